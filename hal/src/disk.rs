@@ -1,0 +1,86 @@
+//! The volume, as an array of 4 KB records.
+//!
+//! Requests own their buffers, because dropping a future does not stop a channel program.
+//! Requests in flight together may complete, and reach the medium, in any order.
+
+use alloc::rc::Rc;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::fmt;
+use core::ops::{Deref, Range};
+
+use crate::Frame;
+
+pub const FRAMES_PER_REQUEST_MAX: usize = 256;
+
+/// Names a request in its [`crate::Event::DiskDone`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DiskTag(pub u64);
+
+pub trait Disk {
+    /// Tries to make sure that no write to the first `records` records can fail for lack of
+    /// space. Returns how many leading records have that promise, which may be more or fewer.
+    fn provision(&self, records: u64) -> u64;
+
+    /// Starts a request. There is no limit on how many are outstanding: the core bounds that.
+    fn submit(&self, tag: DiskTag, request: DiskRequest);
+}
+
+pub enum DiskRequest {
+    /// Fills `frames` from adjacent records. Records never written read as anything.
+    Read { record: u64, frames: Vec<Frame> },
+    /// Writes adjacent records. They may be lost or torn until a later flush has completed.
+    Write { record: u64, frames: SharedFrames },
+    /// A write that completes only once it is itself durable. Clients wait for these, so they
+    /// go ahead of other requests. It promises nothing about other writes.
+    WriteDurably { record: u64, frames: SharedFrames },
+    /// Makes durable every write that completed before this was submitted.
+    Flush,
+}
+
+/// Frames that the core may go on reading while a device does, and that nobody can change.
+#[derive(Clone)]
+pub struct SharedFrames {
+    frames: Rc<Vec<Frame>>,
+    range: Range<usize>,
+}
+
+impl SharedFrames {
+    pub fn new(frames: Rc<Vec<Frame>>) -> Self {
+        Self { range: 0..frames.len(), frames }
+    }
+
+    /// Part of these frames. Panics if `range` is out of bounds.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end);
+        assert!(range.end <= self.range.len());
+        let start = self.range.start;
+        Self { frames: self.frames.clone(), range: start + range.start..start + range.end }
+    }
+}
+
+impl From<Vec<Frame>> for SharedFrames {
+    fn from(frames: Vec<Frame>) -> Self {
+        Self::new(Rc::new(frames))
+    }
+}
+
+impl Deref for SharedFrames {
+    type Target = [Frame];
+
+    fn deref(&self) -> &[Frame] {
+        &self.frames[self.range.clone()]
+    }
+}
+
+/// The device's or host's own account of a failure, for the operator.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DiskError(pub String);
+
+impl fmt::Display for DiskError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl core::error::Error for DiskError {}

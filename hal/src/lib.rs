@@ -1,0 +1,60 @@
+//! What the Highbar core needs from a machine.
+//!
+//! The core runs on one thread and blocks in exactly one place, [`Processor::wait`]. Every other
+//! call returns at once; what takes time is reported later as an [`Event`].
+#![no_std]
+
+extern crate alloc;
+
+mod disk;
+mod memory;
+mod network;
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+pub use disk::{Disk, DiskError, DiskRequest, DiskTag, FRAMES_PER_REQUEST_MAX, SharedFrames};
+pub use memory::{
+    Arena, Block, FRAME_BYTES, Frame, Memory, MemoryShortage, Region, SWB_BYTES, Swb, Zone,
+};
+pub use network::{NetError, Network, SocketId};
+
+/// A whole machine. Anything that has all the parts is one.
+pub trait Platform: Clock + Console + Disk + Memory + Network + Processor {}
+
+impl<T: Clock + Console + Disk + Memory + Network + Processor> Platform for T {}
+
+pub trait Clock {
+    /// Never goes back; its origin means nothing.
+    fn monotonic_ns(&self) -> u64;
+
+    /// Milliseconds since 1970 in UTC. An operator may set it back.
+    fn wall_ms(&self) -> u64;
+}
+
+/// The operator's console. What the operator types arrives as [`Event::ConsoleLine`].
+pub trait Console {
+    /// Shows one line, which holds no control characters.
+    fn write_line(&self, line: &str);
+}
+
+pub trait Processor {
+    /// Appends what has happened to `events`. If nothing has, sleeps until something does or
+    /// [`Clock::monotonic_ns`] reaches `deadline_ns`. A deadline in the past only polls.
+    /// It may return early with nothing.
+    fn wait(&self, deadline_ns: u64, events: &mut Vec<Event>);
+
+    /// A number that no earlier call on any machine is likely to have returned. Not a secret.
+    fn nonce(&self) -> u64;
+}
+
+pub enum Event {
+    /// A disk request has ended. A read gets its frames back; for others there are none.
+    DiskDone { tag: DiskTag, result: Result<Vec<Frame>, DiskError> },
+    /// A call on this socket that gave [`NetError::WouldBlock`] may now do better.
+    SocketReady(SocketId),
+    /// The operator entered a line.
+    ConsoleLine(String),
+    /// The machine asks for a clean stop: SIGTERM, or the service processor's quiesce signal.
+    StopRequested,
+}
