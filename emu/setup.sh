@@ -1,0 +1,166 @@
+# shellcheck shell=bash
+# Installs what Highbar's scripts need and runs cargo for the s390x targets. Source it from bash.
+# Every function does nothing if its work is already done, and reports on standard error.
+
+HIGHBAR_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+HIGHBAR_RUST=$(sed -n 's/^channel = "\(.*\)"$/\1/p' "$HIGHBAR_ROOT/rust-toolchain.toml")
+HIGHBAR_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/highbar
+# Cross builds set RUSTC_BOOTSTRAP, which would make cargo rebuild the host's build scripts each
+# time if the two shared a folder.
+HIGHBAR_CROSS_DIR=$HIGHBAR_ROOT/target/cross
+HIGHBAR_BARE_METAL=s390x-unknown-none-softfloat
+# Without a route to its server rustup hangs rather than fails, so every download has a limit.
+HIGHBAR_DOWNLOAD_SECONDS=${HIGHBAR_DOWNLOAD_SECONDS:-600}
+
+say() {
+    printf 'highbar: %s\n' "$*" >&2
+}
+
+die() {
+    say "$@"
+    exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null 2>&1
+}
+
+# Standard input may hold the operator's commands, so no installer gets to read it.
+download() {
+    timeout --foreground --kill-after=5 "$HIGHBAR_DOWNLOAD_SECONDS" "$@" </dev/null >&2
+}
+
+apt_get() {
+    local command=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@")
+    if [ "$(id -u)" != 0 ]; then
+        command=(sudo "${command[@]}")
+    fi
+    "${command[@]}" </dev/null >&2
+}
+
+# need_apt WHAT: makes sure that WHAT can be installed, and that the package lists are fresh.
+need_apt() {
+    have apt-get || die "this is not a Debian system; install the equivalent of: $1"
+    [ "$(id -u)" = 0 ] || have sudo || die "there is no sudo; as root, run: apt-get install $1"
+    if [ -z "${HIGHBAR_APT_UPDATED:-}" ]; then
+        apt_get update || say "some package lists could not be updated"
+        HIGHBAR_APT_UPDATED=yes
+    fi
+}
+
+# ensure_packages DEBIAN_PACKAGE...
+ensure_packages() {
+    local package missing=()
+    for package in "$@"; do
+        if [ "$(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null)" != installed ]; then
+            missing+=("$package")
+        fi
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    say "installing Debian packages: ${missing[*]}"
+    need_apt "${missing[*]}"
+    apt_get install -y --no-install-recommends "${missing[@]}" ||
+        die "could not install: ${missing[*]}"
+}
+
+ensure_qemu() {
+    have qemu-system-s390x && return 0
+    need_apt qemu-system-misc
+    # After Debian 12 the emulator moved to a package of its own.
+    if apt-cache show qemu-system-s390x 2>/dev/null | grep '^Version:' >/dev/null; then
+        ensure_packages qemu-system-s390x
+    else
+        ensure_packages qemu-system-misc
+    fi
+}
+
+have_pinned_rust() {
+    local version
+    version=$(cd "$HIGHBAR_ROOT" && RUSTUP_AUTO_INSTALL=0 timeout 60 rustc --version 2>/dev/null)
+    [[ $version == "rustc $HIGHBAR_RUST "* ]]
+}
+
+install_rustup() {
+    say "installing rustup in ${CARGO_HOME:-$HOME/.cargo}; your shell profile is left alone"
+    have curl || ensure_packages curl ca-certificates
+    mkdir -p "$HIGHBAR_CACHE"
+    local installer=$HIGHBAR_CACHE/rustup-init.sh
+    download curl --proto '=https' -fsS --connect-timeout 20 -o "$installer" https://sh.rustup.rs &&
+        download sh "$installer" -y --no-modify-path --default-toolchain none
+}
+
+# from_conda_forge FOLDER ARGUMENT...
+from_conda_forge() {
+    have micromamba || return 1
+    rm -rf "$1"
+    download micromamba create -q -y -c conda-forge -p "$@" || {
+        rm -rf "$1"
+        return 1
+    }
+}
+
+# Puts the toolchain that rust-toolchain.toml names on PATH.
+ensure_rust() {
+    have cc || ensure_packages gcc libc6-dev
+    have_pinned_rust && return 0
+    local conda_rust=$HIGHBAR_CACHE/rust-$HIGHBAR_RUST
+    PATH=$conda_rust/bin:${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+    have_pinned_rust && return 0
+
+    if have rustup || install_rustup; then
+        say "installing Rust $HIGHBAR_RUST with rustup"
+        download rustup toolchain install "$HIGHBAR_RUST" --no-self-update --profile minimal \
+            --component clippy,rustfmt,rust-src && have_pinned_rust && return 0
+    fi
+    if have micromamba; then
+        say "installing Rust $HIGHBAR_RUST from conda-forge in $conda_rust"
+        from_conda_forge "$conda_rust" "rust=$HIGHBAR_RUST" && hash -r && have_pinned_rust && return 0
+    fi
+    die "could not install Rust $HIGHBAR_RUST; install it with rustup and try again"
+}
+
+# Rust ships no compiled `core` for bare-metal s390x, so cargo builds it from source.
+ensure_rust_src() {
+    local library=lib/rustlib/src/rust/library sysroot
+    sysroot=$(cd "$HIGHBAR_ROOT" && rustc --print sysroot)
+    [ -f "$sysroot/$library/Cargo.lock" ] && return 0
+
+    local copy=$HIGHBAR_CACHE/rust-src-$HIGHBAR_RUST
+    # conda-forge goes first, because a machine with micromamba may be one where rustup hangs.
+    if [ ! -d "$copy" ] && have micromamba; then
+        say "installing rust-src $HIGHBAR_RUST from conda-forge in $copy"
+        # The rename keeps a half-made copy from being used, by a later run or a parallel one.
+        if from_conda_forge "$copy.$$" --no-deps "rust-src=$HIGHBAR_RUST"; then
+            mv -T "$copy.$$" "$copy" 2>/dev/null || rm -rf "$copy.$$"
+        fi
+    fi
+    if [ -f "$copy/$library/Cargo.lock" ]; then
+        export __CARGO_TESTS_ONLY_SRC_ROOT=$copy/$library
+        return 0
+    fi
+    say "installing rust-src $HIGHBAR_RUST with rustup"
+    download rustup component add --toolchain "$HIGHBAR_RUST" rust-src ||
+        die "could not install rust-src: it needs rustup with a network, or micromamba"
+}
+
+cargo_cross() (
+    ensure_rust_src
+    cd "$HIGHBAR_ROOT" || exit
+    # Flags meant for the host, such as its CPU or linker, would break these builds.
+    unset RUSTFLAGS CARGO_ENCODED_RUSTFLAGS
+    RUSTC_BOOTSTRAP=1 CARGO_TARGET_DIR=$HIGHBAR_CROSS_DIR cargo "$@"
+)
+
+# cargo_bare_metal SUBCOMMAND [ARGUMENT...]
+cargo_bare_metal() {
+    cargo_cross "$1" --target "$HIGHBAR_BARE_METAL" -Zbuild-std=core,alloc \
+        -Zbuild-std-features=compiler-builtins-mem "${@:2}"
+}
+
+# cargo_s390x_linux SUBCOMMAND [ARGUMENT...]: big-endian Linux, with tests run by qemu-s390x.
+cargo_s390x_linux() {
+    ensure_packages qemu-user gcc-s390x-linux-gnu libc6-dev-s390x-cross
+    CARGO_TARGET_S390X_UNKNOWN_LINUX_GNU_LINKER=s390x-linux-gnu-gcc \
+        CARGO_TARGET_S390X_UNKNOWN_LINUX_GNU_RUNNER="qemu-s390x -L /usr/s390x-linux-gnu" \
+        cargo_cross "$1" --target s390x-unknown-linux-gnu -Zbuild-std "${@:2}"
+}
