@@ -1,0 +1,43 @@
+//! The AMQP 1.0 wire format.
+//!
+//! Decoded values borrow from the input, and a list, map or array is opened only when it is
+//! iterated. So decoding never allocates or recurses, whatever the input claims. The one deep
+//! check, [`Scanner`], keeps its own bounded stack.
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+#[macro_use]
+mod composite;
+
+pub mod condition;
+mod decode;
+mod encode;
+mod error;
+mod format;
+pub mod frame;
+mod message;
+mod messaging;
+mod sasl;
+mod scanner;
+mod transport;
+mod value;
+
+pub use decode::{Decode, Reader};
+pub use encode::{Compound, Encode};
+pub use error::{DecodeError, Fault};
+pub use format::{NESTING_MAX, ZERO_WIDTH_ELEMENTS_MAX};
+pub use message::{HEADER_BYTES_MAX, Header, Properties, Section, Sections};
+pub use messaging::{
+    Accepted, Coordinator, Declare, Declared, DeliveryState, Discharge, Modified, Outcome,
+    Received, Rejected, Released, Source, Target, TargetKind, TransactionRequest,
+    TransactionalState,
+};
+pub use sasl::{Sasl, SaslChallenge, SaslInit, SaslMechanisms, SaslOutcome, SaslResponse};
+pub use scanner::Scanner;
+pub use transport::{
+    Attach, Begin, Close, Detach, Disposition, End, Error, Flow, Open, Performative,
+    ReceiverSettleMode, Role, SenderSettleMode, Transfer,
+};
+pub use value::{Array, Described, List, Map, Symbol, Symbols, Timestamp, Value};
