@@ -1,5 +1,7 @@
 //! The performatives: part 2 of the standard.
 
+use core::ops::RangeInclusive;
+
 use crate::{DeliveryState, Map, Source, Symbol, Symbols, TargetKind};
 
 restricted! {
@@ -145,5 +147,19 @@ impl Flow<'_> {
     pub fn credit_left(&self, delivery_count: u32) -> Option<u32> {
         let in_flight = delivery_count.wrapping_sub(self.delivery_count.unwrap_or(0));
         Some(self.link_credit?.saturating_sub(in_flight))
+    }
+}
+
+impl Disposition<'_> {
+    /// The delivery IDs covered: one range, or two if they wrap round.
+    pub fn ranges(&self) -> impl Iterator<Item = RangeInclusive<u32>> + use<> {
+        let (first, last) = (self.first, self.last.unwrap_or(self.first));
+        let ranges = match last.wrapping_sub(first).cast_signed() {
+            // In serial arithmetic, `last` comes before `first`.
+            ..0 => [None, None],
+            _ if first <= last => [Some(first..=last), None],
+            _ => [Some(first..=u32::MAX), Some(0..=last)],
+        };
+        ranges.into_iter().flatten()
     }
 }

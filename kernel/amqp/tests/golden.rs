@@ -233,3 +233,15 @@ fn protons_vectors_decode_as_proton_decodes_them() {
     assert_eq!(Sections::new(&message).properties().unwrap().group_sequence, Some(0));
     assert_eq!(Sections::new(&message).value(), Ok(&b"\xa1\x05hello"[..]));
 }
+
+#[test]
+fn sequence_numbers_wrap_round() {
+    let ranges = |first, last| {
+        Disposition { first, last, ..Disposition::default() }.ranges().collect::<Vec<_>>()
+    };
+    assert_eq!(ranges(5, None), [5..=5]);
+    assert_eq!(ranges(u32::MAX - 1, Some(1)), [u32::MAX - 1..=u32::MAX, 0..=1]);
+    assert_eq!(ranges(5, Some(4)), []);
+    let flow = Flow { delivery_count: Some(u32::MAX), link_credit: Some(10), ..Flow::default() };
+    assert_eq!((flow.credit_left(2), flow.credit_left(20)), (Some(7), Some(0)));
+}

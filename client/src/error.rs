@@ -1,0 +1,80 @@
+//! What can go wrong for a client.
+
+use std::fmt;
+use std::time::Duration;
+
+use highbar_amqp::DecodeError;
+
+/// An error in the peer's own words.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Refusal {
+    pub condition: String,
+    pub description: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Error {
+    Url(&'static str),
+    Network(String),
+    Authentication(String),
+    TimedOut {
+        waiting_for: &'static str,
+        after: Duration,
+    },
+    /// The peer broke the protocol.
+    Protocol(String),
+    /// The peer refused a link, a message or a commit. The connection is still usable.
+    Refused(Refusal),
+    /// The peer closed the connection.
+    Closed(Option<Refusal>),
+    /// The call makes no sense in the connection's present state.
+    Usage(&'static str),
+}
+
+impl From<highbar_amqp::Error<'_>> for Refusal {
+    fn from(error: highbar_amqp::Error<'_>) -> Self {
+        let description = error.description.unwrap_or_default().into();
+        Self { condition: error.condition.0.into(), description }
+    }
+}
+
+impl From<DecodeError> for Error {
+    fn from(error: DecodeError) -> Self {
+        Self::Protocol(error.to_string())
+    }
+}
+
+/// Control characters are escaped, since the text comes from outside and goes to a terminal.
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = match (&*self.description, &*self.condition) {
+            ("", "") => "refused without a reason".into(),
+            (only, "") | ("", only) => only.into(),
+            (description, condition) => format!("{description} ({condition})"),
+        };
+        text.chars().try_for_each(|character| match character.is_control() {
+            true => write!(f, "{}", character.escape_default()),
+            false => write!(f, "{character}"),
+        })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Url(cause) => write!(f, "{cause}; a URL is amqp://[USER:PASSWORD@]HOST:PORT"),
+            Self::Network(cause) => f.write_str(cause),
+            Self::Authentication(cause) => write!(f, "could not sign in: {cause}"),
+            Self::TimedOut { waiting_for, after } => {
+                write!(f, "gave up waiting for {waiting_for} after {after:?}")
+            }
+            Self::Protocol(cause) => write!(f, "the server does not follow AMQP 1.0: {cause}"),
+            Self::Refused(refusal) => refusal.fmt(f),
+            Self::Closed(Some(refusal)) => write!(f, "the server closed the connection: {refusal}"),
+            Self::Closed(None) => f.write_str("the connection is closed"),
+            Self::Usage(cause) => f.write_str(cause),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,72 @@
+//! Makes and reads the common kinds of message. [`crate::amqp`] has the rest.
+
+use std::borrow::Cow;
+
+use highbar_amqp::{DecodeError, Encode, Fault, Header, Section, Sections, Value};
+
+/// More than a header and the start of a body section take.
+const OVERHEAD_BYTES: usize = 48;
+
+pub fn persistent(body: &[u8]) -> Vec<u8> {
+    data(Header { durable: true, ..Header::default() }, body)
+}
+
+pub fn nonpersistent(body: &[u8]) -> Vec<u8> {
+    data(Header::default(), body)
+}
+
+/// A message whose body is bytes: to JMS, a `BytesMessage`.
+pub fn data(header: Header, body: &[u8]) -> Vec<u8> {
+    encode(header, Section::Data(body), body.len())
+}
+
+/// A message whose body is a string: to JMS, a `TextMessage`.
+pub fn text(header: Header, body: &str) -> Vec<u8> {
+    encode(header, Section::Value(Value::String(body)), body.len())
+}
+
+fn encode(header: Header, body: Section<'_>, body_bytes: usize) -> Vec<u8> {
+    let mut message = Vec::with_capacity(body_bytes + OVERHEAD_BYTES);
+    header.encode(&mut message);
+    body.encode(&mut message);
+    message
+}
+
+pub fn header(message: &[u8]) -> Result<Header, DecodeError> {
+    Header::of(message).map(|(header, _)| header)
+}
+
+/// The body's bytes or text. A body of any other type is given in its AMQP encoding.
+pub fn body(message: &[u8]) -> Result<Cow<'_, [u8]>, DecodeError> {
+    if message.is_empty() {
+        return Err(Fault::EmptyMessage.into());
+    }
+    let mut body = Cow::Borrowed(&[][..]);
+    for section in Sections::new(message) {
+        let part = match section? {
+            Section::Data(bytes) | Section::Value(Value::Binary(bytes)) => Cow::Borrowed(bytes),
+            Section::Value(Value::String(text)) => Cow::Borrowed(text.as_bytes()),
+            Section::Value(Value::Null) => continue,
+            Section::Value(value) => Cow::Owned(value.to_bytes()),
+            Section::Sequence(list) => Cow::Owned(list.to_bytes()),
+            _ => continue,
+        };
+        if body.is_empty() { body = part } else { body.to_mut().extend_from_slice(&part) }
+    }
+    Ok(body)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_is_all_of_its_sections() {
+        let mut message = persistent(b"one ");
+        Section::Data(b"two").encode(&mut message);
+        assert_eq!(*body(&message).unwrap(), *b"one two");
+        assert!(header(&message).unwrap().durable);
+        assert_eq!(*body(&text(Header::default(), "é")).unwrap(), *"é".as_bytes());
+        assert_eq!(*body(&Section::Value(Value::Int(7)).to_bytes()).unwrap(), [0x54, 7]);
+    }
+}

@@ -1,0 +1,274 @@
+//! The client's side of AMQP 1.0, without I/O or a clock: one connection with one session.
+//!
+//! Give [`Protocol::receive`] whatever arrives, write out [`Protocol::output`], act on
+//! [`Protocol::next_event`], and call [`Protocol::tick`] by the time that it last returned.
+//! Links can be attached once [`Event::Opened`] has come. An `Err` from `receive` or `tick` ends
+//! the connection. The same calls always give the same bytes.
+
+mod incoming;
+mod outgoing;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use highbar_amqp::frame::{self, FRAME_BYTES_LEAST_MAX};
+
+use crate::{Credentials, Error, Refusal};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub container_id: String,
+    pub hostname: Option<String>,
+    pub sign_in: SignIn,
+    pub frame_bytes_max: u32,
+    pub message_bytes_max: u64,
+    /// The peer is given up after this much silence. Zero means never.
+    pub idle_time_out_ms: u32,
+}
+
+#[derive(Clone, Debug)]
+pub enum SignIn {
+    NoSasl,
+    Anonymous,
+    Plain(Credentials),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LinkId(u32);
+
+/// Sent and received messages are numbered apart, each from zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DeliveryId(pub u32);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TransactionId(Vec<u8>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    pub id: DeliveryId,
+    /// Every section, as it was sent. See [`crate::message`].
+    pub message: Vec<u8>,
+}
+
+/// What the peer did with a message of ours.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Accepted,
+    Rejected(Refusal),
+    /// Released, modified, or settled with no outcome.
+    NotTaken,
+    Declared(TransactionId),
+}
+
+/// What we do with a message of the peer's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Settlement {
+    Accept,
+    Reject,
+    /// Put it back as though it had never been delivered.
+    Release,
+    /// Put it back and count a failed delivery.
+    BackOut,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Opened,
+    Attached(LinkId),
+    /// Messages on the link that still had no outcome are in doubt.
+    Detached {
+        link: LinkId,
+        refusal: Option<Refusal>,
+    },
+    Outcome {
+        link: LinkId,
+        delivery: DeliveryId,
+        outcome: Outcome,
+    },
+    Message {
+        link: LinkId,
+        delivery: Delivery,
+    },
+    /// The credit given with `drain` is used up, by messages or because there were no more.
+    Drained(LinkId),
+    /// Without a refusal, the peer has acted on everything that was sent before our close.
+    Closed(Option<Refusal>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    SaslProtocol,
+    Sasl,
+    AmqpProtocol,
+    Opening,
+    Open,
+    Closing,
+    Closed,
+}
+
+#[derive(Default)]
+struct Link {
+    is_sender: bool,
+    delivery_count: u32,
+    credit: u32,
+    draining: bool,
+    detaching: bool,
+    /// The peer's limit. Zero means none.
+    message_bytes_max: u64,
+    partial: Option<Delivery>,
+}
+
+/// A frame that waits, in its turn, for the peer's session window.
+struct Held {
+    is_transfer: bool,
+    bytes: Vec<u8>,
+}
+
+/// Adjacent deliveries that will be settled by one frame.
+struct SettledRange {
+    first: u32,
+    last: u32,
+    settlement: Settlement,
+    transaction: Option<TransactionId>,
+}
+
+pub struct Protocol {
+    settings: Settings,
+    phase: Phase,
+    input: Vec<u8>,
+    output: Vec<u8>,
+    output_written: usize,
+    held: VecDeque<Held>,
+    events: VecDeque<Event>,
+    last_received_ms: u64,
+    last_written_ms: u64,
+    peer_idle_time_out_ms: u32,
+    peer_frame_bytes_max: u32,
+    peer_window: u32,
+    /// Why the peer ended the session, which we answer by closing.
+    session_refusal: Option<Refusal>,
+    next_incoming_id: u32,
+    next_outgoing_id: u32,
+    next_delivery_id: u32,
+    next_handle: u32,
+    links: BTreeMap<LinkId, Link>,
+    peer_handles: BTreeMap<u32, LinkId>,
+    unsettled: BTreeMap<u32, LinkId>,
+    settled: Option<SettledRange>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            container_id: "highbar-client".into(),
+            hostname: None,
+            sign_in: SignIn::Anonymous,
+            frame_bytes_max: 1 << 20,
+            message_bytes_max: 1 << 30,
+            idle_time_out_ms: 60_000,
+        }
+    }
+}
+
+impl Protocol {
+    pub fn new(settings: Settings, now_ms: u64) -> Self {
+        let mut protocol = Self {
+            settings,
+            phase: Phase::SaslProtocol,
+            input: Vec::new(),
+            output: Vec::new(),
+            output_written: 0,
+            held: VecDeque::new(),
+            events: VecDeque::new(),
+            last_received_ms: now_ms,
+            last_written_ms: now_ms,
+            peer_idle_time_out_ms: 0,
+            peer_frame_bytes_max: FRAME_BYTES_LEAST_MAX,
+            peer_window: 0,
+            session_refusal: None,
+            next_incoming_id: 0,
+            next_outgoing_id: 0,
+            next_delivery_id: 0,
+            next_handle: 0,
+            links: BTreeMap::new(),
+            peer_handles: BTreeMap::new(),
+            unsettled: BTreeMap::new(),
+            settled: None,
+        };
+        match protocol.settings.sign_in {
+            SignIn::NoSasl => protocol.open(),
+            _ => protocol.output.extend(frame::SASL_PROTOCOL),
+        }
+        protocol
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// What is waiting to be written. Report progress with [`Self::wrote`].
+    pub fn output(&mut self) -> &[u8] {
+        self.write_settled_range();
+        &self.output[self.output_written..]
+    }
+
+    pub fn output_bytes(&self) -> usize {
+        self.output.len() - self.output_written
+    }
+
+    pub fn wrote(&mut self, bytes: usize, now_ms: u64) {
+        assert!(bytes <= self.output_bytes());
+        self.output_written += bytes;
+        self.last_written_ms = now_ms;
+        if self.output_written >= self.output_bytes() {
+            self.output.drain(..std::mem::take(&mut self.output_written));
+        }
+    }
+
+    /// Sends heartbeats and watches for the peer's. Returns when to call again.
+    pub fn tick(&mut self, now_ms: u64) -> Result<u64, Error> {
+        let give_up_ms = match u64::from(self.settings.idle_time_out_ms) {
+            0 => u64::MAX,
+            _ if self.phase == Phase::Closed => u64::MAX,
+            time_out_ms => self.last_received_ms.saturating_add(time_out_ms),
+        };
+        if now_ms >= give_up_ms {
+            let after = Duration::from_millis(self.settings.idle_time_out_ms.into());
+            return Err(Error::TimedOut { waiting_for: "any sign of the server", after });
+        }
+        Ok(self.keep_alive(now_ms).min(give_up_ms))
+    }
+
+    /// The half of [`Self::tick`] that is for a caller who is not reading at present.
+    pub fn keep_alive(&mut self, now_ms: u64) -> u64 {
+        if self.phase != Phase::Open || self.peer_idle_time_out_ms == 0 {
+            return u64::MAX;
+        }
+        let interval_ms = u64::from(self.peer_idle_time_out_ms).div_ceil(2);
+        if now_ms >= self.last_written_ms.saturating_add(interval_ms) {
+            if self.output_bytes() == 0 {
+                self.output.extend(frame::HEARTBEAT);
+            }
+            self.last_written_ms = now_ms;
+        }
+        self.last_written_ms.saturating_add(interval_ms)
+    }
+
+    /// Whether the link has credit and the session has room.
+    pub fn can_send(&self, link: LinkId) -> bool {
+        let usable = |link: &Link| link.is_sender && link.credit > 0 && !link.detaching;
+        self.phase == Phase::Open
+            && self.held.is_empty()
+            && self.links.get(&link).is_some_and(usable)
+    }
+
+    /// How many more messages may cross the link.
+    pub fn credit(&self, link: LinkId) -> u32 {
+        self.links.get(&link).map_or(0, |link| link.credit)
+    }
+
+    /// The longest message that the peer takes on the link, if it has named a limit.
+    pub fn message_bytes_max(&self, link: LinkId) -> Option<u64> {
+        self.links.get(&link).map(|link| link.message_bytes_max).filter(|limit| *limit != 0)
+    }
+}

@@ -1,0 +1,292 @@
+//! What the client says.
+
+use highbar_amqp::frame::{self, Layer};
+use highbar_amqp::{
+    Accepted, Attach, Begin, Close, Coordinator, Declare, DeliveryState, Detach, Discharge,
+    Disposition, Encode, Flow, Modified, Open, Outcome, Rejected, Released, Role, Section,
+    SenderSettleMode, Source, Symbol, Symbols, Target, TargetKind, TransactionalState, Transfer,
+    condition,
+};
+
+use super::{
+    DeliveryId, Held, Link, LinkId, Phase, Protocol, SettledRange, Settlement, TransactionId,
+};
+use crate::{Error, Refusal};
+
+/// Link credit is what holds the peer back, so the session's window is as wide as may be.
+const WINDOW: u32 = i32::MAX.cast_unsigned();
+/// An attach with a longer address might not fit the smallest frame.
+const ADDRESS_BYTES_MAX: usize = 256;
+
+impl Protocol {
+    pub fn attach_sender(&mut self, address: &str) -> Result<LinkId, Error> {
+        let target = Target { address: Some(checked(address)?), ..Target::default() };
+        self.attach(Role::Sender, Source::default(), TargetKind::Node(target))
+    }
+
+    pub fn attach_receiver(&mut self, address: &str) -> Result<LinkId, Error> {
+        self.attach_source(Source { address: Some(checked(address)?), ..Source::default() })
+    }
+
+    /// A receiver that leaves the messages on the queue.
+    pub fn attach_browser(&mut self, address: &str) -> Result<LinkId, Error> {
+        let (address, distribution_mode) = (Some(checked(address)?), Some(Symbol("copy")));
+        self.attach_source(Source { address, distribution_mode, ..Source::default() })
+    }
+
+    /// The link on which transactions are declared and discharged.
+    pub fn attach_coordinator(&mut self) -> Result<LinkId, Error> {
+        let coordinator = Coordinator { capabilities: Symbols::One("amqp:local-transactions") };
+        self.attach(Role::Sender, Source::default(), TargetKind::Coordinator(coordinator))
+    }
+
+    fn attach_source(&mut self, source: Source<'_>) -> Result<LinkId, Error> {
+        self.attach(Role::Receiver, source, TargetKind::Node(Target::default()))
+    }
+
+    fn attach(
+        &mut self,
+        role: Role,
+        source: Source<'_>,
+        target: TargetKind<'_>,
+    ) -> Result<LinkId, Error> {
+        if self.phase != Phase::Open {
+            return Err(Error::Closed(None));
+        }
+        let (handle, is_sender) = (self.next_handle, role == Role::Sender);
+        self.next_handle += 1;
+        self.links.insert(LinkId(handle), Link { is_sender, ..Link::default() });
+        self.write(&Attach {
+            name: &handle.to_string(),
+            handle,
+            role,
+            snd_settle_mode: SenderSettleMode::Unsettled,
+            source: Some(source),
+            target: Some(target),
+            initial_delivery_count: is_sender.then_some(0),
+            max_message_size: if is_sender { 0 } else { self.settings.message_bytes_max },
+            ..Attach::default()
+        });
+        Ok(LinkId(handle))
+    }
+
+    /// Sends a message, whose outcome comes as an event. Ask [`Self::can_send`] first.
+    pub fn send(
+        &mut self,
+        link: LinkId,
+        message: &[u8],
+        transaction: Option<&TransactionId>,
+    ) -> Result<DeliveryId, Error> {
+        if let Some(limit) = self.message_bytes_max(link).filter(|max| message.len() as u64 > *max)
+        {
+            let description = format!(
+                "2031 MQRC_MSG_TOO_BIG_FOR_Q_MGR: the message is {} bytes and the limit is {limit}",
+                message.len()
+            );
+            let condition = condition::MESSAGE_SIZE_EXCEEDED.into();
+            return Err(Error::Refused(Refusal { condition, description }));
+        }
+        let can_send = self.can_send(link);
+        let state = self.links.get_mut(&link).filter(|_| can_send);
+        let state = state.ok_or(Error::Usage("the link has no credit, or is not a sender"))?;
+        state.credit -= 1;
+        state.delivery_count = state.delivery_count.wrapping_add(1);
+        let id = self.next_delivery_id;
+        self.next_delivery_id = id.wrapping_add(1);
+        self.unsettled.insert(id, link);
+        self.write_settled_range();
+
+        let tag = id.to_be_bytes();
+        let transfer = Transfer {
+            handle: link.0,
+            delivery_id: Some(id),
+            delivery_tag: Some(&tag),
+            message_format: Some(0),
+            state: transaction.map(|transaction| transaction.state(None)),
+            ..Transfer::default()
+        };
+        self.write_transfers(transfer, message);
+        Ok(DeliveryId(id))
+    }
+
+    fn write_transfers(&mut self, transfer: Transfer<'_>, mut payload: &[u8]) {
+        let frame_bytes_max = self.peer_frame_bytes_max as usize;
+        loop {
+            let start = frame::write(&mut self.output, Layer::Amqp, 0, &transfer);
+            if self.output.len() - start + payload.len() > frame_bytes_max {
+                self.output.truncate(start);
+                frame::write(
+                    &mut self.output,
+                    Layer::Amqp,
+                    0,
+                    &Transfer { more: true, ..transfer },
+                );
+            }
+            let room = frame_bytes_max - (self.output.len() - start);
+            let part;
+            (part, payload) = payload.split_at(room.min(payload.len()));
+            self.output.extend_from_slice(part);
+            frame::finish(&mut self.output, start);
+            self.next_outgoing_id = self.next_outgoing_id.wrapping_add(1);
+            self.admit(start, true);
+            if payload.is_empty() {
+                return;
+            }
+        }
+    }
+
+    /// The outcome is [`super::Outcome::Declared`].
+    pub fn declare(&mut self, coordinator: LinkId) -> Result<DeliveryId, Error> {
+        self.request(coordinator, &Declare::default())
+    }
+
+    /// Commits a transaction or, with `fail`, backs it out.
+    pub fn discharge(
+        &mut self,
+        coordinator: LinkId,
+        transaction: &TransactionId,
+        fail: bool,
+    ) -> Result<DeliveryId, Error> {
+        self.request(coordinator, &Discharge { txn_id: &transaction.0, fail })
+    }
+
+    fn request(&mut self, coordinator: LinkId, body: &impl Encode) -> Result<DeliveryId, Error> {
+        let mut message = Vec::new();
+        Section::encode_value(body, &mut message);
+        self.send(coordinator, &message, None)
+    }
+
+    /// Sets how many more messages a receiver takes. With `drain`, the peer sends those that it
+    /// has and gives the rest of the credit back.
+    pub fn grant(&mut self, link: LinkId, credit: u32, drain: bool) {
+        let usable = |state: &&mut Link| !state.is_sender && !state.detaching;
+        if let Some(state) = self.links.get_mut(&link).filter(usable) {
+            (state.credit, state.draining) = (credit, drain);
+            self.write_flow(Some(link));
+        }
+    }
+
+    pub(super) fn write_flow(&mut self, link: Option<LinkId>) {
+        let state = link.and_then(|link| self.links.get(&link));
+        self.write(&Flow {
+            next_incoming_id: Some(self.next_incoming_id),
+            incoming_window: WINDOW,
+            next_outgoing_id: self.next_outgoing_id,
+            outgoing_window: WINDOW,
+            handle: link.map(|link| link.0),
+            delivery_count: state.map(|state| state.delivery_count),
+            link_credit: state.map(|state| state.credit),
+            drain: state.is_some_and(|state| state.draining),
+            ..Flow::default()
+        });
+    }
+
+    pub fn settle(
+        &mut self,
+        DeliveryId(id): DeliveryId,
+        settlement: Settlement,
+        transaction: Option<&TransactionId>,
+    ) {
+        if let Some(range) = &mut self.settled
+            && range.last.wrapping_add(1) == id
+            && (range.settlement, range.transaction.as_ref()) == (settlement, transaction)
+        {
+            range.last = id;
+            return;
+        }
+        self.write_settled_range();
+        let transaction = transaction.cloned();
+        self.settled = Some(SettledRange { first: id, last: id, settlement, transaction });
+    }
+
+    pub(super) fn write_settled_range(&mut self) {
+        let Some(range) = self.settled.take() else { return };
+        let outcome = match range.settlement {
+            Settlement::Accept => Outcome::Accepted(Accepted {}),
+            Settlement::Reject => Outcome::Rejected(Rejected::default()),
+            Settlement::Release => Outcome::Released(Released {}),
+            Settlement::BackOut => {
+                Outcome::Modified(Modified { delivery_failed: true, ..Modified::default() })
+            }
+        };
+        let state = range.transaction.as_ref().map_or(outcome.into(), |id| id.state(Some(outcome)));
+        self.write(&Disposition {
+            role: Role::Receiver,
+            first: range.first,
+            last: Some(range.last),
+            settled: true,
+            state: Some(state),
+            batchable: false,
+        });
+    }
+
+    pub fn detach(&mut self, link: LinkId) {
+        if let Some(state) = self.links.get_mut(&link).filter(|state| !state.detaching) {
+            state.detaching = true;
+            self.write(&Detach { handle: link.0, closed: true, error: None });
+        }
+    }
+
+    pub fn close(&mut self) {
+        self.write(&Close::default());
+        if self.phase == Phase::Open {
+            self.phase = Phase::Closing;
+        }
+    }
+
+    pub(super) fn open(&mut self) {
+        self.phase = Phase::AmqpProtocol;
+        self.output.extend(frame::AMQP_PROTOCOL);
+        let open = Open {
+            container_id: &self.settings.container_id,
+            hostname: self.settings.hostname.as_deref(),
+            max_frame_size: self.settings.frame_bytes_max,
+            channel_max: 0,
+            // The standard asks for half of the real time-out.
+            idle_time_out_ms: self.settings.idle_time_out_ms.div_ceil(2),
+            ..Open::default()
+        };
+        let begin = Begin { incoming_window: WINDOW, outgoing_window: WINDOW, ..Begin::default() };
+        frame::write(&mut self.output, Layer::Amqp, 0, &open);
+        frame::write(&mut self.output, Layer::Amqp, 0, &begin);
+    }
+
+    pub(super) fn write(&mut self, performative: &impl Encode) {
+        if self.phase == Phase::Open {
+            self.write_settled_range();
+            let start = frame::write(&mut self.output, Layer::Amqp, 0, performative);
+            self.admit(start, false);
+        }
+    }
+
+    /// Takes the frame at `start` back out of the output if it must wait for the window.
+    fn admit(&mut self, start: usize, is_transfer: bool) {
+        if !self.held.is_empty() || (is_transfer && self.peer_window == 0) {
+            self.held.push_back(Held { is_transfer, bytes: self.output.split_off(start) });
+        } else if is_transfer {
+            self.peer_window -= 1;
+        }
+    }
+
+    pub(super) fn move_window(&mut self, flow: &Flow<'_>) {
+        let unsent = self.held.iter().filter(|held| held.is_transfer).count() as u32;
+        self.peer_window = flow.window_left(self.next_outgoing_id.wrapping_sub(unsent));
+        while let Some(held) =
+            self.held.pop_front_if(|held| !held.is_transfer || self.peer_window > 0)
+        {
+            self.peer_window -= u32::from(held.is_transfer);
+            self.output.extend_from_slice(&held.bytes);
+        }
+    }
+}
+
+impl TransactionId {
+    fn state<'a>(&'a self, outcome: Option<Outcome<'a>>) -> DeliveryState<'a> {
+        DeliveryState::Transactional(TransactionalState { txn_id: &self.0, outcome })
+    }
+}
+
+fn checked(address: &str) -> Result<&str, Error> {
+    let too_long = Error::Usage("the address is longer than 256 bytes");
+    if address.len() <= ADDRESS_BYTES_MAX { Ok(address) } else { Err(too_long) }
+}

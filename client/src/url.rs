@@ -1,0 +1,125 @@
+//! `amqp://[USER:PASSWORD@]HOST[:PORT]`. Neither errors nor displays repeat the password.
+
+use std::fmt;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+
+use crate::Error;
+
+const DEFAULT_PORT: u16 = 5672;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Credentials {
+    pub user: String,
+    pub password: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Url {
+    pub credentials: Option<Credentials>,
+    pub host: String,
+    pub port: u16,
+}
+
+impl FromStr for Url {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let rest = match text.split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("amqp") => rest,
+            Some((scheme, _)) if scheme.eq_ignore_ascii_case("amqps") => {
+                return Err(Error::Url("TLS (amqps) is not offered"));
+            }
+            _ => return Err(Error::Url("the scheme is not amqp")),
+        };
+        let (credentials, address) = match rest.rsplit_once('@') {
+            Some((credentials, address)) => (Some(parse_credentials(credentials)?), address),
+            None => (None, rest),
+        };
+        let address = address.strip_suffix('/').unwrap_or(address);
+        let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
+            Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)),
+            None => (address, Some(DEFAULT_PORT)),
+        };
+        let port = port.ok_or(Error::Url("the port is not a number from 1 to 65535"))?;
+        Ok(Self { credentials, host: parse_host(host)?.into(), port })
+    }
+}
+
+fn parse_host(text: &str) -> Result<&str, Error> {
+    let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    match text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(inner) if inner.parse::<Ipv6Addr>().is_ok() => Ok(inner),
+        None if !text.is_empty() && text.bytes().all(is_name) => Ok(text),
+        _ => Err(Error::Url("the host is not a name or an IP address")),
+    }
+}
+
+fn parse_credentials(text: &str) -> Result<Credentials, Error> {
+    let decode = |part| match percent_decode_str(part).decode_utf8() {
+        // SASL PLAIN separates its fields with NUL.
+        Ok(decoded) if !decoded.contains('\0') => Ok(decoded.into_owned()),
+        _ => Err(Error::Url("the user or password is not text")),
+    };
+    match text.split_once(':') {
+        Some(("", _)) => Err(Error::Url("the user is empty")),
+        Some((user, password)) => {
+            Ok(Credentials { user: decode(user)?, password: decode(password)? })
+        }
+        None => Err(Error::Url("the user has no password")),
+    }
+}
+
+impl From<SocketAddr> for Url {
+    fn from(address: SocketAddr) -> Self {
+        Self { credentials: None, host: address.ip().to_string(), port: address.port() }
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "amqp://[{}]:{}", self.host, self.port),
+            false => write!(f, "amqp://{}:{}", self.host, self.port),
+        }
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").field("user", &self.user).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_gives_host_port_and_credentials() {
+        let url: Url = "amqp://ann:p%40ss:w@rd@[::1]:5673/".parse().unwrap();
+        let credentials = Credentials { user: "ann".into(), password: "p@ss:w@rd".into() };
+        assert_eq!(url, Url { credentials: Some(credentials), host: "::1".into(), port: 5673 });
+        assert_eq!(url.to_string(), "amqp://[::1]:5673");
+        assert!(!format!("{url:?}").contains("p@ss"));
+        assert_eq!("AMQP://mq-1".parse::<Url>().unwrap().to_string(), "amqp://mq-1:5672");
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_with_the_cause() {
+        for (text, cause) in [
+            ("localhost:5672", "scheme"),
+            ("amqps://localhost", "TLS"),
+            ("amqp://", "host"),
+            ("amqp://localhost/ORDERS", "host"),
+            ("amqp://::1", "host"),
+            ("amqp://localhost:65536", "port"),
+            ("amqp://ann@localhost", "no password"),
+            ("amqp://ann:%00@localhost", "not text"),
+        ] {
+            assert!(text.parse::<Url>().unwrap_err().to_string().contains(cause), "{text}");
+        }
+    }
+}
