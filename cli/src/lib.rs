@@ -1,0 +1,6 @@
+//! The `highbar` command, a module to a subcommand.
+//!
+//! Each has its clap `Args` and a `run(Args) -> anyhow::Result<ExitCode>`. An error that is
+//! returned is shown with its causes on standard error, and the exit status is 1.
+
+pub mod options;

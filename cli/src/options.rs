@@ -1,0 +1,63 @@
+//! The options that `run` and `ipl` share, and the volume that they describe.
+
+use std::fs::File;
+use std::io::Read;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+/// Far above any real file, and low enough to refuse a device or a dump named by mistake.
+const FILE_BYTES_MAX: u64 = 16 << 20;
+
+#[derive(clap::Args, Debug)]
+pub struct Options {
+    /// Where the volume lives; it is formatted on first use
+    #[arg(long, value_name = "DIR", default_value = "./highbar-data")]
+    pub data: PathBuf,
+
+    /// Where AMQP clients connect; with port 0 the system picks one
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:5672", value_parser = resolve)]
+    pub listen: SocketAddr,
+
+    /// A file of keypoint A settings, KEY=VALUE on each line
+    #[arg(long, value_name = "FILE")]
+    pub ctka: Option<PathBuf>,
+
+    /// A keypoint A setting, such as MQM=64M; it overrides --ctka, and the volume remembers it
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+
+    /// A file of commands to run before serving
+    #[arg(long, value_name = "FILE")]
+    pub mqsc: Option<PathBuf>,
+
+    /// Let --listen be other than loopback: whoever can reach it then has full control
+    #[arg(long)]
+    pub allow_anonymous_remote: bool,
+}
+
+impl Options {
+    /// The bytes of the `--mqsc` file, or none.
+    pub fn startup_commands(&self) -> anyhow::Result<Vec<u8>> {
+        self.mqsc.as_deref().map_or(Ok(Vec::new()), |path| read_file("--mqsc", path))
+    }
+}
+
+fn read_file(option: &str, path: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read the {option} file {path:?}"))?;
+    ensure!(
+        bytes.len() as u64 <= FILE_BYTES_MAX,
+        "the {option} file {path:?} is longer than {FILE_BYTES_MAX} bytes"
+    );
+    Ok(bytes)
+}
+
+/// Prefers IPv4 for a name such as `localhost`, as that is what clients and emulators try.
+fn resolve(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().map_err(|cause| format!("expected HOST:PORT: {cause}"))?;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "that host has no address".into())
+}

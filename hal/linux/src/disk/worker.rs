@@ -1,0 +1,114 @@
+//! What a disk thread does.
+
+use std::fs::File;
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use highbar_hal::DiskError;
+
+use super::lane::Lane;
+use super::transfer::Transfer;
+use crate::bell::Bell;
+use crate::{Volume, lock};
+
+pub struct Job {
+    pub serial: u64,
+    pub operation: Operation,
+}
+
+pub enum Operation {
+    Read(Transfer),
+    Write(Transfer),
+    /// Only for a worker whose file is open with `O_DSYNC`.
+    WriteDurably(Transfer),
+    Flush,
+}
+
+pub struct Outcome {
+    pub serial: u64,
+    pub result: Result<(), DiskError>,
+}
+
+pub struct Shared {
+    /// Held so that the lock outlasts a write that is stuck in the kernel.
+    pub volume: Volume,
+    pub bell: Arc<Bell>,
+    pub outcomes: Mutex<Vec<Outcome>>,
+    /// The first failed write or flush. Linux forgets the data that it could not write, so a
+    /// later flush would report success for it.
+    pub failure: OnceLock<DiskError>,
+    /// How often the file has grown, and how many of those growths are known to be durable.
+    pub growths: AtomicU64,
+    pub growths_synced: AtomicU64,
+}
+
+impl Shared {
+    pub fn note_growth(&self) {
+        self.growths.fetch_add(1, Ordering::AcqRel);
+    }
+}
+
+pub struct Worker {
+    /// Opened for this worker alone. Linux reports a write-back error once to each open file, so
+    /// on a shared one a flush could succeed while another thread held the error.
+    pub file: File,
+    pub shared: Arc<Shared>,
+}
+
+impl Worker {
+    pub fn serve(self, lane: &Lane<Job>) {
+        while let Some(Job { serial, operation }) = lane.pop() {
+            let result = self.perform(operation);
+            lock(&self.shared.outcomes).push(Outcome { serial, result });
+            self.shared.bell.ring();
+        }
+    }
+
+    fn perform(&self, operation: Operation) -> Result<(), DiskError> {
+        match operation {
+            Operation::Read(transfer) => {
+                transfer.read(&self.file).map_err(|cause| self.describe("read", &cause))
+            }
+            Operation::Write(transfer) => self.change("write", || transfer.write(&self.file)),
+            Operation::WriteDurably(transfer) => self.change("write", || {
+                transfer.write(&self.file)?;
+                self.sync_growth().map(drop)
+            }),
+            // A tool may run the same recovery as a queue manager; it has nothing to flush.
+            Operation::Flush if !self.shared.volume.is_writable() => Ok(()),
+            Operation::Flush => self.change("flush", || match self.sync_growth()? {
+                true => Ok(()),
+                false => self.file.sync_data(),
+            }),
+        }
+    }
+
+    fn change(&self, verb: &str, call: impl FnOnce() -> io::Result<()>) -> Result<(), DiskError> {
+        if !self.shared.volume.is_writable() {
+            return Err(self.describe(verb, &io::Error::other("it is open for reading only")));
+        }
+        if let Some(failure) = self.shared.failure.get() {
+            return Err(failure.clone());
+        }
+        call().map_err(|cause| {
+            self.shared.failure.get_or_init(|| self.describe(verb, &cause)).clone()
+        })
+    }
+
+    /// Syncs the whole file if it has grown, and says whether it did. A data sync need not cover
+    /// space that holds no data yet, and the dispatcher should not wait for a sync itself.
+    fn sync_growth(&self) -> io::Result<bool> {
+        let growths = self.shared.growths.load(Ordering::Acquire);
+        if growths <= self.shared.growths_synced.load(Ordering::Acquire) {
+            return Ok(false);
+        }
+        self.file.sync_all()?;
+        self.shared.growths_synced.fetch_max(growths, Ordering::AcqRel);
+        Ok(true)
+    }
+
+    fn describe(&self, verb: &str, cause: &io::Error) -> DiskError {
+        DiskError(format!("cannot {verb} {:?}: {cause}", self.shared.volume.path()))
+    }
+}

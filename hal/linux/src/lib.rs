@@ -1,0 +1,194 @@
+//! The machine that a Linux process is.
+//!
+//! The dispatcher's thread sleeps only in `epoll`. Whatever can block for long (the disk, standard
+//! output, standard input) has threads of its own, which ring a [`bell::Bell`] when they have news.
+
+mod bell;
+mod console;
+mod disk;
+mod memory;
+mod network;
+mod operator;
+mod volume;
+
+use std::cell::RefCell;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use highbar_hal::{
+    Clock, Console, Disk, DiskRequest, DiskTag, Event, Memory, MemoryShortage, NetError, Network,
+    Processor, Region, SocketId, Zone,
+};
+use mio::{Events, Poll, Token};
+
+use bell::Bell;
+pub use volume::{VOLUME_FILE_NAME, Volume, VolumeError};
+
+/// Sockets are numbered upwards from here, and a socket's number is its token.
+const FIRST_SOCKET: u64 = 2;
+const BELL: Token = Token(0);
+const STOP_SIGNAL: Token = Token(1);
+const EVENTS_PER_WAIT_MAX: usize = 256;
+
+/// A [`highbar_hal::Platform`] whose disk is a [`Volume`] and whose console is standard output.
+pub struct Linux {
+    started: Instant,
+    poll: RefCell<Poll>,
+    ready: RefCell<Events>,
+    bell: Arc<Bell>,
+    // Dropped before the disk, so that the last lines do not wait for a hung one.
+    console: console::Output,
+    disk: RefCell<disk::Drive>,
+    sockets: RefCell<network::Sockets>,
+    operator: Option<operator::Operator>,
+}
+
+impl Linux {
+    /// A machine for a tool: it leaves standard input and signals alone.
+    pub fn new(volume: &Volume) -> io::Result<Self> {
+        let poll = Poll::new()?;
+        let bell = Arc::new(Bell::new(poll.registry(), BELL)?);
+        Ok(Self {
+            started: Instant::now(),
+            ready: RefCell::new(Events::with_capacity(EVENTS_PER_WAIT_MAX)),
+            console: console::Output::start(io::stdout())?,
+            disk: RefCell::new(disk::Drive::start(volume, &bell)?),
+            sockets: RefCell::new(network::Sockets::new(poll.registry().try_clone()?)),
+            operator: None,
+            poll: RefCell::new(poll),
+            bell,
+        })
+    }
+
+    /// A machine for a queue manager. For the rest of the process's life, standard input is the
+    /// operator's keyboard, and SIGTERM and SIGINT ask for a clean stop.
+    pub fn with_operator(volume: &Volume) -> io::Result<Self> {
+        let mut linux = Self::new(volume)?;
+        let registry = linux.poll.get_mut().registry();
+        let screen = linux.console.screen();
+        linux.operator = Some(operator::Operator::attach(registry, &linux.bell, screen)?);
+        Ok(linux)
+    }
+
+    /// How long `epoll` may sleep; `None` is for ever.
+    fn timeout(&self, deadline_ns: u64) -> Option<Duration> {
+        let sockets_due = self.sockets.borrow().next_deadline();
+        let sockets_left = sockets_due.map(|due| due.saturating_duration_since(Instant::now()));
+        let core_left = (deadline_ns != u64::MAX)
+            .then(|| Duration::from_nanos(deadline_ns.saturating_sub(self.monotonic_ns())));
+        sockets_left.into_iter().chain(core_left).min()
+    }
+}
+
+impl Processor for Linux {
+    fn wait(&self, deadline_ns: u64, events: &mut Vec<Event>) {
+        let mut ready = self.ready.borrow_mut();
+        let mut timeout = self.timeout(deadline_ns);
+        if timeout != Some(Duration::ZERO) && !self.bell.may_sleep() {
+            timeout = Some(Duration::ZERO);
+        }
+        if let Err(error) = self.poll.borrow_mut().poll(&mut ready, timeout) {
+            assert_eq!(error.kind(), io::ErrorKind::Interrupted, "epoll failed: {error}");
+        }
+        if self.bell.answer() {
+            self.disk.borrow_mut().collect(events);
+            if let Some(line) = self.operator.as_ref().and_then(operator::Operator::next_line) {
+                events.push(Event::ConsoleLine(line));
+                // Lines go one to a turn, and more may be waiting.
+                self.bell.ring();
+            }
+        }
+        let mut sockets = self.sockets.borrow_mut();
+        for readiness in ready.iter() {
+            match readiness.token() {
+                BELL => {}
+                STOP_SIGNAL => events.push(Event::StopRequested),
+                _ => sockets.note(readiness, events),
+            }
+        }
+        sockets.expire(events);
+    }
+
+    fn nonce(&self) -> u64 {
+        // Each `RandomState` has a new key, derived from the kernel's random numbers.
+        RandomState::new().hash_one((SystemTime::now(), std::process::id()))
+    }
+}
+
+impl Clock for Linux {
+    fn monotonic_ns(&self) -> u64 {
+        self.started.elapsed().as_nanos() as u64
+    }
+
+    fn wall_ms(&self) -> u64 {
+        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+    }
+}
+
+impl Console for Linux {
+    fn write_line(&self, line: &str) {
+        self.console.write_line(line);
+    }
+}
+
+impl Disk for Linux {
+    fn provision(&self, records: u64) -> u64 {
+        self.disk.borrow_mut().provision(records)
+    }
+
+    fn submit(&self, tag: DiskTag, request: DiskRequest) {
+        self.disk.borrow_mut().submit(tag, request);
+    }
+}
+
+impl Memory for Linux {
+    fn carve(&self, _: Zone, bytes: u64) -> Result<Region, MemoryShortage> {
+        memory::carve(bytes)
+    }
+}
+
+impl Network for Linux {
+    fn listen(&self, address: SocketAddr) -> Result<(SocketId, SocketAddr), NetError> {
+        self.sockets.borrow_mut().listen(address)
+    }
+
+    fn accept(&self, listener: SocketId) -> Result<(SocketId, SocketAddr), NetError> {
+        self.sockets.borrow_mut().accept(listener)
+    }
+
+    fn receive(&self, socket: SocketId, buffer: &mut [u8]) -> Result<usize, NetError> {
+        self.sockets.borrow_mut().receive(socket, buffer)
+    }
+
+    fn send(&self, socket: SocketId, bytes: &[u8]) -> Result<usize, NetError> {
+        self.sockets.borrow_mut().send(socket, bytes)
+    }
+
+    fn close(&self, socket: SocketId) {
+        self.sockets.borrow_mut().close(socket);
+    }
+
+    fn connections_max(&self) -> usize {
+        self.sockets.borrow().connections_max()
+    }
+}
+
+/// No thread here leaves shared state half changed, so a poisoned lock is as good as any.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    std::thread::Builder::new().name(name.into()).spawn(work).map(drop)
+}
+
+fn ignore_signal(signal: libc::c_int) {
+    // SAFETY: ignoring a signal installs no code and touches no memory of ours.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,187 @@
+//! TCP sockets under edge-triggered `epoll`.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Shutdown, SocketAddr};
+use std::time::{Duration, Instant};
+
+use highbar_hal::{Event, NetError, SocketId};
+use mio::net::{TcpListener, TcpStream};
+use mio::{Interest, Registry, Token};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Closing a socket that has unread input resets it, which destroys what we last sent: often the
+/// very error that explains the close. So a closed socket is read for a while first.
+const LINGER: Duration = Duration::from_secs(2);
+const LINGERING_MAX: usize = 64;
+const DISCARD_BYTES: usize = 16 << 10;
+const DISCARDS_PER_EVENT_MAX: usize = 64;
+/// The volume's, the console's and the listeners' descriptors, with some to spare.
+const OTHER_FILES: usize = 48;
+/// A connection that could not be accepted raises no new edge, so the listener is tried again.
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+pub struct Sockets {
+    registry: Registry,
+    next_id: u64,
+    file_limit: usize,
+    listeners: BTreeMap<SocketId, TcpListener>,
+    connections: BTreeMap<SocketId, Connection>,
+    /// Oldest first, each with the time at which it is dropped.
+    lingering: VecDeque<(Instant, SocketId, TcpStream)>,
+    accept_retry: Option<Instant>,
+}
+
+struct Connection {
+    stream: TcpStream,
+    /// A short read shows that the socket is empty, and saves the call that would say so.
+    may_receive: bool,
+    /// The end of the stream raises one edge, which may come before the last short read.
+    peer_finished: bool,
+}
+
+impl Sockets {
+    pub fn new(registry: Registry) -> Self {
+        Self {
+            registry,
+            next_id: crate::FIRST_SOCKET,
+            file_limit: raise_file_limit(),
+            listeners: BTreeMap::new(),
+            connections: BTreeMap::new(),
+            lingering: VecDeque::new(),
+            accept_retry: None,
+        }
+    }
+
+    pub fn connections_max(&self) -> usize {
+        self.file_limit.saturating_sub(OTHER_FILES + LINGERING_MAX).max(1)
+    }
+
+    pub fn listen(&mut self, address: SocketAddr) -> Result<(SocketId, SocketAddr), NetError> {
+        let mut listener = TcpListener::bind(address).map_err(translate)?;
+        let bound = listener.local_addr().map_err(translate)?;
+        let id = self.register(&mut listener, Interest::READABLE).map_err(translate)?;
+        self.listeners.insert(id, listener);
+        Ok((id, bound))
+    }
+
+    pub fn accept(&mut self, listener: SocketId) -> Result<(SocketId, SocketAddr), NetError> {
+        let accepted = self.listeners.get(&listener).ok_or(NetError::Closed)?.accept();
+        let admitted = accepted.and_then(|(mut stream, peer)| {
+            stream.set_nodelay(true)?;
+            let id = self.register(&mut stream, Interest::READABLE | Interest::WRITABLE)?;
+            let connection = Connection { stream, may_receive: true, peer_finished: false };
+            self.connections.insert(id, connection);
+            Ok((id, peer))
+        });
+        admitted.map_err(|error| {
+            // Every failure here is a passing shortage, or one connection's own trouble.
+            if error.kind() != ErrorKind::WouldBlock {
+                self.accept_retry.get_or_insert_with(|| Instant::now() + ACCEPT_RETRY);
+            }
+            NetError::WouldBlock
+        })
+    }
+
+    fn register(
+        &mut self,
+        socket: &mut impl mio::event::Source,
+        interest: Interest,
+    ) -> io::Result<SocketId> {
+        let id = self.next_id;
+        self.next_id += 1;
+        self.registry.register(socket, Token(id as usize), interest)?;
+        Ok(SocketId(id))
+    }
+
+    pub fn receive(&mut self, socket: SocketId, buffer: &mut [u8]) -> Result<usize, NetError> {
+        let connection = self.connections.get_mut(&socket).ok_or(NetError::Closed)?;
+        if !connection.may_receive && !connection.peer_finished {
+            return Err(NetError::WouldBlock);
+        }
+        match connection.stream.read(buffer).map_err(translate) {
+            Ok(0) => Err(NetError::Closed),
+            Ok(count) => {
+                connection.may_receive = count == buffer.len();
+                Ok(count)
+            }
+            Err(error) => {
+                connection.may_receive = error != NetError::WouldBlock;
+                Err(error)
+            }
+        }
+    }
+
+    pub fn send(&mut self, socket: SocketId, bytes: &[u8]) -> Result<usize, NetError> {
+        let connection = self.connections.get_mut(&socket).ok_or(NetError::Closed)?;
+        connection.stream.write(bytes).map_err(translate)
+    }
+
+    pub fn close(&mut self, socket: SocketId) {
+        self.listeners.remove(&socket);
+        let Some(Connection { stream, .. }) = self.connections.remove(&socket) else { return };
+        if stream.shutdown(Shutdown::Write).is_ok() && discard_input(&stream) {
+            if self.lingering.len() == LINGERING_MAX {
+                self.lingering.pop_front();
+            }
+            self.lingering.push_back((Instant::now() + LINGER, socket, stream));
+        }
+    }
+
+    /// Takes in what `epoll` said about one socket.
+    pub fn note(&mut self, readiness: &mio::event::Event, events: &mut Vec<Event>) {
+        let socket = SocketId(readiness.token().0 as u64);
+        if let Some(connection) = self.connections.get_mut(&socket) {
+            connection.may_receive |= readiness.is_readable();
+            connection.peer_finished |= readiness.is_read_closed() || readiness.is_error();
+        } else if !self.listeners.contains_key(&socket) {
+            self.lingering.retain(|(_, id, stream)| *id != socket || discard_input(stream));
+            return;
+        }
+        events.push(Event::SocketReady(socket));
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.lingering.front().map(|(until, ..)| *until).into_iter().chain(self.accept_retry).min()
+    }
+
+    pub fn expire(&mut self, events: &mut Vec<Event>) {
+        if self.next_deadline().is_none() {
+            return;
+        }
+        let now = Instant::now();
+        while self.lingering.pop_front_if(|(until, ..)| *until <= now).is_some() {}
+        if self.accept_retry.take_if(|due| *due <= now).is_some() {
+            events.extend(self.listeners.keys().copied().map(Event::SocketReady));
+        }
+    }
+}
+
+/// Returns whether the peer may still send more.
+fn discard_input(mut stream: &TcpStream) -> bool {
+    let mut sink = [0; DISCARD_BYTES];
+    for _ in 0..DISCARDS_PER_EVENT_MAX {
+        match stream.read(&mut sink) {
+            Ok(0) => return false,
+            Ok(_) => {}
+            Err(error) => return error.kind() == ErrorKind::WouldBlock,
+        }
+    }
+    true
+}
+
+fn translate(error: io::Error) -> NetError {
+    match error.kind() {
+        ErrorKind::WouldBlock => NetError::WouldBlock,
+        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => NetError::Closed,
+        _ => NetError::Failed(error.to_string()),
+    }
+}
+
+/// Returns the limit then in force.
+fn raise_file_limit() -> usize {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let limit = if raised.is_ok() { maximum } else { current };
+    limit.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX)
+}

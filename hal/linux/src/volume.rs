@@ -1,0 +1,145 @@
+//! The volume file, and the lock that keeps it to one user.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io, thread};
+
+pub const VOLUME_FILE_NAME: &str = "volume";
+
+/// A killed process keeps its lock until its last I/O ends, and a restart may come sooner.
+const LOCK_WAIT: Duration = Duration::from_secs(2);
+const LOCK_RETRY: Duration = Duration::from_millis(2);
+
+/// A locked volume file. The lock lasts until every clone, and every machine that uses it, is gone.
+#[derive(Clone, Debug)]
+pub struct Volume(Arc<Locked>);
+
+#[derive(Debug)]
+struct Locked {
+    file: File,
+    path: PathBuf,
+    writable: bool,
+}
+
+#[derive(Debug)]
+pub enum VolumeError {
+    InUse(PathBuf),
+    Unusable(PathBuf, io::Error),
+}
+
+impl fmt::Display for VolumeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InUse(path) => write!(f, "the volume {path:?} is in use by another process"),
+            Self::Unusable(path, cause) => write!(f, "cannot open the volume {path:?}: {cause}"),
+        }
+    }
+}
+
+impl std::error::Error for VolumeError {}
+
+impl Volume {
+    /// Opens the volume in `directory` for this process alone, making an empty one if need be.
+    pub fn open_or_create(directory: &Path) -> Result<Self, VolumeError> {
+        let path = directory.join(VOLUME_FILE_NAME);
+        match create_durably(directory, &path) {
+            Ok(file) => Self::lock(Locked { file, path, writable: true }),
+            Err(cause) => Err(VolumeError::Unusable(path, cause)),
+        }
+    }
+
+    /// Opens a stopped volume for a tool. Other readers are let in, a queue manager is not, and
+    /// every write fails.
+    pub fn open_read_only(directory: &Path) -> Result<Self, VolumeError> {
+        let path = directory.join(VOLUME_FILE_NAME);
+        match open_regular(OpenOptions::new().read(true), &path) {
+            Ok(file) => Self::lock(Locked { file, path, writable: false }),
+            Err(cause) => Err(VolumeError::Unusable(path, cause)),
+        }
+    }
+
+    fn lock(locked: Locked) -> Result<Self, VolumeError> {
+        let attempt = if locked.writable { File::try_lock } else { File::try_lock_shared };
+        let deadline = Instant::now() + LOCK_WAIT;
+        loop {
+            match attempt(&locked.file) {
+                Ok(()) => return Ok(Self(Arc::new(locked))),
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                    thread::sleep(LOCK_RETRY);
+                }
+                Err(TryLockError::WouldBlock) => return Err(VolumeError::InUse(locked.path)),
+                Err(TryLockError::Error(cause)) => {
+                    return Err(VolumeError::Unusable(locked.path, cause));
+                }
+            }
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// The descriptor that holds the lock (an `flock`). A child that inherits it shares the lock.
+    pub fn file(&self) -> &File {
+        &self.0.file
+    }
+
+    pub(crate) fn is_writable(&self) -> bool {
+        self.0.writable
+    }
+
+    /// Opens the file again with more `open(2)` flags, bypassing the page cache if it can.
+    pub(crate) fn reopen(&self, flags: libc::c_int) -> io::Result<File> {
+        let open = |flags| {
+            let mut options = OpenOptions::new();
+            options.read(true).write(self.0.writable).custom_flags(flags).open(self.path())
+        };
+        let file = match open(flags | libc::O_DIRECT) {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => open(flags)?,
+            // Records are smaller than such a file system's unit of direct I/O.
+            Ok(file) if !takes_single_records(&file) => open(flags)?,
+            opened => opened?,
+        };
+        let (ours, found) = (self.file().metadata()?, file.metadata()?);
+        if (ours.dev(), ours.ino()) != (found.dev(), found.ino()) {
+            return Err(io::Error::other("the volume file was replaced while it was locked"));
+        }
+        Ok(file)
+    }
+}
+
+fn takes_single_records(file: &File) -> bool {
+    use rustix::fs::{AtFlags, StatxFlags, statx};
+    // Kernels before 6.1 leave the alignment at 0, and have no file system that needs more.
+    statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)
+        .map_or(true, |status| status.stx_dio_offset_align as usize <= highbar_hal::FRAME_BYTES)
+}
+
+fn open_regular(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
+    // Without O_NONBLOCK, a FIFO of that name would hang us. It means nothing to a regular file.
+    let file = options.custom_flags(libc::O_NONBLOCK).open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    Ok(file)
+}
+
+/// A flush of the file does not cover its name, or the names of new folders above it.
+fn create_durably(directory: &Path, path: &Path) -> io::Result<File> {
+    let directory = std::path::absolute(directory)?;
+    let new_folders = directory.ancestors().take_while(|folder| !folder.exists()).count();
+    fs::create_dir_all(&directory)?;
+    let mut options = OpenOptions::new();
+    let file = open_regular(options.read(true).write(true).create(true).mode(0o600), path)?;
+    // Empty, not new: whoever made it may have died before this point.
+    if file.metadata()?.len() == 0 {
+        file.sync_all()?;
+        for folder in directory.ancestors().take(new_folders + 1) {
+            File::open(folder)?.sync_all()?;
+        }
+    }
+    Ok(file)
+}
