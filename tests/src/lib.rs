@@ -1,0 +1,25 @@
+//! Helpers that use Highbar from outside: as a process, through its console, and over AMQP.
+//!
+//! ```text
+//! let setup = Setup::new(Host::Linux).set("MQM=8M").queue("Q");
+//! let server = setup.start();
+//! server.load("Q").size(7168).send(0..20_000).assert_exactly(0..20_000);
+//! server.kill();
+//! setup.start().load("Q").size(7168).drain().assert_exactly(0..20_000);
+//! ```
+//!
+//! They panic on anything unexpected, and no process that they start outlives its thread.
+
+mod load;
+mod process;
+mod server;
+mod tools;
+mod usage;
+
+pub use load::{Load, Report, Running};
+pub use process::{Ended, Process};
+pub use server::{Host, Server, Setup};
+pub use tools::{compile_with_proton, highbar, repository, scratch_folder, shared_folder, skip};
+pub use usage::Usage;
+
+pub const MIB: u64 = 1 << 20;

@@ -1,0 +1,164 @@
+//! Queue managers on temporary volumes.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::{Ended, Load, Process, highbar, scratch_folder};
+
+const READY: &str = "READY amqp://";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Host {
+    /// `highbar run`
+    Linux,
+    /// `highbar ipl`
+    Qemu,
+}
+
+/// A volume and the way to start a queue manager on it, as often as wanted.
+pub struct Setup {
+    folder: TempDir,
+    host: Host,
+    arguments: Vec<String>,
+    startup_commands: String,
+}
+
+impl Setup {
+    pub fn new(host: Host) -> Self {
+        let folder = scratch_folder();
+        Self { folder, host, arguments: Vec::new(), startup_commands: String::new() }
+    }
+
+    /// The same volume under another host.
+    pub fn on(self, host: Host) -> Self {
+        Self { host, ..self }
+    }
+
+    pub fn argument(mut self, argument: &str) -> Self {
+        self.arguments.push(argument.into());
+        self
+    }
+
+    /// A keypoint A setting, such as `MQM=8M`.
+    pub fn set(self, setting: &str) -> Self {
+        self.argument("--set").argument(setting)
+    }
+
+    /// A command for the `--mqsc` file of every start.
+    pub fn at_start(mut self, command: &str) -> Self {
+        self.startup_commands += &format!("{command}\n");
+        self
+    }
+
+    pub fn queue(self, name: &str) -> Self {
+        self.at_start(&format!("DEFINE QLOCAL('{name}') REPLACE"))
+    }
+
+    /// A place for the test's own files.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// What `--data` is given.
+    pub fn data(&self) -> PathBuf {
+        self.folder().join("data")
+    }
+
+    /// The command that `start` runs. It listens on port 0 unless an argument says otherwise.
+    pub fn command(&self) -> Command {
+        let mut command = highbar();
+        command.arg(if self.host == Host::Linux { "run" } else { "ipl" });
+        command.arg("--data").arg(self.data()).args(&self.arguments);
+        if !self.arguments.iter().any(|argument| argument.starts_with("--listen")) {
+            command.args(["--listen", "127.0.0.1:0"]);
+        }
+        if !self.startup_commands.is_empty() {
+            let script = self.folder().join("start.mqsc");
+            fs::write(&script, &self.startup_commands).unwrap();
+            command.arg("--mqsc").arg(script);
+        }
+        command
+    }
+
+    #[track_caller]
+    pub fn start(&self) -> Server {
+        Server::start(self.command())
+    }
+}
+
+/// A queue manager that has said READY. Dropping it kills it.
+pub struct Server {
+    /// Its standard input and output are the operator's console.
+    pub process: Process,
+    pub address: SocketAddr,
+}
+
+impl Server {
+    #[track_caller]
+    pub fn start(command: Command) -> Self {
+        Self::when_ready(Process::spawn(command))
+    }
+
+    #[track_caller]
+    pub fn when_ready(mut process: Process) -> Self {
+        let line = process.wait_for(READY);
+        let address = line.split_once(READY).unwrap().1.split_whitespace().next().unwrap();
+        Self { process, address: address.parse().expect("HOST:PORT after READY") }
+    }
+
+    pub fn url(&self) -> String {
+        format!("amqp://{}", self.address)
+    }
+
+    /// The independent client, aimed at one queue.
+    pub fn load(&self, queue: &str) -> Load {
+        Load::new(self.address.port(), queue)
+    }
+
+    /// Runs `highbar ARGUMENTS --url URL` with `input` as its standard input.
+    pub fn client(&self, arguments: &[&str], input: impl Into<Vec<u8>>) -> Ended {
+        let mut command = highbar();
+        command.args(arguments).args(["--url", &self.url()]);
+        Process::run(command, input)
+    }
+
+    /// Runs commands that must all succeed, and returns what they printed.
+    #[track_caller]
+    pub fn mqsc(&self, script: &str) -> String {
+        self.client(&["mqsc"], script).assert_success().into()
+    }
+
+    /// The number that a command shows as `NAME(number)`.
+    #[track_caller]
+    pub fn number(&self, command: &str, name: &str) -> u64 {
+        let shown = self.mqsc(command);
+        let value = |word: &str| word.strip_prefix(name)?.trim_matches(['(', ')']).parse().ok();
+        shown.split_whitespace().find_map(value).unwrap_or_else(|| panic!("no {name} in {shown}"))
+    }
+
+    #[track_caller]
+    pub fn depth(&self, queue: &str) -> u64 {
+        self.number(&format!("DISPLAY QLOCAL('{queue}') CURDEPTH"), "CURDEPTH")
+    }
+
+    /// `kill -9`. Fails if the queue manager had already ended by itself.
+    #[track_caller]
+    pub fn kill(self) {
+        self.process.signal(Signal::KILL);
+        let ended = self.process.wait();
+        assert_eq!(ended.status.signal(), Some(Signal::KILL.as_raw()), "{}", ended.output);
+    }
+
+    /// SIGTERM. Fails unless the stop is clean; returns all that the console showed.
+    #[track_caller]
+    pub fn stop(self) -> String {
+        self.process.signal(Signal::TERM);
+        self.process.wait().assert_success().into()
+    }
+}
