@@ -1,0 +1,119 @@
+//! Finds or builds the boot image, and checks that it is one.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, io};
+
+use anyhow::{Context, ensure};
+use highbar_s390x::parameters::{ADDRESS_SYMBOL, FORMAT, FORMAT_SECTION};
+use object::read::elf::ElfFile64;
+use object::{Architecture, Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol};
+
+/// The name of an image that is installed beside the `highbar` program.
+const INSTALLED_NAME: &str = "highbar-s390x.elf";
+/// Where emu/build-image leaves it.
+const BUILT_PATH: &str = "target/cross/s390x-unknown-none-softfloat/release/highbar-s390x";
+const IMAGE_BYTES_MAX: u64 = 512 << 20;
+
+pub struct Image {
+    /// The very bytes that were checked, whatever happens to their file.
+    pub(crate) elf: Vec<u8>,
+    pub(crate) parameters_address: u64,
+}
+
+impl Image {
+    /// The image beside this program, or else the one in the checkout that it was built from,
+    /// rebuilt first if its sources have changed.
+    pub fn find() -> anyhow::Result<Self> {
+        let installed = env::current_exe()?.with_file_name(INSTALLED_NAME);
+        if installed.exists() {
+            return Self::read(&installed);
+        }
+        let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no checkout")?;
+        let (built, builder) = (checkout.join(BUILT_PATH), checkout.join("emu/build-image"));
+        if !is_fresh(&built, checkout).unwrap_or(false) {
+            ensure!(
+                builder.exists(),
+                "there is no s390x image at {installed:?}, and no checkout at {checkout:?} to \
+                 build one in; make one with emu/build-image and name it with --image"
+            );
+            let mut build = Command::new(&builder);
+            let status = build.stdin(Stdio::null()).stdout(Stdio::null()).status();
+            let status = status.with_context(|| format!("cannot run {builder:?}"))?;
+            ensure!(status.success(), "{builder:?} could not build the s390x image");
+        }
+        Self::read(&built)
+    }
+
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let mut elf = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(IMAGE_BYTES_MAX).read_to_end(&mut elf))
+            .with_context(|| format!("cannot read the s390x image {path:?}"))?;
+        let parameters_address =
+            check(&elf).with_context(|| format!("{path:?} is not a usable s390x image"))?;
+        Ok(Self { elf, parameters_address })
+    }
+}
+
+/// Returns the address at which the image looks for its parameters.
+fn check(bytes: &[u8]) -> anyhow::Result<u64> {
+    let elf = ElfFile64::<Endianness>::parse(bytes)?;
+    ensure!(elf.architecture() == Architecture::S390x, "it is for {:?}", elf.architecture());
+    let format = elf.section_by_name(FORMAT_SECTION).context("it is not Highbar's")?;
+    ensure!(format.data()? == FORMAT, "it is from another version of Highbar");
+    let symbol = elf.symbol_by_name(ADDRESS_SYMBOL).context("its symbols have been stripped")?;
+    for segment in elf.segments() {
+        segment.data()?;
+        let end = segment.address().saturating_add(segment.size());
+        ensure!(end <= symbol.address(), "it overlaps its own parameters");
+    }
+    Ok(symbol.address())
+}
+
+/// Whether the image was built after all that cargo says it was made from. Asking cargo itself
+/// would slow every IPL, and would need a toolchain that the user may not have on PATH.
+fn is_fresh(image: &Path, checkout: &Path) -> io::Result<bool> {
+    let modified = |path: &Path| fs::metadata(path)?.modified();
+    let built = modified(&image.with_extension("checked"))?;
+    let mut sources = prerequisites(&fs::read(image.with_extension("d"))?);
+    sources.extend(["Cargo.toml", "Cargo.lock"].map(|name| checkout.join(name)));
+    let unchanged = |source: &PathBuf| modified(source).is_ok_and(|changed| changed <= built);
+    Ok(image.exists() && sources.iter().all(unchanged))
+}
+
+/// The files after the target of a make rule, in which a backslash keeps a space in its name.
+fn prerequisites(rule: &[u8]) -> Vec<PathBuf> {
+    let mut words = vec![Vec::new()];
+    for &byte in rule.trim_ascii_end() {
+        let word = words.last_mut().expect("there is always a word");
+        if byte == b' ' && word.pop_if(|last| *last == b'\\').is_none() {
+            words.push(Vec::new());
+        } else {
+            word.push(byte);
+        }
+    }
+    words[1..].iter().map(|word| OsStr::from_bytes(word).into()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_may_name_files_with_spaces() {
+        let found = prerequisites(b"/my\\ work/image: /my\\ work/a.rs /b.rs\n");
+        assert_eq!(found, [Path::new("/my work/a.rs"), Path::new("/b.rs")]);
+    }
+
+    #[test]
+    fn other_files_are_not_taken_for_an_image() {
+        assert!(check(b"").is_err());
+        assert!(check(b"\x7fELF\x02\x02\x01").is_err());
+        assert!(Image::read(&env::current_exe().unwrap()).is_err());
+    }
+}

@@ -1,0 +1,42 @@
+//! Runs Highbar's s390x image in an emulator, for as long as the calling thread lives.
+//!
+//! Only [`qemu`] knows which emulator that is. The image, the terminal, the relay of connections
+//! and the sizing of the disk would serve any.
+
+mod disk;
+mod image;
+mod monitor;
+pub mod qemu;
+mod relay;
+mod terminal;
+
+use std::fs::File;
+use std::net::TcpListener;
+use std::{io, thread};
+
+pub use image::Image;
+
+/// Everything about one IPL.
+pub struct Guest<'a> {
+    pub image: Image,
+    /// Formatted and locked. The emulator shares the lock, and the file is lengthened, sparsely.
+    pub volume: &'a File,
+    /// The most that the volume may occupy, if the operator has said.
+    pub volume_bytes: Option<u64>,
+    pub mqm_bytes: u64,
+    /// Its connections are relayed to the guest.
+    pub listener: TcpListener,
+    pub allow_anonymous_remote: bool,
+    pub startup_commands: Vec<u8>,
+}
+
+/// How the guest ended by itself. It has said why on the console.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Stopped,
+    Failed,
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    thread::Builder::new().name(name.into()).spawn(work).map(drop)
+}

@@ -1,0 +1,72 @@
+//! The little that we need of QMP, QEMU's control protocol.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use serde_json::{Value, json};
+
+const ANSWER_TIME_MAX: Duration = Duration::from_secs(120);
+
+pub struct Monitor(BufReader<UnixStream>);
+
+/// Sends commands without waiting for their answers.
+pub struct Buttons(UnixStream);
+
+impl Buttons {
+    pub fn press(&self, command: &str) -> io::Result<()> {
+        send(&self.0, &json!({ "execute": command }))
+    }
+}
+
+fn send(mut socket: &UnixStream, command: &Value) -> io::Result<()> {
+    socket.write_all(format!("{command}\n").as_bytes())
+}
+
+impl Monitor {
+    pub fn open(socket: UnixStream) -> anyhow::Result<Self> {
+        socket.set_read_timeout(Some(ANSWER_TIME_MAX))?;
+        let mut monitor = Self(BufReader::new(socket));
+        monitor.read().context("it sent no greeting")?;
+        monitor.ask(&json!({ "execute": "qmp_capabilities" }))?;
+        Ok(monitor)
+    }
+
+    fn read(&mut self) -> Option<Value> {
+        let mut line = String::new();
+        self.0.read_line(&mut line).ok()?;
+        serde_json::from_str(&line).ok()
+    }
+
+    fn ask(&mut self, command: &Value) -> anyhow::Result<Value> {
+        send(self.0.get_ref(), command)?;
+        while let Some(message) = self.read() {
+            if let Some(answer) = message.get("return") {
+                return Ok(answer.clone());
+            }
+            if let Some(error) = message.get("error") {
+                bail!("it refused {command}: {}", error["desc"]);
+            }
+        }
+        bail!("it did not answer {command}")
+    }
+
+    /// Where QEMU listens for the guest, having been asked for port 0.
+    pub fn forwarded_address(&mut self) -> anyhow::Result<SocketAddr> {
+        let arguments = json!({ "command-line": "info usernet" });
+        let answer =
+            self.ask(&json!({ "execute": "human-monitor-command", "arguments": arguments }))?;
+        // The columns are protocol, descriptor, host address and host port.
+        let row = answer.as_str().and_then(|table| table.split_once("TCP[HOST_FORWARD]"));
+        let port = row.and_then(|(_, row)| row.split_whitespace().nth(2)?.parse::<u16>().ok());
+        Ok((Ipv4Addr::LOCALHOST, port.with_context(|| format!("no port in {answer}"))?).into())
+    }
+
+    /// Stops asking. The messages that follow, events among them, end when QEMU does.
+    pub fn listen(mut self) -> io::Result<(Buttons, impl Iterator<Item = Value>)> {
+        self.0.get_ref().set_read_timeout(None)?;
+        Ok((Buttons(self.0.get_ref().try_clone()?), std::iter::from_fn(move || self.read())))
+    }
+}

@@ -1,0 +1,27 @@
+//! Highbar on bare-metal z/Architecture.
+//!
+//! `machine` holds every privileged instruction and builds only for that target. The other
+//! modules are plain logic, so their tests run on the host.
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+pub mod heap;
+pub mod lines;
+#[cfg(target_os = "none")]
+pub mod machine;
+pub mod parameters;
+pub mod storage;
+pub mod tcp;
+pub mod tod;
+pub mod virtio;
+
+/// The address in the disabled-wait PSW that ends a run.
+pub mod wait_code {
+    /// The one code that QEMU takes for an orderly shutdown.
+    pub const STOPPED: u64 = 0xfff;
+    /// The cause is on the console.
+    pub const FAILED: u64 = 0xbad0;
+    /// A dump is on the console.
+    pub const CRASHED: u64 = 0xdead0;
+}

@@ -1,0 +1,17 @@
+//! The z/Architecture machine: one CPU, with translation off.
+//!
+//! The CPU runs disabled for I/O and external interruptions, and takes them only inside
+//! `interruption::take`. So no handler ever runs in the middle of other code, and a lock is never
+//! contended.
+
+mod boot;
+mod channel;
+mod cpu;
+mod dump;
+mod interruption;
+mod platform;
+mod sclp;
+mod virtio_ccw;
+
+pub use boot::start;
+pub use platform::Machine;
