@@ -11,15 +11,19 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Pile up a backlog far larger than memory, kill -9, restart, and check every message
+    Demo(highbar::demo::Args),
+}
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
-    match command {}
+    match command {
+        Command::Demo(args) => highbar::demo::run(args),
+    }
 }
 
 fn main() -> ExitCode {
-    let outcome = Cli::try_parse().map_or_else(|usage| usage.exit(), |cli| dispatch(cli.command));
-    outcome.unwrap_or_else(|error| {
+    dispatch(Cli::parse().command).unwrap_or_else(|error| {
         // `eprintln!` would panic on a closed pipe.
         let _ = writeln!(io::stderr(), "highbar: {error:#}");
         ExitCode::FAILURE

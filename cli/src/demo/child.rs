@@ -1,0 +1,85 @@
+//! The demo's queue manager: a real `highbar run`, in a process that can be killed.
+
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::{env, fs, thread};
+
+use anyhow::{Context, bail};
+use highbar_client::Url;
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+/// Console lines kept to explain a failure. A healthy run shows only a handful.
+const LINES_KEPT_MAX: usize = 100;
+
+pub struct QueueManager {
+    pub url: Url,
+    process: KilledOnDrop,
+    console: Receiver<String>,
+}
+
+struct KilledOnDrop(Child);
+
+impl Drop for KilledOnDrop {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+impl QueueManager {
+    /// Returns once it is serving, with `queue` defined.
+    pub fn start(folder: &Path, mqm: &str, queue: &str) -> anyhow::Result<Self> {
+        let script = folder.join("start.mqsc");
+        fs::write(&script, format!("DEFINE QLOCAL({queue}) REPLACE\n"))?;
+        let (output, writer) = io::pipe()?;
+        let mut command = Command::new(env::current_exe()?);
+        command.args(["run", "--listen", "127.0.0.1:0", "--set", &format!("MQM={mqm}")]);
+        command.arg("--data").arg(folder).arg("--mqsc").arg(script);
+        // In its own group, so that Ctrl-C reaches only the demo, which then cleans up.
+        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
+        let die_with_us = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(die_with_us) };
+        let process = KilledOnDrop(command.spawn().context("cannot start a queue manager")?);
+        // It holds the pipe open.
+        drop(command);
+
+        let mut lines = BufReader::new(output).lines().map_while(Result::ok);
+        let mut shown = String::new();
+        let url = loop {
+            let Some(line) = lines.next() else { bail!("the queue manager did not start:{shown}") };
+            match line.split_once("READY ").and_then(|(_, rest)| rest.split_whitespace().next()) {
+                Some(url) => break url.parse()?,
+                None => shown.extend(["\n  ", &line]),
+            }
+        };
+        let (sender, console) = mpsc::sync_channel(LINES_KEPT_MAX);
+        thread::spawn(move || lines.for_each(|line| drop(sender.try_send(line))));
+        Ok(Self { url, process, console })
+    }
+
+    /// Adds what the console has shown since READY.
+    pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        let shown: String = self.console.try_iter().map(|line| format!("\n  {line}")).collect();
+        anyhow::anyhow!("{error:#}{shown}")
+    }
+
+    pub fn resident_peak_bytes(&self) -> anyhow::Result<u64> {
+        Ok(self.counter("status", "VmHWM:")? * 1024)
+    }
+
+    pub fn read_bytes(&self) -> anyhow::Result<u64> {
+        self.counter("io", "rchar:")
+    }
+
+    fn counter(&self, file: &str, label: &str) -> anyhow::Result<u64> {
+        let path = format!("/proc/{}/{file}", self.process.0.id());
+        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+        let rest = text.lines().find_map(|line| line.strip_prefix(label));
+        rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok())
+            .with_context(|| format!("{path} has no {label}"))
+    }
+}
