@@ -5,7 +5,7 @@
  *        [drain=0|1] [seconds=N] [user=U password=P]
  *
  * It connects to 127.0.0.1 only, and prints one line of JSON however the run ends. "runs" lists
- * [first, end) ranges of numbers in the order that they were accepted (send) or arrived (receive):
+ * [first, end) ranges of the numbers that were accepted (sorted) or that arrived (in that order):
  * judging them is the caller's job. With drain=1 a receiver also stops once the queue is empty.
  */
 #define _POSIX_C_SOURCE 200809L
@@ -87,6 +87,23 @@ static void note_number(Load *load, uint64_t number) {
     }
 }
 
+/* A broker may confirm in any order, so a sender keeps its runs sorted and joined. */
+static void note_confirmed(Load *load, uint64_t number) {
+    note_number(load, number);
+    uint64_t(*runs)[2] = load->runs;
+    for (size_t at = load->run_count - 1; at > 0; at--) {
+        if (runs[at - 1][0] > runs[at][0]) {
+            const uint64_t earlier[2] = {runs[at][0], runs[at][1]};
+            memcpy(runs[at], runs[at - 1], sizeof earlier);
+            memcpy(runs[at - 1], earlier, sizeof earlier);
+        }
+        if (runs[at - 1][1] == runs[at][0]) {
+            runs[at - 1][1] = runs[at][1];
+            memmove(runs + at, runs + at + 1, (--load->run_count - at) * sizeof *runs);
+        }
+    }
+}
+
 /* The first word is the number. Every later one depends on both the number and its own place, so
  * a piece of another message, or of this one moved, shows. */
 static void fill_body(char *body, size_t bytes, uint64_t number) {
@@ -127,7 +144,7 @@ static void take_outcome(Load *load, pn_delivery_t *delivery) {
     memcpy(tag, pn_delivery_tag(delivery).start, sizeof tag);
     load->last_ns = now_ns();
     if (pn_delivery_remote_state(delivery) == PN_ACCEPTED) {
-        note_number(load, tag[0]);
+        note_confirmed(load, tag[0]);
         load->latencies_ns[load->latency_count++ % LATENCIES_MAX] = load->last_ns - tag[1];
     } else {
         load->refused++;

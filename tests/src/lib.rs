@@ -10,12 +10,16 @@
 //!
 //! They panic on anything unexpected, and no process that they start outlives its thread.
 
+mod amqp_load;
+mod crashes;
 mod load;
 mod process;
 mod server;
 mod tools;
 mod usage;
 
+pub use amqp_load::AmqpLoad;
+pub use crashes::{CrashTally, crash_repeatedly};
 pub use load::{Load, Report, Running};
 pub use process::{Ended, Process};
 pub use server::{Host, Server, Setup};

@@ -12,13 +12,13 @@ use serde::Deserialize;
 use crate::{Process, compile_with_proton, repository};
 
 /// The client's own limit comes first, and it says how far it got.
-const GRACE: Duration = Duration::from_secs(30);
+pub(crate) const GRACE: Duration = Duration::from_secs(30);
 
 /// Messages are persistent, 1,024 bytes long and 1,000 to a window unless told otherwise.
 #[derive(Clone)]
 pub struct Load {
-    options: BTreeMap<&'static str, String>,
-    time_limit: Duration,
+    pub(crate) options: BTreeMap<&'static str, String>,
+    pub(crate) time_limit: Duration,
 }
 
 impl Load {
@@ -102,10 +102,10 @@ impl Running {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[must_use = "a run that failed shows only here"]
 pub struct Report {
-    /// The numbers that were confirmed to a sender, or reached a receiver intact, in that order.
+    /// The numbers confirmed to a sender, sorted; or those that reached a receiver intact, in order.
     pub runs: Vec<Range<u64>>,
     /// Messages sent, or credit granted.
     pub started: u64,
