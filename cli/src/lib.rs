@@ -4,4 +4,5 @@
 //! returned is shown with its causes on standard error, and the exit status is 1.
 
 pub mod demo;
+pub mod messages;
 pub mod options;

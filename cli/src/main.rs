@@ -12,12 +12,21 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Put messages on a queue: one for each line of standard input, or for each file
+    Put(highbar::messages::put::Args),
+    /// Take messages off a queue, and write them as lines or as files
+    Get(highbar::messages::get::Args),
+    /// Write a queue's messages as lines or as files, and leave them on it
+    Browse(highbar::messages::get::Args),
     /// Pile up a backlog far larger than memory, kill -9, restart, and check every message
     Demo(highbar::demo::Args),
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Put(args) => highbar::messages::put::run(args),
+        Command::Get(args) => highbar::messages::get::get(args),
+        Command::Browse(args) => highbar::messages::get::browse(args),
         Command::Demo(args) => highbar::demo::run(args),
     }
 }

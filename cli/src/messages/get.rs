@@ -1,0 +1,196 @@
+//! `highbar get` and `highbar browse`.
+//!
+//! A message is accepted only after it has been written, and flushed if it went to a file. So a
+//! failure can leave a message both written and on the queue, but never in neither place.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use highbar_client::{Connection, Delivery, Receiver, Settlement, message};
+
+use super::Queue;
+
+const BATCH_MESSAGES_MAX: u64 = 256;
+/// Batches are sized to about this, going by the batch before.
+const BATCH_BYTES: u64 = 8 << 20;
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    #[command(flatten)]
+    queue: Queue,
+
+    /// Stop after this many messages; otherwise go on until the queue is empty
+    #[arg(long, short = 'n', value_name = "N")]
+    count: Option<u64>,
+
+    /// When the queue is empty, wait this long for another message
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = parse_seconds)]
+    wait: Duration,
+
+    /// Write each message to a new, numbered file here, not as a line to standard output
+    #[arg(long, value_name = "DIR")]
+    to: Option<PathBuf>,
+}
+
+enum Destination {
+    Lines(File),
+    Files { folder: PathBuf, last_number: u64 },
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or("expected a number of seconds, such as 30 or 0.5")
+}
+
+pub fn get(args: Args) -> anyhow::Result<ExitCode> {
+    run(&args, Connection::receiver)
+}
+
+pub fn browse(args: Args) -> anyhow::Result<ExitCode> {
+    match run(&args, Connection::browser) {
+        // As in `highbar browse Q | head`: the reader has seen enough, and nothing is at stake.
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|it: &io::Error| it.kind() == ErrorKind::BrokenPipe) =>
+        {
+            Ok(ExitCode::SUCCESS)
+        }
+        other => other,
+    }
+}
+
+fn run(
+    args: &Args,
+    attach: fn(&mut Connection, &str) -> Result<Receiver, highbar_client::Error>,
+) -> anyhow::Result<ExitCode> {
+    let mut connection = args.queue.connect()?;
+    let receiver = attach(&mut connection, &args.queue.name)?;
+    let mut destination = Destination::open(args.to.as_deref())?;
+    let (mut left, mut batch_messages) = (args.count.unwrap_or(u64::MAX), 1);
+    while left > 0 {
+        let batch =
+            next_batch(&mut connection, receiver, batch_messages.min(left) as u32, args.wait)?;
+        let Some(longest) = batch.iter().map(|delivery| delivery.message.len() as u64).max() else {
+            break;
+        };
+        let written = destination.write(&batch);
+        let settlement = if written.is_ok() { Settlement::Accept } else { Settlement::Release };
+        batch.iter().for_each(|delivery| connection.settle(delivery.id, settlement));
+        if let Err(error) = written {
+            // However the connection ends, they go back.
+            let _ = connection.close();
+            return Err(error.context("the messages that were not written are still on the queue"));
+        }
+        left = left.saturating_sub(batch.len() as u64);
+        batch_messages =
+            (BATCH_BYTES / longest.max(1)).clamp(1, BATCH_MESSAGES_MAX.min(4 * batch_messages));
+    }
+    connection.close().context("the last messages written may still be on the queue")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn next_batch(
+    connection: &mut Connection,
+    receiver: Receiver,
+    count: u32,
+    wait: Duration,
+) -> anyhow::Result<Vec<Delivery>> {
+    let batch = connection.fetch(receiver, count)?;
+    if !batch.is_empty() || wait.is_zero() {
+        return Ok(batch);
+    }
+    connection.grant(receiver, 1);
+    Ok(match connection.receive(receiver, wait)? {
+        Some(delivery) => vec![delivery],
+        // Takes the credit back, so that no message is sent to us only to be backed out.
+        None => connection.fetch(receiver, 1)?,
+    })
+}
+
+impl Destination {
+    fn open(folder: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(folder) = folder else {
+            return Ok(Self::Lines(io::stdout().as_fd().try_clone_to_owned()?.into()));
+        };
+        let highest_number = || -> io::Result<u64> {
+            fs::create_dir_all(folder)?;
+            // A folder that has just been made is safe only once its parents are flushed.
+            for parent in folder.canonicalize()?.ancestors().skip(1) {
+                let _ = File::open(parent).and_then(|parent| parent.sync_all());
+            }
+            let number = |entry: fs::DirEntry| {
+                entry.file_name().to_str()?.strip_suffix(".msg")?.parse().ok()
+            };
+            Ok(fs::read_dir(folder)?.flatten().filter_map(number).max().unwrap_or(0))
+        };
+        let last_number =
+            highest_number().with_context(|| format!("cannot use the folder {folder:?}"))?;
+        Ok(Self::Files { folder: folder.into(), last_number })
+    }
+
+    fn write(&mut self, batch: &[Delivery]) -> anyhow::Result<()> {
+        let bodies = batch.iter().map(|delivery| message::body(&delivery.message));
+        let bodies = bodies.collect::<Result<Vec<_>, _>>().context("a message is malformed")?;
+        match self {
+            Self::Lines(output) => {
+                write_lines(output, &bodies).context("cannot write to standard output")
+            }
+            Self::Files { folder, last_number } => {
+                for body in bodies {
+                    *last_number = last_number.saturating_add(1);
+                    let path = folder.join(format!("{last_number:010}.msg"));
+                    write_file(&path, &body).with_context(|| format!("cannot write {path:?}"))?;
+                }
+                let flushed = File::open(&folder).and_then(|folder| folder.sync_all());
+                flushed.with_context(|| format!("cannot flush the folder {folder:?}"))
+            }
+        }
+    }
+}
+
+fn write_file(path: &Path, body: &[u8]) -> io::Result<()> {
+    let mut file = File::create_new(path)?;
+    file.write_all(body).and_then(|()| file.sync_all()).inspect_err(|_| drop(fs::remove_file(path)))
+}
+
+fn write_lines(output: &File, bodies: &[impl AsRef<[u8]>]) -> io::Result<()> {
+    let (is_terminal, mut writer) = (output.is_terminal(), BufWriter::new(output));
+    for body in bodies {
+        match is_terminal {
+            true => writer.write_all(harmless(body.as_ref()).as_bytes())?,
+            false => writer.write_all(body.as_ref())?,
+        }
+        writer.write_all(b"\n")?;
+    }
+    writer.flush()?;
+    if output.metadata()?.is_file() { output.sync_data() } else { Ok(()) }
+}
+
+/// Spells out whatever is not printable, so that a message cannot drive the terminal.
+fn harmless(body: &[u8]) -> String {
+    let mut shown = String::with_capacity(body.len());
+    for chunk in body.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character.is_control() && character != '\t' {
+                true => shown.extend(character.escape_default()),
+                false => shown.push(character),
+            }
+        }
+        shown.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_message_cannot_drive_the_terminal() {
+        assert_eq!(super::harmless(b"\xc3\xa9\t\x1b[2J\n\xff"), "é\t\\u{1b}[2J\\n\\xff");
+    }
+}
