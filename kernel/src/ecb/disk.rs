@@ -1,0 +1,81 @@
+//! Disk requests as futures.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
+use core::pin::Pin;
+use core::task::{Context, Poll, Waker};
+
+use highbar_hal::{DiskError, DiskRequest, DiskTag, Frame};
+
+use super::Ecbs;
+
+type Outcome = Result<Vec<Frame>, DiskError>;
+
+#[derive(Default)]
+pub struct Requests {
+    started_ns: RefCell<BTreeMap<DiskTag, u64>>,
+    awaited: RefCell<BTreeMap<DiskTag, Awaited>>,
+    next_tag: Cell<u64>,
+}
+
+enum Awaited {
+    Running(Waker),
+    Done(Outcome),
+}
+
+impl Requests {
+    pub fn complete(&self, tag: DiskTag, outcome: Outcome) {
+        self.started_ns.borrow_mut().remove(&tag);
+        if let Some(awaited) = self.awaited.borrow_mut().get_mut(&tag)
+            && let Awaited::Running(waker) = core::mem::replace(awaited, Awaited::Done(outcome))
+        {
+            waker.wake();
+        }
+    }
+}
+
+/// A request that has started. Dropping this only discards its outcome.
+pub struct DiskIo {
+    ecbs: Ecbs,
+    tag: DiskTag,
+}
+
+impl Ecbs {
+    pub fn start_io(&self, request: DiskRequest) -> DiskIo {
+        let requests = &self.0.disk;
+        let tag = DiskTag(requests.next_tag.replace(requests.next_tag.get() + 1));
+        requests.started_ns.borrow_mut().insert(tag, self.now_ns());
+        requests.awaited.borrow_mut().insert(tag, Awaited::Running(Waker::noop().clone()));
+        self.platform().submit(tag, request);
+        DiskIo { ecbs: self.clone(), tag }
+    }
+
+    pub fn ios_in_flight(&self) -> usize {
+        self.0.disk.started_ns.borrow().len()
+    }
+
+    /// How long the oldest unfinished request has been out.
+    pub fn oldest_io_age_ns(&self) -> u64 {
+        let started_ns = self.0.disk.started_ns.borrow();
+        started_ns.first_key_value().map_or(0, |(_, started_ns)| self.now_ns() - started_ns)
+    }
+}
+
+impl Future for DiskIo {
+    type Output = Outcome;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome> {
+        let running = Awaited::Running(context.waker().clone());
+        match self.ecbs.0.disk.awaited.borrow_mut().insert(self.tag, running) {
+            Some(Awaited::Done(outcome)) => Poll::Ready(outcome),
+            _ => Poll::Pending,
+        }
+    }
+}
+
+impl Drop for DiskIo {
+    fn drop(&mut self) {
+        self.ecbs.0.disk.awaited.borrow_mut().remove(&self.tag);
+    }
+}

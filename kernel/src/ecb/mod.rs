@@ -1,0 +1,314 @@
+//! Entry control blocks: futures on one dispatcher.
+//!
+//! A turn takes the machine's events, then runs each class of ECB up to its budget. Every class
+//! has a share of every turn, so none can starve another. The order depends on nothing but the
+//! order of events, which lets the simulator replay a seed.
+
+mod disk;
+mod ready;
+mod socket;
+mod timer;
+mod wait_list;
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::rc::Rc;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::cell::{Cell, OnceCell, RefCell};
+use core::fmt;
+use core::future::poll_fn;
+use core::pin::Pin;
+use core::task::{Context, Poll, Waker};
+
+use highbar_hal::{Arena, Event, Platform, SWB_BYTES, SocketId, Swb};
+use zerocopy::byteorder::big_endian as be;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+pub use disk::DiskIo;
+use ready::{ReadyList, Signal};
+pub use socket::Socket;
+pub use timer::Sleep;
+pub use wait_list::{WaitList, wait_for};
+
+pub const ECBS_MAX: usize = 16_384;
+/// Lines typed ahead of the console ECB. Far more than a pasted script has.
+const CONSOLE_LINES_MAX: usize = 16_384;
+
+/// The order within a turn. The log runs again after clients, to start what they just committed.
+const TURN: [(Class, usize); 4] =
+    [(Class::Urgent, 16), (Class::Client, 64), (Class::Urgent, 16), (Class::Background, 16)];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// The log and the clock: short work that everything else waits for.
+    Urgent,
+    Client,
+    /// Checkpoint, sweep and unsweep.
+    Background,
+}
+
+/// Every ECB, or every SWB that could hold one, is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EcbLimit;
+
+impl fmt::Display for EcbLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "no ECB is free: there are at most {ECBS_MAX}, and each needs an SWB")
+    }
+}
+
+/// What an ECB keeps in its SWB.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct ControlBlock {
+    created_ns: be::U64,
+    dispatches: be::U64,
+}
+
+struct Ecb {
+    program: &'static str,
+    class: Class,
+    swb: Swb,
+    signal: Arc<Signal>,
+    /// Absent while it runs, and once it has ended.
+    work: Option<(Waker, Work)>,
+}
+
+type Work = Pin<Box<dyn Future<Output = ()>>>;
+
+impl Ecb {
+    fn control_block(&mut self) -> &mut ControlBlock {
+        ControlBlock::mut_from_prefix(&mut self.swb[..]).expect("an SWB is larger").0
+    }
+}
+
+/// The live ECBs of one program.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProgramUse {
+    pub program: &'static str,
+    pub class: Class,
+    pub ecbs: usize,
+    pub dispatches: u64,
+    pub oldest_age_ns: u64,
+}
+
+struct Dispatcher {
+    platform: Rc<dyn Platform>,
+    swbs: OnceCell<Arena<SWB_BYTES>>,
+    table: RefCell<Vec<Option<Ecb>>>,
+    vacant: RefCell<Vec<u32>>,
+    ready: [Arc<ReadyList>; 3],
+    events: Cell<Vec<Event>>,
+    timers: timer::Timers,
+    disk: disk::Requests,
+    sockets: RefCell<BTreeMap<SocketId, Waker>>,
+    console_lines: RefCell<VecDeque<String>>,
+    console_readers: WaitList,
+    stop_requested: Cell<bool>,
+    stop_watchers: WaitList,
+}
+
+/// The dispatcher. Clones share it.
+#[derive(Clone)]
+pub struct Ecbs(Rc<Dispatcher>);
+
+impl Ecbs {
+    pub fn new(platform: Rc<dyn Platform>) -> Self {
+        Self(Rc::new(Dispatcher {
+            platform,
+            swbs: OnceCell::new(),
+            table: RefCell::default(),
+            vacant: RefCell::default(),
+            ready: core::array::from_fn(|_| Arc::new(ReadyList::new(ECBS_MAX))),
+            events: Cell::default(),
+            timers: timer::Timers::default(),
+            disk: disk::Requests::default(),
+            sockets: RefCell::default(),
+            console_lines: RefCell::default(),
+            console_readers: WaitList::default(),
+            stop_requested: Cell::new(false),
+            stop_watchers: WaitList::default(),
+        }))
+    }
+
+    pub fn platform(&self) -> &dyn Platform {
+        &*self.0.platform
+    }
+
+    pub fn now_ns(&self) -> u64 {
+        self.0.platform.monotonic_ns()
+    }
+
+    pub fn wall_ms(&self) -> u64 {
+        self.0.platform.wall_ms()
+    }
+
+    /// From now on each new ECB takes one of these. The ECB that reads CTKA has to do without.
+    pub fn use_swbs(&self, swbs: Arena<SWB_BYTES>) {
+        assert!(self.0.swbs.set(swbs).is_ok(), "storage is carved once");
+    }
+
+    pub fn create(
+        &self,
+        class: Class,
+        program: &'static str,
+        work: impl Future<Output = ()> + 'static,
+    ) -> Result<(), EcbLimit> {
+        let swb = self.0.swbs.get().map_or_else(|| Some(Swb::on_heap()), Arena::take);
+        let swb = swb.ok_or(EcbLimit)?;
+        let slot = self.vacant_slot().ok_or(EcbLimit)?;
+        let signal = Arc::new(Signal::new(slot, self.0.ready[class as usize].clone()));
+        let waker = Waker::from(signal.clone());
+        waker.wake_by_ref();
+        let mut ecb = Ecb { program, class, swb, signal, work: Some((waker, Box::pin(work))) };
+        *ecb.control_block() =
+            ControlBlock { created_ns: self.now_ns().into(), dispatches: 0.into() };
+        self.0.table.borrow_mut()[slot as usize] = Some(ecb);
+        Ok(())
+    }
+
+    fn vacant_slot(&self) -> Option<u32> {
+        self.0.vacant.borrow_mut().pop().or_else(|| {
+            let mut table = self.0.table.borrow_mut();
+            (table.len() < ECBS_MAX).then(|| {
+                table.push(None);
+                table.len() as u32 - 1
+            })
+        })
+    }
+
+    /// Waits for something to do, then does a bounded amount of it.
+    pub fn turn(&self) {
+        let idle = self.0.ready.iter().all(|list| list.len() == 0);
+        let deadline_ns = if idle { self.0.timers.next_deadline_ns() } else { 0 };
+        let mut events = self.0.events.take();
+        self.0.platform.wait(deadline_ns, &mut events);
+        events.drain(..).for_each(|event| self.deliver(event));
+        self.0.events.set(events);
+        self.0.timers.fire(self.now_ns());
+
+        for (class, budget) in TURN {
+            let ready = &self.0.ready[class as usize];
+            for _ in 0..ready.len().min(budget) {
+                self.dispatch(ready.pop());
+            }
+        }
+    }
+
+    fn deliver(&self, event: Event) {
+        match event {
+            Event::DiskDone { tag, result } => self.0.disk.complete(tag, result),
+            Event::SocketReady(socket) => {
+                if let Some(waker) = self.0.sockets.borrow().get(&socket) {
+                    waker.wake_by_ref();
+                }
+            }
+            Event::ConsoleLine(line) => {
+                let mut lines = self.0.console_lines.borrow_mut();
+                if lines.len() < CONSOLE_LINES_MAX {
+                    lines.push_back(line);
+                } else {
+                    self.0.platform.write_line("A console line was dropped: too many are waiting");
+                }
+                self.0.console_readers.wake_all();
+            }
+            Event::StopRequested => self.request_stop(),
+        }
+    }
+
+    fn dispatch(&self, slot: u32) {
+        let work = self.with_ecb(slot, |ecb| {
+            ecb.control_block().dispatches += 1;
+            ecb.work.take().inspect(|_| ecb.signal.rearm())
+        });
+        if let Some((waker, mut work)) = work {
+            if work.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+                return self.with_ecb(slot, |ecb| ecb.work = Some((waker, work)));
+            }
+            drop(work);
+            // One that woke itself as it ended is on a ready list, and keeps its slot until then.
+            if self.with_ecb(slot, |ecb| ecb.signal.silence()) {
+                return;
+            }
+        }
+        self.0.table.borrow_mut()[slot as usize] = None;
+        self.0.vacant.borrow_mut().push(slot);
+    }
+
+    fn with_ecb<T>(&self, slot: u32, act: impl FnOnce(&mut Ecb) -> T) -> T {
+        act(self.0.table.borrow_mut()[slot as usize].as_mut().expect("a ready ECB has a slot"))
+    }
+
+    /// Runs the dispatcher until `work` is done, then ends every other ECB.
+    pub fn run<T: 'static>(
+        self,
+        program: &'static str,
+        work: impl Future<Output = T> + 'static,
+    ) -> T {
+        let outcome = Rc::new(Cell::new(None));
+        let report = outcome.clone();
+        let created =
+            self.create(Class::Urgent, program, async move { report.set(Some(work.await)) });
+        created.expect("the first ECB");
+        loop {
+            self.turn();
+            if let Some(outcome) = outcome.take() {
+                self.end_all();
+                return outcome;
+            }
+        }
+    }
+
+    /// Drops every ECB where it stands. They hold the dispatcher, so nothing else would free it.
+    pub fn end_all(&self) {
+        drop(self.0.table.take());
+    }
+
+    pub async fn console_line(&self) -> String {
+        self.0.console_readers.until(|| self.0.console_lines.borrow_mut().pop_front()).await
+    }
+
+    pub fn request_stop(&self) {
+        self.0.stop_requested.set(true);
+        self.0.stop_watchers.wake_all();
+    }
+
+    pub fn poll_stopping(&self, waker: &Waker) -> Poll<()> {
+        if self.0.stop_requested.get() {
+            return Poll::Ready(());
+        }
+        self.0.stop_watchers.add(waker);
+        Poll::Pending
+    }
+
+    /// Live ECBs by program, in order of name.
+    pub fn programs(&self) -> Vec<ProgramUse> {
+        let now_ns = self.now_ns();
+        let mut programs = BTreeMap::new();
+        for ecb in self.0.table.borrow_mut().iter_mut().flatten() {
+            let (program, class) = (ecb.program, ecb.class);
+            let unused = ProgramUse { program, class, ecbs: 0, dispatches: 0, oldest_age_ns: 0 };
+            let total = programs.entry(program).or_insert(unused);
+            let block = ecb.control_block();
+            total.ecbs += 1;
+            total.dispatches += block.dispatches.get();
+            total.oldest_age_ns = total.oldest_age_ns.max(now_ns - block.created_ns.get());
+        }
+        programs.into_values().collect()
+    }
+}
+
+/// Lets other ECBs run.
+pub async fn defer() {
+    let mut deferred = false;
+    poll_fn(|context| {
+        if core::mem::replace(&mut deferred, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
