@@ -1,0 +1,161 @@
+//! An object's name and attributes, as the log and its QCCR hold them.
+//!
+//! ```text
+//! kind u8 | name length u16 | name | attributes...
+//! attribute:  ID u16 | 1 | i64        or        ID u16 | 2 | length u16 | UTF-8
+//! ```
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use zerocopy::byteorder::big_endian as be;
+
+use super::{Flaw, take, take_bytes};
+
+/// What a QCCR has left beside its lanes.
+pub const DEFINITION_BYTES_MAX: usize = 1504;
+
+const NUMBER_TAG: u8 = 1;
+const TEXT_TAG: u8 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// There is one, and its name is empty.
+    QueueManager = 1,
+    LocalQueue = 2,
+    AliasQueue = 3,
+    RemoteQueue = 4,
+    ModelQueue = 5,
+    Process = 6,
+}
+
+impl Kind {
+    const ALL: [Self; 6] = [
+        Self::QueueManager,
+        Self::LocalQueue,
+        Self::AliasQueue,
+        Self::RemoteQueue,
+        Self::ModelQueue,
+        Self::Process,
+    ];
+
+    /// Queues of every kind share one set of names; this is the kind that stands for the set.
+    pub fn namespace(self) -> Self {
+        match self {
+            Self::AliasQueue | Self::RemoteQueue | Self::ModelQueue => Self::LocalQueue,
+            other => other,
+        }
+    }
+}
+
+/// Stored, so never renumbered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AttributeId(pub u16);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    Number(i64),
+    Text(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Definition {
+    pub kind: Kind,
+    pub name: String,
+    pub attributes: BTreeMap<AttributeId, Value>,
+}
+
+impl Definition {
+    pub fn new(kind: Kind, name: &str) -> Self {
+        Self { kind, name: name.into(), attributes: BTreeMap::new() }
+    }
+
+    pub fn with(mut self, id: AttributeId, value: Value) -> Self {
+        self.attributes.insert(id, value);
+        self
+    }
+
+    pub fn number(&self, id: AttributeId) -> Option<i64> {
+        match self.attributes.get(&id)? {
+            Value::Number(number) => Some(*number),
+            Value::Text(_) => None,
+        }
+    }
+
+    /// `None` for a blank text too.
+    pub fn text(&self, id: AttributeId) -> Option<&str> {
+        match self.attributes.get(&id)? {
+            Value::Text(text) if !text.trim().is_empty() => Some(text),
+            _ => None,
+        }
+    }
+
+    /// `None` if it is longer than [`DEFINITION_BYTES_MAX`].
+    pub fn encode(&self) -> Option<Vec<u8>> {
+        fn push_text(bytes: &mut Vec<u8>, text: &str) -> Option<()> {
+            bytes.extend(u16::try_from(text.len()).ok()?.to_be_bytes());
+            bytes.extend(text.as_bytes());
+            Some(())
+        }
+        let mut bytes = alloc::vec![self.kind as u8];
+        push_text(&mut bytes, &self.name)?;
+        for (id, value) in &self.attributes {
+            bytes.extend(id.0.to_be_bytes());
+            match value {
+                Value::Number(number) => {
+                    bytes.push(NUMBER_TAG);
+                    bytes.extend(number.to_be_bytes());
+                }
+                Value::Text(text) => {
+                    bytes.push(TEXT_TAG);
+                    push_text(&mut bytes, text)?;
+                }
+            }
+        }
+        (bytes.len() <= DEFINITION_BYTES_MAX).then_some(bytes)
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> Result<Self, Flaw> {
+        fn take_text<'a>(bytes: &mut &'a [u8]) -> Result<&'a str, Flaw> {
+            let length = take::<be::U16>(bytes)?.get().into();
+            str::from_utf8(take_bytes(bytes, length)?)
+                .map_err(|_| Flaw::Malformed("text that is not UTF-8"))
+        }
+        super::ensure(
+            bytes.len() <= DEFINITION_BYTES_MAX,
+            Flaw::Malformed("too long a definition"),
+        )?;
+        let bytes = &mut bytes;
+        let code = take::<u8>(bytes)?;
+        let kind = Kind::ALL.into_iter().find(|kind| *kind as u8 == code);
+        let kind = kind.ok_or(Flaw::Malformed("an unknown kind of object"))?;
+        let mut definition = Self::new(kind, take_text(bytes)?);
+        while !bytes.is_empty() {
+            let id = AttributeId(take::<be::U16>(bytes)?.get());
+            let value = match take::<u8>(bytes)? {
+                NUMBER_TAG => Value::Number(take::<be::I64>(bytes)?.get()),
+                TEXT_TAG => Value::Text(take_text(bytes)?.into()),
+                _ => return Err(Flaw::Malformed("an unknown type of attribute")),
+            };
+            definition.attributes.insert(id, value);
+        }
+        Ok(definition)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_definition_has_these_bytes() {
+        let definition = Definition::new(Kind::LocalQueue, "Q")
+            .with(AttributeId(1), Value::Number(-2))
+            .with(AttributeId(256), Value::Text("é".into()));
+        let bytes = b"\x02\x00\x01Q\x00\x01\x01\xff\xff\xff\xff\xff\xff\xff\xfe\x01\x00\x02\x00\x02\xc3\xa9";
+        assert_eq!(definition.encode().unwrap(), bytes);
+        assert_eq!(Definition::decode(bytes), Ok(definition));
+        assert_eq!(Definition::decode(&bytes[..bytes.len() - 1]), Err(super::super::CUT_SHORT));
+    }
+}

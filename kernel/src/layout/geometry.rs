@@ -1,0 +1,151 @@
+//! Where each record is.
+//!
+//! ```text
+//! CTKA x2 | root x2 | QCCR slot tables | QCCRs | group 0 | group 1 | ...
+//! group:  directory page | directory slot table | 32,256 pool records
+//! ```
+//!
+//! A fixed-file record takes four places: two slots, each a prime and a duplicate. Pool ordinals
+//! skip the heads of the groups. The log is one extent of the pool.
+
+use core::fmt;
+use core::ops::Range;
+
+use zerocopy::byteorder::big_endian as be;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::PAYLOAD_BYTES;
+use super::fixed::{DIRECTORY_TABLES_MAX, SLOTS_PER_TABLE};
+
+pub const CTKA_RECORDS: [u64; 2] = [0, 1];
+pub const ROOT_RECORDS: [u64; 2] = [2, 3];
+const FIXED_FILE_START: u64 = 4;
+/// The places that one fixed-file record takes.
+const PLACES: u64 = 4;
+const GROUP_HEAD_RECORDS: u64 = 2 * PLACES;
+/// One directory page has a bit for each.
+pub const GROUP_RECORDS: u64 = PAYLOAD_BYTES as u64 * 8;
+pub const POOL_RECORDS_MAX: u64 = (DIRECTORY_TABLES_MAX * SLOTS_PER_TABLE) as u64 * GROUP_RECORDS;
+
+/// The two sets of records in the fixed file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FixedType {
+    Qccr,
+    Directory,
+}
+
+/// Adjacent pool ordinals.
+pub type Extent = Range<u64>;
+
+/// How long a pool record is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Term {
+    /// Owned by the root.
+    Long = 1,
+    /// Known only in memory, and so free again after an IPL.
+    Short = 2,
+}
+
+/// A pool address after FARF6: a zero byte, a two-byte pool type and a five-byte ordinal.
+#[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct FileAddress(be::U64);
+
+impl FileAddress {
+    const ORDINAL_BITS: u32 = 40;
+    pub const NONE: Self = Self(be::U64::ZERO);
+
+    pub fn new(term: Term, ordinal: u64) -> Self {
+        assert!(ordinal < POOL_RECORDS_MAX);
+        Self(((term as u64) << Self::ORDINAL_BITS | ordinal).into())
+    }
+
+    pub fn ordinal(self) -> u64 {
+        self.0.get() & ((1 << Self::ORDINAL_BITS) - 1)
+    }
+
+    pub fn extent(self, records: u64) -> Extent {
+        self.ordinal()..self.ordinal() + records
+    }
+}
+
+impl fmt::Debug for FileAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016X}", self.0.get())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    /// How many QCCRs the fixed file has.
+    pub qccrs: u32,
+}
+
+impl Geometry {
+    fn qccrs_start(self) -> u64 {
+        FIXED_FILE_START + u64::from(self.qccrs).div_ceil(SLOTS_PER_TABLE as u64) * PLACES
+    }
+
+    fn group_start(self, group: u64) -> u64 {
+        let first = self.qccrs_start() + u64::from(self.qccrs) * PLACES;
+        first + group * (GROUP_HEAD_RECORDS + GROUP_RECORDS)
+    }
+
+    /// The prime of a fixed-file record's slot. Its duplicate is the next record.
+    pub fn fixed_record(self, kind: FixedType, ordinal: usize, slot: u8) -> u64 {
+        let first = match kind {
+            FixedType::Qccr => self.qccrs_start() + ordinal as u64 * PLACES,
+            FixedType::Directory => self.group_start(ordinal as u64),
+        };
+        first + u64::from(slot) * 2
+    }
+
+    /// The same for the table that names the live slots of those records.
+    pub fn table_record(self, kind: FixedType, table: usize, slot: u8) -> u64 {
+        let first = match kind {
+            FixedType::Qccr => FIXED_FILE_START + table as u64 * PLACES,
+            FixedType::Directory => self.group_start((table * SLOTS_PER_TABLE) as u64) + PLACES,
+        };
+        first + u64::from(slot) * 2
+    }
+
+    pub fn pool_record(self, ordinal: u64) -> u64 {
+        self.group_start(ordinal / GROUP_RECORDS) + GROUP_HEAD_RECORDS + ordinal % GROUP_RECORDS
+    }
+
+    /// How long a volume with this many pool records is.
+    pub fn volume_records(self, pool_records: u64) -> u64 {
+        pool_records.checked_sub(1).map_or(self.group_start(0), |last| self.pool_record(last) + 1)
+    }
+
+    /// How many pool records a volume of this length has.
+    pub fn pool_records(self, volume_records: u64) -> u64 {
+        let records = volume_records.saturating_sub(self.group_start(0));
+        let stride = GROUP_HEAD_RECORDS + GROUP_RECORDS;
+        let in_last_group = (records % stride).saturating_sub(GROUP_HEAD_RECORDS);
+        (records / stride * GROUP_RECORDS + in_last_group).min(POOL_RECORDS_MAX)
+    }
+}
+
+/// How many records, from this ordinal on, lie side by side on the volume.
+pub fn adjacent_from(ordinal: u64) -> u64 {
+    GROUP_RECORDS - ordinal % GROUP_RECORDS
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pool_ordinals_step_over_the_head_of_each_group() {
+        let geometry = Geometry { qccrs: 337 };
+        assert_eq!(geometry.fixed_record(FixedType::Qccr, 0, 0), 12);
+        assert_eq!(geometry.fixed_record(FixedType::Directory, 0, 0), 1360);
+        assert_eq!(geometry.table_record(FixedType::Directory, 0, 1), 1366);
+        assert_eq!(geometry.pool_record(0), 1368);
+        assert_eq!(geometry.pool_record(GROUP_RECORDS), 1368 + GROUP_RECORDS + 8);
+        for pool in [0, 1, GROUP_RECORDS - 1, GROUP_RECORDS, GROUP_RECORDS + 1, POOL_RECORDS_MAX] {
+            assert_eq!(geometry.pool_records(geometry.volume_records(pool)), pool);
+        }
+    }
+}

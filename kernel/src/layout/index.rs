@@ -1,0 +1,131 @@
+//! The index of a lane: a copy-on-write B+tree of runs, in order of position.
+
+use core::ops::Range;
+
+use static_assertions::const_assert_eq;
+use zerocopy::byteorder::big_endian as be;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::geometry::{Extent, FileAddress, POOL_RECORDS_MAX, adjacent_from};
+use super::position::COUNT_MAX;
+use super::{Flaw, PAYLOAD_BYTES, Position, Record, RecordHeader, StoredPosition, ensure, view};
+
+pub const RUN_PAGES_MAX: usize = 64;
+pub const RUN_MESSAGES_MAX: u64 = 512;
+pub const NODE_ENTRIES_MAX: usize = PAYLOAD_BYTES / size_of::<IndexEntry>();
+/// Far more than a pool can fill; it bounds the recursion.
+pub const LEVEL_MAX: u8 = 16;
+
+/// A bit for each message of a run, counting from its first. Bit 0 is the low bit of byte 0.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub struct RemovedBits([u8; RUN_MESSAGES_MAX as usize / 8]);
+
+impl RemovedBits {
+    pub const NONE: Self = Self([0; _]);
+
+    pub fn get(&self, bit: u64) -> bool {
+        self.0[bit as usize / 8] & (1 << (bit % 8)) != 0
+    }
+
+    pub fn set(&mut self, bit: u64) {
+        self.0[bit as usize / 8] |= 1 << (bit % 8);
+    }
+
+    /// Marks those of `removed` that are in a run of the messages `run`.
+    pub fn mark(&mut self, run: &Range<u64>, removed: &Range<u64>) {
+        for number in removed.start.max(run.start)..removed.end.min(run.end) {
+            self.set(number - run.start);
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.iter().map(|byte| u64::from(byte.count_ones())).sum()
+    }
+}
+
+/// A pointer to a run (level 0) or to a node, with the positions found under it.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub struct IndexEntry {
+    pub start: StoredPosition,
+    pub end: StoredPosition,
+    pub address: FileAddress,
+    /// A node's second copy.
+    pub duplicate: FileAddress,
+    /// A node's checksum, or the checksum of the checksums of a run's pages.
+    pub checksum: be::U64,
+    pub latest_expiry_ms: be::U64,
+    pub record_count: be::U16,
+    pub level: u8,
+    pub reserved: [u8; 5],
+    pub removed: RemovedBits,
+}
+const_assert_eq!(size_of::<IndexEntry>(), 128);
+
+impl IndexEntry {
+    pub fn numbers(&self) -> Range<u64> {
+        self.start.get().numbers_until(self.end.get())
+    }
+
+    pub fn is_run(&self) -> bool {
+        self.level == 0
+    }
+
+    /// The pool records that it points to.
+    pub fn extents(&self) -> impl Iterator<Item = Extent> + use<> {
+        let duplicate = (!self.is_run()).then(|| self.duplicate.extent(1));
+        [self.address.extent(self.record_count.get().into())].into_iter().chain(duplicate)
+    }
+
+    pub fn check(&self) -> Result<(), Flaw> {
+        let (start, end) = (self.start.get(), self.end.get());
+        let records_max = if self.is_run() { RUN_PAGES_MAX as u16 } else { 1 };
+        let in_one_group = |extent: Extent| {
+            extent.end <= POOL_RECORDS_MAX
+                && extent.end - extent.start <= adjacent_from(extent.start)
+        };
+        let possible = start < end
+            && end.number < COUNT_MAX
+            && self.level <= LEVEL_MAX
+            && (1..=records_max).contains(&self.record_count.get())
+            && self.extents().all(in_one_group)
+            && (!self.is_run() || self.numbers().end - start.number <= RUN_MESSAGES_MAX);
+        ensure(possible, Flaw::Malformed("an impossible index entry"))
+    }
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct IndexNode {
+    pub header: RecordHeader,
+    pub entry_count: be::U16,
+    pub level: u8,
+    pub lane: u8,
+    pub queue: be::U64,
+    reserved: [u8; 32],
+    pub entries: [IndexEntry; NODE_ENTRIES_MAX],
+}
+const_assert_eq!(size_of::<IndexNode>(), 4032);
+
+impl IndexNode {
+    /// The entries of a whole record, if they are in order and span exactly what `parent` says.
+    pub fn children<'a>(record: &'a Record, parent: &IndexEntry) -> Result<&'a [IndexEntry], Flaw> {
+        const DISORDER: Flaw = Flaw::Malformed("index entries out of order");
+        let node: &Self = view(record);
+        let children = node.entries.get(..node.entry_count.get().into()).ok_or(DISORDER)?;
+        ensure(children.first().is_some_and(|first| first.start == parent.start), DISORDER)?;
+        let mut reached = Position::default();
+        for child in children {
+            child.check()?;
+            ensure(child.level + 1 == parent.level && reached <= child.start.get(), DISORDER)?;
+            reached = child.end.get();
+        }
+        ensure(reached == parent.end.get(), DISORDER)?;
+        Ok(children)
+    }
+}

@@ -1,0 +1,153 @@
+//! Pages: a stretch of a lane's messages, the same in an MQM entry and in a pool record.
+//!
+//! Messages follow one another, each a header and a body. A body may run on into the next page; a
+//! header never does. A page names its own lane and positions, and what is stored at a position
+//! never changes, so a whole page can be trusted even when its neighbours are damaged.
+
+use static_assertions::const_assert_eq;
+use zerocopy::byteorder::big_endian as be;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::position::COUNT_MAX;
+use super::{Flaw, HEADER_BYTES, LaneKey, PAYLOAD_BYTES, Position, Record, RecordHeader, RecordId};
+use super::{StoredPosition, ensure, take, view};
+
+pub const MESSAGE_HEADER_BYTES: usize = size_of::<MessageHeader>();
+/// IBM MQ's 100 MB of data, and room for what a protocol wraps around it.
+pub const MESSAGE_BYTES_MAX: u32 = 101 << 20;
+/// Every page but the last of a stretch holds at least this much.
+pub const PAGE_FILL_BYTES: usize = PAYLOAD_BYTES - MESSAGE_HEADER_BYTES + 1;
+/// Empty messages, and the end of one more.
+pub const MESSAGES_PER_PAGE_MAX: u64 = (PAYLOAD_BYTES / MESSAGE_HEADER_BYTES) as u64 + 1;
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct PageHeader {
+    pub header: RecordHeader,
+    pub used_bytes: be::U16,
+    /// How many of those belong to a message that began in an earlier page.
+    pub continued_bytes: be::U16,
+    pub queue: be::U64,
+    pub start: StoredPosition,
+    pub end: StoredPosition,
+    pub lane: u8,
+    reserved: [u8; 7],
+}
+const_assert_eq!(size_of::<PageHeader>(), HEADER_BYTES);
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+    Unaligned,
+)]
+#[repr(C)]
+pub struct MessageHeader {
+    pub body_bytes: be::U32,
+    pub priority: u8,
+    pub reserved: [u8; 3],
+    /// Rises with each commit, across all lanes.
+    pub stamp: be::U64,
+    pub put_time_ms: be::U64,
+    /// Wall-clock time; all ones for never.
+    pub expiry_ms: be::U64,
+}
+const_assert_eq!(size_of::<MessageHeader>(), 32);
+
+impl MessageHeader {
+    pub const NEVER: u64 = u64::MAX;
+
+    pub fn stored_bytes(&self) -> usize {
+        MESSAGE_HEADER_BYTES + self.body_bytes.get() as usize
+    }
+
+    pub fn check(&self) -> Result<(), Flaw> {
+        let possible = self.body_bytes <= MESSAGE_BYTES_MAX && self.stamp < COUNT_MAX;
+        ensure(possible, Flaw::Malformed("an impossible message header"))
+    }
+}
+
+/// A page that we built, or that [`Page::check`] has passed.
+#[derive(Clone, Copy)]
+pub struct Page<'a>(pub &'a Record);
+
+impl<'a> Page<'a> {
+    pub fn check(record: &'a Record, origin: u64, lane: LaneKey) -> Result<Self, Flaw> {
+        super::check(record, RecordId::PAGE, origin)?;
+        let page = Self(record);
+        let ours = page.header().queue == lane.queue.0 && page.header().lane == lane.lane.byte();
+        ensure(ours, Flaw::Stranger)?;
+        page.check_contents()
+    }
+
+    /// Checks that the messages in the page lead from its start to its end.
+    pub fn check_contents(self) -> Result<Self, Flaw> {
+        const CROOKED: Flaw = Flaw::Malformed("messages that do not fit its header");
+        let (start, end) = (self.start(), self.end());
+        let used = usize::from(self.header().used_bytes.get());
+        let continued = usize::from(self.header().continued_bytes.get());
+        ensure(used <= PAYLOAD_BYTES && continued <= used && end.number < COUNT_MAX, CROOKED)?;
+        ensure(start < end && (start.offset > 0) == (continued > 0), CROOKED)?;
+        if end.number == start.number && continued > 0 {
+            let continues = continued == used && (end.offset - start.offset) as usize == used;
+            return ensure(continues, CROOKED).map(|()| self);
+        }
+        let mut reached = Position::start_of(start.number + u64::from(continued > 0));
+        let mut rest = &self.payload()[continued..];
+        while !rest.is_empty() {
+            let message: MessageHeader = take(&mut { rest })?;
+            message.check()?;
+            if let Some(after) = rest.get(message.stored_bytes()..) {
+                (reached.number, rest) = (reached.number + 1, after);
+            } else {
+                (reached.offset, rest) = (rest.len() as u32, &[]);
+            }
+        }
+        ensure(reached == end, CROOKED).map(|()| self)
+    }
+
+    pub fn header(self) -> &'a PageHeader {
+        view(self.0)
+    }
+
+    pub fn start(self) -> Position {
+        self.header().start.get()
+    }
+
+    pub fn end(self) -> Position {
+        self.header().end.get()
+    }
+
+    fn payload(self) -> &'a [u8] {
+        &self.0[HEADER_BYTES..][..usize::from(self.header().used_bytes.get())]
+    }
+
+    /// What this page holds of one message, from `position` on. Empty if that is nothing.
+    pub fn bytes_from(self, position: Position) -> &'a [u8] {
+        let start = self.start();
+        if position < start {
+            return &[];
+        }
+        let continued = usize::from(self.header().continued_bytes.get());
+        let (tail, mut rest) = self.payload().split_at(continued);
+        if position.number == start.number && continued > 0 {
+            return tail.get((position.offset - start.offset) as usize..).unwrap_or_default();
+        }
+        let mut number = start.number + u64::from(continued > 0);
+        while let Ok((message, _)) = MessageHeader::ref_from_prefix(rest) {
+            let (bytes, after) = rest.split_at(message.stored_bytes().min(rest.len()));
+            if number == position.number {
+                return bytes.get(position.offset as usize..).unwrap_or_default();
+            }
+            (number, rest) = (number + 1, after);
+        }
+        &[]
+    }
+}
