@@ -1,0 +1,46 @@
+//! Reports of records that are not as they were written.
+
+use alloc::rc::Rc;
+use core::fmt;
+
+use crate::layout::Flaw;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Damage {
+    /// Its place on the volume, as `highbar dump` takes it.
+    pub record: u64,
+    pub place: Place,
+    pub flaw: Flaw,
+}
+
+/// What a damaged record was for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    Ctka,
+    Root,
+    SlotTable,
+    Qccr { ordinal: usize },
+    Directory { group: usize },
+    Index { queue: Rc<str> },
+    Page { queue: Rc<str> },
+    Log { position: u64 },
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "record {} (", self.record)?;
+        match &self.place {
+            Place::Ctka => f.write_str("CTKA"),
+            Place::Root => f.write_str("root"),
+            Place::SlotTable => f.write_str("slot table"),
+            Place::Qccr { ordinal } => write!(f, "QCCR {ordinal}"),
+            Place::Directory { group } => write!(f, "pool directory page {group}"),
+            Place::Index { queue } => write!(f, "index of queue {queue}"),
+            Place::Page { queue } => write!(f, "messages of queue {queue}"),
+            Place::Log { position } => write!(f, "log block {position}"),
+        }?;
+        write!(f, ") is damaged: {}", self.flaw)
+    }
+}
+
+impl core::error::Error for Damage {}

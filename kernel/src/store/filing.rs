@@ -1,0 +1,278 @@
+//! Filing a lane: new runs go to the pool, and its index is copied where it changes.
+//!
+//! The checkpoint files persistent lanes and the sweeper nonpersistent ones, both with this.
+
+use alloc::boxed::Box;
+use alloc::rc::Rc;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use highbar_hal::{Frame, SharedFrames};
+use zerocopy::FromZeros;
+
+use super::index::run_checksum;
+use super::volume::Writes;
+use super::{Fault, Freed, Store, Tree};
+use crate::ecb::defer;
+use crate::layout::geometry::{Extent, FileAddress, Term};
+use crate::layout::index::{IndexEntry, IndexNode, NODE_ENTRIES_MAX, RemovedBits};
+use crate::layout::page::Page;
+use crate::layout::qccr::Qccr;
+use crate::layout::{self, RecordId};
+use crate::memory::RangeSet;
+
+/// How many nodes of a cleared lane one filing frees, so that no checkpoint takes long.
+const PRUNED_NODES_MAX: usize = 512;
+const RUNS_PER_TURN_MAX: usize = 16;
+
+/// Sealed pages, and which of their messages had been removed at the cut.
+pub struct RunImage {
+    pub pages: SharedFrames,
+    pub numbers: Range<u64>,
+    pub removed: RemovedBits,
+    pub latest_expiry_ms: u64,
+}
+
+/// How a lane differs from its index.
+pub struct LaneChanges {
+    pub tree: Tree,
+    pub index: Option<IndexEntry>,
+    /// Every message below this is gone.
+    pub floor: u64,
+    /// Of messages that are in the index.
+    pub removals: Rc<RangeSet>,
+    /// They follow everything in the index.
+    pub runs: Vec<RunImage>,
+}
+
+pub struct Filed {
+    pub index: Option<IndexEntry>,
+    /// Cleared messages are left for the next filing.
+    pub unpruned: bool,
+    /// How many pool records the lane gained, or lost.
+    pub records_change: i64,
+}
+
+pub struct Filing<'a> {
+    store: &'a Store,
+    pub(super) writes: Writes<'a>,
+    freed: Vec<Extent>,
+    prune_budget: usize,
+    unpruned: bool,
+    records_change: i64,
+}
+
+impl<'a> Filing<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        let writes = Writes::new(&store.volume);
+        let prune_budget = PRUNED_NODES_MAX;
+        Self { store, writes, freed: Vec::new(), prune_budget, unpruned: false, records_change: 0 }
+    }
+
+    /// Nothing that it returns may be read until the filing is finished or published.
+    pub async fn file_lane(&mut self, mut changes: LaneChanges) -> Result<Filed, Fault> {
+        (self.unpruned, self.records_change) = (false, 0);
+        let mut appended = Vec::new();
+        for (count, run) in core::mem::take(&mut changes.runs).into_iter().enumerate() {
+            self.file_run(changes.tree.term(), &run, &mut appended).await?;
+            if (count + 1) % RUNS_PER_TURN_MAX == 0 {
+                defer().await;
+            }
+        }
+        let mut entries = match changes.index {
+            Some(root) => self.revise(&changes, root, appended, true).await?,
+            None => appended,
+        };
+        while entries.len() > 1 {
+            entries = self.write_nodes(&changes.tree, &entries).await?;
+        }
+        Ok(Filed {
+            index: entries.pop(),
+            unpruned: self.unpruned,
+            records_change: self.records_change,
+        })
+    }
+
+    pub async fn file_qccr(&mut self, ordinal: usize, qccr: &Qccr) -> Result<(), Fault> {
+        let mut frame = Frame::on_heap();
+        qccr.encode(&mut frame);
+        self.store.qccrs.write(&mut self.writes, ordinal, frame, 0).await
+    }
+
+    pub fn records_written(&self) -> u64 {
+        self.writes.records
+    }
+
+    /// Waits for the writes, without flushing them.
+    pub async fn finish(mut self) -> Result<Freed, Fault> {
+        self.writes.wait_until_at_most(0).await?;
+        Ok(Freed(self.freed))
+    }
+
+    /// Writes the pages that still hold a message, in as many pieces as the pool's holes dictate.
+    async fn file_run(
+        &mut self,
+        term: Term,
+        run: &RunImage,
+        entries: &mut Vec<IndexEntry>,
+    ) -> Result<(), Fault> {
+        let is_removed = |number: u64| run.removed.get(number - run.numbers.start);
+        let is_live =
+            |frame: &&Frame| !Page(frame).start().numbers_until(Page(frame).end()).all(is_removed);
+        let mut next = 0;
+        while next < run.pages.len() {
+            let live = run.pages[next..].iter().take_while(is_live).count();
+            if live == 0 {
+                next += 1;
+                continue;
+            }
+            let extent = self.allocate(term, live as u64).await?;
+            let pages = run.pages.slice(next..next + (extent.end - extent.start) as usize);
+            next += pages.len();
+
+            let mut entry = IndexEntry::new_zeroed();
+            entry.start = Page(&pages[0]).header().start;
+            entry.end = Page(&pages[pages.len() - 1]).header().end;
+            entry.address = FileAddress::new(term, extent.start);
+            entry.checksum = run_checksum(&pages).into();
+            entry.latest_expiry_ms = run.latest_expiry_ms.into();
+            entry.record_count = (pages.len() as u16).into();
+            for (bit, _) in (0..).zip(entry.numbers()).filter(|(_, number)| is_removed(*number)) {
+                entry.removed.set(bit);
+            }
+            entries.push(entry);
+            self.write(extent.start, pages).await?;
+        }
+        Ok(())
+    }
+
+    /// What stands in for `entry` once the changes are made and `appended` follows it: entries
+    /// of its own level or, for the root, possibly of the level below.
+    async fn revise(
+        &mut self,
+        changes: &LaneChanges,
+        entry: IndexEntry,
+        mut appended: Vec<IndexEntry>,
+        is_root: bool,
+    ) -> Result<Vec<IndexEntry>, Fault> {
+        let numbers = entry.numbers();
+        if entry.is_run() {
+            let mut run = entry;
+            run.removed.mark(&numbers, &(0..changes.floor));
+            for removed in changes.removals.overlapping(&numbers) {
+                run.removed.mark(&numbers, &removed);
+            }
+            if run.removed.count() < numbers.end - numbers.start {
+                appended.insert(0, run);
+            } else {
+                self.free(&changes.tree, &entry).await;
+            }
+            return Ok(appended);
+        }
+
+        let cleared = numbers.start < changes.floor;
+        let removed_from = changes.removals.overlapping(&numbers).next().is_some();
+        if appended.is_empty() && !removed_from && (!cleared || self.prune_budget == 0) {
+            self.unpruned |= cleared;
+            return Ok(vec![entry]);
+        }
+        self.prune_budget = self.prune_budget.saturating_sub(usize::from(cleared));
+        let children = match self.store.indexes.children(&changes.tree, &entry, None).await {
+            Ok(children) => children,
+            Err(damage) => {
+                self.store
+                    .volume
+                    .report(&damage, "so is its duplicate; its records cannot be freed");
+                return self.step_over(changes, entry, appended).await;
+            }
+        };
+        let mut revised = Vec::new();
+        for (index, child) in children.iter().enumerate() {
+            let appended = if index + 1 == children.len() {
+                core::mem::take(&mut appended)
+            } else {
+                Vec::new()
+            };
+            revised.extend(Box::pin(self.revise(changes, *child, appended, false)).await?);
+        }
+        let collapses = is_root && revised.len() == 1;
+        if revised == children && !collapses {
+            return Ok(vec![entry]);
+        }
+        self.free(&changes.tree, &entry).await;
+        if collapses { Ok(revised) } else { self.write_nodes(&changes.tree, &revised).await }
+    }
+
+    /// Keeps a node that cannot be read, for salvage, until all its messages are gone.
+    async fn step_over(
+        &mut self,
+        changes: &LaneChanges,
+        node: IndexEntry,
+        mut appended: Vec<IndexEntry>,
+    ) -> Result<Vec<IndexEntry>, Fault> {
+        for _ in 0..node.level {
+            appended = self.write_nodes(&changes.tree, &appended).await?;
+        }
+        if node.numbers().end > changes.floor {
+            appended.insert(0, node);
+        }
+        Ok(appended)
+    }
+
+    async fn write_nodes(
+        &mut self,
+        tree: &Tree,
+        entries: &[IndexEntry],
+    ) -> Result<Vec<IndexEntry>, Fault> {
+        let (term, mut parents) = (tree.term(), Vec::new());
+        for children in entries.chunks(NODE_ENTRIES_MAX) {
+            let mut parent = IndexEntry::new_zeroed();
+            (parent.start, parent.end) = (children[0].start, children[children.len() - 1].end);
+            (parent.level, parent.record_count) = (children[0].level + 1, 1.into());
+            let expiries = children.iter().map(|child| child.latest_expiry_ms);
+            parent.latest_expiry_ms = expiries.max().unwrap_or_default();
+
+            let mut frame = Frame::on_heap();
+            let node: &mut IndexNode = layout::view_mut(&mut frame);
+            node.entries[..children.len()].copy_from_slice(children);
+            (node.entry_count, node.level) = ((children.len() as u16).into(), parent.level);
+            (node.queue, node.lane) = (tree.key.queue.0.into(), tree.key.lane.byte());
+            let origin = self.store.volume.origin(term);
+            parent.checksum = layout::seal(&mut frame, RecordId::INDEX, origin).into();
+
+            let frames = SharedFrames::from(vec![frame]);
+            for address in [&mut parent.address, &mut parent.duplicate] {
+                *address = FileAddress::new(term, self.allocate(term, 1).await?.start);
+                self.write(address.ordinal(), frames.clone()).await?;
+            }
+            self.store.indexes.counter(term).update(|records| records + 2);
+            self.store.indexes.remember(parent.address.ordinal(), &frames[0]);
+            parents.push(parent);
+        }
+        Ok(parents)
+    }
+
+    async fn allocate(&mut self, term: Term, wanted: u64) -> Result<Extent, Fault> {
+        let extent = self.store.pool.allocate(term, wanted).await?;
+        self.records_change += (extent.end - extent.start) as i64;
+        Ok(extent)
+    }
+
+    async fn write(&mut self, ordinal: u64, frames: SharedFrames) -> Result<(), Fault> {
+        self.writes.start(self.store.volume.geometry.pool_record(ordinal), frames).await
+    }
+
+    async fn free(&mut self, tree: &Tree, entry: &IndexEntry) {
+        for extent in entry.extents().filter(|extent| extent.end <= self.store.pool.records()) {
+            if tree.term() == Term::Long {
+                self.store.pool.disown(extent.clone()).await;
+            }
+            if !entry.is_run() {
+                self.store.indexes.counter(tree.term()).update(|records| records.saturating_sub(1));
+            }
+            self.records_change -= (extent.end - extent.start) as i64;
+            self.freed.push(extent);
+        }
+    }
+}

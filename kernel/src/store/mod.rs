@@ -1,0 +1,164 @@
+//! The volume: keypoint, roots, fixed file, pool, indexes and log. It knows nothing of getters.
+//!
+//! Invariants:
+//! - No write touches a record that either root can reach, or a log block after the cut that has
+//!   been acknowledged.
+//! - A freed record is used again only when both roots are past it and no read holds it.
+//! - Every pointer carries its target's checksum.
+//! - A failed write or flush stops the volume. It is never retried into success.
+
+mod anchor;
+mod damage;
+mod directory;
+mod filing;
+mod fixed_file;
+mod index;
+mod log;
+mod log_reader;
+mod pool;
+mod volume;
+
+use alloc::boxed::Box;
+use alloc::rc::Rc;
+use core::cell::{Cell, Ref, RefCell};
+
+use highbar_hal::Frame;
+
+pub use anchor::{OpenError, alter_ctka, read_ctka, write_ctka};
+pub use damage::{Damage, Place};
+pub use filing::{Filed, Filing, LaneChanges, RunImage};
+pub use fixed_file::FixedFile;
+pub use index::{Indexes, RunRead, Tree};
+pub use log::{LogBatch, Records};
+pub use log_reader::LogReader;
+pub use pool::{Pin, Pool};
+pub use volume::{Expected, Fault, IoCounts, Volume};
+
+use crate::ctka::Ctka;
+use crate::layout::fixed::Root;
+use crate::layout::geometry::{Extent, FixedType, Term};
+use crate::layout::log::LogMark;
+use crate::layout::qccr::Qccr;
+use crate::memory::Mqm;
+
+/// As on z/TPF, for each checkpoint or sweep ECB.
+pub const IOS_IN_FLIGHT_MAX: usize = 250;
+
+pub struct Store {
+    pub volume: Rc<Volume>,
+    pub pool: Pool,
+    pub indexes: Indexes,
+    pub qccrs: FixedFile,
+    /// As last published.
+    root: RefCell<Box<Root>>,
+    roots_agree: Cell<bool>,
+}
+
+/// What a checkpoint records beside its QCCRs.
+#[derive(Clone, Copy, Debug)]
+pub struct Cut {
+    pub log: LogMark,
+    pub next_object: u64,
+    pub next_stamp: u64,
+}
+
+impl Store {
+    /// Reads the root and the slot tables. Writes nothing.
+    pub async fn open(volume: Volume, ctka: &Ctka, mqm: Rc<Mqm>) -> Result<Self, OpenError> {
+        let volume = Rc::new(volume);
+        let (root, roots_agree) = anchor::read_root(&volume).await?;
+        let qccrs = FixedFile::load(volume.clone(), &root, FixedType::Qccr).await?;
+        let directory = FixedFile::load(volume.clone(), &root, FixedType::Directory).await?;
+        Ok(Self {
+            pool: Pool::new(volume.clone(), directory, &root, ctka.pool_records_max()),
+            indexes: Indexes::new(volume.clone(), mqm, root.index_records.get()),
+            qccrs,
+            volume,
+            root: RefCell::new(root),
+            roots_agree: Cell::new(roots_agree),
+        })
+    }
+
+    pub fn root(&self) -> Ref<'_, Root> {
+        Ref::map(self.root.borrow(), |root| &**root)
+    }
+
+    pub async fn read_qccr(&self, ordinal: usize) -> Result<Qccr, Damage> {
+        self.qccrs.read(ordinal, Qccr::decode).await
+    }
+
+    /// Must come before any other write. What was read may only have been in a cache, and the
+    /// older root still reaches records that the newer one has freed.
+    pub async fn make_roots_agree(&self) -> Result<(), Fault> {
+        self.volume.flush().await?;
+        if !self.roots_agree.replace(true) {
+            let root = self.root.borrow().clone();
+            anchor::repair_root(&self.volume, &root).await?;
+        }
+        Ok(())
+    }
+
+    /// Disowns whatever lies in the ring after `end`, by giving this IPL's blocks a new nonce.
+    pub async fn resume_log_at(&self, end: LogMark) -> Result<(), Fault> {
+        let mut root = self.root.borrow().clone();
+        (root.ipl_start, root.ipl_nonce) = (end, self.volume.ipl_nonce.into());
+        self.replace_root(root).await
+    }
+
+    /// Moves or resizes the log, which must be empty. Returns false if the pool has no such room.
+    pub async fn move_log(&self, records: u64) -> Result<bool, Fault> {
+        let mut root = self.root.borrow().clone();
+        let Some(extent) = self.pool.reallocate(root.log_extent(), records).await else {
+            return Ok(false);
+        };
+        (root.log_first_ordinal, root.log_records) = (extent.start.into(), records.into());
+        self.publish_root(root, Filing::new(self)).await.map(|_| true)
+    }
+
+    /// Makes everything filed part of the root. The caller then passes the result to
+    /// [`Store::retire`], in the turn in which it stops using the old indexes.
+    pub async fn publish(&self, filing: Filing<'_>, cut: Cut) -> Result<Freed, Fault> {
+        let mut root = self.root.borrow().clone();
+        assert!(root.cut.position <= cut.log.position);
+        root.cut = cut.log;
+        (root.next_object, root.next_stamp) = (cut.next_object.into(), cut.next_stamp.into());
+        self.publish_root(root, filing).await
+    }
+
+    async fn publish_root(
+        &self,
+        mut root: Box<Root>,
+        mut filing: Filing<'_>,
+    ) -> Result<Freed, Fault> {
+        self.pool.write_directory(&mut filing.writes, &mut root).await?;
+        self.qccrs.write_tables(&mut filing.writes, &mut root).await?;
+        root.index_records = self.indexes.records(Term::Long).into();
+        let freed = filing.finish().await?;
+        self.volume.flush().await?;
+        self.replace_root(root).await?;
+        self.pool.trim_directory_cache();
+        Ok(freed)
+    }
+
+    async fn replace_root(&self, mut root: Box<Root>) -> Result<(), Fault> {
+        assert!(self.roots_agree.get());
+        root.generation += 1;
+        anchor::write_roots(&self.volume, &mut root).await?;
+        *self.root.borrow_mut() = root;
+        Ok(())
+    }
+
+    /// Lets freed records be used again, once the reads that are under way have ended.
+    pub fn retire(&self, Freed(extents): Freed) {
+        extents.iter().for_each(|extent| self.indexes.forget(extent.start));
+        self.pool.retire(extents);
+    }
+}
+
+/// Pool records that no new index points to.
+#[must_use]
+pub struct Freed(alloc::vec::Vec<Extent>);
+
+fn heap_frames(count: usize) -> alloc::vec::Vec<Frame> {
+    (0..count).map(|_| Frame::on_heap()).collect()
+}

@@ -1,0 +1,218 @@
+//! Reads and writes, with the rule that the first failed write is the last write.
+
+use alloc::collections::{BTreeSet, VecDeque};
+use alloc::format;
+use alloc::string::String;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
+use core::fmt;
+use core::task::{Poll, Waker};
+
+use highbar_hal::{DiskRequest, Frame, SharedFrames};
+
+use super::{Damage, IOS_IN_FLIGHT_MAX, Place};
+use crate::console::Console;
+use crate::ecb::{DiskIo, Ecbs, WaitList};
+use crate::layout::geometry::{Geometry, Term};
+use crate::layout::{self, Flaw, Record, RecordId};
+
+/// Past this many, damaged records are still counted but no longer listed on the console.
+const DAMAGE_REPORTS_MAX: usize = 10_000;
+
+/// Why the volume has stopped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault(pub String);
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Since IPL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct IoCounts {
+    pub reads: u64,
+    pub records_read: u64,
+    pub writes: u64,
+    pub records_written: u64,
+    pub flushes: u64,
+    pub damaged_records: u64,
+}
+
+pub struct Volume {
+    pub ecbs: Ecbs,
+    pub id: u64,
+    pub ipl_nonce: u64,
+    pub geometry: Geometry,
+    fault: RefCell<Option<Fault>>,
+    fault_watchers: WaitList,
+    counts: Cell<IoCounts>,
+    reported: RefCell<BTreeSet<u64>>,
+}
+
+impl Volume {
+    pub fn new(ecbs: Ecbs, id: u64, geometry: Geometry) -> Self {
+        let ipl_nonce = ecbs.platform().nonce();
+        let (fault, fault_watchers, counts, reported) = Default::default();
+        Self { ecbs, id, ipl_nonce, geometry, fault, fault_watchers, counts, reported }
+    }
+
+    /// What the header of a pool record must name as its origin.
+    pub fn origin(&self, term: Term) -> u64 {
+        match term {
+            Term::Long => self.id,
+            Term::Short => self.ipl_nonce,
+        }
+    }
+
+    pub fn counts(&self) -> IoCounts {
+        self.counts.get()
+    }
+
+    fn count(&self, change: impl FnOnce(&mut IoCounts)) {
+        let mut counts = self.counts.get();
+        change(&mut counts);
+        self.counts.set(counts);
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        self.fault.borrow().clone()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.fault.borrow().is_some()
+    }
+
+    pub fn poll_fault(&self, waker: &Waker) -> Poll<Fault> {
+        self.fault().map_or_else(|| self.fault_watchers.wait(waker), Poll::Ready)
+    }
+
+    /// Stops the volume for good. Only the first cause is kept.
+    pub fn fail(&self, cause: String) -> Fault {
+        self.fault_watchers.wake_all();
+        self.fault.borrow_mut().get_or_insert(Fault(cause)).clone()
+    }
+
+    /// Tells the operator, once for each record.
+    pub fn report(&self, damage: &Damage, consequence: impl fmt::Display) {
+        let mut reported = self.reported.borrow_mut();
+        if reported.contains(&damage.record) {
+            return;
+        }
+        self.count(|counts| counts.damaged_records += 1);
+        if reported.len() < DAMAGE_REPORTS_MAX {
+            reported.insert(damage.record);
+            Console::new(self.ecbs.clone()).say("HBAR0201E", format!("{damage}; {consequence}"));
+        }
+    }
+
+    pub fn read(&self, record: u64, frames: Vec<Frame>) -> DiskIo {
+        self.count(|counts| {
+            counts.reads += 1;
+            counts.records_read += frames.len() as u64;
+        });
+        self.ecbs.start_io(DiskRequest::Read { record, frames })
+    }
+
+    pub async fn read_one(&self, record: u64) -> Result<Frame, Flaw> {
+        let frames = self.read(record, vec![Frame::on_heap()]).await;
+        frames.ok().and_then(|mut frames| frames.pop()).ok_or(Flaw::Unreadable)
+    }
+
+    /// Reads one copy of a record that a pointer names, and checks it against the pointer.
+    pub async fn read_copy(&self, record: u64, expected: Expected) -> Result<Frame, Flaw> {
+        let frame = self.read_one(record).await?;
+        let checksum = layout::check(&frame, expected.id, expected.origin)?;
+        layout::ensure(checksum == expected.checksum, Flaw::Stranger)?;
+        Ok(frame)
+    }
+
+    /// Reads a record that is kept twice. A bad prime is reported, and costs nothing.
+    pub async fn read_duplicated<T>(
+        &self,
+        [prime, duplicate]: [u64; 2],
+        expected: Expected,
+        place: Place,
+        decode: impl FnOnce(&Record) -> Result<T, Flaw>,
+    ) -> Result<T, Damage> {
+        let damage = |flaw| Damage { record: prime, place: place.clone(), flaw };
+        let frame = match self.read_copy(prime, expected).await {
+            Ok(frame) => frame,
+            Err(flaw) => {
+                let frame = self.read_copy(duplicate, expected).await.map_err(|_| damage(flaw))?;
+                self.report(&damage(flaw), "its duplicate is used and nothing is lost");
+                frame
+            }
+        };
+        decode(&frame).map_err(damage)
+    }
+
+    fn start(&self, request: DiskRequest) -> Result<DiskIo, Fault> {
+        self.fault().map_or(Ok(()), Err)?;
+        self.count(|counts| {
+            if let DiskRequest::Write { frames, .. } | DiskRequest::WriteDurably { frames, .. } =
+                &request
+            {
+                counts.writes += 1;
+                counts.records_written += frames.len() as u64;
+            }
+            counts.flushes += u64::from(!matches!(request, DiskRequest::Write { .. }));
+        });
+        Ok(self.ecbs.start_io(request))
+    }
+
+    async fn finish(&self, io: DiskIo, what: &str) -> Result<(), Fault> {
+        match io.await {
+            // A success after a failure proves nothing: the device may have dropped its cache.
+            Ok(_) => self.fault().map_or(Ok(()), Err),
+            Err(error) => Err(self.fail(format!("{what} failed: {error}"))),
+        }
+    }
+
+    pub async fn write_durably(&self, record: u64, frames: SharedFrames) -> Result<(), Fault> {
+        self.finish(self.start(DiskRequest::WriteDurably { record, frames })?, "a flushed write")
+            .await
+    }
+
+    pub async fn flush(&self) -> Result<(), Fault> {
+        self.finish(self.start(DiskRequest::Flush)?, "a flush").await
+    }
+}
+
+/// What a pointer says of the record that it names.
+#[derive(Clone, Copy, Debug)]
+pub struct Expected {
+    pub id: RecordId,
+    pub origin: u64,
+    pub checksum: u64,
+}
+
+/// Writes that overlap, up to [`IOS_IN_FLIGHT_MAX`] of them.
+pub struct Writes<'a> {
+    volume: &'a Volume,
+    in_flight: VecDeque<DiskIo>,
+    pub records: u64,
+}
+
+impl<'a> Writes<'a> {
+    pub fn new(volume: &'a Volume) -> Self {
+        Self { volume, in_flight: VecDeque::new(), records: 0 }
+    }
+
+    pub async fn start(&mut self, record: u64, frames: SharedFrames) -> Result<(), Fault> {
+        self.wait_until_at_most(IOS_IN_FLIGHT_MAX - 1).await?;
+        self.records += frames.len() as u64;
+        self.in_flight.push_back(self.volume.start(DiskRequest::Write { record, frames })?);
+        Ok(())
+    }
+
+    pub async fn wait_until_at_most(&mut self, count: usize) -> Result<(), Fault> {
+        while self.in_flight.len() > count {
+            let oldest = self.in_flight.pop_front().expect("there is one more than `count`");
+            self.volume.finish(oldest, "a write").await?;
+        }
+        Ok(())
+    }
+}
