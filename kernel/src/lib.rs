@@ -1,7 +1,19 @@
-//! The Highbar queue manager. Each module imports only those listed after it.
+//! The Highbar queue manager.
+//!
+//! Imports point one way: `ipl`, `admin`, `channel`, `system`, `qmgr`, `store`, `memory`, `ctka`,
+//! `console`, `ecb`, `layout`, `text`.
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
 
+pub mod console;
+pub mod ctka;
+pub mod ecb;
+pub mod ipl;
+pub mod layout;
+pub mod memory;
+pub mod qmgr;
+pub mod store;
+pub mod system;
 pub mod text;

@@ -1,0 +1,87 @@
+//! The one way in which committed work changes the queues, live or in replay.
+//!
+//! It reads no clock and waits for nothing. It refuses only records that we never write, which
+//! can come only from a disk.
+
+use super::Qmgr;
+use super::attribute::Settings;
+use super::catalog::{Catalog, QMGR_OBJECT};
+use super::entry::Entry;
+use super::lane::Lane;
+use super::object::Life;
+use crate::layout::definition::Definition;
+use crate::layout::{Flaw, LaneKey, ObjectId, ensure};
+use crate::memory::ChainReader;
+
+impl Qmgr {
+    /// The caller has made sure of the MQM entries that the puts need.
+    pub(super) fn apply(&self, mut records: ChainReader<'_>) -> Result<(), Flaw> {
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        while records.remaining() > 0 {
+            match Entry::decode(&mut records)? {
+                Entry::Put { key, number, header, body } => {
+                    self.0.commits.saw_stamp(header.stamp.get());
+                    let appended = change_queue(catalog, key, |lane| {
+                        (number == lane.end()).then(|| lane.append(&header, body, &self.0.mqm))
+                    });
+                    ensure(appended != Some(None), Flaw::Malformed("a message out of sequence"))?;
+                    if let Some(queue) = catalog.get_mut(key.queue) {
+                        queue.counts.uncommitted_puts =
+                            queue.counts.uncommitted_puts.saturating_sub(1);
+                        queue.getters.wake_in_rotation();
+                    }
+                }
+                Entry::Remove { key, numbers, body_bytes } => {
+                    change_queue(catalog, key, |lane| lane.remove(numbers, body_bytes));
+                }
+                Entry::Backout { key, numbers, count } => {
+                    change_queue(catalog, key, |lane| lane.raise_backout_counts(numbers, count));
+                }
+                Entry::Define { id, definition } => define(catalog, id, definition)?,
+                Entry::Clear { id } => clear(catalog, id),
+                Entry::Delete { id } => {
+                    ensure(id != QMGR_OBJECT, Flaw::Malformed("a deletion of the queue manager"))?;
+                    clear(catalog, id);
+                    catalog.unname(id);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `None` if the queue is deleted, or its QCCR could not be read.
+pub(super) fn change_queue<T>(
+    catalog: &mut Catalog,
+    key: LaneKey,
+    change: impl FnOnce(&mut Lane) -> T,
+) -> Option<T> {
+    catalog.get(key.queue).filter(|queue| queue.life != Life::Deleted)?;
+    if key.lane.is_persistent() {
+        catalog.mark_changed(key.queue);
+    }
+    catalog.change_lane(key, change)
+}
+
+fn define(catalog: &mut Catalog, id: ObjectId, definition: Definition) -> Result<(), Flaw> {
+    if let Some(object) = catalog.get_mut(id) {
+        object.settings = Settings::of(&definition);
+        object.definition.attributes = definition.attributes;
+        object.getters.wake_all();
+    } else if id.0 >= catalog.next_object {
+        let ordinal = catalog.free_ordinal().ok_or(Flaw::Malformed("more objects than QCCRs"))?;
+        catalog.insert(id, ordinal, definition);
+    }
+    catalog.mark_changed(id);
+    Ok(())
+}
+
+fn clear(catalog: &mut Catalog, id: ObjectId) {
+    for key in catalog.lane_keys(id) {
+        catalog.change_lane(key, Lane::clear);
+    }
+    catalog.mark_changed(id);
+    if let Some(queue) = catalog.get(id) {
+        queue.getters.wake_all();
+    }
+}

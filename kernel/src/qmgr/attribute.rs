@@ -1,0 +1,79 @@
+//! The attributes that the queue manager acts on. IDs from 100 up are only stored.
+//!
+//! A switch is the number 1 for yes or enabled, and 0 otherwise.
+
+use crate::layout::LaneId;
+use crate::layout::definition::{AttributeId, Definition};
+
+pub const MAXDEPTH: AttributeId = AttributeId(1);
+pub const MAXMSGL: AttributeId = AttributeId(2);
+pub const PUT: AttributeId = AttributeId(3);
+pub const GET: AttributeId = AttributeId(4);
+pub const DEFPSIST: AttributeId = AttributeId(5);
+pub const DEFPRTY: AttributeId = AttributeId(6);
+/// 0 PRIORITY, 1 FIFO.
+pub const MSGDLVSQ: AttributeId = AttributeId(7);
+pub const SHARE: AttributeId = AttributeId(8);
+/// 0 SHARED, 1 EXCL.
+pub const DEFSOPT: AttributeId = AttributeId(9);
+pub const MAXUMSGS: AttributeId = AttributeId(10);
+pub const BOTHRESH: AttributeId = AttributeId(11);
+pub const BOQNAME: AttributeId = AttributeId(12);
+pub const DEADQ: AttributeId = AttributeId(13);
+pub const DLQ64: AttributeId = AttributeId(14);
+pub const QDEPTHHI: AttributeId = AttributeId(15);
+/// 0 NORMAL, 1 XMITQ.
+pub const USAGE: AttributeId = AttributeId(16);
+pub const TARGET: AttributeId = AttributeId(17);
+pub const RNAME: AttributeId = AttributeId(18);
+pub const RQMNAME: AttributeId = AttributeId(19);
+pub const XMITQ: AttributeId = AttributeId(20);
+pub const DEFXMITQ: AttributeId = AttributeId(21);
+/// 0 PREDEFINED, 1 PERMDYN, 2 TEMPDYN.
+pub const DEFTYPE: AttributeId = AttributeId(22);
+pub const TRIGGER: AttributeId = AttributeId(23);
+/// 0 NONE, 1 FIRST, 2 EVERY, 3 DEPTH.
+pub const TRIGTYPE: AttributeId = AttributeId(24);
+pub const TRIGDPTH: AttributeId = AttributeId(25);
+pub const TRIGMPRI: AttributeId = AttributeId(26);
+pub const TRIGDATA: AttributeId = AttributeId(27);
+pub const INITQ: AttributeId = AttributeId(28);
+pub const PROCESS: AttributeId = AttributeId(29);
+pub const TRIGINT: AttributeId = AttributeId(30);
+pub const APPLICID: AttributeId = AttributeId(31);
+pub const APPLTYPE: AttributeId = AttributeId(32);
+pub const ENVRDATA: AttributeId = AttributeId(33);
+pub const USERDATA: AttributeId = AttributeId(34);
+pub const BIT64: AttributeId = AttributeId(35);
+
+/// What put and get need of a definition, with the default for whatever it leaves out.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    pub depth_max: u64,
+    pub data_bytes_max: u64,
+    pub put_enabled: bool,
+    pub get_enabled: bool,
+    pub persistent_by_default: bool,
+    pub default_priority: u8,
+    pub fifo: bool,
+    pub exclusive_input: bool,
+    pub unit_messages_max: u64,
+}
+
+impl Settings {
+    pub fn of(definition: &Definition) -> Self {
+        let number = |id, default| definition.number(id).map_or(default, |n| n.max(0) as u64);
+        let switch = |id, default: bool| number(id, default.into()) != 0;
+        Self {
+            depth_max: number(MAXDEPTH, 999_999_999),
+            data_bytes_max: number(MAXMSGL, 4 << 20),
+            put_enabled: switch(PUT, true),
+            get_enabled: switch(GET, true),
+            persistent_by_default: switch(DEFPSIST, false),
+            default_priority: number(DEFPRTY, 0).min(LaneId::PRIORITY_MAX.into()) as u8,
+            fifo: switch(MSGDLVSQ, false),
+            exclusive_input: !switch(SHARE, true) || switch(DEFSOPT, false),
+            unit_messages_max: number(MAXUMSGS, 10_000),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Every object, by ID and by name, and the sum of what their lanes leave for the checkpoint.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::cell::Cell;
+
+use super::lane::{Lane, Load};
+use super::object::{Life, Object};
+use crate::layout::definition::{Definition, Kind};
+use crate::layout::geometry::Term;
+use crate::layout::qccr::{Qccr, QccrFlags};
+use crate::layout::{LaneKey, ObjectId};
+use crate::memory::RangeSet;
+use crate::store::Volume;
+
+/// It is in every volume, with the first QCCR.
+pub const QMGR_OBJECT: ObjectId = ObjectId(0);
+
+pub struct Catalog {
+    volume: Rc<Volume>,
+    objects: BTreeMap<ObjectId, Box<Object>>,
+    names: BTreeMap<Kind, BTreeMap<Rc<str>, ObjectId>>,
+    used_ordinals: RangeSet,
+    changed: Vec<ObjectId>,
+    load: Rc<Cell<Load>>,
+    pub next_object: u64,
+}
+
+impl Catalog {
+    pub fn new(volume: Rc<Volume>, load: Rc<Cell<Load>>, next_object: u64) -> Self {
+        let (objects, names, used_ordinals, changed) = Default::default();
+        Self { volume, objects, names, used_ordinals, changed, load, next_object }
+    }
+
+    pub fn get(&self, id: ObjectId) -> Option<&Object> {
+        self.objects.get(&id).map(|object| &**object)
+    }
+
+    pub fn get_mut(&mut self, id: ObjectId) -> Option<&mut Object> {
+        self.objects.get_mut(&id).map(|object| &mut **object)
+    }
+
+    /// `kind` picks only the set of names, so the object found may be another kind of queue.
+    pub fn find(&self, kind: Kind, name: &str) -> Option<&Object> {
+        self.get(*self.names.get(&kind.namespace())?.get(name)?)
+    }
+
+    /// In order of name.
+    pub fn named(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        let ids = self.names.get(&kind.namespace()).into_iter().flat_map(BTreeMap::values);
+        ids.filter_map(|id| self.get(*id)).filter(move |object| object.definition.kind == kind)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Object> {
+        self.objects.values().map(|object| &**object)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Object> {
+        self.objects.values_mut().map(|object| &mut **object)
+    }
+
+    pub fn qmgr(&self) -> &Object {
+        self.get(QMGR_OBJECT).expect("it is made at IPL and never deleted")
+    }
+
+    pub fn free_ordinal(&self) -> Option<usize> {
+        let ordinal = self.used_ordinals.skip(0);
+        (ordinal < self.volume.geometry.qccrs.into()).then_some(ordinal as usize)
+    }
+
+    /// Also keeps a QCCR that cannot be read from being written over.
+    pub fn occupy(&mut self, ordinal: usize) {
+        self.used_ordinals.insert(ordinal as u64..ordinal as u64 + 1);
+    }
+
+    pub fn insert(&mut self, id: ObjectId, ordinal: usize, definition: Definition) {
+        let object = Box::new(Object::new(id, ordinal, definition));
+        self.occupy(ordinal);
+        self.next_object = self.next_object.max(id.0 + 1);
+        let names = self.names.entry(object.definition.kind.namespace()).or_default();
+        names.entry(object.name.clone()).or_insert(id);
+        self.objects.insert(id, object);
+    }
+
+    pub fn restore(&mut self, ordinal: usize, qccr: Qccr) {
+        let queue = qccr.object;
+        self.insert(queue, ordinal, qccr.definition);
+        for anchor in &qccr.lanes {
+            let (key, origin) = (LaneKey { queue, lane: anchor.lane() }, self.volume.id);
+            self.change_lane(key, |lane| {
+                *lane = Lane::from_anchor(key, origin, anchor);
+                for backout in qccr.backouts.iter().filter(|backout| backout.lane == anchor.lane) {
+                    let numbers = backout.span.numbers(backout.first.get()).unwrap_or_default();
+                    lane.raise_backout_counts(numbers, backout.span.amount.get());
+                }
+            });
+        }
+        if qccr.flags.contains(QccrFlags::DELETED) {
+            self.unname(queue);
+            self.mark_changed(queue);
+        }
+    }
+
+    pub fn unname(&mut self, id: ObjectId) {
+        let Some(object) = self.objects.get_mut(&id) else { return };
+        object.life = Life::Deleted;
+        let names = self.names.entry(object.definition.kind.namespace()).or_default();
+        if names.get(&object.name) == Some(&id) {
+            names.remove(&object.name);
+        }
+    }
+
+    /// Forgets a deleted object once no root has its QCCR.
+    pub fn forget(&mut self, id: ObjectId) {
+        if let Some(object) = self.objects.remove(&id) {
+            self.used_ordinals.remove(object.ordinal as u64..object.ordinal as u64 + 1);
+        }
+    }
+
+    pub fn mark_changed(&mut self, id: ObjectId) {
+        if let Some(object) = self.objects.get_mut(&id).filter(|object| !object.changed) {
+            object.changed = true;
+            self.changed.push(id);
+        }
+    }
+
+    pub fn take_changed(&mut self) -> Vec<ObjectId> {
+        let changed = core::mem::take(&mut self.changed);
+        for id in &changed {
+            self.objects.entry(*id).and_modify(|object| object.changed = false);
+        }
+        changed
+    }
+
+    /// For changes that leave a lane's [`Load`] as it is.
+    pub fn lane_mut(&mut self, key: LaneKey) -> Option<&mut Lane> {
+        self.get_mut(key.queue)?.lanes.get_mut(&key.lane)
+    }
+
+    /// Makes the lane if need be. `None` if the object is gone.
+    pub fn change_lane<T>(
+        &mut self,
+        key: LaneKey,
+        change: impl FnOnce(&mut Lane) -> T,
+    ) -> Option<T> {
+        let term = if key.lane.is_persistent() { Term::Long } else { Term::Short };
+        let lanes = &mut self.objects.get_mut(&key.queue)?.lanes;
+        let lane =
+            lanes.entry(key.lane).or_insert_with(|| Lane::new(key, self.volume.origin(term)));
+        let before = lane.load();
+        let outcome = change(lane);
+        let (after, mut total) = (lane.load(), self.load.get());
+        total.replace(before, after);
+        self.load.set(total);
+        if after.has_garbage() {
+            self.mark_changed(key.queue);
+        }
+        Some(outcome)
+    }
+
+    pub fn lane_keys(&self, queue: ObjectId) -> Vec<LaneKey> {
+        let lanes = self.get(queue).into_iter().flat_map(|object| object.lanes.keys());
+        lanes.map(|lane| LaneKey { queue, lane: *lane }).collect()
+    }
+}

@@ -1,0 +1,274 @@
+//! The incremental checkpoint.
+//!
+//! The cut is taken in one turn. Then only what changed since the last cut is written, with no
+//! queue held: new runs, the index nodes above them or above removals, and the QCCRs.
+
+use alloc::vec::Vec;
+use core::cell::Cell;
+use core::task::{Poll, Waker};
+
+use super::catalog::Catalog;
+use super::object::Life;
+use super::{Qmgr, Reason};
+use crate::ecb::{WaitList, wait_for};
+use crate::layout::qccr::{Qccr, QccrFlags};
+use crate::layout::{LaneKey, ObjectId};
+use crate::store::{Cut, Fault, Filed, Filing, LaneChanges};
+
+pub const CHECKPOINT_INTERVAL_NS: u64 = 5_000_000_000;
+/// This many scattered removals start a checkpoint, and four times as many hold gets until it ends.
+const REMOVAL_RANGES_MAX: usize = 16_384;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CheckpointCounts {
+    /// Those that had something to write.
+    pub completed: u64,
+    pub last_ns: u64,
+    pub longest_ns: u64,
+    pub last_records_written: u64,
+    pub in_progress: bool,
+}
+
+impl CheckpointCounts {
+    fn record(&mut self, duration_ns: u64, records_written: u64) {
+        self.completed += 1;
+        (self.last_ns, self.longest_ns) = (duration_ns, self.longest_ns.max(duration_ns));
+        (self.last_records_written, self.in_progress) = (records_written, false);
+    }
+}
+
+#[derive(Default)]
+pub struct Checkpoints {
+    requested: Cell<bool>,
+    /// Set while IPL writes the root itself.
+    pub held: Cell<bool>,
+    started: Cell<u64>,
+    finished: Cell<u64>,
+    pub counts: Cell<CheckpointCounts>,
+    taker: WaitList,
+    pub watchers: WaitList,
+}
+
+impl Checkpoints {
+    pub fn is_running(&self) -> bool {
+        self.started != self.finished
+    }
+}
+
+/// One object at the cut.
+struct ObjectCut {
+    ordinal: usize,
+    qccr: Qccr,
+    lanes: Vec<LaneChanges>,
+    /// It is deleted, and no lane but those in `lanes` has anything filed.
+    may_vanish: bool,
+}
+
+/// One object as it was filed.
+struct ObjectFiled {
+    id: ObjectId,
+    lanes: Vec<(LaneKey, Filed)>,
+    vanished: bool,
+    records_written: u64,
+}
+
+impl Qmgr {
+    pub(super) fn request_checkpoint(&self) {
+        self.0.checkpoints.requested.set(true);
+        self.0.checkpoints.taker.wake_all();
+    }
+
+    /// Waits for a checkpoint that starts after this call.
+    pub(super) async fn next_checkpoint(&self) {
+        let checkpoints = &self.0.checkpoints;
+        let wanted = checkpoints.started.get() + 1;
+        self.request_checkpoint();
+        let over = || checkpoints.finished.get() >= wanted || self.0.store.volume.has_failed();
+        checkpoints.watchers.until(|| over().then_some(())).await;
+    }
+
+    /// Returns once everything committed so far is in the pool, and the log holds none of it.
+    pub async fn checkpoint(&self) -> Result<(), Reason> {
+        self.wait_for_ticket(self.0.commits.last_ticket()).await?;
+        self.next_checkpoint().await;
+        self.check_volume()
+    }
+
+    /// Starts a checkpoint early if the log, MQM or the removal sets are filling.
+    pub(super) fn review_checkpoint(&self) {
+        let (load, store) = (self.0.load.get(), &self.0.store);
+        let due = store.log_blocks_in_use(self.0.commits.log_end.get()) >= store.log_blocks() / 2
+            || load.unfiled_persistent_entries >= self.0.mqm.capacity() / 4
+            || load.removal_ranges >= REMOVAL_RANGES_MAX
+            || load.unpruned_lanes > 0;
+        if due && !self.0.checkpoints.is_running() {
+            self.request_checkpoint();
+        }
+    }
+
+    pub(super) fn poll_removal_room(&self, waker: &Waker) -> Poll<()> {
+        if self.0.load.get().removal_ranges < 4 * REMOVAL_RANGES_MAX {
+            return Poll::Ready(());
+        }
+        self.request_checkpoint();
+        self.0.checkpoints.watchers.wait(waker)
+    }
+
+    /// The checkpoint's ECB.
+    pub(super) async fn take_checkpoints(&self) -> Result<(), Fault> {
+        let checkpoints = &self.0.checkpoints;
+        let mut interval = self.0.ecbs.sleep_for(CHECKPOINT_INTERVAL_NS);
+        loop {
+            wait_for(|waker| {
+                checkpoints.taker.add(waker);
+                if checkpoints.held.get() {
+                    Poll::Pending
+                } else if checkpoints.requested.get() {
+                    Poll::Ready(())
+                } else if self.0.recovering.get() {
+                    // Replay checkpoints only for want of memory: the log keeps the rest safe.
+                    Poll::Pending
+                } else {
+                    interval.poll_elapsed(waker)
+                }
+            })
+            .await;
+            interval = self.0.ecbs.sleep_for(CHECKPOINT_INTERVAL_NS);
+            if self.is_short_of_pool() && !self.0.commits.is_idle() {
+                self.let_removals_land().await;
+            }
+            checkpoints.requested.set(false);
+            checkpoints.started.update(|count| count + 1);
+            self.take_checkpoint().await?;
+            checkpoints.finished.update(|count| count + 1);
+            checkpoints.watchers.wake_all();
+            self.review_pool();
+            self.review_memory();
+            if !self.0.recovering.get() {
+                self.review_checkpoint();
+            }
+        }
+    }
+
+    /// Has the checkpoint's ECB start its timer.
+    pub(super) fn end_recovery(&self) {
+        self.0.recovering.set(false);
+        self.0.checkpoints.held.set(false);
+        self.0.checkpoints.taker.wake_all();
+    }
+
+    /// A put must not be refused for space that a get has already given up. The log may itself be
+    /// waiting for this checkpoint, and then cannot be waited for.
+    async fn let_removals_land(&self) {
+        let ticket = self.0.commits.last_ticket();
+        wait_for(|waker| {
+            self.0.checkpoints.taker.add(waker);
+            if self.0.commits.waits_for_log_space.get() {
+                return Poll::Ready(());
+            }
+            self.poll_ticket(ticket, waker).map(drop)
+        })
+        .await;
+    }
+
+    async fn take_checkpoint(&self) -> Result<(), Fault> {
+        let (store, started_ns) = (&self.0.store, self.0.ecbs.now_ns());
+        let (cut, objects) = self.cut();
+        if objects.is_empty() && cut.log == store.root().cut {
+            return Ok(());
+        }
+        let counts = &self.0.checkpoints.counts;
+        counts.update(|counts| CheckpointCounts { in_progress: true, ..counts });
+
+        let mut filing = Filing::new(store);
+        let mut filed = Vec::new();
+        for object in objects {
+            filed.push(self.file_object(&mut filing, object).await?);
+        }
+        let records_written = filing.records_written();
+        let freed = store.publish(filing, cut).await?;
+
+        let duration_ns = self.0.ecbs.now_ns() - started_ns;
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        for object in filed {
+            for (key, lane_filed) in &object.lanes {
+                catalog.change_lane(*key, |lane| lane.finish_filing(lane_filed));
+            }
+            if object.vanished {
+                catalog.forget(object.id);
+            } else if let Some(queue) = catalog.get_mut(object.id) {
+                queue.counts.checkpoints.record(duration_ns, object.records_written);
+                if queue.life == Life::Deleted {
+                    catalog.mark_changed(object.id);
+                }
+            }
+        }
+        store.retire(freed);
+        let mut total = counts.get();
+        total.record(duration_ns, records_written);
+        counts.set(total);
+        Ok(())
+    }
+
+    fn cut(&self) -> (Cut, Vec<ObjectCut>) {
+        let (catalog, commits) = (&mut *self.0.catalog.borrow_mut(), &self.0.commits);
+        let (next_object, next_stamp) = (catalog.next_object, commits.next_stamp.get());
+        let objects = catalog.take_changed().into_iter().filter_map(|id| cut_object(catalog, id));
+        (Cut { log: commits.log_end.get(), next_object, next_stamp }, objects.collect())
+    }
+
+    async fn file_object(
+        &self,
+        filing: &mut Filing<'_>,
+        cut: ObjectCut,
+    ) -> Result<ObjectFiled, Fault> {
+        let ObjectCut { ordinal, mut qccr, may_vanish, .. } = cut;
+        let (mut lanes, written_before) = (Vec::new(), filing.records_written());
+        for changes in cut.lanes {
+            let key = changes.tree.key;
+            let filed = filing.file_lane(changes).await?;
+            if let Some(anchor) = qccr.lanes.iter_mut().find(|anchor| anchor.lane() == key.lane) {
+                anchor.refile(filed.index, filed.records_change);
+            }
+            lanes.push((key, filed));
+        }
+        let vanished = may_vanish && lanes.iter().all(|(_, filed)| filed.index.is_none());
+        if vanished {
+            self.0.store.qccrs.erase(ordinal);
+        } else {
+            filing.file_qccr(ordinal, &qccr).await?;
+        }
+        let records_written = filing.records_written() - written_before;
+        Ok(ObjectFiled { id: qccr.object, lanes, vanished, records_written })
+    }
+}
+
+fn cut_object(catalog: &mut Catalog, id: ObjectId) -> Option<ObjectCut> {
+    let object = catalog.get_mut(id)?;
+    object.counts.checkpoints.in_progress = true;
+    let (ordinal, name, deleted) =
+        (object.ordinal, object.name.clone(), object.life == Life::Deleted);
+    let mut qccr = Qccr {
+        object: id,
+        flags: if deleted { QccrFlags::DELETED } else { QccrFlags::empty() },
+        lanes: Vec::new(),
+        backouts: Vec::new(),
+        definition: object.definition.clone(),
+    };
+    let (mut lanes, mut may_vanish) = (Vec::new(), deleted);
+    for key in catalog.lane_keys(id).into_iter().rev() {
+        catalog.change_lane(key, |lane| {
+            if key.lane.is_persistent() {
+                qccr.lanes.push(lane.anchor());
+                lane.add_backout_spans(&mut qccr.backouts);
+                lanes.push(lane.begin_filing(name.clone(), usize::MAX));
+            } else if lane.load().has_garbage() && !lane.is_being_filed() {
+                // Only the sweeper files nonpersistent messages; this frees their records.
+                lanes.push(lane.begin_filing(name.clone(), 0));
+            } else {
+                may_vanish &= lane.has_nothing_filed();
+            }
+        });
+    }
+    Some(ObjectCut { ordinal, qccr, lanes, may_vanish })
+}

@@ -1,0 +1,195 @@
+//! Group commit: work gathers in a batch while the one before it is flushed.
+//!
+//! Invariants:
+//! - Nothing is applied, and so nothing is delivered or confirmed, before it is flushed.
+//! - The state of the queues is therefore always the log up to `log_end`: a checkpoint may cut
+//!   there at any time.
+//! - Nonpersistent puts travel with the batch, unlogged, so that they overtake nothing.
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell, RefMut};
+use core::task::{Poll, Waker};
+
+use highbar_hal::Frame;
+use zerocopy::IntoBytes;
+
+use super::room::Demand;
+use super::{Qmgr, Reason};
+use crate::ecb::{WaitList, wait_for};
+use crate::layout::LaneKey;
+use crate::layout::log::{LogMark, LogRecord, RecordKind, Span};
+use crate::store::{Fault, LogBatch};
+
+pub const NOTE_BYTES: usize = size_of::<LogRecord>() + size_of::<Span>();
+
+/// Stands for a commit. Tickets complete in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub(super) u64);
+
+/// A removal or backout. It stays unencoded so that the next message's can join it.
+struct Note {
+    kind: RecordKind,
+    key: LaneKey,
+    first: u64,
+    span: Span,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub ticket: Ticket,
+    pub persistent: LogBatch,
+    pub nonpersistent: LogBatch,
+    notes: Vec<Note>,
+    /// What its puts will take when they are applied. That much MQM and pool is promised.
+    pub demand: Demand,
+}
+
+impl Batch {
+    fn bytes(&self) -> usize {
+        self.persistent.bytes() + self.nonpersistent.bytes() + self.notes.len() * NOTE_BYTES
+    }
+
+    /// `amount` is a removed body's length, or a new backout count.
+    pub fn note(&mut self, kind: RecordKind, key: LaneKey, number: u64, amount: u64) {
+        match self.notes.last_mut() {
+            Some(last)
+                if (last.kind, last.key) == (kind, key)
+                    && last.span.extends(last.first, number)
+                    && (kind == RecordKind::Remove || last.span.amount == amount) =>
+            {
+                last.span.count += 1;
+                if kind == RecordKind::Remove {
+                    last.span.amount += amount;
+                }
+            }
+            _ => {
+                let span = Span { count: 1.into(), amount: amount.into() };
+                self.notes.push(Note { kind, key, first: number, span });
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Commits {
+    /// More than one only if gets alone have overfilled a batch.
+    waiting: RefCell<VecDeque<Batch>>,
+    issued: Cell<Ticket>,
+    applied: Cell<Ticket>,
+    pub log_end: Cell<LogMark>,
+    pub next_stamp: Cell<u64>,
+    pub batches_logged: Cell<u64>,
+    pub waits_for_log_space: Cell<bool>,
+    writer: WaitList,
+    pub ticket_holders: WaitList,
+    pub waiting_for_batch: WaitList,
+}
+
+impl Commits {
+    pub fn saw_stamp(&self, stamp: u64) {
+        self.next_stamp.update(|next| next.max(stamp + 1));
+    }
+
+    /// Completes once everything committed so far has.
+    pub fn last_ticket(&self) -> Ticket {
+        self.issued.get()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.issued == self.applied
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.waiting.borrow().len()
+    }
+}
+
+impl Qmgr {
+    /// Whether a put must wait for the log to catch up.
+    pub(super) fn batch_is_full(&self) -> bool {
+        let waiting = self.0.commits.waiting.borrow();
+        waiting.front().is_some_and(|batch| batch.bytes() >= self.0.limits.batch_bytes)
+    }
+
+    /// All that is added through one such borrow is applied together or not at all.
+    pub(super) fn open_batch(&self) -> RefMut<'_, Batch> {
+        let commits = &self.0.commits;
+        RefMut::map(commits.waiting.borrow_mut(), |waiting| {
+            if waiting.back().is_none_or(|batch| batch.bytes() >= self.0.limits.batch_bytes) {
+                commits.issued.update(|Ticket(last)| Ticket(last + 1));
+                waiting.push_back(Batch { ticket: commits.issued.get(), ..Batch::default() });
+                commits.writer.wake_all();
+            }
+            waiting.back_mut().expect("there is one now")
+        })
+    }
+
+    /// Gets and commands must work when MQM is full, and their records are few and small.
+    pub(super) fn log_control_record(
+        &self,
+        batch: &mut LogBatch,
+        record: LogRecord,
+        payload: &[u8],
+    ) {
+        let new_frame = || self.0.mqm.try_take().unwrap_or_else(Frame::on_heap);
+        batch.begin(record, new_frame);
+        batch.append(payload, new_frame);
+    }
+
+    /// `Ok` once the commit is flushed and applied. After `Err` it is in doubt.
+    pub fn poll_ticket(&self, ticket: Ticket, waker: &Waker) -> Poll<Result<(), Reason>> {
+        if ticket <= self.0.commits.applied.get() {
+            return Poll::Ready(Ok(()));
+        }
+        self.check_volume()?;
+        self.0.commits.ticket_holders.wait(waker)
+    }
+
+    pub async fn wait_for_ticket(&self, ticket: Ticket) -> Result<(), Reason> {
+        wait_for(|waker| self.poll_ticket(ticket, waker)).await
+    }
+
+    /// The log's ECB.
+    pub(super) async fn write_log(&self) -> Result<(), Fault> {
+        let commits = &self.0.commits;
+        loop {
+            let mut batch = commits.writer.until(|| commits.waiting.borrow_mut().pop_front()).await;
+            commits.waiting_for_batch.wake_all();
+            for Note { kind, key, first, span } in batch.notes {
+                let record = LogRecord::for_lane(kind, key, first, size_of::<Span>());
+                self.log_control_record(&mut batch.persistent, record, span.as_bytes());
+            }
+            let logged = if batch.persistent.is_empty() {
+                None
+            } else {
+                self.wait_for_log_space(batch.persistent.blocks() as u64).await?;
+                Some(self.0.store.append_to_log(commits.log_end.get(), batch.persistent).await?)
+            };
+
+            self.redeem(batch.demand);
+            self.apply(batch.nonpersistent.unlogged().reader()).expect("we wrote these records");
+            if let Some((records, end)) = logged {
+                self.apply(records.reader()).expect("we wrote these records");
+                commits.log_end.set(end);
+                commits.batches_logged.update(|count| count + 1);
+            }
+            commits.applied.set(batch.ticket);
+            commits.ticket_holders.wake_all();
+            self.review_checkpoint();
+            self.review_memory();
+        }
+    }
+
+    /// A checkpoint needs no log, and empties it, so this always ends.
+    async fn wait_for_log_space(&self, blocks: u64) -> Result<(), Fault> {
+        let store = &self.0.store;
+        while store.log_blocks_in_use(self.0.commits.log_end.get()) + blocks > store.log_blocks() {
+            self.0.commits.waits_for_log_space.set(true);
+            self.next_checkpoint().await;
+            store.volume.fault().map_or(Ok(()), Err)?;
+        }
+        self.0.commits.waits_for_log_space.set(false);
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! Defining, deleting and clearing objects. Each is logged like a put, and returns once flushed.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::cell::Cell;
+
+use super::catalog::Catalog;
+use super::object::{Life, Object};
+use super::{Qmgr, Reason};
+use crate::ctka::is_name;
+use crate::ecb::WaitList;
+use crate::layout::ObjectId;
+use crate::layout::definition::{Definition, Kind};
+use crate::layout::log::{LogRecord, RecordKind};
+
+/// Lets one ECB at a time through.
+#[derive(Default)]
+pub struct Turnstile {
+    taken: Cell<bool>,
+    waiting: WaitList,
+}
+
+/// Held from reading a definition until its replacement is flushed, so that no change is lost.
+pub struct AdminTurn {
+    qmgr: Qmgr,
+    turnstile: fn(&Qmgr) -> &Turnstile,
+}
+
+impl Drop for AdminTurn {
+    fn drop(&mut self) {
+        let turnstile = (self.turnstile)(&self.qmgr);
+        turnstile.taken.set(false);
+        turnstile.waiting.wake_all();
+    }
+}
+
+impl Qmgr {
+    pub async fn admin_turn(&self) -> AdminTurn {
+        self.pass(|qmgr| &qmgr.0.administrators).await
+    }
+
+    /// Held across each change, whether or not the caller holds [`Qmgr::admin_turn`]. It first
+    /// waits for any change whose ECB has ended without seeing it through.
+    pub(super) async fn catalog_turn(&self) -> Result<AdminTurn, Reason> {
+        let turn = self.pass(|qmgr| &qmgr.0.catalog_changes).await;
+        self.wait_for_ticket(self.0.commits.last_ticket()).await?;
+        self.check_volume().map(|()| turn)
+    }
+
+    async fn pass(&self, turnstile: fn(&Qmgr) -> &Turnstile) -> AdminTurn {
+        let Turnstile { taken, waiting } = turnstile(self);
+        waiting.until(|| (!taken.replace(true)).then_some(())).await;
+        AdminTurn { qmgr: self.clone(), turnstile }
+    }
+
+    pub fn definition(&self, kind: Kind, name: &str) -> Option<Definition> {
+        let catalog = self.0.catalog.borrow();
+        let definition = &catalog.find(kind, name)?.definition;
+        (definition.kind == kind).then(|| definition.clone())
+    }
+
+    /// In order.
+    pub fn names(&self, kind: Kind) -> Vec<String> {
+        self.0.catalog.borrow().named(kind).map(|object| object.definition.name.clone()).collect()
+    }
+
+    /// Creates an object, or replaces its attributes and keeps its messages.
+    pub async fn define(&self, definition: Definition) -> Result<(), Reason> {
+        let named = if definition.kind == Kind::QueueManager {
+            definition.name.is_empty()
+        } else {
+            is_name(&definition.name)
+        };
+        if !named {
+            return Err(Reason::ObjectNameError);
+        }
+        let encoded = definition.encode().ok_or(Reason::DefinitionTooLong)?;
+        let _turn = self.catalog_turn().await?;
+        let id = loop {
+            let some_deleted = {
+                let catalog = self.0.catalog.borrow();
+                match catalog.find(definition.kind, &definition.name) {
+                    Some(object) if object.definition.kind == definition.kind => break object.id,
+                    Some(_) => return Err(Reason::ObjectTypeError),
+                    None if catalog.free_ordinal().is_some() => {
+                        break ObjectId(catalog.next_object);
+                    }
+                    None => catalog.iter().any(|object| object.life == Life::Deleted),
+                }
+            };
+            if !some_deleted {
+                return Err(Reason::TooManyObjects);
+            }
+            self.checkpoint().await?;
+        };
+        self.log_change(RecordKind::Define, id, &encoded).await
+    }
+
+    /// Deletes a queue of any kind.
+    pub async fn delete(&self, name: &str, purge: bool) -> Result<(), Reason> {
+        self.delete_object(Kind::LocalQueue, name, purge).await
+    }
+
+    pub async fn delete_object(&self, kind: Kind, name: &str, purge: bool) -> Result<(), Reason> {
+        let _turn = self.catalog_turn().await?;
+        let id = {
+            let catalog = &mut *self.0.catalog.borrow_mut();
+            let object = find_mut(catalog, kind, name)?;
+            if object.definition.kind == Kind::QueueManager
+                || object.is_in_use()
+                || object.counts.leased_messages > 0
+            {
+                return Err(Reason::ObjectInUse);
+            }
+            if !purge
+                && object.lanes.values().any(|lane| lane.depth() + lane.damaged_messages() > 0)
+            {
+                return Err(Reason::QueueNotEmpty);
+            }
+            object.life = Life::Deleting;
+            object.id
+        };
+        self.log_change(RecordKind::Delete, id, &[]).await
+    }
+
+    /// Takes the same time at any depth. The queue may be open.
+    pub async fn clear(&self, name: &str) -> Result<(), Reason> {
+        let _turn = self.catalog_turn().await?;
+        let id = match find_mut(&mut self.0.catalog.borrow_mut(), Kind::LocalQueue, name)? {
+            queue if queue.definition.kind == Kind::LocalQueue => queue.id,
+            _ => return Err(Reason::ObjectTypeError),
+        };
+        self.log_change(RecordKind::Clear, id, &[]).await
+    }
+
+    async fn log_change(
+        &self,
+        kind: RecordKind,
+        id: ObjectId,
+        payload: &[u8],
+    ) -> Result<(), Reason> {
+        let record = LogRecord::for_object(kind, id, payload.len());
+        self.log_control_record(&mut self.open_batch().persistent, record, payload);
+        self.wait_for_ticket(self.0.commits.last_ticket()).await
+    }
+}
+
+fn find_mut<'a>(
+    catalog: &'a mut Catalog,
+    kind: Kind,
+    name: &str,
+) -> Result<&'a mut Object, Reason> {
+    let id = catalog.find(kind, name).map(|object| object.id);
+    id.and_then(|id| catalog.get_mut(id)).ok_or(Reason::UnknownObjectName)
+}

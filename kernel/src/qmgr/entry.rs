@@ -1,0 +1,58 @@
+//! Log records, decoded.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use crate::layout::definition::{DEFINITION_BYTES_MAX, Definition};
+use crate::layout::log::{LogRecord, RecordKind, Span};
+use crate::layout::page::MessageHeader;
+use crate::layout::{Flaw, LaneKey, ObjectId, ensure};
+use crate::memory::ChainReader;
+
+pub enum Entry<'a> {
+    Put { key: LaneKey, number: u64, header: MessageHeader, body: ChainReader<'a> },
+    Remove { key: LaneKey, numbers: Range<u64>, body_bytes: u64 },
+    Backout { key: LaneKey, numbers: Range<u64>, count: u64 },
+    Define { id: ObjectId, definition: Definition },
+    Delete { id: ObjectId },
+    Clear { id: ObjectId },
+}
+
+impl<'a> Entry<'a> {
+    /// Takes the next record off `records`.
+    pub fn decode(records: &mut ChainReader<'a>) -> Result<Self, Flaw> {
+        const WRONG_LENGTH: Flaw = Flaw::Malformed("a log record of the wrong length");
+        let record: LogRecord = records.read()?;
+        let (kind, key) = record.check()?;
+        let (id, number) = (key.queue, record.number.get());
+        let mut payload = records.split(record.payload_bytes.get() as usize)?;
+        let entry = match kind {
+            RecordKind::Put => {
+                let header: MessageHeader = payload.read()?;
+                header.check()?;
+                Self::Put {
+                    key,
+                    number,
+                    header,
+                    body: payload.split(header.body_bytes.get() as usize)?,
+                }
+            }
+            RecordKind::Remove => {
+                let span: Span = payload.read()?;
+                Self::Remove { key, numbers: span.numbers(number)?, body_bytes: span.amount.get() }
+            }
+            RecordKind::Backout => {
+                let span: Span = payload.read()?;
+                Self::Backout { key, numbers: span.numbers(number)?, count: span.amount.get() }
+            }
+            RecordKind::Define => {
+                ensure(payload.remaining() <= DEFINITION_BYTES_MAX, WRONG_LENGTH)?;
+                let bytes: Vec<u8> = payload.by_ref().flatten().copied().collect();
+                Self::Define { id, definition: Definition::decode(&bytes)? }
+            }
+            RecordKind::Delete => Self::Delete { id },
+            RecordKind::Clear => Self::Clear { id },
+        };
+        ensure(payload.remaining() == 0, WRONG_LENGTH).map(|()| entry)
+    }
+}

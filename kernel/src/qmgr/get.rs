@@ -1,0 +1,273 @@
+//! MQGET. A get is a lease in memory; only its outcome is logged.
+//!
+//! A lease holds no MQM. Its message is read piece by piece, and may be swept in between, so
+//! neither a slow consumer nor a very long message can pin memory.
+
+use alloc::vec::Vec;
+use core::task::{Poll, Waker};
+
+use super::apply::change_queue;
+use super::commit::Batch;
+use super::lane::{Next, Part};
+use super::object::{Life, Object};
+use super::{Handle, OpenOptions, Qmgr, Reason, Ticket};
+use crate::layout::log::RecordKind;
+use crate::layout::page::{MESSAGE_HEADER_BYTES, MessageHeader};
+use crate::layout::{LaneId, LaneKey, Position};
+
+/// A get that has dropped this many expired messages lets other ECBs run.
+const EXPIRED_PER_GET_MAX: usize = 1024;
+/// Gets wait when this many batches are waiting for the log.
+const BATCHES_WAITING_MAX: usize = 4;
+
+pub enum Got {
+    Message(Lease),
+    Empty,
+    /// There may be a message, but it is swept or the log is behind.
+    NotYet,
+}
+
+/// A message that no other getter can have. Dropping it returns the message to its place.
+pub struct Lease {
+    qmgr: Qmgr,
+    key: LaneKey,
+    number: u64,
+    header: MessageHeader,
+    backout_count: u32,
+    /// False for a browse, and once the outcome is decided.
+    locks: bool,
+}
+
+impl Lease {
+    pub fn length(&self) -> u32 {
+        self.header.body_bytes.get()
+    }
+
+    pub fn backout_count(&self) -> u32 {
+        self.backout_count
+    }
+
+    pub fn persistent(&self) -> bool {
+        self.key.lane.is_persistent()
+    }
+
+    pub fn priority(&self) -> u8 {
+        self.header.priority
+    }
+
+    pub fn put_time_ms(&self) -> u64 {
+        self.header.put_time_ms.get()
+    }
+
+    pub fn expiry_ms(&self) -> Option<u64> {
+        Some(self.header.expiry_ms.get()).filter(|ms| *ms != MessageHeader::NEVER)
+    }
+
+    pub(super) fn qmgr(&self) -> &Qmgr {
+        &self.qmgr
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if self.locks
+            && let Some(queue) = self.qmgr.0.catalog.borrow_mut().get_mut(self.key.queue)
+            && let Some(lane) = queue.lanes.get_mut(&self.key.lane)
+        {
+            lane.release(self.number);
+            queue.counts.leased_messages -= 1;
+            queue.getters.wake_in_rotation();
+        }
+    }
+}
+
+/// The highest priority wins, and within it the earlier commit. A lane that is not resident
+/// holds up those that it might beat.
+fn choose(queue: &mut Object, from: impl Fn(LaneId) -> u64) -> Option<(LaneId, Next)> {
+    let mut best: Option<(LaneId, u64, MessageHeader)> = None;
+    for (&id, lane) in queue.lanes.iter_mut().rev() {
+        if best.is_some_and(|(best, ..)| best.priority() > id.priority()) {
+            break;
+        }
+        match lane.next_available(from(id)) {
+            Next::Message { number, header } => {
+                if best.is_none_or(|(.., best)| header.stamp < best.stamp) {
+                    best = Some((id, number, header));
+                }
+            }
+            Next::End => {}
+            absent => return Some((id, absent)),
+        }
+    }
+    best.map(|(id, number, header)| (id, Next::Message { number, header }))
+}
+
+impl Qmgr {
+    /// Unless it returns a message, the waker is woken when there may be one.
+    pub fn get(&self, handle: &Handle, waker: &Waker) -> Result<Got, Reason> {
+        self.check_serving()?;
+        if !handle.options.intersects(OpenOptions::INPUT | OpenOptions::BROWSE) {
+            return Err(Reason::NotOpenForInput);
+        }
+        for _ in 0..EXPIRED_PER_GET_MAX {
+            if self.0.commits.backlog() >= BATCHES_WAITING_MAX {
+                self.0.commits.waiting_for_batch.add(waker);
+                return Ok(Got::NotYet);
+            }
+            if self.poll_removal_room(waker).is_pending() {
+                return Ok(Got::NotYet);
+            }
+            match self.lease_next(handle, waker)? {
+                Got::Message(lease)
+                    if lease.expiry_ms().is_some_and(|ms| ms <= self.0.ecbs.wall_ms()) =>
+                {
+                    self.expire(lease);
+                }
+                got => return Ok(got),
+            }
+        }
+        waker.wake_by_ref();
+        Ok(Got::NotYet)
+    }
+
+    fn lease_next(&self, handle: &Handle, waker: &Waker) -> Result<Got, Reason> {
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        let queue = catalog.get_mut(handle.queue).filter(|queue| queue.life != Life::Deleted);
+        let queue = queue.ok_or(Reason::QueueDeleted)?;
+        if !queue.settings.get_enabled {
+            return Err(Reason::GetInhibited);
+        }
+        let cursor = |lane: LaneId| &handle.cursor[usize::from(lane.byte())];
+        let Some((lane_id, next)) = choose(queue, |lane| cursor(lane).get()) else {
+            queue.getters.add(waker);
+            return Ok(Got::Empty);
+        };
+        let key = LaneKey { queue: queue.id, lane: lane_id };
+        let Next::Message { number, header } = next else {
+            let swept = if let Next::Swept(position) = next { Some(position) } else { None };
+            self.wait_for_unsweep(queue, key, swept, waker);
+            return Ok(Got::NotYet);
+        };
+
+        let locks = !handle.options.contains(OpenOptions::BROWSE);
+        let lane = queue.lanes.get_mut(&lane_id).expect("it was just chosen");
+        if locks {
+            lane.lease(number);
+            queue.counts.leased_messages += 1;
+        } else {
+            cursor(lane_id).set(number + 1);
+        }
+        self.follow_reader(lane, key, Position::start_of(number));
+        queue.got_bytes += header.stored_bytes() as u64;
+        let backout_count = lane.backout_count(number);
+        Ok(Got::Message(Lease { qmgr: self.clone(), key, number, header, backout_count, locks }))
+    }
+
+    fn expire(&self, mut lease: Lease) {
+        if let Some(queue) = self.0.catalog.borrow_mut().get_mut(lease.key.queue) {
+            queue.counts.expired_messages += 1;
+            if let Some(lane) = queue.lanes.get_mut(&lease.key.lane).filter(|_| !lease.locks) {
+                lane.lease(lease.number);
+                queue.counts.leased_messages += 1;
+                lease.locks = true;
+            }
+        }
+        self.discard(lease, || self.open_batch());
+    }
+
+    /// Appends up to `max` bytes of the body, from `offset`. Returns how many: 0 only at the end
+    /// of the body or if `max` is 0.
+    pub fn read(
+        &self,
+        lease: &Lease,
+        offset: u32,
+        max: usize,
+        into: &mut Vec<u8>,
+        waker: &Waker,
+    ) -> Poll<Result<usize, Reason>> {
+        let wanted = max.min(lease.length().saturating_sub(offset) as usize);
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        let queue = catalog.get_mut(lease.key.queue).ok_or(Reason::QueueDeleted)?;
+        let mut copied = 0;
+        while copied < wanted {
+            let lane = queue.lanes.get_mut(&lease.key.lane).ok_or(Reason::MessageGone)?;
+            let offset = (MESSAGE_HEADER_BYTES + copied) as u32 + offset;
+            let position = Position { number: lease.number, offset };
+            let swept =
+                match lane.read(position, wanted - copied, |bytes| into.extend_from_slice(bytes)) {
+                    Part::Copied(count) => {
+                        self.follow_reader(lane, lease.key, position);
+                        copied += count;
+                        continue;
+                    }
+                    _ if copied > 0 => break,
+                    Part::Gone => return Poll::Ready(Err(Reason::MessageGone)),
+                    Part::Damaged => return Poll::Ready(Err(Reason::ObjectDamaged)),
+                    Part::Swept => Some(position),
+                    Part::Loading => None,
+                };
+            self.check_volume()?;
+            self.wait_for_unsweep(queue, lease.key, swept, waker);
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(copied))
+    }
+
+    /// Makes a get final. Until the ticket completes, a crash may bring the message back.
+    pub fn remove(&self, lease: Lease) -> Ticket {
+        self.count_get(&lease);
+        self.discard(lease, || self.open_batch());
+        self.0.commits.last_ticket()
+    }
+
+    pub(super) fn add_removal(&self, batch: &mut Batch, lease: Lease) {
+        self.count_get(&lease);
+        self.discard(lease, || batch);
+    }
+
+    fn count_get(&self, lease: &Lease) {
+        if let Some(queue) =
+            self.0.catalog.borrow_mut().get_mut(lease.key.queue).filter(|_| lease.locks)
+        {
+            queue.counts.gets.add(lease.persistent(), lease.length());
+        }
+    }
+
+    fn discard<B: core::ops::DerefMut<Target = Batch>>(
+        &self,
+        mut lease: Lease,
+        batch: impl FnOnce() -> B,
+    ) {
+        if !core::mem::take(&mut lease.locks) {
+            return;
+        }
+        let Lease { key, number, .. } = lease;
+        let body_bytes = lease.length().into();
+        let mut catalog = self.0.catalog.borrow_mut();
+        if let Some(queue) = catalog.get_mut(key.queue) {
+            queue.counts.leased_messages -= 1;
+        }
+        if lease.persistent() {
+            batch().note(RecordKind::Remove, key, number, body_bytes);
+        } else {
+            change_queue(&mut catalog, key, |lane| lane.remove(number..number + 1, body_bytes));
+            if self.0.room.shortage_entries.get() > 0 {
+                self.review_memory();
+            }
+        }
+    }
+
+    /// Returns a message to its place, with one more backout against it.
+    pub fn back_out(&self, lease: Lease) {
+        let (Lease { key, number, .. }, count) = (&lease, u64::from(lease.backout_count) + 1);
+        if !lease.locks {
+            return;
+        }
+        if let Some(lane) = self.0.catalog.borrow_mut().lane_mut(*key) {
+            lane.raise_backout_counts(*number..number + 1, count);
+        }
+        if lease.persistent() && !self.0.store.volume.has_failed() {
+            self.open_batch().note(RecordKind::Backout, *key, *number, count);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Finding a lane's next message, leasing it and reading it.
+
+use super::Lane;
+use super::run::{Phase, Run};
+use crate::layout::Position;
+use crate::layout::page::MessageHeader;
+
+pub enum Next {
+    Message {
+        number: u64,
+        header: MessageHeader,
+    },
+    /// There may be one here, and unsweep must find out.
+    Swept(Position),
+    Loading,
+    End,
+}
+
+/// What came of reading at a position.
+pub enum Part {
+    Copied(usize),
+    Swept,
+    Loading,
+    Gone,
+    Damaged,
+}
+
+impl Lane {
+    pub(super) fn run_at(&self, position: Position) -> Option<&Run> {
+        let (_, run) = self.runs.range(..=position).next_back()?;
+        (position < run.end).then_some(run)
+    }
+
+    pub(super) fn index_reaches(&self, position: Position) -> bool {
+        self.index.is_some_and(|index| position < index.end.get())
+    }
+
+    /// The first number from `from` on that is not known, without any read, to be gone or damaged.
+    pub(super) fn skip_known_absent(&self, from: u64) -> u64 {
+        let sets = [&self.gaps, &self.quarantined, &self.removals]
+            .into_iter()
+            .chain(self.filing.as_deref());
+        let mut number = from.max(self.floor);
+        loop {
+            match sets.clone().fold(number, |number, set| set.skip(number)) {
+                further if further > number => number = further,
+                _ => return number,
+            }
+        }
+    }
+
+    /// The first message from `from` on, leased or not, with the number at which the search ended.
+    fn seek(&mut self, from: u64) -> (u64, Next) {
+        let mut number = from;
+        while number < self.end {
+            let position = Position::start_of(number);
+            let run = self.run_at(position);
+            // A resident run knows best, and asking only it keeps a busy queue's gets short.
+            if run.is_none() || !self.quarantined.is_empty() || number < self.floor {
+                let further = self.skip_known_absent(number);
+                if further > number {
+                    number = further;
+                    continue;
+                }
+            }
+            match run {
+                Some(run) if run.is_removed(number) => number += 1,
+                Some(run) if run.phase == Phase::Loading => return (number, Next::Loading),
+                Some(run) => match run.header_of(number) {
+                    Some(header) => return (number, Next::Message { number, header }),
+                    None => self.quarantined.insert(number..number + 1),
+                },
+                None if self.index_reaches(position) => return (number, Next::Swept(position)),
+                None => number = self.next_resident_number(position),
+            }
+        }
+        (self.end, Next::End)
+    }
+
+    /// The first message that starts in a resident run after `position`.
+    pub(super) fn next_resident_number(&self, position: Position) -> u64 {
+        self.runs.range(position..).next().map_or(self.end, |(start, _)| start.next_start())
+    }
+
+    /// The first message from `from` on that nobody has leased.
+    pub fn next_available(&mut self, from: u64) -> Next {
+        let mut unpassed = self.passed.skip(from);
+        let at_head = from == 0;
+        loop {
+            let (reached, next) = self.seek(unpassed);
+            if at_head && reached > unpassed {
+                self.passed.insert(unpassed..reached);
+                self.frontier = self.frontier.max(reached);
+            }
+            if reached == unpassed || !self.passed.contains(reached) {
+                return next;
+            }
+            unpassed = self.passed.skip(reached);
+        }
+    }
+
+    pub fn lease(&mut self, number: u64) {
+        self.passed.insert(number..number + 1);
+        self.frontier = self.frontier.max(self.passed.skip(0));
+    }
+
+    /// The message regains its place.
+    pub fn release(&mut self, number: u64) {
+        self.passed.remove(number..number + 1);
+    }
+
+    /// Notes where the reader is. Returns whether it has come to a new run with swept ones ahead.
+    pub fn reader_reaches(&mut self, position: Position) -> bool {
+        self.reader_at = position;
+        let run = self.runs.range_mut(..=position).next_back().map(|(_, run)| run);
+        let run = run.filter(|run| matches!(run.phase, Phase::Unread { .. }));
+        let end = run.map(|run| {
+            run.phase = Phase::Read;
+            run.end
+        });
+        end.is_some_and(|end| self.index_reaches(end))
+    }
+
+    /// Hands `sink` up to `max` bytes from `position`, as many as one run has.
+    pub fn read(&self, position: Position, max: usize, mut sink: impl FnMut(&[u8])) -> Part {
+        if self.quarantined.contains(position.number) {
+            return Part::Damaged;
+        }
+        match self.run_at(position) {
+            Some(run) if run.is_removed(position.number) => Part::Gone,
+            Some(run) if run.phase == Phase::Loading => Part::Loading,
+            Some(run) => {
+                let mut copied = 0;
+                for bytes in run.bytes_from(position) {
+                    let part = &bytes[..bytes.len().min(max - copied)];
+                    sink(part);
+                    copied += part.len();
+                    if copied == max {
+                        break;
+                    }
+                }
+                if copied == 0 { Part::Damaged } else { Part::Copied(copied) }
+            }
+            None if self.skip_known_absent(position.number) > position.number => Part::Gone,
+            None if self.index_reaches(position) => Part::Swept,
+            None => Part::Gone,
+        }
+    }
+}

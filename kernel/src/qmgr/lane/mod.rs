@@ -1,0 +1,280 @@
+//! The messages of one queue, priority and persistence, numbered densely in order of commit.
+//!
+//! ```text
+//!   floor            filed_end          cut_end            end
+//!     | in the index     | being filed      | only in MQM     |
+//! ```
+//!
+//! Invariants:
+//! - Runs after `filed_end` are resident until they are spent. Earlier ones may be swept.
+//! - A resident run's removed bits are exact. The index's are exact with `removals` and `filing`.
+//! - A swept message has no structure of its own in memory.
+
+mod delivery;
+mod filing;
+mod residence;
+mod run;
+
+use alloc::collections::BTreeMap;
+use alloc::rc::Rc;
+use core::ops::Range;
+
+use zerocopy::IntoBytes;
+
+pub use delivery::{Next, Part};
+use run::Run;
+
+use crate::layout::index::IndexEntry;
+use crate::layout::page::{MESSAGE_HEADER_BYTES, MessageHeader};
+use crate::layout::{LaneKey, Position};
+use crate::memory::{Mqm, RangeSet};
+
+pub struct Lane {
+    key: LaneKey,
+    origin: u64,
+    /// Every message below this has been cleared.
+    floor: u64,
+    end: u64,
+    /// Ahead of `end` by the puts that are being logged.
+    pub next_number: u64,
+    /// The last batch that had a put for this lane.
+    pub last_batch: u64,
+    depth: u64,
+    body_bytes: u64,
+
+    runs: BTreeMap<Position, Run>,
+    /// Whether the last run's last page can still be written.
+    open: bool,
+    resident_entries: usize,
+    unfiled_entries: usize,
+
+    index: Option<IndexEntry>,
+    pool_records: u64,
+    filed_end: Position,
+    cut_end: Position,
+    /// Of messages before `cut_end`, since the last cut.
+    removals: RangeSet,
+    /// The removals that a filing is now merging into the index.
+    filing: Option<Rc<RangeSet>>,
+    /// The index may hold runs below the floor.
+    unpruned: bool,
+
+    /// What a getter need not look at: leased messages, and removed ones behind `frontier`.
+    passed: RangeSet,
+    frontier: u64,
+    /// Gaps in the index that unsweep has come across. Only a cache.
+    gaps: RangeSet,
+    /// Messages in damaged records. They stay on the volume, for salvage or repair.
+    quarantined: RangeSet,
+    backout_counts: BTreeMap<u64, u32>,
+    /// Where the last get or read was. The sweeper spares what follows.
+    reader_at: Position,
+    /// Set while the lane waits for an unsweep ECB to read ahead.
+    pub read_ahead_asked: bool,
+}
+
+/// What a lane adds to the work of the next checkpoint or sweep.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub unfiled_persistent_entries: usize,
+    pub unfiled_nonpersistent_entries: usize,
+    pub unfiled_lanes: usize,
+    pub removal_ranges: usize,
+    pub unpruned_lanes: usize,
+}
+
+impl Load {
+    pub fn replace(&mut self, old: Self, new: Self) {
+        let adjust = |field: fn(&Self) -> usize| field(self) + field(&new) - field(&old);
+        *self = Self {
+            unfiled_persistent_entries: adjust(|load| load.unfiled_persistent_entries),
+            unfiled_nonpersistent_entries: adjust(|load| load.unfiled_nonpersistent_entries),
+            unfiled_lanes: adjust(|load| load.unfiled_lanes),
+            removal_ranges: adjust(|load| load.removal_ranges),
+            unpruned_lanes: adjust(|load| load.unpruned_lanes),
+        };
+    }
+
+    /// Whether a checkpoint would give pool records back.
+    pub fn has_garbage(&self) -> bool {
+        self.removal_ranges + self.unpruned_lanes > 0
+    }
+}
+
+impl Lane {
+    pub fn new(key: LaneKey, origin: u64) -> Self {
+        Self {
+            key,
+            origin,
+            floor: 0,
+            end: 0,
+            next_number: 0,
+            last_batch: 0,
+            depth: 0,
+            body_bytes: 0,
+            runs: BTreeMap::new(),
+            open: false,
+            resident_entries: 0,
+            unfiled_entries: 0,
+            index: None,
+            pool_records: 0,
+            filed_end: Position::default(),
+            cut_end: Position::default(),
+            removals: RangeSet::default(),
+            filing: None,
+            unpruned: false,
+            passed: RangeSet::default(),
+            frontier: 0,
+            gaps: RangeSet::default(),
+            quarantined: RangeSet::default(),
+            backout_counts: BTreeMap::new(),
+            reader_at: Position::default(),
+            read_ahead_asked: false,
+        }
+    }
+
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
+    /// Leased messages count; damaged ones do not.
+    pub fn depth(&self) -> u64 {
+        self.depth - self.damaged_messages()
+    }
+
+    pub fn damaged_messages(&self) -> u64 {
+        self.quarantined.count().min(self.depth)
+    }
+
+    pub fn body_bytes(&self) -> u64 {
+        self.body_bytes
+    }
+
+    pub fn pool_records(&self) -> u64 {
+        self.pool_records
+    }
+
+    pub fn resident_entries(&self) -> usize {
+        self.resident_entries
+    }
+
+    pub fn load(&self) -> Load {
+        let persistent_entries =
+            if self.key.lane.is_persistent() { self.unfiled_entries } else { 0 };
+        Load {
+            unfiled_persistent_entries: persistent_entries,
+            unfiled_nonpersistent_entries: self.unfiled_entries - persistent_entries,
+            unfiled_lanes: usize::from(self.unfiled_entries > 0),
+            removal_ranges: self.removals.range_count(),
+            unpruned_lanes: usize::from(self.unpruned),
+        }
+    }
+
+    /// Takes at most one entry more than the message's size in whole pages.
+    pub fn append<'a>(
+        &mut self,
+        header: &MessageHeader,
+        body: impl Iterator<Item = &'a [u8]>,
+        mqm: &Mqm,
+    ) {
+        let mut position = Position::start_of(self.end);
+        self.run_with_room(MESSAGE_HEADER_BYTES, position, mqm).write(header, header.as_bytes());
+        position.offset += MESSAGE_HEADER_BYTES as u32;
+        for mut bytes in body {
+            while !bytes.is_empty() {
+                let run = self.run_with_room(1, position, mqm);
+                let (part, rest) = bytes.split_at(bytes.len().min(run.room_in_page()));
+                run.write(header, part);
+                (position, bytes) = (run.end, rest);
+            }
+        }
+        self.end += 1;
+        self.next_number = self.next_number.max(self.end);
+        self.depth += 1;
+        self.body_bytes += u64::from(header.body_bytes.get());
+    }
+
+    fn run_with_room(&mut self, bytes: usize, position: Position, mqm: &Mqm) -> &mut Run {
+        let open_run = self.runs.last_key_value().map(|(_, run)| run).filter(|_| self.open);
+        if open_run.is_none_or(|run| run.room_in_page() < bytes) {
+            let extends = open_run.is_some_and(Run::has_room_for_page);
+            self.seal();
+            if !extends {
+                self.runs.insert(position, Run::new(position));
+            }
+            let key = self.key;
+            self.last_run().add_page(key, mqm.take());
+            self.open = true;
+            self.resident_entries += 1;
+            self.unfiled_entries += 1;
+        }
+        self.last_run()
+    }
+
+    fn last_run(&mut self) -> &mut Run {
+        self.runs.last_entry().expect("the lane is open").into_mut()
+    }
+
+    fn seal(&mut self) {
+        if core::mem::take(&mut self.open) {
+            let origin = self.origin;
+            self.last_run().seal_page(origin);
+        }
+    }
+
+    /// Those of `numbers` that have been put and not cleared.
+    fn existing(&self, numbers: Range<u64>) -> Range<u64> {
+        numbers.start.max(self.floor)..numbers.end.min(self.end)
+    }
+
+    /// Each message is removed at most once. Returns how many went.
+    pub fn remove(&mut self, numbers: Range<u64>, body_bytes: u64) -> u64 {
+        let numbers = self.existing(numbers);
+        if numbers.is_empty() {
+            return 0;
+        }
+        self.depth = self.depth.saturating_sub(numbers.end - numbers.start);
+        self.body_bytes =
+            if self.depth == 0 { 0 } else { self.body_bytes.saturating_sub(body_bytes) };
+        self.removals.insert(numbers.start..numbers.end.min(self.cut_end.next_start()));
+        self.passed.remove(numbers.start.max(self.frontier)..numbers.end);
+        self.quarantined.remove(numbers.clone());
+        self.backout_counts.extract_if(numbers.clone(), |_, _| true).for_each(drop);
+
+        let (from, to) = (Position::start_of(numbers.start), Position::start_of(numbers.end));
+        let first = self.runs.range(..=from).next_back().map_or(from, |(start, _)| *start);
+        let spent = self.runs.extract_if(first..to, |_, run| {
+            run.mark_removed(&numbers);
+            run.is_spent()
+        });
+        for (_, run) in spent {
+            self.open &= run.end < Position::start_of(self.end);
+            self.resident_entries -= run.entries();
+            if run.start >= self.filed_end {
+                self.unfiled_entries -= run.entries();
+            }
+        }
+        numbers.end - numbers.start
+    }
+
+    /// Detaches every message at once. Later checkpoints free their records.
+    pub fn clear(&mut self) {
+        (self.floor, self.depth, self.body_bytes) = (self.end, 0, 0);
+        self.runs.clear();
+        (self.open, self.resident_entries, self.unfiled_entries) = (false, 0, 0);
+        (self.removals, self.gaps, self.quarantined) = Default::default();
+        self.backout_counts.clear();
+        self.unpruned = self.index.is_some() || self.filing.is_some();
+    }
+
+    pub fn backout_count(&self, number: u64) -> u32 {
+        self.backout_counts.get(&number).copied().unwrap_or(0)
+    }
+
+    pub fn raise_backout_counts(&mut self, numbers: Range<u64>, count: u64) {
+        for number in self.existing(numbers) {
+            let stored = self.backout_counts.entry(number).or_default();
+            *stored = u32::try_from(count).unwrap_or(u32::MAX).max(*stored);
+        }
+    }
+}

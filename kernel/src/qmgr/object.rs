@@ -1,0 +1,78 @@
+//! A defined object and, if it is a local queue, its lanes.
+
+use alloc::collections::BTreeMap;
+use alloc::rc::Rc;
+
+use super::attribute::Settings;
+use super::lane::Lane;
+use super::status::QueueCounts;
+use crate::ecb::WaitList;
+use crate::layout::definition::Definition;
+use crate::layout::{LaneId, ObjectId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    Defined,
+    /// Its deletion is being logged, so nobody may open it.
+    Deleting,
+    /// It has no name. It stays until checkpoints have freed its records.
+    Deleted,
+}
+
+pub struct Object {
+    pub id: ObjectId,
+    /// Of its QCCR.
+    pub ordinal: usize,
+    pub name: Rc<str>,
+    pub definition: Definition,
+    pub settings: Settings,
+    pub life: Life,
+    /// Whether the next checkpoint must visit it.
+    pub changed: bool,
+    pub lanes: BTreeMap<LaneId, Lane>,
+    /// Getters that wait for an arrival or an unsweep.
+    pub getters: WaitList,
+    pub counts: QueueCounts,
+    /// Since the last tick of the monitor.
+    pub got_bytes: u64,
+}
+
+impl Object {
+    pub fn new(id: ObjectId, ordinal: usize, definition: Definition) -> Self {
+        Self {
+            id,
+            ordinal,
+            name: definition.name.as_str().into(),
+            settings: Settings::of(&definition),
+            definition,
+            life: Life::Defined,
+            changed: false,
+            lanes: BTreeMap::new(),
+            getters: WaitList::default(),
+            counts: QueueCounts::default(),
+            got_bytes: 0,
+        }
+    }
+
+    pub fn depth(&self) -> u64 {
+        self.lanes.values().map(Lane::depth).sum()
+    }
+
+    pub fn resident_entries(&self) -> usize {
+        self.lanes.values().map(Lane::resident_entries).sum()
+    }
+
+    /// A getter that has only just started counts at once.
+    pub fn get_bytes_per_s(&self) -> u64 {
+        self.counts.get_bytes_per_s.max(self.got_bytes)
+    }
+
+    pub fn has_readers(&self) -> bool {
+        self.counts.input_handles + self.counts.browse_handles > 0
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        let counts = &self.counts;
+        self.has_readers() || counts.output_handles + counts.uncommitted_puts > 0
+    }
+}

@@ -1,0 +1,73 @@
+//! MQ's reason codes.
+
+use core::fmt;
+
+macro_rules! reasons {
+    ($($variant:ident = $code:literal, $name:literal, $meaning:literal;)*) => {
+        /// Why a call failed. Several may share one MQ code; the text tells them apart.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Reason {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl Reason {
+            fn facts(self) -> (u32, &'static str, &'static str) {
+                match self {
+                    $(Self::$variant => ($code, $name, $meaning),)*
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    DefinitionTooLong = 2010, "MQRC_DATA_LENGTH_ERROR", "the attributes do not fit in a QCCR";
+    GetInhibited = 2016, "MQRC_GET_INHIBITED", "the queue has GET(DISABLED)";
+    SyncpointLimitReached = 2024, "MQRC_SYNCPOINT_LIMIT_REACHED",
+        "a unit of work may hold MAXUMSGS messages, and a quarter of MQM or of the log";
+    MessageTooBigForQueue = 2030, "MQRC_MSG_TOO_BIG_FOR_Q",
+        "the message is longer than the queue's MAXMSGL";
+    MessageTooBigForQmgr = 2031, "MQRC_MSG_TOO_BIG_FOR_Q_MGR",
+        "the message is longer than the queue manager's MAXMSGL, or a quarter of MQM or of the log";
+    MessageGone = 2033, "MQRC_NO_MSG_AVAILABLE", "the message was removed while it was being read";
+    NotOpenForInput = 2037, "MQRC_NOT_OPEN_FOR_INPUT", "the queue is not open for input";
+    NotOpenForOutput = 2039, "MQRC_NOT_OPEN_FOR_OUTPUT", "the queue is not open for output";
+    ObjectInUse = 2042, "MQRC_OBJECT_IN_USE", "the queue is open, or has uncommitted messages";
+    InputIsExclusive = 2042, "MQRC_OBJECT_IN_USE",
+        "the queue is already open for input, and that cannot be shared";
+    ObjectTypeError = 2043, "MQRC_OBJECT_TYPE_ERROR", "the name belongs to another type of object";
+    PutInhibited = 2051, "MQRC_PUT_INHIBITED", "the queue has PUT(DISABLED)";
+    QueueDeleted = 2052, "MQRC_Q_DELETED", "the queue has been deleted";
+    QueueFull = 2053, "MQRC_Q_FULL", "the queue has reached MAXDEPTH";
+    QueueNotEmpty = 2055, "MQRC_Q_NOT_EMPTY", "the queue holds messages";
+    StorageNotAvailable = 2071, "MQRC_STORAGE_NOT_AVAILABLE",
+        "other units of work and unfinished messages have held their share of MQM for too long";
+    UnknownObjectName = 2085, "MQRC_UNKNOWN_OBJECT_NAME", "no object has that name";
+    ObjectDamaged = 2101, "MQRC_OBJECT_DAMAGED", "a pool record of the message is damaged";
+    VolumeFailed = 2102, "MQRC_RESOURCE_PROBLEM",
+        "a write to the volume has failed or hung, so nothing more can be confirmed";
+    TooManyObjects = 2102, "MQRC_RESOURCE_PROBLEM", "every QCCR is in use; CTKA's MAXQ sets how many";
+    ObjectNameError = 2152, "MQRC_OBJECT_NAME_ERROR", "a name is 1 to 48 letters, digits or . / _ %";
+    Quiescing = 2161, "MQRC_Q_MGR_QUIESCING", "the system is not in NORM state";
+    StorageMediumFull = 2192, "MQRC_STORAGE_MEDIUM_FULL",
+        "the volume is full: it has reached VOLUME, or the disk under it has no space";
+}
+
+impl Reason {
+    pub fn code(self) -> u32 {
+        self.facts().0
+    }
+
+    pub fn name(self) -> &'static str {
+        self.facts().1
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (code, name, meaning) = self.facts();
+        write!(f, "{code} {name}: {meaning}")
+    }
+}
+
+impl core::error::Error for Reason {}

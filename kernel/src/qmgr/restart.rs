@@ -1,0 +1,233 @@
+//! Restart: the root, the QCCRs, then the log. No queue is loaded, so depth costs nothing.
+
+use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::vec::Vec;
+use core::fmt;
+use core::task::Poll;
+
+use highbar_hal::Frame;
+
+use super::Qmgr;
+use super::catalog::QMGR_OBJECT;
+use super::entry::Entry;
+use super::room::Demand;
+use super::status::Restart;
+use super::sweep::SWEEP_ECBS;
+use super::unsweep::UNSWEEP_ECBS;
+use crate::ctka::{CtkaError, Size};
+use crate::ecb::{Class, wait_for};
+use crate::layout::definition::{Definition, Kind};
+use crate::layout::log::LogBlock;
+use crate::layout::{self, Flaw, PAYLOAD_BYTES, RECORD_BYTES};
+use crate::memory::ChainReader;
+use crate::store::{Damage, Fault, LogReader, OpenError};
+
+const PROGRESS_INTERVAL_NS: u64 = 1_000_000_000;
+
+/// Why an IPL stopped. Nothing stored has been lost by it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RestartError {
+    Open(OpenError),
+    LogDamage(Damage),
+}
+
+impl fmt::Display for RestartError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Open(error) => error.fmt(f),
+            Self::LogDamage(damage) => write!(
+                f,
+                "{damage}. It is not the end of the log, so confirmed work may be missing; \
+                 highbar salvage recovers every undamaged message"
+            ),
+        }
+    }
+}
+
+impl core::error::Error for RestartError {}
+
+impl<E: Into<OpenError>> From<E> for RestartError {
+    fn from(error: E) -> Self {
+        Self::Open(error.into())
+    }
+}
+
+impl Qmgr {
+    pub(super) async fn restart(&self, started_ns: u64) -> Result<(), RestartError> {
+        let (store, commits) = (&self.0.store, &self.0.commits);
+        store.make_roots_agree().await?;
+        if store.pool.provision(store.pool.records()) < store.pool.records() {
+            self.0.console.say(
+                "HBAR0102W",
+                "the disk no longer has room for the whole volume; a write may fail",
+            );
+        }
+        self.read_qccrs().await;
+        self.start_ecbs();
+
+        let first_position = commits.log_end.get().position.get();
+        self.replay().await?;
+        self.wait_for_checkpoint_to_rest().await?;
+        let log_blocks = self.ctka().log_bytes() / RECORD_BYTES as u64;
+        if store.log_blocks() != log_blocks {
+            self.resize_log(log_blocks).await?;
+        }
+        store.resume_log_at(commits.log_end.get()).await?;
+        self.0.restart.set(Restart {
+            finished_ms: self.0.ecbs.wall_ms(),
+            duration_ns: self.0.ecbs.now_ns() - started_ns,
+            log_blocks_replayed: commits.log_end.get().position.get() - first_position,
+            records_read: store.volume.counts().records_read,
+        });
+        self.end_recovery();
+        Ok(())
+    }
+
+    async fn read_qccrs(&self) {
+        let store = &self.0.store;
+        let ordinals = store.qccrs.ordinals();
+        for ordinal in
+            ordinals.into_iter().filter(|ordinal| *ordinal < self.ctka().objects_max as usize)
+        {
+            let damaged_before = store.volume.counts().damaged_records;
+            let read = store.read_qccr(ordinal).await;
+            let catalog = &mut *self.0.catalog.borrow_mut();
+            catalog.occupy(ordinal);
+            match read {
+                Ok(qccr) if catalog.get(qccr.object).is_none() => {
+                    let (id, name) = (qccr.object, qccr.definition.name.clone());
+                    catalog.restore(ordinal, qccr);
+                    if store.volume.counts().damaged_records > damaged_before {
+                        self.0.console.say("HBAR0202I", format!("QCCR {ordinal}, of {name:?}, will be written again"));
+                        catalog.mark_changed(id);
+                    }
+                }
+                Ok(_) => {}
+                Err(damage) => store.volume.report(
+                    &damage,
+                    "so is its duplicate; its queue is left out, and highbar salvage recovers the messages",
+                ),
+            }
+        }
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        if catalog.get(QMGR_OBJECT).is_none() {
+            catalog.insert(QMGR_OBJECT, 0, Definition::new(Kind::QueueManager, ""));
+            catalog.mark_changed(QMGR_OBJECT);
+        }
+    }
+
+    /// An ECB that meets a fault just ends: the monitor tells everyone.
+    fn start_ecbs(&self) {
+        fn start(
+            qmgr: &Qmgr,
+            class: Class,
+            program: &'static str,
+            work: impl AsyncFnOnce(&Qmgr) -> Result<(), Fault> + 'static,
+        ) {
+            let own = qmgr.clone();
+            let created = qmgr.0.ecbs.create(class, program, async move { _ = work(&own).await });
+            created.expect("the least SWB setting has room for the system's ECBs");
+        }
+        start(self, Class::Urgent, "LOG", Self::write_log);
+        start(self, Class::Urgent, "MONITOR", Self::monitor);
+        start(self, Class::Background, "CHECKPOINT", Self::take_checkpoints);
+        for _ in 0..SWEEP_ECBS {
+            start(self, Class::Background, "SWEEP", Self::sweep);
+        }
+        for _ in 0..UNSWEEP_ECBS {
+            start(self, Class::Background, "UNSWEEP", Self::unsweep);
+        }
+    }
+
+    /// A batch whose last block is missing was never confirmed, and is dropped.
+    async fn replay(&self) -> Result<(), RestartError> {
+        let mut reader = LogReader::new(&self.0.store);
+        let mut frames: Vec<Frame> = Vec::new();
+        let mut progress_ns = self.0.ecbs.now_ns() + PROGRESS_INTERVAL_NS;
+        let mut blocks = 0_u64;
+        while let Some(record) = reader.next_block().await.map_err(RestartError::LogDamage)? {
+            self.wait_for_replay_memory(frames.len(), 1).await?;
+            let mut frame = self.0.mqm.take();
+            *frame = *record;
+            frames.push(frame);
+            blocks += 1;
+
+            let block = *layout::view::<LogBlock>(record);
+            if block.ends_batch() {
+                let bytes =
+                    (frames.len() - 1) * PAYLOAD_BYTES + usize::from(block.used_bytes.get());
+                let records = ChainReader::new(&frames, bytes);
+                let damage = |flaw| {
+                    RestartError::LogDamage(reader.damage(block.follows.position.get(), flaw))
+                };
+                let demand = measure(records.clone()).map_err(damage)?;
+                self.wait_for_replay_memory(frames.len(), demand.entries()).await?;
+                self.apply(records).map_err(damage)?;
+                self.0.commits.log_end.set(block.mark_after());
+                frames.clear();
+            }
+            if self.0.ecbs.now_ns() >= progress_ns {
+                progress_ns = self.0.ecbs.now_ns() + PROGRESS_INTERVAL_NS;
+                let replayed = Size::rounded_up(blocks * RECORD_BYTES as u64);
+                self.0.console.say("HBAR0103I", format!("restart has replayed {replayed} of log"));
+            }
+        }
+        Ok(())
+    }
+
+    /// MQM may have shrunk since the log was written, so replay checkpoints and sweeps too.
+    async fn wait_for_replay_memory(&self, held: usize, more: usize) -> Result<(), RestartError> {
+        if held + more > self.0.mqm.capacity() {
+            return Err(CtkaError(format!(
+                "MQM={} is impossible for now: the log holds a unit of work that needs more. IPL \
+                 once with the former MQM and stop cleanly",
+                Size(self.ctka().mqm_bytes)
+            ))
+            .into());
+        }
+        let volume = &self.0.store.volume;
+        let waited = wait_for(|waker| match volume.fault() {
+            Some(fault) => Poll::Ready(Err(fault)),
+            None => self.poll_memory(more, waker).map(Ok),
+        });
+        Ok(waited.await?)
+    }
+
+    /// IPL is about to write the root itself, which only one ECB at a time may do.
+    async fn wait_for_checkpoint_to_rest(&self) -> Result<(), Fault> {
+        let (checkpoints, volume) = (&self.0.checkpoints, &self.0.store.volume);
+        checkpoints.held.set(true);
+        checkpoints
+            .watchers
+            .until(|| (!checkpoints.is_running() || volume.has_failed()).then_some(()))
+            .await;
+        volume.fault().map_or(Ok(()), Err)
+    }
+
+    async fn resize_log(&self, blocks: u64) -> Result<(), RestartError> {
+        self.0.checkpoints.held.set(false);
+        self.next_checkpoint().await;
+        self.wait_for_checkpoint_to_rest().await?;
+        if self.0.store.move_log(blocks).await? {
+            return Ok(());
+        }
+        let asked = Size(self.ctka().log_bytes());
+        Err(CtkaError(format!(
+            "LOG={asked} is impossible: the volume has no free stretch that long"
+        ))
+        .into())
+    }
+}
+
+/// Checks that a batch decodes, and finds what its puts will take.
+fn measure(mut records: ChainReader<'_>) -> Result<Demand, Flaw> {
+    let (mut lanes, mut stored_bytes) = (BTreeSet::new(), 0);
+    while records.remaining() > 0 {
+        if let Entry::Put { key, header, .. } = Entry::decode(&mut records)? {
+            lanes.insert(key);
+            stored_bytes += header.stored_bytes();
+        }
+    }
+    Ok(Demand { stored_bytes, lanes: lanes.len() })
+}
