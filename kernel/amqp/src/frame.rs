@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use crate::{Decode, DecodeError, Encode, Fault, Reader};
+use crate::{Decode, DecodeError, Encode, Fault, Reader, Transfer, format};
 
 pub const AMQP_PROTOCOL: [u8; 8] = *b"AMQP\x00\x01\x00\x00";
 pub const SASL_PROTOCOL: [u8; 8] = *b"AMQP\x03\x01\x00\x00";
@@ -80,4 +80,48 @@ pub fn write(out: &mut Vec<u8>, layer: Layer, channel: u16, performative: &impl 
 pub fn finish(out: &mut [u8], start: usize) {
     let bytes = u32::try_from(out.len() - start).expect("a frame is shorter than 4 GiB");
     out[start..start + 4].copy_from_slice(&bytes.to_be_bytes());
+}
+
+/// A transfer frame whose payload is being appended, before it is known whether more will follow.
+#[must_use]
+pub struct OpenTransfer {
+    start: usize,
+    payload_start: usize,
+}
+
+impl OpenTransfer {
+    /// Takes from `transfer` the fields before `more`.
+    #[inline]
+    pub fn begin(out: &mut Vec<u8>, channel: u16, transfer: &Transfer<'_>) -> Self {
+        let Transfer { handle, delivery_id, delivery_tag, message_format, settled, .. } = *transfer;
+        // With every later field left out, `more` is the last byte.
+        let transfer = Transfer {
+            handle,
+            delivery_id,
+            delivery_tag,
+            message_format,
+            settled,
+            more: true,
+            ..Transfer::default()
+        };
+        Self { start: write(out, Layer::Amqp, channel, &transfer), payload_start: out.len() }
+    }
+
+    pub fn start(&self) -> usize {
+        self.start
+    }
+
+    pub fn has_payload(&self, out: &[u8]) -> bool {
+        out.len() > self.payload_start
+    }
+
+    #[inline]
+    pub fn end(self, out: &mut [u8], more: bool) {
+        out[self.payload_start - 1] = if more { format::TRUE } else { format::FALSE };
+        finish(out, self.start);
+    }
+
+    pub fn cancel(self, out: &mut Vec<u8>) {
+        out.truncate(self.start);
+    }
 }
