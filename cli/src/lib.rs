@@ -6,3 +6,4 @@
 pub mod demo;
 pub mod messages;
 pub mod options;
+pub mod run;

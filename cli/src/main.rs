@@ -12,6 +12,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a queue manager on Linux, in the foreground
+    Run(highbar::run::Args),
     /// Put messages on a queue: one for each line of standard input, or for each file
     Put(highbar::messages::put::Args),
     /// Take messages off a queue, and write them as lines or as files
@@ -24,6 +26,7 @@ enum Command {
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Run(args) => highbar::run::run(args),
         Command::Put(args) => highbar::messages::put::run(args),
         Command::Get(args) => highbar::messages::get::get(args),
         Command::Browse(args) => highbar::messages::get::browse(args),

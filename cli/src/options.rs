@@ -4,8 +4,12 @@ use std::fs::File;
 use std::io::Read;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, ensure};
+use highbar_kernel::ctka::{self, Ctka, Setting};
+use highbar_kernel::ipl::{self, IplOptions};
+use highbar_linux::{Linux, Volume};
 
 /// Far above any real file, and low enough to refuse a device or a dump named by mistake.
 const FILE_BYTES_MAX: u64 = 16 << 20;
@@ -26,7 +30,7 @@ pub struct Options {
 
     /// A keypoint A setting, such as MQM=64M; it overrides --ctka, and the volume remembers it
     #[arg(long = "set", value_name = "KEY=VALUE")]
-    pub settings: Vec<String>,
+    pub settings: Vec<Setting>,
 
     /// A file of commands to run before serving
     #[arg(long, value_name = "FILE")]
@@ -37,10 +41,35 @@ pub struct Options {
     pub allow_anonymous_remote: bool,
 }
 
+/// A volume that is locked, formatted and ready for an IPL.
+pub struct Prepared {
+    /// Keep it for as long as anything uses the file: it is the lock.
+    pub volume: Volume,
+    pub ctka: Ctka,
+    pub ipl_options: IplOptions,
+}
+
 impl Options {
-    /// The bytes of the `--mqsc` file, or none.
-    pub fn startup_commands(&self) -> anyhow::Result<Vec<u8>> {
-        self.mqsc.as_deref().map_or(Ok(Vec::new()), |path| read_file("--mqsc", path))
+    /// Reads the files that the options name, then locks the volume and writes its CTKA.
+    pub fn prepare(&self) -> anyhow::Result<Prepared> {
+        let mut settings = match &self.ctka {
+            Some(path) => ctka::parse_file(&read_file("--ctka", path)?)
+                .with_context(|| format!("in the --ctka file {path:?}"))?,
+            None => Vec::new(),
+        };
+        settings.extend(self.settings.iter().cloned());
+        let startup_commands = self.mqsc.as_deref().map(|path| read_file("--mqsc", path));
+        let ipl_options = IplOptions {
+            listen: self.listen,
+            startup_commands: startup_commands.transpose()?.unwrap_or_default(),
+            allow_anonymous_remote: self.allow_anonymous_remote,
+        };
+
+        let volume = Volume::open_or_create(&self.data)?;
+        let linux = Linux::new(&volume).context("cannot start the volume's I/O")?;
+        let ctka = ipl::write_ctka(Rc::new(linux), &settings)
+            .map_err(|cause| anyhow::anyhow!("{:?}: {cause}", volume.path()))?;
+        Ok(Prepared { volume, ctka, ipl_options })
     }
 }
 

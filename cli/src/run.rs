@@ -1,0 +1,26 @@
+//! `highbar run`: a queue manager in this process.
+
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use anyhow::Context;
+use highbar_kernel::ipl::{self, Exit};
+use highbar_linux::Linux;
+
+use crate::options::{Options, Prepared};
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let Prepared { volume, ipl_options, .. } = args.options.prepare()?;
+    let linux = Linux::with_operator(&volume).context("cannot start the queue manager")?;
+    Ok(match ipl::run(Rc::new(linux), ipl_options) {
+        Exit::Stopped => ExitCode::SUCCESS,
+        // The console has shown the cause.
+        Exit::Failed(_) => ExitCode::FAILURE,
+    })
+}
