@@ -1,5 +1,6 @@
 //! From a volume to a queue manager that serves clients, and on to its stop.
 
+use alloc::boxed::Box;
 use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::{String, ToString};
@@ -10,6 +11,7 @@ use core::task::Poll;
 
 use highbar_hal::Platform;
 
+use crate::channel;
 use crate::console::Console;
 use crate::ctka::{Ctka, Setting, Size};
 use crate::ecb::{Class, Ecbs, Socket, wait_for};
@@ -104,7 +106,10 @@ async fn start(ecbs: &Ecbs, options: IplOptions) -> Result<System, String> {
     let qmgr = Qmgr::start(ecbs).await.map_err(|error| error.to_string())?;
     let system = System { ecbs: ecbs.clone(), qmgr, console: Console::new(ecbs.clone()) };
     announce(&system);
-    core::mem::forget(listener);
+    let interpreter: channel::Interpreter =
+        |_system, _command| Box::pin(async { r#"{"error":"commands are not offered"}"#.into() });
+    let channel = channel::serve(system.clone(), listener, interpreter);
+    ecbs.create(Class::Client, "listener", channel).map_err(|limit| limit.to_string())?;
     system.console.say("HBAR0100I", format!("READY amqp://{address}"));
     Ok(system)
 }

@@ -7,6 +7,7 @@
 
 extern crate alloc;
 
+pub mod channel;
 pub mod console;
 pub mod ctka;
 pub mod ecb;

@@ -89,6 +89,10 @@ impl SectionKind {
         Self::NAMES[self as usize].1
     }
 
+    pub(crate) fn is_body(self) -> bool {
+        matches!(self, Self::Data | Self::Sequence | Self::Value)
+    }
+
     pub(crate) fn may_follow(self, earlier: Self) -> bool {
         match earlier {
             Self::Data | Self::Sequence if self == earlier => true,

@@ -40,6 +40,7 @@ struct Progress {
     run_bytes: u64,
     run_is_text: bool,
     carried: usize,
+    data_bytes: u64,
 }
 
 /// One scanner can check any number of messages, and allocates only to go deeper than before.
@@ -100,6 +101,11 @@ impl Scanner {
         }
     }
 
+    /// How much of what has been fed is not the content of a body section.
+    pub fn envelope_bytes(&self) -> u64 {
+        self.progress.position - self.progress.data_bytes
+    }
+
     fn locate(&self, fault: Fault) -> DecodeError {
         let section = self.progress.section.filter(|_| !self.is_between_sections());
         DecodeError { fault, place: section.map_or("message", SectionKind::name) }
@@ -140,6 +146,7 @@ impl Scanner {
     #[inline]
     fn step(&mut self, bytes: &[u8]) -> Result<usize, Fault> {
         let mut reader = Reader::new(bytes);
+        let is_content = self.progress.run_bytes > 0 || !self.levels.is_empty();
         if self.progress.run_bytes > 0 {
             self.run(&mut reader)?;
         } else if self.is_between_sections() {
@@ -149,6 +156,9 @@ impl Scanner {
         }
         let used = bytes.len() - reader.rest().len();
         self.progress.position += used as u64;
+        if is_content && self.progress.section.is_some_and(SectionKind::is_body) {
+            self.progress.data_bytes += used as u64;
+        }
         while self.progress.run_bytes == 0
             && let Some(level) = self.levels.last()
             && level.items_left == 0

@@ -148,6 +148,19 @@ fn a_malformed_message_is_refused_with_the_cause() {
 }
 
 #[test]
+fn the_envelope_is_all_but_the_content_of_the_body() {
+    let mut scanner = Scanner::default();
+    for (message, envelope_bytes) in [
+        ("005370 c0020141 005375 a002 0102 005375 a001 03 005378 c1030240 40", 25),
+        ("005377 a103 616263", 5),
+        ("005376 c00302 4040", 6),
+    ] {
+        scanner.check(&hex(message)).unwrap();
+        assert_eq!(scanner.envelope_bytes(), envelope_bytes, "{message}");
+    }
+}
+
+#[test]
 fn huge_counts_cost_nothing() {
     assert!(fault_of("005377 f0 00000005 ffffffff 40").ends_with("65536 zero-width elements"));
     assert!(fault_of("005377 f0 00000005 ffffffff 50").ends_with("disagrees with its contents"));

@@ -1,0 +1,185 @@
+//! Decides what a new link is joined to, or why it is refused.
+
+use alloc::boxed::Box;
+
+use highbar_amqp::{
+    Attach, Coordinator, Role, SenderSettleMode, Source, Symbol, Symbols, Target, TargetKind,
+    Value, condition,
+};
+
+use super::consumer::{Consumer, Origin};
+use super::context::Context;
+use super::limits::REQUEST_BYTES_MAX;
+use super::producer::{Producer, Sink};
+use super::refusal::{Quoted, Refusal};
+use super::session::{Link, Session};
+use super::settle::Action;
+use crate::qmgr::{Handle, OpenOptions};
+
+const ADMIN_ADDRESS: &str = "$admin";
+const OUTCOMES: &[&str] =
+    &["amqp:accepted:list", "amqp:rejected:list", "amqp:released:list", "amqp:modified:list"];
+const TRANSACTION_CAPABILITIES: &[&str] =
+    &["amqp:local-transactions", "amqp:multi-txns-per-ssn", "amqp:multi-ssns-per-txn"];
+
+impl Session {
+    pub fn on_attach(&mut self, attach: &Attach<'_>, context: &mut Context) -> Result<(), Refusal> {
+        let handle = attach.handle;
+        if handle > self.handle_max {
+            let cause = format_args!(
+                "handle {handle} is over the session's handle-max of {}",
+                self.handle_max
+            );
+            return Err(Refusal::new(condition::FRAMING_ERROR, cause));
+        }
+        if self.links.contains_key(&handle) {
+            let cause = format_args!("a link already has handle {handle}");
+            return Err(Refusal::new(condition::HANDLE_IN_USE, cause));
+        }
+        let link = match attach.role {
+            _ if context.shares.links.room() == 0 => {
+                Err(Refusal::too_many("links", &context.shares.links))
+            }
+            Role::Sender => producer(attach, context).map(Link::Producer),
+            Role::Receiver => consumer(attach, context).map(Link::Consumer),
+        };
+        let answer = answer(attach, link.as_ref().ok(), context);
+        if !context.output.frame_if_it_fits(self.window.channel, &answer) {
+            let cause = "the link's name and addresses do not fit the client's max-frame-size";
+            return Err(Refusal::new(condition::FRAME_SIZE_TOO_SMALL, cause));
+        }
+        context.shares.links.add(1);
+        match link {
+            Ok(mut link) => {
+                if let Link::Producer(producer) = &mut link {
+                    producer.renew_credit(&self.window, context);
+                }
+                self.links.insert(handle, link);
+            }
+            Err(refusal) => self.detach_with(handle, refusal, context),
+        }
+        Ok(())
+    }
+}
+
+/// Our end states only what is really in force, and is null if the link is refused.
+fn answer<'a>(attach: &Attach<'a>, link: Option<&Link>, context: &Context) -> Attach<'a> {
+    let Attach { name, handle, snd_settle_mode, rcv_settle_mode, source, target, .. } = *attach;
+    let queue =
+        |asked: Symbols<'_>| Symbols::Slice(if asked.contains("queue") { &["queue"] } else { &[] });
+    let mut answer = Attach { name, handle, snd_settle_mode, rcv_settle_mode, ..Attach::default() };
+    answer.source = source.map(|asked| Source {
+        address: asked.address,
+        distribution_mode: asked.distribution_mode,
+        default_outcome: asked.default_outcome.map(|outcome| Action::of(outcome).outcome()),
+        outcomes: Symbols::Slice(if asked.outcomes.count() > 0 { OUTCOMES } else { &[] }),
+        capabilities: queue(asked.capabilities),
+        ..Source::default()
+    });
+    answer.target = target.map(|asked| match asked {
+        TargetKind::Node(Target { address, capabilities, .. }) => TargetKind::Node(Target {
+            address,
+            capabilities: queue(capabilities),
+            ..Target::default()
+        }),
+        TargetKind::Coordinator(_) => TargetKind::Coordinator(Coordinator {
+            capabilities: Symbols::Slice(TRANSACTION_CAPABILITIES),
+        }),
+    });
+    match (attach.role, link) {
+        (Role::Receiver, _) => {
+            answer.initial_delivery_count = Some(0);
+            answer.source = link.and(answer.source);
+        }
+        (Role::Sender, Some(Link::Producer(producer))) => {
+            answer.role = Role::Receiver;
+            answer.max_message_size = match producer.sink {
+                Sink::Queue(_) => context.system.qmgr.message_bytes_max().into(),
+                Sink::Admin | Sink::Coordinator => REQUEST_BYTES_MAX as u64,
+            };
+        }
+        (Role::Sender, _) => (answer.role, answer.target) = (Role::Receiver, None),
+    }
+    answer
+}
+
+fn producer(attach: &Attach<'_>, context: &mut Context) -> Result<Box<Producer>, Refusal> {
+    let sink = match attach.target.unwrap_or(TargetKind::Node(Target::default())) {
+        TargetKind::Coordinator(_) => Sink::Coordinator,
+        TargetKind::Node(target) => {
+            match address(target.address, target.dynamic, target.capabilities)? {
+                ADMIN_ADDRESS => {
+                    claim(&mut context.commands.has_sender, "sender").map(|()| Sink::Admin)?
+                }
+                name => Sink::Queue(open(name, OpenOptions::OUTPUT, context)?),
+            }
+        }
+    };
+    Ok(Box::new(Producer::new(sink, attach)))
+}
+
+fn consumer(attach: &Attach<'_>, context: &mut Context) -> Result<Box<Consumer>, Refusal> {
+    let source = attach.source.unwrap_or_default();
+    let name = address(source.address, source.dynamic, source.capabilities)?;
+    for filter in source.filter.into_iter().flatten() {
+        match filter
+            .map_err(|fault| Refusal::new(condition::DECODE_ERROR, fault).and("in source.filter"))?
+        {
+            (_, Value::Null) => {}
+            (Value::Symbol(key) | Value::String(key), _) => {
+                return Err(Refusal::not_offered("selectors and other filters").and(Quoted(key)));
+            }
+            _ => return Err(Refusal::not_offered("selectors and other filters")),
+        }
+    }
+    let origin = match (name, source.distribution_mode) {
+        (ADMIN_ADDRESS, _) => {
+            claim(&mut context.commands.has_receiver, "receiver").map(|()| Origin::Admin)?
+        }
+        (_, None | Some(Symbol("move"))) => Origin::Queue(open(name, OpenOptions::INPUT, context)?),
+        (_, Some(Symbol("copy"))) => Origin::Browse(open(name, OpenOptions::BROWSE, context)?),
+        (_, Some(Symbol(other))) => {
+            return Err(Refusal::not_offered("distribution modes other than move and copy")
+                .and(Quoted(other)));
+        }
+    };
+    let sends_settled = match origin {
+        Origin::Queue(_) => attach.snd_settle_mode == SenderSettleMode::Settled,
+        _ => attach.snd_settle_mode != SenderSettleMode::Unsettled,
+    };
+    let default_action = source.default_outcome.map_or(Action::BackOut, Action::of);
+    Ok(Box::new(Consumer::new(origin, attach, sends_settled, default_action)))
+}
+
+fn address<'a>(
+    address: Option<&'a str>,
+    dynamic: bool,
+    capabilities: Symbols<'_>,
+) -> Result<&'a str, Refusal> {
+    let is_topic =
+        ["topic", "temporary-topic", "shared"].iter().any(|it| capabilities.contains(it));
+    match address {
+        _ if is_topic || address.is_some_and(|address| address.starts_with("topic://")) => {
+            Err(Refusal::not_offered("topics").and("an address must name a queue"))
+        }
+        _ if dynamic => Err(Refusal::not_offered("dynamic nodes (temporary queues)")),
+        None | Some("") => Err(Refusal::not_offered("links without an address (anonymous relay)")),
+        Some(address) => Ok(address),
+    }
+}
+
+fn open(name: &str, options: OpenOptions, context: &Context) -> Result<Handle, Refusal> {
+    context
+        .system
+        .qmgr
+        .open(name, options)
+        .map_err(|reason| Refusal::from(reason).and(Quoted(name)))
+}
+
+fn claim(taken: &mut bool, role: &str) -> Result<(), Refusal> {
+    if core::mem::replace(taken, true) {
+        let cause = format_args!("the connection already has a {role} on {ADMIN_ADDRESS}");
+        return Err(Refusal::new(condition::RESOURCE_LOCKED, cause));
+    }
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! The part of a connection that its sessions and links work with.
+
+use core::task::Waker;
+
+use highbar_amqp::Scanner;
+
+use super::commands::{Commands, Interpreter};
+use super::output::Output;
+use super::quota::Shares;
+use super::replies::Replies;
+use super::transaction::Transactions;
+use crate::system::System;
+
+pub struct Context {
+    pub system: System,
+    pub interpreter: Interpreter,
+    pub waker: Waker,
+    pub now_ns: u64,
+    /// What is left of this turn.
+    pub steps_left: usize,
+    pub shares: Shares,
+    pub output: Output,
+    pub replies: Replies,
+    pub transactions: Transactions,
+    pub commands: Commands,
+    /// For messages that come in one frame.
+    pub scanner: Scanner,
+}
+
+impl Context {
+    pub fn new(system: System, interpreter: Interpreter, shares: Shares, now_ns: u64) -> Self {
+        Self {
+            system,
+            interpreter,
+            waker: Waker::noop().clone(),
+            now_ns,
+            steps_left: 0,
+            shares,
+            output: Output::default(),
+            replies: Replies::default(),
+            transactions: Transactions::default(),
+            commands: Commands::default(),
+            scanner: Scanner::default(),
+        }
+    }
+
+    pub fn spend(&mut self, steps: usize) {
+        self.steps_left = self.steps_left.saturating_sub(steps);
+    }
+}

@@ -1,0 +1,139 @@
+//! The AMQP 1.0 server: an ECB that listens, and one for each connection.
+//!
+//! - Nothing is confirmed before its ticket completes (`replies`).
+//! - A message that a consumer holds is a lease, so however a connection ends, the message goes
+//!   back to its place unless the consumer asked otherwise (`settle`).
+//! - Whatever a peer can make us hold is counted against a limit (`limits`, `quota`).
+
+mod attach;
+mod commands;
+mod connection;
+mod consumer;
+mod context;
+mod handshake;
+mod limits;
+mod output;
+mod producer;
+mod pump;
+mod quota;
+mod refusal;
+mod replies;
+mod session;
+mod settle;
+mod transaction;
+
+use alloc::rc::Rc;
+use core::cell::{Cell, RefCell};
+use core::fmt::Display;
+use core::net::SocketAddr;
+use core::task::Poll;
+
+pub use commands::Interpreter;
+pub use connection::{Connection, NextTurn};
+use limits::{CONNECTIONS_MAX, RECHECK_NS, SECOND_NS, TURNED_AWAY_MAX};
+use pump::{Buffers, Pump};
+pub use quota::Shares;
+use refusal::Refusal;
+
+use crate::ecb::{Class, Socket, defer, wait_for};
+use crate::system::System;
+
+/// Connections that are accepted before other ECBs get a turn.
+const ACCEPTS_PER_TURN: usize = 32;
+
+struct Channel {
+    system: System,
+    interpreter: Interpreter,
+    shares: Shares,
+    buffers: RefCell<Buffers>,
+    welcome: Cell<usize>,
+    turned_away: Cell<usize>,
+
+    quiet_until_ns: Cell<u64>,
+}
+
+/// Accepts clients until a stop is requested. Each connection then ends by itself.
+pub async fn serve(system: System, listener: Socket, interpreter: Interpreter) {
+    let channel = Rc::new(Channel {
+        system,
+        interpreter,
+        shares: Shares::default(),
+        buffers: RefCell::default(),
+        welcome: Cell::new(0),
+        turned_away: Cell::new(0),
+
+        quiet_until_ns: Cell::new(0),
+    });
+    for attempt in 1.. {
+        let accepted = wait_for(|waker| match channel.system.poll_stopping(waker) {
+            Poll::Ready(()) => Poll::Ready(None),
+            Poll::Pending => listener.poll_accept(waker).map(Some),
+        });
+        match accepted.await {
+            None => break,
+            Some(Ok((socket, peer))) => channel.admit(socket, peer),
+            Some(Err(error)) => {
+                channel.warn(format_args!("a connection could not be accepted: {error}"));
+                channel.system.ecbs.sleep_for(RECHECK_NS).await;
+            }
+        }
+        if usize::is_multiple_of(attempt, ACCEPTS_PER_TURN) {
+            defer().await;
+        }
+    }
+}
+
+impl Channel {
+    fn count(&self, is_welcome: bool) -> &Cell<usize> {
+        if is_welcome { &self.welcome } else { &self.turned_away }
+    }
+
+    fn admit(self: &Rc<Self>, socket: Socket, peer: SocketAddr) {
+        let ecbs = &self.system.ecbs;
+        let sockets_max = ecbs.platform().connections_max();
+        let connections_max =
+            CONNECTIONS_MAX.min(sockets_max - TURNED_AWAY_MAX.min(sockets_max / 8));
+        let mut connection = Connection::new(
+            self.system.clone(),
+            self.interpreter,
+            self.shares.another(),
+            ecbs.now_ns(),
+        );
+        let is_welcome = self.welcome.get() < connections_max;
+        if !is_welcome {
+            let refusal = Refusal::over_limit(format_args!(
+                "2537 MQRC_CHANNEL_NOT_AVAILABLE: the limit of {connections_max} connections is reached"
+            ));
+            if self.turned_away.get() >= TURNED_AWAY_MAX {
+                return self.warn(format_args!("client {peer} was disconnected: {refusal}"));
+            }
+            connection.turn_away(refusal);
+        }
+        let work = self.clone().converse(Pump::new(connection, socket), peer, is_welcome);
+        match ecbs.create(Class::Client, "connection", work) {
+            Ok(()) => self.count(is_welcome).update(|count| count + 1),
+            Err(limit) => self.warn(format_args!("client {peer} was disconnected: {limit}")),
+        }
+    }
+
+    async fn converse(self: Rc<Self>, mut pump: Pump, peer: SocketAddr, is_welcome: bool) {
+        wait_for(|waker| {
+            let over = pump.poll(&self.system.ecbs, &mut self.buffers.borrow_mut(), waker);
+            if let Some(refusal) = pump.connection.take_complaint() {
+                self.warn(format_args!("client {peer} was disconnected: {refusal}"));
+            }
+            over
+        })
+        .await;
+        self.count(is_welcome).update(|count| count - 1);
+    }
+
+    /// At most once a second, so that clients cannot flood the console.
+    fn warn(&self, text: impl Display) {
+        let now_ns = self.system.ecbs.now_ns();
+        if now_ns >= self.quiet_until_ns.get() {
+            self.quiet_until_ns.set(now_ns + SECOND_NS);
+            self.system.console.say("AMQP0001W", text);
+        }
+    }
+}

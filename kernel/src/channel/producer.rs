@@ -1,0 +1,413 @@
+//! A link on which the peer sends: to a queue, to `$admin` or to the transaction coordinator.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::task::{Poll, ready};
+
+use highbar_amqp::{
+    Attach, DeliveryState, Flow, Header, ReceiverSettleMode, Role, Scanner, Transfer, condition,
+};
+
+use super::context::Context;
+use super::limits::{
+    COMMANDS_WAITING_MAX, MESSAGE_BYTES_PER_S_LEAST, MESSAGE_PAUSE_NS, PRODUCER_CREDIT, RECHECK_NS,
+    REQUEST_BYTES_MAX, SECOND_NS, STALL_NS,
+};
+use super::refusal::Refusal;
+use super::replies::{Settlement, Verdict};
+use super::session::Window;
+use super::transaction::{self, TransactionId};
+use crate::qmgr::{Body, Handle, PutOptions, Staged};
+
+const PRIORITY_MAX: u8 = 9;
+
+pub enum Sink {
+    Queue(Handle),
+    Admin,
+    Coordinator,
+}
+
+pub struct Producer {
+    pub sink: Sink,
+    handle: u32,
+    settle_mode: ReceiverSettleMode,
+    delivery_count: u32,
+    credit: u32,
+    partial: Option<Box<Partial>>,
+}
+
+/// What is needed to answer a delivery.
+#[derive(Clone, Copy)]
+pub struct Receipt {
+    pub channel: u16,
+    pub handle: u32,
+    id: u32,
+    presettled: bool,
+    settle_mode: ReceiverSettleMode,
+    transaction: Option<TransactionId>,
+}
+
+/// A message that comes in several frames.
+struct Partial {
+    receipt: Receipt,
+    /// Once it is refused, the rest of it is dropped as it arrives.
+    content: Result<Content, Refusal>,
+    /// The last frame is in `content`, and the put must be tried again.
+    is_whole: bool,
+    last_frame_ns: u64,
+    /// When it will have fallen too far behind the slowest rate allowed.
+    overdue_ns: u64,
+}
+
+#[derive(Default)]
+struct Content {
+    scanner: Scanner,
+    /// For a queue.
+    staged: Staged,
+    /// For the other sinks.
+    request: Vec<u8>,
+}
+
+impl Producer {
+    pub fn new(sink: Sink, attach: &Attach<'_>) -> Self {
+        Self {
+            sink,
+            handle: attach.handle,
+            settle_mode: attach.rcv_settle_mode,
+            delivery_count: attach.initial_delivery_count.unwrap_or(0),
+            credit: 0,
+            partial: None,
+        }
+    }
+
+    fn state(&self) -> Flow<'static> {
+        Flow {
+            handle: Some(self.handle),
+            delivery_count: Some(self.delivery_count),
+            link_credit: Some(self.credit),
+            ..Flow::default()
+        }
+    }
+
+    pub fn on_flow(
+        &mut self,
+        flow: &Flow<'_>,
+        window: &Window,
+        context: &mut Context,
+    ) -> Flow<'static> {
+        // A sender may give credit up by advancing its count.
+        let skipped =
+            flow.delivery_count.map_or(0, |count| count.wrapping_sub(self.delivery_count));
+        if skipped.cast_signed() > 0 {
+            self.credit = self.credit.saturating_sub(skipped);
+            self.delivery_count = self.delivery_count.wrapping_add(skipped);
+            self.renew_credit(window, context);
+        }
+        self.state()
+    }
+
+    #[inline]
+    pub fn renew_credit(&mut self, window: &Window, context: &mut Context) {
+        let full = match self.sink {
+            Sink::Admin if self.partial.is_some() => return,
+            Sink::Admin => COMMANDS_WAITING_MAX.saturating_sub(context.commands.waiting()),
+            _ => PRODUCER_CREDIT,
+        };
+        if self.credit < full.div_ceil(2) {
+            self.credit = full;
+            window.write_flow(self.state(), &mut context.output);
+        }
+    }
+
+    /// After `Pending`, the same frame must be offered again. An error ends the link.
+    #[inline]
+    pub fn on_transfer(
+        &mut self,
+        channel: u16,
+        transfer: &Transfer<'_>,
+        payload: &[u8],
+        context: &mut Context,
+    ) -> Poll<Result<(), Refusal>> {
+        if self.partial.is_some() {
+            return self.on_part(transfer, payload, context);
+        }
+        let (receipt, admitted) = self.admit(channel, transfer, context)?;
+        if transfer.more || transfer.aborted {
+            self.use_credit();
+            self.partial = Some(Box::new(Partial {
+                receipt,
+                content: admitted.map(|()| Content::default()),
+                is_whole: false,
+                last_frame_ns: context.now_ns,
+                overdue_ns: context.now_ns + STALL_NS,
+            }));
+            return self.on_part(transfer, payload, context);
+        }
+        let check = |()| context.scanner.check(payload).map_err(Refusal::malformed_message);
+        let verdict = match (admitted.and_then(check), &self.sink) {
+            (Ok(header), Sink::Queue(queue)) => {
+                let options = put_options(header, &context.scanner);
+                ready!(put(queue, &options, Body::Bytes(payload), receipt, context))
+            }
+            (Ok(_), sink) => request(sink, payload, receipt, context),
+            (Err(refusal), _) => Err(refusal),
+        };
+        self.use_credit();
+        Poll::Ready(receipt.answer(verdict, context))
+    }
+
+    /// Reads a delivery's first frame. The inner error refuses only that message.
+    #[inline]
+    fn admit(
+        &self,
+        channel: u16,
+        transfer: &Transfer<'_>,
+        context: &Context,
+    ) -> Result<(Receipt, Result<(), Refusal>), Refusal> {
+        let Some(id) = transfer.delivery_id else {
+            return Err(Refusal::new(
+                condition::INVALID_FIELD,
+                "a message began with no delivery-id",
+            ));
+        };
+        if self.credit == 0 {
+            return Err(Refusal::new(
+                condition::TRANSFER_LIMIT_EXCEEDED,
+                "a message came without credit",
+            ));
+        }
+        let mut receipt = Receipt {
+            channel,
+            handle: self.handle,
+            id,
+            presettled: transfer.settled,
+            settle_mode: transfer.rcv_settle_mode.unwrap_or(self.settle_mode),
+            transaction: None,
+        };
+        let admitted =
+            receipt.enlist(transfer, context).and_then(|()| match transfer.message_format {
+                _ if transfer.resume => Err(Refusal::not_offered("resumed deliveries")),
+                None | Some(0) => Ok(()),
+                Some(other) => Err(Refusal::not_offered("message formats other than 0").and(other)),
+            });
+        Ok((receipt, admitted))
+    }
+
+    fn use_credit(&mut self) {
+        self.credit -= 1;
+        self.delivery_count = self.delivery_count.wrapping_add(1);
+    }
+
+    fn on_part(
+        &mut self,
+        transfer: &Transfer<'_>,
+        payload: &[u8],
+        context: &mut Context,
+    ) -> Poll<Result<(), Refusal>> {
+        let Some(partial) = self.partial.as_mut().filter(|_| !transfer.aborted) else {
+            self.partial = None;
+            return Poll::Ready(Ok(()));
+        };
+        if transfer.delivery_id.is_some_and(|id| id != partial.receipt.id) {
+            return Poll::Ready(Err(Refusal::illegal("a message began before the last one ended")));
+        }
+        partial.receipt.presettled |= transfer.settled;
+        if let Err(refusal) = partial.receipt.enlist(transfer, context) {
+            partial.content = Err(refusal);
+        }
+        let verdict = partial.take(&self.sink, payload, transfer.more, context);
+        let earned_ns = payload.len() as u64 * SECOND_NS / MESSAGE_BYTES_PER_S_LEAST;
+        partial.last_frame_ns = context.now_ns;
+        partial.overdue_ns = match verdict {
+            Poll::Ready(_) => (partial.overdue_ns + earned_ns).min(context.now_ns + STALL_NS),
+            // It is we who are slow.
+            Poll::Pending => context.now_ns + STALL_NS,
+        };
+        let Some(verdict) = ready!(verdict) else { return Poll::Ready(Ok(())) };
+        let receipt = partial.receipt;
+        self.partial = None;
+        Poll::Ready(receipt.answer(verdict, context))
+    }
+
+    pub fn buffer_bytes(&self) -> usize {
+        let content = self.partial.as_ref().and_then(|partial| partial.content.as_ref().ok());
+        content.map_or(0, |content| content.request.capacity())
+    }
+
+    /// The unit of work that a half-sent message belongs to.
+    pub fn unfinished_in(&self) -> Option<TransactionId> {
+        self.partial.as_ref()?.receipt.transaction
+    }
+
+    /// A unit of work must not commit without a message that was cut off.
+    pub fn wind_up(&self, context: &mut Context) {
+        if let Some(id) = self.unfinished_in() {
+            context
+                .transactions
+                .doom(id, &Refusal::illegal("a link ended in the middle of a message"));
+        }
+    }
+
+    /// Checks that a half-sent message is still arriving. Returns when to check again.
+    pub fn watch(&self, context: &Context) -> Result<u64, Refusal> {
+        let Some(partial) = self.partial.as_ref().filter(|partial| partial.content.is_ok()) else {
+            return Ok(u64::MAX);
+        };
+        let Context { now_ns, ref shares, .. } = *context;
+        if now_ns < partial.overdue_ns {
+            return Ok(partial.overdue_ns);
+        }
+        if shares.staging_is_wanted(now_ns)
+            || (self.buffer_bytes() > 0 && shares.buffers_are_short())
+        {
+            return Err(Refusal::over_limit(
+                "a message was arriving too slowly, and others needed its memory",
+            ));
+        }
+        if now_ns >= partial.last_frame_ns + MESSAGE_PAUSE_NS {
+            let seconds = MESSAGE_PAUSE_NS / SECOND_NS;
+            return Err(Refusal::over_limit(format_args!(
+                "a message was left half sent for {seconds} s"
+            )));
+        }
+        Ok(now_ns + RECHECK_NS)
+    }
+}
+
+/// `None` if the answer comes later.
+type Answer = Result<Option<Verdict>, Refusal>;
+
+impl Partial {
+    /// Takes one frame's payload and, after the last, deals with the message.
+    fn take(
+        &mut self,
+        sink: &Sink,
+        payload: &[u8],
+        more: bool,
+        context: &mut Context,
+    ) -> Poll<Option<Answer>> {
+        if let (Ok(content), false) = (&mut self.content, self.is_whole)
+            && let Err(refusal) = ready!(content.append(sink, payload, context))
+        {
+            self.content = Err(refusal);
+        }
+        if more {
+            return Poll::Ready(None);
+        }
+        self.is_whole = true;
+        let content = match &mut self.content {
+            Ok(content) => content,
+            Err(refusal) => return Poll::Ready(Some(Err(refusal.clone()))),
+        };
+        Poll::Ready(Some(match (content.scanner.finish(), sink) {
+            (Ok(header), Sink::Queue(queue)) => {
+                let options = put_options(header, &content.scanner);
+                ready!(put(
+                    queue,
+                    &options,
+                    Body::Staged(&mut content.staged),
+                    self.receipt,
+                    context
+                ))
+            }
+            (Ok(_), _) => request(sink, &content.request, self.receipt, context),
+            (Err(error), _) => Err(Refusal::malformed_message(error)),
+        }))
+    }
+}
+
+impl Content {
+    fn append(
+        &mut self,
+        sink: &Sink,
+        part: &[u8],
+        context: &mut Context,
+    ) -> Poll<Result<(), Refusal>> {
+        if let Sink::Queue(_) = sink {
+            let Context { system, shares, waker, now_ns, .. } = context;
+            let staged = system.qmgr.stage(&mut self.staged, part, waker);
+            ready!(shares.note_if_waiting(staged, *now_ns))?;
+        } else if self.request.len() + part.len() > REQUEST_BYTES_MAX {
+            let cause =
+                format_args!("a command or request may take at most {REQUEST_BYTES_MAX} bytes");
+            return Poll::Ready(Err(Refusal::new(condition::MESSAGE_SIZE_EXCEEDED, cause)));
+        } else {
+            context.charge_request(part.len())?;
+            self.request.extend_from_slice(part);
+        }
+        Poll::Ready(self.scanner.feed(part).map_err(Refusal::malformed_message))
+    }
+}
+
+fn put_options(header: Header, scanner: &Scanner) -> PutOptions {
+    PutOptions {
+        persistent: Some(header.durable),
+        priority: header.priority.map(|priority| priority.min(PRIORITY_MAX)),
+        // Some clients write zero for a message that never expires.
+        time_to_live_ms: header.ttl_ms.filter(|ttl_ms| *ttl_ms > 0).map(u64::from),
+        envelope_bytes: scanner.envelope_bytes().try_into().unwrap_or(u32::MAX),
+    }
+}
+
+#[inline]
+fn put(
+    queue: &Handle,
+    options: &PutOptions,
+    body: Body<'_>,
+    receipt: Receipt,
+    context: &mut Context,
+) -> Poll<Answer> {
+    let Context { system, transactions, replies, shares, waker, now_ns, .. } = context;
+    match receipt.transaction {
+        None => replies.after(ready!(system.qmgr.put(queue, options, body, waker))?),
+        Some(id) => {
+            let held = system.qmgr.put_in(transactions.unit(id)?, queue, options, body, waker);
+            ready!(shares.note_if_waiting(held, *now_ns))?;
+        }
+    }
+    Poll::Ready(Ok(Some(Verdict::Accepted)))
+}
+
+fn request(sink: &Sink, message: &[u8], receipt: Receipt, context: &mut Context) -> Answer {
+    match sink {
+        _ if receipt.transaction.is_some() => {
+            Err(Refusal::not_offered("requests inside a transaction"))
+        }
+        Sink::Coordinator => transaction::on_request(message, receipt, context),
+        _ => context.take_command(message).map(|()| Some(Verdict::Accepted)),
+    }
+}
+
+impl Receipt {
+    #[inline]
+    fn enlist(&mut self, transfer: &Transfer<'_>, context: &Context) -> Result<(), Refusal> {
+        if let Some(DeliveryState::Transactional(state)) = &transfer.state {
+            self.transaction = Some(context.transactions.find(state.txn_id)?);
+        }
+        Ok(())
+    }
+
+    /// A refusal that has no outcome to travel in is returned, and must end the link.
+    #[inline]
+    pub fn answer(self, answer: Answer, context: &mut Context) -> Result<(), Refusal> {
+        if let (Err(refusal), Some(id)) = (&answer, self.transaction) {
+            context.transactions.doom(id, refusal);
+        }
+        let verdict = match answer {
+            _ if self.presettled => return answer.map(drop),
+            Ok(None) => return Ok(()),
+            Ok(Some(verdict)) => verdict,
+            Err(refusal) => Verdict::Rejected(Some(Box::new(refusal))),
+        };
+        context.replies.settle(Settlement {
+            channel: self.channel,
+            role: Role::Receiver,
+            first: self.id,
+            last: self.id,
+            settled: self.settle_mode == ReceiverSettleMode::First,
+            verdict,
+            transaction: self.transaction,
+        });
+        Ok(())
+    }
+}

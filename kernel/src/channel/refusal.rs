@@ -1,0 +1,96 @@
+//! Errors as clients are told them.
+
+use alloc::format;
+use alloc::string::{String, ToString};
+use core::fmt::{self, Display};
+
+use highbar_amqp::{DecodeError, Error, condition};
+
+use super::quota::Share;
+use crate::qmgr::Reason;
+
+/// With this much, any frame that carries an error fits the smallest frame size.
+const DESCRIPTION_BYTES_MAX: usize = 360;
+const QUOTED_BYTES_MAX: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    condition: &'static str,
+    description: String,
+}
+
+impl Refusal {
+    pub fn new(condition: &'static str, description: impl Display) -> Self {
+        let mut description = description.to_string();
+        description.truncate(description.floor_char_boundary(DESCRIPTION_BYTES_MAX));
+        Self { condition, description }
+    }
+
+    pub fn not_offered(what: impl Display) -> Self {
+        Self::new(condition::NOT_IMPLEMENTED, format_args!("{what} are not offered"))
+    }
+
+    pub fn illegal(cause: impl Display) -> Self {
+        Self::new(condition::ILLEGAL_STATE, cause)
+    }
+
+    pub fn over_limit(cause: impl Display) -> Self {
+        Self::new(condition::RESOURCE_LIMIT_EXCEEDED, cause)
+    }
+
+    pub fn too_many(things: &str, share: &Share) -> Self {
+        let limit = share.limit();
+        Self::over_limit(match share.is_at_own_limit() {
+            true => format!("a connection may have at most {} {things}", limit.each),
+            false => {
+                format!("connections have used up the {} {things} that they share", limit.shared)
+            }
+        })
+    }
+
+    pub fn malformed_message(error: DecodeError) -> Self {
+        Self::new(condition::DECODE_ERROR, format_args!("malformed message: {error}"))
+    }
+
+    /// Adds to the description.
+    pub fn and(self, detail: impl Display) -> Self {
+        Self::new(self.condition, format_args!("{}: {detail}", self.description))
+    }
+
+    pub fn error(&self) -> Error<'_> {
+        Error::new(self.condition, &self.description)
+    }
+}
+
+impl From<Reason> for Refusal {
+    fn from(reason: Reason) -> Self {
+        let condition = match reason.code() {
+            2085 | 2152 => condition::NOT_FOUND,
+            2052 => condition::RESOURCE_DELETED,
+
+            2042 => condition::RESOURCE_LOCKED,
+            2016 | 2043 | 2051 | 2161 => condition::NOT_ALLOWED,
+            2030 | 2031 => condition::MESSAGE_SIZE_EXCEEDED,
+            2024 | 2053 | 2071 | 2192 => condition::RESOURCE_LIMIT_EXCEEDED,
+
+            _ => condition::INTERNAL_ERROR,
+        };
+        Self::new(condition, reason)
+    }
+}
+
+impl Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.description)
+    }
+}
+
+/// A peer's text, made short and harmless.
+pub struct Quoted<'a>(pub &'a str);
+
+impl Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (shown, rest) = self.0.split_at(self.0.floor_char_boundary(QUOTED_BYTES_MAX));
+        write!(f, "'{}{}'", shown.escape_debug(), if rest.is_empty() { "" } else { "..." })
+    }
+}

@@ -1,0 +1,228 @@
+//! A session: its window, its links, and the frames that go to them.
+//!
+//! We answer on the peer's own channel and handle numbers, so one number names both ends.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use core::task::{Poll, ready};
+
+use highbar_amqp::{Begin, Detach, Flow, Transfer, condition};
+
+use super::consumer::{Consumer, Sent};
+use super::context::Context;
+use super::limits::LINKS;
+use super::output::Output;
+use super::producer::{Producer, Sink};
+use super::refusal::Refusal;
+use super::replies::Ending;
+use super::settle::Unsettled;
+
+/// Link credit and TCP hold a peer back, so our window is as wide as may be.
+const WINDOW: u32 = i32::MAX.cast_unsigned();
+
+/// A session's counts of transfer frames and deliveries.
+pub struct Window {
+    pub channel: u16,
+    pub next_incoming_id: u32,
+    pub next_outgoing_id: u32,
+    pub next_delivery_id: u32,
+    /// How many more transfer frames the peer has room for.
+    pub peer_room: u32,
+}
+
+pub enum Link {
+    Producer(Box<Producer>),
+    Consumer(Box<Consumer>),
+    /// We have detached, and ignore what the peer sends until it does too.
+    Detached,
+}
+
+pub struct Session {
+    pub window: Window,
+    pub handle_max: u32,
+    pub links: BTreeMap<u32, Link>,
+    /// By delivery ID.
+    pub unsettled: BTreeMap<u32, Unsettled>,
+    /// We have ended it, and ignore what the peer sends until it does too.
+    pub ended: bool,
+}
+
+impl Link {
+    pub fn has_queue(&self) -> bool {
+        match self {
+            Self::Producer(producer) => matches!(producer.sink, Sink::Queue(_)),
+            Self::Consumer(consumer) => consumer.has_queue(),
+            Self::Detached => false,
+        }
+    }
+}
+
+impl Window {
+    /// Sends the session's state, with whatever `link` says of a link.
+    pub fn write_flow(&self, link: Flow<'_>, output: &mut Output) {
+        let flow = Flow {
+            next_incoming_id: Some(self.next_incoming_id),
+            incoming_window: WINDOW,
+            next_outgoing_id: self.next_outgoing_id,
+            outgoing_window: WINDOW,
+            ..link
+        };
+        output.frame(self.channel, &flow);
+    }
+}
+
+impl Session {
+    pub fn begin(channel: u16, begin: &Begin<'_>, output: &mut Output) -> Self {
+        let handle_max = begin.handle_max.min(LINKS.each as u32 - 1);
+        let answer = Begin {
+            remote_channel: Some(channel),
+            incoming_window: WINDOW,
+            outgoing_window: WINDOW,
+            handle_max,
+            ..Begin::default()
+        };
+        output.frame(channel, &answer);
+        let window = Window {
+            channel,
+            next_incoming_id: begin.next_outgoing_id,
+            next_outgoing_id: 0,
+            next_delivery_id: 0,
+            peer_room: begin.incoming_window,
+        };
+        let (links, unsettled) = Default::default();
+        Self { window, handle_max, links, unsettled, ended: false }
+    }
+
+    pub fn on_flow(&mut self, flow: &Flow<'_>, context: &mut Context) -> Result<(), Refusal> {
+        self.window.peer_room = flow.window_left(self.window.next_outgoing_id);
+        let state = match flow.handle {
+            None => Flow::default(),
+            Some(handle) => match self.links.get_mut(&handle).ok_or_else(|| unattached(handle))? {
+                Link::Producer(producer) => producer.on_flow(flow, &self.window, context),
+                Link::Consumer(consumer) => match consumer.on_flow(flow) {
+                    Ok(state) => state,
+                    Err(refusal) => {
+                        self.detach_with(handle, refusal, context);
+                        return Ok(());
+                    }
+                },
+                Link::Detached => return Ok(()),
+            },
+        };
+        if flow.echo {
+            self.window.write_flow(state, &mut context.output);
+        }
+        Ok(())
+    }
+
+    /// After `Pending`, the same frame must be offered again.
+    pub fn on_transfer(
+        &mut self,
+        transfer: &Transfer<'_>,
+        payload: &[u8],
+        context: &mut Context,
+    ) -> Poll<Result<(), Refusal>> {
+        let handle = transfer.handle;
+        let mut producer = match self.links.get_mut(&handle).ok_or_else(|| unattached(handle))? {
+            Link::Producer(producer) => Some(producer),
+            Link::Consumer(_) => {
+                return Poll::Ready(Err(Refusal::illegal("a receiver sent a transfer")));
+            }
+            Link::Detached => None,
+        };
+        let taken = match &mut producer {
+            Some(producer) => {
+                ready!(producer.on_transfer(self.window.channel, transfer, payload, context))
+            }
+            None => Ok(()),
+        };
+        self.window.next_incoming_id = self.window.next_incoming_id.wrapping_add(1);
+        match (taken, producer) {
+            (Err(refusal), _) => self.detach_with(handle, refusal, context),
+            (Ok(()), Some(producer)) => producer.renew_credit(&self.window, context),
+            (Ok(()), None) => {}
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    pub fn on_detach(&mut self, detach: &Detach<'_>, context: &mut Context) -> Result<(), Refusal> {
+        let Detach { handle, closed, .. } = *detach;
+        let link = self.links.remove(&handle).ok_or_else(|| unattached(handle))?;
+        context.shares.links.set(context.shares.links.held() - 1);
+        if !matches!(link, Link::Detached) {
+            self.wind_up(handle, link, context);
+            context
+                .replies
+                .end(Ending::Link { channel: self.window.channel, handle, closed }, None);
+        }
+        Ok(())
+    }
+
+    pub fn detach_with(&mut self, handle: u32, refusal: Refusal, context: &mut Context) {
+        if let Some(link) = self.links.insert(handle, Link::Detached) {
+            self.wind_up(handle, link, context);
+        }
+        let ending = Ending::Link { channel: self.window.channel, handle, closed: true };
+        context.replies.end(ending, Some(refusal));
+    }
+
+    /// Gives back everything that the session holds.
+    pub fn end(mut self, context: &mut Context) {
+        for (_, unsettled) in core::mem::take(&mut self.unsettled) {
+            unsettled.abandon(context);
+        }
+        while let Some((handle, link)) = self.links.pop_first() {
+            context.shares.links.set(context.shares.links.held() - 1);
+            self.wind_up(handle, link, context);
+        }
+    }
+
+    fn wind_up(&mut self, handle: u32, link: Link, context: &mut Context) {
+        match link {
+            Link::Consumer(consumer) => {
+                context.spend(self.unsettled.len());
+                for (_, unsettled) in self.unsettled.extract_if(.., |_, it| it.handle == handle) {
+                    unsettled.abandon(context);
+                }
+                consumer.wind_up(context);
+            }
+            Link::Producer(producer) => match producer.sink {
+                Sink::Coordinator => context.transactions.orphan((self.window.channel, handle)),
+                Sink::Admin => context.commands.has_sender = false,
+                Sink::Queue(_) => producer.wind_up(context),
+            },
+            Link::Detached => {}
+        }
+    }
+
+    /// Sends on the links whose handles pass `wanted`, until the output holds `output_bytes_max`.
+    /// Returns the last that sent anything.
+    pub fn send(
+        &mut self,
+        wanted: impl Fn(u32) -> bool,
+        output_bytes_max: usize,
+        context: &mut Context,
+    ) -> Option<u32> {
+        let (mut last_sender, mut from) = (None, 0);
+        loop {
+            let refused = self.links.range_mut(from..).find_map(|(&handle, link)| {
+                let Link::Consumer(consumer) = link else { return None };
+                let before = self.window.next_outgoing_id;
+                let sent = Sent { window: &mut self.window, unsettled: &mut self.unsettled };
+                let outcome =
+                    wanted(handle).then(|| consumer.send(sent, output_bytes_max, context))?;
+                if self.window.next_outgoing_id != before {
+                    last_sender = Some(handle);
+                }
+                outcome.err().map(|refusal| (handle, refusal))
+            });
+            let Some((handle, refusal)) = refused else { return last_sender };
+            self.detach_with(handle, refusal, context);
+            from = handle;
+        }
+    }
+}
+
+fn unattached(handle: u32) -> Refusal {
+    Refusal::new(condition::UNATTACHED_HANDLE, format_args!("no link has handle {handle}"))
+}
