@@ -4,6 +4,7 @@
 //! returned is shown with its causes on standard error, and the exit status is 1.
 
 pub mod demo;
+pub mod ipl;
 pub mod messages;
 pub mod options;
 pub mod run;

@@ -14,6 +14,8 @@ struct Cli {
 enum Command {
     /// Run a queue manager on Linux, in the foreground
     Run(highbar::run::Args),
+    /// IPL the s390x image in an emulator, with this terminal as its console
+    Ipl(highbar::ipl::Args),
     /// Put messages on a queue: one for each line of standard input, or for each file
     Put(highbar::messages::put::Args),
     /// Take messages off a queue, and write them as lines or as files
@@ -27,6 +29,7 @@ enum Command {
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => highbar::run::run(args),
+        Command::Ipl(args) => highbar::ipl::run(args),
         Command::Put(args) => highbar::messages::put::run(args),
         Command::Get(args) => highbar::messages::get::get(args),
         Command::Browse(args) => highbar::messages::get::browse(args),
