@@ -6,5 +6,6 @@
 pub mod demo;
 pub mod ipl;
 pub mod messages;
+pub mod mqsc;
 pub mod options;
 pub mod run;

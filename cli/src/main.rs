@@ -16,6 +16,8 @@ enum Command {
     Run(highbar::run::Args),
     /// IPL the s390x image in an emulator, with this terminal as its console
     Ipl(highbar::ipl::Args),
+    /// Run MQSC or ZMQSC commands from standard input
+    Mqsc(highbar::mqsc::Args),
     /// Put messages on a queue: one for each line of standard input, or for each file
     Put(highbar::messages::put::Args),
     /// Take messages off a queue, and write them as lines or as files
@@ -30,6 +32,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => highbar::run::run(args),
         Command::Ipl(args) => highbar::ipl::run(args),
+        Command::Mqsc(args) => highbar::mqsc::run(args),
         Command::Put(args) => highbar::messages::put::run(args),
         Command::Get(args) => highbar::messages::get::get(args),
         Command::Browse(args) => highbar::messages::get::browse(args),
@@ -38,9 +41,11 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    dispatch(Cli::parse().command).unwrap_or_else(|error| {
-        // `eprintln!` would panic on a closed pipe.
-        let _ = writeln!(io::stderr(), "highbar: {error:#}");
-        ExitCode::FAILURE
-    })
+    dispatch(Cli::try_parse().unwrap_or_else(highbar::mqsc::exit_on_usage).command).unwrap_or_else(
+        |error| {
+            // `eprintln!` would panic on a closed pipe.
+            let _ = writeln!(io::stderr(), "highbar: {error:#}");
+            ExitCode::FAILURE
+        },
+    )
 }

@@ -11,6 +11,7 @@ use core::task::Poll;
 
 use highbar_hal::Platform;
 
+use crate::admin;
 use crate::channel;
 use crate::console::Console;
 use crate::ctka::{Ctka, Setting, Size};
@@ -102,12 +103,17 @@ impl Drop for Machine {
 }
 
 async fn start(ecbs: &Ecbs, options: IplOptions) -> Result<System, String> {
+    let script = crate::text::decode(&options.startup_commands)
+        .map_err(|error| format!("the start-up commands (--mqsc) cannot be read: {error}"))?;
     let (listener, address) = listen(ecbs, &options)?;
     let qmgr = Qmgr::start(ecbs).await.map_err(|error| error.to_string())?;
     let system = System { ecbs: ecbs.clone(), qmgr, console: Console::new(ecbs.clone()) };
     announce(&system);
+    admin::run_start_up_script(&system, &script).await;
+    let console = admin::serve_console(system.clone());
+    ecbs.create(Class::Urgent, "console", console).map_err(|limit| limit.to_string())?;
     let interpreter: channel::Interpreter =
-        |_system, _command| Box::pin(async { r#"{"error":"commands are not offered"}"#.into() });
+        |system, command| Box::pin(async move { admin::answer(&system, &command).await });
     let channel = channel::serve(system.clone(), listener, interpreter);
     ecbs.create(Class::Client, "listener", channel).map_err(|limit| limit.to_string())?;
     system.console.say("HBAR0100I", format!("READY amqp://{address}"));

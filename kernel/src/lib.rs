@@ -7,6 +7,7 @@
 
 extern crate alloc;
 
+pub mod admin;
 pub mod channel;
 pub mod console;
 pub mod ctka;

@@ -1,0 +1,197 @@
+//! `highbar mqsc`: runs commands as runmqsc does. The language itself is the kernel's.
+
+mod input;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use highbar_client::{Connection, Url};
+use highbar_kernel::admin::{self, Reply, Splitter, Statement, Summary};
+use serde::Serialize;
+
+use input::{Input, Line};
+
+const SOME_FAILED: u8 = 10;
+const COULD_NOT_RUN: u8 = 20;
+
+#[derive(clap::Args, Debug)]
+#[command(after_help = "Exit status: 0 all succeeded, 10 some failed, 20 could not run.\n\
+                        The command HELP lists the commands.")]
+pub struct Args {
+    /// The queue manager, as amqp://[USER:PASSWORD@]HOST:PORT
+    #[arg(
+        long,
+        env = "HIGHBAR_URL",
+        hide_env_values = true,
+        default_value = "amqp://127.0.0.1:5672"
+    )]
+    url: String,
+
+    /// Read the commands from this file, not from standard input
+    #[arg(short, long, value_name = "FILE")]
+    file: Option<PathBuf>,
+
+    /// Only check the commands; no queue manager is needed
+    #[arg(short = 'v', long)]
+    check: bool,
+
+    /// Do not repeat the script's lines
+    #[arg(short = 'e', long)]
+    no_echo: bool,
+
+    /// Print one line of JSON for each command, and nothing else
+    #[arg(long)]
+    json: bool,
+
+    /// Print every definition as a script, and read no commands
+    #[arg(long, conflicts_with_all = ["file", "check", "json"])]
+    dump: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    Ok(match run_script(&args) {
+        Ok(summary) if summary.all_succeeded() => ExitCode::SUCCESS,
+        Ok(_) => SOME_FAILED.into(),
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "highbar: {}", admin::printable(&format!("{error:#}")));
+            COULD_NOT_RUN.into()
+        }
+    })
+}
+
+/// As clap would, except that a mistake in the options of `mqsc` is one more way of not running.
+pub fn exit_on_usage<T>(usage: clap::Error) -> T {
+    if usage.use_stderr() && std::env::args_os().nth(1).is_some_and(|word| word == "mqsc") {
+        let _ = usage.print();
+        std::process::exit(COULD_NOT_RUN.into());
+    }
+    usage.exit()
+}
+
+fn run_script(args: &Args) -> anyhow::Result<Summary> {
+    let connection = if args.check { None } else { Some(connect(&args.url)?) };
+    let mut session = Session { connection, json: args.json, summary: Summary::default() };
+    let mut input =
+        if args.dump { Input::of_text("DUMP") } else { Input::open(args.file.as_deref())? };
+    let is_plain = args.json || args.dump;
+    let echoes = !is_plain && !args.no_echo && !input.is_terminal();
+    let mut splitter = Splitter::default();
+    loop {
+        if input.is_terminal() && !splitter.is_continuing() {
+            splitter = Splitter::default();
+        }
+        let statement = match input.next_line(splitter.is_continuing())? {
+            Line::Text(line) => {
+                if echoes {
+                    echo(
+                        splitter.starts_command(&line).then_some(session.summary.read + 1),
+                        &line,
+                    )?;
+                }
+                splitter.push(&line)
+            }
+            Line::Cancelled => {
+                splitter = Splitter::default();
+                None
+            }
+            Line::End => {
+                if let Some(unfinished) = splitter.finish() {
+                    session.run(&unfinished)?;
+                }
+                break;
+            }
+        };
+        if let Some(statement) = statement
+            && session.run(&statement)? == Flow::End
+        {
+            break;
+        }
+    }
+    if !is_plain {
+        print(session.summary.lines())?;
+    }
+    Ok(session.summary)
+}
+
+fn connect(url: &str) -> anyhow::Result<Connection> {
+    let url: Url = url.parse()?;
+    Connection::open(&url)
+        .with_context(|| format!("AMQ8146E: no queue manager is available at {url}"))
+}
+
+fn echo(number: Option<u64>, line: &str) -> anyhow::Result<()> {
+    let number = number.map(|number| number.to_string()).unwrap_or_default();
+    print([format!("{number:>6} : {}", admin::printable(line)).trim_end().to_owned()])
+}
+
+fn print(lines: impl IntoIterator<Item = String>) -> anyhow::Result<()> {
+    let text: String = lines.into_iter().map(|line| line + "\n").collect();
+    io::stdout().write_all(text.as_bytes()).context("cannot write to standard output")
+}
+
+#[derive(PartialEq)]
+enum Flow {
+    Continue,
+    End,
+}
+
+struct Session {
+    /// None when commands are only checked.
+    connection: Option<Connection>,
+    json: bool,
+    summary: Summary,
+}
+
+#[derive(Serialize)]
+struct JsonLine<'a> {
+    line: usize,
+    command: &'a str,
+    #[serde(flatten)]
+    reply: &'a Reply,
+}
+
+impl Session {
+    fn run(&mut self, statement: &Statement) -> anyhow::Result<Flow> {
+        let Some(checked) = admin::check(statement) else { return Ok(Flow::End) };
+        // The queue manager judges whatever can be sent, as it may be newer than this program.
+        let reply = match &mut self.connection {
+            Some(connection) if statement.fault().is_none() => ask(connection, statement)
+                .with_context(|| {
+                    let line = statement.first_line();
+                    format!(
+                        "the command at line {line} may or may not have run, and no later one has"
+                    )
+                })?,
+            _ => checked,
+        };
+        self.summary.count(reply.outcome);
+        if self.json {
+            let line =
+                JsonLine { line: statement.first_line(), command: statement.text(), reply: &reply };
+            print([serde_json::to_string(&line)?])?;
+        } else {
+            print(admin::mqsc_lines(&reply))?;
+        }
+        Ok(Flow::Continue)
+    }
+}
+
+/// Puts the pages of a long reply together.
+fn ask(connection: &mut Connection, statement: &Statement) -> anyhow::Result<Reply> {
+    let mut send = |command: &str| -> anyhow::Result<Reply> {
+        Reply::from_json(&connection.command(command)?).context("the reply cannot be understood")
+    };
+    let mut reply = send(statement.text())?;
+    statement.relocate(&mut reply);
+    while let Some(next) = reply.next.take() {
+        let page = send(&next)?;
+        (reply.outcome, reply.reason) = (page.outcome, page.reason);
+        reply.messages.extend(page.messages);
+        reply.objects.extend(page.objects);
+        reply.lines.extend(page.lines);
+        reply.next = page.next;
+    }
+    Ok(reply)
+}

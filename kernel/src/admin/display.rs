@@ -1,0 +1,70 @@
+//! Answers DISPLAY: chooses the objects, then the keywords of each.
+
+use alloc::format;
+
+use super::command::Query;
+use super::fields::{self, Source};
+use super::lexer::quote;
+use super::reply::{Message, Object, Reply, id};
+use super::{OBJECTS_PER_REPLY_MAX, catalogue, objects};
+use crate::qmgr::Kind;
+use crate::system::System;
+
+pub fn display(system: &System, query: &Query) -> Reply {
+    let mut reply = Reply { view: Some(query.view), ..Reply::default() };
+    reply.messages.extend(objects::warning(&query.without_effect));
+    let status = system.qmgr.status();
+    let kinds = if query.kinds.is_empty() { &[Kind::QueueManager] } else { query.kinds.as_slice() };
+    let mut names = objects::names(&system.qmgr, kinds);
+    names.retain(|(name, _)| query.pattern.matches(name));
+    if names.is_empty() && query.after.is_none() {
+        let star = if query.pattern.is_generic { "*" } else { "" };
+        return objects::not_found(&format!("{}{star}", query.pattern.stem));
+    }
+    names.retain(|(name, _)| query.after.as_ref().is_none_or(|after| name > after));
+    for (index, (name, kind)) in names.iter().enumerate() {
+        let Some(definition) = system.qmgr.definition(*kind, name) else { continue };
+        let queue = system.qmgr.queue_status(name).filter(|_| *kind == Kind::LocalQueue);
+        let source =
+            Source { system, status: &status, definition: &definition, queue: queue.as_ref() };
+        reply.objects.extend(select(query, &source));
+        if reply.objects.len() == OBJECTS_PER_REPLY_MAX && index + 1 < names.len() {
+            reply.next = Some(format!("{} AFTER({})", query.stem, quote(name)));
+            break;
+        }
+    }
+    if reply.objects.is_empty() && query.after.is_none() {
+        reply.messages.push(Message::new(id::NO_MATCH, "Nothing meets the WHERE condition."));
+    }
+    reply
+}
+
+/// What is shown of one object, if it passes the filter.
+fn select(query: &Query, source: &Source<'_>) -> Option<Object> {
+    let is_named = |keyword: &str| {
+        query.keywords.iter().any(|asked| asked == keyword)
+            || query.filter.as_ref().is_some_and(|filter| filter.keyword == keyword)
+    };
+    let mut object = Object::default();
+    for field in fields::of_view(query.view) {
+        if query.all || field.identifies || is_named(field.keyword) {
+            object.0.extend(field.read(source).map(|datum| (field.keyword.into(), datum)));
+        }
+    }
+    if fields::shows_attributes(query.view) {
+        let definition = source.definition;
+        for attribute in catalogue::of_kind(definition.kind) {
+            if is_named(attribute.name) || (query.all && attribute.matters_in(definition)) {
+                object.0.push((
+                    attribute.name.into(),
+                    attribute.shape.show(attribute.value_in(definition)),
+                ));
+            }
+        }
+        let identifying = fields::of_view(query.view).filter(|field| field.identifies).count();
+        if let Some(rest) = object.0.get_mut(identifying..) {
+            rest.sort_by(|(one, _), (other, _)| one.cmp(other));
+        }
+    }
+    query.filter.as_ref().is_none_or(|filter| filter.passes(&object)).then_some(object)
+}

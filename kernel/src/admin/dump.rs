@@ -1,0 +1,68 @@
+//! Writes every definition as the command that makes it again.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use super::OBJECTS_PER_REPLY_MAX;
+use super::catalogue::{self, Shape};
+use super::lexer::quote;
+use super::reply::{Datum, Reply};
+use super::vocabulary::{OBJECT_TYPES, object_type};
+use crate::qmgr::{Definition, Kind, Qmgr};
+
+pub fn dump(qmgr: &Qmgr, after: Option<&(Kind, String)>) -> Reply {
+    let mut reply = Reply::default();
+    let mut room = OBJECTS_PER_REPLY_MAX;
+    for row in
+        OBJECT_TYPES.iter().skip_while(|row| after.is_some_and(|(kind, _)| *kind != row.kind))
+    {
+        let defaults = row.defaults.and_then(|name| qmgr.definition(row.kind, name));
+        let is_due =
+            |name: &String| after.is_none_or(|(kind, last)| *kind != row.kind || name > last);
+        for name in super::objects::names(qmgr, &[row.kind])
+            .into_iter()
+            .map(|(name, _)| name)
+            .filter(is_due)
+        {
+            let Some(definition) = qmgr.definition(row.kind, &name) else { continue };
+            reply.lines.extend(command_lines(&definition, defaults.as_ref()));
+            room -= 1;
+            if room == 0 {
+                reply.next = Some(format!("DUMP AFTER({} {})", row.keyword, quote(&name)));
+                return reply;
+            }
+        }
+    }
+    reply
+}
+
+/// An attribute without effect is left out, to spare its warning, unless the object or the
+/// SYSTEM.DEFAULT object that it would inherit from has changed it.
+pub fn command_lines(definition: &Definition, defaults: Option<&Definition>) -> Vec<String> {
+    let (head, tail) = match definition.kind {
+        Kind::QueueManager => ("ALTER QMGR +".into(), "   FORCE"),
+        kind => (
+            format!("DEFINE {}({}) +", object_type(kind).keyword, quote(&definition.name)),
+            "   REPLACE",
+        ),
+    };
+    let mut lines = Vec::from([head]);
+    for attribute in catalogue::of_kind(definition.kind) {
+        if !attribute.matters_in(definition)
+            && !defaults.is_some_and(|defaults| attribute.matters_in(defaults))
+        {
+            continue;
+        }
+        let name = attribute.name;
+        lines.push(match (attribute.shape, attribute.shape.show(attribute.value_in(definition))) {
+            (_, Datum::Flag(is_set)) => format!("   {}{name} +", if is_set { "" } else { "NO" }),
+            (Shape::Text(_) | Shape::Name, Datum::Text(text)) => {
+                format!("   {name}({}) +", quote(&text))
+            }
+            (_, datum) => format!("   {name}({datum}) +"),
+        });
+    }
+    lines.push(tail.into());
+    lines
+}

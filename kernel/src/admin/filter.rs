@@ -1,0 +1,114 @@
+//! Generic names and the WHERE condition.
+
+use alloc::string::{String, ToString};
+use core::cmp::Ordering;
+
+use super::lexer::{Parameter, SyntaxError};
+use super::reply::{Datum, Object};
+
+/// A whole name, or the start of one and a star.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pattern {
+    pub stem: String,
+    pub is_generic: bool,
+}
+
+impl Pattern {
+    pub fn new(text: &str) -> Self {
+        let stem = text.strip_suffix('*');
+        Self { stem: stem.unwrap_or(text).into(), is_generic: stem.is_some() }
+    }
+
+    pub fn any() -> Self {
+        Self::new("*")
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        if self.is_generic { text.starts_with(&self.stem) } else { text == self.stem }
+    }
+}
+
+/// What a keyword's values are, as far as comparing them goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sort {
+    Number,
+    Text,
+    OneOf(&'static [&'static str]),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Filter {
+    pub keyword: String,
+    test: Test,
+}
+
+#[derive(Debug, PartialEq)]
+enum Test {
+    Number(&'static [Ordering], i64),
+    Text(&'static [Ordering], String),
+    Like { pattern: Pattern, wanted: bool },
+}
+
+const COMPARISONS: [(&str, &[Ordering]); 6] = [
+    ("EQ", &[Ordering::Equal]),
+    ("NE", &[Ordering::Less, Ordering::Greater]),
+    ("LT", &[Ordering::Less]),
+    ("LE", &[Ordering::Less, Ordering::Equal]),
+    ("GT", &[Ordering::Greater]),
+    ("GE", &[Ordering::Greater, Ordering::Equal]),
+];
+
+impl Filter {
+    pub fn parse(
+        parameter: &Parameter,
+        sort_of: impl Fn(&str) -> Option<Sort>,
+    ) -> Result<Self, SyntaxError> {
+        let [keyword, operator, value] = parameter.values.as_slice() else {
+            let culprit = parameter.values.get(3).or(parameter.values.last());
+            return Err(culprit
+                .unwrap_or(&parameter.keyword)
+                .unexpected("WHERE(keyword operator value)"));
+        };
+        let sort = sort_of(&keyword.text)
+            .ok_or_else(|| keyword.unexpected("a keyword that this display shows"))?;
+        let comparison = COMPARISONS.iter().find(|(name, _)| *name == operator.text);
+        let test = match (sort, comparison, operator.text.as_str()) {
+            (Sort::Number, Some((_, orders)), _) => {
+                Test::Number(orders, value.text.parse().map_err(|_| value.unexpected("a number"))?)
+            }
+            (Sort::Number, None, _) => return Err(operator.unexpected("EQ, NE, LT, LE, GT or GE")),
+            (Sort::OneOf(words), Some((_, orders)), "EQ" | "NE") => {
+                Test::Text(orders, words[value.one_of(words)?].into())
+            }
+            (Sort::OneOf(_), ..) => return Err(operator.unexpected("EQ or NE")),
+            (Sort::Text, Some((_, orders)), _) => Test::Text(orders, value.text.clone()),
+            (Sort::Text, None, like @ ("LK" | "NL")) => {
+                let pattern = Pattern::new(&value.text);
+                if pattern.stem.contains('*') {
+                    return Err(value.unexpected("text with a star only at its end"));
+                }
+                Test::Like { pattern, wanted: like == "LK" }
+            }
+            (Sort::Text, None, _) => {
+                return Err(operator.unexpected("EQ, NE, LT, LE, GT, GE, LK or NL"));
+            }
+        };
+        Ok(Self { keyword: keyword.text.clone(), test })
+    }
+
+    /// An object that lacks the keyword never passes.
+    pub fn passes(&self, object: &Object) -> bool {
+        match (&self.test, object.get(&self.keyword)) {
+            (Test::Number(orders, limit), Some(Datum::Number(number))) => {
+                orders.contains(&number.cmp(limit))
+            }
+            (Test::Text(orders, limit), Some(datum)) => {
+                orders.contains(&datum.to_string().cmp(limit))
+            }
+            (Test::Like { pattern, wanted }, Some(datum)) => {
+                pattern.matches(&datum.to_string()) == *wanted
+            }
+            _ => false,
+        }
+    }
+}

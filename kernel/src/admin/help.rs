@@ -1,0 +1,91 @@
+//! What HELP says. The lists of attributes come from the tables that the parser reads.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use super::command::Topic;
+use super::reply::{Reply, View};
+use super::vocabulary::{Verb, object_type};
+use super::{catalogue, fields};
+use crate::qmgr::Kind;
+
+const LINE_WIDTH: usize = 78;
+
+#[rustfmt::skip]
+const USAGE: &[(Option<Verb>, &str)] = &[
+    (Some(Verb::Define),     "DEFINE type(name) [LIKE(name)] [REPLACE] [attributes]"),
+    (Some(Verb::Alter),      "ALTER type(name) [FORCE] attributes"),
+    (Some(Verb::Alter),      "ALTER QMGR attributes"),
+    (Some(Verb::Delete),     "DELETE type(name) [PURGE] [IGNSTATE(YES)]"),
+    (Some(Verb::Clear),      "CLEAR QLOCAL(name)"),
+    (Some(Verb::Move),       "MOVE QLOCAL(name) TOQLOCAL(name) [TYPE(ADD)]"),
+    (Some(Verb::Display),    "DISPLAY type(name*) [WHERE(keyword operator value)] [ALL | keywords]"),
+    (Some(Verb::Display),    "DISPLAY QUEUE(name*) | QSTATUS(name*) | QLOCAL(name*) GETDIAG"),
+    (Some(Verb::Display),    "DISPLAY QMGR | QMSTATUS | USAGE"),
+    (Some(Verb::Dump),       "DUMP                 every definition, as commands"),
+    (Some(Verb::Checkpoint), "CHECKPOINT QMGR      take a checkpoint now"),
+    (Some(Verb::Ping),       "PING QMGR            see that it answers"),
+    (Some(Verb::Start),      "START QMGR           the same as ZCYCL NORM"),
+    (Some(Verb::Stop),       "STOP QMGR            stop cleanly"),
+    (None,                   "ZCTKA DISPLAY        keypoint A"),
+    (None,                   "ZCTKA ALTER KEY-value ..."),
+    (None,                   "ZCYCL 1052 | NORM    hold or resume applications' work"),
+    (None,                   "ZDSYS                the system state"),
+    (None,                   "ZSTAT                memory and ECB use"),
+    (Some(Verb::Help),       "HELP [verb] [type]"),
+    (Some(Verb::End),        "END                  end a script"),
+];
+
+const FOOTNOTE: [&str; 2] = [
+    "A type is QLOCAL, QALIAS, QMODEL, QREMOTE or PROCESS; HELP QLOCAL lists attributes.",
+    "After ZMQSC, write KEYWORD-value: ZMQSC DEFINE QL-'name' MAXDEPTH-1000",
+];
+
+pub fn help(topic: &Topic) -> Reply {
+    let mut lines: Vec<String> = Vec::new();
+    if topic.verb.is_some() || topic.view.is_none() {
+        let has_usage = topic.verb.is_some() && USAGE.iter().any(|(verb, _)| *verb == topic.verb);
+        let wanted = USAGE.iter().filter(|(verb, _)| !has_usage || *verb == topic.verb);
+        lines.extend(wanted.map(|(_, usage)| String::from(*usage)));
+    }
+    if let Some(kind) = topic.kind {
+        push_attributes(kind, &mut lines);
+    }
+    match topic.view {
+        Some(view) => push_fields(view, &mut lines),
+        None => lines.extend(FOOTNOTE.map(String::from)),
+    }
+    Reply { lines, ..Reply::default() }
+}
+
+fn push_attributes(kind: Kind, lines: &mut Vec<String>) {
+    lines.push(format!("Attributes of {}, with their defaults:", object_type(kind).keyword));
+    for attribute in catalogue::of_kind(kind).filter(|attribute| attribute.has_effect) {
+        lines.push(format!("   {:9} {:10} {}", attribute.name, attribute.default, attribute.shape));
+    }
+    let kept = catalogue::of_kind(kind).filter(|attribute| !attribute.has_effect);
+    push_wrapped(
+        "Accepted with a warning, and without effect:",
+        kept.map(|attribute| attribute.name),
+        lines,
+    );
+}
+
+fn push_fields(view: View, lines: &mut Vec<String>) {
+    push_wrapped(
+        "Shown by DISPLAY, and never set:",
+        fields::of_view(view).map(|field| field.keyword),
+        lines,
+    );
+}
+
+fn push_wrapped<'a>(title: &str, words: impl Iterator<Item = &'a str>, lines: &mut Vec<String>) {
+    for (index, word) in words.enumerate() {
+        match lines.last_mut() {
+            _ if index == 0 => lines.extend([title.into(), format!("   {word}")]),
+            Some(line) if line.len() + word.len() < LINE_WIDTH => line.extend([" ", word]),
+            _ => lines.push(format!("   {word}")),
+        }
+    }
+}

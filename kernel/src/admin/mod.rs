@@ -1,0 +1,109 @@
+//! Administration: one command model, spelt as MQSC or as ZMQSC.
+//!
+//! A script is cut into statements (`script`), each is parsed into a command (`parse`) and run,
+//! and the reply, which is data (`reply`), is laid out by whoever asked (`render`).
+#![allow(clippy::result_large_err, reason = "a failure is a whole reply, and commands are rare")]
+
+mod catalogue;
+mod command;
+mod console;
+mod display;
+mod dump;
+mod fields;
+mod filter;
+mod foreign;
+mod help;
+mod lexer;
+mod moving;
+mod objects;
+mod operator;
+mod parse;
+mod render;
+mod reply;
+mod script;
+#[cfg(test)]
+mod tests;
+mod vocabulary;
+
+use alloc::string::String;
+
+use crate::system::System;
+use command::Command;
+use reply::id;
+
+pub use console::{run_start_up_script, serve_console};
+pub use render::{mqsc_lines, printable};
+pub use reply::{Datum, Message, Object, Outcome, Position, Reply, Summary, View};
+pub use script::{COMMAND_BYTES_MAX, Splitter, Statement, split};
+
+/// A longer display or dump comes in pages; see [`Reply::next`].
+pub const OBJECTS_PER_REPLY_MAX: usize = 100;
+
+/// Runs one MQSC or ZMQSC command, which may have comments and continuation lines.
+pub async fn execute(system: &System, command: &str) -> Reply {
+    match only_statement(command).and_then(|statement| parse::parse(&statement).command) {
+        Ok(command) => run(system, command).await,
+        Err(refusal) => refusal,
+    }
+}
+
+/// [`execute`], with the reply as JSON.
+pub async fn answer(system: &System, request: &str) -> String {
+    execute(system, request).await.to_json()
+}
+
+/// What can be said of a command without a queue manager. `None` if it ends the script.
+pub fn check(statement: &Statement) -> Option<Reply> {
+    Some(match parse::parse(statement).command {
+        Ok(Command::End) => return None,
+        Ok(Command::Help(topic)) => help::help(&topic),
+        Ok(Command::Define { change, .. } | Command::Alter { change, .. }) => Reply {
+            messages: objects::warning(&change.without_effect).into_iter().collect(),
+            ..Reply::default()
+        },
+        Ok(_) => Reply::default(),
+        Err(refusal) => refusal,
+    })
+}
+
+fn only_statement(text: &str) -> Result<Statement, Reply> {
+    let mut statements = split(text);
+    match (statements.next(), statements.next()) {
+        (Some(statement), None) => Ok(statement),
+        (None, _) => Err(Reply::syntax_error(
+            Position { line: 1, column: 1 },
+            "expected a command, found nothing",
+        )),
+        (_, Some(second)) => Err(Reply::syntax_error(
+            second.locate(0),
+            "expected one command in a request, found a second",
+        )),
+    }
+}
+
+async fn run(system: &System, command: Command) -> Reply {
+    let result = match command {
+        Command::Define { target, like, replace, change } => {
+            objects::define(system, &target, like.as_deref(), replace, change).await
+        }
+        Command::Alter { target, force, change } => {
+            objects::alter(system, &target, force, change).await
+        }
+        Command::Delete { target, purge, may_be_missing } => {
+            objects::delete(system, &target, purge, may_be_missing).await
+        }
+        Command::Clear { queue } => objects::clear(system, &queue).await,
+        Command::Move { from, to, add } => moving::move_messages(system, &from, &to, add).await,
+        Command::Display(query) => Ok(display::display(system, &query)),
+        Command::Dump { after } => Ok(dump::dump(&system.qmgr, after.as_ref())),
+        Command::DisplayKeypoint => operator::display_keypoint(system).await,
+        Command::AlterKeypoint(settings) => operator::alter_keypoint(system, &settings).await,
+        Command::Cycle { to_norm } => Ok(operator::cycle(system, to_norm)),
+        Command::Checkpoint => operator::checkpoint(system).await,
+        Command::Stop => Ok(operator::stop(system)),
+        Command::Ping => Ok(Reply::done(id::PING, "The queue manager answers.")),
+        Command::Help(topic) => Ok(help::help(&topic)),
+        Command::End => Ok(Reply::default()),
+    };
+    result.unwrap_or_else(|failure| failure)
+}

@@ -1,0 +1,199 @@
+//! The commands that change objects.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use super::Refusal;
+use crate::admin::catalogue::{self, Attribute, DEPTH_MAX, Shape};
+use crate::admin::command::{Change, Command, Target};
+use crate::admin::foreign::{self, Foreign};
+use crate::admin::lexer::{Lexer, Parameter, Spelling, SyntaxError, Token};
+use crate::admin::vocabulary::object_type;
+use crate::qmgr::{Kind, Value};
+
+pub fn define(kind: Kind, word: Token, lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
+    let target = target(kind, word, lexer)?;
+    let mut operands = Operands::read(lexer)?;
+    let like = operands.take("LIKE").map(|like| name(&like)).transpose()?;
+    let replace = operands.flag("REPLACE")?.unwrap_or(false);
+    Ok(Command::Define { target, like, replace, change: operands.change(kind)? })
+}
+
+pub fn alter(kind: Kind, word: Token, lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
+    let target = target(kind, word, lexer)?;
+    let mut operands = Operands::read(lexer)?;
+    let force = operands.flag("FORCE")?.unwrap_or(false);
+    Ok(Command::Alter { target, force, change: operands.change(kind)? })
+}
+
+pub fn delete(kind: Kind, word: Token, lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
+    let target = target(kind, word, lexer)?;
+    let mut operands = Operands::read(lexer)?;
+    let purge = kind == Kind::LocalQueue && operands.flag("PURGE")?.unwrap_or(false);
+    let may_be_missing = operands.choice("IGNSTATE", &["NO", "YES"])? == Some(1);
+    // There are no authority records, so either answer is already true.
+    operands.choice("AUTHREC", &["NO", "YES"])?;
+    operands.end(if kind == Kind::LocalQueue { "PURGE, IGNSTATE" } else { "IGNSTATE" })?;
+    Ok(Command::Delete { target, purge, may_be_missing })
+}
+
+pub fn clear(word: Token, lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
+    let queue = name(&lexer.operand(word)?)?;
+    super::finished(lexer, Command::Clear { queue })
+}
+
+pub fn move_messages(word: Token, lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
+    let from = name(&lexer.operand(word)?)?;
+    let mut operands = Operands::read(lexer)?;
+    let to = operands.take("TOQLOCAL");
+    let add = operands.choice("TYPE", &["MOVE", "ADD"])? == Some(1);
+    operands.end("TOQLOCAL, TYPE")?;
+    let to = to.ok_or_else(|| SyntaxError::new(lexer.text().len(), "TOQLOCAL(name)", ""))?;
+    Ok(Command::Move { from, to: name(&to)?, add })
+}
+
+fn target(kind: Kind, word: Token, lexer: &mut Lexer<'_>) -> Result<Target, SyntaxError> {
+    let parameter = lexer.operand(word)?;
+    if kind == Kind::QueueManager {
+        return parameter.no_value().map(|()| Target { kind, name: String::new() });
+    }
+    Ok(Target { kind, name: name(&parameter)? })
+}
+
+fn name(parameter: &Parameter) -> Result<String, SyntaxError> {
+    let value = parameter.one_value()?;
+    if value.text.is_empty() || !catalogue::is_name_or_blank(&value.text) {
+        return Err(value.unexpected(catalogue::NAME_RULE));
+    }
+    Ok(value.text.clone())
+}
+
+/// The parameters that have not been understood yet.
+struct Operands {
+    parameters: Vec<Parameter>,
+    spelling: Spelling,
+}
+
+impl Operands {
+    fn read(lexer: &mut Lexer<'_>) -> Result<Self, SyntaxError> {
+        Ok(Self { parameters: lexer.parameters()?, spelling: lexer.spelling })
+    }
+
+    fn take(&mut self, keyword: &str) -> Option<Parameter> {
+        let index = self.parameters.iter().position(|parameter| parameter.name() == keyword)?;
+        Some(self.parameters.remove(index))
+    }
+
+    fn choice(&mut self, keyword: &str, words: &[&str]) -> Result<Option<usize>, SyntaxError> {
+        self.take(keyword).map(|parameter| parameter.one_value()?.one_of(words)).transpose()
+    }
+
+    fn flag(&mut self, keyword: &str) -> Result<Option<bool>, SyntaxError> {
+        match (self.take(keyword), self.take(&format!("NO{keyword}"))) {
+            (None, None) => Ok(None),
+            (Some(one), None) | (None, Some(one)) => self.flag_value(&one, keyword).map(Some),
+            (Some(yes), Some(no)) => {
+                let later = if yes.end > no.end { yes } else { no };
+                Err(later.keyword.unexpected(format_args!("only one of {keyword} and NO{keyword}")))
+            }
+        }
+    }
+
+    fn flag_value(&self, parameter: &Parameter, keyword: &str) -> Result<bool, SyntaxError> {
+        let is_plain = parameter.name() == keyword;
+        if is_plain && self.spelling == Spelling::Tpf && !parameter.values.is_empty() {
+            return Ok(parameter.one_value()?.one_of(&["NO", "YES"])? == 1);
+        }
+        parameter.no_value().map(|()| is_plain)
+    }
+
+    fn end(self, allowed: &str) -> Result<(), SyntaxError> {
+        match self.parameters.first() {
+            Some(extra) => {
+                Err(extra.keyword.unexpected(format_args!("{allowed} or the end of the command")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Takes all that is left as attributes of `kind`.
+    fn change(self, kind: Kind) -> Result<Change, Refusal> {
+        let mut change = Change::default();
+        for parameter in &self.parameters {
+            let Some(attribute) = catalogue::find_written(kind, parameter.name()) else {
+                unstored(kind, parameter)?;
+                change.without_effect.push(parameter.name().into());
+                continue;
+            };
+            if change.values.iter().any(|(earlier, _)| *earlier == attribute) {
+                return Err(parameter
+                    .keyword
+                    .unexpected(format_args!("{} only once", attribute.name))
+                    .into());
+            }
+            if !attribute.has_effect {
+                change.without_effect.push(attribute.name.into());
+            }
+            let value = self.value(attribute, parameter)?;
+            refuse_if_not_offered(attribute, &value)?;
+            change.values.push((attribute, value));
+        }
+        Ok(change)
+    }
+
+    fn value(&self, attribute: &Attribute, parameter: &Parameter) -> Result<Value, SyntaxError> {
+        if attribute.shape == Shape::Flag {
+            return Ok(Value::Number(self.flag_value(parameter, attribute.name)?.into()));
+        }
+        let token = parameter.one_value()?;
+        let expected =
+            || token.unexpected(format_args!("{} for {}", attribute.shape, attribute.name));
+        let value = attribute.shape.read(&token.text).ok_or_else(expected)?;
+        // On z/TPF this means no limit; in MQSC it admits nothing.
+        if self.spelling == Spelling::Tpf
+            && attribute.name == "MAXDEPTH"
+            && value == Value::Number(0)
+        {
+            return Ok(Value::Number(DEPTH_MAX));
+        }
+        Ok(value)
+    }
+}
+
+/// Succeeds if the parameter is one of IBM's that can be passed over with a warning.
+fn unstored(kind: Kind, parameter: &Parameter) -> Result<(), Refusal> {
+    let keyword = parameter.name();
+    if (kind, keyword) == (Kind::LocalQueue, "COMMON") {
+        if parameter.one_value()?.one_of(&["NO", "YES"])? == 0 {
+            return Ok(());
+        }
+        return Err(Refusal::NotOffered(
+            "COMMON(YES) is not offered: a queue belongs to one queue manager.".into(),
+        ));
+    }
+    match foreign::queue_manager_attribute(keyword).filter(|_| kind == Kind::QueueManager) {
+        Some(Foreign::WithoutEffect) => Ok(parameter.one_value().map(drop)?),
+        Some(Foreign::SecurityRule { harmless }) => match parameter.values.as_slice() {
+            [] => Ok(parameter.one_value().map(drop)?),
+            [value] if value.text.eq_ignore_ascii_case(harmless) => Ok(()),
+            _ => Err(Refusal::NotOffered(format!(
+                "{keyword} is a security rule that is not offered, so nothing was changed."
+            ))),
+        },
+        None => {
+            let object = object_type(kind).keyword;
+            let expected = format!("an attribute of {object} that can be set (see HELP {object})");
+            Err(parameter.keyword.unexpected(expected).into())
+        }
+    }
+}
+
+fn refuse_if_not_offered(attribute: &Attribute, value: &Value) -> Result<(), Refusal> {
+    let row = catalogue::VALUES_NOT_OFFERED.iter().find(|(name, word, _)| {
+        *name == attribute.name && attribute.shape.read(word).as_ref() == Some(value)
+    });
+    row.map_or(Ok(()), |(name, word, why)| {
+        Err(Refusal::NotOffered(format!("{name}({word}) is not offered: {why}.")))
+    })
+}

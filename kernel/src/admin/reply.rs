@@ -1,0 +1,233 @@
+//! What a command answers. It is data; each front end chooses a layout for it.
+
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::fmt::{self, Display};
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// Message numbers. Those that start with AMQ mean what they mean in IBM MQ.
+pub mod id {
+    pub const QUEUE_MANAGER_CHANGED: &str = "AMQ8005I";
+    pub const QUEUE_CREATED: &str = "AMQ8006I";
+    pub const QUEUE_DELETED: &str = "AMQ8007I";
+    pub const QUEUE_CHANGED: &str = "AMQ8008I";
+    pub const PROCESS_CREATED: &str = "AMQ8010I";
+    pub const PROCESS_DELETED: &str = "AMQ8011I";
+    pub const PROCESS_CHANGED: &str = "AMQ8012I";
+    pub const QUEUE_CLEARED: &str = "AMQ8022I";
+    pub const NOT_EMPTY: &str = "AMQ8143E";
+    pub const NOT_FOUND: &str = "AMQ8147E";
+    pub const IN_USE: &str = "AMQ8148E";
+    pub const ALREADY_EXISTS: &str = "AMQ8150E";
+    pub const WRONG_TYPE: &str = "AMQ8151E";
+    pub const SYNTAX: &str = "AMQ8405E";
+    pub const PING: &str = "AMQ8415I";
+    pub const NOT_OFFERED: &str = "MQSC9001E";
+    pub const NO_EFFECT: &str = "MQSC9002W";
+    pub const REFUSED: &str = "MQSC9003E";
+    pub const NO_MATCH: &str = "MQSC9004I";
+    pub const CHECKPOINTED: &str = "MQSC9005I";
+    pub const STOPPING: &str = "MQSC9006I";
+    pub const START_UP: &str = "MQSC9007I";
+    pub const START_UP_FAILURE: &str = "MQSC9008W";
+    pub const MOVED: &str = "MQSC9009I";
+    pub const KEYPOINT_CHANGED: &str = "CTKA9002I";
+    pub const KEYPOINT_PENDING: &str = "CTKA9003I";
+    pub const CYCLED: &str = "CYCL9001I";
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    #[default]
+    Ok,
+    Failed,
+    SyntaxError,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reply {
+    pub outcome: Outcome,
+    pub messages: Vec<Message>,
+    /// The MQ reason code of a failure, where there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<u32>,
+    /// Where a syntax error is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub position: Option<Position>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub view: Option<View>,
+    pub objects: Vec<Object>,
+    /// Help, or a dump.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lines: Vec<String>,
+    /// The command that gives the rest of a reply that reached its limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+}
+
+impl Reply {
+    pub fn done(id: &str, text: impl Display) -> Self {
+        Self { messages: [Message::new(id, text)].into(), ..Self::default() }
+    }
+
+    pub fn failed(id: &str, text: impl Display) -> Self {
+        Self { outcome: Outcome::Failed, ..Self::done(id, text) }
+    }
+
+    pub fn syntax_error(position: Position, text: impl Display) -> Self {
+        Self {
+            outcome: Outcome::SyntaxError,
+            position: Some(position),
+            ..Self::done(id::SYNTAX, text)
+        }
+    }
+
+    pub fn is_ok(&self) -> bool {
+        self.outcome == Outcome::Ok
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("every key of a reply is a string")
+    }
+
+    pub fn from_json(json: &str) -> Result<Self, serde_json::Error> {
+        serde_json::from_str(json)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    /// Ends in I for information, W for a warning or E for an error.
+    pub id: String,
+    pub text: String,
+}
+
+impl Message {
+    pub fn new(id: &str, text: impl Display) -> Self {
+        Self { id: id.into(), text: text.to_string() }
+    }
+}
+
+/// Counted from 1, in characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
+/// What a display shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum View {
+    Queue,
+    QueueStatus,
+    GetDiagnostics,
+    Process,
+    QueueManager,
+    QueueManagerStatus,
+    Usage,
+    Keypoint,
+    SystemState,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Datum {
+    /// Shown as `SHARE` or `NOSHARE`.
+    Flag(bool),
+    Number(i64),
+    Text(String),
+}
+
+impl Display for Datum {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Flag(set) => out.pad(yes_or_no(*set)),
+            Self::Number(number) => number.fmt(out),
+            Self::Text(text) => out.pad(text),
+        }
+    }
+}
+
+pub(super) fn yes_or_no(yes: bool) -> &'static str {
+    if yes { "YES" } else { "NO" }
+}
+
+/// Keywords and values in the order of display. In JSON it is an object.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Object(pub Vec<(String, Datum)>);
+
+impl Object {
+    pub fn get(&self, keyword: &str) -> Option<&Datum> {
+        self.0.iter().find(|(name, _)| name == keyword).map(|(_, datum)| datum)
+    }
+}
+
+impl Serialize for Object {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(keyword, datum)| (keyword, datum)))
+    }
+}
+
+impl<'de> Deserialize<'de> for Object {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Object {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("keywords with their values")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}
+
+/// The count that ends a script, in the words that scripts written for runmqsc look for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub read: u64,
+    pub syntax_errors: u64,
+    pub failures: u64,
+}
+
+impl Summary {
+    pub fn count(&mut self, outcome: Outcome) {
+        self.read += 1;
+        self.syntax_errors += u64::from(outcome == Outcome::SyntaxError);
+        self.failures += u64::from(outcome == Outcome::Failed);
+    }
+
+    pub fn all_succeeded(&self) -> bool {
+        self.syntax_errors == 0 && self.failures == 0
+    }
+
+    pub fn lines(&self) -> [String; 3] {
+        let counted = |count: u64, one: &str, many: &str| match count {
+            0 => alloc::format!("No {many}"),
+            1 => alloc::format!("One {one}"),
+            _ => alloc::format!("{count} {many}"),
+        };
+        [
+            counted(self.read, "MQSC command read.", "MQSC commands read."),
+            counted(self.syntax_errors, "command has", "commands have") + " a syntax error.",
+            if self.failures == 0 {
+                "All valid MQSC commands were processed.".into()
+            } else {
+                counted(self.failures, "valid MQSC command", "valid MQSC commands")
+                    + " could not be processed."
+            },
+        ]
+    }
+}
