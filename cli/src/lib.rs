@@ -7,5 +7,6 @@ pub mod demo;
 pub mod ipl;
 pub mod messages;
 pub mod mqsc;
+pub mod offline;
 pub mod options;
 pub mod run;

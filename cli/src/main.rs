@@ -24,6 +24,8 @@ enum Command {
     Get(highbar::messages::get::Args),
     /// Write a queue's messages as lines or as files, and leave them on it
     Browse(highbar::messages::get::Args),
+    /// Check every record of a stopped volume; exit 0 only if it is whole
+    Verify(highbar::offline::verify::Args),
     /// Pile up a backlog far larger than memory, kill -9, restart, and check every message
     Demo(highbar::demo::Args),
 }
@@ -36,6 +38,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Put(args) => highbar::messages::put::run(args),
         Command::Get(args) => highbar::messages::get::get(args),
         Command::Browse(args) => highbar::messages::get::browse(args),
+        Command::Verify(args) => highbar::offline::verify::run(args),
         Command::Demo(args) => highbar::demo::run(args),
     }
 }

@@ -21,17 +21,20 @@ impl Console {
         self.line(&format!("{id} {hour:02}.{minute:02}.{second:02} {text}"));
     }
 
-    /// Control characters are spelt out, so that no user's text can forge a line or drive a
-    /// terminal.
     pub fn line(&self, text: &str) {
-        let mut line = String::with_capacity(text.len());
-        for character in text.chars() {
-            if character.is_control() {
-                line.extend(character.escape_default());
-            } else {
-                line.push(character);
-            }
-        }
-        self.0.platform().write_line(&line);
+        self.0.platform().write_line(&escape_controls(text));
     }
+}
+
+/// Spells out control characters, so that no user's text can forge a line or drive a terminal.
+pub fn escape_controls(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            line.extend(character.escape_default());
+        } else {
+            line.push(character);
+        }
+    }
+    line
 }

@@ -1,7 +1,7 @@
 //! The Highbar queue manager.
 //!
-//! Imports point one way: `ipl`, `admin`, `channel`, `system`, `qmgr`, `store`, `memory`, `ctka`,
-//! `console`, `ecb`, `layout`, `text`.
+//! Imports point one way: `ipl`, `admin`, `channel`, `system`, `offline`, `qmgr`, `store`,
+//! `memory`, `ctka`, `console`, `ecb`, `layout`, `text`.
 #![no_std]
 #![forbid(unsafe_code)]
 
@@ -15,6 +15,7 @@ pub mod ecb;
 pub mod ipl;
 pub mod layout;
 pub mod memory;
+pub mod offline;
 pub mod qmgr;
 pub mod store;
 pub mod system;

@@ -228,6 +228,12 @@ pub async fn read_ctka(ecbs: &Ecbs) -> Result<(Volume, Ctka), OpenError> {
     Ok((volume, Ctka::from_keypoint(layout::view(&newest.frame))?))
 }
 
+/// The same for a tool that reports damage in its own way: the volume tells the console nothing.
+pub async fn read_ctka_quietly(ecbs: &Ecbs) -> Result<(Volume, Ctka), OpenError> {
+    let (volume, newest) = read_keypoint(ecbs).await?;
+    Ok((volume.quiet(), Ctka::from_keypoint(layout::view(&newest.frame))?))
+}
+
 /// Formats a blank volume, or changes the settings that its next IPL will read.
 pub async fn write_ctka(ecbs: &Ecbs, settings: &[Setting]) -> Result<Ctka, OpenError> {
     let (volume, newest) = match read_keypoint(ecbs).await {

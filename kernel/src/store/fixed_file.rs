@@ -140,6 +140,6 @@ impl FixedFile {
     }
 }
 
-fn expectation(volume: &Volume, id: RecordId, live: LiveSlot) -> Expected {
+pub(crate) fn expectation(volume: &Volume, id: RecordId, live: LiveSlot) -> Expected {
     Expected { id, origin: volume.id, checksum: live.checksum.get() }
 }

@@ -24,10 +24,12 @@ use core::cell::{Cell, Ref, RefCell};
 
 use highbar_hal::Frame;
 
-pub use anchor::{OpenError, alter_ctka, read_ctka, write_ctka};
+pub use anchor::{OpenError, alter_ctka, read_ctka, read_ctka_quietly, write_ctka};
 pub use damage::{Damage, Place};
+pub(crate) use directory::Bits;
 pub use filing::{Filed, Filing, LaneChanges, RunImage};
 pub use fixed_file::FixedFile;
+pub(crate) use fixed_file::expectation;
 pub use index::{Indexes, RunRead, Tree};
 pub use log::{LogBatch, Records};
 pub use log_reader::LogReader;
@@ -159,6 +161,6 @@ impl Store {
 #[must_use]
 pub struct Freed(alloc::vec::Vec<Extent>);
 
-fn heap_frames(count: usize) -> alloc::vec::Vec<Frame> {
+pub(crate) fn heap_frames(count: usize) -> alloc::vec::Vec<Frame> {
     (0..count).map(|_| Frame::on_heap()).collect()
 }

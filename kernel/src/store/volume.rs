@@ -50,13 +50,29 @@ pub struct Volume {
     fault_watchers: WaitList,
     counts: Cell<IoCounts>,
     reported: RefCell<BTreeSet<u64>>,
+    quiet: bool,
 }
 
 impl Volume {
     pub fn new(ecbs: Ecbs, id: u64, geometry: Geometry) -> Self {
         let ipl_nonce = ecbs.platform().nonce();
         let (fault, fault_watchers, counts, reported) = Default::default();
-        Self { ecbs, id, ipl_nonce, geometry, fault, fault_watchers, counts, reported }
+        Self {
+            ecbs,
+            id,
+            ipl_nonce,
+            geometry,
+            fault,
+            fault_watchers,
+            counts,
+            reported,
+            quiet: false,
+        }
+    }
+
+    /// Keeps damage off the console.
+    pub fn quiet(self) -> Self {
+        Self { quiet: true, ..self }
     }
 
     /// What the header of a pool record must name as its origin.
@@ -98,7 +114,7 @@ impl Volume {
     /// Tells the operator, once for each record.
     pub fn report(&self, damage: &Damage, consequence: impl fmt::Display) {
         let mut reported = self.reported.borrow_mut();
-        if reported.contains(&damage.record) {
+        if self.quiet || reported.contains(&damage.record) {
             return;
         }
         self.count(|counts| counts.damaged_records += 1);

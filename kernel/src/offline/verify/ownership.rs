@@ -1,0 +1,114 @@
+//! Every pool record that the directory gives to the root has exactly one owner, and no other has.
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::format;
+
+use super::{Check, Finding, Report, copies};
+use crate::layout::geometry::{Extent, GROUP_RECORDS, Geometry};
+use crate::store::{Bits, Store};
+
+pub struct Claims {
+    geometry: Geometry,
+    pool_records: u64,
+    log: Extent,
+    /// What the queues have claimed, by group.
+    groups: BTreeMap<usize, Box<Bits>>,
+    count: u64,
+}
+
+impl Claims {
+    pub fn new(store: &Store) -> Self {
+        let (geometry, log) = (store.volume.geometry, store.root().log_extent());
+        let pool_records = store.pool.records();
+        Self { geometry, pool_records, log, groups: BTreeMap::new(), count: 0 }
+    }
+
+    pub fn of_queues(&self) -> u64 {
+        self.count
+    }
+
+    /// An index entry's extent, which lies in one group.
+    pub fn claim(&mut self, extent: Extent, queue: &str, report: &mut Report) {
+        let (records, first_bit) = (extent.end - extent.start, extent.start % GROUP_RECORDS);
+        let group = self.groups.entry((extent.start / GROUP_RECORDS) as usize);
+        let bits = group.or_insert_with(|| Box::new(Bits::NONE));
+        let unclaimed = bits.assign(first_bit..first_bit + records, true);
+        self.count += unclaimed;
+        let trouble = if extent.end > self.pool_records {
+            "reach past the end of the pool"
+        } else if unclaimed < records || extent.start < self.log.end && self.log.start < extent.end
+        {
+            "have another owner too"
+        } else {
+            return;
+        };
+        let first = self.geometry.pool_record(extent.start);
+        report.contradiction(format!("queue {queue}: {records} records from {first} {trouble}"));
+    }
+
+    /// With the log's part of the group.
+    fn take(&mut self, group: usize) -> Bits {
+        let mut bits = self.groups.remove(&group).map_or(Bits::NONE, |bits| *bits);
+        let bit =
+            |ordinal: u64| ordinal.saturating_sub(group as u64 * GROUP_RECORDS).min(GROUP_RECORDS);
+        bits.assign(bit(self.log.start)..bit(self.log.end), true);
+        bits
+    }
+}
+
+impl Check<'_> {
+    pub(super) async fn pool(&mut self) {
+        let Claims { log, groups, .. } = &self.claims;
+        let of_log = log.start / GROUP_RECORDS..log.end.div_ceil(GROUP_RECORDS);
+        let mut groups: BTreeSet<usize> = groups.keys().copied().collect();
+        groups.extend(of_log.map(|group| group as usize));
+        groups.extend(self.store.pool.directory.ordinals());
+        for group in groups {
+            if let Some(owned) = self.owned_in(group).await {
+                self.compare_group(group, &owned);
+            }
+        }
+        let (recorded, counted) = (self.store.root().index_records.get(), self.index_records);
+        if self.saw_every_owner && recorded != counted {
+            self.report.contradiction(format!(
+                "the root counts {recorded} index records, and the queues have {counted}"
+            ));
+        }
+    }
+
+    async fn owned_in(&mut self, group: usize) -> Option<Bits> {
+        let directory = &self.store.pool.directory;
+        if !directory.slot(group).exists() {
+            return Some(Bits::NONE);
+        }
+        copies::check_pair(&self.store.volume, directory.locate(group), self.report).await;
+        let owned = directory.read(group, |record| Ok(Bits::decode(record))).await;
+        let owned = owned.map_err(|damage| self.report.add(Finding::Lost(damage))).ok()?;
+        let (recorded, counted) = (directory.slot(group).owned_records.get(), owned.count());
+        self.report.pool_records += counted;
+        if u64::from(recorded) != counted {
+            self.report.contradiction(format!(
+                "pool directory page {group} has {counted} records in use, and its slot table \
+                 counts {recorded}"
+            ));
+        }
+        Some(owned)
+    }
+
+    fn compare_group(&mut self, group: usize, owned: &Bits) {
+        let claimed = self.claims.take(group);
+        let first = self.claims.geometry.pool_record(group as u64 * GROUP_RECORDS);
+        let mut report_excess = |these: &Bits, over: &Bits, trouble: &str| {
+            let stretches = these.stretches(0..GROUP_RECORDS, true);
+            for bits in stretches.flat_map(|stretch| over.stretches(stretch, false)) {
+                let (records, from) = (bits.end - bits.start, first + bits.start);
+                self.report.contradiction(format!("{records} records from {from} {trouble}"));
+            }
+        };
+        report_excess(&claimed, owned, "are in use, and the pool directory has them as free");
+        if self.saw_every_owner {
+            report_excess(owned, &claimed, "are taken in the pool directory, and have no owner");
+        }
+    }
+}

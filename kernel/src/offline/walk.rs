@@ -1,0 +1,103 @@
+//! A lane as a checkpoint left it: its nodes and runs in order, and the messages in their pages.
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+
+use highbar_hal::Frame;
+use zerocopy::FromBytes;
+
+use crate::layout::Position;
+use crate::layout::index::IndexEntry;
+use crate::layout::page::{MessageHeader, Page};
+use crate::store::{Damage, RunRead, Store, Tree, heap_frames};
+
+/// A megabyte of reads under way.
+const RUNS_AHEAD_MAX: usize = 4;
+
+pub enum Found {
+    Node,
+    /// Both copies are bad, so nothing under it is visited.
+    LostNode(Damage),
+    Run {
+        pages: Vec<Frame>,
+        damages: Vec<Damage>,
+    },
+}
+
+/// Holds one path of the index, whatever the depth of the lane.
+pub struct LaneWalk<'a> {
+    store: &'a Store,
+    tree: &'a Tree,
+    /// The next is last.
+    unvisited: Vec<IndexEntry>,
+    reads: VecDeque<(IndexEntry, RunRead)>,
+}
+
+impl<'a> LaneWalk<'a> {
+    pub fn new(store: &'a Store, tree: &'a Tree, index: Option<IndexEntry>) -> Self {
+        Self { store, tree, unvisited: index.into_iter().collect(), reads: VecDeque::new() }
+    }
+
+    pub async fn next(&mut self) -> Option<(IndexEntry, Found)> {
+        let indexes = &self.store.indexes;
+        while self.reads.len() < RUNS_AHEAD_MAX
+            && let Some(run) = self.unvisited.pop_if(|entry| entry.is_run())
+        {
+            let frames = heap_frames(run.record_count.get().into());
+            self.reads.push_back((run, indexes.read_run(self.tree, run, frames)));
+        }
+        if let Some((run, read)) = self.reads.pop_front() {
+            let (pages, damages) = read.finish().await;
+            return Some((run, Found::Run { pages, damages }));
+        }
+        let node = self.unvisited.pop()?;
+        let children = indexes.children(self.tree, &node, None).await;
+        let children = children.map(|children| self.unvisited.extend(children.into_iter().rev()));
+        Some((node, children.map_or_else(Found::LostNode, |()| Found::Node)))
+    }
+}
+
+/// What a page holds of each message, and where in the lane that starts.
+pub fn pieces(page: Page<'_>) -> impl Iterator<Item = (Position, &[u8])> {
+    page.start().numbers_until(page.end()).map(move |number| {
+        let position = Position::start_of(number).max(page.start());
+        (position, page.bytes_from(position))
+    })
+}
+
+/// The same for a run's pages, less the messages that are removed or cleared.
+pub fn live_pieces<'a>(
+    run: &'a IndexEntry,
+    pages: &'a [Frame],
+    floor: u64,
+) -> impl Iterator<Item = (Position, &'a [u8])> {
+    let first = run.start.get().number;
+    let all = pages.iter().flat_map(|page| pieces(Page(page)));
+    all.filter(move |(at, _)| at.number >= floor && !run.removed.get(at.number - first))
+}
+
+/// Follows one message from piece to piece.
+#[derive(Default)]
+pub struct Assembly {
+    unfinished: Option<(Position, MessageHeader)>,
+}
+
+impl Assembly {
+    /// The header of the piece's message, or `None` if an earlier piece of it is missing. A
+    /// message that is left unfinished is forgotten.
+    pub fn add(&mut self, at: Position, bytes: &[u8]) -> Option<MessageHeader> {
+        let header = match self.unfinished.take() {
+            _ if at.offset == 0 => MessageHeader::read_from_prefix(bytes).ok()?.0,
+            unfinished => unfinished.filter(|(next, _)| *next == at)?.1,
+        };
+        let reached = at.offset as usize + bytes.len();
+        if reached < header.stored_bytes() {
+            self.unfinished = Some((Position { offset: reached as u32, ..at }, header));
+        }
+        (reached <= header.stored_bytes()).then_some(header)
+    }
+
+    pub fn is_between_messages(&self) -> bool {
+        self.unfinished.is_none()
+    }
+}
