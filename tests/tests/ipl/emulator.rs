@@ -1,0 +1,113 @@
+//! How `highbar ipl` starts, refuses to start, and ends.
+
+use std::fs::{self, OpenOptions};
+use std::net::TcpListener;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+
+use highbar_tests::{Host, Process, Server, Setup};
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::{build_image, signal_emulator, small};
+
+#[track_caller]
+fn assert_refused(setup: &Setup, cause: &str) {
+    let ended = Process::run(setup.command(), "");
+    ended.assert_refusal(cause);
+    assert!(!ended.output.contains("READY"), "{}", ended.output);
+}
+
+#[test]
+fn sigterm_and_ctrl_c_each_stop_the_guest_cleanly() {
+    let setup = small();
+    let server = setup.start();
+    server.load("Q").send(0..100).assert_exactly(0..100);
+    assert!(server.stop().contains("queue manager stopped"));
+
+    // A terminal signals the whole process group.
+    let mut command = setup.command();
+    command.process_group(0);
+    let server = Server::start(command);
+    assert_eq!(server.depth("Q"), 100);
+    kill_process_group(Pid::from_raw(server.process.id() as i32).unwrap(), Signal::INT).unwrap();
+    assert!(server.process.wait().assert_success().contains("queue manager stopped"));
+}
+
+#[test]
+fn a_stop_asked_for_during_the_ipl_is_not_lost() {
+    let setup = small();
+    let mut process = Process::spawn(setup.command());
+    process.wait_for("CIPL0001I");
+    process.signal(Signal::TERM);
+    process.wait().assert_success();
+}
+
+#[test]
+fn the_emulator_ends_when_its_parent_is_killed() {
+    let setup = small();
+    // This waits for the end of standard error, which the emulator shares.
+    setup.start().kill();
+    setup.start().stop();
+}
+
+#[test]
+fn an_emulator_that_is_told_to_quit_is_not_a_clean_stop() {
+    let setup = small();
+    let server = setup.start();
+    signal_emulator(&server, Signal::TERM);
+    server.process.wait().assert_refusal("ended while the queue manager was running");
+}
+
+#[test]
+fn an_impossible_setting_is_refused_by_name() {
+    assert_refused(&small().set("MQM=10T"), "MQM");
+    assert_refused(&small().set("MQMSWPL=50").set("MQMSWPT=70"), "MQMSWPT");
+}
+
+#[test]
+fn a_damaged_keypoint_stops_the_ipl() {
+    let setup = small();
+    setup.start().stop();
+    let volume = OpenOptions::new().write(true).open(setup.data().join("volume")).unwrap();
+    for record in [0, 1] {
+        volume.write_all_at(b"damage", record * 4096 + 200).unwrap();
+    }
+    assert_refused(&setup, "CTKA");
+}
+
+#[test]
+fn a_volume_or_a_port_in_use_is_refused_and_its_user_is_undisturbed() {
+    let setup = small();
+    let server = setup.start();
+    assert_refused(&setup, "in use by another process");
+    let setup = setup.on(Host::Linux);
+    assert_refused(&setup, "in use by another process");
+    assert_eq!(server.depth("Q"), 0);
+
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap();
+    let cause = format!("{address}: Address already in use");
+    assert_refused(&small().argument(&format!("--listen={address}")), &cause);
+}
+
+#[test]
+fn the_guest_refuses_an_address_that_others_can_reach_and_that_fails_the_command() {
+    assert_refused(&small().argument("--listen=0.0.0.0:0"), "is not a loopback address");
+}
+
+#[test]
+fn what_is_missing_is_named() {
+    assert_refused(&small().argument("--on=hercules"), "Hercules");
+    assert_refused(&small().argument("--image=/no/such/image"), "/no/such/image");
+
+    let setup = small();
+    let not_an_image = setup.folder().join("notes");
+    fs::write(&not_an_image, "text").unwrap();
+    let mut command = setup.command();
+    command.arg("--image").arg(not_an_image);
+    Process::run(command, "").assert_refusal("is not a usable s390x image");
+
+    let mut command = setup.command();
+    command.arg("--image").arg(build_image("highbar-s390x")).env("PATH", setup.folder());
+    Process::run(command, "").assert_refusal("qemu-system-s390x is not on PATH");
+}
