@@ -260,7 +260,6 @@ pub static ATTRIBUTES: &[Attribute] = &[
 
 /// Values that the table lists and no command may set, with the reason.
 pub const VALUES_NOT_OFFERED: &[(&str, &str, &str)] = &[
-    ("64BIT", "NO", "every queue is a 64-bit queue"),
     ("DEFTYPE", "PREDEFINED", "a model makes dynamic queues"),
     ("TARGTYPE", "TOPIC", "there is no publish and subscribe"),
 ];

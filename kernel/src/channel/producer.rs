@@ -346,6 +346,7 @@ fn put_options(header: Header, scanner: &Scanner) -> PutOptions {
         // Some clients write zero for a message that never expires.
         time_to_live_ms: header.ttl_ms.filter(|ttl_ms| *ttl_ms > 0).map(u64::from),
         envelope_bytes: scanner.envelope_bytes().try_into().unwrap_or(u32::MAX),
+        ..PutOptions::default()
     }
 }
 

@@ -102,6 +102,8 @@ pub enum RecordKind {
     Define = 4,
     Delete = 5,
     Clear = 6,
+    /// As a put, for a message of a 31-bit queue that has come back from the pool.
+    Unswept = 7,
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -137,7 +139,7 @@ impl LogRecord {
 
     pub fn check(&self) -> Result<(RecordKind, LaneKey), Flaw> {
         use RecordKind::*;
-        let mut kinds = [Put, Remove, Backout, Define, Delete, Clear].into_iter();
+        let mut kinds = [Put, Remove, Backout, Define, Delete, Clear, Unswept].into_iter();
         let kind = kinds.find(|kind| *kind as u8 == self.kind);
         let kind = kind.ok_or(Flaw::Malformed("an unknown kind of log record"))?;
         let possible = self.object < COUNT_MAX && self.number < COUNT_MAX;

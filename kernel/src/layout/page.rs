@@ -52,17 +52,57 @@ const_assert_eq!(size_of::<PageHeader>(), HEADER_BYTES);
 pub struct MessageHeader {
     pub body_bytes: be::U32,
     pub priority: u8,
-    pub reserved: [u8; 3],
+    /// 1 if it only stands in for a removed message, to keep a page's numbers without gaps.
+    pub is_filler: u8,
+    pub reserved: [u8; 2],
     /// Rises with each commit, across all lanes.
     pub stamp: be::U64,
     pub put_time_ms: be::U64,
     /// Wall-clock time; all ones for never.
     pub expiry_ms: be::U64,
+    pub message_id: IdHash,
+    pub correlation_id: IdHash,
 }
-const_assert_eq!(size_of::<MessageHeader>(), 32);
+const_assert_eq!(size_of::<MessageHeader>(), 40);
+
+/// Lets a search pass over most messages without parsing them. Equal hashes prove nothing.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+    Unaligned,
+)]
+#[repr(C)]
+pub struct IdHash(be::U32);
+
+impl IdHash {
+    /// The message has no such ID.
+    pub const NONE: Self = Self(be::U32::ZERO);
+
+    pub fn of(id: &[u8]) -> Self {
+        Self((super::checksum(id) as u32).max(1).into())
+    }
+}
 
 impl MessageHeader {
     pub const NEVER: u64 = u64::MAX;
+
+    pub fn filler() -> Self {
+        Self { is_filler: 1, ..Self::default() }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = IdHash> + use<> {
+        [self.message_id, self.correlation_id].into_iter().filter(|id| *id != IdHash::NONE)
+    }
 
     pub fn stored_bytes(&self) -> usize {
         MESSAGE_HEADER_BYTES + self.body_bytes.get() as usize

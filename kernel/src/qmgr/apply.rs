@@ -10,6 +10,7 @@ use super::entry::Entry;
 use super::lane::Lane;
 use super::object::Life;
 use crate::layout::definition::Definition;
+use crate::layout::page::MessageHeader;
 use crate::layout::{Flaw, LaneKey, ObjectId, ensure};
 use crate::memory::ChainReader;
 
@@ -20,24 +21,21 @@ impl Qmgr {
         while records.remaining() > 0 {
             match Entry::decode(&mut records)? {
                 Entry::Put { key, number, header, body } => {
-                    self.0.commits.saw_stamp(header.stamp.get());
-                    let appended = change_queue(catalog, key, |lane| {
-                        (number == lane.end()).then(|| lane.append(&header, body, &self.0.mqm))
-                    });
-                    ensure(appended != Some(None), Flaw::Malformed("a message out of sequence"))?;
-                    if let Some(queue) = catalog.get_mut(key.queue) {
-                        queue.counts.uncommitted_puts =
-                            queue.counts.uncommitted_puts.saturating_sub(1);
-                        queue.getters.wake_in_rotation();
-                    }
+                    self.apply_put(catalog, key, number, &header, body)?;
                 }
+                Entry::Unswept { .. } => {}
                 Entry::Remove { key, numbers, body_bytes } => {
                     change_queue(catalog, key, |lane| lane.remove(numbers, body_bytes));
                 }
                 Entry::Backout { key, numbers, count } => {
                     change_queue(catalog, key, |lane| lane.raise_backout_counts(numbers, count));
                 }
-                Entry::Define { id, definition } => define(catalog, id, definition)?,
+                Entry::Define { id, definition } => {
+                    define(catalog, id, definition)?;
+                    if catalog.get(id).is_some_and(|queue| queue.migrating) {
+                        self.note_misplaced(id);
+                    }
+                }
                 Entry::Clear { id } => clear(catalog, id),
                 Entry::Delete { id } => {
                     ensure(id != QMGR_OBJECT, Flaw::Malformed("a deletion of the queue manager"))?;
@@ -47,6 +45,34 @@ impl Qmgr {
             }
         }
         Ok(())
+    }
+
+    fn apply_put(
+        &self,
+        catalog: &mut Catalog,
+        key: LaneKey,
+        number: u64,
+        header: &MessageHeader,
+        body: ChainReader<'_>,
+    ) -> Result<(), Flaw> {
+        self.0.commits.saw_stamp(header.stamp.get());
+        let Some(queue) = catalog.get_mut(key.queue) else { return Ok(()) };
+        queue.counts.uncommitted_puts = queue.counts.uncommitted_puts.saturating_sub(1);
+        queue.getters.wake_in_rotation();
+        let is_31_bit = !queue.settings.is_64_bit;
+        let appended = change_queue(catalog, key, |lane| {
+            ensure(number == lane.end(), Flaw::Malformed("a message out of sequence"))?;
+            if is_31_bit && lane.can_append_below() && self.can_store_below(header) {
+                lane.append_below(header, body, &self.0.swbs);
+                return Ok(());
+            }
+            lane.append(header, body, || self.0.mqm.take());
+            if is_31_bit {
+                self.note_misplaced(key.queue);
+            }
+            Ok(())
+        });
+        appended.unwrap_or(Ok(()))
     }
 }
 
@@ -65,7 +91,9 @@ pub(super) fn change_queue<T>(
 
 fn define(catalog: &mut Catalog, id: ObjectId, definition: Definition) -> Result<(), Flaw> {
     if let Some(object) = catalog.get_mut(id) {
-        object.settings = Settings::of(&definition);
+        let was_64_bit =
+            core::mem::replace(&mut object.settings, Settings::of(&definition)).is_64_bit;
+        object.migrating |= was_64_bit != object.settings.is_64_bit;
         object.definition.attributes = definition.attributes;
         object.getters.wake_all();
     } else if id.0 >= catalog.next_object {

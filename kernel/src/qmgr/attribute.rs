@@ -56,6 +56,8 @@ pub(super) struct Settings {
     pub persistent_by_default: bool,
     pub default_priority: u8,
     pub fifo: bool,
+    pub is_transmission_queue: bool,
+    pub is_64_bit: bool,
     pub exclusive_input: bool,
     pub unit_messages_max: u64,
 }
@@ -72,6 +74,8 @@ impl Settings {
             persistent_by_default: switch(DEFPSIST, false),
             default_priority: number(DEFPRTY, 0).min(LaneId::PRIORITY_MAX.into()) as u8,
             fifo: switch(MSGDLVSQ, false),
+            is_transmission_queue: switch(USAGE, false),
+            is_64_bit: switch(BIT64, true),
             exclusive_input: !switch(SHARE, true) || switch(DEFSOPT, false),
             unit_messages_max: number(MAXUMSGS, 10_000),
         }

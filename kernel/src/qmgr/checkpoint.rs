@@ -1,7 +1,8 @@
 //! The incremental checkpoint.
 //!
 //! The cut is taken in one turn. Then only what changed since the last cut is written, with no
-//! queue held: new runs, the index nodes above them or above removals, and the QCCRs.
+//! queue held: new runs, the index nodes above them or above removals, and the QCCRs. A 31-bit
+//! queue is the exception: all that it has in SWBs is written again, and it is held meanwhile.
 
 use alloc::vec::Vec;
 use core::cell::Cell;
@@ -10,7 +11,7 @@ use core::task::{Poll, Waker};
 use super::catalog::Catalog;
 use super::object::Life;
 use super::{Qmgr, Reason};
-use crate::ecb::{WaitList, wait_for};
+use crate::ecb::{WaitList, defer, wait_for};
 use crate::layout::qccr::{Qccr, QccrFlags};
 use crate::layout::{LaneKey, ObjectId};
 use crate::store::{Cut, Fault, Filed, Filing, LaneChanges};
@@ -62,6 +63,7 @@ struct ObjectCut {
     lanes: Vec<LaneChanges>,
     /// It is deleted, and no lane but those in `lanes` has anything filed.
     may_vanish: bool,
+    held: bool,
 }
 
 /// One object as it was filed.
@@ -137,16 +139,20 @@ impl Qmgr {
             if self.is_short_of_pool() && !self.0.commits.is_idle() {
                 self.let_removals_land().await;
             }
+            let turn = self.filing_turn().await;
             checkpoints.requested.set(false);
             checkpoints.started.update(|count| count + 1);
             self.take_checkpoint().await?;
             checkpoints.finished.update(|count| count + 1);
+            drop(turn);
             checkpoints.watchers.wake_all();
             self.review_pool();
             self.review_memory();
             if !self.0.recovering.get() {
                 self.review_checkpoint();
             }
+            // The 31-bit sweeper may be waiting for its turn.
+            defer().await;
         }
     }
 
@@ -204,6 +210,7 @@ impl Qmgr {
             }
         }
         store.retire(freed);
+        self.0.below.awaiting_root.take().into_iter().for_each(|freed| store.retire(freed));
         let mut total = counts.get();
         total.record(duration_ns, records_written);
         counts.set(total);
@@ -232,6 +239,10 @@ impl Qmgr {
             }
             lanes.push((key, filed));
         }
+        if cut.held {
+            filing.wait_for_writes().await?;
+            self.release_queue(qccr.object);
+        }
         let vanished = may_vanish && lanes.iter().all(|(_, filed)| filed.index.is_none());
         if vanished {
             self.0.store.qccrs.erase(ordinal);
@@ -241,11 +252,23 @@ impl Qmgr {
         let records_written = filing.records_written() - written_before;
         Ok(ObjectFiled { id: qccr.object, lanes, vanished, records_written })
     }
+
+    fn release_queue(&self, id: ObjectId) {
+        if let Some(queue) = self.0.catalog.borrow_mut().get_mut(id) {
+            queue.held = false;
+            queue.getters.wake_all();
+        }
+        self.0.below.waiting.wake_all();
+    }
 }
 
 fn cut_object(catalog: &mut Catalog, id: ObjectId) -> Option<ObjectCut> {
     let object = catalog.get_mut(id)?;
     object.counts.checkpoints.in_progress = true;
+    let has_persistent_swbs =
+        object.lanes.iter().any(|(id, lane)| id.is_persistent() && lane.swbs() > 0);
+    let held = !object.settings.is_64_bit && has_persistent_swbs;
+    object.held = held;
     let (ordinal, name, deleted) =
         (object.ordinal, object.name.clone(), object.life == Life::Deleted);
     let mut qccr = Qccr {
@@ -261,7 +284,7 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId) -> Option<ObjectCut> {
             if key.lane.is_persistent() {
                 qccr.lanes.push(lane.anchor());
                 lane.add_backout_spans(&mut qccr.backouts);
-                lanes.push(lane.begin_filing(name.clone(), usize::MAX));
+                lanes.push(lane.begin_checkpoint(name.clone()));
             } else if lane.load().has_garbage() && !lane.is_being_filed() {
                 // Only the sweeper files nonpersistent messages; this frees their records.
                 lanes.push(lane.begin_filing(name.clone(), 0));
@@ -270,5 +293,5 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId) -> Option<ObjectCut> {
             }
         });
     }
-    Some(ObjectCut { ordinal, qccr, lanes, may_vanish })
+    Some(ObjectCut { ordinal, qccr, lanes, may_vanish, held })
 }

@@ -125,14 +125,18 @@ impl Qmgr {
         })
     }
 
-    /// Gets and commands must work when MQM is full, and their records are few and small.
+    /// Gets and commands must work when MQM is full, and what they log is bounded.
+    pub(super) fn spare_frame(&self) -> Frame {
+        self.0.mqm.try_take().unwrap_or_else(Frame::on_heap)
+    }
+
     pub(super) fn log_control_record(
         &self,
         batch: &mut LogBatch,
         record: LogRecord,
         payload: &[u8],
     ) {
-        let new_frame = || self.0.mqm.try_take().unwrap_or_else(Frame::on_heap);
+        let new_frame = || self.spare_frame();
         batch.begin(record, new_frame);
         batch.append(payload, new_frame);
     }

@@ -47,6 +47,11 @@ impl Qmgr {
         self.check_volume().map(|()| turn)
     }
 
+    /// Held while long-term records are allocated or freed, or a root is written.
+    pub(super) async fn filing_turn(&self) -> AdminTurn {
+        self.pass(|qmgr| &qmgr.0.long_term_filings).await
+    }
+
     async fn pass(&self, turnstile: fn(&Qmgr) -> &Turnstile) -> AdminTurn {
         let Turnstile { taken, waiting } = turnstile(self);
         waiting.until(|| (!taken.replace(true)).then_some(())).await;

@@ -10,12 +10,39 @@ use crate::layout::{Flaw, LaneKey, ObjectId, ensure};
 use crate::memory::ChainReader;
 
 pub enum Entry<'a> {
-    Put { key: LaneKey, number: u64, header: MessageHeader, body: ChainReader<'a> },
-    Remove { key: LaneKey, numbers: Range<u64>, body_bytes: u64 },
-    Backout { key: LaneKey, numbers: Range<u64>, count: u64 },
-    Define { id: ObjectId, definition: Definition },
-    Delete { id: ObjectId },
-    Clear { id: ObjectId },
+    Put {
+        key: LaneKey,
+        number: u64,
+        header: MessageHeader,
+        body: ChainReader<'a>,
+    },
+    /// A second copy of a message that the root has too, so only salvage needs it.
+    Unswept {
+        key: LaneKey,
+        number: u64,
+        header: MessageHeader,
+        body: ChainReader<'a>,
+    },
+    Remove {
+        key: LaneKey,
+        numbers: Range<u64>,
+        body_bytes: u64,
+    },
+    Backout {
+        key: LaneKey,
+        numbers: Range<u64>,
+        count: u64,
+    },
+    Define {
+        id: ObjectId,
+        definition: Definition,
+    },
+    Delete {
+        id: ObjectId,
+    },
+    Clear {
+        id: ObjectId,
+    },
 }
 
 impl<'a> Entry<'a> {
@@ -27,14 +54,13 @@ impl<'a> Entry<'a> {
         let (id, number) = (key.queue, record.number.get());
         let mut payload = records.split(record.payload_bytes.get() as usize)?;
         let entry = match kind {
-            RecordKind::Put => {
+            RecordKind::Put | RecordKind::Unswept => {
                 let header: MessageHeader = payload.read()?;
                 header.check()?;
-                Self::Put {
-                    key,
-                    number,
-                    header,
-                    body: payload.split(header.body_bytes.get() as usize)?,
+                let body = payload.split(header.body_bytes.get() as usize)?;
+                match kind {
+                    RecordKind::Put => Self::Put { key, number, header, body },
+                    _ => Self::Unswept { key, number, header, body },
                 }
             }
             RecordKind::Remove => {

@@ -10,13 +10,15 @@ use super::apply::change_queue;
 use super::commit::Batch;
 use super::lane::{Next, Part};
 use super::object::{Life, Object};
-use super::{Handle, OpenOptions, Qmgr, Reason, Ticket};
+use super::{Handle, OpenOptions, PutOptions, Qmgr, Reason, Ticket};
 use crate::layout::log::RecordKind;
-use crate::layout::page::{MESSAGE_HEADER_BYTES, MessageHeader};
+use crate::layout::page::{IdHash, MESSAGE_HEADER_BYTES, MessageHeader};
 use crate::layout::{LaneId, LaneKey, Position};
 
 /// A get that has dropped this many expired messages lets other ECBs run.
 const EXPIRED_PER_GET_MAX: usize = 1024;
+/// And so does one that has searched past this many.
+const SEARCHED_PER_GET_MAX: usize = 4096;
 /// Gets wait when this many batches are waiting for the log.
 const BATCHES_WAITING_MAX: usize = 4;
 
@@ -63,6 +65,18 @@ impl Lease {
         Some(self.header.expiry_ms.get()).filter(|ms| *ms != MessageHeader::NEVER)
     }
 
+    /// What a put needs to make the same message again.
+    pub fn put_options(&self, now_ms: u64) -> PutOptions {
+        PutOptions {
+            persistent: Some(self.persistent()),
+            priority: Some(self.priority()),
+            time_to_live_ms: self.expiry_ms().map(|expiry_ms| expiry_ms.saturating_sub(now_ms)),
+            envelope_bytes: 0,
+            message_id: self.header.message_id,
+            correlation_id: self.header.correlation_id,
+        }
+    }
+
     pub(super) fn qmgr(&self) -> &Qmgr {
         &self.qmgr
     }
@@ -76,6 +90,7 @@ impl Drop for Lease {
         {
             lane.release(self.number);
             queue.counts.leased_messages -= 1;
+            queue.releases += 1;
             queue.getters.wake_in_rotation();
         }
     }
@@ -83,13 +98,17 @@ impl Drop for Lease {
 
 /// The highest priority wins, and within it the earlier commit. A lane that is not resident
 /// holds up those that it might beat.
-fn choose(queue: &mut Object, from: impl Fn(LaneId) -> u64) -> Option<(LaneId, Next)> {
+fn choose(
+    queue: &mut Object,
+    from: impl Fn(LaneId) -> u64,
+    wanted: Option<IdHash>,
+) -> Option<(LaneId, Next)> {
     let mut best: Option<(LaneId, u64, MessageHeader)> = None;
     for (&id, lane) in queue.lanes.iter_mut().rev() {
         if best.is_some_and(|(best, ..)| best.priority() > id.priority()) {
             break;
         }
-        match lane.next_available(from(id)) {
+        match lane.next_available(from(id), wanted) {
             Next::Message { number, header } => {
                 if best.is_none_or(|(.., best)| header.stamp < best.stamp) {
                     best = Some((id, number, header));
@@ -131,36 +150,89 @@ impl Qmgr {
     }
 
     fn lease_next(&self, handle: &Handle, waker: &Waker) -> Result<Got, Reason> {
-        let catalog = &mut *self.0.catalog.borrow_mut();
+        let mut catalog = self.0.catalog.borrow_mut();
         let queue = catalog.get_mut(handle.queue).filter(|queue| queue.life != Life::Deleted);
         let queue = queue.ok_or(Reason::QueueDeleted)?;
         if !queue.settings.get_enabled {
             return Err(Reason::GetInhibited);
         }
-        let cursor = |lane: LaneId| &handle.cursor[usize::from(lane.byte())];
-        let Some((lane_id, next)) = choose(queue, |lane| cursor(lane).get()) else {
-            queue.getters.add(waker);
-            return Ok(Got::Empty);
+        handle.begin_get(queue);
+        let (key, number, header, entered_run) = match self.search(queue, handle, waker) {
+            Ok(found) => found,
+            Err(nothing) => return Ok(nothing),
         };
-        let key = LaneKey { queue: queue.id, lane: lane_id };
-        let Next::Message { number, header } = next else {
-            let swept = if let Next::Swept(position) = next { Some(position) } else { None };
-            self.wait_for_unsweep(queue, key, swept, waker);
-            return Ok(Got::NotYet);
-        };
-
-        let locks = !handle.options.contains(OpenOptions::BROWSE);
-        let lane = queue.lanes.get_mut(&lane_id).expect("it was just chosen");
+        let locks = handle.takes_at_once();
+        let lane = queue.lanes.get_mut(&key.lane).expect("it was just chosen");
         if locks {
             lane.lease(number);
             queue.counts.leased_messages += 1;
-        } else {
-            cursor(lane_id).set(number + 1);
         }
-        self.follow_reader(lane, key, Position::start_of(number));
-        queue.got_bytes += header.stored_bytes() as u64;
         let backout_count = lane.backout_count(number);
+        if locks && entered_run && !queue.settings.is_64_bit {
+            drop(catalog);
+            self.unsweep_below(key, number);
+        }
         Ok(Got::Message(Lease { qmgr: self.clone(), key, number, header, backout_count, locks }))
+    }
+
+    /// Also returns whether the message is the first that a getter has come to in its run.
+    fn search(
+        &self,
+        queue: &mut Object,
+        handle: &Handle,
+        waker: &Waker,
+    ) -> Result<(LaneKey, u64, MessageHeader, bool), Got> {
+        if queue.held {
+            queue.getters.add(waker);
+            return Err(Got::NotYet);
+        }
+        let cursor = |lane: LaneId| &handle.cursor[usize::from(lane.byte())];
+        let selection = handle.selection.unwrap_or_default();
+        let wanted = selection.message_id.or(selection.correlation_id);
+        for _ in 0..SEARCHED_PER_GET_MAX {
+            let Some((lane_id, next)) = choose(queue, |lane| cursor(lane).get(), wanted) else {
+                queue.getters.add(waker);
+                return Err(Got::Empty);
+            };
+            let key = LaneKey { queue: queue.id, lane: lane_id };
+            let Next::Message { number, header } = next else {
+                self.wait_for_unsweep(queue, key, next.swept_position(), waker);
+                return Err(Got::NotYet);
+            };
+            let lane = queue.lanes.get_mut(&lane_id).expect("it was just chosen");
+            let entered_run = self.follow_reader(lane, key, Position::start_of(number));
+            queue.got_bytes += header.stored_bytes() as u64;
+            if !handle.takes_at_once() {
+                cursor(lane_id).set(number + 1);
+            }
+            if selection.admits(&header) {
+                return Ok((key, number, header, entered_run));
+            }
+        }
+        waker.wake_by_ref();
+        Err(Got::NotYet)
+    }
+
+    /// Takes a message that was only offered or browsed. False if another getter was quicker.
+    pub fn lock(&self, lease: &mut Lease, waker: &Waker) -> Poll<bool> {
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        let Some(queue) = catalog.get_mut(lease.key.queue).filter(|_| !lease.locks) else {
+            return Poll::Ready(lease.locks);
+        };
+        let lane = queue.lanes.get_mut(&lease.key.lane).expect("lanes last as long as their queue");
+        match lane.next_available(lease.number, None) {
+            Next::Message { number, .. } if number == lease.number => {
+                lane.lease(number);
+                (lease.locks, lease.backout_count) = (true, lane.backout_count(number));
+                queue.counts.leased_messages += 1;
+                Poll::Ready(true)
+            }
+            Next::Message { .. } | Next::End => Poll::Ready(false),
+            next => {
+                self.wait_for_unsweep(queue, lease.key, next.swept_position(), waker);
+                Poll::Pending
+            }
+        }
     }
 
     fn expire(&self, mut lease: Lease) {

@@ -6,6 +6,7 @@
 
 mod apply;
 pub mod attribute;
+mod below;
 mod catalog;
 mod checkpoint;
 mod commit;
@@ -35,7 +36,7 @@ pub use commit::Ticket;
 pub use define::AdminTurn;
 pub use entry::Entry;
 pub use get::{Got, Lease};
-pub use handle::{Handle, OpenOptions};
+pub use handle::{GetDiagnostics, GetHabits, Handle, OpenOptions, Selection};
 pub use monitor::{FAILED_IO_NS, HUNG_IO_NS};
 pub use put::{Body, PutOptions};
 pub use reason::Reason;
@@ -47,6 +48,7 @@ pub use status::{
 pub use unit::Unit;
 
 pub use crate::layout::definition::{AttributeId, Definition, Kind, Value};
+pub use crate::layout::page::IdHash;
 
 use crate::console::Console;
 use crate::ctka::{Ctka, Setting};
@@ -77,6 +79,8 @@ struct Shared {
     unsweeper: unsweep::Unsweeper,
     administrators: define::Turnstile,
     catalog_changes: define::Turnstile,
+    long_term_filings: define::Turnstile,
+    below: below::BelowBar,
     recovering: Cell<bool>,
     serving: Cell<bool>,
     /// The most MQM entries ever in use, and when.
@@ -120,6 +124,8 @@ impl Qmgr {
             unsweeper: Default::default(),
             administrators: Default::default(),
             catalog_changes: Default::default(),
+            long_term_filings: Default::default(),
+            below: Default::default(),
             recovering: Cell::new(true),
             serving: Cell::new(true),
             high_water: Cell::new((0, ecbs.wall_ms())),

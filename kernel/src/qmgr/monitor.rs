@@ -75,6 +75,7 @@ impl Qmgr {
             &shared.room.waiting_for_memory,
             &shared.room.waiting_for_pool,
             &shared.staging.waiting,
+            &shared.below.waiting,
             &shared.checkpoints.watchers,
         ] {
             list.wake_all();

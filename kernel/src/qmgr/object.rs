@@ -3,6 +3,7 @@
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 
+use super::GetDiagnostics;
 use super::attribute::Settings;
 use super::lane::Lane;
 use super::status::QueueCounts;
@@ -29,10 +30,17 @@ pub struct Object {
     pub life: Life,
     /// Whether the next checkpoint must visit it.
     pub changed: bool,
+    /// Its SWBs are being checkpointed, and puts and gets must wait.
+    pub held: bool,
+    /// Some of its messages are still in the other kind of memory.
+    pub migrating: bool,
+    /// How many leases were given up. Each may have put a message behind a selector's cursor.
+    pub releases: u64,
     pub lanes: BTreeMap<LaneId, Lane>,
     /// Getters that wait for an arrival or an unsweep.
     pub getters: WaitList,
     pub counts: QueueCounts,
+    pub diagnostics: GetDiagnostics,
     /// Since the last tick of the monitor.
     pub got_bytes: u64,
 }
@@ -47,9 +55,13 @@ impl Object {
             definition,
             life: Life::Defined,
             changed: false,
+            held: false,
+            migrating: false,
+            releases: 0,
             lanes: BTreeMap::new(),
             getters: WaitList::default(),
             counts: QueueCounts::default(),
+            diagnostics: GetDiagnostics::default(),
             got_bytes: 0,
         }
     }

@@ -9,7 +9,7 @@ use super::object::Life;
 use super::room::Demand;
 use super::{Handle, OpenOptions, Qmgr, Reason, Staged, Ticket};
 use crate::layout::log::{LogRecord, RecordKind};
-use crate::layout::page::{MESSAGE_BYTES_MAX, MESSAGE_HEADER_BYTES, MessageHeader};
+use crate::layout::page::{IdHash, MESSAGE_BYTES_MAX, MESSAGE_HEADER_BYTES, MessageHeader};
 use crate::layout::{LaneId, LaneKey, PAYLOAD_BYTES};
 
 /// What a protocol may wrap around MAXMSGL bytes of data.
@@ -26,6 +26,8 @@ pub struct PutOptions {
     pub time_to_live_ms: Option<u64>,
     /// How much of the body is the protocol's headers, which MAXMSGL does not count.
     pub envelope_bytes: u32,
+    pub message_id: IdHash,
+    pub correlation_id: IdHash,
 }
 
 pub enum Body<'a> {
@@ -72,14 +74,15 @@ impl Qmgr {
         waker: &Waker,
     ) -> Poll<Result<Ticket, Reason>> {
         let (key, header) = self.check_put(handle, options, body.len())?;
-        let demand = Demand { stored_bytes: header.stored_bytes(), lanes: 1 };
+        let swbs = ready!(self.poll_below(key.queue, &header, waker));
+        let demand = Demand { stored_bytes: header.stored_bytes(), lanes: 1, swbs };
         ready!(self.poll_pool(demand, waker))?;
         let log_entries = body.unstaged_bytes() / PAYLOAD_BYTES + SLACK_ENTRIES;
         ready!(self.poll_batch(demand.entries() + log_entries, waker));
 
         self.count_put(key, &header);
         let mut batch = self.open_batch();
-        self.add_put(&mut batch, key, header, |sink| body.drain(sink));
+        self.add_put(&mut batch, key, header, swbs, |sink| body.drain(sink));
         if let Body::Staged(staged) = body {
             *staged = Staged::default();
         }
@@ -126,6 +129,8 @@ impl Qmgr {
             priority,
             put_time_ms: now_ms.into(),
             expiry_ms: expiry_ms.unwrap_or(MessageHeader::NEVER).into(),
+            message_id: options.message_id,
+            correlation_id: options.correlation_id,
             ..MessageHeader::default()
         };
         Ok((LaneKey { queue: queue.id, lane }, header))
@@ -146,6 +151,7 @@ impl Qmgr {
         batch: &mut Batch,
         key: LaneKey,
         mut header: MessageHeader,
+        swbs: usize,
         body: impl FnOnce(&mut dyn FnMut(&[u8])),
     ) {
         let placed = self.0.catalog.borrow_mut().change_lane(key, |lane| {
@@ -154,7 +160,10 @@ impl Qmgr {
         });
         let (number, last_batch) = placed.expect("a queue with uncommitted puts is not deleted");
         let lanes = usize::from(last_batch != batch.ticket.0);
-        self.promise(&mut batch.demand, Demand { stored_bytes: header.stored_bytes(), lanes });
+        self.promise(
+            &mut batch.demand,
+            Demand { stored_bytes: header.stored_bytes(), lanes, swbs },
+        );
         let stamps = &self.0.commits.next_stamp;
         header.stamp = stamps.replace(stamps.get() + 1).into();
 

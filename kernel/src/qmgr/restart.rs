@@ -81,6 +81,7 @@ impl Qmgr {
             records_read: store.volume.counts().records_read,
         });
         self.end_recovery();
+        self.wake_sweeper_below();
         Ok(())
     }
 
@@ -132,6 +133,7 @@ impl Qmgr {
         start(self, Class::Urgent, "LOG", Self::write_log);
         start(self, Class::Urgent, "MONITOR", Self::monitor);
         start(self, Class::Background, "CHECKPOINT", Self::take_checkpoints);
+        start(self, Class::Background, "SWEEP31", Self::sweep_below);
         for _ in 0..SWEEP_ECBS {
             start(self, Class::Background, "SWEEP", Self::sweep);
         }
@@ -229,5 +231,5 @@ fn measure(mut records: ChainReader<'_>) -> Result<Demand, Flaw> {
             stored_bytes += header.stored_bytes();
         }
     }
-    Ok(Demand { stored_bytes, lanes: lanes.len() })
+    Ok(Demand { stored_bytes, lanes: lanes.len(), swbs: 0 })
 }

@@ -59,6 +59,8 @@ impl Limits {
 pub struct Demand {
     pub stored_bytes: usize,
     pub lanes: usize,
+    /// If they go to 31-bit queues.
+    pub swbs: usize,
 }
 
 impl Demand {
@@ -71,6 +73,7 @@ impl Demand {
         Self {
             stored_bytes: self.stored_bytes + other.stored_bytes,
             lanes: self.lanes + other.lanes,
+            swbs: self.swbs + other.swbs,
         }
     }
 
@@ -78,6 +81,7 @@ impl Demand {
         Self {
             stored_bytes: self.stored_bytes - other.stored_bytes,
             lanes: self.lanes - other.lanes,
+            swbs: self.swbs - other.swbs,
         }
     }
 }
@@ -130,6 +134,7 @@ impl Qmgr {
         }
         self.note_high_water();
         self.review_sweep();
+        self.review_below();
     }
 
     /// Ready once the open batch can take puts that need `entries` of MQM in all.
@@ -142,13 +147,18 @@ impl Qmgr {
 
     /// Whether everything accepted so far, and `demand` too, could be filed in the worst case:
     /// every run a single record, and every index node copied.
-    fn pool_has_room(&self, demand: Demand) -> bool {
+    pub(super) fn pool_has_room(&self, demand: Demand) -> bool {
         let (load, store) = (self.0.load.get(), &self.0.store);
         let promised = self.0.room.promised_pool.get().plus(demand);
         let unfiled = load.unfiled_persistent_entries + load.unfiled_nonpersistent_entries;
-        let pages = (unfiled + promised.entries()) as u64;
+        // A full-replace checkpoint writes a new copy before it frees the last. A promised put has
+        // one copy among its entries already.
+        let copies = 2 * load.swb_pages + promised.swbs / 2;
+        let pages = (unfiled + promised.entries() + copies) as u64;
         let paths = (load.unfiled_lanes + promised.lanes) as u64 * PATH_RECORDS;
         let nodes = store.indexes.records(Term::Long) + store.indexes.records(Term::Short);
+        // The 31-bit sweeper copies nodes too, and its old ones are kept until the checkpoint.
+        let nodes = if load.swbs > 0 { 2 * nodes } else { nodes };
         store.pool.ensure_free(pages + pages / 7 + paths + nodes + SPARE_RECORDS)
     }
 
@@ -158,7 +168,7 @@ impl Qmgr {
         }
         let (room, load) = (&self.0.room, self.0.load.get());
         let checkpoint_may_help = load.has_garbage()
-            || load.unfiled_persistent_entries > 0
+            || load.unfiled_persistent_entries + load.swbs > 0
             || !self.0.commits.is_idle()
             || self.0.checkpoints.is_running()
             || self.0.store.pool.holds_retired_records();
@@ -168,6 +178,7 @@ impl Qmgr {
         }
         let larger = room.largest_unmet.get().filter(|unmet| unmet.entries() > demand.entries());
         room.largest_unmet.set(Some(larger.unwrap_or(demand)));
+        self.review_below();
         self.request_checkpoint();
         room.waiting_for_pool.wait(waker)
     }
@@ -182,6 +193,10 @@ impl Qmgr {
         let fruitless = room.largest_unmet.take().is_some_and(|unmet| !self.pool_has_room(unmet));
         room.fruitless_checkpoints.update(|count| if fruitless { count + 1 } else { 0 });
         room.waiting_for_pool.wake_all();
+    }
+
+    pub(super) fn promised_swbs(&self) -> usize {
+        self.0.room.promised_pool.get().swbs
     }
 
     pub(super) fn promise_pool(&self, demand: Demand) {

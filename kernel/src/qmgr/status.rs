@@ -2,10 +2,10 @@
 
 use alloc::string::String;
 
-use super::Qmgr;
 use super::checkpoint::CheckpointCounts;
 use super::lane::Lane;
 use super::monitor::HUNG_IO_NS;
+use super::{GetDiagnostics, Qmgr};
 use crate::layout::definition::Kind;
 use crate::store::IoCounts;
 
@@ -64,6 +64,8 @@ pub struct QueueCounts {
     pub get_bytes_per_s: u64,
     pub checkpoints: CheckpointCounts,
     pub sweeps: Tally,
+    /// Of a 31-bit queue, in SWBs.
+    pub swb_sweeps: Tally,
     /// Filings of nonpersistent messages that were all gone by the time they were written.
     pub aborted_sweeps: u64,
     pub proactive_unsweeps: Tally,
@@ -80,6 +82,9 @@ pub struct QueueStatus {
     pub persistent_bytes: u64,
     /// Found in damaged records. They are not in the depth.
     pub damaged_messages: u64,
+    /// False for a 31-bit queue. During a migration it still gives the old kind.
+    pub uses_mqm: bool,
+    pub swbs: u64,
     pub mqm_entries: u64,
     /// Those of them that are not in the pool yet.
     pub unfiled_entries: u64,
@@ -162,11 +167,17 @@ impl Qmgr {
             persistent_messages: persistent().map(Lane::depth).sum(),
             persistent_bytes: persistent().map(Lane::body_bytes).sum(),
             damaged_messages: lanes().map(Lane::damaged_messages).sum(),
+            uses_mqm: queue.settings.is_64_bit != queue.migrating,
+            swbs: lanes().map(Lane::swbs).sum::<usize>() as u64,
             mqm_entries: queue.resident_entries() as u64,
             unfiled_entries: lanes().map(unfiled).sum::<usize>() as u64,
             pool_records: lanes().map(Lane::pool_records).sum(),
             counts: queue.counts,
         })
+    }
+
+    pub fn get_diagnostics(&self, name: &str) -> Option<GetDiagnostics> {
+        self.0.catalog.borrow().find(Kind::LocalQueue, name).map(|queue| queue.diagnostics.clone())
     }
 
     pub fn status(&self) -> Status {

@@ -36,6 +36,7 @@ pub struct Unit {
 struct HeldPut {
     queue: be::U64,
     lane: u8,
+    swbs: be::U32,
     header: MessageHeader,
 }
 
@@ -91,7 +92,8 @@ impl Qmgr {
         let (key, header) = self.check_put(handle, options, body.len())?;
         unit.check_room(self, PUT_OVERHEAD_BYTES + body.len())?;
         let lanes = usize::from(!unit.puts_by_lane.contains_key(&key));
-        let demand = Demand { stored_bytes: header.stored_bytes(), lanes };
+        let swbs = ready!(self.poll_below(key.queue, &header, waker));
+        let demand = Demand { stored_bytes: header.stored_bytes(), lanes, swbs };
         ready!(self.poll_pool(demand, waker))?;
         if let Body::Staged(_) = body {
             ready!(self.poll_memory_for_put(SLACK_ENTRIES, waker));
@@ -100,7 +102,12 @@ impl Qmgr {
             unit.staged.chain.frames_to_grow(size_of::<HeldPut>() + body.unstaged_bytes());
         ready!(self.poll_staging(&mut unit.staged, entries, waker))?;
 
-        let held = HeldPut { queue: key.queue.0.into(), lane: key.lane.byte(), header };
+        let held = HeldPut {
+            queue: key.queue.0.into(),
+            lane: key.lane.byte(),
+            swbs: (swbs as u32).into(),
+            header,
+        };
         let mut hold = |bytes: &[u8]| unit.staged.chain.append(bytes, || self.0.mqm.take());
         hold(held.as_bytes());
         body.drain(hold);
@@ -137,7 +144,8 @@ impl Qmgr {
             let lane = LaneId::from_byte(held.lane).expect("we wrote it");
             let key = LaneKey { queue: ObjectId(held.queue.get()), lane };
             let body_bytes = held.header.body_bytes.get() as usize;
-            self.add_put(&mut batch, key, held.header, |sink| chain.drain(body_bytes, sink));
+            let swbs = held.swbs.get() as usize;
+            self.add_put(&mut batch, key, held.header, swbs, |sink| chain.drain(body_bytes, sink));
         }
         for lease in unit.gets.drain(..) {
             self.add_removal(&mut batch, lease);

@@ -52,11 +52,17 @@ enum Reads {
 }
 
 impl Qmgr {
-    pub(super) fn follow_reader(&self, lane: &mut Lane, key: LaneKey, position: Position) {
-        if lane.reader_reaches(position) && !core::mem::replace(&mut lane.read_ahead_asked, true) {
+    /// Returns whether the reader has come to a new run.
+    pub(super) fn follow_reader(&self, lane: &mut Lane, key: LaneKey, position: Position) -> bool {
+        let entered = lane.reader_reaches(position);
+        if entered
+            && lane.index().is_some()
+            && !core::mem::replace(&mut lane.read_ahead_asked, true)
+        {
             self.0.unsweeper.requests.borrow_mut().push_back(Request::Proactive(key));
             self.0.unsweeper.idle_ecbs.wake_all();
         }
+        entered
     }
 
     /// `swept` is `None` if the run is already being read.
@@ -114,7 +120,9 @@ impl Qmgr {
         let catalog = self.0.catalog.borrow();
         let queue = catalog.get(key.queue)?;
         let lane = queue.lanes.get(&key.lane)?;
-        let entries = self.kept_entries(queue).min(READ_AHEAD_ENTRIES_MAX);
+        // A 31-bit queue is unswept only on demand, a run at a time.
+        let ahead_max = if queue.settings.is_64_bit { READ_AHEAD_ENTRIES_MAX } else { 0 };
+        let entries = self.kept_entries(queue).min(ahead_max);
         let (from, entries, reactive) = match request {
             Request::Reactive(_, position) => (lane.first_swept(position, 1)?.0, entries, true),
             Request::Proactive(_) => {

@@ -25,6 +25,10 @@ use crate::memory::RangeSet;
 /// How many nodes of a cleared lane one filing frees, so that no checkpoint takes long.
 const PRUNED_NODES_MAX: usize = 512;
 const RUNS_PER_TURN_MAX: usize = 16;
+/// As for z/TPF's 31-bit checkpoint.
+const PACKED_IOS_MAX: usize = 175;
+/// Packed runs are on the heap until they are written.
+const PACKED_RECORDS_MAX: usize = 2048;
 
 /// Sealed pages, and which of their messages had been removed at the cut.
 pub struct RunImage {
@@ -44,6 +48,8 @@ pub struct LaneChanges {
     pub removals: Rc<RangeSet>,
     /// They follow everything in the index.
     pub runs: Vec<RunImage>,
+    /// More runs, built as they are asked for. They go wherever `removals` has left a gap.
+    pub packed: Option<Box<dyn Iterator<Item = RunImage>>>,
 }
 
 pub struct Filed {
@@ -73,16 +79,22 @@ impl<'a> Filing<'a> {
     /// Nothing that it returns may be read until the filing is finished or published.
     pub async fn file_lane(&mut self, mut changes: LaneChanges) -> Result<Filed, Fault> {
         (self.unpruned, self.records_change) = (false, 0);
-        let mut appended = Vec::new();
-        for (count, run) in core::mem::take(&mut changes.runs).into_iter().enumerate() {
-            self.file_run(changes.tree.term(), &run, &mut appended).await?;
+        let mut added = Vec::new();
+        let runs = core::mem::take(&mut changes.runs).into_iter().map(|run| (run, false));
+        let packed = changes.packed.take().into_iter().flatten().map(|run| (run, true));
+        for (count, (run, on_heap)) in runs.chain(packed).enumerate() {
+            self.file_run(changes.tree.term(), &run, &mut added).await?;
+            if on_heap {
+                self.writes.wait_until_at_most(PACKED_IOS_MAX, PACKED_RECORDS_MAX).await?;
+            }
             if (count + 1) % RUNS_PER_TURN_MAX == 0 {
                 defer().await;
             }
         }
+        added.sort_unstable_by_key(|entry| entry.start.get());
         let mut entries = match changes.index {
-            Some(root) => self.revise(&changes, root, appended, true).await?,
-            None => appended,
+            Some(root) => self.revise(&changes, root, added, true).await?,
+            None => added,
         };
         while entries.len() > 1 {
             entries = self.write_nodes(&changes.tree, &entries).await?;
@@ -104,9 +116,13 @@ impl<'a> Filing<'a> {
         self.writes.records
     }
 
-    /// Waits for the writes, without flushing them.
+    /// Does not flush them.
+    pub async fn wait_for_writes(&mut self) -> Result<(), Fault> {
+        self.writes.wait_until_at_most(0, 0).await
+    }
+
     pub async fn finish(mut self) -> Result<Freed, Fault> {
-        self.writes.wait_until_at_most(0).await?;
+        self.wait_for_writes().await?;
         Ok(Freed(self.freed))
     }
 
@@ -147,13 +163,13 @@ impl<'a> Filing<'a> {
         Ok(())
     }
 
-    /// What stands in for `entry` once the changes are made and `appended` follows it: entries
+    /// What stands in for `entry` once the changes are made and `added` is sorted in: entries
     /// of its own level or, for the root, possibly of the level below.
     async fn revise(
         &mut self,
         changes: &LaneChanges,
         entry: IndexEntry,
-        mut appended: Vec<IndexEntry>,
+        mut added: Vec<IndexEntry>,
         is_root: bool,
     ) -> Result<Vec<IndexEntry>, Fault> {
         let numbers = entry.numbers();
@@ -164,16 +180,16 @@ impl<'a> Filing<'a> {
                 run.removed.mark(&numbers, &removed);
             }
             if run.removed.count() < numbers.end - numbers.start {
-                appended.insert(0, run);
+                added.insert(place_of(&run, &added), run);
             } else {
                 self.free(&changes.tree, &entry).await;
             }
-            return Ok(appended);
+            return Ok(added);
         }
 
         let cleared = numbers.start < changes.floor;
         let removed_from = changes.removals.overlapping(&numbers).next().is_some();
-        if appended.is_empty() && !removed_from && (!cleared || self.prune_budget == 0) {
+        if added.is_empty() && !removed_from && (!cleared || self.prune_budget == 0) {
             self.unpruned |= cleared;
             return Ok(vec![entry]);
         }
@@ -184,17 +200,14 @@ impl<'a> Filing<'a> {
                 self.store
                     .volume
                     .report(&damage, "so is its duplicate; its records cannot be freed");
-                return self.step_over(changes, entry, appended).await;
+                return self.step_over(changes, entry, added).await;
             }
         };
         let mut revised = Vec::new();
         for (index, child) in children.iter().enumerate() {
-            let appended = if index + 1 == children.len() {
-                core::mem::take(&mut appended)
-            } else {
-                Vec::new()
-            };
-            revised.extend(Box::pin(self.revise(changes, *child, appended, false)).await?);
+            let share = children.get(index + 1).map_or(added.len(), |next| place_of(next, &added));
+            let added = added.drain(..share).collect();
+            revised.extend(Box::pin(self.revise(changes, *child, added, false)).await?);
         }
         let collapses = is_root && revised.len() == 1;
         if revised == children && !collapses {
@@ -209,15 +222,21 @@ impl<'a> Filing<'a> {
         &mut self,
         changes: &LaneChanges,
         node: IndexEntry,
-        mut appended: Vec<IndexEntry>,
+        mut added: Vec<IndexEntry>,
     ) -> Result<Vec<IndexEntry>, Fault> {
+        let mut after = added.split_off(place_of(&node, &added));
         for _ in 0..node.level {
-            appended = self.write_nodes(&changes.tree, &appended).await?;
+            added = self.write_nodes(&changes.tree, &added).await?;
+            after = self.write_nodes(&changes.tree, &after).await?;
         }
-        if node.numbers().end > changes.floor {
-            appended.insert(0, node);
+        // Entries cannot overlap, and those that can be read are worth more.
+        let overlapped = added.last().is_some_and(|last| last.end.get() > node.start.get())
+            || after.first().is_some_and(|first| first.start.get() < node.end.get());
+        if node.numbers().end > changes.floor && !overlapped {
+            added.push(node);
         }
-        Ok(appended)
+        added.append(&mut after);
+        Ok(added)
     }
 
     async fn write_nodes(
@@ -275,4 +294,9 @@ impl<'a> Filing<'a> {
             self.freed.push(extent);
         }
     }
+}
+
+/// How many of `entries` come before `entry`.
+fn place_of(entry: &IndexEntry, entries: &[IndexEntry]) -> usize {
+    entries.partition_point(|other| other.start.get() < entry.start.get())
 }

@@ -208,25 +208,30 @@ pub struct Expected {
 /// Writes that overlap, up to [`IOS_IN_FLIGHT_MAX`] of them.
 pub struct Writes<'a> {
     volume: &'a Volume,
-    in_flight: VecDeque<DiskIo>,
+    in_flight: VecDeque<(DiskIo, usize)>,
+    records_in_flight: usize,
     pub records: u64,
 }
 
 impl<'a> Writes<'a> {
     pub fn new(volume: &'a Volume) -> Self {
-        Self { volume, in_flight: VecDeque::new(), records: 0 }
+        Self { volume, in_flight: VecDeque::new(), records_in_flight: 0, records: 0 }
     }
 
     pub async fn start(&mut self, record: u64, frames: SharedFrames) -> Result<(), Fault> {
-        self.wait_until_at_most(IOS_IN_FLIGHT_MAX - 1).await?;
-        self.records += frames.len() as u64;
-        self.in_flight.push_back(self.volume.start(DiskRequest::Write { record, frames })?);
+        self.wait_until_at_most(IOS_IN_FLIGHT_MAX - 1, usize::MAX).await?;
+        let records = frames.len();
+        self.records += records as u64;
+        self.records_in_flight += records;
+        let io = self.volume.start(DiskRequest::Write { record, frames })?;
+        self.in_flight.push_back((io, records));
         Ok(())
     }
 
-    pub async fn wait_until_at_most(&mut self, count: usize) -> Result<(), Fault> {
-        while self.in_flight.len() > count {
-            let oldest = self.in_flight.pop_front().expect("there is one more than `count`");
+    pub async fn wait_until_at_most(&mut self, ios: usize, records: usize) -> Result<(), Fault> {
+        while self.in_flight.len() > ios || self.records_in_flight > records {
+            let (oldest, its_records) = self.in_flight.pop_front().expect("some are in flight");
+            self.records_in_flight -= its_records;
             self.volume.finish(oldest, "a write").await?;
         }
         Ok(())

@@ -122,7 +122,7 @@ impl Check<'_> {
                     ensure(id.0 != 0, Flaw::Malformed("a deletion of the queue manager"))?;
                     self.objects.remove(&id);
                 }
-                Entry::Backout { .. } | Entry::Define { .. } => {}
+                Entry::Backout { .. } | Entry::Define { .. } | Entry::Unswept { .. } => {}
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use super::Lane;
 use super::run::{Phase, Run};
 use crate::layout::Position;
-use crate::layout::page::MessageHeader;
+use crate::layout::page::{IdHash, MESSAGE_HEADER_BYTES, MessageHeader};
 
 pub enum Next {
     Message {
@@ -14,6 +14,12 @@ pub enum Next {
     Swept(Position),
     Loading,
     End,
+}
+
+impl Next {
+    pub fn swept_position(&self) -> Option<Position> {
+        if let Self::Swept(position) = self { Some(*position) } else { None }
+    }
 }
 
 /// What came of reading at a position.
@@ -37,7 +43,7 @@ impl Lane {
 
     /// The first number from `from` on that is not known, without any read, to be gone or damaged.
     pub(super) fn skip_known_absent(&self, from: u64) -> u64 {
-        let sets = [&self.gaps, &self.quarantined, &self.removals]
+        let sets = [&self.gaps, &self.quarantined, &self.removals, &self.below.claimed]
             .into_iter()
             .chain(self.filing.as_deref());
         let mut number = from.max(self.floor);
@@ -50,9 +56,12 @@ impl Lane {
     }
 
     /// The first message from `from` on, leased or not, with the number at which the search ended.
-    fn seek(&mut self, from: u64) -> (u64, Next) {
+    /// With an ID it may pass over messages that do not have it.
+    fn seek(&mut self, from: u64, id: Option<IdHash>) -> (u64, Next) {
+        let below = self.below.first(from, id);
+        let limit = below.map_or(self.end, |(number, _)| number);
         let mut number = from;
-        while number < self.end {
+        while number < limit {
             let position = Position::start_of(number);
             let run = self.run_at(position);
             // A resident run knows best, and asking only it keeps a busy queue's gets short.
@@ -74,7 +83,7 @@ impl Lane {
                 None => number = self.next_resident_number(position),
             }
         }
-        (self.end, Next::End)
+        (limit, below.map_or(Next::End, |(number, header)| Next::Message { number, header }))
     }
 
     /// The first message that starts in a resident run after `position`.
@@ -83,11 +92,11 @@ impl Lane {
     }
 
     /// The first message from `from` on that nobody has leased.
-    pub fn next_available(&mut self, from: u64) -> Next {
+    pub fn next_available(&mut self, from: u64, id: Option<IdHash>) -> Next {
         let mut unpassed = self.passed.skip(from);
-        let at_head = from == 0;
+        let at_head = from == 0 && id.is_none();
         loop {
-            let (reached, next) = self.seek(unpassed);
+            let (reached, next) = self.seek(unpassed, id);
             if at_head && reached > unpassed {
                 self.passed.insert(unpassed..reached);
                 self.frontier = self.frontier.max(reached);
@@ -109,41 +118,47 @@ impl Lane {
         self.passed.remove(number..number + 1);
     }
 
-    /// Notes where the reader is. Returns whether it has come to a new run with swept ones ahead.
+    /// Notes where the reader is. Returns whether it has come to a new run.
     pub fn reader_reaches(&mut self, position: Position) -> bool {
         self.reader_at = position;
         let run = self.runs.range_mut(..=position).next_back().map(|(_, run)| run);
-        let run = run.filter(|run| matches!(run.phase, Phase::Unread { .. }));
-        let end = run.map(|run| {
-            run.phase = Phase::Read;
-            run.end
-        });
-        end.is_some_and(|end| self.index_reaches(end))
+        let run = run.filter(|run| position < run.end && matches!(run.phase, Phase::Unread { .. }));
+        run.map(|run| run.phase = Phase::Read).is_some()
     }
 
     /// Hands `sink` up to `max` bytes from `position`, as many as one run has.
-    pub fn read(&self, position: Position, max: usize, mut sink: impl FnMut(&[u8])) -> Part {
+    pub fn read(&self, position: Position, max: usize, sink: impl FnMut(&[u8])) -> Part {
         if self.quarantined.contains(position.number) {
             return Part::Damaged;
+        }
+        if let Some(message) = self.below.get(position.number) {
+            let offset = position.offset as usize - MESSAGE_HEADER_BYTES;
+            return copy(message.body_from(offset), max, sink);
         }
         match self.run_at(position) {
             Some(run) if run.is_removed(position.number) => Part::Gone,
             Some(run) if run.phase == Phase::Loading => Part::Loading,
-            Some(run) => {
-                let mut copied = 0;
-                for bytes in run.bytes_from(position) {
-                    let part = &bytes[..bytes.len().min(max - copied)];
-                    sink(part);
-                    copied += part.len();
-                    if copied == max {
-                        break;
-                    }
-                }
-                if copied == 0 { Part::Damaged } else { Part::Copied(copied) }
-            }
+            Some(run) => copy(run.bytes_from(position), max, sink),
             None if self.skip_known_absent(position.number) > position.number => Part::Gone,
             None if self.index_reaches(position) => Part::Swept,
             None => Part::Gone,
         }
     }
+}
+
+fn copy<'a>(
+    parts: impl Iterator<Item = &'a [u8]>,
+    max: usize,
+    mut sink: impl FnMut(&[u8]),
+) -> Part {
+    let mut copied = 0;
+    for bytes in parts {
+        let part = &bytes[..bytes.len().min(max - copied)];
+        sink(part);
+        copied += part.len();
+        if copied == max {
+            break;
+        }
+    }
+    if copied == 0 { Part::Damaged } else { Part::Copied(copied) }
 }

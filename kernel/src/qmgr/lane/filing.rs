@@ -9,6 +9,7 @@ use super::Lane;
 use crate::layout::log::Span;
 use crate::layout::qccr::{BACKOUT_SPANS_MAX, BackoutSpan, LaneAnchor};
 use crate::layout::{LaneKey, Position};
+use crate::memory::RangeSet;
 use crate::store::{Filed, LaneChanges, Tree};
 
 impl Lane {
@@ -90,11 +91,12 @@ impl Lane {
             self.cut_end = run.end;
             runs.push(run.image());
         }
+        self.withdraw_claimed_from_index();
         let removals = Rc::new(core::mem::take(&mut self.removals));
         self.filing = Some(removals.clone());
         self.unpruned = false;
         let tree = Tree { key: self.key, queue_name };
-        LaneChanges { tree, index: self.index, floor: self.floor, removals, runs }
+        LaneChanges { tree, index: self.index, floor: self.floor, removals, runs, packed: None }
     }
 
     fn reaches_last_run(&self, entries: usize) -> bool {
@@ -108,6 +110,9 @@ impl Lane {
         self.unfiled_entries -= now_filed.map(|(_, run)| run.entries()).sum::<usize>();
         self.filed_end = self.cut_end;
         self.index = filed.index;
+        // Messages from SWBs may have filled them.
+        self.gaps = RangeSet::default();
+        self.finish_sweep_below();
         self.pool_records = self.pool_records.saturating_add_signed(filed.records_change);
         self.unpruned = (self.unpruned || filed.unpruned) && self.index.is_some();
     }

@@ -8,26 +8,32 @@
 //! Invariants:
 //! - Runs after `filed_end` are resident until they are spent. Earlier ones may be swept.
 //! - A resident run's removed bits are exact. The index's are exact with `removals` and `filing`.
+//! - A message that `below` claims is there or nowhere, whatever the index says.
 //! - A swept message has no structure of its own in memory.
 
+mod below;
 mod delivery;
 mod filing;
+mod packer;
 mod residence;
 mod run;
 
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
+use alloc::vec::Vec;
 use core::ops::Range;
 
+use highbar_hal::Frame;
 use zerocopy::IntoBytes;
 
+pub use below::swbs_for;
 pub use delivery::{Next, Part};
 use run::Run;
 
 use crate::layout::index::IndexEntry;
 use crate::layout::page::{MESSAGE_HEADER_BYTES, MessageHeader};
 use crate::layout::{LaneKey, Position};
-use crate::memory::{Mqm, RangeSet};
+use crate::memory::RangeSet;
 
 pub struct Lane {
     key: LaneKey,
@@ -47,6 +53,9 @@ pub struct Lane {
     open: bool,
     resident_entries: usize,
     unfiled_entries: usize,
+    below: below::Below,
+    /// What a sweep of SWBs is now filing.
+    leaving_below: Vec<Range<u64>>,
 
     index: Option<IndexEntry>,
     pool_records: u64,
@@ -81,6 +90,9 @@ pub struct Load {
     pub unfiled_lanes: usize,
     pub removal_ranges: usize,
     pub unpruned_lanes: usize,
+    pub swbs: usize,
+    /// The most pool records that one copy of the messages in those can take.
+    pub swb_pages: usize,
 }
 
 impl Load {
@@ -92,6 +104,8 @@ impl Load {
             unfiled_lanes: adjust(|load| load.unfiled_lanes),
             removal_ranges: adjust(|load| load.removal_ranges),
             unpruned_lanes: adjust(|load| load.unpruned_lanes),
+            swbs: adjust(|load| load.swbs),
+            swb_pages: adjust(|load| load.swb_pages),
         };
     }
 
@@ -116,6 +130,8 @@ impl Lane {
             open: false,
             resident_entries: 0,
             unfiled_entries: 0,
+            below: below::Below::default(),
+            leaving_below: Vec::new(),
             index: None,
             pool_records: 0,
             filed_end: Position::default(),
@@ -158,15 +174,21 @@ impl Lane {
         self.resident_entries
     }
 
+    pub fn has_unfiled_pages(&self) -> bool {
+        self.unfiled_entries > 0
+    }
+
     pub fn load(&self) -> Load {
         let persistent_entries =
             if self.key.lane.is_persistent() { self.unfiled_entries } else { 0 };
         Load {
             unfiled_persistent_entries: persistent_entries,
             unfiled_nonpersistent_entries: self.unfiled_entries - persistent_entries,
-            unfiled_lanes: usize::from(self.unfiled_entries > 0),
+            unfiled_lanes: usize::from(self.unfiled_entries + self.below.swbs > 0),
             removal_ranges: self.removals.range_count(),
             unpruned_lanes: usize::from(self.unpruned),
+            swbs: self.below.swbs,
+            swb_pages: self.below.pages(),
         }
     }
 
@@ -175,35 +197,45 @@ impl Lane {
         &mut self,
         header: &MessageHeader,
         body: impl Iterator<Item = &'a [u8]>,
-        mqm: &Mqm,
+        mut new_frame: impl FnMut() -> Frame,
     ) {
         let mut position = Position::start_of(self.end);
-        self.run_with_room(MESSAGE_HEADER_BYTES, position, mqm).write(header, header.as_bytes());
+        self.run_with_room(MESSAGE_HEADER_BYTES, position, &mut new_frame)
+            .write(header, header.as_bytes());
         position.offset += MESSAGE_HEADER_BYTES as u32;
         for mut bytes in body {
             while !bytes.is_empty() {
-                let run = self.run_with_room(1, position, mqm);
+                let run = self.run_with_room(1, position, &mut new_frame);
                 let (part, rest) = bytes.split_at(bytes.len().min(run.room_in_page()));
                 run.write(header, part);
                 (position, bytes) = (run.end, rest);
             }
         }
+        self.count_appended(header);
+    }
+
+    fn count_appended(&mut self, header: &MessageHeader) {
         self.end += 1;
         self.next_number = self.next_number.max(self.end);
         self.depth += 1;
         self.body_bytes += u64::from(header.body_bytes.get());
     }
 
-    fn run_with_room(&mut self, bytes: usize, position: Position, mqm: &Mqm) -> &mut Run {
+    fn run_with_room(
+        &mut self,
+        bytes: usize,
+        position: Position,
+        new_frame: impl FnOnce() -> Frame,
+    ) -> &mut Run {
         let open_run = self.runs.last_key_value().map(|(_, run)| run).filter(|_| self.open);
         if open_run.is_none_or(|run| run.room_in_page() < bytes) {
-            let extends = open_run.is_some_and(Run::has_room_for_page);
+            let extends = open_run.is_some_and(|run| run.has_room_for_page_after(0));
             self.seal();
             if !extends {
                 self.runs.insert(position, Run::new(position));
             }
             let key = self.key;
-            self.last_run().add_page(key, mqm.take());
+            self.last_run().add_page(key, new_frame());
             self.open = true;
             self.resident_entries += 1;
             self.unfiled_entries += 1;
@@ -239,6 +271,7 @@ impl Lane {
         self.removals.insert(numbers.start..numbers.end.min(self.cut_end.next_start()));
         self.passed.remove(numbers.start.max(self.frontier)..numbers.end);
         self.quarantined.remove(numbers.clone());
+        self.below.remove(&numbers);
         self.backout_counts.extract_if(numbers.clone(), |_, _| true).for_each(drop);
 
         let (from, to) = (Position::start_of(numbers.start), Position::start_of(numbers.end));
@@ -261,6 +294,7 @@ impl Lane {
     pub fn clear(&mut self) {
         (self.floor, self.depth, self.body_bytes) = (self.end, 0, 0);
         self.runs.clear();
+        self.below = below::Below::default();
         (self.open, self.resident_entries, self.unfiled_entries) = (false, 0, 0);
         (self.removals, self.gaps, self.quarantined) = Default::default();
         self.backout_counts.clear();

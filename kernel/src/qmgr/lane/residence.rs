@@ -96,7 +96,9 @@ impl Lane {
     fn run_from(&self, entry: &IndexEntry) -> Run {
         let (mut run, numbers) = (Run::loading(entry), entry.numbers());
         run.mark_removed(&(0..self.floor));
-        for removals in [&self.removals].into_iter().chain(self.filing.as_deref()) {
+        for removals in
+            [&self.removals, &self.below.claimed].into_iter().chain(self.filing.as_deref())
+        {
             removals.overlapping(&numbers).for_each(|removed| run.mark_removed(&removed));
         }
         run

@@ -99,6 +99,12 @@ impl Run {
         MessageHeader::read_from_prefix(bytes).ok().map(|(header, _)| header)
     }
 
+    /// Its header, if all of the message is here.
+    pub fn whole_message(&self, number: u64) -> Option<MessageHeader> {
+        let bytes: usize = self.bytes_from(Position::start_of(number)).map(<[u8]>::len).sum();
+        self.header_of(number).filter(|header| header.stored_bytes() == bytes)
+    }
+
     /// The messages that have a byte in a page that is missing.
     pub fn missing_numbers(&self) -> impl Iterator<Item = u64> {
         let ends = [self.start].into_iter().chain(self.pages.iter().map(|page| Page(page).end()));
@@ -130,8 +136,8 @@ impl Run {
             .map_or(0, |page| PAYLOAD_BYTES - usize::from(Page(page).header().used_bytes.get()))
     }
 
-    pub fn has_room_for_page(&self) -> bool {
-        let messages = self.numbers().end - self.start.number;
+    pub fn has_room_for_page_after(&self, more_messages: u64) -> bool {
+        let messages = self.numbers().end - self.start.number + more_messages;
         self.pages.len() < RUN_PAGES_MAX && messages + MESSAGES_PER_PAGE_MAX <= RUN_MESSAGES_MAX
     }
 
