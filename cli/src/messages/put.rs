@@ -79,7 +79,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let (place, cause) = match (putter.first_refusal.take(), sent, settled) {
         (None, Ok(()), Ok(())) => {
-            return Ok(putter.connection.close().map(|()| ExitCode::SUCCESS)?);
+            // Everything is confirmed. Failing now would invite a script to put it all again.
+            let _ = putter.connection.close();
+            return Ok(ExitCode::SUCCESS);
         }
         (Some((place, refusal)), ..) => (place, refusal.into()),
         (None, _, Err(cause)) => (putter.in_flight.values().min().map_or(1, |first| *first), cause),
