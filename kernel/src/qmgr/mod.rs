@@ -6,6 +6,7 @@
 
 mod apply;
 pub mod attribute;
+mod audit;
 mod below;
 mod catalog;
 mod checkpoint;
@@ -31,6 +32,7 @@ use alloc::rc::Rc;
 use core::cell::{Cell, RefCell};
 use core::task::{Poll, Waker};
 
+pub use audit::Audit;
 pub use checkpoint::{CHECKPOINT_INTERVAL_NS, CheckpointCounts};
 pub use commit::Ticket;
 pub use define::AdminTurn;

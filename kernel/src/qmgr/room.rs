@@ -89,7 +89,7 @@ impl Demand {
 #[derive(Default)]
 pub struct Room {
     /// Of batches and of units of work.
-    promised_pool: Cell<Demand>,
+    pub promised_pool: Cell<Demand>,
     /// How many entries must be available before those who wait can go on. Until then no put is
     /// admitted, or small ones would starve a large one.
     pub shortage_entries: Cell<usize>,

@@ -18,6 +18,7 @@ use super::{Fault, FixedFile, Volume};
 use crate::ecb::WaitList;
 use crate::layout::fixed::Root;
 use crate::layout::geometry::{Extent, GROUP_RECORDS, Term};
+use crate::memory::RangeSet;
 
 /// Asking the host for space takes time, so ask for 64 MB at once.
 const GROWTH_RECORDS: u64 = 16_384;
@@ -359,6 +360,18 @@ impl Pool {
         let mut state = self.state.borrow_mut();
         if state.pages.len() > CLEAN_PAGES_MAX {
             state.pages.retain(|_, page| page.busy != page.owned);
+        }
+    }
+
+    /// For an audit: adds one group's busy records, and those that the next root will own.
+    pub async fn list(&self, group: usize, busy: &mut RangeSet, owned: &mut RangeSet) {
+        self.load(group).await;
+        let (mut state, base) = (self.state.borrow_mut(), group as u64 * GROUP_RECORDS);
+        let page = state.page(group);
+        for (bits, set) in [(&page.busy, busy), (&page.owned, owned)] {
+            for stretch in bits.stretches(0..GROUP_RECORDS, true) {
+                set.insert(base + stretch.start..base + stretch.end);
+            }
         }
     }
 

@@ -1,0 +1,249 @@
+//! A disk that takes its time, finishes requests in any order, and has mishaps.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use highbar_hal::{
+    DiskError, DiskRequest, DiskTag, Event, FRAMES_PER_REQUEST_MAX, Frame, SharedFrames,
+};
+
+use crate::medium::{Contents, Medium};
+use crate::{Outage, Random};
+
+/// A slow request takes up to this many times as long as the others.
+const SLOW_FACTOR: u64 = 100;
+
+#[derive(Clone, Copy, Debug)]
+pub struct DiskTraits {
+    /// A request takes from a tenth of this up to this.
+    pub latency_ns: u64,
+    pub slow_percent: u64,
+    /// What `provision` can promise.
+    pub capacity_records: u64,
+}
+
+impl Default for DiskTraits {
+    fn default() -> Self {
+        Self { latency_ns: 500_000, slow_percent: 0, capacity_records: u64::MAX }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    /// A write reports success and changes nothing.
+    DropWrite,
+    /// A write reports success and lands on other records.
+    MisdirectWrite,
+    /// A write reports failure, and some of it may land.
+    FailWrite,
+    /// This many flushes and durable writes fail. What they should have saved stays readable until
+    /// the machine goes down, but no later flush saves it.
+    FailFlushes(u64),
+    /// Nothing completes for this long.
+    Hang { duration_ns: u64 },
+}
+
+/// A record that does not hold what its writer believes.
+#[derive(Clone)]
+pub struct Harm {
+    pub record: u64,
+    pub rightful: Contents,
+    /// A later write has replaced it.
+    pub overwritten: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DiskCounts {
+    pub records_read: u64,
+    pub records_written: u64,
+    /// Writes and flushes, as they are submitted.
+    pub changes: u64,
+    pub records_torn: u64,
+    pub failures: u64,
+}
+
+struct Pending {
+    tag: DiskTag,
+    request: DiskRequest,
+    barrier: u64,
+}
+
+pub struct Disk {
+    random: Random,
+    pub traits: DiskTraits,
+    pub medium: Medium,
+    pub counts: DiskCounts,
+    pub harms: Vec<Harm>,
+    /// By completion time, then order of submission.
+    pending: BTreeMap<(u64, u64), Pending>,
+    submitted: u64,
+    /// It strikes once `counts.changes` has passed the number.
+    pub mishap: Option<(u64, Mishap)>,
+    hung_until_ns: u64,
+}
+
+impl Disk {
+    pub fn new(random: Random) -> Self {
+        let (traits, medium, counts, harms, pending) = Default::default();
+        let (submitted, mishap, hung_until_ns) = Default::default();
+        Self { random, traits, medium, counts, harms, pending, submitted, mishap, hung_until_ns }
+    }
+
+    pub fn provision(&mut self, records: u64) -> u64 {
+        let provisioned = &mut self.medium.provisioned_records;
+        *provisioned = records.min(self.traits.capacity_records).max(*provisioned);
+        *provisioned
+    }
+
+    pub fn submit(&mut self, tag: DiskTag, request: DiskRequest, now_ns: u64) {
+        self.counts.changes += u64::from(!matches!(request, DiskRequest::Read { .. }));
+        if let Some(Mishap::Hang { duration_ns }) = self.due_mishap() {
+            (self.hung_until_ns, self.mishap) = (now_ns.saturating_add(duration_ns), None);
+        }
+        let DiskTraits { latency_ns, slow_percent, .. } = self.traits;
+        let factor = if self.random.percent(slow_percent) { SLOW_FACTOR } else { 1 };
+        let done_ns = now_ns + self.random.within(latency_ns / 10..=latency_ns * factor);
+        self.submitted += 1;
+        let pending = Pending { tag, request, barrier: self.medium.barrier() };
+        self.pending.insert((done_ns, self.submitted), pending);
+    }
+
+    fn due_mishap(&self) -> Option<Mishap> {
+        self.mishap.filter(|(after, _)| self.counts.changes > *after).map(|(_, mishap)| mishap)
+    }
+
+    pub fn next_completion_ns(&self) -> u64 {
+        let first = self.pending.first_key_value();
+        first.map_or(u64::MAX, |((done_ns, _), _)| self.hung_until_ns.max(*done_ns))
+    }
+
+    /// A request acts only as it completes, which gives a race the most time to go wrong.
+    pub fn complete(&mut self, now_ns: u64, events: &mut Vec<Event>) {
+        while self.next_completion_ns() <= now_ns
+            && let Some((_, Pending { tag, request, barrier })) = self.pending.pop_first()
+        {
+            let result = match request {
+                DiskRequest::Read { record, frames } => self.read(record, frames),
+                DiskRequest::Write { record, frames } => self.write(record, &frames, false),
+                DiskRequest::WriteDurably { record, frames } => self.write(record, &frames, true),
+                DiskRequest::Flush if self.flush_fails() => Err("the flush failed"),
+                DiskRequest::Flush => {
+                    self.medium.flush(barrier);
+                    Ok(Vec::new())
+                }
+            };
+            self.counts.failures += u64::from(result.is_err());
+            let result = result.map_err(|cause| DiskError(cause.into()));
+            events.push(Event::DiskDone { tag, result });
+        }
+    }
+
+    fn read(&mut self, first: u64, mut frames: Vec<Frame>) -> Result<Vec<Frame>, &'static str> {
+        assert!((1..=FRAMES_PER_REQUEST_MAX).contains(&frames.len()));
+        if self.medium.unreadable.range(first..first + frames.len() as u64).next().is_some() {
+            return Err("a sector is unreadable");
+        }
+        self.counts.records_read += frames.len() as u64;
+        for (record, frame) in (first..).zip(&mut frames) {
+            match self.medium.get(record) {
+                Some(contents) => frame.copy_from_slice(&contents[..]),
+                None => frame.fill(0),
+            }
+        }
+        Ok(frames)
+    }
+
+    fn write(
+        &mut self,
+        first: u64,
+        frames: &SharedFrames,
+        durably: bool,
+    ) -> Result<Vec<Frame>, &'static str> {
+        assert!((1..=FRAMES_PER_REQUEST_MAX).contains(&frames.len()));
+        let count = frames.len() as u64;
+        if first + count > self.medium.provisioned_records {
+            return Err("no space was provisioned there");
+        }
+        self.counts.records_written += count;
+        let mut target = first;
+        match self.due_mishap() {
+            Some(Mishap::FailFlushes(_)) if durably => {
+                self.write_some(first, frames);
+                self.flush_fails();
+                return Err("the flush failed");
+            }
+            Some(Mishap::FailWrite) => {
+                self.mishap = None;
+                self.write_some(first, frames);
+                return Err("the write failed");
+            }
+            Some(mishap @ (Mishap::DropWrite | Mishap::MisdirectWrite)) => {
+                self.mishap = None;
+                let harm = |(record, frame)| Harm {
+                    record,
+                    rightful: contents_of(frame),
+                    overwritten: false,
+                };
+                self.harms.extend((first..).zip(frames.iter()).map(harm));
+                if mishap == Mishap::DropWrite {
+                    return Ok(Vec::new());
+                }
+                let written = self.medium.records().last().map_or(0, |(record, _)| record);
+                target = self.random.within(0..=written.saturating_sub(count));
+                (target..target + count).for_each(|record| self.note_harm(record));
+            }
+            _ => {
+                let covers = |harm: &&mut Harm| (first..first + count).contains(&harm.record);
+                self.harms.iter_mut().filter(covers).for_each(|harm| harm.overwritten = true);
+            }
+        }
+        for (record, frame) in (target..).zip(frames.iter()) {
+            self.medium.write(record, contents_of(frame), durably);
+        }
+        Ok(Vec::new())
+    }
+
+    fn write_some(&mut self, first: u64, frames: &SharedFrames) {
+        let percent = self.random.pick(&[0, 50, 100, 100]);
+        for (record, frame) in (first..).zip(frames.iter()) {
+            if self.random.percent(percent) {
+                self.medium.write(record, contents_of(frame), false);
+            }
+        }
+    }
+
+    fn flush_fails(&mut self) -> bool {
+        let Some(Mishap::FailFlushes(count)) = self.due_mishap() else { return false };
+        self.mishap = (count > 1).then(|| (0, Mishap::FailFlushes(count - 1)));
+        self.medium.doom_cache();
+        true
+    }
+
+    pub fn note_harm(&mut self, record: u64) {
+        let rightful = self.medium.get(record).cloned();
+        self.harms.extend(rightful.map(|rightful| Harm { record, rightful, overwritten: false }));
+    }
+
+    /// Returns the tags of the requests that will never complete.
+    pub fn suffer(&mut self, outage: Outage) -> Vec<DiskTag> {
+        let mut tags = Vec::new();
+        for Pending { tag, request, .. } in std::mem::take(&mut self.pending).into_values() {
+            if let DiskRequest::Write { record, frames }
+            | DiskRequest::WriteDurably { record, frames } = request
+            {
+                self.write_some(record, &frames);
+            }
+            tags.push(tag);
+        }
+        if outage == Outage::PowerCut || self.medium.is_cache_doomed() {
+            self.counts.records_torn += self.medium.lose_cache(&mut self.random);
+        }
+        (self.mishap, self.hung_until_ns) = (None, 0);
+        tags
+    }
+}
+
+fn contents_of(frame: &Frame) -> Contents {
+    // By way of a slice, so that the bytes are copied once and not through the stack.
+    Rc::<[u8]>::from(&frame[..]).try_into().expect("a frame is a record long")
+}

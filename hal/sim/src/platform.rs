@@ -1,0 +1,142 @@
+//! The simulator as the core sees it.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use highbar_hal::{
+    Clock, Console, Disk, DiskRequest, DiskTag, Event, Memory, MemoryShortage, NetError, Network,
+    Processor, Region, SocketId, Zone,
+};
+
+use crate::network::CONNECTIONS_MAX;
+use crate::{MILLISECOND_NS, Simulator, Supply};
+
+/// Every turn takes time, so that events pile up and even a spinning core reaches its deadlines.
+const TURN_NS_MAX: u64 = 20_000;
+const ZONE_BYTES_MAX: u64 = 1 << 30;
+const DIGESTED_BYTES_MAX: usize = 32;
+
+impl Simulator {
+    fn mix(&self, numbers: impl IntoIterator<Item = u64>) {
+        let step = |digest: u64, number: u64| {
+            (digest.rotate_left(5) ^ number).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+        };
+        self.digest.update(|digest| numbers.into_iter().fold(step(digest, self.now_ns()), step));
+    }
+}
+
+impl Clock for Simulator {
+    fn monotonic_ns(&self) -> u64 {
+        self.now_ns()
+    }
+
+    fn wall_ms(&self) -> u64 {
+        self.wall_origin_ms.get() + self.now_ns() / MILLISECOND_NS
+    }
+}
+
+impl Console for Simulator {
+    fn write_line(&self, line: &str) {
+        assert!(!line.contains(char::is_control), "a console line holds a control: {line:?}");
+        if !self.is_down() {
+            self.trace(format_args!("{line}"));
+            self.console.borrow_mut().push(line.into());
+        }
+    }
+}
+
+impl Memory for Simulator {
+    fn carve(&self, _: Zone, bytes: u64) -> Result<Region, MemoryShortage> {
+        if bytes > ZONE_BYTES_MAX {
+            return Err(MemoryShortage("the simulator has 1G on either side of the bar".into()));
+        }
+        Ok(Region::on_heap(bytes as usize))
+    }
+}
+
+impl Processor for Simulator {
+    fn wait(&self, deadline_ns: u64, events: &mut Vec<Event>) {
+        let raised = !self.events.borrow().is_empty();
+        events.append(&mut self.events.borrow_mut());
+        let earliest_ns = self.now_ns() + self.random.borrow_mut().within(1..=TURN_NS_MAX);
+        let mut next_ns = (if raised { 0 } else { deadline_ns })
+            .min(self.alarm_ns.replace(u64::MAX))
+            .min(self.disk.borrow().next_completion_ns())
+            .min(self.network.borrow_mut().plan(self.now_ns()));
+        assert!(next_ns < u64::MAX, "liveness: the machine waits for nothing, for ever");
+        next_ns = next_ns.max(earliest_ns);
+
+        if let Supply::FailsAt { time_ns, outage } = self.supply.get()
+            && time_ns <= next_ns
+        {
+            self.now_ns.update(|now_ns| now_ns.max(time_ns));
+            return self.go_down(outage);
+        }
+        self.now_ns.set(next_ns);
+        self.disk.borrow_mut().complete(next_ns, events);
+        self.network.borrow_mut().carry(next_ns, events);
+    }
+
+    fn nonce(&self) -> u64 {
+        self.random.borrow_mut().any()
+    }
+}
+
+impl Disk for Simulator {
+    fn provision(&self, records: u64) -> u64 {
+        self.disk.borrow_mut().provision(records)
+    }
+
+    fn submit(&self, tag: DiskTag, request: DiskRequest) {
+        if self.is_down() {
+            return self.refuse(tag);
+        }
+        let (verb, record, frames) = match &request {
+            DiskRequest::Read { record, frames } => ("read", *record, &frames[..]),
+            DiskRequest::Write { record, frames } => ("write", *record, &frames[..]),
+            DiskRequest::WriteDurably { record, frames } => ("write durably", *record, &frames[..]),
+            DiskRequest::Flush => ("flush", 0, &[][..]),
+        };
+        self.trace(format_args!("disk: {verb} {record}+{}", frames.len()));
+        // A record starts with its checksum, which stands for the rest.
+        let written = frames.iter().filter(|_| !matches!(request, DiskRequest::Read { .. }));
+        let starts = written.filter_map(|frame| frame.first_chunk().copied());
+        self.mix([record, frames.len() as u64].into_iter().chain(starts.map(u64::from_be_bytes)));
+
+        self.disk.borrow_mut().submit(tag, request, self.now_ns());
+        if let Supply::FailsAfterChange { change, delay_ns, outage } = self.supply.get()
+            && self.disk_counts().changes > change
+        {
+            self.supply.set(Supply::FailsAt { time_ns: self.now_ns() + delay_ns, outage });
+        }
+    }
+}
+
+impl Network for Simulator {
+    fn listen(&self, address: SocketAddr) -> Result<(SocketId, SocketAddr), NetError> {
+        Ok((self.network.borrow_mut().listen()?, address))
+    }
+
+    fn accept(&self, _: SocketId) -> Result<(SocketId, SocketAddr), NetError> {
+        let socket = self.network.borrow_mut().accept()?;
+        Ok((socket, (Ipv4Addr::LOCALHOST, socket.0 as u16).into()))
+    }
+
+    fn receive(&self, socket: SocketId, buffer: &mut [u8]) -> Result<usize, NetError> {
+        self.network.borrow().receive(socket, buffer)
+    }
+
+    fn send(&self, socket: SocketId, bytes: &[u8]) -> Result<usize, NetError> {
+        let count = self.network.borrow().send(socket, bytes)?;
+        let start = bytes[..count].iter().take(DIGESTED_BYTES_MAX).map(|byte| u64::from(*byte));
+        self.mix([socket.0, count as u64].into_iter().chain(start));
+        Ok(count)
+    }
+
+    fn close(&self, socket: SocketId) {
+        self.network.borrow_mut().close(socket);
+    }
+
+    fn connections_max(&self) -> usize {
+        CONNECTIONS_MAX
+    }
+}

@@ -1,0 +1,136 @@
+//! Doing harm to a volume, and working out from the harm alone what it may cost.
+
+use std::rc::Rc;
+
+use highbar_kernel::layout::geometry::{CTKA_RECORDS, ROOT_RECORDS};
+use highbar_kernel::layout::log::LogBlock;
+use highbar_kernel::layout::{self, RECORD_BYTES, RecordId};
+use highbar_sim::{Contents, Harm, Random, Simulator};
+
+use crate::Body;
+
+const KINDS: [(RecordId, u64); 8] = [
+    (RecordId::PAGE, 12),
+    (RecordId::INDEX, 4),
+    (RecordId::LOG, 3),
+    (RecordId::QCCR, 2),
+    (RecordId::SLOT_TABLE, 1),
+    (RecordId::DIRECTORY, 1),
+    (RecordId::ROOT, 1),
+    (RecordId::CTKA, 1),
+];
+/// The first and last message of a page may have too few bytes in it to be known by them.
+const UNMARKED_PER_PAGE_MAX: usize = 2;
+
+fn kind(contents: &Contents) -> RecordId {
+    layout::header(contents).id
+}
+
+/// Flips a bit in one record or makes it unreadable, and now and then in its copy too.
+pub fn inflict(simulator: &Simulator, random: &mut Random) {
+    let wanted = random.weighted(&KINDS);
+    let mut candidates: Vec<(u64, Contents)> = {
+        let medium = simulator.medium();
+        let of_kind = medium.records().filter(|(_, contents)| kind(contents) == wanted);
+        of_kind.map(|(record, contents)| (record, contents.clone())).collect()
+    };
+    if wanted == RecordId::LOG {
+        candidates.sort_by_key(|(_, block)| layout::view::<LogBlock>(block).follows.position);
+        candidates.drain(..candidates.len().saturating_sub(random.skewed(1..=256) as usize));
+    }
+    if candidates.is_empty() {
+        return;
+    }
+    let (chosen, contents) = &candidates[random.index(candidates.len())];
+    let with_copy = random.percent(20);
+    for (record, other) in &candidates {
+        if record == chosen || (with_copy && other == contents) {
+            match random.percent(25) {
+                true => simulator.make_unreadable(*record),
+                false => simulator.flip_bit(*record, random.index(RECORD_BYTES * 8)),
+            }
+        }
+    }
+}
+
+/// The losses that the harm done so far accounts for.
+pub struct Excuses {
+    simulator: Rc<Simulator>,
+    unmarked_losses: usize,
+    was_severe: bool,
+}
+
+impl Excuses {
+    pub fn new(simulator: Rc<Simulator>) -> Self {
+        Self { simulator, unmarked_losses: 0, was_severe: false }
+    }
+
+    pub fn is_harmed(&self) -> bool {
+        !self.simulator.harms().is_empty()
+    }
+
+    /// Whether a record that is kept twice has ever had no good copy. That may cost whole queues.
+    pub fn is_severe(&mut self) -> bool {
+        let (harms, medium) = (self.simulator.harms(), self.simulator.medium());
+        let lasting = || harms.iter().filter(|harm| !harm.overwritten);
+        let is_bad = |record: &u64| {
+            lasting().any(|harm| harm.record == *record)
+                || medium.get(*record).is_none_or(|it| layout::check_whole(it).is_err())
+        };
+        let has_twin = |harm: &Harm| {
+            ![RecordId::PAGE, RecordId::LOG].contains(&kind(&harm.rightful))
+                && harms.iter().any(|it| it.record != harm.record && it.rightful == harm.rightful)
+        };
+        self.was_severe |= harms.iter().any(has_twin)
+            || (self.is_harmed()
+                && [CTKA_RECORDS, ROOT_RECORDS].iter().any(|it| it.iter().all(is_bad)));
+        self.was_severe
+    }
+
+    /// Whether a harmed log block has no later one to show that it was flushed. Such damage
+    /// cannot be told from a tear, and silently undoes the work in it.
+    pub fn hides_in_log_tail(&self) -> bool {
+        let (harms, medium) = (self.simulator.harms(), self.simulator.medium());
+        let lasting = || harms.iter().filter(|harm| !harm.overwritten);
+        let is_vouched_for = |block: &LogBlock| {
+            medium.records().any(|(record, contents)| {
+                let later: &LogBlock = layout::view(contents);
+                kind(contents) == RecordId::LOG
+                    && later.ipl_nonce == block.ipl_nonce
+                    && later.durable_position() > block.follows.position.get()
+                    && layout::check_whole(contents).is_ok()
+                    && lasting().all(|harm| harm.record != record)
+            })
+        };
+        let mut blocks = lasting().filter(|harm| kind(&harm.rightful) == RecordId::LOG);
+        blocks.any(|harm| !is_vouched_for(layout::view(&harm.rightful)))
+    }
+
+    /// Whether an IPL that stops for this cause is right to.
+    pub fn cover_stop(&mut self, cause: &str) -> bool {
+        let names = |harm: &Harm| cause.contains(&format!("record {} (log", harm.record));
+        let names_log_harm = self.simulator.harms().iter().any(names);
+        let is_clear = cause.contains("salvage") || cause.starts_with("the volume cannot be read");
+        is_clear && (names_log_harm || self.is_severe())
+    }
+
+    /// Whether a message may be missing. If so, the operator must have been told.
+    pub fn cover(&mut self, body: Body, queue: &str) -> bool {
+        let is_severe = self.is_severe();
+        let harms = self.simulator.harms();
+        let pages = || harms.iter().filter(|harm| kind(&harm.rightful) == RecordId::PAGE);
+        let marker = body.marker();
+        let is_marked = pages().any(|page| page.rightful.array_windows().any(|it| *it == marker));
+        let is_unmarkable = body.length < marker.len() && pages().next().is_some();
+        if !(is_severe || is_marked || is_unmarkable) {
+            self.unmarked_losses += 1;
+            if self.unmarked_losses > pages().count() * UNMARKED_PER_PAGE_MAX {
+                return false;
+            }
+        }
+        let place = format!("of queue {queue}) is damaged");
+        let reported = self.simulator.console().iter().any(|line| line.contains(&place));
+        assert!(reported || is_severe, "report: {body:?} of {queue} is lost without a word");
+        true
+    }
+}

@@ -1,0 +1,179 @@
+//! One life: from an IPL, through the work of its clients, to an outage or a stop.
+
+use std::rc::Rc;
+
+use highbar_hal::Event;
+use highbar_kernel::ipl::Exit;
+use highbar_kernel::qmgr::{FAILED_IO_NS, Qmgr, VolumeState};
+use highbar_kernel::system::System;
+use highbar_sim::{Mishap, SECOND_NS};
+
+use crate::clients::{Administrator, Crowd, Local, Stopped};
+use crate::seed::Seed;
+use crate::world::World;
+use crate::{Ending, damage};
+
+/// Freeing what a CLEAR or a sweep left takes more than one.
+const SETTLING_CHECKPOINTS_MAX: usize = 8;
+
+impl Seed {
+    /// The last has no clients and no trouble, and always drains.
+    pub fn live(&mut self, system: System, is_last: bool) {
+        let changes_before = self.world.simulator.disk_counts().changes;
+        if !is_last {
+            self.plan_trouble();
+        }
+        let crowd = Crowd::new(self.world.clone(), system.clone());
+        let ending = self.serve(&crowd, is_last).err();
+        tally(&self.world, &system.qmgr);
+        match ending {
+            Some(Ending::Down) => self.world.count("outages in service"),
+            Some(Ending::Exited(Exit::Stopped)) => self.world.count("clean stops"),
+            Some(Ending::Exited(Exit::Failed(cause))) => {
+                let explained = self.disk_may_fail || self.world.model().excuses.is_severe();
+                assert!(explained, "failure: on a sound disk, {cause}");
+                self.world.count("stops for a failed disk");
+            }
+            None => {
+                self.changes_per_life = self.world.simulator.disk_counts().changes - changes_before;
+                self.world.count("outages at rest");
+            }
+        }
+        self.restart();
+    }
+
+    fn plan_trouble(&mut self) {
+        let changes_max = self.random.pick(&[40, self.changes_per_life, self.changes_per_life * 3]);
+        if self.random.percent(70) {
+            self.plan_outage(changes_max);
+        }
+        let duration_ns = self.random.skewed(SECOND_NS..=2 * FAILED_IO_NS);
+        let flushes = Mishap::FailFlushes(self.random.pick(&[1, u64::MAX]));
+        let mishap = if self.world.plan.damaging && self.random.percent(40) {
+            self.random.pick(&[Mishap::DropWrite, Mishap::MisdirectWrite])
+        } else if self.random.percent(12) {
+            self.disk_may_fail = true;
+            self.random.pick(&[Mishap::FailWrite, flushes, Mishap::Hang { duration_ns }])
+        } else {
+            return;
+        };
+        self.world.simulator.plan_mishap(mishap, self.random.within(0..=changes_max));
+    }
+
+    /// `Ok` if the machine is still running at the end.
+    fn serve(&mut self, crowd: &Rc<Crowd>, is_last: bool) -> Result<(), Ending> {
+        let mut administrator = Administrator::new(crowd.clone(), self.random.fork());
+        self.audit()?;
+        self.perform("DEFINE", async move |_| administrator.define_all(false).await)?;
+        if !is_last {
+            self.serve_clients(crowd)?;
+            self.audit()?;
+        }
+        if is_last || self.random.percent(15) {
+            self.drain(crowd)?;
+            self.audit()?;
+        }
+        Ok(())
+    }
+
+    fn serve_clients(&mut self, crowd: &Rc<Crowd>) -> Result<(), Ending> {
+        let Self { rig, world, random, .. } = self;
+        world.renew_allowance();
+        let (mut outsiders, mut turn) = (crowd.gather(random), 0);
+        let stop_turn = random.percent(10).then(|| random.skewed(1..=2000));
+        let damage_turn =
+            (world.plan.damaging && random.percent(30)).then(|| random.skewed(1..=1000));
+        let served = rig.run_until(crowd, || {
+            turn += 1;
+            outsiders.poll();
+            if damage_turn == Some(turn) {
+                damage::inflict(&world.simulator, random);
+            }
+            if stop_turn.is_some_and(|stop_turn| turn == stop_turn || crowd.is_done()) {
+                world.simulator.raise(Event::StopRequested);
+            }
+            (stop_turn.is_none() && crowd.is_done()).then_some(())
+        });
+        // They hear what was sent before the machine went down.
+        outsiders.poll();
+        served
+    }
+
+    /// If the queue manager stops serving meanwhile, waits for the machine to end.
+    fn perform(
+        &self,
+        what: &'static str,
+        work: impl AsyncFnOnce(System) -> Result<(), Stopped> + 'static,
+    ) -> Result<(), Ending> {
+        self.rig.perform(what, work)?.or_else(|Stopped| self.rig.run_until("the exit", || None))
+    }
+
+    fn audit(&self) -> Result<(), Ending> {
+        let world = self.world.clone();
+        self.perform("the audit", async move |System { qmgr, .. }| {
+            match qmgr.audit().await {
+                Ok(audit) => {
+                    world.count("audits");
+                    world.add("indexes of two levels or more", (audit.index_levels >= 2).into());
+                    world.add("indexes of three levels or more", (audit.index_levels >= 3).into());
+                    world
+                        .add("audits of short-term records", (audit.short_term_records > 0).into());
+                }
+                Err(_) if qmgr.status().volume != VolumeState::Running => return Err(Stopped),
+                Err(_) if world.simulator.is_down() || world.model().excuses.is_severe() => {}
+                Err(flaw) => panic!("ownership: {flaw}"),
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes everything off every queue, and checks that it leaves nothing behind.
+    fn drain(&mut self, crowd: &Rc<Crowd>) -> Result<(), Ending> {
+        let mut administrator = Administrator::new(crowd.clone(), self.random.fork());
+        let (mut drainer, world) =
+            (Local::new(crowd.clone(), self.random.fork()), self.world.clone());
+        self.perform("the drain", async move |System { qmgr, .. }| {
+            administrator.define_all(true).await?;
+            drainer.drain().await?;
+            qmgr.checkpoint().await.map_err(|_| Stopped)?;
+            for (index, queue) in world.plan.queues.iter().enumerate() {
+                let status = qmgr.queue_status(&queue.name).expect("it is defined");
+                let is_empty = status.depth == 0 || world.model().excuses.is_severe();
+                assert!(is_empty, "depth: {} is drained, but has {status:?}", queue.name);
+                if status.damaged_messages > 0 {
+                    assert!(world.model().excuses.is_harmed(), "loss: damage on a sound disk");
+                    administrator.clear(index).await?;
+                }
+            }
+            drainer.probe().await?;
+            check_nothing_is_left(&world, &qmgr).await
+        })
+    }
+}
+
+async fn check_nothing_is_left(world: &World, qmgr: &Qmgr) -> Result<(), Stopped> {
+    let left = || (qmgr.status().pool_records_in_use, qmgr.status().mqm.in_use);
+    for _ in 0..SETTLING_CHECKPOINTS_MAX {
+        qmgr.checkpoint().await.map_err(|_| Stopped)?;
+        if left() == (0, 0) {
+            world.count("drains that left nothing");
+            return Ok(());
+        }
+    }
+    let (pool, mqm) = left();
+    assert!(world.model().excuses.is_severe(), "leak: {pool} pool records, {mqm} MQM entries");
+    Ok(())
+}
+
+fn tally(world: &World, qmgr: &Qmgr) {
+    let status = qmgr.status();
+    world.add("checkpoints", status.checkpoints.completed);
+    world.add("log blocks replayed", status.restart.log_blocks_replayed);
+    world.add("lives that filled MQM", (status.mqm.high_water * 10 > status.mqm.total * 8).into());
+    for queue in world.plan.queues.iter().filter_map(|it| qmgr.queue_status(&it.name)) {
+        world.add("sweeps", queue.counts.sweeps.count);
+        world.add("unsweeps, proactive", queue.counts.proactive_unsweeps.count);
+        world.add("unsweeps, reactive", queue.counts.reactive_unsweeps.count);
+        world.add("messages expired", queue.counts.expired_messages);
+    }
+}

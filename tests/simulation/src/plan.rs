@@ -1,0 +1,154 @@
+//! What a seed decides before it starts. Each seed leaves most features out, since bugs hide from
+//! a run in which everything happens a little.
+
+use highbar_kernel::ctka::Size;
+use highbar_kernel::layout::PAYLOAD_BYTES;
+use highbar_kernel::layout::page::MESSAGE_HEADER_BYTES;
+use highbar_sim::{DiskTraits, MILLISECOND_NS, Random};
+
+pub const K: u64 = 1 << 10;
+pub const M: u64 = 1 << 20;
+pub const MQM_BYTES_MAX: u64 = 6 * M;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Mixed,
+    /// Producers outrun consumers, until MQM or the volume is full.
+    Backlog,
+    /// Many small checkpoints, each a run, so that indexes grow tall.
+    Tall,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Sizes {
+    Tiny,
+    Small,
+    /// Ending close to the end of a page.
+    PageEdge,
+    Pages,
+    /// Up to several runs, and sometimes too long to be taken.
+    Large,
+}
+
+/// A queue keeps these for the whole seed, so that the model always knows a message's place.
+#[derive(Clone, Debug)]
+pub struct QueuePlan {
+    pub name: String,
+    pub fifo: bool,
+    pub default_priority: u8,
+    pub persistent_by_default: bool,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub shape: Shape,
+    pub lives: u64,
+    pub queues: Vec<QueuePlan>,
+    /// Whether there are AMQP clients, and so whether every body is an AMQP message.
+    pub amqp: bool,
+    pub administered: bool,
+    pub damaging: bool,
+    pub resizing: bool,
+    pub persistent_percent: u64,
+    pub expiring_percent: u64,
+    pub priorities: Vec<u8>,
+    sizes: Vec<(Sizes, u64)>,
+    /// What all clients together may put in one life.
+    pub life_bytes: u64,
+    pub life_messages: u64,
+    pub client_steps_max: u64,
+    pub disk: DiskTraits,
+}
+
+impl Plan {
+    pub fn new(random: &mut Random) -> Self {
+        let shape = random.weighted(&[(Shape::Mixed, 70), (Shape::Backlog, 25), (Shape::Tall, 5)]);
+        let queue_count = if shape == Shape::Tall { 1 } else { random.skewed(1..=5) };
+        let queue = |index| QueuePlan {
+            name: format!("Q{index}"),
+            fifo: random.percent(15),
+            default_priority: random.below(10) as u8,
+            persistent_by_default: random.percent(50),
+        };
+        let queues = (0..queue_count).map(queue).collect();
+        let priority_count = if shape == Shape::Tall { 1 } else { random.pick(&[1, 1, 2, 3, 10]) };
+        let scale = if random.percent(2) { 8 } else { 1 };
+        Self {
+            shape,
+            lives: random.within(1..=4),
+            queues,
+            amqp: random.percent(30),
+            administered: random.percent(if shape == Shape::Tall { 10 } else { 35 }),
+            damaging: random.percent(20),
+            resizing: random.percent(30),
+            persistent_percent: random.pick(&[100, 100, 90, 50, 50, 10]),
+            expiring_percent: random.pick(&[0, 0, 0, 5, 50]),
+            priorities: (0..priority_count).map(|_| random.below(10) as u8).collect(),
+            sizes: sizes(shape, random),
+            life_bytes: match shape {
+                Shape::Backlog => random.within(M..=3 * M),
+                _ => random.skewed(64 * K..=2 * M),
+            } * scale,
+            life_messages: random.pick(&[100, 300, 1000]) * scale,
+            client_steps_max: if shape == Shape::Tall { 200 * scale } else { 60 * scale },
+            disk: DiskTraits {
+                latency_ns: random.skewed(20_000..=20 * MILLISECOND_NS),
+                slow_percent: random.pick(&[0, 0, 2, 20]),
+                capacity_records: u64::MAX,
+            },
+        }
+    }
+
+    pub fn data_bytes(&self, random: &mut Random) -> usize {
+        let page = PAYLOAD_BYTES as u64;
+        (match random.weighted(&self.sizes) {
+            Sizes::Tiny => random.skewed(0..=64),
+            Sizes::Small => random.within(64..=1500),
+            Sizes::PageEdge => {
+                random.skewed(1..=4) * page - random.within(0..=3 * MESSAGE_HEADER_BYTES as u64)
+            }
+            Sizes::Pages => random.within(page..=10 * page),
+            Sizes::Large => random.skewed(64 * K..=600 * K),
+        }) as usize
+    }
+}
+
+fn sizes(shape: Shape, random: &mut Random) -> Vec<(Sizes, u64)> {
+    let all = [Sizes::Tiny, Sizes::Small, Sizes::PageEdge, Sizes::Pages, Sizes::Large];
+    let (main, others) = match shape {
+        Shape::Mixed => (random.pick(&all), &all[..]),
+        Shape::Backlog => (random.pick(&all[2..]), &all[..]),
+        Shape::Tall => (random.pick(&all[..3]), &all[..3]),
+    };
+    let others = others.iter().map(|sizes| (*sizes, random.pick(&[0, 0, 1, 10])));
+    others.chain([(main, 20)]).collect()
+}
+
+/// Settings for a format.
+pub fn first_settings(random: &mut Random) -> String {
+    let log_bytes = log_bytes(random);
+    let volume = match random.percent(60) {
+        true => Size((log_bytes + random.skewed(1400 * K..=6 * M)).max(4 * M)).to_string(),
+        false => "AUTO".into(),
+    };
+    format!("MAXQ=16 SWB=256 LOG={} VOLUME={volume} {}", Size(log_bytes), memory_settings(random))
+}
+
+/// Settings for a volume in use. They may be impossible.
+pub fn later_settings(random: &mut Random) -> String {
+    match random.below(3) {
+        0 => memory_settings(random),
+        1 => format!("LOG={}", Size(log_bytes(random))),
+        _ => format!("VOLUME={}", Size(random.skewed(4 * M..=16 * M))),
+    }
+}
+
+fn log_bytes(random: &mut Random) -> u64 {
+    if random.percent(50) { M } else { random.within(256..=1024) * 4 * K }
+}
+
+fn memory_settings(random: &mut Random) -> String {
+    let bytes = if random.percent(70) { 2 * M } else { random.within(2 * M..=MQM_BYTES_MAX) };
+    let level = if random.percent(30) { 80 } else { random.skewed(2..=100) };
+    format!("MQM={} MQMSWPL={level} MQMSWPT={}", Size(bytes), random.within(1..=level - 1))
+}

@@ -1,0 +1,98 @@
+//! The course of a seed: a format, some lives that end badly, and a last one that drains.
+
+use std::rc::Rc;
+
+use highbar_kernel::layout::RECORD_BYTES;
+use highbar_sim::{DiskTraits, Outage, Random};
+
+use crate::plan::{self, M, Plan};
+use crate::world::World;
+use crate::{Rig, Tally};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub digest: u64,
+    pub tally: Tally,
+}
+
+/// Runs one seed. Panics if the core breaks a promise.
+pub fn simulate(seed: u64, tracing: bool) -> Outcome {
+    let mut random = Random::new(seed);
+    let rig = Rig::new(random.fork());
+    let world = World::new(rig.simulator.clone(), Plan::new(&mut random));
+    world.simulator.set_tracing(tracing);
+    world.simulator.trace(format_args!("{:#?}", world.plan));
+    let mut seed = Seed {
+        rig,
+        world: world.clone(),
+        random,
+        disk_may_fail: false,
+        work_may_be_undone: false,
+        changes_per_life: 200,
+    };
+    seed.format();
+    for life in 0..=world.plan.lives {
+        let Some(system) = seed.recover() else { break };
+        seed.live(system, life == world.plan.lives);
+    }
+    seed.verify();
+
+    let counts = world.simulator.disk_counts();
+    world.add("records written", counts.records_written);
+    world.add("records torn", counts.records_torn);
+    world.add("records harmed", world.simulator.harms().len() as u64);
+    world.add("messages lost to damage", world.model().messages_damaged);
+    Outcome { digest: world.simulator.digest(), tally: world.tally.take() }
+}
+
+pub struct Seed {
+    pub rig: Rig,
+    pub world: Rc<World>,
+    pub random: Random,
+    /// In this life.
+    pub disk_may_fail: bool,
+    /// By damage, as the next IPL to succeed will find.
+    pub work_may_be_undone: bool,
+    /// A guess, so that outages fall anywhere in a life.
+    pub changes_per_life: u64,
+}
+
+impl Seed {
+    fn outage(&mut self) -> Outage {
+        if self.random.percent(75) { Outage::PowerCut } else { Outage::Kill }
+    }
+
+    /// For one of the next writes or flushes, while it is under way or soon after.
+    pub fn plan_outage(&mut self, changes_max: u64) {
+        let (outage, latency_ns) = (self.outage(), self.world.plan.disk.latency_ns);
+        let delay_ns = self.random.pick(&[0, latency_ns / 2, latency_ns, 3 * latency_ns]);
+        let changes = self.random.within(0..=changes_max);
+        self.world.simulator.plan_outage(outage, changes, self.random.within(0..=delay_ns));
+    }
+
+    pub fn restart(&mut self) {
+        let outage = self.outage();
+        self.rig.restart(outage);
+        self.world.model().outage();
+        self.disk_may_fail = false;
+    }
+
+    fn format(&mut self) {
+        self.world.simulator.set_disk_traits(self.world.plan.disk);
+        let settings = plan::first_settings(&mut self.random);
+        self.world.simulator.trace(format_args!("format: {settings}"));
+        while self.random.percent(10) {
+            self.plan_outage(3);
+            _ = self.rig.configure(&settings);
+            self.world.add("outages in a format", self.world.simulator.is_down().into());
+            self.restart();
+        }
+        let ctka = self.rig.configure(&settings).unwrap_or_else(|why| panic!("format: {why}"));
+        if self.random.percent(if ctka.volume_bytes.is_some() { 10 } else { 50 }) {
+            let capacity_bytes = ctka.least_volume_bytes() + self.random.below(4 * M);
+            let capacity_records = capacity_bytes / RECORD_BYTES as u64;
+            let traits = DiskTraits { capacity_records, ..self.world.plan.disk };
+            self.world.simulator.set_disk_traits(traits);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What the clients of a seed share.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
+
+use highbar_sim::{Random, Simulator};
+
+use crate::model::{Draft, Id, Model};
+use crate::plan::Plan;
+use crate::{Body, Tally};
+
+pub struct World {
+    pub simulator: Rc<Simulator>,
+    pub plan: Plan,
+    model: RefCell<Model>,
+    pub tally: RefCell<Tally>,
+    /// The bytes and messages that may still be put in this life.
+    allowance: Cell<(u64, u64)>,
+}
+
+impl World {
+    pub fn new(simulator: Rc<Simulator>, plan: Plan) -> Rc<Self> {
+        let model = RefCell::new(Model::new(simulator.clone(), &plan));
+        Rc::new(Self { simulator, plan, model, tally: <_>::default(), allowance: <_>::default() })
+    }
+
+    pub fn model(&self) -> RefMut<'_, Model> {
+        self.model.borrow_mut()
+    }
+
+    pub fn count(&self, what: &'static str) {
+        self.add(what, 1);
+    }
+
+    pub fn add(&self, what: &'static str, count: u64) {
+        self.tally.borrow_mut().add(what, count);
+    }
+
+    pub fn renew_allowance(&self) {
+        self.allowance.set((self.plan.life_bytes, self.plan.life_messages));
+    }
+
+    /// Invents a message, unless this life has had enough.
+    pub fn draft(&self, queue: usize, random: &mut Random) -> Option<Id> {
+        let plan = &self.plan;
+        let least_bytes = if plan.amqp { Body::NAMED_BYTES_MIN } else { 0 };
+        let data_bytes = plan.data_bytes(random).max(least_bytes);
+        let (bytes, messages) = Some(self.allowance.get()).filter(|(bytes, _)| *bytes > 0)?;
+        self.allowance.set((bytes.saturating_sub(data_bytes as u64), messages.checked_sub(1)?));
+        let expires = random.percent(plan.expiring_percent) && data_bytes >= Body::NAMED_BYTES_MIN;
+        Some(self.model().draft(Draft {
+            queue,
+            data_bytes,
+            persistent: random.percent(plan.persistent_percent),
+            priority: random.pick(&plan.priorities),
+            time_to_live_ms: expires.then(|| random.skewed(1..=20_000)),
+        }))
+    }
+}
