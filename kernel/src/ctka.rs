@@ -27,7 +27,7 @@ const VOLUME_BYTES: RangeInclusive<u64> = 4 * M..=10 * T;
 const SWB_COUNT: RangeInclusive<u64> = 256..=3 * G / 2 / SWB_BYTES as u64;
 const MAXQ: RangeInclusive<u64> = 16..=(QCCR_TABLES_MAX * SLOTS_PER_TABLE) as u64;
 /// What a volume needs beside its log before it can take a put.
-const POOL_BYTES_MIN: u64 = M;
+pub const POOL_BYTES_MIN: u64 = M;
 
 const KEYS: [&str; 8] = ["QMNAME", "MQM", "SWB", "MQMSWPL", "MQMSWPT", "LOG", "VOLUME", "MAXQ"];
 

@@ -179,6 +179,8 @@ impl Qmgr {
 
     async fn take_checkpoint(&self) -> Result<(), Fault> {
         let (store, started_ns) = (&self.0.store, self.0.ecbs.now_ns());
+        // A sweep that met the fault has left its lane half filed.
+        store.volume.fault().map_or(Ok(()), Err)?;
         let (cut, objects) = self.cut();
         if objects.is_empty() && cut.log == store.root().cut {
             return Ok(());

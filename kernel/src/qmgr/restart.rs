@@ -216,7 +216,7 @@ impl Qmgr {
         }
         let asked = Size(self.ctka().log_bytes());
         Err(CtkaError(format!(
-            "LOG={asked} is impossible: the volume has no free stretch that long"
+            "LOG={asked} is impossible: the volume has no free stretch that long to spare"
         ))
         .into())
     }

@@ -9,7 +9,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::cell::RefCell;
 
-use highbar_hal::Frame;
+use highbar_hal::{Frame, SharedFrames};
 
 use super::volume::{Expected, Writes};
 use super::{Damage, Fault, Place, Volume};
@@ -133,9 +133,10 @@ impl FixedFile {
         mut frame: Frame,
     ) -> Result<LiveSlot, Fault> {
         let checksum = layout::seal(&mut frame, id, self.volume.id);
-        let mut duplicate = Frame::on_heap();
-        *duplicate = *frame;
-        writes.start(prime, vec![frame, duplicate].into()).await?;
+        // Apart, so that one write that is lost or misdirected cannot take both.
+        let frames = SharedFrames::from(vec![frame]);
+        writes.start(prime, frames.clone()).await?;
+        writes.start(prime + 1, frames).await?;
         Ok(LiveSlot { checksum: checksum.into(), present: 1, slot, owned_records: 0.into() })
     }
 }

@@ -149,7 +149,14 @@ impl Indexes {
         assert_eq!(frames.len(), usize::from(run.record_count.get()));
         let first_record = self.volume.geometry.pool_record(run.address.ordinal());
         let io = self.volume.read(first_record, frames);
-        RunRead { volume: self.volume.clone(), tree: tree.clone(), run, first_record, io }
+        RunRead {
+            volume: self.volume.clone(),
+            mqm: self.mqm.clone(),
+            tree: tree.clone(),
+            run,
+            first_record,
+            io,
+        }
     }
 }
 
@@ -162,6 +169,7 @@ pub(super) fn run_checksum(pages: &[Frame]) -> u64 {
 
 pub struct RunRead {
     volume: Rc<Volume>,
+    mqm: Rc<Mqm>,
     tree: Tree,
     run: IndexEntry,
     first_record: u64,
@@ -171,7 +179,7 @@ pub struct RunRead {
 impl RunRead {
     /// The pages that are whole, in order, and the damage to the others.
     pub async fn finish(self) -> (Vec<Frame>, Vec<Damage>) {
-        let Self { volume, tree, run, first_record, io } = self;
+        let Self { volume, mqm, tree, run, first_record, io } = self;
         let records = first_record..first_record + u64::from(run.record_count.get());
         let mut copies: Vec<Result<Frame, Flaw>> = Vec::new();
         match io.await {
@@ -179,7 +187,9 @@ impl RunRead {
             // One bad sector fails a whole request, but need not cost the whole run.
             Err(_) => {
                 for record in records.clone() {
-                    copies.push(volume.read_one(record).await);
+                    // The sweeper sees only MQM, and would let such runs pile up on the heap.
+                    let frame = mqm.try_take().unwrap_or_else(Frame::on_heap);
+                    copies.push(volume.read_into(record, frame).await);
                 }
             }
         }

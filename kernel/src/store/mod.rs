@@ -36,7 +36,8 @@ pub use log_reader::LogReader;
 pub use pool::{Pin, Pool};
 pub use volume::{Expected, Fault, IoCounts, Volume};
 
-use crate::ctka::Ctka;
+use crate::ctka::{Ctka, POOL_BYTES_MIN};
+use crate::layout::RECORD_BYTES;
 use crate::layout::fixed::Root;
 use crate::layout::geometry::{Extent, FixedType, Term};
 use crate::layout::log::LogMark;
@@ -110,6 +111,12 @@ impl Store {
     /// Moves or resizes the log, which must be empty. Returns false if the pool has no such room.
     pub async fn move_log(&self, records: u64) -> Result<bool, Fault> {
         let mut root = self.root.borrow().clone();
+        // A log that grows must leave the pool what it needs to drain and to take a put again.
+        let growth = records.saturating_sub(root.log_records.get());
+        let reserve = POOL_BYTES_MIN / RECORD_BYTES as u64 + self.indexes.records(Term::Long);
+        if growth > 0 && !self.pool.ensure_free(growth + reserve) {
+            return Ok(false);
+        }
         let Some(extent) = self.pool.reallocate(root.log_extent(), records).await else {
             return Ok(false);
         };

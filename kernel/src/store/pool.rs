@@ -6,6 +6,7 @@
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::rc::Rc;
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::ops::Range;
@@ -229,9 +230,11 @@ impl Pool {
     pub async fn allocate(&self, term: Term, wanted: u64) -> Result<Extent, Fault> {
         loop {
             if !self.ensure_free(1) && !self.break_pins() {
-                return Err(self
-                    .volume
-                    .fail("the pool has no record left for a checkpoint".into()));
+                let mut cause = String::from("the pool has no record left for a checkpoint");
+                if self.volume.counts().damaged_records > 0 {
+                    cause += "; the volume is damaged, and highbar salvage recovers its messages";
+                }
+                return Err(self.volume.fail(cause));
             }
             let group = self.choose_group(wanted);
             self.load(group).await;

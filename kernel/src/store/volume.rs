@@ -133,7 +133,11 @@ impl Volume {
     }
 
     pub async fn read_one(&self, record: u64) -> Result<Frame, Flaw> {
-        let frames = self.read(record, vec![Frame::on_heap()]).await;
+        self.read_into(record, Frame::on_heap()).await
+    }
+
+    pub async fn read_into(&self, record: u64, frame: Frame) -> Result<Frame, Flaw> {
+        let frames = self.read(record, vec![frame]).await;
         frames.ok().and_then(|mut frames| frames.pop()).ok_or(Flaw::Unreadable)
     }
 
