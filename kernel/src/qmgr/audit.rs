@@ -1,4 +1,4 @@
-//! A check that every pool record and MQM entry of a running system has exactly one owner.
+//! A check that every pool record, MQM entry and SWB of a running system has exactly one owner.
 
 use alloc::format;
 use alloc::string::String;
@@ -46,14 +46,14 @@ impl Qmgr {
     pub async fn audit(&self) -> Result<Audit, String> {
         let volume = &self.0.store.volume;
         for _ in 0..ATTEMPTS_MAX {
-            // An ECB whose I/O has ended still holds its frames until it runs.
-            defer().await;
             self.check_volume().map_err(|reason| format!("{reason}"))?;
-            if self.is_at_rest() {
-                let writes = volume.counts().writes;
+            let (was_at_rest, io) = (self.is_at_rest(), volume.counts());
+            // An ECB whose I/O has just ended holds its frames until it runs.
+            defer().await;
+            if was_at_rest && self.is_at_rest() && volume.counts() == io {
                 self.audit_memory()?;
                 let audit = self.audit_pool().await;
-                if self.is_at_rest() && volume.counts().writes == writes {
+                if self.is_at_rest() && volume.counts().writes == io.writes {
                     return audit;
                 }
             }
@@ -67,6 +67,7 @@ impl Qmgr {
         self.0.commits.is_idle()
             && self.0.ecbs.ios_in_flight() == 0
             && !self.0.checkpoints.is_running()
+            && self.0.below.awaiting_root.borrow().is_empty()
             && !catalog.iter().flat_map(|it| it.lanes.values()).any(|lane| lane.is_being_filed())
     }
 
@@ -79,6 +80,13 @@ impl Qmgr {
                 entries += lane.resident_entries();
                 load.replace(Load::default(), lane.load());
             }
+        }
+        // The first ECB came before the pool.
+        let ecbs = self.0.ecbs.programs().iter().map(|it| it.ecbs).sum::<usize>() - 1;
+        agree("SWBs in use", self.0.swbs.in_use(), ecbs + load.swbs)?;
+        if self.0.store.volume.counts().damaged_records > 0 {
+            // A run with an unreadable record goes to the heap if MQM is full just then.
+            entries = entries.min(mqm.arena().in_use());
         }
         agree("MQM entries in use", mqm.arena().in_use(), entries)?;
         agree("MQM entries promised", mqm.committed() - entries, 0)?;

@@ -80,7 +80,8 @@ impl Seed {
         let Self { rig, world, random, .. } = self;
         world.renew_allowance();
         let (mut outsiders, mut turn) = (crowd.gather(random), 0);
-        let stop_turn = random.percent(10).then(|| random.skewed(1..=2000));
+        let stops = random.percent(10);
+        let mut stop_turn = stops.then(|| random.skewed(1..=2000));
         let damage_turn =
             (world.plan.damaging && random.percent(30)).then(|| random.skewed(1..=1000));
         let served = rig.run_until(crowd, || {
@@ -89,10 +90,10 @@ impl Seed {
             if damage_turn == Some(turn) {
                 damage::inflict(&world.simulator, random);
             }
-            if stop_turn.is_some_and(|stop_turn| turn == stop_turn || crowd.is_done()) {
+            if stop_turn.take_if(|stop_turn| turn == *stop_turn || crowd.is_done()).is_some() {
                 world.simulator.raise(Event::StopRequested);
             }
-            (stop_turn.is_none() && crowd.is_done()).then_some(())
+            (!stops && crowd.is_done()).then_some(())
         });
         // They hear what was sent before the machine went down.
         outsiders.poll();
@@ -167,11 +168,15 @@ async fn check_nothing_is_left(world: &World, qmgr: &Qmgr) -> Result<(), Stopped
 
 fn tally(world: &World, qmgr: &Qmgr) {
     let status = qmgr.status();
+    let migrations =
+        world.simulator.console().iter().filter(|it| it.contains("-bit queue")).count();
+    world.add("migrations", migrations as u64);
     world.add("checkpoints", status.checkpoints.completed);
     world.add("log blocks replayed", status.restart.log_blocks_replayed);
     world.add("lives that filled MQM", (status.mqm.high_water * 10 > status.mqm.total * 8).into());
     for queue in world.plan.queues.iter().filter_map(|it| qmgr.queue_status(&it.name)) {
         world.add("sweeps", queue.counts.sweeps.count);
+        world.add("sweeps of SWBs", queue.counts.swb_sweeps.count);
         world.add("unsweeps, proactive", queue.counts.proactive_unsweeps.count);
         world.add("unsweeps, reactive", queue.counts.reactive_unsweeps.count);
         world.add("messages expired", queue.counts.expired_messages);

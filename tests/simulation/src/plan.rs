@@ -49,6 +49,8 @@ pub struct Plan {
     pub administered: bool,
     pub damaging: bool,
     pub resizing: bool,
+    /// Of definitions. One that changes a queue's kind migrates it.
+    pub below_bar_percent: u64,
     pub persistent_percent: u64,
     pub expiring_percent: u64,
     pub priorities: Vec<u8>,
@@ -81,6 +83,7 @@ impl Plan {
             administered: random.percent(if shape == Shape::Tall { 10 } else { 35 }),
             damaging: random.percent(20),
             resizing: random.percent(30),
+            below_bar_percent: random.pick(&[0, 0, 0, 50, 50, 100]),
             persistent_percent: random.pick(&[100, 100, 90, 50, 50, 10]),
             expiring_percent: random.pick(&[0, 0, 0, 5, 50]),
             priorities: (0..priority_count).map(|_| random.below(10) as u8).collect(),
@@ -131,7 +134,7 @@ pub fn first_settings(random: &mut Random) -> String {
         true => Size((log_bytes + random.skewed(1400 * K..=6 * M)).max(4 * M)).to_string(),
         false => "AUTO".into(),
     };
-    format!("MAXQ=16 SWB=256 LOG={} VOLUME={volume} {}", Size(log_bytes), memory_settings(random))
+    format!("MAXQ=16 LOG={} VOLUME={volume} {}", Size(log_bytes), memory_settings(random))
 }
 
 /// Settings for a volume in use. They may be impossible.
@@ -150,5 +153,6 @@ fn log_bytes(random: &mut Random) -> u64 {
 fn memory_settings(random: &mut Random) -> String {
     let bytes = if random.percent(70) { 2 * M } else { random.within(2 * M..=MQM_BYTES_MAX) };
     let level = if random.percent(30) { 80 } else { random.skewed(2..=100) };
-    format!("MQM={} MQMSWPL={level} MQMSWPT={}", Size(bytes), random.within(1..=level - 1))
+    let (target, swbs) = (random.within(1..=level - 1), random.skewed(256..=2048));
+    format!("MQM={} MQMSWPL={level} MQMSWPT={target} SWB={swbs}", Size(bytes))
 }

@@ -13,13 +13,16 @@ use crate::{Ending, damage};
 const IPLS_MAX: usize = 100;
 
 impl Seed {
-    /// `None` if damage has stopped the volume, as it should.
-    pub fn recover(&mut self) -> Option<System> {
+    pub fn decay(&mut self) {
         if self.world.plan.damaging && self.random.percent(50) {
             for _ in 0..self.random.skewed(1..=4) {
                 damage::inflict(&self.world.simulator, &mut self.random);
             }
         }
+    }
+
+    /// `None` if damage has stopped the volume, as it should.
+    pub fn recover(&mut self) -> Option<System> {
         for _ in 0..IPLS_MAX {
             let report = self.verify();
             let ending = match self.try_ipl() {

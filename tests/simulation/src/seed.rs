@@ -34,6 +34,7 @@ pub fn simulate(seed: u64, tracing: bool) -> Outcome {
     for life in 0..=world.plan.lives {
         let Some(system) = seed.recover() else { break };
         seed.live(system, life == world.plan.lives);
+        seed.decay();
     }
     seed.verify();
 

@@ -53,6 +53,7 @@ impl World {
             data_bytes,
             persistent: random.percent(plan.persistent_percent),
             priority: random.pick(&plan.priorities),
+            group: (!plan.amqp && random.percent(70)).then(|| random.skewed(0..=7) as u8),
             time_to_live_ms: expires.then(|| random.skewed(1..=20_000)),
         }))
     }

@@ -19,7 +19,7 @@ enum Step {
 }
 
 const STEPS: &[((&str, Step), u64)] = &[
-    (("ALTER", Step::Alter), 4),
+    (("ALTER", Step::Alter), 8),
     (("ALTER with limits", Step::Restrict), 2),
     (("CLEAR", Step::Clear), 3),
     (("DELETE", Step::Delete), 3),
@@ -77,6 +77,7 @@ impl Administrator {
             (attribute::MSGDLVSQ, plan.fifo.into()),
             (attribute::DEFPRTY, plan.default_priority.into()),
             (attribute::DEFPSIST, plan.persistent_by_default.into()),
+            (attribute::BIT64, (!random.percent(world.plan.below_bar_percent)).into()),
             (VERSION, world.model().tick()),
         ];
         let attributes = attributes.into_iter().chain(restricted.then(|| random.pick(&limits)));

@@ -17,6 +17,7 @@ use crate::world::World;
 enum Step {
     Put,
     Get,
+    Select,
     Settle,
     Reread,
     Browse,
@@ -34,6 +35,7 @@ enum Step {
 const STEPS: &[Row<Step>] = &[
     ("put", 30, Producer, Step::Put),
     ("get", 20, Consumer, Step::Get),
+    ("get by ID", 4, Consumer, Step::Select),
     ("settle", 15, Consumer, Step::Settle),
     ("read again", 3, Consumer, Step::Reread),
     ("browse", 1, Anyone, Step::Browse),
@@ -108,6 +110,7 @@ impl Local {
             }
             Step::Put => self.put_some(queue, 60).await?,
             Step::Get => self.get_some(queue).await?,
+            Step::Select => self.select_some(queue).await?,
             Step::Settle => self.settle_some()?,
             Step::Reread => self.read_again().await?,
             Step::Browse => self.browse(queue).await?,

@@ -3,7 +3,7 @@
 use std::task::Poll;
 
 use highbar_kernel::ecb::{defer, wait_for};
-use highbar_kernel::qmgr::{Got, Handle, Lease, OpenOptions, Reason};
+use highbar_kernel::qmgr::{Got, Handle, IdHash, Lease, OpenOptions, Reason, Selection};
 use highbar_sim::{MILLISECOND_NS, SECOND_NS};
 
 use super::local_put::TAGGED_EXPIRY_MS;
@@ -15,7 +15,7 @@ const WAKE_NS: u64 = 50 * MILLISECOND_NS;
 
 enum Found {
     Message(Id, Lease),
-    /// It was leased, but cleared or found damaged before it could be read.
+    /// It was cleared, taken or found damaged before it could be read.
     Unreadable,
     Nothing,
 }
@@ -26,7 +26,7 @@ impl Local {
         let settles_at_once = self.random.percent(50);
         for _ in 0..self.random.skewed(1..=80) {
             let wait_ns = self.random.pick(&[0, 0, MILLISECOND_NS, 30 * MILLISECOND_NS, SECOND_NS]);
-            if !self.get(&handle, queue, wait_ns).await? {
+            if !self.get(&handle, Getter::new(queue), wait_ns).await? {
                 break;
             }
             if settles_at_once && let Some((id, lease)) = self.held.pop() {
@@ -36,9 +36,25 @@ impl Local {
         Ok(())
     }
 
+    pub(super) async fn select_some(&mut self, queue: usize) -> Result<(), Stopped> {
+        let opened = self.qmgr.open(&self.world.plan.queues[queue].name, OpenOptions::INPUT);
+        let Some(mut handle) = self.allow(opened)? else { return Ok(()) };
+        let group = self.random.skewed(0..=7) as u8;
+        handle.select(Selection { correlation_id: Some(IdHash::of(&[group])), message_id: None });
+        let getter = Getter { group: Some(group), ..Getter::new(queue) };
+        for _ in 0..self.random.skewed(1..=30) {
+            let wait_ns = self.random.pick(&[0, 100 * MILLISECOND_NS]);
+            if !self.get(&handle, getter, wait_ns).await? {
+                break;
+            }
+            self.world.count("selective gets");
+        }
+        Ok(())
+    }
+
     pub(super) async fn drain_queue(&mut self, queue: usize) -> Result<(), Stopped> {
         let handle = self.open(queue, OpenOptions::INPUT)?.expect("the queue is defined");
-        while self.get(&handle, queue, 0).await? {
+        while self.get(&handle, Getter::new(queue), 0).await? {
             if let Some((id, lease)) = self.held.pop() {
                 self.accept(id, lease)?;
             }
@@ -47,8 +63,12 @@ impl Local {
     }
 
     /// Returns whether there may be more.
-    async fn get(&mut self, handle: &Handle, queue: usize, wait_ns: u64) -> Result<bool, Stopped> {
-        let mut getter = Getter { queue, asked: 0, hidden: false };
+    async fn get(
+        &mut self,
+        handle: &Handle,
+        mut getter: Getter,
+        wait_ns: u64,
+    ) -> Result<bool, Stopped> {
         let found = self.find(handle, &mut getter, wait_ns, true).await;
         let found = self.allow(found);
         let model = &mut self.world.model();
@@ -64,7 +84,7 @@ impl Local {
             Some(Found::Unreadable) | None => {}
         });
         if getter.hidden {
-            model.reveal_getter(queue);
+            model.reveal_getter(getter.queue);
         }
         outcome.map(|()| more)
     }
@@ -74,7 +94,7 @@ impl Local {
         let Some(handle) = self.allow(opened)? else { return Ok(()) };
         let mut browse = self.world.model().begin_browse(queue);
         for _ in 0..self.random.skewed(1..=500) {
-            let mut getter = Getter { queue, asked: 0, hidden: false };
+            let mut getter = Getter::new(queue);
             let found = self.find(&handle, &mut getter, 0, false).await;
             match self.allow(found)? {
                 Some(Found::Message(id, _)) => {
@@ -124,7 +144,10 @@ impl Local {
                 }
             }
         });
-        let Some(lease) = lease.await? else { return Ok(Found::Nothing) };
+        let Some(mut lease) = lease.await? else { return Ok(Found::Nothing) };
+        if getter.group.is_some() && !wait_for(|waker| self.qmgr.lock(&mut lease, waker)).await {
+            return Ok(Found::Unreadable);
+        }
 
         let (world, mut bytes) = (self.world.clone(), Vec::new());
         let on_wait = || {

@@ -2,7 +2,7 @@
 
 use highbar_hal::Clock;
 use highbar_kernel::ecb::{defer, wait_for};
-use highbar_kernel::qmgr::{Body, Handle, OpenOptions, PutOptions, Reason, Staged};
+use highbar_kernel::qmgr::{Body, Handle, IdHash, OpenOptions, PutOptions, Reason, Staged};
 
 use super::{Local, Promise, Stopped};
 use crate::model::{Draft, Id};
@@ -35,6 +35,7 @@ impl Local {
             persistent: true,
             priority: 0,
             time_to_live_ms: None,
+            group: None,
         };
         let id = self.world.model().draft(draft);
         let outcome = self.put(&handle, id).await;
@@ -57,6 +58,7 @@ impl Local {
             persistent: Some(draft.persistent).filter(|it| *it != queue.persistent_by_default),
             priority: Some(draft.priority).filter(|it| *it != queue.default_priority),
             time_to_live_ms: draft.time_to_live_ms,
+            correlation_id: draft.group.map_or(IdHash::NONE, |group| IdHash::of(&[group])),
             ..PutOptions::default()
         };
         let ticket = wait_for(|waker| {

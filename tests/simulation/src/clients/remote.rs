@@ -270,8 +270,10 @@ impl<'a> Visit<'a> {
             model.hide_getter(queue);
             (self.wire.protocol.attach_receiver(name), None)
         };
-        let (link, getter) =
-            (link.expect("the connection is open"), Getter { queue, asked: 0, hidden: !browses });
+        let (link, getter) = (
+            link.expect("the connection is open"),
+            Getter { hidden: !browses, ..Getter::new(queue) },
+        );
         self.receivers.push(Receiver { link, getter, browse, received: 0, drained: false });
         self.receivers.len() - 1
     }

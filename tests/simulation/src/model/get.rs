@@ -16,6 +16,18 @@ pub struct Getter {
     pub asked: Tick,
     /// It is itself one of the queue's hidden getters.
     pub hidden: bool,
+    /// It wants only messages of this group.
+    pub group: Option<u8>,
+}
+
+impl Getter {
+    pub fn new(queue: usize) -> Self {
+        Self { queue, asked: 0, hidden: false, group: None }
+    }
+
+    fn wants(self, message: &Message) -> bool {
+        self.group.is_none() || self.group == message.draft.group
+    }
 }
 
 /// One pass of a browse cursor.
@@ -67,6 +79,7 @@ impl Model {
     fn observe(&mut self, getter: Getter, id: Id) {
         let message = self.message(id);
         assert!(message.draft.queue == getter.queue, "content: {id:?} is on another queue");
+        assert!(getter.wants(message), "content: {id:?} is not what was selected");
         assert!(message.offered != NEVER, "atomicity: {id:?} is delivered before its commit");
         match message.gone {
             Some((when, fate @ Fate::Removed)) if when < getter.asked => {
@@ -106,7 +119,7 @@ impl Model {
         if !self.sees_all(getter) {
             return;
         }
-        if getter.asked > self.last_outage && !self.excuses.is_harmed() {
+        if getter.asked > self.last_outage && getter.group.is_none() && !self.excuses.is_harmed() {
             self.learn_from_absence(getter);
             for id in self.live(getter.queue) {
                 let message = self.message(id);
@@ -135,7 +148,9 @@ impl Model {
             })
         });
         let passed = ahead.filter(|(_, it)| {
-            it.available < getter.asked && chosen_message.is_none_or(|it2| it.surely_precedes(it2))
+            getter.wants(it)
+                && it.available < getter.asked
+                && chosen_message.is_none_or(|it2| it.surely_precedes(it2))
         });
         for id in passed.map(|(id, _)| id).collect::<Vec<_>>() {
             self.account_for(id, chosen);

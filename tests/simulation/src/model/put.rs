@@ -14,6 +14,8 @@ pub struct Draft {
     pub persistent: bool,
     pub priority: u8,
     pub time_to_live_ms: Option<u64>,
+    /// Stands for a correlation ID.
+    pub group: Option<u8>,
 }
 
 impl Model {
