@@ -43,7 +43,8 @@ impl Seed {
     }
 
     fn plan_trouble(&mut self) {
-        let changes_max = self.random.pick(&[40, self.changes_per_life, self.changes_per_life * 3]);
+        let changes_max =
+            self.random.pick(&[30, 100, self.changes_per_life, self.changes_per_life * 3]);
         if self.random.percent(70) {
             self.plan_outage(changes_max);
         }
@@ -71,7 +72,6 @@ impl Seed {
         }
         if is_last || self.random.percent(15) {
             self.drain(crowd)?;
-            self.audit()?;
         }
         Ok(())
     }
@@ -111,21 +111,7 @@ impl Seed {
 
     fn audit(&self) -> Result<(), Ending> {
         let world = self.world.clone();
-        self.perform("the audit", async move |System { qmgr, .. }| {
-            match qmgr.audit().await {
-                Ok(audit) => {
-                    world.count("audits");
-                    world.add("indexes of two levels or more", (audit.index_levels >= 2).into());
-                    world.add("indexes of three levels or more", (audit.index_levels >= 3).into());
-                    world
-                        .add("audits of short-term records", (audit.short_term_records > 0).into());
-                }
-                Err(_) if qmgr.status().volume != VolumeState::Running => return Err(Stopped),
-                Err(_) if world.simulator.is_down() || world.model().excuses.is_severe() => {}
-                Err(flaw) => panic!("ownership: {flaw}"),
-            }
-            Ok(())
-        })
+        self.perform("the audit", async move |System { qmgr, .. }| audit(&world, &qmgr).await)
     }
 
     /// Takes everything off every queue, and checks that it leaves nothing behind.
@@ -152,10 +138,27 @@ impl Seed {
     }
 }
 
+async fn audit(world: &World, qmgr: &Qmgr) -> Result<(), Stopped> {
+    match qmgr.audit().await {
+        Ok(audit) => {
+            world.count("audits");
+            world.add("indexes of two levels or more", (audit.index_levels >= 2).into());
+            world.add("indexes of three levels or more", (audit.index_levels >= 3).into());
+            world.add("audits of short-term records", (audit.short_term_records > 0).into());
+        }
+        Err(_) if qmgr.status().volume != VolumeState::Running => return Err(Stopped),
+        Err(_) if world.simulator.is_down() || world.model().excuses.is_severe() => {}
+        Err(flaw) => panic!("ownership: {flaw}"),
+    }
+    Ok(())
+}
+
 async fn check_nothing_is_left(world: &World, qmgr: &Qmgr) -> Result<(), Stopped> {
     let left = || (qmgr.status().pool_records_in_use, qmgr.status().mqm.in_use);
     for _ in 0..SETTLING_CHECKPOINTS_MAX {
         qmgr.checkpoint().await.map_err(|_| Stopped)?;
+        // A read that is still under way holds freed records.
+        audit(world, qmgr).await?;
         if left() == (0, 0) {
             world.count("drains that left nothing");
             return Ok(());

@@ -74,7 +74,7 @@ impl Plan {
         };
         let queues = (0..queue_count).map(queue).collect();
         let priority_count = if shape == Shape::Tall { 1 } else { random.pick(&[1, 1, 2, 3, 10]) };
-        let scale = if random.percent(2) { 8 } else { 1 };
+        let scale = if random.percent(if shape == Shape::Tall { 10 } else { 2 }) { 10 } else { 1 };
         Self {
             shape,
             lives: random.within(1..=4),
@@ -89,11 +89,11 @@ impl Plan {
             priorities: (0..priority_count).map(|_| random.below(10) as u8).collect(),
             sizes: sizes(shape, random),
             life_bytes: match shape {
-                Shape::Backlog => random.within(M..=3 * M),
-                _ => random.skewed(64 * K..=2 * M),
+                Shape::Backlog | Shape::Tall => random.within(M..=4 * M),
+                Shape::Mixed => random.skewed(64 * K..=2 * M),
             } * scale,
             life_messages: random.pick(&[100, 300, 1000]) * scale,
-            client_steps_max: if shape == Shape::Tall { 200 * scale } else { 60 * scale },
+            client_steps_max: if shape == Shape::Tall { 250 * scale } else { 60 * scale },
             disk: DiskTraits {
                 latency_ns: random.skewed(20_000..=20 * MILLISECOND_NS),
                 slow_percent: random.pick(&[0, 0, 2, 20]),
@@ -130,7 +130,7 @@ fn sizes(shape: Shape, random: &mut Random) -> Vec<(Sizes, u64)> {
 /// Settings for a format.
 pub fn first_settings(random: &mut Random) -> String {
     let log_bytes = log_bytes(random);
-    let volume = match random.percent(60) {
+    let volume = match random.percent(50) {
         true => Size((log_bytes + random.skewed(1400 * K..=6 * M)).max(4 * M)).to_string(),
         false => "AUTO".into(),
     };
@@ -152,7 +152,7 @@ fn log_bytes(random: &mut Random) -> u64 {
 
 fn memory_settings(random: &mut Random) -> String {
     let bytes = if random.percent(70) { 2 * M } else { random.within(2 * M..=MQM_BYTES_MAX) };
-    let level = if random.percent(30) { 80 } else { random.skewed(2..=100) };
+    let level = if random.percent(50) { random.within(70..=100) } else { random.skewed(2..=100) };
     let (target, swbs) = (random.within(1..=level - 1), random.skewed(256..=2048));
     format!("MQM={} MQMSWPL={level} MQMSWPT={target} SWB={swbs}", Size(bytes))
 }

@@ -1,0 +1,131 @@
+//! Power cuts and flipped bits.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use highbar_kernel::ecb::wait_for;
+use highbar_kernel::ipl::Exit;
+use highbar_kernel::layout::{self, RecordId};
+use highbar_kernel::qmgr::{self, OpenOptions, Qmgr, Reason, Unit};
+use highbar_sim::Outage;
+use highbar_simulation::{Body, Ending};
+
+use crate::site::{K, Site, assert_exactly, get, options, put_all};
+
+const MOVED_PER_UNIT: u32 = 3;
+const LENGTH: usize = 3 * K;
+
+/// Puts on A and moves to B in units of work, and counts what is confirmed of each.
+async fn put_and_move(qmgr: &Qmgr, confirmed: &Cell<(u32, u32)>) -> Result<(), Reason> {
+    let (a, b) = (qmgr.open("A", OpenOptions::INPUT)?, qmgr.open("B", OpenOptions::OUTPUT)?);
+    for round in 0..12 {
+        put_all(qmgr, "A", round * 5..round * 5 + 5, LENGTH, true).await?;
+        confirmed.update(|(put, moved)| (put + 5, moved));
+        let mut unit = Unit::default();
+        for _ in 0..MOVED_PER_UNIT {
+            let (id, lease) = get(qmgr, &a).await.unwrap();
+            unit.add_get(lease)?;
+            let bytes = Body { id, length: LENGTH }.bytes();
+            let body = || qmgr::Body::Bytes(&bytes);
+            wait_for(|waker| qmgr.put_in(&mut unit, &b, &options(true), body(), waker)).await?;
+        }
+        qmgr.wait_for_ticket(wait_for(|waker| qmgr.commit(&mut unit, waker)).await?).await?;
+        confirmed.update(|(put, moved)| (put, moved + MOVED_PER_UNIT));
+        if round % 4 == 2 {
+            qmgr.checkpoint().await?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn with_default_settings_a_power_cut_at_any_write_loses_nothing_confirmed() {
+    for write in 0.. {
+        for attempt in 0..3 {
+            let mut site = Site::seeded(write * 3 + attempt, "");
+            site.rig.simulator.plan_outage(Outage::PowerCut, write, attempt * 200_000);
+            let confirmed = Rc::new(Cell::new((0, 0)));
+            let report = confirmed.clone();
+            let work = async move |system: highbar_kernel::system::System| {
+                put_and_move(&system.qmgr, &report).await
+            };
+            if site.rig.perform("the work", work) != Err(Ending::Down) && attempt == 0 {
+                assert_eq!(confirmed.get(), (60, 36));
+                return assert!(write > 50);
+            }
+            site.restart(Outage::PowerCut);
+            let ((put, moved), a, b) = (confirmed.get(), site.drain("A"), site.drain("B"));
+            let (on_b, in_all) = (b.len() as u32, (a.len() + b.len()) as u32);
+            assert!(in_all >= put && on_b >= moved && on_b % MOVED_PER_UNIT == 0, "write {write}");
+            assert_exactly(&[b, a].concat(), 0..in_all);
+        }
+    }
+}
+
+/// A and B each have 100 messages in the pool, and 10 more in as many batches of the log.
+fn stopped_site() -> Site {
+    let mut site = Site::new("MQM=8M VOLUME=32M");
+    site.put("A", 0..100, K);
+    site.put("B", 1000..1100, K);
+    site.checkpoint();
+    for id in 100..110 {
+        site.put("A", id..id + 1, K);
+        site.put("B", 1000 + id..1001 + id, K);
+    }
+    site.rig.restart(Outage::PowerCut);
+    site
+}
+
+/// Flips a bit in the first record of this kind that holds these bytes.
+fn flip(site: &Site, kind: RecordId, bytes: &[u8]) -> u64 {
+    let simulator = &site.rig.simulator;
+    let holds = |contents: &layout::Record| {
+        layout::header(contents).id == kind && contents.windows(bytes.len()).any(|it| it == bytes)
+    };
+    let record = simulator.medium().records().find(|(_, contents)| holds(contents)).unwrap().0;
+    simulator.flip_bit(record, 8 * 2000);
+    record
+}
+
+#[test]
+fn a_flipped_bit_in_a_pool_record_costs_only_its_messages_and_is_reported() {
+    let mut site = stopped_site();
+    let record = flip(&site, RecordId::PAGE, &Body { id: 50, length: K }.marker());
+    site.restart(Outage::PowerCut);
+    let ids = site.drain("A");
+    let lost = Vec::from_iter((0..110).filter(|id| !ids.contains(id)));
+    assert!(ids.is_sorted() && lost.contains(&50) && lost.len() <= 5, "{lost:?}");
+    assert!(site.has_said(&format!("record {record} (messages of queue A) is damaged")));
+    assert_eq!(site.qmgr.queue_status("A").unwrap().damaged_messages, lost.len() as u64);
+    assert_exactly(&site.drain("B"), 1000..1110);
+}
+
+#[test]
+fn a_flipped_bit_in_a_queues_anchor_costs_nothing_and_is_reported() {
+    let mut site = stopped_site();
+    let record = flip(&site, RecordId::QCCR, b"\x02\x00\x01A");
+    let duplicate = site.rig.simulator.medium().get(record + 1).cloned();
+    site.restart(Outage::PowerCut);
+    assert!(site.has_said(&format!("record {record} (QCCR ")));
+    assert!(site.has_said("of \"A\", will be written again"));
+    site.checkpoint();
+    assert!(
+        site.rig.simulator.medium().get(record + 1) == duplicate.as_ref(),
+        "the good copy stays"
+    );
+    assert_exactly(&site.drain("A"), 0..110);
+    assert_exactly(&site.drain("B"), 1000..1110);
+}
+
+#[test]
+fn a_flipped_bit_in_the_middle_of_the_log_is_not_taken_for_its_end() {
+    let mut site = stopped_site();
+    let record = flip(&site, RecordId::LOG, &Body { id: 105, length: K }.marker());
+    let written = site.rig.simulator.disk_counts().records_written;
+    let Err(Ending::Exited(Exit::Failed(cause))) = site.rig.ipl().map(drop) else {
+        panic!("IPL went on");
+    };
+    assert!(cause.starts_with(&format!("record {record} (log block")), "{cause}");
+    assert!(cause.contains("highbar salvage"), "{cause}");
+    assert_eq!(site.rig.simulator.disk_counts().records_written, written);
+}

@@ -1,0 +1,6 @@
+//! Faults that operators of other brokers have reported, each played on the simulator.
+
+mod backlog;
+mod disk;
+mod loss;
+mod site;
