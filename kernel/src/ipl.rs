@@ -18,6 +18,7 @@ use crate::ctka::{Ctka, Setting, Size};
 use crate::ecb::{Class, Ecbs, Socket, wait_for};
 use crate::layout::RECORD_BYTES;
 use crate::qmgr::Qmgr;
+use crate::services;
 pub use crate::store::OpenError as IplError;
 use crate::system::System;
 
@@ -109,6 +110,8 @@ async fn start(ecbs: &Ecbs, options: IplOptions) -> Result<System, String> {
     let qmgr = Qmgr::start(ecbs).await.map_err(|error| error.to_string())?;
     let system = System { ecbs: ecbs.clone(), qmgr, console: Console::new(ecbs.clone()) };
     announce(&system);
+    services::dynamic::delete_leftovers(&system).await.map_err(|reason| reason.to_string())?;
+    services::start(&system).map_err(|limit| limit.to_string())?;
     admin::run_start_up_script(&system, &script).await;
     let console = admin::serve_console(system.clone());
     ecbs.create(Class::Urgent, "console", console).map_err(|limit| limit.to_string())?;
@@ -126,7 +129,7 @@ fn listen(ecbs: &Ecbs, options: &IplOptions) -> Result<(Socket, SocketAddr), Str
     if !wanted.ip().to_canonical().is_loopback() && !options.allow_anonymous_remote {
         return Err(format!(
             "{wanted} is not a loopback address, and no user is defined: anyone who could reach \
-             it would have full control"
+             it would have full control. To allow that, pass --allow-anonymous-remote"
         ));
     }
     let listening = ecbs.platform().listen(wanted);

@@ -17,6 +17,7 @@ mod encode;
 mod error;
 mod format;
 pub mod frame;
+mod front;
 mod message;
 mod messaging;
 mod sasl;
@@ -28,6 +29,7 @@ pub use decode::{Decode, Reader};
 pub use encode::{Compound, Encode};
 pub use error::{DecodeError, Fault};
 pub use format::{NESTING_MAX, ZERO_WIDTH_ELEMENTS_MAX};
+pub use front::Front;
 pub use message::{HEADER_BYTES_MAX, Header, Properties, Section, Sections};
 pub use messaging::{
     Accepted, Coordinator, Declare, Declared, DeliveryState, Discharge, Modified, Outcome,

@@ -81,7 +81,7 @@ impl SectionKind {
         found.map(|(kind, _)| *kind).ok_or(Fault::UnknownDescriptor)
     }
 
-    fn code(self) -> u8 {
+    pub(crate) fn code(self) -> u8 {
         Header::DESCRIPTOR.0 + self as u8
     }
 

@@ -14,9 +14,7 @@ pub const DEPTH_MAX: i64 = 999_999_999;
 const MESSAGE_BYTES_MAX: i64 = 100 * 1024 * 1024;
 const MESSAGE_BYTES_USUAL: &str = "4194304";
 
-/// When an object was made and last changed, in milliseconds since 1970. No command sets them.
-pub const CREATED_MS: AttributeId = AttributeId(100);
-pub const ALTERED_MS: AttributeId = AttributeId(101);
+pub use crate::qmgr::attribute::{ALTERED_MS, CREATED_MS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
@@ -200,6 +198,7 @@ pub static ATTRIBUTES: &[Attribute] = &[
     live("BOTHRESH", id::BOTHRESH, HOLDERS,  COUNT, "0"),
     live("BOQNAME",  id::BOQNAME,  HOLDERS,  Name, ""),
     live("QDEPTHHI", id::QDEPTHHI, HOLDERS,  PERCENT, "80"),
+    live("QDEPTHLO", id::QDEPTHLO, HOLDERS,  PERCENT, "20"),
     live("TRIGGER",  id::TRIGGER,  HOLDERS,  Flag, "NO"),
     live("TRIGTYPE", id::TRIGTYPE, HOLDERS,  Choice(&["NONE", "FIRST", "EVERY", "DEPTH"]), "FIRST"),
     live("TRIGDPTH", id::TRIGDPTH, HOLDERS,  Number(1, DEPTH_MAX), "1"),
@@ -252,7 +251,6 @@ pub static ATTRIBUTES: &[Attribute] = &[
     kept("STREAMQ",  141, HOLDERS,   Name, ""),
     kept("STRMQOS",  142, HOLDERS,   Choice(&["BESTEF", "MUSTDUP"]), "BESTEF"),
     kept("TARGTYPE", 143, ALIAS,     Choice(&["QUEUE", "TOPIC"]), "QUEUE"),
-    kept("QDEPTHLO", 144, HOLDERS,   PERCENT, "20"),
     kept("QDPHIEV",  145, HOLDERS,   SWITCH, "DISABLED"),
     kept("QDPLOEV",  146, HOLDERS,   SWITCH, "DISABLED"),
     kept("QDPMAXEV", 147, HOLDERS,   SWITCH, "ENABLED"),

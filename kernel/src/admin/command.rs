@@ -17,6 +17,7 @@ pub enum Command {
     Delete { target: Target, purge: bool, may_be_missing: bool },
     Clear { queue: String },
     Move { from: String, to: String, add: bool },
+    Replay(Replay),
     Display(Query),
     Dump { after: Option<(Kind, String)> },
     DisplayKeypoint,
@@ -34,6 +35,18 @@ pub struct Target {
     pub kind: Kind,
     /// Empty for the queue manager.
     pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Replay {
+    pub from: String,
+    /// In place of each message's own origin.
+    pub to: Option<String>,
+    /// Only the messages from this queue.
+    pub origin: Option<String>,
+    pub reason: Option<u32>,
+    /// Only those that had arrived by this wall-clock time.
+    pub until_ms: Option<u64>,
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -9,7 +9,7 @@ use super::catalogue::{self, Shape};
 use super::lexer::quote;
 use super::reply::{Datum, Reply};
 use super::vocabulary::{OBJECT_TYPES, object_type};
-use crate::qmgr::{Definition, Kind, Qmgr};
+use crate::qmgr::{Definition, Kind, Qmgr, attribute};
 
 pub fn dump(qmgr: &Qmgr, after: Option<&(Kind, String)>) -> Reply {
     let mut reply = Reply::default();
@@ -25,7 +25,9 @@ pub fn dump(qmgr: &Qmgr, after: Option<&(Kind, String)>) -> Reply {
             .map(|(name, _)| name)
             .filter(is_due)
         {
-            let Some(definition) = qmgr.definition(row.kind, &name) else { continue };
+            let lasting =
+                qmgr.definition(row.kind, &name).filter(|it| !attribute::is_temporary(it));
+            let Some(definition) = lasting else { continue };
             reply.lines.extend(command_lines(&definition, defaults.as_ref()));
             room -= 1;
             if room == 0 {

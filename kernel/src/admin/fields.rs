@@ -9,7 +9,10 @@ use super::reply::{Datum, Object, View, yes_or_no};
 use super::vocabulary::object_type;
 use crate::ecb::{Class, ECBS_MAX};
 use crate::layout::LaneId;
-use crate::qmgr::{AttributeId, Definition, Kind, QueueStatus, Status, VolumeState, attribute};
+use crate::qmgr::{
+    AttributeId, Definition, GetDiagnostics, GetHabits, Kind, QueueStatus, Status, VolumeState,
+    attribute,
+};
 use crate::system::System;
 
 const NS_PER_MS: u64 = 1_000_000;
@@ -78,8 +81,7 @@ const QUEUE: &[Field] = &[
     QUEUE_NAME,
     key("TYPE",     "Type",         Text(|s| object_type(s.definition.kind).keyword.into())),
     field("QMNAME", "QManagerName", Text(|s| s.system.qmgr.ctka().qmname.clone())),
-    // Until there are 31-bit queues, every local queue is in MQM.
-    field("MQM",    "MQM",          QueueText(|_, _| yes_or_no(true).into())),
+    field("MQM",    "MQM",          QueueText(|q, _| yes_or_no(q.uses_mqm).into())),
     field("DEFTYPE", "DEFTYPE",     QueueText(|_, definition| definition_type(definition))),
 ];
 
@@ -106,12 +108,11 @@ const STATISTICS: &[Field] = &[
     field("LPUTTIME", "Time Last Put",       QueueText(|q, _| time(q.counts.last_put_ms))),
     field("LGETDATE", "Date Last Get",       QueueText(|q, _| date(q.counts.last_get_ms))),
     field("LGETTIME", "Time Last Get",       QueueText(|q, _| time(q.counts.last_get_ms))),
-    // A 64-bit queue holds no SWBs.
-    field("SWBS",     "Num of SWBs in use",  QueueNumber(|_| 0)),
+    field("SWBS",     "Num of SWBs in use",  QueueNumber(|q| q.swbs)),
     field("MQMS",     "Num of MQMs in use",  QueueNumber(|q| q.mqm_entries)),
     field("UNFILED",  "Num of MQMs unfiled", QueueNumber(|q| q.unfiled_entries)),
     field("POOLS",    "Num of pools in use", QueueNumber(|q| q.pool_records)),
-    field("SWEEPS",   "Sweep Count",         QueueNumber(|q| q.counts.sweeps.count)),
+    field("SWEEPS",   "Sweep Count",         QueueNumber(|q| q.counts.sweeps.count + q.counts.swb_sweeps.count)),
     field("SWPABORT", "Aborted Sweep Count", QueueNumber(|q| q.counts.aborted_sweeps)),
     field("PROUNSWP", "Proactive UnSwp Count", QueueNumber(|q| q.counts.proactive_unsweeps.count)),
     field("REAUNSWP", "Reactive UnSwp Count",  QueueNumber(|q| q.counts.reactive_unsweeps.count)),
@@ -126,8 +127,9 @@ const STATISTICS: &[Field] = &[
 #[rustfmt::skip]
 const GET_DIAGNOSTICS: &[Field] = &[
     QUEUE_NAME,
-    field("SEARCH",   "Search/Browse", QueueText(|q, _| if q.counts.browse_handles > 0 { "B" } else { "NO" }.into())),
-    field("XMITQGET", "XMITQ Get",     QueueText(transmission_gets)),
+    field("SEARCH",   "Search/Browse", Text(searches)),
+    field("XMITQGET", "XMITQ Get",     Text(transmission_gets)),
+    field("LASTPROG", "Last Program",  Text(|s| diagnostics(s).program.as_deref().unwrap_or_default().into())),
 ];
 
 #[rustfmt::skip]
@@ -283,9 +285,28 @@ fn gets(queue: &QueueStatus) -> u64 {
     queue.counts.gets.persistent_messages + queue.counts.gets.nonpersistent_messages
 }
 
-fn transmission_gets(queue: &QueueStatus, definition: &Definition) -> String {
-    let is_transmission_queue = definition.number(attribute::USAGE) == Some(1);
-    if is_transmission_queue { yes_or_no(gets(queue) > 0) } else { "N/A" }.into()
+/// Each with its letter in GETDIAG, and in words.
+pub const HABITS: [(GetHabits, &str, &str); 4] = [
+    (GetHabits::BY_CORRELATION_ID, "C", "searched by correlation ID"),
+    (GetHabits::BY_MESSAGE_ID, "M", "searched by message ID"),
+    (GetHabits::BROWSE, "B", "browsed"),
+    (GetHabits::FROM_TRANSMISSION_QUEUE, "", "a transmission queue that an application reads"),
+];
+
+fn diagnostics(source: &Source<'_>) -> GetDiagnostics {
+    source.system.qmgr.get_diagnostics(&source.definition.name).unwrap_or_default()
+}
+
+fn searches(source: &Source<'_>) -> String {
+    let shown = HABITS.iter().filter(|(habit, ..)| diagnostics(source).habits.contains(*habit));
+    let letters: String = shown.map(|(_, letter, _)| *letter).collect();
+    if letters.is_empty() { "NO".into() } else { letters }
+}
+
+fn transmission_gets(source: &Source<'_>) -> String {
+    let is_read = diagnostics(source).habits.contains(GetHabits::FROM_TRANSMISSION_QUEUE);
+    let is_transmission_queue = source.definition.number(attribute::USAGE) == Some(1);
+    if is_transmission_queue { yes_or_no(is_read) } else { "N/A" }.into()
 }
 
 fn definition_type(definition: &Definition) -> String {

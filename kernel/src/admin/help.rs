@@ -20,6 +20,7 @@ const USAGE: &[(Option<Verb>, &str)] = &[
     (Some(Verb::Delete),     "DELETE type(name) [PURGE] [IGNSTATE(YES)]"),
     (Some(Verb::Clear),      "CLEAR QLOCAL(name)"),
     (Some(Verb::Move),       "MOVE QLOCAL(name) TOQLOCAL(name) [TYPE(ADD)]"),
+    (Some(Verb::Replay),     "REPLAY QLOCAL(name) [TOQLOCAL(name)] [ORIGIN(name)] [REASON(code)]"),
     (Some(Verb::Display),    "DISPLAY type(name*) [WHERE(keyword operator value)] [ALL | keywords]"),
     (Some(Verb::Display),    "DISPLAY QUEUE(name*) | QSTATUS(name*) | QLOCAL(name*) GETDIAG"),
     (Some(Verb::Display),    "DISPLAY QMGR | QMSTATUS | USAGE"),

@@ -94,6 +94,7 @@ async fn run(system: &System, command: Command) -> Reply {
         }
         Command::Clear { queue } => objects::clear(system, &queue).await,
         Command::Move { from, to, add } => moving::move_messages(system, &from, &to, add).await,
+        Command::Replay(replay) => moving::replay(system, &replay).await,
         Command::Display(query) => Ok(display::display(system, &query)),
         Command::Dump { after } => Ok(dump::dump(&system.qmgr, after.as_ref())),
         Command::DisplayKeypoint => operator::display_keypoint(system).await,

@@ -1,22 +1,20 @@
-//! MOVE. Each message's get and put are in one unit of work, so a crash never loses or doubles one.
+//! MOVE and REPLAY. A long one goes on in the next reply, so that the client does not time out.
 
+use alloc::collections::BTreeMap;
 use alloc::format;
-use alloc::vec::Vec;
+use alloc::string::String;
 use core::task::Poll;
 
+use super::command::Replay;
 use super::lexer::quote;
 use super::objects::{existing, refused};
 use super::reply::{Reply, id};
 use crate::ecb::{defer, wait_for};
-use crate::qmgr::{
-    Body, Got, Handle, Kind, Lease, OpenOptions, PutOptions, Reason, Staged, Unit, attribute,
-};
+use crate::qmgr::{Got, Handle, Kind, Lease, OpenOptions, Reason, Selection};
+use crate::services::dead_letter::DeadLetter;
+use crate::services::transfer::{Mover, Parcel};
 use crate::system::System;
 
-const UNIT_MESSAGES_MAX: u64 = 500;
-const UNIT_BYTES_MAX: u64 = 1 << 20;
-const CHUNK_BYTES: usize = 64 * 1024;
-/// A longer move goes on in the next reply, so that the client does not time out.
 const REPLY_NS_MAX: u64 = 5_000_000_000;
 
 pub async fn move_messages(
@@ -45,19 +43,23 @@ pub async fn move_messages(
             format_args!("{to} holds messages. Add TYPE(ADD) to move these behind them."),
         ));
     }
-    let source = qmgr.open(from, OpenOptions::INPUT).map_err(not_moved)?;
+    let source = open_source(system, from).map_err(not_moved)?;
     let target = qmgr.open(to, OpenOptions::OUTPUT).map_err(not_moved)?;
-    let mut mover = Mover {
-        system,
-        source,
-        target,
-        unit: Unit::default(),
-        unit_messages: 0,
-        unit_bytes: 0,
-        moved: 0,
+    let mut mover = Mover::new(system);
+    let ran = async {
+        let deadline_ns = system.ecbs.now_ns() + REPLY_NS_MAX;
+        while system.ecbs.now_ns() < deadline_ns {
+            let Some(lease) = next_message(system, &source, &mut mover).await? else {
+                return Ok(true);
+            };
+            mover
+                .add(Parcel::open(system, lease).await?, &target)
+                .await
+                .map_err(|(reason, _)| reason)?;
+        }
+        Ok(false)
     };
-    let ran = mover.run().await;
-    let committed = mover.commit().await;
+    let (ran, committed) = (ran.await, mover.commit().await);
     let text = format!("{} moved from {from} to {to}", mover.moved);
     let is_finished = committed
         .and(ran)
@@ -69,94 +71,148 @@ pub async fn move_messages(
     })
 }
 
-struct Mover<'a> {
-    system: &'a System,
-    source: Handle,
-    target: Handle,
-    unit: Unit,
-    unit_messages: u64,
-    unit_bytes: u64,
-    moved: u64,
+/// Sends dead letters back to the queues that they came from.
+pub async fn replay(system: &System, command: &Replay) -> Result<Reply, Reply> {
+    let from = &command.from;
+    existing(&system.qmgr, Kind::LocalQueue, from)?;
+    let mut source =
+        open_source(system, from).map_err(|reason| refused("Nothing was replayed", reason))?;
+    source.select(Selection::default());
+    let mut replayer = Replayer {
+        system,
+        command,
+        // A message that fails again comes back later than this, and is not sent round for ever.
+        until_ms: command.until_ms.unwrap_or_else(|| system.ecbs.wall_ms()),
+        mover: Mover::new(system),
+        refusals: BTreeMap::new(),
+        strangers: 0,
+    };
+    let (ran, committed) = (replayer.run(&source).await, replayer.mover.commit().await);
+    let mut text = format!("{} replayed from {from}", replayer.mover.moved);
+    if replayer.strangers > 0 {
+        text += &format!("; {} that are not dead letters stay", replayer.strangers);
+    }
+    let is_finished = committed
+        .and(ran)
+        .map_err(|reason| refused(format_args!("{text}, and the rest stay"), reason))?;
+    match replayer.refusals.pop_first() {
+        _ if !is_finished => {
+            let next =
+                Some(Replay { until_ms: Some(replayer.until_ms), ..command.clone() }.spelt());
+            Ok(Reply { next, ..Reply::done(id::MOVED, format_args!("{text}.")) })
+        }
+        Some((queue, reason)) => {
+            Err(refused(format_args!("{text}; those for {queue:?} stay"), reason))
+        }
+        None => Ok(Reply::done(id::MOVED, format_args!("{text}."))),
+    }
 }
 
-impl Mover<'_> {
-    /// Returns whether the source is empty.
-    async fn run(&mut self) -> Result<bool, Reason> {
-        let System { ecbs, qmgr, .. } = self.system;
-        let allowed =
-            qmgr.definition(Kind::QueueManager, "").and_then(|own| own.number(attribute::MAXUMSGS));
-        let messages_max = allowed
-            .map_or(UNIT_MESSAGES_MAX, |count| (count.unsigned_abs() / 2).min(UNIT_MESSAGES_MAX));
-        let bytes_max = UNIT_BYTES_MAX.min(u64::from(qmgr.message_bytes_max()) / 2);
+impl Replay {
+    fn spelt(&self) -> String {
+        let name = |keyword, name: &Option<String>| {
+            name.as_ref().map(|name| format!(" {keyword}({})", quote(name)))
+        };
+        let operands = [
+            name("TOQLOCAL", &self.to),
+            name("ORIGIN", &self.origin),
+            self.reason.map(|reason| format!(" REASON({reason})")),
+            self.until_ms.map(|until_ms| format!(" UNTIL({until_ms})")),
+        ];
+        format!(
+            "REPLAY QLOCAL({}){}",
+            quote(&self.from),
+            operands.into_iter().flatten().collect::<String>()
+        )
+    }
+}
+
+/// Queues that a replay remembers as having refused.
+const REFUSALS_MAX: usize = 1024;
+
+struct Replayer<'a> {
+    system: &'a System,
+    command: &'a Replay,
+    until_ms: u64,
+    mover: Mover<'a>,
+    /// Once a queue has refused one message the rest for it stay too, and so keep their order.
+    refusals: BTreeMap<String, Reason>,
+    strangers: u64,
+}
+
+impl Replayer<'_> {
+    /// Returns whether it came to the end of the queue.
+    async fn run(&mut self, source: &Handle) -> Result<bool, Reason> {
+        let System { ecbs, .. } = self.system;
         let deadline_ns = ecbs.now_ns() + REPLY_NS_MAX;
-        while ecbs.now_ns() < deadline_ns {
-            let Some(lease) = self.next_message().await? else { return Ok(true) };
-            if self.unit_messages >= messages_max
-                || self.unit_bytes + u64::from(lease.length()) > bytes_max
-            {
-                self.commit().await?;
+        // The next reply starts from the head again, so this one must get something done.
+        while ecbs.now_ns() < deadline_ns || self.mover.moved == 0 {
+            let Some(lease) = next_message(self.system, source, &mut self.mover).await? else {
+                return Ok(true);
+            };
+            if lease.put_time_ms() <= self.until_ms {
+                match Parcel::open(self.system, lease).await {
+                    Ok(parcel) => self.offer(parcel).await?,
+                    Err(Reason::MessageGone | Reason::ObjectDamaged) => {}
+                    Err(reason) => return Err(reason),
+                }
             }
-            self.add(lease).await?;
+            defer().await;
         }
         Ok(false)
     }
 
-    async fn next_message(&mut self) -> Result<Option<Lease>, Reason> {
-        loop {
-            let may_wait = self.unit.is_empty();
-            let got = wait_for(|waker| match self.system.qmgr.get(&self.source, waker) {
-                Ok(Got::NotYet) if may_wait => Poll::Pending,
-                got => Poll::Ready(got),
-            });
-            match got.await? {
-                Got::Message(lease) => return Ok(Some(lease)),
-                Got::Empty => return Ok(None),
-                // It may be our own leases that are in the way.
-                Got::NotYet => self.commit().await?,
-            }
-        }
-    }
-
-    async fn add(&mut self, lease: Lease) -> Result<(), Reason> {
-        let System { ecbs, qmgr, .. } = self.system;
-        let (mut staged, mut chunk, mut offset) = (Staged::default(), Vec::new(), 0);
-        while offset < lease.length() {
-            chunk.clear();
-            offset += wait_for(|waker| qmgr.read(&lease, offset, CHUNK_BYTES, &mut chunk, waker))
-                .await? as u32;
-            if chunk.len() < lease.length() as usize {
-                wait_for(|waker| qmgr.stage(&mut staged, &chunk, waker)).await?;
-                defer().await;
-            }
-        }
-        let options = PutOptions {
-            persistent: Some(lease.persistent()),
-            priority: Some(lease.priority()),
-            time_to_live_ms: lease.expiry_ms().map(|at_ms| at_ms.saturating_sub(ecbs.wall_ms())),
-            ..PutOptions::default()
+    async fn offer(&mut self, mut parcel: Parcel) -> Result<(), Reason> {
+        let (Replay { from, to, origin, reason, .. }, qmgr) = (self.command, &self.system.qmgr);
+        let Some(letter) = DeadLetter::of(&parcel) else {
+            self.strangers += 1;
+            return Ok(());
         };
-        let is_whole = chunk.len() == lease.length() as usize;
-        wait_for(|waker| {
-            let body = if is_whole { Body::Bytes(&chunk) } else { Body::Staged(&mut staged) };
-            qmgr.put_in(&mut self.unit, &self.target, &options, body, waker)
-        })
-        .await?;
-        self.unit_messages += 1;
-        self.unit_bytes += u64::from(lease.length());
-        self.unit.add_get(lease).inspect_err(|_| {
-            // The put must not commit without its get.
-            (self.unit, self.unit_messages) = (Unit::default(), 0);
-        })
-    }
-
-    async fn commit(&mut self) -> Result<(), Reason> {
-        let qmgr = &self.system.qmgr;
-        if !self.unit.is_empty() {
-            let ticket = wait_for(|waker| qmgr.commit(&mut self.unit, waker)).await?;
-            wait_for(|waker| qmgr.poll_ticket(ticket, waker)).await?;
+        let is_wanted = origin.as_ref().is_none_or(|origin| *origin == letter.queue)
+            && reason.is_none_or(|reason| reason == letter.reason);
+        let name = to.clone().unwrap_or(letter.queue);
+        if !is_wanted || name == *from || self.refusals.contains_key(&name) {
+            return Ok(());
         }
-        self.moved += core::mem::take(&mut self.unit_messages);
-        self.unit_bytes = 0;
+        let outcome = match qmgr.open(&name, OpenOptions::OUTPUT) {
+            Ok(_) if !wait_for(|waker| qmgr.lock(&mut parcel.lease, waker)).await => Ok(()),
+            Ok(target) => {
+                DeadLetter::strip(&mut parcel);
+                self.mover.add(parcel, &target).await.map_err(|(reason, _)| reason)
+            }
+            Err(reason) => Err(reason),
+        };
+        match outcome {
+            Err(reason) if self.refusals.len() < REFUSALS_MAX => {
+                _ = self.refusals.insert(name, reason)
+            }
+            other => other?,
+        }
         Ok(())
+    }
+}
+
+fn open_source(system: &System, name: &str) -> Result<Handle, Reason> {
+    let mut source = system.qmgr.open(name, OpenOptions::INPUT)?;
+    source.set_internal();
+    Ok(source)
+}
+
+async fn next_message(
+    system: &System,
+    source: &Handle,
+    mover: &mut Mover<'_>,
+) -> Result<Option<Lease>, Reason> {
+    loop {
+        let got = wait_for(|waker| match system.qmgr.get(source, waker) {
+            Ok(Got::NotYet) if !mover.has_uncommitted() => Poll::Pending,
+            got => Poll::Ready(got),
+        });
+        match got.await? {
+            Got::Message(lease) => return Ok(Some(lease)),
+            Got::Empty => return Ok(None),
+            // It may be our own leases that are in the way.
+            Got::NotYet => mover.commit().await?,
+        }
     }
 }

@@ -7,9 +7,10 @@ use core::fmt::Display;
 
 use super::catalogue::{self, ALTERED_MS, CREATED_MS};
 use super::command::{Change, Target};
+use super::fields::HABITS;
 use super::reply::{Message, Reply, id};
 use super::vocabulary::{OBJECT_TYPES, QUEUE_KINDS, object_type};
-use crate::qmgr::{Definition, Kind, Qmgr, Reason, Value};
+use crate::qmgr::{Definition, GetDiagnostics, Kind, Qmgr, Reason, Value, attribute};
 use crate::system::System;
 
 /// Makes the SYSTEM.DEFAULT objects that are missing, as all are on a new volume.
@@ -22,7 +23,7 @@ pub async fn define_defaults(system: &System) -> Result<(), Reason> {
             .definition(row.kind, name)
             .unwrap_or_else(|| Definition::new(row.kind, name));
         if definition.number(CREATED_MS).is_none() {
-            store(system, definition, false).await?;
+            store(system, definition).await?;
         }
     }
     Ok(())
@@ -126,15 +127,40 @@ async fn apply(
     definition
         .attributes
         .extend(change.values.into_iter().map(|(attribute, value)| (attribute.id, value)));
-    store(system, definition, force)
+    if !force {
+        check_migration(&system.qmgr, &definition)?;
+    }
+    store(system, definition)
         .await
         .map_err(|reason| refused("The definition was not stored", reason))?;
     reply.messages.extend(warning(&change.without_effect));
     Ok(reply)
 }
 
+/// z/TPF's 64-bit queues cannot serve such programs at all. Ours can, but a search has no index.
+fn check_migration(qmgr: &Qmgr, definition: &Definition) -> Result<(), Reply> {
+    let name = &definition.name;
+    let is_31_bit = |definition: &Definition| definition.number(attribute::BIT64) == Some(0);
+    let was_31_bit =
+        qmgr.definition(definition.kind, name).is_some_and(|stored| is_31_bit(&stored));
+    let GetDiagnostics { habits, program } = qmgr.get_diagnostics(name).unwrap_or_default();
+    if !was_31_bit || is_31_bit(definition) || habits.is_empty() {
+        return Ok(());
+    }
+    let deeds =
+        HABITS.iter().filter(|(habit, ..)| habits.contains(*habit)).map(|(_, _, deed)| *deed);
+    let (deeds, program) = (deeds.collect::<Vec<_>>().join(", "), program.unwrap_or_default());
+    Err(Reply::failed(
+        id::REFUSED,
+        format_args!(
+            "{name} was not migrated: GETDIAG shows that it is {deeds}, last by {program:?}. That \
+             works on a 64-bit queue, but without an index. To migrate it, ALTER it with FORCE."
+        ),
+    ))
+}
+
 /// Every attribute that has an effect is stored, so that no later change of a default moves it.
-async fn store(system: &System, mut definition: Definition, _force: bool) -> Result<(), Reason> {
+async fn store(system: &System, mut definition: Definition) -> Result<(), Reason> {
     for attribute in catalogue::of_kind(definition.kind) {
         if attribute.matters_in(&definition) {
             definition.attributes.insert(attribute.id, attribute.value_in(&definition));

@@ -22,6 +22,7 @@ pub enum Verb {
     Help,
     Move,
     Ping,
+    Replay,
     Start,
     Stop,
     /// IBM has it, and we have it for no object.
@@ -41,6 +42,7 @@ pub const VERBS: &[Word<Verb>] = &[
     Word("HELP", "?", Verb::Help),
     Word("MOVE", "", Verb::Move),
     Word("PING", "", Verb::Ping),
+    Word("REPLAY", "", Verb::Replay),
     Word("START", "STA", Verb::Start),
     Word("STOP", "", Verb::Stop),
     Word("ARCHIVE", "ARC", Verb::Foreign),

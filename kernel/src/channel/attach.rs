@@ -1,10 +1,12 @@
 //! Decides what a new link is joined to, or why it is refused.
 
 use alloc::boxed::Box;
+use alloc::string::String;
+use core::task::{Poll, ready};
 
 use highbar_amqp::{
     Attach, Coordinator, Role, SenderSettleMode, Source, Symbol, Symbols, Target, TargetKind,
-    Value, condition,
+    condition,
 };
 
 use super::consumer::{Consumer, Origin};
@@ -12,9 +14,11 @@ use super::context::Context;
 use super::limits::REQUEST_BYTES_MAX;
 use super::producer::{Producer, Sink};
 use super::refusal::{Quoted, Refusal};
+use super::selector::Selector;
 use super::session::{Link, Session};
 use super::settle::Action;
-use crate::qmgr::{Handle, OpenOptions};
+use crate::qmgr::{Handle, Kind, OpenOptions, Reason};
+use crate::services::dynamic::{DEFAULT_MODEL, Opening};
 
 const ADMIN_ADDRESS: &str = "$admin";
 const OUTCOMES: &[&str] =
@@ -23,7 +27,23 @@ const TRANSACTION_CAPABILITIES: &[&str] =
     &["amqp:local-transactions", "amqp:multi-txns-per-ssn", "amqp:multi-ssns-per-txn"];
 
 impl Session {
-    pub fn on_attach(&mut self, attach: &Attach<'_>, context: &mut Context) -> Result<(), Refusal> {
+    /// After `Pending`, the same frame must be offered again.
+    pub fn on_attach(
+        &mut self,
+        attach: &Attach<'_>,
+        context: &mut Context,
+    ) -> Poll<Result<(), Refusal>> {
+        let made = ready!(dynamic_queue(attach, context));
+        Poll::Ready(self.attach(attach, made, context))
+    }
+
+    fn attach(
+        &mut self,
+        attach: &Attach<'_>,
+        made: Made,
+        context: &mut Context,
+    ) -> Result<(), Refusal> {
+        let new_name = made.as_ref().and_then(|made| Some(made.as_ref().ok()?.0.clone()));
         let handle = attach.handle;
         if handle > self.handle_max {
             let cause = format_args!(
@@ -40,10 +60,10 @@ impl Session {
             _ if context.shares.links.room() == 0 => {
                 Err(Refusal::too_many("links", &context.shares.links))
             }
-            Role::Sender => producer(attach, context).map(Link::Producer),
-            Role::Receiver => consumer(attach, context).map(Link::Consumer),
+            Role::Sender => producer(attach, made, context).map(Link::Producer),
+            Role::Receiver => consumer(attach, made, context).map(Link::Consumer),
         };
-        let answer = answer(attach, link.as_ref().ok(), context);
+        let answer = answer(attach, link.as_ref().ok(), new_name.as_deref(), context);
         if !context.output.frame_if_it_fits(self.window.channel, &answer) {
             let cause = "the link's name and addresses do not fit the client's max-frame-size";
             return Err(Refusal::new(condition::FRAME_SIZE_TOO_SMALL, cause));
@@ -63,13 +83,23 @@ impl Session {
 }
 
 /// Our end states only what is really in force, and is null if the link is refused.
-fn answer<'a>(attach: &Attach<'a>, link: Option<&Link>, context: &Context) -> Attach<'a> {
+fn answer<'a>(
+    attach: &Attach<'a>,
+    link: Option<&Link>,
+    new_name: Option<&'a str>,
+    context: &Context,
+) -> Attach<'a> {
     let Attach { name, handle, snd_settle_mode, rcv_settle_mode, source, target, .. } = *attach;
-    let queue =
-        |asked: Symbols<'_>| Symbols::Slice(if asked.contains("queue") { &["queue"] } else { &[] });
+    let queue = |asked: Symbols<'_>| {
+        let offered = ["queue", "temporary-queue"].into_iter().find(|it| asked.contains(it));
+        offered.map_or(Symbols::Slice(&[]), Symbols::One)
+    };
+    let name_for = |role| new_name.filter(|_| attach.role == role);
     let mut answer = Attach { name, handle, snd_settle_mode, rcv_settle_mode, ..Attach::default() };
     answer.source = source.map(|asked| Source {
-        address: asked.address,
+        address: name_for(Role::Receiver).or(asked.address),
+        dynamic: asked.dynamic && name_for(Role::Receiver).is_some(),
+        filter: asked.filter.filter(|_| attach.role == Role::Receiver),
         distribution_mode: asked.distribution_mode,
         default_outcome: asked.default_outcome.map(|outcome| Action::of(outcome).outcome()),
         outcomes: Symbols::Slice(if asked.outcomes.count() > 0 { OUTCOMES } else { &[] }),
@@ -77,11 +107,14 @@ fn answer<'a>(attach: &Attach<'a>, link: Option<&Link>, context: &Context) -> At
         ..Source::default()
     });
     answer.target = target.map(|asked| match asked {
-        TargetKind::Node(Target { address, capabilities, .. }) => TargetKind::Node(Target {
-            address,
-            capabilities: queue(capabilities),
-            ..Target::default()
-        }),
+        TargetKind::Node(Target { address, dynamic, capabilities, .. }) => {
+            TargetKind::Node(Target {
+                address: name_for(Role::Sender).or(address),
+                dynamic: dynamic && name_for(Role::Sender).is_some(),
+                capabilities: queue(capabilities),
+                ..Target::default()
+            })
+        }
         TargetKind::Coordinator(_) => TargetKind::Coordinator(Coordinator {
             capabilities: Symbols::Slice(TRANSACTION_CAPABILITIES),
         }),
@@ -103,7 +136,36 @@ fn answer<'a>(attach: &Attach<'a>, link: Option<&Link>, context: &Context) -> At
     answer
 }
 
-fn producer(attach: &Attach<'_>, context: &mut Context) -> Result<Box<Producer>, Refusal> {
+/// The dynamic queue that was made for a link, with its name, if the link asked for one.
+type Made = Option<Result<(String, Handle), Reason>>;
+
+/// A link asks for one with the `dynamic` flag, or by naming a model queue.
+fn dynamic_queue(attach: &Attach<'_>, context: &mut Context) -> Poll<Made> {
+    let (name, options) = match (attach.role, attach.source, attach.target) {
+        (Role::Sender, _, Some(TargetKind::Node(it))) => {
+            (address(it.address, it.dynamic, it.capabilities), OpenOptions::OUTPUT)
+        }
+        (Role::Receiver, Some(it), _) if it.distribution_mode != Some(Symbol("copy")) => {
+            (address(it.address, it.dynamic, it.capabilities), OpenOptions::INPUT)
+        }
+        _ => return Poll::Ready(None),
+    };
+    if context.opening.is_none() && context.shares.links.room() > 0 {
+        let model =
+            name.ok().and_then(|name| context.system.qmgr.definition(Kind::ModelQueue, name));
+        context.opening = model.map(|model| Opening::start(&context.system, model, options));
+    }
+    let Some(opening) = &context.opening else { return Poll::Ready(None) };
+    let made = ready!(opening.poll(&context.waker));
+    context.opening = None;
+    Poll::Ready(Some(made))
+}
+
+fn producer(
+    attach: &Attach<'_>,
+    made: Made,
+    context: &mut Context,
+) -> Result<Box<Producer>, Refusal> {
     let sink = match attach.target.unwrap_or(TargetKind::Node(Target::default())) {
         TargetKind::Coordinator(_) => Sink::Coordinator,
         TargetKind::Node(target) => {
@@ -111,33 +173,33 @@ fn producer(attach: &Attach<'_>, context: &mut Context) -> Result<Box<Producer>,
                 ADMIN_ADDRESS => {
                     claim(&mut context.commands.has_sender, "sender").map(|()| Sink::Admin)?
                 }
-                name => Sink::Queue(open(name, OpenOptions::OUTPUT, context)?),
+                name => Sink::Queue(open(name, made, OpenOptions::OUTPUT, context)?),
             }
         }
     };
     Ok(Box::new(Producer::new(sink, attach)))
 }
 
-fn consumer(attach: &Attach<'_>, context: &mut Context) -> Result<Box<Consumer>, Refusal> {
+fn consumer(
+    attach: &Attach<'_>,
+    made: Made,
+    context: &mut Context,
+) -> Result<Box<Consumer>, Refusal> {
     let source = attach.source.unwrap_or_default();
     let name = address(source.address, source.dynamic, source.capabilities)?;
-    for filter in source.filter.into_iter().flatten() {
-        match filter
-            .map_err(|fault| Refusal::new(condition::DECODE_ERROR, fault).and("in source.filter"))?
-        {
-            (_, Value::Null) => {}
-            (Value::Symbol(key) | Value::String(key), _) => {
-                return Err(Refusal::not_offered("selectors and other filters").and(Quoted(key)));
-            }
-            _ => return Err(Refusal::not_offered("selectors and other filters")),
-        }
-    }
+    let selector = Selector::of(source.filter)?;
+    let open = |options, context: &Context| {
+        let mut queue = open(name, made, options, context)?;
+        queue.set_program(context.program.clone());
+        selector.iter().for_each(|selector| queue.select(selector.selection()));
+        Ok::<_, Refusal>(queue)
+    };
     let origin = match (name, source.distribution_mode) {
         (ADMIN_ADDRESS, _) => {
             claim(&mut context.commands.has_receiver, "receiver").map(|()| Origin::Admin)?
         }
-        (_, None | Some(Symbol("move"))) => Origin::Queue(open(name, OpenOptions::INPUT, context)?),
-        (_, Some(Symbol("copy"))) => Origin::Browse(open(name, OpenOptions::BROWSE, context)?),
+        (_, None | Some(Symbol("move"))) => Origin::Queue(open(OpenOptions::INPUT, context)?),
+        (_, Some(Symbol("copy"))) => Origin::Browse(open(OpenOptions::BROWSE, context)?),
         (_, Some(Symbol(other))) => {
             return Err(Refusal::not_offered("distribution modes other than move and copy")
                 .and(Quoted(other)));
@@ -148,7 +210,9 @@ fn consumer(attach: &Attach<'_>, context: &mut Context) -> Result<Box<Consumer>,
         _ => attach.snd_settle_mode != SenderSettleMode::Unsettled,
     };
     let default_action = source.default_outcome.map_or(Action::BackOut, Action::of);
-    Ok(Box::new(Consumer::new(origin, attach, sends_settled, default_action)))
+    let mut consumer = Box::new(Consumer::new(origin, attach, sends_settled, default_action));
+    consumer.selector = selector.map(Box::new);
+    Ok(consumer)
 }
 
 fn address<'a>(
@@ -162,18 +226,21 @@ fn address<'a>(
         _ if is_topic || address.is_some_and(|address| address.starts_with("topic://")) => {
             Err(Refusal::not_offered("topics").and("an address must name a queue"))
         }
-        _ if dynamic => Err(Refusal::not_offered("dynamic nodes (temporary queues)")),
+        _ if dynamic => Ok(DEFAULT_MODEL),
         None | Some("") => Err(Refusal::not_offered("links without an address (anonymous relay)")),
         Some(address) => Ok(address),
     }
 }
 
-fn open(name: &str, options: OpenOptions, context: &Context) -> Result<Handle, Refusal> {
-    context
-        .system
-        .qmgr
-        .open(name, options)
-        .map_err(|reason| Refusal::from(reason).and(Quoted(name)))
+fn open(
+    name: &str,
+    made: Made,
+    options: OpenOptions,
+    context: &Context,
+) -> Result<Handle, Refusal> {
+    let made = made.map(|made| made.map(|(_, queue)| queue));
+    let opened = made.unwrap_or_else(|| context.system.qmgr.open(name, options));
+    opened.map_err(|reason| Refusal::from(reason).and(Quoted(name)))
 }
 
 fn claim(taken: &mut bool, role: &str) -> Result<(), Refusal> {

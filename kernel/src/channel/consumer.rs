@@ -1,5 +1,6 @@
 //! A link on which the peer receives: from a queue, by browsing one, or from `$admin`.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::task::{Poll, ready};
@@ -9,6 +10,7 @@ use highbar_amqp::{Attach, Encode, Flow, HEADER_BYTES_MAX, Header, Transfer, Val
 
 use super::context::Context;
 use super::refusal::Refusal;
+use super::selector::Selector;
 use super::session::Window;
 use super::settle::{Action, Unsettled};
 use crate::qmgr::{Got, Handle, Lease, Reason};
@@ -21,6 +23,7 @@ pub enum Origin {
 
 pub struct Consumer {
     origin: Origin,
+    pub selector: Option<Box<Selector>>,
     handle: u32,
     sends_settled: bool,
     default_action: Action,
@@ -62,6 +65,7 @@ impl Consumer {
     ) -> Self {
         Self {
             origin,
+            selector: None,
             handle: attach.handle,
             sends_settled,
             default_action,
@@ -157,7 +161,11 @@ impl Consumer {
                 return Poll::Pending;
             }
             Origin::Queue(queue) | Origin::Browse(queue) => {
-                context.system.qmgr.get(queue, &context.waker)?
+                let takes = matches!(self.origin, Origin::Queue(_));
+                match &mut self.selector {
+                    Some(selector) => ready!(selector.get(queue, takes, context))?,
+                    None => context.system.qmgr.get(queue, &context.waker)?,
+                }
             }
             Origin::Admin => {
                 self.sending = context.commands.take_reply().map(|reply| Sending::new(None, reply));

@@ -1,5 +1,6 @@
 //! The part of a connection that its sessions and links work with.
 
+use alloc::rc::Rc;
 use core::task::Waker;
 
 use highbar_amqp::Scanner;
@@ -9,6 +10,7 @@ use super::output::Output;
 use super::quota::Shares;
 use super::replies::Replies;
 use super::transaction::Transactions;
+use crate::services::dynamic::Opening;
 use crate::system::System;
 
 pub struct Context {
@@ -25,6 +27,10 @@ pub struct Context {
     pub commands: Commands,
     /// For messages that come in one frame.
     pub scanner: Scanner,
+    /// The peer's container ID, which names it in diagnostics.
+    pub program: Rc<str>,
+    /// The dynamic queue that an attach is waiting for.
+    pub opening: Option<Opening>,
 }
 
 impl Context {
@@ -41,6 +47,8 @@ impl Context {
             transactions: Transactions::default(),
             commands: Commands::default(),
             scanner: Scanner::default(),
+            program: Rc::default(),
+            opening: None,
         }
     }
 

@@ -5,6 +5,7 @@
 //!   back to its place unless the consumer asked otherwise (`settle`).
 //! - Whatever a peer can make us hold is counted against a limit (`limits`, `quota`).
 
+mod arrival;
 mod attach;
 mod commands;
 mod connection;
@@ -18,6 +19,7 @@ mod pump;
 mod quota;
 mod refusal;
 mod replies;
+mod selector;
 mod session;
 mod settle;
 mod transaction;

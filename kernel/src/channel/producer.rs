@@ -1,13 +1,15 @@
 //! A link on which the peer sends: to a queue, to `$admin` or to the transaction coordinator.
 
+use alloc::borrow::Cow;
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::task::{Poll, ready};
 
 use highbar_amqp::{
-    Attach, DeliveryState, Flow, Header, ReceiverSettleMode, Role, Scanner, Transfer, condition,
+    Attach, DeliveryState, Flow, ReceiverSettleMode, Role, Scanner, Transfer, condition,
 };
 
+use super::arrival::Arrival;
 use super::context::Context;
 use super::limits::{
     COMMANDS_WAITING_MAX, MESSAGE_BYTES_PER_S_LEAST, MESSAGE_PAUSE_NS, PRODUCER_CREDIT, RECHECK_NS,
@@ -18,8 +20,6 @@ use super::replies::{Settlement, Verdict};
 use super::session::Window;
 use super::transaction::{self, TransactionId};
 use crate::qmgr::{Body, Handle, PutOptions, Staged};
-
-const PRIORITY_MAX: u8 = 9;
 
 pub enum Sink {
     Queue(Handle),
@@ -64,7 +64,9 @@ struct Content {
     scanner: Scanner,
     /// For a queue.
     staged: Staged,
-    /// For the other sinks.
+    /// Known once the message's properties have arrived.
+    arrival: Option<Arrival>,
+    /// What has arrived until then, or all of it for the other sinks.
     request: Vec<u8>,
 }
 
@@ -146,8 +148,13 @@ impl Producer {
         let check = |()| context.scanner.check(payload).map_err(Refusal::malformed_message);
         let verdict = match (admitted.and_then(check), &self.sink) {
             (Ok(header), Sink::Queue(queue)) => {
-                let options = put_options(header, &context.scanner);
-                ready!(put(queue, &options, Body::Bytes(payload), receipt, context))
+                match Arrival::of(payload, true, queue).map(Option::unwrap_or_default) {
+                    Ok((arrival, stored)) => {
+                        let options = arrival.put_options(header, &context.scanner);
+                        ready!(put(queue, &options, Body::Bytes(&stored), receipt, context))
+                    }
+                    Err(refusal) => Err(refusal),
+                }
             }
             (Ok(_), sink) => request(sink, payload, receipt, context),
             (Err(refusal), _) => Err(refusal),
@@ -287,7 +294,7 @@ impl Partial {
         context: &mut Context,
     ) -> Poll<Option<Answer>> {
         if let (Ok(content), false) = (&mut self.content, self.is_whole)
-            && let Err(refusal) = ready!(content.append(sink, payload, context))
+            && let Err(refusal) = ready!(content.append(sink, payload, more, context))
         {
             self.content = Err(refusal);
         }
@@ -301,7 +308,8 @@ impl Partial {
         };
         Poll::Ready(Some(match (content.scanner.finish(), sink) {
             (Ok(header), Sink::Queue(queue)) => {
-                let options = put_options(header, &content.scanner);
+                let options =
+                    content.arrival.unwrap_or_default().put_options(header, &content.scanner);
                 ready!(put(
                     queue,
                     &options,
@@ -321,12 +329,11 @@ impl Content {
         &mut self,
         sink: &Sink,
         part: &[u8],
+        more: bool,
         context: &mut Context,
     ) -> Poll<Result<(), Refusal>> {
-        if let Sink::Queue(_) = sink {
-            let Context { system, shares, waker, now_ns, .. } = context;
-            let staged = system.qmgr.stage(&mut self.staged, part, waker);
-            ready!(shares.note_if_waiting(staged, *now_ns))?;
+        if let Sink::Queue(queue) = sink {
+            ready!(self.stage(queue, part, more, context))?;
         } else if self.request.len() + part.len() > REQUEST_BYTES_MAX {
             let cause =
                 format_args!("a command or request may take at most {REQUEST_BYTES_MAX} bytes");
@@ -337,16 +344,37 @@ impl Content {
         }
         Poll::Ready(self.scanner.feed(part).map_err(Refusal::malformed_message))
     }
-}
 
-fn put_options(header: Header, scanner: &Scanner) -> PutOptions {
-    PutOptions {
-        persistent: Some(header.durable),
-        priority: header.priority.map(|priority| priority.min(PRIORITY_MAX)),
-        // Some clients write zero for a message that never expires.
-        time_to_live_ms: header.ttl_ms.filter(|ttl_ms| *ttl_ms > 0).map(u64::from),
-        envelope_bytes: scanner.envelope_bytes().try_into().unwrap_or(u32::MAX),
-        ..PutOptions::default()
+    fn stage(
+        &mut self,
+        queue: &Handle,
+        part: &[u8],
+        more: bool,
+        context: &mut Context,
+    ) -> Poll<Result<(), Refusal>> {
+        let held_bytes = self.request.len();
+        let (arrival, stored) = match self.arrival {
+            Some(arrival) => (arrival, Cow::Borrowed(part)),
+            None => {
+                if held_bytes > 0 {
+                    self.request.extend_from_slice(part);
+                }
+                let start = if held_bytes > 0 { &self.request } else { part };
+                let Some(known) = Arrival::of(start, !more, queue)? else {
+                    self.request.truncate(held_bytes);
+                    self.request.extend_from_slice(part);
+                    return Poll::Ready(context.charge_request(part.len()));
+                };
+                known
+            }
+        };
+        let Context { system, shares, waker, now_ns, .. } = context;
+        let staged = system.qmgr.stage(&mut self.staged, &stored, waker);
+        // If it must wait, the same part is offered again.
+        self.request.truncate(held_bytes);
+        ready!(shares.note_if_waiting(staged, *now_ns))?;
+        (self.arrival, self.request) = (Some(arrival), Vec::new());
+        Poll::Ready(Ok(()))
     }
 }
 

@@ -1,6 +1,8 @@
 //! What becomes of a message once a consumer has it.
 
-use highbar_amqp::{Accepted, DeliveryState, Disposition, Modified, Outcome, Released, Role};
+use highbar_amqp::{
+    Accepted, DeliveryState, Disposition, Modified, Outcome, Rejected, Released, Role,
+};
 
 use super::context::Context;
 use super::refusal::Refusal;
@@ -12,6 +14,8 @@ use crate::qmgr::Lease;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Action {
     Remove,
+    /// To the dead-letter queue, if there is one.
+    Reject,
     /// Back to its place, as though it had not been delivered.
     Release,
     /// Back to its place, with one more failed delivery.
@@ -29,7 +33,8 @@ pub struct Unsettled {
 impl Action {
     pub fn of(outcome: Outcome<'_>) -> Self {
         match outcome {
-            Outcome::Accepted(_) | Outcome::Rejected(_) => Self::Remove,
+            Outcome::Accepted(_) => Self::Remove,
+            Outcome::Rejected(_) => Self::Reject,
             Outcome::Modified(Modified { delivery_failed: true, .. }) => Self::BackOut,
             Outcome::Modified(_) | Outcome::Released(_) => Self::Release,
         }
@@ -38,6 +43,7 @@ impl Action {
     pub fn outcome(self) -> Outcome<'static> {
         match self {
             Self::Remove => Outcome::Accepted(Accepted {}),
+            Self::Reject => Outcome::Rejected(Rejected { error: None }),
             Self::Release => Outcome::Released(Released {}),
             Self::BackOut => {
                 Outcome::Modified(Modified { delivery_failed: true, ..Modified::default() })
@@ -49,6 +55,7 @@ impl Action {
     pub fn apply(self, lease: Lease, context: &mut Context) {
         match self {
             Self::Remove => context.replies.after(context.system.qmgr.remove(lease)),
+            Self::Reject => context.replies.after(context.system.qmgr.reject(lease)),
             Self::Release => drop(lease),
             Self::BackOut => context.system.qmgr.back_out(lease),
         }

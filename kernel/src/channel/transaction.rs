@@ -96,6 +96,9 @@ impl Transactions {
 impl Context {
     /// Makes a consumer's outcome part of a transaction.
     pub fn retire(&mut self, id: TransactionId, lease: Lease, action: Action) {
+        let is_discarded =
+            action == Action::Reject && !self.system.qmgr.has_dead_letter_queue(&lease);
+        let action = if is_discarded { Action::Remove } else { action };
         match (self.transactions.open.get_mut(&id), action) {
             (None, _) => Action::BackOut.apply(lease, self),
             (Some(transaction), Action::Remove) => {

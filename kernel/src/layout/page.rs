@@ -54,7 +54,8 @@ pub struct MessageHeader {
     pub priority: u8,
     /// 1 if it only stands in for a removed message, to keep a page's numbers without gaps.
     pub is_filler: u8,
-    pub reserved: [u8; 2],
+    /// How much of the body MAXMSGL does not count, or the most that fits here.
+    pub envelope_bytes: be::U16,
     /// Rises with each commit, across all lanes.
     pub stamp: be::U64,
     pub put_time_ms: be::U64,

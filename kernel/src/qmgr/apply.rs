@@ -1,7 +1,7 @@
 //! The one way in which committed work changes the queues, live or in replay.
 //!
-//! It reads no clock and waits for nothing. It refuses only records that we never write, which
-//! can come only from a disk.
+//! What it makes of the queues depends on no clock, and it waits for nothing. It refuses only
+//! records that we never write, which can come only from a disk.
 
 use super::Qmgr;
 use super::attribute::Settings;
@@ -9,7 +9,8 @@ use super::catalog::{Catalog, QMGR_OBJECT};
 use super::entry::Entry;
 use super::lane::Lane;
 use super::object::Life;
-use crate::layout::definition::Definition;
+use super::trigger::Occasion;
+use crate::layout::definition::{Definition, Kind};
 use crate::layout::page::MessageHeader;
 use crate::layout::{Flaw, LaneKey, ObjectId, ensure};
 use crate::memory::ChainReader;
@@ -30,12 +31,7 @@ impl Qmgr {
                 Entry::Backout { key, numbers, count } => {
                     change_queue(catalog, key, |lane| lane.raise_backout_counts(numbers, count));
                 }
-                Entry::Define { id, definition } => {
-                    define(catalog, id, definition)?;
-                    if catalog.get(id).is_some_and(|queue| queue.migrating) {
-                        self.note_misplaced(id);
-                    }
-                }
+                Entry::Define { id, definition } => self.apply_define(catalog, id, definition)?,
                 Entry::Clear { id } => clear(catalog, id),
                 Entry::Delete { id } => {
                     ensure(id != QMGR_OBJECT, Flaw::Malformed("a deletion of the queue manager"))?;
@@ -72,7 +68,48 @@ impl Qmgr {
             }
             Ok(())
         });
+        if let Some(queue) = catalog.get_mut(key.queue).filter(|_| !self.0.recovering.get()) {
+            self.review_depth(queue);
+        }
+        self.consider_trigger(
+            catalog,
+            key.queue,
+            Occasion::Arrival { priority: key.lane.priority() },
+        );
         appended.unwrap_or(Ok(()))
+    }
+
+    fn apply_define(
+        &self,
+        catalog: &mut Catalog,
+        id: ObjectId,
+        definition: Definition,
+    ) -> Result<(), Flaw> {
+        let settings = Settings::of(&definition);
+        self.0.triggers.any_defined.update(|any| any || settings.trigger.is_some());
+        if let Some(object) = catalog.get_mut(id) {
+            let before = core::mem::replace(&mut object.settings, settings);
+            object.definition.attributes = definition.attributes;
+            object.depth_trigger_spent = false;
+            if before.is_64_bit != settings.is_64_bit && object.definition.kind == Kind::LocalQueue
+            {
+                object.migrating = true;
+                self.note_misplaced(id);
+            }
+            if (before.trigger, before.get_enabled) != (settings.trigger, settings.get_enabled) {
+                self.consider_trigger(catalog, id, Occasion::Review);
+            }
+            if before.get_enabled != settings.get_enabled {
+                // An alias's getters wait on its target.
+                catalog.iter().for_each(|queue| queue.getters.wake_all());
+            }
+        } else if id.0 >= catalog.next_object {
+            let ordinal =
+                catalog.free_ordinal().ok_or(Flaw::Malformed("more objects than QCCRs"))?;
+            catalog.insert(id, ordinal, definition);
+        }
+        catalog.mark_changed(id);
+        Ok(())
     }
 }
 
@@ -87,21 +124,6 @@ pub(super) fn change_queue<T>(
         catalog.mark_changed(key.queue);
     }
     catalog.change_lane(key, change)
-}
-
-fn define(catalog: &mut Catalog, id: ObjectId, definition: Definition) -> Result<(), Flaw> {
-    if let Some(object) = catalog.get_mut(id) {
-        let was_64_bit =
-            core::mem::replace(&mut object.settings, Settings::of(&definition)).is_64_bit;
-        object.migrating |= was_64_bit != object.settings.is_64_bit;
-        object.definition.attributes = definition.attributes;
-        object.getters.wake_all();
-    } else if id.0 >= catalog.next_object {
-        let ordinal = catalog.free_ordinal().ok_or(Flaw::Malformed("more objects than QCCRs"))?;
-        catalog.insert(id, ordinal, definition);
-    }
-    catalog.mark_changed(id);
-    Ok(())
 }
 
 fn clear(catalog: &mut Catalog, id: ObjectId) {

@@ -3,7 +3,7 @@
 //! A switch is the number 1 for yes or enabled, and 0 otherwise.
 
 use crate::layout::LaneId;
-use crate::layout::definition::{AttributeId, Definition};
+use crate::layout::definition::{AttributeId, Definition, Kind};
 
 pub const MAXDEPTH: AttributeId = AttributeId(1);
 pub const MAXMSGL: AttributeId = AttributeId(2);
@@ -45,6 +45,30 @@ pub const APPLTYPE: AttributeId = AttributeId(32);
 pub const ENVRDATA: AttributeId = AttributeId(33);
 pub const USERDATA: AttributeId = AttributeId(34);
 pub const BIT64: AttributeId = AttributeId(35);
+pub const QDEPTHLO: AttributeId = AttributeId(36);
+/// Wall-clock times.
+pub const CREATED_MS: AttributeId = AttributeId(100);
+pub const ALTERED_MS: AttributeId = AttributeId(101);
+
+pub const TEMPDYN: i64 = 2;
+
+pub fn is_temporary(definition: &Definition) -> bool {
+    definition.kind == Kind::LocalQueue && definition.number(DEFTYPE) == Some(TEMPDYN)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum TriggerType {
+    First,
+    Every,
+    Depth,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct TriggerRule {
+    pub kind: TriggerType,
+    pub depth: u64,
+    pub least_priority: u8,
+}
 
 /// What put and get need of a definition, with the default for whatever it leaves out.
 #[derive(Clone, Copy, Debug)]
@@ -60,24 +84,51 @@ pub(super) struct Settings {
     pub is_64_bit: bool,
     pub exclusive_input: bool,
     pub unit_messages_max: u64,
+    pub is_temporary: bool,
+    /// Zero for none.
+    pub backout_threshold: u64,
+    /// Zero for no depth warnings.
+    pub high_percent: u64,
+    pub low_percent: u64,
+    pub trigger: Option<TriggerRule>,
+    pub trigger_interval_ms: u64,
 }
 
 impl Settings {
     pub fn of(definition: &Definition) -> Self {
         let number = |id, default| definition.number(id).map_or(default, |n| n.max(0) as u64);
         let switch = |id, default: bool| number(id, default.into()) != 0;
+        let priority = |id| number(id, 0).min(LaneId::PRIORITY_MAX.into()) as u8;
+        let trigger_type = match number(TRIGTYPE, 1) {
+            _ if !switch(TRIGGER, false) || definition.kind != Kind::LocalQueue => None,
+            1 => Some(TriggerType::First),
+            2 => Some(TriggerType::Every),
+            3 => Some(TriggerType::Depth),
+            _ => None,
+        };
+        let rule = |kind| TriggerRule {
+            kind,
+            depth: number(TRIGDPTH, 1),
+            least_priority: priority(TRIGMPRI),
+        };
         Self {
             depth_max: number(MAXDEPTH, 999_999_999),
             data_bytes_max: number(MAXMSGL, 4 << 20),
             put_enabled: switch(PUT, true),
             get_enabled: switch(GET, true),
             persistent_by_default: switch(DEFPSIST, false),
-            default_priority: number(DEFPRTY, 0).min(LaneId::PRIORITY_MAX.into()) as u8,
+            default_priority: priority(DEFPRTY),
             fifo: switch(MSGDLVSQ, false),
             is_transmission_queue: switch(USAGE, false),
             is_64_bit: switch(BIT64, true),
             exclusive_input: !switch(SHARE, true) || switch(DEFSOPT, false),
             unit_messages_max: number(MAXUMSGS, 10_000),
+            is_temporary: is_temporary(definition),
+            backout_threshold: number(BOTHRESH, 0),
+            high_percent: number(QDEPTHHI, 80),
+            low_percent: number(QDEPTHLO, 20),
+            trigger: trigger_type.map(rule),
+            trigger_interval_ms: number(TRIGINT, 999_999_999),
         }
     }
 }

@@ -280,7 +280,8 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId) -> Option<ObjectCut> {
         backouts: Vec::new(),
         definition: object.definition.clone(),
     };
-    let (mut lanes, mut may_vanish) = (Vec::new(), deleted);
+    // A unit of work may still hold puts for a temporary queue that has gone.
+    let (mut lanes, mut may_vanish) = (Vec::new(), deleted && object.counts.uncommitted_puts == 0);
     for key in catalog.lane_keys(id).into_iter().rev() {
         catalog.change_lane(key, |lane| {
             if key.lane.is_persistent() {

@@ -128,6 +128,17 @@ impl Qmgr {
         self.log_change(RecordKind::Delete, id, &[]).await
     }
 
+    /// Deletes a queue with its messages, whoever has it open.
+    pub async fn delete_regardless(&self, name: &str) -> Result<(), Reason> {
+        let _turn = self.catalog_turn().await?;
+        let id =
+            find_mut(&mut self.0.catalog.borrow_mut(), Kind::LocalQueue, name).map(|queue| {
+                queue.life = Life::Deleting;
+                queue.id
+            })?;
+        self.log_change(RecordKind::Delete, id, &[]).await
+    }
+
     /// Takes the same time at any depth. The queue may be open.
     pub async fn clear(&self, name: &str) -> Result<(), Reason> {
         let _turn = self.catalog_turn().await?;

@@ -10,10 +10,10 @@ use super::apply::change_queue;
 use super::commit::Batch;
 use super::lane::{Next, Part};
 use super::object::{Life, Object};
-use super::{Handle, OpenOptions, PutOptions, Qmgr, Reason, Ticket};
+use super::{Cause, Handle, OpenOptions, PutOptions, Qmgr, Reason, Ticket};
 use crate::layout::log::RecordKind;
 use crate::layout::page::{IdHash, MESSAGE_HEADER_BYTES, MessageHeader};
-use crate::layout::{LaneId, LaneKey, Position};
+use crate::layout::{LaneId, LaneKey, ObjectId, Position};
 
 /// A get that has dropped this many expired messages lets other ECBs run.
 const EXPIRED_PER_GET_MAX: usize = 1024;
@@ -38,6 +38,14 @@ pub struct Lease {
     backout_count: u32,
     /// False for a browse, and once the outcome is decided.
     locks: bool,
+}
+
+/// A lease that the queue manager itself keeps. As a [`Lease`] it would keep the queue manager.
+pub struct Held {
+    key: LaneKey,
+    number: u64,
+    header: MessageHeader,
+    backout_count: u32,
 }
 
 impl Lease {
@@ -71,10 +79,31 @@ impl Lease {
             persistent: Some(self.persistent()),
             priority: Some(self.priority()),
             time_to_live_ms: self.expiry_ms().map(|expiry_ms| expiry_ms.saturating_sub(now_ms)),
-            envelope_bytes: 0,
+            envelope_bytes: self.header.envelope_bytes.get().into(),
             message_id: self.header.message_id,
             correlation_id: self.header.correlation_id,
         }
+    }
+
+    pub(super) fn queue(&self) -> ObjectId {
+        self.key.queue
+    }
+
+    pub(super) fn locks(&self) -> bool {
+        self.locks
+    }
+
+    pub(super) fn into_held(mut self) -> Held {
+        assert!(core::mem::take(&mut self.locks));
+        let Self { key, number, header, backout_count, .. } = self;
+        Held { key, number, header, backout_count }
+    }
+
+    pub(super) fn from_held(
+        qmgr: &Qmgr,
+        Held { key, number, header, backout_count }: Held,
+    ) -> Self {
+        Self { qmgr: qmgr.clone(), key, number, header, backout_count, locks: true }
     }
 
     pub(super) fn qmgr(&self) -> &Qmgr {
@@ -133,7 +162,9 @@ impl Qmgr {
                 self.0.commits.waiting_for_batch.add(waker);
                 return Ok(Got::NotYet);
             }
-            if self.poll_removal_room(waker).is_pending() {
+            if self.poll_removal_room(waker).is_pending()
+                || self.poll_diversion_room(waker).is_pending()
+            {
                 return Ok(Got::NotYet);
             }
             match self.lease_next(handle, waker)? {
@@ -141,6 +172,9 @@ impl Qmgr {
                     if lease.expiry_ms().is_some_and(|ms| ms <= self.0.ecbs.wall_ms()) =>
                 {
                     self.expire(lease);
+                }
+                Got::Message(lease) if !handle.is_internal && self.is_poison(&lease) => {
+                    self.divert(lease, Cause::BackoutThreshold);
                 }
                 got => return Ok(got),
             }
@@ -151,9 +185,10 @@ impl Qmgr {
 
     fn lease_next(&self, handle: &Handle, waker: &Waker) -> Result<Got, Reason> {
         let mut catalog = self.0.catalog.borrow_mut();
-        let queue = catalog.get_mut(handle.queue).filter(|queue| queue.life != Life::Deleted);
+        let is_inhibited = handle.route.steps(&catalog).any(|alias| !alias.settings.get_enabled);
+        let queue = catalog.get_mut(handle.route.queue).filter(|queue| queue.life != Life::Deleted);
         let queue = queue.ok_or(Reason::QueueDeleted)?;
-        if !queue.settings.get_enabled {
+        if is_inhibited || !queue.settings.get_enabled {
             return Err(Reason::GetInhibited);
         }
         handle.begin_get(queue);
@@ -329,17 +364,22 @@ impl Qmgr {
         }
     }
 
-    /// Returns a message to its place, with one more backout against it.
-    pub fn back_out(&self, lease: Lease) {
-        let (Lease { key, number, .. }, count) = (&lease, u64::from(lease.backout_count) + 1);
+    /// Returns a message to its place with one more backout against it or, at BOTHRESH, has it
+    /// moved to the backout queue.
+    pub fn back_out(&self, mut lease: Lease) {
         if !lease.locks {
             return;
         }
-        if let Some(lane) = self.0.catalog.borrow_mut().lane_mut(*key) {
-            lane.raise_backout_counts(*number..number + 1, count);
+        lease.backout_count = lease.backout_count.saturating_add(1);
+        let (key, number, count) = (lease.key, lease.number, lease.backout_count.into());
+        if let Some(lane) = self.0.catalog.borrow_mut().lane_mut(key) {
+            lane.raise_backout_counts(number..number + 1, count);
         }
         if lease.persistent() && !self.0.store.volume.has_failed() {
-            self.open_batch().note(RecordKind::Backout, *key, *number, count);
+            self.open_batch().note(RecordKind::Backout, key, number, count);
+        }
+        if self.is_poison(&lease) {
+            self.divert(lease, Cause::BackoutThreshold);
         }
     }
 }

@@ -1,16 +1,21 @@
 //! Opening and closing queues.
 
 use alloc::boxed::Box;
+use alloc::collections::VecDeque;
 use alloc::rc::Rc;
-use core::cell::Cell;
+use core::cell::{Cell, RefCell};
+use core::task::{Poll, Waker};
 
 use bitflags::bitflags;
 
-use super::object::{Life, Object};
+use super::catalog::Catalog;
+use super::object::Object;
+use super::route::{Destination, Route};
+use super::trigger::Occasion;
 use super::{Qmgr, Reason};
-use crate::layout::definition::Kind;
+use crate::ecb::WaitList;
+use crate::layout::LaneId;
 use crate::layout::page::{IdHash, MessageHeader};
-use crate::layout::{LaneId, ObjectId};
 
 bitflags! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,14 +64,22 @@ impl Selection {
 /// An open queue. It cannot be deleted until this is dropped.
 pub struct Handle {
     qmgr: Qmgr,
-    pub(super) queue: ObjectId,
+    pub(super) route: Route,
     pub(super) options: OpenOptions,
     /// For each lane, the number after the last that was browsed or searched.
     pub(super) cursor: Box<[Cell<u64>; LaneId::COUNT]>,
     pub(super) selection: Option<Selection>,
     releases_seen: Cell<u64>,
     program: Option<Rc<str>>,
-    is_internal: bool,
+    pub(super) is_internal: bool,
+    is_creator: bool,
+}
+
+/// Temporary queues whose creators have closed them.
+#[derive(Default)]
+pub struct Abandoned {
+    names: RefCell<VecDeque<Rc<str>>>,
+    service: WaitList,
 }
 
 impl Handle {
@@ -81,7 +94,18 @@ impl Handle {
         self.program = Some(program);
     }
 
-    /// Keeps the queue manager's own work, and an administrator's, out of the diagnostics.
+    /// If it was opened through a remote queue.
+    pub fn destination(&self) -> Option<&Destination> {
+        self.route.destination.as_ref()
+    }
+
+    /// Makes closing this handle abandon its queue.
+    pub fn into_creator(mut self) -> Self {
+        self.is_creator = true;
+        self
+    }
+
+    /// For an administrator's work: it stays out of the diagnostics, and gets poison messages.
     pub fn set_internal(&mut self) {
         self.is_internal = true;
     }
@@ -112,58 +136,70 @@ impl Handle {
     }
 }
 
-fn count_handle(queue: &mut Object, options: OpenOptions, change: i64) {
-    let counts = &mut queue.counts;
-    for (option, count) in [
-        (OpenOptions::INPUT, &mut counts.input_handles),
-        (OpenOptions::OUTPUT, &mut counts.output_handles),
-        (OpenOptions::BROWSE, &mut counts.browse_handles),
-    ] {
-        if options.contains(option) {
-            *count = count.strict_add_signed(change);
+fn count_handle(catalog: &mut Catalog, route: &Route, options: OpenOptions, change: i64) {
+    for id in route.through.iter().chain([&route.queue]) {
+        let Some(Object { counts, .. }) = catalog.get_mut(*id) else { continue };
+        for (option, count) in [
+            (OpenOptions::INPUT, &mut counts.input_handles),
+            (OpenOptions::OUTPUT, &mut counts.output_handles),
+            (OpenOptions::BROWSE, &mut counts.browse_handles),
+        ] {
+            if options.contains(option) {
+                *count = count.strict_add_signed(change);
+            }
         }
     }
 }
 
 impl Qmgr {
+    /// Opens a local, alias or remote queue. A model is not opened but copied.
     pub fn open(&self, name: &str, options: OpenOptions) -> Result<Handle, Reason> {
         self.check_serving()?;
         let catalog = &mut *self.0.catalog.borrow_mut();
-        let found =
-            catalog.find(Kind::LocalQueue, name).filter(|queue| queue.life == Life::Defined);
-        let id = found.ok_or(Reason::UnknownObjectName)?.id;
-        let queue = catalog.get_mut(id).expect("it was just found");
-        if queue.definition.kind != Kind::LocalQueue {
-            return Err(Reason::ObjectTypeError);
+        let route = Route::resolve(catalog, &self.ctka().qmname, name, options)?;
+        let queue = catalog.get(route.queue).expect("it was just found");
+        if options.contains(OpenOptions::INPUT) {
+            match queue.counts.input_handles {
+                0 => self.note_first_getter(queue.id),
+                _ if queue.settings.exclusive_input => return Err(Reason::InputIsExclusive),
+                _ => {}
+            }
         }
-        if options.contains(OpenOptions::INPUT)
-            && queue.settings.exclusive_input
-            && queue.counts.input_handles > 0
-        {
-            return Err(Reason::InputIsExclusive);
-        }
-        count_handle(queue, options, 1);
+        count_handle(catalog, &route, options, 1);
         Ok(Handle {
             qmgr: self.clone(),
-            queue: id,
+            route,
             options,
             cursor: Default::default(),
             selection: None,
             releases_seen: Cell::new(0),
             program: None,
             is_internal: false,
+            is_creator: false,
         })
+    }
+
+    pub fn poll_abandoned(&self, waker: &Waker) -> Poll<Rc<str>> {
+        let Abandoned { names, service } = &self.0.abandoned;
+        names.borrow_mut().pop_front().map_or_else(|| service.wait(waker), Poll::Ready)
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        if let Some(queue) = self.qmgr.0.catalog.borrow_mut().get_mut(self.queue) {
-            count_handle(queue, self.options, -1);
-            if !queue.has_readers() {
-                // Otherwise an idle queue would keep the wakers of ECBs that have ended.
-                queue.getters.wake_all();
-            }
+        let (qmgr, catalog) = (&self.qmgr, &mut *self.qmgr.0.catalog.borrow_mut());
+        count_handle(catalog, &self.route, self.options, -1);
+        let Some(queue) = catalog.get(self.route.queue) else { return };
+        if !queue.has_readers() {
+            // Otherwise an idle queue would keep the wakers of ECBs that have ended.
+            queue.getters.wake_all();
+        }
+        if self.is_creator {
+            qmgr.0.abandoned.names.borrow_mut().push_back(queue.name.clone());
+            qmgr.0.abandoned.service.wake_all();
+        }
+        if self.options.contains(OpenOptions::INPUT) {
+            qmgr.consider_trigger(catalog, self.route.queue, Occasion::Review);
         }
     }
 }

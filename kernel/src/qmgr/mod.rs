@@ -12,6 +12,7 @@ mod catalog;
 mod checkpoint;
 mod commit;
 mod define;
+mod divert;
 mod entry;
 mod get;
 mod handle;
@@ -22,9 +23,11 @@ mod put;
 mod reason;
 mod restart;
 mod room;
+mod route;
 mod staging;
 mod status;
 mod sweep;
+mod trigger;
 mod unit;
 mod unsweep;
 
@@ -36,6 +39,7 @@ pub use audit::Audit;
 pub use checkpoint::{CHECKPOINT_INTERVAL_NS, CheckpointCounts};
 pub use commit::Ticket;
 pub use define::AdminTurn;
+pub use divert::{Cause, Diversion};
 pub use entry::Entry;
 pub use get::{Got, Lease};
 pub use handle::{GetDiagnostics, GetHabits, Handle, OpenOptions, Selection};
@@ -43,10 +47,12 @@ pub use monitor::{FAILED_IO_NS, HUNG_IO_NS};
 pub use put::{Body, PutOptions};
 pub use reason::Reason;
 pub use restart::RestartError;
+pub use route::Destination;
 pub use staging::Staged;
 pub use status::{
     BlockUse, QueueCounts, QueueStatus, Restart, Status, Tally, Traffic, VolumeState,
 };
+pub use trigger::Trigger;
 pub use unit::Unit;
 
 pub use crate::layout::definition::{AttributeId, Definition, Kind, Value};
@@ -83,6 +89,9 @@ struct Shared {
     catalog_changes: define::Turnstile,
     long_term_filings: define::Turnstile,
     below: below::BelowBar,
+    diversions: divert::Diversions,
+    triggers: trigger::Triggers,
+    abandoned: handle::Abandoned,
     recovering: Cell<bool>,
     serving: Cell<bool>,
     /// The most MQM entries ever in use, and when.
@@ -128,6 +137,9 @@ impl Qmgr {
             catalog_changes: Default::default(),
             long_term_filings: Default::default(),
             below: Default::default(),
+            diversions: Default::default(),
+            triggers: Default::default(),
+            abandoned: Default::default(),
             recovering: Cell::new(true),
             serving: Cell::new(true),
             high_water: Cell::new((0, ecbs.wall_ms())),

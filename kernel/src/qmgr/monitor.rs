@@ -1,4 +1,4 @@
-//! Once a second: get rates, time-outs, and whether the disk still answers.
+//! Once a second: get rates, depths, time-outs, and whether the disk still answers.
 
 use alloc::format;
 use core::task::Poll;
@@ -28,7 +28,7 @@ impl Qmgr {
                 return Err(fault);
             }
             self.watch_disk(&mut hung_ticks);
-            self.measure_get_rates();
+            self.review_queues();
             self.0.staging.waiting.wake_all();
             // Whoever asked for the most may have gone; those who have not will ask again.
             self.0.room.shortage_entries.set(0);
@@ -53,7 +53,7 @@ impl Qmgr {
         }
     }
 
-    fn measure_get_rates(&self) {
+    fn review_queues(&self) {
         let (mut busy_queues, now_ms) = (0, self.0.ecbs.wall_ms());
         for queue in self.0.catalog.borrow_mut().iter_mut() {
             let (got_bytes, counts) = (core::mem::take(&mut queue.got_bytes), &mut queue.counts);
@@ -62,6 +62,7 @@ impl Qmgr {
                 counts.last_get_ms = Some(now_ms);
             }
             busy_queues += usize::from(counts.get_bytes_per_s > 0);
+            self.review_depth(queue);
         }
         self.0.sweeper.busy_queues.set(busy_queues);
     }
@@ -76,6 +77,7 @@ impl Qmgr {
             &shared.room.waiting_for_pool,
             &shared.staging.waiting,
             &shared.below.waiting,
+            &shared.diversions.getters,
             &shared.checkpoints.watchers,
         ] {
             list.wake_all();

@@ -36,6 +36,14 @@ pub struct Object {
     pub migrating: bool,
     /// How many leases were given up. Each may have put a message behind a selector's cursor.
     pub releases: u64,
+    /// No poison message is diverted before this time.
+    pub divert_again_ns: u64,
+    pub triggers_due: u64,
+    pub triggered_ns: u64,
+    /// Its depth trigger has fired, and its definition does not say so yet.
+    pub depth_trigger_spent: bool,
+    /// The operator was last told: 0 nothing, 1 of QDEPTHHI, 2 that it is full.
+    pub depth_alarm: u8,
     pub lanes: BTreeMap<LaneId, Lane>,
     /// Getters that wait for an arrival or an unsweep.
     pub getters: WaitList,
@@ -58,6 +66,11 @@ impl Object {
             held: false,
             migrating: false,
             releases: 0,
+            divert_again_ns: 0,
+            triggers_due: 0,
+            triggered_ns: 0,
+            depth_trigger_spent: false,
+            depth_alarm: 0,
             lanes: BTreeMap::new(),
             getters: WaitList::default(),
             counts: QueueCounts::default(),

@@ -98,15 +98,18 @@ impl Qmgr {
     ) -> Result<(LaneKey, MessageHeader), Reason> {
         self.check_serving()?;
         let catalog = self.0.catalog.borrow();
-        let queue = catalog.get(handle.queue).filter(|queue| queue.life == Life::Defined);
+        let queue = catalog.get(handle.route.queue).filter(|queue| queue.life == Life::Defined);
         let queue = queue.ok_or(Reason::QueueDeleted)?;
         let settings = &queue.settings;
+        let defaults = &handle.route.steps(&catalog).next().unwrap_or(queue).settings;
+        let is_inhibited =
+            handle.route.steps(&catalog).chain([queue]).any(|it| !it.settings.put_enabled);
         let data_bytes = (body_bytes as u64).saturating_sub(options.envelope_bytes.into());
         let too_big_for_qmgr = data_bytes > catalog.qmgr().settings.data_bytes_max
             || body_bytes > self.message_bytes_max() as usize;
         let refusals = [
             (!handle.options.contains(OpenOptions::OUTPUT), Reason::NotOpenForOutput),
-            (!settings.put_enabled, Reason::PutInhibited),
+            (is_inhibited, Reason::PutInhibited),
             (too_big_for_qmgr, Reason::MessageTooBigForQmgr),
             (data_bytes > settings.data_bytes_max, Reason::MessageTooBigForQueue),
             (
@@ -118,15 +121,19 @@ impl Qmgr {
             return Err(reason);
         }
 
-        let priority = options.priority.unwrap_or(settings.default_priority);
+        let priority = options.priority.unwrap_or(defaults.default_priority);
         // As in IBM MQ, a FIFO queue holds every message at its default priority.
         let place = if settings.fifo { settings.default_priority } else { priority };
-        let lane = LaneId::new(place, options.persistent.unwrap_or(settings.persistent_by_default));
+        // A temporary queue does not outlive the IPL, so logging its messages would keep nothing.
+        let persistent =
+            options.persistent.unwrap_or(defaults.persistent_by_default) && !settings.is_temporary;
+        let lane = LaneId::new(place, persistent);
         let now_ms = self.0.ecbs.wall_ms();
         let expiry_ms = options.time_to_live_ms.map(|ms| now_ms.saturating_add(ms));
         let header = MessageHeader {
             body_bytes: (body_bytes as u32).into(),
             priority,
+            envelope_bytes: options.envelope_bytes.try_into().unwrap_or(u16::MAX).into(),
             put_time_ms: now_ms.into(),
             expiry_ms: expiry_ms.unwrap_or(MessageHeader::NEVER).into(),
             message_id: options.message_id,

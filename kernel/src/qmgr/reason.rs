@@ -21,6 +21,7 @@ macro_rules! reasons {
 }
 
 reasons! {
+    AliasBaseType = 2001, "MQRC_ALIAS_BASE_Q_TYPE_ERROR", "an alias must name a local or remote queue";
     DefinitionTooLong = 2010, "MQRC_DATA_LENGTH_ERROR", "the attributes do not fit in a QCCR";
     GetInhibited = 2016, "MQRC_GET_INHIBITED", "the queue has GET(DISABLED)";
     SyncpointLimitReached = 2024, "MQRC_SYNCPOINT_LIMIT_REACHED",
@@ -36,21 +37,29 @@ reasons! {
     InputIsExclusive = 2042, "MQRC_OBJECT_IN_USE",
         "the queue is already open for input, and that cannot be shared";
     ObjectTypeError = 2043, "MQRC_OBJECT_TYPE_ERROR", "the name belongs to another type of object";
+    RemoteQueueHasNoMessages = 2045, "MQRC_OPTION_NOT_VALID_FOR_TYPE", "a remote queue can only be put to";
     PutInhibited = 2051, "MQRC_PUT_INHIBITED", "the queue has PUT(DISABLED)";
     QueueDeleted = 2052, "MQRC_Q_DELETED", "the queue has been deleted";
     QueueFull = 2053, "MQRC_Q_FULL", "the queue has reached MAXDEPTH";
     QueueNotEmpty = 2055, "MQRC_Q_NOT_EMPTY", "the queue holds messages";
     StorageNotAvailable = 2071, "MQRC_STORAGE_NOT_AVAILABLE",
         "other units of work and unfinished messages have held their share of MQM for too long";
+    UnknownAliasBase = 2082, "MQRC_UNKNOWN_ALIAS_BASE_Q", "the alias's TARGET does not exist";
     UnknownObjectName = 2085, "MQRC_UNKNOWN_OBJECT_NAME", "no object has that name";
+    UnknownRemoteQmgr = 2087, "MQRC_UNKNOWN_REMOTE_Q_MGR",
+        "the remote queue has no XMITQ, no queue is named like its RQMNAME, and there is no DEFXMITQ";
+    NotATransmissionQueue = 2092, "MQRC_XMIT_Q_USAGE_ERROR", "the transmission queue lacks USAGE(XMITQ)";
     ObjectDamaged = 2101, "MQRC_OBJECT_DAMAGED", "a pool record of the message is damaged";
     VolumeFailed = 2102, "MQRC_RESOURCE_PROBLEM",
         "a write to the volume has failed or hung, so nothing more can be confirmed";
     TooManyObjects = 2102, "MQRC_RESOURCE_PROBLEM", "every QCCR is in use; CTKA's MAXQ sets how many";
+    NoEcb = 2102, "MQRC_RESOURCE_PROBLEM", "no ECB is free";
     ObjectNameError = 2152, "MQRC_OBJECT_NAME_ERROR", "a name is 1 to 48 letters, digits or . / _ %";
     Quiescing = 2161, "MQRC_Q_MGR_QUIESCING", "the system is not in NORM state";
+    RemoteNameMissing = 2184, "MQRC_REMOTE_Q_NAME_ERROR", "the remote queue has no RNAME";
     StorageMediumFull = 2192, "MQRC_STORAGE_MEDIUM_FULL",
         "the volume is full: it has reached VOLUME, or the disk under it has no space";
+    UnknownTransmissionQueue = 2196, "MQRC_UNKNOWN_XMIT_Q", "the remote queue's XMITQ does not exist";
 }
 
 impl Reason {

@@ -80,6 +80,9 @@ impl Qmgr {
             log_blocks_replayed: commits.log_end.get().position.get() - first_position,
             records_read: store.volume.counts().records_read,
         });
+        let any_triggers =
+            self.0.catalog.borrow().iter().any(|queue| queue.settings.trigger.is_some());
+        self.0.triggers.any_defined.set(any_triggers);
         self.end_recovery();
         self.wake_sweeper_below();
         Ok(())

@@ -52,6 +52,11 @@ impl Unit {
         Ok(())
     }
 
+    /// For the get of a move whose put has been accepted. It may go one over the limits.
+    pub fn add_reserved_get(&mut self, lease: Lease) {
+        self.gets.push(lease);
+    }
+
     fn check_room(&self, qmgr: &Qmgr, more_log_bytes: usize) -> Result<(), Reason> {
         let messages_max = qmgr.0.catalog.borrow().qmgr().settings.unit_messages_max;
         let log_bytes = self.staged.len()

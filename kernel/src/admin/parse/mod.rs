@@ -87,6 +87,7 @@ fn command(lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
         (Verb::Delete, Noun::Object(kind)) if *noun != QMGR => object::delete(kind, word, lexer),
         (Verb::Clear, Noun::Object(Kind::LocalQueue)) => object::clear(word, lexer),
         (Verb::Move, Noun::Object(Kind::LocalQueue)) => object::move_messages(word, lexer),
+        (Verb::Replay, Noun::Object(Kind::LocalQueue)) => object::replay(word, lexer),
         (Verb::Display, _) => Ok(Command::Display(display::query(*noun, word, lexer)?)),
         (Verb::Checkpoint, QMGR) => finished(lexer, Command::Checkpoint),
         (Verb::Ping, QMGR) => finished(lexer, Command::Ping),
@@ -106,7 +107,7 @@ fn objects_of(verb: Verb) -> &'static str {
         Verb::Display => {
             "QUEUE, QLOCAL, QALIAS, QMODEL, QREMOTE, PROCESS, QSTATUS, QMGR, QMSTATUS or USAGE"
         }
-        Verb::Clear | Verb::Move => "QLOCAL",
+        Verb::Clear | Verb::Move | Verb::Replay => "QLOCAL",
         Verb::Foreign => "an object type",
         _ => "QMGR",
     }

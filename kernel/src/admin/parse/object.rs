@@ -3,10 +3,11 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::str::FromStr;
 
 use super::Refusal;
 use crate::admin::catalogue::{self, Attribute, DEPTH_MAX, Shape};
-use crate::admin::command::{Change, Command, Target};
+use crate::admin::command::{Change, Command, Replay, Target};
 use crate::admin::foreign::{self, Foreign};
 use crate::admin::lexer::{Lexer, Parameter, Spelling, SyntaxError, Token};
 use crate::admin::vocabulary::object_type;
@@ -53,6 +54,16 @@ pub fn move_messages(word: Token, lexer: &mut Lexer<'_>) -> Result<Command, Refu
     Ok(Command::Move { from, to: name(&to)?, add })
 }
 
+pub fn replay(word: Token, lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
+    let from = name(&lexer.operand(word)?)?;
+    let mut operands = Operands::read(lexer)?;
+    let to = operands.take("TOQLOCAL").map(|to| name(&to)).transpose()?;
+    let origin = operands.take("ORIGIN").map(|origin| name(&origin)).transpose()?;
+    let (reason, until_ms) = (operands.number("REASON")?, operands.number("UNTIL")?);
+    operands.end("TOQLOCAL, ORIGIN, REASON")?;
+    Ok(Command::Replay(Replay { from, to, origin, reason, until_ms }))
+}
+
 fn target(kind: Kind, word: Token, lexer: &mut Lexer<'_>) -> Result<Target, SyntaxError> {
     let parameter = lexer.operand(word)?;
     if kind == Kind::QueueManager {
@@ -87,6 +98,12 @@ impl Operands {
 
     fn choice(&mut self, keyword: &str, words: &[&str]) -> Result<Option<usize>, SyntaxError> {
         self.take(keyword).map(|parameter| parameter.one_value()?.one_of(words)).transpose()
+    }
+
+    fn number<T: FromStr>(&mut self, keyword: &str) -> Result<Option<T>, SyntaxError> {
+        let Some(parameter) = self.take(keyword) else { return Ok(None) };
+        let value = parameter.one_value()?;
+        value.text.parse().map(Some).map_err(|_| value.unexpected("a whole number"))
     }
 
     fn flag(&mut self, keyword: &str) -> Result<Option<bool>, SyntaxError> {

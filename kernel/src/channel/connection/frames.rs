@@ -18,6 +18,9 @@ use crate::channel::replies::Ending;
 use crate::channel::session::{Link, Session};
 use crate::channel::transaction;
 
+/// As MQ's application tag.
+const PROGRAM_BYTES_MAX: usize = 28;
+
 impl Connection {
     /// Acts on whole frames until none is left or input is paused. Returns the bytes used.
     pub(super) fn consume(&mut self, input: &[u8]) -> usize {
@@ -121,7 +124,7 @@ impl Connection {
             (Performative::Flow(flow), Some(session)) => session.on_flow(flow, context),
             (Performative::Detach(detach), Some(session)) => session.on_detach(detach, context),
             (Performative::Attach(attach), Some(session)) => {
-                session.on_attach(attach, context).and_then(|()| self.check_unanswered())
+                ready!(session.on_attach(attach, context)).and_then(|()| self.check_unanswered())
             }
         })
     }
@@ -140,6 +143,8 @@ impl Connection {
             return Err(Refusal::new(condition::INVALID_FIELD, cause));
         }
         self.context.output.frame_bytes_max = open.max_frame_size as usize;
+        let program = open.container_id;
+        self.context.program = program[..program.floor_char_boundary(PROGRAM_BYTES_MAX)].into();
         self.channel_max = open.channel_max.min(SESSIONS.each as u16 - 1);
         self.clocks.set_peer_idle_time_out(open.idle_time_out_ms);
         self.write_open(false);

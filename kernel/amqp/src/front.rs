@@ -1,0 +1,132 @@
+//! The sections that come before a message's application properties and body.
+//!
+//! They hold all that a queue manager routes by, so it can act on a long message from its first
+//! bytes.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use crate::encode::describe;
+use crate::message::SectionKind;
+use crate::{Compound, DecodeError, Encode, Fault, List, Map, Reader, Symbol, Value};
+
+const CORRELATION_ID_FIELD: usize = 5;
+
+#[derive(Clone, Debug, Default)]
+pub struct Front<'a> {
+    /// Where the message annotations are, or would go.
+    annotations_at: Range<usize>,
+    annotations: Map<'a>,
+    pub message_id: Value<'a>,
+    pub correlation_id: Value<'a>,
+}
+
+impl<'a> Front<'a> {
+    /// Reads the `start` of a message. `None` if it takes more than that to tell.
+    pub fn of(start: &'a [u8], is_whole: bool) -> Result<Option<Self>, DecodeError> {
+        match Self::read(start, is_whole) {
+            Err(error) if error.fault == Fault::Truncated && !is_whole => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    fn read(start: &'a [u8], is_whole: bool) -> Result<Self, DecodeError> {
+        let (mut front, mut reader) = (Self::default(), Reader::new(start));
+        let offset = |reader: &Reader<'_>| start.len() - reader.rest().len();
+        while !(is_whole && reader.rest().is_empty()) {
+            match SectionKind::named_by(reader.descriptor()?)? {
+                SectionKind::Header | SectionKind::DeliveryAnnotations => {
+                    reader.skip()?;
+                    front.annotations_at = offset(&reader)..offset(&reader);
+                }
+                SectionKind::MessageAnnotations => {
+                    front.annotations = reader.read::<Option<_>>()?.unwrap_or_default();
+                    front.annotations_at.end = offset(&reader);
+                }
+                SectionKind::Properties => {
+                    // Not as `Properties`, which would refuse a wrong type in a field we ignore.
+                    let mut fields = reader.read::<List<'_>>()?.map_while(Result::ok);
+                    front.message_id = fields.next().unwrap_or_default();
+                    front.correlation_id = fields.nth(CORRELATION_ID_FIELD - 1).unwrap_or_default();
+                    break;
+                }
+                _ => break,
+            }
+        }
+        Ok(front)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<Value<'a>> {
+        let mut annotations = self.annotations.map_while(Result::ok);
+        annotations.find(|(its_key, _)| *its_key == Value::Symbol(key)).map(|(_, value)| value)
+    }
+
+    /// Copies `start`, from which this was read, with `added` in place of the annotations whose
+    /// keys begin with `prefix`. The bare message does not change by a byte.
+    pub fn annotated(&self, start: &[u8], prefix: &str, added: &[(&str, Value<'_>)]) -> Vec<u8> {
+        let is_ours =
+            |key: &Value<'_>| matches!(key, Value::Symbol(key) if key.starts_with(prefix));
+        let kept = self.annotations.map_while(Result::ok).filter(|(key, _)| !is_ours(key));
+        let mut out = start[..self.annotations_at.start].to_vec();
+        let count = kept.clone().count() + added.len();
+        if count > 0 {
+            describe(&mut out, SectionKind::MessageAnnotations.code());
+            let map = Compound::map(&mut out);
+            for (key, value) in kept {
+                key.encode(&mut out);
+                value.encode(&mut out);
+            }
+            for (key, value) in added {
+                Symbol(key).encode(&mut out);
+                value.encode(&mut out);
+            }
+            map.end(&mut out, 2 * count as u32);
+        }
+        out.extend_from_slice(&start[self.annotations_at.end..]);
+        out
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Header, Properties, Section};
+
+    fn message() -> Vec<u8> {
+        let mut message = Header { durable: true, ..Header::default() }.to_bytes();
+        let (message_id, correlation_id) = (Value::Ulong(7), Value::String("request"));
+        Properties { message_id, correlation_id, ..Properties::default() }.encode(&mut message);
+        Section::Data(b"body").encode(&mut message);
+        message
+    }
+
+    #[test]
+    fn the_ids_are_known_as_soon_as_the_properties_are_whole() {
+        let message = message();
+        let body_at = message.len() - Section::Data(b"body").to_bytes().len();
+        for length in 0..=message.len() {
+            let ids = Front::of(&message[..length], false)
+                .unwrap()
+                .map(|it| (it.message_id, it.correlation_id));
+            assert_eq!(
+                ids,
+                (length >= body_at).then_some((Value::Ulong(7), Value::String("request")))
+            );
+        }
+    }
+
+    #[test]
+    fn annotations_are_replaced_by_prefix_and_can_be_taken_off_again() {
+        let annotate = |message: &[u8], prefix, added: &[_]| {
+            Front::of(message, true).unwrap().unwrap().annotated(message, prefix, added)
+        };
+        let theirs = annotate(&message(), "x-a", &[("x-a", Value::Uint(1))]);
+        let once = annotate(&theirs, "x-b-", &[("x-b-1", Value::Uint(2))]);
+        let twice = annotate(&once, "x-b-", &[("x-b-2", Value::Uint(3))]);
+        let front = Front::of(&twice, true).unwrap().unwrap();
+        let found = ["x-a", "x-b-1", "x-b-2"].map(|key| front.annotation(key));
+        assert_eq!(found, [Some(Value::Uint(1)), None, Some(Value::Uint(3))]);
+        assert_eq!(annotate(&twice, "x-b-", &[]), theirs);
+        assert_eq!(annotate(&theirs, "x-a", &[]), message());
+    }
+}

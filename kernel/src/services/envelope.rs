@@ -1,0 +1,62 @@
+//! The IDs and annotations at the front of a stored message.
+
+use alloc::vec::Vec;
+use core::task::{Poll, Waker, ready};
+
+use highbar_amqp::{Front, Value};
+
+use crate::qmgr::{Destination, IdHash, Lease, Qmgr, Reason};
+
+/// The most that a message may have before its application properties.
+pub const FRONT_BYTES_MAX: usize = 128 << 10;
+/// That, and what a transmission or dead-letter queue adds.
+const STORED_FRONT_BYTES_MAX: usize = 2 * FRONT_BYTES_MAX;
+const FIRST_READ_BYTES: usize = 1024;
+
+const REMOTE_PREFIX: &str = "x-opt-mq-remote-";
+
+/// [`IdHash::NONE`] for what AMQP does not allow as an ID.
+pub fn hash(id: Value<'_>) -> IdHash {
+    match id {
+        Value::Ulong(number) => IdHash::of(&number.to_be_bytes()),
+        Value::Uuid(bytes) => IdHash::of(&bytes),
+        Value::Binary(bytes) => IdHash::of(bytes),
+        Value::String(text) => IdHash::of(text.as_bytes()),
+        _ => IdHash::NONE,
+    }
+}
+
+/// The start of a message for a transmission queue. This does the job of MQ's MQXQH.
+pub fn bound_for(destination: &Destination, front: &Front<'_>, start: &[u8]) -> Vec<u8> {
+    let annotations = [
+        ("x-opt-mq-remote-queue", Value::String(&destination.queue)),
+        ("x-opt-mq-remote-qmgr", Value::String(&destination.qmgr)),
+    ];
+    front.annotated(start, REMOTE_PREFIX, &annotations)
+}
+
+/// The first bytes of a stored message, up to its application properties at least.
+#[derive(Default)]
+pub struct Start(pub Vec<u8>);
+
+impl Start {
+    pub fn poll_read(
+        &mut self,
+        qmgr: &Qmgr,
+        lease: &Lease,
+        waker: &Waker,
+    ) -> Poll<Result<(), Reason>> {
+        while self.0.len() < (lease.length() as usize).min(STORED_FRONT_BYTES_MAX)
+            && matches!(Front::of(&self.0, false), Ok(None))
+        {
+            let (offset, more) = (self.0.len() as u32, self.0.len().max(FIRST_READ_BYTES));
+            ready!(qmgr.read(lease, offset, more, &mut self.0, waker))?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// `None` if it is not an AMQP message, which only an ECB of our own can have put.
+    pub fn front(&self, lease: &Lease) -> Option<Front<'_>> {
+        Front::of(&self.0, self.0.len() == lease.length() as usize).ok()?
+    }
+}
