@@ -24,6 +24,10 @@ enum Command {
     Get(highbar::messages::get::Args),
     /// Write a queue's messages as lines or as files, and leave them on it
     Browse(highbar::messages::get::Args),
+    /// Copy or move a queue's messages, whole, to one file
+    Unload(highbar::messages::get::UnloadArgs),
+    /// Put the messages of a file that unload wrote
+    Reload(highbar::messages::put::ReloadArgs),
     /// Check every record of a stopped volume; exit 0 only if it is whole
     Verify(highbar::offline::verify::Args),
     /// Pile up a backlog far larger than memory, kill -9, restart, and check every message
@@ -38,6 +42,8 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Put(args) => highbar::messages::put::run(args),
         Command::Get(args) => highbar::messages::get::get(args),
         Command::Browse(args) => highbar::messages::get::browse(args),
+        Command::Unload(args) => highbar::messages::get::unload(args),
+        Command::Reload(args) => highbar::messages::put::reload(args),
         Command::Verify(args) => highbar::offline::verify::run(args),
         Command::Demo(args) => highbar::demo::run(args),
     }

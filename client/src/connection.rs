@@ -90,6 +90,16 @@ impl Connection {
         self.attach(|protocol| protocol.attach_browser(queue)).map(Receiver)
     }
 
+    /// A receiver or browser of the messages that pass a JMS selector.
+    pub fn selecting(
+        &mut self,
+        queue: &str,
+        browses: bool,
+        selector: &str,
+    ) -> Result<Receiver, Error> {
+        self.attach(|protocol| protocol.attach_selecting(queue, browses, selector)).map(Receiver)
+    }
+
     /// The longest message, all sections counted, that the server takes from this sender.
     pub fn message_bytes_max(&self, Sender(link): Sender) -> Option<u64> {
         self.wire.lock().protocol.message_bytes_max(link)

@@ -1,17 +1,13 @@
 """Qpid Proton against the queue manager at HIGHBAR_URL."""
 
-import json
-import os
 import unittest
 import uuid
 
 from proton import Delivery, Message, Timeout, symbol, timestamp
 from proton.handlers import MessagingHandler, TransactionHandler
-from proton.reactor import AtMostOnce, Container, Copy, Selector
-from proton.utils import BlockingConnection, LinkDetached
-
-URL = os.environ["HIGHBAR_URL"]
-PATIENCE_S = 60
+from proton.reactor import AtMostOnce, Container, Selector
+from proton.utils import LinkDetached
+from session import URL, Session
 
 
 class Mover(MessagingHandler, TransactionHandler):
@@ -54,43 +50,7 @@ class Mover(MessagingHandler, TransactionHandler):
         self.connection.close()
 
 
-class ProtonTest(unittest.TestCase):
-    def setUp(self):
-        self.connection = self.connect()
-        self.replies = self.connection.create_receiver("$admin")
-        self.commands = self.connection.create_sender("$admin")
-
-    def connect(self, **options):
-        connection = BlockingConnection(URL, timeout=PATIENCE_S, **options)
-        self.addCleanup(connection.close)
-        return connection
-
-    def command(self, text):
-        request = Message(id=uuid.uuid4(), body=text)
-        self.commands.send(request)
-        reply = self.replies.receive()
-        self.assertEqual(reply.correlation_id, request.id)
-        return json.loads(reply.body)
-
-    def queue(self, *bodies, attributes=""):
-        name = "Q" + uuid.uuid4().hex.upper()
-        self.command(f"DEFINE QLOCAL({name}) {attributes}")
-        sender = self.connection.create_sender(name)
-        for body in bodies:
-            sender.send(Message(body=body, durable=True))
-        sender.close()
-        return name
-
-    def browse(self, queue):
-        browser = self.connection.create_receiver(queue, credit=0, options=Copy())
-        browser.link.drain(100)
-        self.connection.wait(
-            lambda: not browser.link.draining() and not browser.link.queued
-        )
-        bodies = [browser.receive().body for _ in range(browser.fetcher.has_message)]
-        browser.close()
-        return bodies
-
+class ProtonTest(Session):
     def test_every_part_of_a_message_comes_back_with_any_sign_in(self):
         sent = Message(
             id="id-1",

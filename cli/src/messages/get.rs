@@ -1,4 +1,4 @@
-//! `highbar get` and `highbar browse`.
+//! `highbar get`, `browse` and `unload`.
 //!
 //! A message is accepted only after it has been written, and flushed if it went to a file. So a
 //! failure can leave a message both written and on the queue, but never in neither place.
@@ -12,17 +12,26 @@ use std::time::Duration;
 
 use anyhow::Context;
 use highbar_client::{Connection, Delivery, Receiver, Settlement, message};
+use indicatif::{ProgressBar, ProgressStyle};
 
-use super::Queue;
+use super::{Queue, unloaded};
 
 const BATCH_MESSAGES_MAX: u64 = 256;
 /// Batches are sized to about this, going by the batch before.
 const BATCH_BYTES: u64 = 8 << 20;
 
 #[derive(clap::Args, Debug)]
-pub struct Args {
+struct Wanted {
     #[command(flatten)]
     queue: Queue,
+
+    /// Only messages with this message ID; for one that is not a string, as ID:AMQP_ULONG:7
+    #[arg(long, value_name = "ID")]
+    message_id: Option<String>,
+
+    /// Only messages with this correlation ID
+    #[arg(long, value_name = "ID")]
+    correlation_id: Option<String>,
 
     /// Stop after this many messages; otherwise go on until the queue is empty
     #[arg(long, short = 'n', value_name = "N")]
@@ -31,13 +40,34 @@ pub struct Args {
     /// When the queue is empty, wait this long for another message
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = parse_seconds)]
     wait: Duration,
+}
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    #[command(flatten)]
+    wanted: Wanted,
 
     /// Write each message to a new, numbered file here, not as a line to standard output
     #[arg(long, value_name = "DIR")]
     to: Option<PathBuf>,
 }
 
+#[derive(clap::Args, Debug)]
+pub struct UnloadArgs {
+    #[command(flatten)]
+    wanted: Wanted,
+
+    /// A file that does not exist yet
+    #[arg(value_name = "FILE")]
+    file: PathBuf,
+
+    /// Take each message off the queue once it is safely in the file
+    #[arg(long)]
+    remove: bool,
+}
+
 enum Destination {
+    Unloaded { file: unloaded::Writer, progress: ProgressBar },
     Lines(File),
     Files { folder: PathBuf, last_number: u64 },
 }
@@ -48,11 +78,11 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn get(args: Args) -> anyhow::Result<ExitCode> {
-    run(&args, Connection::receiver)
+    run(&args.wanted, false, || Destination::open(args.to.as_deref()))
 }
 
 pub fn browse(args: Args) -> anyhow::Result<ExitCode> {
-    match run(&args, Connection::browser) {
+    match run(&args.wanted, true, || Destination::open(args.to.as_deref())) {
         // As in `highbar browse Q | head`: the reader has seen enough, and nothing is at stake.
         Err(error)
             if error
@@ -65,13 +95,45 @@ pub fn browse(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
+pub fn unload(UnloadArgs { wanted, file, remove }: UnloadArgs) -> anyhow::Result<ExitCode> {
+    run(&wanted, !remove, || {
+        let writer =
+            unloaded::Writer::create(&file).with_context(|| format!("cannot create {file:?}"))?;
+        let style = ProgressStyle::with_template("{human_pos} messages unloaded")?;
+        Ok(Destination::Unloaded {
+            file: writer,
+            progress: ProgressBar::no_length().with_style(style),
+        })
+    })
+}
+
+impl Wanted {
+    fn attach(
+        &self,
+        connection: &mut Connection,
+        browses: bool,
+    ) -> Result<Receiver, highbar_client::Error> {
+        let ids = [("JMSMessageID", &self.message_id), ("JMSCorrelationID", &self.correlation_id)];
+        let term = |(name, id): (_, &Option<String>)| {
+            Some(format!("{name} = '{}'", id.as_ref()?.replace('\'', "''")))
+        };
+        let selector = ids.into_iter().filter_map(term).collect::<Vec<_>>().join(" AND ");
+        match (selector.is_empty(), browses) {
+            (true, false) => connection.receiver(&self.queue.name),
+            (true, true) => connection.browser(&self.queue.name),
+            (false, _) => connection.selecting(&self.queue.name, browses, &selector),
+        }
+    }
+}
+
 fn run(
-    args: &Args,
-    attach: fn(&mut Connection, &str) -> Result<Receiver, highbar_client::Error>,
+    args: &Wanted,
+    browses: bool,
+    open: impl FnOnce() -> anyhow::Result<Destination>,
 ) -> anyhow::Result<ExitCode> {
     let mut connection = args.queue.connect()?;
-    let receiver = attach(&mut connection, &args.queue.name)?;
-    let mut destination = Destination::open(args.to.as_deref())?;
+    let receiver = args.attach(&mut connection, browses)?;
+    let mut destination = open()?;
     let (mut left, mut batch_messages) = (args.count.unwrap_or(u64::MAX), 1);
     while left > 0 {
         let batch =
@@ -90,6 +152,11 @@ fn run(
         left = left.saturating_sub(batch.len() as u64);
         batch_messages =
             (BATCH_BYTES / longest.max(1)).clamp(1, BATCH_MESSAGES_MAX.min(4 * batch_messages));
+    }
+    if let Destination::Unloaded { mut file, progress } = destination {
+        file.finish().context("cannot finish the file")?;
+        progress.finish_and_clear();
+        writeln!(io::stdout(), "{} messages unloaded", file.count)?;
     }
     connection.close().context("the last messages written may still be on the queue")?;
     Ok(ExitCode::SUCCESS)
@@ -135,14 +202,21 @@ impl Destination {
     }
 
     fn write(&mut self, batch: &[Delivery]) -> anyhow::Result<()> {
-        let bodies = batch.iter().map(|delivery| message::body(&delivery.message));
-        let bodies = bodies.collect::<Result<Vec<_>, _>>().context("a message is malformed")?;
+        let bodies = || {
+            let bodies = batch.iter().map(|delivery| message::body(&delivery.message));
+            bodies.collect::<Result<Vec<_>, _>>().context("a message is malformed")
+        };
         match self {
+            Self::Unloaded { file, progress } => {
+                progress.inc(batch.len() as u64);
+                let added = batch.iter().try_for_each(|delivery| file.add(&delivery.message));
+                added.and_then(|()| file.flush()).context("cannot write to the file")
+            }
             Self::Lines(output) => {
-                write_lines(output, &bodies).context("cannot write to standard output")
+                write_lines(output, &bodies()?).context("cannot write to standard output")
             }
             Self::Files { folder, last_number } => {
-                for body in bodies {
+                for body in bodies()? {
                     *last_number = last_number.saturating_add(1);
                     let path = folder.join(format!("{last_number:010}.msg"));
                     write_file(&path, &body).with_context(|| format!("cannot write {path:?}"))?;

@@ -1,7 +1,8 @@
-//! `highbar put`, `get` and `browse`: messages as lines or as files.
+//! `highbar put`, `get`, `browse`, `unload` and `reload`: messages as lines or in files.
 
 pub mod get;
 pub mod put;
+mod unloaded;
 
 use highbar_client::Connection;
 

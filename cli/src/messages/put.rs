@@ -1,16 +1,17 @@
-//! `highbar put`.
+//! `highbar put` and `reload`.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use highbar_client::amqp::Header;
 use highbar_client::{Connection, DeliveryId, Sender, message};
+use indicatif::ProgressBar;
 
-use super::Queue;
+use super::{Queue, unloaded};
 
 const IN_FLIGHT_MAX: usize = 1000;
 /// For a server that names no limit.
@@ -35,6 +36,25 @@ pub struct Args {
     priority: Option<u8>,
 }
 
+#[derive(clap::Args, Debug)]
+#[command(after_help = "The exit status is 0 only if the queue manager confirmed every message.")]
+pub struct ReloadArgs {
+    #[command(flatten)]
+    queue: Queue,
+
+    /// What highbar unload wrote
+    #[arg(value_name = "FILE")]
+    file: PathBuf,
+
+    /// Pass over this many messages, to go on from a reload that failed
+    #[arg(long, value_name = "N", default_value = "0")]
+    skip: u64,
+
+    /// If the file is damaged or cut short, put the messages that come before the fault
+    #[arg(long)]
+    partial: bool,
+}
+
 struct Putter {
     connection: Connection,
     sender: Sender,
@@ -54,29 +74,55 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let metadata = path.metadata().with_context(|| format!("cannot read {path:?}"))?;
         ensure!(!metadata.is_dir(), "cannot read {path:?}: it is a folder");
     }
-    let mut connection = args.queue.connect()?;
-    let sender = connection.sender(&args.queue.name)?;
-    let mut putter = Putter {
-        bytes_max: connection.message_bytes_max(sender).unwrap_or(u64::MAX).min(MESSAGE_BYTES_MAX),
-        connection,
-        sender,
-        header: Header {
-            durable: !args.nonpersistent,
-            priority: args.priority,
-            ..Header::default()
-        },
-        sent: 0,
-        in_flight: BTreeMap::new(),
-        accepted: 0,
-        last_accepted: 0,
-        first_refusal: None,
-    };
+    let header =
+        Header { durable: !args.nonpersistent, priority: args.priority, ..Header::default() };
+    let mut putter = Putter::connect(&args.queue, header)?;
     let sent =
         if args.files.is_empty() { putter.send_lines() } else { putter.send_files(&args.files) };
-    let settled = putter.wait_until_in_flight(0);
-    let name = |place: usize| {
+    finish(putter, sent, |place| {
         args.files.get(place - 1).map_or(format!("line {place}"), |path| format!("{path:?}"))
+    })
+}
+
+pub fn reload(ReloadArgs { queue, file, skip, partial }: ReloadArgs) -> anyhow::Result<ExitCode> {
+    let open = || unloaded::Reader::open(&file).with_context(|| format!("cannot reload {file:?}"));
+    // A bad file should stop the command before it has put anything.
+    let (mut reader, mut message) = (open()?, Vec::new());
+    let checked = std::iter::from_fn(|| {
+        reader.next_into(&mut message).map(|more| more.then_some(())).transpose()
+    })
+    .try_for_each(|read| read);
+    if !partial {
+        checked.with_context(|| format!("cannot reload {file:?} without --partial"))?;
+    }
+    let count = reader.count.saturating_sub(skip);
+    let (mut reader, mut putter) = (open()?, Putter::connect(&queue, Header::default())?);
+    let progress = ProgressBar::new(count);
+    let mut send_all = || {
+        while count > 0 && reader.count < skip + count && putter.first_refusal.is_none() {
+            ensure!(reader.next_into(&mut message)?, "the file changed while it was being read");
+            if reader.count > skip {
+                putter.send(putter.checked(&message)?)?;
+                putter.wait_until_in_flight(IN_FLIGHT_MAX - 1)?;
+                progress.inc(1);
+            }
+        }
+        Ok(())
     };
+    let sent = send_all();
+    progress.finish_and_clear();
+    let status = finish(putter, sent, |place| format!("message {}", skip + place as u64))?;
+    writeln!(io::stdout(), "{count} messages reloaded")?;
+    Ok(status)
+}
+
+/// Waits for every outcome. `name` says what a place in the input is to the user.
+fn finish(
+    mut putter: Putter,
+    sent: anyhow::Result<()>,
+    name: impl Fn(usize) -> String,
+) -> anyhow::Result<ExitCode> {
+    let settled = putter.wait_until_in_flight(0);
     let (place, cause) = match (putter.first_refusal.take(), sent, settled) {
         (None, Ok(()), Ok(())) => {
             // Everything is confirmed. Failing now would invite a script to put it all again.
@@ -99,6 +145,25 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 impl Putter {
+    fn connect(queue: &Queue, header: Header) -> anyhow::Result<Self> {
+        let mut connection = queue.connect()?;
+        let sender = connection.sender(&queue.name)?;
+        Ok(Self {
+            bytes_max: connection
+                .message_bytes_max(sender)
+                .unwrap_or(u64::MAX)
+                .min(MESSAGE_BYTES_MAX),
+            connection,
+            sender,
+            header,
+            sent: 0,
+            in_flight: BTreeMap::new(),
+            accepted: 0,
+            last_accepted: 0,
+            first_refusal: None,
+        })
+    }
+
     /// Text goes as a string, which other clients expect, and anything else as bytes.
     fn send_lines(&mut self) -> anyhow::Result<()> {
         let in_flight_max = if io::stdin().is_terminal() { 1 } else { IN_FLIGHT_MAX };

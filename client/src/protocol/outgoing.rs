@@ -2,10 +2,10 @@
 
 use highbar_amqp::frame::{self, Layer};
 use highbar_amqp::{
-    Accepted, Attach, Begin, Close, Coordinator, Declare, DeliveryState, Detach, Discharge,
-    Disposition, Encode, Flow, Modified, Open, Outcome, Rejected, Released, Role, Section,
-    SenderSettleMode, Source, Symbol, Symbols, Target, TargetKind, TransactionalState, Transfer,
-    condition,
+    Accepted, Attach, Begin, Close, Compound, Coordinator, DESCRIBED, Declare, DeliveryState,
+    Detach, Discharge, Disposition, Encode, Flow, Modified, Open, Outcome, Reader, Rejected,
+    Released, Role, SELECTOR_FILTER, Section, SenderSettleMode, Source, Symbol, Symbols, Target,
+    TargetKind, TransactionalState, Transfer, Value, condition,
 };
 
 use super::{
@@ -32,6 +32,28 @@ impl Protocol {
     pub fn attach_browser(&mut self, address: &str) -> Result<LinkId, Error> {
         let (address, distribution_mode) = (Some(checked(address)?), Some(Symbol("copy")));
         self.attach_source(Source { address, distribution_mode, ..Source::default() })
+    }
+
+    /// A receiver or browser of the messages that pass a JMS selector.
+    pub fn attach_selecting(
+        &mut self,
+        address: &str,
+        browses: bool,
+        selector: &str,
+    ) -> Result<LinkId, Error> {
+        let mut filter = Vec::new();
+        let map = Compound::map(&mut filter);
+        Symbol("jms-selector").encode(&mut filter);
+        filter.push(DESCRIBED);
+        Value::Ulong(SELECTOR_FILTER).encode(&mut filter);
+        selector.encode(&mut filter);
+        map.end(&mut filter, 2);
+        self.attach_source(Source {
+            address: Some(checked(address)?),
+            distribution_mode: browses.then_some(Symbol("copy")),
+            filter: Reader::new(&filter).read().ok(),
+            ..Source::default()
+        })
     }
 
     /// The link on which transactions are declared and discharged.

@@ -28,12 +28,12 @@ mod value;
 pub use decode::{Decode, Reader};
 pub use encode::{Compound, Encode};
 pub use error::{DecodeError, Fault};
-pub use format::{NESTING_MAX, ZERO_WIDTH_ELEMENTS_MAX};
+pub use format::{DESCRIBED, NESTING_MAX, ZERO_WIDTH_ELEMENTS_MAX};
 pub use front::Front;
 pub use message::{HEADER_BYTES_MAX, Header, Properties, Section, Sections};
 pub use messaging::{
     Accepted, Coordinator, Declare, Declared, DeliveryState, Discharge, Modified, Outcome,
-    Received, Rejected, Released, Source, Target, TargetKind, TransactionRequest,
+    Received, Rejected, Released, SELECTOR_FILTER, Source, Target, TargetKind, TransactionRequest,
     TransactionalState,
 };
 pub use sasl::{Sasl, SaslChallenge, SaslInit, SaslMechanisms, SaslOutcome, SaslResponse};

@@ -2,6 +2,9 @@
 
 use crate::{Error, Map, Symbol, Symbols, Value};
 
+/// The descriptor of a JMS selector in a source's filters, from Apache's registry.
+pub const SELECTOR_FILTER: u64 = 0x0000_468C_0000_0004;
+
 choice! {
     TargetKind {
         Node(Target<'a>),

@@ -6,7 +6,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::task::{Poll, ready};
 
-use highbar_amqp::{Map, Value, condition};
+use highbar_amqp::{Map, SELECTOR_FILTER, Value, condition};
 
 use super::context::Context;
 use super::refusal::{Quoted, Refusal};
@@ -15,7 +15,7 @@ use crate::services::envelope::{self, Start};
 
 const SELECTOR_BYTES_MAX: usize = 1024;
 const DESCRIPTORS: [Value<'_>; 2] =
-    [Value::Ulong(0x0000_468C_0000_0004), Value::Symbol("apache.org:selector-filter:string")];
+    [Value::Ulong(SELECTOR_FILTER), Value::Symbol("apache.org:selector-filter:string")];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Id {

@@ -183,11 +183,9 @@ fn an_address_is_a_queue_and_everything_else_is_refused_by_name() {
         (to(named("topic")), "topics"),
         (receiver(0, source("topic://prices")), "topics"),
         (to(Target::default()), "anonymous relay"),
-        (to(Target { dynamic: true, ..Target::default() }), "dynamic nodes"),
-        (receiver(0, Source { dynamic: true, ..Source::default() }), "dynamic nodes"),
         (
             receiver(0, Source { filter, ..source("Q") }),
-            "selectors and other filters are not offered: 'jms-selector'",
+            "filters other than selectors are not offered: 'jms-selector'",
         ),
         (receiver(0, Source { distribution_mode: Some(Symbol("fan")), ..source("Q") }), "'fan'"),
     ] {

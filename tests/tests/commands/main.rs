@@ -1,9 +1,12 @@
 //! The command language, through `highbar mqsc`, the console and `--mqsc`.
 
 mod console;
+mod kinds;
 mod objects;
+mod queueing;
 mod real_scripts;
 mod scripts;
+mod unloading;
 
 use highbar_tests::{Host, Server, Setup};
 use serde_json::Value;
@@ -38,6 +41,14 @@ fn assert_fails(server: &Server, command: &str, cause: &str) {
 fn queue_names(server: &Server, command: &str) -> Vec<String> {
     let name = |object: &Value| object["QUEUE"].as_str().unwrap().to_owned();
     reply(server, command)["objects"].as_array().unwrap().iter().map(name).collect()
+}
+
+fn put(server: &Server, queue: &str, lines: &str) {
+    server.client(&["put", queue], lines).assert_success();
+}
+
+fn get(server: &Server, queue: &str) -> String {
+    server.client(&["get", queue], "").assert_success().into()
 }
 
 fn dump(server: &Server) -> String {
