@@ -30,6 +30,14 @@ enum Command {
     Reload(highbar::messages::put::ReloadArgs),
     /// Check every record of a stopped volume; exit 0 only if it is whole
     Verify(highbar::offline::verify::Args),
+    /// Copy every undamaged message and definition of a stopped volume to a new one
+    Salvage(highbar::offline::salvage::Args),
+    /// Show the fields of a stopped volume's records, or a map of it
+    Dump(highbar::offline::dump::Args),
+    /// Write a running queue manager's definitions and persistent messages to a file
+    Backup(highbar::offline::backup::Args),
+    /// Make a new volume from a backup
+    Restore(highbar::offline::restore::Args),
     /// Pile up a backlog far larger than memory, kill -9, restart, and check every message
     Demo(highbar::demo::Args),
 }
@@ -45,6 +53,10 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Unload(args) => highbar::messages::get::unload(args),
         Command::Reload(args) => highbar::messages::put::reload(args),
         Command::Verify(args) => highbar::offline::verify::run(args),
+        Command::Salvage(args) => highbar::offline::salvage::run(args),
+        Command::Dump(args) => highbar::offline::dump::run(args),
+        Command::Backup(args) => highbar::offline::backup::run(args),
+        Command::Restore(args) => highbar::offline::restore::run(args),
         Command::Demo(args) => highbar::demo::run(args),
     }
 }

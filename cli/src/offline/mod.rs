@@ -1,8 +1,14 @@
 //! The subcommands that work on a whole volume. The work itself is in `highbar_kernel::offline`.
 
+pub mod backup;
+pub mod dump;
+mod new_volume;
+pub mod restore;
+pub mod salvage;
 pub mod verify;
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -31,6 +37,11 @@ impl Stopped {
         let linux = Linux::new(&volume).context("cannot start the volume's I/O")?;
         Ok((volume, Rc::new(linux)))
     }
+}
+
+/// How many records the file has room for.
+fn records_in(file: &File) -> io::Result<u64> {
+    Ok(file.metadata()?.len().div_ceil(RECORD_BYTES as u64))
 }
 
 /// Writes a line that may hold text from a damaged volume.

@@ -9,6 +9,7 @@ use highbar_amqp::{
     condition,
 };
 
+use super::backup::{BACKUP_ADDRESS, Backup};
 use super::consumer::{Consumer, Origin};
 use super::context::Context;
 use super::limits::REQUEST_BYTES_MAX;
@@ -198,6 +199,7 @@ fn consumer(
         (ADMIN_ADDRESS, _) => {
             claim(&mut context.commands.has_receiver, "receiver").map(|()| Origin::Admin)?
         }
+        (BACKUP_ADDRESS, _) => Origin::Backup(Backup::start(&context.system)?),
         (_, None | Some(Symbol("move"))) => Origin::Queue(open(OpenOptions::INPUT, context)?),
         (_, Some(Symbol("copy"))) => Origin::Browse(open(OpenOptions::BROWSE, context)?),
         (_, Some(Symbol(other))) => {

@@ -1,4 +1,4 @@
-//! A link on which the peer receives: from a queue, by browsing one, or from `$admin`.
+//! A link on which the peer receives: from a queue, by browsing one, or from `$admin` or `$backup`.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
@@ -8,6 +8,7 @@ use core::task::{Poll, ready};
 use highbar_amqp::frame::{self, Layer, OpenTransfer};
 use highbar_amqp::{Attach, Encode, Flow, HEADER_BYTES_MAX, Header, Transfer, Value, condition};
 
+use super::backup::Backup;
 use super::context::Context;
 use super::refusal::Refusal;
 use super::selector::Selector;
@@ -19,6 +20,7 @@ pub enum Origin {
     Queue(Handle),
     Browse(Handle),
     Admin,
+    Backup(Backup),
 }
 
 pub struct Consumer {
@@ -112,7 +114,7 @@ impl Consumer {
     }
 
     pub fn is_sending_reply(&self) -> bool {
-        self.sending.as_ref().is_some_and(|sending| sending.lease.is_none())
+        self.sending.is_some() && matches!(self.origin, Origin::Admin)
     }
 
     pub fn leases_held(&self) -> usize {
@@ -174,6 +176,13 @@ impl Consumer {
                 }
                 if context.commands.is_idle() { Got::Empty } else { Got::NotYet }
             }
+            Origin::Backup(backup) => match ready!(backup.poll_part(&context.waker))? {
+                Some(part) => {
+                    self.sending = Some(Sending::new(None, part));
+                    return Poll::Ready(Ok(()));
+                }
+                None => Got::Empty,
+            },
         };
         match got {
             Got::Message(lease) => self.sending = Some(Sending::new(Some(lease), Vec::new())),
@@ -242,7 +251,7 @@ impl Consumer {
                 context.shares.unsettled.add(1);
                 sent.unsettled.insert(id, Unsettled::new(self.handle, lease, self.default_action));
             }
-            Origin::Browse(_) | Origin::Admin => {}
+            Origin::Browse(_) | Origin::Admin | Origin::Backup(_) => {}
         }
     }
 

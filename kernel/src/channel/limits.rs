@@ -47,3 +47,5 @@ pub const MESSAGE_PAUSE_NS: u64 = 60 * SECOND_NS;
 pub const LINGER_NS: u64 = SECOND_NS;
 /// How often a connection looks again at memory that it wants, or that others may want.
 pub const RECHECK_NS: u64 = 100 * MILLISECOND_NS;
+/// How long a backup waits for its client to take the next part.
+pub const BACKUP_STALL_NS: u64 = 30 * SECOND_NS;

@@ -7,6 +7,7 @@
 
 mod arrival;
 mod attach;
+mod backup;
 mod commands;
 mod connection;
 mod consumer;

@@ -4,6 +4,7 @@
 //! checksum covers the rest of the record. Bytes from a disk earn a type only through a function
 //! here that returns a [`Flaw`] for anything that it would not have written itself.
 
+pub mod backup;
 pub mod definition;
 pub mod fixed;
 pub mod geometry;
@@ -22,6 +23,7 @@ use twox_hash::XxHash3_64;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+pub(crate) use position::COUNT_MAX;
 pub use position::{LaneId, LaneKey, ObjectId, Position, StoredPosition};
 
 pub const FORMAT_VERSION: u16 = 1;
@@ -48,6 +50,8 @@ impl RecordId {
     pub const INDEX: Self = Self(*b"IX");
     pub const PAGE: Self = Self(*b"MP");
     pub const LOG: Self = Self(*b"LG");
+    /// Starts a backup file. No volume has one.
+    pub const BACKUP: Self = Self(*b"BK");
 }
 
 /// The same in every format version, so that a newer volume can be refused by name.

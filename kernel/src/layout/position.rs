@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use super::{Flaw, ensure};
 
 /// No counter gets this far, so sums of stored ones cannot overflow.
-pub(super) const COUNT_MAX: u64 = 1 << 56;
+pub(crate) const COUNT_MAX: u64 = 1 << 56;
 
 /// A queue or other defined object. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

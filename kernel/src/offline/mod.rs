@@ -1,20 +1,52 @@
 //! Tools that work on a whole volume.
 //!
-//! None of them writes to the volume that it reads. Each runs a dispatcher of its own and returns
-//! when it is done.
+//! None of them writes to the volume that it reads. The backup is an ECB of a running queue
+//! manager. Each of the others runs a dispatcher of its own, and returns when it is done.
 
+mod backup;
+mod dump;
+mod loader;
+mod restore;
+mod salvage;
+mod stream;
 mod verify;
 mod walk;
 
+use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::task::Wake;
+use core::fmt;
 use core::pin::pin;
 use core::sync::atomic::{AtomicBool, Ordering};
 use core::task::{Context, Poll, Waker};
 
+pub use backup::back_up;
+pub use dump::{describe_record, dump_map, dump_record};
+pub use loader::Loaded;
+pub use restore::Restore;
+pub use salvage::{SalvageReport, SalvagedQueue, salvage};
+pub use stream::BackupReader;
 pub use verify::{Finding, QueueSummary, Remnant, Report, verify};
 
 use crate::ecb::Ecbs;
+
+/// Why a tool gave up, for the operator.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ToolError(pub String);
+
+impl ToolError {
+    pub fn new(cause: impl fmt::Display) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+impl fmt::Display for ToolError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl core::error::Error for ToolError {}
 
 /// How far one stage of a tool has come, in records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -57,12 +57,11 @@ impl<'a> LaneWalk<'a> {
     }
 }
 
-/// What a page holds of each message, and where in the lane that starts.
-pub fn pieces(page: Page<'_>) -> impl Iterator<Item = (Position, &[u8])> {
-    page.start().numbers_until(page.end()).map(move |number| {
-        let position = Position::start_of(number).max(page.start());
-        (position, page.bytes_from(position))
-    })
+/// What a page holds of each message from `from` on, and where in the lane that starts.
+pub fn pieces(page: Page<'_>, from: Position) -> impl Iterator<Item = (Position, &[u8])> {
+    let from = from.max(page.start());
+    let positions = from.numbers_until(page.end()).map(move |n| Position::start_of(n).max(from));
+    positions.map(move |at| (at, page.bytes_from(at))).filter(|(_, bytes)| !bytes.is_empty())
 }
 
 /// The same for a run's pages, less the messages that are removed or cleared.
@@ -72,8 +71,8 @@ pub fn live_pieces<'a>(
     floor: u64,
 ) -> impl Iterator<Item = (Position, &'a [u8])> {
     let first = run.start.get().number;
-    let all = pages.iter().flat_map(|page| pieces(Page(page)));
-    all.filter(move |(at, _)| at.number >= floor && !run.removed.get(at.number - first))
+    let all = pages.iter().flat_map(move |page| pieces(Page(page), Position::start_of(floor)));
+    all.filter(move |(at, _)| !run.removed.get(at.number - first))
 }
 
 /// Follows one message from piece to piece.

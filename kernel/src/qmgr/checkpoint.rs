@@ -43,6 +43,8 @@ pub struct Checkpoints {
     requested: Cell<bool>,
     /// Set while IPL writes the root itself.
     pub held: Cell<bool>,
+    /// Set while a backup is under way.
+    pub has_snapshot: Cell<bool>,
     started: Cell<u64>,
     finished: Cell<u64>,
     pub counts: Cell<CheckpointCounts>,

@@ -27,6 +27,7 @@ mod route;
 mod staging;
 mod status;
 mod sweep;
+mod transfer;
 mod trigger;
 mod unit;
 mod unsweep;
@@ -52,6 +53,7 @@ pub use staging::Staged;
 pub use status::{
     BlockUse, QueueCounts, QueueStatus, Restart, Status, Tally, Traffic, VolumeState,
 };
+pub(crate) use transfer::Snapshot;
 pub use trigger::Trigger;
 pub use unit::Unit;
 

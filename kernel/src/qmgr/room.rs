@@ -191,6 +191,8 @@ impl Qmgr {
     pub(super) fn review_pool(&self) {
         let room = &self.0.room;
         let fruitless = room.largest_unmet.take().is_some_and(|unmet| !self.pool_has_room(unmet));
+        // No put is refused for the sake of a backup.
+        let fruitless = fruitless && !self.0.store.pool.break_pins();
         room.fruitless_checkpoints.update(|count| if fruitless { count + 1 } else { 0 });
         room.waiting_for_pool.wake_all();
     }

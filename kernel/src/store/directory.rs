@@ -21,6 +21,10 @@ impl Bits {
         layout::view_mut::<DirectoryPage>(record).words = self.0.map(Into::into);
     }
 
+    pub fn get(&self, bit: u64) -> bool {
+        self.0[bit as usize / 64] & (1 << (bit % 64)) != 0
+    }
+
     pub fn count(&self) -> u64 {
         self.0.iter().map(|word| u64::from(word.count_ones())).sum()
     }

@@ -24,6 +24,7 @@ use core::cell::{Cell, Ref, RefCell};
 
 use highbar_hal::Frame;
 
+pub(crate) use anchor::read_root;
 pub use anchor::{OpenError, alter_ctka, read_ctka, read_ctka_quietly, write_ctka};
 pub use damage::{Damage, Place};
 pub(crate) use directory::Bits;

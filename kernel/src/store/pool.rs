@@ -268,8 +268,8 @@ impl Pool {
         state.current_group
     }
 
-    /// A checkpoint matters more than a read. Returns whether that freed anything.
-    fn break_pins(&self) -> bool {
+    /// A checkpoint or a put matters more than a read. Returns whether that freed anything.
+    pub fn break_pins(&self) -> bool {
         let mut state = self.state.borrow_mut();
         let held = !state.held.is_empty();
         state.unbroken_era = state.era;

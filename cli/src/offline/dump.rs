@@ -1,0 +1,51 @@
+//! `highbar dump`.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use highbar_kernel::offline;
+
+use super::{Stopped, records_in, say};
+
+const BYTES_PER_LINE: usize = 32;
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    #[command(flatten)]
+    volume: Stopped,
+
+    /// Record numbers, as verify and the console give them; with none, a map of the volume
+    #[arg(value_name = "RECORD")]
+    records: Vec<u64>,
+
+    /// Show every byte too
+    #[arg(long, requires = "records")]
+    hex: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (volume, linux) = args.volume.open()?;
+    if args.records.is_empty() {
+        let map = offline::dump_map(linux.clone());
+        map.with_context(|| format!("cannot map {:?}", volume.path()))?.iter().try_for_each(say)?;
+    }
+    let count = records_in(volume.file())?;
+    for record in args.records {
+        ensure!(record < count, "there is no record {record}: the volume has {count}, from 0");
+        let (fields, bytes) = offline::dump_record(linux.clone(), record)?;
+        say(format!("record {record}"))?;
+        fields.iter().try_for_each(|field| say(format!("  {field}")))?;
+        if args.hex {
+            bytes.chunks(BYTES_PER_LINE).enumerate().map(hex_line).try_for_each(say)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn hex_line((line, bytes): (usize, &[u8])) -> String {
+    let word = |word: &[u8; 4]| format!("{:08x} ", u32::from_be_bytes(*word));
+    let words: String = bytes.as_chunks().0.iter().map(word).collect();
+    let shown = |byte: &u8| if byte.is_ascii_graphic() { char::from(*byte) } else { '.' };
+    let text: String = bytes.iter().map(shown).collect();
+    format!("  {:4}  {words} {text}", line * BYTES_PER_LINE)
+}

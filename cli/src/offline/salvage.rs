@@ -1,0 +1,65 @@
+//! `highbar salvage`.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use highbar_kernel::offline::{self, Loaded, SalvagedQueue};
+
+use super::new_volume::{Changes, NewVolume};
+use super::{Meter, Stopped, records_in, say};
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    #[command(flatten)]
+    damaged: Stopped,
+
+    /// Where the new volume goes [default: the --data folder's name with .salvaged added]
+    #[arg(long, value_name = "DIR")]
+    to: Option<PathBuf>,
+
+    #[command(flatten)]
+    changes: Changes,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (damaged, linux) = args.damaged.open()?;
+    let folder = match args.to {
+        Some(folder) => folder,
+        None => args.damaged.data.canonicalize()?.with_added_extension("salvaged"),
+    };
+    let (new, mut meter) = (NewVolume::create(&folder)?, Meter::new());
+    let report = offline::salvage(
+        linux,
+        records_in(damaged.file())?,
+        new.platform()?,
+        &args.changes.settings,
+        &mut move |progress| meter.show(progress),
+    )
+    .with_context(|| format!("cannot salvage {:?}", damaged.path()))?;
+    new.publish()?;
+
+    report.notes.iter().try_for_each(|note| say(format!("note: {note}")))?;
+    report.queues.iter().filter(|queue| queue.recovered + queue.lost > 0).try_for_each(show)?;
+    let Loaded { definitions, messages } = report.loaded;
+    say(format!("salvaged to {folder:?}: definitions {definitions}, messages {messages}"))?;
+    say(format!(
+        "{:?} is unchanged. To use the new volume, start with --data {folder:?}, or move the old \
+         folder aside and give the new one its name",
+        damaged.path(),
+    ))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show(queue: &SalvagedQueue) -> io::Result<()> {
+    let SalvagedQueue { name, recovered, doubtful, lost, lost_numbers } = queue;
+    say(format!(
+        "queue {name}: recovered {recovered}, lost {lost}, possible duplicates {doubtful}"
+    ))?;
+    for (priority, numbers) in lost_numbers {
+        let (first, last) = (numbers.start, numbers.end - 1);
+        say(format!("  lost at priority {priority}: messages {first} to {last}"))?;
+    }
+    Ok(())
+}

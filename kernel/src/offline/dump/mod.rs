@@ -1,0 +1,108 @@
+//! `highbar dump`: a map of the volume, or the fields of one record.
+
+mod fields;
+
+use alloc::format;
+use alloc::rc::Rc;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+
+use highbar_hal::{Frame, Platform};
+
+pub use fields::describe_record;
+
+use super::{ToolError, block_on};
+use crate::ecb::Ecbs;
+use crate::layout::fixed::Root;
+use crate::layout::geometry::{CTKA_RECORDS, FixedType, Geometry, ROOT_RECORDS};
+use crate::layout::qccr::Qccr;
+use crate::store::{self, FixedFile, Volume};
+
+/// A record's fields as lines, and its bytes. It needs no other record to be whole.
+pub fn dump_record(
+    platform: Rc<dyn Platform>,
+    record: u64,
+) -> Result<(Vec<String>, Frame), ToolError> {
+    let ecbs = Ecbs::new(platform);
+    block_on(&ecbs, async {
+        let geometry = store::read_ctka_quietly(&ecbs).await.ok().map(|(_, ctka)| ctka.geometry());
+        let read = Volume::new(ecbs.clone(), 0, Geometry { qccrs: 0 }).read_one(record).await;
+        let frame = read.map_err(|flaw| ToolError(format!("record {record}: {flaw}")))?;
+        Ok((describe_record(&frame, geometry), frame))
+    })
+}
+
+/// Where the live control records are, and where each lane's index starts.
+pub fn dump_map(platform: Rc<dyn Platform>) -> Result<Vec<String>, ToolError> {
+    let ecbs = Ecbs::new(platform);
+    block_on(&ecbs, async {
+        let (volume, ctka) = store::read_ctka_quietly(&ecbs).await.map_err(ToolError::new)?;
+        let (volume, mut map) = (Rc::new(volume), Map::default());
+        map.add(CTKA_RECORDS, format!("CTKA of {}, volume ID {:016x}", ctka.qmname, volume.id));
+        match store::read_root(&volume).await {
+            Ok((root, _)) => map.add_all_under(&volume, &root).await,
+            Err(damage) => map.add(ROOT_RECORDS, damage.to_string()),
+        }
+        Ok(map.0)
+    })
+}
+
+#[derive(Default)]
+struct Map(Vec<String>);
+
+impl Map {
+    fn add(&mut self, [first, last]: [u64; 2], text: String) {
+        self.0.push(format!("{:>17}  {text}", format!("{first}-{last}")));
+    }
+
+    async fn add_all_under(&mut self, volume: &Rc<Volume>, root: &Root) {
+        let geometry = volume.geometry;
+        self.add(ROOT_RECORDS, format!("root, generation {}", root.generation));
+        for (kind, name) in [(FixedType::Qccr, "QCCR"), (FixedType::Directory, "pool directory")] {
+            for (table, live) in root.tables(kind).iter().enumerate().filter(|it| it.1.exists()) {
+                let prime = geometry.table_record(kind, table, live.live());
+                self.add([prime, prime + 1], format!("{name} slot table {table}"));
+            }
+            match FixedFile::load(volume.clone(), root, kind).await {
+                Ok(file) => self.add_fixed_file(&file, kind, geometry).await,
+                Err(damage) => self.add([damage.record, damage.record + 1], damage.to_string()),
+            }
+        }
+        let ring = root.log_extent();
+        if let Some(offset) = root.cut.position.get().checked_rem(ring.end - ring.start) {
+            let (cut, record) = (root.cut.position, geometry.pool_record(ring.start + offset));
+            self.add(
+                [ring.start, ring.end - 1].map(|ordinal| geometry.pool_record(ordinal)),
+                format!("log; restart begins with block {cut}, in record {record}"),
+            );
+        }
+        if let Some(last) = root.pool_records.get().checked_sub(1) {
+            let records = [0, last].map(|ordinal| geometry.pool_record(ordinal));
+            self.add(records, "pool, the log included".into());
+        }
+    }
+
+    async fn add_fixed_file(&mut self, file: &FixedFile, kind: FixedType, geometry: Geometry) {
+        for ordinal in file.ordinals() {
+            let records = file.locate(ordinal).0;
+            if kind == FixedType::Directory {
+                let owned = file.slot(ordinal).owned_records;
+                self.add(records, format!("pool directory page {ordinal}, {owned} records in use"));
+                continue;
+            }
+            match file.read(ordinal, Qccr::decode).await {
+                Ok(Qccr { object, definition, lanes, .. }) => {
+                    let (kind, name, id) = (definition.kind, definition.name, object.0);
+                    self.add(records, format!("QCCR {ordinal}: object {id}, {kind:?} {name:?}"));
+                    for anchor in lanes {
+                        let Some(index) = anchor.index() else { continue };
+                        let (priority, depth) = (anchor.lane().priority(), anchor.depth);
+                        let top = fields::target(&index, Some(geometry));
+                        self.0.push(format!("{:21}priority {priority}, depth {depth}: {top}", ""));
+                    }
+                }
+                Err(damage) => self.add(records, damage.to_string()),
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Fills a new volume, through a queue manager that serves nobody.
+//!
+//! The volume is therefore written by the same code as any other, and in bounded memory.
+
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+
+use highbar_hal::Platform;
+
+use super::{ToolError, block_on};
+use crate::ctka::{Ctka, Setting};
+use crate::ecb::{Ecbs, wait_for};
+use crate::layout::definition::{Definition, Kind};
+use crate::layout::page::MessageHeader;
+use crate::layout::{LaneKey, ObjectId};
+use crate::qmgr::{Handle, OpenOptions, Qmgr, Reason};
+use crate::store::{self, OpenError};
+
+/// Enough for the longest message. The machine that loads may be smaller than the one that serves.
+const LOADING_MQM_BYTES_MAX: u64 = 512 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Loaded {
+    pub definitions: u64,
+    pub messages: u64,
+}
+
+pub struct Loader {
+    dispatcher: Dispatcher,
+    qmgr: Qmgr,
+    mqm_bytes: u64,
+    /// By the ID that the queue had where it came from.
+    queues: BTreeMap<ObjectId, Handle>,
+    loaded: Loaded,
+}
+
+struct Dispatcher(Ecbs);
+
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        self.0.end_all();
+    }
+}
+
+impl Loader {
+    /// Formats a blank volume with `ctka`, except where `changes` say otherwise.
+    pub fn new(
+        platform: Rc<dyn Platform>,
+        ctka: &Ctka,
+        changes: &[Setting],
+    ) -> Result<Self, ToolError> {
+        let fields = ctka.fields().map(|(key, value)| Setting::new(key, &value));
+        let mut settings = fields.collect::<Result<Vec<_>, _>>().map_err(ToolError::new)?;
+        settings.extend_from_slice(changes);
+        let mqm_bytes = Ctka::new(&settings).map_err(ToolError::new)?.mqm_bytes;
+        settings.push(Setting::Mqm(mqm_bytes.min(LOADING_MQM_BYTES_MAX)));
+
+        let dispatcher = Dispatcher(Ecbs::new(platform));
+        let ecbs = &dispatcher.0;
+        let qmgr = block_on(ecbs, async {
+            if !matches!(store::read_ctka_quietly(ecbs).await, Err(OpenError::Blank)) {
+                return Err(ToolError::new("the new volume is not blank"));
+            }
+            store::write_ctka(ecbs, &settings).await.map_err(ToolError::new)?;
+            Qmgr::start(ecbs).await.map_err(ToolError::new)
+        })?;
+        Ok(Self { dispatcher, qmgr, mqm_bytes, queues: BTreeMap::new(), loaded: Loaded::default() })
+    }
+
+    pub fn define(&mut self, id: ObjectId, definition: Definition) -> Result<(), ToolError> {
+        let (kind, name) = (definition.kind, definition.name.clone());
+        let refused = |reason| self.refusal(&format!("{name:?} cannot be defined"), reason);
+        block_on(&self.dispatcher.0, self.qmgr.define(definition)).map_err(refused)?;
+        if kind == Kind::LocalQueue {
+            let handle = self.qmgr.open(&name, OpenOptions::OUTPUT).map_err(refused)?;
+            self.queues.insert(id, handle);
+        }
+        self.loaded.definitions += 1;
+        Ok(())
+    }
+
+    /// Adds a message to the end of its lane.
+    pub fn put<'a>(
+        &mut self,
+        key: LaneKey,
+        header: MessageHeader,
+        mut body: impl Iterator<Item = &'a [u8]>,
+        backout_count: u64,
+    ) -> Result<(), ToolError> {
+        let queue = self.queues.get(&key.queue).filter(|_| key.lane.is_persistent());
+        let queue = queue.ok_or_else(|| ToolError::new("a message belongs to no queue"))?;
+        let put = wait_for(|waker| {
+            self.qmgr.put_again((queue, key.lane), header, &mut body, backout_count, waker)
+        });
+        block_on(&self.dispatcher.0, put).map_err(|reason| {
+            self.refusal(&format!("a message of {} bytes cannot be put", header.body_bytes), reason)
+        })?;
+        self.loaded.messages += 1;
+        Ok(())
+    }
+
+    /// Leaves the volume as a clean stop would.
+    pub fn finish(self) -> Result<Loaded, ToolError> {
+        block_on(&self.dispatcher.0, async {
+            let checkpointed = self.qmgr.checkpoint().await;
+            checkpointed.map_err(|reason| self.refusal("it cannot be checkpointed", reason))?;
+            self.qmgr.alter_ctka(&[Setting::Mqm(self.mqm_bytes)]).await.map_err(ToolError::new)?;
+            Ok(self.loaded)
+        })
+    }
+
+    fn refusal(&self, what: &str, reason: Reason) -> ToolError {
+        let advice = match reason {
+            Reason::StorageMediumFull => ". Free some space, or give a larger VOLUME with --set",
+            Reason::MessageTooBigForQmgr => ". Give a larger MQM and LOG with --set",
+            Reason::TooManyObjects => ". Give a larger one with --set",
+            _ => "",
+        };
+        ToolError(match self.qmgr.store().volume.fault() {
+            Some(fault) => format!("on the new volume, {fault}"),
+            None => format!("on the new volume, {what}: {reason}{advice}"),
+        })
+    }
+}

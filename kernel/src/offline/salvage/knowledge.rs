@@ -1,0 +1,206 @@
+//! What the records that salvage has read say about each object and lane.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use crate::ctka::is_name;
+use crate::layout::definition::{Definition, Kind};
+use crate::layout::index::IndexEntry;
+use crate::layout::qccr::{Qccr, QccrFlags};
+use crate::layout::{LaneKey, ObjectId, Position};
+use crate::memory::RangeSet;
+
+const NOTES_MAX: usize = 1000;
+
+#[derive(Default)]
+pub struct Knowledge {
+    pub objects: BTreeMap<ObjectId, Object>,
+    pub lanes: BTreeMap<LaneKey, Lane>,
+    /// In order of position, once the survey is over.
+    pub log: Vec<Blocks>,
+    /// The tops of indexes that have yet to be read, and whether the root reaches them.
+    pub unread_nodes: Vec<(LaneKey, IndexEntry, bool)>,
+    /// With every QCCR read, no object below this ID exists without one.
+    pub catalog_end: u64,
+    /// Every block from here to the end of the log is whole.
+    pub unbroken_from: u64,
+    /// Whether a block that an IPL would replay is lost.
+    pub lacks_recent_log: bool,
+    pub notes: Vec<String>,
+    pub notes_left_out: u64,
+}
+
+#[derive(Default)]
+pub struct Object {
+    pub definition: Option<Definition>,
+    /// The root names its QCCR, and that is whole.
+    pub is_checkpointed: bool,
+    /// How much had been put and got when the QCCR that gave the definition was written.
+    activity: u128,
+    pub is_deleted: bool,
+    /// Every message with a lower stamp has been cleared.
+    pub cleared_stamp: u64,
+}
+
+#[derive(Default)]
+pub struct Lane {
+    /// After the highest number that anything names.
+    pub end: u64,
+    /// After the highest that is known to have been put before the root's cut.
+    pub checkpointed_end: u64,
+    pub gone: RangeSet,
+    /// Those whose state at the cut is known.
+    pub accounted: RangeSet,
+    /// Those that the log's unfinished last batch puts or removes.
+    pub in_doubt: RangeSet,
+    pub backout_counts: BTreeMap<u64, u64>,
+    pub pages: Vec<Pages>,
+    /// Some of its puts in the log, as number and position: the first, and the first after a gap.
+    pub landmarks: Vec<(u64, u64)>,
+    pub logged_end: u64,
+}
+
+/// Adjacent records that hold adjacent bytes of a lane.
+pub struct Pages {
+    pub positions: Range<Position>,
+    pub records: Range<u64>,
+}
+
+/// Adjacent records that hold consecutive log blocks.
+#[derive(Clone)]
+pub struct Blocks {
+    pub positions: Range<u64>,
+    pub first_record: u64,
+}
+
+impl Lane {
+    pub fn remove(&mut self, numbers: Range<u64>) {
+        if !numbers.is_empty() {
+            self.backout_counts.extract_if(numbers.clone(), |_, _| true).for_each(drop);
+            self.end = self.end.max(numbers.end);
+            self.gone.insert(numbers);
+        }
+    }
+
+    pub fn back_out(&mut self, numbers: Range<u64>, count: u64) {
+        for number in numbers.filter(|number| !self.gone.contains(*number)) {
+            let known = self.backout_counts.entry(number).or_default();
+            *known = count.max(*known);
+        }
+    }
+
+    /// Entries that are all there is in `span`. Whatever has a byte between them is gone.
+    pub fn learn_entries(&mut self, span: Range<Position>, entries: &[IndexEntry], is_live: bool) {
+        let mut reached = span.start;
+        for entry in entries {
+            self.learn_gap(reached..entry.start.get());
+            reached = entry.end.get();
+            if entry.is_run() {
+                for (bit, number) in (0..).zip(entry.numbers()) {
+                    if entry.removed.get(bit) {
+                        self.remove(number..number + 1);
+                    }
+                }
+            }
+        }
+        self.learn_gap(reached..span.end);
+        self.end = self.end.max(span.end.next_start());
+        if is_live && entries.iter().all(IndexEntry::is_run) {
+            self.accounted.insert(span.start.numbers_until(span.end));
+        }
+    }
+
+    fn learn_gap(&mut self, gap: Range<Position>) {
+        if !gap.is_empty() {
+            self.remove(gap.start.numbers_until(gap.end));
+        }
+    }
+
+    fn may_have_messages(&self) -> bool {
+        self.gone.skip(0) < self.end && !(self.pages.is_empty() && self.landmarks.is_empty())
+    }
+}
+
+impl Knowledge {
+    pub fn note(&mut self, text: String) {
+        if self.notes.len() < NOTES_MAX {
+            self.notes.push(text);
+        } else {
+            self.notes_left_out += 1;
+        }
+    }
+
+    pub fn lane(&mut self, key: LaneKey) -> &mut Lane {
+        self.objects.entry(key.queue).or_default();
+        self.lanes.entry(key).or_default()
+    }
+
+    /// `is_live` if the root names it. Any other may be from an earlier checkpoint, or a later.
+    pub fn learn_qccr(&mut self, qccr: Qccr, is_live: bool) {
+        let mut activity = 1;
+        for anchor in &qccr.lanes {
+            let key = LaneKey { queue: qccr.object, lane: anchor.lane() };
+            let node = anchor.index().filter(|top| !top.is_run());
+            self.unread_nodes.extend(node.map(|node| (key, node, is_live)));
+            let lane = self.lane(key);
+            let (end, span) = (anchor.end.get(), Position::start_of(anchor.end.get()));
+            lane.remove(0..anchor.floor.get());
+            lane.learn_entries(Position::default()..span, anchor.index().as_slice(), is_live);
+            if is_live {
+                lane.checkpointed_end = end;
+            }
+            for backout in qccr.backouts.iter().filter(|backout| backout.lane == anchor.lane) {
+                let numbers = backout.span.numbers(backout.first.get()).unwrap_or_default();
+                lane.back_out(numbers, backout.span.amount.get());
+            }
+            activity += u128::from(2 * end - anchor.depth.get());
+        }
+        let object = self.objects.entry(qccr.object).or_default();
+        object.is_deleted |= qccr.flags.contains(QccrFlags::DELETED);
+        if is_live || !object.is_checkpointed && activity > object.activity {
+            (object.definition, object.activity) = (Some(qccr.definition), activity);
+            object.is_checkpointed = is_live;
+        }
+    }
+
+    /// Forgets what does not exist, and returns the rest, each under a name of its own.
+    pub fn settle_definitions(&mut self) -> Vec<(ObjectId, Definition)> {
+        let stocked: BTreeSet<ObjectId> = (self.lanes.iter())
+            .filter_map(|(key, lane)| lane.may_have_messages().then_some(key.queue))
+            .collect();
+        let (mut settled, mut names) = (Vec::new(), BTreeSet::new());
+        // The newest first: of two with one name, the older was deleted.
+        for (id, mut object) in core::mem::take(&mut self.objects).into_iter().rev() {
+            if object.is_deleted || id.0 < self.catalog_end && !object.is_checkpointed {
+                continue;
+            }
+            let usable = object.definition.take().filter(|found| {
+                let is_queue_manager = found.kind == Kind::QueueManager && found.name.is_empty();
+                (is_queue_manager || found.kind != Kind::QueueManager && is_name(&found.name))
+                    && names.insert((found.kind.namespace(), found.name.clone()))
+            });
+            let definition = match usable {
+                Some(definition) => definition,
+                None if stocked.contains(&id) => {
+                    let name = format!("SALVAGED.{}", id.0);
+                    self.note(format!(
+                        "a queue has lost its name and attributes; it is now {name}"
+                    ));
+                    Definition::new(Kind::LocalQueue, &name)
+                }
+                None => continue,
+            };
+            if definition.kind == Kind::LocalQueue {
+                object.definition = Some(definition.clone());
+                self.objects.insert(id, object);
+            }
+            settled.push((id, definition));
+        }
+        self.lanes.retain(|key, _| self.objects.contains_key(&key.queue));
+        settled.reverse();
+        settled
+    }
+}

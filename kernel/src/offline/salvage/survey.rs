@@ -1,0 +1,135 @@
+//! One pass over the volume, which takes note of every whole record that is its own.
+
+use zerocopy::FromZeros;
+
+use super::knowledge::{Blocks, Knowledge, Pages};
+use super::source::Source;
+use crate::layout::geometry::GROUP_RECORDS;
+use crate::layout::index::{IndexEntry, IndexNode};
+use crate::layout::log::LogBlock;
+use crate::layout::page::Page;
+use crate::layout::qccr::Qccr;
+use crate::layout::{self, COUNT_MAX, LaneId, LaneKey, ObjectId, Record, RecordId};
+use crate::offline::{Progress, Watcher, block_on};
+use crate::store::Expected;
+
+pub fn read_every_record(source: &Source, known: &mut Knowledge, watcher: Watcher<'_>) {
+    let (id, geometry) = (source.volume.id, source.volume.geometry);
+    let (mut group, mut owned) = (None, None);
+    for (record, frame) in source.read(0..source.records) {
+        watcher(Progress { stage: "survey", done: record + 1, total: source.records });
+        let header = layout::header(&frame);
+        if header.origin != id || layout::check_whole(&frame).is_err() {
+            continue;
+        }
+        let ordinal = geometry.pool_records(record);
+        if group.replace(ordinal / GROUP_RECORDS) != group {
+            owned = source.owned_in((ordinal / GROUP_RECORDS) as usize);
+        }
+        let is_owned = owned.as_ref().map(|bits| bits.get(ordinal % GROUP_RECORDS));
+        match header.id {
+            RecordId::QCCR if source.orphaned_qccrs.contains(record) => {
+                Qccr::decode(&frame).into_iter().for_each(|qccr| known.learn_qccr(qccr, false));
+            }
+            RecordId::INDEX if is_owned == Some(true) => _ = learn_owned_node(known, &frame),
+            // A free page was consumed or replaced, or its messages are still in the log.
+            RecordId::PAGE if is_owned != Some(false) => {
+                learn_page(known, record, &frame, is_owned == Some(true));
+            }
+            RecordId::LOG => learn_block(source, known, record, &frame),
+            _ => {}
+        }
+    }
+    block_on(&source.volume.ecbs, follow_indexes(source, known));
+    for lane in known.lanes.values_mut() {
+        lane.pages.sort_unstable_by_key(|pages| (pages.positions.start, pages.records.start));
+    }
+    known.log.sort_unstable_by_key(|blocks| (blocks.positions.start, blocks.first_record));
+    let mut reached = 0;
+    known.log.retain_mut(|Blocks { positions, first_record }| {
+        let repeated = u64::saturating_sub(reached, positions.start);
+        (positions.start, *first_record) = (positions.start + repeated, *first_record + repeated);
+        reached = reached.max(positions.end);
+        positions.start < positions.end
+    });
+}
+
+fn lane_key(queue: u64, lane: u8) -> Option<LaneKey> {
+    let lane = LaneId::from_byte(lane).ok().filter(|lane| lane.is_persistent())?;
+    Some(LaneKey { queue: ObjectId(queue), lane })
+}
+
+/// Only a checkpoint's index shows what is removed: one that a 31-bit sweep wrote leaves out
+/// whatever was in SWBs. So a node counts if a QCCR leads to it, or if the root owns it.
+async fn follow_indexes(source: &Source, known: &mut Knowledge) {
+    let volume = &source.volume;
+    while let Some((key, node, is_live)) = known.unread_nodes.pop() {
+        let checksum = node.checksum.get();
+        let expected = Expected { id: RecordId::INDEX, origin: volume.id, checksum };
+        for address in [node.address, node.duplicate] {
+            let record = volume.geometry.pool_record(address.ordinal());
+            if let Ok(frame) = volume.read_copy(record, expected).await
+                && let Ok(entries) = IndexNode::children(&frame, &node)
+            {
+                known.lane(key).learn_entries(node.start.get()..node.end.get(), entries, is_live);
+                let nodes = entries.iter().filter(|entry| !entry.is_run());
+                known.unread_nodes.extend(nodes.map(|node| (key, *node, is_live)));
+                break;
+            }
+        }
+    }
+}
+
+fn learn_owned_node(known: &mut Knowledge, frame: &Record) -> Option<()> {
+    let node: &IndexNode = layout::view(frame);
+    let entries = node.entries.get(..node.entry_count.get().into())?;
+    let (start, end) = (entries.first()?.start, entries.last()?.end);
+    let parent = IndexEntry { start, end, level: node.level, ..IndexEntry::new_zeroed() };
+    let entries = IndexNode::children(frame, &parent).ok()?;
+    let lane = known.lane(lane_key(node.queue.get(), node.lane)?);
+    lane.learn_entries(start.get()..end.get(), entries, true);
+    Some(())
+}
+
+fn learn_page(known: &mut Knowledge, record: u64, frame: &Record, is_live: bool) -> Option<()> {
+    let page = Page(frame).check_contents().ok()?;
+    let lane = known.lane(lane_key(page.header().queue.get(), page.header().lane)?);
+    lane.end = lane.end.max(page.end().next_start());
+    if is_live {
+        lane.checkpointed_end = lane.checkpointed_end.max(page.end().next_start());
+    }
+    match lane.pages.last_mut() {
+        Some(last) if (last.positions.end, last.records.end) == (page.start(), record) => {
+            (last.positions.end, last.records.end) = (page.end(), record + 1);
+        }
+        _ => {
+            let positions = page.start()..page.end();
+            lane.pages.push(Pages { positions, records: record..record + 1 });
+        }
+    }
+    Some(())
+}
+
+fn learn_block(source: &Source, known: &mut Knowledge, record: u64, frame: &Record) {
+    let block: &LogBlock = layout::view(frame);
+    let position = block.follows.position.get();
+    // As at restart, the root disowns what an earlier IPL left unfinished.
+    let is_current = source.root.as_ref().is_none_or(|root| {
+        let ring = root.log_extent();
+        let place = position.checked_rem(ring.end - ring.start).map(|offset| ring.start + offset);
+        let is_in_place = place.map(|at| source.volume.geometry.pool_record(at)) == Some(record);
+        block.ipl_nonce == root.ipl_nonce || is_in_place && position < root.ipl_start.position.get()
+    });
+    let is_possible =
+        position < COUNT_MAX && LogBlock::check(frame, source.volume.id, position).is_ok();
+    match known.log.last_mut() {
+        _ if !(is_current && is_possible) => {}
+        Some(Blocks { positions, first_record })
+            if positions.end == position
+                && *first_record + position - positions.start == record =>
+        {
+            positions.end += 1;
+        }
+        _ => known.log.push(Blocks { positions: position..position + 1, first_record: record }),
+    }
+}
