@@ -1,0 +1,58 @@
+//! A small volume with every kind of record, and a backup of it, as this format version has them.
+//!
+//! `cargo run --package highbar-formats --example golden` writes them again.
+
+use std::ops::Range;
+
+use highbar_kernel::qmgr::PutOptions;
+
+use crate::{Image, Rig};
+
+pub const SETTINGS: &str = "QMNAME=GOLDEN\nMQM=2M\nSWB=512\nVOLUME=4M";
+pub const TIME_TO_LIVE_MS: u64 = 1 << 40;
+pub const BACKUP: &[u8] = include_bytes!("../golden/version-1.backup");
+
+pub fn volume() -> Image {
+    Image::unpack(include_bytes!("../golden/version-1.volume"))
+}
+
+/// Message 7 runs over three pages.
+pub fn body(number: u32) -> Vec<u8> {
+    let repeats = if number == 7 { 900 } else { number as usize % 4 };
+    format!("<{number:03}>{}", "\x1b[2J\n\u{e9}abc".repeat(repeats)).into_bytes()
+}
+
+pub fn build() -> Image {
+    let rig = Rig::format(1, SETTINGS);
+    let put = |queue, priority, time_to_live_ms, numbers: Range<u32>| {
+        let options =
+            PutOptions { priority: Some(priority), time_to_live_ms, ..Default::default() };
+        rig.put(queue, options, numbers.map(body)).unwrap();
+    };
+    rig.command("DEFINE QLOCAL(ORDERS) DESCR('Caf\u{e9}') MAXDEPTH(77)");
+    rig.command("DEFINE QLOCAL(OLD) 64BIT(NO)");
+    rig.command("DEFINE QLOCAL(CLEARED)");
+    rig.command("DEFINE QLOCAL(DELETED)");
+    rig.command("DEFINE QALIAS(ALIAS) TARGET(ORDERS)");
+    put("ORDERS", 4, None, 0..6);
+    put("OLD", 0, None, 100..104);
+    put("DELETED", 0, None, 300..303);
+    rig.checkpoint();
+    put("ORDERS", 4, None, 6..10);
+    rig.settle("ORDERS", 4, |index| [Some(true), Some(false), Some(true), None][index]);
+    rig.settle("OLD", 2, |index| (index == 1).then_some(true));
+    put("ORDERS", 9, Some(TIME_TO_LIVE_MS), 10..12);
+    rig.checkpoint();
+
+    // The rest is only in the log.
+    rig.settle("ORDERS", 4, |index| [Some(true), None, Some(false), Some(true)][index]);
+    put("ORDERS", 4, None, 12..14);
+    put("CLEARED", 0, None, 200..203);
+    rig.command("CLEAR QLOCAL(CLEARED)");
+    put("CLEARED", 0, None, 203..204);
+    rig.command("DEFINE QLOCAL(LATE)");
+    put("LATE", 2, None, 400..402);
+    // Last, since it starts a checkpoint.
+    rig.command("DELETE QLOCAL(DELETED) PURGE");
+    rig.kill()
+}

@@ -1,0 +1,78 @@
+//! The stored format does not change by accident.
+
+use highbar_formats::{Contents, Rig, golden, restore};
+use highbar_kernel::layout::{self, FORMAT_VERSION, RecordId};
+use highbar_kernel::qmgr::attribute;
+
+/// The simulator's wall clock starts here.
+const WRITTEN_FROM_MS: u64 = 1_800_000_000_000;
+
+#[track_caller]
+fn assert_golden(contents: &Contents) {
+    // Number, priority and backout count.
+    let orders = [4, 5, 6, 7, 8, 9, 12, 13].map(|number| (number, 4, 0));
+    let expected = [
+        ("ALIAS", vec![]),
+        ("CLEARED", vec![(203, 0, 0)]),
+        ("LATE", vec![(400, 2, 0), (401, 2, 0)]),
+        ("OLD", vec![(100, 0, 0), (102, 0, 0), (103, 0, 0)]),
+        ("ORDERS", [&[(11, 9, 0), (1, 4, 2)], &orders[..]].concat()),
+    ];
+    assert!(contents.keys().eq(expected.iter().map(|(name, _)| name)), "{contents:?}");
+    for (name, expected) in expected {
+        let messages = &contents[name].1;
+        let found = messages.iter().map(|it| (it.body.clone(), it.priority, it.backout_count));
+        let expected = expected.into_iter().map(|it| (golden::body(it.0), it.1, it.2));
+        assert!(found.eq(expected), "{name}: {messages:?}");
+        for message in messages {
+            assert!((WRITTEN_FROM_MS..WRITTEN_FROM_MS + 5000).contains(&message.put_time_ms));
+            let expiry_ms = message.put_time_ms + golden::TIME_TO_LIVE_MS;
+            assert_eq!(message.expiry_ms, (message.priority == 9).then_some(expiry_ms));
+        }
+    }
+    assert_eq!(contents["ORDERS"].0.number(attribute::MAXDEPTH), Some(77));
+    assert_eq!(contents["OLD"].0.number(attribute::BIT64), Some(0));
+    assert_eq!(contents["ALIAS"].0.text(attribute::TARGET), Some("ORDERS"));
+}
+
+#[test]
+fn the_golden_volume_opens_and_drains() {
+    let volume = golden::volume();
+    let report = volume.verify().unwrap();
+    assert_eq!((&report.findings[..], &report.remnants[..]), (&[][..], &[][..]));
+    assert!(report.log_blocks >= 5 && !volume.records_of(RecordId::INDEX).is_empty());
+    assert_golden(&volume.drain());
+}
+
+#[test]
+fn the_golden_backup_restores() {
+    assert_golden(&restore(golden::BACKUP).unwrap().drain());
+}
+
+#[test]
+fn the_recipe_still_makes_those_contents() {
+    assert_golden(&golden::build().drain());
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    let newer = FORMAT_VERSION + 1;
+    let mark = |record: &mut layout::Record| record[18..20].copy_from_slice(&newer.to_be_bytes());
+    let name =
+        format!("format version {newer}, and this release reads only up to {FORMAT_VERSION}");
+    let mut volume = golden::volume();
+    volume.forge(0, mark);
+    let machine = volume.mount();
+    let changes = machine.disk_counts().changes;
+    assert!(Rig::ipl(machine.clone()).err().unwrap().contains(&name));
+    assert_eq!(machine.disk_counts().changes, changes);
+    assert!(volume.verify().unwrap_err().to_string().contains(&name));
+    assert!(volume.salvage().err().unwrap().0.contains(&name));
+
+    let mut backup = golden::BACKUP.to_vec();
+    let header = &mut backup.as_chunks_mut().0[0];
+    mark(header);
+    let checksum = layout::checksum(&header[8..]);
+    header[..8].copy_from_slice(&checksum.to_be_bytes());
+    assert!(restore(&backup).err().unwrap().0.contains(&name));
+}
