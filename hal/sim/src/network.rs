@@ -76,9 +76,9 @@ impl Wire {
     fn receive(&mut self, at: End, buffer: &mut [u8]) -> Result<usize, NetError> {
         let pipe = &mut self.pipes[at as usize];
         let wanted = buffer.len().min(pipe.arrived);
-        pipe.reader_waits = wanted == 0;
         if wanted == 0 {
             let ended = self.broken || (pipe.writer_has_closed && pipe.bytes.is_empty());
+            pipe.reader_waits = !ended;
             return Err(if ended { NetError::Closed } else { NetError::WouldBlock });
         }
         let count = pipe.bytes.read(&mut buffer[..wanted]).expect("memory can be read");
