@@ -58,11 +58,13 @@ pub struct Excuses {
     simulator: Rc<Simulator>,
     unmarked_losses: usize,
     was_severe: bool,
+    /// How many of the harms were done to volumes that have since been salvaged.
+    salvaged_harms: usize,
 }
 
 impl Excuses {
     pub fn new(simulator: Rc<Simulator>) -> Self {
-        Self { simulator, unmarked_losses: 0, was_severe: false }
+        Self { simulator, unmarked_losses: 0, was_severe: false, salvaged_harms: 0 }
     }
 
     pub fn is_harmed(&self) -> bool {
@@ -71,7 +73,8 @@ impl Excuses {
 
     /// Whether a record that is kept twice has ever had no good copy. That may cost whole queues.
     pub fn is_severe(&mut self) -> bool {
-        let (harms, medium) = (self.simulator.harms(), self.simulator.medium());
+        let (harms, medium) =
+            (&self.simulator.harms()[self.salvaged_harms..], self.simulator.medium());
         let lasting = || harms.iter().filter(|harm| !harm.overwritten);
         let is_bad = |record: &u64| {
             lasting().any(|harm| harm.record == *record)
@@ -90,7 +93,8 @@ impl Excuses {
     /// Whether a harmed log block has no later one to show that it was flushed. Such damage
     /// cannot be told from a tear, and silently undoes the work in it.
     pub fn hides_in_log_tail(&self) -> bool {
-        let (harms, medium) = (self.simulator.harms(), self.simulator.medium());
+        let (harms, medium) =
+            (&self.simulator.harms()[self.salvaged_harms..], self.simulator.medium());
         let lasting = || harms.iter().filter(|harm| !harm.overwritten);
         let is_vouched_for = |block: &LogBlock| {
             medium.records().any(|(record, contents)| {
@@ -106,6 +110,16 @@ impl Excuses {
         blocks.any(|harm| !is_vouched_for(layout::view(&harm.rightful)))
     }
 
+    /// The volume has been salvaged. Returns whether the record of a removal or of a definition
+    /// may have been lost with it.
+    pub fn forget_volume(&mut self) -> bool {
+        let (is_severe, harms) = (self.is_severe(), self.simulator.harms());
+        let in_log =
+            harms[self.salvaged_harms..].iter().any(|it| kind(&it.rightful) == RecordId::LOG);
+        (self.was_severe, self.salvaged_harms) = (false, harms.len());
+        is_severe || in_log
+    }
+
     /// Whether an IPL that stops for this cause is right to.
     pub fn cover_stop(&mut self, cause: &str) -> bool {
         let names = |harm: &Harm| cause.contains(&format!("record {} (log", harm.record));
@@ -118,7 +132,11 @@ impl Excuses {
     pub fn cover(&mut self, body: Body, queue: &str) -> bool {
         let is_severe = self.is_severe();
         let harms = self.simulator.harms();
-        let pages = || harms.iter().filter(|harm| kind(&harm.rightful) == RecordId::PAGE);
+        let holds_messages = |(index, harm): &(usize, &Harm)| match kind(&harm.rightful) {
+            RecordId::LOG => *index < self.salvaged_harms,
+            other => other == RecordId::PAGE,
+        };
+        let pages = || harms.iter().enumerate().filter(holds_messages).map(|(_, harm)| harm);
         let marker = body.marker();
         let is_marked = pages().any(|page| page.rightful.array_windows().any(|it| *it == marker));
         let is_unmarkable = body.length < marker.len() && pages().next().is_some();
@@ -130,7 +148,10 @@ impl Excuses {
         }
         let place = format!("of queue {queue}) is damaged");
         let reported = self.simulator.console().iter().any(|line| line.contains(&place));
-        assert!(reported || is_severe, "report: {body:?} of {queue} is lost without a word");
+        assert!(
+            reported || is_severe || self.salvaged_harms > 0,
+            "report: {body:?} of {queue} is lost without a word"
+        );
         true
     }
 }

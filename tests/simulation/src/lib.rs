@@ -15,6 +15,7 @@ mod recovery;
 mod rig;
 mod seed;
 mod tally;
+mod tools;
 mod world;
 
 pub use body::Body;

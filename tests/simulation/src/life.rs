@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use highbar_hal::Event;
 use highbar_kernel::ipl::Exit;
-use highbar_kernel::qmgr::{FAILED_IO_NS, Qmgr, VolumeState};
+use highbar_kernel::qmgr::{FAILED_IO_NS, Kind, Qmgr, VolumeState};
 use highbar_kernel::system::System;
 use highbar_sim::{Mishap, SECOND_NS};
 
@@ -130,6 +130,13 @@ impl Seed {
                 if status.damaged_messages > 0 {
                     assert!(world.model().excuses.is_harmed(), "loss: damage on a sound disk");
                     administrator.clear(index).await?;
+                }
+            }
+            // Salvage makes up a name for a queue whose definition or deletion it cannot find.
+            for name in qmgr.names(Kind::LocalQueue) {
+                let is_planned = world.plan.queues.iter().any(|queue| queue.name == name);
+                if !is_planned && world.model().excuses.is_harmed() {
+                    qmgr.clear(&name).await.map_err(|_| Stopped)?;
                 }
             }
             drainer.probe().await?;

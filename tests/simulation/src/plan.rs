@@ -9,6 +9,7 @@ use highbar_sim::{DiskTraits, MILLISECOND_NS, Random};
 pub const K: u64 = 1 << 10;
 pub const M: u64 = 1 << 20;
 pub const MQM_BYTES_MAX: u64 = 6 * M;
+pub const LOG_BYTES_MAX: u64 = 4 * M;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
@@ -147,7 +148,7 @@ pub fn later_settings(random: &mut Random) -> String {
 }
 
 fn log_bytes(random: &mut Random) -> u64 {
-    if random.percent(50) { M } else { random.within(256..=1024) * 4 * K }
+    if random.percent(50) { M } else { random.within(M..=LOG_BYTES_MAX) }
 }
 
 fn memory_settings(random: &mut Random) -> String {

@@ -13,30 +13,33 @@ use crate::{Ending, damage};
 const IPLS_MAX: usize = 100;
 
 impl Seed {
+    /// A volume may be salvaged whether it needs to be or not.
     pub fn decay(&mut self) {
         if self.world.plan.damaging && self.random.percent(50) {
             for _ in 0..self.random.skewed(1..=4) {
                 damage::inflict(&self.world.simulator, &mut self.random);
             }
         }
+        if self.random.percent(if self.world.plan.damaging { 10 } else { 1 }) {
+            self.salvage();
+        }
     }
 
-    /// `None` if damage has stopped the volume, as it should.
-    pub fn recover(&mut self) -> Option<System> {
+    pub fn recover(&mut self) -> System {
         for _ in 0..IPLS_MAX {
             let report = self.verify();
             let ending = match self.try_ipl() {
                 Ok(system) => {
                     self.world.simulator.cancel_outage();
                     self.check_recovery(&system, &report);
-                    return Some(system);
+                    return system;
                 }
                 Err(ending) => ending,
             };
             self.restart();
             match ending {
                 Ending::Down => self.world.count("outages in recovery"),
-                Ending::Exited(Exit::Failed(cause)) => self.answer_refusal(&cause, &report)?,
+                Ending::Exited(Exit::Failed(cause)) => self.answer_refusal(&cause, &report),
                 Ending::Exited(Exit::Stopped) => panic!("recovery: a stop that nobody asked for"),
             }
         }
@@ -75,13 +78,13 @@ impl Seed {
     }
 
     /// Does what the message tells the operator to.
-    fn answer_refusal(&mut self, cause: &str, report: &Report) -> Option<()> {
+    fn answer_refusal(&mut self, cause: &str, report: &Report) {
         let resizing = self.world.plan.resizing;
         if self.world.model().excuses.cover_stop(cause) {
             let noticed = !report.is_whole() || self.world.model().excuses.is_severe();
             assert!(noticed, "verify: a volume is called whole, but {cause}");
             self.world.count("IPLs stopped by damage");
-            return None;
+            return self.salvage();
         } else if resizing && cause.starts_with("CTKA MQM=") {
             self.configure(&format!("MQM={}", Size(MQM_BYTES_MAX)));
         } else if resizing && cause.starts_with("CTKA LOG=") {
@@ -90,7 +93,6 @@ impl Seed {
             panic!("recovery: {cause}");
         }
         self.world.count("IPLs refused for a setting");
-        Some(())
     }
 
     fn configure(&self, settings: &str) {
@@ -110,9 +112,10 @@ impl Seed {
             self.world.count("IPLs after damage that may undo work");
             model.doubt_everything();
         }
+        let in_doubt = std::mem::take(&mut self.definitions_in_doubt) || undone;
         for (index, queue) in self.world.plan.queues.iter().enumerate() {
             let found = system.qmgr.definition(Kind::LocalQueue, &queue.name);
-            model.check_definition(index, found, undone);
+            model.check_definition(index, found, in_doubt);
             let depth = system.qmgr.queue_status(&queue.name).map_or(0, |status| status.depth);
             model.check_depth(index, depth);
             let summary = report.queues.iter().find(|summary| summary.name == queue.name);

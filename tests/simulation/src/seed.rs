@@ -28,12 +28,14 @@ pub fn simulate(seed: u64, tracing: bool) -> Outcome {
         random,
         disk_may_fail: false,
         work_may_be_undone: false,
+        definitions_in_doubt: false,
         changes_per_life: 200,
     };
     seed.format();
     for life in 0..=world.plan.lives {
-        let Some(system) = seed.recover() else { break };
+        let system = seed.recover();
         seed.live(system, life == world.plan.lives);
+        seed.check_backup();
         seed.decay();
     }
     seed.verify();
@@ -54,6 +56,7 @@ pub struct Seed {
     pub disk_may_fail: bool,
     /// By damage, as the next IPL to succeed will find.
     pub work_may_be_undone: bool,
+    pub definitions_in_doubt: bool,
     /// A guess, so that outages fall anywhere in a life.
     pub changes_per_life: u64,
 }

@@ -7,6 +7,7 @@ use highbar_sim::{Random, Simulator};
 
 use crate::model::{Draft, Id, Model};
 use crate::plan::Plan;
+use crate::tools::Backup;
 use crate::{Body, Tally};
 
 pub struct World {
@@ -14,6 +15,8 @@ pub struct World {
     pub plan: Plan,
     model: RefCell<Model>,
     pub tally: RefCell<Tally>,
+    /// One that was taken in this life.
+    pub backup: Cell<Option<Backup>>,
     /// The bytes and messages that may still be put in this life.
     allowance: Cell<(u64, u64)>,
 }
@@ -21,7 +24,8 @@ pub struct World {
 impl World {
     pub fn new(simulator: Rc<Simulator>, plan: Plan) -> Rc<Self> {
         let model = RefCell::new(Model::new(simulator.clone(), &plan));
-        Rc::new(Self { simulator, plan, model, tally: <_>::default(), allowance: <_>::default() })
+        let (tally, backup, allowance) = Default::default();
+        Rc::new(Self { simulator, plan, model, tally, backup, allowance })
     }
 
     pub fn model(&self) -> RefMut<'_, Model> {

@@ -14,6 +14,7 @@ fn no_seed_breaks_a_promise_and_together_they_reach_every_hard_case() {
     assert_eq!(campaign.passed, SEEDS);
     let hard_cases = [
         "MQRC_STORAGE_MEDIUM_FULL",
+        "backups restored",
         "clean stops",
         "indexes of two levels or more",
         "IPLs stopped by damage",
@@ -30,6 +31,7 @@ fn no_seed_breaks_a_promise_and_together_they_reach_every_hard_case() {
         "units committed over AMQP",
         "unsweeps, proactive",
         "unsweeps, reactive",
+        "volumes salvaged",
     ];
     let rare = hard_cases.iter().find(|case| campaign.tally.get(case) < SEEDS / 200);
     assert_eq!(rare, None, "too seldom reached:\n{}", campaign.tally);

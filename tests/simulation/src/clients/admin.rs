@@ -1,11 +1,14 @@
-//! The ECB that defines, alters, clears and deletes queues.
+//! The ECB that defines, alters, clears and deletes queues, and takes backups.
 
 use std::rc::Rc;
 
+use highbar_kernel::offline;
 use highbar_kernel::qmgr::{AttributeId, Definition, Kind, Reason, Value, attribute};
+use highbar_kernel::system::System;
 use highbar_sim::{Random, SECOND_NS};
 
 use super::{Crowd, Doing, Stopped};
+use crate::tools::Backup;
 
 /// Only stored. It tells every version of a definition from every other.
 const VERSION: AttributeId = AttributeId(60_000);
@@ -50,6 +53,27 @@ impl Administrator {
                 Step::Delete => self.delete(queue).await?,
             }
         }
+        Ok(())
+    }
+
+    /// To a slow reader, while the other clients work.
+    pub(super) async fn back_up(mut self) -> Result<(), Stopped> {
+        let (world, System { ecbs, qmgr, .. }) = (&self.crowd.world, &self.crowd.system);
+        let latency_ns = world.plan.disk.latency_ns;
+        ecbs.sleep_for(self.random.skewed(latency_ns..=1000 * latency_ns)).await;
+        let (mut file, mut snapshot) = (Vec::new(), world.model().begin_snapshot());
+        let taken = offline::back_up(qmgr, async |part: &[u8]| {
+            file.extend_from_slice(part);
+            ecbs.sleep_for(self.random.skewed(1..=100 * latency_ns)).await;
+            Ok(())
+        });
+        if let Err(error) = taken.await {
+            world.simulator.trace(format_args!("backup: {error}"));
+            world.count("backups that failed");
+            return Ok(());
+        }
+        world.model().end_snapshot(&mut snapshot);
+        world.backup.set(Some(Backup { file, snapshot }));
         Ok(())
     }
 

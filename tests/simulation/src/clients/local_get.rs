@@ -6,8 +6,7 @@ use highbar_kernel::ecb::{defer, wait_for};
 use highbar_kernel::qmgr::{Got, Handle, IdHash, Lease, OpenOptions, Reason, Selection};
 use highbar_sim::{MILLISECOND_NS, SECOND_NS};
 
-use super::local_put::TAGGED_EXPIRY_MS;
-use super::{Local, Promise, Stopped};
+use super::{Local, Promise, Stopped, tag_of};
 use crate::model::{Getter, Id};
 
 /// A getter that waits must be woken well within this time of an arrival.
@@ -159,9 +158,8 @@ impl Local {
             Err(Reason::MessageGone | Reason::ObjectDamaged) => return Ok(Found::Unreadable),
             outcome => outcome?,
         }
-        let tag = lease.expiry_ms().and_then(|ms| ms.checked_sub(TAGGED_EXPIRY_MS));
         let model = self.world.model();
-        let id = model.identify(&bytes, tag.map(|tag| Id(tag as u32)));
+        let id = model.identify(&bytes, tag_of(&lease));
         let draft = model.draft_of(id);
         let as_put = (lease.persistent(), lease.priority()) == (draft.persistent, draft.priority);
         assert!(as_put, "content: {id:?} has another priority or persistence");

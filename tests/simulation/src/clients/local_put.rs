@@ -2,13 +2,20 @@
 
 use highbar_hal::Clock;
 use highbar_kernel::ecb::{defer, wait_for};
-use highbar_kernel::qmgr::{Body, Handle, IdHash, OpenOptions, PutOptions, Reason, Staged};
+use highbar_kernel::qmgr::{Body, Handle, IdHash, Lease, OpenOptions, PutOptions, Reason, Staged};
 
 use super::{Local, Promise, Stopped};
 use crate::model::{Draft, Id};
 
 /// A message too short to name itself expires this far in the future, plus its ID.
-pub(super) const TAGGED_EXPIRY_MS: u64 = 1 << 50;
+const TAGGED_EXPIRY_MS: u64 = 1 << 50;
+/// So that the tag survives a copy that keeps the time to live only roughly.
+const TAG_STEP_MS: u64 = 1 << 20;
+
+pub fn tag_of(lease: &Lease) -> Option<Id> {
+    let tag_ms = lease.expiry_ms()?.checked_sub(TAGGED_EXPIRY_MS - TAG_STEP_MS / 2)?;
+    Some(Id((tag_ms / TAG_STEP_MS) as u32))
+}
 
 impl Local {
     pub(super) async fn put_some(&mut self, queue: usize, count_max: u64) -> Result<(), Stopped> {
@@ -63,7 +70,7 @@ impl Local {
         };
         let ticket = wait_for(|waker| {
             if draft.data_bytes < crate::Body::NAMED_BYTES_MIN {
-                let expiry_ms = TAGGED_EXPIRY_MS + u64::from(id.0);
+                let expiry_ms = TAGGED_EXPIRY_MS + u64::from(id.0) * TAG_STEP_MS;
                 options.time_to_live_ms = Some(expiry_ms - self.world.simulator.wall_ms());
             }
             let body = staged.as_mut().map_or(Body::Bytes(&bytes), Body::Staged);

@@ -21,6 +21,7 @@ use highbar_sim::Random;
 
 pub use admin::Administrator;
 pub use local::Local;
+pub use local_put::tag_of;
 
 use crate::model::{Id, UnitId, Work};
 use crate::plan::Shape;
@@ -89,6 +90,10 @@ impl Crowd {
             let administrator = Administrator::new(self.clone(), random.fork());
             let doing = self.enrol();
             self.start(doing.clone(), administrator.run(doing));
+        }
+        if !plan.damaging && random.percent(6) {
+            let administrator = Administrator::new(self.clone(), random.fork());
+            self.start(self.enrol(), administrator.back_up());
         }
         outsiders
     }

@@ -39,7 +39,7 @@ pub struct Browse {
 }
 
 impl Message {
-    fn surely_precedes(&self, other: &Self) -> bool {
+    pub(super) fn surely_precedes(&self, other: &Self) -> bool {
         let same_connection = self.connection.is_some() && self.connection == other.connection;
         let earlier =
             self.placed < other.offered || (same_connection && self.offered < other.offered);

@@ -4,6 +4,7 @@
 //! and being answered, and one that is never answered stays in doubt until a get settles it.
 
 mod admin;
+mod copy;
 mod get;
 mod put;
 mod unit;
@@ -16,6 +17,7 @@ use highbar_hal::Clock;
 use highbar_kernel::qmgr::Definition;
 use highbar_sim::Simulator;
 
+pub use copy::Snapshot;
 pub use get::{Browse, Getter};
 pub use put::Draft;
 pub use unit::{UnitId, Work};
@@ -197,23 +199,6 @@ impl Model {
                     message.placed = message.placed.min(outage);
                     message.claims = in_units.contains(&id).into();
                     (message.locked, message.backouts_min) = (NEVER, 0);
-                });
-            }
-        }
-    }
-
-    /// Damage has been done that can undo any confirmed work. What is delivered must still be
-    /// something that was put, whole and on its own queue.
-    pub fn doubt_everything(&mut self) {
-        self.units.clear();
-        for id in (0..self.messages.len() as u32).map(Id) {
-            let message = self.message(id);
-            let undoable = matches!(message.gone, None | Some((_, Fate::Removed | Fate::Cleared)));
-            if message.draft.persistent && message.offered != NEVER && undoable {
-                let queue = message.draft.queue;
-                self.queues[queue].live.insert(id);
-                self.change(id, "is in doubt", |message, now| {
-                    (message.gone, message.doubt, message.claims) = (None, Some(now), 0);
                 });
             }
         }
