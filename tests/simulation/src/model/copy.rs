@@ -79,6 +79,7 @@ impl Model {
             self.queues[queue].live.insert(id);
             self.change(id, "is in doubt", |message, now| {
                 (message.gone, message.doubt, message.claims) = (None, Some(now), 0);
+                message.backouts_min = 0;
             });
         }
     }
