@@ -185,7 +185,11 @@ impl Knowledge {
             let definition = match usable {
                 Some(definition) => definition,
                 None if stocked.contains(&id) => {
-                    let name = format!("SALVAGED.{}", id.0);
+                    // An earlier salvage may have left a queue of that name.
+                    let name = (id.0..u64::MAX)
+                        .map(|number| format!("SALVAGED.{number}"))
+                        .find(|name| names.insert((Kind::LocalQueue, name.clone())))
+                        .unwrap_or_default();
                     self.note(format!(
                         "a queue has lost its name and attributes; it is now {name}"
                     ));

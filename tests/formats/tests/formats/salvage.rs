@@ -148,3 +148,16 @@ fn a_backlog_ten_times_mqm_is_salvaged_from_under_a_wiped_start() {
     let salvaged = contents["SALVAGED.1"].1.iter().map(|it| it.body.clone());
     assert!(salvaged.eq((0..2000).map(|serial| body(serial, 10_000))), "{report:?}");
 }
+
+#[test]
+fn a_nameless_queue_is_not_merged_into_one_that_an_earlier_salvage_named() {
+    let rig = Rig::format(0, "MQM=2M\nLOG=1M\nVOLUME=64M\nMAXQ=16");
+    for (serial, queue) in (0..).zip(["Q", "SALVAGED.1"]) {
+        rig.command(&format!("DEFINE QLOCAL({queue})"));
+        rig.put(queue, PutOptions::default(), [body(serial, 0)]).unwrap();
+    }
+    let volume = rig.kill();
+    let contents = salvage(&volume.damaged(&volume.records_of(RecordId::LOG)[..1])).1;
+    let bodies = contents.values().map(|(_, messages)| messages[0].body.clone());
+    assert!(bodies.eq([body(1, 0), body(0, 0)]), "{contents:?}");
+}
