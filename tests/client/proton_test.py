@@ -1,5 +1,6 @@
 """Qpid Proton against the queue manager at HIGHBAR_URL."""
 
+import os
 import unittest
 import uuid
 
