@@ -73,6 +73,42 @@ class QueueingTest(Session):
             time.sleep(0.05)
             self.assertEqual(self.browse(queue), list(order))
 
+    def test_priority_4_which_is_sent_as_no_priority_takes_its_place(self):
+        queue = self.queue()
+        self.send(queue, *(Message(body=it, priority=it) for it in [4, 1, 3, 5]))
+        self.assertEqual(self.browse(queue), [5, 4, 3, 1])
+
+    def test_expired_messages_leave_without_a_getter(self):
+        queue = self.queue(attributes="MAXDEPTH(3)")
+        expiring = [Message(ttl=0.05, durable=True) for _ in range(2)]
+        self.send(queue, *expiring, Message(body="live", ttl=600, durable=True))
+        self.eventually(lambda: self.shown(queue, "CURDEPTH"), 1)
+        self.assertEqual(self.browse(queue), ["live"])
+
+    def test_a_rejected_message_with_nowhere_to_go_does_not_hold_up_the_next(self):
+        self.command("ALTER QMGR DEADQ(MISSING)")
+        self.addCleanup(self.command, "ALTER QMGR DEADQ(' ')")
+        queue = self.queue("bad", "good")
+        self.take(queue, Delivery.REJECTED)
+        self.assertEqual(self.take(queue).body, "good")
+        self.assertEqual(self.shown(queue, "CURDEPTH"), 1)
+
+    def test_move_takes_long_headers_from_an_inhibited_queue_but_not_to_a_temporary_one(self):
+        source, target = (self.queue(attributes="MAXMSGL(1000)") for _ in range(2))
+        self.send(source, Message(body="a", properties={"p": "x" * 70_000}, durable=True))
+        self.command(f"ALTER QLOCAL({source}) GET(DISABLED)")
+        creator = self.connection.create_receiver(None, dynamic=True)
+        move = f"MOVE QLOCAL({source}) TOQLOCAL('{{}}')".format
+        self.assertEqual(self.command(move(creator.link.remote_source.address))["reason"], 2048)
+        self.assertEqual(self.command(move(target))["outcome"], "ok")
+        self.assertEqual(self.browse(target), ["a"])
+
+    def test_a_refused_link_leaves_no_dynamic_queue_behind(self):
+        self.command("DEFINE QMODEL(PERMANENT) DEFTYPE(PERMDYN) DESCR('mine') REPLACE")
+        with self.assertRaisesRegex(LinkDetached, "selectors"):
+            self.connection.create_receiver("PERMANENT", options=Selector("a = 1"))
+        self.assertFalse(self.command("DISPLAY QLOCAL(*) WHERE(DESCR EQ 'mine')").get("objects"))
+
     def test_a_get_by_id_finds_a_swept_message_on_either_kind_of_queue(self):
         key, padding = uuid.uuid4(), b"x" * 30_000
         for kind in ["64BIT(YES)", "64BIT(NO)"]:
@@ -197,6 +233,22 @@ class QueueingTest(Session):
         self.assertEqual(self.triggers(initq, monitor), 0)
         self.take(queue)
         self.assertEqual(self.triggers(initq, monitor), 1)
+
+    def test_a_drained_queue_does_not_fire_again(self):
+        queue, initq = self.monitored("")
+        monitor = self.connection.create_receiver(initq, credit=9)
+        for _ in range(5):
+            self.send(queue, Message(durable=True))
+            self.assertEqual(self.triggers(initq, monitor), 1)
+            self.take(queue)
+
+    def test_an_initiation_queue_that_is_an_alias_of_its_own_queue_gets_no_trigger(self):
+        queue, _ = self.monitored("TRIGTYPE(EVERY) MAXDEPTH(100)")
+        self.command(f"DEFINE QALIAS(LOOP) TARGET({queue}) REPLACE")
+        self.command(f"ALTER QLOCAL({queue}) INITQ(LOOP)")
+        self.connection.create_receiver("LOOP", credit=0)
+        self.send(queue, Message(body="only"))
+        self.assertEqual(self.browse(queue), ["only"])
 
     def test_an_every_trigger_counts_only_high_enough_priorities(self):
         queue, initq = self.monitored("TRIGTYPE(EVERY) TRIGMPRI(5)")

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use highbar_client::{Connection, Delivery, Receiver, Settlement, message};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -134,6 +134,9 @@ fn run(
     let mut connection = args.queue.connect()?;
     let receiver = args.attach(&mut connection, browses)?;
     let mut destination = open()?;
+    let is_whole_queue = matches!(destination, Destination::Unloaded { .. })
+        && (&args.message_id, &args.correlation_id, args.count) == (&None, &None, None);
+    let mut passed_over = is_whole_queue && has_uncommitted(&mut connection, &args.queue.name)?;
     let (mut left, mut batch_messages) = (args.count.unwrap_or(u64::MAX), 1);
     while left > 0 {
         let batch =
@@ -158,8 +161,22 @@ fn run(
         progress.finish_and_clear();
         writeln!(io::stdout(), "{} messages unloaded", file.count)?;
     }
-    connection.close().context("the last messages written may still be on the queue")?;
+    let in_doubt = "the last messages written may still be on the queue";
+    connection.close_receiver(receiver).context(in_doubt)?;
+    passed_over |= is_whole_queue && has_uncommitted(&mut connection, &args.queue.name)?;
+    connection.close().context(in_doubt)?;
+    ensure!(
+        !passed_over,
+        "the file may lack messages that other programs had locked or not committed"
+    );
     Ok(ExitCode::SUCCESS)
+}
+
+fn has_uncommitted(connection: &mut Connection, queue: &str) -> anyhow::Result<bool> {
+    // The server has opened the queue, so its name has no quote in it.
+    let reply = connection.command(&format!("DISPLAY QSTATUS('{queue}') UNCOM"))?;
+    let reply: serde_json::Value = serde_json::from_str(&reply)?;
+    Ok(reply["objects"][0]["UNCOM"].as_u64().is_some_and(|count| count > 0))
 }
 
 fn next_batch(

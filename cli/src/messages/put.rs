@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long)]
     nonpersistent: bool,
 
-    /// From 0, the lowest, to 9; the default is the queue's DEFPRTY
+    /// From 0, the lowest, to 9; the default is the queue's DEFPRTY, or 4 if that is 0
     #[arg(long, value_parser = clap::value_parser!(u8).range(0..=9))]
     priority: Option<u8>,
 }

@@ -9,6 +9,8 @@ use crate::qmgr::{Handle, IdHash, PutOptions};
 use crate::services::envelope::{self, FRONT_BYTES_MAX};
 
 const PRIORITY_MAX: u8 = 9;
+/// Clients leave the field out when they are asked for this.
+const PRIORITY_IF_ABSENT: u8 = 4;
 
 #[derive(Clone, Copy, Default)]
 pub struct Arrival {
@@ -57,6 +59,7 @@ impl Arrival {
         PutOptions {
             persistent: Some(header.durable),
             priority: header.priority.map(|priority| priority.min(PRIORITY_MAX)),
+            protocol_priority: PRIORITY_IF_ABSENT,
             // Some clients write zero for a message that never expires.
             time_to_live_ms: header.ttl_ms.filter(|ttl_ms| *ttl_ms > 0).map(u64::from),
             envelope_bytes: envelope_bytes.try_into().unwrap_or(u32::MAX),

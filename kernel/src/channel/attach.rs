@@ -34,7 +34,9 @@ impl Session {
         attach: &Attach<'_>,
         context: &mut Context,
     ) -> Poll<Result<(), Refusal>> {
-        let made = ready!(dynamic_queue(attach, context));
+        // A permanent queue made for a link that is then refused would be left behind.
+        let is_free = attach.handle <= self.handle_max && !self.links.contains_key(&attach.handle);
+        let made = if is_free { ready!(dynamic_queue(attach, context)) } else { None };
         Poll::Ready(self.attach(attach, made, context))
     }
 
@@ -146,7 +148,10 @@ fn dynamic_queue(attach: &Attach<'_>, context: &mut Context) -> Poll<Made> {
         (Role::Sender, _, Some(TargetKind::Node(it))) => {
             (address(it.address, it.dynamic, it.capabilities), OpenOptions::OUTPUT)
         }
-        (Role::Receiver, Some(it), _) if it.distribution_mode != Some(Symbol("copy")) => {
+        (Role::Receiver, Some(it), _)
+            if matches!(it.distribution_mode, None | Some(Symbol("move")))
+                && Selector::of(it.filter).is_ok() =>
+        {
             (address(it.address, it.dynamic, it.capabilities), OpenOptions::INPUT)
         }
         _ => return Poll::Ready(None),

@@ -45,6 +45,8 @@ pub struct Session {
     pub unsettled: BTreeMap<u32, Unsettled>,
     /// We have ended it, and ignore what the peer sends until it does too.
     pub ended: bool,
+    /// We have ended a link that had unsettled deliveries, which the peer may yet try to accept.
+    pub has_revoked: bool,
 }
 
 impl Link {
@@ -90,7 +92,7 @@ impl Session {
             peer_room: begin.incoming_window,
         };
         let (links, unsettled) = Default::default();
-        Self { window, handle_max, links, unsettled, ended: false }
+        Self { window, handle_max, links, unsettled, ended: false, has_revoked: false }
     }
 
     pub fn on_flow(&mut self, flow: &Flow<'_>, context: &mut Context) -> Result<(), Refusal> {
@@ -160,7 +162,9 @@ impl Session {
 
     pub fn detach_with(&mut self, handle: u32, refusal: Refusal, context: &mut Context) {
         if let Some(link) = self.links.insert(handle, Link::Detached) {
+            let unsettled = self.unsettled.len();
             self.wind_up(handle, link, context);
+            self.has_revoked |= self.unsettled.len() < unsettled;
         }
         let ending = Ending::Link { channel: self.window.channel, handle, closed: true };
         context.replies.end(ending, Some(refusal));

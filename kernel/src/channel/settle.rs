@@ -151,6 +151,14 @@ impl Session {
         context: &mut Context,
     ) -> Result<(), Refusal> {
         for ids in disposition.ranges() {
+            // Otherwise a transaction's puts would commit without the get that they answer.
+            if self.has_revoked
+                && self.unsettled.range(ids.clone()).count() <= (ids.end() - ids.start()) as usize
+            {
+                let cause =
+                    Refusal::illegal("a message went back to its queue when its link was detached");
+                context.transactions.doom(context.transactions.find(txn_id)?, &cause);
+            }
             for (_, unsettled) in self.unsettled.range_mut(ids) {
                 context.spend(1);
                 unsettled.retirement = Some((context.transactions.find(txn_id)?, action));

@@ -64,6 +64,10 @@ impl Qmgr {
         (definition.kind == kind).then(|| definition.clone())
     }
 
+    pub fn object_count(&self) -> usize {
+        self.0.catalog.borrow().iter().filter(|object| object.life != Life::Deleted).count()
+    }
+
     /// In order.
     pub fn names(&self, kind: Kind) -> Vec<String> {
         self.0.catalog.borrow().named(kind).map(|object| object.definition.name.clone()).collect()

@@ -10,7 +10,7 @@ use core::task::{Poll, Waker};
 
 use super::attribute::{BOQNAME, DEADQ, DLQ64};
 use super::catalog::Catalog;
-use super::get::Held;
+use super::lease::Held;
 use super::object::Object;
 use super::{Lease, Qmgr, Ticket};
 use crate::ecb::WaitList;
@@ -37,6 +37,8 @@ pub struct Diversion {
 #[derive(Default)]
 pub struct Diversions {
     waiting: RefCell<VecDeque<(Held, Cause)>>,
+    /// Rejected messages with nowhere to go, and when each may be delivered again.
+    parked: RefCell<VecDeque<(u64, Held)>>,
     mover: WaitList,
     pub getters: WaitList,
 }
@@ -112,13 +114,27 @@ impl Qmgr {
         Poll::Ready(Diversion { targets: targets.collect(), lease, cause, origin })
     }
 
-    /// Returns the message to its place. True the first time in a while, for the operator's sake.
-    pub fn give_up_diversion(&self, lease: Lease) -> bool {
+    /// The message stays on its queue. True the first time in a while, for the operator's sake.
+    pub fn give_up_diversion(&self, mut lease: Lease, cause: Cause) -> bool {
         let (mut catalog, now_ns) = (self.0.catalog.borrow_mut(), self.0.ecbs.now_ns());
         let queue = catalog.get_mut(lease.queue()).filter(|queue| queue.divert_again_ns <= now_ns);
         let is_news = queue.map(|queue| queue.divert_again_ns = now_ns + RETRY_NS).is_some();
         drop(catalog);
-        drop(lease);
+        if cause == Cause::Rejected {
+            // Delivered again at once, it would be rejected again at once.
+            self.count_backout(&mut lease);
+            let mut parked = self.0.diversions.parked.borrow_mut();
+            if parked.len() < DIVERSIONS_WAITING_MAX {
+                parked.push_back((now_ns + RETRY_NS, lease.into_held()));
+            }
+        }
         is_news
+    }
+
+    pub(super) fn release_parked(&self) {
+        let (mut parked, now_ns) = (self.0.diversions.parked.borrow_mut(), self.0.ecbs.now_ns());
+        while let Some((_, held)) = parked.pop_front_if(|(due_ns, _)| *due_ns <= now_ns) {
+            drop(Lease::from_held(self, held));
+        }
     }
 }

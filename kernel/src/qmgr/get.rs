@@ -1,19 +1,16 @@
 //! MQGET. A get is a lease in memory; only its outcome is logged.
-//!
-//! A lease holds no MQM. Its message is read piece by piece, and may be swept in between, so
-//! neither a slow consumer nor a very long message can pin memory.
 
 use alloc::vec::Vec;
-use core::task::{Poll, Waker};
+use core::task::{Poll, Waker, ready};
 
 use super::apply::change_queue;
 use super::commit::Batch;
 use super::lane::{Next, Part};
 use super::object::{Life, Object};
-use super::{Cause, Handle, OpenOptions, PutOptions, Qmgr, Reason, Ticket};
+use super::{Cause, Handle, Lease, OpenOptions, Qmgr, Reason, Ticket};
 use crate::layout::log::RecordKind;
 use crate::layout::page::{IdHash, MESSAGE_HEADER_BYTES, MessageHeader};
-use crate::layout::{LaneId, LaneKey, ObjectId, Position};
+use crate::layout::{LaneId, LaneKey, Position};
 
 /// A get that has dropped this many expired messages lets other ECBs run.
 const EXPIRED_PER_GET_MAX: usize = 1024;
@@ -27,102 +24,6 @@ pub enum Got {
     Empty,
     /// There may be a message, but it is swept or the log is behind.
     NotYet,
-}
-
-/// A message that no other getter can have. Dropping it returns the message to its place.
-pub struct Lease {
-    qmgr: Qmgr,
-    key: LaneKey,
-    number: u64,
-    header: MessageHeader,
-    backout_count: u32,
-    /// False for a browse, and once the outcome is decided.
-    locks: bool,
-}
-
-/// A lease that the queue manager itself keeps. As a [`Lease`] it would keep the queue manager.
-pub struct Held {
-    key: LaneKey,
-    number: u64,
-    header: MessageHeader,
-    backout_count: u32,
-}
-
-impl Lease {
-    pub fn length(&self) -> u32 {
-        self.header.body_bytes.get()
-    }
-
-    pub fn backout_count(&self) -> u32 {
-        self.backout_count
-    }
-
-    pub fn persistent(&self) -> bool {
-        self.key.lane.is_persistent()
-    }
-
-    pub fn priority(&self) -> u8 {
-        self.header.priority
-    }
-
-    pub fn put_time_ms(&self) -> u64 {
-        self.header.put_time_ms.get()
-    }
-
-    pub fn expiry_ms(&self) -> Option<u64> {
-        Some(self.header.expiry_ms.get()).filter(|ms| *ms != MessageHeader::NEVER)
-    }
-
-    /// What a put needs to make the same message again.
-    pub fn put_options(&self, now_ms: u64) -> PutOptions {
-        PutOptions {
-            persistent: Some(self.persistent()),
-            priority: Some(self.priority()),
-            time_to_live_ms: self.expiry_ms().map(|expiry_ms| expiry_ms.saturating_sub(now_ms)),
-            envelope_bytes: self.header.envelope_bytes.get().into(),
-            message_id: self.header.message_id,
-            correlation_id: self.header.correlation_id,
-        }
-    }
-
-    pub(super) fn queue(&self) -> ObjectId {
-        self.key.queue
-    }
-
-    pub(super) fn locks(&self) -> bool {
-        self.locks
-    }
-
-    pub(super) fn into_held(mut self) -> Held {
-        assert!(core::mem::take(&mut self.locks));
-        let Self { key, number, header, backout_count, .. } = self;
-        Held { key, number, header, backout_count }
-    }
-
-    pub(super) fn from_held(
-        qmgr: &Qmgr,
-        Held { key, number, header, backout_count }: Held,
-    ) -> Self {
-        Self { qmgr: qmgr.clone(), key, number, header, backout_count, locks: true }
-    }
-
-    pub(super) fn qmgr(&self) -> &Qmgr {
-        &self.qmgr
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        if self.locks
-            && let Some(queue) = self.qmgr.0.catalog.borrow_mut().get_mut(self.key.queue)
-            && let Some(lane) = queue.lanes.get_mut(&self.key.lane)
-        {
-            lane.release(self.number);
-            queue.counts.leased_messages -= 1;
-            queue.releases += 1;
-            queue.getters.wake_in_rotation();
-        }
-    }
 }
 
 /// The highest priority wins, and within it the earlier commit. A lane that is not resident
@@ -158,13 +59,7 @@ impl Qmgr {
             return Err(Reason::NotOpenForInput);
         }
         for _ in 0..EXPIRED_PER_GET_MAX {
-            if self.0.commits.backlog() >= BATCHES_WAITING_MAX {
-                self.0.commits.waiting_for_batch.add(waker);
-                return Ok(Got::NotYet);
-            }
-            if self.poll_removal_room(waker).is_pending()
-                || self.poll_diversion_room(waker).is_pending()
-            {
+            if self.poll_get_room(waker).is_pending() {
                 return Ok(Got::NotYet);
             }
             match self.lease_next(handle, waker)? {
@@ -183,12 +78,21 @@ impl Qmgr {
         Ok(Got::NotYet)
     }
 
+    /// Ready unless the outcomes of earlier gets are piling up.
+    pub(super) fn poll_get_room(&self, waker: &Waker) -> Poll<()> {
+        if self.0.commits.backlog() >= BATCHES_WAITING_MAX {
+            return self.0.commits.waiting_for_batch.wait(waker);
+        }
+        ready!(self.poll_removal_room(waker));
+        self.poll_diversion_room(waker)
+    }
+
     fn lease_next(&self, handle: &Handle, waker: &Waker) -> Result<Got, Reason> {
         let mut catalog = self.0.catalog.borrow_mut();
         let is_inhibited = handle.route.steps(&catalog).any(|alias| !alias.settings.get_enabled);
         let queue = catalog.get_mut(handle.route.queue).filter(|queue| queue.life != Life::Deleted);
         let queue = queue.ok_or(Reason::QueueDeleted)?;
-        if is_inhibited || !queue.settings.get_enabled {
+        if (is_inhibited || !queue.settings.get_enabled) && !handle.is_internal {
             return Err(Reason::GetInhibited);
         }
         handle.begin_get(queue);
@@ -226,6 +130,9 @@ impl Qmgr {
         let wanted = selection.message_id.or(selection.correlation_id);
         for _ in 0..SEARCHED_PER_GET_MAX {
             let Some((lane_id, next)) = choose(queue, |lane| cursor(lane).get(), wanted) else {
+                if handle.search_again_if_in_doubt() {
+                    continue;
+                }
                 queue.getters.add(waker);
                 return Err(Got::Empty);
             };
@@ -270,7 +177,7 @@ impl Qmgr {
         }
     }
 
-    fn expire(&self, mut lease: Lease) {
+    pub(super) fn expire(&self, mut lease: Lease) {
         if let Some(queue) = self.0.catalog.borrow_mut().get_mut(lease.key.queue) {
             queue.counts.expired_messages += 1;
             if let Some(lane) = queue.lanes.get_mut(&lease.key.lane).filter(|_| !lease.locks) {
@@ -370,6 +277,13 @@ impl Qmgr {
         if !lease.locks {
             return;
         }
+        self.count_backout(&mut lease);
+        if self.is_poison(&lease) {
+            self.divert(lease, Cause::BackoutThreshold);
+        }
+    }
+
+    pub(super) fn count_backout(&self, lease: &mut Lease) {
         lease.backout_count = lease.backout_count.saturating_add(1);
         let (key, number, count) = (lease.key, lease.number, lease.backout_count.into());
         if let Some(lane) = self.0.catalog.borrow_mut().lane_mut(key) {
@@ -377,9 +291,6 @@ impl Qmgr {
         }
         if lease.persistent() && !self.0.store.volume.has_failed() {
             self.open_batch().note(RecordKind::Backout, key, number, count);
-        }
-        if self.is_poison(&lease) {
-            self.divert(lease, Cause::BackoutThreshold);
         }
     }
 }

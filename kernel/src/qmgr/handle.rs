@@ -11,7 +11,6 @@ use bitflags::bitflags;
 use super::catalog::Catalog;
 use super::object::Object;
 use super::route::{Destination, Route};
-use super::trigger::Occasion;
 use super::{Qmgr, Reason};
 use crate::ecb::WaitList;
 use crate::layout::LaneId;
@@ -61,6 +60,28 @@ impl Selection {
     }
 }
 
+const RELEASES_KEPT_MAX: usize = 256;
+
+/// The last leases given up on a queue. Each may have put a message behind a search's cursor.
+#[derive(Default)]
+pub struct Releases {
+    count: u64,
+    latest: VecDeque<(LaneId, u64, MessageHeader)>,
+}
+
+impl Releases {
+    pub fn note(&mut self, lane: LaneId, number: u64, header: &MessageHeader) {
+        // A message without IDs matches no search.
+        if header.ids().next().is_some() {
+            self.count += 1;
+            if self.latest.len() == RELEASES_KEPT_MAX {
+                self.latest.pop_front();
+            }
+            self.latest.push_back((lane, number, *header));
+        }
+    }
+}
+
 /// An open queue. It cannot be deleted until this is dropped.
 pub struct Handle {
     qmgr: Qmgr,
@@ -70,6 +91,8 @@ pub struct Handle {
     pub(super) cursor: Box<[Cell<u64>; LaneId::COUNT]>,
     pub(super) selection: Option<Selection>,
     releases_seen: Cell<u64>,
+    /// More messages were released than are remembered.
+    in_doubt: Cell<bool>,
     program: Option<Rc<str>>,
     pub(super) is_internal: bool,
     is_creator: bool,
@@ -99,13 +122,20 @@ impl Handle {
         self.route.destination.as_ref()
     }
 
+    /// Whether its queue will be gone after an IPL.
+    pub fn is_temporary(&self) -> bool {
+        let catalog = self.qmgr.0.catalog.borrow();
+        catalog.get(self.route.queue).is_some_and(|queue| queue.settings.is_temporary)
+    }
+
     /// Makes closing this handle abandon its queue.
     pub fn into_creator(mut self) -> Self {
         self.is_creator = true;
         self
     }
 
-    /// For an administrator's work: it stays out of the diagnostics, and gets poison messages.
+    /// For an administrator's work: it stays out of the diagnostics, and gets poison messages and
+    /// those of an inhibited queue.
     pub fn set_internal(&mut self) {
         self.is_internal = true;
     }
@@ -114,15 +144,28 @@ impl Handle {
         !self.options.contains(OpenOptions::BROWSE) && self.selection.is_none()
     }
 
-    /// Notes the kind of get, and searches again if a message may have come back behind the cursor.
+    /// Only at the end of the queue, or a busy rival could keep a search from ever getting there.
+    pub(super) fn search_again_if_in_doubt(&self) -> bool {
+        let in_doubt = self.in_doubt.take();
+        if in_doubt {
+            self.cursor.iter().for_each(|number| number.set(0));
+        }
+        in_doubt
+    }
+
+    /// Notes the kind of get, and goes back for any wanted message that has been released.
     pub(super) fn begin_get(&self, queue: &mut Object) {
         let (browses, selection) =
             (self.options.contains(OpenOptions::BROWSE), self.selection.unwrap_or_default());
-        if !browses
-            && self.selection.is_some()
-            && self.releases_seen.replace(queue.releases) != queue.releases
+        let unseen = queue.releases.count - self.releases_seen.replace(queue.releases.count);
+        let has_searched = || self.cursor.iter().any(|number| number.get() > 0);
+        if unseen > 0 && !browses && !self.is_internal && self.selection.is_some() && has_searched()
         {
-            self.cursor.iter().for_each(|number| number.set(0));
+            self.in_doubt.update(|in_doubt| in_doubt || unseen > RELEASES_KEPT_MAX as u64);
+            let released = queue.releases.latest.iter().rev().take(unseen as usize);
+            for (lane, number, _) in released.filter(|(.., header)| selection.admits(header)) {
+                self.cursor[usize::from(lane.byte())].update(|next| next.min(*number));
+            }
         }
         let mut habits = GetHabits::empty();
         habits.set(GetHabits::BY_CORRELATION_ID, selection.correlation_id.is_some());
@@ -173,6 +216,7 @@ impl Qmgr {
             cursor: Default::default(),
             selection: None,
             releases_seen: Cell::new(0),
+            in_doubt: Cell::new(false),
             program: None,
             is_internal: false,
             is_creator: false,
@@ -198,8 +242,8 @@ impl Drop for Handle {
             qmgr.0.abandoned.names.borrow_mut().push_back(queue.name.clone());
             qmgr.0.abandoned.service.wake_all();
         }
-        if self.options.contains(OpenOptions::INPUT) {
-            qmgr.consider_trigger(catalog, self.route.queue, Occasion::Review);
+        if self.options.contains(OpenOptions::INPUT) && queue.settings.trigger.is_some() {
+            qmgr.review_trigger_later(queue.id);
         }
     }
 }

@@ -5,6 +5,7 @@ use alloc::rc::Rc;
 
 use super::GetDiagnostics;
 use super::attribute::Settings;
+use super::handle::Releases;
 use super::lane::Lane;
 use super::status::QueueCounts;
 use crate::ecb::WaitList;
@@ -34,8 +35,7 @@ pub struct Object {
     pub held: bool,
     /// Some of its messages are still in the other kind of memory.
     pub migrating: bool,
-    /// How many leases were given up. Each may have put a message behind a selector's cursor.
-    pub releases: u64,
+    pub releases: Releases,
     /// No poison message is diverted before this time.
     pub divert_again_ns: u64,
     pub triggers_due: u64,
@@ -65,7 +65,7 @@ impl Object {
             changed: false,
             held: false,
             migrating: false,
-            releases: 0,
+            releases: Releases::default(),
             divert_again_ns: 0,
             triggers_due: 0,
             triggered_ns: 0,

@@ -13,7 +13,7 @@ use crate::layout::page::{IdHash, MESSAGE_BYTES_MAX, MESSAGE_HEADER_BYTES, Messa
 use crate::layout::{LaneId, LaneKey, PAYLOAD_BYTES};
 
 /// What a protocol may wrap around MAXMSGL bytes of data.
-const ENVELOPE_BYTES_MAX: u64 = 1 << 20;
+pub(super) const ENVELOPE_BYTES_MAX: u64 = 1 << 20;
 pub(super) const PUT_OVERHEAD_BYTES: usize = size_of::<LogRecord>() + MESSAGE_HEADER_BYTES;
 /// For the partly used frames at either end of a copy.
 pub(super) const SLACK_ENTRIES: usize = 4;
@@ -23,6 +23,8 @@ pub(super) const SLACK_ENTRIES: usize = 4;
 pub struct PutOptions {
     pub persistent: Option<bool>,
     pub priority: Option<u8>,
+    /// What the client means by no priority. It stands unless DEFPRTY has been raised.
+    pub protocol_priority: u8,
     pub time_to_live_ms: Option<u64>,
     /// How much of the body is the protocol's headers, which MAXMSGL does not count.
     pub envelope_bytes: u32,
@@ -121,13 +123,13 @@ impl Qmgr {
             return Err(reason);
         }
 
-        let priority = options.priority.unwrap_or(defaults.default_priority);
+        let priority = options.priority.unwrap_or(match defaults.default_priority {
+            0 => options.protocol_priority,
+            set => set,
+        });
         // As in IBM MQ, a FIFO queue holds every message at its default priority.
         let place = if settings.fifo { settings.default_priority } else { priority };
-        // A temporary queue does not outlive the IPL, so logging its messages would keep nothing.
-        let persistent =
-            options.persistent.unwrap_or(defaults.persistent_by_default) && !settings.is_temporary;
-        let lane = LaneId::new(place, persistent);
+        let lane = LaneId::new(place, options.persistent.unwrap_or(defaults.persistent_by_default));
         let now_ms = self.0.ecbs.wall_ms();
         let expiry_ms = options.time_to_live_ms.map(|ms| now_ms.saturating_add(ms));
         let header = MessageHeader {

@@ -38,6 +38,8 @@ reasons! {
         "the queue is already open for input, and that cannot be shared";
     ObjectTypeError = 2043, "MQRC_OBJECT_TYPE_ERROR", "the name belongs to another type of object";
     RemoteQueueHasNoMessages = 2045, "MQRC_OPTION_NOT_VALID_FOR_TYPE", "a remote queue can only be put to";
+    PersistentNotAllowed = 2048, "MQRC_PERSISTENT_NOT_ALLOWED",
+        "a persistent message cannot be moved to a temporary queue";
     PutInhibited = 2051, "MQRC_PUT_INHIBITED", "the queue has PUT(DISABLED)";
     QueueDeleted = 2052, "MQRC_Q_DELETED", "the queue has been deleted";
     QueueFull = 2053, "MQRC_Q_FULL", "the queue has reached MAXDEPTH";
@@ -53,6 +55,8 @@ reasons! {
     VolumeFailed = 2102, "MQRC_RESOURCE_PROBLEM",
         "a write to the volume has failed or hung, so nothing more can be confirmed";
     TooManyObjects = 2102, "MQRC_RESOURCE_PROBLEM", "every QCCR is in use; CTKA's MAXQ sets how many";
+    TooManyDynamicQueues = 2102, "MQRC_RESOURCE_PROBLEM",
+        "the last eighth of CTKA's MAXQ is kept from dynamic queues";
     NoEcb = 2102, "MQRC_RESOURCE_PROBLEM", "no ECB is free";
     ObjectNameError = 2152, "MQRC_OBJECT_NAME_ERROR", "a name is 1 to 48 letters, digits or . / _ %";
     Quiescing = 2161, "MQRC_Q_MGR_QUIESCING", "the system is not in NORM state";

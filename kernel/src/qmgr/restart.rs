@@ -137,6 +137,7 @@ impl Qmgr {
         start(self, Class::Urgent, "MONITOR", Self::monitor);
         start(self, Class::Background, "CHECKPOINT", Self::take_checkpoints);
         start(self, Class::Background, "SWEEP31", Self::sweep_below);
+        start(self, Class::Background, "EXPIRY", Self::drop_expired);
         for _ in 0..SWEEP_ECBS {
             start(self, Class::Background, "SWEEP", Self::sweep);
         }

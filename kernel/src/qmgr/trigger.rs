@@ -1,6 +1,6 @@
 //! When a queue's trigger fires, and when its depth deserves a warning.
 
-use alloc::collections::BTreeSet;
+use alloc::collections::{BTreeSet, VecDeque};
 use alloc::format;
 use core::cell::{Cell, RefCell};
 use core::task::{Poll, Waker};
@@ -8,7 +8,7 @@ use core::task::{Poll, Waker};
 use super::attribute::{INITQ, PROCESS, TriggerType};
 use super::catalog::Catalog;
 use super::object::{Life, Object};
-use super::{Definition, Kind, Qmgr};
+use super::{Definition, Kind, Qmgr, Ticket};
 use crate::ecb::WaitList;
 use crate::layout::ObjectId;
 
@@ -26,6 +26,8 @@ pub struct Triggers {
     due: RefCell<BTreeSet<ObjectId>>,
     /// Queues that have got their first getter, which may be a trigger monitor.
     newly_open: RefCell<BTreeSet<ObjectId>>,
+    /// Queues to look at once the gets before that ticket have left their depth.
+    reviews: RefCell<VecDeque<(Ticket, ObjectId)>>,
     /// Spares a system without triggers a search on each open.
     pub any_defined: Cell<bool>,
     service: WaitList,
@@ -82,6 +84,11 @@ impl Qmgr {
         }
     }
 
+    pub(super) fn review_trigger_later(&self, id: ObjectId) {
+        self.0.triggers.reviews.borrow_mut().push_back((self.0.commits.last_ticket(), id));
+        self.0.triggers.service.wake_all();
+    }
+
     pub(super) fn note_first_getter(&self, id: ObjectId) {
         if self.0.triggers.any_defined.get() {
             self.0.triggers.newly_open.borrow_mut().insert(id);
@@ -98,11 +105,14 @@ impl Qmgr {
             let is_monitored = |queue: &&Object| {
                 initiation_queue(catalog, queue).is_some_and(|initq| newly_open.contains(&initq.id))
             };
-            let monitored: alloc::vec::Vec<_> =
-                catalog.iter().filter(is_monitored).map(|queue| queue.id).collect();
-            monitored
-                .into_iter()
-                .for_each(|id| self.consider_trigger(catalog, id, Occasion::Review));
+            catalog
+                .iter()
+                .filter(is_monitored)
+                .for_each(|queue| self.review_trigger_later(queue.id));
+        }
+        let is_due = |(ticket, _): &mut (Ticket, _)| self.poll_ticket(*ticket, waker).is_ready();
+        while let Some((_, id)) = { triggers.reviews.borrow_mut().pop_front_if(is_due) } {
+            self.consider_trigger(catalog, id, Occasion::Review);
         }
         while let Some(id) = { triggers.due.borrow_mut().pop_first() } {
             let trigger = catalog.get(id).and_then(|queue| trigger_of(catalog, queue));
@@ -148,7 +158,8 @@ impl Qmgr {
 
 fn initiation_queue<'a>(catalog: &'a Catalog, queue: &Object) -> Option<&'a Object> {
     queue.settings.trigger?;
-    catalog.find(Kind::LocalQueue, queue.definition.text(INITQ)?)
+    let initq = catalog.find(Kind::LocalQueue, queue.definition.text(INITQ)?);
+    initq.filter(|initq| initq.definition.kind == Kind::LocalQueue)
 }
 
 fn trigger_of(catalog: &Catalog, queue: &Object) -> Option<Trigger> {

@@ -88,7 +88,7 @@ async fn divert(system: &System, mover: &mut Mover<'_>, diversion: Diversion) {
         };
         failure = (name, reason);
     }
-    if system.qmgr.give_up_diversion(parcel.lease) {
+    if system.qmgr.give_up_diversion(parcel.lease, cause) {
         let (name, reason) = failure;
         let text =
             format!("a message stays on {origin}, as it cannot be moved to {name}: {reason}");

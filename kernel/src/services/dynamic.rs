@@ -51,6 +51,10 @@ async fn open(
     model: Definition,
     options: OpenOptions,
 ) -> Result<(String, Handle), Reason> {
+    // Clients must not be able to stop an administrator from defining anything.
+    if system.qmgr.object_count() >= system.qmgr.ctka().objects_max as usize / 8 * 7 {
+        return Err(Reason::TooManyDynamicQueues);
+    }
     let name = format!("AMQ.{:016X}", system.ecbs.platform().nonce());
     let now = Value::Number(system.ecbs.wall_ms().try_into().unwrap_or(i64::MAX));
     let definition_type = Value::Number(model.number(DEFTYPE).unwrap_or(TEMPDYN));

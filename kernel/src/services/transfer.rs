@@ -84,6 +84,9 @@ impl<'a> Mover<'a> {
 
     async fn put(&mut self, parcel: &Parcel, target: &Handle) -> Result<(), Reason> {
         let (System { ecbs, qmgr, .. }, lease) = (self.system, &parcel.lease);
+        if lease.persistent() && target.is_temporary() {
+            return Err(Reason::PersistentNotAllowed);
+        }
         let bytes_max = UNIT_BYTES_MAX.min(u64::from(qmgr.message_bytes_max()) / 2);
         if self.unit_messages >= self.messages_max
             || self.unit_bytes + u64::from(lease.length()) > bytes_max

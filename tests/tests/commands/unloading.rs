@@ -58,3 +58,13 @@ fn a_bad_file_puts_nothing_unless_its_good_part_is_asked_for() {
     fs::write(&file, "one\n").unwrap();
     server.client(&["reload", "B", &file], "").assert_refusal("highbar unload did not write it");
 }
+
+#[test]
+fn an_unload_says_when_a_consumer_has_kept_messages_from_it() {
+    let (_setup, server, file) = with_file("1\n2\n");
+    let mut consumer = highbar_client::Connection::open(&server.url().parse().unwrap()).unwrap();
+    let receiver = consumer.receiver("A").unwrap();
+    assert_eq!(consumer.fetch(receiver, 1).unwrap().len(), 1);
+    let ended = server.client(&["unload", "A", &format!("{file}.2")], "");
+    assert!(!ended.status.success() && ended.output.contains("may lack messages"), "{ended:#?}");
+}

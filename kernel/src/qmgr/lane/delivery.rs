@@ -116,6 +116,7 @@ impl Lane {
     /// The message regains its place.
     pub fn release(&mut self, number: u64) {
         self.passed.remove(number..number + 1);
+        self.note_new_head();
     }
 
     /// Notes where the reader is. Returns whether it has come to a new run.

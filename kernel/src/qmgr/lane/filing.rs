@@ -7,6 +7,7 @@ use zerocopy::FromZeros;
 
 use super::Lane;
 use crate::layout::log::Span;
+use crate::layout::page::MessageHeader;
 use crate::layout::qccr::{BACKOUT_SPANS_MAX, BackoutSpan, LaneAnchor};
 use crate::layout::{LaneKey, Position};
 use crate::memory::RangeSet;
@@ -15,7 +16,12 @@ use crate::store::{Filed, LaneChanges, Tree};
 impl Lane {
     pub fn from_anchor(key: LaneKey, origin: u64, anchor: &LaneAnchor) -> Self {
         let (end, floor) = (anchor.end.get(), anchor.floor.get());
+        // The index tells only whether all of them expire. Looking would cost every restart a read.
+        let may_expire =
+            anchor.index().is_some_and(|index| index.latest_expiry_ms != MessageHeader::NEVER);
         Self {
+            may_expire,
+            expiry_check_ms: if may_expire { 0 } else { u64::MAX },
             floor,
             end,
             next_number: end,

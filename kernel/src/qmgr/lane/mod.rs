@@ -80,6 +80,10 @@ pub struct Lane {
     reader_at: Position,
     /// Set while the lane waits for an unsweep ECB to read ahead.
     pub read_ahead_asked: bool,
+    /// Whether any message in it may have an expiry.
+    may_expire: bool,
+    /// When its head may next have expired, by the wall clock.
+    pub expiry_check_ms: u64,
 }
 
 /// What a lane adds to the work of the next checkpoint or sweep.
@@ -146,6 +150,8 @@ impl Lane {
             backout_counts: BTreeMap::new(),
             reader_at: Position::default(),
             read_ahead_asked: false,
+            may_expire: false,
+            expiry_check_ms: u64::MAX,
         }
     }
 
@@ -215,6 +221,8 @@ impl Lane {
     }
 
     fn count_appended(&mut self, header: &MessageHeader) {
+        self.may_expire |= header.expiry_ms != MessageHeader::NEVER;
+        self.expiry_check_ms = self.expiry_check_ms.min(header.expiry_ms.get());
         self.end += 1;
         self.next_number = self.next_number.max(self.end);
         self.depth += 1;
@@ -254,6 +262,12 @@ impl Lane {
         }
     }
 
+    fn note_new_head(&mut self) {
+        if self.may_expire {
+            self.expiry_check_ms = 0;
+        }
+    }
+
     /// Those of `numbers` that have been put and not cleared.
     fn existing(&self, numbers: Range<u64>) -> Range<u64> {
         numbers.start.max(self.floor)..numbers.end.min(self.end)
@@ -272,6 +286,7 @@ impl Lane {
         self.passed.remove(numbers.start.max(self.frontier)..numbers.end);
         self.quarantined.remove(numbers.clone());
         self.below.remove(&numbers);
+        self.note_new_head();
         self.backout_counts.extract_if(numbers.clone(), |_, _| true).for_each(drop);
 
         let (from, to) = (Position::start_of(numbers.start), Position::start_of(numbers.end));
