@@ -10,3 +10,4 @@ pub mod mqsc;
 pub mod offline;
 pub mod options;
 pub mod run;
+mod url;

@@ -131,7 +131,7 @@ fn run(
     browses: bool,
     open: impl FnOnce() -> anyhow::Result<Destination>,
 ) -> anyhow::Result<ExitCode> {
-    let mut connection = args.queue.connect()?;
+    let mut connection = args.queue.url.connect()?;
     let receiver = args.attach(&mut connection, browses)?;
     let mut destination = open()?;
     let is_whole_queue = matches!(destination, Destination::Unloaded { .. })

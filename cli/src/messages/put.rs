@@ -146,7 +146,7 @@ fn finish(
 
 impl Putter {
     fn connect(queue: &Queue, header: Header) -> anyhow::Result<Self> {
-        let mut connection = queue.connect()?;
+        let mut connection = queue.url.connect()?;
         let sender = connection.sender(&queue.name)?;
         Ok(Self {
             bytes_max: connection

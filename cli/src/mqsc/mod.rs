@@ -7,11 +7,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use highbar_client::{Connection, Url};
+use highbar_client::Connection;
 use highbar_kernel::admin::{self, Reply, Splitter, Statement, Summary};
 use serde::Serialize;
 
 use input::{Input, Line};
+
+use crate::url::UrlOption;
 
 const SOME_FAILED: u8 = 10;
 const COULD_NOT_RUN: u8 = 20;
@@ -20,14 +22,8 @@ const COULD_NOT_RUN: u8 = 20;
 #[command(after_help = "Exit status: 0 all succeeded, 10 some failed, 20 could not run.\n\
                         The command HELP lists the commands.")]
 pub struct Args {
-    /// The queue manager, as amqp://[USER:PASSWORD@]HOST:PORT
-    #[arg(
-        long,
-        env = "HIGHBAR_URL",
-        hide_env_values = true,
-        default_value = "amqp://127.0.0.1:5672"
-    )]
-    url: String,
+    #[command(flatten)]
+    url: UrlOption,
 
     /// Read the commands from this file, not from standard input
     #[arg(short, long, value_name = "FILE")]
@@ -115,8 +111,8 @@ fn run_script(args: &Args) -> anyhow::Result<Summary> {
     Ok(session.summary)
 }
 
-fn connect(url: &str) -> anyhow::Result<Connection> {
-    let url: Url = url.parse()?;
+fn connect(url: &UrlOption) -> anyhow::Result<Connection> {
+    let url = url.parse()?;
     Connection::open(&url)
         .with_context(|| format!("AMQ8146E: no queue manager is available at {url}"))
 }

@@ -13,6 +13,7 @@ use tempfile::NamedTempFile;
 
 use super::new_volume::sync_folders_above;
 use super::{Meter, say};
+use crate::url::UrlOption;
 
 const SOURCE: &str = "$backup";
 const PARTS_AHEAD: u32 = 32;
@@ -26,15 +27,8 @@ pub struct Args {
     #[arg(long)]
     force: bool,
 
-    /// The queue manager, as amqp://[USER:PASSWORD@]HOST:PORT
-    // Parsed late, because clap would repeat a bad value, password and all.
-    #[arg(
-        long,
-        env = "HIGHBAR_URL",
-        hide_env_values = true,
-        default_value = "amqp://127.0.0.1:5672"
-    )]
-    url: String,
+    #[command(flatten)]
+    url: UrlOption,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -51,7 +45,7 @@ fn back_up(Args { file, force, url }: &Args) -> anyhow::Result<Loaded> {
     }
     let folder = std::path::absolute(file)?.parent().map(Path::to_owned).unwrap_or_default();
     let mut unfinished = NamedTempFile::with_prefix_in("unfinished-", folder)?;
-    let held = receive(Connection::open(&url.parse()?)?, &mut unfinished)?;
+    let held = receive(url.connect()?, &mut unfinished)?;
     unfinished.as_file().sync_all()?;
     let persisted =
         if *force { unfinished.persist(file) } else { unfinished.persist_noclobber(file) };
