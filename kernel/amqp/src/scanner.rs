@@ -106,6 +106,10 @@ impl Scanner {
         self.progress.position - self.progress.data_bytes
     }
 
+    pub fn allocated_bytes(&self) -> usize {
+        self.levels.capacity() * size_of::<Level>()
+    }
+
     fn locate(&self, fault: Fault) -> DecodeError {
         let section = self.progress.section.filter(|_| !self.is_between_sections());
         DecodeError { fault, place: section.map_or("message", SectionKind::name) }

@@ -11,6 +11,7 @@ mod backup;
 mod commands;
 mod connection;
 mod consumer;
+mod content;
 mod context;
 mod handshake;
 mod limits;

@@ -1,25 +1,22 @@
 //! A link on which the peer sends: to a queue, to `$admin` or to the transaction coordinator.
 
-use alloc::borrow::Cow;
 use alloc::boxed::Box;
-use alloc::vec::Vec;
 use core::task::{Poll, ready};
 
-use highbar_amqp::{
-    Attach, DeliveryState, Flow, ReceiverSettleMode, Role, Scanner, Transfer, condition,
-};
+use highbar_amqp::{Attach, DeliveryState, Flow, ReceiverSettleMode, Role, Transfer, condition};
 
 use super::arrival::Arrival;
+use super::content::Content;
 use super::context::Context;
 use super::limits::{
     COMMANDS_WAITING_MAX, MESSAGE_BYTES_PER_S_LEAST, MESSAGE_PAUSE_NS, PRODUCER_CREDIT, RECHECK_NS,
-    REQUEST_BYTES_MAX, SECOND_NS, STALL_NS,
+    SECOND_NS, STALL_NS,
 };
 use super::refusal::Refusal;
 use super::replies::{Settlement, Verdict};
 use super::session::Window;
 use super::transaction::{self, TransactionId};
-use crate::qmgr::{Body, Handle, PutOptions, Staged};
+use crate::qmgr::{Body, Handle, PutOptions};
 
 pub enum Sink {
     Queue(Handle),
@@ -57,17 +54,6 @@ struct Partial {
     last_frame_ns: u64,
     /// When it will have fallen too far behind the slowest rate allowed.
     overdue_ns: u64,
-}
-
-#[derive(Default)]
-struct Content {
-    scanner: Scanner,
-    /// For a queue.
-    staged: Staged,
-    /// Known once the message's properties have arrived.
-    arrival: Option<Arrival>,
-    /// What has arrived until then, or all of it for the other sinks.
-    request: Vec<u8>,
 }
 
 impl Producer {
@@ -238,7 +224,7 @@ impl Producer {
 
     pub fn buffer_bytes(&self) -> usize {
         let content = self.partial.as_ref().and_then(|partial| partial.content.as_ref().ok());
-        content.map_or(0, |content| content.request.capacity())
+        content.map_or(0, Content::buffer_bytes)
     }
 
     /// The unit of work that a half-sent message belongs to.
@@ -321,60 +307,6 @@ impl Partial {
             (Ok(_), _) => request(sink, &content.request, self.receipt, context),
             (Err(error), _) => Err(Refusal::malformed_message(error)),
         }))
-    }
-}
-
-impl Content {
-    fn append(
-        &mut self,
-        sink: &Sink,
-        part: &[u8],
-        more: bool,
-        context: &mut Context,
-    ) -> Poll<Result<(), Refusal>> {
-        if let Sink::Queue(queue) = sink {
-            ready!(self.stage(queue, part, more, context))?;
-        } else if self.request.len() + part.len() > REQUEST_BYTES_MAX {
-            let cause =
-                format_args!("a command or request may take at most {REQUEST_BYTES_MAX} bytes");
-            return Poll::Ready(Err(Refusal::new(condition::MESSAGE_SIZE_EXCEEDED, cause)));
-        } else {
-            context.charge_request(part.len())?;
-            self.request.extend_from_slice(part);
-        }
-        Poll::Ready(self.scanner.feed(part).map_err(Refusal::malformed_message))
-    }
-
-    fn stage(
-        &mut self,
-        queue: &Handle,
-        part: &[u8],
-        more: bool,
-        context: &mut Context,
-    ) -> Poll<Result<(), Refusal>> {
-        let held_bytes = self.request.len();
-        let (arrival, stored) = match self.arrival {
-            Some(arrival) => (arrival, Cow::Borrowed(part)),
-            None => {
-                if held_bytes > 0 {
-                    self.request.extend_from_slice(part);
-                }
-                let start = if held_bytes > 0 { &self.request } else { part };
-                let Some(known) = Arrival::of(start, !more, queue)? else {
-                    self.request.truncate(held_bytes);
-                    self.request.extend_from_slice(part);
-                    return Poll::Ready(context.charge_request(part.len()));
-                };
-                known
-            }
-        };
-        let Context { system, shares, waker, now_ns, .. } = context;
-        let staged = system.qmgr.stage(&mut self.staged, &stored, waker);
-        // If it must wait, the same part is offered again.
-        self.request.truncate(held_bytes);
-        ready!(shares.note_if_waiting(staged, *now_ns))?;
-        (self.arrival, self.request) = (Some(arrival), Vec::new());
-        Poll::Ready(Ok(()))
     }
 }
 
