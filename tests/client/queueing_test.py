@@ -144,6 +144,22 @@ class QueueingTest(Session):
         rival.close()
         self.assertEqual(waiter.receive().body, "held")
 
+    def test_a_release_of_another_message_does_not_start_a_search_again(self):
+        def records_read_by_search():
+            before = self.command("DISPLAY QMSTATUS")["objects"][0]["RECREAD"]
+            self.take(queue, Delivery.RELEASED)
+            searcher.link.drain(1)
+            searcher.connection.wait(lambda: not searcher.link.draining())
+            return self.command("DISPLAY QMSTATUS")["objects"][0]["RECREAD"] - before
+
+        queue, body = self.queue(), b"x" * 40_000
+        self.send(queue, *(Message(id=str(n), body=body) for n in range(600)))
+        self.addCleanup(self.command, f"CLEAR QLOCAL({queue})")
+        selector = Selector("JMSMessageID = 'absent'")
+        searcher = self.connect().create_receiver(queue, credit=0, options=selector)
+        self.assertGreater(records_read_by_search(), 4000)
+        self.assertLess(records_read_by_search(), 2000)
+
     def test_a_poison_message_goes_to_the_backout_queue_and_can_be_replayed(self):
         backouts, body = self.queue(), b"p" * 200_000
         queue = self.queue(attributes=f"BOTHRESH(2) BOQNAME({backouts})")

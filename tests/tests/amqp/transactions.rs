@@ -184,3 +184,22 @@ fn unknown_and_distributed_transactions_are_refused() {
     peer.assert_closed_with(condition::TRANSACTION_UNKNOWN_ID, "no such");
     assert_eq!((server.depth("Q"), server.depth("R")), (1, 0));
 }
+
+#[test]
+fn a_transaction_cannot_commit_without_a_get_that_its_link_has_lost() {
+    let (_setup, server) = start();
+    fill(&server, "Q", &["a", &"too long".repeat(50)]);
+    let mut peer = coordinated(&server);
+    peer.attach(Attach { max_message_size: 100, ..receiver(0, source("Q")) });
+    peer.attach(sender(1, "R"));
+    let txn_id = declare(&mut peer);
+    peer.grant(0, 2, false);
+    let received = peer.receive();
+    assert!(matches!(peer.next().0, Performative::Detach(_)));
+
+    peer.settle(received.id, accepted_in(txn_id));
+    put_in(&mut peer, txn_id, "A");
+    let outcome = discharge(&mut peer, txn_id, false);
+    assert_rejected(outcome, condition::TRANSACTION_ROLLBACK, "when its link was detached");
+    assert_eq!((server.depth("Q"), server.depth("R")), (2, 0));
+}
