@@ -61,6 +61,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_property_of_the_wrong_type_does_not_hide_the_body_or_the_other_properties() {
+        // message-id 7, then a number where user-id's bytes belong, then `to`.
+        let mut message = b"\x00\x53\x73\xc0\x08\x03\x53\x07\x50\x01\xa1\x01Q".to_vec();
+        Section::Data(b"body").encode(&mut message);
+        assert_eq!(*body(&message).unwrap(), *b"body");
+        let read = Sections::new(&message).properties().unwrap();
+        assert_eq!((read.message_id, read.user_id, read.to), (Value::Ulong(7), None, Some("Q")));
+    }
+
+    #[test]
     fn a_body_is_all_of_its_sections() {
         let mut message = persistent(b"one ");
         Section::Data(b"two").encode(&mut message);

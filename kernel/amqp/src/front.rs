@@ -8,9 +8,7 @@ use core::ops::Range;
 
 use crate::encode::describe;
 use crate::message::SectionKind;
-use crate::{Compound, DecodeError, Encode, Fault, List, Map, Reader, Symbol, Value};
-
-const CORRELATION_ID_FIELD: usize = 5;
+use crate::{Compound, DecodeError, Encode, Fault, Map, Properties, Reader, Symbol, Value};
 
 #[derive(Clone, Debug, Default)]
 pub struct Front<'a> {
@@ -44,10 +42,9 @@ impl<'a> Front<'a> {
                     front.annotations_at.end = offset(&reader);
                 }
                 SectionKind::Properties => {
-                    // Not as `Properties`, which would refuse a wrong type in a field we ignore.
-                    let mut fields = reader.read::<List<'_>>()?.map_while(Result::ok);
-                    front.message_id = fields.next().unwrap_or_default();
-                    front.correlation_id = fields.nth(CORRELATION_ID_FIELD - 1).unwrap_or_default();
+                    let properties = Properties::tolerating(reader.read()?);
+                    front.message_id = properties.message_id;
+                    front.correlation_id = properties.correlation_id;
                     break;
                 }
                 _ => break,
@@ -90,7 +87,7 @@ impl<'a> Front<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Header, Properties, Section};
+    use crate::{Header, Section};
 
     fn message() -> Vec<u8> {
         let mut message = Header { durable: true, ..Header::default() }.to_bytes();

@@ -48,6 +48,36 @@ impl Header {
     }
 }
 
+impl<'a> Properties<'a> {
+    /// A field of the wrong type counts as absent. The scanner passes such a message, so refusing
+    /// it here would leave it stuck on its queue.
+    pub(crate) fn tolerating(fields: List<'a>) -> Self {
+        let mut fields = fields.map_while(Result::ok);
+        let mut next = || fields.next().unwrap_or_default();
+        let text = |value| match value {
+            Value::String(text) | Value::Symbol(text) => Some(text),
+            _ => None,
+        };
+        let time =
+            |value| if let Value::Timestamp(ms) = value { Some(Timestamp(ms)) } else { None };
+        Self {
+            message_id: next(),
+            user_id: if let Value::Binary(bytes) = next() { Some(bytes) } else { None },
+            to: text(next()),
+            subject: text(next()),
+            reply_to: text(next()),
+            correlation_id: next(),
+            content_type: text(next()).map(Symbol),
+            content_encoding: text(next()).map(Symbol),
+            absolute_expiry_time: time(next()),
+            creation_time: time(next()),
+            group_id: text(next()),
+            group_sequence: if let Value::Uint(number) = next() { Some(number) } else { None },
+            reply_to_group_id: text(next()),
+        }
+    }
+}
+
 /// In the order in which sections must come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum SectionKind {
@@ -137,7 +167,9 @@ impl<'a> Decode<'a> for Section<'a> {
             SectionKind::Header => Header::decode_fields(reader).map(Self::Header),
             SectionKind::DeliveryAnnotations => or_empty(reader).map(Self::DeliveryAnnotations),
             SectionKind::MessageAnnotations => or_empty(reader).map(Self::MessageAnnotations),
-            SectionKind::Properties => Properties::decode_fields(reader).map(Self::Properties),
+            SectionKind::Properties => {
+                reader.read().map(Properties::tolerating).map(Self::Properties)
+            }
             SectionKind::ApplicationProperties => or_empty(reader).map(Self::ApplicationProperties),
             SectionKind::Data => or_empty(reader).map(Self::Data),
             SectionKind::Sequence => or_empty(reader).map(Self::Sequence),
