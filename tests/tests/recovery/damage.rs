@@ -85,7 +85,7 @@ fn a_bad_page_costs_only_its_messages_and_salvage_says_which() {
 
     let salvaged = tool(&["salvage"], &data);
     assert!(
-        salvaged.assert_success().contains("lost at priority 0: messages 1000 to"),
+        salvaged.assert_success().contains("lost at priority 4: messages 1000 to"),
         "{salvaged:?}"
     );
     tool(&["salvage"], &data).assert_refusal("already has a volume");

@@ -6,7 +6,9 @@ use std::rc::Rc;
 use highbar_kernel::ecb::wait_for;
 use highbar_kernel::ipl::Exit;
 use highbar_kernel::layout::{self, RecordId};
-use highbar_kernel::qmgr::{self, OpenOptions, Qmgr, Reason, Unit};
+use highbar_kernel::qmgr::{
+    self, Definition, Kind, OpenOptions, Qmgr, Reason, Unit, Value, attribute,
+};
 use highbar_sim::Outage;
 use highbar_simulation::{Body, Ending};
 
@@ -58,6 +60,46 @@ fn with_default_settings_a_power_cut_at_any_write_loses_nothing_confirmed() {
             let (on_b, in_all) = (b.len() as u32, (a.len() + b.len()) as u32);
             assert!(in_all >= put && on_b >= moved && on_b % MOVED_PER_UNIT == 0, "write {write}");
             assert_exactly(&[b, a].concat(), 0..in_all);
+        }
+    }
+}
+
+/// Backs every message of A out until BOTHRESH has sent it to B.
+async fn poison_all(qmgr: &Qmgr) -> Result<(), Reason> {
+    let a = qmgr.open("A", OpenOptions::INPUT)?;
+    while let Some((id, lease)) = get(qmgr, &a).await {
+        qmgr.back_out(lease);
+        if id % 7 == 0 {
+            qmgr.checkpoint().await?;
+        }
+    }
+    while qmgr.queue_status("A").is_some_and(|a| a.depth > 0) {
+        qmgr.checkpoint().await?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_power_cut_at_any_write_leaves_a_poison_message_on_exactly_one_queue() {
+    let a = |threshold, is_64_bit| {
+        Definition::new(Kind::LocalQueue, "A")
+            .with(attribute::BIT64, Value::Number(is_64_bit))
+            .with(attribute::BOTHRESH, Value::Number(threshold))
+            .with(attribute::BOQNAME, Value::Text("B".into()))
+    };
+    for write in 0.. {
+        let (mut site, is_64_bit) = (Site::seeded(write, "MQM=8M VOLUME=32M"), write as i64 % 2);
+        site.run(async move |system| system.qmgr.define(a(2, is_64_bit)).await).unwrap();
+        site.put("A", 0..20, LENGTH);
+        site.rig.simulator.plan_outage(Outage::PowerCut, write, 0);
+        let ended = site.rig.perform("the work", async |system| poison_all(&system.qmgr).await);
+        site.restart(Outage::PowerCut);
+
+        site.run(async move |system| system.qmgr.define(a(0, is_64_bit)).await).unwrap();
+        let (moved, left) = (site.drain("B"), site.drain("A"));
+        assert_exactly(&[&moved[..], &left].concat(), 0..20);
+        if ended != Err(Ending::Down) {
+            return assert!(write > 20 && left.is_empty());
         }
     }
 }
