@@ -42,7 +42,10 @@ impl fmt::Display for OpenError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Blank => f.write_str("the volume has not been formatted"),
-            Self::Foreign => f.write_str("the volume is not blank and has no Highbar CTKA record"),
+            Self::Foreign => f.write_str(
+                "the volume is not blank and has no Highbar CTKA record; if it was a Highbar \
+                 volume, run highbar salvage",
+            ),
             Self::Newer { version } => write!(
                 f,
                 "the volume has format version {version}, and this release reads only up to \
@@ -212,6 +215,8 @@ async fn why_no_keypoint(volume: &Volume, damage: Damage) -> OpenError {
         OpenError::Blank
     } else if roots.iter().any(|root| is(root, RecordId::ROOT))
         || keypoints.iter().any(|frame| is(frame, RecordId::CTKA))
+        // One misdirected write can cover all four anchors.
+        || frames.iter().any(|frame| layout::check_whole(frame).is_ok())
     {
         damage.into()
     } else {

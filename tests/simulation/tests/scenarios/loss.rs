@@ -171,3 +171,18 @@ fn a_flipped_bit_in_the_middle_of_the_log_is_not_taken_for_its_end() {
     assert!(cause.contains("highbar salvage"), "{cause}");
     assert_eq!(site.rig.simulator.disk_counts().records_written, written);
 }
+
+#[test]
+fn a_volume_whose_anchors_were_all_written_over_is_called_damaged_and_not_formatted() {
+    let site = stopped_site();
+    let simulator = &site.rig.simulator;
+    let copy = |record| **simulator.medium().get(record).unwrap();
+    let slot_table = copy(6);
+    for record in 0..4 {
+        let anchor = copy(record);
+        let differs = |bit: &usize| (anchor[bit / 8] ^ slot_table[bit / 8]) >> (bit % 8) & 1 == 1;
+        (0..8 * anchor.len()).filter(differs).for_each(|bit| simulator.flip_bit(record, bit));
+    }
+    let refusal = site.rig.configure("").unwrap_err().to_string();
+    assert!(refusal.starts_with("record 0 (CTKA) is damaged"), "{refusal}");
+}
