@@ -111,7 +111,7 @@ impl Volume {
         self.fault.borrow_mut().get_or_insert(Fault(cause)).clone()
     }
 
-    /// Tells the operator, once for each record.
+    /// Tells the operator, once for each record until it is written again.
     pub fn report(&self, damage: &Damage, consequence: impl fmt::Display) {
         let mut reported = self.reported.borrow_mut();
         if self.quiet || reported.contains(&damage.record) {
@@ -171,6 +171,11 @@ impl Volume {
 
     fn start(&self, request: DiskRequest) -> Result<DiskIo, Fault> {
         self.fault().map_or(Ok(()), Err)?;
+        if let DiskRequest::Write { record, frames } = &request {
+            // Damage to what is written now will be news.
+            let records = *record..record + frames.len() as u64;
+            self.reported.borrow_mut().extract_if(records, |_| true).for_each(drop);
+        }
         self.count(|counts| {
             if let DiskRequest::Write { frames, .. } | DiskRequest::WriteDurably { frames, .. } =
                 &request
