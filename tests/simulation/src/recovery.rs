@@ -12,6 +12,10 @@ use crate::{Ending, damage};
 
 const IPLS_MAX: usize = 100;
 
+/// A QCCR that has lost both copies stays occupied. With this many, the rest of a seed's MAXQ may
+/// be too few, and the operator salvages as the console says.
+const LOST_QCCRS_MAX: u64 = 6;
+
 impl Seed {
     /// A volume may be salvaged whether it needs to be or not.
     pub fn decay(&mut self) {
@@ -32,7 +36,14 @@ impl Seed {
                 Ok(system) => {
                     self.world.simulator.cancel_outage();
                     self.check_recovery(&system, &report);
-                    return system;
+                    let damaged_records = system.qmgr.status().io.damaged_records;
+                    if damaged_records < LOST_QCCRS_MAX || !self.world.model().excuses.is_severe() {
+                        return system;
+                    }
+                    drop(system);
+                    self.restart();
+                    self.salvage();
+                    continue;
                 }
                 Err(ending) => ending,
             };
