@@ -9,6 +9,7 @@ use highbar_kernel::layout::{self, RecordId};
 use highbar_kernel::qmgr::{
     self, Definition, Kind, OpenOptions, Qmgr, Reason, Unit, Value, attribute,
 };
+use highbar_kernel::system::System;
 use highbar_sim::Outage;
 use highbar_simulation::{Body, Ending};
 
@@ -48,9 +49,7 @@ fn with_default_settings_a_power_cut_at_any_write_loses_nothing_confirmed() {
             site.rig.simulator.plan_outage(Outage::PowerCut, write, attempt * 200_000);
             let confirmed = Rc::new(Cell::new((0, 0)));
             let report = confirmed.clone();
-            let work = async move |system: highbar_kernel::system::System| {
-                put_and_move(&system.qmgr, &report).await
-            };
+            let work = async move |system: System| put_and_move(&system.qmgr, &report).await;
             if site.rig.perform("the work", work) != Err(Ending::Down) && attempt == 0 {
                 assert_eq!(confirmed.get(), (60, 36));
                 return assert!(write > 50);
@@ -185,4 +184,37 @@ fn a_volume_whose_anchors_were_all_written_over_is_called_damaged_and_not_format
     }
     let refusal = site.rig.configure("").unwrap_err().to_string();
     assert!(refusal.starts_with("record 0 (CTKA) is damaged"), "{refusal}");
+}
+
+#[test]
+fn a_record_that_is_damaged_again_after_it_was_reused_is_reported_again() {
+    let site = Site::new("MQM=2M VOLUME=16M");
+    let damage_and_drain = |ids: std::ops::Range<u32>| {
+        site.put("A", ids.clone(), 4 * K);
+        site.checkpoint();
+        let is_page =
+            |(_, it): &(u64, &Rc<layout::Record>)| layout::header(it).id == RecordId::PAGE;
+        let pages: Vec<u64> = site
+            .rig
+            .simulator
+            .medium()
+            .records()
+            .filter(is_page)
+            .map(|(record, _)| record)
+            .collect();
+        // Another bit each time, or a page that was not reused would be mended.
+        pages
+            .iter()
+            .for_each(|page| site.rig.simulator.flip_bit(*page, 8 * 2000 + ids.start as usize));
+        let lost = ids.len() - site.drain("A").len();
+        site.run(async |System { qmgr, .. }| qmgr.clear("A").await).unwrap();
+        site.checkpoint();
+        lost as u64
+    };
+    let lost = [damage_and_drain(0..1000), damage_and_drain(1000..2000)];
+    // Each message takes more than a page, so there are at least as many bad pages as losses.
+    assert!(
+        lost[1] > 400 && site.qmgr.status().io.damaged_records + 8 >= lost[0] + lost[1],
+        "{lost:?}"
+    );
 }
