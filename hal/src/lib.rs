@@ -20,7 +20,7 @@ pub use disk::{Disk, DiskError, DiskRequest, DiskTag, FRAMES_PER_REQUEST_MAX, Sh
 pub use memory::{
     Arena, Block, FRAME_BYTES, Frame, Memory, MemoryShortage, Region, SWB_BYTES, Swb, Zone,
 };
-pub use network::{NetError, Network, SocketId};
+pub use network::{Endpoint, NetError, Network, SocketId};
 pub use tls::{TlsAcceptor, TlsBuffers, TlsFacts, TlsSession, tls_file};
 
 /// A whole machine. Anything that has all the parts is one.

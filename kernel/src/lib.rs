@@ -18,6 +18,7 @@ pub mod memory;
 pub mod offline;
 pub mod qmgr;
 pub mod registry;
+pub mod replica;
 pub mod security;
 pub mod selector;
 pub mod services;

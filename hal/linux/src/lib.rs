@@ -176,6 +176,10 @@ impl Network for Linux {
         self.sockets.borrow_mut().accept(listener)
     }
 
+    fn connect(&self, _: &highbar_hal::Endpoint) -> Result<SocketId, NetError> {
+        Err(NetError::Failed("this machine makes no connections".into()))
+    }
+
     fn receive(&self, socket: SocketId, buffer: &mut [u8]) -> Result<usize, NetError> {
         self.sockets.borrow_mut().receive(socket, buffer)
     }

@@ -125,6 +125,10 @@ impl Network for Simulator {
         Ok((socket, (Ipv4Addr::LOCALHOST, socket.0 as u16).into()))
     }
 
+    fn connect(&self, _: &highbar_hal::Endpoint) -> Result<SocketId, NetError> {
+        Err(NetError::Failed("this machine makes no connections".into()))
+    }
+
     fn receive(&self, socket: SocketId, buffer: &mut [u8]) -> Result<usize, NetError> {
         self.network.borrow().receive(socket, buffer)
     }

@@ -3,7 +3,7 @@
 use core::net::SocketAddr;
 use core::task::{Poll, Waker};
 
-use highbar_hal::{NetError, SocketId};
+use highbar_hal::{Endpoint, NetError, SocketId};
 
 use super::Ecbs;
 
@@ -16,6 +16,11 @@ pub struct Socket {
 impl Ecbs {
     pub fn socket(&self, id: SocketId) -> Socket {
         Socket { ecbs: self.clone(), id }
+    }
+
+    /// The first send or receive tells whether the connection was made.
+    pub fn connect(&self, endpoint: &Endpoint) -> Result<Socket, NetError> {
+        self.platform().connect(endpoint).map(|id| self.socket(id))
     }
 }
 

@@ -2,7 +2,8 @@
 
 use alloc::collections::BTreeMap;
 use core::cell::{Cell, RefCell};
-use core::pin::Pin;
+use core::future::poll_fn;
+use core::pin::{Pin, pin};
 use core::task::{Context, Poll, Waker};
 
 use super::Ecbs;
@@ -43,6 +44,16 @@ impl Ecbs {
 
     pub fn sleep_for(&self, duration_ns: u64) -> Sleep {
         self.sleep_until(self.now_ns().saturating_add(duration_ns))
+    }
+
+    /// `None` if `work` has not ended in time. It is then dropped.
+    pub async fn within<T>(&self, duration_ns: u64, work: impl Future<Output = T>) -> Option<T> {
+        let (limit, mut work) = (self.sleep_for(duration_ns), pin!(work));
+        poll_fn(|context| match work.as_mut().poll(context) {
+            Poll::Pending => limit.poll_elapsed(context.waker()).map(|()| None),
+            ready => ready.map(Some),
+        })
+        .await
     }
 }
 

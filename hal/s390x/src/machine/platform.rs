@@ -221,6 +221,10 @@ impl Network for Machine {
         self.network.borrow_mut().accept(listener)
     }
 
+    fn connect(&self, _: &highbar_hal::Endpoint) -> Result<SocketId, NetError> {
+        Err(NetError::Failed("this machine makes no connections".into()))
+    }
+
     fn receive(&self, socket: SocketId, buffer: &mut [u8]) -> Result<usize, NetError> {
         self.network.borrow_mut().receive(socket, buffer)
     }

@@ -1,0 +1,10 @@
+//! High availability and disaster recovery: shipping the log, and deciding who leads.
+
+mod options;
+mod status;
+
+pub use options::{DETECTION_MS, DrOptions, HaOptions, Mode, Options, Peering};
+pub use status::{
+    Command, DrRole, DrStatus, HaRole, HaStatus, Location, Progress, Replication, Split, State,
+    Status,
+};

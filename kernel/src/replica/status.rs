@@ -1,0 +1,108 @@
+//! What an operator sees of replication, and can ask of it.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use highbar_hal::Endpoint;
+
+use super::Mode;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    pub ha: Option<HaStatus>,
+    pub dr: Option<DrStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HaStatus {
+    pub mode: Mode,
+    pub role: HaRole,
+    /// `None` while it cannot be reached.
+    pub partner_role: Option<HaRole>,
+    pub is_suspended: bool,
+    pub partner_is_suspended: bool,
+    pub preferred: Option<Location>,
+    /// Each of the partner's addresses, and whether it answers.
+    pub links: Vec<(Endpoint, bool)>,
+    /// Whether the witness answered the last request. `None` without one.
+    pub witness_answers: Option<bool>,
+    /// Where clients reach the partner, once it has said.
+    pub partner_address: Option<Endpoint>,
+    /// Rises with each takeover, and with each spell without the standby.
+    pub epoch: u64,
+    pub replication: Replication,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HaRole {
+    /// It serves clients, unless the pair is a DR secondary.
+    Active,
+    Standby,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    Here,
+    Partner,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DrStatus {
+    pub role: DrRole,
+    pub peers: Vec<Endpoint>,
+    pub replication: Replication,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DrRole {
+    Primary,
+    Secondary,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Replication {
+    pub state: State,
+    /// How much logged work the copy lacks, as far as this machine knows.
+    pub out_of_sync_bytes: u64,
+    /// Why it is not [`State::Normal`], where more is known than the state says.
+    pub cause: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum State {
+    Normal,
+    Synchronizing(Progress),
+    /// The other side cannot be reached, or is suspended.
+    Unavailable,
+    /// Both sides are reached, and neither leads. Or, for DR, this is an HA standby.
+    Inactive,
+    Partitioned(Split),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub percent_done: u8,
+    pub seconds_left: Option<u64>,
+}
+
+/// What each side has logged since they last agreed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Split {
+    pub bytes_here: u64,
+    pub bytes_there: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    /// Hands over if this machine is active, then takes no part until it is resumed.
+    Suspend,
+    Resume,
+    /// Makes this machine the preferred location, which may cause a failover.
+    SetPreferred,
+    ClearPreferred,
+    /// Takes over from a partner that is gone, or names this machine the winner of a split.
+    MakeHaPrimary,
+    MakeDrPrimary,
+    /// Stops serving. After a split, what only this side has is then discarded.
+    MakeDrSecondary,
+}
