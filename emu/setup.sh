@@ -7,7 +7,7 @@ HIGHBAR_RUST=$(sed -n 's/^channel = "\(.*\)"$/\1/p' "$HIGHBAR_ROOT/rust-toolchai
 HIGHBAR_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/highbar
 # Cross builds set RUSTC_BOOTSTRAP, which would make cargo rebuild the host's build scripts each
 # time if the two shared a folder.
-HIGHBAR_CROSS_DIR=$HIGHBAR_ROOT/target/cross
+HIGHBAR_CROSS_DIR=${HIGHBAR_CROSS_DIR:-$HIGHBAR_ROOT/target/cross}
 HIGHBAR_BARE_METAL=s390x-unknown-none-softfloat
 HIGHBAR_LINUX_ON_Z=s390x-unknown-linux-gnu
 # Without a route to its server rustup hangs rather than fails, so every download has a limit.
@@ -35,22 +35,52 @@ download() {
     timeout --foreground --kill-after=5 "$HIGHBAR_DOWNLOAD_SECONDS" "$@" </dev/null >&2
 }
 
-# in_idle_time COMMAND...: runs it in the background, on what processor time other work leaves.
-# await_idle_work, which an early exit calls too, shows its output and returns its status.
-in_idle_time() {
-    HIGHBAR_IDLE_LOG=$(mktemp)
-    nice -n 19 "$@" </dev/null >"$HIGHBAR_IDLE_LOG" 2>&1 &
-    HIGHBAR_IDLE_JOB=$!
-    trap await_idle_work EXIT
+HIGHBAR_JOBS=()
+HIGHBAR_JOB_LOGS=()
+
+# in_background COMMAND...: runs a command or a function beside whatever follows.
+# await_jobs, which an early exit calls too, shows the output of each and fails if any did.
+in_background() {
+    local log
+    log=$(mktemp)
+    # A background job would otherwise be deaf to Ctrl-C.
+    (trap - INT QUIT; "$@") </dev/null >"$log" 2>&1 &
+    HIGHBAR_JOBS+=($!)
+    HIGHBAR_JOB_LOGS+=("$log")
+    trap await_jobs EXIT
 }
 
-await_idle_work() {
-    local status=0
+# in_idle_time COMMAND...: the same, on what processor time other work leaves.
+in_idle_time() {
+    in_background nice -n 19 "$@"
+}
+
+await_jobs() {
+    local index status=0
     trap - EXIT
-    wait "$HIGHBAR_IDLE_JOB" || status=$?
-    cat "$HIGHBAR_IDLE_LOG" >&2
-    rm "$HIGHBAR_IDLE_LOG"
+    for index in "${!HIGHBAR_JOBS[@]}"; do
+        wait "${HIGHBAR_JOBS[index]}" || status=$?
+        cat "${HIGHBAR_JOB_LOGS[index]}" >&2
+        rm "${HIGHBAR_JOB_LOGS[index]}"
+    done
+    HIGHBAR_JOBS=() HIGHBAR_JOB_LOGS=()
     return "$status"
+}
+
+# copy_build FROM TO: starts a folder such as target/debug from the libraries and build scripts of
+# another, unless it exists. Builds in the two then neither wait for each other nor begin from cold.
+copy_build() {
+    [ -d "$1/deps" ] && [ ! -d "$2" ] || return 0
+    rm -rf "$2.new"
+    mkdir -p "$2.new/deps"
+    (
+        # Cargo's own lock, so that no file is half written.
+        flock 9
+        cp -a "$1/.fingerprint" "$1/build" "$2.new"
+        find "$1/deps" -maxdepth 1 \( -name '*.d' -o -name '*.rlib' -o -name '*.rmeta' -o -name '*.so' \) \
+            -exec cp -a -t "$2.new/deps" {} +
+    ) 9>>"$1/.cargo-lock"
+    mv "$2.new" "$2"
 }
 
 apt_get() {
@@ -58,7 +88,9 @@ apt_get() {
     if [ "$(id -u)" != 0 ]; then
         command=(sudo "${command[@]}")
     fi
-    "${command[@]}" </dev/null >&2
+    # Jobs take turns, because apt waits only for the lock on installing, not for the others.
+    mkdir -p "$HIGHBAR_CACHE"
+    flock --close "$HIGHBAR_CACHE/apt.lock" "${command[@]}" </dev/null >&2
 }
 
 # need_apt WHAT: makes sure that WHAT can be installed, and that the package lists are fresh.
@@ -67,7 +99,7 @@ need_apt() {
     [ "$(id -u)" = 0 ] || have sudo || die "there is no sudo; as root, run: apt-get install $1"
     if [ -z "${HIGHBAR_APT_UPDATED:-}" ]; then
         apt_get update || say "some package lists could not be updated"
-        HIGHBAR_APT_UPDATED=yes
+        export HIGHBAR_APT_UPDATED=yes
     fi
 }
 
@@ -190,10 +222,14 @@ cargo_bare_metal() {
         -Zbuild-std-features=compiler-builtins-mem "${@:2}"
 }
 
+ensure_linux_on_z_tools() {
+    ensure_packages qemu-user gcc-s390x-linux-gnu libc6-dev-s390x-cross
+}
+
 # cargo_s390x_linux SUBCOMMAND [ARGUMENT...]: big-endian Linux, with tests run by qemu-s390x.
 cargo_s390x_linux() {
-    ensure_packages qemu-user gcc-s390x-linux-gnu libc6-dev-s390x-cross
-    local libraries standard=()
+    ensure_linux_on_z_tools
+    local crate libraries standard=()
     libraries=$(cd "$HIGHBAR_ROOT" && rustc --print target-libdir --target "$HIGHBAR_LINUX_ON_Z")
     # `rustup target add` brings a compiled standard library. Without one, cargo builds it.
     if ! compgen -G "$libraries/libstd-*.rlib" >/dev/null; then
@@ -201,6 +237,10 @@ cargo_s390x_linux() {
         standard=(-Zbuild-std)
         # A release aborts on a panic, and cargo leaves that runtime out unless it is named.
         [[ " $* " != *" --release "* ]] || standard=("-Zbuild-std=std,panic_abort")
+        # Like the one that rustup brings. Unoptimised, it slows every test under emulation.
+        for crate in core alloc std; do
+            standard+=("--config=profile.dev.package.$crate."{opt-level=2,debug-assertions=false})
+        done
     fi
     CARGO_TARGET_S390X_UNKNOWN_LINUX_GNU_LINKER=s390x-linux-gnu-gcc \
         CARGO_TARGET_S390X_UNKNOWN_LINUX_GNU_RUNNER="qemu-s390x -L /usr/s390x-linux-gnu" \

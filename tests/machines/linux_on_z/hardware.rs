@@ -12,12 +12,6 @@ const RUN_TIME_MAX: Duration = Duration::from_secs(1500);
 
 fn run(sshd: &Sshd, host_key: &str, arguments: &[&str]) -> Ended {
     let mut runner = Command::new(repository().join("emu/linuxone"));
-    // Build scripts watch these, so they would make its cargo build everything again.
-    let is_cargos = |name: &String| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANI");
-    std::env::vars()
-        .map(|(name, _)| name)
-        .filter(is_cargos)
-        .for_each(|it| _ = runner.env_remove(it));
     runner.current_dir(sshd.home()).args(["--dev", "--results", "the results", "--ssh-config"]);
     runner.arg(sshd.client_configuration(host_key)).args(arguments);
     Process::spawn(runner).wait_at_most(RUN_TIME_MAX)
