@@ -9,9 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use highbar_kernel::ctka::{self, Ctka, Setting};
 use highbar_kernel::ipl::IplOptions;
-use highbar_kernel::stream::Entrance;
 use highbar_linux::Volume;
-use highbar_tls::Acceptor;
 
 use crate::keypoint::write_ctka;
 use crate::tls::TlsOptions;
@@ -86,7 +84,7 @@ impl Options {
             listen: self.listen,
             startup_commands: startup_commands.transpose()?.unwrap_or_default(),
             allow_anonymous_remote: self.allow_anonymous_remote,
-            entrance: Entrance::new(Acceptor::of(&files).map_err(anyhow::Error::msg)?, &files),
+            entrance: crate::tls::entrance(&files)?,
         };
 
         let (volume, ctka) = open(&self.data, &settings)?;

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use highbar_hal::tls_file;
+use highbar_kernel::stream::Entrance;
+use highbar_tls::Tls;
 
 use crate::options::read_file;
 
@@ -21,6 +23,10 @@ pub struct TlsOptions {
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_client_ca: Option<PathBuf>,
 
+    /// Trust the authorities in this PEM file when connecting out; by default, --tls-client-ca
+    #[arg(long, value_name = "FILE")]
+    tls_trust: Option<PathBuf>,
+
     /// Also accept clients that do not use TLS, on the same port
     #[arg(long, requires = "tls_cert")]
     tls_optional: bool,
@@ -34,6 +40,7 @@ impl TlsOptions {
             (tls_file::CERTIFICATE, &self.tls_cert),
             (tls_file::KEY, &self.tls_key),
             (tls_file::CLIENT_CA, &self.tls_client_ca),
+            (tls_file::TRUST, &self.tls_trust),
         ] {
             if let Some(path) = path {
                 files.insert(name.into(), read_file(&format!("--{name}"), path)?);
@@ -42,4 +49,10 @@ impl TlsOptions {
         files.extend(self.tls_optional.then(|| (tls_file::OPTIONAL.into(), Vec::new())));
         Ok(files)
     }
+}
+
+/// `files` are what [`TlsOptions::read`] gave.
+pub fn entrance(files: &BTreeMap<String, Vec<u8>>) -> anyhow::Result<Entrance> {
+    let Tls { acceptor, connector } = Tls::of(files).map_err(anyhow::Error::msg)?;
+    Ok(Entrance::new(acceptor, files).with_connector(connector))
 }

@@ -9,6 +9,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Context;
+use highbar_hal::tls_file;
 use highbar_s390x::{storage, tcp, wait_code};
 use serde_json::Value;
 
@@ -77,7 +78,7 @@ fn start(guest: &Guest<'_>, console: UnixStream, monitor: UnixStream) -> anyhow:
 
     let mut command = Command::new(PROGRAM);
     command.args(arguments(guest, parameters.listen.port(), inherited).split_whitespace());
-    if guest.files.contains_key(highbar_hal::tls_file::KEY) {
+    if tls_file::NEEDING_ENTROPY.iter().any(|name| guest.files.contains_key(*name)) {
         command.args(["-device", "virtio-rng-ccw,devno=fe.0.0f00"]);
     }
     command.stdin(Stdio::null()).stdout(Stdio::null());

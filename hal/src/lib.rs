@@ -21,7 +21,7 @@ pub use memory::{
     Arena, Block, FRAME_BYTES, Frame, Memory, MemoryShortage, Region, SWB_BYTES, Swb, Zone,
 };
 pub use network::{Endpoint, NetError, Network, SocketId};
-pub use tls::{TlsAcceptor, TlsBuffers, TlsFacts, TlsSession, tls_file};
+pub use tls::{TlsAcceptor, TlsBuffers, TlsConnector, TlsFacts, TlsSession, tls_file};
 
 /// A whole machine. Anything that has all the parts is one.
 pub trait Platform: Clock + Console + Disk + Memory + Network + Processor {}

@@ -8,6 +8,8 @@ use core::fmt;
 use core::net::SocketAddr;
 use core::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 const HOST_BYTES_MAX: usize = 253;
 const NO_PORT: &str = "the port must be from 1 to 65535";
 
@@ -16,7 +18,7 @@ const NO_PORT: &str = "the port must be from 1 to 65535";
 pub struct SocketId(pub u64);
 
 /// Where to connect. Only the machine knows what a name stands for, and that may change.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Endpoint {
     /// A name or an address, with no brackets.
     pub host: String,

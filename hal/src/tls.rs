@@ -14,14 +14,24 @@ pub mod tls_file {
     pub const CERTIFICATE: &str = "tls-cert";
     pub const KEY: &str = "tls-key";
     pub const CLIENT_CA: &str = "tls-client-ca";
+    /// Who vouches for the servers that we connect to. Without it, [`CLIENT_CA`] does.
+    pub const TRUST: &str = "tls-trust";
     /// If it is there, clients may also connect without TLS.
     pub const OPTIONAL: &str = "tls-optional";
+    /// With any of these there can be handshakes, and they take secret random numbers.
+    pub const NEEDING_ENTROPY: [&str; 2] = [KEY, TRUST];
 }
 
 /// A server's certificate and key, and whom it trusts to vouch for clients.
 pub trait TlsAcceptor {
     /// The session judges certificates by `wall_ms`.
     fn accept(&self, wall_ms: u64) -> Result<Box<dyn TlsSession>, NetError>;
+}
+
+/// Whom a client trusts to vouch for servers, and the certificate that it shows if asked.
+pub trait TlsConnector {
+    /// The server's certificate must name `host`, and be valid at `wall_ms`.
+    fn connect(&self, host: &str, wall_ms: u64) -> Result<Box<dyn TlsSession>, NetError>;
 }
 
 /// One end of one connection. After an error only `outgoing`, which may say why, is of any use.

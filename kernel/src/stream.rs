@@ -9,9 +9,12 @@ use core::fmt;
 use core::net::SocketAddr;
 use core::task::{Poll, Waker, ready};
 
-use highbar_hal::{NetError, TlsAcceptor, TlsBuffers, TlsFacts, TlsSession, relay, tls_file};
+use highbar_hal::{
+    Endpoint, NetError, TlsAcceptor, TlsBuffers, TlsConnector, TlsFacts, TlsSession, relay,
+    tls_file,
+};
 
-use crate::ecb::{Socket, wait_for};
+use crate::ecb::{Ecbs, Socket, wait_for};
 
 /// The first byte of a ClientHello's record.
 const TLS_HANDSHAKE: u8 = 22;
@@ -21,11 +24,12 @@ const INCOMING_BYTES_MAX: usize = 40 << 10;
 /// The most that is encrypted at once, and so can be stuck in our buffer.
 const OUTGOING_BYTES_MAX: usize = 64 << 10;
 
-/// How clients reach a listener.
+/// How clients reach a listener, and how we reach other machines.
 #[derive(Clone, Default)]
 pub struct Entrance {
     tls: Option<Rc<dyn TlsAcceptor>>,
     tls_is_optional: bool,
+    connector: Option<Rc<dyn TlsConnector>>,
     /// If there is one, each connection starts with the preamble of [`relay`].
     relay_key: Option<relay::Key>,
 }
@@ -40,7 +44,16 @@ impl Entrance {
     /// `files` are what the machine was given, and `tls` is what it has made of them.
     pub fn new(tls: Option<Rc<dyn TlsAcceptor>>, files: &BTreeMap<String, Vec<u8>>) -> Self {
         let relay_key = files.get(relay::KEY_FILE).and_then(|key| key.first_chunk().copied());
-        Self { tls, tls_is_optional: files.contains_key(tls_file::OPTIONAL), relay_key }
+        let tls_is_optional = files.contains_key(tls_file::OPTIONAL);
+        Self { tls, tls_is_optional, connector: None, relay_key }
+    }
+
+    pub fn with_connector(self, connector: Option<Rc<dyn TlsConnector>>) -> Self {
+        Self { connector, ..self }
+    }
+
+    pub fn can_dial_tls(&self) -> bool {
+        self.connector.is_some()
     }
 
     pub fn offers_tls(&self) -> bool {
@@ -72,6 +85,24 @@ impl Entrance {
             return Ok(Stream { socket, layer: Layer::Peeked(first[0]) });
         }
         Stream::secured(socket, acceptor.accept(wall_ms)?, &first).await
+    }
+
+    /// With TLS it returns after the handshake. Without, it returns at once, and the first send or
+    /// receive tells whether the connection was made. The caller decides how long is too long.
+    pub async fn dial(
+        &self,
+        ecbs: &Ecbs,
+        endpoint: &Endpoint,
+        use_tls: bool,
+    ) -> Result<Stream, NetError> {
+        if !use_tls {
+            return ecbs.connect(endpoint).map(Stream::plain);
+        }
+        let connector = self.connector.as_ref().ok_or_else(|| {
+            NetError::Failed("TLS: no authority is trusted; start with --tls-trust FILE".into())
+        })?;
+        let session = connector.connect(&endpoint.host, ecbs.platform().wall_ms())?;
+        Stream::secured(ecbs.connect(endpoint)?, session, &[]).await
     }
 }
 

@@ -1,11 +1,13 @@
 //! The machine that a Linux process is.
 //!
 //! The dispatcher's thread sleeps only in `epoll`. Whatever can block for long (the disk, standard
-//! output, standard input) has threads of its own, which ring a [`bell::Bell`] when they have news.
+//! output, standard input, looking up a name) has threads of its own, which ring a [`bell::Bell`]
+//! when they have news.
 
 mod bell;
 mod capacity;
 mod console;
+mod dial;
 mod disk;
 mod memory;
 mod network;
@@ -21,12 +23,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use highbar_hal::{
-    Clock, Console, Disk, DiskRequest, DiskTag, Event, Memory, MemoryShortage, NetError, Network,
-    Processor, Region, SocketId, Zone,
+    Clock, Console, Disk, DiskRequest, DiskTag, Endpoint, Event, Memory, MemoryShortage, NetError,
+    Network, Processor, Region, SocketId, Zone,
 };
 use mio::{Events, Poll, Token};
 
 use bell::Bell;
+pub use dial::connect_within;
 pub use volume::{CKD_MAGIC, VOLUME_FILE_NAME, Volume, VolumeError};
 
 /// Sockets are numbered upwards from here, and a socket's number is its token.
@@ -60,7 +63,10 @@ impl Linux {
             ready: RefCell::new(Events::with_capacity(EVENTS_PER_WAIT_MAX)),
             console: console::Output::start(io::stdout())?,
             disk: RefCell::new(disk::Drive::start(volume, &bell)?),
-            sockets: RefCell::new(network::Sockets::new(poll.registry().try_clone()?)),
+            sockets: RefCell::new(network::Sockets::new(
+                poll.registry().try_clone()?,
+                bell.clone(),
+            )),
             operator: None,
             poll: RefCell::new(poll),
             bell,
@@ -108,6 +114,7 @@ impl Processor for Linux {
         }
         if self.bell.answer() {
             self.disk.borrow_mut().collect(events);
+            self.sockets.borrow_mut().collect(events);
             if let Some(line) = self.operator.as_ref().and_then(operator::Operator::next_line) {
                 events.push(Event::ConsoleLine(line));
                 // Lines go one to a turn, and more may be waiting.
@@ -176,8 +183,8 @@ impl Network for Linux {
         self.sockets.borrow_mut().accept(listener)
     }
 
-    fn connect(&self, _: &highbar_hal::Endpoint) -> Result<SocketId, NetError> {
-        Err(NetError::Failed("this machine makes no connections".into()))
+    fn connect(&self, endpoint: &Endpoint) -> Result<SocketId, NetError> {
+        self.sockets.borrow_mut().connect(endpoint)
     }
 
     fn receive(&self, socket: SocketId, buffer: &mut [u8]) -> Result<usize, NetError> {

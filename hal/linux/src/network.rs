@@ -3,12 +3,16 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highbar_hal::{Event, NetError, SocketId};
+use highbar_hal::{Endpoint, Event, NetError, SocketId};
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::bell::Bell;
+use crate::dial::Dials;
 
 /// Closing a socket that has unread input resets it, which destroys what we last sent: often the
 /// very error that explains the close. So a closed socket is read for a while first.
@@ -27,6 +31,7 @@ pub struct Sockets {
     file_limit: usize,
     listeners: BTreeMap<SocketId, TcpListener>,
     connections: BTreeMap<SocketId, Connection>,
+    dials: Dials,
     /// Oldest first, each with the time at which it is dropped.
     lingering: VecDeque<(Instant, SocketId, TcpStream)>,
     accept_retry: Option<Instant>,
@@ -40,14 +45,21 @@ struct Connection {
     peer_finished: bool,
 }
 
+impl Connection {
+    fn new(stream: TcpStream) -> Self {
+        Self { stream, may_receive: true, peer_finished: false }
+    }
+}
+
 impl Sockets {
-    pub fn new(registry: Registry) -> Self {
+    pub fn new(registry: Registry, bell: Arc<Bell>) -> Self {
         Self {
             registry,
             next_id: crate::FIRST_SOCKET,
             file_limit: raise_file_limit(),
             listeners: BTreeMap::new(),
             connections: BTreeMap::new(),
+            dials: Dials::new(bell),
             lingering: VecDeque::new(),
             accept_retry: None,
         }
@@ -70,8 +82,7 @@ impl Sockets {
         let admitted = accepted.and_then(|(mut stream, peer)| {
             stream.set_nodelay(true)?;
             let id = self.register(&mut stream, Interest::READABLE | Interest::WRITABLE)?;
-            let connection = Connection { stream, may_receive: true, peer_finished: false };
-            self.connections.insert(id, connection);
+            self.connections.insert(id, Connection::new(stream));
             Ok((id, peer))
         });
         admitted.map_err(|error| {
@@ -83,19 +94,45 @@ impl Sockets {
         })
     }
 
+    pub fn connect(&mut self, endpoint: &Endpoint) -> Result<SocketId, NetError> {
+        let id = self.new_id();
+        self.dials.begin(id, endpoint)?;
+        self.advance_dial(id);
+        Ok(id)
+    }
+
+    fn advance_dial(&mut self, id: SocketId) {
+        if let Some(stream) = self.dials.advance(id, &self.registry) {
+            self.connections.insert(id, Connection::new(stream));
+        }
+    }
+
+    /// Goes on with the connections whose names have been looked up.
+    pub fn collect(&mut self, events: &mut Vec<Event>) {
+        for id in self.dials.take_resolved() {
+            self.advance_dial(id);
+            events.push(Event::SocketReady(id));
+        }
+    }
+
+    fn new_id(&mut self) -> SocketId {
+        self.next_id += 1;
+        SocketId(self.next_id - 1)
+    }
+
     fn register(
         &mut self,
         socket: &mut impl mio::event::Source,
         interest: Interest,
     ) -> io::Result<SocketId> {
-        let id = self.next_id;
-        self.next_id += 1;
-        self.registry.register(socket, Token(id as usize), interest)?;
-        Ok(SocketId(id))
+        let id = self.new_id();
+        self.registry.register(socket, Token(id.0 as usize), interest)?;
+        Ok(id)
     }
 
     pub fn receive(&mut self, socket: SocketId, buffer: &mut [u8]) -> Result<usize, NetError> {
-        let connection = self.connections.get_mut(&socket).ok_or(NetError::Closed)?;
+        let connection =
+            self.connections.get_mut(&socket).ok_or_else(|| self.dials.excuse(socket))?;
         if !connection.may_receive && !connection.peer_finished {
             return Err(NetError::WouldBlock);
         }
@@ -113,12 +150,14 @@ impl Sockets {
     }
 
     pub fn send(&mut self, socket: SocketId, bytes: &[u8]) -> Result<usize, NetError> {
-        let connection = self.connections.get_mut(&socket).ok_or(NetError::Closed)?;
+        let connection =
+            self.connections.get_mut(&socket).ok_or_else(|| self.dials.excuse(socket))?;
         connection.stream.write(bytes).map_err(translate)
     }
 
     pub fn close(&mut self, socket: SocketId) {
         self.listeners.remove(&socket);
+        self.dials.abandon(socket);
         let Some(Connection { stream, .. }) = self.connections.remove(&socket) else { return };
         if stream.shutdown(Shutdown::Write).is_ok() && discard_input(&stream) {
             if self.lingering.len() == LINGERING_MAX {
@@ -131,10 +170,11 @@ impl Sockets {
     /// Takes in what `epoll` said about one socket.
     pub fn note(&mut self, readiness: &mio::event::Event, events: &mut Vec<Event>) {
         let socket = SocketId(readiness.token().0 as u64);
+        self.advance_dial(socket);
         if let Some(connection) = self.connections.get_mut(&socket) {
             connection.may_receive |= readiness.is_readable();
             connection.peer_finished |= readiness.is_read_closed() || readiness.is_error();
-        } else if !self.listeners.contains_key(&socket) {
+        } else if !self.listeners.contains_key(&socket) && !self.dials.contains(socket) {
             self.lingering.retain(|(_, id, stream)| *id != socket || discard_input(stream));
             return;
         }
@@ -142,7 +182,8 @@ impl Sockets {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.lingering.front().map(|(until, ..)| *until).into_iter().chain(self.accept_retry).min()
+        let lingering = self.lingering.front().map(|(until, ..)| *until);
+        self.dials.timers().map(|(due, _)| due).chain(lingering).chain(self.accept_retry).min()
     }
 
     pub fn expire(&mut self, events: &mut Vec<Event>) {
@@ -151,6 +192,11 @@ impl Sockets {
         }
         let now = Instant::now();
         while self.lingering.pop_front_if(|(until, ..)| *until <= now).is_some() {}
+        let due: Vec<_> = self.dials.timers().filter(|(due, _)| *due <= now).collect();
+        for (_, id) in due {
+            self.advance_dial(id);
+            events.push(Event::SocketReady(id));
+        }
         if self.accept_retry.take_if(|due| *due <= now).is_some() {
             events.extend(self.listeners.keys().copied().map(Event::SocketReady));
         }

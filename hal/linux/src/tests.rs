@@ -188,3 +188,52 @@ fn a_port_in_use_is_refused_with_its_cause() {
     let refusal = linux.listen(address).unwrap_err().to_string();
     assert!(refusal.contains("in use"), "{refusal}");
 }
+
+#[test]
+fn a_connection_is_made_by_address_or_by_name() {
+    let (_folder, _volume, linux) = machine();
+    let (listener, address) = linux.listen("127.0.0.1:0".parse().unwrap()).unwrap();
+    for host in ["127.0.0.1", "localhost"] {
+        let near = linux.connect(&Endpoint { host: host.into(), port: address.port() }).unwrap();
+        assert_eq!(when_ready(&linux, || linux.send(near, b"hello")), Some(5));
+        let (far, _) = when_ready(&linux, || linux.accept(listener)).unwrap();
+        assert_eq!(when_ready(&linux, || linux.receive(far, &mut [0; 9])), Some(5));
+        assert_eq!(linux.send(far, b"bye"), Ok(3));
+        linux.close(far);
+        assert_eq!(when_ready(&linux, || linux.receive(near, &mut [0; 9])), Some(3));
+        assert_eq!(when_ready(&linux, || linux.receive(near, &mut [0; 9])), None);
+    }
+}
+
+#[test]
+fn a_connection_that_cannot_be_made_gives_its_cause_to_every_call() {
+    let (_folder, _volume, linux) = machine();
+    // This port is ours, and nothing listens on it.
+    let (client, _) = connect(&linux);
+    let port = client.local_addr().unwrap().port();
+    // The second name is refused before any server is asked.
+    for (host, cause) in [("localhost", "refused"), ("nul\0", "NUL")] {
+        let socket = linux.connect(&Endpoint { host: host.into(), port }).unwrap();
+        while linux.receive(socket, &mut [0]) == Err(NetError::WouldBlock) {
+            drop(next_events(&linux));
+        }
+        let failure = linux.send(socket, b"x").unwrap_err();
+        assert_eq!(linux.receive(socket, &mut [0]).as_ref(), Err(&failure));
+        let is_clear = matches!(&failure, NetError::Failed(text) if text.contains(cause));
+        assert!(is_clear, "{failure}");
+    }
+}
+
+#[test]
+fn a_port_can_be_listened_on_again_while_its_old_connections_linger() {
+    let (_folder, _volume, linux) = machine();
+    let mut address = "127.0.0.1:0".parse().unwrap();
+    let mut clients = Vec::new();
+    for _ in 0..3 {
+        let listener;
+        (listener, address) = linux.listen(address).unwrap();
+        clients.push(TcpStream::connect(address).unwrap());
+        linux.close(when_ready(&linux, || linux.accept(listener)).unwrap().0);
+        linux.close(listener);
+    }
+}

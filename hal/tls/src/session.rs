@@ -3,18 +3,44 @@
 use alloc::format;
 use alloc::vec::Vec;
 use core::fmt::Display;
+use core::ops::Deref;
 
 use highbar_hal::{NetError, TlsBuffers, TlsFacts, TlsSession};
 use rustls::ProtocolVersion;
+use rustls::client::{ClientConnectionData, UnbufferedClientConnection};
 use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
 use rustls::unbuffered::{
-    ConnectionState, EncodeError, EncodeTlsData, EncryptError, UnbufferedStatus, WriteTraffic,
+    ConnectionState, EncodeError, EncodeTlsData, EncryptError, UnbufferedConnectionCommon,
+    UnbufferedStatus, WriteTraffic,
 };
 
 use crate::subject;
 
-pub struct Session {
-    connection: UnbufferedServerConnection,
+/// rustls gives clients and servers the same method, but no trait.
+pub trait Side: Deref<Target = UnbufferedConnectionCommon<Self::Data>> {
+    type Data;
+
+    fn process<'c, 'i>(&'c mut self, bytes: &'i mut [u8]) -> UnbufferedStatus<'c, 'i, Self::Data>;
+}
+
+impl Side for UnbufferedServerConnection {
+    type Data = ServerConnectionData;
+
+    fn process<'c, 'i>(&'c mut self, bytes: &'i mut [u8]) -> UnbufferedStatus<'c, 'i, Self::Data> {
+        self.process_tls_records(bytes)
+    }
+}
+
+impl Side for UnbufferedClientConnection {
+    type Data = ClientConnectionData;
+
+    fn process<'c, 'i>(&'c mut self, bytes: &'i mut [u8]) -> UnbufferedStatus<'c, 'i, Self::Data> {
+        self.process_tls_records(bytes)
+    }
+}
+
+pub struct Session<S> {
+    connection: S,
     peer_has_closed: bool,
     has_failed: bool,
 }
@@ -30,8 +56,8 @@ pub fn failure(cause: impl Display) -> NetError {
     NetError::Failed(format!("TLS: {cause}"))
 }
 
-impl Session {
-    pub fn new(connection: UnbufferedServerConnection) -> Self {
+impl<S: Side> Session<S> {
+    pub fn new(connection: S) -> Self {
         Self { connection, peer_has_closed: false, has_failed: false }
     }
 
@@ -64,8 +90,7 @@ impl Session {
         TlsBuffers { incoming, plain, outgoing }: &mut TlsBuffers,
         used: &mut usize,
     ) -> Result<bool, NetError> {
-        let UnbufferedStatus { discard, state } =
-            self.connection.process_tls_records(&mut incoming[*used..]);
+        let UnbufferedStatus { discard, state } = self.connection.process(&mut incoming[*used..]);
         *used += discard;
         match (state.map_err(failure)?, sending) {
             (ConnectionState::ReadTraffic(mut traffic), _) => {
@@ -89,8 +114,8 @@ impl Session {
 }
 
 /// rustls says how much room it needs when it is given none.
-fn encode(
-    mut record: EncodeTlsData<'_, ServerConnectionData>,
+fn encode<Data>(
+    mut record: EncodeTlsData<'_, Data>,
     outgoing: &mut Vec<u8>,
 ) -> Result<(), NetError> {
     match record.encode(&mut []) {
@@ -103,8 +128,8 @@ fn encode(
     .map_err(failure)
 }
 
-fn seal(
-    mut traffic: WriteTraffic<'_, ServerConnectionData>,
+fn seal<Data>(
+    mut traffic: WriteTraffic<'_, Data>,
     sending: Sending<'_>,
     outgoing: &mut Vec<u8>,
 ) -> Result<(), NetError> {
@@ -128,7 +153,7 @@ fn extend(buffer: &mut Vec<u8>, bytes: usize) -> &mut [u8] {
     &mut buffer[start..]
 }
 
-impl TlsSession for Session {
+impl<S: Side> TlsSession for Session<S> {
     fn decrypt(&mut self, buffers: &mut TlsBuffers) -> Result<(), NetError> {
         self.run(Sending::Nothing, buffers)?;
         if self.peer_has_closed { Err(NetError::Closed) } else { Ok(()) }

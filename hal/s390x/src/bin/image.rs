@@ -10,18 +10,18 @@ use highbar_hal::Console;
 use highbar_kernel::ipl::{self, Exit, IplOptions};
 use highbar_kernel::stream::Entrance;
 use highbar_s390x::{machine, wait_code};
-use highbar_tls::Acceptor;
+use highbar_tls::Tls;
 
 #[unsafe(no_mangle)]
 extern "C" fn image_main() -> ! {
     // SAFETY: the entry code calls this function once, and it starts here.
     let (machine, parameters) = unsafe { machine::start() };
-    let tls = Acceptor::of(&parameters.files).unwrap_or_else(|cause| {
+    let tls = Tls::of(&parameters.files).unwrap_or_else(|cause| {
         machine.write_line(&format!("CIPL0009E IPL failed: {cause}"));
         machine.stop(wait_code::FAILED)
     });
     let options = IplOptions {
-        entrance: Entrance::new(tls, &parameters.files),
+        entrance: Entrance::new(tls.acceptor, &parameters.files).with_connector(tls.connector),
         listen: parameters.listen,
         startup_commands: parameters.startup_commands,
         allow_anonymous_remote: parameters.allow_anonymous_remote,

@@ -90,7 +90,9 @@ pub unsafe fn start() -> (Rc<Machine>, Parameters) {
         storage_bytes >> 20,
         heap.start
     ));
-    if parameters.files.contains_key(tls_file::KEY) && !super::entropy::seed_generator() {
+    let uses_tls =
+        tls_file::NEEDING_ENTROPY.iter().any(|name| parameters.files.contains_key(*name));
+    if uses_tls && !super::entropy::seed_generator() {
         fail(
             "TLS is refused, as there is no source of entropy: this CPU has no true random \
              number generator (PRNO), and no virtio entropy device answers",
