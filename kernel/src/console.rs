@@ -38,3 +38,20 @@ pub fn escape_controls(text: &str) -> String {
     }
     line
 }
+
+/// A line's ID, and its text without the time. `None` if it only goes on from another line.
+pub fn split_message(line: &str) -> Option<(&str, &str)> {
+    let (first, rest) = line.split_once(' ').unwrap_or((line, ""));
+    let id = Some(first.trim_end_matches(':')).filter(|id| is_message_id(id))?;
+    let is_time = |word: &str| word.split('.').map(str::len).eq([2, 2, 2]) && word < "24";
+    Some((id, rest.split_once(' ').filter(|(word, _)| is_time(word)).map_or(rest, |it| it.1)))
+}
+
+/// Three or four letters for the component, four digits, and a letter for the severity.
+pub fn is_message_id(word: &str) -> bool {
+    let Some((component, rest)) = word.as_bytes().split_last_chunk::<5>() else { return false };
+    (3..=4).contains(&component.len())
+        && component.iter().all(u8::is_ascii_uppercase)
+        && rest[..4].iter().all(u8::is_ascii_digit)
+        && b"IWET".contains(&rest[4])
+}

@@ -1,6 +1,7 @@
 //! Keypoint A: the settings that size the system, and the rules that they must keep.
 
 pub mod configurations;
+pub mod controls;
 
 use alloc::format;
 use alloc::string::{String, ToString};
@@ -18,6 +19,7 @@ use crate::layout::fixed::{QCCR_TABLES_MAX, SLOTS_PER_TABLE};
 use crate::layout::geometry::Geometry;
 use crate::layout::keypoint::{Keypoint, QMNAME_BYTES};
 use configurations::{BASE, Change, Choice, Configurations, NONE, Sizes};
+use controls::{Controls, LogFile};
 
 const M: u64 = 1 << 20;
 const G: u64 = 1 << 30;
@@ -54,6 +56,9 @@ pub struct Ctka {
     pub volume_bytes: Option<u64>,
     /// MAXQ: how many objects can be defined. Fixed when the volume is formatted.
     pub objects_max: u32,
+    pub controls: Controls,
+    /// Where the last IPL left the log. No operator sets it: LOGDIR is where the next will put it.
+    pub log_file: Option<LogFile>,
 }
 
 /// One `KEY=VALUE` whose value is possible for its key.
@@ -70,6 +75,9 @@ pub enum Setting {
     Prefer(Option<String>),
     /// For the memory configuration of this name.
     Named(String, Change),
+    /// A key of [`Controls::fields`], and its value as that shows it.
+    Control(&'static str, String),
+    LogFile(Option<LogFile>),
 }
 
 /// Its text begins with the field or the line that is wrong.
@@ -120,6 +128,23 @@ impl Size {
     }
 }
 
+/// The error of each of these is the rule that `text` breaks.
+fn size(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+    let (least, most) = (Size(*range.start()), Size(*range.end()));
+    let bytes = Size::parse(text).map(|size| size.0).filter(|bytes| range.contains(bytes));
+    let rule = || format!("give a whole number of K, M, G or T from {least} to {most}");
+    bytes.map(|bytes| bytes / RECORD * RECORD).ok_or_else(rule)
+}
+
+fn number(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+    let rule = || format!("give a whole number from {} to {}", range.start(), range.end());
+    text.parse().ok().filter(|number| range.contains(number)).ok_or_else(rule)
+}
+
+fn percent(text: &str, range: RangeInclusive<u64>) -> Result<u8, String> {
+    number(text.trim_end_matches('%').trim_end(), range).map(|percent| percent as u8)
+}
+
 impl Setting {
     pub fn new(key: &str, value: &str) -> Result<Self, CtkaError> {
         let key = key.trim().to_ascii_uppercase();
@@ -127,21 +152,13 @@ impl Setting {
         let unquoted = ['\'', '"'].iter().find_map(|q| value.strip_prefix(*q)?.strip_suffix(*q));
         let value = unquoted.unwrap_or(value);
         let refuse = |rule: String| CtkaError(format!("{key}={value:?} is impossible: {rule}"));
-        let size = |range: RangeInclusive<u64>| {
-            let (least, most) = (Size(*range.start()), Size(*range.end()));
-            let bytes = Size::parse(value).map(|size| size.0).filter(|bytes| range.contains(bytes));
-            let rule = format!("give a whole number of K, M, G or T from {least} to {most}");
-            bytes.map(|bytes| bytes / RECORD * RECORD).ok_or_else(|| refuse(rule))
-        };
+        let size = |range| size(value, range).map_err(refuse);
         let size_or_auto = |range| {
             if value.eq_ignore_ascii_case("AUTO") { Ok(None) } else { size(range).map(Some) }
         };
-        let number = |text: &str, range: RangeInclusive<u64>| {
-            let rule = format!("give a whole number from {} to {}", range.start(), range.end());
-            text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| refuse(rule))
-        };
-        let percent = |range| number(value.trim_end_matches('%'), range).map(|n: u64| n as u8);
-        let swbs = || number(value, SWB_COUNT).map(|count| count as u32);
+        let number = |range| number(value, range).map_err(refuse);
+        let percent = |range| percent(value, range).map_err(refuse);
+        let swbs = || number(SWB_COUNT).map(|count| count as u32);
         let is_set = !value.eq_ignore_ascii_case(NONE);
         let field = match key.split_once('.') {
             Some((field @ ("MQM" | "SWB"), BASE)) => field,
@@ -166,11 +183,17 @@ impl Setting {
             "MQMSWPT" => Self::SweepTarget(percent(1..=99)?),
             "LOG" => Self::Log(size_or_auto(LOG_BYTES)?),
             "VOLUME" => Self::Volume(size_or_auto(VOLUME_BYTES)?),
-            "MAXQ" => Self::Maxq(number(value, MAXQ)? as u32),
+            "MAXQ" => Self::Maxq(number(MAXQ)? as u32),
             "PREFER" => Self::Prefer(is_set.then(|| configurations::name(value)).transpose()?),
             _ => {
-                let keys = KEYS.join(", ") + ", MQM.name and SWB.name";
-                return Err(CtkaError(format!("{key:?} is not a CTKA field; they are {keys}")));
+                let mut controls = Controls::default();
+                let keys = controls.fields().map(|(key, _)| key);
+                let Some(place) = keys.iter().position(|known| *known == key) else {
+                    let keys = [&KEYS[..], &keys].concat().join(", ") + ", MQM.name and SWB.name";
+                    return Err(CtkaError(format!("{key:?} is not a CTKA field; they are {keys}")));
+                };
+                controls.set(&key, value).map_err(refuse)?;
+                Self::Control(keys[place], controls.fields()[place].1.clone())
             }
         })
     }
@@ -180,6 +203,7 @@ impl Setting {
             (Self::Named(name, change), Self::Named(other_name, other_change)) => {
                 name == other_name && discriminant(change) == discriminant(other_change)
             }
+            (Self::Control(key, _), Self::Control(other_key, _)) => key == other_key,
             _ => discriminant(self) == discriminant(other),
         }
     }
@@ -209,12 +233,21 @@ impl FromStr for Setting {
     }
 }
 
+/// A `#` in the middle of a path is part of it.
+fn without_comment(line: &str) -> &str {
+    let is_path =
+        line.split('=').next().is_some_and(|key| key.trim().eq_ignore_ascii_case("LOGDIR"));
+    let starts_comment = |before: &str| !is_path || before.ends_with([' ', '\t', '\'', '"']);
+    let start = line.match_indices('#').find(|(at, _)| starts_comment(&line[..*at]));
+    start.map_or(line, |(at, _)| &line[..at])
+}
+
 /// Reads one `KEY=VALUE` a line. `#` starts a comment, and so does `*` at the start of a line.
 pub fn parse_file(bytes: &[u8]) -> Result<Vec<Setting>, CtkaError> {
     let text = crate::text::decode(bytes).map_err(|error| CtkaError(error.to_string()))?;
     let mut settings: Vec<Setting> = Vec::new();
     for (line, number) in text.lines().zip(1..) {
-        let line = line.split('#').next().unwrap_or_default().trim();
+        let line = without_comment(line).trim();
         if line.is_empty() || line.starts_with('*') {
             continue;
         }
@@ -241,6 +274,8 @@ impl Ctka {
             log_setting_bytes: None,
             volume_bytes: None,
             objects_max: 0,
+            controls: Controls::default(),
+            log_file: None,
         };
         settings.iter().try_for_each(|setting| ctka.set(setting))?;
         if ctka.objects_max == 0 {
@@ -289,6 +324,8 @@ impl Ctka {
             Setting::Maxq(count) => self.objects_max = count,
             Setting::Prefer(name) => self.configurations.preferred = name,
             Setting::Named(name, change) => self.configurations.change(&name, &change)?,
+            Setting::Control(key, value) => self.controls.set(key, &value).map_err(CtkaError)?,
+            Setting::LogFile(file) => self.log_file = file,
         }
         Ok(())
     }
@@ -332,7 +369,18 @@ impl Ctka {
             self.objects_max.to_string(),
             preferred.clone().unwrap_or(NONE.into()),
         ]);
-        fixed.chain(self.configurations.fields())
+        let controls = self.controls.fields().map(|(key, value)| (key.into(), value));
+        fixed.chain(controls).chain(self.configurations.fields())
+    }
+
+    /// A guest has one disk, so its volume must hold its log.
+    pub fn check_log_is_in_volume(&self) -> Result<(), CtkaError> {
+        let in_use = self.log_file.as_ref().map(|file| &file.folder);
+        let Some(folder) = in_use.or(self.controls.log_folder.as_ref()) else { return Ok(()) };
+        Err(CtkaError(format!(
+            "LOGDIR={folder} is impossible: only highbar run can keep the log outside the volume. \
+             To fold it back, start once with highbar run --set LOGDIR=NONE"
+        )))
     }
 
     pub fn log_bytes(&self) -> u64 {
@@ -362,6 +410,10 @@ impl Ctka {
         self.configurations.store(&mut keypoint);
         keypoint.sweep_level_percent = self.sweep_level_percent;
         keypoint.sweep_target_percent = self.sweep_target_percent;
+        keypoint.controls = self.controls.store();
+        if let Some(LogFile { folder, id }) = &self.log_file {
+            (keypoint.log_file_folder, keypoint.log_file_id) = (padded(folder), (*id).into());
+        }
         keypoint
     }
 
@@ -378,6 +430,9 @@ impl Ctka {
             log_setting_bytes: unless_zero(keypoint.log_bytes.get()),
             volume_bytes: unless_zero(keypoint.volume_bytes.get()),
             objects_max: keypoint.qccrs.get(),
+            controls: Controls::load(&keypoint.controls),
+            log_file: unless_zero(keypoint.log_file_id.get())
+                .map(|id| LogFile { folder: unpadded(&keypoint.log_file_folder), id }),
         };
         ctka.check()
     }

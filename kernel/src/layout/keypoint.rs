@@ -13,6 +13,7 @@ pub const QMNAME_BYTES: usize = 48;
 pub const CONFIGURATION_NAME_BYTES: usize = 8;
 /// With the base one that makes eight, as on z/TPF.
 pub const NAMED_CONFIGURATIONS_MAX: usize = 7;
+pub const FOLDER_BYTES: usize = 255;
 
 /// The header's origin is where the volume's ID comes from. In a backup it is a nonce, which every
 /// block of the file has too.
@@ -39,8 +40,36 @@ pub struct Keypoint {
     /// ASCII, padded with zeros. Empty: the best fit is taken.
     pub preferred: [u8; CONFIGURATION_NAME_BYTES],
     pub configurations: [Configuration; NAMED_CONFIGURATIONS_MAX],
+    pub controls: StoredControls,
+    /// The separate log as the last IPL left it; zero if there was none. The root has the last word.
+    pub log_file_id: be::U64,
+    /// UTF-8, padded with zeros.
+    pub log_file_folder: [u8; FOLDER_BYTES],
 }
-const_assert_eq!(size_of::<Keypoint>(), 274);
+const_assert_eq!(size_of::<Keypoint>(), 848);
+
+/// Zero is the default of every field.
+#[derive(Clone, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct StoredControls {
+    pub batch_wait_ns: be::U64,
+    pub batch_bytes: be::U64,
+    pub io_depth: be::U64,
+    pub checkpoint_interval_ns: be::U64,
+    pub queue_bytes_max: be::U64,
+    pub disk_scan_ns: be::U64,
+    /// What DISKMAX leaves of 100.
+    pub disk_percent_spared: u8,
+    pub disk_blocks: u8,
+    pub queue_policy: u8,
+    pub zeroes_log: u8,
+    pub skips_unit_syncs: u8,
+    pub skips_single_call_syncs: u8,
+    pub skips_data_syncs: u8,
+    pub reserved: u8,
+    /// UTF-8, padded with zeros.
+    pub log_folder: [u8; FOLDER_BYTES],
+}
 
 /// A size of zero is that of the base configuration.
 #[derive(Clone, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
