@@ -1,5 +1,6 @@
 //! Sockets that wake the one ECB that uses them.
 
+use core::future::poll_fn;
 use core::net::SocketAddr;
 use core::task::{Poll, Waker};
 
@@ -36,6 +37,22 @@ impl Socket {
 
     pub fn poll_send(&self, bytes: &[u8], waker: &Waker) -> Poll<Result<usize, NetError>> {
         self.or_wait(self.ecbs.platform().send(self.id, bytes), waker)
+    }
+
+    pub async fn receive_exactly(&self, mut buffer: &mut [u8]) -> Result<(), NetError> {
+        while !buffer.is_empty() {
+            let count = poll_fn(|context| self.poll_receive(buffer, context.waker())).await?;
+            buffer = &mut buffer[count..];
+        }
+        Ok(())
+    }
+
+    pub async fn send_all(&self, mut bytes: &[u8]) -> Result<(), NetError> {
+        while !bytes.is_empty() {
+            let count = poll_fn(|context| self.poll_send(bytes, context.waker())).await?;
+            bytes = &bytes[count..];
+        }
+        Ok(())
     }
 
     fn or_wait<T>(&self, outcome: Result<T, NetError>, waker: &Waker) -> Poll<Result<T, NetError>> {

@@ -1,5 +1,7 @@
 //! High availability and disaster recovery: shipping the log, and deciding who leads.
 
+pub mod etcd;
+pub mod link;
 mod options;
 mod status;
 

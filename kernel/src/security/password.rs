@@ -72,6 +72,13 @@ impl Hash {
     }
 }
 
+/// All in one go, for use before any client is served.
+pub fn stretch(secret: &[u8], salt: &[u8], rounds: u32) -> [u8; 32] {
+    let mut derivation = Derivation::new(secret, salt);
+    (1..rounds).for_each(|_| derivation.round());
+    derivation.key()
+}
+
 /// Whether stored bytes could give a hash away. Any part with both some salt and some key has one
 /// of these names whole.
 pub fn may_hold_hash(bytes: &[u8]) -> bool {
@@ -129,9 +136,8 @@ mod tests {
     /// The expected key is from Python's `hashlib.pbkdf2_hmac`.
     #[test]
     fn the_hash_is_pbkdf2() {
-        let mut derivation = Derivation::new(b"password", b"salt");
-        (1..1000).for_each(|_| derivation.round());
-        let key: String = derivation.key().iter().map(|it| alloc::format!("{it:02x}")).collect();
+        let key = stretch(b"password", b"salt", 1000);
+        let key: String = key.iter().map(|it| alloc::format!("{it:02x}")).collect();
         assert_eq!(key, "afe6c5530785b6cc6b1c6453384731bd5ee432ee549fd42fb6695779ad8a1c5b");
     }
 }
