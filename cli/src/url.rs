@@ -8,7 +8,7 @@ use highbar_client::{Connection, Credentials, DEFAULT_URL, Options, Tls};
 #[derive(clap::Args)]
 pub struct UrlOption {
     /// The queue manager, as amqp[s]://[USER:PASSWORD@]HOST:PORT; of several, with commas between
-    /// them, the first that answers
+    /// them, the first that serves; or a file of endpoints, as file:PATH#QMNAME
     // Parsed late, because clap would repeat a bad value, password and all.
     #[arg(long, env = "HIGHBAR_URL", hide_env_values = true, default_value = DEFAULT_URL)]
     url: String,
@@ -47,11 +47,18 @@ impl UrlOption {
             server_name: self.tls_server_name.clone(),
         };
         let (credentials, channel) = (credentials.transpose()?, self.channel.clone());
-        Ok(Options { credentials, channel, tls, ..self.url.parse()? })
+        let mut options = Options { credentials, channel, tls, ..self.url.parse()? };
+        options.channels.retain(|_, _| self.channel.is_none());
+        Ok(options)
     }
 
     pub fn connect(&self) -> anyhow::Result<Connection> {
         Ok(Connection::connect(&self.parse()?)?)
+    }
+
+    /// For a command that changes nothing, and so can make do with a standby.
+    pub fn connect_to_read(&self) -> anyhow::Result<Connection> {
+        Ok(Connection::connect(&Options { accepts_standby: true, ..self.parse()? })?)
     }
 }
 

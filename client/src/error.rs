@@ -17,6 +17,8 @@ pub enum Error {
     Url(&'static str),
     /// An option, a variable or a file that one names cannot be used.
     Settings(String),
+    /// A [`crate::Table`] has no entry for this queue manager.
+    NotInTable(String),
     Network(String),
     /// The handshake failed, perhaps over a certificate, or a record was damaged.
     Tls(String),
@@ -81,6 +83,10 @@ impl fmt::Display for Error {
         match self {
             Self::Url(cause) => write!(f, "{cause}; a URL is amqp[s]://[USER:PASSWORD@]HOST:PORT"),
             Self::Settings(cause) | Self::Network(cause) => f.write_str(cause),
+            Self::NotInTable(name) if name.is_empty() => {
+                f.write_str("the table has no default queue manager, so one must be named")
+            }
+            Self::NotInTable(name) => write!(f, "the table has no queue manager {name:?}"),
             Self::Tls(cause) => write!(f, "TLS failed: {cause}"),
             Self::Authentication(cause) => write!(f, "could not sign in: {cause}"),
             Self::TimedOut { waiting_for, after } => {

@@ -1,20 +1,26 @@
 //! Where to connect, and as whom.
 
+use std::collections::BTreeMap;
 use std::env::{self, VarError};
 use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
 use crate::protocol::{Settings, SignIn};
-use crate::{Credentials, DEFAULT_TIMEOUT, Error, Tls, Url};
+use crate::{Credentials, DEFAULT_TIMEOUT, Error, Table, Tls, Url};
 
 pub const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
+/// MQ's own default.
+pub const RECONNECT_FOR: Duration = Duration::from_secs(1800);
 
-/// Parse one from a URL, or from several with commas between them.
+/// Parse one from a URL, from several with commas between them, or from `file:PATH#QMNAME`, which
+/// names a [`Table`] and, if it has several, a queue manager in it.
 #[derive(Clone, Debug)]
 pub struct Options {
     /// Tried in order.
     pub urls: Vec<Url>,
+    /// Those of `urls` that a server gave, and not the user.
+    pub learnt: Vec<Url>,
     /// For each URL that has none of its own. Without any, the client signs in by its
     /// certificate (SASL EXTERNAL) if it has one, and otherwise anonymously.
     pub credentials: Option<Credentials>,
@@ -23,14 +29,21 @@ pub struct Options {
     pub cipher_suites: Vec<u16>,
     /// The channel whose rules and limits apply, if not the default one.
     pub channel: Option<String>,
+    /// The channels of URLs that have their own, by how each URL is displayed.
+    pub channels: BTreeMap<String, String>,
     /// Only a queue manager of this name will do.
     pub queue_manager: Option<String>,
     /// What DISPLAY CONN shows as APPLTAG. The default is the program's file name.
     pub application: String,
     /// The connection will only run commands, so the limits on connections do not shut it out.
     pub commands_only: bool,
+    /// If no address serves applications, an HA standby or a DR secondary will do. It takes
+    /// commands, browsers and backups. `commands_only` implies this.
+    pub accepts_standby: bool,
     /// For each address to answer.
     pub timeout: Duration,
+    /// A server that is silent for this long counts as lost.
+    pub idle_time_out: Duration,
     /// How long a [`crate::Client`] tries to replace a lost connection. `None`: it does not.
     pub reconnect_for: Option<Duration>,
 }
@@ -40,14 +53,18 @@ impl Options {
         let program = env::current_exe().unwrap_or_default();
         Self {
             urls,
+            learnt: Vec::new(),
             credentials: None,
             tls: Tls::default(),
             cipher_suites: Vec::new(),
             channel: None,
+            channels: BTreeMap::new(),
             queue_manager: None,
             application: program.file_name().unwrap_or_default().to_string_lossy().into(),
             commands_only: false,
+            accepts_standby: false,
             timeout: DEFAULT_TIMEOUT,
+            idle_time_out: DEFAULT_TIMEOUT,
             reconnect_for: None,
         }
     }
@@ -63,7 +80,7 @@ impl Options {
 
     /// Fills what is unset from `HIGHBAR_USER` with `HIGHBAR_PASSWORD` or `HIGHBAR_PASSWORD_FILE`,
     /// and from `HIGHBAR_CHANNEL`, `HIGHBAR_TLS_CA`, `HIGHBAR_TLS_CERT`, `HIGHBAR_TLS_KEY` and
-    /// `HIGHBAR_TLS_SERVER_NAME`.
+    /// `HIGHBAR_TLS_SERVER_NAME`. `HIGHBAR_IDLE_SECONDS` replaces the idle time-out.
     pub fn with_environment(mut self) -> Result<Self, Error> {
         if self.credentials.is_none()
             && let Some(user) = variable("HIGHBAR_USER")?
@@ -80,6 +97,10 @@ impl Options {
             *file = file.take().or(variable(name)?.map(Into::into));
         }
         *server_name = server_name.take().or(variable("HIGHBAR_TLS_SERVER_NAME")?);
+        if let Some(seconds) = variable("HIGHBAR_IDLE_SECONDS")? {
+            let malformed = |_| Error::Settings("HIGHBAR_IDLE_SECONDS is not a number".into());
+            self.idle_time_out = Duration::from_secs(seconds.parse().map_err(malformed)?);
+        }
         Ok(self)
     }
 
@@ -94,9 +115,11 @@ impl Options {
             hostname: Some(url.host.clone()),
             sign_in,
             application: self.application.clone(),
-            channel: self.channel.clone(),
+            channel: self.channels.get(&url.to_string()).or(self.channel.as_ref()).cloned(),
             process_id: Some(std::process::id()),
             commands_only: self.commands_only,
+            accepts_standby: self.accepts_standby,
+            idle_time_out_ms: self.idle_time_out.as_millis().try_into().unwrap_or(u32::MAX),
             ..Settings::default()
         }
     }
@@ -106,6 +129,16 @@ impl FromStr for Options {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
+        if !text.starts_with("file:") {
+            return Self::of_list(text);
+        }
+        let (location, queue_manager) = text.rsplit_once('#').unwrap_or((text, ""));
+        Ok(Table::read(location, queue_manager)?.options)
+    }
+}
+
+impl Options {
+    pub(crate) fn of_list(text: &str) -> Result<Self, Error> {
         // A password may hold a comma, so only one that a scheme follows ends a URL.
         let lower = text.to_ascii_lowercase();
         let starts_url = |rest: &str| ["amqp://", "amqps://"].iter().any(|it| rest.starts_with(it));

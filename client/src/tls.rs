@@ -10,6 +10,33 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
 use crate::Error;
 
+/// MQ's CipherSpecs that rustls has, with their IANA numbers.
+const TLS_13: &[(&str, u16)] = &[
+    ("TLS_AES_128_GCM_SHA256", 0x1301),
+    ("TLS_AES_256_GCM_SHA384", 0x1302),
+    ("TLS_CHACHA20_POLY1305_SHA256", 0x1303),
+];
+const TLS_12: &[(&str, u16)] = &[
+    ("ECDHE_ECDSA_AES_128_GCM_SHA256", 0xC02B),
+    ("ECDHE_ECDSA_AES_256_GCM_SHA384", 0xC02C),
+    ("ECDHE_RSA_AES_128_GCM_SHA256", 0xC02F),
+    ("ECDHE_RSA_AES_256_GCM_SHA384", 0xC030),
+];
+
+/// What [`crate::Options::cipher_suites`] is for one of MQ's CipherSpecs.
+pub fn cipher_suites(cipher_spec: &str) -> Result<Vec<u16>, Error> {
+    let numbers = |suites: &[(&str, u16)]| suites.iter().map(|(_, number)| *number).collect();
+    match cipher_spec {
+        "" | "ANY" | "ANY_TLS12_OR_HIGHER" => Ok(Vec::new()),
+        "ANY_TLS12" => Ok(numbers(TLS_12)),
+        "ANY_TLS13" | "ANY_TLS13_OR_HIGHER" => Ok(numbers(TLS_13)),
+        _ => match TLS_13.iter().chain(TLS_12).find(|(name, _)| *name == cipher_spec) {
+            Some((_, number)) => Ok(vec![*number]),
+            None => Err(Error::Settings(format!("CipherSpec {cipher_spec:?} is not offered"))),
+        },
+    }
+}
+
 /// The files are PEM, and are read at each connection, so a renewed certificate is picked up.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tls {

@@ -10,6 +10,7 @@ use crate::Error;
 
 const DEFAULT_PORT: u16 = 5672;
 const DEFAULT_TLS_PORT: u16 = 5671;
+const BAD_PORT: Error = Error::Url("the port is not a number from 1 to 65535");
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Credentials {
@@ -43,8 +44,19 @@ impl FromStr for Url {
             Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)),
             None => (address, Some(if uses_tls { DEFAULT_TLS_PORT } else { DEFAULT_PORT })),
         };
-        let port = port.ok_or(Error::Url("the port is not a number from 1 to 65535"))?;
+        let port = port.ok_or(BAD_PORT)?;
         Ok(Self { credentials, host: parse_host(host)?.into(), port, uses_tls })
+    }
+}
+
+impl Url {
+    /// An IPv6 `host` has no brackets.
+    pub fn of(host: &str, port: Option<u16>, uses_tls: bool) -> Result<Self, Error> {
+        let host = if host.parse::<Ipv6Addr>().is_ok() { host } else { parse_host(host)? };
+        match port.unwrap_or(if uses_tls { DEFAULT_TLS_PORT } else { DEFAULT_PORT }) {
+            0 => Err(BAD_PORT),
+            port => Ok(Self { credentials: None, host: host.into(), port, uses_tls }),
+        }
     }
 }
 

@@ -11,10 +11,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use highbar_client::{Connection, Delivery, Receiver, Settlement, message};
+use highbar_client::{Connection, Delivery, Options, Receiver, Settlement, message};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{Queue, unloaded};
+use super::{Queue, Reconnection, parse_seconds, unloaded};
 
 const BATCH_MESSAGES_MAX: u64 = 256;
 /// Batches are sized to about this, going by the batch before.
@@ -44,6 +44,9 @@ struct Wanted {
     /// When the queue is empty, wait this long for another message
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = parse_seconds)]
     wait: Duration,
+
+    #[command(flatten)]
+    reconnection: Reconnection,
 }
 
 #[derive(clap::Args, Debug)]
@@ -74,11 +77,6 @@ enum Destination {
     Unloaded { file: unloaded::Writer, progress: ProgressBar },
     Lines(File),
     Files { folder: PathBuf, last_number: u64 },
-}
-
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.ok_or("expected a number of seconds, such as 30 or 0.5")
 }
 
 pub fn get(args: Args) -> anyhow::Result<ExitCode> {
@@ -136,16 +134,29 @@ fn run(
     browses: bool,
     open: impl FnOnce() -> anyhow::Result<Destination>,
 ) -> anyhow::Result<ExitCode> {
-    let mut connection = args.queue.url.connect()?;
-    let receiver = args.attach(&mut connection, browses)?;
+    let mut options = Options { accepts_standby: browses, ..args.queue.url.parse()? };
+    let mut connection = Connection::connect(&options)?;
+    // A browse would start again at the head, and write everything twice.
+    let has_other_address = options.urls.len() > 1 || !connection.failover_urls().is_empty();
+    options.reconnect_for = args.reconnection.limit(has_other_address).filter(|_| !browses);
+    let mut receiver = args.attach(&mut connection, browses)?;
     let mut destination = open()?;
     let is_whole_queue = matches!(destination, Destination::Unloaded { .. })
         && (&args.message_id, &args.correlation_id, args.count) == (&None, &None, None);
     let mut passed_over = is_whole_queue && has_uncommitted(&mut connection, &args.queue.name)?;
     let (mut left, mut batch_messages) = (args.count.unwrap_or(u64::MAX), 1);
     while left > 0 {
-        let batch =
-            next_batch(&mut connection, receiver, batch_messages.min(left) as u32, args.wait)?;
+        let count = batch_messages.min(left) as u32;
+        let batch = match next_batch(&mut connection, receiver, count, args.wait) {
+            Err(cause) if connection.has_ended() => {
+                connection = connection.replace(&mut options, cause)?;
+                receiver = args.attach(&mut connection, browses)?;
+                let (url, warning) = (connection.url(), "the last messages may be written again");
+                writeln!(io::stderr(), "highbar: reconnected to {url}; {warning}")?;
+                continue;
+            }
+            batch => batch?,
+        };
         let Some(longest) = batch.iter().map(|delivery| delivery.message.len() as u64).max() else {
             break;
         };
@@ -189,7 +200,7 @@ fn next_batch(
     receiver: Receiver,
     count: u32,
     wait: Duration,
-) -> anyhow::Result<Vec<Delivery>> {
+) -> Result<Vec<Delivery>, highbar_client::Error> {
     let batch = connection.fetch(receiver, count)?;
     if !batch.is_empty() || wait.is_zero() {
         return Ok(batch);

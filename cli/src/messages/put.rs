@@ -1,19 +1,21 @@
 //! `highbar put` and `reload`.
 
-use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use highbar_client::amqp::Header;
-use highbar_client::{Connection, DeliveryId, Sender, message};
+use highbar_client::{Access, Client, Error, Unit, message};
 use indicatif::ProgressBar;
+use rustix::io::ioctl_fionread;
 
-use super::{Queue, unloaded};
+use super::{Queue, Reconnection, unloaded};
 
-const IN_FLIGHT_MAX: usize = 1000;
+/// A batch is kept until it is confirmed, so that it can be sent again after a failover.
+const BATCH_MESSAGES_MAX: usize = 1000;
+const BATCH_BYTES: usize = 8 << 20;
 /// For a server that names no limit.
 const MESSAGE_BYTES_MAX: u64 = 1 << 30;
 
@@ -34,6 +36,9 @@ pub struct Args {
     /// From 0, the lowest, to 9; the default is the queue's DEFPRTY, or 4 if that is 0
     #[arg(long, value_parser = clap::value_parser!(u8).range(0..=9))]
     priority: Option<u8>,
+
+    #[command(flatten)]
+    reconnection: Reconnection,
 }
 
 #[derive(clap::Args, Debug)]
@@ -53,19 +58,25 @@ pub struct ReloadArgs {
     /// If the file is damaged or cut short, put the messages that come before the fault
     #[arg(long)]
     partial: bool,
+
+    #[command(flatten)]
+    reconnection: Reconnection,
 }
 
 struct Putter {
-    connection: Connection,
-    sender: Sender,
+    client: Client,
+    queue: highbar_client::Queue,
     header: Header,
     bytes_max: u64,
+    batch: Vec<Vec<u8>>,
+    batch_bytes: usize,
+    /// How many messages of the input came before the batch.
     sent: usize,
-    /// The place in the input, counted from 1, of each message that has no outcome yet.
-    in_flight: BTreeMap<DeliveryId, usize>,
     accepted: usize,
+    in_doubt: usize,
+    /// Places in the input are counted from 1.
     last_accepted: usize,
-    first_refusal: Option<(usize, highbar_client::Error)>,
+    first_failure: Option<(usize, Error)>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -76,7 +87,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let header =
         Header { durable: !args.nonpersistent, priority: args.priority, ..Header::default() };
-    let mut putter = Putter::connect(&args.queue, header)?;
+    let mut putter = Putter::connect(&args.queue, &args.reconnection, header)?;
     let sent =
         if args.files.is_empty() { putter.send_lines() } else { putter.send_files(&args.files) };
     finish(putter, sent, |place| {
@@ -84,7 +95,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-pub fn reload(ReloadArgs { queue, file, skip, partial }: ReloadArgs) -> anyhow::Result<ExitCode> {
+pub fn reload(args: ReloadArgs) -> anyhow::Result<ExitCode> {
+    let ReloadArgs { queue, file, skip, partial, reconnection } = args;
     let open = || unloaded::Reader::open(&file).with_context(|| format!("cannot reload {file:?}"));
     // A bad file should stop the command before it has put anything.
     let (mut reader, mut message) = (open()?, Vec::new());
@@ -96,14 +108,14 @@ pub fn reload(ReloadArgs { queue, file, skip, partial }: ReloadArgs) -> anyhow::
         checked.with_context(|| format!("cannot reload {file:?} without --partial"))?;
     }
     let count = reader.count.saturating_sub(skip);
-    let (mut reader, mut putter) = (open()?, Putter::connect(&queue, Header::default())?);
+    let (mut reader, mut putter) =
+        (open()?, Putter::connect(&queue, &reconnection, Header::default())?);
     let progress = ProgressBar::new(count);
     let mut send_all = || {
-        while count > 0 && reader.count < skip + count && putter.first_refusal.is_none() {
+        while count > 0 && reader.count < skip + count && putter.first_failure.is_none() {
             ensure!(reader.next_into(&mut message)?, "the file changed while it was being read");
             if reader.count > skip {
-                putter.send(putter.checked(&message)?)?;
-                putter.wait_until_in_flight(IN_FLIGHT_MAX - 1)?;
+                putter.send(putter.checked(&message)?.into());
                 progress.inc(1);
             }
         }
@@ -122,55 +134,60 @@ fn finish(
     sent: anyhow::Result<()>,
     name: impl Fn(usize) -> String,
 ) -> anyhow::Result<ExitCode> {
-    let settled = putter.wait_until_in_flight(0);
-    let (place, cause) = match (putter.first_refusal.take(), sent, settled) {
-        (None, Ok(()), Ok(())) => {
+    putter.put_batch();
+    let (place, cause) = match (putter.first_failure.take(), sent) {
+        (None, Ok(())) => {
             // Everything is confirmed. Failing now would invite a script to put it all again.
-            let _ = putter.connection.close();
+            let _ = putter.client.close();
             return Ok(ExitCode::SUCCESS);
         }
-        (Some((place, refusal)), ..) => (place, refusal.into()),
-        (None, _, Err(cause)) => (putter.in_flight.values().min().map_or(1, |first| *first), cause),
-        (None, Err(cause), Ok(())) => (putter.sent + 1, cause),
+        (Some((place, failure)), _) => (place, failure.into()),
+        (None, Err(cause)) => (putter.sent + 1, cause),
     };
     let mut tally = format!("{} put", putter.accepted);
     if putter.last_accepted > place {
         tally +=
             &format!(", some of them later in the input, up to {}", name(putter.last_accepted));
     }
-    if !putter.in_flight.is_empty() {
-        tally += &format!(", {} in doubt", putter.in_flight.len());
+    if putter.in_doubt > 0 {
+        tally += &format!(", {} in doubt", putter.in_doubt);
     }
     bail!("{}: {cause:#}; {tally}", name(place))
 }
 
 impl Putter {
-    fn connect(queue: &Queue, header: Header) -> anyhow::Result<Self> {
-        let mut connection = queue.url.connect()?;
-        let sender = connection.sender(&queue.name)?;
+    fn connect(queue: &Queue, reconnection: &Reconnection, header: Header) -> anyhow::Result<Self> {
+        let mut client = Client::connect(queue.url.parse()?)?;
+        if let Some(limit) = reconnection.limit(client.has_other_address()) {
+            client.reconnect_for(limit);
+        }
+        let queue = client.open(&queue.name, Access::Put)?;
         Ok(Self {
-            bytes_max: connection
-                .message_bytes_max(sender)
-                .unwrap_or(u64::MAX)
-                .min(MESSAGE_BYTES_MAX),
-            connection,
-            sender,
+            bytes_max: client.message_bytes_max(queue).unwrap_or(u64::MAX).min(MESSAGE_BYTES_MAX),
+            client,
+            queue,
             header,
+            batch: Vec::new(),
+            batch_bytes: 0,
             sent: 0,
-            in_flight: BTreeMap::new(),
             accepted: 0,
+            in_doubt: 0,
             last_accepted: 0,
-            first_refusal: None,
+            first_failure: None,
         })
     }
 
     /// Text goes as a string, which other clients expect, and anything else as bytes.
     fn send_lines(&mut self) -> anyhow::Result<()> {
-        let in_flight_max = if io::stdin().is_terminal() { 1 } else { IN_FLIGHT_MAX };
         let (mut input, mut line) = (BufReader::new(io::stdin()), Vec::new());
-        while self.first_refusal.is_none() {
-            if input.buffer().is_empty() {
-                self.connection.flush()?;
+        loop {
+            // What has been read does not wait for a line that has yet to be written.
+            if !input.buffer().contains(&b'\n') && ioctl_fionread(input.get_ref()).unwrap_or(0) == 0
+            {
+                self.put_batch();
+            }
+            if self.first_failure.is_some() {
+                break;
             }
             line.clear();
             let read = input.by_ref().take(self.bytes_max + 1).read_until(b'\n', &mut line);
@@ -178,11 +195,10 @@ impl Putter {
                 break;
             }
             let body = self.checked(line.strip_suffix(b"\n").unwrap_or(&line))?;
-            self.send(&match str::from_utf8(body) {
+            self.send(match str::from_utf8(body) {
                 Ok(text) => message::text(self.header, text),
                 Err(_) => message::data(self.header, body),
-            })?;
-            self.wait_until_in_flight(in_flight_max - 1)?;
+            });
         }
         Ok(())
     }
@@ -191,9 +207,8 @@ impl Putter {
         for path in paths {
             let mut body = Vec::new();
             File::open(path)?.take(self.bytes_max + 1).read_to_end(&mut body)?;
-            self.send(&message::data(self.header, self.checked(&body)?))?;
-            self.wait_until_in_flight(IN_FLIGHT_MAX - 1)?;
-            if self.first_refusal.is_some() {
+            self.send(message::data(self.header, self.checked(&body)?));
+            if self.first_failure.is_some() {
                 break;
             }
         }
@@ -209,23 +224,30 @@ impl Putter {
         Ok(body)
     }
 
-    fn send(&mut self, message: &[u8]) -> anyhow::Result<()> {
-        let delivery = self.connection.send(self.sender, message)?;
-        self.sent += 1;
-        self.in_flight.insert(delivery, self.sent);
-        Ok(())
+    fn send(&mut self, message: Vec<u8>) {
+        self.batch_bytes += message.len();
+        self.batch.push(message);
+        if self.batch.len() >= BATCH_MESSAGES_MAX || self.batch_bytes >= BATCH_BYTES {
+            self.put_batch();
+        }
     }
 
-    fn wait_until_in_flight(&mut self, count: usize) -> anyhow::Result<()> {
-        while self.in_flight.len() > count
-            && let Some((delivery, outcome)) = self.connection.outcome(self.sender)?
-        {
-            let place = self.in_flight.remove(&delivery).context("an outcome for no message")?;
-            match outcome.into_result() {
-                Ok(()) => (self.accepted, self.last_accepted) = (self.accepted + 1, place),
-                Err(refusal) => drop(self.first_refusal.get_or_insert((place, refusal))),
-            }
+    fn put_batch(&mut self) {
+        let batch = std::mem::take(&mut self.batch);
+        self.batch_bytes = 0;
+        if batch.is_empty() {
+            return;
         }
-        Ok(())
+        for result in self.client.put_all(self.queue, &batch, Unit::Outside) {
+            self.sent += 1;
+            let Err(failure) = result else {
+                (self.accepted, self.last_accepted) = (self.accepted + 1, self.sent);
+                continue;
+            };
+            let is_in_doubt = matches!(failure, Error::InDoubt(_));
+            self.in_doubt += usize::from(is_in_doubt);
+            let cause = self.client.broken().filter(|_| is_in_doubt).cloned();
+            self.first_failure.get_or_insert((self.sent, cause.unwrap_or(failure)));
+        }
     }
 }

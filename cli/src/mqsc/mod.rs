@@ -28,6 +28,12 @@ pub struct Args {
     #[command(flatten)]
     url: UrlOption,
 
+    #[command(flatten)]
+    script: Script,
+}
+
+#[derive(clap::Args, Debug)]
+pub struct Script {
     /// Read the commands from this file, not from standard input
     #[arg(short, long, value_name = "FILE")]
     file: Option<PathBuf>,
@@ -50,7 +56,26 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    Ok(exit_status(run_script(&args).map(|summary| summary.all_succeeded())))
+    Ok(args.script.run(|| Ok(Box::new(connect(&args.url)?))))
+}
+
+/// A way to a queue manager's commands.
+pub trait Interpreter {
+    /// The reply, as JSON.
+    fn answer(&mut self, command: &str) -> anyhow::Result<String>;
+}
+
+impl Interpreter for Connection {
+    fn answer(&mut self, command: &str) -> anyhow::Result<String> {
+        Ok(self.command(command)?)
+    }
+}
+
+impl Script {
+    pub fn run(&self, connect: impl FnOnce() -> anyhow::Result<Box<dyn Interpreter>>) -> ExitCode {
+        let summary = (!self.check).then(connect).transpose().and_then(|it| run_script(self, it));
+        exit_status(summary.map(|summary| summary.all_succeeded()))
+    }
 }
 
 /// As runmqsc's. An error is printed.
@@ -76,8 +101,7 @@ pub fn exit_on_usage<T>(usage: clap::Error) -> T {
     usage.exit()
 }
 
-fn run_script(args: &Args) -> anyhow::Result<Summary> {
-    let connection = if args.check { None } else { Some(connect(&args.url)?) };
+fn run_script(args: &Script, connection: Option<Box<dyn Interpreter>>) -> anyhow::Result<Summary> {
     let mut session = Session { connection, json: args.json, summary: Summary::default() };
     let mut input =
         if args.dump { Input::of_text("DUMP") } else { Input::open(args.file.as_deref())? };
@@ -144,7 +168,7 @@ enum Flow {
 
 struct Session {
     /// None when commands are only checked.
-    connection: Option<Connection>,
+    connection: Option<Box<dyn Interpreter>>,
     json: bool,
     summary: Summary,
 }
@@ -162,7 +186,7 @@ impl Session {
         let Some(checked) = admin::check(statement) else { return Ok(Flow::End) };
         // The queue manager judges whatever can be sent, as it may be newer than this program.
         let reply = match &mut self.connection {
-            Some(connection) if statement.fault().is_none() => ask(connection, statement)
+            Some(connection) if statement.fault().is_none() => ask(&mut **connection, statement)
                 .with_context(|| {
                     let line = statement.first_line();
                     format!(
@@ -184,16 +208,16 @@ impl Session {
     }
 }
 
-fn ask(connection: &mut Connection, statement: &Statement) -> anyhow::Result<Reply> {
+fn ask(connection: &mut dyn Interpreter, statement: &Statement) -> anyhow::Result<Reply> {
     let mut reply = all_pages(connection, statement.text())?;
     statement.relocate(&mut reply);
     Ok(reply)
 }
 
 /// Puts the pages of a long reply together.
-fn all_pages(connection: &mut Connection, command: &str) -> anyhow::Result<Reply> {
+fn all_pages(connection: &mut dyn Interpreter, command: &str) -> anyhow::Result<Reply> {
     let mut send = |command: &str| -> anyhow::Result<Reply> {
-        Reply::from_json(&connection.command(command)?).context("the reply cannot be understood")
+        Reply::from_json(&connection.answer(command)?).context("the reply cannot be understood")
     };
     let mut reply = send(command)?;
     while let Some(next) = reply.next.take() {

@@ -45,7 +45,7 @@ fn back_up(Args { file, force, url }: &Args) -> anyhow::Result<Loaded> {
     }
     let folder = std::path::absolute(file)?.parent().map(Path::to_owned).unwrap_or_default();
     let mut unfinished = NamedTempFile::with_prefix_in("unfinished-", folder)?;
-    let held = receive(url.connect()?, &mut unfinished)?;
+    let held = receive(url.connect_to_read()?, &mut unfinished)?;
     unfinished.as_file().sync_all()?;
     let persisted =
         if *force { unfinished.persist(file) } else { unfinished.persist_noclobber(file) };

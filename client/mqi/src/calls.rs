@@ -233,6 +233,10 @@ unsafe fn connect(name: *const u8, cno: Option<*mut MQCNO>, connection: *mut i32
             request.cno = **cno;
             request.cd = cno.nested(cno.ClientConnPtr, cno.ClientConnOffset)?.map(|cd| *cd);
             request.sco = cno.nested(cno.SSLConfigPtr, cno.SSLConfigOffset)?.map(|sco| *sco);
+            let table = cno.follow::<u8>(cno.CCDTUrlPtr, cno.CCDTUrlOffset);
+            let reasons = (MQRC_CCDT_URL_ERROR, MQRC_CCDT_URL_ERROR);
+            let table = field::text(memory::bytes(table, cno.CCDTUrlLength, reasons)?);
+            request.table = Some(table).filter(|table| !table.is_empty());
             if let Some(csp) = cno.nested(cno.SecurityParmsPtr, cno.SecurityParmsOffset)? {
                 request.credentials = credentials(&csp)?;
             }

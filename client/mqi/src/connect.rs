@@ -3,7 +3,7 @@
 use std::env;
 use std::time::Duration;
 
-use highbar_client::{Client, Credentials, Error, Options, Url};
+use highbar_client::{Client, Credentials, Error, Options, RECONNECT_FOR, Table, Url};
 
 use crate::constants::*;
 use crate::failure::{Failure, Result, check_options, failed, reason_of, require};
@@ -11,8 +11,7 @@ use crate::session::Session;
 use crate::structures::{MQCD, MQCNO, MQSCO, Versioned};
 use crate::{field, tls};
 
-/// MQ's own default.
-const RECONNECT_FOR: Duration = Duration::from_secs(1800);
+const DEFAULT_TABLE: &str = "AMQCLCHL.TAB";
 const RECONNECTS: i32 = MQCNO_RECONNECT | MQCNO_RECONNECT_Q_MGR;
 /// They choose how MQ carries the calls, or what an administrator may let it record.
 const WITHOUT_EFFECT: [i32; 7] = [
@@ -32,6 +31,8 @@ pub struct Request {
     pub cd: Option<MQCD>,
     pub sco: Option<MQSCO>,
     pub credentials: Option<Credentials>,
+    /// MQCNO's CCDTUrl.
+    pub table: Option<String>,
 }
 
 pub struct Plan {
@@ -48,46 +49,77 @@ pub fn variable(name: &str) -> Option<String> {
 
 impl Request {
     pub fn new(queue_manager: String) -> Self {
-        Self { queue_manager, cno: MQCNO::initial(), cd: None, sco: None, credentials: None }
+        Self {
+            queue_manager,
+            cno: MQCNO::initial(),
+            cd: None,
+            sco: None,
+            credentials: None,
+            table: None,
+        }
     }
 
     pub fn plan(self) -> Result<Plan> {
-        let flags = self.flags()?;
-        let has_table = self.cno.CCDTUrlLength != 0;
-        require(!has_table, MQRC_CCDT_URL_ERROR, "channel definition tables are not offered")?;
-        let (mut options, if_unreachable) = self.addresses()?;
+        let table = self.table()?;
+        let flags = self.flags(table.as_ref())?;
+        let (label, (mut options, if_unreachable)) = match table {
+            Some(table) => (table.certificate_label, (table.options, MQRC_HOST_NOT_AVAILABLE)),
+            None => (self.cd.map(|cd| field::text(&cd.CertificateLabel)), self.addresses()?),
+        };
         if options.urls.iter().any(|url| url.uses_tls) {
-            options.tls = tls::files(self.sco.as_ref(), self.cd.as_ref())?;
+            options.tls = tls::files(self.sco.as_ref(), label)?;
         }
         if self.credentials.is_some() {
             options.urls.iter_mut().for_each(|url| url.credentials = None);
         }
         options.credentials = self.credentials.or(options.credentials);
         let is_any = self.queue_manager.is_empty() || self.queue_manager.starts_with('*');
-        options.queue_manager = (!is_any).then_some(self.queue_manager);
+        options.queue_manager = (!is_any).then_some(self.queue_manager).or(options.queue_manager);
         if !field::is_blank(&self.cno.ApplName) {
             options.application = field::text(&self.cno.ApplName);
         } else if let Some(name) = variable("MQAPPLNAME") {
             options.application = name;
         }
-        if flags & RECONNECTS != 0 {
-            options.reconnect_for = Some(reconnect_for()?);
-        }
+        options.reconnect_for = (flags & RECONNECTS != 0).then(reconnect_for).transpose()?;
         let options = options.with_environment().map_err(bad_environment)?;
         Ok(Plan { options, flags, if_unreachable })
     }
 
-    fn flags(&self) -> Result<i32> {
+    fn flags(&self, table: Option<&Table>) -> Result<i32> {
         let sharing =
             MQCNO_HANDLE_SHARE_NONE | MQCNO_HANDLE_SHARE_BLOCK | MQCNO_HANDLE_SHARE_NO_BLOCK;
         let reconnection = RECONNECTS | MQCNO_RECONNECT_DISABLED;
         let flags = self.cno.Options;
         check_options(flags, 0, &[&WITHOUT_EFFECT[..], &[sharing, reconnection]].concat())?;
-        Ok(match self.cd.map_or(MQRCN_NO, |cd| cd.DefReconnect) {
+        let by_table = match table.map(|table| &*table.default_reconnect) {
+            Some("yes") => MQRCN_YES,
+            Some("queueManager") => MQRCN_Q_MGR,
+            Some("disabled") => MQRCN_DISABLED,
+            _ => MQRCN_NO,
+        };
+        Ok(match self.cd.map_or(by_table, |cd| cd.DefReconnect) {
             MQRCN_DISABLED => flags & !RECONNECTS,
             MQRCN_YES if flags & reconnection == 0 => flags | MQCNO_RECONNECT,
             MQRCN_Q_MGR if flags & reconnection == 0 => flags | MQCNO_RECONNECT_Q_MGR,
             _ => flags,
+        })
+    }
+
+    /// `None` if none is named, or if something that comes first says where to connect.
+    fn table(&self) -> Result<Option<Table>> {
+        let in_folder = || match (variable("MQCHLLIB"), variable("MQCHLTAB")) {
+            (None, file) => file,
+            (Some(folder), file) => {
+                Some(format!("{folder}/{}", file.as_deref().unwrap_or(DEFAULT_TABLE)))
+            }
+        };
+        let has_address = variable("HIGHBAR_URL").or(variable("MQSERVER")).is_some();
+        let named = variable("MQCCDTURL").or_else(in_folder).filter(|_| !has_address);
+        let location = self.table.clone().or(named).filter(|_| self.cd.is_none());
+        let table = location.map(|location| Table::read(&location, &self.queue_manager));
+        table.transpose().map_err(|error| match error {
+            Error::NotInTable(_) => failed(MQRC_Q_MGR_NAME_ERROR, error),
+            _ => failed(MQRC_CCDT_URL_ERROR, error),
         })
     }
 
@@ -107,13 +139,6 @@ impl Request {
                 || failed(MQRC_Q_MGR_NAME_ERROR, "MQSERVER is not CHANNEL/TCP/HOST(PORT)");
             return Ok((options.ok_or_else(malformed)?, MQRC_HOST_NOT_AVAILABLE));
         }
-        let has_table =
-            ["MQCCDTURL", "MQCHLLIB", "MQCHLTAB"].iter().any(|it| variable(it).is_some());
-        require(
-            has_url || !has_table,
-            MQRC_CCDT_URL_ERROR,
-            "channel definition tables are not offered",
-        )?;
         let url = variable("HIGHBAR_URL").unwrap_or(highbar_client::DEFAULT_URL.into());
         Ok((url.parse().map_err(bad_environment)?, MQRC_Q_MGR_NOT_AVAILABLE))
     }
@@ -155,17 +180,10 @@ fn channel_definition(cd: &MQCD) -> Result<Options> {
 fn channel(name: &str, addresses: &str, uses_tls: bool) -> Option<Options> {
     let url = |address: &str| {
         let (host, port) = match address.split_once('(') {
-            Some((host, port)) => {
-                (host.trim(), format!(":{}", port.trim().strip_suffix(')')?.trim()))
-            }
-            None => (address.trim(), String::new()),
+            Some((host, port)) => (host, Some(port.trim().strip_suffix(')')?.trim().parse().ok()?)),
+            None => (address, None),
         };
-        let host = if host.contains(':') { format!("[{host}]") } else { host.into() };
-        let scheme = if uses_tls { "amqps" } else { "amqp" };
-        format!("{scheme}://{host}{port}")
-            .parse::<Url>()
-            .ok()
-            .filter(|url| url.credentials.is_none())
+        Url::of(host.trim(), port, uses_tls).ok()
     };
     let options = Options::new(addresses.split(',').map(url).collect::<Option<_>>()?);
     Some(Options { channel: (!name.is_empty()).then(|| name.into()), ..options })

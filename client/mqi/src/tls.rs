@@ -8,48 +8,24 @@ use crate::connect::variable;
 use crate::constants::*;
 use crate::failure::{Result, failed, require};
 use crate::field;
-use crate::structures::{MQCD, MQSCO, Versioned};
+use crate::structures::{MQSCO, Versioned};
 
 const DEFAULT_LABEL: &str = "client";
 
-/// MQ's CipherSpecs that rustls has, with their IANA numbers.
-const TLS_13: &[(&str, u16)] = &[
-    ("TLS_AES_128_GCM_SHA256", 0x1301),
-    ("TLS_AES_256_GCM_SHA384", 0x1302),
-    ("TLS_CHACHA20_POLY1305_SHA256", 0x1303),
-];
-const TLS_12: &[(&str, u16)] = &[
-    ("ECDHE_ECDSA_AES_128_GCM_SHA256", 0xC02B),
-    ("ECDHE_ECDSA_AES_256_GCM_SHA384", 0xC02C),
-    ("ECDHE_RSA_AES_128_GCM_SHA256", 0xC02F),
-    ("ECDHE_RSA_AES_256_GCM_SHA384", 0xC030),
-];
-
 /// Empty for any.
 pub fn cipher_suites(cipher_spec: &str) -> Result<Vec<u16>> {
-    let numbers = |suites: &[(&str, u16)]| suites.iter().map(|(_, number)| *number).collect();
-    match cipher_spec {
-        "" | "ANY" | "ANY_TLS12_OR_HIGHER" => Ok(Vec::new()),
-        "ANY_TLS12" => Ok(numbers(TLS_12)),
-        "ANY_TLS13" | "ANY_TLS13_OR_HIGHER" => Ok(numbers(TLS_13)),
-        _ => match TLS_13.iter().chain(TLS_12).find(|(name, _)| *name == cipher_spec) {
-            Some((_, number)) => Ok(vec![*number]),
-            None => Err(failed(
-                MQRC_SSL_INITIALIZATION_ERROR,
-                format_args!("CipherSpec {cipher_spec} is not offered"),
-            )),
-        },
-    }
+    highbar_client::cipher_suites(cipher_spec)
+        .map_err(|error| failed(MQRC_SSL_INITIALIZATION_ERROR, error))
 }
 
 /// A key repository is a stem: `STEM.pem` holds the authorities to trust, and `STEM.LABEL.pem` a
 /// certificate with its key.
-pub fn files(sco: Option<&MQSCO>, cd: Option<&MQCD>) -> Result<Tls> {
+pub fn files(sco: Option<&MQSCO>, channel_label: Option<String>) -> Result<Tls> {
     let sco = sco.copied().unwrap_or_else(MQSCO::initial);
     check_offered(&sco)?;
     let given = |field: &[u8]| Some(field::text(field)).filter(|text| !text.is_empty());
     let label = given(&sco.CertificateLabel)
-        .or_else(|| given(&cd?.CertificateLabel))
+        .or(channel_label.filter(|label| !label.is_empty()))
         .or_else(|| variable("MQCERTLABL"));
     let Some(stem) = given(&sco.KeyRepository).or_else(|| variable("MQSSLKEYR")) else {
         require(label.is_none(), MQRC_KEY_REPOSITORY_ERROR, "a label needs a key repository")?;

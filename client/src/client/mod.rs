@@ -4,7 +4,7 @@ mod put;
 mod reconnect;
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::protocol::{LinkId, NewSearch};
 use crate::{Access, Connection, DeliveryId, Error, Opening, Options, Search, Settlement, message};
@@ -99,6 +99,21 @@ impl Client {
     /// From now on, a reconnection must be to the same queue manager.
     pub fn keep_queue_manager(&mut self) {
         self.options.queue_manager = Some(self.queue_manager());
+    }
+
+    /// Whether there is another address to go to: one of its own, or one that the server gave.
+    pub fn has_other_address(&self) -> bool {
+        self.options.urls.len() > 1 || !self.connection.failover_urls().is_empty()
+    }
+
+    /// Sets [`Options::reconnect_for`]. Only queues that are opened afterwards number their puts.
+    pub fn reconnect_for(&mut self, limit: Duration) {
+        self.options.reconnect_for = Some(limit);
+    }
+
+    /// The longest message, all sections counted, that the server takes on this queue.
+    pub fn message_bytes_max(&self, queue: Queue) -> Option<u64> {
+        self.connection.link_bytes_max(self.queues.get(&queue)?.link?)
     }
 
     /// How many times the connection has been replaced.

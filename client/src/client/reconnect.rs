@@ -1,49 +1,25 @@
 //! Notices a lost connection, replaces it, and attaches the links again.
 
-use std::hash::{BuildHasher, RandomState};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use highbar_amqp::condition;
-
 use super::{CLOSED, Client, Opened, Queue};
+use crate::failover::{PAUSE_FIRST, QUIESCING, retry};
 use crate::protocol::LinkId;
 use crate::{Access, Connection, Dynamic, Error, Opening, Options};
 
-const PAUSE_FIRST: Duration = Duration::from_millis(50);
-const PAUSE_MAX: Duration = Duration::from_secs(2);
 /// A connection that lasts this long has ended the outage, even if no call finished on it.
 const SETTLED_AFTER: Duration = Duration::from_secs(10);
 /// How long the server gets to notice that the old connection, which holds our queues, is dead.
 const GHOST_PATIENCE: Duration = Duration::from_secs(5);
 
-const CONNECTION_BROKEN: u32 = 2009;
 const OBJECT_IN_USE: u32 = 2042;
 const OBJECT_ALREADY_EXISTS: u32 = 2100;
-const QUIESCING: u32 = 2161;
 
 pub fn connect(options: &Options) -> Result<Connection, Error> {
     let mut connection = Connection::connect(options)?;
     connection.set_timeout(Duration::MAX);
     Ok(connection)
-}
-
-/// Whether it could pass by itself. An operator's STOP CONN, which gives 2009, is meant to last.
-fn may_pass(error: &Error) -> bool {
-    match error {
-        Error::Network(_) | Error::TimedOut { .. } | Error::WrongQueueManager(_) => true,
-        Error::Closed(None) => true,
-        Error::Closed(Some(refusal)) if refusal.reason() == Some(QUIESCING) => true,
-        Error::Closed(Some(refusal)) => {
-            let passing = [
-                condition::CONNECTION_FORCED,
-                condition::RESOURCE_LIMIT_EXCEEDED,
-                condition::INTERNAL_ERROR,
-            ];
-            passing.contains(&&*refusal.condition) && refusal.reason() != Some(CONNECTION_BROKEN)
-        }
-        _ => false,
-    }
 }
 
 impl Client {
@@ -91,27 +67,18 @@ impl Client {
         }
     }
 
-    fn reconnect(&mut self, mut cause: Error) -> Result<(), Error> {
+    fn reconnect(&mut self, cause: Error) -> Result<(), Error> {
         let Some(limit) = self.options.reconnect_for else { return Err(cause) };
         self.unit_is_lost |= self.connection.is_in_unit();
         if self.connected_at.elapsed() > SETTLED_AFTER {
             self.outage_began = None;
         }
         let began = *self.outage_began.get_or_insert_with(Instant::now);
-        let mut pause = PAUSE_FIRST;
-        while may_pass(&cause) && began.elapsed() < limit {
-            // A silent server must see the old socket closed before it will give up our queues.
+        self.connection.leave(&mut self.options, &cause);
+        retry(cause, limit.saturating_sub(began.elapsed()), || {
             self.connection.cut();
-            // At random, so that a server's clients do not all come back at once.
-            let share = (RandomState::new().hash_one(()) % 512) as u32;
-            thread::sleep(pause / 2 + pause * share / 1024);
-            pause = (pause * 2).min(PAUSE_MAX);
-            match connect(&self.options).and_then(|connection| self.restore(connection)) {
-                Ok(()) => return Ok(()),
-                Err(error) => cause = error,
-            }
-        }
-        Err(cause)
+            connect(&self.options).and_then(|connection| self.restore(connection))
+        })
     }
 
     fn restore(&mut self, connection: Connection) -> Result<(), Error> {

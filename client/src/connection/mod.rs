@@ -37,6 +37,7 @@ struct Inbox {
 
 /// Dropping a connection cuts it. Only [`Connection::close`] makes sure of settlements.
 pub struct Connection {
+    url: Url,
     wire: KeptWire,
     timeout: Duration,
     opened: bool,
@@ -54,42 +55,14 @@ impl Connection {
         Self::connect(&Options::new(vec![url.clone()]))
     }
 
-    /// Connects to the first address that answers and lets this client in.
-    pub fn connect(options: &Options) -> Result<Self, Error> {
-        let mut failures = Vec::new();
-        for url in &options.urls {
-            match Self::start(url, options, options.settings(url)) {
-                Ok(connection) => match connection.queue_manager() {
-                    name if options
-                        .queue_manager
-                        .as_ref()
-                        .is_some_and(|wanted| *wanted != name) =>
-                    {
-                        failures.push(Error::WrongQueueManager(name));
-                    }
-                    _ => return Ok(connection),
-                },
-                Err(error) => failures.push(error),
-            }
-        }
-        // A refusal says more than an address that is down.
-        match failures.iter().position(|error| !matches!(error, Error::Network(_))) {
-            Some(index) => Err(failures.swap_remove(index)),
-            None if failures.is_empty() => Err(Error::Url("there is no address")),
-            None => {
-                let causes: Vec<_> = failures.iter().map(Error::to_string).collect();
-                Err(Error::Network(causes.join("; ")))
-            }
-        }
-    }
-
     /// Takes only the scheme, host and port from `url`.
     pub fn open_with(url: &Url, settings: Settings, timeout: Duration) -> Result<Self, Error> {
         Self::start(url, &Options { timeout, ..Options::new(Vec::new()) }, settings)
     }
 
-    fn start(url: &Url, options: &Options, settings: Settings) -> Result<Self, Error> {
+    pub(crate) fn start(url: &Url, options: &Options, settings: Settings) -> Result<Self, Error> {
         let mut connection = Self {
+            url: url.clone(),
             wire: KeptWire::new(Stream::connect(url, options)?, settings)?,
             timeout: options.timeout,
             opened: false,
@@ -107,6 +80,26 @@ impl Connection {
     /// The server's container ID, which for Highbar is the queue manager's name.
     pub fn queue_manager(&self) -> String {
         self.wire.lock().protocol.peer_container_id().into()
+    }
+
+    /// The address that answered.
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    /// Whether it is to an HA standby or a DR secondary. See [`Options::accepts_standby`].
+    pub fn is_standby(&self) -> bool {
+        self.wire.lock().protocol.peer_is_standby()
+    }
+
+    /// Where the server says to go if it fails, with this connection's scheme and credentials.
+    pub fn failover_urls(&self) -> Vec<Url> {
+        let (wire, Url { credentials, uses_tls, .. }) = (self.wire.lock(), &self.url);
+        let url = |(host, port): &(String, u16)| {
+            let url = Url::of(host, Some(*port), *uses_tls).ok()?;
+            Some(Url { credentials: credentials.clone(), ..url })
+        };
+        wire.protocol.failover_servers().iter().filter_map(url).collect()
     }
 
     pub fn set_timeout(&mut self, timeout: Duration) {
@@ -138,7 +131,7 @@ impl Connection {
 
     /// The longest message, all sections counted, that the server takes from this sender.
     pub fn message_bytes_max(&self, Sender(link): Sender) -> Option<u64> {
-        self.wire.lock().protocol.message_bytes_max(link)
+        self.link_bytes_max(link)
     }
 
     /// Sends without waiting for the outcome; waits only for credit. Collect outcomes with

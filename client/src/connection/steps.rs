@@ -11,7 +11,8 @@ use crate::{Delivery, DeliveryId, Error, Opening, Outcome, Settlement, Unit};
 const READS_TO_CATCH_UP_MAX: usize = 64;
 
 impl Connection {
-    pub(crate) fn has_ended(&self) -> bool {
+    /// Whether it has been lost or closed.
+    pub fn has_ended(&self) -> bool {
         self.ended.is_some()
     }
 
@@ -41,6 +42,10 @@ impl Connection {
     pub(crate) fn open_link(&mut self, opening: &Opening) -> Result<(LinkId, String), Error> {
         let link = self.attach(|protocol| protocol.attach_queue(opening))?;
         Ok((link, self.wire.lock().protocol.address(link).unwrap_or(&opening.queue).into()))
+    }
+
+    pub(crate) fn link_bytes_max(&self, link: LinkId) -> Option<u64> {
+        self.wire.lock().protocol.message_bytes_max(link)
     }
 
     pub(crate) fn is_attached(&self, link: LinkId) -> bool {

@@ -2,15 +2,16 @@
 
 use highbar_amqp::frame::{self, FRAME_BYTES_LEAST_MAX, Frame, Layer};
 use highbar_amqp::{
-    self as amqp, Attach, DeliveryState, Detach, Disposition, End, Flow, Performative, Role, Sasl,
-    SaslInit, SaslOutcome, Symbol, TargetKind, Transfer,
+    self as amqp, Attach, DeliveryState, Detach, Disposition, End, Flow, Map, Performative, Role,
+    Sasl, SaslInit, SaslOutcome, Symbol, TargetKind, Transfer, Value, condition, extension,
 };
 
 use super::{
     Delivery, DeliveryId, Event, Link, LinkId, Outcome, Phase, Protocol, SignIn, TransactionId,
 };
-use crate::{Credentials, Error};
+use crate::{Credentials, Error, Refusal};
 
+const FAILOVER_SERVERS_MAX: usize = 8;
 /// The standard's limit.
 const TRANSACTION_ID_BYTES_MAX: usize = 32;
 const CAPABILITIES_MAX: usize = 64;
@@ -102,6 +103,13 @@ impl Protocol {
             Sasl::Outcome(SaslOutcome { code: SaslOutcome::AUTHENTICATION_FAILED, .. }) => {
                 "the server refused the credentials".into()
             }
+            Sasl::Outcome(SaslOutcome { code: SaslOutcome::TRY_LATER, .. }) => {
+                let description = "the server refused the credentials for now, as a standby does \
+                                   if they are wrong or have not reached it";
+                let condition = condition::CONNECTION_FORCED.into();
+                let refusal = Refusal { condition, description: description.into() };
+                return Err(Error::Closed(Some(refusal)));
+            }
             Sasl::Outcome(outcome) => format!("the server gave SASL code {}", outcome.code),
             _ => return Err(broken("a SASL frame is out of place")),
         };
@@ -120,6 +128,9 @@ impl Protocol {
                 self.peer_capabilities =
                     open.offered_capabilities.take(CAPABILITIES_MAX).map(Into::into).collect();
                 self.peer_idle_time_out_ms = open.idle_time_out_ms;
+                self.peer_is_standby =
+                    property(open.properties, extension::STANDBY) == Some(Value::Boolean(true));
+                self.failover_servers = failover_servers(open.properties);
             }
             (Performative::Begin(begin), true) => {
                 self.next_incoming_id = begin.next_outgoing_id;
@@ -284,4 +295,23 @@ impl Protocol {
         self.events.push_back(Event::Detached { link, refusal: detach.error.map(Into::into) });
         Ok(())
     }
+}
+
+fn property<'a>(properties: Option<Map<'a>>, key: &str) -> Option<Value<'a>> {
+    properties?.flatten().find_map(|(name, value)| (name == Value::Symbol(key)).then_some(value))
+}
+
+/// An entry that makes no sense is passed over.
+fn failover_servers(properties: Option<Map<'_>>) -> Vec<(String, u16)> {
+    let Some(Value::List(servers)) = property(properties, extension::FAILOVER_SERVERS) else {
+        return Vec::new();
+    };
+    let read = |server| {
+        let Value::Map(server) = server else { return None };
+        let Value::String(host) = property(Some(server), extension::NETWORK_HOST)? else {
+            return None;
+        };
+        Some((host.into(), property(Some(server), extension::PORT)?.integer()?.try_into().ok()?))
+    };
+    servers.flatten().take(FAILOVER_SERVERS_MAX).filter_map(read).collect()
 }

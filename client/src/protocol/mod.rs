@@ -27,6 +27,8 @@ pub struct Settings {
     pub channel: Option<String>,
     /// See [`crate::Options::commands_only`].
     pub commands_only: bool,
+    /// See [`crate::Options::accepts_standby`].
+    pub accepts_standby: bool,
     pub frame_bytes_max: u32,
     pub message_bytes_max: u64,
     /// The peer is given up after this much silence. Zero means never.
@@ -166,6 +168,8 @@ pub struct Protocol {
     last_written_ms: u64,
     peer_container_id: String,
     peer_capabilities: Vec<String>,
+    peer_is_standby: bool,
+    failover_servers: Vec<(String, u16)>,
     peer_idle_time_out_ms: u32,
     peer_frame_bytes_max: u32,
     peer_window: u32,
@@ -194,6 +198,7 @@ impl Default for Settings {
             process_id: None,
             channel: None,
             commands_only: false,
+            accepts_standby: false,
             frame_bytes_max: 1 << 20,
             message_bytes_max: 1 << 30,
             idle_time_out_ms: 60_000,
@@ -215,6 +220,8 @@ impl Protocol {
             last_written_ms: now_ms,
             peer_container_id: String::new(),
             peer_capabilities: Vec::new(),
+            peer_is_standby: false,
+            failover_servers: Vec::new(),
             peer_idle_time_out_ms: 0,
             peer_frame_bytes_max: FRAME_BYTES_LEAST_MAX,
             peer_window: 0,
@@ -299,6 +306,16 @@ impl Protocol {
 
     pub fn peer_container_id(&self) -> &str {
         &self.peer_container_id
+    }
+
+    /// Whether the peer is an HA standby or a DR secondary.
+    pub fn peer_is_standby(&self) -> bool {
+        self.peer_is_standby
+    }
+
+    /// The hosts and ports to which the peer says to go if it fails.
+    pub fn failover_servers(&self) -> &[(String, u16)] {
+        &self.failover_servers
     }
 
     pub fn offers(&self, capability: &str) -> bool {

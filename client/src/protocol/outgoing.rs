@@ -221,6 +221,7 @@ impl Protocol {
             ("channel", channel.as_deref().map(Value::String)),
             ("pid", process_id.map(Value::Uint)),
             ("commands-only", commands_only.then_some(Value::Boolean(true))),
+            (extension::ADMIN, self.settings.accepts_standby.then_some(Value::Boolean(true))),
         ]);
         let open = Open {
             properties: Reader::new(&properties).read().ok(),

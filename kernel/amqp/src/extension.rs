@@ -1,4 +1,4 @@
-//! The keys of Highbar's own link and flow properties.
+//! The keys of the connection, link and flow properties that the standard does not name.
 
 /// On a receiver's attach: true for sole input, false to share it whatever DEFSOPT says.
 pub const EXCLUSIVE: &str = "highbar:exclusive";
@@ -11,3 +11,12 @@ pub const CHECKS_OUTCOMES: &str = "highbar:checks-outcomes";
 pub const FILTER: &str = "highbar:filter";
 /// On a receiver's flow: true to browse from the head of the queue again.
 pub const REWIND: &str = "highbar:rewind";
+/// On a client's open: it is an administrator's tool, which a standby admits.
+pub const ADMIN: &str = "highbar:admin";
+/// On the server's open: it is an HA standby or a DR secondary.
+pub const STANDBY: &str = "highbar:standby";
+
+/// On the server's open, as Qpid JMS reads it: a list of maps, each with the two keys below.
+pub const FAILOVER_SERVERS: &str = "failover-server-list";
+pub const NETWORK_HOST: &str = "network-host";
+pub const PORT: &str = "port";

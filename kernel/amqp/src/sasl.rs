@@ -36,4 +36,6 @@ composite! {
 impl SaslOutcome<'_> {
     pub const OK: u8 = 0;
     pub const AUTHENTICATION_FAILED: u8 = 1;
+    /// The standard calls it sys-temp.
+    pub const TRY_LATER: u8 = 4;
 }

@@ -45,6 +45,24 @@ CASE(connect_by_definition_or_environment) {
     FAILS(MQRC_ENVIRONMENT_ERROR, MQCONN, "", &connection);
 }
 
+/* Its argument is a table that lists the server under its name, QM1, and under ANY. */
+CASE(connect_by_a_table) {
+    MQCNO cno = {MQCNO_DEFAULT};
+    cno.Version = MQCNO_VERSION_6;
+    cno.CCDTUrlPtr = arguments[0];
+    cno.CCDTUrlLength = (MQLONG)strlen(arguments[0]);
+    FAILS(MQRC_Q_MGR_NAME_ERROR, MQCONNX, "ANY", &cno, &connection);
+    OK(MQCONNX, "*ANY", &cno, &connection);
+    OK(MQDISC, &connection);
+
+    CHECK(setenv("MQCCDTURL", arguments[0], 1) == 0 && unsetenv("HIGHBAR_URL") == 0);
+    FAILS(MQRC_Q_MGR_NAME_ERROR, MQCONN, "QM2", &connection);
+    OK(MQCONN, "QM1", &connection);
+    OK(MQDISC, &connection);
+    CHECK(setenv("MQCCDTURL", "file:///dev/null/absent", 1) == 0);
+    FAILS(MQRC_CCDT_URL_ERROR, MQCONN, "QM1", &connection);
+}
+
 static void *put_and_get(void *unused) {
     MQHOBJ queue = opened("Q", BOTH_WAYS);
     for (int count = 0; count < MESSAGES_EACH; count++) {

@@ -82,6 +82,24 @@ cases! {
 }
 
 #[test]
+fn connect_by_a_table() {
+    let setup = setup();
+    let (server, table) = (setup.start(), setup.folder().join("ccdt.json"));
+    let channel = |name: &str| {
+        let (host, port) = (server.address.ip(), server.address.port());
+        let client = format!(
+            r#""queueManager": "{name}", "connection": [{{"host": "{host}", "port": {port}}}]"#
+        );
+        format!(r#"{{"name": "SYSTEM.DEF.AMQP", "clientConnection": {{{client}}}}}"#)
+    };
+    fs::write(&table, format!(r#"{{"channel": [{}, {}]}}"#, channel("QM1"), channel("ANY")))
+        .unwrap();
+    let mut command = case("connect_by_a_table", &server);
+    command.arg(format!("file://{}", table.display()));
+    Process::run(command, "").assert_success();
+}
+
+#[test]
 fn mqi_and_jms_programs_answer_each_other() {
     let setup = setup();
     let server = setup.start();

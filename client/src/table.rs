@@ -1,0 +1,226 @@
+//! A file of endpoints, which does the job of MQ's client channel definition table.
+
+use std::fs::File;
+use std::io::Read;
+
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+
+use crate::{Error, Options, RECONNECT_FOR, Url, cipher_suites};
+
+const FILE_BYTES_MAX: u64 = 4 << 20;
+
+/// What a file says of one queue manager. The file is a JSON CCDT, or has lines such as
+/// `QM1 amqp://one:5672, amqp://two:5672`, with `#` first for a comment.
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub options: Options,
+    pub certificate_label: Option<String>,
+    /// As in a CCDT: `yes`, `queueManager`, `no`, `disabled` or empty.
+    pub default_reconnect: String,
+}
+
+#[derive(Deserialize)]
+struct Ccdt {
+    channel: Vec<Channel>,
+}
+
+/// What is left out here only tunes MQ's own protocol.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Channel {
+    name: String,
+    client_connection: ClientConnection,
+    transmission_security: Security,
+    connection_management: Management,
+    exits: serde_json::Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClientConnection {
+    connection: Vec<Address>,
+    queue_manager: String,
+}
+
+#[derive(Deserialize)]
+struct Address {
+    host: String,
+    port: Option<u16>,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+struct Security {
+    cipher_specification: String,
+    certificate_label: String,
+    certificate_peer_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Management {
+    default_reconnect: String,
+}
+
+impl Table {
+    /// `location` is a path or a `file:` URL. As in MQ, `*NAME` is any queue manager at the
+    /// addresses listed under NAME. No name chooses the entries that have none, or the only name.
+    pub fn read(location: &str, queue_manager: &str) -> Result<Self, Error> {
+        let path = match location.strip_prefix("file:") {
+            Some(rest) => {
+                let path = rest.strip_prefix("//localhost").or(rest.strip_prefix("//"));
+                percent_decode_str(path.unwrap_or(rest)).decode_utf8_lossy()
+            }
+            None if location.contains("://") => {
+                return Err(Error::Settings("a table of endpoints must be a local file".into()));
+            }
+            None => location.into(),
+        };
+        let unusable = |cause| Error::Settings(format!("cannot use the table {path:?}: {cause}"));
+        let mut bytes = Vec::new();
+        File::open(&*path)
+            .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
+            .map_err(|error| unusable(error.to_string()))?;
+        if bytes.len() as u64 > FILE_BYTES_MAX {
+            return Err(unusable(format!("it is longer than {FILE_BYTES_MAX} bytes")));
+        }
+        let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
+        let not_text = || unusable("it is not UTF-8 text; a binary CCDT is not offered".into());
+        Self::parse(text.ok_or_else(not_text)?, queue_manager).map_err(|error| match error {
+            Error::NotInTable(_) => error,
+            _ => unusable(error.to_string()),
+        })
+    }
+
+    fn parse(text: &str, queue_manager: &str) -> Result<Self, Error> {
+        let (text, name) = (text.trim_start_matches('\u{feff}'), queue_manager);
+        let wanted = name.strip_prefix('*').unwrap_or(name);
+        let mut table = match text.trim_start().starts_with('{') {
+            true => Self::of_ccdt(text, wanted)?,
+            false => Self::of_lines(text, wanted)?,
+        };
+        table.options.queue_manager = (wanted == name && !name.is_empty()).then(|| name.into());
+        Ok(table)
+    }
+
+    fn of_lines(text: &str, wanted: &str) -> Result<Self, Error> {
+        let mut entries = Vec::new();
+        for (index, line) in text.lines().map(str::trim).enumerate() {
+            let named = line.split_once(char::is_whitespace).filter(|(it, _)| !it.contains("://"));
+            let (name, urls) = named.unwrap_or(("", line));
+            if !line.is_empty() && !line.starts_with('#') {
+                let at_line = |error| Error::Settings(format!("line {}: {error}", index + 1));
+                entries.push((name, Options::of_list(urls).map_err(at_line)?.urls));
+            }
+        }
+        let urls = chosen(entries, |entry| entry.0, wanted)?.into_iter().flat_map(|it| it.1);
+        let options = Options::new(urls.collect());
+        Ok(Self { options, certificate_label: None, default_reconnect: String::new() })
+    }
+
+    fn of_ccdt(text: &str, wanted: &str) -> Result<Self, Error> {
+        let ccdt: Ccdt = serde_json::from_str(text)
+            .map_err(|error| Error::Settings(format!("it is not a JSON CCDT: {error}")))?;
+        let channels = chosen(ccdt.channel, |it| &it.client_connection.queue_manager, wanted)?;
+        let (security, mut options) =
+            (&channels[0].transmission_security, Options::new(Vec::new()));
+        for channel in &channels {
+            let refuse =
+                |cause: &str| Error::Settings(format!("channel {:?} {cause}", channel.name));
+            if names_anything(&channel.exits) {
+                return Err(refuse("has exits, which are not offered"));
+            } else if !channel.transmission_security.certificate_peer_name.is_empty() {
+                return Err(refuse("has a certificatePeerName, which is not offered"));
+            } else if channel.transmission_security != *security {
+                return Err(refuse("differs in transmissionSecurity from the one before it"));
+            } else if channel.client_connection.connection.is_empty() {
+                return Err(refuse("has no connection"));
+            }
+            for Address { host, port } in &channel.client_connection.connection {
+                let url = Url::of(host, *port, !security.cipher_specification.is_empty())?;
+                if !channel.name.is_empty() {
+                    options.channels.entry(url.to_string()).or_insert(channel.name.clone());
+                }
+                options.urls.push(url);
+            }
+        }
+        let default_reconnect = channels[0].connection_management.default_reconnect.clone();
+        options.cipher_suites = cipher_suites(&security.cipher_specification)?;
+        options.reconnect_for =
+            matches!(&*default_reconnect, "yes" | "queueManager").then_some(RECONNECT_FOR);
+        let label = Some(security.certificate_label.clone()).filter(|label| !label.is_empty());
+        Ok(Self { options, certificate_label: label, default_reconnect })
+    }
+}
+
+/// At least one, in the file's order.
+fn chosen<T>(mut all: Vec<T>, name: fn(&T) -> &str, wanted: &str) -> Result<Vec<T>, Error> {
+    let has_one_name = all.windows(2).all(|two| name(&two[0]) == name(&two[1]));
+    all.retain(|entry| name(entry) == wanted || (wanted.is_empty() && has_one_name));
+    if all.is_empty() { Err(Error::NotInTable(wanted.into())) } else { Ok(all) }
+}
+
+/// MQ's own tools write exits with empty names.
+fn names_anything(value: &serde_json::Value) -> bool {
+    match value {
+        serde_json::Value::String(text) => !text.trim().is_empty(),
+        serde_json::Value::Array(items) => items.iter().any(names_anything),
+        serde_json::Value::Object(fields) => fields.values().any(names_anything),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(text: &str, name: &str) -> String {
+        let with_channel = |options: &Options, url: &Url| {
+            format!("{url}/{} ", options.settings(url).channel.unwrap_or_default())
+        };
+        match Table::parse(text, name) {
+            Ok(Table { options, .. }) => {
+                let urls: String =
+                    options.urls.iter().map(|it| with_channel(&options, it)).collect();
+                urls + &options.queue_manager.unwrap_or_default()
+            }
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn lines_give_each_queue_manager_its_addresses() {
+        let text =
+            "\u{feff}# sites\r\nA\tamqp://one:1, amqp://two:2\r\n\r\nB amqps://b\nA amqp://dr:3";
+        assert_eq!(shown(text, "A"), "amqp://one:1/ amqp://two:2/ amqp://dr:3/ A");
+        assert_eq!(shown(text, "*B"), "amqps://b:5671/ ");
+        assert_eq!(shown("amqp://one:1, amqp://two:2", ""), "amqp://one:1/ amqp://two:2/ ");
+        assert_eq!(shown("A amqp://one:1", ""), "amqp://one:1/ ");
+        assert!(shown(text, "").contains("must be named") && shown(text, "C").contains("\"C\""));
+        assert!(shown("\nA file:other", "A").starts_with("line 2: the scheme"));
+    }
+
+    #[test]
+    fn a_ccdt_gives_addresses_channels_and_tls_and_is_refused_for_what_would_be_ignored() {
+        let channel = |name: &str, host: &str, more: &str| {
+            let connection = format!(r#""connection": [{{"host": "{host}", "port": 1414}}]"#);
+            let client = format!(r#""clientConnection": {{{connection}, "queueManager": "Q"}}"#);
+            format!(r#"{{"name": "{name}", "type": "clientConnection", {client}{more}}}"#)
+        };
+        let ccdt = |channels: &[String]| format!(r#"{{"channel": [{}]}}"#, channels.join(","));
+        let no_exit = r#", "exits": {"security": {"name": ""}, "send": [{"name": ""}]}"#;
+        let two = ccdt(&[channel("ONE", "one", no_exit), channel("TWO", "::1", "")]);
+        assert_eq!(shown(&two, "Q"), "amqp://one:1414/ONE amqp://[::1]:1414/TWO Q");
+        let tls = r#", "transmissionSecurity": {"cipherSpecification": "ANY_TLS13"}"#;
+        assert_eq!(shown(&ccdt(&[channel("C", "one", tls)]), ""), "amqps://one:1414/C ");
+        for (channels, cause) in [
+            (vec![channel("C", "one", tls), channel("D", "two", "")], "\"D\" differs"),
+            (vec![channel("C", "one", r#", "exits": {"send": [{"name": "x"}]}"#)], "exits"),
+            (vec![channel("C", "a@b", "")], "the host"),
+            (vec!["7".into()], "not a JSON CCDT"),
+        ] {
+            assert!(shown(&ccdt(&channels), "Q").contains(cause), "{cause}");
+        }
+    }
+}
