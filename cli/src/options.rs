@@ -82,6 +82,7 @@ impl Options {
         let files = self.tls.read()?;
         let ipl_options = IplOptions {
             listen: self.listen,
+            replication: Default::default(),
             startup_commands: startup_commands.transpose()?.unwrap_or_default(),
             allow_anonymous_remote: self.allow_anonymous_remote,
             entrance: crate::tls::entrance(&files)?,

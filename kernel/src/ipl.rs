@@ -1,13 +1,15 @@
 //! From a volume to a queue manager that serves clients, and on to its stop.
+//!
+//! A replicated one waits as a copy before it serves, and steps down by going through it all again.
 
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
-use core::cell::{Cell, OnceCell};
+use core::cell::{Cell, RefCell};
 use core::net::SocketAddr;
-use core::task::Poll;
+use core::task::{Poll, Waker};
 
 use highbar_hal::Platform;
 
@@ -16,9 +18,10 @@ use crate::channel;
 use crate::console::Console;
 use crate::ctka::configurations::Choice;
 use crate::ctka::{Ctka, Setting, Size};
-use crate::ecb::{Class, Ecbs, Socket, wait_for};
+use crate::ecb::{Class, Ecbs, Socket, race, wait_for};
 use crate::layout::RECORD_BYTES;
-use crate::qmgr::Qmgr;
+use crate::qmgr::{FAILED_IO_NS, Qmgr, Storage};
+use crate::replica::{self, Recollection, Replica};
 use crate::services;
 pub use crate::store::OpenError as IplError;
 use crate::stream::Entrance;
@@ -37,6 +40,7 @@ pub struct IplOptions {
     pub startup_commands: Vec<u8>,
     pub allow_anonymous_remote: bool,
     pub entrance: Entrance,
+    pub replication: replica::Options,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,92 +67,197 @@ pub fn run(platform: Rc<dyn Platform>, options: IplOptions) -> Exit {
 }
 
 /// A system that its owner runs turn by turn. Dropping it is a power cut.
-pub struct Machine {
+pub struct Machine(Rc<Lasting>);
+
+/// What outlives an IPL.
+struct Lasting {
     ecbs: Ecbs,
-    system: Rc<OnceCell<System>>,
-    exit: Rc<Cell<Option<Exit>>>,
+    options: IplOptions,
+    /// With the port that the machine picked, if it was asked to.
+    listen: Cell<SocketAddr>,
+    storage: Storage,
+    recollection: Rc<Recollection>,
+    system: RefCell<Option<System>>,
+    ending: Cell<Option<Ending>>,
+}
+
+enum Ending {
+    Exit(Exit),
+    Again,
 }
 
 impl Machine {
     pub fn ipl(platform: Rc<dyn Platform>, options: IplOptions) -> Self {
+        let (storage, recollection, system, ending) = Default::default();
+        let (ecbs, listen) = (Ecbs::new(platform), Cell::new(options.listen));
         let machine =
-            Self { ecbs: Ecbs::new(platform), system: Rc::default(), exit: Rc::default() };
-        let (ecbs, ready, exit) =
-            (machine.ecbs.clone(), machine.system.clone(), machine.exit.clone());
-        let life = async move {
-            let console = Console::new(ecbs.clone());
-            exit.set(Some(match start(&ecbs, options).await {
-                Ok(system) => serve(ready.get_or_init(|| system)).await,
-                Err(cause) => {
-                    console.say("HBAR0101E", format!("IPL stopped: {cause}"));
-                    Exit::Failed(cause)
-                }
-            }));
-        };
-        machine.ecbs.create(Class::Urgent, "IPL", life).expect("the first ECB");
+            Self(Rc::new(Lasting { ecbs, options, listen, storage, recollection, system, ending }));
+        machine.begin();
         machine
     }
 
-    pub fn turn(&self) -> Option<Exit> {
-        self.ecbs.turn();
-        self.exit.take()
+    fn begin(&self) {
+        let lasting = self.0.clone();
+        let life = async move {
+            let ending = lasting.live().await.unwrap_or_else(|cause| {
+                Console::new(lasting.ecbs.clone())
+                    .say("HBAR0101E", format!("IPL stopped: {cause}"));
+                Ending::Exit(Exit::Failed(cause))
+            });
+            lasting.ending.set(Some(ending));
+        };
+        self.0.ecbs.create(Class::Urgent, "IPL", life).expect("the first ECB");
     }
 
-    /// Once it is serving.
-    pub fn system(&self) -> Option<&System> {
-        self.system.get()
+    pub fn turn(&self) -> Option<Exit> {
+        self.0.ecbs.turn();
+        if let Ending::Exit(exit) = self.0.ending.take()? {
+            return Some(exit);
+        }
+        self.end();
+        self.begin();
+        None
+    }
+
+    fn end(&self) {
+        self.0.ecbs.end_all();
+        self.0.system.take();
+    }
+
+    /// Once it serves, or waits as a copy.
+    pub fn system(&self) -> Option<System> {
+        self.0.system.borrow().clone()
     }
 }
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        self.ecbs.end_all();
+        self.end();
     }
 }
 
-async fn start(ecbs: &Ecbs, options: IplOptions) -> Result<System, String> {
-    let script = crate::text::decode(&options.startup_commands)
-        .map_err(|error| format!("the start-up commands (--mqsc) cannot be read: {error}"))?;
-    let (listener, address) = listen(ecbs, &options)?;
-    let qmgr = Qmgr::start(ecbs).await.map_err(|error| error.to_string())?;
-    let system = System::new(ecbs, qmgr);
-    announce(&system);
-    let is_loopback = options.listen.ip().to_canonical().is_loopback();
-    let loaded = system.security.load(is_loopback || options.allow_anonymous_remote).await;
-    loaded.map_err(|reason| format!("the security records cannot be read: {reason}"))?;
-    services::dynamic::delete_leftovers(&system).await.map_err(|reason| reason.to_string())?;
-    services::start(&system).map_err(|limit| limit.to_string())?;
-    admin::run_start_up_script(&system, &script).await;
-    if !system.security.has_users() && !system.security.trusts_anyone() {
-        return Err(format!(
-            "{} is not a loopback address, and no user is defined: anyone who could reach it \
-             would have full control. Put DEFINE USER in the --mqsc file or, to allow that, pass \
-             --allow-anonymous-remote",
-            options.listen
-        ));
+impl Lasting {
+    async fn live(&self) -> Result<Ending, String> {
+        let Self { ecbs, options, .. } = self;
+        let script = crate::text::decode(&options.startup_commands)
+            .map_err(|error| format!("the start-up commands (--mqsc) cannot be read: {error}"))?;
+        self.wait_for_old_ios().await?;
+        let (listener, address) = self.listen()?;
+        let qmgr = Qmgr::start_in(ecbs, &self.storage, options.replication.company()).await;
+        let mut system = System::new(ecbs, qmgr.map_err(|error| error.to_string())?);
+        announce(&system);
+        self.load_security(&system).await?;
+        let recollection = self.recollection.clone();
+        system.replica =
+            Replica::start(ecbs, &system.qmgr, &options.replication, address, recollection).await?;
+        if !system.replica.is_replicated() {
+            self.activate(&system, &script).await?;
+            self.let_in(&system, listener)?;
+            self.say_ready(&system, address);
+            return Ok(Ending::Exit(serve(&system).await));
+        }
+        self.let_in(&system, listener)?;
+        race(self.live_replicated(&system, &script, address), async {
+            system.replica.demotion().await;
+            let is_stopping = system.poll_stopping(Waker::noop()).is_ready();
+            Ok(if is_stopping { Ending::Exit(Exit::Stopped) } else { Ending::Again })
+        })
+        .await
     }
-    let console = admin::serve_console(system.clone());
-    ecbs.create(Class::Urgent, "console", console).map_err(|limit| limit.to_string())?;
-    let interpreter: channel::Interpreter = |system, caller, command| {
-        Box::pin(async move { admin::answer(&system, &caller, &command).await })
-    };
-    let ready = match (options.entrance.offers_tls(), options.entrance.needs_tls()) {
-        (false, _) => format!("READY amqp://{address}"),
-        (true, false) => format!("READY amqp://{address} and amqps://{address}"),
-        (true, true) => format!("READY amqp://{address} with TLS only: amqps://{address}"),
-    };
-    let channel = channel::serve(system.clone(), listener, options.entrance, interpreter);
-    ecbs.create(Class::Client, "listener", channel).map_err(|limit| limit.to_string())?;
-    system.console.say("HBAR0100I", ready);
-    Ok(system)
-}
 
-/// Comes first, so that a port in use is found before a long recovery and not after it.
-fn listen(ecbs: &Ecbs, options: &IplOptions) -> Result<(Socket, SocketAddr), String> {
-    let wanted = options.listen;
-    let listening = ecbs.platform().listen(wanted);
-    let (id, address) = listening.map_err(|error| format!("cannot listen on {wanted}: {error}"))?;
-    Ok((ecbs.socket(id), address))
+    async fn live_replicated(
+        &self,
+        system: &System,
+        script: &str,
+        address: SocketAddr,
+    ) -> Result<Ending, String> {
+        let promotion = async {
+            system.replica.promotion().await;
+            self.load_security(system).await?;
+            system.qmgr.accept_changes();
+            self.activate(system, script).await?;
+            system.replica.open_doors();
+            if system.replica.is_serving() {
+                self.say_ready(system, address);
+            }
+            Ok::<(), String>(())
+        };
+        let ended = async {
+            ends_cleanly(system).await;
+            Ok(())
+        };
+        race(ended, promotion).await?;
+        Ok(Ending::Exit(serve(system).await))
+    }
+
+    /// A write that the last IPL began must not land on what this one has read, or written.
+    async fn wait_for_old_ios(&self) -> Result<(), String> {
+        while self.ecbs.ios_in_flight() > 0 {
+            if self.ecbs.oldest_io_age_ns() >= FAILED_IO_NS {
+                return Err("the volume is not answering".into());
+            }
+            self.ecbs.sleep_for(CLIENT_CHECK_NS).await;
+        }
+        Ok(())
+    }
+
+    /// Comes first, so that a port in use is found before a long recovery and not after it.
+    fn listen(&self) -> Result<(Socket, SocketAddr), String> {
+        let wanted = self.listen.get();
+        let listening = self.ecbs.platform().listen(wanted);
+        let (id, address) =
+            listening.map_err(|error| format!("cannot listen on {wanted}: {error}"))?;
+        if wanted.port() == 0 {
+            self.listen.set(SocketAddr::new(wanted.ip(), address.port()));
+        }
+        Ok((self.ecbs.socket(id), address))
+    }
+
+    async fn load_security(&self, system: &System) -> Result<(), String> {
+        let is_loopback = self.options.listen.ip().to_canonical().is_loopback();
+        let loaded = system.security.load(is_loopback || self.options.allow_anonymous_remote).await;
+        loaded.map_err(|reason| format!("the security records cannot be read: {reason}"))
+    }
+
+    /// Starts all that changes the queues.
+    async fn activate(&self, system: &System, script: &str) -> Result<(), String> {
+        services::dynamic::delete_leftovers(system).await.map_err(|reason| reason.to_string())?;
+        services::start(system).map_err(|limit| limit.to_string())?;
+        admin::run_start_up_script(system, script).await;
+        if !system.security.has_users() && !system.security.trusts_anyone() {
+            return Err(format!(
+                "{} is not a loopback address, and no user is defined: anyone who could reach it \
+                 would have full control. Put DEFINE USER in the --mqsc file or, to allow that, pass \
+                 --allow-anonymous-remote",
+                self.options.listen
+            ));
+        }
+        Ok(())
+    }
+
+    /// Starts the console and the listeners. A copy has them too, for its administrators.
+    fn let_in(&self, system: &System, listener: Socket) -> Result<(), String> {
+        let console = admin::serve_console(system.clone());
+        self.ecbs.create(Class::Urgent, "console", console).map_err(|limit| limit.to_string())?;
+        let interpreter: channel::Interpreter = |system, caller, command| {
+            Box::pin(async move { admin::answer(&system, &caller, &command).await })
+        };
+        let channel =
+            channel::serve(system.clone(), listener, self.options.entrance.clone(), interpreter);
+        self.ecbs.create(Class::Client, "listener", channel).map_err(|limit| limit.to_string())?;
+        self.system.replace(Some(system.clone()));
+        Ok(())
+    }
+
+    fn say_ready(&self, system: &System, address: SocketAddr) {
+        let entrance = &self.options.entrance;
+        let ready = match (entrance.offers_tls(), entrance.needs_tls()) {
+            (false, _) => format!("READY amqp://{address}"),
+            (true, false) => format!("READY amqp://{address} and amqps://{address}"),
+            (true, true) => format!("READY amqp://{address} with TLS only: amqps://{address}"),
+        };
+        system.console.say("HBAR0100I", ready);
+    }
 }
 
 fn announce(system: &System) {
@@ -177,13 +286,18 @@ fn announce(system: &System) {
     system.console.say("HBAR0105I", restart);
 }
 
-async fn serve(system: &System) -> Exit {
-    let System { ecbs, qmgr, console, .. } = system;
-    let stopping = wait_for(|waker| match qmgr.poll_fault(waker) {
+/// Waits for a request to stop, or for the volume to fail.
+async fn ends_cleanly(system: &System) -> bool {
+    wait_for(|waker| match system.qmgr.poll_fault(waker) {
         Poll::Ready(_) => Poll::Ready(false),
         Poll::Pending => system.poll_stopping(waker).map(|()| true),
-    });
-    if stopping.await {
+    })
+    .await
+}
+
+async fn serve(system: &System) -> Exit {
+    let System { ecbs, qmgr, console, replica, .. } = system;
+    if ends_cleanly(system).await {
         let deadline_ns = ecbs.now_ns() + CLIENT_GRACE_NS;
         while ecbs.now_ns() < deadline_ns
             && ecbs.programs().iter().any(|used| used.class == Class::Client)
@@ -191,7 +305,8 @@ async fn serve(system: &System) -> Exit {
             ecbs.sleep_for(CLIENT_CHECK_NS).await;
         }
         qmgr.set_serving(false);
-        if qmgr.checkpoint().await.is_ok() {
+        if !replica.can_commit().await || qmgr.checkpoint().await.is_ok() {
+            replica.leave().await;
             console.say("HBAR0106I", "queue manager stopped");
             return Exit::Stopped;
         }
@@ -202,6 +317,7 @@ async fn serve(system: &System) -> Exit {
         "HBAR0300E",
         format!("{cause}. Nothing more is confirmed; what was confirmed is safe"),
     );
+    replica.leave().await;
     let linger = ecbs.sleep_for(FAULT_LINGER_NS);
     wait_for(|waker| match system.poll_stopping(waker) {
         Poll::Pending => linger.poll_elapsed(waker),

@@ -1,7 +1,7 @@
 //! The Highbar queue manager.
 //!
 //! Imports point one way: `ipl`, `admin`, `channel`, `services`, `selector`, `system`, `registry`,
-//! `security`, `offline`, `qmgr`, `store`, `memory`, `ctka`, `console`, `stream`, `ecb`, `layout`, `text`.
+//! `security`, `replica`, `offline`, `qmgr`, `store`, `memory`, `ctka`, `console`, `stream`, `ecb`, `layout`, `text`.
 #![no_std]
 #![forbid(unsafe_code)]
 

@@ -6,6 +6,7 @@ use crate::console::Console;
 use crate::ecb::Ecbs;
 use crate::qmgr::Qmgr;
 use crate::registry::{InstanceLimits, Registry};
+use crate::replica::Replica;
 use crate::security::Security;
 
 #[derive(Clone)]
@@ -15,12 +16,20 @@ pub struct System {
     pub console: Console,
     pub registry: Registry,
     pub security: Security,
+    pub replica: Replica,
 }
 
 impl System {
     pub fn new(ecbs: &Ecbs, qmgr: Qmgr) -> Self {
         let (registry, security) = (Registry::new(ecbs, &qmgr), Security::new(ecbs, &qmgr));
-        Self { ecbs: ecbs.clone(), qmgr, console: Console::new(ecbs.clone()), registry, security }
+        Self {
+            ecbs: ecbs.clone(),
+            qmgr,
+            console: Console::new(ecbs.clone()),
+            registry,
+            security,
+            replica: Replica::default(),
+        }
     }
 
     /// MAXINST and MAXINSTC as they are defined now.

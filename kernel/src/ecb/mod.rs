@@ -262,8 +262,15 @@ impl Ecbs {
     }
 
     /// Drops every ECB where it stands. They hold the dispatcher, so nothing else would free it.
+    /// New ones may then be created. Disk requests go on.
     pub fn end_all(&self) {
-        drop(self.0.table.take());
+        let table = self.0.table.take();
+        table.iter().flatten().for_each(|ecb| _ = ecb.signal.silence());
+        drop(table);
+        self.0.vacant.take();
+        for ready in &self.0.ready {
+            (0..ready.len()).for_each(|_| _ = ready.pop());
+        }
     }
 
     pub async fn console_line(&self) -> String {
@@ -329,4 +336,14 @@ pub async fn join<A, B>(first: impl Future<Output = A>, second: impl Future<Outp
         Some(first) => (first, second),
         None => (first.await, second),
     }
+}
+
+/// Runs two pieces of work in one ECB until one ends, and drops the other. `first` wins a tie.
+pub async fn race<T>(first: impl Future<Output = T>, second: impl Future<Output = T>) -> T {
+    let (mut first, mut second) = (pin!(first), pin!(second));
+    poll_fn(|context| match first.as_mut().poll(context) {
+        Poll::Pending => second.as_mut().poll(context),
+        ready => ready,
+    })
+    .await
 }

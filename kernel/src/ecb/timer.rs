@@ -2,11 +2,10 @@
 
 use alloc::collections::BTreeMap;
 use core::cell::{Cell, RefCell};
-use core::future::poll_fn;
-use core::pin::{Pin, pin};
+use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
-use super::Ecbs;
+use super::{Ecbs, race};
 
 /// The deadline, then a serial number that tells equal deadlines apart.
 type Key = (u64, u64);
@@ -48,12 +47,12 @@ impl Ecbs {
 
     /// `None` if `work` has not ended in time. It is then dropped.
     pub async fn within<T>(&self, duration_ns: u64, work: impl Future<Output = T>) -> Option<T> {
-        let (limit, mut work) = (self.sleep_for(duration_ns), pin!(work));
-        poll_fn(|context| match work.as_mut().poll(context) {
-            Poll::Pending => limit.poll_elapsed(context.waker()).map(|()| None),
-            ready => ready.map(Some),
-        })
-        .await
+        let limit = self.sleep_for(duration_ns);
+        let time_out = async {
+            limit.await;
+            None
+        };
+        race(async { Some(work.await) }, time_out).await
     }
 }
 

@@ -5,6 +5,7 @@ use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::geometry::{Extent, FixedType, POOL_RECORDS_MAX};
+use super::lineage::Standing;
 use super::log::LogMark;
 use super::position::COUNT_MAX;
 use super::{Flaw, PAYLOAD_BYTES, RECORD_BYTES, Record, RecordHeader, RecordId};
@@ -81,8 +82,8 @@ pub struct Root {
     pub header: RecordHeader,
     padding: [u8; 4],
     pub generation: be::U64,
-    /// Raised when another volume takes over writing the log.
-    pub epoch: be::U64,
+    /// The log before this position does not lead to the queues: a resync has replaced them.
+    pub history_start: be::U64,
     pub cut: LogMark,
     /// Where the latest IPL began to write. All before it is known to have been flushed.
     pub ipl_start: LogMark,
@@ -94,7 +95,8 @@ pub struct Root {
     pub index_records: be::U64,
     pub next_object: be::U64,
     pub next_stamp: be::U64,
-    reserved: [u8; 128],
+    pub standing: Standing,
+    reserved: [u8; 88],
     qccr_tables: [LiveSlot; QCCR_TABLES_MAX],
     directory_tables: [LiveSlot; DIRECTORY_TABLES_MAX],
 }

@@ -55,6 +55,7 @@ pub struct LogBlock {
     /// Where the first record that starts here starts, so that salvage can pick up the stream.
     pub first_record_at: be::U16,
     pub follows: LogMark,
+    /// The counter in its batch's mark, or 0.
     pub epoch: be::U64,
     pub ipl_nonce: be::U64,
     /// How many blocks before this one were written in the same flush.
@@ -112,6 +113,8 @@ pub enum RecordKind {
     Unswept = 7,
     /// Puts whose messages are already in the pool: [`FiledPuts`], then an index entry for each run.
     Filed = 8,
+    /// Then a [`super::lineage::Mark`].
+    Mark = 9,
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -147,7 +150,8 @@ impl LogRecord {
 
     pub fn check(&self) -> Result<(RecordKind, LaneKey), Flaw> {
         use RecordKind::*;
-        let mut kinds = [Put, Remove, Backout, Define, Delete, Clear, Unswept, Filed].into_iter();
+        let mut kinds =
+            [Put, Remove, Backout, Define, Delete, Clear, Unswept, Filed, Mark].into_iter();
         let kind = kinds.find(|kind| *kind as u8 == self.kind);
         let kind = kind.ok_or(Flaw::Malformed("an unknown kind of log record"))?;
         let possible = self.object < COUNT_MAX && self.number < COUNT_MAX;

@@ -9,6 +9,7 @@ pub mod fixed;
 pub mod geometry;
 pub mod index;
 pub mod keypoint;
+pub mod lineage;
 pub mod log;
 pub mod page;
 mod position;

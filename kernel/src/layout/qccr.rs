@@ -1,6 +1,7 @@
 //! The queue checkpoint control record: an object's definition and the anchor of each lane.
 //!
-//! After the header come the lanes, the backout counts and the definition, with no gaps.
+//! After the header come the lanes, the backout counts and the definition, with no gaps. The
+//! queue manager has neither lanes nor counts, and its lineage follows its definition.
 
 use alloc::vec::Vec;
 
@@ -11,6 +12,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligne
 
 use super::definition::{DEFINITION_BYTES_MAX, Definition};
 use super::index::IndexEntry;
+use super::lineage::{LINEAGE_BYTES_MAX, Lineage};
 use super::log::Span;
 use super::position::COUNT_MAX;
 use super::{Flaw, HEADER_BYTES, LaneId, ObjectId, PAYLOAD_BYTES, Position, Record, RecordHeader};
@@ -37,7 +39,8 @@ struct QccrHeader {
     object: be::U64,
     lane_count: u8,
     backout_count: u8,
-    reserved: [u8; 30],
+    has_lineage: u8,
+    reserved: [u8; 29],
 }
 const_assert_eq!(size_of::<QccrHeader>(), HEADER_BYTES);
 
@@ -73,7 +76,7 @@ impl LaneAnchor {
         self.pool_records = self.pool_records.get().saturating_add_signed(records_change).into();
     }
 
-    fn check(&self) -> Result<(), Flaw> {
+    pub fn check(&self) -> Result<(), Flaw> {
         self.index().as_ref().map_or(Ok(()), IndexEntry::check)?;
         let possible = LaneId::from_byte(self.lane)?.is_persistent()
             && [self.end, self.body_bytes, self.pool_records].iter().all(|n| *n < COUNT_MAX)
@@ -102,6 +105,8 @@ const_assert!(
         <= PAYLOAD_BYTES
 );
 
+const_assert!(DEFINITION_BYTES_MAX + LINEAGE_BYTES_MAX <= PAYLOAD_BYTES);
+
 #[derive(Clone, Debug)]
 pub struct Qccr {
     pub object: ObjectId,
@@ -110,6 +115,7 @@ pub struct Qccr {
     pub lanes: Vec<LaneAnchor>,
     pub backouts: Vec<BackoutSpan>,
     pub definition: Definition,
+    pub lineage: Option<Lineage>,
 }
 
 impl Qccr {
@@ -122,7 +128,10 @@ impl Qccr {
         header.object = self.object.0.into();
         header.lane_count = self.lanes.len() as u8;
         header.backout_count = self.backouts.len() as u8;
-        let payload = [self.lanes.as_bytes(), self.backouts.as_bytes(), &definition].concat();
+        header.has_lineage = self.lineage.is_some().into();
+        let lineage = self.lineage.as_ref().map(Lineage::encode).unwrap_or_default();
+        let payload =
+            [self.lanes.as_bytes(), self.backouts.as_bytes(), &definition, &lineage].concat();
         record[HEADER_BYTES..][..payload.len()].copy_from_slice(&payload);
     }
 
@@ -139,6 +148,8 @@ impl Qccr {
         for backout in &backouts {
             backout.span.numbers(backout.first.get())?;
         }
+        let is_possible = header.has_lineage == 0 || header.object == 0;
+        ensure(is_possible, Flaw::Malformed("a queue with a lineage"))?;
         let definition = take_bytes(bytes, header.definition_bytes.get().into())?;
         Ok(Self {
             object: ObjectId(header.object.get()),
@@ -146,6 +157,7 @@ impl Qccr {
             lanes,
             backouts,
             definition: Definition::decode(definition)?,
+            lineage: (header.has_lineage != 0).then(|| Lineage::decode(bytes)).transpose()?,
         })
     }
 }

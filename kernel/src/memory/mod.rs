@@ -17,14 +17,17 @@ use crate::ctka::{Ctka, CtkaError, Size};
 
 pub type SwbPool = Arena<SWB_BYTES>;
 
-pub fn carve(platform: &dyn Platform, ctka: &Ctka) -> Result<(Mqm, SwbPool), CtkaError> {
+pub fn carve(
+    platform: &dyn Platform,
+    ctka: &Ctka,
+) -> Result<(Arena<FRAME_BYTES>, SwbPool), CtkaError> {
     let impossible =
         |setting| move |MemoryShortage(why)| CtkaError(format!("{setting} is impossible: {why}"));
     let mqm = platform.carve(Zone::AboveBar, ctka.mqm_bytes);
     let mqm = mqm.map_err(impossible(format!("MQM={}", Size(ctka.mqm_bytes))))?;
     let swbs = platform.carve(Zone::BelowBar, u64::from(ctka.swb_count) * SWB_BYTES as u64);
     let swbs = swbs.map_err(impossible(format!("SWB={}", ctka.swb_count)))?;
-    Ok((Mqm::new(Arena::new(mqm)), Arena::new(swbs)))
+    Ok((Arena::new(mqm), Arena::new(swbs)))
 }
 
 /// The 4 KB entries above the bar, less those promised to commits that are under way.

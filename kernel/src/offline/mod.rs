@@ -5,6 +5,7 @@
 
 mod backup;
 mod dump;
+pub(crate) mod frozen;
 mod loader;
 mod restore;
 mod salvage;

@@ -31,11 +31,23 @@ pub struct LaneWalk<'a> {
     /// The next is last.
     unvisited: Vec<IndexEntry>,
     reads: VecDeque<(IndexEntry, RunRead)>,
+    first_wanted: u64,
 }
 
 impl<'a> LaneWalk<'a> {
     pub fn new(store: &'a Store, tree: &'a Tree, index: Option<IndexEntry>) -> Self {
-        Self { store, tree, unvisited: index.into_iter().collect(), reads: VecDeque::new() }
+        Self::from_number(store, tree, index, 0)
+    }
+
+    /// Leaves out whatever holds only earlier messages.
+    pub fn from_number(
+        store: &'a Store,
+        tree: &'a Tree,
+        index: Option<IndexEntry>,
+        first_wanted: u64,
+    ) -> Self {
+        let unvisited = index.into_iter().filter(|it| it.numbers().end > first_wanted).collect();
+        Self { store, tree, unvisited, reads: VecDeque::new(), first_wanted }
     }
 
     pub async fn next(&mut self) -> Option<(IndexEntry, Found)> {
@@ -52,7 +64,9 @@ impl<'a> LaneWalk<'a> {
         }
         let node = self.unvisited.pop()?;
         let children = indexes.children(self.tree, &node, None).await;
-        let children = children.map(|children| self.unvisited.extend(children.into_iter().rev()));
+        let is_wanted = |child: &IndexEntry| child.numbers().end > self.first_wanted;
+        let children =
+            children.map(|it| self.unvisited.extend(it.into_iter().rev().filter(is_wanted)));
         Some((node, children.map_or_else(Found::LostNode, |()| Found::Node)))
     }
 }

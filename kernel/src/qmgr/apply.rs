@@ -1,4 +1,4 @@
-//! The one way in which committed work changes the queues, live or in replay.
+//! The one way in which committed work changes the queues, live, in replay or on a standby.
 //!
 //! What it makes of the queues depends on no clock, and it waits for nothing. It refuses only
 //! records that we never write, which can come only from a disk.
@@ -22,7 +22,7 @@ use crate::layout::page::MessageHeader;
 use crate::layout::{Flaw, LaneKey, ObjectId, ensure};
 use crate::memory::ChainReader;
 
-const OUT_OF_SEQUENCE: Flaw = Flaw::Malformed("a message out of sequence");
+pub const OUT_OF_SEQUENCE: Flaw = Flaw::Malformed("a message out of sequence");
 
 impl Qmgr {
     /// The caller has made sure of the MQM entries that the puts need. `filed_pages` has the pages
@@ -55,8 +55,11 @@ impl Qmgr {
                 Entry::Clear { id } => clear(catalog, id),
                 Entry::Delete { id } => {
                     ensure(id != QMGR_OBJECT, Flaw::Malformed("a deletion of the queue manager"))?;
-                    clear(catalog, id);
-                    catalog.unname(id);
+                    delete(catalog, id);
+                }
+                Entry::Mark(mark) => {
+                    self.0.shipping.apply_mark(&mark, records.remaining() == 0);
+                    catalog.mark_changed(QMGR_OBJECT);
                 }
             }
         }
@@ -76,6 +79,9 @@ impl Qmgr {
         };
         let is_31_bit = !queue.settings.is_64_bit;
         let appended = change_queue(catalog, key, |lane| {
+            if number > lane.end() && self.is_drafting() {
+                lane.skip_to(number);
+            }
             ensure(number == lane.end(), OUT_OF_SEQUENCE)?;
             if is_31_bit && lane.can_append_below() && self.can_store_below(header) {
                 lane.append_below(header, body, &self.0.swbs);
@@ -125,7 +131,7 @@ impl Qmgr {
     }
 
     fn review_arrival(&self, catalog: &mut Catalog, key: LaneKey) {
-        if let Some(queue) = catalog.get_mut(key.queue).filter(|_| !self.0.recovering.get()) {
+        if let Some(queue) = catalog.get_mut(key.queue).filter(|_| !self.is_passive()) {
             self.review_depth(queue);
         }
         let priority = key.lane.priority();
@@ -156,7 +162,7 @@ impl Qmgr {
                 // An alias's getters wait on its target.
                 catalog.iter().for_each(|queue| queue.getters.wake_all());
             }
-        } else if id.0 >= catalog.next_object {
+        } else if id.0 >= catalog.next_object || self.is_drafting() {
             let ordinal =
                 catalog.free_ordinal().ok_or(Flaw::Malformed("more objects than QCCRs"))?;
             catalog.insert(id, ordinal, definition);
@@ -177,6 +183,11 @@ pub(super) fn change_queue<T>(
         catalog.mark_changed(key.queue);
     }
     catalog.change_lane(key, change)
+}
+
+pub(super) fn delete(catalog: &mut Catalog, id: ObjectId) {
+    clear(catalog, id);
+    catalog.unname(id);
 }
 
 fn clear(catalog: &mut Catalog, id: ObjectId) {

@@ -67,7 +67,7 @@ impl Qmgr {
         self.0.commits.is_idle()
             && self.0.ecbs.ios_in_flight() == 0
             && !self.0.checkpoints.is_running()
-            && self.0.below.awaiting_root.borrow().is_empty()
+            && self.0.checkpoints.awaiting_root.borrow().is_empty()
             && !catalog.iter().flat_map(|it| it.lanes.values()).any(|lane| lane.is_being_filed())
     }
 

@@ -6,7 +6,6 @@
 
 use alloc::collections::BTreeSet;
 use alloc::format;
-use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::task::{Poll, Waker};
 
@@ -20,7 +19,7 @@ use crate::ecb::{WaitList, defer};
 use crate::layout::log::{LogRecord, RecordKind};
 use crate::layout::page::MessageHeader;
 use crate::layout::{LaneKey, ObjectId};
-use crate::store::{Fault, Filing, Freed};
+use crate::store::{Fault, Filing};
 
 /// How much one filing sweeps, which is how long a checkpoint may have to wait for it.
 const STEP_SWBS_MAX: usize = 16_384;
@@ -35,8 +34,6 @@ pub struct BelowBar {
     shortage_swbs: Cell<usize>,
     pub waiting: WaitList,
     sweeper: WaitList,
-    /// What sweeps have freed. The published root still reaches it.
-    pub awaiting_root: RefCell<Vec<Freed>>,
 }
 
 impl Qmgr {
@@ -54,7 +51,7 @@ impl Qmgr {
     /// Whether `apply` should put a message of a 31-bit queue in SWBs.
     pub(super) fn can_store_below(&self, header: &MessageHeader) -> bool {
         let swbs = swbs_for(header);
-        !self.0.recovering.get() && self.fits_below(swbs) && swbs <= self.available_swbs()
+        !self.is_passive() && self.fits_below(swbs) && swbs <= self.available_swbs()
     }
 
     /// A put to a 31-bit queue waits while the queue is checkpointed, or SWBs are being freed.
@@ -130,7 +127,7 @@ impl Qmgr {
         let below = &self.0.below;
         loop {
             let has_work = || below.sweeping.get() || !below.misplaced.borrow().is_empty();
-            below.sweeper.until(|| (has_work() && !self.0.recovering.get()).then_some(())).await;
+            below.sweeper.until(|| (has_work() && !self.is_passive()).then_some(())).await;
             let misplaced = below.misplaced.borrow_mut().pop_first();
             if let Some(queue) = misplaced {
                 self.vacate(queue).await?;
@@ -222,7 +219,7 @@ impl Qmgr {
         }
         if persistent {
             catalog.mark_changed(key.queue);
-            self.0.below.awaiting_root.borrow_mut().push(freed);
+            self.0.checkpoints.awaiting_root.borrow_mut().push(freed);
         } else {
             self.0.store.retire(freed);
         }

@@ -75,6 +75,18 @@ impl Catalog {
         self.used_ordinals.insert(ordinal as u64..ordinal as u64 + 1);
     }
 
+    pub fn vacate(&mut self, ordinal: usize) {
+        self.used_ordinals.remove(ordinal as u64..ordinal as u64 + 1);
+    }
+
+    pub fn free_ordinals(&self) -> u64 {
+        u64::from(self.volume.geometry.qccrs).saturating_sub(self.used_ordinals.count())
+    }
+
+    pub fn has_deleted_objects(&self) -> bool {
+        self.iter().any(|object| object.life == Life::Deleted)
+    }
+
     pub fn insert(&mut self, id: ObjectId, ordinal: usize, definition: Definition) {
         let object = Box::new(Object::new(id, ordinal, definition));
         self.occupy(ordinal);
@@ -115,7 +127,7 @@ impl Catalog {
     /// Forgets a deleted object once no root has its QCCR.
     pub fn forget(&mut self, id: ObjectId) {
         if let Some(object) = self.objects.remove(&id) {
-            self.used_ordinals.remove(object.ordinal as u64..object.ordinal as u64 + 1);
+            self.vacate(object.ordinal);
         }
     }
 

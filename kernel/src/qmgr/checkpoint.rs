@@ -3,18 +3,20 @@
 //! The cut is taken in one turn. Then only what changed since the last cut is written, with no
 //! queue held: new runs, the index nodes above them or above removals, and the QCCRs. A 31-bit
 //! queue is the exception: all that it has in SWBs is written again, and it is held meanwhile.
+//!
+//! During a resync a checkpoint files pages and indexes, but no QCCR and no root.
 
 use alloc::vec::Vec;
-use core::cell::Cell;
+use core::cell::{Cell, RefCell};
 use core::task::{Poll, Waker};
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, QMGR_OBJECT};
 use super::object::Life;
 use super::{Qmgr, Reason};
 use crate::ecb::{WaitList, defer, wait_for};
 use crate::layout::qccr::{Qccr, QccrFlags};
 use crate::layout::{LaneKey, ObjectId};
-use crate::store::{Cut, Fault, Filed, Filing, LaneChanges};
+use crate::store::{Cut, Fault, Filed, Filing, Freed, LaneChanges};
 
 pub const CHECKPOINT_INTERVAL_NS: u64 = 5_000_000_000;
 /// This much backlog in the log starts a checkpoint, which keeps a restart short: 16 MB.
@@ -52,6 +54,10 @@ pub struct Checkpoints {
     started: Cell<u64>,
     finished: Cell<u64>,
     pub counts: Cell<CheckpointCounts>,
+    /// What has been freed, and the published root still reaches.
+    pub awaiting_root: RefCell<Vec<Freed>>,
+    /// For the next root: see [`Cut::starts_history`].
+    pub starts_history: Cell<bool>,
     taker: WaitList,
     pub watchers: WaitList,
 }
@@ -97,7 +103,7 @@ impl Qmgr {
 
     /// Returns once everything committed so far is in the pool, and the log holds none of it.
     pub async fn checkpoint(&self) -> Result<(), Reason> {
-        self.wait_for_ticket(self.0.commits.last_ticket()).await?;
+        self.wait_for_commits().await?;
         self.next_checkpoint().await;
         self.check_volume()
     }
@@ -199,20 +205,22 @@ impl Qmgr {
         let (store, started_ns) = (&self.0.store, self.0.ecbs.now_ns());
         // A sweep that met the fault has left its lane half filed.
         store.volume.fault().map_or(Ok(()), Err)?;
+        let is_draft = self.is_drafting();
         let (cut, objects) = self.cut();
         if objects.is_empty() && cut.log == store.root().cut {
             return Ok(());
         }
-        let counts = &self.0.checkpoints.counts;
+        let (checkpoints, counts) = (&self.0.checkpoints, &self.0.checkpoints.counts);
         counts.update(|counts| CheckpointCounts { in_progress: true, ..counts });
 
         let mut filing = Filing::new(store);
         let mut filed = Vec::new();
         for object in objects {
-            filed.push(self.file_object(&mut filing, object).await?);
+            filed.push(self.file_object(&mut filing, object, is_draft).await?);
         }
         let records_written = filing.records_written();
-        let freed = store.publish(filing, cut).await?;
+        let freed =
+            if is_draft { filing.finish().await? } else { store.publish(filing, cut).await? };
 
         let duration_ns = self.0.ecbs.now_ns() - started_ns;
         let catalog = &mut *self.0.catalog.borrow_mut();
@@ -229,8 +237,10 @@ impl Qmgr {
                 }
             }
         }
-        store.retire(freed);
-        self.0.below.awaiting_root.take().into_iter().for_each(|freed| store.retire(freed));
+        checkpoints.awaiting_root.borrow_mut().push(freed);
+        if !is_draft {
+            checkpoints.awaiting_root.take().into_iter().for_each(|freed| store.retire(freed));
+        }
         let mut total = counts.get();
         total.record(duration_ns, records_written);
         counts.set(total);
@@ -240,15 +250,21 @@ impl Qmgr {
     fn cut(&self) -> (Cut, Vec<ObjectCut>) {
         let (catalog, commits) = (&mut *self.0.catalog.borrow_mut(), &self.0.commits);
         let (next_object, next_stamp) = (catalog.next_object, commits.next_stamp.get());
-        let objects = catalog.take_changed().into_iter().filter_map(|id| cut_object(catalog, id));
+        let mut objects: Vec<_> =
+            catalog.take_changed().into_iter().filter_map(|id| cut_object(catalog, id)).collect();
+        if let Some(own) = objects.iter_mut().find(|it| it.qccr.object == QMGR_OBJECT) {
+            own.qccr.lineage = Some(self.lineage()).filter(|it| it.epoch().is_some());
+        }
         let (log, logged_records) = (commits.log_end.get(), self.0.store.logged_records());
-        (Cut { log, logged_records, next_object, next_stamp }, objects.collect())
+        let starts_history = self.0.checkpoints.starts_history.take();
+        (Cut { log, logged_records, next_object, next_stamp, starts_history }, objects)
     }
 
     async fn file_object(
         &self,
         filing: &mut Filing<'_>,
         cut: ObjectCut,
+        is_draft: bool,
     ) -> Result<ObjectFiled, Fault> {
         let ObjectCut { ordinal, mut qccr, may_vanish, .. } = cut;
         let (mut lanes, written_before) = (Vec::new(), filing.records_written());
@@ -267,7 +283,7 @@ impl Qmgr {
         let vanished = may_vanish && lanes.iter().all(|(_, filed)| filed.index.is_none());
         if vanished {
             self.0.store.qccrs.erase(ordinal);
-        } else {
+        } else if !is_draft {
             filing.file_qccr(ordinal, &qccr).await?;
         }
         let records_written = filing.records_written() - written_before;
@@ -298,6 +314,7 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId) -> Option<ObjectCut> {
         lanes: Vec::new(),
         backouts: Vec::new(),
         definition: object.definition.clone(),
+        lineage: None,
     };
     // A unit of work may still hold puts for a temporary queue that has gone.
     let (mut lanes, mut may_vanish) = (Vec::new(), deleted && object.counts.uncommitted_puts == 0);

@@ -4,6 +4,7 @@
 //! - Nothing is applied, and so nothing is delivered or confirmed, before it is flushed.
 //! - The state of the queues is therefore always the log up to `log_end`: a checkpoint may cut
 //!   there at any time.
+//! - While a standby is in sync, "flushed" means on both.
 //! - Nonpersistent puts travel with the batch, unlogged, so that they overtake nothing.
 
 use alloc::collections::VecDeque;
@@ -18,9 +19,10 @@ use super::express::{Express, TICKET_STEP};
 use super::room::Demand;
 use super::{Qmgr, Reason};
 use crate::ecb::{WaitList, join, wait_for};
-use crate::layout::LaneKey;
 use crate::layout::log::{LogMark, LogRecord, RecordKind, Span};
-use crate::store::{Fault, LogBatch};
+use crate::layout::{Flaw, LaneKey};
+use crate::memory::ChainReader;
+use crate::store::{Fault, LogBatch, Sealed};
 
 pub const OURS: &str = "we wrote these records";
 pub const NOTE_BYTES: usize = size_of::<LogRecord>() + size_of::<Span>();
@@ -49,6 +51,8 @@ pub struct Batch {
     pub backlog: Option<LaneKey>,
     /// How much of that MQM direct filing has taken already.
     pub redeemed_entries: usize,
+    /// It is logged even if it is empty, for the sake of its mark.
+    pub needs_mark: bool,
 }
 
 impl Batch {
@@ -176,6 +180,11 @@ impl Qmgr {
         wait_for(|waker| self.poll_ticket(ticket, waker)).await
     }
 
+    /// Waits for everything that has been committed so far.
+    pub async fn wait_for_commits(&self) -> Result<(), Reason> {
+        self.wait_for_ticket(self.0.commits.last_ticket()).await
+    }
+
     /// The log's ECB.
     pub(super) async fn write_log(&self) -> Result<(), Fault> {
         let (commits, mut filing) = (&self.0.commits, None);
@@ -201,25 +210,26 @@ impl Qmgr {
     pub(super) async fn log_batch(
         &self,
         mut batch: Batch,
-        filed_pages: Vec<Vec<Frame>>,
+        mut filed_pages: Vec<Vec<Frame>>,
     ) -> Result<(), Fault> {
         let commits = &self.0.commits;
         for Note { kind, key, first, span } in batch.notes {
             let record = LogRecord::for_lane(kind, key, first, size_of::<Span>());
             self.log_control_record(&mut batch.persistent, record, span.as_bytes());
         }
-        let logged = if batch.persistent.is_empty() {
-            None
+        let logged = if batch.persistent.is_empty() && !batch.needs_mark {
+            [None, None]
+        } else if self.0.shipping.marks_batches() {
+            self.log_and_ship(batch.persistent).await?
         } else {
-            self.wait_for_log_space(batch.persistent.blocks() as u64).await?;
-            Some(self.0.store.append_to_log(commits.log_end.get(), batch.persistent).await?)
+            [Some(self.append(batch.persistent).await?), None]
         };
 
         self.redeem(batch.demand, batch.redeemed_entries);
         self.apply(batch.nonpersistent.unlogged().reader(), Vec::new()).expect(OURS);
-        if let Some((records, end)) = logged {
-            self.apply(records.reader(), filed_pages).expect(OURS);
-            commits.log_end.set(end);
+        for Sealed { records, end, .. } in logged.into_iter().flatten() {
+            let filed_pages = core::mem::take(&mut filed_pages);
+            self.apply_logged(records.reader(), end, filed_pages).expect(OURS);
             commits.batches_logged.update(|count| count + 1);
         }
         commits.applied.set(batch.ticket);
@@ -229,8 +239,29 @@ impl Qmgr {
         Ok(())
     }
 
+    /// Flushes records after the last that were applied.
+    pub(super) async fn append(&self, records: LogBatch) -> Result<Sealed, Fault> {
+        self.wait_for_log_space(records.blocks() as u64).await?;
+        let sealed = self.0.store.seal(self.0.commits.log_end.get(), records);
+        self.0.store.append_to_log(&sealed).await.map(|()| sealed)
+    }
+
+    /// Applies the batch that lies between `log_end` and `end`.
+    pub(super) fn apply_logged(
+        &self,
+        records: ChainReader<'_>,
+        end: LogMark,
+        filed_pages: Vec<Vec<Frame>>,
+    ) -> Result<(), Flaw> {
+        let follows = self.0.shipping.reached().sequence.get();
+        self.apply(records, filed_pages)?;
+        let start = self.0.commits.log_end.replace(end);
+        self.0.shipping.note_applied(follows, start, end, self.0.store.log_blocks());
+        Ok(())
+    }
+
     /// A checkpoint needs no log, and empties it, so this always ends.
-    async fn wait_for_log_space(&self, blocks: u64) -> Result<(), Fault> {
+    pub(super) async fn wait_for_log_space(&self, blocks: u64) -> Result<(), Fault> {
         let store = &self.0.store;
         while store.log_blocks_in_use(self.0.commits.log_end.get()) + blocks > store.log_blocks() {
             self.0.commits.waits_for_log_space.set(true);

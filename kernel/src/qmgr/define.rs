@@ -43,8 +43,13 @@ impl Qmgr {
     /// waits for any change whose ECB has ended without seeing it through.
     pub(super) async fn catalog_turn(&self) -> Result<AdminTurn, Reason> {
         let turn = self.pass(|qmgr| &qmgr.0.catalog_changes).await;
-        self.wait_for_ticket(self.0.commits.last_ticket()).await?;
+        self.wait_for_commits().await?;
         self.check_volume().map(|()| turn)
+    }
+
+    async fn change_turn(&self) -> Result<AdminTurn, Reason> {
+        self.check_changeable()?;
+        self.catalog_turn().await
     }
 
     /// Held while long-term records are allocated or freed, or a root is written.
@@ -98,7 +103,7 @@ impl Qmgr {
             return Err(Reason::ObjectNameError);
         }
         let encoded = definition.encode().ok_or(Reason::DefinitionTooLong)?;
-        let _turn = self.catalog_turn().await?;
+        let _turn = self.change_turn().await?;
         let id = loop {
             let some_deleted = {
                 let catalog = self.0.catalog.borrow();
@@ -109,7 +114,7 @@ impl Qmgr {
                     None if catalog.free_ordinal().is_some() => {
                         break ObjectId(catalog.next_object);
                     }
-                    None => catalog.iter().any(|object| object.life == Life::Deleted),
+                    None => catalog.has_deleted_objects(),
                 }
             };
             if !some_deleted {
@@ -126,7 +131,7 @@ impl Qmgr {
     }
 
     pub async fn delete_object(&self, kind: Kind, name: &str, purge: bool) -> Result<(), Reason> {
-        let _turn = self.catalog_turn().await?;
+        let _turn = self.change_turn().await?;
         let id = {
             let catalog = &mut *self.0.catalog.borrow_mut();
             let object = find_mut(catalog, kind, name)?;
@@ -149,7 +154,7 @@ impl Qmgr {
 
     /// Deletes a queue with its messages, whoever has it open.
     pub async fn delete_regardless(&self, name: &str) -> Result<(), Reason> {
-        let _turn = self.catalog_turn().await?;
+        let _turn = self.change_turn().await?;
         let id =
             find_mut(&mut self.0.catalog.borrow_mut(), Kind::LocalQueue, name).map(|queue| {
                 queue.life = Life::Deleting;
@@ -160,7 +165,7 @@ impl Qmgr {
 
     /// Takes the same time at any depth. The queue may be open.
     pub async fn clear(&self, name: &str) -> Result<(), Reason> {
-        let _turn = self.catalog_turn().await?;
+        let _turn = self.change_turn().await?;
         let id = match find_mut(&mut self.0.catalog.borrow_mut(), Kind::LocalQueue, name)? {
             queue if queue.definition.kind == Kind::LocalQueue => queue.id,
             _ => return Err(Reason::ObjectTypeError),

@@ -94,9 +94,11 @@ impl Qmgr {
         self.0.catalog.borrow().get(key.queue).is_some_and(|queue| {
             let ahead_bytes = queue.lanes.get(&key.lane).map_or(0, |lane| lane.body_bytes());
             let interval_s = CHECKPOINT_INTERVAL_NS / 1_000_000_000;
-            // A trigger looks at each arrival.
-            queue.life == Life::Defined
+            // A partner is sent the log, and so needs the bodies there.
+            !self.0.shipping.marks_batches()
+                && queue.life == Life::Defined
                 && queue.settings.is_64_bit
+                // A trigger looks at each arrival.
                 && queue.settings.trigger.is_none()
                 && ahead_bytes >= queue.get_bytes_per_s().saturating_mul(interval_s)
         })

@@ -5,6 +5,7 @@ use core::ops::Range;
 
 use crate::layout::definition::{DEFINITION_BYTES_MAX, Definition};
 use crate::layout::index::{IndexEntry, RemovedBits};
+use crate::layout::lineage::Mark;
 use crate::layout::log::{FiledPuts, LogRecord, RecordKind, Span};
 use crate::layout::page::MessageHeader;
 use crate::layout::{COUNT_MAX, Flaw, LaneKey, ObjectId, PAYLOAD_BYTES, Position, ensure};
@@ -51,6 +52,7 @@ pub enum Entry<'a> {
     Clear {
         id: ObjectId,
     },
+    Mark(Mark),
 }
 
 impl<'a> Entry<'a> {
@@ -87,6 +89,10 @@ impl<'a> Entry<'a> {
             }
             RecordKind::Delete => Self::Delete { id },
             RecordKind::Clear => Self::Clear { id },
+            RecordKind::Mark => {
+                let mark: Mark = payload.read()?;
+                mark.check().map(|()| Self::Mark(mark))?
+            }
         };
         ensure(payload.remaining() == 0, WRONG_LENGTH).map(|()| entry)
     }

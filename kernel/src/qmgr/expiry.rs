@@ -31,7 +31,7 @@ impl Qmgr {
 
     fn lanes_due_to_expire(&self) -> Vec<LaneKey> {
         let (catalog, now_ms) = (self.0.catalog.borrow(), self.0.ecbs.wall_ms());
-        let is_running = self.check_serving().is_ok() && !self.0.recovering.get();
+        let is_running = self.check_serving().is_ok() && !self.is_passive();
         let queues = catalog.iter().filter(|_| is_running);
         let due = queues.flat_map(|queue| {
             let lanes = queue.lanes.iter().filter(|(_, lane)| lane.expiry_check_ms <= now_ms);

@@ -63,7 +63,9 @@ impl Qmgr {
                 Got::Message(lease)
                     if lease.expiry_ms().is_some_and(|ms| ms <= self.0.ecbs.wall_ms()) =>
                 {
-                    self.expire(lease);
+                    if !self.is_passive() {
+                        self.expire(lease);
+                    }
                 }
                 Got::Message(lease) if !handle.is_internal && self.is_poison(&lease) => {
                     self.divert(lease, Cause::BackoutThreshold);

@@ -176,6 +176,9 @@ impl Qmgr {
     pub fn open(&self, name: &str, options: OpenOptions) -> Result<Handle, Reason> {
         if !options.contains(OpenOptions::PRIVATE) {
             self.check_serving()?;
+            if options.intersects(OpenOptions::INPUT | OpenOptions::OUTPUT) {
+                self.check_changeable()?;
+            }
         }
         let catalog = &mut *self.0.catalog.borrow_mut();
         let route = Route::resolve(catalog, &self.ctka().qmname, name, options)?;

@@ -14,9 +14,11 @@ mod commit;
 mod define;
 mod direct;
 mod divert;
+mod draft;
 mod entry;
 mod expiry;
 mod express;
+mod following;
 mod get;
 mod handle;
 mod inquiry;
@@ -31,8 +33,10 @@ mod replay;
 mod restart;
 mod room;
 mod route;
+mod shipping;
 mod staging;
 mod status;
+mod survey;
 mod sweep;
 mod transfer;
 mod trigger;
@@ -40,14 +44,17 @@ mod unit;
 mod unsweep;
 
 use alloc::rc::Rc;
-use core::cell::{Cell, RefCell};
+use core::cell::{Cell, OnceCell, RefCell};
 use core::task::{Poll, Waker};
+
+use highbar_hal::{Arena, FRAME_BYTES};
 
 pub use audit::Audit;
 pub use checkpoint::{CHECKPOINT_INTERVAL_NS, CheckpointCounts};
 pub use commit::Ticket;
 pub use define::AdminTurn;
 pub use divert::{Cause, Diversion};
+pub use draft::Holding;
 pub use entry::Entry;
 pub use get::Got;
 pub use handle::{GetDiagnostics, GetHabits, Handle, OpenOptions, Selection};
@@ -57,8 +64,9 @@ pub use monitor::{FAILED_IO_NS, HUNG_IO_NS};
 pub use private::is_private;
 pub use put::{Body, PutOptions};
 pub use reason::Reason;
-pub use restart::RestartError;
+pub use restart::{Company, RestartError};
 pub use route::Destination;
+pub use shipping::{Retention, Shipment};
 pub use staging::Staged;
 pub use status::{
     BlockUse, QueueCounts, QueueStatus, Restart, Status, Tally, Traffic, VolumeState,
@@ -92,6 +100,8 @@ struct Shared {
     catalog: RefCell<catalog::Catalog>,
     load: Rc<Cell<lane::Load>>,
     commits: commit::Commits,
+    shipping: shipping::Shipping,
+    following: following::Following,
     room: room::Room,
     staging: staging::Staging,
     checkpoints: checkpoint::Checkpoints,
@@ -111,15 +121,34 @@ struct Shared {
     restart: Cell<Restart>,
 }
 
+/// A machine's storage is carved once, however many IPLs follow.
+#[derive(Default)]
+pub struct Storage(OnceCell<(Ctka, Arena<FRAME_BYTES>, SwbPool)>);
+
 impl Qmgr {
     /// Reads CTKA, carves memory, recovers, and starts the queue manager's own ECBs.
     pub async fn start(ecbs: &Ecbs) -> Result<Self, RestartError> {
+        Self::start_in(ecbs, &Storage::default(), Company::Alone).await
+    }
+
+    /// If `storage` has been used before, so is the CTKA for which it was carved.
+    pub async fn start_in(
+        ecbs: &Ecbs,
+        storage: &Storage,
+        company: Company,
+    ) -> Result<Self, RestartError> {
         let started_ns = ecbs.now_ns();
         let (volume, ctka) = store::read_ctka(ecbs).await?;
-        let ctka = ctka.fitted(ecbs.platform());
-        let (mqm, swbs) = memory::carve(ecbs.platform(), &ctka)?;
-        ecbs.use_swbs(swbs.clone());
-        let mqm = Rc::new(mqm);
+        let (ctka, entries, swbs) = match storage.0.get() {
+            Some(carved) => carved.clone(),
+            None => {
+                let ctka = ctka.fitted(ecbs.platform());
+                let (entries, swbs) = memory::carve(ecbs.platform(), &ctka)?;
+                ecbs.use_swbs(swbs.clone());
+                storage.0.get_or_init(|| (ctka, entries, swbs)).clone()
+            }
+        };
+        let mqm = Rc::new(Mqm::new(entries));
         let store = Store::open(volume, &ctka, mqm.clone()).await?;
 
         let (load, commits) = (Rc::<Cell<_>>::default(), commit::Commits::default());
@@ -141,6 +170,8 @@ impl Qmgr {
             catalog: RefCell::new(catalog),
             load,
             commits,
+            shipping: Default::default(),
+            following: following::Following { is_copy: true.into(), ..Default::default() },
             room: Default::default(),
             staging: Default::default(),
             checkpoints: Default::default(),
@@ -158,7 +189,7 @@ impl Qmgr {
             high_water: Cell::new((0, ecbs.wall_ms())),
             restart: Cell::default(),
         }));
-        qmgr.restart(started_ns).await?;
+        qmgr.restart(started_ns, company).await?;
         Ok(qmgr)
     }
 
@@ -188,12 +219,19 @@ impl Qmgr {
         self.0.store.volume.poll_fault(waker)
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.0.store.volume.has_failed()
+    }
+
     fn check_volume(&self) -> Result<(), Reason> {
-        if self.0.store.volume.has_failed() { Err(Reason::VolumeFailed) } else { Ok(()) }
+        if self.has_failed() { Err(Reason::VolumeFailed) } else { Ok(()) }
     }
 
     fn check_serving(&self) -> Result<(), Reason> {
         self.check_volume()?;
+        if self.is_drafting() {
+            return Err(Reason::Resyncing);
+        }
         if self.0.serving.get() { Ok(()) } else { Err(Reason::Quiescing) }
     }
 }

@@ -82,6 +82,7 @@ impl Qmgr {
             &shared.below.waiting,
             &shared.diversions.getters,
             &shared.checkpoints.watchers,
+            &shared.shipping.watchers,
         ] {
             list.wake_all();
         }

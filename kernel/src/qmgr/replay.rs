@@ -1,48 +1,58 @@
 //! Applying the log after the cut. Runs that it points to are not read.
 
-use alloc::collections::BTreeSet;
 use alloc::format;
 use alloc::vec::Vec;
 use core::task::Poll;
 
 use highbar_hal::Frame;
 
-use super::entry::Entry;
+use super::following::Tail;
 use super::room::Demand;
+use super::survey::Survey;
 use super::{Qmgr, RestartError};
 use crate::ctka::{CtkaError, Size};
 use crate::ecb::wait_for;
+use crate::layout::lineage::MarkFlags;
 use crate::layout::log::LogBlock;
 use crate::layout::{self, Flaw, RECORD_BYTES};
 use crate::memory::ChainReader;
-use crate::store::{LogReader, batch_records};
+use crate::store::{LogReader, Records, batch_records};
 
 const PROGRESS_INTERVAL_NS: u64 = 1_000_000_000;
 
 impl Qmgr {
-    /// A batch whose last block is missing was never confirmed, and is dropped.
-    pub(super) async fn replay(&self) -> Result<(), RestartError> {
+    /// A batch whose last block is missing was never confirmed, and is dropped. If a partner can
+    /// make up for it, damage only ends the replay.
+    pub(super) async fn replay(&self, has_partner: bool) -> Result<(), RestartError> {
         let mut reader = LogReader::new(&self.0.store);
         let mut frames: Vec<Frame> = Vec::new();
         let mut progress_ns = self.0.ecbs.now_ns() + PROGRESS_INTERVAL_NS;
         let mut blocks = 0_u64;
-        while let Some(record) = reader.next_block().await.map_err(RestartError::LogDamage)? {
+        loop {
+            let record = match reader.next_block().await {
+                Ok(Some(record)) => record,
+                Ok(None) => return Ok(()),
+                Err(damage) if has_partner && !matches!(damage.flaw, Flaw::Newer { .. }) => {
+                    self.settle_tail();
+                    self.0
+                        .store
+                        .volume
+                        .report(&damage, "what follows it must come from the partner");
+                    self.0.following.lost_counter.set(Some(reader.last_epoch_counter().await));
+                    return Ok(());
+                }
+                Err(damage) => return Err(RestartError::LogDamage(damage)),
+            };
+            self.settle_tail();
             self.wait_for_replay_memory(frames.len(), 1).await?;
             let mut frame = self.0.mqm.take();
             *frame = *record;
             frames.push(frame);
             blocks += 1;
 
-            if let Some(records) = batch_records(&frames) {
-                let block: &LogBlock = layout::view(&frames[frames.len() - 1]);
-                let damage = |flaw| {
-                    RestartError::LogDamage(reader.damage(block.follows.position.get(), flaw))
-                };
-                let demand = self.prepare_batch(records.clone()).await.map_err(damage)?;
-                self.wait_for_replay_memory(frames.len(), demand.entries()).await?;
-                self.apply(records, Vec::new()).map_err(damage)?;
-                self.0.commits.log_end.set(block.mark_after());
-                frames.clear();
+            if let Some(bytes) = batch_records(&frames).map(|records| records.remaining()) {
+                let frames = core::mem::take(&mut frames).into();
+                self.replay_batch(&reader, Records { frames, bytes }).await?;
             }
             if self.0.ecbs.now_ns() >= progress_ns {
                 progress_ns = self.0.ecbs.now_ns() + PROGRESS_INTERVAL_NS;
@@ -50,28 +60,36 @@ impl Qmgr {
                 self.0.console.say("HBAR0103I", format!("restart has replayed {replayed} of log"));
             }
         }
+    }
+
+    async fn replay_batch(
+        &self,
+        reader: &LogReader<'_>,
+        records: Records,
+    ) -> Result<(), RestartError> {
+        let last: LogBlock = *layout::view(&records.frames[records.frames.len() - 1]);
+        let damage =
+            |flaw| RestartError::LogDamage(reader.damage(last.follows.position.get(), flaw));
+        let survey = self.prepare_batch(records.reader()).await.map_err(damage)?;
+        self.wait_for_replay_memory(records.frames.len(), survey.demand.entries()).await?;
+        let Some(mark) = survey.last_mark.filter(|mark| mark.has(MarkFlags::AWAITED)) else {
+            return self
+                .apply_logged(records.reader(), last.mark_after(), Vec::new())
+                .map_err(damage);
+        };
+        let mut demand = Demand::default();
+        self.promise(&mut demand, survey.demand);
+        self.0.following.tail.replace(Some(Tail { records, end: last.mark_after(), mark, demand }));
         Ok(())
     }
 
-    /// Checks that a batch decodes, reserves the runs that it points to, and finds what its puts
-    /// will take.
-    async fn prepare_batch(&self, mut records: ChainReader<'_>) -> Result<Demand, Flaw> {
-        let (mut lanes, mut stored_bytes) = (BTreeSet::new(), 0);
-        while records.remaining() > 0 {
-            match Entry::decode(&mut records)? {
-                Entry::Put { key, header, .. } => {
-                    lanes.insert(key);
-                    stored_bytes += header.stored_bytes();
-                }
-                Entry::Filed { runs, .. } => {
-                    for run in &runs {
-                        self.0.store.reserve_direct(run).await?;
-                    }
-                }
-                _ => {}
-            }
+    /// Also reserves the runs that the batch points to.
+    async fn prepare_batch(&self, records: ChainReader<'_>) -> Result<Survey, Flaw> {
+        let survey = Survey::of(records)?;
+        for run in &survey.runs {
+            self.0.store.reserve_direct(run).await?;
         }
-        Ok(Demand { stored_bytes, lanes: lanes.len(), swbs: 0 })
+        Ok(survey)
     }
 
     /// MQM may have shrunk since the log was written, so replay checkpoints and sweeps too.
@@ -99,7 +117,8 @@ impl Qmgr {
     /// A checkpoint must not write over a run that a later part of the log points to.
     async fn reserve_all_runs(&self) -> Result<(), RestartError> {
         let (mut reader, mut frames) = (LogReader::new(&self.0.store), Vec::new());
-        while let Some(record) = reader.next_block().await.map_err(RestartError::LogDamage)? {
+        // Replay will come to any damage by itself.
+        while let Ok(Some(record)) = reader.next_block().await {
             let block = *layout::view::<LogBlock>(record);
             if block.names_runs() {
                 let mut frame = Frame::on_heap();

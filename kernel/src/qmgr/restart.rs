@@ -12,7 +12,16 @@ use crate::ctka::{CtkaError, Size};
 use crate::ecb::Class;
 use crate::layout::RECORD_BYTES;
 use crate::layout::definition::{Definition, Kind};
+use crate::layout::lineage::MarkFlags;
 use crate::store::{Damage, Fault, OpenError};
+
+/// Whom a volume keeps in step with. Unless it is alone, it starts as a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Company {
+    Alone,
+    OtherSite,
+    Pair,
+}
 
 /// Why an IPL stopped. Nothing stored has been lost by it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +52,11 @@ impl<E: Into<OpenError>> From<E> for RestartError {
 }
 
 impl Qmgr {
-    pub(super) async fn restart(&self, started_ns: u64) -> Result<(), RestartError> {
+    pub(super) async fn restart(
+        &self,
+        started_ns: u64,
+        company: Company,
+    ) -> Result<(), RestartError> {
         let (store, commits) = (&self.0.store, &self.0.commits);
         store.make_roots_agree().await?;
         if store.pool.provision(store.pool.records()) < store.pool.records() {
@@ -57,17 +70,24 @@ impl Qmgr {
         self.start_ecbs();
 
         let first_position = commits.log_end.get().position.get();
-        self.replay().await?;
+        self.replay(company == Company::Pair).await?;
+        if company == Company::Alone {
+            self.settle_tail();
+        }
         if store.has_logged_records() {
             // Getters find runs through an index.
             self.checkpoint_once().await?;
         }
         self.wait_for_checkpoint_to_rest().await?;
         let log_blocks = self.ctka().log_bytes() / RECORD_BYTES as u64;
-        if store.log_blocks() != log_blocks {
-            self.resize_log(log_blocks).await?;
+        let tail_end = self.0.following.tail.borrow().as_ref().map(|tail| tail.end);
+        if self.lost_counter().is_none() {
+            if store.log_blocks() != log_blocks && tail_end.is_none() {
+                self.resize_log(log_blocks).await?;
+            }
+            let end = tail_end.unwrap_or(commits.log_end.get());
+            store.resume_log_at(end, store.volume.ipl_nonce).await?;
         }
-        store.resume_log_at(commits.log_end.get()).await?;
         self.0.restart.set(Restart {
             finished_ms: self.0.ecbs.wall_ms(),
             duration_ns: self.0.ecbs.now_ns() - started_ns,
@@ -78,8 +98,26 @@ impl Qmgr {
             self.0.catalog.borrow().iter().any(|queue| queue.settings.trigger.is_some());
         self.0.triggers.any_defined.set(any_triggers);
         self.end_recovery();
-        self.wake_sweeper_below();
+        if self.has_unshipped_work(company) {
+            self.mark_unshipped_work().await?;
+        }
+        if company == Company::Alone {
+            self.accept_changes();
+        }
         Ok(())
+    }
+
+    /// Whether a partner could otherwise take this volume to hold less than it does, or will.
+    fn has_unshipped_work(&self, company: Company) -> bool {
+        let lineage = self.lineage();
+        if company == Company::Alone {
+            return lineage.epoch().is_some() && !lineage.flags().contains(MarkFlags::OPAQUE);
+        }
+        let has_objects = self.0.catalog.borrow().next_object > QMGR_OBJECT.0 + 1;
+        lineage.epoch().is_none()
+            && has_objects
+            && self.tail().is_none()
+            && self.lost_counter().is_none()
     }
 
     async fn read_qccrs(&self) {
@@ -93,19 +131,26 @@ impl Qmgr {
             let catalog = &mut *self.0.catalog.borrow_mut();
             catalog.occupy(ordinal);
             match read {
-                Ok(qccr) if catalog.get(qccr.object).is_none() => {
+                Ok(mut qccr) if catalog.get(qccr.object).is_none() => {
+                    if let Some(lineage) = qccr.lineage.take() {
+                        self.0.shipping.lineage.replace(lineage);
+                    }
                     let (id, name) = (qccr.object, qccr.definition.name.clone());
                     catalog.restore(ordinal, qccr);
                     if store.volume.counts().damaged_records > damaged_before {
-                        self.0.console.say("HBAR0202I", format!("QCCR {ordinal}, of {name:?}, will be written again"));
+                        self.0.console.say(
+                            "HBAR0202I",
+                            format!("QCCR {ordinal}, of {name:?}, will be written again"),
+                        );
                         catalog.mark_changed(id);
                     }
                 }
                 Ok(_) => {}
-                Err(damage) => store.volume.report(
-                    &damage,
-                    "so is its duplicate; its queue is left out, and highbar salvage recovers the messages",
-                ),
+                Err(damage) => {
+                    const LOSS: &str = "so is its duplicate; its queue is left out, and highbar salvage recovers the messages";
+                    store.volume.report(&damage, LOSS);
+                    self.0.following.lost_ordinals.borrow_mut().push(ordinal);
+                }
             }
         }
         let catalog = &mut *self.0.catalog.borrow_mut();
@@ -159,6 +204,7 @@ impl Qmgr {
 
     async fn resize_log(&self, blocks: u64) -> Result<(), RestartError> {
         self.checkpoint_once().await?;
+        self.0.shipping.forget_landmarks();
         if self.0.store.move_log(blocks).await? {
             return Ok(());
         }

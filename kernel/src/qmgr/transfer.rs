@@ -21,6 +21,9 @@ impl Snapshot<'_> {
     pub async fn take(&mut self) -> Result<AdminTurn, Reason> {
         self.qmgr.checkpoint().await?;
         let turn = self.qmgr.filing_turn().await;
+        if self.qmgr.is_drafting() {
+            return Err(Reason::Resyncing);
+        }
         self.pin = Some(self.qmgr.0.store.pool.pin());
         self.qmgr.check_volume().map(|()| turn)
     }
@@ -58,7 +61,7 @@ impl Qmgr {
         backout_count: u64,
         waker: &Waker,
     ) -> Poll<Result<(), Reason>> {
-        self.check_volume()?;
+        self.check_changeable()?;
         let body_bytes = header.body_bytes.get() as usize;
         if body_bytes + PUT_OVERHEAD_BYTES > self.0.limits.unit_bytes {
             return Poll::Ready(Err(Reason::MessageTooBigForQmgr));

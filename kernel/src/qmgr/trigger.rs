@@ -63,7 +63,7 @@ fn fires(queue: &Object, occasion: Occasion, interval_has_passed: bool) -> bool 
 
 impl Qmgr {
     pub(super) fn consider_trigger(&self, catalog: &mut Catalog, id: ObjectId, occasion: Occasion) {
-        if !self.0.triggers.any_defined.get() || self.0.recovering.get() {
+        if !self.0.triggers.any_defined.get() || self.is_passive() {
             return;
         }
         let (now_ns, interval_ms) =

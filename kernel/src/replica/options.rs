@@ -4,6 +4,9 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 
 use highbar_hal::Endpoint;
+use serde::{Deserialize, Serialize};
+
+use crate::qmgr::Company;
 
 /// How long a partner may be silent, by default.
 pub const DETECTION_MS: u64 = 1500;
@@ -12,6 +15,16 @@ pub const DETECTION_MS: u64 = 1500;
 pub struct Options {
     pub ha: Option<HaOptions>,
     pub dr: Option<DrOptions>,
+}
+
+impl Options {
+    pub fn company(&self) -> Company {
+        match (&self.ha, &self.dr) {
+            (Some(_), _) => Company::Pair,
+            (None, Some(_)) => Company::OtherSite,
+            (None, None) => Company::Alone,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -36,7 +49,7 @@ pub struct HaOptions {
     pub advertised: Option<Endpoint>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     Pair,
     Witness,

@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_hal::Endpoint;
+use serde::{Deserialize, Serialize};
 
 use super::Mode;
 
@@ -79,7 +80,7 @@ pub enum State {
     Partitioned(Split),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     pub percent_done: u8,
     pub seconds_left: Option<u64>,
@@ -102,7 +103,8 @@ pub enum Command {
     ClearPreferred,
     /// Takes over from a partner that is gone, or names this machine the winner of a split.
     MakeHaPrimary,
+    /// Takes over from a site that is gone or is secondary. After a split, names this the winner.
     MakeDrPrimary,
-    /// Stops serving. After a split, what only this side has is then discarded.
+    /// Stops serving, once the other site has been sent what it can be. Discards nothing.
     MakeDrSecondary,
 }

@@ -1,14 +1,16 @@
 //! Writing the recovery log.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use highbar_hal::{Frame, SharedFrames};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{Fault, Store, heap_frames};
 use crate::layout::geometry::adjacent_from;
+use crate::layout::lineage::Mark;
 use crate::layout::log::{BlockFlags, FLUSH_BLOCKS_MAX, LogBlock, LogMark, LogRecord, RecordKind};
-use crate::layout::{self, HEADER_BYTES, PAYLOAD_BYTES, RecordId};
+use crate::layout::{self, Flaw, HEADER_BYTES, ObjectId, PAYLOAD_BYTES, RecordId};
 use crate::memory::{Chain, ChainReader};
 
 const SHORT_FLUSH_BLOCKS_MAX: u64 = 8;
@@ -20,9 +22,22 @@ pub struct LogBatch {
     /// For each block so far.
     first_record_at: Vec<u16>,
     names_runs: bool,
+    epoch_counter: u64,
 }
 
 impl LogBatch {
+    /// Of records that were encoded elsewhere.
+    pub fn of(mut chain: Chain) -> Result<Self, Flaw> {
+        let (mut batch, bytes) = (Self::default(), chain.len());
+        let mut records = chain.reader();
+        while records.remaining() > 0 {
+            batch.note_record_at(bytes - records.remaining());
+            let record: LogRecord = records.read()?;
+            records.split(record.payload_bytes.get() as usize)?;
+        }
+        Ok(Self { chain, ..batch })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.chain.is_empty()
     }
@@ -37,13 +52,24 @@ impl LogBatch {
 
     /// The caller appends the record's payload next.
     pub fn begin(&mut self, record: LogRecord, new_frame: impl FnMut() -> Frame) {
-        let (block, at) = (self.chain.len() / PAYLOAD_BYTES, self.chain.len() % PAYLOAD_BYTES);
+        self.note_record_at(self.chain.len());
+        self.names_runs |= record.kind == RecordKind::Filed as u8;
+        self.chain.append(record.as_bytes(), new_frame);
+    }
+
+    fn note_record_at(&mut self, offset: usize) {
+        let (block, at) = (offset / PAYLOAD_BYTES, offset % PAYLOAD_BYTES);
         if self.first_record_at.len() <= block {
             self.first_record_at.resize(block, LogBlock::NO_RECORD_STARTS);
             self.first_record_at.push(at as u16);
         }
-        self.names_runs |= record.kind == RecordKind::Filed as u8;
-        self.chain.append(record.as_bytes(), new_frame);
+    }
+
+    pub fn end_with(&mut self, mark: &Mark, mut new_frame: impl FnMut() -> Frame) {
+        let record = LogRecord::for_object(RecordKind::Mark, ObjectId(0), size_of::<Mark>());
+        self.begin(record, &mut new_frame);
+        self.append(mark.as_bytes(), new_frame);
+        self.epoch_counter = mark.epoch.counter.get();
     }
 
     pub fn append(&mut self, bytes: &[u8], new_frame: impl FnMut() -> Frame) {
@@ -61,6 +87,7 @@ impl LogBatch {
 }
 
 /// The records of a batch, ready to be applied.
+#[derive(Clone)]
 pub struct Records {
     pub frames: SharedFrames,
     pub bytes: usize,
@@ -70,6 +97,14 @@ impl Records {
     pub fn reader(&self) -> ChainReader<'_> {
         ChainReader::new(&self.frames, self.bytes)
     }
+}
+
+/// A batch in blocks that have their places in the ring.
+pub struct Sealed {
+    pub records: Records,
+    pub end: LogMark,
+    /// The first record of each, and its blocks.
+    flushes: Vec<(u64, Range<usize>)>,
 }
 
 impl Store {
@@ -102,20 +137,14 @@ impl Store {
         self.volume.write_durably(record, heap_frames(adjacent).into()).await
     }
 
-    /// Writes a batch after `end` and flushes it. The ring must have room.
-    pub async fn append_to_log(
-        &self,
-        end: LogMark,
-        batch: LogBatch,
-    ) -> Result<(Records, LogMark), Fault> {
+    /// Makes a batch into the blocks that follow `end`. The ring must have room.
+    pub fn seal(&self, end: LogMark, batch: LogBatch) -> Sealed {
         assert!(self.log_blocks_in_use(end) + batch.blocks() as u64 <= self.log_blocks());
-        self.prepare_ring(end.position.get(), batch.blocks() as u64).await?;
         let bytes = batch.bytes();
         let mut frames = batch.chain.into_frames();
         let mut flushes = Vec::new();
         let mut mark = end;
-        while let next =
-            flushes.last().map_or(0, |(_, blocks): &(u64, core::ops::Range<usize>)| blocks.end)
+        while let next = flushes.last().map_or(0, |(_, blocks): &(u64, Range<usize>)| blocks.end)
             && next < frames.len()
         {
             let (record, adjacent) = self.locate_block(mark.position.get());
@@ -132,8 +161,8 @@ impl Store {
                     used_bytes: (used as u16).into(),
                     first_record_at: first_record_at.unwrap_or(LogBlock::NO_RECORD_STARTS).into(),
                     follows: mark,
-                    epoch: self.root().epoch,
-                    ipl_nonce: self.volume.ipl_nonce.into(),
+                    epoch: batch.epoch_counter.into(),
+                    ipl_nonce: self.root().ipl_nonce,
                     unflushed_before: ((index - next) as u16).into(),
                     flags: flags.bits().into(),
                     ..LogBlock::new_zeroed()
@@ -143,11 +172,30 @@ impl Store {
             }
             flushes.push((record, blocks));
         }
+        Sealed { records: Records { frames: frames.into(), bytes }, end: mark, flushes }
+    }
 
-        let frames = SharedFrames::from(frames);
-        for (record, blocks) in flushes {
-            self.volume.write_durably(record, frames.slice(blocks)).await?;
+    /// Writes and flushes it.
+    pub async fn append_to_log(&self, batch: &Sealed) -> Result<(), Fault> {
+        let frames = &batch.records.frames;
+        let blocks = frames.len() as u64;
+        self.prepare_ring(batch.end.position.get() - blocks, blocks).await?;
+        for (record, blocks) in &batch.flushes {
+            self.volume.write_durably(*record, frames.slice(blocks.clone())).await?;
         }
-        Ok((Records { frames, bytes }, mark))
+        Ok(())
+    }
+
+    /// Some of the blocks that follow `from` and come before `end`, whether or not the cut has
+    /// passed them. `None` if the ring no longer has them.
+    pub async fn reread_log(&self, from: &mut LogMark, end: LogMark) -> Option<Vec<Frame>> {
+        let (record, adjacent) = self.locate_block(from.position.get());
+        let blocks = (end.position.get() - from.position.get()).min(adjacent as u64);
+        let frames = self.volume.read(record, heap_frames(blocks as usize)).await.ok()?;
+        for frame in &frames {
+            let block = LogBlock::check(frame, self.volume.id, from.position.get()).ok()?;
+            *from = (block.follows == *from).then(|| block.mark_after())?;
+        }
+        Some(frames)
     }
 }

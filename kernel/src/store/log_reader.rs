@@ -94,6 +94,18 @@ impl<'a> LogReader<'a> {
         false
     }
 
+    /// After damage, the latest epoch in the rest of the log. All ones if that cannot be told.
+    pub async fn last_epoch_counter(&mut self) -> u64 {
+        let mut latest = None;
+        for position in self.mark.position.get()..self.ring_end {
+            if let Ok(record) = self.block_at(position).await {
+                let counter = layout::view::<LogBlock>(record).epoch.get();
+                latest = latest.max(Some(if counter == 0 { u64::MAX } else { counter }));
+            }
+        }
+        latest.unwrap_or(u64::MAX)
+    }
+
     /// A block that is whole and belongs at `position`, whatever comes before it.
     pub async fn block_at(&mut self, position: u64) -> Result<&Record, Flaw> {
         if !(self.window_start..self.window_start + self.window.len() as u64).contains(&position) {

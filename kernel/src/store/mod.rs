@@ -35,7 +35,7 @@ pub use filing::{Filed, Filing, LaneChanges, RunImage};
 pub use fixed_file::FixedFile;
 pub(crate) use fixed_file::expectation;
 pub use index::{Indexes, RunRead, Tree};
-pub use log::{LogBatch, Records};
+pub use log::{LogBatch, Records, Sealed};
 pub use log_reader::{LogReader, batch_records};
 pub use pool::{Pin, Pool};
 pub use volume::{Expected, Fault, IoCounts, Volume};
@@ -44,6 +44,7 @@ use crate::ctka::{Ctka, POOL_BYTES_MIN};
 use crate::layout::RECORD_BYTES;
 use crate::layout::fixed::Root;
 use crate::layout::geometry::{Extent, FixedType, Term};
+use crate::layout::lineage::Standing;
 use crate::layout::log::LogMark;
 use crate::layout::qccr::Qccr;
 use crate::memory::{Mqm, RangeSet};
@@ -74,6 +75,8 @@ pub struct Cut {
     pub logged_records: RangeSet,
     pub next_object: u64,
     pub next_stamp: u64,
+    /// The queues no longer follow from anything that the log has held.
+    pub starts_history: bool,
 }
 
 impl Store {
@@ -115,13 +118,19 @@ impl Store {
         Ok(())
     }
 
-    /// Disowns whatever lies in the ring after `end`, by giving this IPL's blocks a new nonce.
-    pub async fn resume_log_at(&self, end: LogMark) -> Result<(), Fault> {
+    /// Disowns whatever lies in the ring after `end`, by giving the blocks from there on a new nonce.
+    pub async fn resume_log_at(&self, end: LogMark, nonce: u64) -> Result<(), Fault> {
         let mut root = self.root.borrow().clone();
-        (root.ipl_start, root.ipl_nonce) = (end, self.volume.ipl_nonce.into());
+        (root.ipl_start, root.ipl_nonce) = (end, nonce.into());
         self.replace_root(root).await?;
         self.ipl_generation.set(self.root().generation.get());
         Ok(())
+    }
+
+    pub async fn write_standing(&self, standing: Standing) -> Result<(), Fault> {
+        let mut root = self.root.borrow().clone();
+        root.standing = standing;
+        self.replace_root(root).await
     }
 
     /// Moves or resizes the log, which must be empty. Returns false if the pool has no such room.
@@ -146,6 +155,9 @@ impl Store {
         let mut root = self.root.borrow().clone();
         assert!(root.cut.position <= cut.log.position);
         root.cut = cut.log;
+        if cut.starts_history {
+            root.history_start = cut.log.position;
+        }
         (root.next_object, root.next_stamp) = (cut.next_object.into(), cut.next_stamp.into());
         let mut freed = self.publish_root(root, filing).await?;
         freed.0.extend(self.take_unadopted(&cut.logged_records));

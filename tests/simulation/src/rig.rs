@@ -46,9 +46,10 @@ impl Rig {
             startup_commands: Vec::new(),
             allow_anonymous_remote: false,
             entrance: Default::default(),
+            replication: Default::default(),
         };
         self.machine = Some(Machine::ipl(self.simulator.clone(), options));
-        self.run_until("IPL", || self.machine().system().cloned())
+        self.run_until("IPL", || self.machine().system())
     }
 
     fn machine(&self) -> &Machine {
@@ -83,7 +84,7 @@ impl Rig {
         what: &'static str,
         work: impl AsyncFnOnce(System) -> T + 'static,
     ) -> Result<T, Ending> {
-        let system = self.machine().system().expect("it serves").clone();
+        let system = self.machine().system().expect("it serves");
         let outcome = Rc::new(Cell::new(None));
         let (ecbs, report) = (system.ecbs.clone(), outcome.clone());
         let work = async move { report.set(Some(work(system).await)) };

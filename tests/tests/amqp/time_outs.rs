@@ -27,13 +27,14 @@ fn with_connection(test: impl FnOnce(&mut Connection)) {
         listen,
         startup_commands: Vec::new(),
         allow_anonymous_remote: false,
+        replication: Default::default(),
         entrance: Default::default(),
     };
     let machine = Machine::ipl(linux, options);
     while machine.system().is_none() {
         assert_eq!(machine.turn(), None);
     }
-    let system = machine.system().unwrap().clone();
+    let system = machine.system().unwrap();
     let (qmgr, defined) = (system.qmgr.clone(), Rc::new(Cell::new(false)));
     let report = defined.clone();
     let define = async move {

@@ -23,6 +23,7 @@ extern "C" fn image_main() -> ! {
     let options = IplOptions {
         entrance: Entrance::new(tls.acceptor, &parameters.files).with_connector(tls.connector),
         listen: parameters.listen,
+        replication: Default::default(),
         startup_commands: parameters.startup_commands,
         allow_anonymous_remote: parameters.allow_anonymous_remote,
     };

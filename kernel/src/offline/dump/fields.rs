@@ -11,6 +11,7 @@ use crate::layout::fixed::{LiveSlot, Root, SlotTable};
 use crate::layout::geometry::{FileAddress, FixedType, GROUP_RECORDS, Geometry};
 use crate::layout::index::{IndexEntry, IndexNode};
 use crate::layout::keypoint::Keypoint;
+use crate::layout::lineage::Mark;
 use crate::layout::log::{FiledPuts, LogBlock, LogMark, LogRecord, RecordKind, Span};
 use crate::layout::page::{MessageHeader, Page};
 use crate::layout::qccr::Qccr;
@@ -121,7 +122,7 @@ impl Fields {
         self.add("IPL nonce", format!("{:016x}", root.ipl_nonce.get()));
         for (name, value) in [
             ("generation", root.generation),
-            ("epoch", root.epoch),
+            ("history start", root.history_start),
             ("first log ordinal", root.log_first_ordinal),
             ("log records", root.log_records),
             ("pool records", root.pool_records),
@@ -285,6 +286,14 @@ impl Fields {
             RecordKind::Define => {
                 self.add(name, object);
                 self.definition(&Definition::decode(payload)?);
+            }
+            RecordKind::Mark => {
+                let Mark { epoch, reaches, flags, .. } = take(&mut payload)?;
+                let (counter, id, batch) = (epoch.counter, epoch.id.get(), reaches.sequence);
+                self.add(
+                    name,
+                    format!("batch {batch} of epoch {counter} ({id:016x}), flags {flags}"),
+                );
             }
             RecordKind::Delete | RecordKind::Clear => self.add(name, object),
         }

@@ -135,7 +135,9 @@ fn learn_block(source: &Source, known: &mut Knowledge, record: u64, frame: &Reco
         let ring = root.log_extent();
         let place = position.checked_rem(ring.end - ring.start).map(|offset| ring.start + offset);
         let is_in_place = place.map(|at| source.volume.geometry.pool_record(at)) == Some(record);
-        block.ipl_nonce == root.ipl_nonce || is_in_place && position < root.ipl_start.position.get()
+        let is_owned = block.ipl_nonce == root.ipl_nonce
+            || is_in_place && position < root.ipl_start.position.get();
+        is_owned && position >= root.history_start.get()
     });
     let is_possible =
         position < COUNT_MAX && LogBlock::check(frame, source.volume.id, position).is_ok();

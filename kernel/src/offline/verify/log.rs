@@ -126,7 +126,10 @@ impl Check<'_> {
                     ensure(id.0 != 0, Flaw::Malformed("a deletion of the queue manager"))?;
                     self.objects.remove(&id);
                 }
-                Entry::Backout { .. } | Entry::Define { .. } | Entry::Unswept { .. } => {}
+                Entry::Backout { .. }
+                | Entry::Define { .. }
+                | Entry::Unswept { .. }
+                | Entry::Mark(_) => {}
             }
         }
         Ok(())

@@ -232,6 +232,19 @@ impl Lane {
         self.count_appended(header);
     }
 
+    /// For a resync, which leaves out messages that have gone.
+    pub fn skip_to(&mut self, number: u64) {
+        if number > self.end {
+            self.close_page();
+            (self.end, self.next_number) = (number, number);
+        }
+    }
+
+    /// For a resync, which removes messages without knowing whether they were still here.
+    pub fn recount(&mut self, depth: u64, body_bytes: u64) {
+        (self.depth, self.body_bytes) = (depth, body_bytes);
+    }
+
     fn count_appended(&mut self, header: &MessageHeader) {
         self.count_many(1, header.body_bytes.get().into(), header.expiry_ms.get());
     }

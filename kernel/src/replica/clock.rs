@@ -1,0 +1,40 @@
+//! What is done at each tick, or soon after a change, and is no decision.
+
+use alloc::rc::Rc;
+
+use super::describe::Narrator;
+use super::node::Node;
+use super::side::TICKS_PER_DETECTION;
+
+pub async fn tick(node: Rc<Node>) {
+    let mut narrators = [Narrator::default(), Narrator::default()];
+    let (standby, mut acknowledged) = (&node.standby, 0);
+    loop {
+        node.ecbs.sleep_for(node.tick_ns).await;
+        node.ticks.update(|ticks| ticks + 1);
+
+        let has_stream = node.ha.as_ref().is_some_and(|ha| ha.feed.follower.get().is_some());
+        standby.ticks_without_stream.update(|ticks| if has_stream { 0 } else { ticks + 1 });
+        let before = core::mem::replace(&mut acknowledged, node.qmgr.acknowledged());
+        let is_owed =
+            node.qmgr.shipment().is_some_and(|it| it.mark.reaches.sequence > acknowledged);
+        let is_stalled = is_owed && before == acknowledged && node.qmgr.awaits_standby();
+        standby.ticks_without_flush.update(|ticks| if is_stalled { ticks + 1 } else { 0 });
+
+        if node.ticks.get().is_multiple_of(TICKS_PER_DETECTION) {
+            node.recollection.damaged.borrow_mut().extend(node.qmgr.damaged_queues());
+        }
+        node.sides().zip(&mut narrators).for_each(|(side, narrator)| narrator.tell(&node, side));
+        node.stir();
+    }
+}
+
+/// Stores what the partner has told of operators' decisions.
+pub async fn keep_standing(node: Rc<Node>) {
+    loop {
+        node.until(|| node.standing.get() != node.qmgr.standing()).await;
+        if node.store_standing().await.is_err() {
+            return;
+        }
+    }
+}

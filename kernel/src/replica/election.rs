@@ -1,0 +1,105 @@
+//! What two reports say about who should lead. Both sides ask, and get answers that agree.
+
+use super::report::{Report, Stage, Tier};
+use super::{Mode, Split};
+use crate::layout::lineage::MarkFlags;
+
+/// What each may have confirmed, and the other does not have.
+pub fn split(mine: &Report, theirs: &Report) -> Split {
+    Split {
+        bytes_here: unshared_bytes(mine, theirs, theirs.leads()),
+        bytes_there: unshared_bytes(theirs, mine, false),
+    }
+}
+
+fn unshared_bytes(one: &Report, other: &Report, other_goes_on: bool) -> u64 {
+    let other = other.with_tail();
+    let may_have_lost_work =
+        one.facts.lost_counter.is_some_and(|lost| lost > other.awaited_counter());
+    one.lineage.work_bytes_since(one.lineage.common(&other, other_goes_on))
+        + u64::from(may_have_lost_work)
+}
+
+/// The split, if only an operator can resolve it.
+pub fn partition(mine: &Report, theirs: &Report, tier: Tier) -> Option<Split> {
+    let split = split(mine, theirs);
+    // One whose log is damaged can never lead, and a DR secondary's leader will catch up by itself.
+    let is_stranded = |one: &Report, bytes: u64, other: &Report| {
+        let is_passed_over =
+            other.is_source(tier) && !other.is_dr_secondary() && !one.is_source(tier);
+        bytes > 0 && (is_passed_over || one.facts.lost_counter.is_some())
+    };
+    let is_partitioned = split.bytes_here > 0 && split.bytes_there > 0
+        || tier == Tier::Dr && mine.is_source(tier) && theirs.is_source(tier)
+        || is_stranded(mine, split.bytes_here, theirs)
+        || is_stranded(theirs, split.bytes_there, mine);
+    is_partitioned.then_some(split)
+}
+
+pub fn overrules(one: &Report, other: &Report) -> bool {
+    one.facts.is_winner && !other.facts.is_winner
+}
+
+/// `mine` has had `theirs` merged into its standing.
+pub fn is_preferred(one: &Report, mine: &Report) -> bool {
+    let chosen = mine.standing.preferred.get();
+    chosen.map_or(one.facts.asks_to_be_preferred, |volume| volume == one.facts.volume)
+}
+
+/// Whether to take over, for a machine that is waiting and hears its partner.
+pub fn wins(mine: &Report, theirs: &Report, mode: Mode) -> bool {
+    let Split { bytes_here, bytes_there } = split(mine, theirs);
+    let is_leaving = theirs.facts.stage == Stage::Leaving;
+    let is_open = mine.facts.may_lead
+        && !theirs.leads()
+        && !theirs.facts.is_following
+        && !overrules(theirs, mine)
+        && !(mode == Mode::Manual && is_leaving && !theirs.facts.hands_over);
+    let rank = |one: &Report| {
+        let lineage = one.with_tail();
+        let led = lineage.flags().contains(MarkFlags::OWN);
+        // A longer log comes first: damage to a last flush looks as if it had never been made.
+        let health = (one.facts.may_lead, lineage.reached().work_bytes, !one.facts.is_damaged);
+        (health, led && mode == Mode::Manual, is_preferred(one, mine), led, one.facts.volume)
+    };
+    // What a DR secondary lacks, it will be sent again.
+    let lacks_work = bytes_there > 0 && (theirs.facts.may_lead || !mine.is_dr_secondary());
+    is_open && !lacks_work && (bytes_here > 0 || rank(mine) > rank(theirs))
+}
+
+/// Whether to take over from a partner that has been silent. A witness still has to agree.
+pub fn wins_alone(mine: &Report, mode: Mode, was_in_sync: bool) -> bool {
+    let flags = mine.with_tail().flags();
+    let was_alone = flags.contains(MarkFlags::OWN) && !flags.contains(MarkFlags::AWAITED);
+    let is_entitled = match mode {
+        Mode::Pair => was_alone || was_in_sync,
+        Mode::Manual => was_alone,
+        Mode::Witness => true,
+    };
+    mine.facts.may_lead && (is_entitled || mine.is_dr_secondary())
+}
+
+/// Whether to step down, when both lead. If both have done work, neither does.
+pub fn yields(mine: &Report, theirs: &Report, has_witness: bool) -> bool {
+    let Split { bytes_here, bytes_there } = split(mine, theirs);
+    let seniority = |one: &Report| (one.lineage.counter(), one.facts.volume);
+    let is_needless = bytes_here == 0 && (bytes_there > 0 || seniority(mine) < seniority(theirs));
+    overrules(theirs, mine) || is_needless && !has_witness && !overrules(mine, theirs)
+}
+
+/// Why the leader should hand over to a standby that is in sync, if it should.
+pub fn reason_to_hand_over(mine: &Report, theirs: &Report, mode: Mode) -> Option<&'static str> {
+    let is_healthier = !theirs.facts.is_damaged;
+    let is_wanted = is_preferred(theirs, mine) && !is_preferred(mine, mine);
+    let is_automatic = mode != Mode::Manual && !mine.is_dr_secondary();
+    let reasons = [
+        (mine.is_suspended(), "it is suspended"),
+        (
+            is_healthier && mine.facts.is_damaged,
+            "it has damaged records, which the partner will replace",
+        ),
+        (is_healthier && is_wanted && is_automatic, "the partner is the preferred location"),
+    ];
+    let is_able = theirs.facts.may_lead && theirs.facts.stage == Stage::Waiting;
+    reasons.into_iter().find(|(applies, _)| *applies && is_able).map(|(_, reason)| reason)
+}
