@@ -2,9 +2,10 @@
  * shares no code with Highbar and works with any broker.
  *
  *   load send|receive port=N address=A [count=N] [first=N] [size=N] [window=N] [durable=0|1]
- *        [drain=0|1] [seconds=N] [user=U password=P] [connections=N] [pause_us=N]
+ *        [drain=0|1] [seconds=N] [user=U password=P] [connections=N] [pause_us=N] [loopback=N]
  *
- * It connects to 127.0.0.1 only, and prints one line of JSON however the run ends. "runs" lists
+ * It connects only to the N-th loopback address, which by default is 127.0.0.1.
+ * It prints one line of JSON however the run ends. "runs" lists
  * [first, end) ranges of the numbers that were accepted (sorted) or that arrived (in that order):
  * judging them is the caller's job. With drain=1 a receiver also stops once the queue is empty.
  *
@@ -38,6 +39,7 @@ typedef struct {
     bool sending;
     const char *address, *user, *password;
     uint64_t port, count, first, size, window, durable, drain, seconds, connections, pause_us;
+    uint64_t loopback;
 } Plan;
 
 /* One connection. */
@@ -375,10 +377,11 @@ static void serve(Load *load, struct pollfd *socket) {
     }
 }
 
-static int connect_to(uint64_t port) {
+static int connect_to(const Plan *plan) {
+    const uint32_t host = IN_LOOPBACKNET << 24 | (uint32_t)plan->loopback;
     const struct sockaddr_in broker = {.sin_family = AF_INET,
-                                       .sin_port = htons((uint16_t)port),
-                                       .sin_addr = {htonl(INADDR_LOOPBACK)}};
+                                       .sin_port = htons((uint16_t)plan->port),
+                                       .sin_addr = {htonl(host)}};
     const int connection = socket(AF_INET, SOCK_STREAM, 0);
     if (connect(connection, (const struct sockaddr *)&broker, sizeof broker) != 0) {
         note_error("connect", strerror(errno));
@@ -391,7 +394,7 @@ static int connect_to(uint64_t port) {
 static void converse(Load *loads, const Plan *plan) {
     static struct pollfd sockets[CONNECTIONS_MAX];
     for (size_t at = 0; at < plan->connections; at++) {
-        if ((sockets[at].fd = connect_to(plan->port)) < 0) {
+        if ((sockets[at].fd = connect_to(plan)) < 0) {
             return;
         }
         serve(&loads[at], &sockets[at]);
@@ -503,6 +506,7 @@ int main(int count, char **arguments) {
         .user = text_option(arguments, "user", NULL),
         .password = text_option(arguments, "password", ""),
         .port = number_option(arguments, "port", "", 1, UINT16_MAX),
+        .loopback = number_option(arguments, "loopback", "1", 1, 0xfffffe),
         .count = number_option(arguments, "count", "1000", 0, INT64_MAX),
         .first = number_option(arguments, "first", "0", 0, INT64_MAX),
         .size = number_option(arguments, "size", "1024", sizeof(uint64_t), INT32_MAX),

@@ -26,6 +26,18 @@ once() (
     echo "$1"
 )
 
+# unpack_package PACKAGE FOLDER
+unpack_package() {
+    say "unpacking Debian's $1"
+    need_apt "$1"
+    (cd "$2" && download apt-get -qq download "$1") && dpkg-deb --extract "$2"/*.deb "$2"
+}
+
+# unpacked PACKAGE: prints a folder with its files. Installing it would start a service.
+unpacked() {
+    once "$HIGHBAR_CACHE/$1" unpack_package "$1"
+}
+
 # fetch_jars POM FOLDER
 fetch_jars() {
     have mvn || ensure_packages maven

@@ -1,6 +1,7 @@
 //! Drives `client/load.c`, which speaks AMQP through Qpid Proton and checks every body.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::process::Command;
@@ -31,6 +32,16 @@ impl Load {
     fn with(mut self, key: &'static str, value: impl ToString) -> Self {
         self.options.insert(key, value.to_string());
         self
+    }
+
+    /// Another address of IPv4's loopback network. Any other still stands for 127.0.0.1.
+    pub(crate) fn host(self, host: IpAddr) -> Self {
+        match host {
+            IpAddr::V4(host) if host.is_loopback() && host != Ipv4Addr::LOCALHOST => {
+                self.with("loopback", host.to_bits() & 0xff_ffff)
+            }
+            _ => self,
+        }
     }
 
     /// The body's length, at least 8. A receiver must be told the same.

@@ -9,12 +9,14 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, kill_process, set_parent_process_death_signal, waitid,
+};
 
 use crate::Usage;
 
 /// Only there to turn a hang into a failure, so it allows for an emulator on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(180);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
 const EXIT_POLL: Duration = Duration::from_millis(2);
 const LINES_SHOWN_ON_FAILURE: usize = 60;
 
@@ -109,6 +111,18 @@ impl Process {
                 None => panic!("the output ended without {text:?}"),
             }
         }
+    }
+
+    /// Reads the lines that have come, and tells whether one of them contains `text`.
+    pub fn has_said(&mut self, text: &str) -> bool {
+        let first = self.transcript.len();
+        self.transcript.extend(self.lines.try_iter());
+        self.transcript[first..].iter().any(|line| line.contains(text))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        !matches!(waitid(WaitId::Pid(Pid::from_child(&self.child)), options), Ok(None))
     }
 
     /// The lines that have been read so far.

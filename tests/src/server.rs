@@ -1,17 +1,22 @@
 //! Queue managers on temporary volumes.
 
+use std::fmt::Display;
 use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::process::PATIENCE;
 use crate::{Certificates, Ended, Load, Process, highbar, scratch_folder};
 
 const READY: &str = "READY amqp://";
+const STATUS_POLL: Duration = Duration::from_millis(100);
 /// The user and password with which the helpers log in, once a setup has users.
 pub const ADMINISTRATOR: (&str, &str) = ("tester", "tester-s3cret");
 
@@ -52,6 +57,20 @@ impl Setup {
     pub fn argument(mut self, argument: &str) -> Self {
         self.arguments.push(argument.into());
         self
+    }
+
+    pub fn option(self, name: &str, value: impl Display) -> Self {
+        self.argument(name).argument(&value.to_string())
+    }
+
+    pub(crate) fn has_option(&self, name: &str) -> bool {
+        self.arguments.iter().any(|argument| argument.starts_with(name))
+    }
+
+    /// What `--listen` is given.
+    pub fn address(&self) -> SocketAddr {
+        let value = self.arguments.iter().skip_while(|argument| *argument != "--listen").nth(1);
+        value.expect("the setup has a fixed address").parse().unwrap()
     }
 
     /// A keypoint A setting, such as `MQM=8M`.
@@ -114,7 +133,7 @@ impl Setup {
         let mut command = highbar();
         command.arg(if self.host == Host::Linux { "run" } else { "ipl" });
         command.arg("--data").arg(self.data()).args(&self.arguments);
-        if !self.arguments.iter().any(|argument| argument.starts_with("--listen")) {
+        if !self.has_option("--listen") {
             command.args(["--listen", "127.0.0.1:0"]);
         }
         if !self.startup_commands.is_empty() {
@@ -129,9 +148,15 @@ impl Setup {
     pub fn start(&self) -> Server {
         Server { login: self.has_users.then_some(ADMINISTRATOR), ..Server::start(self.command()) }
     }
+
+    /// Waits for nothing, as a standby says no READY. The address must be a fixed one.
+    pub fn spawn(&self) -> Server {
+        let login = self.has_users.then_some(ADMINISTRATOR);
+        Server { process: Process::spawn(self.command()), address: self.address(), login }
+    }
 }
 
-/// A queue manager that has said READY. Dropping it kills it.
+/// A running queue manager. Dropping it kills it.
 pub struct Server {
     /// Its standard input and output are the operator's console.
     pub process: Process,
@@ -153,6 +178,27 @@ impl Server {
         Self { process, address: address.parse().expect("HOST:PORT after READY"), login: None }
     }
 
+    /// Reads on to the next READY.
+    #[track_caller]
+    pub fn wait_until_ready(&mut self) {
+        self.process.wait_for(READY);
+    }
+
+    /// Repeats a command, through any restart, until it shows `text`. Returns all that it showed.
+    #[track_caller]
+    pub fn wait_until_shown(&self, command: &str, text: &str) -> String {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let shown = self.client(&["mqsc"], command).output;
+            if shown.contains(text) {
+                return shown;
+            }
+            assert!(!self.process.has_ended(), "it ended without showing {text}");
+            assert!(Instant::now() < deadline, "{text} never came; the last was:\n{shown}");
+            thread::sleep(STATUS_POLL);
+        }
+    }
+
     pub fn url(&self) -> String {
         let login = self.login.map(|(user, password)| format!("{user}:{password}@"));
         format!("amqp://{}{}", login.unwrap_or_default(), self.address)
@@ -160,7 +206,7 @@ impl Server {
 
     /// The independent client, aimed at one queue.
     pub fn load(&self, queue: &str) -> Load {
-        let load = Load::new(self.address.port(), queue);
+        let load = Load::new(self.address.port(), queue).host(self.address.ip());
         self.login.into_iter().fold(load, |load, (user, password)| load.login(user, password))
     }
 

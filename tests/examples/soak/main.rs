@@ -1,9 +1,11 @@
 //! Runs that take too long for CI. `tests/soak --help` lists them.
 
+mod replication;
+
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use highbar_tests::{Host, MIB, Setup, crash_repeatedly};
+use highbar_tests::{Host, MIB, Setup, crash_repeatedly, fail_over_repeatedly};
 
 #[derive(Parser)]
 #[command(bin_name = "tests/soak")]
@@ -23,6 +25,17 @@ enum Soak {
     Depth {
         #[arg(long, default_value_t = 30_000_000, value_parser = clap::value_parser!(u64).range(10..))]
         messages: u64,
+    },
+    /// Partition, pause and kill an HA pair under JMS transactions. It needs root
+    Failover {
+        #[arg(long, default_value_t = 50)]
+        failovers: usize,
+    },
+    /// Measure what HA and DR cost, and how long a failover takes
+    Replication {
+        /// The share of the full number of messages
+        #[arg(long, default_value_t = 1.0)]
+        scale: f64,
     },
 }
 
@@ -49,6 +62,16 @@ fn main() {
                 println!("| {name} | {shallow:.2} | {deep:.2} | {:.2} |", deep / shallow);
             }
         }
+        Soak::Failover { failovers } => {
+            assert!(rustix::process::geteuid().is_root(), "only root can make network namespaces");
+            let mut done = 0;
+            let account = fail_over_repeatedly(failovers, |failover| {
+                done += 1;
+                println!("{done} of {failovers}: {:?}, {:.1?}", failover.fault, failover.takeover);
+            });
+            println!("{account}");
+        }
+        Soak::Replication { scale } => replication::measure(scale),
     }
 }
 
