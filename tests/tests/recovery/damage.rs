@@ -33,6 +33,21 @@ fn flip(volume: &[u8], records: &[usize]) -> Vec<u8> {
     volume
 }
 
+/// Returns its record.
+pub fn flip_page_of_message_1000(setup: &Setup) -> usize {
+    let (data, path) = (setup.data(), setup.data().join("volume"));
+    let whole = fs::read(&path).unwrap();
+    let starts_in_1000 = |record: &[u8]| {
+        record[16..18] == *b"MP"
+            && record[32..40] == 1000_u64.to_be_bytes()
+            && record[44..52] > record[32..40]
+    };
+    let page = whole.chunks(RECORD_BYTES).position(starts_in_1000).unwrap();
+    assert!(tool(&["dump", &page.to_string()], &data).assert_success().contains("message 1000"));
+    fs::write(&path, flip(&whole, &[page])).unwrap();
+    page
+}
+
 #[test]
 fn a_lost_control_record_is_named_and_costs_no_message() {
     let original = killed_with_a_backlog();
@@ -71,16 +86,7 @@ fn a_lost_control_record_is_named_and_costs_no_message() {
 #[test]
 fn a_bad_page_costs_only_its_messages_and_salvage_says_which() {
     let setup = killed_with_a_backlog();
-    let (data, path) = (setup.data(), setup.data().join("volume"));
-    let whole = fs::read(&path).unwrap();
-    let starts_in_1000 = |record: &[u8]| {
-        record[16..18] == *b"MP"
-            && record[32..40] == 1000_u64.to_be_bytes()
-            && record[44..52] > record[32..40]
-    };
-    let page = whole.chunks(RECORD_BYTES).position(starts_in_1000).unwrap();
-    assert!(tool(&["dump", &page.to_string()], &data).assert_success().contains("message 1000"));
-    fs::write(&path, flip(&whole, &[page])).unwrap();
+    let (data, page) = (setup.data(), flip_page_of_message_1000(&setup));
     tool(&["verify"], &data).assert_refusal(&format!("record {page} (messages of queue Q)"));
 
     let salvaged = tool(&["salvage"], &data);
