@@ -44,7 +44,8 @@ pub struct Frozen<'a> {
 
 impl<'a> Frozen<'a> {
     pub async fn take(qmgr: &'a Qmgr) -> Result<Self, ToolError> {
-        let busy = || ToolError::new("another backup, or a resync, is under way");
+        let busy =
+            || ToolError::new("another backup is under way, or a partner is being resynchronized");
         let mut snapshot = qmgr.snapshot().ok_or_else(busy)?;
         let _turn = snapshot.take().await.map_err(ToolError::new)?;
         let (store, mut objects, mut lineage) = (qmgr.store(), Vec::new(), None);

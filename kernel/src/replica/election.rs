@@ -49,12 +49,12 @@ pub fn is_preferred(one: &Report, mine: &Report) -> bool {
 /// Whether to take over, for a machine that is waiting and hears its partner.
 pub fn wins(mine: &Report, theirs: &Report, mode: Mode) -> bool {
     let Split { bytes_here, bytes_there } = split(mine, theirs);
-    let is_leaving = theirs.facts.stage == Stage::Leaving;
+    let has_only_stopped = theirs.facts.stage == Stage::Leaving && !theirs.facts.hands_over;
     let is_open = mine.facts.may_lead
         && !theirs.leads()
         && !theirs.facts.is_following
         && !overrules(theirs, mine)
-        && !(mode == Mode::Manual && is_leaving && !theirs.facts.hands_over);
+        && (mode != Mode::Manual || !has_only_stopped);
     let rank = |one: &Report| {
         let lineage = one.with_tail();
         let led = lineage.flags().contains(MarkFlags::OWN);

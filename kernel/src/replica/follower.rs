@@ -121,7 +121,8 @@ impl Inlet<'_> {
     async fn run_to_end(&self) -> Break {
         let Err(ending) = self.run().await;
         if let Break::Unable(cause) = &ending {
-            self.node.recollection.wants_resync.set(true);
+            // Each can succeed where the other cannot: a resync in little memory, the log in little space.
+            self.node.recollection.wants_resync.update(|wanted| !wanted);
             send(self.link, Kind::Refuse, &[], cause.as_bytes());
             let _ = self.link.poll_flush(core::task::Waker::noop());
         }

@@ -75,8 +75,8 @@ impl Node {
             {
                 return false;
             }
-            let is_fresh_pair = self.ha.is_some() && self.qmgr.lineage().reached().work_bytes == 0;
-            self.may_serve.set(is_forced || !is_fresh_pair);
+            let wait_ticks = if is_forced { 0 } else { self.ticks_to_wait_for_standby() };
+            self.serves_by_tick.set(Some(self.ticks.get().saturating_add(wait_ticks)));
             self.console
                 .say("REPL0010I", format_args!("this machine is active, in epoch {counter}"));
         }
@@ -85,6 +85,17 @@ impl Node {
             self.stage.set(Stage::Leading);
         }
         true
+    }
+
+    /// What is confirmed before the standby is in sync has one copy, and stops it from taking over.
+    fn ticks_to_wait_for_standby(&self) -> u64 {
+        let is_fresh_pair = self.ha.is_some() && self.qmgr.lineage().reached().work_bytes == 0;
+        let is_near = |it: Rc<Report>| it.facts.stage == Stage::Waiting && !it.is_suspended();
+        match self.partner().is_some_and(is_near) {
+            _ if is_fresh_pair => u64::MAX,
+            true => TICKS_PER_DETECTION / 2,
+            false => 0,
+        }
     }
 
     /// After `Ok`, the witness names no standby.
@@ -119,6 +130,12 @@ impl Node {
     }
 
     async fn keep_leading(&self) {
+        let is_due = |tick| tick <= self.ticks.get() || self.standby.is_vouched_for.get();
+        if self.serves_by_tick.get().is_some_and(is_due) {
+            self.serves_by_tick.set(None);
+            self.may_serve.set(true);
+            self.stir();
+        }
         if self.wants_dr_secondary.get() || self.is_dr_secondary() {
             self.come_to_rest().await;
             self.change_standing(|standing| standing.is_dr_secondary.set(1));
@@ -216,7 +233,6 @@ impl Node {
             };
         }
         self.standby.is_vouched_for.set(true);
-        self.may_serve.set(true);
         self.announce();
     }
 
@@ -238,6 +254,7 @@ impl Node {
 
     fn close_doors(&self) {
         self.qmgr.halt();
+        self.serves_by_tick.set(None);
         self.may_serve.set(false);
         self.is_serving.set(false);
     }

@@ -6,6 +6,7 @@ use alloc::rc::Rc;
 use alloc::string::{String, ToString};
 use core::cell::{Cell, RefCell};
 use core::net::SocketAddr;
+use core::task::Waker;
 
 use super::report::{Facts, Feeding, Report, Stage, Tier};
 use super::side::{Side, TICKS_PER_DETECTION};
@@ -29,7 +30,7 @@ pub struct Recollection {
     pub(super) is_winner: [Cell<bool>; 2],
     pub(super) causes: [RefCell<Option<String>>; 2],
     pub(super) damaged: RefCell<BTreeSet<ObjectId>>,
-    /// The leader could not replace them, and is not asked again.
+    /// The leader could not replace them, and is not asked again before its next IPL.
     pub(super) repair_has_failed: Cell<bool>,
     /// A batch could not be taken, and what it leads to may be.
     pub(super) wants_resync: Cell<bool>,
@@ -58,6 +59,8 @@ pub struct Node {
     pub forced_until_tick: Cell<u64>,
     pub hands_over: Cell<bool>,
     pub wants_dr_secondary: Cell<bool>,
+    /// A new leader serves from this tick on, or sooner if its standby is in sync.
+    pub serves_by_tick: Cell<Option<u64>>,
     pub may_serve: Cell<bool>,
     pub is_serving: Cell<bool>,
     pub wants_ipl: Cell<bool>,
@@ -139,6 +142,7 @@ impl Node {
             forced_until_tick: Cell::new(TICKS_PER_DETECTION * PATIENT_DETECTIONS),
             hands_over: Cell::default(),
             wants_dr_secondary: Cell::default(),
+            serves_by_tick: Cell::default(),
             may_serve: Cell::default(),
             is_serving: Cell::default(),
             wants_ipl: Cell::default(),
@@ -235,6 +239,7 @@ impl Node {
             serial: self.serial.replace(self.serial.get() + 1),
             stage: self.stage.get(),
             may_lead: self.stage.get() != Stage::Leaving
+                && self.ecbs.poll_stopping(Waker::noop()).is_pending()
                 && !self.is_suspended()
                 && qmgr.lost_counter().is_none()
                 && self.witness_in_charge().is_none_or(Witness::may_name_us),
@@ -278,11 +283,13 @@ impl Node {
             side.partition.set(None);
         } else if side.tier == Tier::Ha || theirs.leads() {
             side.partition.set(election::partition(&mine, theirs, side.tier));
-            if election::split(&mine, theirs).bytes_there == 0 {
+            let is_rival = side.tier == Tier::Ha && theirs.leads();
+            if !is_rival && election::split(&mine, theirs).bytes_there == 0 {
                 self.recollection.is_winner[side.tier as usize].set(false);
             }
         }
         if is_first {
+            self.recollection.repair_has_failed.set(false);
             self.warn_of_differences(side.tier, &theirs.facts);
         }
         self.stir();

@@ -22,7 +22,10 @@ pub fn prepare(site: &Site<'_>) -> Recipe {
     create.args(["--queues", &queues.join(",")]);
     Process::run(create, "").assert_success();
 
-    let settings = fs::read_to_string(instance.join("etc/broker.xml")).unwrap();
+    let file = instance.join("etc/broker.xml");
+    let settings = fs::read_to_string(&file).unwrap();
+    // It would block its producers on a disk that is nine tenths full.
+    fs::write(file, settings.replace("<max-disk-usage>90<", "<max-disk-usage>100<")).unwrap();
     assert!(settings.contains("<journal-datasync>true<"), "its journal would not be synced");
     if !settings.contains("<journal-type>ASYNCIO<") {
         eprintln!("libaio did not load, so Artemis has its NIO journal");

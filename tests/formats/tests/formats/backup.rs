@@ -42,7 +42,12 @@ fn back_up_during_churn(volume: &str, rounds: u64) -> Result<Vec<u8>, ToolError>
             assert!(backup.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
             if has_begun.get() { Poll::Ready(()) } else { Poll::Pending }
         }));
-        assert_eq!(rig.back_up(), Err(ToolError::new("another backup is under way")));
+        assert_eq!(
+            rig.back_up(),
+            Err(ToolError::new(
+                "another backup is under way, or a partner is being resynchronized"
+            ))
+        );
         for round in 1..=rounds {
             rig.settle("Q", 300, |_| Some(true));
             put(round);
