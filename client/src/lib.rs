@@ -46,12 +46,9 @@
 
 mod client;
 mod connection;
-mod error;
 mod failover;
 pub mod message;
-mod opening;
 mod options;
-pub mod protocol;
 mod stream;
 mod table;
 mod tls;
@@ -60,9 +57,8 @@ mod wire;
 
 pub use client::{Client, Queue, Received, Unit};
 pub use connection::{Connection, DEFAULT_TIMEOUT, Receiver, Sender};
-pub use error::{Error, Refusal};
 pub use highbar_amqp as amqp;
-pub use opening::{Access, Dynamic, Opening, Search};
+pub use highbar_amqp::client::{Access, Dynamic, Error, Opening, Refusal, Search, protocol};
 pub use options::{DEFAULT_URL, Options, RECONNECT_FOR};
 pub use protocol::{Delivery, DeliveryId, Outcome, Settlement};
 pub use table::Table;

@@ -106,7 +106,9 @@ impl Options {
 
     pub(crate) fn settings(&self, url: &Url) -> Settings {
         let sign_in = match url.credentials.as_ref().or(self.credentials.as_ref()) {
-            Some(credentials) => SignIn::Plain(credentials.clone()),
+            Some(Credentials { user, password }) => {
+                SignIn::Plain { user: user.clone(), password: password.clone() }
+            }
             None if url.uses_tls && self.tls.certificate_file.is_some() => SignIn::External,
             None => SignIn::Anonymous,
         };

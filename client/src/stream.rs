@@ -77,7 +77,8 @@ impl Stream {
         };
         if tls.wants_read() && read_within(socket, wait, |socket| tls.read_tls(socket))? > 0 {
             // The alert tells the server why, for its log.
-            tls.process_new_packets().inspect_err(|_| _ = tls.write_tls(&mut self.socket))?;
+            let processed = tls.process_new_packets().map_err(crate::tls::failed);
+            processed.inspect_err(|_| _ = tls.write_tls(&mut self.socket))?;
         }
         outcome(tls.reader().read(buffer))
     }

@@ -61,7 +61,8 @@ impl Tls {
             .cipher_suites
             .retain(|it| suites.is_empty() || suites.contains(&it.suite().into()));
         let builder = ClientConfig::builder_with_provider(Arc::new(provider))
-            .with_safe_default_protocol_versions()?
+            .with_safe_default_protocol_versions()
+            .map_err(failed)?
             .with_root_certificates(self.roots()?);
         let config = match (&self.certificate_file, &self.key_file) {
             (None, None) => builder.with_no_client_auth(),
@@ -73,7 +74,7 @@ impl Tls {
                 builder.with_client_auth_cert(chain, key).map_err(|error| unusable(file, error))?
             }
         };
-        Ok(ClientConnection::new(Arc::new(config), name)?)
+        ClientConnection::new(Arc::new(config), name).map_err(failed)
     }
 
     fn roots(&self) -> Result<RootCertStore, Error> {
@@ -113,8 +114,6 @@ fn unusable(file: &Path, cause: impl Display) -> Error {
     Error::Settings(format!("cannot use {file:?}: {cause}"))
 }
 
-impl From<rustls::Error> for Error {
-    fn from(error: rustls::Error) -> Self {
-        Self::Tls(error.to_string())
-    }
+pub(crate) fn failed(error: rustls::Error) -> Error {
+    Error::Tls(error.to_string())
 }

@@ -419,14 +419,3 @@ impl Connection {
         heard
     }
 }
-
-impl Outcome {
-    /// `Ok` only for [`Outcome::Accepted`].
-    pub fn into_result(self) -> Result<(), Error> {
-        match self {
-            Self::Accepted => Ok(()),
-            Self::Rejected(refusal) => Err(Error::Refused(refusal)),
-            Self::NotTaken | Self::Declared(_) => Err(Error::Refused(Refusal::default())),
-        }
-    }
-}

@@ -1,9 +1,25 @@
 //! The keys of the connection, link and flow properties that the standard does not name.
 
+use crate::{Map, Value};
+
+/// Among the server's capabilities: it takes a link with an [`INTRODUCTION`].
+pub const CHANNELS: &str = "HIGHBAR-CHANNELS";
+
+pub fn find<'a>(properties: Option<Map<'a>>, key: &str) -> Option<Value<'a>> {
+    let mut properties = properties?.map_while(Result::ok);
+    properties.find(|(its_key, _)| *its_key == Value::Symbol(key)).map(|(_, value)| value)
+}
+
 /// On a receiver's attach: true for sole input, false to share it whatever DEFSOPT says.
 pub const EXCLUSIVE: &str = "highbar:exclusive";
 /// On an attach to a model: the new queue's name, in which a final `*` is made unique.
 pub const DYNAMIC_NAME: &str = "highbar:dynamic-name";
+/// On a client's open: the name of the sender channel whose connection it is.
+pub const SENDER: &str = "highbar:sender";
+/// On a sender channel's attach: which transmission queue it is, and which epoch begins.
+pub const INTRODUCTION: &str = "highbar:introduction";
+/// On the answer to that: how far the last epoch's messages were committed.
+pub const POSITION: &str = "highbar:position";
 /// On a sender's attach: the client looks at every outcome before it commits, so a rejected
 /// message need not doom its transaction.
 pub const CHECKS_OUTCOMES: &str = "highbar:checks-outcomes";

@@ -11,6 +11,7 @@ extern crate alloc;
 #[macro_use]
 mod composite;
 
+pub mod client;
 pub mod condition;
 mod decode;
 mod encode;

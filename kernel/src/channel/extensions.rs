@@ -2,17 +2,13 @@
 
 use alloc::boxed::Box;
 
+use highbar_amqp::extension::find as property;
 use highbar_amqp::{Attach, Flow, Map, Value, condition, extension};
 
 use super::quota::Shares;
 use super::refusal::Refusal;
 use super::selector::Selector;
 use crate::qmgr::{Handle, OpenOptions};
-
-fn property<'a>(properties: Option<Map<'a>>, key: &str) -> Option<Value<'a>> {
-    let mut properties = properties?.map_while(Result::ok);
-    properties.find(|(its_key, _)| *its_key == Value::Symbol(key)).map(|(_, value)| value)
-}
 
 fn is_set(properties: Option<Map<'_>>, key: &str) -> bool {
     property(properties, key) == Some(Value::Boolean(true))

@@ -13,9 +13,8 @@ use crate::start;
 fn pipelined_messages_come_back_in_order_with_any_sign_in() {
     let (_setup, server) = start();
     let url: Url = format!("amqp://ann:secret@{}", server.address).parse().unwrap();
-    for sign_in in
-        [SignIn::NoSasl, SignIn::Anonymous, SignIn::Plain(url.credentials.clone().unwrap())]
-    {
+    let plain = SignIn::Plain { user: "ann".into(), password: "secret".into() };
+    for sign_in in [SignIn::NoSasl, SignIn::Anonymous, SignIn::WithoutPassword, plain] {
         let settings = Settings { sign_in, frame_bytes_max: 512, ..Settings::default() };
         let mut connection = Connection::open_with(&url, settings, PATIENCE).unwrap();
         let (sender, receiver) =

@@ -1,13 +1,16 @@
 //! Asks for links.
 
-use highbar_amqp::{
+use alloc::string::ToString;
+use alloc::vec::Vec;
+
+use crate::{
     Attach, Compound, Coordinator, DESCRIBED, Encode, Reader, Role, SELECTOR_FILTER,
     SenderSettleMode, Source, Symbol, Symbols, Target, TargetKind, Value, extension,
 };
 
 use super::outgoing::map;
 use super::{Link, LinkId, Phase, Protocol};
-use crate::{Access, Error, Opening};
+use crate::client::{Access, Error, Opening};
 
 /// An attach with a longer address might not fit the smallest frame.
 const ADDRESS_BYTES_MAX: usize = 256;
@@ -43,6 +46,20 @@ impl Protocol {
     /// caller must look at every outcome before it commits.
     pub fn attach_queue(&mut self, opening: &Opening) -> Result<LinkId, Error> {
         self.attach_node(opening, opening.access == Access::Put)
+    }
+
+    /// A sender to a queue of any broker. Without the capability, some would make a topic.
+    pub fn attach_forwarder(&mut self, address: &str) -> Result<LinkId, Error> {
+        let (address, capabilities) = (Some(checked(address)?), Symbols::One("queue"));
+        let target = TargetKind::Node(Target { address, capabilities, ..Target::default() });
+        self.attach(Role::Sender, Source::default(), target, &[])
+    }
+
+    /// The one link from a sender channel to a Highbar.
+    pub fn attach_channel(&mut self, introduction: &[u8]) -> Result<LinkId, Error> {
+        let properties = map(&[(extension::INTRODUCTION, Some(Value::Binary(introduction)))]);
+        let target = TargetKind::Node(Target::default());
+        self.attach(Role::Sender, Source::default(), target, &properties)
     }
 
     /// The link on which transactions are declared and discharged.

@@ -1,7 +1,10 @@
 //! What the client says.
 
-use highbar_amqp::frame::{self, Layer};
-use highbar_amqp::{
+use alloc::format;
+use alloc::vec::Vec;
+
+use crate::frame::{self, Layer};
+use crate::{
     Accepted, Begin, Close, Declare, DeliveryState, Detach, Discharge, Disposition, Encode, Flow,
     Map, Modified, Open, Outcome, Reader, Rejected, Released, Role, Section, Symbol,
     TransactionalState, Transfer, Value, condition, extension,
@@ -12,7 +15,7 @@ use super::{
     DeliveryId, Held, Link, LinkId, NewSearch, Phase, Protocol, Settings, SettledRange, Settlement,
     TransactionId,
 };
-use crate::{Error, Refusal};
+use crate::client::{Error, Refusal};
 
 /// Link credit is what holds the peer back, so the session's window is as wide as may be.
 const WINDOW: u32 = i32::MAX.cast_unsigned();
@@ -27,15 +30,52 @@ impl Protocol {
         message: &[u8],
         transaction: Option<&TransactionId>,
     ) -> Result<DeliveryId, Error> {
-        if let Some(limit) = self.message_bytes_max(link).filter(|max| message.len() as u64 > *max)
-        {
-            let description = format!(
-                "2031 MQRC_MSG_TOO_BIG_FOR_Q_MGR: the message is {} bytes and the limit is {limit}",
-                message.len()
-            );
-            let condition = condition::MESSAGE_SIZE_EXCEEDED.into();
-            return Err(Error::Refused(Refusal { condition, description }));
+        self.check_length(link, message.len() as u64).map_err(Error::Refused)?;
+        let tag = self.next_delivery_id.to_be_bytes();
+        let state = transaction.map(|transaction| transaction.state(None));
+        self.deliver(
+            link,
+            Transfer { delivery_tag: Some(&tag), state, ..Transfer::default() },
+            message,
+        )
+    }
+
+    pub fn check_length(&self, link: LinkId, bytes: u64) -> Result<(), Refusal> {
+        let Some(limit) = self.message_bytes_max(link).filter(|max| bytes > *max) else {
+            return Ok(());
+        };
+        let description = format!(
+            "2031 MQRC_MSG_TOO_BIG_FOR_Q_MGR: the message is {bytes} bytes and the limit is {limit}"
+        );
+        Err(Refusal { condition: condition::MESSAGE_SIZE_EXCEEDED.into(), description })
+    }
+
+    /// As [`Self::send`], for a message that is not all at hand. If there is `more`, nothing else
+    /// may be sent on the link until [`Self::send_next_part`] has had the rest.
+    pub fn send_first_part(
+        &mut self,
+        link: LinkId,
+        tag: &[u8],
+        part: &[u8],
+        more: bool,
+    ) -> Result<DeliveryId, Error> {
+        self.deliver(link, Transfer { delivery_tag: Some(tag), more, ..Transfer::default() }, part)
+    }
+
+    /// On a link that has ended it does nothing.
+    pub fn send_next_part(&mut self, link: LinkId, part: &[u8], more: bool) {
+        let usable = |link: &&Link| !link.detaching && self.phase == Phase::Open;
+        if let Some(&Link { handle, .. }) = self.links.get(&link).filter(usable) {
+            self.write_transfers(Transfer { handle, more, ..Transfer::default() }, part);
         }
+    }
+
+    fn deliver(
+        &mut self,
+        link: LinkId,
+        transfer: Transfer<'_>,
+        payload: &[u8],
+    ) -> Result<DeliveryId, Error> {
         let can_send = self.can_send(link);
         let state = self.links.get_mut(&link).filter(|_| can_send);
         let state = state.ok_or(Error::Usage("the link has no credit, or is not a sender"))?;
@@ -47,16 +87,8 @@ impl Protocol {
         self.unsettled.insert(id, link);
         self.write_settled_range();
 
-        let tag = id.to_be_bytes();
-        let transfer = Transfer {
-            handle,
-            delivery_id: Some(id),
-            delivery_tag: Some(&tag),
-            message_format: Some(0),
-            state: transaction.map(|transaction| transaction.state(None)),
-            ..Transfer::default()
-        };
-        self.write_transfers(transfer, message);
+        let (delivery_id, message_format) = (Some(id), Some(0));
+        self.write_transfers(Transfer { handle, delivery_id, message_format, ..transfer }, payload);
         Ok(DeliveryId(id))
     }
 
@@ -219,6 +251,7 @@ impl Protocol {
         let properties = map(&[
             ("appltag", (!application.is_empty()).then_some(Value::String(application))),
             ("channel", channel.as_deref().map(Value::String)),
+            (extension::SENDER, self.settings.sender.as_deref().map(Value::String)),
             ("pid", process_id.map(Value::Uint)),
             ("commands-only", commands_only.then_some(Value::Boolean(true))),
             (extension::ADMIN, self.settings.accepts_standby.then_some(Value::Boolean(true))),

@@ -1,15 +1,20 @@
 //! What the client hears.
 
-use highbar_amqp::frame::{self, FRAME_BYTES_LEAST_MAX, Frame, Layer};
-use highbar_amqp::{
-    self as amqp, Attach, DeliveryState, Detach, Disposition, End, Flow, Map, Performative, Role,
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use crate::frame::{self, FRAME_BYTES_LEAST_MAX, Frame, Layer};
+use crate::{
+    Attach, DecodeError, DeliveryState, Detach, Disposition, End, Flow, Map, Performative, Role,
     Sasl, SaslInit, SaslOutcome, Symbol, TargetKind, Transfer, Value, condition, extension,
 };
 
 use super::{
     Delivery, DeliveryId, Event, Link, LinkId, Outcome, Phase, Protocol, SignIn, TransactionId,
 };
-use crate::{Credentials, Error, Refusal};
+use crate::client::{Error, Refusal};
+use crate::extension::find as property;
 
 const FAILOVER_SERVERS_MAX: usize = 8;
 /// The standard's limit.
@@ -26,7 +31,7 @@ impl Protocol {
     /// Takes any number of bytes from the peer. Events from before an error are still valid.
     pub fn receive(&mut self, bytes: &[u8], now_ms: u64) -> Result<(), Error> {
         self.last_received_ms = now_ms;
-        let mut input = std::mem::take(&mut self.input);
+        let mut input = core::mem::take(&mut self.input);
         input.extend_from_slice(bytes);
         let mut used = 0;
         while let Some(bytes) =
@@ -59,7 +64,7 @@ impl Protocol {
 
     fn frame(&mut self, input: &[u8]) -> Result<Option<usize>, Error> {
         let frame = Frame::parse(input, self.settings.frame_bytes_max);
-        let Some(frame) = frame.map_err(amqp::DecodeError::from)? else { return Ok(None) };
+        let Some(frame) = frame.map_err(DecodeError::from)? else { return Ok(None) };
         match (frame.layer, self.phase == Phase::Sasl) {
             _ if frame.body.is_empty() => {}
             (Layer::Sasl, true) => self.on_sasl(frame.decode()?.0)?,
@@ -74,15 +79,14 @@ impl Protocol {
 
     fn on_sasl(&mut self, sasl: Sasl<'_>) -> Result<(), Error> {
         let (mechanism, response) = match &self.settings.sign_in {
-            SignIn::Plain(Credentials { user, password })
-                if user.contains('\0') || password.contains('\0') =>
-            {
+            SignIn::Plain { user, password } if user.contains('\0') || password.contains('\0') => {
                 return Err(Error::Authentication("the user or password holds a NUL".into()));
             }
-            SignIn::Plain(Credentials { user, password }) => {
-                ("PLAIN", format!("\0{user}\0{password}"))
-            }
+            SignIn::Plain { user, password } => ("PLAIN", format!("\0{user}\0{password}")),
             SignIn::External => ("EXTERNAL", String::new()),
+            SignIn::WithoutPassword if matches!(&sasl, Sasl::Mechanisms(it) if it.mechanisms.contains("EXTERNAL")) => {
+                ("EXTERNAL", String::new())
+            }
             _ => ("ANONYMOUS", String::new()),
         };
         let cause = match sasl {
@@ -125,6 +129,9 @@ impl Protocol {
             (Performative::Open(open), true) => {
                 self.peer_frame_bytes_max = open.max_frame_size.max(FRAME_BYTES_LEAST_MAX);
                 self.peer_container_id = open.container_id.into();
+                if let Some(Value::String(product)) = property(open.properties, "product") {
+                    self.peer_product = product.into();
+                }
                 self.peer_capabilities =
                     open.offered_capabilities.take(CAPABILITIES_MAX).map(Into::into).collect();
                 self.peer_idle_time_out_ms = open.idle_time_out_ms;
@@ -173,6 +180,9 @@ impl Protocol {
         self.peer_handles.insert(attach.handle, id);
         let (_, link) = self.link_of(attach.handle)?;
         link.message_bytes_max = attach.max_message_size;
+        if let Some(Value::Binary(position)) = property(attach.properties, extension::POSITION) {
+            link.position = position.into();
+        }
         if !link.is_sender {
             link.delivery_count = attach.initial_delivery_count.unwrap_or(0);
             link.address = attach.source.and_then(|source| source.address).map(Into::into);
@@ -266,8 +276,8 @@ impl Protocol {
                 }
                 Outcome::Declared(TransactionId(declared.txn_id.into()))
             }
-            (_, Some(amqp::Outcome::Accepted(_))) => Outcome::Accepted,
-            (_, Some(amqp::Outcome::Rejected(rejected))) => {
+            (_, Some(crate::Outcome::Accepted(_))) => Outcome::Accepted,
+            (_, Some(crate::Outcome::Rejected(rejected))) => {
                 Outcome::Rejected(rejected.error.map(Into::into).unwrap_or_default())
             }
             (_, None) if !disposition.settled => return Ok(()),
@@ -295,10 +305,6 @@ impl Protocol {
         self.events.push_back(Event::Detached { link, refusal: detach.error.map(Into::into) });
         Ok(())
     }
-}
-
-fn property<'a>(properties: Option<Map<'a>>, key: &str) -> Option<Value<'a>> {
-    properties?.flatten().find_map(|(name, value)| (name == Value::Symbol(key)).then_some(value))
 }
 
 /// An entry that makes no sense is passed over.

@@ -1,9 +1,11 @@
 //! What can go wrong for a client.
 
-use std::fmt;
-use std::time::Duration;
+use alloc::format;
+use alloc::string::{String, ToString};
+use core::fmt;
+use core::time::Duration;
 
-use highbar_amqp::DecodeError;
+use crate::DecodeError;
 
 /// An error in the peer's own words.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,7 +19,7 @@ pub enum Error {
     Url(&'static str),
     /// An option, a variable or a file that one names cannot be used.
     Settings(String),
-    /// A [`crate::Table`] has no entry for this queue manager.
+    /// A table of endpoints has no entry for this queue manager.
     NotInTable(String),
     Network(String),
     /// The handshake failed, perhaps over a certificate, or a record was damaged.
@@ -50,8 +52,8 @@ impl Refusal {
     }
 }
 
-impl From<highbar_amqp::Error<'_>> for Refusal {
-    fn from(error: highbar_amqp::Error<'_>) -> Self {
+impl From<crate::Error<'_>> for Refusal {
+    fn from(error: crate::Error<'_>) -> Self {
         let description = error.description.unwrap_or_default().into();
         Self { condition: error.condition.0.into(), description }
     }
@@ -106,4 +108,4 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl core::error::Error for Error {}

@@ -1,6 +1,7 @@
 //! How a queue is opened, and what one get looks for.
 
-use std::time::Duration;
+use alloc::string::String;
+use core::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {

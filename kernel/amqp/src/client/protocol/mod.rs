@@ -9,12 +9,14 @@ mod attach;
 mod incoming;
 mod outgoing;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::Duration;
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::fmt;
+use core::time::Duration;
 
-use highbar_amqp::frame::{self, FRAME_BYTES_LEAST_MAX};
-
-use crate::{Credentials, Error, Refusal};
+use super::{Error, Refusal};
+use crate::frame::{self, FRAME_BYTES_LEAST_MAX};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -25,9 +27,11 @@ pub struct Settings {
     pub application: String,
     pub process_id: Option<u32>,
     pub channel: Option<String>,
-    /// See [`crate::Options::commands_only`].
+    /// The name of the sender channel whose connection this is.
+    pub sender: Option<String>,
+    /// It will open no queue, and so is let in when the server is at its limit.
     pub commands_only: bool,
-    /// See [`crate::Options::accepts_standby`].
+    /// It is an administrator's tool, which a standby admits.
     pub accepts_standby: bool,
     pub frame_bytes_max: u32,
     pub message_bytes_max: u64,
@@ -35,13 +39,30 @@ pub struct Settings {
     pub idle_time_out_ms: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum SignIn {
     NoSasl,
     Anonymous,
-    Plain(Credentials),
+    Plain {
+        user: String,
+        password: String,
+    },
     /// As whoever the TLS client certificate names.
     External,
+    /// `External` if the server offers it, and otherwise `Anonymous`.
+    WithoutPassword,
+}
+
+impl fmt::Debug for SignIn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoSasl => f.write_str("NoSasl"),
+            Self::Anonymous => f.write_str("Anonymous"),
+            Self::Plain { user, .. } => write!(f, "Plain({user:?})"),
+            Self::External => f.write_str("External"),
+            Self::WithoutPassword => f.write_str("WithoutPassword"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +78,7 @@ pub struct TransactionId(Vec<u8>);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delivery {
     pub id: DeliveryId,
-    /// Every section, as it was sent. See [`crate::message`].
+    /// Every section, as it was sent.
     pub message: Vec<u8>,
 }
 
@@ -69,6 +90,17 @@ pub enum Outcome {
     /// Released, modified, or settled with no outcome.
     NotTaken,
     Declared(TransactionId),
+}
+
+impl Outcome {
+    /// `Ok` only for [`Outcome::Accepted`].
+    pub fn into_result(self) -> Result<(), Error> {
+        match self {
+            Self::Accepted => Ok(()),
+            Self::Rejected(refusal) => Err(Error::Refused(refusal)),
+            Self::NotTaken | Self::Declared(_) => Err(Error::Refused(Refusal::default())),
+        }
+    }
 }
 
 /// What we do with a message of the peer's.
@@ -132,6 +164,8 @@ struct Link {
     handle: u32,
     /// What the peer calls its end.
     address: Option<String>,
+    /// What the peer's attach had under [`crate::extension::POSITION`].
+    position: Vec<u8>,
     is_sender: bool,
     delivery_count: u32,
     credit: u32,
@@ -167,6 +201,7 @@ pub struct Protocol {
     last_received_ms: u64,
     last_written_ms: u64,
     peer_container_id: String,
+    peer_product: String,
     peer_capabilities: Vec<String>,
     peer_is_standby: bool,
     failover_servers: Vec<(String, u16)>,
@@ -197,6 +232,7 @@ impl Default for Settings {
             application: String::new(),
             process_id: None,
             channel: None,
+            sender: None,
             commands_only: false,
             accepts_standby: false,
             frame_bytes_max: 1 << 20,
@@ -219,6 +255,7 @@ impl Protocol {
             last_received_ms: now_ms,
             last_written_ms: now_ms,
             peer_container_id: String::new(),
+            peer_product: String::new(),
             peer_capabilities: Vec::new(),
             peer_is_standby: false,
             failover_servers: Vec::new(),
@@ -263,7 +300,7 @@ impl Protocol {
         self.output_written += bytes;
         self.last_written_ms = now_ms;
         if self.output_written >= self.output_bytes() {
-            self.output.drain(..std::mem::take(&mut self.output_written));
+            self.output.drain(..core::mem::take(&mut self.output_written));
         }
     }
 
@@ -316,6 +353,20 @@ impl Protocol {
     /// The hosts and ports to which the peer says to go if it fails.
     pub fn failover_servers(&self) -> &[(String, u16)] {
         &self.failover_servers
+    }
+
+    pub fn peer_product(&self) -> &str {
+        &self.peer_product
+    }
+
+    /// Whether frames are waiting for room in the peer's session.
+    pub fn is_held_up(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// What a receiver channel answered to the attach of a sender channel.
+    pub fn position(&self, link: LinkId) -> &[u8] {
+        self.links.get(&link).map_or(&[], |link| &link.position)
     }
 
     pub fn offers(&self, capability: &str) -> bool {
