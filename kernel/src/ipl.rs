@@ -22,6 +22,7 @@ use crate::ecb::{Class, Ecbs, Socket, race, wait_for};
 use crate::layout::RECORD_BYTES;
 use crate::qmgr::{FAILED_IO_NS, Qmgr, Storage};
 use crate::replica::{self, Recollection, Replica};
+use crate::sender;
 use crate::services;
 pub use crate::store::OpenError as IplError;
 use crate::stream::Entrance;
@@ -223,6 +224,7 @@ impl Lasting {
     async fn activate(&self, system: &System, script: &str) -> Result<(), String> {
         services::dynamic::delete_leftovers(system).await.map_err(|reason| reason.to_string())?;
         services::start(system).map_err(|limit| limit.to_string())?;
+        sender::start(system, &self.options.entrance).map_err(|limit| limit.to_string())?;
         admin::run_start_up_script(system, script).await;
         if !system.security.has_users() && !system.security.trusts_anyone() {
             return Err(format!(

@@ -1,6 +1,6 @@
 //! The Highbar queue manager.
 //!
-//! Imports point one way: `ipl`, `admin`, `channel`, `services`, `selector`, `system`, `registry`,
+//! Imports point one way: `ipl`, `admin`, `channel`, `sender`, `services`, `selector`, `system`, `registry`,
 //! `security`, `replica`, `offline`, `qmgr`, `store`, `memory`, `ctka`, `console`, `stream`, `ecb`, `layout`, `text`.
 #![no_std]
 #![forbid(unsafe_code)]
@@ -21,6 +21,7 @@ pub mod registry;
 pub mod replica;
 pub mod security;
 pub mod selector;
+pub mod sender;
 pub mod services;
 pub mod store;
 pub mod stream;

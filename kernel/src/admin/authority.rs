@@ -1,18 +1,19 @@
 //! What authority each command needs. The match has no default arm, so that a new command does not
 //! compile until it has been given some.
 
+use super::channels::{self, Action};
 use super::command::{Change, Command, Query, Replay, Target};
 use super::diagnostics;
 use super::reply::{Reply, View, id};
 use super::security::Request;
-use crate::qmgr::attribute::{BOQNAME, DEADQ, DEFXMITQ, DLQ64, INITQ, PROCESS, TARGET};
+use crate::qmgr::attribute::{BOQNAME, DEADQ, DEFXMITQ, DLQ64, INITQ, PROCESS, SWINGTO, TARGET};
 use crate::qmgr::{AttributeId, Kind, OpenOptions, Value, is_private};
 use crate::security::{Authority, CHLAUTH, Caller, Denial, ObjectType};
 use crate::system::System;
 
 /// They name queues that the queue manager puts to for whoever set them. TARGET is here because
 /// any of the others may name an alias that is defined, or altered, afterwards.
-const OUTLETS: [AttributeId; 6] = [BOQNAME, INITQ, DEADQ, DLQ64, DEFXMITQ, TARGET];
+const OUTLETS: [AttributeId; 7] = [BOQNAME, INITQ, DEADQ, DLQ64, DEFXMITQ, TARGET, SWINGTO];
 
 impl From<Denial> for Reply {
     fn from(denial: Denial) -> Self {
@@ -58,6 +59,15 @@ impl Gate<'_> {
             Command::AlterKeypoint(_) => self.qmgr(Authority::CHG),
             Command::Cycle { .. } | Command::Checkpoint | Command::Stop => {
                 self.qmgr(Authority::CTRL)
+            }
+            Command::Channel(channels::Request::Swing { from, to }) => {
+                let (target, change) = channels::swing_change(from, to);
+                local_queue(from, Authority::CHG).and_then(|()| self.change(&target, &change))
+            }
+            Command::Channel(channels::Request::Control { name, action }) => {
+                let is_repair = matches!(action, Action::Reset | Action::BackOut);
+                let needed = if is_repair { Authority::CTRLX } else { Authority::CTRL };
+                Ok(self.0.security.check(self.1, ObjectType::Channel, name, needed)?)
             }
             Command::Dump { .. } => self.administrator("dump every definition"),
             Command::Security(Request::Display(listing)) if listing.view == View::Channel => {
@@ -124,7 +134,7 @@ impl Gate<'_> {
         let Some(like) = like else { return Ok(()) };
         self.object(*kind, like, Authority::DSP)?;
         let mut copied = qmgr.definition(*kind, like).into_iter().flat_map(|it| it.attributes);
-        copied.try_for_each(|(id, value)| self.reference(id, &value))
+        copied.try_for_each(|(id, value)| self.attribute(target, id, &value))
     }
 
     fn change(self, target: &Target, change: &Change) -> Result<(), Reply> {
@@ -134,8 +144,16 @@ impl Gate<'_> {
         }
         change.values.iter().try_for_each(|(attribute, value)| match attribute.id {
             CHLAUTH => self.administrator("switch channel rules on or off"),
-            id => self.reference(id, value),
+            id => self.attribute(target, id, value),
         })
+    }
+
+    fn attribute(self, target: &Target, id: AttributeId, value: &Value) -> Result<(), Reply> {
+        // A swing takes the queue's messages.
+        if id == SWINGTO && *value != Value::Text(Default::default()) {
+            self.object(target.kind, &target.name, Authority::GET)?;
+        }
+        self.reference(id, value)
     }
 
     /// For an attribute that names another object, which the queue manager will then use.

@@ -204,6 +204,7 @@ pub static ATTRIBUTES: &[Attribute] = &[
     live("DEFSOPT",  id::DEFSOPT,  LOCAL,    Choice(&["SHARED", "EXCL"]), "SHARED"),
     live("DEFSOPT",  id::DEFSOPT,  MODEL,    Choice(&["SHARED", "EXCL"]), "EXCL"),
     live("USAGE",    id::USAGE,    HOLDERS,  Choice(&["NORMAL", "XMITQ"]), "NORMAL"),
+    live("SWINGTO",  id::SWINGTO,  LOCAL,    Name, ""),
     live("BOTHRESH", id::BOTHRESH, HOLDERS,  COUNT, "0"),
     live("BOQNAME",  id::BOQNAME,  HOLDERS,  Name, ""),
     live("QDEPTHHI", id::QDEPTHHI, HOLDERS,  PERCENT, "80"),

@@ -22,6 +22,7 @@ pub enum Command {
     Display(Query),
     Diagnose(Request),
     Security(super::security::Request),
+    Channel(super::channels::Request),
     Dump { after: Option<(Kind, String)> },
     DisplayKeypoint,
     AlterKeypoint(Vec<Setting>),

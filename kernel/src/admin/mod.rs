@@ -6,6 +6,7 @@
 
 mod authority;
 mod catalogue;
+mod channels;
 mod command;
 mod console;
 mod diagnostics;
@@ -33,6 +34,7 @@ mod vocabulary;
 
 use alloc::string::String;
 
+use crate::qmgr::Kind;
 use crate::security::Caller;
 use crate::system::System;
 use authority::Gate;
@@ -103,6 +105,14 @@ async fn run(system: &System, caller: &Caller, command: Command) -> Reply {
     if let Err(refusal) = gate.check(&command) {
         return refusal;
     }
+    let changed_queue = match &command {
+        Command::Define { target, .. }
+        | Command::Alter { target, .. }
+        | Command::Delete { target, .. } => {
+            (target.kind == Kind::LocalQueue).then(|| target.name.clone())
+        }
+        _ => None,
+    };
     let result = match command {
         Command::Define { target, like, replace, change } => {
             objects::define(system, &target, like.as_deref(), replace, change).await
@@ -126,6 +136,7 @@ async fn run(system: &System, caller: &Caller, command: Command) -> Reply {
         Command::Replay(replay) => moving::replay(system, &replay).await,
         Command::Display(query) => Ok(display::display(gate, &query).await),
         Command::Security(request) => security::run(system, caller, request).await,
+        Command::Channel(request) => channels::run(system, request).await,
         Command::Diagnose(request) => diagnostics::run(system, request).await,
         Command::Dump { after } => Ok(dump::dump(system, after.as_ref())),
         Command::DisplayKeypoint => operator::display_keypoint(system).await,
@@ -137,5 +148,13 @@ async fn run(system: &System, caller: &Caller, command: Command) -> Reply {
         Command::Help(topic) => Ok(help::help(&topic)),
         Command::End => Ok(Reply::default()),
     };
+    if let Some(name) = changed_queue.filter(|_| result.is_ok())
+        && let Err(reason) = crate::sender::review_queue(system, &name).await
+    {
+        return objects::refused(
+            "That was done, but its channel or swing has not followed",
+            reason,
+        );
+    }
     result.unwrap_or_else(|failure| failure)
 }

@@ -11,8 +11,8 @@ use super::reply::{Datum, Message, Object, Reply, View};
 const INDENT: &str = "   ";
 const COLUMN_WIDTH: usize = 40;
 /// Any client chooses these values. With a parenthesis, one could pass for another keyword.
-const CLIENTS_WORDS: [&str; 6] =
-    ["APPLTAG", "CLIENTID", "LASTPROG", "RAPPLTAG", "RPRODUCT", "RVERSION"];
+const CLIENTS_WORDS: [&str; 8] =
+    ["APPLTAG", "CLIENTID", "LASTERR", "LASTPROG", "RAPPLTAG", "RPRODUCT", "RQMNAME", "RVERSION"];
 
 /// The message number and title of a display in each layout.
 struct Headings {

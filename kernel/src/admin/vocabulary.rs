@@ -27,9 +27,11 @@ pub enum Verb {
     Refresh,
     Replay,
     Reset,
+    Resolve,
     Set,
     Start,
     Stop,
+    Swing,
     /// IBM has it, and we have it for no object.
     Foreign,
 }
@@ -50,19 +52,19 @@ pub const VERBS: &[Word<Verb>] = &[
     Word("REFRESH", "REF", Verb::Refresh),
     Word("REPLAY", "", Verb::Replay),
     Word("RESET", "", Verb::Reset),
+    Word("RESOLVE", "RES", Verb::Resolve),
     Word("SET", "", Verb::Set),
     Word("START", "STA", Verb::Start),
     Word("STOP", "", Verb::Stop),
+    Word("SWING", "SWQ", Verb::Swing),
     Word("ARCHIVE", "ARC", Verb::Foreign),
     Word("BACKUP", "", Verb::Foreign),
     Word("MIGRATE", "", Verb::Foreign),
     Word("PURGE", "", Verb::Foreign),
     Word("RECOVER", "REC", Verb::Foreign),
-    Word("RESOLVE", "RES", Verb::Foreign),
     Word("RESUME", "", Verb::Foreign),
     Word("RVERIFY", "REV", Verb::Foreign),
     Word("SUSPEND", "", Verb::Foreign),
-    Word("SWQ", "", Verb::Foreign),
     Word("TRACE", "", Verb::Foreign),
 ];
 

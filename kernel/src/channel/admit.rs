@@ -2,11 +2,12 @@
 
 use alloc::rc::Rc;
 
-use highbar_amqp::{Open, Value, condition};
+use highbar_amqp::{Open, Value, condition, extension};
 
 use super::context::Context;
 use super::refusal::{Quoted, Refusal};
 use crate::registry::Origin;
+use crate::security::rules::ChannelKind;
 use crate::security::{Authority, DEFAULT_CHANNEL, Denial, ObjectType, subject};
 
 const CHANNEL_PROPERTY: &str = "channel";
@@ -20,8 +21,18 @@ impl From<Denial> for Refusal {
 }
 
 impl Context {
+    /// A sender that has no receiver of its name comes in as any client does.
+    fn receiver_for<'a>(&self, open: &Open<'a>) -> Option<&'a str> {
+        let Value::String(name) = extension::find(open.properties, extension::SENDER)? else {
+            return None;
+        };
+        let rules = self.system.security.rules();
+        rules.channels.get(name).filter(|it| it.kind == ChannelKind::Receiver).and(Some(name))
+    }
+
     pub fn admit(&mut self, open: &Open<'_>) -> Result<(), Refusal> {
-        let (channel, applicant) = (channel_of(open)?, &self.applicant);
+        let channel = self.receiver_for(open).map_or_else(|| channel_of(open), Ok)?;
+        let applicant = &self.applicant;
         let caller = self.system.security.admit(applicant, channel).ok_or_else(|| {
             let cause = "2540 MQRC_UNKNOWN_CHANNEL_NAME: no channel has that name";
             Refusal::new(condition::NOT_FOUND, cause).and(Quoted(channel))

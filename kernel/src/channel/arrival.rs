@@ -7,13 +7,12 @@ use highbar_amqp::{Front, Header, Scanner};
 use super::context::Context;
 use super::numbered::{self, NUMBER_ANNOTATION, UNNUMBERED};
 use super::outlet::{Outlet, Target};
+use super::receiver;
 use super::refusal::Refusal;
 use crate::qmgr::{IdHash, PutOptions};
-use crate::services::envelope::{self, FRONT_BYTES_MAX};
+use crate::services::envelope::{self, FRONT_BYTES_MAX, PRIORITY_IF_ABSENT};
 
 const PRIORITY_MAX: u8 = 9;
-/// Clients leave the field out when they are asked for this.
-const PRIORITY_IF_ABSENT: u8 = 4;
 
 #[derive(Clone, Copy, Default)]
 pub struct Arrival {
@@ -40,8 +39,16 @@ impl Arrival {
         let Some(front) = Front::of(start, is_whole).map_err(Refusal::malformed_message)? else {
             return wait_for_more(start, "before its application properties");
         };
-        let Target { queue, series } = outlet.choose(&front, context)?;
         let (mut stored, mut number) = (Cow::Borrowed(start), None);
+        let Target { queue, series } = if let Outlet::Relay { is_channel: true, .. } = outlet {
+            let route = receiver::route(&front, context)?;
+            if !route.goes_further {
+                stored = Cow::Owned(envelope::arrived(&front, start));
+            }
+            outlet.choose_by_name(&route.queue, context)?
+        } else {
+            outlet.choose(&front, context)?
+        };
         if series.is_some() {
             let annotation = front.annotation(NUMBER_ANNOTATION);
             if annotation != Some(UNNUMBERED) {

@@ -4,9 +4,10 @@ use alloc::boxed::Box;
 use core::task::{Poll, ready};
 
 use highbar_amqp::{
-    Attach, Coordinator, Map, Role, SenderSettleMode, Source, Symbol, Symbols, Target, TargetKind,
-    Value, condition,
+    Attach, Coordinator, Encode, Map, Reader, Role, SenderSettleMode, Source, Symbol, Symbols,
+    Target, TargetKind, Value, condition, extension,
 };
+use zerocopy::IntoBytes;
 
 use super::backup::{BACKUP_ADDRESS, Backup};
 use super::consumer::{Consumer, Origin};
@@ -16,6 +17,7 @@ use super::limits::REQUEST_BYTES_MAX;
 use super::open::{Made, no_topics};
 use super::outlet::Outlet;
 use super::producer::{Producer, Sink};
+use super::receiver::{self, Receiver};
 use super::refusal::{Quoted, Refusal};
 use super::selector::Selector;
 use super::session::{Link, Session};
@@ -24,7 +26,8 @@ use crate::qmgr::OpenOptions;
 use crate::services::dynamic::DEFAULT_MODEL;
 
 /// What our `open` offers.
-pub const CAPABILITIES: &[&str] = &["ANONYMOUS-RELAY", "HIGHBAR-DUPLICATE-DETECTION"];
+pub const CAPABILITIES: &[&str] =
+    &["ANONYMOUS-RELAY", "HIGHBAR-DUPLICATE-DETECTION", extension::CHANNELS];
 const ADMIN_ADDRESS: &str = "$admin";
 /// How Qpid JMS begins the name of a consumer's link.
 const QPID_JMS_CONSUMER: &str = "qpid-jms:receiver:";
@@ -43,13 +46,17 @@ impl Session {
         // A permanent queue made for a link that is then refused would be left behind.
         let is_free = attach.handle <= self.handle_max && !self.links.contains_key(&attach.handle);
         let made = if is_free { ready!(dynamic_queue(attach, context)) } else { None };
-        Poll::Ready(self.attach(attach, made, context))
+        let may_be_channel = is_free && made.is_none() && attach.role == Role::Sender;
+        let receiver =
+            if may_be_channel { ready!(receiver::introduced(attach, context)) } else { None };
+        Poll::Ready(self.attach(attach, made, receiver, context))
     }
 
     fn attach(
         &mut self,
         attach: &Attach<'_>,
         made: Made,
+        receiver: Option<Result<Box<Receiver>, Refusal>>,
         context: &mut Context,
     ) -> Result<(), Refusal> {
         let new_name = made.as_ref().and_then(|made| Some(made.as_ref().ok()?.0.clone()));
@@ -65,14 +72,24 @@ impl Session {
             let cause = format_args!("a link already has handle {handle}");
             return Err(Refusal::new(condition::HANDLE_IN_USE, cause));
         }
+        let position = receiver.iter().flatten().next().map(|it| {
+            [(Symbol(extension::POSITION), Value::Binary(it.found.as_bytes()))].to_bytes()
+        });
         let link = match attach.role {
             _ if context.shares.links.room() == 0 => {
                 Err(Refusal::too_many("links", &context.shares.links))
             }
-            Role::Sender => producer(attach, made, context).map(Link::Producer),
+            Role::Sender => match receiver {
+                Some(receiver) => receiver.map(|it| Producer::of_channel(it, attach, context)),
+                None => producer(attach, made, context),
+            }
+            .map(Link::Producer),
             Role::Receiver => consumer(attach, made, context).map(Link::Consumer),
         };
-        let answer = answer(attach, link.as_ref().ok(), new_name.as_deref(), context);
+        let answer = Attach {
+            properties: position.as_ref().and_then(|it| Reader::new(it).read().ok()),
+            ..answer(attach, link.as_ref().ok(), new_name.as_deref(), context)
+        };
         if !context.output.frame_if_it_fits(self.window.channel, &answer) {
             let cause = "the link's name and addresses do not fit the client's max-frame-size";
             return Err(Refusal::new(condition::FRAME_SIZE_TOO_SMALL, cause));

@@ -1,5 +1,6 @@
 //! The part of a connection that its sessions and links work with.
 
+use alloc::boxed::Box;
 use alloc::rc::Rc;
 use core::net::Ipv4Addr;
 use core::task::Waker;
@@ -10,6 +11,7 @@ use super::commands::{Commands, Interpreter};
 use super::handshake::Login;
 use super::output::Output;
 use super::quota::Shares;
+use super::receiver::Receiver;
 use super::replies::Replies;
 use super::transaction::Transactions;
 use crate::registry::{Conn, Origin};
@@ -42,6 +44,8 @@ pub struct Context {
     pub program: Rc<str>,
     /// The dynamic queue that an attach is waiting for.
     pub opening: Option<Opening>,
+    /// While a sender channel has its link.
+    pub receiver: Option<Box<Receiver>>,
 }
 
 impl Context {
@@ -65,6 +69,7 @@ impl Context {
             scanner: Scanner::default(),
             program: Rc::default(),
             opening: None,
+            receiver: None,
         }
     }
 

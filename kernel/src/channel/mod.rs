@@ -25,6 +25,7 @@ mod producer;
 mod pump;
 mod quota;
 mod receipt;
+mod receiver;
 mod refusal;
 mod register;
 mod replies;

@@ -25,6 +25,8 @@ pub enum Outlet {
         open: Vec<Relayed>,
         /// If the link has one, it stands in place of any that a `to` names.
         series: Option<Rc<str>>,
+        /// Its messages are a sender channel's, and name their queues in annotations.
+        is_channel: bool,
     },
 }
 
@@ -43,7 +45,7 @@ pub struct Relayed {
 impl Outlet {
     pub fn open(address: &str, made: Made, context: &mut Context) -> Result<Self, Refusal> {
         Ok(match numbered::split(address, context)? {
-            ("", series) => Self::Relay { open: Vec::new(), series },
+            ("", series) => Self::Relay { open: Vec::new(), series, is_channel: false },
             (name, series) => Self::Fixed(Target {
                 queue: context.open_queue(name, OpenOptions::OUTPUT, made)?,
                 series,
@@ -54,8 +56,19 @@ impl Outlet {
     /// The queue for the message that has this front. It is the current one until the next call.
     #[inline]
     pub fn choose(&mut self, front: &Front<'_>, context: &mut Context) -> Result<&Target, Refusal> {
-        if let Self::Relay { open, series } = self {
-            relay(open, series.as_ref(), front, context)?;
+        match self {
+            Self::Fixed(target) => Ok(target),
+            Self::Relay { .. } => self.choose_by_name(addressee(front)?, context),
+        }
+    }
+
+    pub fn choose_by_name(
+        &mut self,
+        name: &str,
+        context: &mut Context,
+    ) -> Result<&Target, Refusal> {
+        if let Self::Relay { open, series, .. } = self {
+            relay(open, series.as_ref(), name, context)?;
         }
         Ok(self.current())
     }
@@ -86,12 +99,7 @@ impl Outlet {
     }
 }
 
-fn relay(
-    open: &mut Vec<Relayed>,
-    series: Option<&Rc<str>>,
-    front: &Front<'_>,
-    context: &mut Context,
-) -> Result<(), Refusal> {
+fn addressee<'a>(front: &Front<'a>) -> Result<&'a str, Refusal> {
     let Some(address) = front.to.filter(|to| !to.is_empty()) else {
         let cause = "a message on a link without an address must name its queue in `to`";
         return Err(Refusal::new(condition::PRECONDITION_FAILED, cause));
@@ -100,6 +108,15 @@ fn relay(
     if let Some(Value::Byte(1 | 3)) = front.annotation("x-opt-jms-dest") {
         return Err(no_topics());
     }
+    Ok(address)
+}
+
+fn relay(
+    open: &mut Vec<Relayed>,
+    series: Option<&Rc<str>>,
+    address: &str,
+    context: &mut Context,
+) -> Result<(), Refusal> {
     let relayed = match open.iter().rposition(|it| *it.address == *address) {
         Some(index) => Relayed { used_ns: context.now_ns, ..open.remove(index) },
         None => {

@@ -15,6 +15,7 @@ use super::limits::{
 use super::numbered::{self, Work};
 use super::outlet::{Outlet, Target};
 use super::receipt::{Answer, Receipt, Terms};
+use super::receiver::{self, Receiver};
 use super::refusal::{Refusal, TAG_BYTES_MAX};
 use super::replies::Verdict;
 use super::session::Window;
@@ -66,6 +67,19 @@ impl Producer {
             partial: None,
             held: None,
         }
+    }
+
+    /// The link of a sender channel.
+    pub fn of_channel(
+        receiver: Box<Receiver>,
+        attach: &Attach<'_>,
+        context: &mut Context,
+    ) -> Box<Self> {
+        context.receiver = Some(receiver);
+        let outlet = Outlet::Relay { open: Default::default(), series: None, is_channel: true };
+        let mut producer = Box::new(Self::new(Sink::Queue(outlet), attach));
+        producer.terms.is_channel = true;
+        producer
     }
 
     fn state(&self) -> Flow<'static> {
@@ -210,6 +224,7 @@ impl Producer {
 
     /// A unit of work must not commit without a message that was cut off.
     pub fn wind_up(&self, context: &mut Context) {
+        context.receiver.take_if(|_| self.terms.is_channel);
         if let Some(id) = self.unfinished_in() {
             context
                 .transactions
@@ -302,6 +317,9 @@ fn put(
     held: &mut Option<Box<Work>>,
     context: &mut Context,
 ) -> Poll<Answer> {
+    if let Some(tag) = receipt.tag {
+        return receiver::put(tag, (queue, options), body, context).map_ok(|()| None);
+    }
     if let (Some(series), Some(number)) = (series, number) {
         let put = numbered::Put { queue, options, series, number };
         ready!(put.carry_out(body, receipt.transaction, held, context))?;

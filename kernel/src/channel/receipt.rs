@@ -9,6 +9,7 @@ use super::extensions;
 use super::refusal::Refusal;
 use super::replies::{Settlement, Verdict};
 use super::transaction::TransactionId;
+use crate::services::transmission::Tag;
 
 /// `None` if the answer comes later.
 pub type Answer = Result<Option<Verdict>, Refusal>;
@@ -20,6 +21,7 @@ pub struct Terms {
     settle_mode: ReceiverSettleMode,
     checks_outcomes: bool,
     knows_rejected: bool,
+    pub is_channel: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -30,6 +32,8 @@ pub struct Receipt {
     format: u32,
     presettled: bool,
     pub transaction: Option<TransactionId>,
+    /// On a sender channel's link.
+    pub tag: Option<Tag>,
 }
 
 fn invalid(cause: &str) -> Refusal {
@@ -45,6 +49,7 @@ impl Terms {
             settle_mode: attach.rcv_settle_mode,
             checks_outcomes: extensions::checks_outcomes(attach),
             knows_rejected: outcomes.count() == 0 || outcomes.contains("amqp:rejected:list"),
+            is_channel: false,
         }
     }
 }
@@ -65,8 +70,11 @@ impl Receipt {
             }
             mode => terms.settle_mode = mode.unwrap_or(terms.settle_mode),
         }
+        let tag = || Tag::from_bytes(first.delivery_tag?).filter(|_| first.state.is_none());
+        let untagged = || invalid("a sender channel's message needs its place as its delivery-tag");
+        let tag = terms.is_channel.then(|| tag().ok_or_else(untagged)).transpose()?;
         let format = first.message_format.unwrap_or(0);
-        Ok(Self { channel, terms, id, format, presettled: first.settled, transaction: None })
+        Ok(Self { channel, terms, id, format, presettled: first.settled, transaction: None, tag })
     }
 
     /// Checks that a frame goes on with this delivery. An error ends the link.
@@ -84,6 +92,9 @@ impl Receipt {
     /// Takes note of a frame's transaction. An error refuses only this message.
     #[inline]
     pub fn admit(&mut self, transfer: &Transfer<'_>, context: &Context) -> Result<(), Refusal> {
+        if self.tag.zip(context.receiver.as_ref()).is_some_and(|(tag, it)| it.passes_over(tag)) {
+            return Err(Refusal::illegal("an earlier message was refused"));
+        }
         if let Some(DeliveryState::Transactional(state)) = &transfer.state {
             self.transaction = Some(context.transactions.find(state.txn_id)?);
         }
@@ -96,12 +107,20 @@ impl Receipt {
 
     /// Whether a refusal has neither an outcome nor a failed commit to travel in.
     pub fn refusal_ends_link(&self) -> bool {
-        if self.presettled { self.transaction.is_none() } else { !self.terms.knows_rejected }
+        let is_unanswerable =
+            if self.presettled { self.transaction.is_none() } else { !self.terms.knows_rejected };
+        is_unanswerable && self.tag.is_none()
     }
 
     /// Returns a refusal that must end the link.
     #[inline]
     pub fn answer(self, answer: Answer, context: &mut Context) -> Result<(), Refusal> {
+        if let Some((tag, receiver)) = self.tag.zip(context.receiver.as_mut()) {
+            if let Some((first, verdict)) = receiver.answer(self.id, tag, answer) {
+                context.replies.settle(self.settlement(first, verdict));
+            }
+            return Ok(());
+        }
         if let (Err(refusal), Some(id)) = (&answer, self.transaction)
             && (self.presettled || !self.terms.checks_outcomes)
         {
@@ -114,15 +133,20 @@ impl Receipt {
             Ok(Some(verdict)) => verdict,
             Err(refusal) => Verdict::Rejected(Some(Box::new(refusal))),
         };
-        context.replies.settle(Settlement {
+        context.replies.settle(self.settlement(self.id, verdict));
+        Ok(())
+    }
+
+    #[inline]
+    fn settlement(self, first: u32, verdict: Verdict) -> Settlement {
+        Settlement {
             channel: self.channel,
             role: Role::Receiver,
-            first: self.id,
+            first,
             last: self.id,
             settled: self.terms.settle_mode == ReceiverSettleMode::First,
             verdict,
             transaction: self.transaction,
-        });
-        Ok(())
+        }
     }
 }

@@ -7,6 +7,7 @@ use highbar_amqp::{Open, Value, condition};
 use super::context::Context;
 use super::refusal::Refusal;
 use crate::registry::{Identity, Origin, Work};
+use crate::security::rules::Switch;
 
 /// As in MQ.
 const APPLTAG_BYTES_MAX: usize = 28;
@@ -22,6 +23,14 @@ impl Context {
     pub fn register(&mut self, open: &Open<'_>) -> Result<(), Refusal> {
         let identity = identify(open, self.origin.clone());
         self.program = identity.appltag.clone();
+        let (name, rules) = (&self.origin.channel, self.system.security.rules());
+        // Commands get in, or nobody could start it again.
+        if rules.channels.get(&**name).is_some_and(|it| it.switch == Switch::Stopped)
+            && !identity.is_commands_only
+        {
+            let cause = format_args!("2537 MQRC_CHANNEL_NOT_AVAILABLE: channel {name} is stopped");
+            return Err(Refusal::new(condition::NOT_ALLOWED, cause));
+        }
         let limits = self.system.instance_limits(&self.origin.channel);
         self.conn.enter(identity, limits).map_err(|limit| {
             Refusal::over_limit(format_args!("2537 MQRC_CHANNEL_NOT_AVAILABLE: {limit} is reached"))
@@ -38,8 +47,8 @@ impl Context {
 
     /// What to tell the client, if an operator has stopped its connection.
     pub fn stop_notice(&self) -> Option<Refusal> {
-        let cause = "2009 MQRC_CONNECTION_BROKEN: an operator ended the connection with STOP CONN, \
-                     and its uncommitted work was backed out";
+        let cause = "2009 MQRC_CONNECTION_BROKEN: an operator ended the connection with STOP CONN \
+                     or STOP CHANNEL, and its uncommitted work was backed out";
         let stopped = self.conn.poll_stopped(&self.waker);
         stopped.is_ready().then(|| Refusal::new(condition::CONNECTION_FORCED, cause))
     }

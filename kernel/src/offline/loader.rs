@@ -16,7 +16,7 @@ use crate::ecb::{Ecbs, wait_for};
 use crate::layout::definition::{Definition, Kind};
 use crate::layout::page::MessageHeader;
 use crate::layout::{LaneKey, ObjectId};
-use crate::qmgr::{Handle, OpenOptions, Qmgr, Reason};
+use crate::qmgr::{Handle, OpenOptions, Qmgr, Reason, SENT_PREFIX};
 use crate::store::{self, OpenError};
 
 /// Enough for the longest message. The machine that loads may be smaller than the one that serves.
@@ -82,6 +82,10 @@ impl Loader {
 
     pub fn define(&mut self, id: ObjectId, definition: Definition) -> Result<(), ToolError> {
         let (kind, name) = (definition.kind, definition.name.clone());
+        // It names messages by numbers that will be other messages' here.
+        if name.starts_with(SENT_PREFIX) {
+            return Ok(());
+        }
         let refused = |reason| self.refusal(&format!("{name:?} cannot be defined"), reason);
         block_on(&self.dispatcher.0, self.qmgr.define(definition)).map_err(refused)?;
         if kind == Kind::LocalQueue {

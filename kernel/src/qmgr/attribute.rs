@@ -56,6 +56,8 @@ pub const STATINT: AttributeId = AttributeId(66);
 /// Of a queue: 0 QMGR, 1 OFF, 2 ON. Of the queue manager: 0 OFF, 1 ON, 2 NONE.
 pub const ACCTQ: AttributeId = AttributeId(110);
 pub const STATQ: AttributeId = AttributeId(139);
+/// Of a transmission queue: the one that its messages move on to.
+pub const SWINGTO: AttributeId = AttributeId(90);
 /// Wall-clock times.
 pub const CREATED_MS: AttributeId = AttributeId(100);
 pub const ALTERED_MS: AttributeId = AttributeId(101);

@@ -65,6 +65,8 @@ reasons! {
     StorageMediumFull = 2192, "MQRC_STORAGE_MEDIUM_FULL",
         "the volume is full: it has reached VOLUME, or the disk under it has no space";
     UnknownTransmissionQueue = 2196, "MQRC_UNKNOWN_XMIT_Q", "the remote queue's XMITQ does not exist";
+    NoDestination = 2260, "MQRC_XQH_ERROR",
+        "the message was put straight on a transmission queue, and not through a remote queue";
     Standby = 2543, "MQRC_STANDBY_Q_MGR", "this is a copy, which only its partner can change";
     Resyncing = 2543, "MQRC_STANDBY_Q_MGR", "this copy is being resynchronized";
 }

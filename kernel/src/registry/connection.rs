@@ -248,6 +248,10 @@ impl Conn {
         }
     }
 
+    pub fn has_client_id(&self, id: &str) -> bool {
+        self.record.as_ref().is_some_and(|record| *record.identity.client_id == *id)
+    }
+
     pub fn is_commands_only(&self) -> bool {
         self.record.as_ref().is_some_and(|record| record.identity.is_commands_only)
     }

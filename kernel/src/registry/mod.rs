@@ -7,6 +7,7 @@ mod connection;
 mod habits;
 mod handle;
 mod limits;
+mod senders;
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::rc::Rc;
@@ -18,6 +19,7 @@ pub use connection::{Account, Conn, ConnId, ConnRecord, Identity, Origin, Usage,
 pub use habits::{Application, BRIEF_NS, Habits, REMEMBERED_NS};
 pub use handle::{Counts, HandleRecord, OpenQueue};
 pub use limits::{InstanceLimits, Limit, Scope};
+pub use senders::{Ledger, Sender, SenderState, SenderStatus, Senders, Wish};
 
 use crate::ecb::{Ecbs, WaitList};
 use crate::qmgr::{Ages, Qmgr};
@@ -51,6 +53,7 @@ struct Shared {
     totals: RefCell<Totals>,
     habits: RefCell<Habits>,
     ages: Ages,
+    senders: Senders,
 }
 
 /// Of all connections since IPL.
@@ -89,7 +92,12 @@ impl Registry {
             totals: RefCell::default(),
             habits: RefCell::default(),
             ages: Ages::default(),
+            senders: Senders::default(),
         }))
+    }
+
+    pub fn senders(&self) -> &Senders {
+        &self.0.senders
     }
 
     pub fn set_capacity(&self, connections: usize) {

@@ -10,7 +10,7 @@ use core::net::SocketAddr;
 use highbar_hal::TlsFacts;
 
 use super::address::AddressPattern;
-use super::rules::{Channel, ClientCheck, Rule, RuleKey, RuleType, Rules, UserSource};
+use super::rules::{Channel, ChannelKind, ClientCheck, Rule, RuleKey, RuleType, Rules, UserSource};
 use super::subject::{self, Subject, SubjectPattern};
 use super::{
     Authority, CHLAUTH, Caller, DEFAULT_CHANNEL, Denial, NAME_BYTES_MAX, ObjectType, Security,
@@ -120,7 +120,7 @@ impl Security {
         let rules = self.rules();
         // Until it is altered, SYSTEM.DEF.SVRCONN would be a way round the default channel's rules.
         let is_open = name == DEFAULT_CHANNEL || rules.channels.contains_key(name);
-        let channel = rules.channel(name).filter(|_| is_open)?;
+        let channel = rules.channel(name).filter(|it| is_open && it.kind != ChannelKind::Sender)?;
         Some(
             check_tls(&channel, applicant)
                 .and_then(|()| self.map(&rules, applicant, name, channel)),
@@ -218,6 +218,22 @@ fn check_tls(channel: &Channel, applicant: &Applicant) -> Result<(), String> {
         return Err("the channel needs a client certificate that matches its SSLPEER".into());
     }
     Ok(())
+}
+
+/// Whether a server is the one that a sender channel asks for.
+pub fn check_partner(channel: &Channel, tls: Option<&TlsFacts>) -> Result<(), String> {
+    let needs_1_3 = CIPHERS.contains(&(channel.cipher.as_str(), true));
+    if needs_1_3 && !tls.is_some_and(|tls| tls.is_version_1_3) {
+        return Err(format!("it does not offer SSLCIPH({})", channel.cipher));
+    }
+    match (SubjectPattern::parse(&channel.subject), tls.and_then(|tls| tls.subject.as_deref())) {
+        _ if channel.subject.is_empty() => Ok(()),
+        (Some(pattern), Some(own)) if pattern.matches(own) => Ok(()),
+        (_, Some(own)) => {
+            Err(format!("its certificate, {}, does not match SSLPEER", subject::spelt(own)))
+        }
+        (_, None) => Err("the channel has SSLPEER, which needs SSLCIPH".into()),
+    }
 }
 
 fn subject_matches(pattern: &str, applicant: &Applicant) -> bool {

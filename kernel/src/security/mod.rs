@@ -22,7 +22,7 @@ use core::cell::{Cell, Ref, RefCell};
 use core::fmt::Display;
 
 pub use address::AddressPattern;
-pub use admission::{ANY_ADMINISTRATOR, Admission, Applicant, CIPHERS};
+pub use admission::{ANY_ADMINISTRATOR, Admission, Applicant, CIPHERS, check_partner};
 pub use authority::{Authority, Grant, Holder, ObjectType};
 pub use check::{Caller, Denial};
 use journal::Journal;

@@ -27,21 +27,29 @@ pub struct User {
     pub hash: Option<Hash>,
 }
 
-/// Clients of either kind speak AMQP. SVRCONN is for scripts written for IBM's own clients.
+/// Every kind speaks AMQP. SVRCONN is for scripts written for IBM's own clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ChannelKind {
     Amqp,
     ServerConnection,
+    Sender,
+    Receiver,
 }
 
 impl ChannelKind {
-    pub const ALL: [Self; 2] = [Self::Amqp, Self::ServerConnection];
+    pub const ALL: [Self; 4] = [Self::Amqp, Self::ServerConnection, Self::Sender, Self::Receiver];
 
     pub fn keyword(self) -> &'static str {
         match self {
             Self::Amqp => "AMQP",
             Self::ServerConnection => "SVRCONN",
+            Self::Sender => "SDR",
+            Self::Receiver => "RCVR",
         }
+    }
+
+    pub fn joins_queue_managers(self) -> bool {
+        matches!(self, Self::Sender | Self::Receiver)
     }
 
     /// The channel whose attributes a new one starts from.
@@ -49,6 +57,8 @@ impl ChannelKind {
         match self {
             Self::Amqp => DEFAULT_CHANNEL,
             Self::ServerConnection => "SYSTEM.DEF.SVRCONN",
+            Self::Sender => "SYSTEM.DEF.SENDER",
+            Self::Receiver => "SYSTEM.DEF.RECEIVER",
         }
     }
 }
@@ -68,6 +78,76 @@ pub struct Channel {
     pub needs_certificate: bool,
     /// SSLPEER
     pub subject: String,
+    #[serde(default)]
+    pub switch: Switch,
+    /// USEDLQ(NO)
+    #[serde(default)]
+    pub spares_dead_letter_queue: bool,
+    #[serde(default, skip_serializing_if = "Sending::is_default")]
+    pub sending: Sending,
+}
+
+/// What START CHANNEL and STOP CHANNEL last said.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Switch {
+    #[default]
+    Unset,
+    Started,
+    Stopped,
+}
+
+/// The attributes that only a sender has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sending {
+    pub conname: String,
+    pub xmitq: String,
+    pub user: String,
+    pub password: Secret,
+    pub batch_messages: u32,
+    pub short_retries: u32,
+    pub short_wait_s: u32,
+    pub long_retries: u32,
+    pub long_wait_s: u32,
+    pub message_retries: u32,
+    pub message_wait_ms: u32,
+    pub heartbeat_s: u32,
+    pub disconnect_s: u32,
+}
+
+/// It must be shown to the far end, so it cannot be hashed.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret(pub String);
+
+impl core::fmt::Debug for Secret {
+    fn fmt(&self, out: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        out.write_str("********")
+    }
+}
+
+impl Default for Sending {
+    fn default() -> Self {
+        Self {
+            conname: String::new(),
+            xmitq: String::new(),
+            user: String::new(),
+            password: Secret::default(),
+            batch_messages: 50,
+            short_retries: 600,
+            short_wait_s: 1,
+            long_retries: 999_999_999,
+            long_wait_s: 30,
+            message_retries: 10,
+            message_wait_ms: 1000,
+            heartbeat_s: 15,
+            disconnect_s: 6000,
+        }
+    }
+}
+
+impl Sending {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Channel {
@@ -81,6 +161,9 @@ impl Channel {
             cipher: String::new(),
             needs_certificate: true,
             subject: String::new(),
+            switch: Switch::Unset,
+            spares_dead_letter_queue: false,
+            sending: Sending::default(),
         }
     }
 }
@@ -139,6 +222,7 @@ pub struct Rule {
 
 /// `None` deletes.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "a change lasts only for its command")]
 pub enum Change {
     User(String, Option<User>),
     /// With the bits of an [`Authority`].

@@ -8,10 +8,11 @@ use highbar_amqp::Value;
 
 use super::transfer::{Mover, Parcel};
 use crate::ecb::{defer, wait_for};
-use crate::qmgr::{Cause, Diversion, OpenOptions, Reason};
+use crate::qmgr::attribute::{DEADQ, DLQ64};
+use crate::qmgr::{Cause, Diversion, Kind, Lease, OpenOptions, Reason};
 use crate::system::System;
 
-const PREFIX: &str = "x-opt-mq-dead-";
+pub const PREFIX: &str = "x-opt-mq-dead-";
 const REASON: &str = "x-opt-mq-dead-reason";
 const QUEUE: &str = "x-opt-mq-dead-queue";
 
@@ -36,6 +37,29 @@ impl DeadLetter {
     pub fn strip(parcel: &mut Parcel) {
         parcel.annotate(PREFIX, &[]);
     }
+}
+
+/// Where channels put what is refused.
+pub fn queue_name(system: &System) -> Option<String> {
+    let own = system.qmgr.definition(Kind::QueueManager, "")?;
+    own.text(DLQ64).or(own.text(DEADQ)).map(Into::into)
+}
+
+/// `queue` is where REPLAY will put it.
+pub fn annotations<'a>(
+    system: &'a System,
+    (code, text): (u32, &'a str),
+    queue: &'a str,
+    lease: &Lease,
+) -> [(&'static str, Value<'a>); 6] {
+    [
+        (REASON, Value::Uint(code)),
+        ("x-opt-mq-dead-reason-text", Value::String(text)),
+        (QUEUE, Value::String(queue)),
+        ("x-opt-mq-dead-qmgr", Value::String(&system.qmgr.ctka().qmname)),
+        ("x-opt-mq-dead-time", Value::Timestamp(system.ecbs.wall_ms().try_into().unwrap_or(0))),
+        ("x-opt-mq-dead-backout-count", Value::Uint(lease.backout_count())),
+    ]
 }
 
 pub(super) async fn serve(system: System) {
@@ -64,14 +88,7 @@ async fn divert(system: &System, mover: &mut Mover<'_>, diversion: Diversion) {
         Cause::BackoutThreshold => (2362, "MQRC_BACKOUT_THRESHOLD_REACHED"),
         Cause::Rejected => (65_536, "MQFB_APPL_FIRST: a consumer rejected it"),
     };
-    let annotations = [
-        (REASON, Value::Uint(code)),
-        ("x-opt-mq-dead-reason-text", Value::String(text)),
-        (QUEUE, Value::String(&origin)),
-        ("x-opt-mq-dead-qmgr", Value::String(&system.qmgr.ctka().qmname)),
-        ("x-opt-mq-dead-time", Value::Timestamp(system.ecbs.wall_ms().try_into().unwrap_or(0))),
-        ("x-opt-mq-dead-backout-count", Value::Uint(parcel.lease.backout_count())),
-    ];
+    let annotations = annotations(system, (code, text), &origin, &parcel.lease);
     parcel.annotate(PREFIX, &annotations);
 
     let mut failure = (String::new(), Reason::UnknownObjectName);

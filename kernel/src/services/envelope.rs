@@ -13,7 +13,12 @@ pub const FRONT_BYTES_MAX: usize = 128 << 10;
 const STORED_FRONT_BYTES_MAX: usize = 2 * FRONT_BYTES_MAX;
 const FIRST_READ_BYTES: usize = 1024;
 
+/// Clients leave the header's field out when they are asked for this.
+pub const PRIORITY_IF_ABSENT: u8 = 4;
+
 const REMOTE_PREFIX: &str = "x-opt-mq-remote-";
+const REMOTE_QUEUE: &str = "x-opt-mq-remote-queue";
+const REMOTE_QMGR: &str = "x-opt-mq-remote-qmgr";
 
 /// [`IdHash::NONE`] for what AMQP does not allow as an ID.
 pub fn hash(id: Value<'_>) -> IdHash {
@@ -29,10 +34,23 @@ pub fn hash(id: Value<'_>) -> IdHash {
 /// The start of a message for a transmission queue. This does the job of MQ's MQXQH.
 pub fn bound_for(destination: &Destination, front: &Front<'_>, start: &[u8]) -> Vec<u8> {
     let annotations = [
-        ("x-opt-mq-remote-queue", Value::String(&destination.queue)),
-        ("x-opt-mq-remote-qmgr", Value::String(&destination.qmgr)),
+        (REMOTE_QUEUE, Value::String(&destination.queue)),
+        (REMOTE_QMGR, Value::String(&destination.qmgr)),
     ];
     front.annotated(start, REMOTE_PREFIX, &annotations)
+}
+
+/// The queue and the queue manager that [`bound_for`] was given.
+pub fn destination<'a>(front: &Front<'a>) -> Option<(&'a str, &'a str)> {
+    match (front.annotation(REMOTE_QUEUE)?, front.annotation(REMOTE_QMGR)?) {
+        (Value::String(queue), Value::String(qmgr)) => Some((queue, qmgr)),
+        _ => None,
+    }
+}
+
+/// Undoes [`bound_for`].
+pub fn arrived(front: &Front<'_>, start: &[u8]) -> Vec<u8> {
+    front.annotated(start, REMOTE_PREFIX, &[])
 }
 
 /// The first bytes of a stored message, up to its application properties at least.

@@ -7,6 +7,7 @@ pub mod dynamic;
 pub mod envelope;
 pub mod records;
 pub mod transfer;
+pub mod transmission;
 mod trigger;
 
 use crate::ecb::{Class, EcbLimit};

@@ -80,6 +80,16 @@ const COMMANDS: &[(&str, &[&str])] = &[
     ("ALTER CHANNEL(C) CHLTYPE(AMQP) MCAUSER('mqm')", &[MQM]),
     ("DISPLAY CHANNEL(C)", &["CHANNEL C DSP"]),
     ("DISPLAY CHANNEL(*)", &["QMGR DSP"]),
+    ("DEFINE QLOCAL(X) USAGE(XMITQ)", &["QUEUE X CRT"]),
+    ("DEFINE QLOCAL(Y) USAGE(XMITQ)", &["QUEUE Y CRT"]),
+    ("DEFINE CHANNEL(S) CHLTYPE(SDR) XMITQ(X) CONNAME('{conname}') {login}", &[MQM]),
+    ("PING CHANNEL(S)", &["CHANNEL S CTRL"]),
+    ("START CHANNEL(S)", &["CHANNEL S CTRL"]),
+    ("STOP CHANNEL(S)", &["CHANNEL S CTRL"]),
+    ("RESET CHANNEL(S)", &["CHANNEL S CTRLX"]),
+    ("RESOLVE CHANNEL(S) ACTION(BACKOUT)", &["CHANNEL S CTRLX"]),
+    ("SWING QLOCAL(X) TOQLOCAL(Y)", &["QUEUE X CHG", "QUEUE X GET", "QUEUE Y PUT"]),
+    ("ALTER QLOCAL(X) SWINGTO(Y)", &["QUEUE X CHG", "QUEUE X GET", "QUEUE Y PUT"]),
     ("SET AUTHREC OBJTYPE(QMGR) PRINCIPAL(U) AUTHADD(ALL)", &[MQM]),
     ("DISPLAY AUTHREC", &[MQM]),
     ("DISPLAY ENTAUTH OBJTYPE(QMGR) PRINCIPAL(U)", &[MQM]),
@@ -158,6 +168,9 @@ fn every_command_needs_its_authority_and_no_more() {
     let victim = run(&mut admin, "DISPLAY CONN(*) WHERE(APPLTAG EQ 'victim')");
     for (command, needs) in COMMANDS {
         let command = command.replace("{victim}", victim["objects"][0]["CONN"].as_str().unwrap());
+        let own_login = format!("USERID('{}') PASSWORD('{}')", ADMINISTRATOR.0, ADMINISTRATOR.1);
+        let conname = format!("{}({})", server.address.ip(), server.address.port());
+        let command = command.replace("{conname}", &conname).replace("{login}", &own_login);
         // The connection is already made, so the password need not be hashed again.
         prove(&mut admin, (&command, needs), "", || {
             let reply = ask(&mut app, &command);

@@ -8,16 +8,7 @@ use crate::*;
 
 const SECURITY_WORDS: [&str; 6] = ["AUTH", "CHANNEL(", "CHL(", "SECURITY", "MCAUSER", "SSL"];
 /// A line that fails must have one of these, and the failure must name it.
-const NOT_OFFERED: [&str; 8] = [
-    "AUTHINFO",
-    "CONNAUTH",
-    "TOPIC",
-    "CLUSRCVR",
-    "CLUSSDR",
-    "CHLTYPE(SDR)",
-    "CHCKCLNT",
-    "START CHANNEL",
-];
+const NOT_OFFERED: [&str; 6] = ["AUTHINFO", "CONNAUTH", "TOPIC", "CLUSRCVR", "CLUSSDR", "CHCKCLNT"];
 
 #[test]
 fn each_security_line_takes_effect_or_fails_by_name() {
@@ -38,7 +29,9 @@ fn each_security_line_takes_effect_or_fails_by_name() {
             let (before, reply) = (ask(&mut connection, "DUMP"), ask(&mut connection, line));
             let (has_changed, text) = (ask(&mut connection, "DUMP") != before, reply.to_string());
             if reply["outcome"] == "ok" {
-                let asks_nothing = upper.starts_with("REFRESH") || text.contains("no effect");
+                let asks_nothing = upper.starts_with("REFRESH")
+                    || upper.starts_with("START")
+                    || text.contains("no effect");
                 assert!(has_changed || asks_nothing, "{path:?}: {line}");
                 effective += 1;
             } else {

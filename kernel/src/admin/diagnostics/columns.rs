@@ -1,5 +1,6 @@
 //! The keywords of each diagnostic display, and where their values come from.
 
+use alloc::collections::BTreeSet;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
@@ -10,7 +11,8 @@ use crate::admin::fields::{date, time};
 use crate::admin::filter::Sort;
 use crate::admin::reply::{Datum, Object, View, yes_or_no};
 use crate::qmgr::OpenOptions;
-use crate::registry::{ConnRecord, HandleRecord, Identity};
+use crate::registry::{ConnRecord, HandleRecord, Identity, SenderStatus};
+use crate::security::rules::{ChannelKind, Sending};
 use crate::system::System;
 
 /// A connection, with one of its handles if the display is of handles.
@@ -27,6 +29,9 @@ pub enum Subject<'a> {
     Held(Held<'a>),
     Holding(&'a Holding),
     Finding(&'a Finding),
+    Sender(&'a SenderStatus, &'a Sending),
+    /// Any other channel that is stopped.
+    Stopped(&'a str, ChannelKind),
 }
 
 enum Read {
@@ -34,6 +39,8 @@ enum Read {
     Handle(fn(&HandleRecord) -> Datum),
     Holding(fn(&Holding) -> Datum),
     Finding(fn(&Finding) -> Option<Datum>),
+    Sender(fn(&SenderStatus, &Sending) -> Datum),
+    Stopped(fn(&str, ChannelKind) -> Datum),
 }
 
 pub struct Column {
@@ -52,7 +59,7 @@ const fn column(keyword: &'static str, sort: Sort, read: Read) -> Column {
     Column { keyword, sort, identifies: false, read }
 }
 
-use Read::{Conn, Handle};
+use Read::{Conn, Handle, Sender, Stopped};
 use Sort::{List, Number, OneOf, Text};
 
 const CONN_ID: Read = Conn(|it| text(it.conn.id));
@@ -153,6 +160,44 @@ const CHANNEL_STATUS: &[Column] = &[
 ];
 
 #[rustfmt::skip]
+const SENDER_STATUS: &[Column] = &[
+    key("CHANNEL",     Text,   Sender(|it, _| text(&it.name))),
+    key("CHLTYPE",     Text,   Sender(|_, _| text(ChannelKind::Sender.keyword()))),
+    key("CONNAME",     Text,   Sender(|it, _| text(&it.conname))),
+    key("CURRENT",     OneOf(NO_YES), Sender(|_, _| Datum::Flag(true))),
+    key("RQMNAME",     Text,   Sender(|it, _| text(&it.partner))),
+    key("STATUS",      Text,   Sender(|it, _| text(it.state.keyword()))),
+    key("XMITQ",       Text,   Sender(|it, _| text(&it.xmitq))),
+    column("BATCHES",  Number, Sender(|it, _| number(it.batches))),
+    column("BATCHSZ",  Number, Sender(|_, its| number(its.batch_messages))),
+    column("BYTSSENT", Number, Sender(|it, _| number(it.bytes))),
+    column("CHSTADA",  Text,   Sender(|it, _| text(date(Some(it.since_ms))))),
+    column("CHSTATI",  Text,   Sender(|it, _| text(time(Some(it.since_ms))))),
+    column("CURMSGS",  Number, Sender(|it, _| number(it.in_doubt))),
+    column("DEADMSGS", Number, Sender(|it, _| number(it.dead_letters))),
+    column("HBINT",    Number, Sender(|_, its| number(its.heartbeat_s))),
+    column("INDOUBT",  OneOf(NO_YES), Sender(|it, _| text(yes_or_no(it.in_doubt > 0)))),
+    column("LASTERR",  Text,   Sender(|it, _| text(&it.last_error))),
+    column("LONGRTS",  Number, Sender(|it, its| retries_left(it, its.short_retries, its.long_retries))),
+    column("LSTMSGDA", Text,   Sender(|it, _| text(date(it.last_message_ms)))),
+    column("LSTMSGTI", Text,   Sender(|it, _| text(time(it.last_message_ms)))),
+    column("MSGS",     Number, Sender(|it, _| number(it.messages))),
+    column("RPRODUCT", Text,   Sender(|it, _| text(&it.product))),
+    column("SHORTRTS", Number, Sender(|it, its| retries_left(it, 0, its.short_retries))),
+    column("SSLCIPH",  Text,   Sender(|it, _| text(&it.cipher))),
+    column("SSLPEER",  Text,   Sender(|it, _| text(&it.subject))),
+    column("XQMSGSA",  Number, Sender(|it, _| number(it.depth))),
+];
+
+#[rustfmt::skip]
+const STOPPED_STATUS: &[Column] = &[
+    key("CHANNEL",     Text,   Stopped(|name, _| text(name))),
+    key("CHLTYPE",     Text,   Stopped(|_, kind| text(kind.keyword()))),
+    key("CURRENT",     OneOf(NO_YES), Stopped(|_, _| Datum::Flag(true))),
+    key("STATUS",      Text,   Stopped(|_, _| text("STOPPED"))),
+];
+
+#[rustfmt::skip]
 const HOLDING: &[Column] = &[
     key("QUEUE",       Text,   Read::Holding(|it| text(&it.queue))),
     key("USERID",      Text,   Read::Holding(|it| text(&it.user))),
@@ -177,7 +222,8 @@ const FINDING: &[Column] = &[
 
 /// IBM's keywords for what is not here. Asking for one gives a warning.
 pub const WITHOUT_EFFECT: &str = "APPLDESC ASID ASTATE BUFSRCVD BUFSSENT CMDSCOPE COMPHDR COMPMSG \
-    COMPRATE COMPTIME CONNOPTS CONNTAG CURSHCNV DEST DESTQMGR EXITTIME EXTURID HBINT HSTATE \
+    COMPRATE COMPTIME CONNOPTS CONNTAG CURSHCNV DEST DESTQMGR CURLUWID CURSEQNO EXITTIME EXTURID HSTATE \
+    LSTLUWID LSTSEQNO NETTIME NPMSPEED SAVED XBATCHSZ XQTIME \
     INQUIRE JOBNAME LOCLADDR MAXSHCNV MCASTAT MONCHL MONITOR QMURID READA SECPROT SET SSLCERTI \
     STOPREQ SUBID SUBNAME SUBSTATE TID TOPICSTR UOWLOG UOWLOGDA UOWLOGTI URID";
 
@@ -185,7 +231,7 @@ pub fn of_view(view: View) -> impl Iterator<Item = &'static Column> {
     let groups: &[&[Column]] = match view {
         View::Connection => &[CONNECTION_KEYS, CONNECTION, CONNECTION_HANDLE],
         View::QueueHandle => &[QUEUE_HANDLE],
-        View::ChannelStatus => &[CHANNEL_STATUS],
+        View::ChannelStatus => &[CHANNEL_STATUS, SENDER_STATUS, STOPPED_STATUS],
         View::Holding => &[HOLDING],
         View::Finding => &[FINDING],
         _ => &[],
@@ -195,7 +241,8 @@ pub fn of_view(view: View) -> impl Iterator<Item = &'static Column> {
 
 /// Empty unless the view is one of these displays'.
 pub fn keywords(view: View) -> impl Iterator<Item = &'static str> {
-    of_view(view).map(|column| column.keyword)
+    let mut seen = BTreeSet::new();
+    of_view(view).map(|column| column.keyword).filter(move |keyword| seen.insert(*keyword))
 }
 
 impl Subject<'_> {
@@ -206,6 +253,8 @@ impl Subject<'_> {
             (Handle(read), Self::Held(held)) => held.handle.map(read),
             (Read::Holding(read), Self::Holding(holding)) => Some(read(holding)),
             (Read::Finding(read), Self::Finding(finding)) => read(finding),
+            (Sender(read), Self::Sender(status, sending)) => Some(read(status, sending)),
+            (Stopped(read), Self::Stopped(name, kind)) => Some(read(name, *kind)),
             _ => None,
         };
         let items = columns.iter().filter_map(|it| Some((it.keyword.into(), read(it)?)));
@@ -233,6 +282,12 @@ fn text(value: impl ToString) -> Datum {
 
 fn number(value: impl Into<u64>) -> Datum {
     Datum::Number(value.into().try_into().unwrap_or(i64::MAX))
+}
+
+/// Of `allowed` retries, which come after `earlier` ones. The first failure was no retry.
+fn retries_left(status: &SenderStatus, earlier: u32, allowed: u32) -> Datum {
+    let used = status.failures.saturating_sub(u64::from(earlier) + 1);
+    number(u64::from(allowed).saturating_sub(used))
 }
 
 /// As in MQ: `AMQC` and the start of the queue manager's name, in hexadecimal.

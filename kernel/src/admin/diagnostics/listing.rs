@@ -13,7 +13,9 @@ use crate::admin::reply::{Message, Reply, View, id};
 use crate::admin::{OBJECTS_PER_REPLY_MAX, doctor, objects};
 use crate::ecb::defer;
 use crate::qmgr::{Kind, OpenOptions};
-use crate::registry::{ConnRecord, HandleRecord};
+use crate::registry::{ConnRecord, HandleRecord, SenderStatus};
+use crate::security::rules::{Channel, Switch};
+use crate::sender;
 use crate::system::System;
 
 /// Subjects that are looked at before other ECBs get a turn.
@@ -72,18 +74,24 @@ impl Listing {
                 self.page(subjects.map(|(index, it)| (numbered(index), it))).await
             }
             _ => {
-                let mut rows = self.rows(system)?;
-                rows.sort_unstable_by(|one, other| one.cursor.cmp(&other.cursor));
+                let rows = self.rows(system)?;
                 let kind = match self.choice {
                     Choice::Connections { parts: Parts::Conn } => "CONN",
                     Choice::Connections { parts: Parts::All } => "*",
                     _ => "HANDLE",
                 };
-                self.page(rows.iter().map(|Row { cursor, conn, handle }| {
+                let held = rows.iter().map(|Row { cursor, conn, handle }| {
                     let held = Held { system, conn, handle: handle.as_deref(), kind };
                     (cursor.clone(), Subject::Held(held))
-                }))
-                .await
+                });
+                let unconnected = self.channels_without_clients(system);
+                let unconnected = unconnected.iter().map(|(name, channel, status)| {
+                    let subject = status.as_ref().map(|it| Subject::Sender(it, &channel.sending));
+                    (format!("{name} 0"), subject.unwrap_or(Subject::Stopped(name, channel.kind)))
+                });
+                let mut subjects: Vec<_> = held.chain(unconnected).collect();
+                subjects.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+                self.page(subjects.into_iter()).await
             }
         };
         if self.query.after.is_none() {
@@ -91,6 +99,26 @@ impl Listing {
             reply.messages.extend(reply.objects.is_empty().then(|| self.nothing()));
         }
         Ok(reply)
+    }
+
+    /// The senders that have been started or stopped, and any other channel that is stopped.
+    fn channels_without_clients(
+        &self,
+        system: &System,
+    ) -> Vec<(String, Channel, Option<SenderStatus>)> {
+        let Choice::Channels { conname } = &self.choice else { return Vec::new() };
+        let rules = system.security.rules();
+        let named = rules.channels.iter().filter(|(name, _)| self.query.pattern.matches(name));
+        let shown = named.filter_map(|(name, channel)| {
+            let status = sender::status(system, name);
+            let is_shown = match (&status, conname) {
+                (Some(status), Some(conname)) => status.conname.eq_ignore_ascii_case(conname),
+                (Some(status), None) => status.is_current,
+                (None, _) => channel.switch == Switch::Stopped && conname.is_none(),
+            };
+            is_shown.then(|| (name.clone(), channel.clone(), status))
+        });
+        shown.collect()
     }
 
     fn rows(&self, system: &System) -> Result<Vec<Row>, Reply> {

@@ -1,6 +1,7 @@
 //! What an experienced operator would conclude from the displays. It changes nothing.
 
 mod applications;
+mod channels;
 mod limits;
 mod stalls;
 
@@ -21,6 +22,7 @@ const FINDINGS_OF_A_KIND_MAX: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FindingKind {
     Limit,
+    Channel,
     StalledQueue,
     LongUnit,
     NotPooled,
@@ -32,6 +34,7 @@ impl FindingKind {
     pub fn keyword(self) -> &'static str {
         match self {
             Self::Limit => "LIMIT",
+            Self::Channel => "CHANNEL",
             Self::StalledQueue => "STALLED",
             Self::LongUnit => "LONGUOW",
             Self::NotPooled => "NOTPOOLED",
@@ -95,6 +98,7 @@ pub async fn examine(system: &System, stalled_after_s: u64) -> Vec<Finding> {
     let mut findings = Findings::default();
     applications::examine(system, &mut findings);
     limits::examine(system, &mut findings).await;
+    channels::examine(system, stalled_after_s, &mut findings);
     stalls::examine(system, stalled_after_s, &mut findings).await;
     findings.0.into_values().flatten().collect()
 }

@@ -28,9 +28,9 @@ pub async fn examine(system: &System, stalled_after_s: u64, findings: &mut Findi
             }
         }
     }
-    let ages = AgeFinder::new(system);
+    let (ages, is_explained) = (AgeFinder::new(system), super::channels::explained(system));
     for names in system.qmgr.names(Kind::LocalQueue).chunks(QUEUES_PER_TURN) {
-        for name in names.iter().filter(|name| !is_record_queue(name)) {
+        for name in names.iter().filter(|name| !is_record_queue(name) && !is_explained(name)) {
             let reader = readers.get(name.as_str()).map(Rc::as_ref);
             let finding = stalled(system, name, reader, stalled_after_s, &ages).await;
             finding.into_iter().for_each(|it| findings.add(it));

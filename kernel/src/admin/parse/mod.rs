@@ -1,5 +1,6 @@
 //! Turns the text of one command into a [`Command`]. It needs no queue manager.
 
+mod channels;
 pub(super) mod display;
 mod object;
 mod operator;
@@ -15,6 +16,7 @@ use super::lexer::{Lexer, Spelling, SyntaxError, Token, alternatives};
 use super::reply::{Reply, View, id};
 use super::script::Statement;
 use super::secrets::without_secrets;
+use super::security::Subject;
 use super::vocabulary::{self, NOUNS, Noun, OBJECT_TYPES, VERBS, Verb, Word};
 use crate::qmgr::Kind;
 
@@ -98,6 +100,11 @@ fn command(lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
         (_, Noun::Foreign(why)) => {
             Err(Refusal::NotOffered(format!("{verb_name} {noun_name} is not offered: {why}.")))
         }
+        (
+            Verb::Start | Verb::Stop | Verb::Reset | Verb::Ping | Verb::Resolve,
+            Noun::Security(Subject::Channel),
+        ) => channels::control(*verb, word, lexer),
+        (Verb::Swing, Noun::Object(Kind::LocalQueue)) => channels::swing(word, lexer),
         (_, Noun::Security(subject)) => {
             security::request((verb_name, noun_name), subject, word, lexer).map(Command::Security)
         }
@@ -130,8 +137,10 @@ fn objects_of(verb: Verb) -> &'static str {
             "QUEUE, QLOCAL, QALIAS, QMODEL, QREMOTE, PROCESS, QSTATUS, CONN, CHSTATUS, DOCTOR, \
              CHANNEL, USER, AUTHREC, ENTAUTH, CHLAUTH, QMGR, QMSTATUS or USAGE"
         }
-        Verb::Clear | Verb::Move | Verb::Replay => "QLOCAL",
-        Verb::Stop => "CONN or QMGR",
+        Verb::Clear | Verb::Move | Verb::Replay | Verb::Swing => "QLOCAL",
+        Verb::Resolve => "CHANNEL",
+        Verb::Start | Verb::Reset | Verb::Ping => "CHANNEL or QMGR",
+        Verb::Stop => "CHANNEL, CONN or QMGR",
         Verb::Set => "AUTHREC or CHLAUTH",
         Verb::Foreign | Verb::Refresh => "an object type",
         _ => "QMGR",

@@ -71,7 +71,7 @@ fn target(kind: Kind, word: Token, lexer: &mut Lexer<'_>) -> Result<Target, Synt
     Ok(Target { kind, name: name(&parameter)? })
 }
 
-fn name(parameter: &Parameter) -> Result<String, SyntaxError> {
+pub fn name(parameter: &Parameter) -> Result<String, SyntaxError> {
     let value = parameter.one_value()?;
     if value.text.is_empty() || !catalogue::is_name_or_blank(&value.text) {
         return Err(value.unexpected(catalogue::NAME_RULE));

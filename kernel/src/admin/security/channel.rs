@@ -5,8 +5,28 @@ use alloc::vec::Vec;
 
 use super::{Attribute, Mode, Plan, absent, one};
 use crate::admin::objects::{not_found, warning};
-use crate::admin::reply::{Reply, id};
-use crate::security::rules::{Change, Channel, ChannelKind, Rules};
+use crate::admin::reply::{Reply, id, yes_or_no};
+use crate::registry::SenderState;
+use crate::security::rules::{Change, Channel, ChannelKind, Rules, Secret, Sending};
+use crate::sender;
+use crate::system::System;
+
+const MOST: u32 = 999_999_999;
+
+/// A keyword, its least and its most, and where it is kept.
+pub type SenderNumber = (&'static str, u32, u32, fn(&mut Sending) -> &mut u32);
+
+pub const SENDER_NUMBERS: [SenderNumber; 9] = [
+    ("BATCHSZ", 1, 9999, |it| &mut it.batch_messages),
+    ("DISCINT", 0, 999_999, |it| &mut it.disconnect_s),
+    ("HBINT", 0, 999_999, |it| &mut it.heartbeat_s),
+    ("LONGRTY", 0, MOST, |it| &mut it.long_retries),
+    ("LONGTMR", 0, MOST, |it| &mut it.long_wait_s),
+    ("MRRTY", 0, MOST, |it| &mut it.message_retries),
+    ("MRTMR", 0, MOST, |it| &mut it.message_wait_ms),
+    ("SHORTRTY", 0, MOST, |it| &mut it.short_retries),
+    ("SHORTTMR", 0, MOST, |it| &mut it.short_wait_s),
+];
 
 #[derive(Debug, PartialEq)]
 pub struct ChannelEdit {
@@ -27,6 +47,13 @@ pub enum ChannelSetting {
     Cipher(String),
     NeedsCertificate(bool),
     Subject(String),
+    UsesDeadLetterQueue(bool),
+    ConnectionName(String),
+    TransmissionQueue(String),
+    User(String),
+    Password(Secret),
+    /// With its index in [`SENDER_NUMBERS`].
+    Number(usize, u32),
 }
 
 pub fn set(rules: &Rules, edit: ChannelEdit) -> Plan {
@@ -52,7 +79,21 @@ pub fn set(rules: &Rules, edit: ChannelEdit) -> Plan {
             ChannelSetting::Cipher(cipher) => channel.cipher = cipher,
             ChannelSetting::NeedsCertificate(needs) => channel.needs_certificate = needs,
             ChannelSetting::Subject(pattern) => channel.subject = pattern,
+            ChannelSetting::UsesDeadLetterQueue(uses) => channel.spares_dead_letter_queue = !uses,
+            ChannelSetting::ConnectionName(list) => channel.sending.conname = list,
+            ChannelSetting::TransmissionQueue(queue) => channel.sending.xmitq = queue,
+            ChannelSetting::User(user) => channel.sending.user = user,
+            ChannelSetting::Password(password) => channel.sending.password = password,
+            ChannelSetting::Number(index, number) => {
+                *SENDER_NUMBERS[index].3(&mut channel.sending) = number;
+            }
         }
+    }
+    // It is no attribute, so neither REPLACE nor LIKE has a say.
+    channel.switch = rules.channels.get(&name).map(|it| it.switch).unwrap_or_default();
+    let is_unaddressed = channel.sending.conname.is_empty() || channel.sending.xmitq.is_empty();
+    if kind == ChannelKind::Sender && name != kind.defaults() && is_unaddressed {
+        return Err(Reply::failed(id::REFUSED, "A sender needs a CONNAME and an XMITQ."));
     }
     let id = if mode == Mode::Alter { "AMQ8016I" } else { "AMQ8014I" };
     let mut reply = Reply::done(id, format_args!("Channel {}: {name}", mode.deed()));
@@ -60,8 +101,15 @@ pub fn set(rules: &Rules, edit: ChannelEdit) -> Plan {
     Ok(([Change::Channel(name, Some(channel))].into(), reply))
 }
 
-pub fn delete(rules: &Rules, name: String, may_be_missing: bool) -> Plan {
-    match rules.channel(&name) {
+pub fn delete(system: &System, name: String, may_be_missing: bool) -> Plan {
+    let state = sender::status(system, &name).map(|status| status.state);
+    if let Some(state) =
+        state.filter(|it| ![SenderState::Inactive, SenderState::Stopped].contains(it))
+    {
+        let text = format_args!("{name} is {}. STOP it first.", state.keyword());
+        return Err(Reply::failed(id::IN_USE, text));
+    }
+    match system.security.rules().channel(&name) {
         None => absent(&name, may_be_missing),
         Some(channel) if channel.kind.defaults() == name => Err(Reply::failed(
             id::REFUSED,
@@ -74,16 +122,29 @@ pub fn delete(rules: &Rules, name: String, may_be_missing: bool) -> Plan {
     }
 }
 
+/// Never the password.
 pub fn attributes((name, channel): (&String, &Channel)) -> Vec<Attribute> {
-    Vec::from([
-        one("CHANNEL", name),
-        one("CHLTYPE", channel.kind.keyword()),
+    let mut own = Vec::from([
         one("DESCR", &channel.description),
-        one("MAXINST", channel.instances_max),
-        one("MAXINSTC", channel.instances_per_client_max),
-        one("MCAUSER", &channel.agent_user),
-        one("SSLCAUTH", if channel.needs_certificate { "REQUIRED" } else { "OPTIONAL" }),
         one("SSLCIPH", &channel.cipher),
         one("SSLPEER", &channel.subject),
-    ])
+    ]);
+    if channel.kind == ChannelKind::Sender {
+        let mut sending = channel.sending.clone();
+        own.extend(SENDER_NUMBERS.map(|(keyword, _, _, field)| one(keyword, field(&mut sending))));
+        let Sending { conname, user, xmitq, .. } = sending;
+        own.extend([one("CONNAME", conname), one("USERID", user), one("XMITQ", xmitq)]);
+    } else {
+        own.extend([
+            one("MAXINST", channel.instances_max),
+            one("MAXINSTC", channel.instances_per_client_max),
+            one("MCAUSER", &channel.agent_user),
+            one("SSLCAUTH", if channel.needs_certificate { "REQUIRED" } else { "OPTIONAL" }),
+        ]);
+    }
+    if channel.kind.joins_queue_managers() {
+        own.push(one("USEDLQ", yes_or_no(!channel.spares_dead_letter_queue)));
+    }
+    own.sort();
+    [one("CHANNEL", name), one("CHLTYPE", channel.kind.keyword())].into_iter().chain(own).collect()
 }

@@ -14,7 +14,10 @@ use crate::security::rules::{Channel, ChannelKind, Rules};
 use crate::security::{Authority, Caller, ObjectType};
 use crate::system::System;
 
-const NUMBERS: [&str; 3] = ["MAXINST", "MAXINSTC", "ROUNDS"];
+fn is_number(keyword: &str) -> bool {
+    ["MAXINST", "MAXINSTC", "ROUNDS"].contains(&keyword)
+        || channel::SENDER_NUMBERS.iter().any(|row| row.0 == keyword)
+}
 
 #[derive(Debug, PartialEq)]
 pub struct Listing {
@@ -35,22 +38,23 @@ pub struct Listing {
 pub fn keywords_of(view: View) -> impl Iterator<Item = (&'static str, Sort)> {
     let keywords = match view {
         View::User => "USER DESCR GROUPS HASPWD ROUNDS",
-        View::Channel => "CHANNEL CHLTYPE DESCR MAXINST MAXINSTC MCAUSER SSLCAUTH SSLCIPH SSLPEER",
+        View::Channel => {
+            "CHANNEL CHLTYPE BATCHSZ CONNAME DESCR DISCINT HBINT LONGRTY LONGTMR MAXINST MAXINSTC \
+             MCAUSER MRRTY MRTMR SHORTRTY SHORTTMR SSLCAUTH SSLCIPH SSLPEER USEDLQ USERID XMITQ"
+        }
         View::Authority => "PROFILE ENTITY ENTTYPE OBJTYPE AUTHLIST",
         _ => {
             "CHLAUTH TYPE SSLPEER CLNTUSER USERLIST ADDRLIST ADDRESS USERSRC MCAUSER CHCKCLNT WARN \
              DESCR"
         }
     };
-    keywords
-        .split(' ')
-        .map(|it| (it, if NUMBERS.contains(&it) { Sort::Number } else { Sort::Text }))
+    keywords.split(' ').map(|it| (it, if is_number(it) { Sort::Number } else { Sort::Text }))
 }
 
 pub fn object(attributes: Vec<Attribute>) -> Object {
     let field = |(keyword, values): Attribute| {
         let text = values.join(",");
-        let number = text.parse().ok().filter(|_| NUMBERS.contains(&keyword));
+        let number = text.parse().ok().filter(|_| is_number(keyword));
         (keyword.into(), number.map_or(Datum::Text(text), Datum::Number))
     };
     Object(attributes.into_iter().map(field).collect())

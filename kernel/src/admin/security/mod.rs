@@ -10,7 +10,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-pub use channel::{ChannelEdit, ChannelSetting};
+pub use channel::{ChannelEdit, ChannelSetting, SENDER_NUMBERS};
 pub use channel_rule::{Action, RuleEdit};
 pub use grant::forget_object;
 pub use listing::{Listing, dump, keywords_of};
@@ -91,6 +91,12 @@ pub async fn run(system: &System, caller: &Caller, request: Request) -> Result<R
         _ => None,
     };
     let turn = system.qmgr.admin_turn().await;
+    let changed_channel = match &request {
+        Request::SetChannel(ChannelEdit { name, .. }) | Request::DeleteChannel { name, .. } => {
+            Some(name.clone())
+        }
+        _ => None,
+    };
     let (changes, reply) = match request {
         Request::SetUser(edit) => user::set(&security.rules(), edit, hash),
         Request::DeleteUser { name, may_be_missing } => {
@@ -98,7 +104,7 @@ pub async fn run(system: &System, caller: &Caller, request: Request) -> Result<R
         }
         Request::SetChannel(edit) => channel::set(&security.rules(), edit),
         Request::DeleteChannel { name, may_be_missing } => {
-            channel::delete(&security.rules(), name, may_be_missing)
+            channel::delete(system, name, may_be_missing)
         }
         Request::SetAuthority { grants, added, removed } => {
             grant::set(&security.rules(), grants, added, removed)
@@ -118,6 +124,9 @@ pub async fn run(system: &System, caller: &Caller, request: Request) -> Result<R
         Request::Reset => return reset(system, &turn).await,
     }?;
     store(system, &turn, changes).await?;
+    if let Some(name) = changed_channel {
+        crate::sender::review(system, &name).map_err(super::channels::no_ecb)?;
+    }
     if let Some(message) = reply.messages.first().filter(|_| caller.address.is_some()) {
         system.console.say("SECU0020I", format_args!("{caller}: {}", message.text));
     }

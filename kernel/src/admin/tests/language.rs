@@ -107,7 +107,7 @@ fn what_is_not_offered_fails_by_name_whatever_its_operands() {
     for (text, name) in [
         ("def topic(T) topicstr('a/b')", "DEFINE TOPIC"),
         ("ALTER AUTHINFO(+QMNAME+) {{ x }}", "ALTER AUTHINFO"),
-        ("DEF CHL(+QMNAME+) CHLTYPE(SDR) CONNAME(X)", "CHLTYPE(SDR)"),
+        ("DEF CHL(+QMNAME+) CHLTYPE(SVR) CONNAME(X)", "CHLTYPE(SVR)"),
         ("SET AUTHREC PROFILE(**) OBJTYPE(TOPIC) AUTHADD(PUB)", "AUTHREC OBJTYPE(TOPIC)"),
         ("REFRESH SECURITY(*) TYPE(SSL)", "REFRESH SECURITY TYPE(SSL)"),
         ("SUSPEND QMGR CLUSTER(C)", "SUSPEND QMGR"),

@@ -5,7 +5,7 @@ use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use core::task::Poll;
 
-use super::{QUEUE, SERIES_MAX, Series, Table};
+use super::{QUEUE, SERIES_MAX, Series, Table, tenancy};
 use crate::ecb::{defer, wait_for};
 use crate::qmgr::{Definition, Got, Handle, Kind, Lease, Qmgr, Reason};
 use crate::services::envelope::Start;
@@ -90,7 +90,10 @@ impl Kept {
         if self.by_serial.len() <= SERIES_MAX {
             return superseded.map(|(_, lease)| lease);
         }
-        let (serial, (name, lease)) = self.by_serial.pop_first()?;
+        let oldest = || self.by_serial.iter().take(SERIES_MAX / 2);
+        let of_producer = oldest().find(|(_, (name, _))| !name.starts_with(tenancy::PREFIX));
+        let serial = *of_producer.or(oldest().next())?.0;
+        let (name, lease) = self.by_serial.remove(&serial)?;
         self.serials.remove(&name);
         // A later record may be on its way.
         let mut all = table.series.borrow_mut();

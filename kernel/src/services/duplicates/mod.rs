@@ -10,6 +10,7 @@
 
 mod keeper;
 mod series;
+mod tenancy;
 
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
@@ -18,6 +19,7 @@ use core::task::{Poll, Waker, ready};
 
 use series::Series;
 pub use series::{RUNS_MAX, Standing};
+pub use tenancy::Tenancy;
 
 use crate::ecb::{Class, WaitList};
 use crate::memory::RangeSet;
@@ -25,7 +27,8 @@ use crate::qmgr::{Body, Handle, PutOptions, Qmgr, Reason, Ticket, Unit};
 use crate::system::System;
 
 pub const QUEUE: &str = "SYSTEM.PRIVATE.DUPLICATES";
-/// Past it, the series that has gone longest without a put is forgotten.
+/// Past it, the series that has gone longest without a put is forgotten. Up to half as many
+/// sender channels' are spared.
 pub const SERIES_MAX: usize = 4096;
 /// Producers wait while the keeper is this many records behind, which bounds the table too.
 const RECORDS_UNREAD_MAX: usize = 8192;
@@ -45,6 +48,8 @@ struct Table {
     /// Why the keeper ended, until a producer has been told.
     failure: Cell<Option<Reason>>,
     producers: WaitList,
+    /// For each sender channel's series, the token of its [`Tenancy`].
+    tenants: RefCell<BTreeMap<Rc<str>, Rc<()>>>,
 }
 
 /// The numbers of the messages in one unit of work, by series.
@@ -90,6 +95,13 @@ impl Duplicates {
         number: u64,
         waker: &Waker,
     ) -> Poll<Result<Standing, Reason>> {
+        ready!(self.poll_table(system, waker))?;
+        let all = self.0.series.borrow();
+        Poll::Ready(Ok(all.get(series).map_or(Standing::New, |series| series.standing(number))))
+    }
+
+    /// Ready once the table is loaded, and has room.
+    fn poll_table(&self, system: &System, waker: &Waker) -> Poll<Result<(), Reason>> {
         let table = &self.0;
         if let Some(reason) = table.failure.take() {
             return Poll::Ready(Err(reason));
@@ -102,8 +114,7 @@ impl Duplicates {
         if table.queue.get().is_none() || table.records_unread.get() >= RECORDS_UNREAD_MAX {
             return table.producers.wait(waker);
         }
-        let all = table.series.borrow();
-        Poll::Ready(Ok(all.get(series).map_or(Standing::New, |series| series.standing(number))))
+        Poll::Ready(Ok(()))
     }
 
     /// Commits a unit of work together with the numbers of its messages.
@@ -120,8 +131,7 @@ impl Duplicates {
         let ticket = ready!(qmgr.commit(unit, waker))?;
         for (name, claim) in core::mem::take(&mut claims.0) {
             let (series, _) = claim.recorded.expect("each has just been recorded");
-            self.0.series.borrow_mut().insert(name, Series { ticket, ..series });
-            self.0.records_unread.update(|count| count + 1);
+            self.0.enter(name, series, ticket);
         }
         Poll::Ready(Ok(ticket))
     }
@@ -145,12 +155,30 @@ impl Table {
         if !series.add_if_new(&claim.numbers) {
             return Poll::Ready(Err(Failure::Overtaken));
         }
+        ready!(self.put(qmgr, unit, name, &mut series, waker))?;
+        claim.recorded = Some((series, made_from));
+        Poll::Ready(Ok(()))
+    }
+
+    fn enter(&self, name: Rc<str>, series: Series, ticket: Ticket) {
+        self.series.borrow_mut().insert(name, Series { ticket, ..series });
+        self.records_unread.update(|count| count + 1);
+    }
+
+    /// Gives the series its next serial, and puts its record.
+    fn put(
+        &self,
+        qmgr: &Qmgr,
+        unit: &mut Unit,
+        name: &str,
+        series: &mut Series,
+        waker: &Waker,
+    ) -> Poll<Result<(), Reason>> {
         series.serial = self.last_serial.get().saturating_add(1);
         let queue = self.queue.get().expect("a number is looked up before it is claimed");
         let options = PutOptions { persistent: Some(true), ..PutOptions::default() };
         ready!(qmgr.put_in(unit, queue, &options, Body::Bytes(&series.to_record(name)), waker))?;
         self.last_serial.set(series.serial);
-        claim.recorded = Some((series, made_from));
         Poll::Ready(Ok(()))
     }
 }

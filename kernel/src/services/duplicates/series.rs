@@ -1,5 +1,6 @@
 //! The numbers that one producer has had committed, and the record that holds them.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -8,10 +9,13 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::memory::RangeSet;
 use crate::qmgr::Ticket;
+use crate::services::transmission::Position;
 
 /// Runs of consecutive numbers. A producer that counts up by one needs one.
 pub const RUNS_MAX: usize = 32;
 const VERSION: u8 = 1;
+/// A position comes between the runs and the name.
+const VERSION_WITH_POSITION: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -29,6 +33,8 @@ pub struct Series {
     /// Nothing is remembered of the numbers below it.
     pub floor: u64,
     pub numbers: RangeSet,
+    /// Of a sender channel.
+    pub position: Option<Box<Position>>,
 }
 
 /// Followed by the start and the end of each run, and then by the series' name.
@@ -71,7 +77,7 @@ impl Series {
 
     pub fn to_record(&self, name: &str) -> Vec<u8> {
         let head = RecordHead {
-            version: VERSION,
+            version: if self.position.is_some() { VERSION_WITH_POSITION } else { VERSION },
             run_count: self.numbers.range_count() as u8,
             serial: self.serial.into(),
             floor: self.floor.into(),
@@ -80,6 +86,7 @@ impl Series {
         for run in runs(&self.numbers) {
             record.extend_from_slice([run.start, run.end].map(be::U64::new).as_bytes());
         }
+        record.extend_from_slice(self.position.as_deref().map_or(&[], Position::as_bytes));
         record.extend_from_slice(name.as_bytes());
         record
     }
@@ -91,7 +98,16 @@ impl Series {
         let mut series =
             Self { serial: head.serial.get(), floor: head.floor.get(), ..Self::default() };
         runs.iter().for_each(|[start, end]| series.numbers.insert(start.get()..end.get()));
-        (head.version == VERSION).then_some((str::from_utf8(name).ok()?, series))
+        let name = match head.version {
+            VERSION => name,
+            VERSION_WITH_POSITION => {
+                let (position, name) = Position::read_from_prefix(name).ok()?;
+                series.position = Some(Box::new(position));
+                name
+            }
+            _ => return None,
+        };
+        Some((str::from_utf8(name).ok()?, series))
     }
 }
 

@@ -5,16 +5,17 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::{DESCRIPTION, NAME, Refusal, TextRule, Words};
-use crate::admin::catalogue::is_name_or_blank;
+use crate::admin::catalogue::{NAME_RULE, NO_YES, is_name_or_blank};
 use crate::admin::filter::Pattern;
 use crate::admin::lexer::{Parameter, alternatives};
 use crate::admin::reply::View;
-use crate::admin::security::{ChannelEdit, ChannelSetting, Request};
+use crate::admin::security::{ChannelEdit, ChannelSetting, Request, SENDER_NUMBERS};
 use crate::security::CIPHERS;
-use crate::security::rules::{ChannelKind, INSTANCES_MAX};
+use crate::security::rules::{ChannelKind, INSTANCES_MAX, Secret};
 use crate::security::subject::SubjectPattern;
 
 pub const NAME_BYTES_MAX: usize = 20;
+const CONNAME_BYTES_MAX: usize = 1024;
 const SUBJECT_BYTES_MAX: usize = 1024;
 
 const CHANNEL_NAME: TextRule = TextRule("a name of 1 to 20 letters, digits and . / _ %", |text| {
@@ -24,19 +25,31 @@ pub const SUBJECT: TextRule = TextRule("a distinguished name such as 'CN=app*,O=
     text.len() <= SUBJECT_BYTES_MAX && SubjectPattern::parse(text).is_some()
 });
 
-const OTHER_KINDS: [&str; 8] =
-    ["SDR", "RCVR", "SVR", "RQSTR", "CLNTCONN", "CLUSSDR", "CLUSRCVR", "MQTT"];
+const CONNECTION_NAME: TextRule =
+    TextRule("up to 16 addresses, such as 'one.example(5672),10.0.0.2(5673)'", |text| {
+        text.len() <= CONNAME_BYTES_MAX && crate::sender::addresses(text, false).is_some()
+    });
+const CREDENTIAL: TextRule = TextRule("text of at most 256 bytes", |text| text.len() <= 256);
+
+const OTHER_KINDS: [&str; 6] = ["SVR", "RQSTR", "CLNTCONN", "CLUSSDR", "CLUSRCVR", "MQTT"];
 /// They tune IBM's own protocol and listeners.
 const WITHOUT_EFFECT: &str = "AMQPKA CMDSCOPE COMPHDR COMPMSG DEFCDISP DISCINT HBINT KAINT \
     LOCLADDR MAXMSGL MONCHL PORT QSGDISP RCVDATA SCYDATA SENDDATA SHARECNV STATCHL TMPMODEL \
     TMPQPRFX TPROOT TRPTYPE";
+/// And these, of senders and receivers. A receiver's retries are its sender's.
+const WITHOUT_EFFECT_BETWEEN_QUEUE_MANAGERS: &str = "BATCHHB BATCHINT BATCHLIM BATCHSZ CONVERT \
+    MCANAME MCATYPE MCAUSER MODENAME MRDATA MRRTY MRTMR MSGDATA NPMSPEED PROPCTL SEQWRAP SSLCAUTH \
+    TPNAME";
 /// Each with the value that asks for nothing. Any other would promise what is not done.
-const SECURITY_RULES: [(&str, &str); 6] = [
+const SECURITY_RULES: [(&str, &str); 9] = [
     ("CERTLABL", ""),
+    ("MREXIT", ""),
+    ("MSGEXIT", ""),
     ("PUTAUT", "DEF"),
     ("RCVEXIT", ""),
     ("SCYEXIT", ""),
     ("SENDEXIT", ""),
+    ("SPLPROT", "PASSTHRU"),
     ("USECLTID", "NO"),
 ];
 
@@ -44,31 +57,59 @@ pub fn set(mut words: Words, alters: bool) -> Result<Request, Refusal> {
     let kind = kind(&words.required("CHLTYPE")?)?;
     let name = CHANNEL_NAME.read(words.head.one_value()?)?;
     let like = if alters { None } else { words.text("LIKE", CHANNEL_NAME)? };
-    let certificate = words.operands.choice("SSLCAUTH", &["OPTIONAL", "REQUIRED"])?;
-    let settings = [
+    let mut settings = Vec::from([
         words.text("DESCR", DESCRIPTION)?.map(ChannelSetting::Description),
-        words.text("MCAUSER", NAME)?.map(ChannelSetting::AgentUser),
-        words.number("MAXINST", 0, INSTANCES_MAX)?.map(ChannelSetting::InstancesMax),
-        words.number("MAXINSTC", 0, INSTANCES_MAX)?.map(ChannelSetting::InstancesPerClientMax),
         words.operands.take("SSLCIPH").map(cipher).transpose()?.map(ChannelSetting::Cipher),
-        certificate.map(|index| ChannelSetting::NeedsCertificate(index == 1)),
         words.text("SSLPEER", SUBJECT)?.map(ChannelSetting::Subject),
-    ];
+    ]);
+    let own = if kind == ChannelKind::Sender { of_sender } else { of_listener };
+    settings.extend(own(&mut words)?);
+    if kind.joins_queue_managers() {
+        let uses = words.operands.choice("USEDLQ", NO_YES)?;
+        settings.push(uses.map(|index| ChannelSetting::UsesDeadLetterQueue(index == 1)));
+    }
+    let mode = words.mode(alters)?;
+    let unstored = words.operands.parameters.iter().map(|it| unstored(kind, it));
     Ok(Request::SetChannel(ChannelEdit {
         name,
         kind,
-        mode: words.mode(alters)?,
+        mode,
         like,
         settings: settings.into_iter().flatten().collect(),
-        without_effect: words.operands.parameters.iter().map(unstored).collect::<Result<_, _>>()?,
+        without_effect: unstored.collect::<Result<_, _>>()?,
     }))
+}
+
+fn of_listener(words: &mut Words) -> Result<Vec<Option<ChannelSetting>>, Refusal> {
+    let certificate = words.operands.choice("SSLCAUTH", &["OPTIONAL", "REQUIRED"])?;
+    Ok(Vec::from([
+        words.text("MCAUSER", NAME)?.map(ChannelSetting::AgentUser),
+        words.number("MAXINST", 0, INSTANCES_MAX)?.map(ChannelSetting::InstancesMax),
+        words.number("MAXINSTC", 0, INSTANCES_MAX)?.map(ChannelSetting::InstancesPerClientMax),
+        certificate.map(|index| ChannelSetting::NeedsCertificate(index == 1)),
+    ]))
+}
+
+fn of_sender(words: &mut Words) -> Result<Vec<Option<ChannelSetting>>, Refusal> {
+    let queue_name = TextRule(NAME_RULE, is_name_or_blank);
+    let mut settings = Vec::from([
+        words.text("CONNAME", CONNECTION_NAME)?.map(ChannelSetting::ConnectionName),
+        words.text("XMITQ", queue_name)?.map(ChannelSetting::TransmissionQueue),
+        words.text("USERID", CREDENTIAL)?.map(ChannelSetting::User),
+        words.text("PASSWORD", CREDENTIAL)?.map(|text| ChannelSetting::Password(Secret(text))),
+    ]);
+    for (index, (keyword, least, most, _)) in SENDER_NUMBERS.into_iter().enumerate() {
+        settings
+            .push(words.number(keyword, least, most)?.map(|it| ChannelSetting::Number(index, it)));
+    }
+    Ok(settings)
 }
 
 fn kind(parameter: &Parameter) -> Result<ChannelKind, Refusal> {
     let value = parameter.one_value()?;
     if let Ok(index) = value.one_of(&OTHER_KINDS) {
         return Err(Refusal::NotOffered(format!(
-            "CHLTYPE({}) is not offered: a channel is AMQP or SVRCONN, and clients speak AMQP.",
+            "CHLTYPE({}) is not offered: a channel is SDR, RCVR, AMQP or SVRCONN.",
             OTHER_KINDS[index]
         )));
     }
@@ -88,17 +129,21 @@ fn cipher(parameter: Parameter) -> Result<String, Refusal> {
 }
 
 /// Returns the keyword, if it is one of IBM's that can be passed over with a warning.
-fn unstored(parameter: &Parameter) -> Result<String, Refusal> {
+fn unstored(kind: ChannelKind, parameter: &Parameter) -> Result<String, Refusal> {
     let keyword = parameter.name();
+    let is_in = |list: &str| list.split(' ').any(|name| name == keyword);
+    let is_known = is_in(WITHOUT_EFFECT)
+        || (kind.joins_queue_managers() && is_in(WITHOUT_EFFECT_BETWEEN_QUEUE_MANAGERS));
     match SECURITY_RULES.iter().find(|(name, _)| *name == keyword) {
         Some((_, harmless))
             if parameter.values.iter().any(|it| it.one_of(&[harmless]).is_err()) =>
         {
             Err(Refusal::security_rule(keyword))
         }
-        None if !WITHOUT_EFFECT.split(' ').any(|name| name == keyword) => {
-            Err(parameter.keyword.unexpected("an attribute of a channel").into())
-        }
+        None if !is_known => Err(parameter
+            .keyword
+            .unexpected(format_args!("an attribute of a channel of CHLTYPE({})", kind.keyword()))
+            .into()),
         _ => Ok(keyword.into()),
     }
 }
