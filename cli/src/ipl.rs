@@ -6,7 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use highbar_emu::hercules::{self, Dasd};
-use highbar_emu::{Ending, Guest, Image, qemu};
+use highbar_emu::{Door, Ending, Guest, Image, qemu};
+use highbar_kernel::carried::Callers;
+use highbar_kernel::ipl::IplOptions;
 
 use crate::offline::convert;
 use crate::options::{Options, Prepared};
@@ -47,23 +49,21 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let on_hercules = args.on == Emulator::Hercules;
     ensure!(on_hercules || args.dasd.is_none(), "--dasd needs --on hercules");
     let image = args.image.as_deref().map_or_else(Image::find, Image::read)?;
-    let Prepared { volume, ctka, ipl_options, files } = match (args.on, args.dasd) {
+    let Prepared { volume, ctka, mut ipl_options, files } = match (args.on, args.dasd) {
         (Emulator::Qemu, _) | (_, Some(Disk::Fba)) => args.options.prepare()?,
         (Emulator::Hercules, dasd) => args.options.prepare_with(|data, settings| {
             convert::prepare_for_hercules(data, settings, dasd == Some(Disk::Eckd))
         })?,
     };
-    // Whether this address is allowed is the guest's to say. Nobody is let in until it is READY.
-    let listener = TcpListener::bind(ipl_options.listen)
-        .with_context(|| format!("cannot listen on {}", ipl_options.listen))?;
+    let doors = open_doors(&mut ipl_options)?;
     let guest = Guest {
         image,
         data: &args.options.data,
         volume: volume.file(),
         volume_bytes: ctka.volume_bytes,
         mqm_bytes: ctka.mqm_bytes,
-        listener,
-        allow_anonymous_remote: ipl_options.allow_anonymous_remote,
+        doors,
+        options: ipl_options.encode(),
         startup_commands: ipl_options.startup_commands,
         files,
     };
@@ -76,4 +76,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Ending::Stopped => ExitCode::SUCCESS,
         Ending::Failed => ExitCode::FAILURE,
     })
+}
+
+/// Listens wherever the guest is to, and replaces each port 0 by the one that it has got. Whether an
+/// address is allowed is the guest's to say.
+fn open_doors(options: &mut IplOptions) -> anyhow::Result<Vec<Door>> {
+    let mut doors = Vec::new();
+    for (option, callers, address) in options.listeners_mut() {
+        let listener = TcpListener::bind(*address)
+            .with_context(|| format!("cannot listen on {address} ({option})"))?;
+        *address = listener.local_addr()?;
+        doors.push(Door { listener, names_clients: callers == Callers::Clients });
+    }
+    Ok(doors)
 }

@@ -10,6 +10,7 @@ pub mod dump;
 pub mod hercules;
 mod image;
 mod monitor;
+mod outbound;
 mod process;
 pub mod qemu;
 mod relay;
@@ -18,17 +19,18 @@ mod terminal;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io::Read;
-use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::{io, thread};
 
 use anyhow::Context;
 pub use disk::free_bytes;
-use highbar_hal::relay::{KEY_FILE, Key};
+use highbar_hal::relay::KEY_FILE;
 use highbar_s390x::parameters::Parameters;
+use highbar_s390x::relayed::Relayed;
 use highbar_s390x::tcp::Addressing;
 pub use image::{Flat, Image};
+pub use relay::Door;
+use relay::Relay;
 
 /// Everything about one IPL.
 pub struct Guest<'a> {
@@ -40,21 +42,26 @@ pub struct Guest<'a> {
     /// The most that the volume may occupy, if the operator has said.
     pub volume_bytes: Option<u64>,
     pub mqm_bytes: u64,
-    /// Its connections are relayed to the guest.
-    pub listener: TcpListener,
-    pub allow_anonymous_remote: bool,
+    /// One for each address that `options` say to listen on.
+    pub doors: Vec<Door>,
+    /// See [`Parameters::options`].
+    pub options: Vec<u8>,
     pub startup_commands: Vec<u8>,
     /// See [`Parameters::files`].
     pub files: BTreeMap<String, Vec<u8>>,
 }
 
 impl Guest<'_> {
-    /// From now on the guest takes connections only from a relay that has the key returned.
-    fn expect_relay(&mut self) -> io::Result<Key> {
-        let mut key = Key::default();
-        File::open("/dev/urandom")?.read_exact(&mut key)?;
-        self.files.insert(KEY_FILE.into(), key.into());
-        Ok(key)
+    /// From now on the guest takes clients only from the relay that is returned.
+    fn expect_relay(&mut self) -> io::Result<Relay> {
+        let relay = Relay::new()?;
+        self.files.insert(KEY_FILE.into(), relay.key.into());
+        Ok(relay)
+    }
+
+    fn relayed(&self, outbound_port: u16) -> io::Result<Relayed> {
+        let forwarded = self.doors.iter().map(|door| door.listener.local_addr());
+        Ok(Relayed { forwarded: forwarded.collect::<Result<_, _>>()?, outbound_port })
     }
 
     /// Returns how many records the guest may use.
@@ -62,22 +69,22 @@ impl Guest<'_> {
         disk::prepare(self.volume, self.volume_bytes).context("cannot size the volume")
     }
 
-    fn parameters(&self, usable_records: u64) -> io::Result<Parameters> {
-        Ok(Parameters {
-            allow_anonymous_remote: self.allow_anonymous_remote,
+    fn parameters(&self, usable_records: u64, relayed: Option<Relayed>) -> Parameters {
+        Parameters {
+            options: self.options.clone(),
             startup_commands: self.startup_commands.clone(),
             usable_records,
+            relayed,
             files: self.files.clone(),
-            ..default_parameters(self.listener.local_addr()?)
-        })
+            ..default_parameters()
+        }
     }
 }
 
 /// For a guest that has the whole of the first disk that it finds.
-pub fn default_parameters(listen: SocketAddr) -> Parameters {
+pub fn default_parameters() -> Parameters {
     Parameters {
-        listen,
-        allow_anonymous_remote: false,
+        options: Vec::new(),
         startup_commands: Vec::new(),
         usable_records: u64::MAX,
         seed: RandomState::new().hash_one(()),
@@ -85,6 +92,7 @@ pub fn default_parameters(listen: SocketAddr) -> Parameters {
         sync_device: None,
         volume_first_record: 0,
         addressing: Addressing::RELAYED,
+        relayed: None,
         files: BTreeMap::new(),
     }
 }

@@ -53,14 +53,18 @@ impl Monitor {
         bail!("it did not answer {command}")
     }
 
-    /// Where QEMU listens for the guest, having been asked for port 0.
-    pub fn forwarded_address(&mut self) -> anyhow::Result<SocketAddr> {
+    /// Where QEMU listens for a port of the guest's, having been asked for port 0.
+    pub fn forwarded_address(&mut self, guest_port: u16) -> anyhow::Result<SocketAddr> {
         let arguments = json!({ "command-line": "info usernet" });
         let answer =
             self.ask(&json!({ "execute": "human-monitor-command", "arguments": arguments }))?;
-        // The columns are protocol, descriptor, host address and host port.
-        let row = answer.as_str().and_then(|table| table.split_once("TCP[HOST_FORWARD]"));
-        let port = row.and_then(|(_, row)| row.split_whitespace().nth(2)?.parse::<u16>().ok());
+        let host_port = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
+            ["TCP[HOST_FORWARD]", _descriptor, _host, port, _guest, to, ..] => {
+                port.parse::<u16>().ok().filter(|_| to.parse() == Ok(guest_port))
+            }
+            _ => None,
+        };
+        let port = answer.as_str().and_then(|table| table.lines().find_map(host_port));
         Ok((Ipv4Addr::LOCALHOST, port.with_context(|| format!("no port in {answer}"))?).into())
     }
 

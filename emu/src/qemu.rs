@@ -2,22 +2,23 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
-use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Context;
 use highbar_hal::tls_file;
+use highbar_s390x::relayed::Relayed;
 use highbar_s390x::{storage, tcp, wait_code};
 use serde_json::Value;
 
 use crate::monitor::Monitor;
+use crate::outbound::Outbound;
 use crate::process::{Emulator, Supervisor, memory_file};
-use crate::relay::{self, Relay};
 use crate::terminal::Terminal;
-use crate::{Ending, Guest};
+use crate::{Ending, Guest, relay};
 
 const PROGRAM: &str = "qemu-system-s390x";
 const PACKAGE: &str = "qemu-system-misc (qemu-system-s390x after Debian 12)";
@@ -29,20 +30,24 @@ const CONNECT_ATTEMPT: Duration = Duration::from_millis(2);
 pub fn run(mut guest: Guest<'_>) -> anyhow::Result<Ending> {
     let supervisor = Supervisor::new()?;
     relay::raise_descriptor_limit();
-    let key = guest.expect_relay()?;
+    let mut relay = guest.expect_relay()?;
+    // The guest's gateway is the host's loopback.
+    let requests = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let relayed = guest.relayed(Outbound::start(&relay)?.serve(requests)?)?;
 
     let (console, their_console) = UnixStream::pair()?;
     let (monitor, their_monitor) = UnixStream::pair()?;
-    let mut emulator = start(&guest, their_console, their_monitor)?;
-    let (mut monitor, forwarded) = Monitor::open(monitor)
-        .and_then(|mut monitor| monitor.forwarded_address().map(|address| (monitor, address)))
-        .with_context(|| format!("{PROGRAM} did not start"))?;
+    let mut emulator = start(&guest, &relayed, their_console, their_monitor)?;
+    let no_start = || format!("{PROGRAM} did not start");
+    let mut monitor = Monitor::open(monitor).with_context(no_start)?;
+    for (door, (_, port)) in guest.doors.into_iter().zip(relayed.guest_ports()) {
+        let forwarded = monitor.forwarded_address(port).with_context(no_start)?;
+        relay.forward(door, forwarded, CONNECT_ATTEMPT)?;
+    }
     let manner = if monitor.uses_kvm()? { "under KVM" } else { "by emulation" };
     let _ = writeln!(io::stderr(), "CIPL0010I QEMU runs the guest {manner}");
 
-    let (readiness, ready) = mpsc::channel();
-    let relay = Relay::start(guest.listener, key, forwarded, CONNECT_ATTEMPT, ready)?;
-    let terminal = Terminal::attach(console, guest.data, move || _ = readiness.send(()))?;
+    let terminal = Terminal::attach(console, guest.data, relay.console_watcher())?;
     let (buttons, messages) = monitor.listen()?;
 
     // A button that fails means that the emulator has ended, and that news follows.
@@ -68,8 +73,13 @@ fn last_wait_code(messages: impl Iterator<Item = Value>) -> Option<u64> {
 }
 
 /// Everything reaches QEMU as a descriptor, so no path needs quoting and nothing needs removing.
-fn start(guest: &Guest<'_>, console: UnixStream, monitor: UnixStream) -> anyhow::Result<Emulator> {
-    let parameters = guest.parameters(guest.prepare_volume()?)?;
+fn start(
+    guest: &Guest<'_>,
+    relayed: &Relayed,
+    console: UnixStream,
+    monitor: UnixStream,
+) -> anyhow::Result<Emulator> {
+    let parameters = guest.parameters(guest.prepare_volume()?, Some(relayed.clone()));
     let encoded = parameters.encode().context("the IPL parameters are too long")?;
     let (encoded, elf) =
         (memory_file("parameters", &encoded)?, memory_file("image", &guest.image.elf)?);
@@ -77,7 +87,7 @@ fn start(guest: &Guest<'_>, console: UnixStream, monitor: UnixStream) -> anyhow:
         [&elf as &dyn AsRawFd, &encoded, guest.volume, &console, &monitor].map(AsRawFd::as_raw_fd);
 
     let mut command = Command::new(PROGRAM);
-    command.args(arguments(guest, parameters.listen.port(), inherited).split_whitespace());
+    command.args(arguments(guest, relayed, inherited).split_whitespace());
     if tls_file::NEEDING_ENTROPY.iter().any(|name| guest.files.contains_key(*name)) {
         command.args(["-device", "virtio-rng-ccw,devno=fe.0.0f00"]);
     }
@@ -96,12 +106,14 @@ fn accelerators() -> &'static str {
 /// - `cache=writeback`: each of the guest's flushes is an `fdatasync`.
 /// - `werror=report`: by default QEMU would pause the guest when the host is full.
 /// - `locking=off`: QEMU has inherited our own lock.
-/// - `restrict=on`: the guest can reach nothing; it only answers forwarded connections.
-fn arguments(guest: &Guest<'_>, port: u16, inherited: [RawFd; 5]) -> String {
+/// - No `restrict=on`: that would keep the guest from the relay, through which it connects out.
+fn arguments(guest: &Guest<'_>, relayed: &Relayed, inherited: [RawFd; 5]) -> String {
     let [image, parameters, volume, console, monitor] = inherited;
     let accelerators = accelerators();
     let storage_mb = storage::storage_bytes_for(guest.mqm_bytes) >> 20;
     let (parameters_address, address) = (guest.image.parameters_address, tcp::ADDRESS);
+    let forward = |(_, port)| format!(",hostfwd=tcp:127.0.0.1:0-{address}:{port}");
+    let forwards: String = relayed.guest_ports().map(forward).collect();
     format!(
         "-S -nodefaults -no-user-config -no-reboot -display none {accelerators}
          -machine s390-ccw-virtio,memory-backend=storage,dump-guest-core=off -m {storage_mb}M
@@ -114,7 +126,7 @@ fn arguments(guest: &Guest<'_>, port: u16, inherited: [RawFd; 5]) -> String {
                 file.locking=off
          -device virtio-blk-ccw,drive=volume,devno=fe.0.0120,queue-size=1024,\
                  werror=report,rerror=report
-         -netdev user,id=network,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:0-{address}:{port}
+         -netdev user,id=network,ipv6=off{forwards}
          -device virtio-net-ccw,netdev=network,devno=fe.0.0e20,rx_queue_size=1024"
     )
 }

@@ -1,16 +1,18 @@
-//! Carries clients' connections to the port that the emulator forwards to the guest.
+//! Carries clients' connections to the ports that the emulator forwards to the guest.
 //!
 //! QEMU could listen for clients itself, but its backlog holds one connection, so those that
 //! arrive together would wait seconds for the host to retry them. It also lacks IPv6.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use highbar_hal::relay::{Key, preamble};
+use highbar_s390x::relayed::LISTENING;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// More than the guest takes, which resets the rest. Beyond this they are closed here.
@@ -26,9 +28,26 @@ const PAUSE: Duration = Duration::from_millis(10);
 /// Counts by its clones.
 type Tally = Arc<()>;
 
+/// What a connection counts in, for as long as it does.
+pub struct Tallies {
+    open: Tally,
+    delivering: Option<Tally>,
+}
+
+/// One of the host's ports, whose connections are for the guest.
+pub struct Door {
+    pub listener: TcpListener,
+    /// Whether the guest expects each connection to start with a preamble.
+    pub names_clients: bool,
+}
+
 pub struct Relay {
+    /// New at each IPL.
+    pub key: Key,
     /// Connections on which the guest's bytes may still be on their way to the client.
     delivering: Tally,
+    /// For each door, the console line that opens it.
+    latches: Vec<(String, Sender<()>)>,
 }
 
 /// Each connection takes two descriptors here, and one in an emulator started after this.
@@ -39,54 +58,66 @@ pub fn raise_descriptor_limit() {
 }
 
 impl Relay {
-    /// Clients wait in the listener's backlog until `ready` has a message. A connection to the
+    pub fn new() -> io::Result<Self> {
+        let mut key = Key::default();
+        File::open("/dev/urandom")?.read_exact(&mut key)?;
+        Ok(Self { key, delivering: Tally::default(), latches: Vec::new() })
+    }
+
+    pub fn delivering(&self) -> Weak<()> {
+        Arc::downgrade(&self.delivering)
+    }
+
+    /// Clients wait in the door's backlog until the guest says that it listens. A connection to the
     /// guest that has not been made within `attempt` is tried afresh.
-    pub fn start(
-        listener: TcpListener,
-        key: Key,
-        guest: SocketAddr,
-        attempt: Duration,
-        ready: Receiver<()>,
-    ) -> io::Result<Self> {
-        rustix::net::listen(&listener, BACKLOG_MAX)?;
-        let relay = Self { delivering: Tally::default() };
-        let delivering = relay.delivering.clone();
+    pub fn forward(&mut self, door: Door, guest: SocketAddr, attempt: Duration) -> io::Result<()> {
+        rustix::net::listen(&door.listener, BACKLOG_MAX)?;
+        let (latch, opened) = mpsc::channel();
+        self.latches.push((format!("{LISTENING}{}", door.listener.local_addr()?), latch));
+        let (key, delivering) = (self.key, self.delivering());
         crate::spawn("relay", move || {
-            if ready.recv().is_ok() {
-                drop(ready);
-                accept_all(&listener, &key, guest, attempt, &delivering);
+            let Some(()) = opened.into_iter().next() else { return };
+            accept_all(&door.listener, &delivering, |client, tallies| {
+                let mut guest = connect(guest, attempt)?;
+                if door.names_clients {
+                    guest.write_all(&preamble(&key, client.peer_addr()?))?;
+                }
+                join(client, guest, tallies)
+            });
+        })
+    }
+
+    /// What must be shown each of the console's lines.
+    pub fn console_watcher(&self) -> impl Fn(&str) + Send + use<> {
+        let latches = self.latches.clone();
+        move |line| {
+            for (_, latch) in latches.iter().filter(|(opening, _)| opening == line.trim_end()) {
+                // This fails if the door is open already.
+                let _ = latch.send(());
             }
-        })?;
-        Ok(relay)
+        }
     }
 
     /// Once the emulator has ended, gives clients a moment to take the guest's last bytes.
     pub fn finish(self) {
         let deadline = Instant::now() + LAST_BYTES_WAIT;
-        // One clone is ours, and one is the accepting thread's.
-        while Arc::strong_count(&self.delivering) > 2 && Instant::now() < deadline {
+        while Arc::strong_count(&self.delivering) > 1 && Instant::now() < deadline {
             thread::sleep(PAUSE);
         }
     }
 }
 
-fn accept_all(
+/// If `serve` fails it drops the socket, and that is how the other end is told.
+pub fn accept_all(
     listener: &TcpListener,
-    key: &Key,
-    guest: SocketAddr,
-    attempt: Duration,
-    delivering: &Tally,
+    delivering: &Weak<()>,
+    serve: impl Fn(TcpStream, Tallies) -> io::Result<()>,
 ) {
     let open = Tally::default();
-    for client in listener.incoming() {
-        match client {
-            // A failure drops the client's socket, and that is how it is told.
-            Ok(client) if Arc::strong_count(&open) <= CONNECTIONS_MAX => {
-                let tallies = (open.clone(), delivering.clone());
-                let _ = connect(guest, attempt).and_then(|mut guest| {
-                    guest.write_all(&preamble(key, client.peer_addr()?))?;
-                    join(client, guest, tallies)
-                });
+    for socket in listener.incoming() {
+        match socket {
+            Ok(socket) if Arc::strong_count(&open) <= CONNECTIONS_MAX => {
+                _ = serve(socket, Tallies { open: open.clone(), delivering: delivering.upgrade() });
             }
             Ok(_) => {}
             // Out of descriptors, most likely. The client stays in the backlog.
@@ -105,7 +136,9 @@ fn connect(guest: SocketAddr, attempt: Duration) -> io::Result<TcpStream> {
     }
 }
 
-fn join(client: TcpStream, guest: TcpStream, (open, delivering): (Tally, Tally)) -> io::Result<()> {
+/// `client` is the far end, whichever of the two began the connection.
+pub fn join(client: TcpStream, guest: TcpStream, tallies: Tallies) -> io::Result<()> {
+    let Tallies { open, delivering } = tallies;
     client.set_nodelay(true)?;
     guest.set_nodelay(true)?;
     let sockets = Arc::new((client, guest));

@@ -25,11 +25,11 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// `on_ready` is called each time that the guest says it is serving. A dump is kept in `data`.
+    /// `watch` is shown each line as it comes. A dump is kept in `data`.
     pub fn attach(
         console: UnixStream,
         data: &Path,
-        on_ready: impl Fn() + Send + 'static,
+        watch: impl Fn(&str) + Send + 'static,
     ) -> io::Result<Self> {
         for signal in [libc::SIGTTIN, libc::SIGTTOU] {
             // SAFETY: ignoring a signal installs no code. These two would suspend a background job.
@@ -40,7 +40,7 @@ impl Terminal {
 
         let (backlog, lines) = mpsc::sync_channel(BACKLOG_LINES_MAX);
         let dumps = Recorder::new(data);
-        crate::spawn("console-read", move || read_lines(console, &backlog, dumps, on_ready))?;
+        crate::spawn("console-read", move || read_lines(console, &backlog, dumps, watch))?;
         let (showing, shown) = mpsc::channel();
         crate::spawn("console-out", move || {
             lines.iter().for_each(|line| show(&line));
@@ -84,14 +84,12 @@ fn read_lines(
     console: UnixStream,
     backlog: &SyncSender<String>,
     mut dumps: Recorder,
-    on_ready: impl Fn(),
+    watch: impl Fn(&str),
 ) {
     let mut dropped = 0_u64;
     for bytes in BufReader::new(console).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&bytes);
-        if is_ready(&line) {
-            on_ready();
-        }
+        watch(&line);
         let mut text = match dropped {
             0 => format!("{line}\n"),
             _ => format!("CIPL0005W {dropped} console lines were dropped unread\n{line}\n"),

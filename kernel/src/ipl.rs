@@ -12,6 +12,7 @@ use core::net::SocketAddr;
 use core::task::{Poll, Waker};
 
 use highbar_hal::Platform;
+use serde::{Deserialize, Serialize};
 
 use crate::admin;
 use crate::channel;
@@ -34,12 +35,16 @@ const CLIENT_CHECK_NS: u64 = 5_000_000;
 /// How long the status of a failed volume can be seen before the system ends.
 const FAULT_LINGER_NS: u64 = 10_000_000_000;
 
-#[derive(Clone, Debug)]
+/// A guest is given these as JSON; see [`crate::carried`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct IplOptions {
     pub listen: SocketAddr,
     /// An MQSC script to run before serving, as it was in its file.
+    #[serde(skip)]
     pub startup_commands: Vec<u8>,
     pub allow_anonymous_remote: bool,
+    #[serde(skip)]
     pub entrance: Entrance,
     pub replication: replica::Options,
 }

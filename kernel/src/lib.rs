@@ -1,6 +1,6 @@
 //! The Highbar queue manager.
 //!
-//! Imports point one way: `ipl`, `admin`, `channel`, `sender`, `services`, `selector`, `system`, `registry`,
+//! Imports point one way: `carried`, `ipl`, `admin`, `channel`, `sender`, `services`, `selector`, `system`, `registry`,
 //! `security`, `replica`, `offline`, `qmgr`, `store`, `memory`, `ctka`, `console`, `stream`, `ecb`, `layout`, `text`.
 #![no_std]
 #![forbid(unsafe_code)]
@@ -8,6 +8,7 @@
 extern crate alloc;
 
 pub mod admin;
+pub mod carried;
 pub mod channel;
 pub mod console;
 pub mod ctka;

@@ -1,5 +1,6 @@
 //! `highbar disk`: one file that is a whole KVM guest.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -8,10 +9,11 @@ use std::process::ExitCode;
 use anyhow::{Context, anyhow, ensure};
 use highbar_emu::{Image, boot_disk};
 use highbar_kernel::ctka::Size;
+use highbar_kernel::ipl::IplOptions;
 use highbar_linux::Volume;
 use highbar_s390x::parameters::Parameters;
 use highbar_s390x::storage::storage_bytes_for;
-use highbar_s390x::tcp::{Addressing, Subnet};
+use highbar_s390x::tcp::{Addressing, Subnet, direct_address};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::new_volume::{NewVolume, sync_folders_above};
@@ -77,11 +79,6 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
 
 fn make(Make { file, mut options, address, gateway, image }: Make) -> anyhow::Result<()> {
     ensure!(file.symlink_metadata().is_err(), "{file:?} exists, and may hold messages");
-    // The guest's network may be any, so the core must treat its clients as remote.
-    ensure!(
-        options.listen.ip() == Ipv4Addr::UNSPECIFIED && options.listen.port() != 0,
-        "a guest listens on its own address: give --listen as 0.0.0.0:PORT, and see --address"
-    );
     let addressing = match address {
         Some((address, bits)) => Subnet::new(address, bits, gateway)
             .map(Addressing::Static)
@@ -100,18 +97,19 @@ fn make(Make { file, mut options, address, gateway, image }: Make) -> anyhow::Re
         // A mistyped folder must not pass for a blank volume.
         Volume::open_read_only(&options.data)?;
     }
-    let Prepared { volume, ctka, ipl_options, files } = options.prepare()?;
+    let Prepared { volume, ctka, mut ipl_options, files } = options.prepare()?;
+    check_addresses(&mut ipl_options)?;
     let parameters = Parameters {
-        allow_anonymous_remote: ipl_options.allow_anonymous_remote,
+        options: ipl_options.encode(),
         startup_commands: ipl_options.startup_commands,
         addressing,
         files,
-        ..highbar_emu::default_parameters(ipl_options.listen)
+        ..highbar_emu::default_parameters()
     };
     let volume_bytes =
         ctka.volume_bytes.unwrap_or(AUTO_VOLUME_BYTES.max(2 * ctka.least_volume_bytes()));
 
-    // Only its owner can read it, as it may hold a private key.
+    // Only its owner can read it, as it may hold a private key and secrets.
     let disk = NamedTempFile::new_in(scratch.path()).with_context(failure)?;
     boot_disk::make(disk.as_file(), &image, parameters, volume.file(), volume_bytes)
         .with_context(failure)?;
@@ -119,6 +117,23 @@ fn make(Make { file, mut options, address, gateway, image }: Make) -> anyhow::Re
     sync_folders_above(&path)?;
     let storage = Size(storage_bytes_for(ctka.mqm_bytes).next_multiple_of(1 << 30));
     Ok(say(format!("{file:?} is ready to IPL; give the guest {storage} of memory"))?)
+}
+
+/// Finds now what would otherwise show only on the guest's console.
+fn check_addresses(options: &mut IplOptions) -> anyhow::Result<()> {
+    let mut ports = BTreeSet::new();
+    for (option, _, address) in options.listeners_mut() {
+        // The guest's network may be any, so the core must treat its clients as remote.
+        ensure!(
+            address.ip() == Ipv4Addr::UNSPECIFIED && address.port() != 0,
+            "a guest listens on its own address: give {option} as 0.0.0.0:PORT, and see --address"
+        );
+        ensure!(ports.insert(address.port()), "{option} {address} needs a port of its own");
+    }
+    for peer in options.peers() {
+        direct_address(peer).map_err(|cause| anyhow!("{peer} cannot be reached: {cause}"))?;
+    }
+    Ok(())
 }
 
 fn extract(file: &Path, data: &Path) -> anyhow::Result<()> {

@@ -7,26 +7,27 @@ mod tun;
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Write};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
-use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use console::Console;
 use highbar_s390x::parameters::Parameters;
+use highbar_s390x::relayed::Relayed;
+use highbar_s390x::tcp::GATEWAY;
 use highbar_s390x::{line_mode, storage};
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::process::getpriority_process;
 
 use crate::ckd::{self, CkdFile};
+use crate::outbound::Outbound;
 use crate::process::{Emulator, Supervisor, memory_file};
-use crate::relay::{self, Relay};
 use crate::terminal::Terminal;
-use crate::{Ending, Guest, disk};
+use crate::{Ending, Guest, disk, relay};
 
 const PROGRAM: &str = "hercules";
 const BOOT_DEVICE: u16 = 0x100;
@@ -34,7 +35,6 @@ const VOLUME_DEVICE: u16 = 0x120;
 const TAPE_DEVICE: u16 = 0x180;
 /// The link writes on the next.
 const READ_DEVICE: u16 = 0xe20;
-const HOST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 const GUEST_ADDRESS: Ipv4Addr = highbar_s390x::tcp::ADDRESS;
 /// The guest itself answers, and the host repeats a request that is lost.
 const CONNECT_ATTEMPT: Duration = Duration::from_secs(30);
@@ -63,7 +63,7 @@ struct Network {
 impl Network {
     fn new() -> anyhow::Result<Self> {
         let high = |file: File| fcntl_dupfd_cloexec(file, bridge::DESCRIPTOR_MIN);
-        let tun = high(tun::isolate(HOST_ADDRESS, GUEST_ADDRESS)?)?;
+        let tun = high(tun::isolate(GATEWAY, GUEST_ADDRESS)?)?;
         Ok(Self { program: high(File::open("/proc/self/exe")?)?, tun })
     }
 
@@ -82,32 +82,38 @@ impl Network {
 pub fn run(mut guest: Guest<'_>, dasd: Dasd) -> anyhow::Result<Ending> {
     let supervisor = Supervisor::new()?;
     relay::raise_descriptor_limit();
-    let key = guest.expect_relay()?;
+    let mut relay = guest.expect_relay()?;
+    let usable_records = prepare_volume(&guest, dasd).context("cannot use the volume")?;
+    // First, so that it stays in the host's namespace.
+    let outbound = Outbound::start(&relay)?;
+    let network = Network::new().inspect_err(say_why_unreachable).ok();
+    let relayed = match network {
+        Some(_) => Some(guest.relayed(outbound.serve(TcpListener::bind((GATEWAY, 0))?)?)?),
+        None => None,
+    };
     let parameters = Parameters {
         volume_device: Some(VOLUME_DEVICE),
         sync_device: Some(TAPE_DEVICE),
-        ..guest.parameters(prepare_volume(&guest, dasd).context("cannot use the volume")?)?
+        ..guest.parameters(usable_records, relayed)
     };
-    let network = Network::new().inspect_err(say_why_unreachable).ok();
 
     let ((their_commands, commands), (log, their_log)) = (io::pipe()?, io::pipe()?);
     let pipes = (their_commands, their_log);
     let mut emulator = start(&guest, dasd, &parameters, network.as_ref(), pipes)?;
 
-    let (readiness, ready) = mpsc::channel();
-    let address = SocketAddr::from((GUEST_ADDRESS, parameters.listen.port()));
-    let listener = network.is_some().then_some(guest.listener);
-    let relay =
-        listener.map(|listener| Relay::start(listener, key, address, CONNECT_ATTEMPT, ready));
-    let relay = relay.transpose()?;
+    // With no network there are no ports, and the doors close.
+    let ports = parameters.relayed.iter().flat_map(Relayed::guest_ports);
+    for (door, (_, port)) in guest.doors.into_iter().zip(ports) {
+        relay.forward(door, (GUEST_ADDRESS, port).into(), CONNECT_ATTEMPT)?;
+    }
     let (near, far) = UnixStream::pair()?;
-    let terminal = Terminal::attach(near, guest.data, move || _ = readiness.send(()))?;
+    let terminal = Terminal::attach(near, guest.data, relay.console_watcher())?;
     let (console, quiesce) = Console::new(commands, far, network.is_some())?;
 
     let code = supervisor.run(|| console.follow(log), || _ = quiesce.send(()));
     emulator.end()?;
     terminal.finish();
-    relay.into_iter().for_each(Relay::finish);
+    relay.finish();
     emulator.conclude(code?, guest.volume)
 }
 

@@ -15,6 +15,7 @@ pub mod lines;
 #[cfg(target_os = "none")]
 pub mod machine;
 pub mod parameters;
+pub mod relayed;
 pub mod storage;
 pub mod tcp;
 pub mod tod;

@@ -7,9 +7,10 @@ use core::cell::{Cell, RefCell};
 use core::net::SocketAddr;
 use core::ptr::{self, NonNull};
 
+use highbar_hal::relay::{KEY_FILE, Key};
 use highbar_hal::{
-    Clock, Console, Disk, DiskRequest, DiskTag, Event, Memory, MemoryShortage, NetError, Network,
-    Processor, Region, SocketId, Zone,
+    Clock, Console, Disk, DiskRequest, DiskTag, Endpoint, Event, Memory, MemoryShortage, NetError,
+    Network, Processor, Region, SocketId, Zone,
 };
 
 use super::adapter::Adapter;
@@ -22,6 +23,7 @@ use super::virtio_ccw;
 use super::volume::Volume;
 use crate::lines::Lines;
 use crate::parameters::Parameters;
+use crate::relayed::{LISTENING, Relayed};
 use crate::storage::FreeStorage;
 use crate::tcp::{self, Stack};
 use crate::tod;
@@ -36,6 +38,7 @@ pub struct Machine {
     disk: RefCell<Volume>,
     usable_records: u64,
     network: RefCell<Stack<Adapter>>,
+    relay: Option<(Relayed, Key)>,
     virtio_subchannels: Vec<u32>,
     machine_checks: RefCell<MachineChecks>,
     free: RefCell<FreeStorage>,
@@ -55,10 +58,12 @@ impl Machine {
         let (adapter, mac_address) = Adapter::open(&devices, parameters.addressing, &mut free)?;
         let mut network = Stack::new(adapter, mac_address, seed);
         network.set_addressing(parameters.addressing, sclp::say);
+        let key = parameters.files.get(KEY_FILE).and_then(|key| key.first_chunk().copied());
         Ok(Self {
             usable_records: parameters.usable_records.min(disk.records()),
             disk: disk.into(),
             network: network.into(),
+            relay: parameters.relayed.clone().zip(key),
             virtio_subchannels: virtio.map(|found| found.subchannel.id).collect(),
             machine_checks: MachineChecks::enable().into(),
             free: free.into(),
@@ -212,17 +217,29 @@ impl Disk for Machine {
 }
 
 impl Network for Machine {
-    /// `address` is the host's, which forwards it to the same port here.
+    /// With a relay, `address` is the host's.
     fn listen(&self, address: SocketAddr) -> Result<(SocketId, SocketAddr), NetError> {
-        Ok((self.network.borrow_mut().listen(address.port())?, address))
+        let mut network = self.network.borrow_mut();
+        let Some((relayed, _)) = &self.relay else {
+            return Ok((network.listen(address.port())?, address));
+        };
+        let found = relayed.guest_ports().find(|(forwarded, _)| *forwarded == address);
+        let (_, port) = found.ok_or(NetError::Failed("the host does not forward it".into()))?;
+        let listener = network.listen(port)?;
+        sclp::say(format_args!("{LISTENING}{address}"));
+        Ok((listener, address))
     }
 
     fn accept(&self, listener: SocketId) -> Result<(SocketId, SocketAddr), NetError> {
         self.network.borrow_mut().accept(listener)
     }
 
-    fn connect(&self, _: &highbar_hal::Endpoint) -> Result<SocketId, NetError> {
-        Err(NetError::Failed("this machine makes no connections".into()))
+    fn connect(&self, endpoint: &Endpoint) -> Result<SocketId, NetError> {
+        let mut network = self.network.borrow_mut();
+        match &self.relay {
+            Some((relayed, key)) => network.connect_by_relay(relayed.outbound_port, key, endpoint),
+            None => network.connect(endpoint),
+        }
     }
 
     fn receive(&self, socket: SocketId, buffer: &mut [u8]) -> Result<usize, NetError> {

@@ -1,6 +1,7 @@
 //! One TCP connection: a smoltcp socket, and who is waiting for it.
 
 use alloc::vec;
+use alloc::vec::Vec;
 use core::mem;
 use core::net::SocketAddrV4;
 
@@ -9,6 +10,8 @@ use smoltcp::iface::{SocketHandle, SocketSet};
 use smoltcp::socket::tcp::{CongestionControl, RecvError, Socket, SocketBuffer, State};
 use smoltcp::time::Instant;
 use smoltcp::wire::{EthernetFrame, EthernetProtocol, IpProtocol, Ipv4Packet, TcpPacket};
+
+use super::dial::Dial;
 
 /// For each direction. The largest window that needs no scaling, which QEMU's network lacks.
 const BUFFER_BYTES: usize = u16::MAX as usize;
@@ -54,30 +57,54 @@ pub(super) struct Connection {
     pub phase: Phase,
     /// Its entry among the stack's timers.
     pub timer: Option<Instant>,
+    dial: Dial,
     awaits_bytes: bool,
     awaits_room: bool,
 }
 
 impl Connection {
     /// Ready to be shown the peer's first segment.
-    pub fn new(ends: Ends, until: Instant) -> Self {
+    pub fn incoming(ends: Ends, until: Instant) -> Self {
+        let mut connection = Self::new(ends, Phase::Handshake { until }, Dial::Made);
+        connection.socket().listen(ends.local_port).expect("a new socket, and a port other than 0");
+        connection
+    }
+
+    /// Its socket has yet to be told to connect. `request` is for a relay.
+    pub fn outgoing(ends: Ends, request: Option<Vec<u8>>) -> Self {
+        Self::new(ends, Phase::Open, Dial::Connecting(request))
+    }
+
+    fn new(ends: Ends, phase: Phase, dial: Dial) -> Self {
         let buffer = || SocketBuffer::new(vec![0; BUFFER_BYTES]);
         let mut socket = Socket::new(buffer(), buffer());
         socket.set_nagle_enabled(false);
         // We already acknowledge only once for each batch of frames.
         socket.set_ack_delay(None);
         socket.set_congestion_control(CongestionControl::Reno);
-        socket.listen(ends.local_port).expect("a new socket, and a port other than 0");
         let mut sockets = SocketSet::new(vec![]);
-        let (handle, phase) = (sockets.add(socket), Phase::Handshake { until });
-        Self { sockets, handle, ends, phase, timer: None, awaits_bytes: false, awaits_room: false }
+        let (handle, timer) = (sockets.add(socket), None);
+        Self { sockets, handle, ends, phase, timer, dial, awaits_bytes: false, awaits_room: false }
     }
 
     pub fn socket(&mut self) -> &mut Socket<'static> {
         self.sockets.get_mut(self.handle)
     }
 
+    fn check_made(&mut self) -> Result<(), NetError> {
+        match &self.dial {
+            Dial::Made => Ok(()),
+            Dial::Failed(cause) => Err(NetError::Failed(cause.clone())),
+            Dial::Connecting(_) | Dial::AwaitingAnswer => {
+                // Room comes with the connection, and either call may then do better.
+                (self.awaits_room, self.awaits_bytes) = (true, true);
+                Err(NetError::WouldBlock)
+            }
+        }
+    }
+
     pub fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, NetError> {
+        self.check_made()?;
         match self.socket().recv_slice(buffer) {
             Ok(0) => {
                 self.awaits_bytes = true;
@@ -90,6 +117,7 @@ impl Connection {
     }
 
     pub fn send(&mut self, bytes: &[u8]) -> Result<usize, NetError> {
+        self.check_made()?;
         match self.socket().send_slice(bytes) {
             Ok(0) => {
                 self.awaits_room = true;
@@ -102,7 +130,11 @@ impl Connection {
 
     /// Whether a call that would have blocked now would not. Says so once.
     pub fn take_readiness(&mut self) -> bool {
-        let socket = self.socket();
+        let socket = self.sockets.get_mut::<Socket<'_>>(self.handle);
+        self.dial.advance(socket);
+        if matches!(self.dial, Dial::Connecting(_) | Dial::AwaitingAnswer) {
+            return false;
+        }
         let readable = socket.can_recv() || !socket.may_recv();
         let writable = socket.can_send() || !socket.may_send();
         (readable && mem::take(&mut self.awaits_bytes))

@@ -6,6 +6,7 @@
 
 mod addressing;
 mod connection;
+mod dial;
 mod link;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,7 @@ use alloc::vec::Vec;
 use alloc::{format, vec};
 use core::fmt::Arguments;
 use core::mem;
-use core::net::{Ipv4Addr, SocketAddr};
+use core::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use highbar_hal::{Event, NetError, SocketId};
 use smoltcp::iface::{Config, Interface, PollResult, SocketSet};
@@ -25,15 +26,19 @@ use smoltcp::wire::{EthernetAddress, EthernetFrame, EthernetProtocol};
 use addressing::Lease;
 pub use addressing::{Addressing, Subnet};
 use connection::{Connection, Ends, Phase};
+pub use dial::direct_address;
 use link::Port;
 pub use link::{ETHERNET_FRAME_BYTES_MAX, Link};
 
 /// The addresses of QEMU's user-mode network.
 pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
-const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
+pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 
-/// One more is answered with a reset.
+/// One more is answered with a reset, unless its listener has room in its reserve.
 pub const CONNECTIONS_MAX: usize = 512;
+/// What a listener may have however many the others have, so that a crowd of clients cannot part
+/// an HA pair or blind its monitoring.
+const LISTENER_RESERVE: usize = 32;
 /// One more displaces the oldest.
 const LINGERING_MAX: usize = 512;
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(30);
@@ -52,6 +57,8 @@ pub struct Stack<L> {
     lease: Option<Lease>,
     frame: Vec<u8>,
     last_id: u64,
+    /// Starts anywhere, so that a peer does not take us for the machine of before an IPL.
+    port_counter: u16,
     /// By port.
     listeners: BTreeMap<u16, Listener>,
     connections: BTreeMap<SocketId, Connection>,
@@ -81,6 +88,7 @@ impl<L: Link> Stack<L> {
             lease: None,
             frame,
             last_id,
+            port_counter: seed as u16,
             listeners,
             connections,
             routes,
@@ -271,18 +279,29 @@ impl<L: Link> Stack<L> {
                 return Some(id);
             }
         }
-        let full = self.connections.len() - self.lingering.len() >= CONNECTIONS_MAX;
-        if !opening || full || !self.listeners.contains_key(&ends.local_port) {
+        let port = ends.local_port;
+        if !opening || !self.listeners.contains_key(&port) || !self.has_room_at(port) {
             return None;
         }
         let id = self.new_id();
-        self.connections.insert(id, Connection::new(ends, now + HANDSHAKE_TIME_MAX));
+        self.connections.insert(id, Connection::incoming(ends, now + HANDSHAKE_TIME_MAX));
         if let Some(old) = self.routes.insert(ends, id)
             && self.lingering.contains(&old)
         {
             self.forget(old);
         }
         Some(id)
+    }
+
+    fn open_count(&self) -> usize {
+        self.connections.len() - self.lingering.len()
+    }
+
+    fn has_room_at(&self, port: u16) -> bool {
+        let first = Ends { local_port: port, peer: SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0) };
+        let at_port = self.routes.range(first..).take_while(|(ends, _)| ends.local_port == port);
+        let mut open = at_port.filter(|(_, id)| !self.lingering.contains(id));
+        self.open_count() < CONNECTIONS_MAX || open.nth(LISTENER_RESERVE - 1).is_none()
     }
 
     fn forget(&mut self, id: SocketId) {

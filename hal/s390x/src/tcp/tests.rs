@@ -1,3 +1,4 @@
+use highbar_hal::{Endpoint, relay};
 use smoltcp::iface::SocketHandle;
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::wire::IpCidr;
@@ -28,6 +29,13 @@ impl Link for Cable {
     }
 }
 
+fn far_socket() -> Socket<'static> {
+    let buffer = || SocketBuffer::new(vec![0; 4096]);
+    let mut socket = Socket::new(buffer(), buffer());
+    socket.set_ack_delay(None);
+    socket
+}
+
 /// Our stack, and clients on a plain smoltcp interface at the gateway's address.
 struct Rig {
     stack: Stack<Cable>,
@@ -53,10 +61,19 @@ impl Rig {
     }
 
     fn connect(&mut self, from_port: u16) -> SocketHandle {
-        let buffer = || SocketBuffer::new(vec![0; 4096]);
-        let mut socket = Socket::new(buffer(), buffer());
-        socket.set_ack_delay(None);
-        socket.connect(self.interface.context(), (ADDRESS, PORT), from_port).unwrap();
+        self.connect_to(PORT, from_port)
+    }
+
+    fn connect_to(&mut self, port: u16, from_port: u16) -> SocketHandle {
+        let mut socket = far_socket();
+        socket.connect(self.interface.context(), (ADDRESS, port), from_port).unwrap();
+        self.clients.add(socket)
+    }
+
+    /// A server at the gateway's address, for one connection.
+    fn serve(&mut self, port: u16) -> SocketHandle {
+        let mut socket = far_socket();
+        socket.listen(port).unwrap();
         self.clients.add(socket)
     }
 
@@ -112,6 +129,14 @@ fn connections_that_arrive_together_are_accepted_up_to_the_limit_and_the_rest_ar
     rig.connect(9000);
     rig.settle();
     assert_eq!(rig.stack.accept(listener).unwrap().1.to_string(), "10.0.2.2:9000");
+
+    let other = rig.stack.listen(PORT + 1).unwrap();
+    for index in 0..LISTENER_RESERVE + 5 {
+        rig.connect_to(PORT + 1, 10_000 + index as u16);
+    }
+    rig.settle();
+    assert_eq!(core::iter::from_fn(|| rig.stack.accept(other).ok()).count(), LISTENER_RESERVE);
+    assert!(rig.stack.connect(&endpoint("10.0.2.2:7000")).is_ok());
 }
 
 #[test]
@@ -206,4 +231,100 @@ fn cut_and_damaged_frames_leave_nothing_behind() {
     rig.stack.poll(0, &mut rig.events);
     rig.settle();
     assert_eq!(rig.stack.connections.keys().collect::<Vec<_>>(), [&id]);
+}
+
+fn endpoint(text: &str) -> Endpoint {
+    text.parse().unwrap()
+}
+
+fn failed<T>(cause: &str) -> Result<T, NetError> {
+    Err(NetError::Failed(cause.into()))
+}
+
+#[test]
+fn a_port_refuses_while_it_is_closed_and_serves_when_it_is_opened_again() {
+    let mut rig = Rig::new();
+    rig.connect(1000);
+    let old = rig.accept();
+    rig.stack.close(old, 0);
+    rig.stack.close(rig.listener, 0);
+    let refused = rig.connect(1001);
+    rig.settle();
+    assert_eq!(rig.client(refused).state(), State::Closed);
+
+    rig.listener = rig.stack.listen(PORT).unwrap();
+    let client = rig.connect(1002);
+    rig.accept();
+    assert_eq!(rig.client(client).state(), State::Established);
+}
+
+#[test]
+fn a_connection_out_is_made_or_refused_and_leaves_nothing_behind() {
+    let mut rig = Rig::new();
+    let server = rig.serve(7000);
+    let id = rig.stack.connect(&endpoint("10.0.2.2:7000")).unwrap();
+    assert_eq!(rig.stack.send(id, b"hello"), Err(NetError::WouldBlock));
+    assert!(rig.was_woken(id));
+    assert_eq!(rig.stack.send(id, b"hello"), Ok(5));
+    rig.settle();
+    assert_eq!(rig.client(server).recv_slice(&mut [0; 9]), Ok(5));
+    rig.client(server).close();
+
+    let refused = rig.stack.connect(&endpoint("10.0.2.2:7001")).unwrap();
+    assert_eq!(rig.stack.receive(refused, &mut [0]), Err(NetError::WouldBlock));
+    assert!(rig.was_woken(refused));
+    assert_eq!(rig.stack.receive(refused, &mut [0]), failed("Connection refused"));
+
+    let unanswered = rig.stack.connect(&endpoint("10.0.2.99:7000")).unwrap();
+    rig.settle();
+    assert_eq!(rig.stack.send(unanswered, b"x"), Err(NetError::WouldBlock));
+    for id in [id, refused, unanswered] {
+        rig.stack.close(id, 0);
+    }
+    rig.settle();
+    assert!(rig.stack.connections.is_empty());
+    assert!(rig.stack.routes.is_empty());
+    assert!(rig.stack.timers.is_empty());
+}
+
+#[test]
+fn a_relay_is_asked_first_and_its_answer_is_kept_from_the_core() {
+    let (mut rig, key, target) = (Rig::new(), [7; 16], endpoint("mq.example:5672"));
+    for (answer, expected) in [
+        (&b"\0AMQP"[..], Ok(4)),
+        (b"\x07no such", failed("no such")),
+        (b"\x07no", failed("the host's relay hung up")),
+    ] {
+        let (server, mut buffer) = (rig.serve(7000), [0; 100]);
+        let id = rig.stack.connect_by_relay(7000, &key, &target).unwrap();
+        rig.settle();
+        let count = rig.client(server).recv_slice(&mut buffer).unwrap();
+        assert_eq!(buffer[..count], relay::request(&key, &target).unwrap());
+        assert_eq!(rig.stack.send(id, b"early"), Err(NetError::WouldBlock));
+        for part in answer.chunks(1) {
+            rig.client(server).send_slice(part).unwrap();
+            rig.settle();
+        }
+        rig.client(server).close();
+        assert!(rig.was_woken(id));
+        assert_eq!(rig.stack.receive(id, &mut buffer), expected);
+    }
+}
+
+#[test]
+fn a_place_that_cannot_be_reached_is_refused_at_once_with_the_cause() {
+    let mut stack = Rig::new().stack;
+    let alone = Addressing::Static(Subnet::new(ADDRESS, 24, None).unwrap());
+    for (addressing, target, cause) in [
+        (Addressing::RELAYED, "mq.example:1", "looks up no names"),
+        (Addressing::RELAYED, "[2001:db8::1]:1", "no IPv6"),
+        (Addressing::RELAYED, "127.0.0.1:1", "no loopback"),
+        (Addressing::RELAYED, "10.0.2.15:1", "no loopback"),
+        (alone, "192.0.2.1:1", "no gateway"),
+        (Addressing::Dhcp, "192.0.2.1:1", "no address yet"),
+    ] {
+        stack.set_addressing(addressing, |_| ());
+        let refusal = stack.connect(&endpoint(target)).unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{target}: {refusal}");
+    }
 }
