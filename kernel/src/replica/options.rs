@@ -11,7 +11,7 @@ use crate::qmgr::Company;
 /// How long a partner may be silent, by default.
 pub const DETECTION_MS: u64 = 1500;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Options {
     pub ha: Option<HaOptions>,
     pub dr: Option<DrOptions>,
@@ -27,7 +27,7 @@ impl Options {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Peering {
     /// One or two.
     pub listen: Vec<SocketAddr>,
@@ -36,7 +36,7 @@ pub struct Peering {
     pub secret: Vec<u8>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct HaOptions {
     pub peering: Peering,
     pub mode: Mode,
@@ -56,7 +56,7 @@ pub enum Mode {
     Manual,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct DrOptions {
     pub peering: Peering,
     /// Counts only for a volume that has no role in DR yet.
