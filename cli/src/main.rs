@@ -25,6 +25,8 @@ enum Command {
     Mqsc(highbar::mqsc::Args),
     /// Show who holds which queue, and advise on what looks wrong
     Doctor(highbar::mqsc::doctor::Args),
+    /// Watch depths, rates and memory in the terminal
+    Top(highbar::mqsc::top::Args),
     /// Put messages on a queue: one for each line of standard input, or for each file
     Put(highbar::messages::put::Args),
     /// Take messages off a queue, and write them as lines or as files
@@ -62,6 +64,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Disk(command) => highbar::offline::disk::run(command),
         Command::Mqsc(args) => highbar::mqsc::run(args),
         Command::Doctor(args) => highbar::mqsc::doctor::run(args),
+        Command::Top(args) => highbar::mqsc::top::run(args),
         Command::Put(args) => highbar::messages::put::run(args),
         Command::Get(args) => highbar::messages::get::get(args),
         Command::Browse(args) => highbar::messages::get::browse(args),

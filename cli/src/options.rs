@@ -27,6 +27,10 @@ pub struct Options {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:5672", value_parser = resolve)]
     pub listen: SocketAddr,
 
+    /// Where to serve the web console, /metrics, /healthz and /readyz
+    #[arg(long, value_name = "HOST:PORT", value_parser = resolve)]
+    pub http: Option<SocketAddr>,
+
     /// A file of keypoint A settings, KEY=VALUE on each line
     #[arg(long, value_name = "FILE")]
     pub ctka: Option<PathBuf>,
@@ -39,7 +43,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub mqsc: Option<PathBuf>,
 
-    /// Let --listen be other than loopback with no user defined: anyone then has full control
+    /// Let --listen and --http be other than loopback with no user defined: anyone then has full control
     #[arg(long)]
     pub allow_anonymous_remote: bool,
 
@@ -82,6 +86,7 @@ impl Options {
         let files = self.tls.read()?;
         let ipl_options = IplOptions {
             listen: self.listen,
+            http: self.http,
             replication: Default::default(),
             startup_commands: startup_commands.transpose()?.unwrap_or_default(),
             allow_anonymous_remote: self.allow_anonymous_remote,

@@ -37,6 +37,7 @@ impl IplOptions {
         let dr = dr.iter_mut().flat_map(|dr| &mut dr.peering.listen);
         [("--listen", Callers::Clients, &mut self.listen)]
             .into_iter()
+            .chain(self.http.iter_mut().map(|address| ("--http", Callers::Clients, address)))
             .chain(ha.map(|address| ("--ha-listen", Callers::Partners, address)))
             .chain(dr.map(|address| ("--dr-listen", Callers::Partners, address)))
             .collect()

@@ -28,6 +28,7 @@ use crate::services;
 pub use crate::store::OpenError as IplError;
 use crate::stream::Entrance;
 use crate::system::System;
+use crate::web;
 
 /// How long a clean stop waits for client ECBs to end.
 const CLIENT_GRACE_NS: u64 = 3_000_000_000;
@@ -40,6 +41,8 @@ const FAULT_LINGER_NS: u64 = 10_000_000_000;
 #[serde(deny_unknown_fields)]
 pub struct IplOptions {
     pub listen: SocketAddr,
+    /// For the web console, metrics and health checks.
+    pub http: Option<SocketAddr>,
     /// An MQSC script to run before serving, as it was in its file.
     #[serde(skip)]
     pub startup_commands: Vec<u8>,
@@ -81,6 +84,7 @@ struct Lasting {
     options: IplOptions,
     /// With the port that the machine picked, if it was asked to.
     listen: Cell<SocketAddr>,
+    http: Option<Cell<SocketAddr>>,
     storage: Storage,
     recollection: Rc<Recollection>,
     system: RefCell<Option<System>>,
@@ -96,8 +100,17 @@ impl Machine {
     pub fn ipl(platform: Rc<dyn Platform>, options: IplOptions) -> Self {
         let (storage, recollection, system, ending) = Default::default();
         let (ecbs, listen) = (Ecbs::new(platform), Cell::new(options.listen));
-        let machine =
-            Self(Rc::new(Lasting { ecbs, options, listen, storage, recollection, system, ending }));
+        let http = options.http.map(Cell::new);
+        let machine = Self(Rc::new(Lasting {
+            ecbs,
+            options,
+            listen,
+            http,
+            storage,
+            recollection,
+            system,
+            ending,
+        }));
         machine.begin();
         machine
     }
@@ -148,7 +161,8 @@ impl Lasting {
         let script = crate::text::decode(&options.startup_commands)
             .map_err(|error| format!("the start-up commands (--mqsc) cannot be read: {error}"))?;
         self.wait_for_old_ios().await?;
-        let (listener, address) = self.listen()?;
+        let (listener, address) = self.listen(&self.listen)?;
+        let http = self.http.as_ref().map(|http| self.listen(http)).transpose()?;
         let qmgr = Qmgr::start_in(ecbs, &self.storage, options.replication.company()).await;
         let mut system = System::new(ecbs, qmgr.map_err(|error| error.to_string())?);
         announce(&system);
@@ -158,11 +172,11 @@ impl Lasting {
             Replica::start(ecbs, &system.qmgr, &options.replication, address, recollection).await?;
         if !system.replica.is_replicated() {
             self.activate(&system, &script).await?;
-            self.let_in(&system, listener)?;
+            self.let_in(&system, listener, http)?;
             self.say_ready(&system, address);
             return Ok(Ending::Exit(serve(&system).await));
         }
-        self.let_in(&system, listener)?;
+        self.let_in(&system, listener, http)?;
         race(self.live_replicated(&system, &script, address), async {
             system.replica.demotion().await;
             let is_stopping = system.poll_stopping(Waker::noop()).is_ready();
@@ -208,19 +222,25 @@ impl Lasting {
     }
 
     /// Comes first, so that a port in use is found before a long recovery and not after it.
-    fn listen(&self) -> Result<(Socket, SocketAddr), String> {
-        let wanted = self.listen.get();
+    fn listen(&self, kept: &Cell<SocketAddr>) -> Result<(Socket, SocketAddr), String> {
+        let wanted = kept.get();
         let listening = self.ecbs.platform().listen(wanted);
         let (id, address) =
             listening.map_err(|error| format!("cannot listen on {wanted}: {error}"))?;
         if wanted.port() == 0 {
-            self.listen.set(SocketAddr::new(wanted.ip(), address.port()));
+            kept.set(SocketAddr::new(wanted.ip(), address.port()));
         }
         Ok((self.ecbs.socket(id), address))
     }
 
+    /// One on which clients could come from other machines.
+    fn remote_address(&self) -> Option<SocketAddr> {
+        let mut addresses = [self.options.listen].into_iter().chain(self.options.http);
+        addresses.find(|address| !address.ip().to_canonical().is_loopback())
+    }
+
     async fn load_security(&self, system: &System) -> Result<(), String> {
-        let is_loopback = self.options.listen.ip().to_canonical().is_loopback();
+        let is_loopback = self.remote_address().is_none();
         let loaded = system.security.load(is_loopback || self.options.allow_anonymous_remote).await;
         loaded.map_err(|reason| format!("the security records cannot be read: {reason}"))
     }
@@ -236,14 +256,19 @@ impl Lasting {
                 "{} is not a loopback address, and no user is defined: anyone who could reach it \
                  would have full control. Put DEFINE USER in the --mqsc file or, to allow that, pass \
                  --allow-anonymous-remote",
-                self.options.listen
+                self.remote_address().unwrap_or(self.options.listen)
             ));
         }
         Ok(())
     }
 
     /// Starts the console and the listeners. A copy has them too, for its administrators.
-    fn let_in(&self, system: &System, listener: Socket) -> Result<(), String> {
+    fn let_in(
+        &self,
+        system: &System,
+        listener: Socket,
+        http: Option<(Socket, SocketAddr)>,
+    ) -> Result<(), String> {
         let console = admin::serve_console(system.clone());
         self.ecbs.create(Class::Urgent, "console", console).map_err(|limit| limit.to_string())?;
         let interpreter: channel::Interpreter = |system, caller, command| {
@@ -252,6 +277,9 @@ impl Lasting {
         let channel =
             channel::serve(system.clone(), listener, self.options.entrance.clone(), interpreter);
         self.ecbs.create(Class::Client, "listener", channel).map_err(|limit| limit.to_string())?;
+        if let Some(http) = http {
+            web::start(system, http, self.options.entrance.clone()).map_err(|it| it.to_string())?;
+        }
         self.system.replace(Some(system.clone()));
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The Highbar queue manager.
 //!
-//! Imports point one way: `carried`, `ipl`, `admin`, `channel`, `sender`, `services`, `selector`, `system`, `registry`,
+//! Imports point one way: `carried`, `ipl`, `web`, `admin`, `channel`, `sender`, `services`, `selector`, `system`, `registry`,
 //! `security`, `replica`, `offline`, `qmgr`, `store`, `memory`, `ctka`, `console`, `stream`, `ecb`, `layout`, `text`.
 #![no_std]
 #![forbid(unsafe_code)]
@@ -28,3 +28,4 @@ pub mod store;
 pub mod stream;
 pub mod system;
 pub mod text;
+pub mod web;

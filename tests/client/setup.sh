@@ -80,6 +80,24 @@ cargo_fe2o3() {
         --target-dir "$HIGHBAR_ROOT/target/fe2o3" "${@:2}"
 }
 
+ensure_browser() {
+    have chromium || ensure_packages chromium-headless-shell
+}
+
+# unpack_promtool FOLDER: from Debian's package, which would start a server if it were installed.
+unpack_promtool() {
+    say "unpacking promtool from Debian's prometheus package"
+    need_apt prometheus
+    (cd "$1" && download apt-get -qq download prometheus) &&
+        dpkg-deb --fsys-tarfile "$1"/*.deb | tar -x -C "$1" ./usr/bin/promtool && rm "$1"/*.deb
+}
+
+promtool_path() {
+    local folder
+    command -v promtool && return 0
+    folder=$(once "$HIGHBAR_CACHE/promtool" unpack_promtool) && echo "$folder/usr/bin/promtool"
+}
+
 # All that tests/tests/clients runs, so that no test spends its patience on a download or a build.
 ensure_clients() {
     ensure_packages libqpid-proton11-dev python3-qpid-proton libsasl2-modules

@@ -66,13 +66,13 @@ fn examine(args: &Args) -> anyhow::Result<bool> {
     Ok(report.findings.is_empty())
 }
 
-fn objects(connection: &mut Connection, command: &str) -> anyhow::Result<Vec<Object>> {
+pub(super) fn objects(connection: &mut Connection, command: &str) -> anyhow::Result<Vec<Object>> {
     let reply = all_pages(connection, command).context("the queue manager did not answer")?;
     ensure!(reply.is_ok(), "{}", admin::mqsc_lines(&reply).join(" "));
     Ok(reply.objects)
 }
 
-fn shown(object: &Object, keyword: &str) -> String {
+pub(super) fn shown(object: &Object, keyword: &str) -> String {
     admin::printable(&object.get(keyword).map(Datum::to_string).unwrap_or_default())
 }
 

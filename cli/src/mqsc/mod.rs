@@ -3,6 +3,7 @@
 pub mod doctor;
 mod echo;
 mod input;
+pub mod top;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -47,6 +47,7 @@ pub async fn display(gate @ Gate(system, _): Gate<'_>, query: &Query) -> Reply {
             definition: &definition,
             queue: queue.as_ref(),
             oldest_age_s,
+            census: Default::default(),
         };
         reply.objects.extend(select(query, &source));
         if reply.objects.len() == OBJECTS_PER_REPLY_MAX && index + 1 < names.len() {

@@ -2,6 +2,7 @@
 
 use alloc::format;
 use alloc::string::{String, ToString};
+use core::cell::OnceCell;
 
 use super::catalogue::{self, ALTERED_MS, CREATED_MS, NO_YES};
 use super::filter::Sort;
@@ -10,8 +11,8 @@ use super::vocabulary::object_type;
 use crate::ecb::{Class, ECBS_MAX};
 use crate::layout::LaneId;
 use crate::qmgr::{
-    AttributeId, Definition, GetDiagnostics, GetHabits, Kind, QueueStatus, Status, VolumeState,
-    attribute,
+    AttributeId, Census, Definition, GetDiagnostics, GetHabits, Kind, Outlook, QueueStatus, Status,
+    VolumeState, attribute,
 };
 use crate::system::System;
 
@@ -26,6 +27,8 @@ pub struct Source<'a> {
     pub queue: Option<&'a QueueStatus>,
     /// If it was asked for and could be found.
     pub oldest_age_s: Option<u64>,
+    /// Taken when it is first wanted.
+    pub census: OnceCell<Census>,
 }
 
 enum Read {
@@ -104,6 +107,10 @@ const STATISTICS: &[Field] = &[
     field("UNCOM",    "Uncommitted Msgs",    QueueNumber(|q| q.counts.uncommitted_puts + q.counts.leased_messages)),
     field("MSGAGE",   "Oldest Msg Age",      MaybeNumber(|s| s.oldest_age_s)),
     field("PDEPTH",   "Persistent Depth",    QueueNumber(|q| q.persistent_messages)),
+    field("CURBYTES", "Current Bytes",       Number(|s| s.system.qmgr.body_bytes(&s.definition.name))),
+    field("RESMSGS",  "Resident Msgs",       Number(|s| census(s).resident)),
+    field("CHKMSGS",  "Checkpointed Msgs",   Number(|s| census(s).checkpointed)),
+    field("SWPMSGS",  "Swept Msgs",          Number(|s| census(s).swept)),
     field("PMSGS",    "Persistent Msgs",     QueueNumber(|q| q.counts.puts.persistent_messages)),
     field("PBYTES",   "Persistent Bytes",    QueueNumber(|q| q.counts.puts.persistent_bytes)),
     field("NPMSGS",   "Nonpersistent Msgs",  QueueNumber(|q| q.counts.puts.nonpersistent_messages)),
@@ -129,6 +136,15 @@ const STATISTICS: &[Field] = &[
     field("LSWEEP",   "Time Last 64Bit Swp", QueueText(|q, _| stamp(q.counts.sweeps.last_ms))),
     field("LPROUNSW", "Time Last 64Bit Proactive UnSwp", QueueText(|q, _| stamp(q.counts.proactive_unsweeps.last_ms))),
     field("LREAUNSW", "Time Last 64Bit Reactive UnSwp",  QueueText(|q, _| stamp(q.counts.reactive_unsweeps.last_ms))),
+];
+
+/// Of a queue, or of all queues together.
+#[rustfmt::skip]
+const OUTLOOK: &[Field] = &[
+    field("PUTRATE", "Puts per Second",     Number(|s| outlook(s).puts_per_s)),
+    field("GETRATE", "Gets per Second",     Number(|s| outlook(s).gets_per_s)),
+    field("FULLIN",  "Seconds until Full",  MaybeNumber(|s| outlook(s).full_in_s)),
+    field("EMPTYIN", "Seconds until Empty", MaybeNumber(|s| outlook(s).empty_in_s)),
 ];
 
 #[rustfmt::skip]
@@ -172,6 +188,7 @@ const QUEUE_MANAGER_STATUS: &[Field] = &[
     field("LOGTOTAL", "Total Log Records",    Number(|s| s.status.log_blocks)),
     field("LOGUSED",  "In Use Log Records",   Number(|s| s.status.log_blocks_in_use)),
     field("POOLSIZE", "Total Pool Records",   Number(|s| s.status.pool_records)),
+    field("POOLMAX",  "Most Pool Records",    Number(|s| s.system.qmgr.pool_records_max())),
     field("POOLUSED", "In Use Pool Records",  Number(|s| s.status.pool_records_in_use)),
     field("CHKPTS",   "Checkpoint Count",     Number(|s| s.status.checkpoints.completed)),
     field("CHKPTHI",  "Checkpoint High",      Number(|s| s.status.checkpoints.longest_ns / NS_PER_MS)),
@@ -182,6 +199,7 @@ const QUEUE_MANAGER_STATUS: &[Field] = &[
     field("RECBAD",   "Records Damaged",      Number(|s| s.status.io.damaged_records)),
     field("FLUSHES",  "Flushes",              Number(|s| s.status.io.flushes)),
     field("IOACTIVE", "I/Os in Flight",       Number(|s| s.status.ios_in_flight)),
+    field("CURDEPTH", "Msgs on All Queues",   Number(|s| s.system.qmgr.total_depth())),
 ];
 
 #[rustfmt::skip]
@@ -202,11 +220,11 @@ const USAGE: &[Field] = &[
 pub fn of_view(view: View) -> impl Iterator<Item = &'static Field> {
     let groups: &[&[Field]] = match view {
         View::Queue => &[QUEUE, DEPTH, DATES],
-        View::QueueStatus => &[&[QUEUE_NAME, STATUS_TYPE], DEPTH, STATISTICS],
+        View::QueueStatus => &[&[QUEUE_NAME, STATUS_TYPE], DEPTH, STATISTICS, OUTLOOK],
         View::GetDiagnostics => &[GET_DIAGNOSTICS],
         View::Process => &[&[PROCESS_NAME], DATES],
         View::QueueManager => &[QUEUE_MANAGER, MQM, DATES],
-        View::QueueManagerStatus => &[QUEUE_MANAGER_STATUS],
+        View::QueueManagerStatus => &[QUEUE_MANAGER_STATUS, OUTLOOK],
         View::Usage => &[MQM, USAGE],
         View::SystemState => &[&[STATE]],
         _ => &[],
@@ -291,6 +309,17 @@ fn volume(state: &VolumeState) -> String {
 
 fn gets(queue: &QueueStatus) -> u64 {
     queue.counts.gets.persistent_messages + queue.counts.gets.nonpersistent_messages
+}
+
+fn census(source: &Source<'_>) -> Census {
+    *source.census.get_or_init(|| source.system.qmgr.census(&source.definition.name))
+}
+
+fn outlook(Source { system, definition, .. }: &Source<'_>) -> Outlook {
+    match definition.kind {
+        Kind::QueueManager => system.qmgr.outlook(),
+        _ => system.qmgr.queue_outlook(&definition.name),
+    }
 }
 
 /// Each with its letter in GETDIAG, and in words.

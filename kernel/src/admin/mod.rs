@@ -28,6 +28,7 @@ mod reply;
 mod script;
 mod secrets;
 mod security;
+pub mod survey;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -39,11 +40,10 @@ use crate::security::Caller;
 use crate::system::System;
 use authority::Gate;
 use command::Command;
-use reply::id;
 
 pub use console::{run_start_up_script, serve_console};
 pub use render::{mqsc_lines, printable};
-pub use reply::{Datum, Message, Object, Outcome, Position, Reply, Summary, View};
+pub use reply::{Datum, Message, Object, Outcome, Position, Reply, Summary, View, id};
 pub use script::{COMMAND_BYTES_MAX, Splitter, Statement, split};
 pub use secrets::without_secrets;
 pub use vocabulary::verbs_and_nouns;
@@ -56,7 +56,7 @@ pub async fn execute(system: &System, command: &str) -> Reply {
     execute_for(system, &Caller::console(), command).await
 }
 
-async fn execute_for(system: &System, caller: &Caller, command: &str) -> Reply {
+pub async fn execute_for(system: &System, caller: &Caller, command: &str) -> Reply {
     match only_statement(command).and_then(|statement| parse::parse(&statement).command) {
         Ok(command) => run(system, caller, command).await,
         Err(refusal) => refusal,

@@ -40,6 +40,7 @@ mod status;
 mod survey;
 mod sweep;
 mod transfer;
+mod trend;
 mod trigger;
 mod unit;
 mod unsweep;
@@ -60,6 +61,7 @@ pub use entry::Entry;
 pub use get::Got;
 pub use handle::{GetDiagnostics, GetHabits, Handle, OpenOptions, Selection};
 pub use inquiry::{Ages, Opened};
+pub use lane::Census;
 pub use lease::Lease;
 pub use monitor::{FAILED_IO_NS, HUNG_IO_NS};
 pub use places::{Outflow, Place, SENT_PREFIX};
@@ -74,6 +76,7 @@ pub use status::{
     BlockUse, QueueCounts, QueueStatus, Restart, Status, Tally, Traffic, VolumeState,
 };
 pub(crate) use transfer::Snapshot;
+pub use trend::{Outlook, Sample};
 pub use trigger::Trigger;
 pub use unit::Unit;
 
@@ -121,6 +124,7 @@ struct Shared {
     /// The most MQM entries ever in use, and when.
     high_water: Cell<(usize, u64)>,
     restart: Cell<Restart>,
+    history: RefCell<trend::History>,
 }
 
 /// A machine's storage is carved once, however many IPLs follow.
@@ -190,8 +194,10 @@ impl Qmgr {
             serving: Cell::new(true),
             high_water: Cell::new((0, ecbs.wall_ms())),
             restart: Cell::default(),
+            history: RefCell::default(),
         }));
         qmgr.restart(started_ns, company).await?;
+        qmgr.follow_trends();
         Ok(qmgr)
     }
 

@@ -22,6 +22,7 @@ use highbar_amqp::{Head, Value};
 use evaluate::Evaluation;
 use field::Field;
 use id::Id;
+pub use id::spelling as id_spelling;
 use like::Pattern;
 
 pub const SELECTOR_BYTES_MAX: usize = 10 << 10;

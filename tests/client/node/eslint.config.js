@@ -1,4 +1,17 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-export default [js.configs.recommended, { languageOptions: { globals: globals.nodeBuiltin } }];
+const CONSOLE = "kernel/src/web/console/**";
+const MAKERS_OF_MARKUP = ["innerHTML", "outerHTML", "insertAdjacentHTML", "setHTMLUnsafe"];
+
+export default [
+  js.configs.recommended,
+  { ignores: [CONSOLE], languageOptions: { globals: globals.nodeBuiltin } },
+  {
+    files: [CONSOLE],
+    languageOptions: { globals: globals.browser },
+    rules: {
+      "no-restricted-properties": ["error", ...MAKERS_OF_MARKUP.map((property) => ({ property }))],
+    },
+  },
+];

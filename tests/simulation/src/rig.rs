@@ -47,6 +47,7 @@ impl Rig {
             allow_anonymous_remote: false,
             entrance: Default::default(),
             replication: Default::default(),
+            http: None,
         };
         self.machine = Some(Machine::ipl(self.simulator.clone(), options));
         self.run_until("IPL", || self.machine().system())

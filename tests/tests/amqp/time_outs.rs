@@ -28,6 +28,7 @@ fn with_connection(test: impl FnOnce(&mut Connection)) {
         startup_commands: Vec::new(),
         allow_anonymous_remote: false,
         replication: Default::default(),
+        http: None,
         entrance: Default::default(),
     };
     let machine = Machine::ipl(linux, options);

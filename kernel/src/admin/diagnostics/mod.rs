@@ -61,8 +61,12 @@ pub struct AgeFinder<'a> {
 
 impl<'a> AgeFinder<'a> {
     pub fn new(system: &'a System) -> Self {
+        Self::with_patience(system, PATIENCE_NS)
+    }
+
+    pub fn with_patience(system: &'a System, patience_ns: u64) -> Self {
         let is_running = system.qmgr.status().volume == VolumeState::Running;
-        Self { system, deadline_ns: system.ecbs.now_ns() + u64::from(is_running) * PATIENCE_NS }
+        Self { system, deadline_ns: system.ecbs.now_ns() + u64::from(is_running) * patience_ns }
     }
 
     /// Zero for an empty queue, and `None` if the message could not be read in time.

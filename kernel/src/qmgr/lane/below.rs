@@ -147,6 +147,10 @@ impl Lane {
         self.below.swbs
     }
 
+    pub(super) fn messages_below(&self) -> u64 {
+        self.below.messages.len() as u64
+    }
+
     /// Once a message has gone to MQM for want of SWBs, those after it follow until its page is
     /// sealed. Going to and fro would take a page each time, which is more than was promised.
     pub fn can_append_below(&self) -> bool {

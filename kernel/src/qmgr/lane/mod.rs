@@ -13,6 +13,7 @@
 //! - A swept message has no structure of its own in memory.
 
 mod below;
+mod census;
 mod delivery;
 mod direct;
 mod filing;
@@ -29,6 +30,7 @@ use highbar_hal::Frame;
 use zerocopy::IntoBytes;
 
 pub use below::swbs_for;
+pub use census::Census;
 pub use delivery::{Next, Part};
 pub use direct::DirectPacker;
 use run::Run;

@@ -1,6 +1,7 @@
 //! For each parser, a check that must hold of any bytes, and some valid inputs to start from.
 
 mod amqp;
+mod http;
 mod stored;
 mod text;
 
@@ -22,5 +23,10 @@ pub const SELECTOR: Target =
 pub const VOLUME: Target = Target { name: "volume", check: stored::volume, samples: stored::edits };
 pub const BACKUP: Target =
     Target { name: "backup", check: stored::backup, samples: stored::streams };
+pub const HTTP_REQUEST: Target =
+    Target { name: "http_request", check: http::request, samples: http::requests };
+pub const PREVIEW: Target =
+    Target { name: "preview", check: http::preview, samples: http::messages };
 
-pub const ALL: [Target; 7] = [AMQP_CODEC, AMQP_CONNECTION, MQSC, CTKA, SELECTOR, VOLUME, BACKUP];
+pub const ALL: [Target; 9] =
+    [AMQP_CODEC, AMQP_CONNECTION, MQSC, CTKA, SELECTOR, VOLUME, BACKUP, HTTP_REQUEST, PREVIEW];

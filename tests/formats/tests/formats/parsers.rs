@@ -70,3 +70,13 @@ fn any_records_are_survived_by_ipl_and_every_tool() {
 fn any_log_records_are_loaded_or_refused() {
     holds(targets::BACKUP, 300);
 }
+
+#[test]
+fn any_http_request_is_framed_one_way_or_refused() {
+    holds(targets::HTTP_REQUEST, 3000);
+}
+
+#[test]
+fn any_message_can_be_shown_by_a_browse() {
+    holds(targets::PREVIEW, 3000);
+}

@@ -1,0 +1,124 @@
+//! Who is asking, and whether it may be another site's page that asks in their name.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::net::{Ipv4Addr, Ipv6Addr};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::request::Request;
+use super::response::{Refusal, Status};
+use crate::security::{Applicant, Caller, DEFAULT_CHANNEL, NAME_BYTES_MAX, Security};
+
+const BASIC: &str = "WWW-Authenticate: Basic realm=\"Highbar\", charset=\"UTF-8\"";
+/// For Basic a browser would put its own dialogue in front of the console's form.
+const BASIC_WITHOUT_DIALOGUE: &str = "WWW-Authenticate: Highbar-Basic realm=\"Highbar\"";
+
+/// Judges a request as the AMQP server judges an `open`.
+pub async fn admit(
+    security: &Security,
+    request: &Request,
+    mut applicant: Applicant,
+) -> Result<Caller, Refusal> {
+    if is_from_another_site(request) {
+        return Err(Refusal::new(Status::FORBIDDEN, "a page of another site made this request"));
+    }
+    let is_by_script = request.fetch_mode.as_deref().is_some_and(|mode| mode != "navigate");
+    let challenge = match is_by_script || request.path.starts_with("/api/") {
+        true => BASIC_WITHOUT_DIALOGUE,
+        false => BASIC,
+    };
+    let unauthorized =
+        |cause: &str| Refusal::new(Status::UNAUTHORIZED, cause).with_header(challenge);
+    // With nothing to check it against, a name is not believed.
+    if let Some(header) = request.authorization.as_deref().filter(|_| !security.trusts_anyone()) {
+        let (user, password) = credentials(header)
+            .ok_or_else(|| unauthorized("the Authorization header is not Basic USER:PASSWORD"))?;
+        if !security.log_in(&user, &password, applicant.address).await {
+            return Err(unauthorized("the user name or password is wrong"));
+        }
+        applicant.logged_in_as = Some(user.into());
+    }
+    let channel = request.parameter("channel").unwrap_or_else(|| DEFAULT_CHANNEL.into());
+    let caller = match security.admit(&applicant, &channel) {
+        Some(Ok(caller)) => caller,
+        Some(Err(denial)) if applicant.logged_in_as.is_none() && security.has_users() => {
+            return Err(unauthorized(&alloc::format!("{denial}")));
+        }
+        Some(Err(denial)) => return Err(Refusal::new(Status::FORBIDDEN, denial)),
+        None => {
+            let cause = "2540 MQRC_UNKNOWN_CHANNEL_NAME: no channel has that name";
+            return Err(Refusal::new(Status::FORBIDDEN, cause));
+        }
+    };
+    // A page whose own name has been pointed at us counts as ours to the browser. It has no
+    // password, and our certificate does not bear its name.
+    let is_open = applicant.logged_in_as.is_none() && applicant.tls.is_none();
+    if is_open && !request.host.as_deref().is_none_or(needs_no_dns) {
+        let cause = "without a password or TLS, the URL must name this host by its address or as \
+                     localhost, since any site can point a name at it";
+        return Err(match security.has_users() {
+            true => unauthorized(cause),
+            false => Refusal::new(Status::MISDIRECTED, cause),
+        });
+    }
+    Ok(caller)
+}
+
+/// A browser sends `Sec-Fetch-Site` over TLS and to loopback, and otherwise `Origin` with all but
+/// a plain GET. Other clients send neither. A link may be followed, as only its user sees the page.
+fn is_from_another_site(request: &Request) -> bool {
+    let Request { method, host, origin, fetch_site, fetch_mode, .. } = request;
+    match (fetch_site.as_deref(), origin) {
+        (Some("same-origin" | "none"), _) | (None, None) => false,
+        (Some(_), _) => method != "GET" || fetch_mode.as_deref() != Some("navigate"),
+        (None, Some(origin)) => {
+            let hosts = origin.split_once("://").zip(host.as_deref());
+            !hosts.is_some_and(|((_, theirs), ours)| theirs.eq_ignore_ascii_case(ours))
+        }
+    }
+}
+
+fn needs_no_dns(authority: &str) -> bool {
+    let host = match authority.rsplit_once(':') {
+        Some((host, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => host,
+        _ => authority,
+    };
+    let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+    host.eq_ignore_ascii_case("localhost")
+        || host.parse::<Ipv4Addr>().is_ok()
+        || bracketed.is_some_and(|address| address.parse::<Ipv6Addr>().is_ok())
+}
+
+/// A name that no user could have is blank, and fails as any wrong one does.
+fn credentials(header: &str) -> Option<(String, Vec<u8>)> {
+    let (scheme, encoded) = header.split_once(' ')?;
+    let pair = BASE64_STANDARD.decode(encoded.trim()).ok();
+    let pair = pair.filter(|_| scheme.eq_ignore_ascii_case("Basic"))?;
+    let colon = pair.iter().position(|byte| *byte == b':')?;
+    let user = str::from_utf8(&pair[..colon]).ok().filter(|user| user.len() <= NAME_BYTES_MAX);
+    Some((user.unwrap_or_default().into(), pair[colon + 1..].into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_address_or_localhost_is_beyond_a_name_server() {
+        for host in ["localhost", "LocalHost:80", "127.0.0.1:8080", "192.0.2.7", "[::1]:1", "[::1]"]
+        {
+            assert!(needs_no_dns(host), "{host}");
+        }
+        for host in ["", "a.test:80", "127.0.0.1.a.test", "localhost.a.test", "localhost:80@a.test"]
+        {
+            assert!(!needs_no_dns(host), "{host}");
+        }
+    }
+
+    #[test]
+    fn a_password_may_hold_a_colon() {
+        assert_eq!(credentials("basic YTpiOmM="), Some(("a".into(), b"b:c".into())));
+        assert_eq!(["Bearer YTpi", "Basic YQ==", "Basic !"].map(credentials), [None, None, None]);
+    }
+}
