@@ -53,6 +53,8 @@ enum Command {
     Demo(highbar::demo::Args),
     /// Measure 31-bit queues beside 64-bit ones, in the four experiments that IBM published
     Bench(highbar::bench::Args),
+    #[command(flatten)]
+    Node(highbar::node::Command),
     #[command(name = bridge::SUBCOMMAND, hide = true)]
     Bridge { tun: RawFd },
 }
@@ -77,17 +79,21 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Restore(args) => highbar::offline::restore::run(args),
         Command::Convert(args) => highbar::offline::convert::run(args),
         Command::Bridge { tun } => Ok(bridge::run(tun).map(|()| ExitCode::SUCCESS)?),
+        Command::Node(command) => highbar::node::run(command),
         Command::Demo(args) => highbar::demo::run(args),
         Command::Bench(args) => highbar::bench::run(args),
     }
 }
 
 fn main() -> ExitCode {
-    dispatch(Cli::try_parse().unwrap_or_else(highbar::mqsc::exit_on_usage).command).unwrap_or_else(
-        |error| {
-            // `eprintln!` would panic on a closed pipe.
-            let _ = writeln!(io::stderr(), "highbar: {error:#}");
-            ExitCode::FAILURE
-        },
+    dispatch(
+        Cli::try_parse_from(highbar::node::arguments())
+            .unwrap_or_else(highbar::mqsc::exit_on_usage)
+            .command,
     )
+    .unwrap_or_else(|error| {
+        // `eprintln!` would panic on a closed pipe.
+        let _ = writeln!(io::stderr(), "highbar: {error:#}");
+        ExitCode::FAILURE
+    })
 }

@@ -12,6 +12,7 @@ use highbar_kernel::ipl::IplOptions;
 use highbar_linux::Volume;
 
 use crate::keypoint::write_ctka;
+use crate::replication::ReplicationOptions;
 use crate::tls::TlsOptions;
 
 /// Far above any real file, and low enough to refuse a device or a dump named by mistake.
@@ -49,6 +50,9 @@ pub struct Options {
 
     #[command(flatten)]
     pub tls: TlsOptions,
+
+    #[command(flatten)]
+    pub replication: ReplicationOptions,
 }
 
 /// A volume that is locked, formatted and ready for an IPL.
@@ -87,7 +91,7 @@ impl Options {
         let ipl_options = IplOptions {
             listen: self.listen,
             http: self.http,
-            replication: Default::default(),
+            replication: self.replication.read()?,
             startup_commands: startup_commands.transpose()?.unwrap_or_default(),
             allow_anonymous_remote: self.allow_anonymous_remote,
             entrance: crate::tls::entrance(&files)?,
@@ -111,7 +115,7 @@ pub fn read_file(option: &str, path: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 /// Prefers IPv4 for a name such as `localhost`, as that is what clients and emulators try.
-fn resolve(text: &str) -> Result<SocketAddr, String> {
+pub fn resolve(text: &str) -> Result<SocketAddr, String> {
     let found = text.to_socket_addrs().map_err(|cause| format!("expected HOST:PORT: {cause}"))?;
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "that host has no address".into())
 }

@@ -52,10 +52,6 @@ impl UrlOption {
         Ok(options)
     }
 
-    pub fn connect(&self) -> anyhow::Result<Connection> {
-        Ok(Connection::connect(&self.parse()?)?)
-    }
-
     /// For a command that changes nothing, and so can make do with a standby.
     pub fn connect_to_read(&self) -> anyhow::Result<Connection> {
         Ok(Connection::connect(&Options { accepts_standby: true, ..self.parse()? })?)

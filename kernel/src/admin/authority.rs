@@ -69,6 +69,7 @@ impl Gate<'_> {
                 let needed = if is_repair { Authority::CTRLX } else { Authority::CTRL };
                 Ok(self.0.security.check(self.1, ObjectType::Channel, name, needed)?)
             }
+            Command::Replicate(_) => self.qmgr(Authority::CTRL),
             Command::Dump { .. } => self.administrator("dump every definition"),
             Command::Security(Request::Display(listing)) if listing.view == View::Channel => {
                 let (System { security, .. }, name) = (self.0, &listing.pattern.stem);

@@ -28,6 +28,7 @@ pub enum Command {
     AlterKeypoint(Vec<Setting>),
     Cycle { to_norm: bool },
     Checkpoint,
+    Replicate(crate::replica::Command),
     Ping,
     Stop,
     Help(Topic),

@@ -15,7 +15,10 @@ pub async fn serve_console(system: System) {
     let mut splitter = Splitter::default();
     loop {
         let line = system.ecbs.console_line().await;
-        if let Some(statement) = splitter.push(&line) {
+        if let Some((tag, command)) = super::split_tag(&line).filter(|_| !splitter.is_continuing())
+        {
+            super::tagged::start(&system, tag, command);
+        } else if let Some(statement) = splitter.push(&line) {
             // An error then counts lines from the start of this command, not of the day.
             splitter = Splitter::default();
             run_and_show(&system, &statement).await;

@@ -17,6 +17,9 @@ use crate::qmgr::Kind;
 const OBJECTS_PER_TURN: usize = 256;
 
 pub async fn display(gate @ Gate(system, _): Gate<'_>, query: &Query) -> Reply {
+    if let Some(cause) = super::replication::absence(system, query.view) {
+        return Reply::done(id::NO_MATCH, format_args!("{cause}."));
+    }
     let mut reply = Reply { view: Some(query.view), ..Reply::default() };
     reply.messages.extend(objects::warning(&query.without_effect));
     let status = system.qmgr.status();

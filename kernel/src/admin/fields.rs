@@ -6,6 +6,7 @@ use core::cell::OnceCell;
 
 use super::catalogue::{self, ALTERED_MS, CREATED_MS, NO_YES};
 use super::filter::Sort;
+use super::replication::fields::{DR, DR_PROGRESS, DR_SUMMARY, HA, HA_PROGRESS, HA_SUMMARY};
 use super::reply::{Datum, Object, View, yes_or_no};
 use super::vocabulary::object_type;
 use crate::ecb::{Class, ECBS_MAX};
@@ -31,7 +32,7 @@ pub struct Source<'a> {
     pub census: OnceCell<Census>,
 }
 
-enum Read {
+pub enum Read {
     Number(fn(&Source<'_>) -> u64),
     /// Blank if it is not known.
     MaybeNumber(fn(&Source<'_>) -> Option<u64>),
@@ -68,7 +69,7 @@ const fn key(keyword: &'static str, label: &'static str, read: Read) -> Field {
     Field { keyword, label, identifies: true, read }
 }
 
-const fn field(keyword: &'static str, label: &'static str, read: Read) -> Field {
+pub const fn field(keyword: &'static str, label: &'static str, read: Read) -> Field {
     Field { keyword, label, identifies: false, read }
 }
 
@@ -177,7 +178,7 @@ const STATE: Field = field("STATE", "System State", Text(|s| state(s.status.serv
 #[rustfmt::skip]
 const QUEUE_MANAGER_STATUS: &[Field] = &[
     QMGR_NAME,
-    key("STATUS",     "Status",               Text(|s| status(s.status).into())),
+    key("STATUS",     "Status",               Text(|s| status(s).into())),
     STATE,
     field("VOLUME",   "Volume",               Text(|s| volume(&s.status.volume))),
     field("CONNS",    "Connections",          Number(|s| s.system.registry.connection_count() as u64)),
@@ -224,7 +225,9 @@ pub fn of_view(view: View) -> impl Iterator<Item = &'static Field> {
         View::GetDiagnostics => &[GET_DIAGNOSTICS],
         View::Process => &[&[PROCESS_NAME], DATES],
         View::QueueManager => &[QUEUE_MANAGER, MQM, DATES],
-        View::QueueManagerStatus => &[QUEUE_MANAGER_STATUS, OUTLOOK],
+        View::QueueManagerStatus => &[QUEUE_MANAGER_STATUS, OUTLOOK, HA_SUMMARY, DR_SUMMARY],
+        View::HaStatus => &[&[QMGR_NAME], HA_SUMMARY, HA, HA_PROGRESS],
+        View::DrStatus => &[&[QMGR_NAME], DR_SUMMARY, DR, DR_PROGRESS],
         View::Usage => &[MQM, USAGE],
         View::SystemState => &[&[STATE]],
         _ => &[],
@@ -288,10 +291,11 @@ pub fn state(serving: bool) -> &'static str {
     if serving { "NORM" } else { "1052" }
 }
 
-fn status(status: &Status) -> &'static str {
+fn status(Source { system, status, .. }: &Source<'_>) -> &'static str {
     match status.volume {
         VolumeState::Failed(_) => "FAILED",
         VolumeState::Hung { .. } => "HUNG",
+        VolumeState::Running if !system.replica.is_serving() => "STANDBY",
         VolumeState::Running if status.serving => "RUNNING",
         VolumeState::Running => "QUIESCING",
     }

@@ -24,11 +24,13 @@ mod objects;
 mod operator;
 mod parse;
 mod render;
+mod replication;
 mod reply;
 mod script;
 mod secrets;
 mod security;
 pub mod survey;
+mod tagged;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -46,6 +48,7 @@ pub use render::{mqsc_lines, printable};
 pub use reply::{Datum, Message, Object, Outcome, Position, Reply, Summary, View, id};
 pub use script::{COMMAND_BYTES_MAX, Splitter, Statement, split};
 pub use secrets::without_secrets;
+pub use tagged::split_tag;
 pub use vocabulary::verbs_and_nouns;
 
 /// A longer display or dump comes in pages; see [`Reply::next`].
@@ -101,6 +104,7 @@ fn only_statement(text: &str) -> Result<Statement, Reply> {
 }
 
 async fn run(system: &System, caller: &Caller, command: Command) -> Reply {
+    system.security.refresh().await;
     let gate = Gate(system, caller);
     if let Err(refusal) = gate.check(&command) {
         return refusal;
@@ -144,6 +148,7 @@ async fn run(system: &System, caller: &Caller, command: Command) -> Reply {
         Command::Cycle { to_norm } => Ok(operator::cycle(system, to_norm)),
         Command::Checkpoint => operator::checkpoint(system).await,
         Command::Stop => Ok(operator::stop(system)),
+        Command::Replicate(command) => replication::run(system, command).await,
         Command::Ping => Ok(Reply::done(id::PING, "The queue manager answers.")),
         Command::Help(topic) => Ok(help::help(&topic)),
         Command::End => Ok(Reply::default()),

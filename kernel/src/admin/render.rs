@@ -30,6 +30,8 @@ fn headings(view: View) -> Headings {
         View::Process => ("AMQ8407I: Display Process details.", "MQSC8407I", "PROCESS DISPLAY:"),
         View::QueueManager => ("AMQ8408I: Display Queue Manager details.", "MQSC0283I", "QUEUE MANAGER DISPLAY"),
         View::QueueManagerStatus => ("AMQ8705I: Display Queue Manager Status details.", "MQSC8705I", "QUEUE MANAGER STATUS DISPLAY"),
+        View::HaStatus => ("MQSC9060I: Display high availability status.", "MQSC9060I", "HIGH AVAILABILITY STATUS DISPLAY"),
+        View::DrStatus => ("MQSC9061I: Display disaster recovery status.", "MQSC9061I", "DISASTER RECOVERY STATUS DISPLAY"),
         View::Connection => ("AMQ8276I: Display Connection details.", "MQSC8276I", "CONNECTION DISPLAY"),
         View::QueueHandle => ("AMQ8450I: Display queue status details.", "MQSC8450I", "QUEUE HANDLE DISPLAY"),
         View::ChannelStatus => ("AMQ8417I: Display Channel Status details.", "MQSC8417I", "CHANNEL STATUS DISPLAY"),

@@ -38,6 +38,7 @@ pub mod id {
     pub const MOVED: &str = "MQSC9009I";
     pub const STATISTICS_RESET: &str = "MQSC9020I";
     pub const NO_RECORD_QUEUE: &str = "MQSC9023W";
+    pub const REPLICATION_CHANGED: &str = "MQSC9062I";
     pub const KEYPOINT_CHANGED: &str = "CTKA9002I";
     pub const KEYPOINT_PENDING: &str = "CTKA9003I";
     pub const CYCLED: &str = "CYCL9001I";
@@ -134,6 +135,8 @@ pub enum View {
     Process,
     QueueManager,
     QueueManagerStatus,
+    HaStatus,
+    DrStatus,
     Usage,
     Keypoint,
     SystemState,

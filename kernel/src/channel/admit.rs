@@ -55,7 +55,7 @@ impl Context {
     }
 }
 
-fn channel_of<'a>(open: &Open<'a>) -> Result<&'a str, Refusal> {
+pub fn channel_of<'a>(open: &Open<'a>) -> Result<&'a str, Refusal> {
     let is_channel =
         |key| matches!(key, Value::Symbol(CHANNEL_PROPERTY) | Value::String(CHANNEL_PROPERTY));
     match open.properties.into_iter().flatten().flatten().find(|(key, _)| is_channel(*key)) {

@@ -10,7 +10,7 @@ use super::refusal::Refusal;
 use super::selector::Selector;
 use crate::qmgr::{Handle, OpenOptions};
 
-fn is_set(properties: Option<Map<'_>>, key: &str) -> bool {
+pub fn is_set(properties: Option<Map<'_>>, key: &str) -> bool {
     property(properties, key) == Some(Value::Boolean(true))
 }
 

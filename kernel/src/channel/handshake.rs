@@ -86,6 +86,8 @@ impl Handshake {
             Err(ref it) if it.is(condition::ILLEGAL_STATE) || it.is(condition::DECODE_ERROR) => {
                 return Poll::Ready(next);
             }
+            // Its users may be behind the active's, and a client that is told "no" stops trying.
+            Err(_) if !context.system.replica.is_serving() => SaslOutcome::TRY_LATER,
             Err(_) => SaslOutcome::AUTHENTICATION_FAILED,
         };
         context.output.sasl(&SaslOutcome { code, additional_data: None });

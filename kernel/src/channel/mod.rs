@@ -32,6 +32,7 @@ mod replies;
 mod selector;
 mod session;
 mod settle;
+mod standby;
 mod transaction;
 
 use alloc::boxed::Box;
@@ -131,6 +132,7 @@ impl Channel {
         let met = {
             let mut meeting = pin!(async {
                 peer = self.entrance.client(&socket, peer).await?;
+                security.refresh().await;
                 security.admits_address(peer).then_some(()).ok_or(NetError::Closed)?;
                 self.entrance.accept(socket, ecbs.wall_ms()).await
             });

@@ -15,7 +15,7 @@ const CLIENT_ID_BYTES_MAX: usize = 128;
 /// Ours, then what Qpid's, OpenStack's and RabbitMQ's clients send.
 const APPLTAG_KEYS: &[&str] = &["appltag", "qpid.client_process", "process", "connection_name"];
 const PID_KEYS: &[&str] = &["pid", "qpid.client_pid"];
-const COMMANDS_ONLY_KEY: &str = "commands-only";
+pub const COMMANDS_ONLY_KEY: &str = "commands-only";
 const UNNAMED: &str = "AMQP client";
 
 impl Context {

@@ -57,6 +57,11 @@ impl Qmgr {
         if self.0.following.is_copy.get() { Err(Reason::Standby) } else { Ok(()) }
     }
 
+    /// Whether only a partner can change the queues.
+    pub fn is_copy(&self) -> bool {
+        self.0.following.is_copy.get()
+    }
+
     /// Lets applications and commands change the queues. A replicated volume must be leading.
     pub fn accept_changes(&self) {
         self.0.following.is_copy.set(false);

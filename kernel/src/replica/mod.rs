@@ -46,6 +46,9 @@ use crate::ecb::{Class, Ecbs};
 use crate::qmgr::{Company, Qmgr};
 use node::Node;
 
+/// The refusal of a command that may well be taken after the coming IPL.
+pub const STEPPING_DOWN: &str = "this machine is stepping down or stopping";
+
 /// This machine's part in replication; by default, none. Clones share it.
 #[derive(Clone, Default)]
 pub struct Replica(Option<Rc<Node>>);

@@ -16,7 +16,7 @@ const NOT_ACTIVE: &str = "this is the HA standby: enter the command on the activ
 impl Node {
     pub async fn obey(&self, command: Command) -> Result<(), String> {
         if self.stage.get() == Stage::Leaving {
-            return Err("this machine is stepping down or stopping".into());
+            return Err(super::STEPPING_DOWN.into());
         }
         let ha = self.ha.as_ref().ok_or(NO_HA);
         match command {

@@ -27,7 +27,7 @@ struct Entry {
     changes: Vec<Change>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Journal {
     generation: i64,
     messages: usize,
@@ -58,6 +58,10 @@ impl Journal {
         }
         let rules = rules.filter(|_| journal.generation >= confirmed);
         Ok((Self { generation: journal.generation.max(confirmed), ..journal }, rules))
+    }
+
+    pub fn is_latest(&self, qmgr: &Qmgr) -> bool {
+        own_definition(qmgr).number(GENERATION).unwrap_or(0) == self.generation
     }
 
     pub fn wants_base(&self, rules: &Rules) -> bool {

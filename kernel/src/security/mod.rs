@@ -51,6 +51,7 @@ struct Shared {
     rules: RefCell<Rules>,
     journal: Cell<Journal>,
     is_damaged: Cell<bool>,
+    refreshed_ns: Cell<u64>,
     allows_anonymous: Cell<bool>,
     logins: login::Logins,
     /// A second of the clock, and the refusals in it.
@@ -66,6 +67,7 @@ impl Security {
             rules: RefCell::default(),
             journal: Cell::default(),
             is_damaged: Cell::new(false),
+            refreshed_ns: Cell::new(0),
             allows_anonymous: Cell::new(true),
             logins: login::Logins::default(),
             refusals: Cell::default(),
@@ -88,6 +90,30 @@ impl Security {
             );
         }
         Ok(())
+    }
+
+    /// On a standby or a DR secondary, takes up the changes that replication has brought. It must
+    /// come before a client or a command is judged.
+    pub async fn refresh(&self) {
+        let (qmgr, now_ns) = (&self.0.qmgr, self.0.ecbs.now_ns());
+        if !qmgr.is_copy() {
+            return;
+        }
+        // After a resync the same generation may stand for other rules.
+        let is_fresh =
+            self.0.journal.get().is_latest(qmgr) && now_ns < self.0.refreshed_ns.get() + SECOND_NS;
+        if is_fresh {
+            return;
+        }
+        self.0.refreshed_ns.set(now_ns);
+        let (before, read) = (self.0.journal.get(), Journal::read(qmgr).await);
+        // After a promotion, or a refresh that began later, what was read may be out of date.
+        if qmgr.is_copy() && before == self.0.journal.get() {
+            let (journal, rules) = read.unwrap_or_default();
+            self.0.journal.set(journal);
+            self.0.is_damaged.set(rules.is_none());
+            self.0.rules.replace(rules.unwrap_or_default());
+        }
     }
 
     /// Must not be held across an `await`.

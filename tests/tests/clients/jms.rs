@@ -65,3 +65,27 @@ fn qpid_jms_fails_over_with_no_message_lost_or_repeated() {
     client.wait().assert_success();
     assert_eq!([second.depth("ORDERS"), second.depth("WORK")], [0, 0]);
 }
+
+#[test]
+fn qpid_jms_learns_the_standbys_address_from_the_active() {
+    let half = |own: u8, other: u8| {
+        let setup = Setup::new(Host::Linux).set("MQM=8M").queue("ORDERS").queue("WORK");
+        let (secret, site) = (setup.folder().join("secret"), std::process::id() % 256);
+        std::fs::write(&secret, "0123456789abcdef".repeat(2)).unwrap();
+        let mut command = setup.command();
+        command.args(["--ha-listen", &format!("127.6.{site}.{own}:5701")]);
+        command.args(["--ha-peer", &format!("127.6.{site}.{other}:5701")]);
+        command.arg("--ha-secret-file").arg(secret).args((own == 1).then_some("--ha-preferred"));
+        (Process::spawn(command), setup)
+    };
+    let ((first, _first_setup), (second, _second_setup)) = (half(1, 2), half(2, 1));
+    let first = Server::when_ready(first);
+    let mut command = java(FOLDER, "Failover");
+    command.arg(format!("failover:({})?failover.maxReconnectDelay=200", first.url()));
+    let mut client = Process::spawn(command);
+    client.wait_for("sending");
+    first.kill();
+    let second = Server::when_ready(second);
+    client.wait().assert_success();
+    assert_eq!([second.depth("ORDERS"), second.depth("WORK")], [0, 0]);
+}

@@ -4,6 +4,7 @@ mod backlog;
 mod bench;
 mod configurations;
 mod demo;
+mod nodes;
 mod operating;
 mod refusals;
 mod space;

@@ -112,12 +112,20 @@ const COMMANDS: &[(&str, &[&str])] = &[
     ("CHECKPOINT QMGR", &["QMGR CTRL"]),
     ("RESET QMGR TYPE(STATISTICS)", &["QMGR CTRL"]),
     ("STOP CONN({victim})", &["QMGR CTRL"]),
+    ("DISPLAY HASTATUS", &["QMGR DSP"]),
+    ("DISPLAY DRSTATUS", &["QMGR DSP"]),
+    ("SUSPEND HA", &["QMGR CTRL"]),
+    ("RESUME HA", &["QMGR CTRL"]),
+    ("SET HA ROLE(PRIMARY)", &["QMGR CTRL"]),
+    ("SET DR ROLE(PRIMARY)", &["QMGR CTRL"]),
     ("ZCYCL 1052", &["QMGR CTRL"]),
     ("START QMGR", &["QMGR CTRL"]),
     ("STOP QMGR", &["QMGR CTRL"]),
 ];
-/// It succeeds only on damaged records, when no client can connect.
-const FAILS_ANYWAY: &str = "RESET SECURITY";
+/// The first succeeds only on damaged records, when no client can connect, and the rest only with
+/// replication.
+const FAIL_ANYWAY: [&str; 5] =
+    ["RESET SECURITY", "SUSPEND HA", "RESUME HA", "SET HA ROLE(PRIMARY)", "SET DR ROLE(PRIMARY)"];
 
 fn record(need: &str, change: &str) -> String {
     let (object, authority) = need.rsplit_once(' ').unwrap();
@@ -175,7 +183,11 @@ fn every_command_needs_its_authority_and_no_more() {
         prove(&mut admin, (&command, needs), "", || {
             let reply = ask(&mut app, &command);
             let is_allowed = reply["reason"] != NOT_AUTHORIZED;
-            assert_eq!(reply["outcome"] == "ok", is_allowed && command != FAILS_ANYWAY, "{reply}");
+            assert_eq!(
+                reply["outcome"] == "ok",
+                is_allowed && !FAIL_ANYWAY.contains(&&*command),
+                "{reply}"
+            );
             is_allowed
         });
     }

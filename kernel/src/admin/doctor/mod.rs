@@ -3,6 +3,7 @@
 mod applications;
 mod channels;
 mod limits;
+mod replication;
 mod stalls;
 
 use alloc::collections::BTreeMap;
@@ -21,6 +22,8 @@ const FINDINGS_OF_A_KIND_MAX: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FindingKind {
+    Ha,
+    Dr,
     Limit,
     Channel,
     StalledQueue,
@@ -33,6 +36,8 @@ pub enum FindingKind {
 impl FindingKind {
     pub fn keyword(self) -> &'static str {
         match self {
+            Self::Ha => "HA",
+            Self::Dr => "DR",
             Self::Limit => "LIMIT",
             Self::Channel => "CHANNEL",
             Self::StalledQueue => "STALLED",
@@ -46,7 +51,7 @@ impl FindingKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
-    /// Applications are being refused.
+    /// Applications are being refused, or two copies of the messages have parted.
     Critical,
     Warning,
 }
@@ -97,6 +102,7 @@ impl Findings {
 pub async fn examine(system: &System, stalled_after_s: u64) -> Vec<Finding> {
     let mut findings = Findings::default();
     applications::examine(system, &mut findings);
+    replication::examine(system, &mut findings);
     limits::examine(system, &mut findings).await;
     channels::examine(system, stalled_after_s, &mut findings);
     stalls::examine(system, stalled_after_s, &mut findings).await;

@@ -21,6 +21,8 @@ pub fn view_of(noun: Noun) -> Option<View> {
         Noun::QueueStatus => Some(View::QueueStatus),
         Noun::QueueManagerStatus => Some(View::QueueManagerStatus),
         Noun::Usage => Some(View::Usage),
+        Noun::Ha => Some(View::HaStatus),
+        Noun::Dr => Some(View::DrStatus),
         Noun::Diagnostic(view) => Some(view),
         Noun::Security(_) | Noun::Foreign(_) => None,
     }

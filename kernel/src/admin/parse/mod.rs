@@ -118,11 +118,14 @@ fn command(lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
         (Verb::Display, _) => display::command(*noun, word, lexer),
         (Verb::Stop, Noun::Diagnostic(View::Connection)) => Ok(diagnostics::stop(word, lexer)?),
         (Verb::Reset, QMGR) => Ok(diagnostics::reset(lexer)?),
+        (Verb::Set, Noun::Dr) | (Verb::Set | Verb::Suspend | Verb::Resume, Noun::Ha) => {
+            Ok(Command::Replicate(super::replication::parse((*verb, *noun), word, lexer)?))
+        }
         (Verb::Checkpoint, QMGR) => finished(lexer, Command::Checkpoint),
         (Verb::Ping, QMGR) => finished(lexer, Command::Ping),
         (Verb::Start, QMGR) => finished(lexer, Command::Cycle { to_norm: true }),
         (Verb::Stop, QMGR) => finished(lexer, Command::Stop),
-        (Verb::Foreign | Verb::Refresh, _) => {
+        (Verb::Foreign | Verb::Refresh | Verb::Suspend | Verb::Resume, _) => {
             Err(Refusal::NotOffered(format!("{verb_name} {noun_name} is not offered.")))
         }
         _ => Err(word.unexpected(expected()).into()),
@@ -135,13 +138,14 @@ fn objects_of(verb: Verb) -> &'static str {
         Verb::Alter => "QLOCAL, QALIAS, QMODEL, QREMOTE, PROCESS, CHANNEL, USER or QMGR",
         Verb::Display => {
             "QUEUE, QLOCAL, QALIAS, QMODEL, QREMOTE, PROCESS, QSTATUS, CONN, CHSTATUS, DOCTOR, \
-             CHANNEL, USER, AUTHREC, ENTAUTH, CHLAUTH, QMGR, QMSTATUS or USAGE"
+             CHANNEL, USER, AUTHREC, ENTAUTH, CHLAUTH, QMGR, QMSTATUS, HASTATUS, DRSTATUS or USAGE"
         }
         Verb::Clear | Verb::Move | Verb::Replay | Verb::Swing => "QLOCAL",
         Verb::Resolve => "CHANNEL",
         Verb::Start | Verb::Reset | Verb::Ping => "CHANNEL or QMGR",
         Verb::Stop => "CHANNEL, CONN or QMGR",
-        Verb::Set => "AUTHREC or CHLAUTH",
+        Verb::Set => "AUTHREC, CHLAUTH, HA or DR",
+        Verb::Suspend | Verb::Resume => "HA",
         Verb::Foreign | Verb::Refresh => "an object type",
         _ => "QMGR",
     }

@@ -2,10 +2,13 @@
 
 use alloc::boxed::Box;
 use alloc::format;
+use alloc::vec::Vec;
 use core::task::{Poll, ready};
 
 use highbar_amqp::frame::{FRAME_BYTES_LEAST_MAX, Frame, HEAD_BYTES, Layer};
-use highbar_amqp::{Begin, Encode, Open, Performative, Reader, Symbol, Symbols, Value, condition};
+use highbar_amqp::{
+    Begin, Encode, Open, Performative, Reader, Symbol, Symbols, Value, condition, extension,
+};
 
 use super::{Connection, Pause, Phase};
 use crate::channel::attach::CAPABILITIES;
@@ -152,6 +155,10 @@ impl Connection {
             return Err(Refusal::new(condition::INVALID_FIELD, cause));
         }
         self.context.output.frame_bytes_max = open.max_frame_size as usize;
+        if let Some(notice) = self.context.standby_notice(open) {
+            self.close(Some(notice));
+            return Ok(());
+        }
         self.context.admit(open)?;
         self.context.register(open)?;
         self.channel_max = open.channel_max.min(SESSIONS.each as u16 - 1);
@@ -163,12 +170,20 @@ impl Connection {
 
     /// `will_close` tells Qpid JMS to wait for the `close` and report its error.
     pub(super) fn write_open(&mut self, will_close: bool) {
+        let servers = self.context.failover_servers().filter(|_| !will_close);
+        let flag = |is_set: bool| is_set.then_some(Value::Boolean(true));
         let properties = [
-            (Symbol("product"), Value::String("Highbar")),
-            (Symbol("version"), Value::String(env!("CARGO_PKG_VERSION"))),
-            (Symbol("amqp:connection-establishment-failed"), Value::Boolean(true)),
+            ("product", Some(Value::String("Highbar"))),
+            ("version", Some(Value::String(env!("CARGO_PKG_VERSION")))),
+            ("amqp:connection-establishment-failed", flag(will_close)),
+            (extension::STANDBY, flag(!self.context.system.replica.is_serving())),
+            (
+                extension::FAILOVER_SERVERS,
+                servers.as_ref().and_then(|it| Reader::new(it).value().ok()),
+            ),
         ];
-        let properties = properties[..2 + usize::from(will_close)].to_bytes();
+        let given = properties.into_iter().filter_map(|(key, value)| Some((Symbol(key), value?)));
+        let properties = given.collect::<Vec<_>>().to_bytes();
         let open = Open {
             container_id: &self.context.system.qmgr.ctka().qmname,
             max_frame_size: FRAME_BYTES_MAX,

@@ -1,0 +1,169 @@
+//! Where a node keeps things. Only its owner can read the files, or reach the supervisor.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
+
+use super::config::{Config, Group, Name};
+
+pub const CONFIG: &str = "config.json";
+pub const SCRIPT: &str = "start.mqsc";
+pub const HA_SECRET: &str = "ha.secret";
+pub const DR_SECRET: &str = "dr.secret";
+pub const CONSOLE_LOG: &str = "console.log";
+pub const DATA: &str = "data";
+
+const SOCKET: &str = "node.sock";
+/// A socket's address has room for little more.
+const SOCKET_PATH_BYTES_MAX: usize = 100;
+
+#[derive(Clone)]
+pub struct Folder(PathBuf);
+
+impl Folder {
+    pub fn at(path: &Path) -> anyhow::Result<Self> {
+        Ok(Self(std::path::absolute(path).with_context(|| format!("the node {path:?}"))?))
+    }
+
+    pub fn create(&self) -> anyhow::Result<()> {
+        for path in [self.run(), self.managers()] {
+            create_private(&path).with_context(|| format!("cannot make the folder {path:?}"))?;
+        }
+        Ok(())
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    /// What lasts only as long as the supervisor.
+    pub fn run(&self) -> PathBuf {
+        self.0.join("run")
+    }
+
+    pub fn managers(&self) -> PathBuf {
+        self.0.join("qmgrs")
+    }
+
+    /// A name may have a slash, or be `..`. As in MQ, those become `&` and `!`.
+    pub fn manager(&self, name: &Name) -> PathBuf {
+        let name = name.to_string().replace('/', "&");
+        self.managers().join(name.strip_prefix('.').map_or(name.clone(), |rest| format!("!{rest}")))
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.0.join("node.log")
+    }
+
+    pub fn group_file(&self) -> PathBuf {
+        self.0.join("group.json")
+    }
+
+    pub fn group_secret_file(&self) -> PathBuf {
+        self.0.join("group.secret")
+    }
+
+    pub fn with_socket<T>(&self, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        let path = self.run().join(SOCKET);
+        if path.as_os_str().len() <= SOCKET_PATH_BYTES_MAX {
+            return act(&path);
+        }
+        let folder = File::open(self.run())?;
+        act(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).as_ref())
+    }
+
+    pub fn group(&self) -> anyhow::Result<Option<Group>> {
+        read_json(&self.group_file())
+    }
+
+    /// In order of name. A folder without a configuration is what a failed command left.
+    pub fn configs(&self) -> anyhow::Result<Vec<Config>> {
+        let entries = match fs::read_dir(self.managers()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.with_context(|| format!("cannot read {:?}", self.managers()))?,
+        };
+        let mut configs = Vec::new();
+        for path in entries.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()) {
+            let config: Option<Config> = read_json(&path.join(CONFIG))?;
+            configs.extend(config.filter(|config| self.manager(&config.name) == path));
+        }
+        configs.sort_by(|one, other| one.name.cmp(&other.name));
+        Ok(configs)
+    }
+}
+
+pub fn create_private(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o700))?;
+    sync_parent(path)
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}
+
+/// Replaces the file whole or not at all, with one of mode 0600.
+pub fn write(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+    let replace = || -> io::Result<()> {
+        let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        sync_parent(path)
+    };
+    replace().with_context(|| format!("cannot write {path:?}"))
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> anyhow::Result<()> {
+    write(path, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
+}
+
+pub fn remove(path: &Path) -> anyhow::Result<()> {
+    match fs::remove_file(path).and_then(|()| sync_parent(path)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {path:?}")),
+    }
+}
+
+pub fn read_text(path: &Path) -> anyhow::Result<Option<String>> {
+    match fs::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        text => text.map(Some).with_context(|| format!("cannot read {path:?}")),
+    }
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
+    let parsed = read_text(path)?.map(|text| serde_json::from_str(&text));
+    parsed.transpose().with_context(|| format!("{path:?} is damaged"))
+}
+
+/// 256 random bits, in hexadecimal.
+pub fn new_secret() -> anyhow::Result<String> {
+    let mut bytes = [0; 32];
+    let read = File::open("/dev/urandom").and_then(|mut random| random.read_exact(&mut bytes));
+    read.context("cannot read /dev/urandom")?;
+    Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_leads_out_of_the_node_or_to_another_name() {
+        let node = Folder("/node".into());
+        let place = |name: &str| node.manager(&name.parse().unwrap());
+        let expected = ["QM.1", "!.", "!", "!.&..&etc", "&etc"].map(|it| node.managers().join(it));
+        assert_eq!(["QM.1", "..", ".", "../../etc", "/etc"].map(place), expected);
+        for bad in ["", "a&b", "!", "a b", "a\0", "-x", &"x".repeat(49)] {
+            assert!(serde_json::from_value::<Name>(bad.into()).is_err(), "{bad:?}");
+        }
+    }
+}
