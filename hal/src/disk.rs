@@ -12,6 +12,9 @@ use core::ops::{Deref, Range};
 use crate::Frame;
 
 pub const FRAMES_PER_REQUEST_MAX: usize = 256;
+/// Records from here on are those of the log file that is attached. No volume is this long, and in
+/// decimal a record's place in the file can be read off its number.
+pub const LOG_FILE_FIRST_RECORD: u64 = 1_000_000_000_000;
 
 /// Names a request in its [`crate::Event::DiskDone`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,8 +25,45 @@ pub trait Disk {
     /// space. Returns how many leading records have that promise, which may be more or fewer.
     fn provision(&self, records: u64) -> u64;
 
+    /// Says that [`Self::provision`] will soon be asked for this many, and returns at once.
+    fn provision_ahead(&self, _records: u64) {}
+
     /// Starts a request. There is no limit on how many are outstanding: the core bounds that.
     fn submit(&self, tag: DiskTag, request: DiskRequest);
+
+    /// Says that clients wait for the write or flush that has just been submitted.
+    fn hasten(&self, _tag: DiskTag) {}
+
+    /// Of the file system that holds the volume. `None` if the volume is a whole device.
+    fn disk_use(&self) -> Option<DiskUse> {
+        None
+    }
+
+    /// `None` if the machine has no files.
+    fn log_files(&self) -> Option<&dyn LogFiles> {
+        None
+    }
+}
+
+/// As `df` counts it: the total leaves out what only the superuser may take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiskUse {
+    pub used_bytes: u64,
+    pub total_bytes: u64,
+}
+
+/// Files for a log that is kept apart from its volume. One at a time is attached, at
+/// [`LOG_FILE_FIRST_RECORD`], and a flush covers it too. These calls block, so they are for an IPL
+/// or a tool, while no request for such a file is in flight.
+pub trait LogFiles {
+    /// Returns how many records it has. It never makes a file.
+    fn attach(&self, path: &str) -> Result<u64, DiskError>;
+
+    /// Makes a file, and its folder if need be, durably and with all its space. Then attaches it.
+    fn create(&self, path: &str, records: u64) -> Result<(), DiskError>;
+
+    /// Detaches it first, if it is attached.
+    fn remove(&self, path: &str) -> Result<(), DiskError>;
 }
 
 pub enum DiskRequest {

@@ -16,7 +16,10 @@ mod tls;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-pub use disk::{Disk, DiskError, DiskRequest, DiskTag, FRAMES_PER_REQUEST_MAX, SharedFrames};
+pub use disk::{
+    Disk, DiskError, DiskRequest, DiskTag, DiskUse, FRAMES_PER_REQUEST_MAX, LOG_FILE_FIRST_RECORD,
+    LogFiles, SharedFrames,
+};
 pub use memory::{
     Arena, Block, FRAME_BYTES, Frame, Memory, MemoryShortage, Region, SWB_BYTES, Swb, Zone,
 };

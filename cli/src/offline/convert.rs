@@ -165,6 +165,7 @@ fn used_records(volume: &Volume, ctka: &Ctka) -> anyhow::Result<u64> {
 
 /// Returns how many cylinders it has.
 fn to_eckd(volume: &Volume, ctka: &Ctka) -> anyhow::Result<u64> {
+    ctka.check_log_is_in_volume()?;
     let convert = || {
         let used_records = used_records(volume, ctka)?;
         let cylinders = wanted_cylinders(ctka, used_records);

@@ -99,6 +99,7 @@ fn make(Make { file, mut options, address, gateway, image }: Make) -> anyhow::Re
     }
     let Prepared { volume, ctka, mut ipl_options, files } = options.prepare()?;
     check_addresses(&mut ipl_options)?;
+    ctka.check_log_is_in_volume()?;
     let parameters = Parameters {
         options: ipl_options.encode(),
         startup_commands: ipl_options.startup_commands,

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use highbar_hal::LOG_FILE_FIRST_RECORD;
 use highbar_kernel::offline;
 use highbar_kernel::security::password::may_hold_hash;
 
@@ -51,7 +52,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let count = records_in(volume.file())?;
     for record in args.records {
-        ensure!(record < count, "there is no record {record}: the volume has {count}, from 0");
+        ensure!(
+            record < count || record >= LOG_FILE_FIRST_RECORD,
+            "there is no record {record}: the volume has {count}, from 0"
+        );
         let (fields, bytes) = offline::dump_record(linux.clone(), record)?;
         say(format!("record {record}"))?;
         fields.iter().try_for_each(|field| say(format!("  {field}")))?;

@@ -1,6 +1,7 @@
 //! Console output that never makes the dispatcher wait, whoever is (or is not) reading it.
 
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 use std::{mem, thread};
@@ -92,7 +93,7 @@ impl Screen {
 }
 
 /// Gives up silently on a closed pipe or a full disk: there is nowhere left to complain.
-fn write_patiently(sink: &mut impl Write, mut bytes: &[u8]) {
+pub fn write_patiently(sink: &mut impl Write, mut bytes: &[u8]) {
     while !bytes.is_empty() {
         match sink.write(bytes) {
             Ok(count) if count > 0 => bytes = &bytes[count..],
@@ -102,6 +103,15 @@ fn write_patiently(sink: &mut impl Write, mut bytes: &[u8]) {
         }
     }
     let _ = sink.flush();
+}
+
+/// From now on, whatever this process writes to standard output goes to `sink`.
+pub fn redirect_stdout(sink: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: `sink` is open, and standard output stays open: it is replaced in one step.
+    match unsafe { libc::dup2(sink.as_raw_fd(), libc::STDOUT_FILENO) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]

@@ -23,12 +23,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use highbar_hal::{
-    Clock, Console, Disk, DiskRequest, DiskTag, Endpoint, Event, Memory, MemoryShortage, NetError,
-    Network, Processor, Region, SocketId, Zone,
+    Clock, Console, Disk, DiskError, DiskRequest, DiskTag, DiskUse, Endpoint, Event, LogFiles,
+    Memory, MemoryShortage, NetError, Network, Processor, Region, SocketId, Zone,
 };
 use mio::{Events, Poll, Token};
 
 use bell::Bell;
+pub use console::{redirect_stdout, write_patiently};
 pub use dial::connect_within;
 pub use volume::{CKD_MAGIC, VOLUME_FILE_NAME, Volume, VolumeError};
 
@@ -48,7 +49,7 @@ pub struct Linux {
     bell: Arc<Bell>,
     // Dropped before the disk, so that the last lines do not wait for a hung one.
     console: console::Output,
-    disk: RefCell<disk::Drive>,
+    disk: RefCell<disk::Drives>,
     sockets: RefCell<network::Sockets>,
     operator: Option<operator::Operator>,
 }
@@ -62,7 +63,7 @@ impl Linux {
             started: Instant::now(),
             ready: RefCell::new(Events::with_capacity(EVENTS_PER_WAIT_MAX)),
             console: console::Output::start(io::stdout())?,
-            disk: RefCell::new(disk::Drive::start(volume, &bell)?),
+            disk: RefCell::new(disk::Drives::start(volume, &bell)?),
             sockets: RefCell::new(network::Sockets::new(
                 poll.registry().try_clone()?,
                 bell.clone(),
@@ -156,12 +157,46 @@ impl Console for Linux {
 
 impl Disk for Linux {
     fn provision(&self, records: u64) -> u64 {
-        self.disk.borrow_mut().provision(records)
+        self.disk.borrow().provision(records)
+    }
+
+    fn provision_ahead(&self, records: u64) {
+        self.disk.borrow().provision_ahead(records);
     }
 
     fn submit(&self, tag: DiskTag, request: DiskRequest) {
         self.disk.borrow_mut().submit(tag, request);
     }
+
+    fn hasten(&self, tag: DiskTag) {
+        self.disk.borrow().hasten(tag);
+    }
+
+    fn disk_use(&self) -> Option<DiskUse> {
+        self.disk.borrow().disk_use()
+    }
+
+    fn log_files(&self) -> Option<&dyn LogFiles> {
+        Some(self)
+    }
+}
+
+impl LogFiles for Linux {
+    fn attach(&self, path: &str) -> Result<u64, DiskError> {
+        self.disk.borrow_mut().attach_log(path.as_ref()).map_err(disk_error)
+    }
+
+    fn create(&self, path: &str, records: u64) -> Result<(), DiskError> {
+        self.disk.borrow_mut().create_log(path.as_ref(), records).map_err(disk_error)
+    }
+
+    fn remove(&self, path: &str) -> Result<(), DiskError> {
+        self.disk.borrow_mut().remove_log(path.as_ref()).map_err(disk_error)
+    }
+}
+
+fn disk_error(cause: io::Error) -> DiskError {
+    DiskError(cause.to_string())
 }
 
 impl Memory for Linux {

@@ -75,6 +75,15 @@ impl Volume {
         }
     }
 
+    /// Opens a log's own file, with the same access as this volume. It is locked in the same way.
+    pub(crate) fn open_log_file(&self, path: &Path) -> Result<Self, VolumeError> {
+        let writable = self.is_writable();
+        match open_regular(OpenOptions::new().read(true).write(writable), path) {
+            Ok(file) => Self::lock(Locked { file, path: path.into(), writable }),
+            Err(cause) => Err(VolumeError::Unusable(path.into(), cause)),
+        }
+    }
+
     fn lock(locked: Locked) -> Result<Self, VolumeError> {
         let attempt = if locked.writable { File::try_lock } else { File::try_lock_shared };
         let deadline = Instant::now() + LOCK_WAIT;
@@ -165,7 +174,7 @@ fn open_regular(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
 }
 
 /// A flush of the file does not cover its name, or the names of new folders above it.
-fn create_durably(directory: &Path, path: &Path) -> io::Result<File> {
+pub(crate) fn create_durably(directory: &Path, path: &Path) -> io::Result<File> {
     let directory = std::path::absolute(directory)?;
     let new_folders = directory.ancestors().take_while(|folder| !folder.exists()).count();
     fs::create_dir_all(&directory)?;

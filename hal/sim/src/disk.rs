@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use highbar_hal::{
-    DiskError, DiskRequest, DiskTag, Event, FRAMES_PER_REQUEST_MAX, Frame, SharedFrames,
+    DiskError, DiskRequest, DiskTag, DiskUse, Event, FRAME_BYTES, FRAMES_PER_REQUEST_MAX, Frame,
+    LOG_FILE_FIRST_RECORD, SharedFrames,
 };
 
+use crate::log_files::Files;
 use crate::medium::{Contents, Medium};
 use crate::{Outage, Random};
 
@@ -60,18 +62,22 @@ pub struct DiskCounts {
     pub changes: u64,
     pub records_torn: u64,
     pub failures: u64,
+    /// The most plain writes that have been in flight together.
+    pub writes_in_flight_max: u64,
 }
 
 struct Pending {
     tag: DiskTag,
     request: DiskRequest,
     barrier: u64,
+    log_barrier: u64,
 }
 
 pub struct Disk {
     random: Random,
     pub traits: DiskTraits,
     pub medium: Medium,
+    pub files: Files,
     pub counts: DiskCounts,
     pub harms: Vec<Harm>,
     /// By completion time, then order of submission.
@@ -85,14 +91,49 @@ pub struct Disk {
 impl Disk {
     pub fn new(random: Random) -> Self {
         let (traits, medium, counts, harms, pending) = Default::default();
-        let (submitted, mishap, hung_until_ns) = Default::default();
-        Self { random, traits, medium, counts, harms, pending, submitted, mishap, hung_until_ns }
+        let (files, submitted, mishap, hung_until_ns) = Default::default();
+        Self {
+            random,
+            traits,
+            medium,
+            files,
+            counts,
+            harms,
+            pending,
+            submitted,
+            mishap,
+            hung_until_ns,
+        }
     }
 
     pub fn provision(&mut self, records: u64) -> u64 {
         let provisioned = &mut self.medium.provisioned_records;
         *provisioned = records.min(self.traits.capacity_records).max(*provisioned);
         *provisioned
+    }
+
+    /// The volume shares a file system of `capacity_records` with other people's files.
+    pub fn disk_use(&self) -> Option<DiskUse> {
+        let used_records = self.medium.provisioned_records + self.files.foreign_records;
+        let total_bytes = self.traits.capacity_records.checked_mul(FRAME_BYTES as u64)?;
+        Some(DiskUse { used_bytes: used_records * FRAME_BYTES as u64, total_bytes })
+    }
+
+    /// Runs `act` with the medium that holds `record` in the volume's place.
+    fn at<T>(&mut self, record: u64, act: impl FnOnce(&mut Self, u64) -> T) -> T {
+        let Some(in_file) = record.checked_sub(LOG_FILE_FIRST_RECORD) else {
+            return act(self, record);
+        };
+        let swap = |disk: &mut Self| {
+            std::mem::swap(
+                &mut disk.medium,
+                disk.files.attached().expect("a log file is attached"),
+            );
+        };
+        swap(self);
+        let outcome = act(self, in_file);
+        swap(self);
+        outcome
     }
 
     pub fn submit(&mut self, tag: DiskTag, request: DiskRequest, now_ns: u64) {
@@ -104,8 +145,14 @@ impl Disk {
         let factor = if self.random.percent(slow_percent) { SLOW_FACTOR } else { 1 };
         let done_ns = now_ns + self.random.within(latency_ns / 10..=latency_ns * factor);
         self.submitted += 1;
-        let pending = Pending { tag, request, barrier: self.medium.barrier() };
+        let log_barrier = self.files.attached().map_or(0, |file| file.barrier());
+        let pending = Pending { tag, request, barrier: self.medium.barrier(), log_barrier };
         self.pending.insert((done_ns, self.submitted), pending);
+        if self.pending.len() as u64 > self.counts.writes_in_flight_max {
+            let is_write = |it: &&Pending| matches!(it.request, DiskRequest::Write { .. });
+            let writes = self.pending.values().filter(is_write).count() as u64;
+            self.counts.writes_in_flight_max = self.counts.writes_in_flight_max.max(writes);
+        }
     }
 
     fn due_mishap(&self) -> Option<Mishap> {
@@ -120,15 +167,23 @@ impl Disk {
     /// A request acts only as it completes, which gives a race the most time to go wrong.
     pub fn complete(&mut self, now_ns: u64, events: &mut Vec<Event>) {
         while self.next_completion_ns() <= now_ns
-            && let Some((_, Pending { tag, request, barrier })) = self.pending.pop_first()
+            && let Some((_, Pending { tag, request, barrier, log_barrier })) =
+                self.pending.pop_first()
         {
             let result = match request {
-                DiskRequest::Read { record, frames } => self.read(record, frames),
-                DiskRequest::Write { record, frames } => self.write(record, &frames, false),
-                DiskRequest::WriteDurably { record, frames } => self.write(record, &frames, true),
+                DiskRequest::Read { record, frames } => {
+                    self.at(record, |disk, record| disk.read(record, frames))
+                }
+                DiskRequest::Write { record, frames } => {
+                    self.at(record, |disk, record| disk.write(record, &frames, false))
+                }
+                DiskRequest::WriteDurably { record, frames } => {
+                    self.at(record, |disk, record| disk.write(record, &frames, true))
+                }
                 DiskRequest::Flush if self.flush_fails() => Err("the flush failed"),
                 DiskRequest::Flush => {
                     self.medium.flush(barrier);
+                    self.files.attached().into_iter().for_each(|file| file.flush(log_barrier));
                     Ok(Vec::new())
                 }
             };
@@ -231,12 +286,15 @@ impl Disk {
             if let DiskRequest::Write { record, frames }
             | DiskRequest::WriteDurably { record, frames } = request
             {
-                self.write_some(record, &frames);
+                self.at(record, |disk, record| disk.write_some(record, &frames));
             }
             tags.push(tag);
         }
         if outage == Outage::PowerCut || self.medium.is_cache_doomed() {
             self.counts.records_torn += self.medium.lose_cache(&mut self.random);
+            for file in self.files.by_path.values_mut() {
+                self.counts.records_torn += file.lose_cache(&mut self.random);
+            }
         }
         (self.mishap, self.hung_until_ns) = (None, 0);
         tags

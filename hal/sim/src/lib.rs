@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod disk;
+mod log_files;
 mod medium;
 mod network;
 mod platform;

@@ -90,6 +90,14 @@ impl Disk for Simulator {
         self.disk.borrow_mut().provision(records)
     }
 
+    fn disk_use(&self) -> Option<highbar_hal::DiskUse> {
+        self.disk.borrow().disk_use()
+    }
+
+    fn log_files(&self) -> Option<&dyn highbar_hal::LogFiles> {
+        Some(self)
+    }
+
     fn submit(&self, tag: DiskTag, request: DiskRequest) {
         if self.is_down() {
             return self.refuse(tag);

@@ -195,6 +195,8 @@ pub static ATTRIBUTES: &[Attribute] = &[
     live("64BIT",    id::BIT64,    HOLDERS,  YES_OR_NO, "YES"),
     live("MAXDEPTH", id::MAXDEPTH, HOLDERS,  COUNT, "999999999"),
     live("MAXMSGL",  id::MAXMSGL,  HOLDERS,  Number(0, MESSAGE_BYTES_MAX), MESSAGE_BYTES_USUAL),
+    live("MAXMEM",   id::MAXMEM,   HOLDERS,  COUNT, "0"),
+    live("FULLPOL",  id::FULLPOL,  HOLDERS,  Choice(&["QMGR", "PAGE", "BLOCK", "FAIL"]), "QMGR"),
     live("PUT",      id::PUT,      QUEUES,   SWITCH, "ENABLED"),
     live("GET",      id::GET,      READABLE, SWITCH, "ENABLED"),
     live("DEFPSIST", id::DEFPSIST, QUEUES,   YES_OR_NO, "NO"),

@@ -181,6 +181,9 @@ const QUEUE_MANAGER_STATUS: &[Field] = &[
     key("STATUS",     "Status",               Text(|s| status(s).into())),
     STATE,
     field("VOLUME",   "Volume",               Text(|s| volume(&s.status.volume))),
+    field("SYNC",     "Log Syncing",          Text(|s| syncing(&s.system.qmgr.syncs_off()))),
+    field("DISKUSE",  "Disk In Use(%)",       MaybeNumber(|s| s.system.qmgr.disk_percent())),
+    field("DISKSTOP", "Puts Stopped by DISKMAX", Text(|s| yes_or_no(s.system.qmgr.is_at_disk_ceiling()).into())),
     field("CONNS",    "Connections",          Number(|s| s.system.registry.connection_count() as u64)),
     field("STARTDA",  "Start Date",           Text(|s| date(Some(s.status.restart.finished_ms)))),
     field("STARTTI",  "Start Time",           Text(|s| time(Some(s.status.restart.finished_ms)))),
@@ -308,6 +311,13 @@ fn volume(state: &VolumeState) -> String {
             format!("HUNG: an I/O has been out for {} ms", age_ns / NS_PER_MS)
         }
         VolumeState::Failed(cause) => format!("FAILED: {cause}"),
+    }
+}
+
+fn syncing(switches_off: &[&str]) -> String {
+    match switches_off {
+        [] => "ON".into(),
+        keys => format!("OFF: {} - CONFIRMED WORK CAN BE LOST", keys.join(" ")),
     }
 }
 

@@ -81,6 +81,15 @@ impl Outlet {
         }
     }
 
+    /// How much credit the link may have, by what is known of where its messages go.
+    pub fn credit_allowed(&self, Context { system, waker, .. }: &Context) -> u32 {
+        let (target, is_relay) = match self {
+            Self::Fixed(target) => (Some(target), false),
+            Self::Relay { open, .. } => (open.last().map(|it| &it.target), true),
+        };
+        system.qmgr.credit_allowed(target.map(|target| &*target.queue), is_relay, waker)
+    }
+
     /// An open queue cannot be deleted, and pooled producers live for ever, so a relay lets go of
     /// what it is not using. Only between messages. Returns when to call again.
     pub fn close_idle(&mut self, now_ns: u64) -> u64 {

@@ -110,15 +110,23 @@ impl Producer {
 
     #[inline]
     pub fn renew_credit(&mut self, window: &Window, context: &mut Context) {
-        let full = match self.sink {
+        let full = match &self.sink {
             Sink::Admin if self.partial.is_some() => return,
             Sink::Admin => COMMANDS_WAITING_MAX.saturating_sub(context.commands.waiting()),
+            Sink::Queue(outlet) if self.credit < PRODUCER_CREDIT / 2 => {
+                outlet.credit_allowed(context).min(PRODUCER_CREDIT)
+            }
             _ => PRODUCER_CREDIT,
         };
         if self.credit < full.div_ceil(2) {
             self.credit = full;
             window.write_flow(self.state(), &mut context.output);
         }
+    }
+
+    /// Its queue, or the disk, is full, and the policy is BLOCK.
+    pub fn is_held(&self) -> bool {
+        self.credit == 0 && matches!(self.sink, Sink::Queue(_))
     }
 
     /// After `Pending`, the same frame must be offered again. An error ends the link.
@@ -237,8 +245,9 @@ impl Producer {
     pub fn watch(&mut self, context: &Context) -> Result<u64, Refusal> {
         let Some(partial) = self.partial.as_ref().filter(|partial| partial.content.is_ok()) else {
             return Ok(match &mut self.sink {
-                Sink::Queue(outlet) => outlet.close_idle(context.now_ns),
-                Sink::Admin | Sink::Coordinator => u64::MAX,
+                // A relay that is held must not forget the queue that holds it.
+                Sink::Queue(outlet) if self.credit > 0 => outlet.close_idle(context.now_ns),
+                _ => u64::MAX,
             });
         };
         let Context { now_ns, ref shares, .. } = *context;

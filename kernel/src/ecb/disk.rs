@@ -62,6 +62,13 @@ impl Ecbs {
     }
 }
 
+impl DiskIo {
+    /// Only straight after its start.
+    pub fn hasten(&self) {
+        self.ecbs.platform().hasten(self.tag);
+    }
+}
+
 impl Future for DiskIo {
     type Output = Outcome;
 

@@ -210,7 +210,9 @@ impl Ecbs {
                 if lines.len() < CONSOLE_LINES_MAX {
                     lines.push_back(line);
                 } else {
-                    self.0.platform.write_line("A console line was dropped: too many are waiting");
+                    self.0
+                        .platform
+                        .write_line("HBAR0140W a console line was dropped: too many are waiting");
                 }
                 self.0.console_readers.wake_all();
             }

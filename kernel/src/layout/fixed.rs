@@ -4,9 +4,10 @@ use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::geometry::{Extent, FixedType, POOL_RECORDS_MAX};
+use super::geometry::{Extent, FixedType, Geometry, POOL_RECORDS_MAX, adjacent_from};
 use super::lineage::Standing;
 use super::log::LogMark;
+use super::log_file::RING_FIRST_RECORD;
 use super::position::COUNT_MAX;
 use super::{Flaw, PAYLOAD_BYTES, RECORD_BYTES, Record, RecordHeader, RecordId};
 use super::{check, ensure, view};
@@ -96,7 +97,12 @@ pub struct Root {
     pub next_object: be::U64,
     pub next_stamp: be::U64,
     pub standing: Standing,
-    reserved: [u8; 88],
+    reserved: [u8; 72],
+    /// Zero if the log is in the pool.
+    pub log_file_id: be::U64,
+    /// 1 if the whole ring has been written since it was placed.
+    pub log_is_zeroed: u8,
+    reserved_for_log: [u8; 7],
     qccr_tables: [LiveSlot; QCCR_TABLES_MAX],
     directory_tables: [LiveSlot; DIRECTORY_TABLES_MAX],
 }
@@ -123,9 +129,22 @@ impl Root {
         Ok(root)
     }
 
+    /// What the log takes of the pool: nothing, if it has a file of its own.
     pub fn log_extent(&self) -> Extent {
         let first = self.log_first_ordinal.get();
-        first..first + self.log_records.get()
+        first..first + if self.log_file_id == 0 { self.log_records.get() } else { 0 }
+    }
+
+    /// The record that holds a block, and how many blocks from there on lie side by side.
+    /// `None` until the first IPL has made a log.
+    pub fn locate_block(&self, geometry: Geometry, position: u64) -> Option<(u64, u64)> {
+        let offset = position.checked_rem(self.log_records.get())?;
+        let (ordinal, to_end) =
+            (self.log_first_ordinal.get() + offset, self.log_records.get() - offset);
+        Some(match self.log_file_id.get() {
+            0 => (geometry.pool_record(ordinal), to_end.min(adjacent_from(ordinal))),
+            _ => (RING_FIRST_RECORD + offset, to_end),
+        })
     }
 
     pub fn tables(&self, kind: FixedType) -> &[LiveSlot] {

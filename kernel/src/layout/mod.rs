@@ -11,6 +11,7 @@ pub mod index;
 pub mod keypoint;
 pub mod lineage;
 pub mod log;
+pub mod log_file;
 pub mod page;
 mod position;
 pub mod qccr;
@@ -50,6 +51,8 @@ impl RecordId {
     pub const INDEX: Self = Self(*b"IX");
     pub const PAGE: Self = Self(*b"MP");
     pub const LOG: Self = Self(*b"LG");
+    /// Starts a log that has a file of its own.
+    pub const LOG_STAMP: Self = Self(*b"LS");
     /// Starts a backup file. No volume has one.
     pub const BACKUP: Self = Self(*b"BK");
 }

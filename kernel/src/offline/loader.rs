@@ -11,6 +11,7 @@ use highbar_hal::Platform;
 
 use super::{ToolError, block_on};
 use crate::ctka::configurations::BASE;
+use crate::ctka::controls::Controls;
 use crate::ctka::{Ctka, Setting};
 use crate::ecb::{Ecbs, wait_for};
 use crate::layout::definition::{Definition, Kind};
@@ -32,7 +33,7 @@ pub struct Loader {
     dispatcher: Dispatcher,
     qmgr: Qmgr,
     /// Undo what was set only for loading.
-    last_settings: [Setting; 2],
+    last_settings: Vec<Setting>,
     /// By the ID that the queue had where it came from.
     queues: BTreeMap<ObjectId, Handle>,
     loaded: Loaded,
@@ -57,10 +58,12 @@ impl Loader {
         let mut settings = fields.collect::<Result<Vec<_>, _>>().map_err(ToolError::new)?;
         settings.extend_from_slice(changes);
         let wanted = Ctka::new(&settings).map_err(ToolError::new)?;
-        let last_settings =
-            [Setting::Mqm(wanted.mqm_bytes), Setting::Prefer(wanted.configurations.preferred)];
+        let last_settings = settings.clone();
         settings.push(Setting::Mqm(wanted.mqm_bytes.min(LOADING_MQM_BYTES_MAX)));
         settings.push(Setting::Prefer(Some(BASE.into())));
+        // The result is one file, wherever it is made. Its first IPL moves the log to LOGDIR.
+        settings
+            .extend(Controls::default().fields().map(|(key, usual)| Setting::Control(key, usual)));
 
         let dispatcher = Dispatcher(Ecbs::new(platform));
         let ecbs = &dispatcher.0;

@@ -2,6 +2,7 @@
 //!
 //! A switch is the number 1 for yes or enabled, and 0 otherwise.
 
+use crate::ctka::controls::FullPolicy;
 use crate::layout::LaneId;
 use crate::layout::definition::{AttributeId, Definition, Kind};
 
@@ -46,6 +47,10 @@ pub const ENVRDATA: AttributeId = AttributeId(33);
 pub const USERDATA: AttributeId = AttributeId(34);
 pub const BIT64: AttributeId = AttributeId(35);
 pub const QDEPTHLO: AttributeId = AttributeId(36);
+/// Kilobytes; 0 follows QMAXMEM.
+pub const MAXMEM: AttributeId = AttributeId(57);
+/// 0 QMGR, 1 PAGE, 2 BLOCK, 3 FAIL.
+pub const FULLPOL: AttributeId = AttributeId(58);
 pub const MAXCHL: AttributeId = AttributeId(60);
 /// 0 OFF, 1 ON.
 pub const ACCTMQI: AttributeId = AttributeId(61);
@@ -87,6 +92,9 @@ pub(super) struct TriggerRule {
 pub(super) struct Settings {
     pub depth_max: u64,
     pub data_bytes_max: u64,
+    /// For these two, `None` follows CTKA.
+    pub memory_bytes_max: Option<u64>,
+    pub full_policy: Option<FullPolicy>,
     pub put_enabled: bool,
     pub get_enabled: bool,
     pub persistent_by_default: bool,
@@ -127,6 +135,9 @@ impl Settings {
         Self {
             depth_max: number(MAXDEPTH, 999_999_999),
             data_bytes_max: number(MAXMSGL, 4 << 20),
+            memory_bytes_max: Some(number(MAXMEM, 0).saturating_mul(1024)).filter(|most| *most > 0),
+            full_policy: (number(FULLPOL, 0).checked_sub(1))
+                .and_then(|place| FullPolicy::ALL.get(place as usize).copied()),
             put_enabled: switch(PUT, true),
             get_enabled: switch(GET, true),
             persistent_by_default: switch(DEFPSIST, false),

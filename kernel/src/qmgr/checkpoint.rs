@@ -18,7 +18,6 @@ use crate::layout::qccr::{Qccr, QccrFlags};
 use crate::layout::{LaneKey, ObjectId};
 use crate::store::{Cut, Fault, Filed, Filing, Freed, LaneChanges};
 
-pub const CHECKPOINT_INTERVAL_NS: u64 = 5_000_000_000;
 /// This much backlog in the log starts a checkpoint, which keeps a restart short: 16 MB.
 const REPLAY_BLOCKS: u64 = 4096;
 /// Unless so many objects have changed that their QCCRs and nodes would be a large part of that.
@@ -139,7 +138,8 @@ impl Qmgr {
     /// The checkpoint's ECB.
     pub(super) async fn take_checkpoints(&self) -> Result<(), Fault> {
         let checkpoints = &self.0.checkpoints;
-        let mut interval = self.0.ecbs.sleep_for(CHECKPOINT_INTERVAL_NS);
+        let interval_ns = self.ctka().controls.checkpoint_interval_ns;
+        let mut interval = self.0.ecbs.sleep_for(interval_ns);
         loop {
             wait_for(|waker| {
                 checkpoints.taker.add(waker);
@@ -155,7 +155,7 @@ impl Qmgr {
                 }
             })
             .await;
-            interval = self.0.ecbs.sleep_for(CHECKPOINT_INTERVAL_NS);
+            interval = self.0.ecbs.sleep_for(interval_ns);
             if self.is_short_of_pool() && !self.0.commits.is_idle() {
                 self.let_removals_land().await;
             }
@@ -167,6 +167,7 @@ impl Qmgr {
             drop(turn);
             checkpoints.watchers.wake_all();
             self.review_pool();
+            self.wake_held_producers();
             self.review_memory();
             if !self.0.recovering.get() {
                 self.review_checkpoint();

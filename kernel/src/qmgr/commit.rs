@@ -16,6 +16,7 @@ use highbar_hal::Frame;
 use zerocopy::IntoBytes;
 
 use super::express::{Express, TICKET_STEP};
+use super::pacing::Work;
 use super::room::Demand;
 use super::{Qmgr, Reason};
 use crate::ecb::{WaitList, join, wait_for};
@@ -45,6 +46,7 @@ pub struct Batch {
     pub persistent: LogBatch,
     pub nonpersistent: LogBatch,
     notes: Vec<Note>,
+    pub work: Work,
     /// What its puts will take when they are applied. That much MQM and pool is promised.
     pub demand: Demand,
     /// The lane of its puts, if that is one and the same backlog.
@@ -97,7 +99,10 @@ pub struct Commits {
     pub batches_logged: Cell<u64>,
     pub runs_filed_directly: Cell<u64>,
     pub waits_for_log_space: Cell<bool>,
+    pub is_replicated: Cell<bool>,
     pub writer: WaitList,
+    /// The writer again, while it lets a batch gather.
+    pub gatherer: WaitList,
     pub ticket_holders: WaitList,
     pub waiting_for_batch: WaitList,
 }
@@ -138,16 +143,23 @@ impl Qmgr {
         self.0.commits.waiting.borrow().front().is_some_and(|batch| self.is_full(batch))
     }
 
-    /// All that is added through one such borrow is applied together or not at all.
     pub(super) fn open_batch(&self) -> RefMut<'_, Batch> {
+        self.batch_for(Work::SINGLE_CALLS)
+    }
+
+    /// All that is added through one such borrow is applied together or not at all.
+    pub(super) fn batch_for(&self, work: Work) -> RefMut<'_, Batch> {
         let commits = &self.0.commits;
+        commits.gatherer.wake_all();
         RefMut::map(commits.waiting.borrow_mut(), |waiting| {
             if waiting.back().is_none_or(|batch| self.is_full(batch)) {
                 commits.issued.update(|Ticket(last)| Ticket(last + TICKET_STEP));
                 waiting.push_back(Batch::new(commits.issued.get()));
                 commits.writer.wake_all();
             }
-            waiting.back_mut().expect("there is one now")
+            let batch = waiting.back_mut().expect("there is one now");
+            batch.work |= work;
+            batch
         })
     }
 
@@ -191,6 +203,7 @@ impl Qmgr {
         loop {
             if filing.is_none() {
                 commits.writer.until(|| (commits.backlog() > 0).then_some(())).await;
+                self.let_batch_gather().await;
                 filing = self.start_filing().await?;
             }
             let Some(started) = filing.take() else {
@@ -217,6 +230,7 @@ impl Qmgr {
             let record = LogRecord::for_lane(kind, key, first, size_of::<Span>());
             self.log_control_record(&mut batch.persistent, record, span.as_bytes());
         }
+        batch.persistent.skips_flush = !batch.needs_mark && self.skips_flush(batch.work);
         let logged = if batch.persistent.is_empty() && !batch.needs_mark {
             [None, None]
         } else if self.0.shipping.marks_batches() {
@@ -234,6 +248,7 @@ impl Qmgr {
         }
         commits.applied.set(batch.ticket);
         commits.ticket_holders.wake_all();
+        self.wake_held_producers();
         self.review_checkpoint();
         self.review_memory();
         Ok(())
@@ -242,6 +257,7 @@ impl Qmgr {
     /// Flushes records after the last that were applied.
     pub(super) async fn append(&self, records: LogBatch) -> Result<Sealed, Fault> {
         self.wait_for_log_space(records.blocks() as u64).await?;
+        self.0.store.bound_unflushed(&records).await?;
         let sealed = self.0.store.seal(self.0.commits.log_end.get(), records);
         self.0.store.append_to_log(&sealed).await.map(|()| sealed)
     }

@@ -6,6 +6,7 @@ use core::cell::Cell;
 
 use super::catalog::Catalog;
 use super::object::{Life, Object};
+use super::pacing::Work;
 use super::{Qmgr, Reason, is_private};
 use crate::ctka::is_name;
 use crate::ecb::WaitList;
@@ -180,7 +181,7 @@ impl Qmgr {
         payload: &[u8],
     ) -> Result<(), Reason> {
         let record = LogRecord::for_object(kind, id, payload.len());
-        self.log_control_record(&mut self.open_batch().persistent, record, payload);
+        self.log_control_record(&mut self.batch_for(Work::DEFINITIONS).persistent, record, payload);
         let ticket = self.0.commits.last_ticket();
         if kind == RecordKind::Clear {
             self.0.commits.express.last_clear.set(ticket);

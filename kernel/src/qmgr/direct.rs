@@ -11,7 +11,6 @@ use highbar_hal::Frame;
 use zerocopy::IntoBytes;
 
 use super::Qmgr;
-use super::checkpoint::CHECKPOINT_INTERVAL_NS;
 use super::commit::{Batch, OURS};
 use super::entry::Entry;
 use super::lane::DirectPacker;
@@ -93,14 +92,14 @@ impl Qmgr {
     pub(super) fn is_backlog(&self, key: LaneKey) -> bool {
         self.0.catalog.borrow().get(key.queue).is_some_and(|queue| {
             let ahead_bytes = queue.lanes.get(&key.lane).map_or(0, |lane| lane.body_bytes());
-            let interval_s = CHECKPOINT_INTERVAL_NS / 1_000_000_000;
+            let interval_ms = self.ctka().controls.checkpoint_interval_ns / 1_000_000;
             // A partner is sent the log, and so needs the bodies there.
             !self.0.shipping.marks_batches()
                 && queue.life == Life::Defined
                 && queue.settings.is_64_bit
                 // A trigger looks at each arrival.
                 && queue.settings.trigger.is_none()
-                && ahead_bytes >= queue.get_bytes_per_s().saturating_mul(interval_s)
+                && ahead_bytes >= queue.get_bytes_per_s().saturating_mul(interval_ms) / 1000
         })
     }
 

@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 use core::cell::{Cell, RefCell, RefMut};
 
 use super::commit::Batch;
+use super::pacing::Work;
 use super::{Qmgr, Ticket};
 use crate::ecb::join;
 use crate::layout::{ObjectId, PAYLOAD_BYTES};
@@ -53,7 +54,9 @@ impl Qmgr {
                 let (filing, Ticket(last)) = express.tickets.get().expect("the put may go express");
                 express.tickets.set(Some((filing, Ticket(last + 1))));
                 writer.wake_all();
-                Batch::new(Ticket(last + 1))
+                let mut batch = Batch::new(Ticket(last + 1));
+                batch.work = Work::SINGLE_CALLS;
+                batch
             })
         })
     }

@@ -192,6 +192,7 @@ impl Qmgr {
         if survey.demand.lanes > 0 {
             let pool = wait_for(|waker| {
                 self.check_volume()?;
+                core::task::ready!(self.poll_ceiling(waker))?;
                 self.poll_pool(survey.demand, waker)
             });
             pool.await.map_err(|reason| reason.to_string())?;

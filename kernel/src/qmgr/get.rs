@@ -258,6 +258,7 @@ impl Qmgr {
             batch().note(RecordKind::Remove, key, number, body_bytes);
         } else {
             change_queue(&mut catalog, key, |lane| lane.remove(number..number + 1, body_bytes));
+            self.wake_held_producers();
             if self.0.room.shortage_entries.get() > 0 {
                 self.review_memory();
             }

@@ -9,6 +9,7 @@ pub mod attribute;
 mod audit;
 mod below;
 mod catalog;
+mod ceiling;
 mod checkpoint;
 mod commit;
 mod define;
@@ -24,11 +25,14 @@ mod handle;
 mod inquiry;
 mod lane;
 mod lease;
+mod log_place;
 mod monitor;
 mod object;
+mod pacing;
 mod places;
 mod private;
 mod put;
+mod quota;
 mod reason;
 mod replay;
 mod restart;
@@ -52,7 +56,7 @@ use core::task::{Poll, Waker};
 use highbar_hal::{Arena, FRAME_BYTES};
 
 pub use audit::Audit;
-pub use checkpoint::{CHECKPOINT_INTERVAL_NS, CheckpointCounts};
+pub use checkpoint::CheckpointCounts;
 pub use commit::Ticket;
 pub use define::AdminTurn;
 pub use divert::{Cause, Diversion};
@@ -67,6 +71,7 @@ pub use monitor::{FAILED_IO_NS, HUNG_IO_NS};
 pub use places::{Outflow, Place, SENT_PREFIX};
 pub use private::is_private;
 pub use put::{Body, PutOptions};
+pub use quota::Quota;
 pub use reason::Reason;
 pub use restart::{Company, RestartError};
 pub use route::Destination;
@@ -108,6 +113,7 @@ struct Shared {
     shipping: shipping::Shipping,
     following: following::Following,
     room: room::Room,
+    quotas: quota::Quotas,
     staging: staging::Staging,
     checkpoints: checkpoint::Checkpoints,
     sweeper: sweep::Sweeper,
@@ -179,6 +185,7 @@ impl Qmgr {
             shipping: Default::default(),
             following: following::Following { is_copy: true.into(), ..Default::default() },
             room: Default::default(),
+            quotas: Default::default(),
             staging: Default::default(),
             checkpoints: Default::default(),
             sweeper: Default::default(),

@@ -7,6 +7,7 @@ use super::GetDiagnostics;
 use super::attribute::Settings;
 use super::handle::Releases;
 use super::lane::Lane;
+use super::quota::Intake;
 use super::status::QueueCounts;
 use crate::ecb::WaitList;
 use crate::layout::definition::Definition;
@@ -50,6 +51,7 @@ pub struct Object {
     /// Getters that wait for an arrival or an unsweep.
     pub getters: WaitList,
     pub counts: QueueCounts,
+    pub intake: Intake,
     pub diagnostics: GetDiagnostics,
     /// Since the last tick of the monitor.
     pub got_bytes: u64,
@@ -79,6 +81,7 @@ impl Object {
             lanes: BTreeMap::new(),
             getters: WaitList::default(),
             counts: QueueCounts::default(),
+            intake: Intake::default(),
             diagnostics: GetDiagnostics::default(),
             got_bytes: 0,
             gets_seen: 0,
@@ -91,6 +94,12 @@ impl Object {
 
     pub fn resident_entries(&self) -> usize {
         self.lanes.values().map(Lane::resident_entries).sum()
+    }
+
+    /// Those of them that are not in the pool yet.
+    pub fn unfiled_entries(&self) -> usize {
+        let loads = self.lanes.values().map(Lane::load);
+        loads.map(|load| load.unfiled_persistent_entries + load.unfiled_nonpersistent_entries).sum()
     }
 
     /// A getter that has only just started counts at once.

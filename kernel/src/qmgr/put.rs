@@ -79,6 +79,7 @@ impl Qmgr {
         waker: &Waker,
     ) -> Poll<Result<Ticket, Reason>> {
         let (key, header) = self.check_put(handle, options, body.len())?;
+        ready!(self.poll_quotas(handle, body.len(), waker))?;
         let admitted =
             self.poll_admission(key, &header, body.unstaged_bytes(), options.after, waker);
         let (mut batch, swbs) = ready!(admitted)?;

@@ -43,6 +43,8 @@ reasons! {
     PutInhibited = 2051, "MQRC_PUT_INHIBITED", "the queue has PUT(DISABLED)";
     QueueDeleted = 2052, "MQRC_Q_DELETED", "the queue has been deleted";
     QueueFull = 2053, "MQRC_Q_FULL", "the queue has reached MAXDEPTH";
+    QueueMemoryFull = 2053, "MQRC_Q_FULL",
+        "the queue's messages have reached its MAXMEM, or QMAXMEM, and its policy is FAIL";
     QueueNotEmpty = 2055, "MQRC_Q_NOT_EMPTY", "the queue holds messages";
     StorageNotAvailable = 2071, "MQRC_STORAGE_NOT_AVAILABLE",
         "other units of work and unfinished messages have held their share of MQM for too long";
@@ -64,6 +66,8 @@ reasons! {
     RemoteNameMissing = 2184, "MQRC_REMOTE_Q_NAME_ERROR", "the remote queue has no RNAME";
     StorageMediumFull = 2192, "MQRC_STORAGE_MEDIUM_FULL",
         "the volume is full: it has reached VOLUME, or the disk under it has no space";
+    DiskCeiling = 2192, "MQRC_STORAGE_MEDIUM_FULL",
+        "the disk under the volume is as full as DISKMAX allows; get messages, or free space";
     UnknownTransmissionQueue = 2196, "MQRC_UNKNOWN_XMIT_Q", "the remote queue's XMITQ does not exist";
     NoDestination = 2260, "MQRC_XQH_ERROR",
         "the message was put straight on a transmission queue, and not through a remote queue";

@@ -8,9 +8,7 @@ use super::catalog::QMGR_OBJECT;
 use super::status::Restart;
 use super::sweep::SWEEP_ECBS;
 use super::unsweep::UNSWEEP_ECBS;
-use crate::ctka::{CtkaError, Size};
 use crate::ecb::Class;
-use crate::layout::RECORD_BYTES;
 use crate::layout::definition::{Definition, Kind};
 use crate::layout::lineage::MarkFlags;
 use crate::store::{Damage, Fault, OpenError};
@@ -67,6 +65,7 @@ impl Qmgr {
         }
         self.read_qccrs().await;
         self.0.checkpoints.held.set(true);
+        commits.is_replicated.set(company != Company::Alone);
         self.start_ecbs();
 
         let first_position = commits.log_end.get().position.get();
@@ -79,12 +78,9 @@ impl Qmgr {
             self.checkpoint_once().await?;
         }
         self.wait_for_checkpoint_to_rest().await?;
-        let log_blocks = self.ctka().log_bytes() / RECORD_BYTES as u64;
         let tail_end = self.0.following.tail.borrow().as_ref().map(|tail| tail.end);
         if self.lost_counter().is_none() {
-            if store.log_blocks() != log_blocks && tail_end.is_none() {
-                self.resize_log(log_blocks).await?;
-            }
+            self.place_log(tail_end.is_none()).await?;
             let end = tail_end.unwrap_or(commits.log_end.get());
             store.resume_log_at(end, store.volume.ipl_nonce).await?;
         }
@@ -97,6 +93,7 @@ impl Qmgr {
         let any_triggers =
             self.0.catalog.borrow().iter().any(|queue| queue.settings.trigger.is_some());
         self.0.triggers.any_defined.set(any_triggers);
+        self.announce_syncs();
         self.end_recovery();
         if self.has_unshipped_work(company) {
             self.mark_unshipped_work().await?;
@@ -177,6 +174,12 @@ impl Qmgr {
         start(self, Class::Background, "CHECKPOINT", Self::take_checkpoints);
         start(self, Class::Background, "SWEEP31", Self::sweep_below);
         start(self, Class::Background, "EXPIRY", Self::drop_expired);
+        if !self.syncs_off().is_empty() {
+            start(self, Class::Urgent, "FLUSH", Self::flush_now_and_then);
+        }
+        if self.start_ceiling() {
+            start(self, Class::Background, "DISKSCAN", Self::scan_disk_now_and_then);
+        }
         for _ in 0..SWEEP_ECBS {
             start(self, Class::Background, "SWEEP", Self::sweep);
         }
@@ -196,22 +199,9 @@ impl Qmgr {
         volume.fault().map_or(Ok(()), Err)
     }
 
-    async fn checkpoint_once(&self) -> Result<(), Fault> {
+    pub(super) async fn checkpoint_once(&self) -> Result<(), Fault> {
         self.0.checkpoints.held.set(false);
         self.next_checkpoint().await;
         self.wait_for_checkpoint_to_rest().await
-    }
-
-    async fn resize_log(&self, blocks: u64) -> Result<(), RestartError> {
-        self.checkpoint_once().await?;
-        self.0.shipping.forget_landmarks();
-        if self.0.store.move_log(blocks).await? {
-            return Ok(());
-        }
-        let asked = Size(self.ctka().log_bytes());
-        Err(CtkaError(format!(
-            "LOG={asked} is impossible: the volume has no free stretch that long to spare"
-        ))
-        .into())
     }
 }

@@ -45,7 +45,9 @@ impl Limits {
         let entries = ctka.mqm_bytes as usize / RECORD_BYTES;
         let blocks = ctka.log_bytes() as usize / RECORD_BYTES;
         let percent = |percent: u8| entries * usize::from(percent) / 100;
-        let batch_blocks = (entries / 16).min(blocks / 8);
+        let asked_blocks =
+            ctka.controls.batch_bytes.map_or(usize::MAX, |bytes| bytes as usize / RECORD_BYTES);
+        let batch_blocks = (entries / 16).min(blocks / 8).min(asked_blocks);
         Self {
             unit_bytes: entries.min(blocks) / 4 * PAYLOAD_BYTES,
             // Most of one flush, so that the last put seldom spills into a second.

@@ -160,9 +160,6 @@ impl Qmgr {
         let lanes = || queue.lanes.values();
         let persistent =
             || queue.lanes.iter().filter(|(id, _)| id.is_persistent()).map(|(_, lane)| lane);
-        let unfiled = |lane: &Lane| {
-            lane.load().unfiled_persistent_entries + lane.load().unfiled_nonpersistent_entries
-        };
         Some(QueueStatus {
             depth: queue.depth(),
             persistent_messages: persistent().map(Lane::depth).sum(),
@@ -171,7 +168,7 @@ impl Qmgr {
             uses_mqm: queue.settings.is_64_bit != queue.migrating,
             swbs: lanes().map(Lane::swbs).sum::<usize>() as u64,
             mqm_entries: queue.resident_entries() as u64,
-            unfiled_entries: lanes().map(unfiled).sum::<usize>() as u64,
+            unfiled_entries: queue.unfiled_entries() as u64,
             pool_records: lanes().map(Lane::pool_records).sum(),
             counts: queue.counts,
         })
@@ -200,8 +197,8 @@ impl Qmgr {
             log_blocks_in_use: store.log_blocks_in_use(shared.commits.log_end.get()),
             batches_logged: shared.commits.batches_logged.get(),
             runs_filed_directly: shared.commits.runs_filed_directly.get(),
-            pool_records: store.pool.records() - store.log_blocks(),
-            pool_records_in_use: store.pool.busy_records().saturating_sub(store.log_blocks()),
+            pool_records: store.pool.records() - store.log_pool_records(),
+            pool_records_in_use: store.pool.busy_records().saturating_sub(store.log_pool_records()),
             checkpoints: shared.checkpoints.counts.get(),
             io: store.volume.counts(),
             ios_in_flight: shared.ecbs.ios_in_flight() as u64,

@@ -52,6 +52,7 @@ impl Qmgr {
     pub(super) fn kept_entries(&self, queue: &Object) -> usize {
         let share =
             self.0.limits.sweep_target_entries / 2 / self.0.sweeper.busy_queues.get().max(1);
+        let share = self.paging_entries_max(queue).map_or(share, |most| share.min(most / 2));
         kept_entries(queue.get_bytes_per_s(), queue.has_readers(), share)
     }
 
@@ -59,8 +60,8 @@ impl Qmgr {
         let sweeper = &self.0.sweeper;
         let pressed = self.0.mqm.committed() > self.0.limits.sweep_level_entries
             || self.0.room.shortage_entries.get() > 0;
-        if pressed || sweeper.active.get() {
-            sweeper.active.set(true);
+        sweeper.active.update(|active| active || pressed);
+        if sweeper.active.get() || !self.0.quotas.overweight.borrow().is_empty() {
             sweeper.idle_ecbs.wake_all();
         }
     }
@@ -82,7 +83,9 @@ impl Qmgr {
                 if let Some(queue) = catalog.get_mut(key.queue).filter(|queue| queue.depth() == 0) {
                     queue.counts.aborted_sweeps += 1;
                 }
-                sweeper.round.borrow_mut().push(key.queue);
+                if sweeper.active.get() {
+                    sweeper.round.borrow_mut().push(key.queue);
+                }
             }
             self.review_memory();
             defer().await;
@@ -95,6 +98,9 @@ impl Qmgr {
     }
 
     fn poll_sweep_step(&self, waker: &Waker) -> Poll<Step> {
+        if let Some(step) = self.sweep_overweight() {
+            return Poll::Ready(step);
+        }
         let sweeper = &self.0.sweeper;
         sweeper.active.set(sweeper.active.get() && self.excess_entries() > 0);
         let wanted = self.excess_entries().saturating_sub(sweeper.filing_entries.get());
@@ -119,6 +125,29 @@ impl Qmgr {
             }
         }
         step.map_or_else(|| sweeper.idle_ecbs.wait(waker), Poll::Ready)
+    }
+
+    /// Takes a step for a queue that is above its own limit, however much of MQM is free.
+    fn sweep_overweight(&self) -> Option<Step> {
+        let (catalog, mut step) = (&mut *self.0.catalog.borrow_mut(), None);
+        self.0.quotas.overweight.borrow_mut().retain(|&id| {
+            let queue = catalog.get(id);
+            let most = queue.and_then(|queue| self.paging_entries_max(queue));
+            let Some((queue, most)) = queue.zip(most) else { return false };
+            let excess = queue.resident_entries().saturating_sub(most);
+            if step.is_some() || excess == 0 {
+                return excess > 0;
+            }
+            let has_unfiled = queue.unfiled_entries() > 0;
+            let needs_checkpoint =
+                queue.lanes.values().any(|lane| lane.load().unfiled_persistent_entries > 0);
+            step = self.sweep_queue(catalog, id, excess, true);
+            if step.is_none() && needs_checkpoint && !self.0.checkpoints.is_running() {
+                self.request_checkpoint();
+            }
+            step.is_some() || has_unfiled
+        });
+        step
     }
 
     /// The last resort, when someone waits and no queue has a surplus.

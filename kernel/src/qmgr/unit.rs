@@ -11,6 +11,7 @@ use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::commit::NOTE_BYTES;
+use super::pacing::Work;
 use super::put::{PUT_OVERHEAD_BYTES, SLACK_ENTRIES};
 use super::room::Demand;
 use super::{Body, Handle, Lease, PutOptions, Qmgr, Reason, Staged, Ticket};
@@ -96,6 +97,7 @@ impl Qmgr {
     ) -> Poll<Result<(), Reason>> {
         let (key, header) = self.check_put(handle, options, body.len())?;
         unit.check_room(self, PUT_OVERHEAD_BYTES + body.len())?;
+        ready!(self.poll_quotas(handle, body.len(), waker))?;
         let lanes = usize::from(!unit.puts_by_lane.contains_key(&key));
         let demand = ready!(self.poll_demand(key.queue, &header, lanes, waker))?;
         if let Body::Staged(_) = body {
@@ -135,7 +137,7 @@ impl Qmgr {
                 unit.put_count * (PUT_OVERHEAD_BYTES - size_of::<HeldPut>()) / PAYLOAD_BYTES;
             ready!(self.poll_batch(unit.demand.entries() + growth + 2 * SLACK_ENTRIES, waker));
         }
-        let mut batch = self.open_batch();
+        let mut batch = self.batch_for(Work::UNITS);
         self.release_pool(core::mem::take(&mut unit.demand));
         let chain = &mut unit.staged.chain;
         for _ in 0..unit.put_count {

@@ -151,6 +151,7 @@ impl Qmgr {
                 for (run, read) in reads {
                     self.finish_read(&search, &run, read, &pin).await;
                 }
+                self.0.catalog.borrow().get(key.queue).inspect(|queue| self.review_weight(queue));
                 only_gaps || !search.reactive
             }
             Ok(Reads::NoMemory(entries)) if search.reactive => {

@@ -4,6 +4,7 @@
 
 use alloc::boxed::Box;
 use alloc::format;
+use alloc::string::String;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::fmt;
@@ -34,6 +35,8 @@ pub enum OpenError {
     Unreadable(DiskError),
     /// Of both copies.
     Damage(Damage),
+    /// Each place where the log's own file should be, and what is wrong with it.
+    LogFile(String),
     Ctka(CtkaError),
     Fault(Fault),
 }
@@ -53,6 +56,12 @@ impl fmt::Display for OpenError {
             ),
             Self::Unreadable(error) => write!(f, "the volume cannot be read: {error}"),
             Self::Damage(damage) => write!(f, "{damage}, and {USED_BUT_BOTH_COPIES_BAD}"),
+            Self::LogFile(causes) => write!(
+                f,
+                "the volume's log is in a file of its own, and that may hold confirmed work: \
+                 {causes}. Put the right file back, or name its folder with LOGDIR. If it is \
+                 lost, highbar salvage recovers what was checkpointed"
+            ),
             Self::Ctka(error) => write!(f, "CTKA {error}"),
             Self::Fault(fault) => fault.fmt(f),
         }

@@ -73,7 +73,7 @@ pub struct Filing<'a> {
 
 impl<'a> Filing<'a> {
     pub fn new(store: &'a Store) -> Self {
-        let writes = Writes::new(&store.volume);
+        let writes = Writes::new(&store.volume, store.writes_in_flight_max);
         let prune_budget = PRUNED_NODES_MAX;
         Self { store, writes, freed: Vec::new(), prune_budget, unpruned: false, records_change: 0 }
     }

@@ -7,7 +7,6 @@ use highbar_hal::{Frame, SharedFrames};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{Fault, Store, heap_frames};
-use crate::layout::geometry::adjacent_from;
 use crate::layout::lineage::Mark;
 use crate::layout::log::{BlockFlags, FLUSH_BLOCKS_MAX, LogBlock, LogMark, LogRecord, RecordKind};
 use crate::layout::{self, Flaw, HEADER_BYTES, ObjectId, PAYLOAD_BYTES, RecordId};
@@ -23,6 +22,8 @@ pub struct LogBatch {
     first_record_at: Vec<u16>,
     names_runs: bool,
     epoch_counter: u64,
+    /// The operator lets it be confirmed before it is flushed.
+    pub skips_flush: bool,
 }
 
 impl LogBatch {
@@ -105,6 +106,8 @@ pub struct Sealed {
     pub end: LogMark,
     /// The first record of each, and its blocks.
     flushes: Vec<(u64, Range<usize>)>,
+    joins_unflushed: bool,
+    skips_flush: bool,
 }
 
 impl Store {
@@ -119,16 +122,16 @@ impl Store {
 
     /// The record that holds a block, and how many blocks from there on lie side by side.
     pub fn locate_block(&self, position: u64) -> (u64, usize) {
-        let ring = self.root().log_extent();
-        let ordinal = ring.start + position % (ring.end - ring.start);
-        let adjacent = adjacent_from(ordinal).min(ring.end - ordinal).min(FLUSH_BLOCKS_MAX as u64);
-        (self.volume.geometry.pool_record(ordinal), adjacent as usize)
+        let located = self.root().locate_block(self.volume.geometry, position);
+        let (record, adjacent) = located.expect("there is a log");
+        (record, adjacent.min(FLUSH_BLOCKS_MAX as u64) as usize)
     }
 
     /// The first write to a block of a new file also flushes the file system's journal, which
     /// doubles the time of a short flush. So on the ring's first lap zeros go ahead of those.
     async fn prepare_ring(&self, position: u64, blocks: u64) -> Result<(), Fault> {
-        let is_prepared = position + blocks <= self.ring_prepared_end.get();
+        let is_prepared =
+            position + blocks <= self.ring_prepared_end.get() || self.root().log_is_zeroed != 0;
         if is_prepared || blocks > SHORT_FLUSH_BLOCKS_MAX || position >= self.log_blocks() {
             return Ok(());
         }
@@ -140,6 +143,7 @@ impl Store {
     /// Makes a batch into the blocks that follow `end`. The ring must have room.
     pub fn seal(&self, end: LogMark, batch: LogBatch) -> Sealed {
         assert!(self.log_blocks_in_use(end) + batch.blocks() as u64 <= self.log_blocks());
+        let unflushed = self.unflushed_before(&batch);
         let bytes = batch.bytes();
         let mut frames = batch.chain.into_frames();
         let mut flushes = Vec::new();
@@ -155,6 +159,7 @@ impl Store {
                 flags.set(BlockFlags::ENDS_BATCH, index + 1 == frames.len());
                 flags.set(BlockFlags::NAMES_RUNS, batch.names_runs);
                 let first_record_at = batch.first_record_at.get(index).copied();
+                let unflushed_before = unflushed.map_or(index - next, |earlier| earlier + index);
                 let frame = &mut frames[index];
                 frame[HEADER_BYTES + used..].fill(0);
                 *layout::view_mut(frame) = LogBlock {
@@ -163,7 +168,7 @@ impl Store {
                     follows: mark,
                     epoch: batch.epoch_counter.into(),
                     ipl_nonce: self.root().ipl_nonce,
-                    unflushed_before: ((index - next) as u16).into(),
+                    unflushed_before: (unflushed_before as u16).into(),
                     flags: flags.bits().into(),
                     ..LogBlock::new_zeroed()
                 };
@@ -172,16 +177,29 @@ impl Store {
             }
             flushes.push((record, blocks));
         }
-        Sealed { records: Records { frames: frames.into(), bytes }, end: mark, flushes }
+        Sealed {
+            records: Records { frames: frames.into(), bytes },
+            end: mark,
+            flushes,
+            joins_unflushed: unflushed.is_some(),
+            skips_flush: batch.skips_flush,
+        }
     }
 
-    /// Writes and flushes it.
+    /// Writes it and, unless it may skip that, flushes it.
     pub async fn append_to_log(&self, batch: &Sealed) -> Result<(), Fault> {
         let frames = &batch.records.frames;
         let blocks = frames.len() as u64;
         self.prepare_ring(batch.end.position.get() - blocks, blocks).await?;
         for (record, blocks) in &batch.flushes {
-            self.volume.write_durably(*record, frames.slice(blocks.clone())).await?;
+            let frames = frames.slice(blocks.clone());
+            match batch.joins_unflushed {
+                false => self.volume.write_durably(*record, frames).await?,
+                true => self.write_unflushed(*record, frames).await?,
+            }
+        }
+        if !batch.skips_flush {
+            self.flush_log().await?;
         }
         Ok(())
     }

@@ -16,8 +16,10 @@ mod filing;
 mod fixed_file;
 mod index;
 mod log;
+mod log_file;
 mod log_reader;
 mod pool;
+mod unflushed;
 mod volume;
 
 use alloc::boxed::Box;
@@ -36,10 +38,12 @@ pub use fixed_file::FixedFile;
 pub(crate) use fixed_file::expectation;
 pub use index::{Indexes, RunRead, Tree};
 pub use log::{LogBatch, Records, Sealed};
+pub(crate) use log_file::{attach_any_log_file, attach_log_file};
 pub use log_reader::{LogReader, batch_records};
 pub use pool::{Pin, Pool};
 pub use volume::{Expected, Fault, IoCounts, Volume};
 
+use crate::ctka::controls::LogFile;
 use crate::ctka::{Ctka, POOL_BYTES_MIN};
 use crate::layout::RECORD_BYTES;
 use crate::layout::fixed::Root;
@@ -48,9 +52,6 @@ use crate::layout::lineage::Standing;
 use crate::layout::log::LogMark;
 use crate::layout::qccr::Qccr;
 use crate::memory::{Mqm, RangeSet};
-
-/// As on z/TPF, for each checkpoint or sweep ECB.
-pub const IOS_IN_FLIGHT_MAX: usize = 250;
 
 pub struct Store {
     pub volume: Rc<Volume>,
@@ -63,6 +64,10 @@ pub struct Store {
     /// The pool records that only applied log records point to.
     logged_records: RefCell<RangeSet>,
     ring_prepared_end: Cell<u64>,
+    log_file: RefCell<Option<LogFile>>,
+    unflushed: unflushed::Unflushed,
+    /// IODEPTH: for each checkpoint or sweep ECB.
+    writes_in_flight_max: usize,
     /// Of the root with which this IPL began to serve.
     ipl_generation: Cell<u64>,
 }
@@ -84,6 +89,7 @@ impl Store {
     pub async fn open(volume: Volume, ctka: &Ctka, mqm: Rc<Mqm>) -> Result<Self, OpenError> {
         let volume = Rc::new(volume);
         let (root, roots_agree) = anchor::read_root(&volume).await?;
+        let log_file = attach_log_file(&volume, ctka, &root).await?;
         let qccrs = FixedFile::load(volume.clone(), &root, FixedType::Qccr).await?;
         let directory = FixedFile::load(volume.clone(), &root, FixedType::Directory).await?;
         Ok(Self {
@@ -95,6 +101,9 @@ impl Store {
             roots_agree: Cell::new(roots_agree),
             logged_records: RefCell::default(),
             ring_prepared_end: Cell::new(0),
+            log_file: RefCell::new(log_file),
+            unflushed: Default::default(),
+            writes_in_flight_max: ctka.controls.io_depth,
             ipl_generation: Cell::new(0),
         })
     }
@@ -134,19 +143,34 @@ impl Store {
     }
 
     /// Moves or resizes the log, which must be empty. Returns false if the pool has no such room.
-    pub async fn move_log(&self, records: u64) -> Result<bool, Fault> {
+    pub async fn move_log(&self, records: u64, file: Option<LogFile>) -> Result<bool, Fault> {
         let mut root = self.root.borrow().clone();
+        let in_pool = if file.is_none() { records } else { 0 };
         // A log that grows must leave the pool what it needs to drain and to take a put again.
-        let growth = records.saturating_sub(root.log_records.get());
+        let growth = in_pool.saturating_sub(self.log_pool_records());
         let reserve = POOL_BYTES_MIN / RECORD_BYTES as u64 + self.indexes.records(Term::Long);
         if growth > 0 && !self.pool.ensure_free(growth + reserve) {
             return Ok(false);
         }
-        let Some(extent) = self.pool.reallocate(root.log_extent(), records).await else {
+        let Some(extent) = self.pool.reallocate(root.log_extent(), in_pool).await else {
             return Ok(false);
         };
         (root.log_first_ordinal, root.log_records) = (extent.start.into(), records.into());
+        (root.log_file_id, root.log_is_zeroed) = (file.as_ref().map_or(0, |it| it.id).into(), 0);
+        self.log_file.replace(file);
         self.publish_root(root, Filing::new(self)).await.map(|_| true)
+    }
+
+    /// How much of the pool the log takes.
+    pub fn log_pool_records(&self) -> u64 {
+        let extent = self.root().log_extent();
+        extent.end - extent.start
+    }
+
+    pub async fn note_log_zeroed(&self) -> Result<(), Fault> {
+        let mut root = self.root.borrow().clone();
+        root.log_is_zeroed = 1;
+        self.replace_root(root).await
     }
 
     /// Makes everything filed part of the root. The caller then passes the result to
@@ -182,6 +206,7 @@ impl Store {
     async fn replace_root(&self, mut root: Box<Root>) -> Result<(), Fault> {
         assert!(self.roots_agree.get());
         root.generation += 1;
+        self.stamp_log_file(&root).await?;
         anchor::write_roots(&self.volume, &mut root).await?;
         *self.root.borrow_mut() = root;
         Ok(())

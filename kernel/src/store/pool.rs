@@ -30,6 +30,10 @@ pub struct Pool {
     volume: Rc<Volume>,
     pub directory: FixedFile,
     records_max: u64,
+    /// Beyond this it grows by no more than it must.
+    spare_records_max: Cell<u64>,
+    /// The size for which the disk was last told to get ready.
+    foretold_records: Cell<u64>,
     state: RefCell<State>,
     /// One at a time, so that a page cannot change while it is being read.
     reading_page: Cell<bool>,
@@ -153,6 +157,8 @@ impl Pool {
             volume,
             directory,
             records_max,
+            spare_records_max: Cell::new(u64::MAX),
+            foretold_records: Cell::new(0),
             state,
             reading_page,
             page_readers: WaitList::default(),
@@ -179,14 +185,36 @@ impl Pool {
     /// Grows the pool if it must, and can. Returns whether that many records are now free.
     pub fn ensure_free(&self, wanted: u64) -> bool {
         let shortfall = wanted.saturating_sub(self.free_records());
+        if shortfall == 0 {
+            self.foretell_growth(self.free_records() - wanted);
+        }
         shortfall == 0 || self.grow_to(self.records() + shortfall)
+    }
+
+    pub fn grow_sparingly_beyond(&self, records: u64) {
+        self.spare_records_max.set(records);
+    }
+
+    /// What the next growth makes of the pool, unless more is needed at once.
+    fn next_records(&self) -> u64 {
+        let growth = (self.records() / 8).clamp(GROWTH_RECORDS_MIN, GROWTH_RECORDS_MAX);
+        (self.records() + growth).min(self.records_max).min(self.spare_records_max.get())
+    }
+
+    /// Lets the host find the space while there is still some left, so that no turn waits for it.
+    fn foretell_growth(&self, spare_records: u64) {
+        let next = self.next_records();
+        let is_near = spare_records < next.saturating_sub(self.records()) / 2;
+        if is_near && self.foretold_records.replace(next) != next {
+            let platform = self.volume.ecbs.platform();
+            platform.provision_ahead(self.volume.geometry.volume_records(next));
+        }
     }
 
     fn grow_to(&self, wanted: u64) -> bool {
         let before = self.records();
         if wanted > before && wanted <= self.records_max {
-            let growth = (before / 8).clamp(GROWTH_RECORDS_MIN, GROWTH_RECORDS_MAX);
-            let asked = wanted.max(before + growth).min(self.records_max);
+            let asked = wanted.max(self.next_records());
             self.state.borrow_mut().set_records(self.provision(asked).clamp(before, asked));
         }
         self.records() >= wanted

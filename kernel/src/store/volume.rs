@@ -11,7 +11,7 @@ use core::task::{Poll, Waker};
 
 use highbar_hal::{DiskRequest, Frame, SharedFrames};
 
-use super::{Damage, IOS_IN_FLIGHT_MAX, Place};
+use super::{Damage, Place};
 use crate::console::Console;
 use crate::ecb::{DiskIo, Ecbs, WaitList};
 use crate::layout::geometry::{Geometry, Term};
@@ -207,6 +207,13 @@ impl Volume {
         self.finish(io, "a flushed write").await
     }
 
+    /// For a plain write or flush of the log, which clients wait for.
+    pub async fn hastened(&self, request: DiskRequest) -> Result<(), Fault> {
+        let io = self.start(request)?;
+        io.hasten();
+        self.finish(io, "a write or flush of the log").await
+    }
+
     pub async fn flush(&self) -> Result<(), Fault> {
         self.finish(self.start(DiskRequest::Flush)?, "a flush").await
     }
@@ -220,21 +227,22 @@ pub struct Expected {
     pub checksum: u64,
 }
 
-/// Writes that overlap, up to [`IOS_IN_FLIGHT_MAX`] of them.
+/// Writes that overlap.
 pub struct Writes<'a> {
     volume: &'a Volume,
+    in_flight_max: usize,
     in_flight: VecDeque<(DiskIo, usize)>,
     records_in_flight: usize,
     pub records: u64,
 }
 
 impl<'a> Writes<'a> {
-    pub fn new(volume: &'a Volume) -> Self {
-        Self { volume, in_flight: VecDeque::new(), records_in_flight: 0, records: 0 }
+    pub fn new(volume: &'a Volume, in_flight_max: usize) -> Self {
+        Self { volume, in_flight_max, in_flight: VecDeque::new(), records_in_flight: 0, records: 0 }
     }
 
     pub async fn start(&mut self, record: u64, frames: SharedFrames) -> Result<(), Fault> {
-        self.wait_until_at_most(IOS_IN_FLIGHT_MAX - 1, usize::MAX).await?;
+        self.wait_until_at_most(self.in_flight_max - 1, usize::MAX).await?;
         let records = frames.len();
         self.records += records as u64;
         self.records_in_flight += records;

@@ -35,6 +35,14 @@ impl<T> Lane<T> {
         }
     }
 
+    /// Lets the job that was pushed last go first, unless it has started.
+    pub fn promote_last(&self, is_wanted: impl FnOnce(&T) -> bool) {
+        let jobs = &mut lock(&self.state).jobs;
+        if jobs.back().is_some_and(is_wanted) {
+            jobs.rotate_right(1);
+        }
+    }
+
     /// Waits for a job. `None` means that the lane is closed.
     pub fn pop(&self) -> Option<T> {
         let mut state = lock(&self.state);

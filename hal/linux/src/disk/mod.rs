@@ -3,6 +3,7 @@
 //! Durable writes, reads and background writes never wait for one another's threads. Frames cannot
 //! leave the dispatcher's thread, so a request stays here while a worker uses its addresses.
 
+mod drives;
 mod lane;
 mod rally;
 mod space;
@@ -15,27 +16,28 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use highbar_hal::{DiskRequest, DiskTag, Event, FRAMES_PER_REQUEST_MAX};
+use highbar_hal::{DiskError, DiskRequest, DiskTag, FRAMES_PER_REQUEST_MAX};
 
 use crate::bell::Bell;
 use crate::{Volume, lock};
+pub use drives::Drives;
 use lane::Lane;
 use transfer::Transfer;
 use worker::{Job, Operation, Outcome, Shared, Worker};
 
-/// A backlog's batch takes four, and the log must find one free.
-const DURABLE_WORKERS: usize = 6;
-const READ_WORKERS: usize = 4;
-const BACKGROUND_WORKERS: usize = 4;
+/// Durable, read and background workers. A backlog's batch takes four of the first, and the log
+/// must find one free.
+const VOLUME_WORKERS: [usize; 3] = [6, 4, 4];
+/// The log and its stamp are each written by one ECB.
+const LOG_FILE_WORKERS: [usize; 3] = [2, 1, 2];
 /// How long a stop waits for calls in progress before it takes the disk to be hung.
 const STOP_WAIT: Duration = Duration::from_secs(2);
 
-pub struct Drive {
+struct Drive {
     shared: Arc<Shared>,
     durable: Arc<Lane<Job>>,
     reads: Arc<Lane<Job>>,
     background: Arc<Lane<Job>>,
-    space: space::Space,
     rally: rally::Rally,
     /// By serial number, since nothing obliges the core's tags to be distinct.
     in_flight: BTreeMap<u64, (DiskTag, DiskRequest)>,
@@ -47,7 +49,7 @@ pub struct Drive {
 }
 
 impl Drive {
-    pub fn start(volume: &Volume, bell: &Arc<Bell>) -> io::Result<Self> {
+    fn start(volume: &Volume, bell: &Arc<Bell>, workers: [usize; 3]) -> io::Result<Self> {
         // A write past the file size limit must be an error, not the end of the process.
         crate::ignore_signal(libc::SIGXFSZ);
         let (alive, workers_alive) = mpsc::channel();
@@ -59,11 +61,12 @@ impl Drive {
                 failure: OnceLock::new(),
                 growths: Default::default(),
                 growths_synced: Default::default(),
+                space: Mutex::new(space::Space::new(volume)?),
+                provisioned_records: Default::default(),
             }),
             durable: Arc::default(),
             reads: Arc::default(),
             background: Arc::default(),
-            space: space::Space::new(volume)?,
             rally: Default::default(),
             in_flight: BTreeMap::new(),
             next_serial: 0,
@@ -71,9 +74,9 @@ impl Drive {
             workers_alive,
         };
         let started = [
-            ("disk-durable", &drive.durable, DURABLE_WORKERS, libc::O_DSYNC),
-            ("disk-read", &drive.reads, READ_WORKERS, 0),
-            ("disk-write", &drive.background, BACKGROUND_WORKERS, 0),
+            ("disk-durable", &drive.durable, workers[0], libc::O_DSYNC),
+            ("disk-read", &drive.reads, workers[1], 0),
+            ("disk-write", &drive.background, workers[2], 0),
         ]
         .into_iter()
         .flat_map(|(name, lane, count, flags)| std::iter::repeat_n((name, lane, flags), count))
@@ -89,16 +92,7 @@ impl Drive {
         started.map(|()| drive)
     }
 
-    pub fn provision(&mut self, records: u64) -> u64 {
-        let before = self.space.records();
-        self.space.grow_to(records);
-        if self.space.records() > before {
-            self.shared.note_growth();
-        }
-        self.space.records()
-    }
-
-    pub fn submit(&mut self, tag: DiskTag, mut request: DiskRequest) {
+    fn submit(&mut self, tag: DiskTag, mut request: DiskRequest) {
         let (lane, operation) = match &mut request {
             DiskRequest::Read { record, frames } => {
                 assert!(frames.len() <= FRAMES_PER_REQUEST_MAX);
@@ -121,20 +115,23 @@ impl Drive {
         lane.push(Job { serial, operation });
     }
 
-    pub fn is_worth_polling(&self) -> bool {
+    fn hasten(&self, tag: DiskTag) {
+        let last = self.in_flight.last_key_value().filter(|(_, (its_tag, _))| *its_tag == tag);
+        if let Some((serial, _)) = last {
+            self.background.promote_last(|job| job.serial == *serial);
+        }
+    }
+
+    fn is_worth_polling(&self) -> bool {
         self.rally.is_worth_polling(Instant::now)
     }
 
-    pub fn collect(&mut self, events: &mut Vec<Event>) {
+    fn collect(&mut self, mut ended: impl FnMut(DiskTag, DiskRequest, Result<(), DiskError>)) {
         mem::swap(&mut *lock(&self.shared.outcomes), &mut self.collected);
         for Outcome { serial, result } in self.collected.drain(..) {
             let (tag, request) = self.in_flight.remove(&serial).expect("a job ends once");
             self.rally.note_end(serial, Instant::now);
-            let frames = match request {
-                DiskRequest::Read { frames, .. } => frames,
-                _ => Vec::new(),
-            };
-            events.push(Event::DiskDone { tag, result: result.map(|()| frames) });
+            ended(tag, request, result);
         }
     }
 }

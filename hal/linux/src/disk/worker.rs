@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use highbar_hal::DiskError;
 
 use super::lane::Lane;
+use super::space::Space;
 use super::transfer::Transfer;
 use crate::bell::Bell;
 use crate::{Volume, lock};
@@ -23,6 +24,8 @@ pub enum Operation {
     /// Only for a worker whose file is open with `O_DSYNC`.
     WriteDurably(Transfer),
     Flush,
+    /// To this many records. It has no outcome: whoever needs the space asks again.
+    Grow(u64),
 }
 
 pub struct Outcome {
@@ -41,11 +44,22 @@ pub struct Shared {
     /// How often the file has grown, and how many of those growths are known to be durable.
     pub growths: AtomicU64,
     pub growths_synced: AtomicU64,
+    pub space: Mutex<Space>,
+    /// What `space` has promised, for whoever must not wait while it grows.
+    pub provisioned_records: AtomicU64,
 }
 
 impl Shared {
-    pub fn note_growth(&self) {
-        self.growths.fetch_add(1, Ordering::AcqRel);
+    /// Blocks only if the file has yet to grow.
+    pub fn provision(&self, records: u64) -> u64 {
+        if records > self.provisioned_records.load(Ordering::Acquire) {
+            let mut space = lock(&self.space);
+            let before = space.records();
+            space.grow_to(records);
+            self.growths.fetch_add((space.records() > before).into(), Ordering::AcqRel);
+            self.provisioned_records.store(space.records(), Ordering::Release);
+        }
+        self.provisioned_records.load(Ordering::Acquire)
     }
 }
 
@@ -59,9 +73,12 @@ pub struct Worker {
 impl Worker {
     pub fn serve(self, lane: &Lane<Job>) {
         while let Some(Job { serial, operation }) = lane.pop() {
+            let is_awaited = !matches!(operation, Operation::Grow(_));
             let result = self.perform(operation);
-            lock(&self.shared.outcomes).push(Outcome { serial, result });
-            self.shared.bell.ring();
+            if is_awaited {
+                lock(&self.shared.outcomes).push(Outcome { serial, result });
+                self.shared.bell.ring();
+            }
         }
     }
 
@@ -81,6 +98,10 @@ impl Worker {
                 true => Ok(()),
                 false => self.file.sync_data(),
             }),
+            Operation::Grow(records) => {
+                self.shared.provision(records);
+                Ok(())
+            }
         }
     }
 

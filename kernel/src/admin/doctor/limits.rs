@@ -26,7 +26,11 @@ fn is_near(used: u64, most: u64) -> bool {
     (used * 100).checked_div(most) >= Some(NEARLY_PERCENT)
 }
 
-fn if_nearly(used: u64, most: u64, words: impl FnOnce() -> (String, String)) -> Option<Finding> {
+pub(super) fn if_nearly(
+    used: u64,
+    most: u64,
+    words: impl FnOnce() -> (String, String),
+) -> Option<Finding> {
     is_near(used, most).then(|| of_limit(used, most, words()))
 }
 
@@ -53,7 +57,8 @@ pub async fn examine(system: &System, findings: &mut Findings) {
         }
     }
     for names in system.qmgr.names(Kind::LocalQueue).chunks(QUEUES_PER_TURN) {
-        names.iter().filter_map(|name| depth(system, name)).for_each(|it| findings.add(it));
+        let of_queue = |name: &_| [depth(system, name), super::controls::memory(system, name)];
+        names.iter().flat_map(|name| of_queue(&**name)).flatten().for_each(|it| findings.add(it));
         defer().await;
     }
 }
@@ -113,7 +118,7 @@ fn objects(system: &System) -> Option<Finding> {
 
 fn volume(system: &System) -> Option<Finding> {
     let (status, ctka) = (system.qmgr.status(), system.qmgr.ctka());
-    let most = ctka.pool_records_max().saturating_sub(status.log_blocks);
+    let most = ctka.pool_records_max().saturating_sub(system.qmgr.store().log_pool_records());
     if_nearly(status.pool_records_in_use, most, || {
         let used = status.pool_records_in_use;
         let advice = "Drain the largest queues, which DISPLAY QSTATUS(*) POOLS shows, or raise \

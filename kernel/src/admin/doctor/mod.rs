@@ -2,6 +2,7 @@
 
 mod applications;
 mod channels;
+mod controls;
 mod limits;
 mod replication;
 mod stalls;
@@ -24,6 +25,7 @@ const FINDINGS_OF_A_KIND_MAX: usize = 16;
 pub enum FindingKind {
     Ha,
     Dr,
+    NotSyncing,
     Limit,
     Channel,
     StalledQueue,
@@ -38,6 +40,7 @@ impl FindingKind {
         match self {
             Self::Ha => "HA",
             Self::Dr => "DR",
+            Self::NotSyncing => "NOSYNC",
             Self::Limit => "LIMIT",
             Self::Channel => "CHANNEL",
             Self::StalledQueue => "STALLED",
@@ -103,6 +106,7 @@ pub async fn examine(system: &System, stalled_after_s: u64) -> Vec<Finding> {
     let mut findings = Findings::default();
     applications::examine(system, &mut findings);
     replication::examine(system, &mut findings);
+    controls::examine(system, &mut findings);
     limits::examine(system, &mut findings).await;
     channels::examine(system, stalled_after_s, &mut findings);
     stalls::examine(system, stalled_after_s, &mut findings).await;

@@ -90,7 +90,11 @@ fn settings(
         return Err(SyntaxError::new(lexer.text().len(), "a setting such as MQM-64M", ""));
     }
     let setting = |parameter: &Parameter| {
-        Setting::new(&[parameter.name(), key_suffix].concat(), &parameter.one_value()?.text)
+        let value = parameter.one_value()?;
+        if lexer.text()[value.offset..].starts_with('/') && parameter.name() == "LOGDIR" {
+            return Err(value.unexpected("the path in quotes, or it would be read in capitals"));
+        }
+        Setting::new(&[parameter.name(), key_suffix].concat(), &value.text)
             .map_err(refusal_at(&parameter.keyword))
     };
     parameters.iter().map(setting).collect()

@@ -97,6 +97,11 @@ impl Connection {
         for session in self.sessions.values_mut() {
             let mut stalled = Vec::new();
             for (&handle, link) in &mut session.links {
+                if let Link::Producer(producer) = link
+                    && producer.is_held()
+                {
+                    producer.renew_credit(&session.window, context);
+                }
                 match link {
                     Link::Producer(producer) => match producer.watch(context) {
                         Ok(again_ns) => self.clocks.check_at(again_ns),

@@ -13,6 +13,7 @@ use crate::layout::index::{IndexEntry, IndexNode};
 use crate::layout::keypoint::Keypoint;
 use crate::layout::lineage::Mark;
 use crate::layout::log::{FiledPuts, LogBlock, LogMark, LogRecord, RecordKind, Span};
+use crate::layout::log_file::Stamp;
 use crate::layout::page::{MessageHeader, Page};
 use crate::layout::qccr::Qccr;
 use crate::layout::{self, Flaw, HEADER_BYTES, Position, RECORD_BYTES, Record, RecordId, take};
@@ -47,6 +48,7 @@ pub fn describe_record(record: &Record, geometry: Option<Geometry>) -> Vec<Strin
         RecordId::INDEX => ("index node", Fields::node),
         RecordId::PAGE => ("message page", Fields::page),
         RecordId::LOG => ("log block", Fields::log_block),
+        RecordId::LOG_STAMP => ("log file stamp", Fields::stamp),
         _ => ("unknown", |_, _| Ok(())),
     };
     fields.add("record ID", format!("{} ({name})", header.id.0.escape_ascii()));
@@ -120,6 +122,8 @@ impl Fields {
         self.add("cut", mark(root.cut));
         self.add("IPL start", mark(root.ipl_start));
         self.add("IPL nonce", format!("{:016x}", root.ipl_nonce.get()));
+        self.add("log file", format!("{:016x}", root.log_file_id.get()));
+        self.add("log zeroed", root.log_is_zeroed);
         for (name, value) in [
             ("generation", root.generation),
             ("history start", root.history_start),
@@ -134,6 +138,14 @@ impl Fields {
         }
         self.slots("QCCR table", root.tables(FixedType::Qccr));
         self.slots("directory table", root.tables(FixedType::Directory));
+        Ok(())
+    }
+
+    fn stamp(&mut self, record: &Record) -> Result<(), Flaw> {
+        let stamp: &Stamp = layout::view(record);
+        self.add("log file", format!("{:016x}", stamp.file_id.get()));
+        self.add("root generation", stamp.generation);
+        self.add("IPL nonce", format!("{:016x}", stamp.ipl_nonce.get()));
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use alloc::rc::Rc;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
-use highbar_hal::{Frame, Platform};
+use highbar_hal::{Frame, LOG_FILE_FIRST_RECORD, Platform};
 
 pub use fields::describe_record;
 
@@ -15,6 +15,7 @@ use super::{ToolError, block_on};
 use crate::ecb::Ecbs;
 use crate::layout::fixed::Root;
 use crate::layout::geometry::{CTKA_RECORDS, FixedType, Geometry, ROOT_RECORDS};
+use crate::layout::log_file::STAMP_RECORDS;
 use crate::layout::qccr::Qccr;
 use crate::store::{self, FixedFile, Volume};
 
@@ -25,7 +26,16 @@ pub fn dump_record(
 ) -> Result<(Vec<String>, Frame), ToolError> {
     let ecbs = Ecbs::new(platform);
     block_on(&ecbs, async {
-        let geometry = store::read_ctka_quietly(&ecbs).await.ok().map(|(_, ctka)| ctka.geometry());
+        let opened = store::read_ctka_quietly(&ecbs).await;
+        let geometry = opened.as_ref().ok().map(|(_, ctka)| ctka.geometry());
+        if let Some(in_file) = record.checked_sub(LOG_FILE_FIRST_RECORD) {
+            let (volume, ctka) = opened.map_err(ToolError::new)?;
+            let (root, _) = store::read_root(&volume).await.map_err(ToolError::new)?;
+            let records = store::attach_any_log_file(&volume, &ctka, root.log_file_id.get());
+            if records.is_none_or(|records| in_file >= records) {
+                return Err(ToolError(format!("there is no record {record}: no log file has it")));
+            }
+        }
         let read = Volume::new(ecbs.clone(), 0, Geometry { qccrs: 0 }).read_one(record).await;
         let frame = read.map_err(|flaw| ToolError(format!("record {record}: {flaw}")))?;
         Ok((describe_record(&frame, geometry), frame))
@@ -40,7 +50,15 @@ pub fn dump_map(platform: Rc<dyn Platform>) -> Result<Vec<String>, ToolError> {
         let (volume, mut map) = (Rc::new(volume), Map::default());
         map.add(CTKA_RECORDS, format!("CTKA of {}, volume ID {:016x}", ctka.qmname, volume.id));
         match store::read_root(&volume).await {
-            Ok((root, _)) => map.add_all_under(&volume, &root).await,
+            Ok((root, _)) => {
+                map.add_all_under(&volume, &root).await;
+                let stamps = [0, STAMP_RECORDS - 1].map(|record| LOG_FILE_FIRST_RECORD + record);
+                match store::attach_log_file(&volume, &ctka, &root).await {
+                    Ok(Some(file)) => map.add(stamps, format!("stamps of {:?}", file.path())),
+                    Ok(None) => {}
+                    Err(error) => map.add(stamps, error.to_string()),
+                }
+            }
             Err(damage) => map.add(ROOT_RECORDS, damage.to_string()),
         }
         Ok(map.0)
@@ -68,17 +86,21 @@ impl Map {
                 Err(damage) => self.add([damage.record, damage.record + 1], damage.to_string()),
             }
         }
-        let ring = root.log_extent();
-        if let Some(offset) = root.cut.position.get().checked_rem(ring.end - ring.start) {
-            let (cut, record) = (root.cut.position, geometry.pool_record(ring.start + offset));
+        let cut = root.cut.position.get();
+        let places = [0, root.log_records.get().saturating_sub(1), cut]
+            .map(|position| root.locate_block(geometry, position));
+        if let [Some((first, _)), Some((last, _)), Some((record, _))] = places {
             self.add(
-                [ring.start, ring.end - 1].map(|ordinal| geometry.pool_record(ordinal)),
+                [first, last],
                 format!("log; restart begins with block {cut}, in record {record}"),
             );
         }
         if let Some(last) = root.pool_records.get().checked_sub(1) {
             let records = [0, last].map(|ordinal| geometry.pool_record(ordinal));
-            self.add(records, "pool, the log included".into());
+            self.add(
+                records,
+                if root.log_file_id == 0 { "pool, the log included" } else { "pool" }.into(),
+            );
         }
     }
 

@@ -6,7 +6,7 @@ use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use highbar_hal::{FRAMES_PER_REQUEST_MAX, Frame, Platform};
+use highbar_hal::{FRAMES_PER_REQUEST_MAX, Frame, LOG_FILE_FIRST_RECORD, Platform};
 
 use super::knowledge::Knowledge;
 use crate::ctka::{Ctka, Setting};
@@ -26,6 +26,8 @@ pub struct Source {
     pub volume: Rc<Volume>,
     pub ctka: Ctka,
     pub records: u64,
+    /// Those of the log's own file, if it has one and that can be opened.
+    pub log_file_records: Range<u64>,
     pub root: Option<Box<Root>>,
     directory: Option<FixedFile>,
     /// Where any whole QCCR is the best that there is.
@@ -48,9 +50,17 @@ impl Source {
             }
         };
         let (volume, orphaned_qccrs) = (Rc::new(volume), RangeSet::default());
-        let mut source =
-            Self { volume, ctka, records, root: None, directory: None, orphaned_qccrs };
+        let mut source = Self {
+            volume,
+            ctka,
+            records,
+            log_file_records: 0..0,
+            root: None,
+            directory: None,
+            orphaned_qccrs,
+        };
         block_on(&ecbs, source.follow_root(known));
+        block_on(&ecbs, source.find_log_file(known));
         Ok(source)
     }
 
@@ -79,6 +89,36 @@ impl Source {
                 }
             }
         }
+    }
+
+    async fn find_log_file(&mut self, known: &mut Knowledge) {
+        let (volume, ctka) = (&*self.volume, &self.ctka);
+        let noted_id = ctka.log_file.as_ref().map_or(0, |file| file.id);
+        let id = self.root.as_ref().map_or(noted_id, |root| root.log_file_id.get());
+        if id == 0 {
+            return;
+        }
+        let found = match &self.root {
+            Some(root) => store::attach_log_file(volume, ctka, root).await,
+            None => Ok(None),
+        };
+        let attached = match &found {
+            Ok(Some(file)) => {
+                volume.ecbs.platform().log_files().and_then(|it| it.attach(&file.path()).ok())
+            }
+            _ => store::attach_any_log_file(volume, ctka, id),
+        };
+        let records = attached.unwrap_or(0);
+        self.log_file_records = LOG_FILE_FIRST_RECORD..LOG_FILE_FIRST_RECORD + records;
+        let cause = match found {
+            Err(OpenError::LogFile(causes)) => causes,
+            _ if attached.is_none() => "cannot be opened".into(),
+            _ => return,
+        };
+        known.note(format!(
+            "the log's own file {cause}. Puts since the last checkpoint may be missing, \
+             uncounted, and messages that were got since then may be back"
+        ));
     }
 
     fn do_without_catalog(&mut self, damage: store::Damage, known: &mut Knowledge) {

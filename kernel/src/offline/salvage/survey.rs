@@ -17,10 +17,20 @@ pub fn read_every_record(source: &Source, known: &mut Knowledge, watcher: Watche
     let (id, geometry) = (source.volume.id, source.volume.geometry);
     let (mut group, mut owned) = (None, None);
     block_on(&source.volume.ecbs, follow_indexes(source, known));
-    for (record, frame) in source.read(0..source.records) {
-        watcher(Progress { stage: "survey", done: record + 1, total: source.records });
+    let log_file = source.log_file_records.clone();
+    let total = source.records + (log_file.end - log_file.start);
+    for (done, (record, frame)) in
+        (1..).zip(source.read(0..source.records).chain(source.read(log_file)))
+    {
+        watcher(Progress { stage: "survey", done, total });
         let header = layout::header(&frame);
         if header.origin != id || layout::check_whole(&frame).is_err() {
+            continue;
+        }
+        if header.id == RecordId::LOG {
+            learn_block(source, known, record, &frame);
+        }
+        if source.log_file_records.contains(&record) {
             continue;
         }
         let ordinal = geometry.pool_records(record);
@@ -40,7 +50,6 @@ pub fn read_every_record(source: &Source, known: &mut Knowledge, watcher: Watche
             RecordId::PAGE if is_owned != Some(false) => {
                 learn_page(known, record, &frame, is_owned == Some(true));
             }
-            RecordId::LOG => learn_block(source, known, record, &frame),
             _ => {}
         }
     }
@@ -132,9 +141,8 @@ fn learn_block(source: &Source, known: &mut Knowledge, record: u64, frame: &Reco
     let position = block.follows.position.get();
     // As at restart, the root disowns what an earlier IPL left unfinished.
     let is_current = source.root.as_ref().is_none_or(|root| {
-        let ring = root.log_extent();
-        let place = position.checked_rem(ring.end - ring.start).map(|offset| ring.start + offset);
-        let is_in_place = place.map(|at| source.volume.geometry.pool_record(at)) == Some(record);
+        let place = root.locate_block(source.volume.geometry, position);
+        let is_in_place = place.is_some_and(|(place, _)| place == record);
         let is_owned = block.ipl_nonce == root.ipl_nonce
             || is_in_place && position < root.ipl_start.position.get();
         is_owned && position >= root.history_start.get()

@@ -185,7 +185,7 @@ impl Check<'_> {
                     tally.add_run(&entry, &pages, damages, anchor.floor.get(), self.report);
                 }
             }
-            let total = store.pool.busy_records().saturating_sub(store.log_blocks());
+            let total = store.pool.busy_records().saturating_sub(store.log_pool_records());
             (self.watcher)(Progress { stage: "queues", done: self.claims.of_queues(), total });
         }
         tally

@@ -1,8 +1,10 @@
 //! Faults that operators of other brokers have reported, each played on the simulator.
 
 mod backlog;
+mod controls;
 mod direct;
 mod disk;
 mod duplicates;
+mod log_file;
 mod loss;
 mod site;

@@ -1,0 +1,83 @@
+//! When a batch is written, and whether it waits for a flush: BATCHWAIT and the sync switches.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use bitflags::bitflags;
+
+use super::Qmgr;
+use crate::store::Fault;
+
+/// How long confirmed work may stay unflushed, with a sync switch off.
+const FLUSH_INTERVAL_NS: u64 = 1_000_000_000;
+
+bitflags! {
+    /// What a batch holds. Each kind has its own sync switch.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Work: u8 {
+        const SINGLE_CALLS = 1;
+        const UNITS = 2;
+        const DEFINITIONS = 4;
+    }
+}
+
+impl Qmgr {
+    /// Lets more work join the first waiting batch, until it is full or BATCHWAIT has passed.
+    pub(super) async fn let_batch_gather(&self) {
+        let wait_ns = self.ctka().controls.batch_wait_ns;
+        if wait_ns > 0 {
+            let full = self.0.commits.gatherer.until(|| self.batch_is_full().then_some(()));
+            self.0.ecbs.within(wait_ns, full).await;
+        }
+    }
+
+    /// A replicated volume ignores them: partners may differ by one batch, and no more.
+    fn heeds_sync_switches(&self) -> bool {
+        !self.0.commits.is_replicated.get()
+    }
+
+    pub(super) fn skips_flush(&self, work: Work) -> bool {
+        let controls = &self.ctka().controls;
+        let mut flushed = Work::DEFINITIONS;
+        flushed.set(Work::UNITS, controls.syncs_units);
+        flushed.set(Work::SINGLE_CALLS, controls.syncs_single_calls);
+        !(controls.syncs_data && work.intersects(flushed)) && self.heeds_sync_switches()
+    }
+
+    /// The sync switches that are off, and that count.
+    pub fn syncs_off(&self) -> Vec<&'static str> {
+        if self.heeds_sync_switches() { self.ctka().controls.syncs_off() } else { Vec::new() }
+    }
+
+    /// What the operator risks, if a sync switch is off.
+    pub fn sync_warning(&self) -> Option<String> {
+        let off = self.syncs_off();
+        (!off.is_empty()).then(|| {
+            format!(
+                "SYNCING IS OFF ({}=NO): work is confirmed before it is flushed. A power cut or a \
+                 crash of the host can LOSE CONFIRMED MESSAGES, or bring back ones that were got, \
+                 from about the last second",
+                off.join("=NO, ")
+            )
+        })
+    }
+
+    pub(super) fn announce_syncs(&self) {
+        if let Some(warning) = self.sync_warning() {
+            self.0.console.say("HBAR0133W", warning);
+        } else if !self.ctka().controls.syncs_off().is_empty() {
+            let text = "the sync switches have no effect on a replicated volume: all is flushed";
+            self.0.console.say("HBAR0134W", text);
+        }
+    }
+
+    /// The ECB that bounds how long confirmed work stays unflushed.
+    pub(super) async fn flush_now_and_then(&self) -> Result<(), Fault> {
+        loop {
+            let interval = self.0.ecbs.sleep_for(FLUSH_INTERVAL_NS);
+            self.0.store.flush_log().await?;
+            interval.await;
+        }
+    }
+}
