@@ -10,6 +10,7 @@ use highbar_emu::{Door, Ending, Guest, Image, qemu};
 use highbar_kernel::carried::Callers;
 use highbar_kernel::ipl::IplOptions;
 
+use crate::log_format::LogOptions;
 use crate::offline::convert;
 use crate::options::{Options, Prepared};
 
@@ -17,6 +18,9 @@ use crate::options::{Options, Prepared};
 pub struct Args {
     #[command(flatten)]
     options: Options,
+
+    #[command(flatten)]
+    log: LogOptions,
 
     /// The emulator
     #[arg(long, value_name = "EMULATOR", default_value = "qemu")]
@@ -46,6 +50,10 @@ enum Disk {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.log.around(|| serve(args))
+}
+
+fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let on_hercules = args.on == Emulator::Hercules;
     ensure!(on_hercules || args.dasd.is_none(), "--dasd needs --on hercules");
     let image = args.image.as_deref().map_or_else(Image::find, Image::read)?;
@@ -55,6 +63,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             convert::prepare_for_hercules(data, settings, dasd == Some(Disk::Eckd))
         })?,
     };
+    ctka.check_log_is_in_volume()?;
     let doors = open_doors(&mut ipl_options)?;
     let guest = Guest {
         image,

@@ -7,15 +7,23 @@ use anyhow::Context;
 use highbar_kernel::ipl::{self, Exit};
 use highbar_linux::Linux;
 
+use crate::log_format::LogOptions;
 use crate::options::{Options, Prepared};
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
     #[command(flatten)]
     options: Options,
+
+    #[command(flatten)]
+    log: LogOptions,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.log.around(|| serve(args))
+}
+
+fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let Prepared { volume, ipl_options, .. } = args.options.prepare()?;
     let linux = Linux::with_operator(&volume).context("cannot start the queue manager")?;
     Ok(match ipl::run(Rc::new(linux), ipl_options) {

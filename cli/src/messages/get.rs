@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use highbar_client::{Connection, Delivery, Options, Receiver, Settlement, message};
-use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Queue, Reconnection, parse_seconds, unloaded};
+use crate::meter::Meter;
 
 const BATCH_MESSAGES_MAX: u64 = 256;
 /// Batches are sized to about this, going by the batch before.
@@ -74,7 +74,7 @@ pub struct UnloadArgs {
 }
 
 enum Destination {
-    Unloaded { file: unloaded::Writer, progress: ProgressBar },
+    Unloaded { file: unloaded::Writer, meter: Meter, total: Option<u64> },
     Lines(File),
     Files { folder: PathBuf, last_number: u64 },
 }
@@ -101,11 +101,7 @@ pub fn unload(UnloadArgs { wanted, file, remove }: UnloadArgs) -> anyhow::Result
     run(&wanted, !remove, || {
         let writer =
             unloaded::Writer::create(&file).with_context(|| format!("cannot create {file:?}"))?;
-        let style = ProgressStyle::with_template("{human_pos} messages unloaded")?;
-        Ok(Destination::Unloaded {
-            file: writer,
-            progress: ProgressBar::no_length().with_style(style),
-        })
+        Ok(Destination::Unloaded { file: writer, meter: Meter::new(), total: None })
     })
 }
 
@@ -144,6 +140,14 @@ fn run(
     let is_whole_queue = matches!(destination, Destination::Unloaded { .. })
         && (&args.message_id, &args.correlation_id, args.count) == (&None, &None, None);
     let mut passed_over = is_whole_queue && has_uncommitted(&mut connection, &args.queue.name)?;
+    if let Destination::Unloaded { total, .. } = &mut destination {
+        let is_counted = is_whole_queue && args.selector.is_none();
+        *total = if is_counted {
+            queue_status(&mut connection, &args.queue.name, "CURDEPTH")?
+        } else {
+            args.count
+        };
+    }
     let (mut left, mut batch_messages) = (args.count.unwrap_or(u64::MAX), 1);
     while left > 0 {
         let count = batch_messages.min(left) as u32;
@@ -172,9 +176,9 @@ fn run(
         batch_messages =
             (BATCH_BYTES / longest.max(1)).clamp(1, BATCH_MESSAGES_MAX.min(4 * batch_messages));
     }
-    if let Destination::Unloaded { mut file, progress } = destination {
+    if let Destination::Unloaded { mut file, meter, .. } = destination {
         file.finish().context("cannot finish the file")?;
-        progress.finish_and_clear();
+        drop(meter);
         writeln!(io::stdout(), "{} messages unloaded", file.count)?;
     }
     let in_doubt = "the last messages written may still be on the queue";
@@ -189,10 +193,19 @@ fn run(
 }
 
 fn has_uncommitted(connection: &mut Connection, queue: &str) -> anyhow::Result<bool> {
+    Ok(queue_status(connection, queue, "UNCOM")?.is_some_and(|count| count > 0))
+}
+
+/// `None` if the queue manager will not say.
+fn queue_status(
+    connection: &mut Connection,
+    queue: &str,
+    keyword: &str,
+) -> anyhow::Result<Option<u64>> {
     // The server has opened the queue, so its name has no quote in it.
-    let reply = connection.command(&format!("DISPLAY QSTATUS('{queue}') UNCOM"))?;
+    let reply = connection.command(&format!("DISPLAY QSTATUS('{queue}') {keyword}"))?;
     let reply: serde_json::Value = serde_json::from_str(&reply)?;
-    Ok(reply["objects"][0]["UNCOM"].as_u64().is_some_and(|count| count > 0))
+    Ok(reply["objects"][0][keyword].as_u64())
 }
 
 fn next_batch(
@@ -240,8 +253,8 @@ impl Destination {
             bodies.collect::<Result<Vec<_>, _>>().context("a message is malformed")
         };
         match self {
-            Self::Unloaded { file, progress } => {
-                progress.inc(batch.len() as u64);
+            Self::Unloaded { file, meter, total } => {
+                meter.show_messages("unload", file.count + batch.len() as u64, *total);
                 let added = batch.iter().try_for_each(|delivery| file.add(&delivery.message));
                 added.and_then(|()| file.flush()).context("cannot write to the file")
             }

@@ -8,10 +8,10 @@ use std::process::ExitCode;
 use anyhow::{Context, bail, ensure};
 use highbar_client::amqp::Header;
 use highbar_client::{Access, Client, Error, Unit, message};
-use indicatif::ProgressBar;
 use rustix::io::ioctl_fionread;
 
 use super::{Queue, Reconnection, unloaded};
+use crate::meter::Meter;
 
 /// A batch is kept until it is confirmed, so that it can be sent again after a failover.
 const BATCH_MESSAGES_MAX: usize = 1000;
@@ -99,8 +99,9 @@ pub fn reload(args: ReloadArgs) -> anyhow::Result<ExitCode> {
     let ReloadArgs { queue, file, skip, partial, reconnection } = args;
     let open = || unloaded::Reader::open(&file).with_context(|| format!("cannot reload {file:?}"));
     // A bad file should stop the command before it has put anything.
-    let (mut reader, mut message) = (open()?, Vec::new());
+    let (mut reader, mut message, mut meter) = (open()?, Vec::new(), Meter::new());
     let checked = std::iter::from_fn(|| {
+        meter.show_messages("check", reader.count, None);
         reader.next_into(&mut message).map(|more| more.then_some(())).transpose()
     })
     .try_for_each(|read| read);
@@ -110,19 +111,18 @@ pub fn reload(args: ReloadArgs) -> anyhow::Result<ExitCode> {
     let count = reader.count.saturating_sub(skip);
     let (mut reader, mut putter) =
         (open()?, Putter::connect(&queue, &reconnection, Header::default())?);
-    let progress = ProgressBar::new(count);
     let mut send_all = || {
         while count > 0 && reader.count < skip + count && putter.first_failure.is_none() {
             ensure!(reader.next_into(&mut message)?, "the file changed while it was being read");
             if reader.count > skip {
                 putter.send(putter.checked(&message)?.into());
-                progress.inc(1);
+                meter.show_messages("reload", reader.count - skip, Some(count));
             }
         }
         Ok(())
     };
     let sent = send_all();
-    progress.finish_and_clear();
+    drop(meter);
     let status = finish(putter, sent, |place| format!("message {}", skip + place as u64))?;
     writeln!(io::stdout(), "{count} messages reloaded")?;
     Ok(status)

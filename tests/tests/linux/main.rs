@@ -3,7 +3,10 @@
 mod backlog;
 mod bench;
 mod configurations;
+mod controls;
 mod demo;
+mod log_folder;
+mod logs;
 mod nodes;
 mod operating;
 mod refusals;
