@@ -1,10 +1,14 @@
 //! A machine that exists only as a seed: virtual time, and a disk and network that misbehave.
 //!
 //! One [`Simulator`] lasts through many IPLs. After an [`Outage`] it is down: every request fails
-//! and changes nothing, so that whatever was running can be left to end, or be dropped.
+//! and changes nothing, so that whatever was running can be left to end, or be dropped. Several
+//! can share a [`Lan`].
 #![forbid(unsafe_code)]
 
 mod disk;
+mod lan;
+#[cfg(test)]
+mod lan_tests;
 mod log_files;
 mod medium;
 mod network;
@@ -12,20 +16,25 @@ mod platform;
 mod random;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::fmt;
+use std::net::SocketAddr;
 use std::rc::Rc;
 
 use highbar_hal::{DiskError, DiskTag, Event};
 
 pub use disk::{DiskCounts, DiskTraits, Harm, Mishap};
+pub use lan::Lan;
 pub use medium::{Contents, Medium, SECTOR_BYTES};
-pub use network::{ClientSocket, WireTraits};
+pub use network::LINKS;
 pub use random::Random;
+pub use wire::{ClientSocket, Route, WireTraits};
 
 pub const MILLISECOND_NS: u64 = 1_000_000;
 pub const SECOND_NS: u64 = 1000 * MILLISECOND_NS;
+pub const AMQP_PORT: u16 = 5672;
 const WALL_START_MS: u64 = 1_800_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,12 +55,13 @@ enum Supply {
 
 pub struct Simulator {
     random: RefCell<Random>,
-    now_ns: Cell<u64>,
+    lan: Rc<Lan>,
+    number: usize,
+    schedule: lan::Schedule,
     wall_origin_ms: Cell<u64>,
     alarm_ns: Cell<u64>,
     supply: Cell<Supply>,
     disk: RefCell<disk::Disk>,
-    network: RefCell<network::Network>,
     events: RefCell<Vec<Event>>,
     console: RefCell<Vec<String>>,
     digest: Cell<u64>,
@@ -59,13 +69,18 @@ pub struct Simulator {
 }
 
 impl Simulator {
-    /// With a blank disk.
+    /// With a blank disk, and alone on its LAN.
     pub fn new(mut random: Random) -> Rc<Self> {
-        Rc::new(Self {
+        Lan::new(random.fork()).add_machine(random)
+    }
+
+    fn on_lan(lan: Rc<Lan>, number: usize, mut random: Random) -> Self {
+        Self {
             disk: RefCell::new(disk::Disk::new(random.fork())),
-            network: RefCell::new(network::Network::new(random.fork())),
             random: RefCell::new(random),
-            now_ns: Cell::new(0),
+            lan,
+            number,
+            schedule: lan::Schedule::default(),
             wall_origin_ms: Cell::new(WALL_START_MS),
             alarm_ns: Cell::new(u64::MAX),
             supply: Cell::new(Supply::Steady),
@@ -73,11 +88,16 @@ impl Simulator {
             console: RefCell::default(),
             digest: Cell::new(0),
             tracing: Cell::new(false),
-        })
+        }
     }
 
     pub fn now_ns(&self) -> u64 {
-        self.now_ns.get()
+        self.lan.now_ns()
+    }
+
+    /// 10.0.LINK.1 for the first machine on its LAN, 10.0.LINK.2 for the second, and so on.
+    pub fn address(&self, link: usize, port: u16) -> SocketAddr {
+        (network::address(self.number, link), port).into()
     }
 
     /// As an operator might, forwards or back.
@@ -95,9 +115,13 @@ impl Simulator {
         self.events.borrow_mut().push(event);
     }
 
-    /// `None` if nothing listens.
+    /// From outside the machines to [`AMQP_PORT`]. `None` if nothing listens.
     pub fn connect(&self, traits: WireTraits) -> Option<ClientSocket> {
-        self.network.borrow_mut().connect(traits)
+        self.connect_to_port(AMQP_PORT, traits)
+    }
+
+    pub fn connect_to_port(&self, port: u16, traits: WireTraits) -> Option<ClientSocket> {
+        self.lan.network.borrow_mut().admit_outsider(self.number, port, traits)
     }
 
     /// The lines written since the machine was last switched on.
@@ -117,8 +141,10 @@ impl Simulator {
 
     pub fn trace(&self, text: fmt::Arguments<'_>) {
         if self.tracing.get() {
+            let name = self.lan.is_shared().then(|| format!("[{}] ", self.number));
+            let name = name.unwrap_or_default();
             eprintln!(
-                "{:4}.{:06} {text}",
+                "{:4}.{:06} {name}{text}",
                 self.now_ns() / SECOND_NS,
                 self.now_ns() / 1000 % 1_000_000
             );
@@ -145,7 +171,7 @@ impl Simulator {
         if !self.is_down() {
             self.trace(format_args!("down: {outage:?}"));
             self.supply.set(Supply::Down);
-            self.network.borrow_mut().close_all();
+            self.lan.network.borrow_mut().go_down(self.number, outage);
             self.disk.borrow_mut().suffer(outage).into_iter().for_each(|tag| self.refuse(tag));
         }
     }
@@ -163,6 +189,9 @@ impl Simulator {
         self.go_down(Outage::Kill);
         self.events.borrow_mut().clear();
         self.console.borrow_mut().clear();
+        self.lan.network.borrow_mut().switch_on(self.number);
+        self.schedule.deadline_ns.set(0);
+        self.schedule.busy_until_ns.set(0);
         self.supply.set(Supply::Steady);
     }
 }

@@ -1,10 +1,10 @@
 //! The simulator as the core sees it.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use highbar_hal::{
-    Clock, Console, Disk, DiskRequest, DiskTag, Event, Memory, MemoryShortage, NetError, Network,
-    Processor, Region, SocketId, Zone,
+    Clock, Console, Disk, DiskRequest, DiskTag, Endpoint, Event, Memory, MemoryShortage, NetError,
+    Network, Processor, Region, SocketId, Zone,
 };
 
 use crate::network::CONNECTIONS_MAX;
@@ -16,6 +16,10 @@ const ZONE_BYTES_MAX: u64 = 1 << 30;
 const DIGESTED_BYTES_MAX: usize = 32;
 
 impl Simulator {
+    pub(crate) fn turn_ns(&self) -> u64 {
+        self.random.borrow_mut().within(1..=TURN_NS_MAX)
+    }
+
     fn mix(&self, numbers: impl IntoIterator<Item = u64>) {
         let step = |digest: u64, number: u64| {
             (digest.rotate_left(5) ^ number).wrapping_mul(0x9E37_79B9_7F4A_7C15)
@@ -58,26 +62,33 @@ impl Memory for Simulator {
 }
 
 impl Processor for Simulator {
+    /// Outside a turn that the LAN has given, any other machines stand still meanwhile.
     fn wait(&self, deadline_ns: u64, events: &mut Vec<Event>) {
-        let raised = !self.events.borrow().is_empty();
+        if self.schedule.has_turn.take() {
+            return self.wait_in_turn(deadline_ns, events);
+        }
+        self.schedule.deadline_ns.set(0);
+        let network = &self.lan.network;
+        let raised = !self.events.borrow().is_empty() || network.borrow().has_news(self.number);
         events.append(&mut self.events.borrow_mut());
-        let earliest_ns = self.now_ns() + self.random.borrow_mut().within(1..=TURN_NS_MAX);
+        let earliest_ns = self.now_ns() + self.turn_ns();
         let mut next_ns = (if raised { 0 } else { deadline_ns })
             .min(self.alarm_ns.replace(u64::MAX))
             .min(self.disk.borrow().next_completion_ns())
-            .min(self.network.borrow_mut().plan(self.now_ns()));
+            .min(network.borrow_mut().plan(self.now_ns()));
         assert!(next_ns < u64::MAX, "liveness: the machine waits for nothing, for ever");
         next_ns = next_ns.max(earliest_ns);
 
         if let Supply::FailsAt { time_ns, outage } = self.supply.get()
             && time_ns <= next_ns
         {
-            self.now_ns.update(|now_ns| now_ns.max(time_ns));
+            self.lan.now_ns.update(|now_ns| now_ns.max(time_ns));
             return self.go_down(outage);
         }
-        self.now_ns.set(next_ns);
+        self.lan.now_ns.set(next_ns);
         self.disk.borrow_mut().complete(next_ns, events);
-        self.network.borrow_mut().carry(next_ns, events);
+        network.borrow_mut().carry(next_ns);
+        network.borrow_mut().take_news(self.number, events);
     }
 
     fn nonce(&self) -> u64 {
@@ -125,31 +136,33 @@ impl Disk for Simulator {
 
 impl Network for Simulator {
     fn listen(&self, address: SocketAddr) -> Result<(SocketId, SocketAddr), NetError> {
-        Ok((self.network.borrow_mut().listen()?, address))
+        self.lan.network.borrow_mut().listen(self.number, address)
     }
 
-    fn accept(&self, _: SocketId) -> Result<(SocketId, SocketAddr), NetError> {
-        let socket = self.network.borrow_mut().accept()?;
-        Ok((socket, (Ipv4Addr::LOCALHOST, socket.0 as u16).into()))
+    fn accept(&self, listener: SocketId) -> Result<(SocketId, SocketAddr), NetError> {
+        self.lan.network.borrow_mut().accept(listener)
     }
 
-    fn connect(&self, _: &highbar_hal::Endpoint) -> Result<SocketId, NetError> {
-        Err(NetError::Failed("this machine makes no connections".into()))
+    fn connect(&self, endpoint: &Endpoint) -> Result<SocketId, NetError> {
+        if self.is_down() {
+            return Err(NetError::Failed("the machine is down".into()));
+        }
+        self.lan.network.borrow_mut().dial(self.number, endpoint)
     }
 
     fn receive(&self, socket: SocketId, buffer: &mut [u8]) -> Result<usize, NetError> {
-        self.network.borrow().receive(socket, buffer)
+        self.lan.network.borrow().receive(socket, buffer)
     }
 
     fn send(&self, socket: SocketId, bytes: &[u8]) -> Result<usize, NetError> {
-        let count = self.network.borrow().send(socket, bytes)?;
+        let count = self.lan.network.borrow().send(socket, bytes)?;
         let start = bytes[..count].iter().take(DIGESTED_BYTES_MAX).map(|byte| u64::from(*byte));
         self.mix([socket.0, count as u64].into_iter().chain(start));
         Ok(count)
     }
 
     fn close(&self, socket: SocketId) {
-        self.network.borrow_mut().close(socket);
+        self.lan.network.borrow_mut().close(socket);
     }
 
     fn connections_max(&self) -> usize {

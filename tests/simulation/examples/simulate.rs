@@ -44,12 +44,18 @@ fn main() -> ExitCode {
     let bar = ProgressBar::new(count).with_style(style.expect("a valid template"));
     let started = Instant::now();
     std::panic::set_hook(Box::new(Campaign::note_panic));
-    let campaign = Campaign::run(seeds, threads, failures, |done| {
-        bar.set_position(done);
-        if bar.is_hidden() && done.is_multiple_of(10_000) {
-            eprintln!("{done} of {count} seeds");
-        }
-    });
+    let campaign = Campaign::run(
+        |seed| simulate(seed, false),
+        seeds,
+        threads,
+        failures,
+        |done| {
+            bar.set_position(done);
+            if bar.is_hidden() && done.is_multiple_of(10_000) {
+                eprintln!("{done} of {count} seeds");
+            }
+        },
+    );
     bar.finish_and_clear();
 
     let mut by_check: BTreeMap<&str, Vec<_>> = BTreeMap::new();

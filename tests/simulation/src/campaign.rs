@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::panic::{PanicHookInfo, catch_unwind};
+use std::panic::{PanicHookInfo, RefUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::thread;
 
-use crate::{Tally, simulate};
+use crate::{Outcome, Tally};
 
 thread_local! {
     static FIRST_PANIC: Cell<Option<String>> = const { Cell::new(None) };
@@ -24,6 +24,7 @@ pub struct Campaign {
 impl Campaign {
     /// Seeds start in order, so the lowest that fails is always among the failures.
     pub fn run(
+        simulate: impl Fn(u64) -> Outcome + RefUnwindSafe + Sync,
         seeds: Range<u64>,
         threads: Option<usize>,
         failures_max: usize,
@@ -37,7 +38,7 @@ impl Campaign {
         };
         let work = || {
             while let Some(seed) = next_seed() {
-                let outcome = catch_unwind(|| simulate(seed, false));
+                let outcome = catch_unwind(|| simulate(seed));
                 let campaign = &mut lock().1;
                 match outcome {
                     Ok(outcome) => {

@@ -7,6 +7,7 @@
 mod body;
 mod campaign;
 mod clients;
+mod cluster;
 mod damage;
 mod life;
 mod model;
@@ -20,6 +21,7 @@ mod world;
 
 pub use body::Body;
 pub use campaign::Campaign;
-pub use rig::{Ending, Rig};
+pub use cluster::{Cluster, Job};
+pub use rig::{Ending, Rig, ipl_options};
 pub use seed::{Outcome, simulate};
 pub use tally::Tally;

@@ -7,7 +7,7 @@ use highbar_kernel::ctka::{Ctka, Setting};
 use highbar_kernel::ecb::Class;
 use highbar_kernel::ipl::{self, Exit, IplError, IplOptions, Machine};
 use highbar_kernel::system::System;
-use highbar_sim::{Outage, Random, SECOND_NS, Simulator};
+use highbar_sim::{AMQP_PORT, Outage, Random, SECOND_NS, Simulator};
 
 /// Nothing that is asked of the system may take longer, in virtual time or in turns.
 const PATIENCE_NS: u64 = 3600 * SECOND_NS;
@@ -18,6 +18,23 @@ const TURNS_MAX: u64 = 3_000_000;
 pub enum Ending {
     Down,
     Exited(Exit),
+}
+
+pub fn ipl_options() -> IplOptions {
+    IplOptions {
+        listen: ([127, 0, 0, 1], AMQP_PORT).into(),
+        http: None,
+        startup_commands: Vec::new(),
+        allow_anonymous_remote: false,
+        entrance: Default::default(),
+        replication: Default::default(),
+    }
+}
+
+pub fn configure(simulator: &Rc<Simulator>, settings: &str) -> Result<Ctka, IplError> {
+    let parse = |setting: &str| setting.parse().expect("a possible setting");
+    let settings: Vec<Setting> = settings.split_whitespace().map(parse).collect();
+    ipl::write_ctka(simulator.clone(), &settings)
 }
 
 pub struct Rig {
@@ -33,23 +50,13 @@ impl Rig {
     /// Formats the volume or changes its CTKA. Settings are separated by spaces.
     pub fn configure(&self, settings: &str) -> Result<Ctka, IplError> {
         assert!(self.machine.is_none());
-        let parse = |setting: &str| setting.parse().expect("a possible setting");
-        let settings: Vec<Setting> = settings.split_whitespace().map(parse).collect();
-        ipl::write_ctka(self.simulator.clone(), &settings)
+        configure(&self.simulator, settings)
     }
 
     /// Returns once it serves.
     pub fn ipl(&mut self) -> Result<System, Ending> {
         assert!(self.machine.is_none());
-        let options = IplOptions {
-            listen: ([127, 0, 0, 1], 5672).into(),
-            startup_commands: Vec::new(),
-            allow_anonymous_remote: false,
-            entrance: Default::default(),
-            replication: Default::default(),
-            http: None,
-        };
-        self.machine = Some(Machine::ipl(self.simulator.clone(), options));
+        self.machine = Some(Machine::ipl(self.simulator.clone(), ipl_options()));
         self.run_until("IPL", || self.machine().system())
     }
 

@@ -7,7 +7,7 @@ const SEEDS: u64 = if cfg!(target_endian = "big") { 12 } else { 2000 };
 
 #[test]
 fn no_seed_breaks_a_promise_and_together_they_reach_every_hard_case() {
-    let campaign = Campaign::run(0..SEEDS, None, 1, |_| {});
+    let campaign = Campaign::run(|seed| simulate(seed, false), 0..SEEDS, None, 1, |_| {});
     if let Some((seed, cause)) = campaign.failures.first_key_value() {
         panic!("seed {seed} failed: {cause}\nTo replay it: tests/simulate {seed}");
     }
