@@ -107,7 +107,7 @@ impl fmt::Display for Size {
 }
 
 impl Size {
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let (digits, unit) =
             text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
         let unit = match unit.trim().to_ascii_uppercase().as_str() {
@@ -233,11 +233,16 @@ impl FromStr for Setting {
     }
 }
 
-/// A `#` in the middle of a path is part of it.
+/// A `#` in the middle of a path, or inside its quotes, is part of it.
 fn without_comment(line: &str) -> &str {
     let is_path =
         line.split('=').next().is_some_and(|key| key.trim().eq_ignore_ascii_case("LOGDIR"));
-    let starts_comment = |before: &str| !is_path || before.ends_with([' ', '\t', '\'', '"']);
+    let is_quoted = |before: &str| {
+        let value = before.split_once('=').map_or("", |(_, value)| value.trim_start());
+        ['\'', '"'].iter().any(|q| value.strip_prefix(*q).is_some_and(|rest| !rest.contains(*q)))
+    };
+    let starts_comment =
+        |before: &str| !is_path || before.ends_with([' ', '\t', '\'', '"']) && !is_quoted(before);
     let start = line.match_indices('#').find(|(at, _)| starts_comment(&line[..*at]));
     start.map_or(line, |(at, _)| &line[..at])
 }
