@@ -6,9 +6,11 @@
 pub mod bench;
 mod child;
 pub mod demo;
+pub mod import;
 pub mod ipl;
 mod keypoint;
 mod log_format;
+pub mod manual;
 pub mod messages;
 mod meter;
 pub mod mqsc;

@@ -2,7 +2,7 @@ use std::io::{self, Write};
 use std::os::fd::RawFd;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use highbar_emu::hercules::bridge;
 
 #[derive(Parser)]
@@ -37,6 +37,8 @@ enum Command {
     Unload(highbar::messages::get::UnloadArgs),
     /// Put the messages of a file that unload wrote
     Reload(highbar::messages::put::ReloadArgs),
+    /// Turn Artemis's or ActiveMQ's settings into ours, or move the messages of any broker's queue
+    Import(highbar::import::Args),
     /// Check every record of a stopped volume; exit 0 only if it is whole
     Verify(highbar::offline::verify::Args),
     /// Copy every undamaged message and definition of a stopped volume to a new one
@@ -55,6 +57,10 @@ enum Command {
     Bench(highbar::bench::Args),
     #[command(flatten)]
     Node(highbar::node::Command),
+    /// Print the script with which a shell completes these commands
+    Completions(highbar::manual::CompletionsArgs),
+    /// Write a man page for each command
+    Manual(highbar::manual::ManualArgs),
     #[command(name = bridge::SUBCOMMAND, hide = true)]
     Bridge { tun: RawFd },
 }
@@ -72,12 +78,15 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Browse(args) => highbar::messages::get::browse(args),
         Command::Unload(args) => highbar::messages::get::unload(args),
         Command::Reload(args) => highbar::messages::put::reload(args),
+        Command::Import(args) => highbar::import::run(args),
         Command::Verify(args) => highbar::offline::verify::run(args),
         Command::Salvage(args) => highbar::offline::salvage::run(args),
         Command::Dump(args) => highbar::offline::dump::run(args),
         Command::Backup(args) => highbar::offline::backup::run(args),
         Command::Restore(args) => highbar::offline::restore::run(args),
         Command::Convert(args) => highbar::offline::convert::run(args),
+        Command::Completions(args) => highbar::manual::completions(args, Cli::command()),
+        Command::Manual(args) => highbar::manual::manual(args, Cli::command()),
         Command::Bridge { tun } => Ok(bridge::run(tun).map(|()| ExitCode::SUCCESS)?),
         Command::Node(command) => highbar::node::run(command),
         Command::Demo(args) => highbar::demo::run(args),

@@ -161,9 +161,9 @@ fn run(
             }
             batch => batch?,
         };
-        let Some(longest) = batch.iter().map(|delivery| delivery.message.len() as u64).max() else {
+        if batch.is_empty() {
             break;
-        };
+        }
         let written = destination.write(&batch);
         let settlement = if written.is_ok() { Settlement::Accept } else { Settlement::Release };
         batch.iter().for_each(|delivery| connection.settle(delivery.id, settlement));
@@ -173,8 +173,7 @@ fn run(
             return Err(error.context("the messages that were not written are still on the queue"));
         }
         left = left.saturating_sub(batch.len() as u64);
-        batch_messages =
-            (BATCH_BYTES / longest.max(1)).clamp(1, BATCH_MESSAGES_MAX.min(4 * batch_messages));
+        batch_messages = next_batch_messages(&batch, batch_messages);
     }
     if let Destination::Unloaded { mut file, meter, .. } = destination {
         file.finish().context("cannot finish the file")?;
@@ -208,7 +207,13 @@ fn queue_status(
     Ok(reply["objects"][0][keyword].as_u64())
 }
 
-fn next_batch(
+/// How many to ask for after `batch`, for which `count` were asked.
+pub(crate) fn next_batch_messages(batch: &[Delivery], count: u64) -> u64 {
+    let longest = batch.iter().map(|delivery| delivery.message.len() as u64).fold(1, u64::max);
+    (BATCH_BYTES / longest).clamp(1, BATCH_MESSAGES_MAX.min(4 * count))
+}
+
+pub(crate) fn next_batch(
     connection: &mut Connection,
     receiver: Receiver,
     count: u32,

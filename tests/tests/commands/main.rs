@@ -4,6 +4,7 @@ mod channels;
 mod connections;
 mod console;
 mod doctor;
+mod importing;
 mod interoperation;
 mod kinds;
 mod objects;

@@ -1,0 +1,155 @@
+//! Queues, with their policies and authority.
+
+use std::collections::BTreeSet;
+
+use crate::import::node::Node;
+use crate::import::plan::{Attributes, Plan};
+use crate::import::wildcard::{NO_QUEUE_MATCHES, Pattern, Syntax};
+
+const SYNTAX: Syntax = Syntax { delimiter: '.', one_word: '*', any_words: '>' };
+const POLICIES: &str = "destinationPolicy/policyMap/policyEntries/policyEntry";
+const DEFAULT_POLICY: &str = "destinationPolicy/policyMap/defaultEntry/policyEntry";
+const AUTHORITY: &str =
+    "plugins/authorizationPlugin/map/authorizationMap/authorizationEntries/authorizationEntry";
+const SHARED_DEAD_LETTERS: &str = "ActiveMQ.DLQ";
+const DEAD_LETTER_PREFIX: &str = "ActiveMQ.DLQ.Queue.";
+/// ActiveMQ's clients give a message up after six redeliveries.
+const DELIVERIES_DEFAULT: u64 = 7;
+
+type Entries<'a> = Vec<(Pattern, &'a Node)>;
+
+pub fn translate(broker: &Node, more: &[String], plan: &mut Plan) -> anyhow::Result<()> {
+    let (nodes, mut queues) = (broker.all_at("destinations/queue"), BTreeSet::new());
+    for node in &nodes {
+        queues.extend(listed(node.required("physicalName")?));
+    }
+    queues.extend(more.iter().map(String::as_str));
+    plan.names.reserve(queues.iter().copied());
+
+    let mut policies = entries(broker, POLICIES, &queues)?;
+    policies.sort_by_key(|(pattern, _)| pattern.vagueness());
+    policies.extend(broker.at(DEFAULT_POLICY).map(|node| (SYNTAX.pattern(">"), node)));
+    let general = policies.iter().find(|(pattern, _)| pattern.matches_all());
+    plan.defaults = attributes(general.map(|it| it.1), None, plan)?;
+    plan.dead_letter_queue = Some(plan.defaults.backout_queue.clone());
+    for queue in &queues {
+        // Unlike Artemis, it takes the most specific entry alone.
+        let policy = policies.iter().find(|(pattern, _)| pattern.matches(queue));
+        let attributes = attributes(policy.map(|it| it.1), Some(queue), plan)?;
+        plan.define(queue, attributes);
+    }
+    for (_, policy) in &policies {
+        policy.not_needed("More specific entries decide for all of its queues");
+    }
+    for node in nodes {
+        let names = listed(node.required("physicalName")?).map(|name| plan.names.of(name));
+        node.mapped(Vec::from_iter(names.map(|name| format!("QLOCAL('{name}')"))).join(", "));
+    }
+    authorize(&entries(broker, AUTHORITY, &queues)?, &queues, plan)
+}
+
+/// A destination may be several, and may be followed by options for its clients.
+fn listed(text: &str) -> impl Iterator<Item = &str> {
+    let names = text.split('?').next().unwrap_or(text).split(',');
+    names.map(str::trim).filter(|name| !name.is_empty())
+}
+
+/// Those at `path` that apply to a queue. The rest are judged.
+fn entries<'a>(
+    broker: &'a Node,
+    path: &str,
+    queues: &BTreeSet<&str>,
+) -> anyhow::Result<Entries<'a>> {
+    let mut entries = Vec::new();
+    for node in broker.all_at(path) {
+        if node.at("queue").is_none() {
+            node.unsupported("It is not for a queue, and there are no topics");
+            continue;
+        }
+        let before = entries.len();
+        let patterns = listed(node.required("queue")?).map(|text| SYNTAX.pattern(text));
+        let applies = |it: &Pattern| it.matches_all() || queues.iter().any(|name| it.matches(name));
+        entries.extend(patterns.filter(applies).map(|pattern| (pattern, node)));
+        if entries.len() == before {
+            node.unsupported(NO_QUEUE_MATCHES);
+        }
+    }
+    Ok(entries)
+}
+
+fn attributes(
+    policy: Option<&Node>,
+    queue: Option<&str>,
+    plan: &mut Plan,
+) -> anyhow::Result<Attributes> {
+    let at = |path: &str| policy.and_then(|policy| policy.at(path));
+    let mut attributes = Attributes { is_fifo: true, ..Attributes::default() };
+    policy.inspect(|policy| policy.mapped("The attributes of its queues"));
+    if let Some(node) = at("memoryLimit") {
+        match node.bytes()? {
+            Some(0) => node.usual(),
+            _ => attributes.limit_memory(node)?,
+        }
+    }
+    if let Some(node) = at("prioritizedMessages") {
+        attributes.is_fifo = !node.flag()?;
+        node.mapped(if attributes.is_fifo { "MSGDLVSQ(FIFO)" } else { "MSGDLVSQ(PRIORITY)" });
+    }
+    // Any other cursor leaves on disk what does not fit, so its producers are never held.
+    let (cursor, control) = (at("pendingQueuePolicy/vmQueueCursor"), at("producerFlowControl"));
+    let blocks = cursor.is_some() && control.map_or(Ok(true), Node::flag)?;
+    for node in cursor.into_iter().chain(control) {
+        let policy = *attributes.full_policy.insert(if blocks { "BLOCK" } else { "PAGE" });
+        node.mapped(format!("FULLPOL({policy})"));
+    }
+    attributes.backout_threshold = DELIVERIES_DEFAULT;
+    attributes.backout_queue = dead_letter_queue(at("deadLetterStrategy"), queue, plan)?;
+    Ok(attributes)
+}
+
+fn dead_letter_queue(
+    strategy: Option<&Node>,
+    queue: Option<&str>,
+    plan: &mut Plan,
+) -> anyhow::Result<String> {
+    let at = |path: &str| strategy.and_then(|strategy| strategy.at(path));
+    let mut source = SHARED_DEAD_LETTERS.to_owned();
+    if let Some(individual) = at("individualDeadLetterStrategy") {
+        let mut parts = [DEAD_LETTER_PREFIX, ""];
+        for (part, name) in parts.iter_mut().zip(["queuePrefix", "queueSuffix"]) {
+            if let Some(node) = individual.at(name) {
+                node.mapped("Part of each BOQNAME");
+                *part = node.text()?;
+            }
+        }
+        individual.mapped("A BOQNAME of its own for each queue");
+        let is_dead = |queue: &&str| queue.starts_with(parts[0]) && queue.ends_with(parts[1]);
+        source = queue.map_or(source, |it| if is_dead(&it) { it.into() } else { parts.join(it) });
+    } else if let Some(shared) = at("sharedDeadLetterStrategy") {
+        if let Some(node) = shared.at("deadLetterQueue/queue") {
+            source = node.required("physicalName")?.into();
+            node.mapped(format!("QLOCAL('{}')", plan.names.of(&source)));
+        }
+        shared.mapped(format!("BOQNAME('{}')", plan.names.of(&source)));
+    }
+    Ok(plan.ensure_queue(&source))
+}
+
+/// Every entry that matches a queue adds to its authority.
+fn authorize(
+    entries: &Entries<'_>,
+    queues: &BTreeSet<&str>,
+    plan: &mut Plan,
+) -> anyhow::Result<()> {
+    for (pattern, entry) in entries {
+        let matched: Vec<_> = queues.iter().copied().filter(|it| pattern.matches(it)).collect();
+        for (name, authorities) in [("read", &["GET", "BROWSE"][..]), ("write", &["PUT"])] {
+            match entry.at(name) {
+                Some(roles) if matched.is_empty() => roles.unsupported(NO_QUEUE_MATCHES),
+                Some(roles) => plan.grant(roles, &matched, authorities)?,
+                None => {}
+            }
+        }
+    }
+    Ok(())
+}

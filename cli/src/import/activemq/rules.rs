@@ -1,0 +1,130 @@
+//! What becomes of each property of ActiveMQ that is not translated.
+
+use crate::import::report::{Rule, UNKNOWN, not_needed, unsupported};
+use crate::import::shared_store::{JDBC_STORE, SHARED_JOURNAL};
+
+pub const RULES: &[Rule] = &[
+    // The store
+    unsupported(
+        "jdbcPersistenceAdapter journalPersistenceAdapterFactory journalPersistenceAdapter
+        persistenceFactory",
+        JDBC_STORE,
+    ),
+    unsupported("locker lockKeepAlivePeriod=0 databaseLockedWaitDelay", SHARED_JOURNAL),
+    not_needed("useLock", "A volume is always locked"),
+    unsupported(
+        "mKahaDB levelDB replicatedLevelDB amqPersistenceAdapter",
+        "Only the settings of a single KahaDB are read; one volume serves every queue",
+    ),
+    unsupported(
+        "persistent=true memoryPersistenceAdapter",
+        "Durable messages are always logged; send them as not durable instead",
+    ),
+    unsupported("deleteAllMessagesOnStartup=false", "Use CLEAR QLOCAL in the --mqsc file"),
+    not_needed(
+        "cleanupInterval cleanupOnStop compactAcksAfterNoGC compactAcksIgnoresStoreGrowth
+        enableAckCompaction",
+        "The log is a ring that checkpoints free, so it is never cleaned or compacted",
+    ),
+    not_needed("preallocationScope", "The whole log is always allocated at the start"),
+    not_needed(
+        "concurrentStoreAndDispatchQueues concurrentStoreAndDispatchTopics",
+        "A message is delivered only once it is flushed, and flushes are shared",
+    ),
+    not_needed(
+        "journalDiskSyncInterval",
+        "What is not flushed at once is flushed by the next checkpoint",
+    ),
+    not_needed(
+        "indexDirectory indexCacheSize indexWriteBatchSize enableIndexWriteAsync
+        enableIndexDiskSyncs enableIndexPageCaching enableIndexRecoveryFile useIndexLFRUEviction
+        indexLFUEvictionFactor forceRecoverIndex archiveCorruptedIndex",
+        "Each queue's index is in the volume, is written by checkpoints, and is never rebuilt",
+    ),
+    unsupported(
+        "archiveDataLogs=false directoryArchive",
+        "The log is used again, not archived; see highbar backup",
+    ),
+    not_needed(
+        "checksumJournalFiles checkForCorruptJournalFiles ignoreMissingJournalfiles",
+        "Every record has a checksum that is always checked; see highbar verify and highbar \
+        salvage",
+    ),
+    not_needed("storeOpenWireVersion", "Messages are stored as AMQP"),
+    // Memory and the disk
+    unsupported("percentOfJvmHeap", "There is no Java heap; set MQM to a size"),
+    not_needed("tempUsage tmpDataDirectory", "Nonpersistent messages are paged to the same volume"),
+    not_needed(
+        "sendFailIfNoSpace sendFailIfNoSpaceAfterTimeout",
+        "A put to a full volume is always rejected",
+    ),
+    not_needed(
+        "storeCursor fileQueueCursor useCache maxPageSize maxBrowsePageSize
+        cursorMemoryHighWaterMark lazyDispatch optimizedDispatch queuePrefetch
+        queueBrowserPrefetch reduceMemoryFootprint",
+        "Messages are read ahead at the consumer's rate, and sent as its credit allows",
+    ),
+    // Queues
+    unsupported(
+        "topic virtualDestinationInterceptor destinationInterceptors= useVirtualTopics=false
+        useMirroredQueues=false",
+        "There are no topics or composite queues; a QALIAS gives one queue a second name",
+    ),
+    unsupported(
+        "schedulerSupport=false jobSchedulerUsage jobSchedulerStore redeliveryPlugin",
+        "Messages cannot be delayed",
+    ),
+    unsupported("processExpired=false", "An expired message is dropped, and counted in EXPIRED"),
+    unsupported("processNonPersistent=true", "Nonpersistent messages become dead letters too"),
+    unsupported(
+        "discarding discardingDLQBrokerPlugin",
+        "Dead letters are kept; CLEAR QLOCAL removes them",
+    ),
+    not_needed(
+        "useQueueForQueueMessages useQueueForTopicMessages topicPrefix topicSuffix",
+        "Dead letters always go to a queue",
+    ),
+    not_needed("expireMessagesPeriod", "An expired message is never delivered, and needs no scan"),
+    unsupported(
+        "gcInactiveDestinations=false schedulePeriodForDestinationPurge=0 inactiveTimeoutBeforeGC
+        inactiveTimoutBeforeGC",
+        "Only a command deletes a queue, unless it is a temporary one",
+    ),
+    unsupported(
+        "allConsumersExclusiveByDefault=false",
+        "NOSHARE admits one consumer, but refuses a second and does not keep it waiting",
+    ),
+    unsupported(
+        "slowConsumerStrategy",
+        "highbar doctor finds stalled consumers, and STOP CONN ends one",
+    ),
+    unsupported(
+        "enableAudit=false maxProducersToAudit maxAuditDepth maxFailoverProducersToTrack
+        failoverProducersAuditDepth",
+        "Producers can number their messages, to have duplicates dropped",
+    ),
+    // Other brokers, and security
+    unsupported(
+        "networkConnectors= jmsBridgeConnectors=",
+        "Define a remote queue and a sender channel",
+    ),
+    unsupported(
+        "simpleAuthenticationPlugin jaasAuthenticationPlugin jaasCertificateAuthenticationPlugin
+        jaasDualAuthenticationPlugin",
+        "Users and groups are the queue manager's own: see DEFINE USER",
+    ),
+    unsupported("admin", "Put administrators in the group mqm, or give CRT and DLT by SET AUTHREC"),
+    unsupported("sslContext", "Convert the key store to PEM, for --tls-cert and --tls-key"),
+    unsupported("wireFormat.maxFrameSize", "Limit messages by MAXMSGL"),
+    // The process
+    not_needed(
+        "managementContext useJmx enableStatistics statisticsBrokerPlugin loggingBrokerPlugin",
+        "MQSC, the web console and /metrics take its place",
+    ),
+    unsupported("advisorySupport=false", "There are no advisory topics; see /metrics"),
+    not_needed(
+        "bean id shutdownHooks useShutdownHook start startAsync restartAllowed",
+        "It is Spring's wiring; give any ${...} a value with --define",
+    ),
+    unsupported("destinations= plugins= transportConnectors= policyEntries= kahaDB=", UNKNOWN),
+];

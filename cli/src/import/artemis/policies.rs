@@ -1,0 +1,110 @@
+//! Address settings, as the attributes of a queue.
+
+use crate::import::node::Node;
+use crate::import::plan::{Attributes, Plan};
+
+const DELIVERY_ATTEMPTS_DEFAULT: u64 = 10;
+const TRANSLATED: [&str; 10] = [
+    "address-full-policy",
+    "max-size-bytes",
+    "max-size-messages",
+    "page-limit-messages",
+    "dead-letter-address",
+    "max-delivery-attempts",
+    "auto-create-dead-letter-resources",
+    "dead-letter-queue-prefix",
+    "dead-letter-queue-suffix",
+    "default-max-consumers",
+];
+
+/// The address settings that match one address, the most specific first.
+pub struct Policy<'a>(pub Vec<&'a Node>);
+
+impl<'a> Policy<'a> {
+    /// Each property comes from the most specific setting that has it.
+    pub fn at(&self, name: &str) -> Option<&'a Node> {
+        self.0.iter().find_map(|setting| setting.at(name))
+    }
+
+    pub fn attributes(&self, address: Option<&str>, plan: &mut Plan) -> anyhow::Result<Attributes> {
+        let mut attributes = Attributes::default();
+        self.limits(&mut attributes)?;
+        self.dead_letters(address, &mut attributes, plan)?;
+        Ok(attributes)
+    }
+
+    fn limits(&self, attributes: &mut Attributes) -> anyhow::Result<()> {
+        if let Some(node) = self.at("max-size-bytes") {
+            attributes.limit_memory(node)?;
+        }
+        let mut policy = "PAGE";
+        if let Some(node) = self.at("address-full-policy") {
+            policy = node.choice(&["PAGE", "BLOCK", "FAIL", "DROP"])?;
+            if policy == "DROP" {
+                policy = "FAIL";
+                node.unsupported("Highbar drops no message in silence; FULLPOL(FAIL) rejects it");
+            }
+            attributes.full_policy = Some(policy);
+            let when = if policy == "PAGE" { "" } else { ", on a queue that has a MAXMEM" };
+            node.mapped(format!("FULLPOL({policy}){when}"));
+        }
+        for (name, is_for_paging) in [("max-size-messages", false), ("page-limit-messages", true)] {
+            let Some(node) = self.at(name) else { continue };
+            match (node.number()?, policy == "PAGE") {
+                (None, _) => node.usual(),
+                (Some(count), pages) if pages == is_for_paging => {
+                    attributes.limit_depth(node, count)
+                }
+                (_, true) => {
+                    node.not_needed("Paging goes by bytes, and messages on disk take no memory")
+                }
+                (_, false) => node.not_needed("The address does not page"),
+            }
+        }
+        Ok(())
+    }
+
+    fn dead_letters(
+        &self,
+        address: Option<&str>,
+        attributes: &mut Attributes,
+        plan: &mut Plan,
+    ) -> anyhow::Result<()> {
+        let attempts = self.at("max-delivery-attempts");
+        let threshold = attempts.map_or(Ok(Some(DELIVERY_ATTEMPTS_DEFAULT)), Node::number)?;
+        let threshold = threshold.unwrap_or(0);
+        let Some(node) = self.at("dead-letter-address").filter(|node| !node.value.is_empty())
+        else {
+            if let Some(node) = attempts.filter(|_| threshold > 0) {
+                node.unsupported("With no dead-letter address it is delivered again, not dropped");
+            }
+            return Ok(());
+        };
+        let queue = match (address, self.at("auto-create-dead-letter-resources")) {
+            (Some(address), Some(switch)) if switch.flag()? && address != node.text()? => {
+                let mut parts = ["DLQ.", ""];
+                switch.mapped("A BOQNAME of its own for each queue");
+                for (part, end) in parts.iter_mut().zip(["prefix", "suffix"]) {
+                    if let Some(node) = self.at(&format!("dead-letter-queue-{end}")) {
+                        node.mapped("Part of each BOQNAME");
+                        *part = node.text()?;
+                    }
+                }
+                node.mapped("BOQNAME, and a queue for it");
+                plan.ensure_queue(&parts.join(address))
+            }
+            _ => plan.ensure_queue(node.text()?),
+        };
+        node.mapped(format!("BOQNAME('{queue}')"));
+        attempts.inspect(|node| node.mapped(format!("BOTHRESH({threshold})")));
+        (attributes.backout_threshold, attributes.backout_queue) = (threshold, queue);
+        Ok(())
+    }
+}
+
+/// For after every queue has had its attributes.
+pub fn judge_unused(setting: &Node) {
+    for node in setting.children.iter().filter(|node| TRANSLATED.contains(&&*node.name)) {
+        node.not_needed("It changes nothing for any of the queues");
+    }
+}

@@ -1,0 +1,242 @@
+//! What becomes of each property of Artemis that is not translated.
+
+use crate::import::report::{Rule, UNKNOWN, not_needed, unsupported};
+use crate::import::shared_store::{JDBC_STORE, SHARED_JOURNAL};
+
+pub const RULES: &[Rule] = &[
+    // The store
+    unsupported("database-store", JDBC_STORE),
+    unsupported("shared-store node-manager-lock-directory", SHARED_JOURNAL),
+    not_needed("journal-lock-acquisition-timeout", "A second user of a volume is refused at once"),
+    not_needed("file-store", "Highbar always has a volume"),
+    unsupported(
+        "persistence-enabled=true",
+        "Durable messages are always logged; send them as not durable instead",
+    ),
+    not_needed(
+        "journal-type journal-device-block-size",
+        "Highbar always writes 4 KB records, by direct I/O where it can",
+    ),
+    not_needed(
+        "journal-compact-min-files journal-compact-percentage",
+        "The log is a ring that checkpoints free, so it is never compacted",
+    ),
+    not_needed(
+        "create-bindings-dir create-journal-dir",
+        "Highbar makes its folders when it first starts",
+    ),
+    not_needed("journal-file-open-timeout", "The volume is opened once, at the start"),
+    unsupported(
+        "journal-retention-directory journal-retention",
+        "No history is kept; see highbar backup",
+    ),
+    not_needed(
+        "large-message-sync amqpMinLargeMessageSize",
+        "Large messages are stored, and flushed, as any others are",
+    ),
+    not_needed("max-redelivery-records", "A backout count is not a record of its own"),
+    unsupported(
+        "persist-delivery-count-before-delivery=false",
+        "A backout is counted when it happens, so a crash adds none",
+    ),
+    // Memory and paging
+    not_needed(
+        "page-max-concurrent-io page-sync-timeout read-whole-page page-size-bytes
+        page-max-cache-size max-read-page-messages max-read-page-bytes prefetch-page-messages
+        prefetch-page-bytes initial-queue-buffer-size",
+        "There are no page files: checkpointed messages are dropped from memory, and read ahead \
+        at the consumer's rate",
+    ),
+    not_needed("global-max-messages", "Messages on disk take no memory, so MQM alone bounds it"),
+    unsupported(
+        "global-max-size-percent-of-jvm-max-memory",
+        "There is no Java heap; set MQM to a size",
+    ),
+    unsupported("min-disk-free=-1", "Set DISKMAX, a percentage, or VOLUME"),
+    unsupported(
+        "page-limit-bytes=-1 max-size-bytes-reject-threshold=-1",
+        "Bound a queue by MAXDEPTH, or them all by VOLUME",
+    ),
+    unsupported(
+        "page-full-policy=FAIL",
+        "Highbar drops no message in silence; a put to a full queue is rejected",
+    ),
+    // Queues
+    unsupported(
+        "auto-create-queues=false auto-create-addresses=false auto-create-jms-queues=false
+        auto-create-jms-topics=false",
+        "Queues are not made on demand; name those in use with --add-queue",
+    ),
+    unsupported(
+        "auto-delete-queues=false auto-delete-addresses=false auto-delete-created-queues=false
+        auto-delete-jms-queues=false auto-delete-jms-topics=false auto-delete=false
+        config-delete-queues=OFF config-delete-addresses=OFF config-delete-diverts=OFF
+        purge-on-no-consumers=false default-purge-on-no-consumers=false",
+        "Only a command deletes or clears a queue, unless it is a temporary one",
+    ),
+    not_needed(
+        "auto-delete-queues-delay auto-delete-queues-message-count auto-delete-addresses-delay
+        auto-delete-queues-skip-usage-check auto-delete-addresses-skip-usage-check
+        address-queue-scan-period",
+        "Queues are not deleted automatically",
+    ),
+    not_needed("durable", "Every definition is kept, and each message says whether it is durable"),
+    not_needed(
+        "default-queue-routing-type default-address-routing-type",
+        "Every address is a queue",
+    ),
+    unsupported(
+        "filter",
+        "A queue takes all that is put to it; give its consumers this as a selector",
+    ),
+    unsupported(
+        "topic diverts= wild-card-routing-enabled=false routing-enabled=false
+        retroactive-message-count=0",
+        "There are no topics or diverts; a QALIAS gives one queue a second name",
+    ),
+    unsupported(
+        "expiry-address= auto-create-expiry-resources=false expiry-queue-prefix
+        expiry-queue-suffix",
+        "An expired message is dropped, and counted in EXPIRED",
+    ),
+    unsupported(
+        "expiry-delay=-1 min-expiry-delay=-1 max-expiry-delay=-1 no-expiry=false",
+        "Only its producer gives a message a time to live",
+    ),
+    not_needed(
+        "message-expiry-scan-period message-expiry-thread-priority",
+        "An expired message is never delivered, and needs no scan",
+    ),
+    unsupported(
+        "redelivery-delay=0 redelivery-delay-multiplier=1.0 max-redelivery-delay=0
+        redelivery-collision-avoidance-factor=0.0",
+        "A message that is backed out can be delivered again at once",
+    ),
+    unsupported("send-to-dla-on-no-route=false", "A put to an unknown queue is refused"),
+    unsupported(
+        "exclusive=false default-exclusive-queue=false",
+        "NOSHARE admits one consumer, but refuses a second and does not keep it waiting",
+    ),
+    unsupported(
+        "last-value=false last-value-key= last-value-queue=false default-last-value-queue=false
+        default-last-value-key= ring-size=-1 default-ring-size=-1 non-destructive=false
+        default-non-destructive=false",
+        "A message leaves its queue when it is consumed or expires, and only then",
+    ),
+    unsupported(
+        "group-rebalance=false group-rebalance-pause-dispatch=false group-buckets=-1
+        group-first-key= default-group-rebalance=false
+        default-group-rebalance-pause-dispatch=false default-group-buckets=-1
+        default-group-first-key= grouping-handler",
+        "Groups are not pinned to consumers; use a selector on JMSXGroupID",
+    ),
+    unsupported(
+        "consumers-before-dispatch=0 delay-before-dispatch=-1 default-consumers-before-dispatch=0
+        default-delay-before-dispatch=-1",
+        "The first consumer is served at once",
+    ),
+    unsupported(
+        "slow-consumer-threshold=-1 slow-consumer-threshold-measurement-unit slow-consumer-policy
+        slow-consumer-check-period",
+        "highbar doctor finds stalled consumers, and STOP CONN ends one",
+    ),
+    unsupported(
+        "id-cache-size persist-id-cache=false amqpDuplicateDetection=false",
+        "_AMQ_DUPL_ID is not read; producers can number their messages instead",
+    ),
+    unsupported(
+        "transaction-timeout transaction-timeout-scan-period",
+        "There is no XA, and a unit of work lasts until its connection ends",
+    ),
+    unsupported("anycastPrefix= multicastPrefix=", "An address is a queue's name, with no prefix"),
+    // Other brokers
+    unsupported(
+        "replication check-for-active-server network-check-list= network-check-URL-list=
+        network-check-period network-check-timeout network-check-NIC network-check-ping-command
+        network-check-ping6-command",
+        "Set up an HA pair, with a witness against splits: see --ha-peer and --ha-witness",
+    ),
+    not_needed("primary-only live-only", "A queue manager is alone unless it is given a partner"),
+    unsupported(
+        "bridges= federations= broker-connections=",
+        "Define a remote queue and a sender channel; for a mirror, use DR",
+    ),
+    unsupported(
+        "cluster-connections= broadcast-groups= discovery-groups= connectors= connection-routers=
+        cluster-user cluster-password redistribution-delay=-1",
+        "There are no clusters; channels join queue managers, and clients take a list of \
+        addresses",
+    ),
+    // Security
+    unsupported(
+        "security-enabled=true",
+        "Once a user is defined, every client is checked; see CHCKCLNT(OPTIONAL)",
+    ),
+    not_needed(
+        "security-invalidation-interval authentication-cache-size authorization-cache-size",
+        "A change of authority is in force at once",
+    ),
+    not_needed("mask-password password-codec", "Passwords are kept as hashes, in the volume"),
+    unsupported(
+        "security-setting-plugin role-mapping",
+        "Users and groups are the queue manager's own: see DEFINE USER",
+    ),
+    unsupported(
+        "resource-limit-settings=",
+        "Limit connections by a channel's MAXINST and MAXINSTC",
+    ),
+    unsupported("needClientAuth=false", "Require certificates by a channel's SSLCIPH and SSLCAUTH"),
+    not_needed(
+        "keyStorePassword keyStoreType keyStoreProvider trustStorePassword trustStoreType
+        trustStoreProvider sslProvider",
+        "Keys and certificates are PEM files",
+    ),
+    unsupported(
+        "populate-validated-user=false enable-ingress-timestamp=false",
+        "Messages are delivered as they were put",
+    ),
+    // The process
+    not_needed(
+        "tcpSendBufferSize tcpReceiveBufferSize tcpNoDelay useEpoll useKQueue amqpCredits
+        amqpLowCredits directDeliver batchDelay remotingThreads nioRemotingThreads
+        default-consumer-window-size",
+        "Highbar sizes its own buffers and credit",
+    ),
+    not_needed("supportAdvisory suppressInternalManagementObjects", "It is for OpenWire"),
+    not_needed(
+        "thread-pool-max-size scheduled-thread-pool-max-size async-connection-execution-enabled
+        critical-analyzer critical-analyzer-timeout critical-analyzer-check-period
+        critical-analyzer-policy memory-warning-threshold memory-measure-interval
+        server-dump-interval system-property-prefix resolve-protocols",
+        "It tunes or watches Java's threads and heap; /healthz shows a hung disk",
+    ),
+    not_needed(
+        "graceful-shutdown-enabled graceful-shutdown-timeout",
+        "A stop always confirms what it has taken",
+    ),
+    not_needed("configuration-file-refresh-period", "Commands change a running queue manager"),
+    not_needed(
+        "connection-ttl-override connection-ttl-check-interval",
+        "A connection is closed after 120 s of silence",
+    ),
+    not_needed(
+        "jmx-management-enabled jmx-domain jmx-use-broker-name management-address
+        management-notification-address management-browse-page-size
+        management-message-attribute-size-limit message-counter-enabled
+        message-counter-sample-period message-counter-max-day-history
+        message-counter-history-day-limit log-journal-write-rate metrics metrics-plugin
+        enable-metrics",
+        "MQSC, the web console and /metrics take its place",
+    ),
+    unsupported(
+        "broker-plugins= remoting-incoming-interceptors= remoting-outgoing-interceptors=
+        connector-services=",
+        "Highbar runs no Java code",
+    ),
+    not_needed("literal-match-markers", "The import has read each match by it"),
+    unsupported(
+        "acceptors= addresses= address-settings= address-setting= security-settings= queues=
+        ha-policy= store=",
+        UNKNOWN,
+    ),
+];

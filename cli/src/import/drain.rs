@@ -1,0 +1,212 @@
+//! Moves the messages of another AMQP 1.0 broker's queue to one of ours.
+//!
+//! A message is accepted at the source only after the queue manager has confirmed it. So a failure
+//! can leave a message in both places, but never in neither.
+
+use std::io::{self, Write};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use highbar_client::{
+    Connection, Credentials, Delivery, Error, Receiver, Sender, Settlement, Tls, message,
+};
+use highbar_kernel::ctka::is_name;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::messages::get::{next_batch, next_batch_messages};
+use crate::messages::parse_seconds;
+use crate::meter::Meter;
+use crate::url::UrlOption;
+
+/// How soon an interruption is noticed while no messages come.
+const POLL: Duration = Duration::from_millis(250);
+/// Before a queue's name in RabbitMQ's addresses, and in Artemis's fully qualified ones.
+const QUALIFIERS: [&str; 2] = ["/queues/", "::"];
+
+#[derive(clap::Args)]
+#[group(id = "messages")]
+pub struct Options {
+    /// Move the messages at ADDRESS from this broker, as amqp[s]://[USER:PASSWORD@]HOST:PORT
+    // Parsed late, because clap would repeat a bad value, password and all.
+    #[arg(long, value_name = "URL")]
+    from: Option<String>,
+
+    /// Sign in there as this user
+    #[arg(long, value_name = "USER", requires_all = ["from", "from_password_file"])]
+    from_user: Option<String>,
+
+    /// A file whose first line is that user's password
+    #[arg(long, value_name = "FILE", requires = "from_user")]
+    from_password_file: Option<PathBuf>,
+
+    /// For amqps there, trust the authorities in this PEM file, and not the system's
+    #[arg(long, value_name = "FILE", requires = "from")]
+    from_tls_ca: Option<PathBuf>,
+
+    /// Show this PEM certificate there; the file also holds its private key
+    #[arg(long, value_name = "FILE", requires = "from")]
+    from_tls_cert: Option<PathBuf>,
+
+    /// The queue to put them on [default: the name in ADDRESS]
+    #[arg(long, value_name = "QUEUE", requires = "from")]
+    queue: Option<String>,
+
+    /// Stop after this many messages
+    #[arg(long, short = 'n', value_name = "N", requires = "from")]
+    count: Option<u64>,
+
+    /// Stop when none has come for this long
+    #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = parse_seconds)]
+    wait: Duration,
+
+    #[command(flatten)]
+    url: UrlOption,
+}
+
+impl Options {
+    pub fn has_source(&self) -> bool {
+        self.from.is_some()
+    }
+
+    /// Nothing here comes from the environment, whose password is for Highbar.
+    fn source(&self) -> anyhow::Result<highbar_client::Options> {
+        let look_up = |user| Credentials::look_up(user, self.from_password_file.as_deref());
+        let (ca_file, certificate_file) = (self.from_tls_ca.clone(), self.from_tls_cert.clone());
+        Ok(highbar_client::Options {
+            credentials: self.from_user.clone().map(look_up).transpose()?,
+            tls: Tls { ca_file, certificate_file, ..Tls::default() },
+            ..self.from.as_deref().unwrap_or_default().parse().context("--from")?
+        })
+    }
+}
+
+/// The URLs may hold passwords.
+impl std::fmt::Debug for Options {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Options").finish_non_exhaustive()
+    }
+}
+
+struct Drain {
+    source: Connection,
+    receiver: Receiver,
+    target: Connection,
+    sender: Sender,
+    confirmed: u64,
+    not_durable: u64,
+}
+
+pub fn run(address: &str, options: &Options) -> anyhow::Result<()> {
+    let unqualified = QUALIFIERS.iter().find_map(|it| Some(address.rsplit_once(it)?.1));
+    let queue = options.queue.as_deref().or(unqualified).unwrap_or(address);
+    ensure!(is_name(queue), "{queue:?} cannot be a queue's name here; give one with --queue");
+    let (from, to) = (options.source()?, options.url.parse()?);
+    let is_one_broker = sockets(&from).iter().any(|socket| sockets(&to).contains(socket));
+    ensure!(!is_one_broker, "--from and --url name the same broker; use MOVE QLOCAL there");
+
+    let mut target = Connection::connect(&to).context("the queue manager")?;
+    let sender = target.sender(queue).with_context(|| format!("cannot put to {queue}"))?;
+    let mut source = Connection::connect(&from).context("the other broker")?;
+    let receiver =
+        source.receiver(address).with_context(|| format!("cannot get from {address:?}"))?;
+    let mut drain = Drain { source, receiver, target, sender, confirmed: 0, not_durable: 0 };
+    let moved = drain.move_all(options, &*catch_signals()?);
+
+    let Drain { mut source, confirmed, not_durable, .. } = drain;
+    let closed = source.close_receiver(receiver).and_then(|()| source.close());
+    let mut tally = format!("{confirmed} messages imported");
+    if not_durable > 0 {
+        tally += &format!(", {not_durable} of them not durable");
+    }
+    match (moved, closed) {
+        (Ok(()), Ok(())) => Ok(writeln!(io::stdout(), "{tally}")?),
+        (Err(cause), Ok(())) => bail!("{cause:#}; {tally}, and the rest are still at the source"),
+        (moved, Err(cause)) => {
+            let cause = moved.err().unwrap_or(cause.into());
+            bail!("{cause:#}; {tally}, of which the last may also still be at the source")
+        }
+    }
+}
+
+fn sockets(options: &highbar_client::Options) -> Vec<SocketAddr> {
+    let found = options.urls.iter().flat_map(|url| (&*url.host, url.port).to_socket_addrs());
+    found.flatten().collect()
+}
+
+/// The first asks for an orderly end. A second ends the process.
+fn catch_signals() -> io::Result<Arc<AtomicBool>> {
+    let is_interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, is_interrupted.clone())?;
+        signal_hook::flag::register(signal, is_interrupted.clone())?;
+    }
+    Ok(is_interrupted)
+}
+
+impl Drain {
+    fn move_all(&mut self, options: &Options, is_interrupted: &AtomicBool) -> anyhow::Result<()> {
+        let (count, mut batch_messages) = (options.count.unwrap_or(u64::MAX), 1);
+        let (mut last_heard, mut meter) = (Instant::now(), Meter::new());
+        while self.confirmed < count {
+            ensure!(!is_interrupted.load(Ordering::Relaxed), "interrupted");
+            let wanted = batch_messages.min(count - self.confirmed) as u32;
+            // A broker that is reading pages from disk may say that it has nothing.
+            let batch = next_batch(&mut self.source, self.receiver, wanted, options.wait.min(POLL))
+                .context("the other broker")?;
+            if !batch.is_empty() {
+                self.move_batch(&batch)?;
+                meter.show_messages("import", self.confirmed, options.count);
+                (batch_messages, last_heard) =
+                    (next_batch_messages(&batch, batch_messages), Instant::now());
+            } else if last_heard.elapsed() >= options.wait {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn move_batch(&mut self, batch: &[Delivery]) -> anyhow::Result<()> {
+        let before = self.confirmed;
+        let put = match self.put_as_one(batch) {
+            Ok(()) => {
+                self.confirmed += batch.len() as u64;
+                Ok(())
+            }
+            // The unit may only have been too large. If not, this finds the message at fault.
+            Err(Error::Refused(_)) => batch.iter().try_for_each(|delivery| {
+                self.target.put(self.sender, &delivery.message).map(|()| self.confirmed += 1)
+            }),
+            Err(error) => Err(error),
+        };
+        let (confirmed, rest) = batch.split_at((self.confirmed - before) as usize);
+        for delivery in confirmed {
+            self.not_durable +=
+                u64::from(!message::header(&delivery.message).is_ok_and(|it| it.durable));
+            self.source.accept(delivery.id);
+        }
+        rest.iter().for_each(|delivery| self.source.settle(delivery.id, Settlement::Release));
+        match put {
+            Err(Error::Refused(refusal)) => bail!("the queue manager refused a message: {refusal}"),
+            Err(error) => bail!("{error}, so {} more may or may not have been put", rest.len()),
+            Ok(()) => self.source.flush().context("the other broker"),
+        }
+    }
+
+    /// In a unit of work, so that no message overtakes one that is refused.
+    fn put_as_one(&mut self, batch: &[Delivery]) -> Result<(), Error> {
+        self.target.begin()?;
+        let mut result =
+            batch.iter().try_for_each(|it| self.target.send(self.sender, &it.message).map(drop));
+        while let Some((_, outcome)) = self.target.outcome(self.sender)? {
+            result = result.and(outcome.into_result());
+        }
+        match result {
+            Ok(()) => self.target.commit(),
+            Err(error) => self.target.back_out().and(Err(error)),
+        }
+    }
+}

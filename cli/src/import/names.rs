@@ -1,0 +1,68 @@
+//! Gives each of the other broker's names one that MQ allows, and no two the same.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use highbar_kernel::ctka::is_name;
+use highbar_kernel::layout::keypoint::QMNAME_BYTES;
+
+/// The queue manager's own queues have these.
+const RESERVED: [&str; 3] = ["SYSTEM.DEFAULT.", "SYSTEM.PRIVATE.", "SYSTEM.ADMIN."];
+
+#[derive(Default)]
+pub struct Names {
+    given: BTreeMap<String, String>,
+    taken: BTreeSet<String>,
+    /// The last number that was added to each name that was taken.
+    numbers: BTreeMap<String, usize>,
+}
+
+impl Names {
+    /// Lets each name that needs no change stay as it is, whatever others are changed to.
+    pub fn reserve<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) {
+        names.into_iter().filter(|name| is_name(name)).for_each(|name| _ = self.of(name));
+    }
+
+    pub fn of(&mut self, source: &str) -> String {
+        if let Some(name) = self.given.get(source) {
+            return name.clone();
+        }
+        let is_reserved = RESERVED.iter().any(|prefix| source.starts_with(prefix));
+        let stem = allowed(&format!("{}{source}", if is_reserved { "_" } else { "" }));
+        let mut name = stem.clone();
+        while !self.taken.insert(name.clone()) {
+            let number = self.numbers.entry(stem.clone()).or_insert(1);
+            *number += 1;
+            let suffix = format!("_{number}");
+            name = format!("{}{suffix}", &stem[..stem.len().min(QMNAME_BYTES - suffix.len())]);
+        }
+        self.given.insert(source.into(), name.clone());
+        name
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.given.iter().filter(|(old, new)| old != new)
+    }
+}
+
+/// Cut to length, with `_` for each character that MQ does not allow.
+pub fn allowed(name: &str) -> String {
+    let keep = |it: char| if is_name(it.encode_utf8(&mut [0; 4])) { it } else { '_' };
+    name.chars().map(keep).take(QMNAME_BYTES).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn changed_names_are_allowed_and_distinct() {
+        let mut names = Names::default();
+        names.reserve(["a-b", "a_b"]);
+        let long = "x".repeat(48);
+        let (longer, longest) = (format!("{long}1"), format!("{long}2"));
+        let sources = ["a-b", "a_b", "a b", "é'", "SYSTEM.PRIVATE.X", &longer, &longest, "a-b"];
+        let cut = format!("{}_2", &long[2..]);
+        let expected = ["a_b_2", "a_b", "a_b_3", "__", "_SYSTEM.PRIVATE.X", &long, &cut, "a_b_2"];
+        assert_eq!(sources.map(|source| names.of(source)), expected);
+    }
+}

@@ -1,0 +1,4 @@
+//! `highbar import`.
+
+mod messages;
+mod settings;
