@@ -1,12 +1,10 @@
-//! Finds or builds the boot image, and checks that it is one.
+//! Reads the boot image, and checks that it is one.
 
-use std::ffi::OsStr;
-use std::fs::{self, File};
+mod supply;
+
+use std::fs::File;
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::{env, io};
 
 use anyhow::{Context, ensure};
 use highbar_hal::FRAME_BYTES;
@@ -15,8 +13,6 @@ use object::read::elf::ElfFile64;
 use object::{Architecture, Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 const BOOT_IMAGE: &str = "highbar-s390x";
-/// Where emu/build-image leaves an image.
-const BUILT_FOLDER: &str = "target/cross/s390x-unknown-none-softfloat/release";
 const IMAGE_BYTES_MAX: u64 = 512 << 20;
 
 pub struct Image {
@@ -39,28 +35,9 @@ impl Image {
         Self::read(&Self::locate(BOOT_IMAGE)?)
     }
 
-    /// `NAME.elf` beside this program, or else the image in the checkout that it was built from,
-    /// rebuilt first if its sources have changed.
+    /// The installed image of this name, or else one that is built if need be.
     pub fn locate(name: &str) -> anyhow::Result<PathBuf> {
-        let installed = env::current_exe()?.with_file_name(name).with_extension("elf");
-        if installed.exists() {
-            return Ok(installed);
-        }
-        let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no checkout")?;
-        let built = checkout.join(BUILT_FOLDER).join(name);
-        let builder = checkout.join("emu/build-image");
-        if !is_fresh(&built, checkout).unwrap_or(false) {
-            ensure!(
-                builder.exists(),
-                "there is no s390x image at {installed:?}, and no checkout at {checkout:?} to \
-                 build one in; make one with `emu/build-image {name}` and name it with --image"
-            );
-            let mut build = Command::new(&builder);
-            let status = build.arg(name).stdin(Stdio::null()).stdout(Stdio::null()).status();
-            let status = status.with_context(|| format!("cannot run {builder:?}"))?;
-            ensure!(status.success(), "{builder:?} could not build the s390x image");
-        }
-        Ok(built)
+        supply::locate(name)
     }
 
     pub fn read(path: &Path) -> anyhow::Result<Self> {
@@ -106,45 +83,14 @@ fn check(bytes: &[u8]) -> anyhow::Result<u64> {
     Ok(symbol.address())
 }
 
-/// Whether the image was built after all that cargo says it was made from. Asking cargo itself
-/// would slow every IPL, and would need a toolchain that the user may not have on PATH.
-fn is_fresh(image: &Path, checkout: &Path) -> io::Result<bool> {
-    let modified = |path: &Path| fs::metadata(path)?.modified();
-    let built = modified(&image.with_extension("checked"))?;
-    let mut sources = prerequisites(&fs::read(image.with_extension("d"))?);
-    sources.extend(["Cargo.toml", "Cargo.lock"].map(|name| checkout.join(name)));
-    let unchanged = |source: &PathBuf| modified(source).is_ok_and(|changed| changed <= built);
-    Ok(image.exists() && sources.iter().all(unchanged))
-}
-
-/// The files after the target of a make rule, in which a backslash keeps a space in its name.
-fn prerequisites(rule: &[u8]) -> Vec<PathBuf> {
-    let mut words = vec![Vec::new()];
-    for &byte in rule.trim_ascii_end() {
-        let word = words.last_mut().expect("there is always a word");
-        if byte == b' ' && word.pop_if(|last| *last == b'\\').is_none() {
-            words.push(Vec::new());
-        } else {
-            word.push(byte);
-        }
-    }
-    words[1..].iter().map(|word| OsStr::from_bytes(word).into()).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_rule_may_name_files_with_spaces() {
-        let found = prerequisites(b"/my\\ work/image: /my\\ work/a.rs /b.rs\n");
-        assert_eq!(found, [Path::new("/my work/a.rs"), Path::new("/b.rs")]);
-    }
-
-    #[test]
     fn other_files_are_not_taken_for_an_image() {
         assert!(check(b"").is_err());
         assert!(check(b"\x7fELF\x02\x02\x01").is_err());
-        assert!(Image::read(&env::current_exe().unwrap()).is_err());
+        assert!(Image::read(&std::env::current_exe().unwrap()).is_err());
     }
 }
