@@ -135,7 +135,8 @@ impl Qmgr {
     fn is_full(&self, batch: &Batch) -> bool {
         let (bytes, limits) = (batch.bytes(), &self.0.limits);
         let is_all_backlog = batch.backlog.is_some() && batch.notes.is_empty();
-        bytes >= if is_all_backlog { limits.backlog_batch_bytes } else { limits.batch_bytes }
+        let backlog_bytes = self.0.commits.express.backlog_batch_bytes(limits.backlog_batch_bytes);
+        bytes >= if is_all_backlog { backlog_bytes } else { limits.batch_bytes }
     }
 
     /// Whether a put must wait for the log to catch up.

@@ -187,6 +187,13 @@ fn a_short_put_goes_ahead_of_a_backlog_unless_it_must_follow() {
         qmgr.wait_for_ticket(express).await.unwrap();
         assert!(qmgr.poll_ticket(filing, Waker::noop()).is_pending());
         assert_eq!(["A", "B"].map(|name| qmgr.queue_status(name).unwrap().depth), [0, 1]);
+
+        let mut tickets = Vec::new();
+        for id in 1000..1500 {
+            tickets.push(put(&qmgr, &a, Body { id, length: LENGTH }, true).await.unwrap());
+        }
+        let longest = tickets.chunk_by(Ticket::eq).map(<[_]>::len).max().unwrap();
+        assert!((longest - 1) * LENGTH as usize <= 512 << 10, "the backlog makes way: {longest}");
     });
 }
 
