@@ -89,12 +89,15 @@ impl Trend {
         let per_s = |count| scaled(count, SECOND_NS, span_ns).unwrap_or(0);
         let seconds = |left, done: u64| scaled(left, span_ns, done.saturating_mul(SECOND_NS));
         let growth = filling(&now).saturating_sub(filling(&then));
+        let gets_per_s = per_s(now.gets - then.gets);
+        // What getters take within a second is only passing through, and its ups and downs are noise.
+        let is_backlog = now.depth > gets_per_s;
         Outlook {
             puts_per_s: per_s(now.puts - then.puts),
-            gets_per_s: per_s(now.gets - then.gets),
-            full_in_s: seconds(most.saturating_sub(filling(&now)), growth),
+            gets_per_s,
+            full_in_s: seconds(most.saturating_sub(filling(&now)), growth).filter(|_| is_backlog),
             empty_in_s: seconds(now.depth, then.depth.saturating_sub(now.depth))
-                .filter(|_| now.depth > 0),
+                .filter(|_| is_backlog),
         }
     }
 }
@@ -227,6 +230,12 @@ mod tests {
         let shrinking =
             Outlook { puts_per_s: 5, gets_per_s: 25, full_in_s: None, empty_in_s: Some(40) };
         assert_eq!(outlook_after(&[(5, 25); 10]), shrinking);
+    }
+
+    #[test]
+    fn a_queue_whose_getters_keep_up_is_not_filling() {
+        let outlook = outlook_after(&[(5001, 5000); 10]);
+        assert_eq!([outlook.full_in_s, outlook.empty_in_s], [None; 2]);
     }
 
     #[test]

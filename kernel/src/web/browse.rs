@@ -75,7 +75,7 @@ async fn read_page(qmgr: &Qmgr, handle: &Handle, skip: usize) -> Result<Page, Re
         }
         if index >= skip {
             match describe(qmgr, &lease).await {
-                Err(Reason::MessageGone) => {}
+                Err(Reason::MessageGone | Reason::ObjectDamaged) => {}
                 described => page.messages.push(described?),
             }
         }

@@ -18,6 +18,8 @@ use screen::Screen;
 
 const QUEUES: &str = "DISPLAY QSTATUS(*) CURDEPTH CURBYTES RESMSGS CHKMSGS SWPMSGS PUTRATE \
                       GETRATE IPPROCS OPPROCS FULLIN EMPTYIN";
+/// Beyond the longest rest between two askings.
+const SILENCE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "Keys: d, p, g and n sort by depth, puts, gets and name; q quits.")]
@@ -43,7 +45,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut connection = connect(&args.url)?;
     let interval = Duration::from_secs(args.interval);
     if args.count.is_none() && io::stdout().is_terminal() && io::stdin().is_terminal() {
-        watch(&args, connection, interval)?;
+        watch(args, connection, interval)?;
         return Ok(ExitCode::SUCCESS);
     }
     for report in 0..args.count.unwrap_or(1) {
@@ -63,10 +65,9 @@ fn ask(connection: &mut Connection) -> anyhow::Result<Figures> {
 }
 
 /// The asking has a thread of its own, so that keys work while the queue manager does not answer.
-fn watch(args: &Args, mut first: Connection, interval: Duration) -> anyhow::Result<()> {
+fn watch(args: Args, mut first: Connection, interval: Duration) -> anyhow::Result<()> {
     let (mut figures, mut order, mut trouble) = (ask(&mut first)?, args.sort, None);
     let (sender, answers) = std::sync::mpsc::sync_channel(1);
-    let options = highbar_client::Options { commands_only: true, ..args.url.parse()? };
     drop(first);
     thread::spawn(move || {
         let mut kept = None;
@@ -74,7 +75,7 @@ fn watch(args: &Args, mut first: Connection, interval: Duration) -> anyhow::Resu
             let started = Instant::now();
             let mut answer = || {
                 let mut connection =
-                    kept.take().map_or_else(|| Connection::connect(&options), Ok)?;
+                    kept.take().map_or_else(|| connect(&args.url), Ok)?;
                 ask(&mut connection).inspect(|_| kept = Some(connection))
             };
             if sender.send(answer()).is_err() {
@@ -85,10 +86,14 @@ fn watch(args: &Args, mut first: Connection, interval: Duration) -> anyhow::Resu
         }
     });
     let mut screen = Screen::take().context("cannot take over the terminal")?;
+    let mut answered = Instant::now();
     loop {
         match answers.try_recv() {
-            Ok(Ok(fresh)) => (figures, trouble) = (fresh, None),
+            Ok(Ok(fresh)) => (figures, trouble, answered) = (fresh, None, Instant::now()),
             Ok(Err(error)) => trouble = Some(format!("No answer; trying again: {error:#}")),
+            Err(_) if answered.elapsed() > interval + SILENCE => {
+                trouble.get_or_insert_with(|| "No answer yet; these figures are old".into());
+            }
             Err(_) => {}
         }
         let (columns, rows) = screen.size();

@@ -19,7 +19,7 @@ import { redraw, state } from "./state.js";
  * @property {(value: number | undefined) => string} format for the legend
  * @property {(value: number) => string} [axisFormat]
  * @property {number} [top] in place of a round number above the highest value
- * @property {{ name: string, value: number }[]} [marks]
+ * @property {{ name: string, values: number[] }} [marks]
  * @property {boolean} [isOfEvents] a stroke for each value, and no line between them
  */
 
@@ -33,7 +33,7 @@ const SPANS = [["1 min", 60_000], ["5 min", 300_000], ["15 min", 900_000]];
 /** Its half is round too. @param {number} value */
 function roundAbove(value) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(value, 2)));
-  const steps = [1, 2, 3, 4, 6, 8, 10].map((step) => step * unit);
+  const steps = [10, 12, 16, 20, 30, 40, 60, 80].map((step) => (step * unit) / 10);
   return steps.find((step) => step >= value && step % 2 === 0) ?? 10 * unit;
 }
 
@@ -90,7 +90,7 @@ function point(event) {
 }
 
 /** @param {Chart} chart */
-export function chart({ title, series, format, axisFormat = short, marks = [], ...rest }) {
+export function chart({ title, series, format, axisFormat = short, marks, ...rest }) {
   const [samples, endMs] = [inSpan(rest.samples), state.summary?.time_ms ?? 0];
   const values = series.flatMap(({ read }) => samples.map((sample) => read(sample) ?? 0));
   const top = rest.top ?? roundAbove(Math.max(0, ...values));
@@ -106,13 +106,13 @@ export function chart({ title, series, format, axisFormat = short, marks = [], .
   return h("section.card.chart", {},
     h("div.heading", {},
       h("h2", {}, title, state.pointedMs !== undefined && h("small", {}, ` at ${clock(shownMs)}`)),
-      h("div.legend", {}, series.map(legend), marks.map(({ name }) => h("span.key.mark", {}, name)))),
+      h("div.legend", {}, series.map(legend), marks && h("span.key.mark", {}, marks.name))),
     h("div.plot", {},
       h("div.levels", {}, [top, top / 2, 0].map((value) => h("span", {}, axisFormat(value)))),
       h("svg", { ...SQUARE, role: "img", "aria-label": title, onpointermove: point, onpointerleave: point },
         h("path.grid", { d: [0, top / 2, top].map(level).join("") }),
         series.flatMap((one) => paths(samples, one, top, rest.isOfEvents)),
-        h("path.mark", { d: marks.map(({ value }) => level(value)).join("") }),
+        h("path.mark", { d: marks?.values.map(level).join("") }),
         state.pointedMs !== undefined && h("path.pointer", { d: `M${pointerX},0V${SIDE}` })),
       h("div.times", {}, [1, 0.5, 0].map((ago) => h("span", {}, clock(endMs - ago * state.spanMs))))));
 }
@@ -137,7 +137,7 @@ export const depthAndRates = (samples) => [
 /** @param {Sample[]} all */
 export function sparkline(all) {
   const samples = inSpan(all);
-  const top = 1.05 * Math.max(1, ...samples.map((sample) => sample.depth));
+  const top = 1.05 * Math.max(1, ...samples.map((it) => Math.max(it.depth, it.gets_per_s ?? 0)));
   return h("svg.sparkline", { ...SQUARE, "aria-hidden": "true" }, paths(samples, DEPTH, top));
 }
 

@@ -55,7 +55,7 @@ export function bar(shares, whole, description) {
   let x = 0;
   const pieces = shares.map(({ colour, value }) => {
     // Whatever is there at all can be seen.
-    const width = value > 0 ? Math.max(1, (100 * value) / whole) : 0;
+    const width = value > 0 ? Math.max(0.5, (100 * value) / whole) : 0;
     x += width;
     return h(`rect.${colour}`, { x: x - width, width, height: 1 });
   });

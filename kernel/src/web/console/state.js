@@ -7,8 +7,8 @@ import { Refusal, causeOf, display, request } from "./api.js";
  * @typedef {object} Sample
  * @property {number} time_ms
  * @property {number} depth
- * @property {number} puts_per_s
- * @property {number} gets_per_s
+ * @property {number} [puts_per_s]
+ * @property {number} [gets_per_s]
  * @property {number} [mqm_entries]
  * @property {number | null} [checkpoint_us]
  */

@@ -12,6 +12,7 @@ const COLUMNS = [
   { title: "Application", keyword: "APPLTAG", kind: "name" },
   { title: "User", keyword: "USERID" },
   { title: "Address", keyword: "CONNAME", kind: "spare" },
+  { title: "PID", keyword: "PID", kind: "spare", show: (it) => Number(it.PID) || "" },
   { title: "Channel", keyword: "CHANNEL", kind: "spare" },
   { title: "Since (UTC)", keyword: "CONN", kind: "spare", show: (it) => `${it.CONNDA} ${it.CONNTI}` },
   figure("Handles", "HANDLES"),

@@ -12,20 +12,23 @@ import { QUEUE_COLUMNS } from "./queues.js";
 const DEEPEST_QUEUES = 6;
 const deepest = sortedBy("CURDEPTH", true);
 
-/** @param {Row} qmgr */
-function memory({ MQMTOTAL, MQMSWPL, MQMSWPT }) {
+/**
+ * @param {Row} qmgr
+ * @param {import("../state.js").Sample[]} samples
+ */
+function memory({ MQMTOTAL, MQMSWPL, MQMSWPT }, samples) {
   const top = Number(MQMTOTAL);
   return chart({
     title: "MQM",
-    samples: state.samples,
+    samples,
     series: [{ name: "In use", colour: "amber", read: (sample) => sample.mqm_entries }],
     format: records,
     axisFormat: records,
     top,
-    marks: [
-      { name: `Sweeps from ${MQMSWPL}%`, value: (top * Number(MQMSWPL)) / 100 },
-      { name: `to ${MQMSWPT}%`, value: (top * Number(MQMSWPT)) / 100 },
-    ],
+    marks: {
+      name: `Sweeps from ${MQMSWPL}% to ${MQMSWPT}%`,
+      values: [MQMSWPL, MQMSWPT].map((percent) => (top * Number(percent)) / 100),
+    },
   });
 }
 
@@ -55,6 +58,7 @@ const volume = (qmgr) =>
     ["Pool", gauge(qmgr.POOLUSED, qmgr.POOLMAX)],
     ["Recovery log", gauge(qmgr.LOGUSED, qmgr.LOGTOTAL)],
     ["MQM", gauge(qmgr.MQMINUSE, qmgr.MQMTOTAL)],
+    ["Connections", count(qmgr.CONNS)],
     ["Checkpoints", `${count(qmgr.CHKPTS)}, the longest ${milliseconds(qmgr.CHKPTHI)}`],
     ["Read and written", `${records(qmgr.RECREAD)} and ${records(qmgr.RECWRITE)}`],
     ["Damaged records", count(qmgr.RECBAD)],
@@ -63,21 +67,24 @@ const volume = (qmgr) =>
   ]));
 
 /** @param {import("../state.js").Summary} summary */
-export function overviewPage({ qmgr }) {
-  const held = state.queues.reduce((sum, queue) => sum + Number(queue.CURBYTES), 0);
-  const columns = QUEUE_COLUMNS;
+export function overviewPage({ qmgr, time_ms }) {
+  /** @type {(keyword: string) => number} */
+  const total = (keyword) => state.queues.reduce((sum, queue) => sum + Number(queue[keyword]), 0);
+  // So that the charts end on the figures above them.
+  const now = { time_ms, depth: Number(qmgr.CURDEPTH), mqm_entries: Number(qmgr.MQMINUSE) };
+  const samples = [...state.samples, now];
   const rows = state.queues.filter((it) => it.CURDEPTH || !String(it.QUEUE).startsWith("SYSTEM."));
   return [
     pageHeading("Overview", spanChooser()),
     h("div.tiles", {},
-      tile("Messages", count(qmgr.CURDEPTH), `${bytes(held)} on ${count(state.queues.length)} queues`),
-      tile("Put", rate(qmgr.PUTRATE), `${count(qmgr.CONNS)} connections`),
-      tile("Got", rate(qmgr.GETRATE)),
+      tile("Messages", count(qmgr.CURDEPTH), `${bytes(total("CURBYTES"))} on ${count(state.queues.length)} queues`),
+      tile("Put", rate(qmgr.PUTRATE), `${count(total("OPPROCS"))} open for output`),
+      tile("Got", rate(qmgr.GETRATE), `${count(total("IPPROCS"))} open for input`),
       tile("Memory", records(qmgr.MQMINUSE), `of ${records(qmgr.MQMTOTAL)} MQM`),
       tile("Outlook", outlook(qmgr), `${records(qmgr.POOLUSED)} of ${records(qmgr.POOLMAX)} on disk`)),
-    h("div.pair", {}, depthAndRates(state.samples), memory(qmgr), checkpoints()),
+    h("div.pair", {}, depthAndRates(samples), memory(qmgr, samples), checkpoints()),
     card("Deepest queues", placesLegend(),
-      table({ name: "queues", columns, rows, view: deepest, rowsMax: DEEPEST_QUEUES })),
+      table({ name: "queues", columns: QUEUE_COLUMNS, rows, view: deepest, rowsMax: DEEPEST_QUEUES })),
     volume(qmgr),
   ];
 }
