@@ -46,16 +46,20 @@ impl Qmgr {
         }
     }
 
-    fn scan_disk(&self) {
+    /// How many pool records, the log among them, fit under the ceiling as the disk is now.
+    pub(super) fn records_disk_allows(&self) -> Option<u64> {
         let pool = &self.0.store.pool;
         let provisioned_bytes = pool.provision(0).max(pool.records()) * RECORD;
-        let Some(DiskUse { used_bytes, total_bytes }) = self.0.ecbs.platform().disk_use() else {
-            return;
-        };
+        let DiskUse { used_bytes, total_bytes } = self.0.ecbs.platform().disk_use()?;
         let ceiling_bytes = total_bytes / 100 * u64::from(self.ctka().controls.disk_percent_max);
         let allowed = ceiling_bytes.saturating_add(provisioned_bytes).saturating_sub(used_bytes);
-        self.0.quotas.ceiling.records_allowed.set(Some(allowed / RECORD));
-        pool.grow_sparingly_beyond(allowed / RECORD);
+        Some(allowed / RECORD)
+    }
+
+    fn scan_disk(&self) {
+        let Some(allowed) = self.records_disk_allows() else { return };
+        self.0.quotas.ceiling.records_allowed.set(Some(allowed));
+        self.0.store.pool.grow_sparingly_beyond(allowed);
         self.review_ceiling();
     }
 

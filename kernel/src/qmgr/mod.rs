@@ -204,7 +204,6 @@ impl Qmgr {
             history: RefCell::default(),
         }));
         qmgr.restart(started_ns, company).await?;
-        qmgr.follow_trends();
         Ok(qmgr)
     }
 

@@ -29,6 +29,7 @@ impl Qmgr {
             }
             self.watch_disk(&mut hung_ticks);
             self.review_queues();
+            self.note_trends();
             self.review_quotas();
             self.release_parked();
             self.0.staging.waiting.wake_all();

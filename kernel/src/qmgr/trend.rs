@@ -2,6 +2,7 @@
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
+use core::cell::OnceCell;
 
 use serde::Serialize;
 
@@ -60,6 +61,8 @@ pub struct History {
     /// Its puts and gets include those of queues that have since been deleted.
     total: Trend,
     checkpoints: u64,
+    /// The machine is asked only if it is wanted, and at most once a tick.
+    disk_records: OnceCell<Option<u64>>,
     samples: VecDeque<Sample>,
 }
 
@@ -120,22 +123,11 @@ fn mark_of(queue: &Object, at_ns: u64) -> Mark {
 }
 
 impl Qmgr {
-    pub(super) fn follow_trends(&self) {
-        let qmgr = self.clone();
-        let work = async move {
-            loop {
-                qmgr.0.ecbs.sleep_for(SECOND_NS).await;
-                qmgr.note_trends();
-            }
-        };
-        // Without it rates only stay at 0.
-        let _ = self.0.ecbs.create(crate::ecb::Class::Background, "TREND", work);
-    }
-
     /// Once a tick.
-    fn note_trends(&self) {
+    pub(super) fn note_trends(&self) {
         let (shared, at_ns) = (&self.0, self.0.ecbs.now_ns());
         let history = &mut *shared.history.borrow_mut();
+        history.disk_records.take();
         let mut total = Mark { at_ns, depth: 0, bytes: 0, ..history.total.latest() };
         for queue in shared.catalog.borrow().iter().filter(|queue| is_listed(queue)) {
             let trend = history.queues.entry(queue.id).or_default();
@@ -169,9 +161,12 @@ impl Qmgr {
         history.samples.iter().filter(|sample| sample.time_ms > time_ms).copied().collect()
     }
 
-    /// The most that the pool can grow to, without the log.
+    /// The most that the pool can grow to, without the log: what VOLUME and the disk allow.
     pub fn pool_records_max(&self) -> u64 {
-        self.ctka().pool_records_max().saturating_sub(self.0.store.log_blocks())
+        let history = self.0.history.borrow();
+        let on_disk = history.disk_records.get_or_init(|| self.records_disk_allows());
+        let most = self.ctka().pool_records_max().min(on_disk.unwrap_or(u64::MAX));
+        most.saturating_sub(self.0.store.log_blocks())
     }
 
     /// Of all queues together, which are full when the volume is.

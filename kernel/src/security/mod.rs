@@ -96,7 +96,9 @@ impl Security {
     /// come before a client or a command is judged.
     pub async fn refresh(&self) {
         let (qmgr, now_ns) = (&self.0.qmgr, self.0.ecbs.now_ns());
-        if !qmgr.is_copy() {
+        // Half-way through a resync nothing can be read, and the operator most wants to look.
+        let is_readable_copy = || qmgr.is_copy() && !qmgr.is_drafting();
+        if !is_readable_copy() {
             return;
         }
         // After a resync the same generation may stand for other rules.
@@ -108,7 +110,7 @@ impl Security {
         self.0.refreshed_ns.set(now_ns);
         let (before, read) = (self.0.journal.get(), Journal::read(qmgr).await);
         // After a promotion, or a refresh that began later, what was read may be out of date.
-        if qmgr.is_copy() && before == self.0.journal.get() {
+        if is_readable_copy() && before == self.0.journal.get() {
             let (journal, rules) = read.unwrap_or_default();
             self.0.journal.set(journal);
             self.0.is_damaged.set(rules.is_none());

@@ -23,6 +23,10 @@ pub async fn admit(
     if is_from_another_site(request) {
         return Err(Refusal::new(Status::FORBIDDEN, "a page of another site made this request"));
     }
+    // No credentials would do better, and on a standby it may pass.
+    if security.is_damaged() {
+        return Err(Refusal::new(Status::UNAVAILABLE, "the security records cannot be read"));
+    }
     let is_by_script = request.fetch_mode.as_deref().is_some_and(|mode| mode != "navigate");
     let challenge = match is_by_script || request.path.starts_with("/api/") {
         true => BASIC_WITHOUT_DIALOGUE,

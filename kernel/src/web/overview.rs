@@ -1,7 +1,6 @@
 //! `/api/overview`: all that the console redraws each second, under MQSC's own keywords.
 
 use alloc::format;
-use alloc::string::String;
 use alloc::vec::Vec;
 
 use serde::Serialize;
@@ -30,23 +29,17 @@ struct Summary<'a> {
     samples: Vec<Sample>,
 }
 
-/// The objects of a display, from all of its pages.
-pub async fn display(
+/// The object of a display that has at most one.
+async fn display(
     system: &System,
     caller: &Caller,
     command: &str,
-) -> Result<Vec<Object>, Refusal> {
-    let (mut objects, mut next) = (Vec::new(), Some(String::from(command)));
-    while let Some(command) = next {
-        let reply = admin::execute_for(system, caller, &command).await;
-        if !reply.is_ok() {
-            return Err(Refusal::new(Status::FORBIDDEN, admin::mqsc_lines(&reply).join(" ")));
-        }
-        objects.extend(reply.objects);
-        next = reply.next;
-        crate::ecb::defer().await;
+) -> Result<Option<Object>, Refusal> {
+    let mut reply = admin::execute_for(system, caller, command).await;
+    match reply.is_ok() {
+        true => Ok(reply.objects.pop()),
+        false => Err(Refusal::new(Status::FORBIDDEN, admin::mqsc_lines(&reply).join(" "))),
     }
-    Ok(objects)
 }
 
 /// The queue manager's status and its use of memory, as one object. It needs DSP on the QMGR.
@@ -67,8 +60,8 @@ pub async fn replication(system: &System, caller: &Caller) -> Result<[Option<Obj
     if !system.replica.is_replicated() {
         return Ok([None, None]);
     }
-    let ha = display(system, caller, "DISPLAY HASTATUS").await?.pop();
-    Ok([ha, display(system, caller, "DISPLAY DRSTATUS").await?.pop()])
+    let ha = display(system, caller, "DISPLAY HASTATUS").await?;
+    Ok([ha, display(system, caller, "DISPLAY DRSTATUS").await?])
 }
 
 pub async fn answer(

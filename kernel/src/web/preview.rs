@@ -241,8 +241,8 @@ mod tests {
         let preview = Preview::of(&Section::Data(b"A\0\xff").to_bytes(), true);
         assert!(preview.is_hex && !preview.is_cut);
         assert_eq!(preview.body, format!("{:48} A..\n", "41 00 ff"));
-        let mut message = Vec::new();
-        Section::encode_value(&[("a", Value::Int(-1)), ("b", Value::String("\""))], &mut message);
+        let pairs = [("a", Value::Int(-1)), ("b", Value::String("\""))].to_bytes();
+        let message = Section::Value(Reader::new(&pairs).value().unwrap()).to_bytes();
         assert_eq!(Preview::of(&message, true).body, r#"{"a": -1, "b": "\""}"#);
     }
 }

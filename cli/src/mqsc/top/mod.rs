@@ -74,8 +74,7 @@ fn watch(args: Args, mut first: Connection, interval: Duration) -> anyhow::Resul
         loop {
             let started = Instant::now();
             let mut answer = || {
-                let mut connection =
-                    kept.take().map_or_else(|| connect(&args.url), Ok)?;
+                let mut connection = kept.take().map_or_else(|| connect(&args.url), Ok)?;
                 ask(&mut connection).inspect(|_| kept = Some(connection))
             };
             if sender.send(answer()).is_err() {

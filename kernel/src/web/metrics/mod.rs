@@ -8,12 +8,14 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
 use super::limits::ROWS_PER_PART;
-use super::overview::{display, queue_manager, replication};
+use super::overview::{queue_manager, replication};
 use super::response::{Refusal, Response};
 use super::seats::Permit;
 use crate::admin::{Datum, Object, survey};
 use crate::layout::RECORD_BYTES;
+use crate::registry::SenderStatus;
 use crate::security::Caller;
+use crate::sender;
 use crate::system::System;
 use catalogue::{Metric, Reading};
 
@@ -26,7 +28,7 @@ pub async fn answer(system: &System, caller: &Caller, permit: Permit) -> Result<
     text += &sample("info", &[&identity[0], &identity[1]], 1);
     text += &of_objects(catalogue::QUEUE_MANAGER, &[qmgr], |_| String::new());
     text += &of_connections(system);
-    let senders = display(system, caller, "DISPLAY CHSTATUS(*) WHERE(CHLTYPE EQ SDR) ALL").await?;
+    let senders: Vec<_> = sender::statuses(system).into_iter().map(sender_object).collect();
     text += &of_objects(catalogue::SENDER, &senders, |it| label_from("channel", it, "CHANNEL"));
     let [ha, dr] = replication(system, caller).await?;
     text += &of_objects(catalogue::HA, ha.as_slice(), |_| String::new());
@@ -34,6 +36,18 @@ pub async fn answer(system: &System, caller: &Caller, permit: Permit) -> Result<
     let keywords: Vec<_> = catalogue::QUEUE.iter().map(|it| it.keyword).chain(["QUEUE"]).collect();
     let rows = survey::queues(system, caller, &keywords).await;
     Ok(Response::in_parts(CONTENT_TYPE, [text].into_iter().chain(of_queues(rows)), permit))
+}
+
+/// DISPLAY CHSTATUS leaves out a sender that has never been started, and pages through every client.
+fn sender_object(status: SenderStatus) -> Object {
+    let number = |count: u64| Datum::Number(count.try_into().unwrap_or(i64::MAX));
+    let items = [
+        ("CHANNEL", Datum::Text(status.name)),
+        ("STATUS", Datum::Text(status.state.keyword().into())),
+        ("XQMSGSA", number(status.depth)),
+        ("MSGS", number(status.messages)),
+    ];
+    Object(items.map(|(keyword, datum)| (keyword.into(), datum)).into())
 }
 
 /// Each row has a value for each metric, and then the queue's name.

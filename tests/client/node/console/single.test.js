@@ -14,8 +14,9 @@ const browser = await launch();
 const { page, faults } = await open(browser, home);
 /** @type {(name: string) => Promise<void>} */
 const press = (name) => page.getByRole("button", { name, exact: true }).first().click();
-/** @type {(text: string | RegExp) => Promise<void>} */
-const sees = (text) => page.getByText(text).first().waitFor();
+/** @type {(text: string | RegExp, table?: string) => Promise<void>} */
+const sees = (text, table) =>
+  (table ? page.getByRole("table", { name: table }) : page).getByText(text).first().waitFor();
 
 afterEach(() => assert.deepEqual(faults.splice(0), []));
 after(() => browser.close());
@@ -81,6 +82,20 @@ test("a queue is cleared only once that is confirmed", async () => {
   assert.equal(displayed(amqp, "DISPLAY QLOCAL('a/b%')").CURDEPTH, 0);
 });
 
+test("a sender that has never run can be started and stopped", async () => {
+  const { hostname, port } = new URL(String(amqp));
+  const sender = `DEFINE CHANNEL(AWAY) CHLTYPE(SDR) CONNAME('${hostname}(${port})') XMITQ(OUT)`;
+  highbar(amqp, ["mqsc"], `DEFINE QLOCAL(OUT) USAGE(XMITQ)\n${sender}`);
+  await page.goto(`${home}#/channels`);
+  await sees("INACTIVE");
+  await press("Start");
+  await sees(/RETRYING|RUNNING/, "senders");
+  await press("Stop");
+  await page.getByRole("dialog").getByRole("button", { name: "Stop" }).click();
+  await sees("STOPPED", "senders");
+  assert.equal(displayed(amqp, "DISPLAY CHSTATUS(AWAY)").STATUS, "STOPPED");
+});
+
 test("one of two thousand queues is found by keyboard, in a dark and narrow window", async () => {
   const scripts = Array.from({ length: 8 }, (_, part) =>
     Array.from({ length: 250 }, (_, it) => `DEFINE QLOCAL(MANY.${part}.${it})`).join("\n"));
@@ -92,7 +107,7 @@ test("one of two thousand queues is found by keyboard, in a dark and narrow wind
   await page.emulateMedia({ colorScheme: "dark" });
   await page.setViewportSize({ width: 375, height: 700 });
   await page.goto(`${home}#/queues`);
-  await sees(/1–50 of 2,00\d/);
+  await sees(/1–50 of 2,0\d\d/);
   await page.keyboard.type("/many.7.249");
   await sees("1–1 of 1");
   await page.waitForResponse(/overview/);

@@ -1,6 +1,6 @@
 //! Requests to the HTTP port, and the messages that a browse shows there.
 
-use highbar_amqp::{Encode, Properties, Section, Value};
+use highbar_amqp::{Encode, Properties, Reader, Section, Value};
 use highbar_kernel::web::{Preview, Request};
 
 /// Where a head ends, and what it says, never depends on how its bytes arrived.
@@ -33,6 +33,7 @@ pub fn messages() -> Vec<Vec<u8>> {
     let properties = Properties { message_id: Value::Uuid([7; 16]), ..Properties::default() };
     let (mut text, mut map) = (properties.to_bytes(), Vec::new());
     Section::Value(Value::String("caf\u{e9}")).encode(&mut text);
-    Section::encode_value(&[("at", Value::Timestamp(1)), ("c", Value::Char(65))], &mut map);
+    let pairs = [("at", Value::Timestamp(1)), ("c", Value::Char(65))].to_bytes();
+    Section::Value(Reader::new(&pairs).value().unwrap()).encode(&mut map);
     vec![text, map]
 }

@@ -8,3 +8,4 @@ mod duplicates;
 mod log_file;
 mod loss;
 mod site;
+mod watching;

@@ -85,10 +85,11 @@ fn the_alert_rules_work_and_name_only_metrics_that_a_replicated_sender_has() {
         dr_sites(halves, [setup(Host::Linux)], Default::default());
     let mut pair = Pair::of(halves);
     let (active, mut standby) = pair.start();
-    active.mqsc(
+    let (host, port) = (standby.address.ip(), standby.address.port());
+    active.mqsc(&format!(
         "DEFINE QLOCAL(OUT) USAGE(XMITQ)
-         DEFINE CHANNEL(AWAY) CHLTYPE(SDR) CONNAME('127.0.0.1(1)') XMITQ(OUT)",
-    );
+         DEFINE CHANNEL(AWAY) CHLTYPE(SDR) CONNAME('{host}({port})') XMITQ(OUT)"
+    ));
     let seen = Metrics::checked(Web::of(&active), "");
     let rules = std::fs::read_to_string(repository().join(RULES)).unwrap();
     let words = rules.split(|it: char| !it.is_ascii_lowercase() && it != '_');

@@ -10,6 +10,9 @@ import { figure, sortedBy, table } from "../table.js";
 
 const [sendersView, othersView] = [sortedBy("CHANNEL"), sortedBy("CHANNEL")];
 
+/** @param {Row} status */
+const isSender = (status) => status.CHLTYPE === "SDR";
+
 /** @param {Row} sender */
 function startOrStop({ CHANNEL, STATUS, XMITQ }) {
   const target = `CHANNEL(${quote(CHANNEL)})`;
@@ -33,9 +36,10 @@ const SENDER_COLUMNS = [
 /** @type {import("../table.js").Column[]} */
 const OTHER_COLUMNS = [
   { title: "Channel", keyword: "CHANNEL", kind: "name" },
-  { title: "Type", keyword: "CHLTYPE" },
+  { title: "Type", keyword: "CHLTYPE", kind: "spare" },
+  { title: "Status", keyword: "STATUS", show: (it) => badge(it.STATUS) },
   { title: "From", keyword: "CONNAME", kind: "spare" },
-  { title: "Application", keyword: "RAPPLTAG", kind: "name" },
+  { title: "Application", keyword: "RAPPLTAG", kind: "name.spare" },
   { title: "User", keyword: "MCAUSER", kind: "spare" },
   { title: "TLS", keyword: "SSLCIPH", kind: "spare" },
   figure("Messages", "MSGS"),
@@ -45,13 +49,20 @@ const OTHER_COLUMNS = [
 
 export function channelsPage() {
   const all = watch("DISPLAY CHSTATUS(*) ALL");
-  /** @type {(isSender: boolean, rows: Row[]) => Row[]} */
-  const only = (isSender, rows) => rows.filter((it) => (it.CHLTYPE === "SDR") === isSender);
+  // A sender that has never been started has no status.
+  const defined = watch("DISPLAY CHANNEL(*) WHERE(CHLTYPE EQ SDR) CONNAME XMITQ").rows ?? [];
+  /** @param {Row[]} rows */
+  const senders = (rows) => {
+    const unstarted = defined.filter((it) => it.XMITQ).map((it) => ({ ...it, STATUS: "INACTIVE" }));
+    /** @type {Row[]} */
+    const both = [...unstarted, ...rows.filter(isSender)];
+    return [...new Map(both.map((it) => [it.CHANNEL, it])).values()];
+  };
   return [
     pageHeading("Channels"),
     card("Senders", null, whenLoaded(all, (rows) =>
-      table({ name: "senders", columns: SENDER_COLUMNS, rows: only(true, rows), view: sendersView }))),
+      table({ name: "senders", columns: SENDER_COLUMNS, rows: senders(rows), view: sendersView }))),
     card("Receivers and clients", null, whenLoaded(all, (rows) =>
-      table({ name: "instances", columns: OTHER_COLUMNS, rows: only(false, rows), view: othersView }))),
+      table({ name: "instances", columns: OTHER_COLUMNS, rows: rows.filter((it) => !isSender(it)), view: othersView }))),
   ];
 }
