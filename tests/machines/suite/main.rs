@@ -2,6 +2,7 @@
 
 mod faults;
 mod hercules;
+mod network;
 mod runner;
 mod scenarios;
 
@@ -66,3 +67,14 @@ suite!(process linux, LINUX);
 suite!(guest qemu, QEMU);
 suite!(guest hercules_fba, FBA);
 suite!(guest hercules_eckd, ECKD);
+
+/// The kind of disk plays no part in these.
+mod qemu_network {
+    use super::*;
+    tests!(QEMU, network: pair recovery_site sender);
+}
+
+mod hercules_network {
+    use super::*;
+    tests!(FBA, network: pair sender);
+}
