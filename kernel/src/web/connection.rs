@@ -59,6 +59,7 @@ impl Server {
         // A browser opens connections that it never uses, so running out of time is not logged.
         let met = ecbs.within(REQUEST_NS, async {
             peer = self.entrance.client(&socket, peer).await?;
+            security.refresh().await;
             security.admits_address(peer).then_some(()).ok_or(NetError::Closed)?;
             self.entrance.accept(socket, ecbs.wall_ms()).await
         });

@@ -60,14 +60,6 @@ pub struct Runmqsc {
     script: Script,
 }
 
-/// Those that can be reached. One that cannot is mentioned, with what that means.
-fn reachable(session: &Session, config: &Config, so: &str) -> anyhow::Result<&'static [Side]> {
-    match config.ha.as_ref().map(|_| session.inspect(Side::Partner, config)) {
-        Some(Err(cause)) => say(format!("Warning: {cause:#}. {so}")).map(|()| &[Side::Here][..]),
-        _ => Ok(sides(config)),
-    }
-}
-
 pub fn strmqm(session: &Session, args: Strmqm) -> anyhow::Result<()> {
     let (name, config) = (&args.named.name, session.config(&args.named.name)?);
     if args.no_options || !args.options.is_empty() {
@@ -76,8 +68,8 @@ pub fn strmqm(session: &Session, args: Strmqm) -> anyhow::Result<()> {
         session.act::<Config>(Side::Here, &config, Action::SetOptions(args.options))?;
     }
     let so = format!("If this half waits for it, makehaprimary {name} takes over.");
-    let report = session.start(&config, reachable(session, &config, &so)?, false)?;
-    say(format!("{name} is started: {}, at amqp://{}", summary(&report), config.listen))
+    let report = session.start(&config, session.reachable(&config, &so)?, false)?;
+    say(format!("{name} listens at amqp://{}. Its status: {}.", config.listen, summary(&report)))
 }
 
 pub fn endmqm(session: &Session, args: Endmqm) -> anyhow::Result<()> {
@@ -85,7 +77,7 @@ pub fn endmqm(session: &Session, args: Endmqm) -> anyhow::Result<()> {
     ensure!(config.ha.is_some() || !args.switch_over, "{name} is not an HA queue manager");
     let sides = match args.switch_over {
         true => &[Side::Here],
-        false => reachable(session, &config, "Only this half is ended.")?,
+        false => session.reachable(&config, "Only this half is ended.")?,
     };
     let was_running = session.end(&config, sides)?;
     let note = if config.dr.is_some() { " Nothing is replicated until it starts." } else { "" };

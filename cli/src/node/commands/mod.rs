@@ -13,6 +13,7 @@ use anyhow::{Context, bail, ensure};
 
 use super::config::{Config, Name};
 use super::protocol::{Action, Report};
+use super::say;
 use super::session::{RETRY_PAUSE, Session, Side};
 
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -36,6 +37,16 @@ fn sides(config: &Config) -> &'static [Side] {
 }
 
 impl Session {
+    /// The halves that can be reached. One that cannot is mentioned, with what that means.
+    fn reachable(&self, config: &Config, so: &str) -> anyhow::Result<&'static [Side]> {
+        match config.ha.as_ref().map(|_| self.inspect(Side::Partner, config)) {
+            Some(Err(cause)) => {
+                say(format!("Warning: {cause:#}. {so}")).map(|()| &[Side::Here][..])
+            }
+            _ => Ok(sides(config)),
+        }
+    }
+
     /// Until this node's half is as wanted. It fails if the queue manager does, or ends.
     fn wait(
         &self,
@@ -119,7 +130,9 @@ impl Session {
     ) -> anyhow::Result<T> {
         let was_running = self.end(config, ended)?;
         let (changed, config) = (change(), self.config(&config.name)?);
-        let started = was_running.then(|| self.start(&config, sides(&config), false)).transpose();
+        let start =
+            || self.start(&config, self.reachable(&config, "Only this half starts.")?, false);
+        let started = was_running.then(start).transpose();
         let changed = changed?;
         started.context("the change is made, but the queue manager did not start again")?;
         Ok(changed)

@@ -102,7 +102,7 @@ pub fn crtdrprimary(session: &Session, args: Crtdrprimary) -> anyhow::Result<()>
     };
     session.while_ended(&config, sides(&config), || {
         let own = sides(&config).iter().map(add).collect::<anyhow::Result<Vec<_>>>();
-        let own = own.inspect_err(|_| drop(remove_dr(session, &config)))?;
+        let own = own.inspect_err(|_| drop(remove_dr(session, &config, sides(&config))))?;
         let settings = config.settings.iter().filter(|setting| is_portable(setting));
         let settings: String = settings.map(|setting| format!(" --set {setting}")).collect();
         let program = if link_name().is_some() { "" } else { "highbar " };
@@ -116,9 +116,9 @@ pub fn crtdrprimary(session: &Session, args: Crtdrprimary) -> anyhow::Result<()>
     })
 }
 
-fn remove_dr(session: &Session, config: &Config) -> anyhow::Result<()> {
+fn remove_dr(session: &Session, config: &Config, sides: &[Side]) -> anyhow::Result<()> {
     let remove = |side: &Side| session.act::<Config>(*side, config, Action::RemoveDr).map(drop);
-    sides(config).iter().map(remove).fold(Ok(()), Result::and)
+    sides.iter().map(remove).fold(Ok(()), Result::and)
 }
 
 pub fn crtdrsecondary(session: &Session, args: Crtdrsecondary) -> anyhow::Result<()> {
@@ -145,19 +145,13 @@ fn dr_config(session: &Session, name: &Name) -> anyhow::Result<Config> {
     config.with_context(|| format!("{name} has no disaster recovery"))
 }
 
-/// The halves that can be reached: after a disaster that may be only one.
-fn present(session: &Session, config: &Config) -> Vec<(Side, Report)> {
-    let inspect = |side: &Side| Some((*side, session.inspect(*side, config).ok()?));
-    sides(config).iter().filter_map(inspect).collect()
-}
-
 fn set_role(session: &Session, name: &Name, is_primary: bool) -> anyhow::Result<()> {
     let config = dr_config(session, name)?;
-    let halves = present(session, &config);
-    let sides: Vec<_> = halves.iter().map(|(side, _)| *side).collect();
+    let sides = session.reachable(&config, "Going on with this half.")?;
+    let is_ended = |side: &Side| session.inspect(*side, &config).is_ok_and(|it| !it.is_kept);
     // One that is to lose its own messages must not take more on its way to becoming a secondary.
-    let is_hidden = !is_primary && halves.iter().all(|(_, report)| !report.is_kept);
-    let report = session.start(&config, &sides, is_hidden)?;
+    let is_hidden = !is_primary && sides.iter().all(is_ended);
+    let report = session.start(&config, sides, is_hidden)?;
     let is_active_there = report.displays.ha("PARTROLE") == "Primary" && sides.len() > 1;
     let side = if is_active_there { Side::Partner } else { Side::Here };
     let role = if is_primary { "Primary" } else { "Secondary" };
@@ -168,11 +162,11 @@ fn set_role(session: &Session, name: &Name, is_primary: bool) -> anyhow::Result<
     let changed = (session.act::<()>(side, &config, Action::SetDrRole { is_primary }))
         .and_then(|()| session.wait(&config, &format!("the DR {role}"), has_role));
     if is_hidden {
-        session.end(&config, &sides)?;
+        session.end(&config, sides)?;
     }
     changed?;
     if is_hidden {
-        session.start(&config, &sides, false)?;
+        session.start(&config, sides, false)?;
     }
     say(format!("{name} is the DR {} here.", role.to_lowercase()))
 }
@@ -185,28 +179,31 @@ pub fn makedrsecondary(session: &Session, named: NamedByOption) -> anyhow::Resul
     set_role(session, &named.name, false)
 }
 
-fn with_role(session: &Session, name: &Name, role: &str) -> anyhow::Result<Config> {
-    let config = dr_config(session, name)?;
-    for side in sides(&config) {
-        let known = session.inspect(*side, &config)?.last_known().dr("DRROLE");
-        ensure!(!known.is_empty(), "the DR role of {name} is not known: start it first");
-        ensure!(known == role, "{name} is the DR {} here", known.to_lowercase());
+/// The halves that a command to remove DR can reach, if they have the role.
+fn with_role(session: &Session, config: &Config, role: &str) -> anyhow::Result<&'static [Side]> {
+    let (name, sides) = (&config.name, session.reachable(config, "Run this there too.")?);
+    for side in sides {
+        let report = session.inspect(*side, config)?;
+        let known = report.last_known().dr("DRROLE");
+        if report.config.dr.is_some() {
+            ensure!(!known.is_empty(), "the DR role of {name} is not known: start it first");
+            ensure!(known == role, "{name} is the DR {} here", known.to_lowercase());
+        }
     }
-    Ok(config)
+    Ok(sides)
 }
 
-pub fn dltdrprimary(
-    session: &Session,
-    NamedByOption { name }: NamedByOption,
-) -> anyhow::Result<()> {
-    let config = with_role(session, &name, "Primary")?;
-    session.while_ended(&config, sides(&config), || remove_dr(session, &config))?;
+pub fn dltdrprimary(session: &Session, named: NamedByOption) -> anyhow::Result<()> {
+    let (name, config) = (&named.name, dr_config(session, &named.name)?);
+    let sides = with_role(session, &config, "Primary")?;
+    session.while_ended(&config, sides, || remove_dr(session, &config, sides))?;
     say(format!("{name} has no disaster recovery now. dltdrsecondary deletes the other copy."))
 }
 
 pub fn dltdrsecondary(session: &Session, named: NamedByOption) -> anyhow::Result<()> {
-    let config = with_role(session, &named.name, "Secondary")?;
-    session.end(&config, sides(&config))?;
-    session.delete(&config, sides(&config))?;
+    let config = dr_config(session, &named.name)?;
+    let sides = with_role(session, &config, "Secondary")?;
+    session.end(&config, sides)?;
+    session.delete(&config, sides)?;
     say(format!("The DR secondary {} is deleted.", named.name))
 }
