@@ -28,7 +28,7 @@ pub enum Request {
     Prepare {
         group: Group,
         secret: String,
-        seconds: u64,
+        seconds: u32,
     },
     Join {
         group: Group,

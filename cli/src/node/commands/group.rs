@@ -121,7 +121,7 @@ pub fn listed(addresses: &[SocketAddr]) -> String {
 }
 
 pub fn prepareha(session: &Session, args: Prepareha) -> anyhow::Result<()> {
-    let ((group, secret), seconds) = (args.pairing.read()?, args.seconds.into());
+    let ((group, secret), seconds) = (args.pairing.read()?, args.seconds);
     let own = listed(&group.listen);
     session.ask::<()>(Side::Here, Request::Prepare { group, secret, seconds })?;
     say(format!("Within {seconds} s, run on the other node: crthagrp -s SECRET -a {own}"))
