@@ -91,9 +91,9 @@ fn serve(args: Args) -> anyhow::Result<ExitCode> {
 /// address is allowed is the guest's to say.
 fn open_doors(options: &mut IplOptions) -> anyhow::Result<Vec<Door>> {
     let mut doors = Vec::new();
-    for (option, callers, address) in options.listeners_mut() {
-        let listener = TcpListener::bind(*address)
-            .with_context(|| format!("cannot listen on {address} ({option})"))?;
+    for (_, callers, address) in options.listeners_mut() {
+        let listener =
+            TcpListener::bind(*address).with_context(|| format!("cannot listen on {address}"))?;
         *address = listener.local_addr()?;
         doors.push(Door { listener, names_clients: callers == Callers::Clients });
     }
