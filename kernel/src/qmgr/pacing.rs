@@ -7,18 +7,23 @@ use alloc::vec::Vec;
 use bitflags::bitflags;
 
 use super::Qmgr;
+use crate::layout::LaneKey;
 use crate::store::Fault;
 
 /// How long confirmed work may stay unflushed, with a sync switch off.
 const FLUSH_INTERVAL_NS: u64 = 1_000_000_000;
 
 bitflags! {
-    /// What a batch holds. Each kind has its own sync switch.
+    /// What a batch holds.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Work: u8 {
         const SINGLE_CALLS = 1;
         const UNITS = 2;
+        /// This and the next have no switch.
         const DEFINITIONS = 4;
+        /// A channel names a message by its place. If the put were lost after it was sent, the
+        /// partner would take the next message in that place for a duplicate.
+        const PUTS_FOR_CHANNELS = 8;
     }
 }
 
@@ -39,10 +44,16 @@ impl Qmgr {
 
     pub(super) fn skips_flush(&self, work: Work) -> bool {
         let controls = &self.ctka().controls;
-        let mut flushed = Work::DEFINITIONS;
-        flushed.set(Work::UNITS, controls.syncs_units);
-        flushed.set(Work::SINGLE_CALLS, controls.syncs_single_calls);
-        !(controls.syncs_data && work.intersects(flushed)) && self.heeds_sync_switches()
+        let mut flushed = Work::all();
+        flushed.set(Work::UNITS, controls.syncs_data && controls.syncs_units);
+        flushed.set(Work::SINGLE_CALLS, controls.syncs_data && controls.syncs_single_calls);
+        !work.intersects(flushed) && self.heeds_sync_switches()
+    }
+
+    pub(super) fn is_for_channel(&self, key: LaneKey) -> bool {
+        let catalog = self.0.catalog.borrow();
+        key.lane.is_persistent()
+            && catalog.get(key.queue).is_some_and(|queue| queue.settings.is_transmission_queue)
     }
 
     /// The sync switches that are off, and that count.

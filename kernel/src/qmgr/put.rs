@@ -7,6 +7,7 @@ use zerocopy::IntoBytes;
 
 use super::commit::Batch;
 use super::object::Life;
+use super::pacing::Work;
 use super::room::Demand;
 use super::{Handle, OpenOptions, Qmgr, Reason, Staged, Ticket};
 use crate::layout::log::{LogRecord, RecordKind};
@@ -207,6 +208,9 @@ impl Qmgr {
         if lanes > 0 {
             let is_first = batch.demand.lanes == 0 && key.lane.is_persistent();
             batch.backlog = (is_first && self.is_backlog(key)).then_some(key);
+            if self.is_for_channel(key) {
+                batch.work |= Work::PUTS_FOR_CHANNELS;
+            }
         }
         self.promise(
             &mut batch.demand,

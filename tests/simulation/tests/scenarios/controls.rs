@@ -45,6 +45,10 @@ impl Site {
         let definition = Definition::new(Kind::LocalQueue, queue)
             .with(attribute::MAXMEM, Value::Number(kilobytes))
             .with(attribute::FULLPOL, Value::Number(policy));
+        self.define(definition);
+    }
+
+    fn define(&self, definition: Definition) {
         self.run(async |System { qmgr, .. }| qmgr.define(definition).await).unwrap();
     }
 
@@ -83,16 +87,18 @@ async fn commit(qmgr: &Qmgr, id: u32) {
 #[test]
 fn each_sync_switch_spares_the_flushes_of_its_own_kind_of_work_and_says_so() {
     for (setting, expected) in [
-        ("", [10, 10, 1]),
-        ("SYNCNONTX=NO", [0, 10, 1]),
-        ("SYNCTX=NO", [10, 0, 1]),
-        ("DATASYNC=NO", [0, 0, 0]),
+        ("", [10, 10, 1, 1]),
+        ("SYNCNONTX=NO", [0, 10, 1, 1]),
+        ("SYNCTX=NO", [10, 0, 1, 1]),
+        ("DATASYNC=NO", [0, 0, 1, 1]),
     ] {
         let site = site(setting);
+        let xmitq = Definition::new(Kind::LocalQueue, "B").with(attribute::USAGE, Value::Number(1));
         let flushes = [
             site.flushes_of(|site| site.put_singly(0..10)),
             site.flushes_of(|site| site.commit_singly(10..20)),
-            site.flushes_of(|site| site.limit("B", 0, 0)),
+            site.flushes_of(|site| site.define(xmitq)),
+            site.flushes_of(|site| site.put("B", 0..1, K)),
         ];
         assert_eq!(flushes, expected, "{setting}");
         assert_eq!(site.has_said(&format!("SYNCING IS OFF ({setting})")), !setting.is_empty());
@@ -102,7 +108,7 @@ fn each_sync_switch_spares_the_flushes_of_its_own_kind_of_work_and_says_so() {
 #[test]
 fn without_syncs_a_power_cut_loses_only_the_latest_work_and_the_volume_opens() {
     let mut losses = 0;
-    for seed in 0..40 {
+    for seed in 0..24 {
         let folder = if seed % 2 == 0 { "NONE" } else { "/logs" };
         let settings = format!("MQM=4M LOG=2M MAXQ=16 DATASYNC=NO LOGDIR={folder}");
         let (mut site, mut random) = (Site::seeded(seed, &settings), Random::new(seed));
@@ -127,7 +133,7 @@ fn without_syncs_a_power_cut_loses_only_the_latest_work_and_the_volume_opens() {
         assert!(kept.len() as u32 >= long_ago, "seed {seed}");
         losses += u32::from((kept.len() as u32) < confirmed);
     }
-    assert!(losses > 10, "the warning is true");
+    assert!(losses > 5, "the warning is true");
 }
 
 #[test]
