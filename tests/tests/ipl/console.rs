@@ -114,3 +114,18 @@ fn mqm_is_above_the_bar_and_swbs_are_below_it() {
     let resident_bytes = Usage::of(emulator_id(&server)).resident_peak_bytes;
     assert!(resident_bytes < 1 << 29, "storage was touched: {resident_bytes} bytes");
 }
+
+#[test]
+fn the_guests_console_has_a_json_form_and_a_separate_log_is_refused() {
+    let setup = small().argument("--log-format=json").set("DISKMAX=1");
+    let mut process = Process::spawn(setup.command());
+    process.wait_for(r#""id":"CIPL0001I","severity":"info","text":"z/Architecture"#);
+    process.wait_for(r#""severity":"warning","text":"DISKMAX has no effect"#);
+    process.wait_for(r#""text":"READY amqp://127.0.0.1:"#);
+    process.type_line("STOP QMGR");
+    process.wait().assert_success();
+
+    let folder = format!("LOGDIR={}", setup.folder().display());
+    let setup = setup.set(&folder);
+    Process::run(setup.command(), "").assert_refusal("highbar run --set LOGDIR=NONE");
+}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use highbar_client::{Connection, message};
-use highbar_tests::{Host, Server, Setup};
+use highbar_tests::{Host, Pair, Server, Setup};
 
 fn small() -> Setup {
     Setup::new(Host::Linux).set("MQM=8M").set("VOLUME=32M").queue("Q")
@@ -62,14 +62,22 @@ fn a_queue_that_blocks_holds_its_producer_but_not_the_gets_on_the_same_connectio
     }
 }
 
+/// A disk that holds this project's build usually is.
+fn is_above_one_percent(server: &Server) -> bool {
+    let is_above = server.number("DISPLAY QMSTATUS ALL", "DISKUSE") >= 3;
+    if !is_above {
+        highbar_tests::skip("the scratch disk is nearly empty");
+    }
+    is_above
+}
+
 #[test]
 fn above_diskmax_puts_are_refused_by_name_and_gets_go_on() {
     let setup = small();
     let server = setup.start();
     server.load("Q").send(0..10).assert_exactly(0..10);
-    // A disk that holds this project's build is more than 1% full.
-    if server.number("DISPLAY QMSTATUS ALL", "DISKUSE") < 3 {
-        return highbar_tests::skip("the scratch disk is nearly empty");
+    if !is_above_one_percent(&server) {
+        return;
     }
     server.mqsc("ZCTKA ALTER DISKMAX-1");
     server.stop();
@@ -79,4 +87,40 @@ fn above_diskmax_puts_are_refused_by_name_and_gets_go_on() {
     assert!(report.error.contains("2192") && report.error.contains("DISKMAX"), "{report:?}");
     assert!(doctor(&server).contains("DISKMAX is 1%"));
     server.load("Q").drain().assert_exactly(0..10);
+}
+
+#[test]
+fn a_standby_ignores_queue_limits_and_sync_switches_but_falls_out_of_sync_at_diskmax() {
+    let logs = highbar_tests::scratch_folder();
+    let half = || small().set("DATASYNC=NO").set(&format!("LOGDIR={}", logs.path().display()));
+    let limited = half().set("QMAXMEM=64K").set("QFULL=FAIL");
+    let mut pair = Pair::of([half().argument("--ha-preferred"), limited]);
+    let (active, standby) = pair.start();
+    assert!(active.process.transcript().iter().any(|line| line.starts_with("HBAR0134W")));
+    active.load("Q").send(0..500).assert_exactly(0..500);
+    standby.wait_until_shown("DISPLAY QLOCAL(Q) CURDEPTH", "CURDEPTH(500)");
+    if !is_above_one_percent(&standby) {
+        return;
+    }
+
+    standby.mqsc("ZCTKA ALTER DISKMAX-1");
+    standby.kill();
+    let standby = pair.second.spawn();
+    active.load("Q").send(500..1000).assert_exactly(500..1000);
+    standby.wait_for_ha("DISKMAX");
+    assert_eq!((active.depth("Q"), standby.depth("Q")), (1000, 500));
+}
+
+#[test]
+fn the_file_grows_before_the_pool_needs_it() {
+    let setup = Setup::new(Host::Linux).set("MQM=8M").set("LOG=4M").set("MAXQ=16").queue("Q");
+    let server = setup.start();
+    let pool_records = || server.number("DISPLAY QMSTATUS ALL", "POOLSIZE");
+    let file_bytes = || setup.data().join("volume").metadata().unwrap().len();
+    let (pool_before, file_before) = (pool_records(), file_bytes());
+    // Two thirds of the pool's first 64 MB.
+    server.load("Q").size(100_000).send(0..400).assert_exactly(0..400);
+    server.mqsc("CHECKPOINT QMGR");
+    assert_eq!(pool_records(), pool_before);
+    assert!(file_bytes() >= file_before + (64 << 20));
 }
