@@ -4,7 +4,8 @@ use alloc::rc::Rc;
 
 use super::describe::Narrator;
 use super::node::Node;
-use super::side::TICKS_PER_DETECTION;
+
+const TICKS_PER_DAMAGE_CHECK: u64 = 6;
 
 pub async fn tick(node: Rc<Node>) {
     let mut narrators = [Narrator::default(), Narrator::default()];
@@ -21,7 +22,7 @@ pub async fn tick(node: Rc<Node>) {
         let is_stalled = is_owed && before == acknowledged && node.qmgr.awaits_standby();
         standby.ticks_without_flush.update(|ticks| if is_stalled { ticks + 1 } else { 0 });
 
-        if node.ticks.get().is_multiple_of(TICKS_PER_DETECTION) {
+        if node.ticks.get().is_multiple_of(TICKS_PER_DAMAGE_CHECK) {
             node.recollection.damaged.borrow_mut().extend(node.qmgr.damaged_queues());
         }
         node.sides().zip(&mut narrators).for_each(|(side, narrator)| narrator.tell(&node, side));

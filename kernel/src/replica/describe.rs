@@ -9,11 +9,15 @@ use highbar_hal::Endpoint;
 
 use super::node::Node;
 use super::report::{Report, Stage, Tier};
-use super::side::{Side, TICKS_PER_DETECTION};
+use super::side::Side;
 use super::{
     DrRole, DrStatus, HaRole, HaStatus, Location, Progress, Replication, Split, State, Status,
     election,
 };
+
+/// How often the console hears of progress, and of a cause that keeps changing.
+const TICKS_PER_PROGRESS: u64 = 12;
+const TICKS_PER_CAUSE: u64 = 120;
 
 fn role(report: &Report) -> HaRole {
     if report.leads() { HaRole::Active } else { HaRole::Standby }
@@ -160,11 +164,11 @@ impl Narrator {
         if state == State::Normal {
             node.recollection.causes[tier as usize].take();
         }
-        let is_due = node.ticks.get() - self.told_tick >= 2 * TICKS_PER_DETECTION;
+        let is_due = node.ticks.get() - self.told_tick >= TICKS_PER_PROGRESS;
         let is_moving = matches!(state, State::Synchronizing(it) if it.percent_done > 0);
         let is_news = self.told.as_ref().is_none_or(|(kind, told_cause)| {
             // Two links may fail for different reasons, and take turns.
-            let is_due_again = node.ticks.get() - self.told_tick >= 20 * TICKS_PER_DETECTION;
+            let is_due_again = node.ticks.get() - self.told_tick >= TICKS_PER_CAUSE;
             let has_new_cause = *told_cause != cause && (told_cause.is_none() || is_due_again);
             *kind != discriminant(&state) || has_new_cause || is_due && is_moving
         });

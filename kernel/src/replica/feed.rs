@@ -16,7 +16,7 @@ use super::message::{Break, DATA_BYTES_MAX, Kind, Message, send, send_data};
 use super::node::{Node, PATIENT_DETECTIONS};
 use super::report::{Report, Tier};
 use super::resync;
-use super::side::{Meter, Side, TICKS_PER_DETECTION};
+use super::side::{Meter, Side};
 use crate::ecb::{defer, race, wait_for};
 use crate::layout::lineage::MarkFlags;
 use crate::layout::log::{LogBlock, LogMark};
@@ -178,7 +178,7 @@ impl Outlet<'_> {
             }
             let before = core::mem::replace(&mut done_bytes, self.side.feed.meter.get().done_bytes);
             stalled_ticks = if is_blocked && before == done_bytes { stalled_ticks + 1 } else { 0 };
-            if self.holds_log.get() && stalled_ticks >= TICKS_PER_DETECTION * PATIENT_DETECTIONS {
+            if self.holds_log.get() && stalled_ticks >= node.detection_ticks * PATIENT_DETECTIONS {
                 return Err(Break::Link("the standby has stopped reading".into()));
             }
         }

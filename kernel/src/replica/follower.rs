@@ -187,7 +187,7 @@ impl Inlet<'_> {
                     return Poll::Ready(Err(error.into()));
                 }
                 match self.link.poll_receive(waker) {
-                    Poll::Pending if node.ticks.get() - asked_tick >= side.silent_ticks_max() => {
+                    Poll::Pending if node.ticks.get() - asked_tick >= side.silent_ticks_max => {
                         Poll::Ready(Err(Break::Link(
                             "the leader's stream has fallen silent".into(),
                         )))

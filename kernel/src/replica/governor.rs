@@ -6,7 +6,6 @@ use core::task::Poll;
 use super::election;
 use super::node::{Node, PATIENT_DETECTIONS};
 use super::report::{Report, Stage, Tier};
-use super::side::TICKS_PER_DETECTION;
 use super::witness::{Claim, Denial};
 use crate::ecb::wait_for;
 
@@ -42,7 +41,7 @@ impl Node {
             Some(theirs) => {
                 !theirs.leads() && election::wins(&self.report(Tier::Ha), &theirs, self.mode)
             }
-            None if self.ticks.get() < TICKS_PER_DETECTION => false,
+            None if self.ticks.get() < self.detection_ticks => false,
             None => election::wins_alone(&self.report(Tier::Ha), self.mode, self.was_in_sync.get()),
         }
     }
@@ -93,7 +92,7 @@ impl Node {
         let is_near = |it: Rc<Report>| it.facts.stage == Stage::Waiting && !it.is_suspended();
         match self.partner().is_some_and(is_near) {
             _ if is_fresh_pair => u64::MAX,
-            true => TICKS_PER_DETECTION / 2,
+            true => self.detection_ticks / 2,
             false => 0,
         }
     }
@@ -184,8 +183,8 @@ impl Node {
                 && !it.is_suspended()
         };
         !partner.is_some_and(is_present)
-            || self.standby.ticks_without_stream.get() >= TICKS_PER_DETECTION
-            || self.standby.ticks_without_flush.get() >= TICKS_PER_DETECTION * PATIENT_DETECTIONS
+            || self.standby.ticks_without_stream.get() >= self.detection_ticks
+            || self.standby.ticks_without_flush.get() >= self.detection_ticks * PATIENT_DETECTIONS
     }
 
     async fn go_alone(&self) {

@@ -96,7 +96,7 @@ pub async fn dial(node: Rc<Node>, tier: Tier, index: usize) {
 
 impl Node {
     fn dial_ns(&self, side: &Side) -> u64 {
-        self.tick_ns * side.silent_ticks_max()
+        self.tick_ns * side.silent_ticks_max
     }
 
     pub async fn connect(&self, side: &Side, index: usize) -> Result<Link, Break> {
@@ -132,7 +132,7 @@ async fn converse(
             }
         }
         let due = (node.ticks.get(), node.version.get());
-        if due.0 - heard_tick >= side.silent_ticks_max() {
+        if due.0 - heard_tick >= side.silent_ticks_max {
             return Err(Break::Link("no heartbeat".into()));
         }
         if sent.replace(due) != Some(due) {

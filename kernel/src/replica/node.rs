@@ -9,7 +9,7 @@ use core::net::SocketAddr;
 use core::task::Waker;
 
 use super::report::{Facts, Feeding, Report, Stage, Tier};
-use super::side::{Side, TICKS_PER_DETECTION};
+use super::side::Side;
 use super::witness::Witness;
 use super::{DETECTION_MS, Mode, Options, election};
 use crate::console::Console;
@@ -21,6 +21,11 @@ use crate::qmgr::Qmgr;
 
 /// How many times the detection time is allowed for what is slow, and not dead.
 pub const PATIENT_DETECTIONS: u64 = 5;
+const TICKS_PER_DETECTION_LEAST: u64 = 6;
+/// Heartbeats and retries go by the tick, and a partner may be less patient than this machine.
+const TICK_NS_MAX: u64 = 250_000_000;
+/// Nothing fails over between sites, so there is no hurry there, however hasty the pair is.
+const DR_SILENCE_NS: u64 = 3_000_000_000;
 
 /// What lasts from one IPL to the next, while the machine runs.
 #[derive(Default)]
@@ -47,6 +52,7 @@ pub struct Node {
     pub mode: Mode,
     pub witness: Option<Witness>,
     pub tick_ns: u64,
+    pub detection_ticks: u64,
     /// What never changes in a report.
     identity: Facts,
 
@@ -99,9 +105,11 @@ impl Node {
         recollection: Rc<Recollection>,
     ) -> Self {
         let (pair, name) = (options.ha.as_ref(), qmgr.ctka().qmname.to_string());
-        let ha = pair.map(|it| Side::new(Tier::Ha, &it.peering));
         let detection_ns =
             pair.map_or(DETECTION_MS, |it| it.detection_ms).max(1).saturating_mul(1_000_000);
+        let tick_ns = (detection_ns / TICKS_PER_DETECTION_LEAST).min(TICK_NS_MAX);
+        let detection_ticks = detection_ns / tick_ns;
+        let ha = pair.map(|it| Side::new(Tier::Ha, &it.peering, detection_ticks));
         let witness =
             pair.filter(|it| it.mode == Mode::Witness).zip(ha.as_ref()).map(|(it, side)| {
                 let key = format!("highbar/{name}/{:016x}", side.key.name());
@@ -130,16 +138,20 @@ impl Node {
             console: Console::new(ecbs.clone()),
             recollection,
             ha,
-            dr: options.dr.as_ref().map(|it| Side::new(Tier::Dr, &it.peering)),
+            dr: options
+                .dr
+                .as_ref()
+                .map(|it| Side::new(Tier::Dr, &it.peering, DR_SILENCE_NS / tick_ns)),
             mode: pair.map_or(Mode::Manual, |it| it.mode),
             witness,
-            tick_ns: detection_ns / TICKS_PER_DETECTION,
+            tick_ns,
+            detection_ticks,
             identity,
             standing: Cell::new(standing),
             stage: Cell::default(),
             following: Cell::default(),
             is_taking_over: Cell::default(),
-            forced_until_tick: Cell::new(TICKS_PER_DETECTION * PATIENT_DETECTIONS),
+            forced_until_tick: Cell::new(detection_ticks * PATIENT_DETECTIONS),
             hands_over: Cell::default(),
             wants_dr_secondary: Cell::default(),
             serves_by_tick: Cell::default(),
@@ -165,7 +177,7 @@ impl Node {
     }
 
     pub fn detection_ns(&self) -> u64 {
-        self.tick_ns * TICKS_PER_DETECTION
+        self.tick_ns * self.detection_ticks
     }
 
     pub fn patience_ns(&self) -> u64 {

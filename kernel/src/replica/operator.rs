@@ -106,7 +106,7 @@ impl Node {
     /// A partner that has only just failed is given the time to be missed.
     async fn has_no_source(&self, side: &Side) -> bool {
         let is_gone = || side.heard_if(self.ticks.get(), |it| it.is_source(side.tier)).is_none();
-        let patience_ns = self.tick_ns * (side.silent_ticks_max() + 1);
+        let patience_ns = self.tick_ns * (side.silent_ticks_max + 1);
         self.ecbs.within(patience_ns, self.until(is_gone)).await.is_some()
     }
 

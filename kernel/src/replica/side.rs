@@ -9,8 +9,6 @@ use super::link::Key;
 use super::report::{Report, Tier};
 use super::{Peering, Progress, Split};
 
-/// Silence is counted in ticks, so that a machine that was paused does not blame its partner.
-pub const TICKS_PER_DETECTION: u64 = 6;
 /// The halves of the other site, and any that they have replaced.
 const PARTNERS_MAX: usize = 4;
 
@@ -24,6 +22,8 @@ pub struct Side {
     pub tier: Tier,
     pub peering: Peering,
     pub key: Key,
+    /// Silence is counted in ticks, so that a machine that was paused does not blame its partner.
+    pub silent_ticks_max: u64,
     /// For each of the peers' addresses, the volume that answers there.
     pub links: Vec<Cell<Option<u64>>>,
     /// The one heard last is last.
@@ -83,9 +83,10 @@ impl Meter {
 }
 
 impl Side {
-    pub fn new(tier: Tier, peering: &Peering) -> Self {
+    pub fn new(tier: Tier, peering: &Peering, silent_ticks_max: u64) -> Self {
         Self {
             tier,
+            silent_ticks_max,
             key: Key::derive(&peering.secret, if tier == Tier::Ha { "HA" } else { "DR" }),
             links: vec![Cell::new(None); peering.peers.len()],
             peering: peering.clone(),
@@ -95,11 +96,6 @@ impl Side {
             partition: Cell::new(None),
             feed: Feed::default(),
         }
-    }
-
-    /// Nothing fails over between sites, so there is no hurry there.
-    pub fn silent_ticks_max(&self) -> u64 {
-        TICKS_PER_DETECTION * if self.tier == Tier::Ha { 1 } else { 2 }
     }
 
     /// Returns whether the report is the first of its IPL, or `None` if it has been overtaken.
@@ -126,7 +122,7 @@ impl Side {
     /// The latest report of a partner that has not fallen silent, and that `is_wanted`.
     pub fn heard_if(&self, tick: u64, is_wanted: impl Fn(&Report) -> bool) -> Option<Rc<Report>> {
         let partners = self.partners.borrow();
-        let is_heard = |it: &&Partner| tick - it.heard_tick < self.silent_ticks_max();
+        let is_heard = |it: &&Partner| tick - it.heard_tick < self.silent_ticks_max;
         partners
             .iter()
             .rev()
