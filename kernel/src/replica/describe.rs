@@ -71,7 +71,10 @@ impl Node {
         let (mine, theirs) = (self.report(side.tier), self.reached(side));
         let state = state(&mine, theirs.as_deref(), side);
         let lacking_bytes = match theirs.clone().or_else(|| side.last_heard()) {
-            Some(theirs) if mine.is_source(side.tier) => election::split(&mine, &theirs).bytes_here,
+            // From their side, as a DR secondary leads its site and yet has no more than it reports.
+            Some(theirs) if mine.is_source(side.tier) => {
+                election::split(&theirs, &mine).bytes_there
+            }
             Some(theirs) => election::split(&mine, &theirs).bytes_there,
             None => mine
                 .lineage

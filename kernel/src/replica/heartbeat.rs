@@ -125,6 +125,10 @@ async fn converse(
             let report = Rc::new(Report::decode(message.of_kind(Kind::Heartbeat)?.rest())?);
             answerer.set(Some(report.facts.volume));
             node.hear(side, &report).map_err(Break::Unable)?;
+            if side.conversations.get() == 0 {
+                // Why the partner could not be reached explains nothing that follows.
+                node.recollection.causes[side.tier as usize].take();
+            }
             counted.get_or_insert_with(|| Counted::new(&side.conversations));
             heard_tick = node.ticks.get();
             if turn == REPORTS_PER_TURN_MAX {
