@@ -81,7 +81,7 @@ fn ha_address(link: usize, half: usize) -> SocketAddr {
 }
 
 fn setup(half: usize, etcd: &Etcd) -> Setup {
-    // The log is small, so that it wraps, and some returns take a resync.
+    // The log is small, so that it wraps.
     let setup = Setup::new(Host::Linux).set("MQM=8M").set("LOG=2M").set("VOLUME=256M");
     let setup = setup.queue("FROM").queue("TO").user("app", "app-s3cret").witness(etcd);
     let setup = setup.option("--listen", format!("10.9.{half}.1:5672"));

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use highbar_tests::{Pair, Server, dr_sites, wait_until_in_sync};
+use highbar_tests::{Host, Pair, Server, dr_sites, wait_until_in_sync};
 
-use crate::{half, put};
+use crate::{half, put, setup};
 
 const ROUND_TRIP: Duration = Duration::from_millis(100);
 
@@ -15,8 +15,11 @@ fn wait_for_depth(server: &Server, depth: u64) {
 
 #[test]
 fn the_recovery_site_takes_over_when_told_and_gives_the_work_back() {
-    let ([main], [recovery], _wires) = dr_sites([half()], [half()], ROUND_TRIP);
+    // With no start-up commands, which would be work that only the returning site has.
+    let site = || [setup(Host::Linux)];
+    let ([main], [recovery], _wires) = dr_sites(site(), site(), ROUND_TRIP);
     let (primary, mut secondary) = (main.start(), recovery.spawn());
+    primary.mqsc("DEFINE QLOCAL(Q)");
     put(&primary, 0..3000);
     wait_for_depth(&secondary, 3000);
     assert!(secondary.wait_for_dr("DRSTATUS(Normal)").contains("DRROLE(Secondary)"));

@@ -40,7 +40,7 @@ fn fresh_volumes_pair_up_and_only_one_half_serves() {
     standby.wait_until_shown("DISPLAY QLOCAL(Q) CURDEPTH", "CURDEPTH(100)");
     let refused = standby.load("Q").send(100..101);
     assert!(refused.count() == 0 && refused.error.contains("2543"), "{refused:?}");
-    standby.client(&["mqsc"], "DEFINE QLOCAL(NEW)").assert_refusal("standby");
+    standby.client(&["mqsc"], "DEFINE QLOCAL(NEW)").assert_refusal("2543");
     assert!(!standby.process.has_said("READY"));
 }
 
