@@ -233,16 +233,11 @@ impl FromStr for Setting {
     }
 }
 
-/// A `#` in the middle of a path, or inside its quotes, is part of it.
+/// A `#` in the middle of a path is part of it.
 fn without_comment(line: &str) -> &str {
     let is_path =
         line.split('=').next().is_some_and(|key| key.trim().eq_ignore_ascii_case("LOGDIR"));
-    let is_quoted = |before: &str| {
-        let value = before.split_once('=').map_or("", |(_, value)| value.trim_start());
-        ['\'', '"'].iter().any(|q| value.strip_prefix(*q).is_some_and(|rest| !rest.contains(*q)))
-    };
-    let starts_comment =
-        |before: &str| !is_path || before.ends_with([' ', '\t', '\'', '"']) && !is_quoted(before);
+    let starts_comment = |before: &str| !is_path || before.ends_with([' ', '\t', '\'', '"']);
     let start = line.match_indices('#').find(|(at, _)| starts_comment(&line[..*at]));
     start.map_or(line, |(at, _)| &line[..at])
 }

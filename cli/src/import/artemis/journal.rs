@@ -2,6 +2,8 @@
 
 use std::path::{Component, Path};
 
+use highbar_kernel::ctka::Setting;
+
 use crate::import::node::Node;
 use crate::import::plan::{MQM_BYTES, Plan};
 use crate::import::shared_store::{self, SHARED_JOURNAL};
@@ -109,9 +111,9 @@ fn folders(core: &Node, plan: &mut Plan) -> anyhow::Result<()> {
     } else {
         // A folder of its own, since Artemis may still be running in that one.
         let folder = format!("{}/highbar", node.value.trim_end_matches('/'));
-        match folder.contains(|it: char| it.is_control() || it == '"') || folder.len() > 255 {
-            true => node.unsupported("LOGDIR cannot be this name, so the log is in the volume"),
-            false => plan.set(node, "LOGDIR", &format!("\"{folder}\""), ""),
+        match Setting::new("LOGDIR", &folder) {
+            Ok(_) => plan.set(node, "LOGDIR", &folder, ""),
+            Err(_) => node.unsupported("LOGDIR cannot be this name, so the log is in the volume"),
         }
     }
     Ok(())

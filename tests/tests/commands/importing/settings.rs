@@ -59,7 +59,7 @@ fn authority(server: &Server, queue: &str) -> String {
 #[test]
 fn artemis_settings_and_queues_start_a_queue_manager() {
     let setup = Setup::new(Host::Linux);
-    let log = setup.folder().join("fast #1");
+    let log = setup.folder().join("fast disk#1");
     let journal = format!("journal={}", log.display());
     let arguments = ["-D", &journal, "-D", "ceiling=-1", "--add-queue", "orders.us"];
     Report::of(&sample("broker.xml"), setup.folder(), &arguments);
