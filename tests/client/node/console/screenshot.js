@@ -11,14 +11,14 @@ const RUN_S = 64;
 const CONSUMER_STOPS_S = 22;
 /** Each queue's messages a second, their length, and for how long it has a consumer. @type {[string, number, number, number][]} */
 const TRAFFIC = [
-  ["ORDERS", 900, 7000, CONSUMER_STOPS_S],
-  ["PAYMENTS", 240, 1000, RUN_S],
-  ["AUDIT", 60, 2000, 0],
+  ["ORDERS", 400, 7000, CONSUMER_STOPS_S],
+  ["PAYMENTS", 120, 1000, RUN_S],
+  ["AUDIT", 30, 2000, 0],
 ];
 
 const program = String(process.env.HIGHBAR_BIN);
 const data = mkdtempSync("target/screenshot-");
-const settings = ["QMNAME=SHOP.QM1", "MQM=64M", "VOLUME=20G"].flatMap((it) => ["--set", it]);
+const settings = ["QMNAME=SHOP.QM1", "MQM=32M", "VOLUME=20G"].flatMap((it) => ["--set", it]);
 const anyPort = "127.0.0.1:0";
 const server = spawn(program, ["run", "--data", data, "--listen", anyPort, "--http", anyPort, ...settings]);
 const children = [server];
@@ -48,7 +48,7 @@ for (const [queue, perSecond, bytes, consumedS] of TRAFFIC) {
 }
 
 const browser = await launch();
-const { page } = await open(browser, home, { viewport: { width: 1200, height: 868 } });
+const { page } = await open(browser, home, { viewport: { width: 1200, height: 888 } });
 await setTimeout(RUN_S * 1000);
 await page.screenshot({ path: process.argv[2] });
 await browser.close();
