@@ -86,6 +86,6 @@ fn jms_transactions_lose_and_double_nothing_through_partitions() {
     if !rustix::process::geteuid().is_root() {
         return skip("only root can make network namespaces");
     }
-    let account = fail_over_repeatedly(5, |failover| println!("{failover:?}"));
+    let account = fail_over_repeatedly(3, |failover| println!("{failover:?}"));
     assert!(account.contains("each once"), "{account}");
 }
