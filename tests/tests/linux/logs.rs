@@ -8,8 +8,9 @@ use highbar_kernel::console::{is_message_id, split_message};
 use highbar_tests::{Host, Process, Setup, highbar, repository};
 use serde_json::Value;
 
-/// IDs that are written in more than one place, each time for the same thing.
-const SAID_IN_SEVERAL_PLACES: &[&str] = &["AMQ8450", "CIPL0003", "CIPL0009", "SECU0002"];
+/// IDs that are written, or looked for, in more than one place, each time for the same thing.
+const SAID_IN_SEVERAL_PLACES: &[&str] =
+    &["AMQ8146", "AMQ8450", "CIPL0003", "CIPL0009", "HBAR0104", "SECU0002"];
 
 /// Where each ID, less its severity, starts a string in the product's sources.
 fn find_ids(path: &Path, places: &mut BTreeMap<String, Vec<String>>) {
