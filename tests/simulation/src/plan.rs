@@ -135,7 +135,23 @@ pub fn first_settings(random: &mut Random) -> String {
         true => Size((log_bytes + random.skewed(1400 * K..=6 * M)).max(4 * M)).to_string(),
         false => "AUTO".into(),
     };
-    format!("MAXQ=16 LOG={} VOLUME={volume} {}", Size(log_bytes), memory_settings(random))
+    let (memory, controls) = (memory_settings(random), controls(random));
+    format!("MAXQ=16 LOG={} VOLUME={volume} {memory} {controls}", Size(log_bytes))
+}
+
+/// Those that change no promise. Most seeds have none.
+fn controls(random: &mut Random) -> String {
+    let mut chosen = Vec::from([
+        format!("BATCHWAIT={}us", random.skewed(1..=5000)),
+        format!("BATCHSIZE={}", random.skewed(4 * K..=256 * K)),
+        format!("IODEPTH={}", random.skewed(1..=8)),
+        format!("CKPTINT={}ms", random.skewed(100..=10_000)),
+        format!("QMAXMEM={}", random.skewed(64 * K..=M)),
+        "LOGPREALLOC=ZEROS".into(),
+    ]);
+    let percent = random.pick(&[0, 0, 0, 50]);
+    chosen.retain(|_| random.percent(percent));
+    chosen.join(" ")
 }
 
 /// Settings for a volume in use. They may be impossible.
