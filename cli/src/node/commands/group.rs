@@ -261,6 +261,10 @@ pub fn clearhapreferred(session: &Session, Named { name }: Named) -> anyhow::Res
 pub fn makehaprimary(session: &Session, Named { name }: Named) -> anyhow::Result<()> {
     session.start(&ha_config(session, &name)?, &[Side::Here], false)?;
     let config = order(session, &name, "SET HA ROLE(PRIMARY)")?;
-    session.wait(&config, "the primary", |it| it.displays.ha("HAROLE") == "Primary")?;
+    // Once the other half is in sync, it takes the work back if it is the preferred one.
+    let is_settled = |it: &Report| {
+        it.displays.ha("HAROLE") == "Primary" || it.displays.ha("HASTATUS") == "Normal"
+    };
+    session.wait(&config, "the primary", is_settled)?;
     say(format!("This node is the HA primary of {name}."))
 }

@@ -145,21 +145,39 @@ fn dr_config(session: &Session, name: &Name) -> anyhow::Result<Config> {
     config.with_context(|| format!("{name} has no disaster recovery"))
 }
 
+/// Which half that is may change under the command, which then goes to the other.
+fn on_active_half(
+    session: &Session,
+    config: &Config,
+    sides: &[Side],
+    action: Action,
+) -> anyhow::Result<()> {
+    let active = || {
+        let is_there = sides.contains(&Side::Partner)
+            && session.wait_for_leader(config)?.displays.ha("HAROLE") != "Primary";
+        anyhow::Ok(if is_there { Side::Partner } else { Side::Here })
+    };
+    let first = active()?;
+    session.act(first, config, action.clone()).or_else(|refusal| match active()? {
+        side if side == first => Err(refusal),
+        side => session.act(side, config, action),
+    })
+}
+
 fn set_role(session: &Session, name: &Name, is_primary: bool) -> anyhow::Result<()> {
     let config = dr_config(session, name)?;
     let sides = session.reachable(&config, "Going on with this half.")?;
     let is_ended = |side: &Side| session.inspect(*side, &config).is_ok_and(|it| !it.is_kept);
     // One that is to lose its own messages must not take more on its way to becoming a secondary.
     let is_hidden = !is_primary && sides.iter().all(is_ended);
-    let report = session.start(&config, sides, is_hidden)?;
-    let is_active_there = report.displays.ha("PARTROLE") == "Primary" && sides.len() > 1;
-    let side = if is_active_there { Side::Partner } else { Side::Here };
+    session.start(&config, sides, is_hidden)?;
     let role = if is_primary { "Primary" } else { "Secondary" };
+    // A new primary may at once hand over to its preferred half.
     let has_role = |report: &Report| {
-        let is_ready = report.serves() == is_primary || is_active_there;
+        let is_ready = report.serves() == is_primary || report.displays.ha("PARTROLE") == "Primary";
         report.displays.dr("DRROLE") == role && is_ready
     };
-    let changed = (session.act::<()>(side, &config, Action::SetDrRole { is_primary }))
+    let changed = on_active_half(session, &config, sides, Action::SetDrRole { is_primary })
         .and_then(|()| session.wait(&config, &format!("the DR {role}"), has_role));
     if is_hidden {
         session.end(&config, sides)?;

@@ -11,7 +11,7 @@ use super::{Node, PATIENCE, SECRET, SMALL};
 
 #[test]
 fn a_standby_turns_applications_away_and_admits_tools_under_the_replicated_users() {
-    let [active, standby] = Node::pair();
+    let [active, standby] = Node::pair("manual");
     active.put("one\n");
     let at_standby = format!("--url {}", standby.url());
     let notice = format!(
@@ -64,7 +64,7 @@ fn a_standby_that_has_no_users_yet_admits_nobody_unless_it_is_on_loopback() {
 
 #[test]
 fn clients_that_know_one_address_go_on_at_the_other_and_nothing_is_doubled() {
-    let [mut active, standby] = Node::pair();
+    let [mut active, standby] = Node::pair("manual");
     active.mqsc("DEFINE QLOCAL(WORK)\nDEFINE QLOCAL(LATE)");
     fs::write(active.file("table"), format!("OTHER amqp://127.0.0.1:1\nQM {}", active.url()))
         .unwrap();
@@ -90,6 +90,7 @@ fn clients_that_know_one_address_go_on_at_the_other_and_nothing_is_doubled() {
     putter.type_line(&lines[1000..2000].join("\n"));
     std::thread::sleep(Duration::from_millis(5));
     active.kill();
+    standby.ok("makehaprimary QM");
     putter.type_line(&lines[2000..].join("\n"));
     putter.close_input();
     putter.wait().assert_success();

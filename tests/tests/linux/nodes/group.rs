@@ -29,7 +29,7 @@ fn a_group_needs_the_secret_and_is_dissolved_from_one_side() {
 
 #[test]
 fn a_pair_moves_when_it_is_told_to_and_when_a_node_dies() {
-    let [mut one, other] = Node::pair();
+    let [mut one, other] = Node::pair("pair");
     other.ok(&format!("crtmqm -sx {SMALL} SECOND"));
     one.await_output("dspmq", &["(QM) STATUS(Running) ", "(SECOND) STATUS(Running elsewhere)"]);
     let secret = one.file("qmgrs/QM/ha.secret");
@@ -86,7 +86,7 @@ fn a_queue_manager_joins_and_leaves_with_its_messages() {
 
 #[test]
 fn a_split_shows_on_both_sides_until_a_winner_is_named() {
-    let [mut one, other] = Node::pair();
+    let [mut one, other] = Node::pair("manual");
     one.put("both\n");
     other.ok("endmqm -s QM");
     one.put("one\n");

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 const SMALL: &str = "--set MQM=8M --set VOLUME=64M";
-const SECRET: &str = "long-enough-not-to-be-stretched-0123456789";
+const SECRET: &str = "one-word-long-enough-not-to-be-stretched";
 const PATIENCE: Duration = Duration::from_secs(120);
 
 struct Node {
@@ -50,9 +50,10 @@ impl Node {
     }
 
     /// A group whose first node runs the HA queue manager QM, which has the queue Q.
-    fn pair() -> [Self; 2] {
+    /// In manual mode, a busy machine cannot cause a takeover that the test does not expect.
+    fn pair(mode: &str) -> [Self; 2] {
         let nodes = Self::group();
-        nodes[0].ok(&format!("crtmqm -sx {SMALL} QM"));
+        nodes[0].ok(&format!("crtmqm -sx --ha-mode {mode} {SMALL} QM"));
         nodes[0].mqsc("DEFINE QLOCAL(Q)");
         nodes
     }

@@ -12,7 +12,7 @@ fn protect(main: &Node, name: &str, port: u16, site: &[&Node], more: &str) {
 
 #[test]
 fn recovery_follows_a_pair_takes_over_from_it_and_gives_the_work_back() {
-    let ([mut one, mut other], recovery) = (Node::pair(), Node::new());
+    let ([mut one, mut other], recovery) = (Node::pair("pair"), Node::new());
     one.put("1\n");
     protect(&one, "QM", 6000, &[&recovery], &format!("--listen {}:5672", recovery.host));
     let copied = |lines: &str| {
@@ -79,7 +79,8 @@ fn one_recovery_site_serves_two_and_may_be_a_pair() {
 
 #[test]
 fn a_lost_node_is_replaced_though_its_pair_has_recovery() {
-    let ([mut lost, survivor], [recovery, new]) = (Node::pair(), [Node::new(), Node::new()]);
+    let ([mut lost, survivor], [recovery, new]) =
+        (Node::pair("manual"), [Node::new(), Node::new()]);
     let listen = format!("--listen {}:5672", recovery.host);
     protect(&lost, "QM", 6000, &[&recovery], &listen);
     lost.put("1\n");
