@@ -64,7 +64,8 @@ pub fn wins(mine: &Report, theirs: &Report, mode: Mode) -> bool {
     };
     // What a DR secondary lacks, it will be sent again.
     let lacks_work = bytes_there > 0 && (theirs.facts.may_lead || !mine.is_dr_secondary());
-    is_open && !lacks_work && (bytes_here > 0 || rank(mine) > rank(theirs))
+    let is_better = !lacks_work && (bytes_here > 0 || rank(mine) > rank(theirs));
+    is_open && (is_better || overrules(mine, theirs))
 }
 
 /// Whether to take over from a partner that has been silent. A witness still has to agree.
@@ -79,12 +80,16 @@ pub fn wins_alone(mine: &Report, mode: Mode, was_in_sync: bool) -> bool {
     mine.facts.may_lead && (is_entitled || mine.is_dr_secondary())
 }
 
-/// Whether to step down, when both lead. If both have done work, neither does.
+/// Whether to step down, for a partner that leads too or that has work which this machine lacks.
+/// If both have done work, it takes an operator.
 pub fn yields(mine: &Report, theirs: &Report, has_witness: bool) -> bool {
     let Split { bytes_here, bytes_there } = split(mine, theirs);
     let seniority = |one: &Report| (one.lineage.counter(), one.facts.volume);
     let is_needless = bytes_here == 0 && (bytes_there > 0 || seniority(mine) < seniority(theirs));
-    overrules(theirs, mine) || is_needless && !has_witness && !overrules(mine, theirs)
+    let is_rival = theirs.leads()
+        || bytes_there > 0
+            && (overrules(theirs, mine) || theirs.facts.may_lead && !mine.is_dr_secondary());
+    is_rival && (overrules(theirs, mine) || is_needless && !has_witness && !overrules(mine, theirs))
 }
 
 /// Why the leader should hand over to a standby that is in sync, if it should.

@@ -120,7 +120,7 @@ impl Node {
             let mine = self.report(Tier::Ha);
             let is_relieved = self.side(Tier::Ha).feed.is_caught_up.get()
                 && election::reason_to_hand_over(&mine, &theirs, self.mode).is_some();
-            is_relieved || theirs.leads() && election::yields(&mine, &theirs, false)
+            is_relieved || election::yields(&mine, &theirs, false)
         });
         if is_outranked || self.is_suspended() || !self.is_dr_secondary() {
             self.stage.set(Stage::Waiting);
@@ -146,13 +146,12 @@ impl Node {
         let mine = self.report(Tier::Ha);
         let is_deposed =
             self.witness.as_ref().is_some_and(|it| it.has_deposed(mine.lineage.counter()));
-        let rival = partner.as_deref().filter(|it| it.leads());
+        let is_outranked =
+            |theirs: &Report| election::yields(&mine, theirs, self.witness.is_some());
         if is_deposed {
             self.step_down(DEPOSED).await;
-        } else if rival
-            .is_some_and(|theirs| election::yields(&mine, theirs, self.witness.is_some()))
-        {
-            self.step_down("the partner has taken over").await;
+        } else if partner.as_deref().is_some_and(is_outranked) {
+            self.step_down("the partner is to lead").await;
         } else if standby.wants_new_epoch.get() {
             self.go_alone().await;
         } else if !self.qmgr.awaits_standby() {
