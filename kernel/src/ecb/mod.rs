@@ -71,6 +71,7 @@ struct Ecb {
     program: &'static str,
     class: Class,
     swb: Swb,
+    is_pooled: bool,
     signal: Arc<Signal>,
     /// Absent while it runs, and once it has ended.
     work: Option<(Waker, Work)>,
@@ -150,6 +151,11 @@ impl Ecbs {
         assert!(self.0.swbs.set(swbs).is_ok(), "storage is carved once");
     }
 
+    /// How many SWBs of the pool the ECBs hold.
+    pub fn pooled_swbs(&self) -> usize {
+        self.0.table.borrow().iter().flatten().filter(|ecb| ecb.is_pooled).count()
+    }
+
     pub fn create(
         &self,
         class: Class,
@@ -162,7 +168,9 @@ impl Ecbs {
         let signal = Arc::new(Signal::new(slot, self.0.ready[class as usize].clone()));
         let waker = Waker::from(signal.clone());
         waker.wake_by_ref();
-        let mut ecb = Ecb { program, class, swb, signal, work: Some((waker, Box::pin(work))) };
+        let is_pooled = self.0.swbs.get().is_some();
+        let mut ecb =
+            Ecb { program, class, swb, is_pooled, signal, work: Some((waker, Box::pin(work))) };
         *ecb.control_block() =
             ControlBlock { created_ns: self.now_ns().into(), dispatches: 0.into() };
         self.0.table.borrow_mut()[slot as usize] = Some(ecb);

@@ -81,9 +81,7 @@ impl Qmgr {
                 load.replace(Load::default(), lane.load());
             }
         }
-        // The first ECB came before the pool.
-        let ecbs = self.0.ecbs.programs().iter().map(|it| it.ecbs).sum::<usize>() - 1;
-        agree("SWBs in use", self.0.swbs.in_use(), ecbs + load.swbs)?;
+        agree("SWBs in use", self.0.swbs.in_use(), self.0.ecbs.pooled_swbs() + load.swbs)?;
         if self.0.store.volume.counts().damaged_records > 0 {
             // A run with an unreadable record goes to the heap if MQM is full just then.
             entries = entries.min(mqm.arena().in_use());
