@@ -6,8 +6,9 @@ use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use clap::Parser;
-use highbar_simulation::{Campaign, simulate};
+use clap::{Parser, ValueEnum};
+use highbar_kernel::replica::Mode;
+use highbar_simulation::{Campaign, Outcome, pairs};
 use indicatif::{ProgressBar, ProgressStyle};
 
 /// Runs the whole core on a simulated machine, from seeds.
@@ -16,12 +17,34 @@ struct Options {
     /// One seed to replay with a trace, or a range such as 0..100000
     #[arg(value_parser = parse_seeds)]
     seeds: Range<u64>,
+    /// Run several machines, with HA in this mode and often DR
+    #[arg(long, value_name = "MODE")]
+    pairs: Option<Pairs>,
     /// Stop after this many seeds have failed
     #[arg(long, default_value_t = 1)]
     failures: usize,
     /// [default: one for each core]
     #[arg(long)]
     threads: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Pairs {
+    Witness,
+    Pair,
+    Manual,
+    Any,
+}
+
+fn simulate(seed: u64, pairs: Option<Pairs>, tracing: bool) -> Outcome {
+    let mode = match pairs {
+        None => return highbar_simulation::simulate(seed, tracing),
+        Some(Pairs::Witness) => Some(Mode::Witness),
+        Some(Pairs::Pair) => Some(Mode::Pair),
+        Some(Pairs::Manual) => Some(Mode::Manual),
+        Some(Pairs::Any) => None,
+    };
+    pairs::simulate(seed, mode, tracing)
 }
 
 fn parse_seeds(text: &str) -> Result<Range<u64>, ParseIntError> {
@@ -32,10 +55,10 @@ fn parse_seeds(text: &str) -> Result<Range<u64>, ParseIntError> {
 }
 
 fn main() -> ExitCode {
-    let Options { seeds, failures, threads } = Options::parse();
+    let Options { seeds, pairs, failures, threads } = Options::parse();
     let count = seeds.end.saturating_sub(seeds.start);
     if count == 1 {
-        let outcome = simulate(seeds.start, true);
+        let outcome = simulate(seeds.start, pairs, true);
         println!("{}seed {} passed; digest {:016x}", outcome.tally, seeds.start, outcome.digest);
         return ExitCode::SUCCESS;
     }
@@ -44,18 +67,13 @@ fn main() -> ExitCode {
     let bar = ProgressBar::new(count).with_style(style.expect("a valid template"));
     let started = Instant::now();
     std::panic::set_hook(Box::new(Campaign::note_panic));
-    let campaign = Campaign::run(
-        |seed| simulate(seed, false),
-        seeds,
-        threads,
-        failures,
-        |done| {
-            bar.set_position(done);
-            if bar.is_hidden() && done.is_multiple_of(10_000) {
-                eprintln!("{done} of {count} seeds");
-            }
-        },
-    );
+    let quietly = |seed| simulate(seed, pairs, false);
+    let campaign = Campaign::run(quietly, seeds, threads, failures, |done| {
+        bar.set_position(done);
+        if bar.is_hidden() && done.is_multiple_of(10_000) {
+            eprintln!("{done} of {count} seeds");
+        }
+    });
     bar.finish_and_clear();
 
     let mut by_check: BTreeMap<&str, Vec<_>> = BTreeMap::new();
@@ -66,7 +84,9 @@ fn main() -> ExitCode {
         failures.iter().for_each(|(seed, cause)| println!("seed {seed} failed: {cause}"));
     }
     if let Some((seed, _)) = campaign.failures.first_key_value() {
-        println!("{} passed. To see a failure: tests/simulate {seed}", campaign.passed);
+        let mode = pairs.and_then(|pairs| pairs.to_possible_value());
+        let flag = mode.map(|mode| format!("--pairs {} ", mode.get_name())).unwrap_or_default();
+        println!("{} passed. To see a failure: tests/simulate {flag}{seed}", campaign.passed);
         return ExitCode::FAILURE;
     }
     println!("{}{} seeds passed in {:.0?}", campaign.tally, campaign.passed, started.elapsed());

@@ -11,6 +11,7 @@ mod cluster;
 mod damage;
 mod life;
 mod model;
+pub mod pairs;
 mod plan;
 mod recovery;
 mod rig;

@@ -1,17 +1,23 @@
 //! The seeded simulation, as CI runs it.
 
-use highbar_simulation::{Campaign, simulate};
+use highbar_simulation::{Campaign, Outcome, Tally, pairs, simulate};
 
 /// Big-endian means an emulator, which is far slower.
 const SEEDS: u64 = if cfg!(target_endian = "big") { 12 } else { 2000 };
+const PAIR_SEEDS: u64 = if cfg!(target_endian = "big") { 3 } else { 200 };
+
+fn pass(simulate: fn(u64) -> Outcome, count: u64, flags: &str) -> Tally {
+    let campaign = Campaign::run(simulate, 0..count, None, 1, |_| {});
+    if let Some((seed, cause)) = campaign.failures.first_key_value() {
+        panic!("seed {seed} failed: {cause}\nTo replay it: tests/simulate {flags}{seed}");
+    }
+    assert_eq!(campaign.passed, count);
+    campaign.tally
+}
 
 #[test]
 fn no_seed_breaks_a_promise_and_together_they_reach_every_hard_case() {
-    let campaign = Campaign::run(|seed| simulate(seed, false), 0..SEEDS, None, 1, |_| {});
-    if let Some((seed, cause)) = campaign.failures.first_key_value() {
-        panic!("seed {seed} failed: {cause}\nTo replay it: tests/simulate {seed}");
-    }
-    assert_eq!(campaign.passed, SEEDS);
+    let tally = pass(|seed| simulate(seed, false), SEEDS, "");
     let hard_cases = [
         "MQRC_STORAGE_MEDIUM_FULL",
         "backups restored",
@@ -34,14 +40,31 @@ fn no_seed_breaks_a_promise_and_together_they_reach_every_hard_case() {
         "unsweeps, reactive",
         "volumes salvaged",
     ];
-    let rare = hard_cases.iter().find(|case| campaign.tally.get(case) < SEEDS / 200);
-    assert_eq!(rare, None, "too seldom reached:\n{}", campaign.tally);
+    let rare = hard_cases.iter().find(|case| tally.get(case) < SEEDS / 200);
+    assert_eq!(rare, None, "too seldom reached:\n{tally}");
+}
+
+#[test]
+fn no_seed_of_several_machines_loses_confirmed_work_or_hides_a_split() {
+    let tally = pass(|seed| pairs::simulate(seed, None, false), PAIR_SEEDS, "--pairs any ");
+    let hard_cases = [
+        "DR splits",
+        "floods",
+        "HA splits",
+        "outages planned in a resync",
+        "pages damaged",
+        "splits with confirmed work on both sides",
+        "swaps at the witness",
+    ];
+    let rare = hard_cases.iter().find(|case| tally.get(case) < PAIR_SEEDS / 200);
+    assert_eq!(rare, None, "too seldom reached:\n{tally}");
 }
 
 /// `tests/run` compares the line that this prints on x86-64 and on s390x.
 #[test]
 fn a_seed_replays_exactly() {
-    let run = || Vec::from_iter((0..6).map(|seed| simulate(seed, false)));
+    let alone = |seed| simulate(seed, false);
+    let run = move || Vec::from_iter((0..6).map(alone).chain([pairs::simulate(0, None, false)]));
     let first = run();
     assert_eq!(first, std::thread::spawn(run).join().unwrap());
     let digests = Vec::from_iter(first.iter().map(|outcome| outcome.digest));

@@ -7,5 +7,6 @@ mod disk;
 mod duplicates;
 mod log_file;
 mod loss;
+mod pairs;
 mod site;
 mod watching;

@@ -1,0 +1,116 @@
+//! The persistent state of a queue manager, as a client can see it.
+
+use std::task::Poll;
+
+use highbar_kernel::ecb::wait_for;
+use highbar_kernel::qmgr::{
+    AttributeId, Got, Handle, Kind, Lease, OpenOptions, Qmgr, Reason, Value,
+};
+
+use crate::Body;
+
+/// The last holds no messages. Its version tells the spell that made the latest change.
+pub const QUEUES: [&str; 4] = ["A", "B", "C", "SPELL"];
+pub const SPELL: usize = QUEUES.len() - 1;
+/// Only stored. It tells every version of a definition from every other.
+pub const VERSION: AttributeId = AttributeId(60_000);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message {
+    pub id: u32,
+    pub priority: u8,
+    pub length: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Queue {
+    pub version: u32,
+    /// In the order of delivery.
+    pub messages: Vec<Message>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Change {
+    Put(Message),
+    Remove { id: u32 },
+    Define { version: u32 },
+    Clear,
+    Delete,
+}
+
+/// It leaves out messages that are nonpersistent or that expire.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Contents(pub(super) [Option<Queue>; QUEUES.len()]);
+
+impl Contents {
+    pub fn ids(&self, queue: usize) -> Vec<u32> {
+        self.0[queue].iter().flat_map(|queue| &queue.messages).map(|it| it.id).collect()
+    }
+
+    pub(super) fn apply(&mut self, queue: usize, change: Change) {
+        match (change, &mut self.0[queue]) {
+            (Change::Define { version }, slot) => slot.get_or_insert_default().version = version,
+            (Change::Delete, slot) => *slot = None,
+            (_, None) => unreachable!("clients use only queues that are defined"),
+            (Change::Clear, Some(queue)) => queue.messages.clear(),
+            (Change::Remove { id }, Some(queue)) => queue.messages.retain(|it| it.id != id),
+            (Change::Put(message), Some(Queue { messages, .. })) => {
+                let place = messages.partition_point(|it| it.priority >= message.priority);
+                messages.insert(place, message);
+            }
+        }
+    }
+
+    /// It is of one moment only if nothing changes meanwhile.
+    pub(super) async fn browse(qmgr: &Qmgr) -> Result<Self, Reason> {
+        let mut contents = Self::default();
+        for (name, slot) in QUEUES.iter().zip(&mut contents.0) {
+            let Some(definition) = qmgr.definition(Kind::LocalQueue, name) else { continue };
+            let queue = slot.insert(Queue::default());
+            if let Some(Value::Number(version)) = definition.attributes.get(&VERSION) {
+                queue.version = *version as u32;
+            }
+            let handle = qmgr.open(name, OpenOptions::BROWSE)?;
+            while let Some(lease) = next(qmgr, &handle).await? {
+                queue.messages.extend(read(qmgr, &lease).await?);
+            }
+            if qmgr.queue_status(name).is_some_and(|status| status.damaged_messages > 0) {
+                return Err(Reason::ObjectDamaged);
+            }
+        }
+        Ok(contents)
+    }
+}
+
+impl std::fmt::Debug for Contents {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let defined = self.0.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?)));
+        let entries = defined.map(|(at, queue)| ((QUEUES[at], queue.version), self.ids(at)));
+        f.debug_map().entries(entries).finish()
+    }
+}
+
+pub async fn next(qmgr: &Qmgr, handle: &Handle) -> Result<Option<Lease>, Reason> {
+    wait_for(|waker| match qmgr.get(handle, waker)? {
+        Got::Message(lease) => Poll::Ready(Ok(Some(lease))),
+        Got::Empty => Poll::Ready(Ok(None)),
+        Got::NotYet => Poll::Pending,
+    })
+    .await
+}
+
+/// Checks every byte. `None` for a message that [`Contents`] leaves out.
+pub async fn read(qmgr: &Qmgr, lease: &Lease) -> Result<Option<Message>, Reason> {
+    if !lease.persistent() || lease.expiry_ms().is_some() {
+        return Ok(None);
+    }
+    let mut bytes = Vec::with_capacity(lease.length() as usize);
+    while let offset = bytes.len() as u32
+        && offset < lease.length()
+    {
+        wait_for(|waker| qmgr.read(lease, offset, usize::MAX, &mut bytes, waker)).await?;
+    }
+    let body = Body::claimed_by(&bytes).filter(|body| body.bytes() == bytes);
+    let Body { id, .. } = body.expect("content: a message is not as it was put");
+    Ok(Some(Message { id, priority: lease.priority(), length: lease.length() }))
+}
