@@ -65,6 +65,7 @@ impl Qmgr {
     fn is_at_rest(&self) -> bool {
         let catalog = self.0.catalog.borrow();
         self.0.commits.is_idle()
+            && self.tail().is_none()
             && self.0.ecbs.ios_in_flight() == 0
             && !self.0.checkpoints.is_running()
             && self.0.checkpoints.awaiting_root.borrow().is_empty()

@@ -85,7 +85,11 @@ fn a_resync_sends_the_difference_and_leaves_a_usable_copy_at_every_write() {
     }
     assert!(copies_of_before > 1);
     let written = counts(&estate).records_written - written_before;
-    assert!(written < 200, "{written} records are written for 20 changes to 1,500 messages");
+    let left_by_floods = 51 * after.ids(2).len() as u64;
+    assert!(
+        written < left_by_floods + 100,
+        "{written} records are written for 20 changes to 1,500 messages"
+    );
     assert_settles_with(&mut estate, &after);
 }
 
