@@ -68,7 +68,7 @@ fn the_firmware_ipls_a_disk_that_keeps_its_backlog_and_gives_it_up_to_linux() {
 }
 
 #[test]
-fn a_disk_made_from_a_volume_serves_it_at_a_static_address() {
+fn a_disk_made_from_a_volume_serves_it_at_a_static_address_and_connects_out() {
     let setup = crate::small().on(Host::Linux);
     let server = setup.start();
     server.load("Q").send(0..500).assert_exactly(0..500);
@@ -76,9 +76,20 @@ fn a_disk_made_from_a_volume_serves_it_at_a_static_address() {
     let network = "--address 192.168.77.9/24 --gateway 192.168.77.2 --listen 0.0.0.0:7001";
     tool(&setup, &format!("disk make guest.img --data data --allow-anonymous-remote {network}"))
         .assert_success();
-    let forward = "net=192.168.77.0/24,hostfwd=tcp:127.0.0.1:0-192.168.77.9:7001";
+    let forward = "restrict=off,net=192.168.77.0/24,hostfwd=tcp:127.0.0.1:0-192.168.77.9:7001";
     let server = when_it_says(qemu(&setup, forward, ""), &["192.168.77.9/24 via 192.168.77.2"]);
     server.load("Q").drain().assert_exactly(0..500);
+
+    // The gateway is the host's loopback.
+    let far = setup.start();
+    server.mqsc("DEFINE QLOCAL(X) USAGE(XMITQ)");
+    for (host, outcome) in [("192.168.77.2", "answers"), ("localhost", "looks up no names")] {
+        let conname = format!("{host}({})", far.address.port());
+        let define =
+            format!("DEFINE CHANNEL(C) CHLTYPE(SDR) XMITQ(X) CONNAME('{conname}') REPLACE");
+        let shown = server.client(&["mqsc"], define + "\nPING CHANNEL(C)").output;
+        assert!(shown.contains(outcome), "{shown}");
+    }
 }
 
 #[test]
@@ -124,7 +135,11 @@ fn code_is_protected_on_a_cpu_with_only_small_frames_and_the_console_log_serves_
 #[test]
 fn a_disk_that_could_not_work_or_would_lose_messages_is_not_made() {
     let setup = with_disk("");
+    let pair = "make new.img --ha-secret-file start.mqsc --ha-listen 0.0.0.0:7000 --ha-peer";
     for (arguments, cause) in [
+        (&*format!("{pair} partner.example:7000"), "give an IPv4 address"),
+        (&format!("{pair} 192.0.2.8:7000 --http 0.0.0.0:7000"), "needs a port of its own"),
+        ("make new.img --http 127.0.0.1:8080", "give --http as 0.0.0.0:PORT"),
         ("make guest.img", "exists, and may hold messages"),
         ("make new.img --listen 127.0.0.1:5672", "give --listen as 0.0.0.0:PORT"),
         ("make new.img --address 10.1.1.255/24", "no machine can have that address"),

@@ -1,11 +1,12 @@
 //! TLS and client certificates, on Linux and on bare metal.
 
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
 use highbar_client::message;
-use highbar_tests::{Certificates, ELLIPTIC, Process};
+use highbar_tests::{Certificates, ELLIPTIC, Process, reserved_address};
 
 use crate::*;
 
@@ -119,6 +120,41 @@ fn files_that_cannot_be_used_are_refused_without_being_shown() {
         let ended = Process::run(command, "");
         ended.assert_refusal(cause);
         assert_eq!(ended.output.lines().count(), 1, "{}", ended.output);
+    }
+}
+
+#[test]
+fn a_connection_out_checks_the_servers_certificate_and_shows_our_own() {
+    let far = setup(Host::Linux).user("app", PASSWORD).tls_only();
+    let (ca, own) = (far.certificates().ca(), far.certificates().client("app"));
+    let other_ca = Certificates::in_folder(&far.folder().join("other")).ca();
+    let server = far.certificates().server();
+    let misnamed = setup(Host::Linux).option("--listen", reserved_address());
+    let misnamed = misnamed.option("--tls-cert", server.certificate.display());
+    let misnamed = misnamed.option("--tls-key", server.key.display());
+    let (far_server, misnamed_server) = (far.start(), misnamed.start());
+
+    let trusting = |ca: &Path| setup(Host::Linux).option("--tls-trust", ca.display());
+    let with_certificate = setup(Host::Linux)
+        .option("--tls-cert", own.certificate.display())
+        .option("--tls-key", own.key.display())
+        .option("--tls-client-ca", ca.display())
+        .argument("--tls-optional");
+    for (near, target, outcome) in [
+        (with_certificate, &far_server, "(Highbar) answers"),
+        (trusting(&ca), &far_server, "certificate is required"),
+        (trusting(&ca), &misnamed_server, "not valid for name"),
+        (trusting(&other_ca), &far_server, "invalid peer certificate"),
+        (setup(Host::Linux), &far_server, "--tls-trust"),
+    ] {
+        let (host, port) = (target.address.ip(), target.address.port());
+        let script = format!(
+            "DEFINE QLOCAL(X) USAGE(XMITQ)\n\
+             DEFINE CHANNEL(C) CHLTYPE(SDR) XMITQ(X) CONNAME('{host}({port})') SSLCIPH(ANY)\n\
+             PING CHANNEL(C)"
+        );
+        let shown = near.start().client(&["mqsc"], script).output;
+        assert!(shown.contains(outcome), "no {outcome:?} in {shown}");
     }
 }
 
