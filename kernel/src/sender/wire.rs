@@ -4,8 +4,8 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::task::{Poll, Waker};
 
-use highbar_amqp::client::Error;
 use highbar_amqp::client::protocol::{Event, Protocol, Settings};
+use highbar_amqp::client::{Error, Refusal};
 
 use super::{MILLISECOND_NS, SECOND_NS};
 use crate::ecb::{Ecbs, Sleep, wait_for};
@@ -28,6 +28,8 @@ pub struct Wire {
     heartbeat: Sleep,
     /// Told once the events from before it have been.
     failure: Option<String>,
+    /// Why the peer ended the session or the connection.
+    pub last_words: Option<Refusal>,
 }
 
 impl Wire {
@@ -39,6 +41,7 @@ impl Wire {
             buffer: alloc::vec![0; READ_BYTES],
             heartbeat: ecbs.sleep_until(u64::MAX),
             failure: None,
+            last_words: None,
         }
     }
 
@@ -104,7 +107,10 @@ impl Wire {
     /// An error ends the connection.
     pub fn take_event(&mut self) -> Result<Option<Event>, String> {
         match self.protocol.next_event() {
-            Some(Event::Closed(refusal)) => Err(Error::Closed(refusal).to_string()),
+            Some(Event::Closed(refusal)) => {
+                self.last_words.clone_from(&refusal);
+                Err(self.failure.insert(Error::Closed(refusal).to_string()).clone())
+            }
             None => self.failure.clone().map_or(Ok(None), Err),
             event => Ok(event),
         }

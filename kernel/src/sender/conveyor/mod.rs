@@ -133,7 +133,10 @@ impl<'a> Conveyor<'a> {
         let end = loop {
             let handled = match wait_for(|waker| self.poll(waker)).await {
                 Ok(setback) => self.recover(setback).await,
-                Err(end) => Err(end),
+                Err(end) => match self.blame_address() {
+                    Some(setback) => self.recover(setback).await.and(Err(End::Again)),
+                    None => Err(end),
+                },
             };
             if let Err(end) = handled {
                 break end;

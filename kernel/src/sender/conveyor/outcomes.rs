@@ -7,6 +7,7 @@ use core::task::Poll;
 
 use highbar_amqp::client::Refusal;
 use highbar_amqp::client::protocol::{DeliveryId, Event, LinkId, Outcome};
+use highbar_amqp::condition;
 
 use super::{Conveyor, Retry, Sent, Setback, window_max};
 use crate::qmgr::Lease;
@@ -95,6 +96,15 @@ impl Conveyor<'_> {
             let culprit = self.land(id).filter(|_| self.window == 1).map(|it| (it.lease, None));
             self.set_back(refusal.clone(), culprit);
         }
+    }
+
+    /// Some brokers answer an attach to no queue by ending the session.
+    pub(super) fn blame_address(&mut self) -> Option<Setback> {
+        let refusal =
+            self.wire.last_words.take().filter(|it| it.condition == condition::NOT_FOUND)?;
+        let address = self.current.as_ref()?.address(self.plan.partner)?;
+        self.links.get(&address).filter(|(_, is_answered)| !is_answered)?;
+        Some(Setback { refusal, culprit: self.current.take().map(|it| (it.lease, None)) })
     }
 
     /// For a message that cannot even be sent. It waits until those before it have their outcomes.
