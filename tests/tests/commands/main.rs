@@ -7,11 +7,13 @@ mod doctor;
 mod importing;
 mod interoperation;
 mod kinds;
+mod mock_broker;
 mod objects;
 mod queueing;
 mod real_scripts;
 mod records;
 mod scripts;
+mod senders;
 mod unloading;
 
 use highbar_tests::{Host, Server, Setup};

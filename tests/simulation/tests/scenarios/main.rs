@@ -1,6 +1,7 @@
 //! Faults that operators of other brokers have reported, each played on the simulator.
 
 mod backlog;
+mod channels;
 mod controls;
 mod direct;
 mod disk;

@@ -1,0 +1,311 @@
+//! Sender channels between simulated machines that lose their power and their network.
+
+use std::collections::BTreeMap;
+use std::task::Poll;
+
+use highbar_client::amqp::{Front, Header};
+use highbar_client::message;
+use highbar_kernel::admin;
+use highbar_kernel::ecb::wait_for;
+use highbar_kernel::ipl::IplOptions;
+use highbar_kernel::qmgr::{self, Got, OpenOptions, PutOptions, Qmgr, Reason, Unit};
+use highbar_kernel::sender;
+use highbar_kernel::services::envelope;
+use highbar_kernel::system::System;
+use highbar_sim::{Outage, Random, Route};
+use highbar_simulation::{Body, Cluster, Job, ipl_options};
+
+const SENDER: usize = 0;
+const FAR: usize = 1;
+const SPARE: usize = 2;
+const MILLISECOND_NS: u64 = 1_000_000;
+/// The far ends have no queue C.
+const QUEUES: [&str; 3] = ["A", "B", "C"];
+const SEEDS: u64 = 12;
+
+#[derive(Clone, Copy, Debug)]
+struct Event {
+    body: Body,
+    queue: &'static str,
+    priority: u8,
+}
+
+struct Network {
+    cluster: Cluster,
+    random: Random,
+    events: Vec<Event>,
+    /// Each unit of work, with the IDs of its messages.
+    units: Vec<(Job<Result<(), Reason>>, std::ops::Range<usize>)>,
+}
+
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("HIGHBAR_SEEDS").map_or(SEEDS, |count| count.parse().unwrap())
+}
+
+impl Network {
+    fn new(seed: u64, sender_settings: &str) -> Self {
+        let mut random = Random::new(seed);
+        let cluster = Cluster::new(random.fork(), 3);
+        let mut network = Self { cluster, random, events: Vec::new(), units: Vec::new() };
+        for (machine, extra) in [(SENDER, sender_settings), (FAR, ""), (SPARE, "")] {
+            let settings = format!("QMNAME=QM{machine} MQM=2M LOG=2M {extra}");
+            network.cluster.configure(machine, &settings).unwrap();
+            network.revive(machine);
+        }
+        let batch = network.random.skewed(1..=100);
+        for far in [FAR, SPARE] {
+            let address = network.cluster.simulator(far).address(0, 5672).ip();
+            network.script(far, "DEF QL(A);DEF QL(B);DEF QL(DEAD);ALTER QMGR DEADQ(DEAD)");
+            network.script(
+                SENDER,
+                &format!(
+                    "DEF QL(QM{far}) USAGE(XMITQ);DEF CHL(TO{far}) CHLTYPE(SDR) XMITQ(QM{far}) \
+                     CONNAME('{address}') BATCHSZ({batch}) HBINT(1);START CHL(TO{far})"
+                ),
+            );
+        }
+        for queue in QUEUES {
+            network.script(SENDER, &format!("DEF QR({queue}) RNAME({queue}) RQMNAME(QM1)"));
+        }
+        network
+    }
+
+    fn revive(&mut self, machine: usize) {
+        if !self.cluster.is_running(machine) {
+            let listen = self.cluster.simulator(machine).address(0, 5672);
+            let options = IplOptions { listen, allow_anonymous_remote: true, ..ipl_options() };
+            self.cluster.start(machine, options);
+            self.cluster.run_until("IPL", |it| it.system(machine));
+        }
+    }
+
+    #[track_caller]
+    fn script(&mut self, machine: usize, commands: &str) {
+        self.revive(machine);
+        for command in commands.split(';').map(String::from) {
+            let work = async move |system| admin::execute(&system, &command).await;
+            let reply = self.cluster.perform(machine, "a command", work).unwrap();
+            assert!(reply.is_ok(), "{commands}: {reply:?}");
+        }
+    }
+
+    /// Starts a unit of work, once the one before has ended.
+    fn produce(&mut self) {
+        if self.units.last().is_some_and(|(job, _)| !job.has_ended()) {
+            return;
+        }
+        let (first, random) = (self.events.len(), &mut self.random);
+        for id in first..first + random.skewed(1..=60) as usize {
+            let length = if random.percent(1) { 70_000 } else { random.skewed(4..=2000) as usize };
+            let queue = random.weighted(&[("A", 60), ("B", 38), ("C", 2)]);
+            let priority = random.weighted(&[(4, 6), (0, 1), (9, 1)]);
+            self.events.push(Event { body: Body { id: id as u32, length }, queue, priority });
+        }
+        let events = self.events[first..].to_vec();
+        let job =
+            self.cluster.spawn(SENDER, "a unit", async move |it| put(&it.qmgr, &events).await);
+        self.units.push((job, first..self.events.len()));
+    }
+
+    fn misbehave(&mut self) {
+        let (machine, Self { cluster, random, .. }) = (self.random.index(2), &mut *self);
+        match random.below(16) {
+            0..=2 => cluster.stop(machine, Outage::PowerCut),
+            3 => cluster.stop(machine, Outage::Kill),
+            4 => cluster.lan.break_connections(SENDER, FAR, 100, random),
+            5 => cluster.lan.set_routes(SENDER, FAR, Route::Cut),
+            6 => {
+                let delay_ns = random.skewed(1..=3000) * MILLISECOND_NS;
+                cluster.lan.set_route(machine, 1 - machine, 0, Route::Slow { delay_ns });
+            }
+            7 => self.script(FAR, "ALTER QL(A) PUT(DISABLED)"),
+            8 => self.script(SENDER, "STOP CHL(TO1) MODE(FORCE);START CHL(TO1)"),
+            9 => cluster.run_for(2500 * MILLISECOND_NS),
+            _ => self.mend(),
+        }
+    }
+
+    fn mend(&mut self) {
+        self.cluster.lan.heal();
+        self.script(FAR, "ALTER QL(A) PUT(ENABLED)");
+        self.script(SENDER, "RESET CHL(TO1)");
+    }
+
+    fn churn(&mut self, rounds: usize) {
+        for _ in 0..rounds {
+            for _ in 0..3 {
+                self.produce();
+                self.cluster.run_for(self.random.skewed(50..=20_000) * 1000);
+            }
+            self.misbehave();
+        }
+    }
+
+    /// Where each message has arrived, in the order of each queue.
+    fn arrivals(&mut self) -> Vec<(usize, Event)> {
+        self.mend();
+        let last = self.units.last().map(|(job, _)| job);
+        self.cluster.run_until("the transmission queues to empty", |it| {
+            let qmgr = it.system(SENDER)?.qmgr;
+            let is_empty = |name| qmgr.queue_status(name).unwrap().depth == 0;
+            (last.is_none_or(Job::has_ended) && is_empty("QM1") && is_empty("QM2")).then_some(())
+        });
+        let mut arrivals = Vec::new();
+        for machine in [FAR, SPARE] {
+            for (queue, meant_for) in [("A", "A"), ("B", "B"), ("DEAD", "C")] {
+                let work = async move |it: System| drain(&it.qmgr, queue).await;
+                for (priority, data) in self.cluster.perform(machine, "a drain", work).unwrap() {
+                    let event = self.events[Body::claimed_by(&data).unwrap().id as usize];
+                    assert_eq!((event.queue, event.priority), (meant_for, priority));
+                    assert!(data == event.body.bytes(), "{event:?} has changed");
+                    arrivals.push((machine, event));
+                }
+            }
+        }
+        arrivals
+    }
+
+    /// How often each confirmed message is among the arrivals, and how often any other is.
+    fn counts(&self, arrivals: &[(usize, Event)]) -> (Vec<usize>, Vec<usize>) {
+        let mut counts = vec![0; self.events.len()];
+        arrivals.iter().for_each(|(_, event)| counts[event.body.id as usize] += 1);
+        let (mut confirmed, mut others) = (Vec::new(), Vec::new());
+        for (job, ids) in &self.units {
+            let list = if job.take() == Some(Ok(())) { &mut confirmed } else { &mut others };
+            list.extend(&counts[ids.clone()]);
+        }
+        (confirmed, others)
+    }
+
+    fn assert_exactly_once(&self, arrivals: &[(usize, Event)], seed: u64) {
+        let (confirmed, others) = self.counts(arrivals);
+        assert!(confirmed.iter().all(|count| *count == 1), "seed {seed}: {confirmed:?}");
+        assert!(others.iter().all(|count| *count <= 1), "seed {seed}: {others:?}");
+    }
+
+    fn resolutions(&self) -> usize {
+        let console = self.cluster.simulator(SENDER).console();
+        console.iter().filter(|line| line.contains("in doubt") && !line.contains(" 0 had")).count()
+    }
+}
+
+async fn put(qmgr: &Qmgr, events: &[Event]) -> Result<(), Reason> {
+    let mut unit = Unit::default();
+    for &Event { body, queue, priority } in events {
+        let to = qmgr.open(queue, OpenOptions::OUTPUT)?;
+        let header = Header { durable: true, priority: Some(priority), ..Header::default() };
+        let bare = message::data(header, &body.bytes());
+        let front = Front::of(&bare, true).unwrap().unwrap();
+        let bytes = envelope::bound_for(to.destination().unwrap(), &front, &bare);
+        let options =
+            PutOptions { persistent: Some(true), priority: Some(priority), ..Default::default() };
+        wait_for(|waker| qmgr.put_in(&mut unit, &to, &options, qmgr::Body::Bytes(&bytes), waker))
+            .await?;
+    }
+    qmgr.wait_for_ticket(wait_for(|waker| qmgr.commit(&mut unit, waker)).await?).await
+}
+
+async fn drain(qmgr: &Qmgr, queue: &str) -> Vec<(u8, Vec<u8>)> {
+    let (from, mut messages) = (qmgr.open(queue, OpenOptions::BROWSE).unwrap(), Vec::new());
+    let next = |waker: &_| match qmgr.get(&from, waker).unwrap() {
+        Got::Message(lease) => Poll::Ready(Some(lease)),
+        Got::Empty => Poll::Ready(None),
+        Got::NotYet => Poll::Pending,
+    };
+    while let Some(lease) = wait_for(next).await {
+        let mut bytes = Vec::new();
+        while let offset = bytes.len() as u32
+            && offset < lease.length()
+        {
+            wait_for(|waker| qmgr.read(&lease, offset, 1 << 20, &mut bytes, waker)).await.unwrap();
+        }
+        messages.push((lease.priority(), message::body(&bytes).unwrap().into()));
+    }
+    messages
+}
+
+#[test]
+fn each_message_arrives_once_and_in_order_whatever_fails() {
+    let mut resolutions = 0;
+    for seed in seeds() {
+        let mut network = Network::new(seed, "");
+        network.churn(30);
+        let arrivals = network.arrivals();
+        network.assert_exactly_once(&arrivals, seed);
+        let mut last_ids = BTreeMap::new();
+        for (_, Event { body, queue, priority }) in arrivals {
+            let last = last_ids.insert((queue, priority), body.id);
+            assert!(last < Some(body.id), "seed {seed}: {} came after {last:?}", body.id);
+        }
+        resolutions += network.resolutions();
+    }
+    assert!(resolutions > 0, "no failure fell between a commit and its outcome");
+}
+
+#[test]
+fn a_swing_neither_loses_nor_doubles_what_is_in_doubt() {
+    let mut swung = 0;
+    for seed in seeds() {
+        let mut network = Network::new(seed, "");
+        for to in ["QM2", "' '", "QM2"] {
+            network.churn(6);
+            network.script(SENDER, &format!("SWING QL(QM1) TOQLOCAL({to})"));
+        }
+        network.churn(6);
+        let arrivals = network.arrivals();
+        network.assert_exactly_once(&arrivals, seed);
+        swung += arrivals.iter().filter(|(machine, _)| *machine == SPARE).count();
+    }
+    assert!(swung > 0);
+}
+
+#[test]
+fn a_sender_whose_volume_is_put_back_to_an_earlier_day_loses_nothing() {
+    for seed in seeds().take_while(|seed| seed * 2 < seeds().end) {
+        let mut network = Network::new(seed, "");
+        network.churn(5);
+        network.cluster.stop(SENDER, Outage::PowerCut);
+        let copy = network.cluster.simulator(SENDER).medium().clone();
+        network.churn(5);
+        network.arrivals();
+        network.cluster.stop(SENDER, Outage::PowerCut);
+        network.cluster.simulator(SENDER).replace_medium(copy);
+        // New messages take the numbers of those that the far end remembers.
+        network.cluster.stop(FAR, Outage::Kill);
+        network.revive(SENDER);
+        for _ in 0..10 {
+            network.produce();
+            network.cluster.run_for(50 * MILLISECOND_NS);
+        }
+        let arrivals = network.arrivals();
+        let (confirmed, _) = network.counts(&arrivals);
+        assert!(!confirmed.is_empty() && !confirmed.contains(&0), "seed {seed}: {confirmed:?}");
+    }
+}
+
+#[test]
+fn a_channel_is_started_on_a_full_volume_and_drains_it() {
+    let mut network = Network::new(1, "VOLUME=16M MAXQ=32");
+    network.script(SENDER, "STOP CHL(TO1)");
+    let fill = async |it: System| {
+        let mut count = 0;
+        for length in [100_000, 3000, 8] {
+            let event = Event { body: Body { id: 0, length }, queue: "A", priority: 4 };
+            while put(&it.qmgr, &[event])
+                .await
+                .inspect_err(|it| assert_eq!(it.code(), 2192))
+                .is_ok()
+            {
+                count += 1;
+            }
+        }
+        count
+    };
+    let count = network.cluster.perform(SENDER, "filling", fill).unwrap();
+    network.script(SENDER, "START CHL(TO1)");
+    network.cluster.run_until("the queue to empty", |it| {
+        sender::status(&it.system(SENDER)?, "TO1").filter(|status| status.depth == 0)
+    });
+    let far = network.cluster.system(FAR).unwrap();
+    assert_eq!(far.qmgr.queue_status("A").unwrap().depth, count);
+}
