@@ -10,6 +10,8 @@ mod channels;
 #[path = "../compare/client.rs"]
 mod client;
 #[cfg(test)]
+mod import;
+#[cfg(test)]
 #[path = "../compare/jetstream.rs"]
 mod jetstream;
 
