@@ -47,6 +47,7 @@ impl Qmgr {
             self.0.console.say("HBAR0143W", text);
         }
         if let Some(file) = store.log_file() {
+            store.claim_log_file().await?;
             self.0.console.say("HBAR0130I", format!("the log is in {:?}", file.path()));
         }
         Ok(())

@@ -107,6 +107,14 @@ impl Store {
         self.volume.write_durably(stamp_record(root.generation.get()), frames.into()).await
     }
 
+    /// The file also holds the stamp of the root before, so a copy of the volume as this IPL found
+    /// it would pass, and write over the work that is confirmed from now on. With the root that
+    /// resumes the log, this one replaces both stamps.
+    pub async fn claim_log_file(&self) -> Result<(), Fault> {
+        let root = self.root.borrow().clone();
+        self.replace_root(root).await
+    }
+
     /// `None` if the log is in the volume.
     pub fn log_file(&self) -> Option<LogFile> {
         self.log_file.borrow().clone()

@@ -91,3 +91,22 @@ fn a_missing_stale_or_foreign_log_stops_the_ipl_and_the_right_one_then_works() {
     site.restart(Outage::Kill);
     assert_exactly(&site.drain("A"), 0..20);
 }
+
+#[test]
+fn a_copy_of_the_volume_cannot_take_a_log_that_the_original_has_used_since() {
+    let mut site = Site::new(APART);
+    let simulator = site.rig.simulator.clone();
+    site.put("A", 0..10, K);
+    site.checkpoint();
+    site.rig.restart(Outage::Kill);
+    let copy = simulator.medium().clone();
+    site.restart(Outage::Kill);
+    site.put("A", 10..20, K);
+    site.rig.restart(Outage::Kill);
+
+    let original = simulator.replace_medium(copy);
+    site.assert_ipl_stops("has been used with a later state");
+    simulator.replace_medium(original);
+    site.restart(Outage::Kill);
+    assert_exactly(&site.drain("A"), 0..20);
+}
