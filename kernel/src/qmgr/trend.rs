@@ -166,13 +166,13 @@ impl Qmgr {
         let history = self.0.history.borrow();
         let on_disk = history.disk_records.get_or_init(|| self.records_disk_allows());
         let most = self.ctka().pool_records_max().min(on_disk.unwrap_or(u64::MAX));
-        most.saturating_sub(self.0.store.log_blocks())
+        most.saturating_sub(self.0.store.log_pool_records())
     }
 
     /// Of all queues together, which are full when the volume is.
     pub fn outlook(&self) -> Outlook {
         let (store, total) = (&self.0.store, self.0.history.borrow().total);
-        let in_use = store.pool.busy_records().saturating_sub(store.log_blocks());
+        let in_use = store.pool.busy_records().saturating_sub(store.log_pool_records());
         let free_bytes = self.pool_records_max().saturating_sub(in_use) * RECORD_BYTES as u64;
         total.outlook(|mark| mark.bytes, total.latest().bytes + free_bytes)
     }

@@ -110,3 +110,13 @@ fn a_copy_of_the_volume_cannot_take_a_log_that_the_original_has_used_since() {
     site.restart(Outage::Kill);
     assert_exactly(&site.drain("A"), 0..20);
 }
+
+#[test]
+fn the_room_that_the_log_has_left_counts_towards_the_most_that_the_pool_can_hold() {
+    let [apart, within] = ["/a", "NONE"].map(|folder| {
+        Site::new(&format!("MQM=4M LOG=1M MAXQ=16 VOLUME=16M LOGDIR={folder}"))
+            .qmgr
+            .pool_records_max()
+    });
+    assert_eq!(apart - within, 256);
+}
