@@ -74,6 +74,10 @@ fn scaled(count: u64, times: u64, over: u64) -> Option<u64> {
 impl Trend {
     /// Returns the mark of the tick before.
     fn note(&mut self, now: Mark) -> Mark {
+        // A resync may give a queue's ID to a new one, whose counts start again.
+        if now.puts < self.latest().puts || now.gets < self.latest().gets {
+            self.0 = Some([Mark { at_ns: self.latest().at_ns, ..Mark::default() }; 3]);
+        }
         let [oldest, middle, latest] = self.0.get_or_insert([now; 3]);
         if now.at_ns - middle.at_ns >= SPAN_NS {
             *oldest = core::mem::replace(middle, now);
@@ -130,9 +134,10 @@ impl Qmgr {
         history.disk_records.take();
         let mut total = Mark { at_ns, depth: 0, bytes: 0, ..history.total.latest() };
         for queue in shared.catalog.borrow().iter().filter(|queue| is_listed(queue)) {
-            let trend = history.queues.entry(queue.id).or_default();
-            let (before, now) = (trend.latest(), mark_of(queue, at_ns));
-            trend.note(now);
+            let (trend, now) = (history.queues.entry(queue.id).or_default(), mark_of(queue, at_ns));
+            let is_new = trend.0.is_none();
+            let before = trend.note(now);
+            let before = if is_new { Mark::default() } else { before };
             total.puts += now.puts - before.puts;
             total.gets += now.gets - before.gets;
             total.depth += now.depth;
@@ -231,6 +236,18 @@ mod tests {
     fn a_queue_whose_getters_keep_up_is_not_filling() {
         let outlook = outlook_after(&[(5001, 5000); 10]);
         assert_eq!([outlook.full_in_s, outlook.empty_in_s], [None; 2]);
+    }
+
+    #[test]
+    fn counts_that_start_again_are_taken_from_zero() {
+        let mut trend = Trend::default();
+        trend.note(Mark { puts: 900, gets: 800, ..Mark::default() });
+        let before = trend.note(Mark { at_ns: SECOND_NS, puts: 7, ..Mark::default() });
+        let outlook = trend.outlook(|mark| mark.depth, 5000);
+        assert_eq!(
+            [before.puts, before.gets, outlook.puts_per_s, outlook.gets_per_s],
+            [0, 0, 7, 0]
+        );
     }
 
     #[test]
