@@ -23,6 +23,10 @@ pub async fn admit(
     if is_from_another_site(request) {
         return Err(Refusal::new(Status::FORBIDDEN, "a page of another site made this request"));
     }
+    // The rule may be newer than the connection, which the console keeps open for good.
+    if let Some((rule, false)) = security.address_block(applicant.address) {
+        return Err(Refusal::new(Status::FORBIDDEN, format_args!("blocked by {rule}")));
+    }
     // No credentials would do better, and on a standby it may pass.
     if security.is_damaged() {
         return Err(Refusal::new(Status::UNAVAILABLE, "the security records cannot be read"));

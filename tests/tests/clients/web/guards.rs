@@ -106,7 +106,16 @@ fn users_have_the_authority_and_meet_the_channel_rules_that_they_do_over_amqp() 
     web.get("/metrics", AS_ADMINISTRATOR).assert(403, "BLOCKUSER");
     web.get("/metrics?channel=NONE", AS_ADMINISTRATOR).assert(403, "2540");
     let block = "SET CHLAUTH('*') TYPE(BLOCKADDR) ADDRLIST('127.*')";
-    web.post("/api/mqsc?channel=OPS", AS_ADMINISTRATOR, json!({"script": block})).assert(200, "");
+    let body = json!({"script": block}).to_string();
+    let on_one_connection = format!(
+        "POST /api/mqsc?channel=OPS HTTP/1.1\r\nHost: a\r\n{AS_ADMINISTRATOR}\
+         Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}\
+         GET /metrics?channel=OPS HTTP/1.0\r\n{AS_ADMINISTRATOR}\r\n",
+        body.len()
+    );
+    let both = web.exchange(on_one_connection.as_bytes());
+    both.assert(200, "HTTP/1.1 403");
+    assert!(both.body.ends_with("blocked by CHLAUTH(*) TYPE(BLOCKADDR)\n"), "{both:#?}");
     assert_eq!(web.connect().read(&mut [0]).unwrap(), 0);
     server.process.wait_for("login failed for clerk");
     server.process.wait_for("refused by CHLAUTH(*) TYPE(BLOCKADDR)");
