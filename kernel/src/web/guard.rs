@@ -63,11 +63,15 @@ pub async fn admit(
     // password, and our certificate does not bear its name.
     let is_open = applicant.logged_in_as.is_none() && applicant.tls.is_none();
     if is_open && !request.host.as_deref().is_none_or(needs_no_dns) {
-        let cause = "without a password or TLS, the URL must name this host by its address or as \
-                     localhost, since any site can point a name at it";
+        let cause = |remedy| {
+            alloc::format!(
+                "name this host by its address or as localhost in the URL, or {remedy}: any site \
+                 can point a name at this host, so a name needs a password or TLS"
+            )
+        };
         return Err(match security.has_users() {
-            true => unauthorized(cause),
-            false => Refusal::new(Status::MISDIRECTED, cause),
+            true => unauthorized(&cause("give a user's password")),
+            false => Refusal::new(Status::MISDIRECTED, cause("DEFINE USER and sign in")),
         });
     }
     Ok(caller)

@@ -69,7 +69,7 @@ fn another_site_can_neither_give_commands_nor_read_by_rebinding_its_name() {
     // A password that nothing checks proves nothing.
     let rebound = format!("Host: site.test\r\nOrigin: http://site.test\r\n{AS_CLERK}");
     web.mqsc(&rebound, "DELETE QLOCAL(Q)").assert(421, "by its address");
-    web.get("/metrics", &rebound).assert(421, "by its address");
+    web.get("/metrics", &rebound).assert(421, "or DEFINE USER and sign in");
     web.get("/healthz", &rebound).assert(200, "RUNNING");
     let ours = web.mqsc(&format!("{own}Origin: http://localhost:1\r\n"), "DELETE QLOCAL(Q)");
     assert_eq!(ours.json()[0]["outcome"], "ok");
