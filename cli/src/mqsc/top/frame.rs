@@ -10,6 +10,8 @@ use indicatif::{BinaryBytes, HumanDuration};
 use crate::mqsc::doctor::shown;
 
 const BAR_COLUMNS: u64 = 12;
+/// The server chooses the cells, and `format!` panics at a width beyond 65,535.
+const PADDING_MAX: usize = 256;
 /// A narrow terminal leaves out the last of them.
 const HEADINGS: [&str; 9] =
     ["QUEUE", "DEPTH", "PUT/S", "GOT/S", "OUTLOOK", "WHERE", "SIZE", "INPUT", "OUTPUT"];
@@ -133,7 +135,7 @@ fn table(queues: &[&Object], columns_max: usize) -> Vec<String> {
         [HEADINGS.map(String::from)].into_iter().chain(queues.iter().map(cells)).collect();
     let mut lines = vec![String::new(); rows.len()];
     for column in 0..HEADINGS.len() {
-        let width = rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+        let width = rows.iter().map(|row| row[column].len()).max().unwrap_or(0).min(PADDING_MAX);
         if column > 0 && lines[0].len() + width > columns_max {
             break;
         }
@@ -145,4 +147,16 @@ fn table(queues: &[&Object], columns_max: usize) -> Vec<String> {
         }
     }
     lines.iter().map(|line| line.trim_end().into()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_of_any_length_stays_text() {
+        let name = Datum::Text("\x1b".repeat(70_000));
+        let lines = table(&[&Object(vec![("QUEUE".into(), name)])], usize::MAX);
+        assert!(lines[1].starts_with(&"\u{FFFD}".repeat(70_000)));
+    }
 }
