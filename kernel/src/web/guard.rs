@@ -23,8 +23,11 @@ pub async fn admit(
     if is_from_another_site(request) {
         return Err(Refusal::new(Status::FORBIDDEN, "a page of another site made this request"));
     }
-    // The rule may be newer than the connection, which the console keeps open for good.
-    if let Some((rule, false)) = security.address_block(applicant.address) {
+    // The rule may be newer than the connection, which the console keeps open for good. One that
+    // only warns is not logged again for each request.
+    if let Some((rule, false)) = security.address_block(applicant.address)
+        && !security.admits_address(applicant.address)
+    {
         return Err(Refusal::new(Status::FORBIDDEN, format_args!("blocked by {rule}")));
     }
     // No credentials would do better, and on a standby it may pass.
