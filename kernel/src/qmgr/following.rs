@@ -10,6 +10,7 @@ use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 
 use super::apply::OUT_OF_SEQUENCE;
+use super::object::Life;
 use super::room::Demand;
 use super::shipping::MARK_BLOCKS;
 use super::survey::Survey;
@@ -18,7 +19,7 @@ use crate::ctka::Size;
 use crate::ecb::wait_for;
 use crate::layout::lineage::{Mark, MarkFlags, Standing};
 use crate::layout::log::LogMark;
-use crate::layout::{Flaw, PAYLOAD_BYTES, RECORD_BYTES, ensure};
+use crate::layout::{Flaw, ObjectId, PAYLOAD_BYTES, RECORD_BYTES, ensure};
 use crate::memory::Chain;
 use crate::store::{Fault, LogBatch, Records};
 
@@ -168,10 +169,15 @@ impl Qmgr {
     /// Nothing is logged that a restart could not apply. Returns the last mark.
     fn check_continues(&self, survey: &Survey, sequence: u64) -> Result<Mark, Flaw> {
         let catalog = self.0.catalog.borrow();
+        // A unit of work may commit after its temporary queue has gone. Those puts are dropped.
+        let has_gone = |id: ObjectId| match catalog.get(id) {
+            Some(queue) => queue.life == Life::Deleted,
+            None => id.0 < catalog.next_object && !self.has_lost_objects(),
+        };
         let lanes_continue = survey.puts.iter().all(|(key, numbers)| {
             let lanes = catalog.get(key.queue).map(|queue| &queue.lanes);
             let end = lanes.and_then(|lanes| lanes.get(&key.lane)).map_or(0, |lane| lane.end());
-            key.lane.is_persistent() && numbers.start == end
+            key.lane.is_persistent() && (numbers.start == end || has_gone(key.queue))
         });
         ensure(lanes_continue && !survey.has_gaps, OUT_OF_SEQUENCE)?;
         let continues = survey.first_mark.is_some_and(|first| first.follows == sequence);

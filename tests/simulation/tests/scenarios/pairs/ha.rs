@@ -1,8 +1,11 @@
+use highbar_kernel::ecb::wait_for;
+use highbar_kernel::qmgr::{Body, Definition, Kind, OpenOptions, Unit};
 use highbar_kernel::replica::{Command, HaRole, Mode, State};
 use highbar_sim::{Mishap, Outage, Route, SECOND_NS};
 use highbar_simulation::pairs::{Layout, Order, Weather};
 
 use super::*;
+use crate::site::options;
 
 const AUTOMATIC: [Mode; 2] = [Mode::Pair, Mode::Witness];
 
@@ -269,5 +272,36 @@ fn the_partner_takes_over_from_a_disk_that_fails_or_hangs() {
         estate.order(0, Order::Put(1));
         let confirmed = work(&mut estate, 1 - node, Order::Put(5));
         assert_settles_with(&mut estate, &confirmed);
+    }
+}
+
+#[test]
+fn a_unit_that_outlives_its_temporary_queue_leaves_the_standby_in_sync() {
+    let mut estate = pair(Mode::Pair);
+    let epoch = ha(&estate, 0).epoch;
+    let units = estate.cluster.perform(0, "the puts", async |system| {
+        let (qmgr, mut units) = (system.qmgr.clone(), <[Unit; 3]>::default());
+        qmgr.define(Definition::new(Kind::LocalQueue, "REPLIES")).await.unwrap();
+        let to = qmgr.open("REPLIES", OpenOptions::OUTPUT).unwrap();
+        for unit in &mut units {
+            let put = wait_for(|it| qmgr.put_in(unit, &to, &options(true), Body::Bytes(b"x"), it));
+            put.await.unwrap();
+        }
+        qmgr.delete_regardless("REPLIES").await.unwrap();
+        units
+    });
+    for (index, mut unit) in units.unwrap().into_iter().enumerate() {
+        // For the last, the standby has forgotten the queue altogether.
+        if index == 2 {
+            let checkpoint = estate
+                .cluster
+                .perform(1, "a checkpoint", async |system| system.qmgr.checkpoint().await);
+            assert_eq!(checkpoint, Some(Ok(())));
+        }
+        let commit = estate.cluster.perform(0, "a commit", async move |system| {
+            let ticket = wait_for(|waker| system.qmgr.commit(&mut unit, waker)).await.unwrap();
+            system.qmgr.wait_for_ticket(ticket).await
+        });
+        assert_eq!((commit, ha(&estate, 0).epoch), (Some(Ok(())), epoch), "unit {index}");
     }
 }
