@@ -61,13 +61,15 @@ impl Node {
     }
 
     async fn begin_to_lead(&self) -> bool {
-        let is_forced = self.is_forced(Tier::Ha) || self.is_forced(Tier::Dr);
-        if self.is_dr_secondary() && !self.is_forced(Tier::Dr) {
+        let is_made_primary = self.is_forced(Tier::Dr);
+        let is_forced = self.is_forced(Tier::Ha) || is_made_primary;
+        if self.is_dr_secondary() && !is_made_primary {
             self.qmgr.settle_tail();
         } else {
             let claim = Claim { as_standby: true, may_found: self.partner().is_some(), is_forced };
             let Ok(counter) = self.next_counter(claim).await else { return false };
-            if self.is_dr_secondary() {
+            // While the witness was asked, the partner may have told of an order to be secondary.
+            if is_made_primary && self.is_dr_secondary() {
                 self.change_standing(|standing| standing.is_dr_secondary.set(0));
             }
             if self.store_standing().await.is_err() || self.qmgr.begin_epoch(counter).await.is_err()
