@@ -8,7 +8,7 @@ use core::convert::Infallible;
 use core::task::Poll;
 
 use super::link::Link;
-use super::message::{Break, Kind, Message, send};
+use super::message::{Break, Kind, Message, refuse, send};
 use super::node::Node;
 use super::report::{Report, Stage, Tier};
 use super::side::Side;
@@ -123,7 +123,7 @@ impl Inlet<'_> {
         if let Break::Unable(cause) = &ending {
             // Each can succeed where the other cannot: a resync in little memory, the log in little space.
             self.node.recollection.wants_resync.update(|wanted| !wanted);
-            send(self.link, Kind::Refuse, &[], cause.as_bytes());
+            refuse(self.link, cause);
             let _ = self.link.poll_flush(core::task::Waker::noop());
         }
         ending

@@ -7,7 +7,7 @@ use core::task::{Poll, Waker};
 
 use super::feed;
 use super::link::Link;
-use super::message::{Break, Kind, Message, send};
+use super::message::{Break, Kind, Message, refuse, send};
 use super::node::Node;
 use super::report::{Report, Tier};
 use super::side::Side;
@@ -16,6 +16,8 @@ use crate::ecb::{Socket, wait_for};
 /// Far more than partners need, so that a few strangers keep nobody out.
 const CALLERS_MAX: usize = 32;
 const REPORTS_PER_TURN_MAX: usize = 64;
+/// Beyond this, reports to a partner that does not read them are left out.
+const UNSENT_BYTES_MAX: usize = 256 << 10;
 const DIALS_PER_TICK: u64 = 4;
 
 /// Counts for as long as it lives.
@@ -65,7 +67,7 @@ async fn answer(node: Rc<Node>, tier: Tier, socket: Socket) {
         _ => converse(&node, side, &link, Some(first), &Cell::default()).await,
     };
     if let Break::Unable(cause) = ending {
-        send(&link, Kind::Refuse, &[], cause.as_bytes());
+        refuse(&link, &cause);
         node.set_cause(tier, Some(cause));
         // Until the other end has read it and closed: closing first might reset the connection.
         let farewell = wait_for(|waker| {
@@ -139,7 +141,7 @@ async fn converse(
         if due.0 - heard_tick >= side.silent_ticks_max {
             return Err(Break::Link("no heartbeat".into()));
         }
-        if sent.replace(due) != Some(due) {
+        if link.unsent_bytes() < UNSENT_BYTES_MAX && sent.replace(due) != Some(due) {
             send(link, Kind::Heartbeat, &[], &node.report(side.tier).encode());
         }
         node.changes.add(waker);

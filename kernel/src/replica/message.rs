@@ -11,6 +11,8 @@ use crate::offline::ToolError;
 pub const DATA_BYTES_MAX: usize = 128 << 10;
 /// The most numbers in one message that is a list.
 pub const LIST_NUMBERS_MAX: usize = 8192;
+/// A cause may quote what the other end has sent, and is shown on its console.
+const CAUSE_BYTES_MAX: usize = 1024;
 /// Stands for no lane in [`Kind::Holdings`].
 pub const NO_LANE: u64 = u64::MAX;
 
@@ -93,6 +95,14 @@ pub fn send(link: &Link, kind: Kind, numbers: &[u64], bytes: &[u8]) {
     link.queue(&[&[kind as u8], &numbers, bytes]);
 }
 
+pub fn refuse(link: &Link, cause: &str) {
+    send(link, Kind::Refuse, &[], shortened(cause.as_bytes()).as_bytes());
+}
+
+fn shortened(cause: &[u8]) -> String {
+    String::from_utf8_lossy(&cause[..cause.len().min(CAUSE_BYTES_MAX)]).into()
+}
+
 /// Queues pieces of records, in as few messages as will hold them.
 pub fn send_data<'a>(link: &Link, pieces: impl Iterator<Item = &'a [u8]>) {
     let (mut parts, mut bytes) = (alloc::vec![&[Kind::Data as u8][..]], 0);
@@ -125,7 +135,7 @@ impl Message {
             Gaps, Anchor, Finish,
         ];
         match kinds.into_iter().find(|kind| bytes.first() == Some(&(*kind as u8))) {
-            Some(Refuse) => Err(Break::Refused(String::from_utf8_lossy(&bytes[1..]).into())),
+            Some(Refuse) => Err(Break::Refused(shortened(&bytes[1..]))),
             Some(kind) => Ok(Self { kind, bytes, read: 1 }),
             None => Err(Break::unexpected()),
         }
@@ -144,5 +154,17 @@ impl Message {
 
     pub fn rest(&self) -> &[u8] {
         &self.bytes[self.read..]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_refusal_is_cut_short_even_inside_a_character() {
+        let bytes = [&[Kind::Refuse as u8, b'x'][..], "é".repeat(70_000).as_bytes()].concat();
+        let Err(Break::Refused(cause)) = Message::new(bytes) else { panic!("it is a refusal") };
+        assert_eq!(cause, ["x", &"é".repeat(511), "\u{fffd}"].concat());
     }
 }
