@@ -119,6 +119,7 @@ impl Outlet<'_> {
 
         let mut retention = None;
         if needs_resync {
+            feed.awaits_root.set(true);
             feed.resyncs.update(|count| count.saturating_add(1));
             self.holds_log.set(self.side.tier == Tier::Ha && feed.resyncs.get() > RESYNCS_MAX);
             let retain = |position| {
@@ -199,6 +200,9 @@ impl Outlet<'_> {
         loop {
             let [sequence] = self.receive().await?.of_kind(Kind::Flushed)?.numbers()?;
             self.note_flushed(sequence);
+            if self.side.feed.awaits_root.take() {
+                self.node.announce();
+            }
         }
     }
 

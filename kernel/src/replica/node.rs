@@ -271,8 +271,9 @@ impl Node {
     fn feeding(&self, tier: Tier) -> Option<Feeding> {
         let feed = &self.sides().find(|side| side.tier == tier)?.feed;
         let is_awaited = tier == Tier::Ha && self.qmgr.leads();
-        let keeps_up =
-            feed.is_caught_up.get() && (!is_awaited || self.standby.is_vouched_for.get());
+        let keeps_up = feed.is_caught_up.get()
+            && !feed.awaits_root.get()
+            && (!is_awaited || self.standby.is_vouched_for.get());
         let progress = (!keeps_up).then(|| feed.meter.get().progress(self.ecbs.now_ns()));
         Some(Feeding { volume: feed.follower.get()?, progress })
     }

@@ -44,6 +44,8 @@ pub struct Feed {
     pub generation: Cell<u64>,
     pub follower: Cell<Option<u64>>,
     pub is_caught_up: Cell<bool>,
+    /// A resync has begun, and the follower has not yet said that its volume has all of it.
+    pub awaits_root: Cell<bool>,
     pub flushed: Cell<u64>,
     /// Since the follower last caught up.
     pub resyncs: Cell<u32>,
@@ -55,6 +57,7 @@ impl Feed {
         self.generation.update(|generation| generation + 1);
         self.follower.set(None);
         self.is_caught_up.set(false);
+        self.awaits_root.set(false);
     }
 
     pub fn count(&self, bytes: usize) {

@@ -75,15 +75,18 @@ fn a_resync_sends_the_difference_and_leaves_a_usable_copy_at_every_write() {
     let counts = |estate: &Estate| estate.cluster.simulator(1).disk_counts();
     let written_before = counts(&estate).records_written;
     estate.start(1);
-    let mut copies_of_before = 0;
+    let (mut copies_of_before, mut has_begun) = (0, false);
     while let found = estate.volume_contents(1)
         && found != after
     {
         copies_of_before += u32::from(found == before);
+        let state = dr(&estate, 0).replication.state;
+        has_begun |= matches!(state, State::Synchronizing(it) if it.percent_done > 0);
+        assert!(!has_begun || state != State::Normal, "the secondary still has its old copy");
         let changes = counts(&estate).changes;
         estate.await_that("a write", |it| counts(it).changes > changes);
     }
-    assert!(copies_of_before > 1);
+    assert!(copies_of_before > 1 && has_begun);
     let written = counts(&estate).records_written - written_before;
     let left_by_floods = 51 * after.ids(2).len() as u64;
     assert!(
