@@ -101,6 +101,8 @@ impl Node {
 
     fn explain(&self, mine: &Report, theirs: Option<&Report>, tier: Tier) -> Option<&'static str> {
         let has_no_leader = !mine.is_source(tier) && theirs.is_some_and(|it| !it.is_source(tier));
+        let witnessed = self.witness_in_charge().zip(theirs);
+        let is_disowned = witnessed.is_some_and(|(it, other)| it.names_neither(other.facts.volume));
         let reasons = [
             (tier == Tier::Dr && !mine.leads(), "DR runs on the active half of the pair"),
             (tier == Tier::Dr && has_no_leader, "neither site is an active primary"),
@@ -108,6 +110,10 @@ impl Node {
             (
                 tier == Tier::Ha && theirs.is_some_and(Report::is_suspended),
                 "the partner is suspended",
+            ),
+            (
+                tier == Tier::Ha && has_no_leader && is_disowned,
+                "the witness names neither volume as up to date, so one must be made the HA primary",
             ),
         ];
         reasons.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| reason)

@@ -60,6 +60,12 @@ impl Witness {
         self.answers.get() != Some(false) && self.roles.get().is_none_or(names_us)
     }
 
+    /// As when new volumes meet the key of an earlier pair with the same name and secret.
+    pub fn names_neither(&self, partner: u64) -> bool {
+        let is_ours = |volume| volume == self.volume || volume == partner;
+        self.roles.get().is_some_and(|it| !is_ours(it.primary) && !it.in_sync.is_some_and(is_ours))
+    }
+
     pub fn has_deposed(&self, counter: u64) -> bool {
         self.roles.get().is_some_and(|roles| roles.primary != self.volume && roles.epoch > counter)
     }
