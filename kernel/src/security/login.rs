@@ -18,6 +18,8 @@ use crate::ecb::{WaitList, wait_for};
 
 const PENALTY_NS: u64 = 1_000_000_000;
 const PENALTIES_MAX: usize = 4096;
+/// Of one login, if the password keeps being set.
+const CHECKS_MAX: usize = 3;
 
 #[derive(Default)]
 pub struct Logins {
@@ -121,15 +123,23 @@ impl Security {
         if has_to_wait && self.has_passed(name, password) {
             return true;
         }
-        let rounds = self.rules().users.values().flat_map(|it| &it.hash).map(|it| it.rounds).max();
-        let hash = self.hash_of(name);
-        let tried = hash.clone().unwrap_or_default();
-        let is_right = tried.is_of(password, rounds.unwrap_or(ROUNDS_LEAST), &self.0.ecbs).await;
-        // The password may have been changed meanwhile.
-        let passes = is_right && hash.is_some() && hash == self.hash_of(name);
-        if passes {
-            self.0.logins.passed.borrow_mut().insert(name.into(), tried.fingerprint(password));
+        for _ in 0..CHECKS_MAX {
+            let rounds =
+                self.rules().users.values().flat_map(|it| &it.hash).map(|it| it.rounds).max();
+            let hash = self.hash_of(name);
+            let tried = hash.clone().unwrap_or_default();
+            let is_right =
+                tried.is_of(password, rounds.unwrap_or(ROUNDS_LEAST), &self.0.ecbs).await;
+            // It may have been set meanwhile: to another password, or to the same with a new salt.
+            if hash != self.hash_of(name) {
+                continue;
+            }
+            let passes = is_right && hash.is_some();
+            if passes {
+                self.0.logins.passed.borrow_mut().insert(name.into(), tried.fingerprint(password));
+            }
+            return passes;
         }
-        passes
+        false
     }
 }

@@ -7,6 +7,7 @@ mod direct;
 mod disk;
 mod duplicates;
 mod log_file;
+mod logins;
 mod loss;
 mod pairs;
 mod site;
