@@ -10,6 +10,7 @@
 //! Damage to the very last flush therefore looks like a tear.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use highbar_hal::Frame;
 
@@ -35,13 +36,15 @@ pub struct LogReader<'a> {
     ring_end: u64,
     window_start: u64,
     window: Vec<Frame>,
+    /// The last window that could not be read. Its blocks are read one by one.
+    failed_window: Range<u64>,
 }
 
 impl<'a> LogReader<'a> {
     pub fn new(store: &'a Store) -> Self {
         let mark = store.root().cut;
         let ring_end = mark.position.get() + store.log_blocks();
-        Self { store, mark, ring_end, window_start: 0, window: Vec::new() }
+        Self { store, mark, ring_end, window_start: 0, window: Vec::new(), failed_window: 0..0 }
     }
 
     /// The position after the last that the ring can hold.
@@ -110,13 +113,20 @@ impl<'a> LogReader<'a> {
     pub async fn block_at(&mut self, position: u64) -> Result<&Record, Flaw> {
         if !(self.window_start..self.window_start + self.window.len() as u64).contains(&position) {
             let (record, adjacent) = self.store.locate_block(position);
+            let is_suspect = self.failed_window.contains(&position);
+            let adjacent = if is_suspect { 1 } else { adjacent };
             let mut frames = core::mem::take(&mut self.window);
             frames.truncate(adjacent);
             frames.extend(heap_frames(adjacent - frames.len()));
             self.window_start = position;
             self.window = match self.store.volume.read(record, frames).await {
                 Ok(frames) => frames,
-                Err(_) => alloc::vec![self.store.volume.read_one(record).await?],
+                Err(_) => {
+                    if !is_suspect {
+                        self.failed_window = position..position + adjacent as u64;
+                    }
+                    alloc::vec![self.store.volume.read_one(record).await?]
+                }
             };
         }
         let record = &*self.window[(position - self.window_start) as usize];

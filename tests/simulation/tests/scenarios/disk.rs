@@ -4,6 +4,8 @@ use std::task::Waker;
 
 use highbar_kernel::ecb::wait_for;
 use highbar_kernel::ipl::Exit;
+use highbar_kernel::layout::log::LogBlock;
+use highbar_kernel::layout::{self, RecordId};
 use highbar_kernel::qmgr::{self, OpenOptions, Reason, Unit, VolumeState};
 use highbar_kernel::system::System;
 use highbar_sim::{DiskTraits, Mishap, Outage, SECOND_NS};
@@ -135,4 +137,20 @@ fn a_disk_that_fails_or_hangs_stops_all_confirming_shows_it_and_ends_the_system(
         site.restart(Outage::PowerCut);
         assert_exactly(&site.drain("A")[..100], 0..100);
     }
+}
+
+#[test]
+fn an_unreadable_log_block_is_not_read_again_for_each_block_before_it() {
+    let mut site = Site::new("MQM=16M LOG=4M");
+    (0..40).for_each(|id| site.put("A", id..id + 1, 100));
+    let simulator = site.rig.simulator.clone();
+    let last_block = (simulator.medium().records())
+        .filter(|(_, contents)| layout::header(contents).id == RecordId::LOG)
+        .max_by_key(|(_, block)| layout::view::<LogBlock>(block).follows.position.get())
+        .map(|(record, _)| record);
+    site.rig.restart(Outage::Kill);
+    simulator.make_unreadable(last_block.unwrap());
+    assert!(matches!(site.rig.ipl(), Err(Ending::Exited(Exit::Failed(_)))));
+    let failures = simulator.disk_counts().failures;
+    assert!(failures <= 3, "{failures} reads have failed");
 }
