@@ -222,7 +222,6 @@ pub struct Rule {
 
 /// `None` deletes.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "a change lasts only for its command")]
 pub enum Change {
     User(String, Option<User>),
     /// With the bits of an [`Authority`].

@@ -90,8 +90,9 @@ mod tests {
             "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n0\r\n",
         ] {
             assert_eq!(parse(text.as_bytes(), false), whole);
-            (0..text.len())
-                .for_each(|end| assert_eq!(parse(text[..end].as_bytes(), true), Ok(None)));
+            for end in 0..text.len() {
+                assert_eq!(parse(&text.as_bytes()[..end], true), Ok(None));
+            }
         }
         let unmeasured = b"HTTP/1.0 200 OK\r\n\r\nhello";
         assert_eq!([parse(unmeasured, false), parse(unmeasured, true)], [Ok(None), whole]);

@@ -193,7 +193,7 @@ fn a_short_put_goes_ahead_of_a_backlog_unless_it_must_follow() {
             tickets.push(put(&qmgr, &a, Body { id, length: LENGTH }, true).await.unwrap());
         }
         let longest = tickets.chunk_by(Ticket::eq).map(<[_]>::len).max().unwrap();
-        assert!((longest - 1) * LENGTH as usize <= 512 << 10, "the backlog makes way: {longest}");
+        assert!((longest - 1) * LENGTH <= 512 << 10, "the backlog makes way: {longest}");
     });
 }
 
