@@ -52,6 +52,7 @@ impl Node {
             role: role(&mine),
             partner_role: self.reached(side).as_deref().map(role),
             is_suspended: self.is_suspended(),
+            is_waiting: mine.facts.stage == Stage::Waiting,
             partner_is_suspended: last.as_ref().is_some_and(|it| it.is_suspended()),
             preferred,
             links: links.collect(),

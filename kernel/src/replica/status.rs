@@ -21,6 +21,8 @@ pub struct HaStatus {
     /// `None` while it cannot be reached.
     pub partner_role: Option<HaRole>,
     pub is_suspended: bool,
+    /// It neither leads, nor is on its way to the IPL that ends its lead.
+    pub is_waiting: bool,
     pub partner_is_suspended: bool,
     pub preferred: Option<Location>,
     /// Each of the partner's addresses, and whether it answers.

@@ -97,7 +97,8 @@ fn state(state: &State) -> &'static str {
 fn ha_state(ha: &HaStatus) -> &'static str {
     match &ha.replication.state {
         split @ State::Partitioned(_) => state(split),
-        _ if ha.is_suspended => "Suspended",
+        _ if ha.is_suspended && ha.is_waiting => "Suspended",
+        _ if ha.is_suspended => "Suspending",
         _ if ha.partner_is_suspended && ha.partner_role.is_some() => "Remote suspended",
         other => state(other),
     }

@@ -133,6 +133,7 @@ const REPLICATION: &[&str] = &[
     "Synchronization in progress",
     "Partitioned",
     "Remote unavailable",
+    "Suspending",
     "Suspended",
     "Remote suspended",
     "Inactive",
