@@ -168,7 +168,7 @@ pub fn decode_answer<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
     answer.map_err(|cause| anyhow::Error::msg(highbar_kernel::admin::printable(&cause)))
 }
 
-pub fn decode_request(bytes: &[u8]) -> anyhow::Result<Request> {
+pub fn decode_request<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
     serde_json::from_slice(bytes).context("the supervisor cannot understand the request")
 }
 

@@ -71,7 +71,7 @@ fn serve(mut stream: &UnixStream, node: &Arc<Node>, mut stopper: &UnixStream) ->
     stream.set_write_timeout(Some(COMMAND_PATIENCE))?;
     let mut bytes = Vec::new();
     stream.take(MESSAGE_BYTES_MAX as u64).read_to_end(&mut bytes)?;
-    match decode_request(&bytes) {
+    match decode_request::<Request>(&bytes) {
         Ok(Request::Stop) => {
             stream.write_all(&encode_answer(answer(())))?;
             stopper.write_all(&[0])

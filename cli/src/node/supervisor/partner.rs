@@ -2,10 +2,11 @@
 //! and encrypts. A connection carries one request and its answer.
 
 use std::cell::{Cell, RefCell};
+use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -29,9 +30,14 @@ const WORK_CHECK_NS: u64 = SECOND_NS / 200;
 const STOP_CHECK_NS: u64 = SECOND_NS / 2;
 const CONNECTIONS_MAX: usize = 64;
 
+/// Goes with each request. One that a wrong address or a relay brought back here would otherwise
+/// be obeyed, and delete this half of a pair in place of the other.
+static ASKER: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
+
 /// Tries each link until one connects. The request is sent at most once.
 pub fn ask(volume: &Volume, peers: &[SocketAddr], secret: &str, request: &Request) -> Answer {
-    let (ecbs, request) = (Ecbs::new(Rc::new(Linux::new(volume)?)), serde_json::to_vec(request)?);
+    let ecbs = Ecbs::new(Rc::new(Linux::new(volume)?));
+    let request = serde_json::to_vec(&(*ASKER, request))?;
     let (key, peers) = (Key::derive(secret.as_bytes(), PURPOSE), peers.to_vec());
     ecbs.clone().run("node", async move {
         let mut failures = Vec::new();
@@ -163,7 +169,11 @@ impl Reception {
         let link = link.ok()?;
         let request = ecbs.within(ANSWER_NS, receive(&link)).await?.ok()?;
         let node = self.node.clone();
-        let work = move || decode_request(&request).and_then(|it| node.serve_partner(&secret, it));
+        let work = move || -> Answer {
+            let (asker, request): (u64, Request) = decode_request(&request)?;
+            ensure!(asker != *ASKER, "its address leads back to this node: form the group anew");
+            node.serve_partner(&secret, request)
+        };
         let work = thread::Builder::new().spawn(work).ok()?;
         while !work.is_finished() {
             ecbs.sleep_for(WORK_CHECK_NS).await;

@@ -28,6 +28,20 @@ fn a_group_needs_the_secret_and_is_dissolved_from_one_side() {
 }
 
 #[test]
+fn a_node_that_is_given_its_own_address_for_the_other_deletes_nothing() {
+    let [mut one, other] = Node::group();
+    one.ok(&format!("crtmqm {SMALL} QM"));
+    one.kill();
+    let (path, [own, others]) =
+        (one.file("group.json"), [&one, &other].map(|it| it.host.clone() + ":"));
+    fs::write(&path, fs::read_to_string(&path).unwrap().replace(&others, &own)).unwrap();
+    one.start();
+    one.refuses("sethagrp -i QM", "leads back to this node");
+    assert!(one.file("qmgrs/QM/data/volume").exists());
+    one.ok("dlthagrp");
+}
+
+#[test]
 fn a_pair_moves_when_it_is_told_to_and_when_a_node_dies() {
     let [mut one, other] = Node::pair("pair");
     other.ok(&format!("crtmqm -sx {SMALL} SECOND"));
