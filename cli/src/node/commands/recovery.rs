@@ -170,14 +170,15 @@ fn set_role(session: &Session, name: &Name, is_primary: bool) -> anyhow::Result<
     let is_ended = |side: &Side| session.inspect(*side, &config).is_ok_and(|it| !it.is_kept);
     // One that is to lose its own messages must not take more on its way to becoming a secondary.
     let is_hidden = !is_primary && sides.iter().all(is_ended);
-    session.start(&config, sides, is_hidden)?;
+    let started = session.start(&config, sides, is_hidden);
     let role = if is_primary { "Primary" } else { "Secondary" };
     // A new primary may at once hand over to its preferred half.
     let has_role = |report: &Report| {
         let is_ready = report.serves() == is_primary || report.displays.ha("PARTROLE") == "Primary";
         report.displays.dr("DRROLE") == role && is_ready
     };
-    let changed = on_active_half(session, &config, sides, Action::SetDrRole { is_primary })
+    let changed = started
+        .and_then(|_| on_active_half(session, &config, sides, Action::SetDrRole { is_primary }))
         .and_then(|()| session.wait(&config, &format!("the DR {role}"), has_role));
     if is_hidden {
         session.end(&config, sides)?;
@@ -221,6 +222,14 @@ pub fn dltdrprimary(session: &Session, named: NamedByOption) -> anyhow::Result<(
 pub fn dltdrsecondary(session: &Session, named: NamedByOption) -> anyhow::Result<()> {
     let config = dr_config(session, &named.name)?;
     let sides = with_role(session, &config, "Secondary")?;
+    // It may have taken over, and given up DR, while this half was away.
+    ensure!(
+        !sides.contains(&Side::Partner)
+            || session.inspect(Side::Partner, &config)?.config.dr.is_some(),
+        "the other half of {0} is no DR secondary, so nothing was deleted: endmqm -s {0} and \
+         dltmqm --force {0} delete this half alone",
+        named.name
+    );
     session.end(&config, sides)?;
     session.delete(&config, sides)?;
     say(format!("The DR secondary {} is deleted.", named.name))

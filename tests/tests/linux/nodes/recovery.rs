@@ -1,5 +1,9 @@
 //! Disaster recovery between nodes.
 
+use std::fs;
+
+use serde_json::Value;
+
 use super::{Node, SMALL};
 
 /// Runs crtdrprimary on `main`, and what it prints on the first node of the other site.
@@ -98,4 +102,25 @@ fn a_lost_node_is_replaced_though_its_pair_has_recovery() {
     for copy in [&new, &recovery] {
         copy.await_output(&format!("browse Q --url {}", copy.url()), &["1 2"]);
     }
+}
+
+#[test]
+fn deleting_a_stale_secondary_spares_the_half_that_has_taken_over() {
+    let ([mut stale, mut serving], main) = (Node::group(), Node::new());
+    main.ok(&format!("crtmqm {SMALL} --listen {}:5672 QM", main.host));
+    main.ok("strmqm QM");
+    protect(&main, "QM", 6000, &[&stale, &serving], "");
+    stale.await_status(&["DR role: Secondary"]);
+    stale.ok("endmqm QM");
+    stale.kill();
+    // As makedrprimary and dltdrprimary leave it.
+    serving.kill();
+    let path = serving.file("qmgrs/QM/config.json");
+    let mut config: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    config["dr"] = Value::Null;
+    fs::write(path, config.to_string()).unwrap();
+    serving.start();
+    stale.start();
+    stale.refuses("dltdrsecondary -m QM", "is no DR secondary");
+    assert!(serving.file("qmgrs/QM/data/volume").exists());
 }
