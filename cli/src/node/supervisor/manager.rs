@@ -11,9 +11,10 @@ use std::{fs, thread};
 use anyhow::{Context, bail, ensure};
 use highbar_kernel::admin::{Object, Reply, mqsc_lines};
 use highbar_kernel::replica::STEPPING_DOWN;
+use highbar_linux::{Volume, VolumeError};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{keeper, lock};
+use super::{keeper, lock, log, separate_log};
 use crate::node::config::{Config, Displays, Group};
 use crate::node::folder::{self, CONFIG, SCRIPT};
 use crate::node::protocol::Report;
@@ -128,8 +129,17 @@ impl Manager {
     pub fn delete(&self) -> anyhow::Result<()> {
         let state = lock(&self.state);
         ensure!(!state.is_kept, "{} is running: end it first", state.config.name);
-        // The configuration goes last, so that after a failure the command can be given again.
         let data = self.folder.join(folder::DATA);
+        // One that is missing or damaged can still be deleted. One that was run by hand cannot.
+        let volume = match Volume::open_read_only(&data) {
+            Err(in_use @ VolumeError::InUse(_)) => return Err(in_use.into()),
+            volume => volume.ok(),
+        };
+        if let Some(Err(cause)) = volume.as_ref().map(separate_log::remove) {
+            let name = &state.config.name;
+            log("NODE0009W", format_args!("any log that {name} has in LOGDIR stays: {cause:#}"));
+        }
+        // The configuration goes last, so that after a failure the command can be given again.
         let mut paths = [data, self.folder.clone()].into_iter().filter(|path| path.exists());
         paths.try_for_each(|it| fs::remove_dir_all(&it).context(format!("cannot remove {it:?}")))
     }

@@ -4,6 +4,7 @@ mod keeper;
 mod manager;
 mod node;
 mod partner;
+mod separate_log;
 
 use std::fmt::Display;
 use std::fs;

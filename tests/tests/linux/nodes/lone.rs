@@ -40,7 +40,7 @@ fn half_a_set_of_options_is_refused_before_a_volume_is_made() {
 fn a_queue_manager_is_restarted_in_place_and_administered_whatever_its_users() {
     let mut node = Node::new();
     let create = format!("crtmqm {SMALL} --listen {}:5672", node.host);
-    node.ok(&format!("{create} QM"));
+    node.ok(&format!("{create} --set LOGDIR={} QM", node.file("logs").display()));
     node.refuses(&format!("{create} QM"), "exists already");
     node.refuses(&format!("{create} TWO"), "belongs to another queue manager");
     node.refuses("crtmqm --listen 0.0.0.0:5672 TWO", "not a loopback address");
@@ -69,8 +69,10 @@ fn a_queue_manager_is_restarted_in_place_and_administered_whatever_its_users() {
     node.ok("endmqm -w QM");
     node.refuses("strmqm QM -- --tls-cert absent --tls-key absent", "cannot read the --tls-cert");
     node.await_status(&["Status(Ended normally)"]);
+    let counts = || ["qmgrs", "logs"].map(|name| fs::read_dir(node.file(name)).unwrap().count());
+    assert_eq!(counts(), [1, 1]);
     node.ok("dltmqm QM");
-    assert_eq!(fs::read_dir(node.file("qmgrs")).unwrap().count(), 0);
+    assert_eq!(counts(), [0, 0]);
 }
 
 #[test]
