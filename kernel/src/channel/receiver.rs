@@ -102,6 +102,7 @@ impl Receiver {
             Err(_) if is_passed_over => Verdict::Released,
             Err(refusal) => {
                 (self.unit, self.reached) = (Unit::default(), self.committed);
+                self.tenancy.back_out();
                 Verdict::Rejected(Some(Box::new(refusal)))
             }
         };

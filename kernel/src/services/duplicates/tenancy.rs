@@ -64,6 +64,11 @@ impl Tenancy {
         Poll::Ready(committed)
     }
 
+    /// The unit of a commit that was waiting has been dropped, and its record with it.
+    pub fn back_out(&mut self) {
+        self.recorded = None;
+    }
+
     fn poll_commit(
         &mut self,
         system: &System,
