@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use highbar_hal::LOG_FILE_FIRST_RECORD;
 use highbar_kernel::offline;
 use highbar_kernel::security::password::may_hold_hash;
+use highbar_kernel::sender::may_hold_password;
 
 use super::{Stopped, failure, records_in, say};
 
@@ -58,9 +59,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         );
         let (fields, bytes) = offline::dump_record(linux.clone(), record)?;
         say(format!("record {record}"))?;
-        fields.iter().try_for_each(|field| say(format!("  {field}")))?;
-        if args.hex && may_hold_hash(&bytes[..]) {
+        let (has_hash, has_password) = (may_hold_hash(&bytes[..]), may_hold_password(&bytes[..]));
+        for field in &fields {
+            match field.split_once('"') {
+                // An excerpt from the middle of a message may begin at the secret.
+                Some((before, _)) if (has_hash || has_password) && before.contains("continued") => {
+                    say(format!("  {before}not shown"))?;
+                }
+                _ => say(format!("  {field}"))?,
+            }
+        }
+        if args.hex && has_hash {
             say("  its bytes are not shown, as they hold the hash of a password")?;
+        } else if args.hex && has_password {
+            say("  its bytes are not shown, as they may hold a channel's password")?;
         } else if args.hex {
             bytes.chunks(BYTES_PER_LINE).enumerate().map(hex_line).try_for_each(say)?;
         }

@@ -160,6 +160,13 @@ pub fn check_transmission_queue(system: &System, name: &str) -> Result<(), Strin
     }
 }
 
+/// Whether a stored record could give a sender's password away. A password is much shorter than a
+/// record, so one with any part of it has the name before it or the name after it whole.
+pub fn may_hold_password(bytes: &[u8]) -> bool {
+    let has = |name: &[u8]| bytes.windows(name.len()).any(|window| window == name);
+    has(b",\"password\":\"") || has(b"\",\"batch_messages\":")
+}
+
 fn names(system: &System) -> Vec<String> {
     let rules = system.security.rules();
     let senders = rules.channels.iter().filter(|(name, it)| it.sends(name));
@@ -231,4 +238,22 @@ fn must_stop(system: &System, sender: &Sender, waker: &core::task::Waker) -> boo
     system.registry.senders().watchers.add(waker);
     system.poll_stopping(waker).is_ready()
         || matches!(sender.wish.get(), Wish::Stop | Wish::StopAtOnce)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::security::rules::{Secret, Sending};
+
+    #[test]
+    fn a_stored_password_is_noticed_wherever_its_record_ends() {
+        let sending = Sending { password: Secret("####".into()), ..Sending::default() };
+        let stored = serde_json::to_vec(&sending).unwrap();
+        for end in 0..stored.len() {
+            for part in [&stored[..end], &stored[end..]] {
+                assert!(may_hold_password(part) || !part.contains(&b'#'), "{end}");
+            }
+        }
+        assert!(!may_hold_password(b"an ordinary message"));
+    }
 }
