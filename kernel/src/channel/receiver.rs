@@ -57,7 +57,7 @@ pub fn introduced(
 
 impl Receiver {
     fn new(introduction: Value<'_>, context: &Context) -> Poll<Result<Box<Self>, Refusal>> {
-        let Context { system, shares, waker, .. } = context;
+        let Context { system, shares, caller, waker, .. } = context;
         let bytes = if let Value::Binary(bytes) = introduction { bytes } else { &[] };
         let introduction = Introduction::read_from_bytes(bytes).map_err(|_| {
             let cause = format_args!("{} must be 16 bytes", extension::INTRODUCTION);
@@ -74,7 +74,8 @@ impl Receiver {
         if !system.qmgr.status().serving {
             return Poll::Ready(Err(Reason::Quiescing.into()));
         }
-        let (tenancy, found) = ready!(shares.duplicates.take_over(system, introduction, waker))?;
+        let (tenancy, found) =
+            ready!(shares.duplicates.take_over(system, introduction, &caller.user, waker))?;
         let committed = Position { epoch: introduction.epoch, ..Position::default() };
         Poll::Ready(Ok(Box::new(Self {
             tenancy,

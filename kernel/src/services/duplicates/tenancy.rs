@@ -25,15 +25,17 @@ pub struct Tenancy {
 }
 
 impl Duplicates {
-    /// Returns the position that the last tenant reached, once that is flushed.
+    /// Returns the position that the last tenant reached, once that is flushed. The series has the
+    /// user in its name, so that nobody can have another's messages taken for arrived.
     pub fn take_over(
         &self,
         system: &System,
         introduction: Introduction,
+        user: &str,
         waker: &Waker,
     ) -> Poll<Result<(Tenancy, Position), Failure>> {
         ready!(self.poll_table(system, waker))?;
-        let name: Rc<str> = format!("{PREFIX}{:016x}", introduction.identity.get()).into();
+        let name: Rc<str> = format!("{PREFIX}{:016x} {user}", introduction.identity.get()).into();
         let series = self.0.series.borrow().get(&name).cloned().unwrap_or_default();
         ready!(system.qmgr.poll_ticket(series.ticket, waker))?;
         let token = Rc::new(());
