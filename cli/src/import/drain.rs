@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use highbar_client::{
-    Connection, Credentials, Delivery, Error, Receiver, Sender, Settlement, Tls, message,
+    Access, Client, Connection, Credentials, Delivery, Error, Receiver, Sender, Settlement, Tls,
+    message,
 };
 use highbar_kernel::ctka::is_name;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -108,6 +109,7 @@ pub fn run(address: &str, options: &Options) -> anyhow::Result<()> {
     let is_one_broker = sockets(&from).iter().any(|socket| sockets(&to).contains(socket));
     ensure!(!is_one_broker, "--from and --url name the same broker; use MOVE QLOCAL there");
 
+    check_is_not_a_model(&to, queue)?;
     let mut target = Connection::connect(&to).context("the queue manager")?;
     let sender = target.sender(queue).with_context(|| format!("cannot put to {queue}"))?;
     let mut source = Connection::connect(&from).context("the other broker")?;
@@ -130,6 +132,17 @@ pub fn run(address: &str, options: &Options) -> anyhow::Result<()> {
             bail!("{cause:#}; {tally}, of which the last may also still be at the source")
         }
     }
+}
+
+/// Opening a model makes a queue, which may go, with its messages, when the import ends.
+fn check_is_not_a_model(to: &highbar_client::Options, queue: &str) -> anyhow::Result<()> {
+    let mut client = Client::connect(to.clone()).context("the queue manager")?;
+    let opened =
+        client.open(queue, Access::Put).with_context(|| format!("cannot put to {queue}"))?;
+    let is_itself = client.name(opened) == Some(queue);
+    client.close().context("the queue manager")?;
+    ensure!(is_itself, "{queue} is a model queue; name a local one with --queue");
+    Ok(())
 }
 
 fn sockets(options: &highbar_client::Options) -> Vec<SocketAddr> {

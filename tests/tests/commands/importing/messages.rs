@@ -68,6 +68,16 @@ fn a_refused_message_stays_at_the_source_with_those_after_it() {
 }
 
 #[test]
+fn messages_go_through_an_alias_but_never_to_a_model() {
+    let ((_from, source), (_to, target)) = (start(), start());
+    target.mqsc("DEFINE QMODEL(MODEL)\nDEFINE QALIAS(ALIAS) TARGET(Q)");
+    put(&source, "Q", "a\n");
+    spawn(&source, &target, &["--queue", "MODEL"]).wait().assert_refusal("is a model queue");
+    spawn(&source, &target, &["--queue", "ALIAS", "--wait", "0"]).wait().assert_success();
+    assert_eq!(get(&target, "Q"), "a\n");
+}
+
+#[test]
 fn an_interrupted_import_doubles_nothing_and_a_killed_queue_manager_loses_nothing() {
     const COUNT: usize = 4000;
     let ((_from, source), (to, target)) = (start(), start());
