@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Context;
 use highbar_kernel::ctka::{self, Ctka, Size};
+use highbar_kernel::security::rules::ADMINISTRATORS;
 
 use super::names::{self, Names};
 use super::node::Node;
@@ -223,6 +224,10 @@ impl Plan {
         for group in roles.text()?.split(',').map(str::trim).filter(|it| !it.is_empty()) {
             if group.len() > GROUP_BYTES || !group.chars().all(is_allowed) {
                 roles.unsupported(format!("{group:?} cannot be a group's name, and is left out"));
+                continue;
+            }
+            if group == ADMINISTRATORS {
+                roles.unsupported(format!("The group {group} may do anything, so it is left out"));
                 continue;
             }
             for source in sources {

@@ -50,7 +50,7 @@ pub fn translate(root: &Node, core: &Node, more: &[String], plan: &mut Plan) -> 
         }
     }
     settings.all().for_each(policies::judge_unused);
-    authorize(&Matches::read(core, "security-settings/security-setting", &names)?, &addresses, plan)
+    authorize(core, &addresses, plan)
 }
 
 fn gather<'a>(root: &'a Node, core: &'a Node, more: &'a [String]) -> anyhow::Result<Addresses<'a>> {
@@ -143,16 +143,26 @@ fn add_own_attributes(
 
 /// By the name of each queue, because only the most specific setting counts, and MQ's generic
 /// profiles would add up those of a user's groups.
-fn authorize(
-    settings: &Matches<'_>,
-    addresses: &Addresses<'_>,
-    plan: &mut Plan,
-) -> anyhow::Result<()> {
-    for (name, address) in addresses.iter().filter(|(_, address)| !address.queues.is_empty()) {
-        let Some(setting) = settings.of(Some(name)).into_iter().next() else { continue };
-        let mut objects: Vec<_> = address.queues.iter().map(|queue| queue.name).collect();
-        objects.extend(address.has_alias.then_some(name));
-        for permission in setting.all("permission") {
+fn authorize(core: &Node, addresses: &Addresses<'_>, plan: &mut Plan) -> anyhow::Result<()> {
+    let mut queues = Vec::new();
+    for (&name, address) in addresses {
+        queues.extend(
+            address.queues.iter().map(|it| (name, it.name, format!("{name}::{}", it.name))),
+        );
+    }
+    let qualified_names = queues.iter().map(|(_, _, qualified)| qualified.as_str());
+    let names: Vec<_> = addresses.keys().copied().chain(qualified_names).collect();
+    let settings = Matches::read(core, "security-settings/security-setting", &names)?;
+    for &(name, queue, ref qualified) in &queues {
+        let mut objects = vec![queue];
+        objects.extend(addresses[name].has_alias.then_some(name));
+        // A setting for ADDRESS::QUEUE takes the address's place, except for who sends to the address.
+        let own = settings.all().find(|it| it.all("match").any(|text| text.value == *qualified));
+        let general = settings.of(Some(name)).into_iter().take(1);
+        let inherited = general
+            .flat_map(|setting| setting.all("permission"))
+            .filter(|permission| own.is_none() || authority(permission) == Some("PUT"));
+        for permission in own.into_iter().flat_map(|it| it.all("permission")).chain(inherited) {
             if let (Some(authority), Some(roles)) = (authority(permission), permission.at("roles"))
             {
                 plan.grant(roles, &objects, &[authority])?;

@@ -136,6 +136,31 @@ fn every_artemis_property_has_its_row() {
 }
 
 #[test]
+fn nobody_gains_authority_by_the_import() {
+    let folder = scratch_folder();
+    let file = folder.path().join("roles.xml");
+    let xml = "<core><security-settings>\
+        <security-setting match='#'><permission type='send' roles='staff,mqm'/>\
+        <permission type='consume' roles='staff'/></security-setting>\
+        <security-setting match='pay::pay'><permission type='consume' roles='clerks'/>\
+        </security-setting></security-settings>\
+        <addresses><address name='pay'/><address name='tea'/></addresses></core>";
+    fs::write(&file, xml).unwrap();
+    Report::of(&file, folder.path(), &[]).assert_has(&[
+        ("[#]/permission[send]/roles", "unsupported", "mqm may do anything"),
+        ("[pay::pay]/permission[consume]/roles", "mapped", "GET"),
+    ]);
+    let script = fs::read_to_string(file.with_extension("mqsc")).unwrap();
+    let grants = script.lines().filter_map(|line| line.strip_prefix("SET AUTHREC PROFILE"));
+    let expected = [
+        "('pay') OBJTYPE(QUEUE) GROUP('clerks') AUTHADD(GET)",
+        "('pay') OBJTYPE(QUEUE) GROUP('staff') AUTHADD(PUT)",
+        "('tea') OBJTYPE(QUEUE) GROUP('staff') AUTHADD(GET,PUT)",
+    ];
+    assert_eq!(Vec::from_iter(grants), expected);
+}
+
+#[test]
 fn activemq_settings_and_queues_start_a_queue_manager() {
     let setup = Setup::new(Host::Linux);
     Report::of(&sample("activemq.xml"), setup.folder(), &[]).assert_has(&[
