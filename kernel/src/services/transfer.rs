@@ -26,6 +26,7 @@ impl Parcel {
         Ok(Self { replaced_bytes: start.0.len() as u32, start, lease })
     }
 
+    /// [`Start::front`] goes by the length of `start`, which [`Self::annotate`] changes.
     pub fn front(&self) -> Option<highbar_amqp::Front<'_>> {
         let is_whole = self.replaced_bytes == self.lease.length();
         highbar_amqp::Front::of(&self.start.0, is_whole).ok()?
