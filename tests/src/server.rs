@@ -149,6 +149,14 @@ impl Setup {
         Server { login: self.has_users.then_some(ADMINISTRATOR), ..Server::start(self.command()) }
     }
 
+    /// It must end, naming `cause`, and never have served.
+    #[track_caller]
+    pub fn assert_refused(&self, cause: &str) {
+        let ended = Process::run(self.command(), "");
+        ended.assert_refusal(cause);
+        assert!(!ended.output.contains("READY"), "{}", ended.output);
+    }
+
     /// Waits for nothing, as a standby says no READY. The address must be a fixed one.
     pub fn spawn(&self) -> Server {
         let login = self.has_users.then_some(ADMINISTRATOR);
@@ -163,6 +171,13 @@ pub struct Server {
     pub address: SocketAddr,
     /// The user and password of the helpers' clients.
     pub login: Option<(&'static str, &'static str)>,
+}
+
+/// Runs `highbar ARGUMENTS --data DATA`.
+pub fn tool(arguments: &[&str], data: &Path) -> Ended {
+    let mut command = highbar();
+    command.args(arguments).arg("--data").arg(data);
+    Process::run(command, "")
 }
 
 impl Server {

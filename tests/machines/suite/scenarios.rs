@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use highbar_tests::{Process, Server, Setup};
+use highbar_tests::Server;
 
 use crate::runner::{self, MQM_BYTES, Runner};
 
@@ -109,22 +109,15 @@ pub fn recovery(runner: &Runner) {
     drain(&server, 20..80);
 }
 
-#[track_caller]
-fn assert_refused(setup: &Setup, cause: &str) {
-    let ended = Process::run(setup.command(), "");
-    ended.assert_refusal(cause);
-    assert!(!ended.output.contains("READY"), "{}", ended.output);
-}
-
 /// A keypoint that is impossible or damaged stops the IPL, by name.
 pub fn bad_ctka(runner: &Runner) {
-    assert_refused(&runner.setup().set("MQM=10T"), "MQM");
-    assert_refused(&runner.setup().set("MQMSWPL=50").set("MQMSWPT=70"), "MQMSWPT");
+    runner.setup().set("MQM=10T").assert_refused("MQM");
+    runner.setup().set("MQMSWPL=50").set("MQMSWPT=70").assert_refused("MQMSWPT");
 
     let setup = runner.setup().set("QMNAME=TO.BE.DAMAGED");
     setup.start().stop();
     assert!(runner::damage(&setup, "TO.BE.DAMAGED") >= 2);
-    assert_refused(&setup, "CTKA");
+    setup.assert_refused("CTKA");
 }
 
 /// A write that fails is reported and not confirmed, and what was confirmed is safe.

@@ -4,17 +4,10 @@ use std::fs;
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 
-use highbar_tests::{Host, Process, Server, Setup, boot_image};
+use highbar_tests::{Host, Process, Server, boot_image};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::{signal_emulator, small};
-
-#[track_caller]
-fn assert_refused(setup: &Setup, cause: &str) {
-    let ended = Process::run(setup.command(), "");
-    ended.assert_refusal(cause);
-    assert!(!ended.output.contains("READY"), "{}", ended.output);
-}
 
 #[test]
 fn sigterm_and_ctrl_c_each_stop_the_guest_cleanly() {
@@ -61,26 +54,26 @@ fn an_emulator_that_is_told_to_quit_is_not_a_clean_stop() {
 fn a_volume_or_a_port_in_use_is_refused_and_its_user_is_undisturbed() {
     let setup = small();
     let server = setup.start();
-    assert_refused(&setup, "in use by another process");
+    setup.assert_refused("in use by another process");
     let setup = setup.on(Host::Linux);
-    assert_refused(&setup, "in use by another process");
+    setup.assert_refused("in use by another process");
     assert_eq!(server.depth("Q"), 0);
 
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
     let cause = format!("{address}: Address already in use");
-    assert_refused(&small().argument(&format!("--listen={address}")), &cause);
+    small().argument(&format!("--listen={address}")).assert_refused(&cause);
 }
 
 #[test]
 fn the_guest_refuses_an_address_that_others_can_reach_and_that_fails_the_command() {
-    assert_refused(&small().argument("--listen=0.0.0.0:0"), "is not a loopback address");
+    small().argument("--listen=0.0.0.0:0").assert_refused("is not a loopback address");
 }
 
 #[test]
 fn what_is_missing_is_named() {
-    assert_refused(&small().argument("--dasd=eckd"), "--dasd needs --on hercules");
-    assert_refused(&small().argument("--image=/no/such/image"), "/no/such/image");
+    small().argument("--dasd=eckd").assert_refused("--dasd needs --on hercules");
+    small().argument("--image=/no/such/image").assert_refused("/no/such/image");
 
     let setup = small();
     let not_an_image = setup.folder().join("notes");

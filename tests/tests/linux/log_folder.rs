@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use highbar_tests::{Ended, Host, Process, Server, Setup, highbar};
+use highbar_tests::{Host, Process, Server, Setup, tool};
 
 fn small() -> Setup {
     Setup::new(Host::Linux).set("MQM=8M").set("VOLUME=32M").set("CKPTINT=3600s").queue("Q")
@@ -17,12 +17,6 @@ fn start_with(setup: &Setup, folder: &Path) -> Server {
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
-}
-
-fn tool(arguments: &[&str], data: &Path) -> Ended {
-    let mut command = highbar();
-    command.args(arguments).arg("--data").arg(data);
-    Process::run(command, "")
 }
 
 /// Five messages are checkpointed, and five more are only in the log. Returns the log's path.

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use highbar_kernel::ecb::Ecbs;
 use highbar_linux::{Linux, Volume};
-use highbar_tests::{Ended, Host, Process, Server, Setup, highbar, scratch_folder};
+use highbar_tests::{Host, Server, Setup, scratch_folder, tool};
 
 const RECORD_BYTES: usize = 4096;
 /// Past the default detection time, so that what has not happened by then is not just late.
@@ -41,13 +41,6 @@ fn on_dispatcher(work: impl AsyncFnOnce(Ecbs) + 'static) {
     let linux = Linux::new(&Volume::open_or_create(folder.path()).unwrap()).unwrap();
     let ecbs = Ecbs::new(Rc::new(linux));
     ecbs.clone().run("test", async move { work(ecbs).await });
-}
-
-/// Runs `highbar ARGUMENTS --data DATA`.
-fn tool(arguments: &[&str], data: &Path) -> Ended {
-    let mut command = highbar();
-    command.args(arguments).arg("--data").arg(data);
-    Process::run(command, "")
 }
 
 fn text(path: &Path) -> &str {
