@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, value_name = "KIND")]
     dasd: Option<Disk>,
 
-    /// The boot image; by default the one beside this program, or else the checkout's
+    /// The boot image; by default the installed one, or else one that is built
     #[arg(long, value_name = "FILE", env = "HIGHBAR_IMAGE")]
     image: Option<PathBuf>,
 }

@@ -1,7 +1,6 @@
 //! The Highbar queue manager.
 //!
-//! Imports point one way: `carried`, `ipl`, `web`, `admin`, `channel`, `sender`, `services`, `selector`, `system`, `registry`,
-//! `security`, `replica`, `offline`, `qmgr`, `store`, `memory`, `ctka`, `console`, `stream`, `ecb`, `layout`, `text`.
+//! Imports point one way, in the order that `docs/architecture.md` gives.
 #![no_std]
 #![forbid(unsafe_code)]
 

@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(long, value_name = "MACHINE", default_value = "linux")]
     on: Machine,
 
-    /// The image for --on qemu; by default the one beside this program, or else the checkout's
+    /// The image for --on qemu; by default the installed one, or else one that is built
     #[arg(long, value_name = "FILE", env = "HIGHBAR_BENCH_IMAGE")]
     image: Option<PathBuf>,
 

@@ -58,7 +58,7 @@ pub struct Make {
     #[arg(long, value_name = "ADDRESS", requires = "address")]
     gateway: Option<Ipv4Addr>,
 
-    /// The boot image; by default the one beside this program, or else the checkout's
+    /// The boot image; by default the installed one, or else one that is built
     #[arg(long, value_name = "FILE", env = "HIGHBAR_IMAGE")]
     image: Option<PathBuf>,
 }
