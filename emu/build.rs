@@ -37,10 +37,13 @@ fn add(root: &Path, name: &Path, table: &mut String) {
 }
 
 /// Cargo refuses a workspace that lacks a member, but takes in those that the image depends on.
+/// It also warns of the dev profile's settings for packages that are not there.
 fn manifest(root: &Path) -> String {
     let whole = fs::read_to_string(root.join("Cargo.toml")).unwrap();
     let (before, members) = whole.split_once("\nmembers = [").expect("the workspace has members");
-    format!("{before}\nmembers = [\"hal/s390x\"]{}", members.split_once(']').unwrap().1)
+    let after = members.split_once(']').unwrap().1;
+    let (after, _) = after.split_once("\n[profile.dev]").expect("the dev profile comes last");
+    format!("{before}\nmembers = [\"hal/s390x\"]{after}")
 }
 
 fn main() {
