@@ -30,12 +30,14 @@ struct Event {
     priority: u8,
 }
 
+type Commit = Job<Result<(), Reason>>;
+
 struct Network {
     cluster: Cluster,
     random: Random,
     events: Vec<Event>,
     /// Each unit of work, with the IDs of its messages.
-    units: Vec<(Job<Result<(), Reason>>, std::ops::Range<usize>)>,
+    units: Vec<(Commit, std::ops::Range<usize>)>,
 }
 
 fn seeds() -> std::ops::Range<u64> {
