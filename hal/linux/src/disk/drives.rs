@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io};
 
 use highbar_hal::{
@@ -28,7 +29,8 @@ impl Drives {
     }
 
     pub fn provision_ahead(&self, records: u64) {
-        self.volume.background.push(Job { serial: u64::MAX, operation: Operation::Grow(records) });
+        let operation = Operation::Grow(records);
+        self.volume.background.push(Job { serial: u64::MAX, operation, poll_for: Duration::ZERO });
     }
 
     /// A flush goes to the log file first, and from there to the volume.

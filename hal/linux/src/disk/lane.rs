@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use crate::lock;
 
@@ -13,12 +14,13 @@ pub struct Lane<T> {
 struct State<T> {
     jobs: VecDeque<T>,
     sleepers: usize,
+    pollers: usize,
     closed: bool,
 }
 
 impl<T> Default for Lane<T> {
     fn default() -> Self {
-        let state = State { jobs: VecDeque::new(), sleepers: 0, closed: false };
+        let state = State { jobs: VecDeque::new(), sleepers: 0, pollers: 0, closed: false };
         Self { state: Mutex::new(state), changed: Condvar::new() }
     }
 }
@@ -26,8 +28,9 @@ impl<T> Default for Lane<T> {
 impl<T> Lane<T> {
     pub fn push(&self, job: T) {
         let mut state = lock(&self.state);
-        // Each job already waiting has either woken a sleeper or found none to wake.
-        let wake = state.sleepers > state.jobs.len();
+        // The pollers take the first jobs. Each other has woken a sleeper, or found none to wake.
+        let unclaimed = state.jobs.len().checked_sub(state.pollers);
+        let wake = unclaimed.is_some_and(|jobs| state.sleepers > jobs);
         state.jobs.push_back(job);
         drop(state);
         if wake {
@@ -43,9 +46,16 @@ impl<T> Lane<T> {
         }
     }
 
-    /// Waits for a job. `None` means that the lane is closed.
-    pub fn pop(&self) -> Option<T> {
-        let mut state = lock(&self.state);
+    /// Waits for a job, at first without sleeping. `None` means that the lane is closed.
+    pub fn pop(&self, poll_for: Duration) -> Option<T> {
+        let (mut state, began) = (lock(&self.state), Instant::now());
+        state.pollers += 1;
+        while state.jobs.is_empty() && began.elapsed() < poll_for {
+            drop(state);
+            std::thread::yield_now();
+            state = lock(&self.state);
+        }
+        state.pollers -= 1;
         while state.jobs.is_empty() && !state.closed {
             state.sleepers += 1;
             state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
@@ -60,5 +70,29 @@ impl<T> Lane<T> {
         state.jobs.clear();
         state.closed = true;
         self.changed.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn a_second_job_wakes_a_sleeper_while_the_poller_has_the_first() {
+        let (lane, both_have_one) = (&Lane::default(), &Barrier::new(2));
+        thread::scope(|scope| {
+            let workers = [Duration::ZERO, Duration::MAX].map(|poll_for| {
+                scope.spawn(move || lane.pop(poll_for).inspect(|_| _ = both_have_one.wait()))
+            });
+            while !matches!(*lock(&lane.state), State { sleepers: 1, pollers: 1, .. }) {
+                thread::yield_now();
+            }
+            lane.push(1);
+            lane.push(2);
+            assert_eq!(workers.map(|it| it.join().unwrap().unwrap()).iter().sum::<u8>(), 3);
+        });
     }
 }

@@ -93,6 +93,7 @@ impl Drive {
     }
 
     fn submit(&mut self, tag: DiskTag, mut request: DiskRequest) {
+        let mut poll_for = Duration::ZERO;
         let (lane, operation) = match &mut request {
             DiskRequest::Read { record, frames } => {
                 assert!(frames.len() <= FRAMES_PER_REQUEST_MAX);
@@ -104,7 +105,7 @@ impl Drive {
             }
             DiskRequest::WriteDurably { record, frames } => {
                 assert!(frames.len() <= FRAMES_PER_REQUEST_MAX);
-                self.rally.note_start(self.next_serial, frames.len(), Instant::now());
+                poll_for = self.rally.note_start(self.next_serial, frames.len(), Instant::now());
                 (&self.durable, Operation::WriteDurably(Transfer::emptying(*record, frames)))
             }
             DiskRequest::Flush => (&self.background, Operation::Flush),
@@ -112,7 +113,7 @@ impl Drive {
         let serial = self.next_serial;
         self.next_serial += 1;
         self.in_flight.insert(serial, (tag, request));
-        lane.push(Job { serial, operation });
+        lane.push(Job { serial, operation, poll_for });
     }
 
     fn hasten(&self, tag: DiskTag) {

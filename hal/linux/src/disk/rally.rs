@@ -1,4 +1,4 @@
-//! Tells when the dispatcher should poll, for a flush and for the put after it, and not sleep.
+//! Tells when the dispatcher and the log's worker should poll for each other, and not sleep.
 //!
 //! Waking a sleeping thread adds a quarter to a fast disk's flush. That matters only to a client
 //! that sends one message as soon as the last is confirmed, so only such a rally is polled for.
@@ -23,12 +23,15 @@ pub struct Rally {
 }
 
 impl Rally {
-    pub fn note_start(&mut self, serial: u64, frames: usize, now: Instant) {
-        if frames <= SHORT_WRITE_FRAMES_MAX {
-            let is_prompt = self.last_end.is_some_and(|end| now - end <= TURNAROUND_MAX);
-            self.strokes = if is_prompt { self.strokes.saturating_add(1) } else { 0 };
-            self.writing = Some((serial, now));
+    /// Returns how long the worker should poll for the next write, once it has made this one.
+    pub fn note_start(&mut self, serial: u64, frames: usize, now: Instant) -> Duration {
+        if frames > SHORT_WRITE_FRAMES_MAX {
+            return Duration::ZERO;
         }
+        let is_prompt = self.last_end.is_some_and(|end| now - end <= TURNAROUND_MAX);
+        self.strokes = if is_prompt { self.strokes.saturating_add(1) } else { 0 };
+        self.writing = Some((serial, now));
+        if self.is_worth_polling(|| now) { TURNAROUND_MAX } else { Duration::ZERO }
     }
 
     pub fn note_end(&mut self, serial: u64, now: impl FnOnce() -> Instant) {
@@ -57,8 +60,9 @@ mod tests {
     fn polled(frames: usize, flush_us: u64, turnaround_us: u64) -> usize {
         let (mut rally, mut now) = (Rally::default(), Instant::now());
         let write = |serial: &u64| {
-            rally.note_start(*serial, frames, now);
+            let worker_polls_for = rally.note_start(*serial, frames, now);
             let is_polled = rally.is_worth_polling(|| now);
+            assert_eq!(worker_polls_for > Duration::ZERO, is_polled);
             assert!(!rally.is_worth_polling(|| now + 2 * FLUSH_MAX), "a hung disk is not");
             now += Duration::from_micros(flush_us);
             rally.note_end(*serial, || now);

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use highbar_hal::DiskError;
 
@@ -16,6 +17,8 @@ use crate::{Volume, lock};
 pub struct Job {
     pub serial: u64,
     pub operation: Operation,
+    /// How long its worker then polls for the next.
+    pub poll_for: Duration,
 }
 
 pub enum Operation {
@@ -72,13 +75,15 @@ pub struct Worker {
 
 impl Worker {
     pub fn serve(self, lane: &Lane<Job>) {
-        while let Some(Job { serial, operation }) = lane.pop() {
+        let mut next = lane.pop(Duration::ZERO);
+        while let Some(Job { serial, operation, poll_for }) = next {
             let is_awaited = !matches!(operation, Operation::Grow(_));
             let result = self.perform(operation);
             if is_awaited {
                 lock(&self.shared.outcomes).push(Outcome { serial, result });
                 self.shared.bell.ring();
             }
+            next = lane.pop(poll_for);
         }
     }
 
