@@ -34,6 +34,10 @@ impl WaitList {
         wakers.push(waker.clone());
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+
     pub fn wake_all(&self) {
         self.0.borrow_mut().drain(..).for_each(Waker::wake);
     }

@@ -66,6 +66,10 @@ impl Batch {
         self.persistent.bytes() + self.nonpersistent.bytes() + self.notes.len() * NOTE_BYTES
     }
 
+    pub fn has_only_notes(&self) -> bool {
+        self.persistent.is_empty() && self.nonpersistent.is_empty() && !self.needs_mark
+    }
+
     /// `amount` is a removed body's length, or a new backout count.
     pub fn note(&mut self, kind: RecordKind, key: LaneKey, number: u64, amount: u64) {
         match self.notes.last_mut() {
@@ -186,6 +190,7 @@ impl Qmgr {
             return Poll::Ready(Ok(()));
         }
         self.check_volume()?;
+        self.0.commits.gatherer.wake_all();
         self.0.commits.ticket_holders.wait(waker)
     }
 

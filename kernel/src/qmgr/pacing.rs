@@ -7,11 +7,15 @@ use alloc::vec::Vec;
 use bitflags::bitflags;
 
 use super::Qmgr;
+use super::commit::Batch;
 use crate::layout::LaneKey;
 use crate::store::Fault;
 
 /// How long confirmed work may stay unflushed, with a sync switch off.
 const FLUSH_INTERVAL_NS: u64 = 1_000_000_000;
+/// How long removals that nobody waits for may gather. Without this, a consumer that settles each
+/// message as it comes would keep the disk and a processor busy with the shortest of flushes.
+const UNAWAITED_NS: u64 = 2_000_000;
 
 bitflags! {
     /// What a batch holds.
@@ -28,13 +32,24 @@ bitflags! {
 }
 
 impl Qmgr {
-    /// Lets more work join the first waiting batch, until it is full or BATCHWAIT has passed.
+    /// Lets more work join the first waiting batch, until it is full or its time has passed.
     pub(super) async fn let_batch_gather(&self) {
-        let wait_ns = self.ctka().controls.batch_wait_ns;
-        if wait_ns > 0 {
-            let full = self.0.commits.gatherer.until(|| self.batch_is_full().then_some(()));
-            self.0.ecbs.within(wait_ns, full).await;
+        self.gather_while(UNAWAITED_NS, || self.batch_is_unawaited()).await;
+        self.gather_while(self.ctka().controls.batch_wait_ns, || true).await;
+    }
+
+    async fn gather_while(&self, limit_ns: u64, may_wait: impl Fn() -> bool) {
+        let is_due = || !may_wait() || self.batch_is_full();
+        if limit_ns > 0 && !is_due() {
+            let due = self.0.commits.gatherer.until(|| is_due().then_some(()));
+            self.0.ecbs.within(limit_ns, due).await;
         }
+    }
+
+    fn batch_is_unawaited(&self) -> bool {
+        let commits = &self.0.commits;
+        commits.ticket_holders.is_empty()
+            && commits.waiting.borrow().iter().all(Batch::has_only_notes)
     }
 
     /// A replicated volume ignores them: partners may differ by one batch, and no more.

@@ -181,6 +181,33 @@ fn a_batch_waits_for_batchwait_unless_it_reaches_batchsize() {
 }
 
 #[test]
+fn removals_gather_for_two_milliseconds_unless_one_is_awaited() {
+    let batches_and_ms_of_a_drain = |awaits_each: bool| {
+        let site = site("");
+        site.put("A", 0..100, K);
+        let (before, began_ns) = (site.qmgr.status().batches_logged, site.rig.simulator.now_ns());
+        site.run(async move |System { qmgr, ecbs, .. }| {
+            let handle = qmgr.open("A", OpenOptions::INPUT).unwrap();
+            while let Some((_, lease)) = get(&qmgr, &handle).await {
+                let ticket = qmgr.remove(lease);
+                ecbs.sleep_for(MILLISECOND_NS / 4).await;
+                if awaits_each {
+                    qmgr.wait_for_ticket(ticket).await.unwrap();
+                }
+            }
+        });
+        let took_ms = (site.rig.simulator.now_ns() - began_ns) / MILLISECOND_NS;
+        site.sleep(10 * MILLISECOND_NS);
+        assert!(site.drain("A").is_empty());
+        (site.qmgr.status().batches_logged - before, took_ms)
+    };
+    let (batches, took_ms) = batches_and_ms_of_a_drain(false);
+    assert!((5..=took_ms / 2 + 1).contains(&batches), "{batches} in {took_ms} ms");
+    let (batches, took_ms) = batches_and_ms_of_a_drain(true);
+    assert!(batches == 100 && took_ms < 150, "{batches} in {took_ms} ms");
+}
+
+#[test]
 fn a_checkpoint_keeps_to_iodepth() {
     let depth_reached = |settings| {
         let site = site(settings);
