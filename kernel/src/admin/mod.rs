@@ -104,7 +104,7 @@ fn only_statement(text: &str) -> Result<Statement, Reply> {
 }
 
 async fn run(system: &System, caller: &Caller, command: Command) -> Reply {
-    system.security.refresh().await;
+    system.security.refresh_briefly().await;
     let gate = Gate(system, caller);
     if let Err(refusal) = gate.check(&command) {
         return refusal;

@@ -40,6 +40,7 @@ pub const RECORDS_MAX: usize = 65_536;
 /// So that clients cannot flood the console. What is left out is counted.
 const REFUSALS_LOGGED_PER_S_MAX: u32 = 50;
 const SECOND_NS: u64 = 1_000_000_000;
+const BRIEF_REFRESH_NS: u64 = 2 * SECOND_NS;
 
 /// Clones share one set of rules.
 #[derive(Clone)]
@@ -116,6 +117,11 @@ impl Security {
             self.0.is_damaged.set(rules.is_none());
             self.0.rules.replace(rules.unwrap_or_default());
         }
+    }
+
+    /// For operators, who must be answered even if the volume hangs. The known rules then stay.
+    pub async fn refresh_briefly(&self) {
+        self.0.ecbs.within(BRIEF_REFRESH_NS, self.refresh()).await;
     }
 
     /// Must not be held across an `await`.

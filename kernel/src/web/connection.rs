@@ -8,7 +8,7 @@ use core::net::SocketAddr;
 use highbar_hal::NetError;
 
 use super::Server;
-use super::limits::{ANSWER_NS, IDLE_NS, LINGER_NS, READ_BYTES, REFRESH_NS, REQUEST_NS, SEND_NS};
+use super::limits::{ANSWER_NS, IDLE_NS, LINGER_NS, READ_BYTES, REQUEST_NS, SEND_NS};
 use super::request::Request;
 use super::response::{Body, Refusal, Response, Status};
 use super::seats::Seat;
@@ -59,7 +59,7 @@ impl Server {
         // A browser opens connections that it never uses, so running out of time is not logged.
         let met = ecbs.within(REQUEST_NS, async {
             peer = self.entrance.client(&socket, peer).await?;
-            ecbs.within(REFRESH_NS, security.refresh()).await;
+            security.refresh_briefly().await;
             security.admits_address(peer).then_some(()).ok_or(NetError::Closed)?;
             self.entrance.accept(socket, ecbs.wall_ms()).await
         });

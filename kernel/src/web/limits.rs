@@ -30,8 +30,6 @@ pub const REQUEST_NS: u64 = 10 * SECOND_NS;
 pub const IDLE_NS: u64 = 75 * SECOND_NS;
 /// For a login, a script or a browse. The script goes on.
 pub const ANSWER_NS: u64 = 60 * SECOND_NS;
-/// For a standby to read its users again. If its volume hangs, it goes by those that it knows.
-pub const REFRESH_NS: u64 = 2 * SECOND_NS;
 pub const BROWSE_NS: u64 = 20 * SECOND_NS;
 /// For the client to take a whole response.
 pub const SEND_NS: u64 = 30 * SECOND_NS;

@@ -7,7 +7,7 @@ use core::cell::Cell;
 
 use serde::de::DeserializeOwned;
 
-use super::limits::{ERRANDS_MAX, REFRESH_NS};
+use super::limits::ERRANDS_MAX;
 use super::request::Request;
 use super::response::{JSON, Refusal, Response, Status};
 use super::seats::Seat;
@@ -81,8 +81,8 @@ impl Server {
         }
         let system = self.system.clone();
         let admit = async || {
-            let System { ecbs, security, .. } = &self.system;
-            ecbs.within(REFRESH_NS, security.refresh()).await;
+            let security = &self.system.security;
+            security.refresh_briefly().await;
             let caller = guard::admit(security, request, applicant).await?;
             seat.set_busy(true);
             Ok::<_, Refusal>(caller)

@@ -1,3 +1,4 @@
+use highbar_kernel::admin;
 use highbar_kernel::ecb::wait_for;
 use highbar_kernel::qmgr::{Body, Definition, Kind, OpenOptions, Unit};
 use highbar_kernel::replica::{Command, HaRole, Mode, State};
@@ -273,6 +274,24 @@ fn the_partner_takes_over_from_a_disk_that_fails_or_hangs() {
         let confirmed = work(&mut estate, 1 - node, Order::Put(5));
         assert_settles_with(&mut estate, &confirmed);
     }
+}
+
+#[test]
+fn a_standby_whose_disk_hangs_still_answers_its_operator() {
+    let mut estate = pair(Mode::Pair);
+    let mqsc = |estate: &mut Estate, node, command| {
+        let work = async move |system| admin::execute(&system, command).await;
+        assert!(estate.cluster.perform(node, "a command", work).unwrap().is_ok());
+    };
+    mqsc(&mut estate, 0, "SET AUTHREC PROFILE(*) OBJTYPE(QUEUE) GROUP('staff') AUTHADD(GET)");
+    // Enough to sweep the rule out of the standby's memory.
+    work(&mut estate, 0, Order::Put(2000));
+    estate.settle();
+    estate.plan_mishap(1, Mishap::Hang { duration_ns: 3600 * SECOND_NS }, 0);
+    work(&mut estate, 0, Order::Put(1));
+    let began_ns = estate.cluster.now_ns();
+    mqsc(&mut estate, 1, "DISPLAY HASTATUS");
+    assert_eq!((estate.cluster.now_ns() - began_ns) / SECOND_NS, 2);
 }
 
 #[test]
