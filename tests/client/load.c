@@ -33,7 +33,7 @@
 #include <proton/sasl.h>
 
 enum { RUNS_MAX = 1 << 16, LATENCIES_MAX = 1 << 20, ENVELOPE_BYTES_MAX = 256, POLL_MS = 100 };
-enum { CONNECTIONS_MAX = 10000, ADDRESS_BYTES_MAX = 256 };
+enum { CONNECTIONS_MAX = 10000, ADDRESS_BYTES_MAX = 256, READS_PER_TURN_MAX = 64 };
 
 typedef struct {
     bool sending;
@@ -330,16 +330,19 @@ static void make_buffers(Load *load) {
     }
 }
 
-static void read_input(pn_connection_driver_t *driver, int socket) {
+/* Returns whether it filled the buffer, so that there may be more. */
+static bool read_input(pn_connection_driver_t *driver, int socket) {
     const pn_rwbytes_t input = pn_connection_driver_read_buffer(driver);
     if (input.size > 0) {
         const ssize_t received = recv(socket, input.start, input.size, MSG_DONTWAIT);
         if (received > 0) {
             pn_connection_driver_read_done(driver, (size_t)received);
+            return (size_t)received == input.size;
         } else if (received == 0 || errno != EAGAIN) {
             pn_connection_driver_close(driver);
         }
     }
+    return false;
 }
 
 /* Returns whether some is left, which the socket would not take. */
@@ -361,7 +364,11 @@ static bool write_output(pn_connection_driver_t *driver, int socket) {
 static void serve(Load *load, struct pollfd *socket) {
     pn_connection_driver_t *driver = &load->driver;
     if (socket->revents & ~POLLOUT) {
-        read_input(driver, socket->fd);
+        /* Proton reads 8 KB at a time. A poll and an answer for each would measure this client. */
+        for (int reads = 1; read_input(driver, socket->fd) && reads < READS_PER_TURN_MAX; reads++) {
+            handle_events(load);
+            advance(load);
+        }
     }
     bool blocked;
     do {
