@@ -49,6 +49,7 @@ pub struct Region {
     base: NonNull<u8>,
     bytes: usize,
     release: Option<Box<dyn FnOnce()>>,
+    on_growth: Option<Box<dyn Fn(usize)>>,
 }
 
 impl Region {
@@ -58,7 +59,13 @@ impl Region {
     /// readable, writable and used by nothing else.
     pub unsafe fn new(base: NonNull<u8>, bytes: usize, release: Box<dyn FnOnce()>) -> Self {
         assert!(base.addr().get().is_multiple_of(FRAME_BYTES));
-        Self { base, bytes, release: Some(release) }
+        Self { base, bytes, release: Some(release), on_growth: None }
+    }
+
+    /// `on_growth` is told how many bytes an arena has touched, whenever that is a block more.
+    pub fn reporting_growth(mut self, on_growth: Box<dyn Fn(usize)>) -> Self {
+        self.on_growth = Some(on_growth);
+        self
     }
 
     /// A region from the global allocator, for machines that have no better source.
@@ -114,6 +121,7 @@ impl<const N: usize> Arena<N> {
             let index = Some(shelf.touched.get()).filter(|index| *index < self.capacity())?;
             shelf.touched.set(index + 1);
             returned.make_room_for(index);
+            shelf.region.on_growth.iter().for_each(|report| report((index + 1) * N));
             Some(index)
         })?;
         // SAFETY: `index` is below the capacity, so the whole block is inside the region.

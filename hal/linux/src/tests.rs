@@ -155,6 +155,20 @@ fn memory_is_carved_or_refused_with_a_cause() {
 }
 
 #[test]
+fn memory_that_is_made_ready_ahead_keeps_what_is_written_to_it() {
+    let arena = Arena::<FRAME_BYTES>::new(memory::carve(25 << 20).unwrap());
+    let numbered = |(number, mut frame): (u8, Frame)| {
+        frame.fill(number);
+        frame
+    };
+    let numbers = (1..=u8::MAX).cycle();
+    let frames: Vec<_> =
+        numbers.clone().zip(std::iter::from_fn(|| arena.take())).map(numbered).collect();
+    assert_eq!(frames.len(), arena.capacity());
+    assert!(numbers.zip(&frames).all(|(number, frame)| **frame == [number; FRAME_BYTES]));
+}
+
+#[test]
 fn the_end_of_a_stream_is_seen_after_a_short_read() {
     let (_folder, _volume, linux) = machine();
     let (mut client, socket) = connect(&linux);
