@@ -364,7 +364,7 @@ static bool write_output(pn_connection_driver_t *driver, int socket) {
 static void serve(Load *load, struct pollfd *socket) {
     pn_connection_driver_t *driver = &load->driver;
     if (socket->revents & ~POLLOUT) {
-        /* Proton reads 8 KB at a time. A poll and an answer for each would measure this client. */
+        /* Proton takes a frame at a time. A poll and an answer for each would measure only us. */
         for (int reads = 1; read_input(driver, socket->fd) && reads < READS_PER_TURN_MAX; reads++) {
             handle_events(load);
             advance(load);
