@@ -15,6 +15,7 @@ use core::task::{Poll, Waker};
 use highbar_hal::Frame;
 use zerocopy::IntoBytes;
 
+use super::backlog_batch::BacklogBatch;
 use super::express::{Express, TICKET_STEP};
 use super::pacing::Work;
 use super::room::Demand;
@@ -96,6 +97,7 @@ pub struct Commits {
     /// More than one only if gets alone have overfilled a batch.
     pub waiting: RefCell<VecDeque<Batch>>,
     pub express: Express,
+    pub backlog_batch: BacklogBatch,
     issued: Cell<Ticket>,
     applied: Cell<Ticket>,
     pub log_end: Cell<LogMark>,
@@ -139,7 +141,7 @@ impl Qmgr {
     fn is_full(&self, batch: &Batch) -> bool {
         let (bytes, limits) = (batch.bytes(), &self.0.limits);
         let is_all_backlog = batch.backlog.is_some() && batch.notes.is_empty();
-        let backlog_bytes = self.0.commits.express.backlog_batch_bytes(limits.backlog_batch_bytes);
+        let backlog_bytes = self.0.commits.backlog_batch.limit_bytes(limits.backlog_batch_bytes);
         bytes >= if is_all_backlog { backlog_bytes } else { limits.batch_bytes }
     }
 

@@ -44,6 +44,7 @@ impl Qmgr {
             return Ok(None);
         };
         let mut batch = commits.take_batch();
+        commits.backlog_batch.note_filing(batch.bytes());
         let mut all = core::mem::take(&mut batch.persistent);
         self.separate(all.reader(), &mut packers, &mut batch);
         drop(all);

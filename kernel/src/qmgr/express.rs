@@ -16,10 +16,6 @@ use crate::store::Fault;
 /// From one ordinary batch's ticket to the next. Those between are for express batches.
 pub const TICKET_STEP: u64 = 1 << 12;
 const BATCH_BYTES_MAX: usize = 16 * PAYLOAD_BYTES;
-/// A disk may finish a backlog's runs before it starts on a short put. So while there are such
-/// puts, and for this many filings after the last, the backlog's batches are kept this short.
-const CONSIDERATE_FILINGS: u8 = 16;
-const CONSIDERATE_BATCH_BYTES: usize = 128 * PAYLOAD_BYTES;
 
 #[derive(Default)]
 pub struct Express {
@@ -28,17 +24,11 @@ pub struct Express {
     batch: RefCell<Option<Batch>>,
     /// Nothing overtakes a CLEAR: salvage takes the stamps logged before one to be older than it.
     pub last_clear: Cell<Ticket>,
-    considerate_filings: Cell<u8>,
 }
 
 impl Express {
     pub fn open_before(&self, filing: Ticket) {
         self.tickets.set(Some((filing, Ticket(filing.0 - TICKET_STEP))));
-        self.considerate_filings.update(|left| left.saturating_sub(1));
-    }
-
-    pub fn backlog_batch_bytes(&self, usual: usize) -> usize {
-        if self.considerate_filings.get() > 0 { usual.min(CONSIDERATE_BATCH_BYTES) } else { usual }
     }
 }
 
@@ -59,7 +49,7 @@ impl Qmgr {
 
     pub(super) fn express_batch(&self) -> RefMut<'_, Batch> {
         let (express, writer) = (&self.0.commits.express, &self.0.commits.writer);
-        express.considerate_filings.set(CONSIDERATE_FILINGS);
+        self.0.commits.backlog_batch.note_short_put();
         RefMut::map(express.batch.borrow_mut(), |batch| {
             batch.get_or_insert_with(|| {
                 let (filing, Ticket(last)) = express.tickets.get().expect("the put may go express");

@@ -7,6 +7,7 @@
 mod apply;
 pub mod attribute;
 mod audit;
+mod backlog_batch;
 mod below;
 mod catalog;
 mod ceiling;
