@@ -6,10 +6,13 @@ use std::time::{Duration, Instant};
 
 use highbar_amqp::condition;
 
+use crate::connection::Patience;
 use crate::{Connection, Error, Options, Url};
 
 pub const PAUSE_FIRST: Duration = Duration::from_millis(50);
 const PAUSE_MAX: Duration = Duration::from_secs(2);
+/// A host that has failed or hangs says nothing, and the next in the list may be serving.
+const ONE_OF_SEVERAL_PATIENCE: Duration = Duration::from_secs(4);
 /// A list that is this long takes no more from servers.
 const URLS_LEARNT_MAX: usize = 16;
 
@@ -19,9 +22,26 @@ pub const QUIESCING: u32 = 2161;
 impl Connection {
     /// Connects to the first address that serves and lets this client in.
     pub fn connect(options: &Options) -> Result<Self, Error> {
+        let first = match options.urls.len() {
+            0 | 1 => options.timeout,
+            _ => options.timeout.min(ONE_OF_SEVERAL_PATIENCE),
+        };
+        let mut patience = Patience { dial: first, answer: first };
+        loop {
+            match Self::try_each(options, patience) {
+                // It may only be busy.
+                Err(failures) if patience.answer < options.timeout && is_only_slow(&failures) => {
+                    patience.answer = options.timeout.min(patience.answer.saturating_mul(4));
+                }
+                result => return result.map_err(most_telling),
+            }
+        }
+    }
+
+    fn try_each(options: &Options, patience: Patience) -> Result<Self, Vec<Error>> {
         let (mut failures, mut standby) = (Vec::new(), None);
         for url in &options.urls {
-            match Self::start(url, options, options.settings(url)) {
+            match Self::start(url, options, options.settings(url), patience) {
                 Ok(connection) => match (connection.queue_manager(), &options.queue_manager) {
                     (name, Some(wanted)) if *wanted != name => {
                         failures.push(Error::WrongQueueManager(name));
@@ -36,7 +56,7 @@ impl Connection {
                 Err(error) => failures.push(error),
             }
         }
-        standby.ok_or_else(|| most_telling(failures))
+        standby.ok_or(failures)
     }
 
     /// A new connection in place of this one, which `cause` has ended. It tries for
@@ -63,6 +83,10 @@ impl Connection {
             options.urls.sort_by_key(|url| url == self.url());
         }
     }
+}
+
+fn is_only_slow(failures: &[Error]) -> bool {
+    failures.iter().all(may_pass) && failures.iter().any(|it| matches!(it, Error::TimedOut { .. }))
 }
 
 /// A lasting refusal says more than a passing one, and that more than an address that is down.

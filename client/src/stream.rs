@@ -10,8 +10,6 @@ use crate::{Error, Options, Url};
 
 /// A write that stalls this long gives way to a read, in case the peer is stalled in its own.
 const WRITE_PATIENCE: Duration = Duration::from_millis(20);
-/// A host that has failed says nothing, and the next in the list may be serving.
-const ONE_OF_SEVERAL_PATIENCE: Duration = Duration::from_secs(4);
 
 pub struct Stream {
     socket: Socket,
@@ -33,14 +31,13 @@ impl Write for Socket {
 
 impl Stream {
     /// The TLS handshake goes on during the first reads.
-    pub fn connect(url: &Url, options: &Options) -> Result<Self, Error> {
-        let Options { tls, cipher_suites, timeout, .. } = options;
+    pub fn connect(url: &Url, options: &Options, patience: Duration) -> Result<Self, Error> {
+        let Options { tls, cipher_suites, .. } = options;
         let tls = url
             .uses_tls
             .then(|| tls.session(&url.host, cipher_suites).map(Box::new))
             .transpose()?;
-        let patience = if options.urls.len() > 1 { ONE_OF_SEVERAL_PATIENCE } else { Duration::MAX };
-        let socket = connect(url, (*timeout).clamp(Duration::from_millis(1), patience))
+        let socket = connect(url, patience.max(Duration::from_millis(1)))
             .map_err(|error| Error::Network(format!("cannot connect to {url}: {error}")))?;
         Ok(Self { socket: Socket(socket), tls })
     }

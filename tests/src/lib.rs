@@ -39,6 +39,7 @@ pub use load::{Load, Report, Running};
 pub use namespace::Namespace;
 pub use pair::{Pair, SECRET, dr_sites, reserved_address, wait_until_in_sync};
 pub use process::{Ended, Process};
+pub use rustix::process::Signal;
 pub use server::{ADMINISTRATOR, Host, Server, Setup, tool};
 pub use tools::{compile_with_proton, highbar, repository, scratch_folder, shared_folder, skip};
 pub use usage::Usage;

@@ -24,6 +24,13 @@ pub struct Sender(LinkId);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receiver(LinkId);
 
+/// How long a new connection may take.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    pub dial: Duration,
+    pub answer: Duration,
+}
+
 /// What has been heard about a link and not yet handed to the application.
 #[derive(Default)]
 struct Inbox {
@@ -57,14 +64,20 @@ impl Connection {
 
     /// Takes only the scheme, host and port from `url`.
     pub fn open_with(url: &Url, settings: Settings, timeout: Duration) -> Result<Self, Error> {
-        Self::start(url, &Options { timeout, ..Options::new(Vec::new()) }, settings)
+        let patience = Patience { dial: timeout, answer: timeout };
+        Self::start(url, &Options { timeout, ..Options::new(Vec::new()) }, settings, patience)
     }
 
-    pub(crate) fn start(url: &Url, options: &Options, settings: Settings) -> Result<Self, Error> {
+    pub(crate) fn start(
+        url: &Url,
+        options: &Options,
+        settings: Settings,
+        patience: Patience,
+    ) -> Result<Self, Error> {
         let mut connection = Self {
             url: url.clone(),
-            wire: KeptWire::new(Stream::connect(url, options)?, settings)?,
-            timeout: options.timeout,
+            wire: KeptWire::new(Stream::connect(url, options, patience.dial)?, settings)?,
+            timeout: patience.answer,
             opened: false,
             ended: None,
             inboxes: BTreeMap::new(),
@@ -74,6 +87,7 @@ impl Connection {
             commands_sent: 0,
         };
         connection.wait("the server to answer", None, |this| this.opened.then_some(()))?;
+        connection.timeout = options.timeout;
         Ok(connection)
     }
 

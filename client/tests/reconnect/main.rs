@@ -2,11 +2,15 @@
 
 mod proxy;
 
+use std::net::TcpListener;
 use std::process::Command;
+use std::thread;
 use std::time::Duration;
 
-use highbar_client::{Access, Client, Error, Opening, Options, Queue, Search, Unit, message};
-use highbar_tests::{Host, Process, Server, Setup};
+use highbar_client::{
+    Access, Client, Connection, Error, Opening, Options, Queue, Search, Unit, message,
+};
+use highbar_tests::{Host, Process, Server, Setup, Signal};
 use proxy::Proxy;
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -25,6 +29,27 @@ fn next(client: &mut Client, queue: Queue, unit: Unit) -> Option<String> {
     let received = client.get(queue, Search::default()).unwrap()?;
     client.accept(&received, unit).unwrap();
     Some(String::from_utf8(message::body(&received.message).unwrap().into()).unwrap())
+}
+
+#[test]
+fn an_address_that_hangs_is_passed_over_and_one_that_is_slow_is_waited_for() {
+    let (_setup, server) = start();
+    let hung = TcpListener::bind("127.0.0.1:0").unwrap();
+    let urls = format!("amqp://{},{}", hung.local_addr().unwrap(), server.url());
+    let options = Options { timeout: Duration::MAX, ..urls.parse().unwrap() };
+    let answering = || Connection::connect(&options).unwrap().url().port;
+    assert_eq!(answering(), server.address.port());
+
+    let brief = Options { timeout: Duration::from_millis(100), ..options.clone() };
+    server.process.signal(Signal::STOP);
+    assert!(matches!(Connection::connect(&brief), Err(Error::TimedOut { .. })));
+
+    let refusing = Proxy::new(None);
+    let slow_first = format!("{},{}", server.url(), refusing.url());
+    let connecting = thread::spawn(move || Connection::connect(&slow_first.parse().unwrap()));
+    thread::sleep(Duration::from_secs(5));
+    server.process.signal(Signal::CONT);
+    assert_eq!(connecting.join().unwrap().unwrap().url().port, server.address.port());
 }
 
 #[test]
