@@ -102,7 +102,9 @@ pub struct Root {
     pub log_file_id: be::U64,
     /// 1 if the whole ring has been written since it was placed.
     pub log_is_zeroed: u8,
-    reserved_for_log: [u8; 7],
+    reserved_for_log: [u8; 3],
+    /// In every page that the latest IPL has filed directly. A later IPL has a higher one.
+    pub ipl_tag: be::U32,
     qccr_tables: [LiveSlot; QCCR_TABLES_MAX],
     directory_tables: [LiveSlot; DIRECTORY_TABLES_MAX],
 }

@@ -84,7 +84,7 @@ impl Qmgr {
         if shares.is_empty() || rest_bytes > REST_BYTES_MAX || !self.pool_has_room(batch.demand) {
             return BTreeMap::new();
         }
-        let (origin, tag) = (self.0.store.volume.id, self.0.store.ipl_tag());
+        let (origin, tag) = (self.0.store.volume.id, self.0.store.root().ipl_tag.get());
         let packer = |key, first| (key, DirectPacker::new(key, first, origin, tag));
         shares.into_iter().map(|(key, share)| packer(key, share.first)).collect()
     }

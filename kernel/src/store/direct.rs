@@ -32,11 +32,6 @@ pub struct DirectWrite {
 }
 
 impl Store {
-    /// What this IPL's directly filed pages carry. A later IPL has a higher one.
-    pub fn ipl_tag(&self) -> u32 {
-        (self.ipl_generation.get() as u32).max(1)
-    }
-
     /// Takes sealed pages, lane after lane. The pool must have room.
     pub async fn start_direct(&self, pages: Vec<Frame>) -> Result<DirectWrite, Fault> {
         let pages = SharedFrames::from(pages);

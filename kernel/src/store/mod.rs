@@ -68,8 +68,6 @@ pub struct Store {
     unflushed: unflushed::Unflushed,
     /// IODEPTH: for each checkpoint or sweep ECB.
     writes_in_flight_max: usize,
-    /// Of the root with which this IPL began to serve.
-    ipl_generation: Cell<u64>,
 }
 
 /// What a checkpoint records beside its QCCRs.
@@ -104,7 +102,6 @@ impl Store {
             log_file: RefCell::new(log_file),
             unflushed: Default::default(),
             writes_in_flight_max: ctka.controls.io_depth,
-            ipl_generation: Cell::new(0),
         })
     }
 
@@ -131,9 +128,8 @@ impl Store {
     pub async fn resume_log_at(&self, end: LogMark, nonce: u64) -> Result<(), Fault> {
         let mut root = self.root.borrow().clone();
         (root.ipl_start, root.ipl_nonce) = (end, nonce.into());
-        self.replace_root(root).await?;
-        self.ipl_generation.set(self.root().generation.get());
-        Ok(())
+        root.ipl_tag = ((root.generation.get() + 1) as u32).max(1).into();
+        self.replace_root(root).await
     }
 
     pub async fn write_standing(&self, standing: Standing) -> Result<(), Fault> {

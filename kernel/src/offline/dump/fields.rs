@@ -124,6 +124,7 @@ impl Fields {
         self.add("IPL nonce", format!("{:016x}", root.ipl_nonce.get()));
         self.add("log file", format!("{:016x}", root.log_file_id.get()));
         self.add("log zeroed", root.log_is_zeroed);
+        self.add("IPL tag", root.ipl_tag);
         for (name, value) in [
             ("generation", root.generation),
             ("history start", root.history_start),

@@ -30,6 +30,8 @@ pub struct Knowledge {
     pub unbroken_from: u64,
     /// Whether a block that an IPL would replay is lost.
     pub lacks_recent_log: bool,
+    /// Pages that the latest IPL filed directly, and that the root does not own.
+    pub unowned_pages: RangeSet,
     pub notes: Vec<String>,
     pub notes_left_out: u64,
 }

@@ -64,6 +64,9 @@ pub fn salvage(
     let mut loader = Loader::new(blank, &source.ctka, changes)?;
     survey::read_every_record(&source, &mut known, watcher);
     history::read_log(&source, &mut known, watcher);
+    if known.lacks_recent_log {
+        survey::read_unowned_pages(&source, &mut known);
+    }
     known.lanes.values_mut().for_each(Lane::settle_pages);
     for (id, definition) in known.settle_definitions() {
         loader.define(id, definition)?;

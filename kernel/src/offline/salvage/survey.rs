@@ -17,6 +17,7 @@ pub fn read_every_record(source: &Source, known: &mut Knowledge, watcher: Watche
     let (id, geometry) = (source.volume.id, source.volume.geometry);
     let (mut group, mut owned) = (None, None);
     block_on(&source.volume.ecbs, follow_indexes(source, known));
+    let latest_tag = source.root.as_ref().map(|root| root.ipl_tag).filter(|tag| *tag != 0);
     let log_file = source.log_file_records.clone();
     let total = source.records + (log_file.end - log_file.start);
     for (done, (record, frame)) in
@@ -49,6 +50,9 @@ pub fn read_every_record(source: &Source, known: &mut Knowledge, watcher: Watche
             // A free page was consumed or replaced, or the log has its messages or points to it.
             RecordId::PAGE if is_owned != Some(false) => {
                 learn_page(known, record, &frame, is_owned == Some(true));
+            }
+            RecordId::PAGE if Some(Page(&frame).header().ipl_tag) == latest_tag => {
+                known.unowned_pages.insert(record..record + 1);
             }
             _ => {}
         }
@@ -108,6 +112,18 @@ fn learn_node(
         lane.learn_entries(start.get()..end.get(), entries, true);
     }
     Some(())
+}
+
+/// A lost log block may be all that pointed to megabytes of whole pages. Those of earlier IPLs are
+/// left alone, as some were never committed and are known to be absent.
+pub fn read_unowned_pages(source: &Source, known: &mut Knowledge) {
+    for records in core::mem::take(&mut known.unowned_pages).overlapping(&(0..source.records)) {
+        for (record, frame) in source.read(records) {
+            if layout::check(&frame, RecordId::PAGE, source.volume.id).is_ok() {
+                learn_page(known, record, &frame, false);
+            }
+        }
+    }
 }
 
 fn learn_page(known: &mut Knowledge, record: u64, frame: &Record, is_live: bool) -> Option<()> {

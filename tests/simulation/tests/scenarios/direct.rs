@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use highbar_kernel::ecb::wait_for;
+use highbar_kernel::layout::log::LogBlock;
 use highbar_kernel::layout::page::Page;
 use highbar_kernel::layout::{self, RECORD_BYTES, RecordId};
 use highbar_kernel::offline;
@@ -195,6 +196,26 @@ fn a_short_put_goes_ahead_of_a_backlog_unless_it_must_follow() {
         let longest = tickets.chunk_by(Ticket::eq).map(<[_]>::len).max().unwrap();
         assert!((longest - 1) * LENGTH <= 512 << 10, "the backlog makes way: {longest}");
     });
+}
+
+#[test]
+fn salvage_finds_the_runs_that_only_a_lost_log_block_points_to() {
+    let mut site = Site::new("MQM=64M VOLUME=64M");
+    site.put("A", 0..100, LENGTH);
+    site.put("B", 0..1, K);
+    site.rig.restart(Outage::PowerCut);
+    let (old, new) = (site.rig.simulator.clone(), Rig::new(Random::new(1)));
+    let names_runs = |(_, it): &(u64, &Contents)| {
+        layout::header(it).id == RecordId::LOG && layout::view::<LogBlock>(it).names_runs()
+    };
+    let blocks: Vec<_> = old.medium().records().filter(names_runs).map(|(at, _)| at).collect();
+    assert!(!blocks.is_empty());
+    blocks.into_iter().for_each(|record| old.flip_bit(record, 1000));
+    let records = old.medium().records().last().unwrap().0 + 1;
+    let salvaged = offline::salvage(old, records, new.simulator.clone(), &[], &mut |_| {}).unwrap();
+    assert!(salvaged.notes[0].contains("are lost"), "{salvaged:?}");
+    let backlog = salvaged.queues.iter().find(|it| it.name == "A").unwrap();
+    assert_eq!((backlog.recovered, backlog.lost), (100, 0));
 }
 
 /// Salvage takes a message for cleared if a later stamp was logged before the CLEAR.
