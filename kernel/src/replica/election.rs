@@ -23,11 +23,9 @@ fn unshared_bytes(one: &Report, other: &Report, other_goes_on: bool) -> u64 {
 /// The split, if only an operator can resolve it.
 pub fn partition(mine: &Report, theirs: &Report, tier: Tier) -> Option<Split> {
     let split = split(mine, theirs);
-    // One whose log is damaged can never lead, and a DR secondary's leader will catch up by itself.
+    // One whose log is damaged can never lead.
     let is_stranded = |one: &Report, bytes: u64, other: &Report| {
-        let is_passed_over =
-            other.is_source(tier) && !other.is_dr_secondary() && !one.is_source(tier);
-        bytes > 0 && (is_passed_over || one.facts.lost_counter.is_some())
+        bytes > 0 && (is_passed_over(one, other, tier) || one.facts.lost_counter.is_some())
     };
     let is_partitioned = split.bytes_here > 0 && split.bytes_there > 0
         || tier == Tier::Dr && mine.is_source(tier) && theirs.is_source(tier)
@@ -36,8 +34,29 @@ pub fn partition(mine: &Report, theirs: &Report, tier: Tier) -> Option<Split> {
     is_partitioned.then_some(split)
 }
 
+/// Whether `other` leads, and will go on leading without the work that only `one` has.
+fn is_passed_over(one: &Report, other: &Report, tier: Tier) -> bool {
+    let (own, leader) = (&one.lineage, &other.lineage);
+    let has_witness = tier == Tier::Ha && other.facts.mode == Some(Mode::Witness);
+    let goes_on = match other.is_dr_secondary() {
+        // It will catch up by itself, unless its primary has taken another way.
+        true => leader.common(own, false).sequence < leader.reached().sequence,
+        // One in an earlier epoch has yet to hear from the witness.
+        false => !has_witness || leader.counter() >= own.counter(),
+    };
+    other.is_source(tier) && !one.is_source(tier) && goes_on
+}
+
+/// Whether the partner has begun a later epoch without this tail, which then was never confirmed.
+pub fn is_tail_stale(mine: &Report, theirs: &Report) -> bool {
+    let (own, other) = (mine.with_tail(), theirs.with_tail());
+    mine.tail.is_some()
+        && other.counter() > own.counter()
+        && own.common(&other, false).sequence < own.reached().sequence
+}
+
 pub fn overrules(one: &Report, other: &Report) -> bool {
-    one.facts.is_winner && !other.facts.is_winner
+    one.facts.winner_rank > other.facts.winner_rank
 }
 
 /// `mine` has had `theirs` merged into its standing.

@@ -64,6 +64,12 @@ impl Node {
         let is_made_primary = self.is_forced(Tier::Dr);
         let is_forced = self.is_forced(Tier::Ha) || is_made_primary;
         if self.is_dr_secondary() && !is_made_primary {
+            // No witness is asked here, and keeping a stale tail would make a split out of nothing.
+            let is_stale = |it: Rc<Report>| election::is_tail_stale(&self.report(Tier::Ha), &it);
+            let partner = self.ha.as_ref().and_then(|ha| ha.last_heard());
+            if partner.is_some_and(is_stale) && self.qmgr.drop_tail().await.is_err() {
+                return false;
+            }
             self.qmgr.settle_tail();
         } else {
             let claim = Claim { as_standby: true, may_found: self.partner().is_some(), is_forced };

@@ -32,7 +32,7 @@ const DR_SILENCE_NS: u64 = 3_000_000_000;
 pub struct Recollection {
     /// By [`Tier`], as are the next two: an operator has told this machine to take over.
     pub(super) is_forced: [Cell<bool>; 2],
-    pub(super) is_winner: [Cell<bool>; 2],
+    pub(super) winner_rank: [Cell<u32>; 2],
     pub(super) causes: [RefCell<Option<String>>; 2],
     pub(super) damaged: RefCell<BTreeSet<ObjectId>>,
     /// The leader could not replace them, and is not asked again before its next IPL.
@@ -257,7 +257,7 @@ impl Node {
                 && self.witness_in_charge().is_none_or(Witness::may_name_us),
             is_damaged: self.is_damaged(),
             is_following: self.following.get() == Some(tier),
-            is_winner: self.recollection.is_winner[tier as usize].get(),
+            winner_rank: self.recollection.winner_rank[tier as usize].get(),
             hands_over: self.hands_over.get(),
             lost_counter: qmgr.lost_counter(),
             vouches_for: standby.awaited.get().filter(|_| standby.is_vouched_for.get()),
@@ -298,7 +298,7 @@ impl Node {
             side.partition.set(election::partition(&mine, theirs, side.tier));
             let is_rival = side.tier == Tier::Ha && theirs.leads();
             if !is_rival && election::split(&mine, theirs).bytes_there == 0 {
-                self.recollection.is_winner[side.tier as usize].set(false);
+                self.recollection.winner_rank[side.tier as usize].set(0);
             }
         }
         if is_first {

@@ -77,7 +77,10 @@ impl Node {
         if !self.is_dr_secondary() {
             return Ok(());
         }
-        if self.qmgr.lineage().epoch().is_none() {
+        // Two new sites that are both secondary have nothing to wait for.
+        let theirs = self.dr.as_ref().and_then(|dr| dr.heard(self.ticks.get()));
+        let is_other_blank = theirs.is_some_and(|it| it.with_tail().reached().work_bytes == 0);
+        if self.qmgr.lineage().epoch().is_none() && !is_other_blank {
             return Err("this site has no copy yet: its first synchronization has not ended".into());
         }
         self.force(Tier::Dr, || self.is_serving.get()).await
@@ -87,7 +90,7 @@ impl Node {
         self.dr.as_ref().ok_or(NO_DR)?;
         self.check_is_active().await?;
         if self.qmgr.leads() {
-            self.recollection.is_winner[Tier::Dr as usize].set(false);
+            self.recollection.winner_rank[Tier::Dr as usize].set(0);
             self.wants_dr_secondary.set(true);
             self.stir();
             self.until(|| self.stage.get() == Stage::Leaving).await;
@@ -113,10 +116,12 @@ impl Node {
     /// Does nothing unless the operator can have seen that there is a split.
     fn name_winner(&self, side: &Side) -> Result<(), String> {
         if side.partition.get().is_some() {
-            if side.heard(self.ticks.get()).is_some_and(|theirs| theirs.facts.is_winner) {
+            let own = &self.recollection.winner_rank[side.tier as usize];
+            let theirs = side.heard(self.ticks.get()).map_or(0, |it| it.facts.winner_rank);
+            if theirs > own.get() {
                 return Err("the partner has already been named the winner".into());
             }
-            self.recollection.is_winner[side.tier as usize].set(true);
+            own.update(|rank| rank.max(theirs.saturating_add(1)));
             self.console.say(
                 "REPL0013I",
                 format_args!("{}: this side has been named the winner", side.tier),

@@ -61,7 +61,8 @@ pub struct Facts {
     pub is_damaged: bool,
     /// Its lineage may yet grow.
     pub is_following: bool,
-    pub is_winner: bool,
+    /// Above 0 if it has been named the winner. Should both have been, the higher one wins.
+    pub winner_rank: u32,
     /// It is leaving so that the partner may lead.
     pub hands_over: bool,
     pub lost_counter: Option<u64>,

@@ -42,7 +42,8 @@ pub async fn take_difference(
     recollection.repair_has_failed.update(|has_failed| has_failed && node.is_damaged());
     recollection.wants_resync.set(false);
     // What the other site has overruled here, this machine must overrule on its standby.
-    recollection.is_winner[Tier::Ha as usize].update(|is| is || is_rewrite && tier == Tier::Dr);
+    let rank = u32::from(is_rewrite && tier == Tier::Dr);
+    recollection.winner_rank[Tier::Ha as usize].update(|own| own.max(rank));
     if is_repair {
         node.console.say(
             "REPL0031I",

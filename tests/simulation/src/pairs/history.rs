@@ -30,12 +30,21 @@ pub struct History {
     pub losers: BTreeSet<usize>,
     /// Whether two machines may have confirmed work that the other lacks.
     pub may_split: bool,
+    /// A half that is made DR secondary may lead with no witness, and keep a batch that is in doubt.
+    pub has_new_secondary: bool,
 }
 
 impl History {
     pub fn new() -> Self {
         let (agreed, claims, losers) = Default::default();
-        Self { states: vec![State::default()], agreed, claims, losers, may_split: false }
+        Self {
+            states: vec![State::default()],
+            agreed,
+            claims,
+            losers,
+            may_split: false,
+            has_new_secondary: false,
+        }
     }
 
     pub fn contents(&self, state: StateId) -> &Contents {

@@ -20,6 +20,8 @@ pub struct Layout {
     pub mode: Mode,
     /// How many machines the main site and the recovery site have.
     pub sizes: [usize; 2],
+    /// Otherwise both sites start as DR secondaries.
+    pub has_primary: bool,
     pub links: usize,
     pub preferred: Option<usize>,
     pub detection_ms: u64,
@@ -37,6 +39,7 @@ impl Layout {
         Self {
             mode,
             sizes,
+            has_primary: true,
             links: 2,
             preferred: None,
             detection_ms: 300,
@@ -141,7 +144,7 @@ impl Layout {
                 peers: self.site(1 - site).map(|other| address(other, 0, DR_PORT).into()).collect(),
                 secret: vec![b'd'; SECRET_BYTES],
             },
-            starts_as_secondary: site == 1,
+            starts_as_secondary: site == 1 || !self.has_primary,
         });
         Options { ha, dr }
     }

@@ -53,6 +53,7 @@ impl Estate {
                 let history = &mut books.history.borrow_mut();
                 history.may_split |=
                     matches!(command, Command::MakeHaPrimary | Command::MakeDrPrimary);
+                history.has_new_secondary |= command == Command::MakeDrSecondary;
                 let named = named_losers(&books.layout, node, command, &system.replica.status());
                 history.losers.extend(named);
                 answer.as_mut().poll(context)
@@ -109,6 +110,7 @@ impl Estate {
                 let history = &mut self.books.history.borrow_mut();
                 history.agree(state);
                 history.may_split = self.layout.mode == Mode::Pair;
+                history.has_new_secondary = false;
                 return node;
             }
             unchanged = if statuses == before { unchanged + 1 } else { 0 };
@@ -152,6 +154,8 @@ impl Estate {
             let either = self.random.pick(&[node, partner]);
             if ha.is_suspended {
                 self.command(node, Command::Resume);
+            } else if other.is_suspended {
+                continue;
             } else if is_split(&ha.replication) && is_split(&other.replication) {
                 self.before_naming_a_winner("HA splits");
                 self.command(either, Command::MakeHaPrimary);
@@ -194,7 +198,7 @@ impl Estate {
         }
         let (may_split, is_split) = {
             let history = self.books.history.borrow();
-            (history.may_split, history.is_split())
+            (history.may_split || history.has_new_secondary, history.is_split())
         };
         assert!(may_split, "split: nobody has allowed one, but {:?}", self.statuses());
         self.check_volumes();

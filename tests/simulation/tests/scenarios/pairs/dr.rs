@@ -107,6 +107,65 @@ fn the_secondary_follows_whichever_half_of_a_pair_is_active() {
 }
 
 #[test]
+fn of_two_new_sites_that_are_both_secondary_either_can_be_made_the_primary() {
+    let layout = Layout { has_primary: false, ..Layout::new(Mode::Witness, [1, 1]) };
+    let mut estate = Estate::new(Random::new(0), layout, false);
+    cut(&estate, 0, 1);
+    wait_long(&mut estate);
+    assert!(
+        estate.command(1, Command::MakeDrPrimary).unwrap().unwrap_err().contains("no copy yet")
+    );
+    estate.cluster.lan.heal();
+    wait_long(&mut estate);
+    obey(&mut estate, 1, Command::MakeDrPrimary);
+    let confirmed = work(&mut estate, 1, Order::Put(5));
+    assert_settles_with(&mut estate, &confirmed);
+}
+
+#[test]
+fn a_secondary_s_standby_with_work_that_the_new_primary_lacks_shows_the_split() {
+    let mut estate = sites([2, 1]);
+    let witness = estate.layout.witness();
+    [(0, 1), (0, witness), (1, 2)].into_iter().for_each(|(a, b)| cut(&estate, a, b));
+    obey(&mut estate, 0, Command::MakeDrSecondary);
+    work(&mut estate, 1, Order::Put(5));
+    estate.cluster.stop(1, Outage::PowerCut);
+    obey(&mut estate, 2, Command::MakeDrPrimary);
+    wait_long(&mut estate);
+    estate.heal();
+    wait_long(&mut estate);
+    for node in [0, 1] {
+        assert!(matches!(ha(&estate, node).replication.state, State::Partitioned(_)));
+    }
+}
+
+#[test]
+fn a_deposed_half_that_comes_to_lead_a_secondary_drops_the_batch_that_nobody_confirmed() {
+    let mut estate = sites([2, 1]);
+    let witness = estate.layout.witness();
+    [1, 2, witness].into_iter().for_each(|other| cut(&estate, 0, other));
+    estate.order(0, Order::Put(1));
+    let confirmed = work(&mut estate, 1, Order::Put(5));
+    wait_long(&mut estate);
+    estate.cluster.stop(0, Outage::PowerCut);
+    obey(&mut estate, 1, Command::MakeDrSecondary);
+    wait_long(&mut estate);
+
+    // It learns the site's role, and loses its partner before it can follow.
+    estate.cluster.lan.heal();
+    estate.start(0);
+    estate.await_that("the role", |it| {
+        it.status(0).and_then(|status| status.dr).is_some_and(|dr| dr.role == DrRole::Secondary)
+    });
+    estate.cluster.stop(1, Outage::PowerCut);
+    wait_long(&mut estate);
+    assert_eq!(ha(&estate, 0).role, highbar_kernel::replica::HaRole::Active);
+    assert!(!is_split(&dr(&estate, 0).replication.state));
+    obey(&mut estate, 2, Command::MakeDrPrimary);
+    assert_settles_with(&mut estate, &confirmed);
+}
+
+#[test]
 fn a_recovery_site_that_is_a_pair_fails_over_before_and_after_it_takes_over() {
     let mut estate = sites([2, 2]);
     let active = if ha(&estate, 2).role == highbar_kernel::replica::HaRole::Active { 2 } else { 3 };

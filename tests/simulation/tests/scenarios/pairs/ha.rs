@@ -277,6 +277,41 @@ fn the_partner_takes_over_from_a_disk_that_fails_or_hangs() {
 }
 
 #[test]
+fn if_both_halves_were_named_the_winner_neither_wins_until_one_is_named_again() {
+    let mut estate = pair(Mode::Pair);
+    cut(&estate, 0, 1);
+    let [_, confirmed] = [0, 1].map(|node| work(&mut estate, node, Order::Put(5)));
+    estate.cluster.lan.heal();
+    wait_long(&mut estate);
+    cut(&estate, 0, 1);
+    wait_long(&mut estate);
+    [0, 1].into_iter().for_each(|node| obey(&mut estate, node, Command::MakeHaPrimary));
+    estate.cluster.lan.heal();
+    wait_long(&mut estate);
+    assert_eq!(estate.serving(), [0, 1]);
+    obey(&mut estate, 1, Command::MakeHaPrimary);
+    wait_long(&mut estate);
+    assert_settles_with(&mut estate, &confirmed);
+}
+
+#[test]
+fn a_leader_that_has_yet_to_hear_of_its_deposal_shows_no_split() {
+    let mut estate = pair(Mode::Witness);
+    let witness = estate.layout.witness();
+    [1, witness].into_iter().for_each(|other| cut(&estate, 0, other));
+    let confirmed = work(&mut estate, 1, Order::Put(5));
+    cut(&estate, 1, witness);
+    estate.cluster.lan.set_routes(0, 1, Route::Open);
+    estate.start(1);
+    wait_long(&mut estate);
+    assert_eq!([0, 1].map(|node| ha(&estate, node).role), [HaRole::Active, HaRole::Standby]);
+    for node in [0, 1] {
+        assert!(!matches!(ha(&estate, node).replication.state, State::Partitioned(_)));
+    }
+    assert_settles_with(&mut estate, &confirmed);
+}
+
+#[test]
 fn a_standby_whose_disk_hangs_still_answers_its_operator() {
     let mut estate = pair(Mode::Pair);
     let mqsc = |estate: &mut Estate, node, command| {
