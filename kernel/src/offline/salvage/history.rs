@@ -86,6 +86,8 @@ pub fn read_log(source: &Source, known: &mut Knowledge, watcher: Watcher<'_>) {
         }
         watcher(Progress { stage: "log", done, total });
     }
+    let end = history.reached_position().max(cut).map(|end| end.max(history.flushed_end));
+    known.ends_in_bad_block = end.is_some_and(|end| source.is_bad_block(end));
     history.finish(known);
 }
 
@@ -205,9 +207,10 @@ impl History {
                 ));
             }
         }
-        if !(self.unconfirmed.is_empty() && self.unconfirmed_puts.is_empty()) {
-            let text = "the log's last batch is torn or damaged: its puts are kept, and its gets \
-                        are undone";
+        let is_unfinished = !(self.unconfirmed.is_empty() && self.unconfirmed_puts.is_empty());
+        if is_unfinished || known.ends_in_bad_block {
+            let text = "the log's last batch is torn or damaged: its whole puts are kept, and its \
+                        gets are undone";
             known.note(text.into());
         }
         for (key, numbers) in self.unconfirmed_puts {

@@ -30,6 +30,8 @@ pub struct Knowledge {
     pub unbroken_from: u64,
     /// Whether a block that an IPL would replay is lost.
     pub lacks_recent_log: bool,
+    /// Whether the block after the last whole one is bad, and not merely old or blank.
+    pub ends_in_bad_block: bool,
     /// Pages that the latest IPL filed directly, and that the root does not own.
     pub unowned_pages: RangeSet,
     pub notes: Vec<String>,
@@ -180,6 +182,17 @@ impl Knowledge {
     pub fn lane(&mut self, key: LaneKey) -> &mut Lane {
         self.objects.entry(key.queue).or_default();
         self.lanes.entry(key).or_default()
+    }
+
+    /// Whether some of these are in a part of the root's index that has not been read.
+    pub fn lacks_index_for(&self, key: LaneKey, numbers: Range<u64>) -> bool {
+        let is_checkpointed = self.objects.get(&key.queue).is_some_and(|it| it.is_checkpointed);
+        let Some(lane) = self.lanes.get(&key) else { return !is_checkpointed };
+        let mut first = numbers.start;
+        while lane.accounted.contains(first) || lane.gone.contains(first) {
+            first = lane.gone.skip(lane.accounted.skip(first));
+        }
+        first < numbers.end && (first < lane.checkpointed_end || !is_checkpointed)
     }
 
     /// `is_live` if the root names it. Any other may be from an earlier checkpoint, or a later.

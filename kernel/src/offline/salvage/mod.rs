@@ -64,7 +64,7 @@ pub fn salvage(
     let mut loader = Loader::new(blank, &source.ctka, changes)?;
     survey::read_every_record(&source, &mut known, watcher);
     history::read_log(&source, &mut known, watcher);
-    if known.lacks_recent_log {
+    if known.lacks_recent_log || known.ends_in_bad_block {
         survey::read_unowned_pages(&source, &mut known);
     }
     known.lanes.values_mut().for_each(Lane::settle_pages);

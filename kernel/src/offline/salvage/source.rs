@@ -135,6 +135,19 @@ impl Source {
         block_on(&self.volume.ecbs, directory.read(group, |record| Ok(Bits::decode(record)))).ok()
     }
 
+    /// Whether the ring's record for `position` is neither whole nor blank.
+    pub fn is_bad_block(&self, position: u64) -> bool {
+        let root = self.root.as_ref();
+        let place = root.and_then(|root| root.locate_block(self.volume.geometry, position));
+        let is_there =
+            |record: &u64| *record < self.records || self.log_file_records.contains(record);
+        place.map(|(record, _)| record).filter(is_there).is_some_and(|record| {
+            self.read(record..record + 1).next().is_none_or(|(_, frame)| {
+                layout::check_whole(&frame).is_err() && frame.iter().any(|byte| *byte != 0)
+            })
+        })
+    }
+
     /// Those of `records` that the device can read.
     pub fn read(&self, records: Range<u64>) -> impl Iterator<Item = (u64, Frame)> {
         read(&self.volume, records)

@@ -17,6 +17,7 @@ pub fn read_every_record(source: &Source, known: &mut Knowledge, watcher: Watche
     let (id, geometry) = (source.volume.id, source.volume.geometry);
     let (mut group, mut owned) = (None, None);
     block_on(&source.volume.ecbs, follow_indexes(source, known));
+    let ring = source.root.as_ref().map_or(0..0, |root| root.log_extent());
     let latest_tag = source.root.as_ref().map(|root| root.ipl_tag).filter(|tag| *tag != 0);
     let log_file = source.log_file_records.clone();
     let total = source.records + (log_file.end - log_file.start);
@@ -38,7 +39,9 @@ pub fn read_every_record(source: &Source, known: &mut Knowledge, watcher: Watche
         if group.replace(ordinal / GROUP_RECORDS) != group {
             owned = source.owned_in((ordinal / GROUP_RECORDS) as usize);
         }
-        let is_owned = owned.as_ref().map(|bits| bits.get(ordinal % GROUP_RECORDS));
+        // The ring may still have what its records held before the log was moved there.
+        let is_in_ring = ring.contains(&ordinal);
+        let is_owned = owned.as_ref().map(|bits| bits.get(ordinal % GROUP_RECORDS) && !is_in_ring);
         match header.id {
             RecordId::QCCR if source.orphaned_qccrs.contains(record) => {
                 let qccr = Qccr::decode(&frame).into_iter();
@@ -106,7 +109,10 @@ fn learn_node(
     let (start, end) = (entries.first()?.start, entries.last()?.end);
     let parent = IndexEntry { start, end, level: node.level, ..IndexEntry::new_zeroed() };
     let entries = IndexNode::children(frame, &parent).ok()?;
-    let lane = known.lane(lane_key(node.queue.get(), node.lane)?);
+    let key = lane_key(node.queue.get(), node.lane)?;
+    // One that a disk has put in the wrong place may be a sweep's, whose gaps are not removals.
+    let is_owned = is_owned && known.lacks_index_for(key, start.get().numbers_until(end.get()));
+    let lane = known.lane(key);
     lane.learn_direct_runs(entries, geometry, is_owned);
     if is_owned {
         lane.learn_entries(start.get()..end.get(), entries, true);
@@ -122,6 +128,13 @@ pub fn read_unowned_pages(source: &Source, known: &mut Knowledge) {
             if layout::check(&frame, RecordId::PAGE, source.volume.id).is_ok() {
                 learn_page(known, record, &frame, false);
             }
+        }
+    }
+    // Nothing shows that those after the log's last were committed.
+    for lane in known.lanes.values_mut() {
+        let known_end = lane.logged_end.max(lane.checkpointed_end);
+        if known_end < lane.end {
+            lane.in_doubt.insert(known_end..lane.end);
         }
     }
 }

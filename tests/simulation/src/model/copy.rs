@@ -79,7 +79,7 @@ impl Model {
             self.queues[queue].live.insert(id);
             self.change(id, "is in doubt", |message, now| {
                 (message.gone, message.doubt, message.claims) = (None, Some(now), 0);
-                message.backouts_min = 0;
+                (message.locked, message.backouts_min) = (NEVER, 0);
             });
         }
     }

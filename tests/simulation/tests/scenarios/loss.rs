@@ -5,13 +5,15 @@ use std::rc::Rc;
 
 use highbar_kernel::ecb::wait_for;
 use highbar_kernel::ipl::Exit;
+use highbar_kernel::layout::index::IndexNode;
 use highbar_kernel::layout::{self, RecordId};
+use highbar_kernel::offline;
 use highbar_kernel::qmgr::{
     self, Definition, Kind, OpenOptions, Qmgr, Reason, Unit, Value, attribute,
 };
 use highbar_kernel::system::System;
-use highbar_sim::Outage;
-use highbar_simulation::{Body, Ending};
+use highbar_sim::{Contents, Outage, Random};
+use highbar_simulation::{Body, Ending, Rig};
 
 use crate::site::{K, Site, assert_exactly, get, options, put_all};
 
@@ -217,4 +219,27 @@ fn a_record_that_is_damaged_again_after_it_was_reused_is_reported_again() {
         lost[1] > 400 && site.qmgr.status().io.damaged_records + 8 >= lost[0] + lost[1],
         "{lost:?}"
     );
+}
+
+#[test]
+fn salvage_takes_nothing_away_on_the_word_of_a_stray_index_node() {
+    let mut site = Site::new("MQM=64M LOG=4M VOLUME=64M");
+    site.put("A", 0..500, LENGTH);
+    site.checkpoint();
+    site.rig.restart(Outage::PowerCut);
+    let (disk, new) = (site.rig.simulator.clone(), Rig::new(Random::new(1)));
+    let mut medium = disk.medium().clone();
+    let is_node = |(_, it): &(u64, &Contents)| layout::header(it).id == RecordId::INDEX;
+    let (record, mut stray) = medium.records().find(is_node).map(|(at, it)| (at, **it)).unwrap();
+    let node: &mut IndexNode = layout::view_mut(&mut stray);
+    node.entries.copy_within(2.., 1);
+    node.entry_count -= 1;
+    let origin = layout::header(&stray).origin.get();
+    layout::seal(&mut stray, RecordId::INDEX, origin);
+    medium.revert(record, Rc::new(stray));
+    let records = medium.records().last().unwrap().0 + 1;
+    disk.replace_medium(medium);
+
+    let report = offline::salvage(disk, records, new.simulator.clone(), &[], &mut |_| {}).unwrap();
+    assert_eq!(report.queues.iter().find(|it| it.name == "A").unwrap().recovered, 500);
 }
