@@ -240,6 +240,14 @@ impl Producer {
         }
     }
 
+    /// A message cannot arrive while there is no buffer to read it into. The excuse has an end,
+    /// since those who hold the buffers may be waiting for this message's memory.
+    pub fn excuse_delay(&mut self, now_ns: u64) {
+        if let Some(partial) = &mut self.partial {
+            partial.overdue_ns = (now_ns + STALL_NS).min(partial.last_frame_ns + MESSAGE_PAUSE_NS);
+        }
+    }
+
     /// Checks that a half-sent message is still arriving, or else that a relay's queues are still
     /// in use. Returns when to check again.
     pub fn watch(&mut self, context: &Context) -> Result<u64, Refusal> {

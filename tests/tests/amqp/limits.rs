@@ -1,6 +1,8 @@
 //! Each stated limit, and clients that are slow, silent or greedy.
 
 use std::io::Write;
+use std::thread;
+use std::time::Duration;
 
 use highbar_amqp::frame::{self, Layer};
 use highbar_amqp::*;
@@ -187,6 +189,27 @@ fn peers_that_stop_inside_a_frame_make_way_for_others() {
     stalled.iter_mut().for_each(|peer| peer.write(&most_of_a_frame));
     assert_still_serves(&server);
     assert_memory_stayed_bounded(&server);
+}
+
+#[test]
+fn a_message_that_waits_for_their_buffers_is_not_taken_for_a_slow_one() {
+    let (_setup, server) = start_small();
+    let mut stalled: Vec<_> = (0..400).map(|_| Peer::open(&server)).collect();
+    let mut waiting = Peer::open(&server);
+    waiting.attach(sender(0, "Q"));
+    let whole = message::persistent(&[0; 60_000]);
+    let (start, rest) = whole.split_at(100);
+    // It begins first, so that it would be overdue before any of them is.
+    let first = Transfer { more: true, ..waiting.first_transfer(0) };
+    waiting.transfer(first, start, start.len());
+    thread::sleep(Duration::from_millis(500));
+
+    let most_of_a_frame = [&b"\0\x01\0\0\x02\0\0\0"[..], &[0; 60_000]].concat();
+    stalled.iter_mut().for_each(|peer| peer.write(&most_of_a_frame));
+    thread::sleep(Duration::from_millis(500));
+    waiting.transfer(Transfer::default(), rest, rest.len());
+    assert_eq!(next_is!(waiting, Disposition).state, Some(ACCEPTED));
+    assert_eq!(server.depth("Q"), 1);
 }
 
 #[test]

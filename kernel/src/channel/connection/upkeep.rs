@@ -92,15 +92,23 @@ impl Connection {
         }
     }
 
+    fn waits_for_buffer(&self) -> bool {
+        self.pause.is_none() && self.input_room() == 0
+    }
+
     fn watch_links(&mut self) {
+        let waits_for_buffer = self.waits_for_buffer();
         let (context, mut reply_is_going) = (&mut self.context, false);
         for session in self.sessions.values_mut() {
             let mut stalled = Vec::new();
             for (&handle, link) in &mut session.links {
-                if let Link::Producer(producer) = link
-                    && producer.is_held()
-                {
-                    producer.renew_credit(&session.window, context);
+                if let Link::Producer(producer) = link {
+                    if producer.is_held() {
+                        producer.renew_credit(&session.window, context);
+                    }
+                    if waits_for_buffer {
+                        producer.excuse_delay(context.now_ns);
+                    }
                 }
                 match link {
                     Link::Producer(producer) => match producer.watch(context) {
@@ -149,7 +157,7 @@ impl Connection {
         let is_our_delay = match self.pause {
             Some(Pause::QueueManager) => true,
             Some(Pause::Backlog) => self.output().is_empty(),
-            None => self.input_room() == 0,
+            None => self.waits_for_buffer(),
         };
         if is_our_delay {
             self.clocks.heard(now_ns);
@@ -237,7 +245,7 @@ impl Connection {
         {
             return NextTurn::Now;
         }
-        if self.pause.is_none() && self.input_room() == 0 {
+        if self.waits_for_buffer() {
             self.clocks.check_at(now_ns + RECHECK_NS);
         }
         if self.pause == Some(Pause::QueueManager) || self.context.shares.holds_shared_buffers() {
