@@ -181,12 +181,16 @@ fn a_peer_that_never_reads_is_no_longer_read() {
     assert_memory_stayed_bounded(&server);
 }
 
+fn stop_inside_a_frame(peers: &mut [Peer]) {
+    let most_of_a_frame = [&b"\0\x01\0\0\x02\0\0\0"[..], &[0; 60_000]].concat();
+    peers.iter_mut().for_each(|peer| peer.write(&most_of_a_frame));
+}
+
 #[test]
 fn peers_that_stop_inside_a_frame_make_way_for_others() {
     let (_setup, server) = start_small();
-    let most_of_a_frame = [&b"\0\x01\0\0\x02\0\0\0"[..], &[0; 60_000]].concat();
     let mut stalled: Vec<_> = (0..400).map(|_| Peer::open(&server)).collect();
-    stalled.iter_mut().for_each(|peer| peer.write(&most_of_a_frame));
+    stop_inside_a_frame(&mut stalled);
     assert_still_serves(&server);
     assert_memory_stayed_bounded(&server);
 }
@@ -204,8 +208,7 @@ fn a_message_that_waits_for_their_buffers_is_not_taken_for_a_slow_one() {
     waiting.transfer(first, start, start.len());
     thread::sleep(Duration::from_millis(500));
 
-    let most_of_a_frame = [&b"\0\x01\0\0\x02\0\0\0"[..], &[0; 60_000]].concat();
-    stalled.iter_mut().for_each(|peer| peer.write(&most_of_a_frame));
+    stop_inside_a_frame(&mut stalled);
     thread::sleep(Duration::from_millis(500));
     waiting.transfer(Transfer::default(), rest, rest.len());
     assert_eq!(next_is!(waiting, Disposition).state, Some(ACCEPTED));

@@ -102,19 +102,19 @@ impl Connection {
         for session in self.sessions.values_mut() {
             let mut stalled = Vec::new();
             for (&handle, link) in &mut session.links {
-                if let Link::Producer(producer) = link {
-                    if producer.is_held() {
-                        producer.renew_credit(&session.window, context);
-                    }
-                    if waits_for_buffer {
-                        producer.excuse_delay(context.now_ns);
-                    }
-                }
                 match link {
-                    Link::Producer(producer) => match producer.watch(context) {
-                        Ok(again_ns) => self.clocks.check_at(again_ns),
-                        Err(refusal) => stalled.push((handle, refusal)),
-                    },
+                    Link::Producer(producer) => {
+                        if producer.is_held() {
+                            producer.renew_credit(&session.window, context);
+                        }
+                        if waits_for_buffer {
+                            producer.excuse_delay(context.now_ns);
+                        }
+                        match producer.watch(context) {
+                            Ok(again_ns) => self.clocks.check_at(again_ns),
+                            Err(refusal) => stalled.push((handle, refusal)),
+                        }
+                    }
                     Link::Consumer(consumer) => reply_is_going |= consumer.is_sending_reply(),
                     Link::Detached => {}
                 }
