@@ -10,6 +10,24 @@ use crate::Process;
 pub const STORE_PASSWORD: &str = "changeit";
 /// The quickest to make and to use.
 pub const ELLIPTIC: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
+/// An emulator's clock lags, and would find a certificate that starts now not yet valid.
+const VALID_FROM: &str = "20200101000000Z";
+/// For `openssl ca`, the only command of OpenSSL 3.0 that can set a start date.
+const SIGNING: &str = "\
+[ca]
+default_ca = own
+[own]
+database = issued
+new_certs_dir = .
+rand_serial = yes
+unique_subject = no
+default_md = sha256
+copy_extensions = copy
+policy = names
+[names]
+organizationName = optional
+commonName = supplied
+";
 
 /// A certificate authority in a folder. Each file is made when it is first asked for.
 pub struct Certificates(PathBuf);
@@ -26,11 +44,16 @@ impl Certificates {
     pub fn in_folder(folder: &Path) -> Self {
         fs::create_dir_all(folder).unwrap();
         let own = Self(folder.into());
-        own.make(
-            "ca.pem",
-            "openssl",
-            &format!("{} -keyout ca.key -out ca.pem", request(ELLIPTIC, "/CN=Test-CA")),
-        );
+        if !own.ca().exists() {
+            fs::write(folder.join("signing.cnf"), SIGNING).unwrap();
+            fs::write(folder.join("issued"), "").unwrap();
+            let request = request(ELLIPTIC, "/CN=Test-CA");
+            own.make(
+                "ca.pem",
+                "openssl",
+                &format!("{request} -x509 -days 2 -keyout ca.key -out ca.pem"),
+            );
+        }
         own
     }
 
@@ -55,10 +78,15 @@ impl Certificates {
 
     /// `algorithm` is for `-newkey`. `subject` has no blanks.
     pub fn issue(&self, file: &str, algorithm: &str, subject: &str) -> Credential {
-        let sign = format!(
-            "{} -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
-             -addext subjectAltName=DNS:localhost,IP:127.0.0.1 -keyout {file}.key -out {file}.pem",
+        let ask = format!(
+            "{} -addext basicConstraints=CA:FALSE \
+             -addext subjectAltName=DNS:localhost,IP:127.0.0.1 -keyout {file}.key -out {file}.csr",
             request(algorithm, subject)
+        );
+        self.make(&format!("{file}.csr"), "openssl", &ask);
+        let sign = format!(
+            "ca -batch -notext -config signing.cnf -cert ca.pem -keyfile ca.key \
+             -startdate {VALID_FROM} -days 2 -in {file}.csr -out {file}.pem"
         );
         let export = format!(
             "pkcs12 -export -in {file}.pem -inkey {file}.key -passout pass:{STORE_PASSWORD} \
@@ -83,5 +111,5 @@ impl Certificates {
 }
 
 fn request(algorithm: &str, subject: &str) -> String {
-    format!("req -x509 -days 2 -nodes -newkey {algorithm} -subj {subject}")
+    format!("req -nodes -newkey {algorithm} -subj {subject}")
 }

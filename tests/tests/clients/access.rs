@@ -53,7 +53,5 @@ pub fn passes_with_every_access(host: Host, memory: &str, client: impl Fn(Access
     run(&open(), &[Access::Open]);
     let guarded = open().tls_only().user(USER, PASSWORD);
     let certificates = guarded.certificates();
-    // An emulator's clock lags, and would find a certificate made after IPL not yet valid.
-    certificates.client(USER);
     run(&guarded, &[Access::Password(&certificates), Access::Certificate(&certificates)]);
 }

@@ -10,13 +10,8 @@ use highbar_tests::{Certificates, ELLIPTIC, Process, reserved_address};
 
 use crate::*;
 
-/// The clients' certificates are made first: an emulated clock lags, and finds a new one not yet valid.
 fn secured(host: Host) -> Setup {
-    let setup = with_app(host);
-    for user in ["app", "fleet-7", "mqm", "stranger"] {
-        setup.certificates().client(user);
-    }
-    setup.at_start(
+    with_app(host).at_start(
         "SET AUTHREC PROFILE(Q) OBJTYPE(QUEUE) PRINCIPAL('app') AUTHADD(PUT,GET)
          DEFINE CHANNEL(MUTUAL) CHLTYPE(AMQP) SSLCIPH(ANY_TLS13) SSLPEER('O=Highbar')
          SET CHLAUTH(*) TYPE(SSLPEERMAP) SSLPEER('CN=fleet-*,O=Highbar') MCAUSER('app')",
