@@ -174,9 +174,12 @@ impl Client {
             });
             let new = NewSearch { selector: selector.as_deref(), rewinds: search.from_start };
             let wait = search.wait.saturating_sub(started.elapsed());
-            let delivery = this.connection.take_one(link, new, wait)?;
-            search.selector.clone_into(&mut opened.selector);
-            let Some(delivery) = delivery else { return Ok(None) };
+            let delivery = this.connection.take_one(link, new, wait);
+            // A link that outlasts a refusal has the new selector too.
+            if matches!(delivery, Ok(_) | Err(Error::Refused(_))) {
+                search.selector.clone_into(&mut opened.selector);
+            }
+            let Some(delivery) = delivery? else { return Ok(None) };
             let mut lock = Some((delivery.id, this.reconnections));
             if opened.opening.access == Access::Browse {
                 this.connection.settle_in(Unit::Outside, delivery.id, Settlement::Accept, false)?;

@@ -87,18 +87,21 @@ impl Connection {
     ) -> Result<Option<Delivery>, Error> {
         self.inbox(link).drained = false;
         self.wire.lock().protocol.search(link, search, wait.is_zero())?;
-        if !wait.is_zero() {
-            let next = |this: &mut Self| this.inbox(link).messages.pop_front();
-            if let Some(delivery) = self.wait_for(wait, Some(link), next)? {
-                return Ok(Some(delivery));
-            }
-            let protocol = &mut self.wire.lock().protocol;
-            protocol.grant(link, protocol.credit(link), true);
-        }
-        self.wait("a drain", Some(link), |this| {
+        let answer = |this: &mut Self| {
             let inbox = this.inbox(link);
             inbox.messages.pop_front().map(Some).or(inbox.drained.then_some(None))
-        })
+        };
+        let mut early = None;
+        if !wait.is_zero() {
+            early = self.wait_for(wait, Some(link), answer)?;
+            if early.is_none() {
+                let protocol = &mut self.wire.lock().protocol;
+                protocol.grant(link, protocol.credit(link), true);
+            }
+        }
+        let delivery = early.map_or_else(|| self.wait("a drain", Some(link), answer), Ok)?;
+        let refusal = self.wire.lock().protocol.take_refusal(link);
+        refusal.map_or(Ok(delivery), |refusal| Err(Error::Refused(refusal)))
     }
 
     /// With `confirmed`, it returns only once the server has logged the settlement.

@@ -27,6 +27,11 @@ pub const CHECKS_OUTCOMES: &str = "highbar:checks-outcomes";
 pub const FILTER: &str = "highbar:filter";
 /// On a receiver's flow: true to browse from the head of the queue again.
 pub const REWIND: &str = "highbar:rewind";
+/// On a receiver's flow: true to keep the link, and so its hold on the queue, when a get is refused
+/// for the time being.
+pub const KEEPS_LINK: &str = "highbar:keeps-link";
+/// On the flow that then uses up the link's credit: the description of that refusal.
+pub const REFUSED: &str = "highbar:refused";
 /// On a client's open: it is an administrator's tool, which a standby admits.
 pub const ADMIN: &str = "highbar:admin";
 /// On the server's open: it is an HA standby or a DR secondary.

@@ -211,6 +211,11 @@ impl Protocol {
             } else if let Some(count) = flow.delivery_count {
                 link.credit = link.credit.saturating_sub(count.wrapping_sub(link.delivery_count));
                 link.delivery_count = count;
+                if let Some(Value::String(cause)) =
+                    extension::find(flow.properties, extension::REFUSED)
+                {
+                    (link.refused, link.draining) = (Some(cause.into()), true);
+                }
                 self.notice_drained(id);
             }
             answer_for = Some(id);

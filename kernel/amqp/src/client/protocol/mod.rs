@@ -170,6 +170,8 @@ struct Link {
     delivery_count: u32,
     credit: u32,
     draining: bool,
+    /// Why the last search ended, if the peer refused it and kept the link.
+    refused: Option<String>,
     detaching: bool,
     /// The peer's limit. Zero means none.
     message_bytes_max: u64,
@@ -386,6 +388,12 @@ impl Protocol {
     /// How many more messages may cross the link.
     pub fn credit(&self, link: LinkId) -> u32 {
         self.links.get(&link).map_or(0, |link| link.credit)
+    }
+
+    /// Once a [`Self::search`] is drained: the peer's refusal, if that is what ended it.
+    pub fn take_refusal(&mut self, link: LinkId) -> Option<Refusal> {
+        let description = self.links.get_mut(&link)?.refused.take()?;
+        Some(Refusal { condition: crate::condition::NOT_ALLOWED.into(), description })
     }
 
     /// The longest message that the peer takes on the link, if it has named a limit.
