@@ -42,8 +42,12 @@ impl Selector {
     }
 
     pub fn selection(&self) -> Selection {
-        let [message_id, correlation_id] =
-            self.condition.required_ids().map(|id| id.map(envelope::hash));
+        let [message_id, correlation_id] = self.condition.required_ids().map(|ids| {
+            let mut hashes = ids.into_iter().map(envelope::hash);
+            let first = hashes.next()?;
+            let second = hashes.find(|hash| *hash != first).unwrap_or(first);
+            hashes.all(|hash| hash == first || hash == second).then_some([first, second])
+        });
         Selection { message_id, correlation_id }
     }
 
@@ -84,6 +88,7 @@ impl Selector {
             let work = start.0.len() + verdict.map_or(0, |verdict| verdict.work);
             context.spend(work / SELECTOR_WORK_PER_STEP);
             if let Some((lease, _)) = self.offered.take().filter(|_| is_ours) {
+                queue.keep_place();
                 return Poll::Ready(Ok(Got::Message(lease)));
             }
         }

@@ -29,7 +29,11 @@ pub enum Got {
 
 /// The highest priority wins, and within it the earlier commit. A lane that is not resident
 /// holds up those that it might beat.
-fn choose(queue: &mut Object, cursor: &Cursor, wanted: Option<IdHash>) -> Option<(LaneId, Next)> {
+fn choose(
+    queue: &mut Object,
+    cursor: &Cursor,
+    wanted: Option<[IdHash; 2]>,
+) -> Option<(LaneId, Next)> {
     let mut best: Option<(LaneId, u64, MessageHeader)> = None;
     for (&id, lane) in queue.lanes.iter_mut().rev() {
         if best.is_some_and(|(best, ..)| best.priority() > id.priority()) {

@@ -52,17 +52,18 @@ pub struct GetDiagnostics {
     pub program: Option<Rc<str>>,
 }
 
-/// Narrows a handle's gets to the messages that may have these IDs.
+/// Narrows a handle's gets to the messages that may have these IDs. Each has two hashes, which
+/// may be the same, as an MQI's ID is one ID with or without the zeros that pad it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
-    pub message_id: Option<IdHash>,
-    pub correlation_id: Option<IdHash>,
+    pub message_id: Option<[IdHash; 2]>,
+    pub correlation_id: Option<[IdHash; 2]>,
 }
 
 impl Selection {
     pub(super) fn admits(&self, header: &MessageHeader) -> bool {
-        self.message_id.is_none_or(|id| id == header.message_id)
-            && self.correlation_id.is_none_or(|id| id == header.correlation_id)
+        self.message_id.is_none_or(|ids| ids.contains(&header.message_id))
+            && self.correlation_id.is_none_or(|ids| ids.contains(&header.correlation_id))
     }
 }
 
@@ -91,12 +92,18 @@ impl Handle {
         self.cursor.selection.set(Some(selection));
     }
 
-    /// Changes what later gets look for. A browse goes on from where it is.
+    /// Changes what later gets look for. A browse goes on from the last message that it wanted.
     pub fn reselect(&mut self, selection: Option<Selection>) {
-        self.cursor.selection.set(selection);
-        if !self.options.contains(OpenOptions::BROWSE) {
-            self.rewind();
+        match self.cursor.selection.replace(selection) {
+            _ if !self.options.contains(OpenOptions::BROWSE) => self.rewind(),
+            Some(_) => self.cursor.return_to_place(),
+            None => self.keep_place(),
         }
+    }
+
+    /// Notes that a browse wanted the message that it was last offered.
+    pub fn keep_place(&self) {
+        self.cursor.keep_place();
     }
 
     /// Moves the cursor back to the head of the queue.

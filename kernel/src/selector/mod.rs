@@ -128,9 +128,10 @@ impl Selector {
         !self.properties.is_empty()
     }
 
-    /// The message ID and the correlation ID that a message must have, where there is one.
-    pub fn required_ids(&self) -> [Option<Value<'_>>; 2] {
-        [Field::MessageId, Field::CorrelationId].map(|field| self.condition.required_id(field))
+    /// The message IDs and the correlation IDs of which a message must have one. Empty for any.
+    pub fn required_ids(&self) -> [Vec<Value<'_>>; 2] {
+        let ids = |field| self.condition.required_ids(field).unwrap_or_default();
+        [Field::MessageId, Field::CorrelationId].map(|it| ids(it).iter().map(Id::value).collect())
     }
 
     /// Only a condition that is true selects: one that is unknown does not.
@@ -143,10 +144,10 @@ impl Selector {
 }
 
 impl Expression {
-    fn required_id(&self, wanted: Field) -> Option<Value<'_>> {
+    fn required_ids(&self, wanted: Field) -> Option<&[Id]> {
         match self {
-            Self::HasId(field, ids) if *field == wanted && ids.len() == 1 => Some(ids[0].value()),
-            Self::And(terms) => terms.iter().find_map(|term| term.required_id(wanted)),
+            Self::HasId(field, ids) if *field == wanted => Some(ids),
+            Self::And(terms) => terms.iter().find_map(|term| term.required_ids(wanted)),
             _ => None,
         }
     }

@@ -118,15 +118,11 @@ fn an_id_is_found_by_its_own_spelling() {
 
 #[test]
 fn only_an_id_that_every_match_has_narrows_the_search() {
-    let both = parse("(n = 1 AND 'ID:AMQP_ULONG:7' = JMSMessageID) and JMSCorrelationID IN ('a')");
-    assert_eq!(both.required_ids(), [Some(Value::Ulong(7)), Some(Value::String("a"))]);
-    for text in [
-        "JMSMessageID = 'a' OR n = 1",
-        "JMSMessageID <> 'a'",
-        "NOT JMSMessageID = 'a'",
-        "JMSMessageID IN ('a', 'b')",
-    ] {
-        assert_eq!(parse(text).required_ids(), [None, None], "{text}");
+    let both =
+        parse("(n = 1 AND 'ID:AMQP_ULONG:7' = JMSMessageID) and JMSCorrelationID IN ('a', 'b')");
+    assert_eq!(both.required_ids(), [&[Value::Ulong(7)][..], &["a", "b"].map(Value::String)]);
+    for text in ["JMSMessageID = 'a' OR n = 1", "JMSMessageID <> 'a'", "NOT JMSMessageID = 'a'"] {
+        assert_eq!(parse(text).required_ids(), [[], []], "{text}");
     }
 }
 

@@ -22,7 +22,9 @@ pub struct Cursor {
     pub selection: Cell<Option<Selection>>,
     /// For each lane, the number after the last that was met.
     next: [Cell<u64>; LaneId::COUNT],
-    /// Messages before that which have been released since.
+    /// What `next` was when a browse last wanted a message.
+    place: Cell<[u64; LaneId::COUNT]>,
+    /// Messages before `next` which have been released since.
     returned: RefCell<BTreeMap<LaneId, RangeSet>>,
     is_following: Cell<bool>,
 }
@@ -60,8 +62,17 @@ impl Cursor {
         is_new || has_returned
     }
 
+    pub fn keep_place(&self) {
+        self.place.set(self.next.each_ref().map(Cell::get));
+    }
+
+    pub fn return_to_place(&self) {
+        self.next.iter().zip(self.place.get()).for_each(|(next, number)| next.set(number));
+    }
+
     pub fn rewind(&self) {
-        self.next.iter().for_each(|number| number.set(0));
+        self.place.take();
+        self.return_to_place();
         self.returned.borrow_mut().clear();
     }
 

@@ -67,8 +67,12 @@ impl Lane {
 
     /// The first message from `from` on, leased or not, with the number at which the search ended.
     /// With an ID it may pass over messages that do not have it.
-    fn seek(&mut self, from: u64, id: Option<IdHash>) -> (u64, Next) {
-        let below = self.below.first(from, id);
+    fn seek(&mut self, from: u64, id: Option<[IdHash; 2]>) -> (u64, Next) {
+        let with = |id| self.below.first(from, id);
+        let below = match id {
+            None => with(None),
+            Some(ids) => ids.into_iter().filter_map(|id| with(Some(id))).min_by_key(|it| it.0),
+        };
         let limit = below.map_or(self.end, |(number, _)| number);
         let mut number = from;
         while number < limit {
@@ -107,7 +111,7 @@ impl Lane {
     }
 
     /// The first message from `from` on that nobody has leased.
-    pub fn next_available(&mut self, from: u64, id: Option<IdHash>) -> Next {
+    pub fn next_available(&mut self, from: u64, id: Option<[IdHash; 2]>) -> Next {
         let mut unpassed = self.passed.skip(from);
         let at_head = from == 0 && id.is_none();
         loop {

@@ -71,7 +71,7 @@ pub fn selector(bytes: &[u8]) -> bool {
     };
     if selector.judge(&head, 0).is_selected {
         let mut ids = selector.required_ids().into_iter().zip([message_id, correlation_id]);
-        assert!(ids.all(|(required, id)| required.is_none_or(|required| required == id)));
+        assert!(ids.all(|(required, id)| required.is_empty() || required.contains(&id)));
         // The opposite may be over a limit.
         if let Ok(Some(opposite)) = Selector::parse(&format!("NOT ({text})")) {
             assert!(!opposite.judge(&head, 0).is_selected);

@@ -39,7 +39,10 @@ impl Local {
         let opened = self.qmgr.open(&self.world.plan.queues[queue].name, OpenOptions::INPUT);
         let Some(mut handle) = self.allow(opened)? else { return Ok(()) };
         let group = self.random.skewed(0..=7) as u8;
-        handle.select(Selection { correlation_id: Some(IdHash::of(&[group])), message_id: None });
+        handle.select(Selection {
+            correlation_id: Some([IdHash::of(&[group]); 2]),
+            message_id: None,
+        });
         let getter = Getter { group: Some(group), ..Getter::new(queue) };
         for _ in 0..self.random.skewed(1..=30) {
             let wait_ns = self.random.pick(&[0, 100 * MILLISECOND_NS]);
