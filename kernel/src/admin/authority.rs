@@ -6,7 +6,9 @@ use super::command::{Change, Command, Query, Replay, Target};
 use super::diagnostics;
 use super::reply::{Reply, View, id};
 use super::security::Request;
-use crate::qmgr::attribute::{BOQNAME, DEADQ, DEFXMITQ, DLQ64, INITQ, PROCESS, SWINGTO, TARGET};
+use crate::qmgr::attribute::{
+    BOQNAME, DEADQ, DEFXMITQ, DLQ64, INITQ, ONDEMAND, PROCESS, SWINGTO, TARGET,
+};
 use crate::qmgr::{AttributeId, Kind, OpenOptions, Value, is_private};
 use crate::security::{Authority, CHLAUTH, Caller, Denial, ObjectType};
 use crate::system::System;
@@ -145,6 +147,8 @@ impl Gate<'_> {
         }
         change.values.iter().try_for_each(|(attribute, value)| match attribute.id {
             CHLAUTH => self.administrator("switch channel rules on or off"),
+            // It decides the attributes of other users' queues.
+            ONDEMAND => self.administrator("choose which queues are made on demand"),
             id => self.attribute(target, id, value),
         })
     }

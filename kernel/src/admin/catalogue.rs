@@ -6,10 +6,14 @@ use core::fmt;
 use super::filter::Sort;
 use super::lexer::alternatives;
 use super::reply::Datum;
+use crate::layout::definition::is_name;
 use crate::qmgr::{AttributeId, Definition, Kind, Value, attribute as id};
 
-pub const NAME_BYTES_MAX: usize = 48;
-pub const NAME_RULE: &str = "a name of 1 to 48 letters, digits and . / _ %";
+pub const NAME_RULE: &str = "a name of 1 to 255 letters, digits and . / _ % - :";
+pub const GENERIC_NAME_RULE: &str =
+    "a name in which * and ? may stand for characters, and ** for qualifiers";
+/// Another broker's address may be a URL, or a percent-encoded name of 255 bytes.
+const ADDRESS_BYTES_MAX: usize = 1024;
 pub const DEPTH_MAX: i64 = 999_999_999;
 const MESSAGE_BYTES_MAX: i64 = 100 * 1024 * 1024;
 const MESSAGE_BYTES_USUAL: &str = "4194304";
@@ -27,6 +31,8 @@ pub enum Shape {
     Text(usize),
     /// Of another object, which need not exist yet; or blank.
     Name,
+    /// As an authority profile is written; or blank.
+    GenericName,
 }
 
 impl Shape {
@@ -42,6 +48,9 @@ impl Shape {
             Self::Flag => index(NO_YES).map(|index| Value::Number(index as i64)),
             Self::Text(bytes_max) => (text.len() <= bytes_max).then(|| Value::Text(text.into())),
             Self::Name => is_name_or_blank(text).then(|| Value::Text(text.into())),
+            Self::GenericName => {
+                (text.is_empty() || is_generic_name(text)).then(|| Value::Text(text.into()))
+            }
         }
     }
 
@@ -62,7 +71,7 @@ impl Shape {
             Self::Number(..) => Sort::Number,
             Self::Choice(words) => Sort::OneOf(words),
             Self::Flag => Sort::OneOf(NO_YES),
-            Self::Text(_) | Self::Name => Sort::Text,
+            Self::Text(_) | Self::Name | Self::GenericName => Sort::Text,
         }
     }
 }
@@ -75,13 +84,18 @@ impl fmt::Display for Shape {
             Self::Flag => out.write_str("a flag; NO before it turns it off"),
             Self::Text(bytes_max) => write!(out, "text of at most {bytes_max} bytes"),
             Self::Name => out.write_str(NAME_RULE),
+            Self::GenericName => out.write_str(GENERIC_NAME_RULE),
         }
     }
 }
 
 pub fn is_name_or_blank(text: &str) -> bool {
-    text.len() <= NAME_BYTES_MAX
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"./_%".contains(&byte))
+    text.is_empty() || is_name(text)
+}
+
+pub fn is_generic_name(text: &str) -> bool {
+    let is_whole = |qualifier: &str| qualifier == "**" || !qualifier.contains("**");
+    is_name(&text.replace(['*', '?'], "_")) && text.split('.').all(is_whole)
 }
 
 #[derive(Debug, PartialEq)]
@@ -151,7 +165,7 @@ const INTERVAL_S: Shape = Number(0, 604_800);
 const PRIORITY: Shape = Number(0, 9);
 const PERCENT: Shape = Number(0, 100);
 
-use Shape::{Choice, Flag, Name, Number, Text};
+use Shape::{Choice, Flag, GenericName, Name, Number, Text};
 
 const fn live(
     name: &'static str,
@@ -221,8 +235,9 @@ pub static ATTRIBUTES: &[Attribute] = &[
     live("ACCTQ",    id::ACCTQ,    HOLDERS,  INHERITED_SWITCH, "QMGR"),
     live("STATQ",    id::STATQ,    HOLDERS,  INHERITED_SWITCH, "QMGR"),
     live("DEFTYPE",  id::DEFTYPE,  MODEL,    DEFINITION_TYPE, "TEMPDYN"),
+    live("ONDEMAND", id::ONDEMAND, MODEL,    GenericName, ""),
     live("TARGET",   id::TARGET,   ALIAS,    Name, ""),
-    live("RNAME",    id::RNAME,    REMOTE,   Name, ""),
+    live("RNAME",    id::RNAME,    REMOTE,   Text(ADDRESS_BYTES_MAX), ""),
     live("RQMNAME",  id::RQMNAME,  REMOTE,   Name, ""),
     live("XMITQ",    id::XMITQ,    REMOTE,   Name, ""),
 

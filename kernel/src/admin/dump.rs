@@ -61,7 +61,7 @@ pub fn command_lines(definition: &Definition, defaults: Option<&Definition>) -> 
         let name = attribute.name;
         lines.push(match (attribute.shape, attribute.shape.show(attribute.value_in(definition))) {
             (_, Datum::Flag(is_set)) => format!("   {}{name} +", if is_set { "" } else { "NO" }),
-            (Shape::Text(_) | Shape::Name, Datum::Text(text)) => {
+            (Shape::Text(_) | Shape::Name | Shape::GenericName, Datum::Text(text)) => {
                 format!("   {name}({}) +", quote(&text))
             }
             (_, datum) => format!("   {name}({datum}) +"),

@@ -57,6 +57,17 @@ pub async fn define(
     for attribute in catalogue::of_kind(*kind) {
         definition.attributes.insert(attribute.id, attribute.value_in(&model));
     }
+    // Two models with one pattern would compete for the same queues.
+    definition.attributes.remove(&attribute::ONDEMAND);
+    if change
+        .values
+        .iter()
+        .any(|(it, value)| it.id == attribute::ONDEMAND && *value != it.default_value())
+    {
+        // A model's usual defaults suit one program's reply queue. These queues are everybody's.
+        definition = definition.with(attribute::DEFTYPE, Value::Number(attribute::PERMDYN));
+        definition = definition.with(attribute::DEFSOPT, Value::Number(0));
+    }
     let id = if *kind == Kind::Process { id::PROCESS_CREATED } else { id::QUEUE_CREATED };
     apply(system, definition, change, false, done(id, target, "created")).await
 }
@@ -135,6 +146,12 @@ async fn apply(
     definition
         .attributes
         .extend(change.values.into_iter().map(|(attribute, value)| (attribute.id, value)));
+    if definition.text(attribute::ONDEMAND).is_some()
+        && definition.number(attribute::DEFTYPE) != Some(attribute::PERMDYN)
+    {
+        let text = "ONDEMAND needs DEFTYPE(PERMDYN): a queue that is made on demand is permanent.";
+        return Err(Reply::failed(id::REFUSED, text));
+    }
     if !force {
         check_migration(&system.qmgr, &definition)?;
     }

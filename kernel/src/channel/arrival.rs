@@ -1,6 +1,7 @@
 //! What an arriving message's first bytes decide: its put options, and how it is stored.
 
 use alloc::borrow::Cow;
+use core::task::{Poll, ready};
 
 use highbar_amqp::{Front, Header, Scanner};
 
@@ -28,14 +29,14 @@ pub struct Arrival {
 type Known<'a> = (Arrival, Cow<'a, [u8]>);
 
 impl Arrival {
-    /// `None` if more of the message is needed.
+    /// `None` if more of the message is needed, and `Pending` while its queue is being made.
     #[inline]
     pub fn of<'a>(
         start: &'a [u8],
         is_whole: bool,
         outlet: &mut Outlet,
         context: &mut Context,
-    ) -> Result<Option<Known<'a>>, Refusal> {
+    ) -> Poll<Result<Option<Known<'a>>, Refusal>> {
         let Some(front) = Front::of(start, is_whole).map_err(Refusal::malformed_message)? else {
             return wait_for_more(start, "before its application properties");
         };
@@ -45,9 +46,9 @@ impl Arrival {
             if !route.goes_further {
                 stored = Cow::Owned(envelope::arrived(&front, start));
             }
-            outlet.choose_by_name(&route.queue, context)?
+            ready!(outlet.choose_by_name(&route.queue, context))?
         } else {
-            outlet.choose(&front, context)?
+            ready!(outlet.choose(&front, context))?
         };
         if series.is_some() {
             let annotation = front.annotation(NUMBER_ANNOTATION);
@@ -73,7 +74,7 @@ impl Arrival {
             added_bytes: stored.len() as i64 - start.len() as i64,
             number,
         };
-        Ok(Some((arrival, stored)))
+        Poll::Ready(Ok(Some((arrival, stored))))
     }
 
     /// Once the scanner has seen all of the message.
@@ -94,11 +95,11 @@ impl Arrival {
     }
 }
 
-fn wait_for_more<T>(start: &[u8], part: &str) -> Result<Option<T>, Refusal> {
+fn wait_for_more<T>(start: &[u8], part: &str) -> Poll<Result<Option<T>, Refusal>> {
     if start.len() < FRONT_BYTES_MAX {
-        return Ok(None);
+        return Poll::Ready(Ok(None));
     }
-    Err(Refusal::over_limit(format_args!(
+    Poll::Ready(Err(Refusal::over_limit(format_args!(
         "a message may have at most {FRONT_BYTES_MAX} bytes {part}"
-    )))
+    ))))
 }

@@ -167,7 +167,8 @@ fn answer<'a>(
     answer
 }
 
-/// A link asks for a dynamic queue with the `dynamic` flag, or by naming a model queue.
+/// A link asks for a dynamic queue with the `dynamic` flag, or by naming a model queue or a queue
+/// that is made on demand.
 fn dynamic_queue(attach: &Attach<'_>, context: &mut Context) -> Poll<Made> {
     let (name, options) = match (attach.role, attach.source, attach.target) {
         (Role::Sender, _, Some(TargetKind::Node(it))) => (
@@ -175,7 +176,7 @@ fn dynamic_queue(attach: &Attach<'_>, context: &mut Context) -> Poll<Made> {
             OpenOptions::OUTPUT,
         ),
         (Role::Receiver, Some(it), _)
-            if matches!(it.distribution_mode, None | Some(Symbol("move")))
+            if matches!(it.distribution_mode, None | Some(Symbol("move" | "copy")))
                 && Selector::of(it.filter, &context.shares).is_ok() =>
         {
             (
@@ -184,13 +185,16 @@ fn dynamic_queue(attach: &Attach<'_>, context: &mut Context) -> Poll<Made> {
                     it.dynamic.then_some(it.dynamic_node_properties),
                     it.capabilities,
                 ),
-                extensions::input_options(attach),
+                match it.distribution_mode {
+                    Some(Symbol("copy")) => OpenOptions::BROWSE,
+                    _ => extensions::input_options(attach),
+                },
             )
         }
         _ => return Poll::Ready(None),
     };
     match name {
-        Ok(Some(name)) => context.make_if_model(name, extensions::dynamic_name(attach), options),
+        Ok(Some(name)) => context.make_for_link(name, extensions::dynamic_name(attach), options),
         _ => Poll::Ready(None),
     }
 }

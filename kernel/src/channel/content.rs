@@ -70,7 +70,11 @@ impl Content {
                     self.request.extend_from_slice(part);
                 }
                 let start = if held_bytes > 0 { &self.request } else { part };
-                let Some(known) = Arrival::of(start, !more, outlet, context)? else {
+                let Poll::Ready(known) = Arrival::of(start, !more, outlet, context)? else {
+                    self.request.truncate(held_bytes);
+                    return Poll::Pending;
+                };
+                let Some(known) = known else {
                     self.request.truncate(held_bytes);
                     self.request.extend_from_slice(part);
                     return Poll::Ready(context.charge_request(part.len()));

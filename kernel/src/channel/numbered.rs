@@ -57,7 +57,8 @@ pub fn split<'a>(
         );
         return Err(Refusal::new(condition::INVALID_FIELD, cause).and(Quoted(address)));
     }
-    Ok((queue, Some(format!("{address} {}", context.caller.user).into())))
+    let name = context.system.qmgr.queue_name(queue);
+    Ok((queue, Some(format!("{name}?{option} {}", context.caller.user).into())))
 }
 
 /// `None` if more of the message is needed.

@@ -4,6 +4,7 @@
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
+use core::task::{Poll, ready};
 
 use highbar_amqp::{Front, Value, condition};
 
@@ -55,9 +56,13 @@ impl Outlet {
 
     /// The queue for the message that has this front. It is the current one until the next call.
     #[inline]
-    pub fn choose(&mut self, front: &Front<'_>, context: &mut Context) -> Result<&Target, Refusal> {
+    pub fn choose(
+        &mut self,
+        front: &Front<'_>,
+        context: &mut Context,
+    ) -> Poll<Result<&Target, Refusal>> {
         match self {
-            Self::Fixed(target) => Ok(target),
+            Self::Fixed(target) => Poll::Ready(Ok(target)),
             Self::Relay { .. } => self.choose_by_name(addressee(front)?, context),
         }
     }
@@ -66,11 +71,11 @@ impl Outlet {
         &mut self,
         name: &str,
         context: &mut Context,
-    ) -> Result<&Target, Refusal> {
+    ) -> Poll<Result<&Target, Refusal>> {
         if let Self::Relay { open, series, .. } = self {
-            relay(open, series.as_ref(), name, context)?;
+            ready!(relay(open, series.as_ref(), name, context))?;
         }
-        Ok(self.current())
+        Poll::Ready(Ok(self.current()))
     }
 
     #[inline]
@@ -125,12 +130,13 @@ fn relay(
     series: Option<&Rc<str>>,
     address: &str,
     context: &mut Context,
-) -> Result<(), Refusal> {
+) -> Poll<Result<(), Refusal>> {
     let relayed = match open.iter().rposition(|it| *it.address == *address) {
         Some(index) => Relayed { used_ns: context.now_ns, ..open.remove(index) },
         None => {
             let (name, own_series) = numbered::split(address, context)?;
-            let mut queue = context.open_queue(name, OpenOptions::OUTPUT, None)?;
+            let made = ready!(context.make_on_demand(name, OpenOptions::OUTPUT));
+            let mut queue = context.open_queue(name, OpenOptions::OUTPUT, made)?;
             queue.excuse();
             let has_room =
                 open.len() < RELAY_QUEUES_MAX && context.shares.buffer_bytes.room() > RELAYED_BYTES;
@@ -144,5 +150,5 @@ fn relay(
         }
     };
     open.push(relayed);
-    Ok(())
+    Poll::Ready(Ok(()))
 }

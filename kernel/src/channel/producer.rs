@@ -163,7 +163,9 @@ impl Producer {
         let check = |()| context.scanner.check(payload).map_err(Refusal::malformed_message);
         let verdict = match (admitted.and_then(check), &mut self.sink) {
             (Ok(header), Sink::Queue(outlet)) => {
-                match Arrival::of(payload, true, outlet, context).map(Option::unwrap_or_default) {
+                match ready!(Arrival::of(payload, true, outlet, context))
+                    .map(Option::unwrap_or_default)
+                {
                     Ok((arrival, stored)) => {
                         let whole = Whole {
                             target: outlet.current(),

@@ -15,9 +15,16 @@ use super::{Flaw, take, take_bytes};
 
 /// What a QCCR has left beside its lanes.
 pub const DEFINITION_BYTES_MAX: usize = 1504;
+pub const NAME_BYTES_MAX: usize = 255;
 
 const NUMBER_TAG: u8 = 1;
 const TEXT_TAG: u8 = 2;
+
+/// Whether a queue or a process can have this name: one of MQ's, or a longer one with `-` or `:`.
+pub fn is_name(text: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"./_%-:".contains(&byte);
+    (1..=NAME_BYTES_MAX).contains(&text.len()) && text.bytes().all(allowed)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {

@@ -63,10 +63,13 @@ pub const ACCTQ: AttributeId = AttributeId(110);
 pub const STATQ: AttributeId = AttributeId(139);
 /// Of a transmission queue: the one that its messages move on to.
 pub const SWINGTO: AttributeId = AttributeId(90);
+/// Of a model: the generic name of the queues that are made from it on first use.
+pub const ONDEMAND: AttributeId = AttributeId(160);
 /// Wall-clock times.
 pub const CREATED_MS: AttributeId = AttributeId(100);
 pub const ALTERED_MS: AttributeId = AttributeId(101);
 
+pub const PERMDYN: i64 = 1;
 pub const TEMPDYN: i64 = 2;
 
 pub fn is_temporary(definition: &Definition) -> bool {

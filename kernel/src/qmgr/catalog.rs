@@ -1,7 +1,7 @@
 //! Every object, by ID and by name, and the sum of what their lanes leave for the checkpoint.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::Cell;
@@ -22,6 +22,8 @@ pub struct Catalog {
     volume: Rc<Volume>,
     objects: BTreeMap<ObjectId, Box<Object>>,
     names: BTreeMap<Kind, BTreeMap<Rc<str>, ObjectId>>,
+    /// They are searched for each unknown address, which must not cost a visit to every queue.
+    models: BTreeSet<ObjectId>,
     used_ordinals: RangeSet,
     changed: Vec<ObjectId>,
     load: Rc<Cell<Load>>,
@@ -30,8 +32,8 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn new(volume: Rc<Volume>, load: Rc<Cell<Load>>, next_object: u64) -> Self {
-        let (objects, names, used_ordinals, changed) = Default::default();
-        Self { volume, objects, names, used_ordinals, changed, load, next_object }
+        let (objects, names, models, used_ordinals, changed) = Default::default();
+        Self { volume, objects, names, models, used_ordinals, changed, load, next_object }
     }
 
     pub fn get(&self, id: ObjectId) -> Option<&Object> {
@@ -51,6 +53,10 @@ impl Catalog {
     pub fn named(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         let ids = self.names.get(&kind.namespace()).into_iter().flat_map(BTreeMap::values);
         ids.filter_map(|id| self.get(*id)).filter(move |object| object.definition.kind == kind)
+    }
+
+    pub fn models(&self) -> impl Iterator<Item = &Definition> {
+        self.models.iter().filter_map(|id| Some(&self.get(*id)?.definition))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Object> {
@@ -93,6 +99,9 @@ impl Catalog {
         self.next_object = self.next_object.max(id.0 + 1);
         let names = self.names.entry(object.definition.kind.namespace()).or_default();
         names.entry(object.name.clone()).or_insert(id);
+        if object.definition.kind == Kind::ModelQueue {
+            self.models.insert(id);
+        }
         self.objects.insert(id, object);
     }
 
@@ -118,6 +127,7 @@ impl Catalog {
     pub fn unname(&mut self, id: ObjectId) {
         let Some(object) = self.objects.get_mut(&id) else { return };
         object.life = Life::Deleted;
+        self.models.remove(&id);
         let names = self.names.entry(object.definition.kind.namespace()).or_default();
         if names.get(&object.name) == Some(&id) {
             names.remove(&object.name);

@@ -8,10 +8,9 @@ use super::catalog::Catalog;
 use super::object::{Life, Object};
 use super::pacing::Work;
 use super::{Qmgr, Reason, is_private};
-use crate::ctka::is_name;
 use crate::ecb::WaitList;
 use crate::layout::ObjectId;
-use crate::layout::definition::{Definition, Kind};
+use crate::layout::definition::{Definition, Kind, is_name};
 use crate::layout::log::{LogRecord, RecordKind};
 
 /// Lets one ECB at a time through.
@@ -68,6 +67,16 @@ impl Qmgr {
         let catalog = self.0.catalog.borrow();
         let definition = &catalog.find(kind, name)?.definition;
         (definition.kind == kind && !is_private(name)).then(|| definition.clone())
+    }
+
+    /// The best of the models, which is the one to which `rank` gives the least.
+    pub fn best_model<K: Ord>(
+        &self,
+        rank: impl Fn(&Definition) -> Option<K>,
+    ) -> Option<Definition> {
+        let catalog = self.0.catalog.borrow();
+        let ranked = catalog.models().filter_map(|model| Some((rank(model)?, &model.name, model)));
+        ranked.min_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1))).map(|(.., model)| model.clone())
     }
 
     pub fn object_count(&self) -> usize {

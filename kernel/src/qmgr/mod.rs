@@ -4,6 +4,7 @@
 //! has done nothing, and wakes its waker when it is worth making again. What it waits for never
 //! depends on a consumer.
 
+mod address;
 mod apply;
 pub mod attribute;
 mod audit;

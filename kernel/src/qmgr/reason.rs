@@ -22,7 +22,8 @@ macro_rules! reasons {
 
 reasons! {
     AliasBaseType = 2001, "MQRC_ALIAS_BASE_Q_TYPE_ERROR", "an alias must name a local or remote queue";
-    DefinitionTooLong = 2010, "MQRC_DATA_LENGTH_ERROR", "the attributes do not fit in a QCCR";
+    DefinitionTooLong = 2010, "MQRC_DATA_LENGTH_ERROR",
+        "the name and attributes take more than 1504 bytes; shorten a name or a text";
     GetInhibited = 2016, "MQRC_GET_INHIBITED", "the queue has GET(DISABLED)";
     SyncpointLimitReached = 2024, "MQRC_SYNCPOINT_LIMIT_REACHED",
         "a unit of work may hold MAXUMSGS messages, and a quarter of MQM or of the log";
@@ -61,7 +62,7 @@ reasons! {
     TooManyDynamicQueues = 2102, "MQRC_RESOURCE_PROBLEM",
         "the last eighth of CTKA's MAXQ is kept from dynamic queues";
     NoEcb = 2102, "MQRC_RESOURCE_PROBLEM", "no ECB is free";
-    ObjectNameError = 2152, "MQRC_OBJECT_NAME_ERROR", "a name is 1 to 48 letters, digits or . / _ %";
+    ObjectNameError = 2152, "MQRC_OBJECT_NAME_ERROR", "a name is 1 to 255 letters, digits or . / _ % - :";
     Quiescing = 2161, "MQRC_Q_MGR_QUIESCING", "the system is not in NORM state";
     RemoteNameMissing = 2184, "MQRC_REMOTE_Q_NAME_ERROR", "the remote queue has no RNAME";
     StorageMediumFull = 2192, "MQRC_STORAGE_MEDIUM_FULL",

@@ -6,13 +6,13 @@ use alloc::string::String;
 use core::fmt::{self, Display};
 use core::net::SocketAddr;
 
-use super::{Authority, NAME_BYTES_MAX, ObjectType, Security};
+use super::{Authority, ObjectType, Security};
+use crate::layout::definition::NAME_BYTES_MAX;
 use crate::qmgr::attribute::{RNAME, RQMNAME, TARGET, XMITQ, is_temporary};
 use crate::qmgr::{AttributeId, Definition, Kind, OpenOptions, Reason, Value};
 
 /// Of a dynamic queue: the user who made it.
 const CREATOR: AttributeId = AttributeId(71);
-const NAME_BYTES_SHOWN_MAX: usize = 48;
 
 /// Whose authority a connection or a command has.
 #[derive(Clone, Debug)]
@@ -89,11 +89,15 @@ impl Security {
         name: &str,
         needed: Authority,
     ) -> Result<(), Denial> {
+        // Such a queue would get the messages of clients that spell another queue's name so.
+        if needed.contains(Authority::CRT) && self.0.qmgr.queue_name(name) != name {
+            self.check_administrator(who, "make an object whose name is an address of another")?;
+        }
         let missing = needed - self.authority(who, object_type, name);
         if missing.is_empty() {
             return Ok(());
         }
-        let name = name[..name.floor_char_boundary(NAME_BYTES_SHOWN_MAX)].escape_debug();
+        let name = name[..name.floor_char_boundary(NAME_BYTES_MAX)].escape_debug();
         let object = match object_type {
             ObjectType::QueueManager => "QMGR".into(),
             _ => format!("{}({name})", object_type.keyword()),

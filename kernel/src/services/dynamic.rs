@@ -1,4 +1,5 @@
-//! Dynamic queues: local queues made from a model when it is opened.
+//! Dynamic queues: local queues made from a model when it is opened, or when a client first uses a
+//! name that the model's ONDEMAND matches.
 //!
 //! Both kinds are defined through the log like any other queue. A temporary one is deleted when
 //! its creator closes it, or else at the next IPL.
@@ -10,20 +11,33 @@ use core::cell::Cell;
 use core::task::{Poll, Waker};
 
 use crate::ecb::{Class, WaitList, wait_for};
-use crate::qmgr::attribute::{ALTERED_MS, CREATED_MS, DEFTYPE, TEMPDYN, is_temporary};
+use crate::layout::definition::is_name;
+use crate::qmgr::attribute::{
+    ALTERED_MS, CREATED_MS, DEFTYPE, GET, ONDEMAND, PUT, TEMPDYN, is_temporary,
+};
 use crate::qmgr::{Definition, Handle, Kind, OpenOptions, Reason, Value};
+use crate::security::generic;
 use crate::system::System;
 
 /// The model for a client that asks for a dynamic node without naming one.
 pub const DEFAULT_MODEL: &str = "SYSTEM.DEFAULT.MODEL.QUEUE";
 const DEFAULT_PATTERN: &str = "AMQ.*";
+/// The queue manager's own names, and those of temporary queues, to which a reply may come late.
+const NEVER_ON_DEMAND: [&str; 2] = ["SYSTEM.", "AMQ."];
 
 /// A dynamic queue on its way. It is made by an ECB of its own, which no client can hold up.
-pub struct Opening(Rc<Outcome>);
+pub struct Opening {
+    /// The name that the client gave: the model's, or that of the queue made on demand.
+    pub asked: String,
+    outcome: Rc<Outcome>,
+}
+
+/// The new queue's name and the creator's handle, unless the queue was made on demand.
+type Opened = Result<Option<(String, Handle)>, Reason>;
 
 #[derive(Default)]
 struct Outcome {
-    opened: Cell<Option<Result<(String, Handle), Reason>>>,
+    opened: Cell<Option<Opened>>,
     opener: WaitList,
 }
 
@@ -40,44 +54,75 @@ impl Opening {
             Some(prefix) => format!("{prefix}{:016X}", system.ecbs.platform().nonce()),
             None => pattern.into(),
         };
+        Self::spawn(system, model.name.clone(), open(system.clone(), model, name, options))
+    }
+
+    pub fn on_demand(system: &System, model: Definition, name: &str) -> Self {
+        let (own, queue) = (system.clone(), from_model(system, model, name));
+        Self::spawn(system, name.into(), async move {
+            match create(&own, queue).await {
+                // Another client may have asked at the same time.
+                Ok(()) | Err(Reason::ObjectAlreadyExists) => Ok(None),
+                Err(reason) => Err(reason),
+            }
+        })
+    }
+
+    fn spawn(system: &System, asked: String, work: impl Future<Output = Opened> + 'static) -> Self {
         let outcome = Rc::<Outcome>::default();
-        let (own, report) = (system.clone(), outcome.clone());
+        let report = outcome.clone();
         let work = async move {
-            report.opened.set(Some(open(&own, model, name, options).await));
+            report.opened.set(Some(work.await));
             report.opener.wake_all();
         };
         if system.ecbs.create(Class::Client, "MODEL", work).is_err() {
             outcome.opened.set(Some(Err(Reason::NoEcb)));
         }
-        Self(outcome)
+        Self { asked, outcome }
     }
 
-    /// The new queue's name, and the creator's handle.
-    pub fn poll(&self, waker: &Waker) -> Poll<Result<(String, Handle), Reason>> {
-        self.0.opened.take().map_or_else(|| self.0.opener.wait(waker), Poll::Ready)
+    pub fn poll(&self, waker: &Waker) -> Poll<Opened> {
+        self.outcome.opened.take().map_or_else(|| self.outcome.opener.wait(waker), Poll::Ready)
     }
 }
 
-async fn open(
-    system: &System,
-    model: Definition,
-    name: String,
-    options: OpenOptions,
-) -> Result<(String, Handle), Reason> {
+/// The model from which a queue of this name is to be made, if there is no such queue. The most
+/// specific pattern decides, so a model that allows neither puts nor gets makes an exception.
+pub fn model_on_demand(System { qmgr, .. }: &System, name: &str) -> Option<Definition> {
+    let is_reserved = NEVER_ON_DEMAND.iter().any(|prefix| name.starts_with(prefix));
+    if is_reserved || !is_name(name) || qmgr.has_queue(name) || qmgr.queue_name(name) != name {
+        return None;
+    }
+    let model = qmgr.best_model(|model| {
+        let pattern = model.text(ONDEMAND)?;
+        generic::profile_matches(pattern, name).then(|| generic::vagueness(pattern))
+    });
+    model.filter(|model| [PUT, GET].map(|id| model.number(id)) != [Some(0); 2])
+}
+
+fn from_model(system: &System, mut model: Definition, name: &str) -> Definition {
+    let now = Value::Number(system.ecbs.wall_ms().try_into().unwrap_or(i64::MAX));
+    let definition_type = Value::Number(model.number(DEFTYPE).unwrap_or(TEMPDYN));
+    model.attributes.remove(&ONDEMAND);
+    let queue = Definition { kind: Kind::LocalQueue, name: name.into(), ..model };
+    queue.with(DEFTYPE, definition_type).with(CREATED_MS, now.clone()).with(ALTERED_MS, now)
+}
+
+async fn create(system: &System, queue: Definition) -> Result<(), Reason> {
     // Clients must not be able to stop an administrator from defining anything.
     if system.qmgr.object_count() >= system.qmgr.ctka().objects_max as usize / 8 * 7 {
         return Err(Reason::TooManyDynamicQueues);
     }
-    let now = Value::Number(system.ecbs.wall_ms().try_into().unwrap_or(i64::MAX));
-    let definition_type = Value::Number(model.number(DEFTYPE).unwrap_or(TEMPDYN));
-    let queue = Definition { kind: Kind::LocalQueue, name: name.clone(), ..model };
-    let queue =
-        queue.with(DEFTYPE, definition_type).with(CREATED_MS, now.clone()).with(ALTERED_MS, now);
+    system.qmgr.create(queue).await
+}
+
+async fn open(system: System, model: Definition, name: String, options: OpenOptions) -> Opened {
+    let queue = from_model(&system, model, &name);
     let temporary = is_temporary(&queue);
-    system.qmgr.create(queue).await?;
+    create(&system, queue).await?;
     match system.qmgr.open(&name, options) {
-        Ok(handle) if temporary => Ok((name, handle.into_creator())),
-        Ok(handle) => Ok((name, handle)),
+        Ok(handle) if temporary => Ok(Some((name, handle.into_creator()))),
+        Ok(handle) => Ok(Some((name, handle))),
         Err(reason) => system.qmgr.delete_regardless(&name).await.and(Err(reason)),
     }
 }

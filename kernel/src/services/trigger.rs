@@ -56,6 +56,8 @@ fn message(Trigger { queue, process, .. }: &Trigger, qmname: &str) -> Vec<u8> {
     let application_type = application_type(of_process(APPLTYPE));
 
     let padded = |(_, text, width): (&str, &str, usize)| -> Vec<u8> {
+        // A name that was cut short could be another queue's. The properties hold it whole.
+        let text = if text.len() <= width { text } else { "" };
         text.bytes().chain(core::iter::repeat(b' ')).take(width).collect()
     };
     let mut mqtm = [*b"TM  ", 1_i32.to_be_bytes()].concat();

@@ -1,6 +1,7 @@
 //! The AMQP server as clients meet it: frame by frame, through our own client, and through
 //! `highbar put`, `get` and `browse`.
 
+mod addresses;
 mod client;
 mod command_line;
 mod conformance;

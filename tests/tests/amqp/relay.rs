@@ -14,7 +14,7 @@ pub fn relay(handle: u32) -> Attach<'static> {
     Attach { target: Some(TargetKind::Node(Target::default())), ..sender(handle, "") }
 }
 
-fn addressed(to: Option<&str>, text: &str) -> Vec<u8> {
+pub fn addressed(to: Option<&str>, text: &str) -> Vec<u8> {
     let mut message = Header { durable: true, ..Header::default() }.to_bytes();
     Properties { to, ..Properties::default() }.encode(&mut message);
     Section::Data(text.as_bytes()).encode(&mut message);

@@ -1,5 +1,6 @@
 //! TLS, logins, authority and channel rules, as their users and those they keep out meet them.
 
+mod addresses;
 mod admission;
 mod detours;
 mod durability;

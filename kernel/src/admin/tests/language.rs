@@ -60,7 +60,7 @@ fn a_syntax_error_gives_line_column_and_what_was_expected() {
         ("DEFI QL(A)", "1, column 1", "ALTER, CHECKPOINT"),
         ("DEFINE QX(A)", "1, column 8", "QLOCAL, QALIAS"),
         ("DEFINE QL", "1, column 10", "a value for QL"),
-        ("DEFINE QL(A-B)", "1, column 11", "a name of 1 to 48"),
+        ("DEFINE QL(A=B)", "1, column 11", "a name of 1 to 255"),
         ("DEFINE QL-A", "1, column 10", "\"(\""),
         ("DEFINE QL(A", "1, column 12", "\")\" to close QL"),
         (

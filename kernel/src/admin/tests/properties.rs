@@ -47,6 +47,7 @@ impl Dice {
             Shape::Flag => Value::Number(self.below(2) as i64),
             Shape::Text(bytes_max) => Value::Text(self.text("aZ9 '\"()+-*;,é€\u{A0}𝄞", bytes_max)),
             Shape::Name => Value::Text(self.text(NAME_ALPHABET, 48)),
+            Shape::GenericName => Value::Text(self.text(NAME_ALPHABET, 48) + "?.**"),
         }
     }
 
@@ -66,7 +67,7 @@ impl Dice {
     }
 }
 
-const NAME_ALPHABET: &str = "aZ09./_%";
+const NAME_ALPHABET: &str = "aZ09./_%-:";
 
 #[test]
 fn a_dump_loads_again_unchanged_whatever_the_defaults_are() {

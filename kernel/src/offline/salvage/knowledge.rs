@@ -6,7 +6,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use crate::ctka::is_name;
+use crate::layout::definition::is_name;
 use crate::layout::definition::{Definition, Kind};
 use crate::layout::geometry::Geometry;
 use crate::layout::index::IndexEntry;

@@ -19,7 +19,7 @@ const CONNAME_BYTES_MAX: usize = 1024;
 const SUBJECT_BYTES_MAX: usize = 1024;
 
 const CHANNEL_NAME: TextRule = TextRule("a name of 1 to 20 letters, digits and . / _ %", |text| {
-    (1..=NAME_BYTES_MAX).contains(&text.len()) && is_name_or_blank(text)
+    (1..=NAME_BYTES_MAX).contains(&text.len()) && crate::ctka::is_name(text)
 });
 pub const SUBJECT: TextRule = TextRule("a distinguished name such as 'CN=app*,O=Acme'", |text| {
     text.len() <= SUBJECT_BYTES_MAX && SubjectPattern::parse(text).is_some()

@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::{NAME, Refusal, TextRule, Words};
-use crate::admin::catalogue::{NAME_BYTES_MAX, is_name_or_blank};
+use crate::admin::catalogue::{GENERIC_NAME_RULE, is_generic_name};
 use crate::admin::filter::Pattern;
 use crate::admin::lexer::Parameter;
 use crate::admin::reply::View;
@@ -16,14 +16,9 @@ use crate::security::{Authority, Grant, Holder, ObjectType};
 const OTHER_TYPES: [&str; 8] =
     ["AUTHINFO", "CLNTCONN", "COMMINFO", "LISTENER", "NAMELIST", "RQMNAME", "SERVICE", "TOPIC"];
 
-const PROFILE: TextRule =
-    TextRule("a name in which * and ? may stand for characters, and ** for qualifiers", |text| {
-        let is_whole = |qualifier: &str| qualifier == "**" || !qualifier.contains("**");
-        let is_generic_name = (1..=NAME_BYTES_MAX).contains(&text.len())
-            && is_name_or_blank(&text.replace(['*', '?'], ""))
-            && text.split('.').all(is_whole);
-        is_generic_name || text.eq_ignore_ascii_case(CLASS_PROFILE)
-    });
+const PROFILE: TextRule = TextRule(GENERIC_NAME_RULE, |text| {
+    is_generic_name(text) || text.eq_ignore_ascii_case(CLASS_PROFILE)
+});
 const AUTHORITY: TextRule = TextRule(
     "an authority such as CONNECT, PUT, GET, BROWSE, INQ, SET, DSP, CRT, ALLMQI or ALLADM",
     |text| Authority::named(&text.to_ascii_uppercase()).is_some(),
