@@ -1,6 +1,6 @@
 //! A small volume with every kind of record, and a backup of it, as this format version has them.
 //!
-//! `cargo run --package highbar-formats --example golden` writes them again.
+//! `cargo run --package highbar-formats --example golden` writes those of a new version.
 
 use std::ops::Range;
 

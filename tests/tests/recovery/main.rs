@@ -6,6 +6,7 @@ mod damage;
 mod dr;
 mod ha;
 mod link;
+mod released;
 mod witness;
 
 use std::ops::Range;

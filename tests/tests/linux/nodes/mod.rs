@@ -4,6 +4,7 @@ mod clients;
 mod group;
 mod lone;
 mod recovery;
+mod released;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU8, Ordering};
