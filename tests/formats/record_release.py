@@ -79,7 +79,12 @@ ZCTKA DEFINE BIG MQM-16M
 
 def highbar(*arguments: str, text: str = "", check: bool = True) -> str:
     done = subprocess.run(
-        [BINARY, *arguments], input=text, capture_output=True, text=True, timeout=PATIENCE_S
+        [BINARY, *arguments],
+        input=text,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_S,
+        check=False,
     )
     if check and done.returncode != 0:
         sys.exit(f"highbar {' '.join(arguments)} failed:\n{done.stdout}{done.stderr}")

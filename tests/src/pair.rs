@@ -28,12 +28,14 @@ impl Setup {
     }
 
     pub fn witness(self, etcd: &Etcd) -> Self {
-        self.option("--ha-mode", "witness").option("--ha-witness", etcd.address)
+        self.option("--ha-witness", etcd.address)
     }
 
-    /// One more HA link.
+    /// One more HA link. The mode is `pair` unless one has been given.
     pub fn ha_link(self, listen: SocketAddr, peer: SocketAddr) -> Self {
-        let setup = self.with_fixed_address().secret_file("--ha-secret-file", SECRET);
+        let has_mode = self.has_option("--ha-mode") || self.has_option("--ha-witness");
+        let setup = if has_mode { self } else { self.option("--ha-mode", "pair") };
+        let setup = setup.with_fixed_address().secret_file("--ha-secret-file", SECRET);
         setup.option("--ha-listen", listen).option("--ha-peer", peer)
     }
 

@@ -46,6 +46,9 @@ pub struct Group {
     pub listen: Vec<SocketAddr>,
     pub peers: Vec<SocketAddr>,
     pub is_suspended: bool,
+    /// What a new pair has unless it is told otherwise. Release 0.1.0 did not store it.
+    #[serde(default)]
+    pub policy: Policy,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -116,6 +119,11 @@ pub fn at_port(hosts: &[SocketAddr], port: u16) -> Vec<SocketAddr> {
 }
 
 impl Config {
+    /// Release 0.1.0 made such pairs. They start once their group has been given a mode.
+    pub fn lacks_ha_mode(&self) -> bool {
+        self.ha.as_ref().is_some_and(|ha| !ha.policy.has_mode())
+    }
+
     /// Everywhere that it listens.
     pub fn addresses(&self, group: Option<&Group>) -> Vec<SocketAddr> {
         let links = self.ha.as_ref().zip(group).map(|(ha, group)| at_port(&group.listen, ha.port));
@@ -133,6 +141,7 @@ impl Config {
         if let Some(ha) = &self.ha {
             let unpaired = "its other half was never made: delete it, or use sethagrp -e --force";
             let (group, partner_port) = group.zip(ha.partner_port).context(unpaired)?;
+            ha.policy.check_in_group()?;
             add("ha-listen", &at_port(&group.listen, ha.port));
             add("ha-peer", &at_port(&group.peers, partner_port));
             more.push(format!("--ha-secret-file={HA_SECRET}"));

@@ -46,12 +46,12 @@ pub enum Command {
     /// Make this node ready for crthagrp on another
     Prepareha(On<group::Prepareha>),
     /// Form an HA group with a node on which prepareha has been run
-    Crthagrp(On<group::Pairing>),
+    Crthagrp(On<group::Crthagrp>),
     /// Show both nodes of the HA group
     Dsphagrp(On<group::Nothing>),
     /// Dissolve an HA group that has no HA queue managers
     Dlthagrp(On<group::Nothing>),
-    /// Suspend or resume this node, or take a queue manager into or out of its HA group
+    /// Suspend or resume this node, set its HA group's mode, or take a queue manager in or out
     Sethagrp(On<group::Sethagrp>),
     /// Run an HA queue manager on this node whenever that is possible
     Sethapreferred(On<Named>),

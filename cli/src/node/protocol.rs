@@ -40,6 +40,8 @@ pub enum Request {
     },
     Ungroup,
     MarkSuspended(bool),
+    /// For the group's new pairs, and for those that have no mode.
+    SetPolicy(Policy),
     /// For the other node of the group.
     Partner(Box<Request>),
     Stop,

@@ -73,7 +73,7 @@ fn qpid_jms_learns_the_standbys_address_from_the_active() {
         let (secret, site) = (setup.folder().join("secret"), std::process::id() % 256);
         std::fs::write(&secret, "0123456789abcdef".repeat(2)).unwrap();
         let mut command = setup.command();
-        command.args(["--ha-listen", &format!("127.6.{site}.{own}:5701")]);
+        command.args(["--ha-mode", "pair", "--ha-listen", &format!("127.6.{site}.{own}:5701")]);
         command.args(["--ha-peer", &format!("127.6.{site}.{other}:5701")]);
         command.arg("--ha-secret-file").arg(secret).args((own == 1).then_some("--ha-preferred"));
         (Process::spawn(command), setup)

@@ -135,7 +135,8 @@ fn code_is_protected_on_a_cpu_with_only_small_frames_and_the_console_log_serves_
 #[test]
 fn a_disk_that_could_not_work_or_would_lose_messages_is_not_made() {
     let setup = with_disk("");
-    let pair = "make new.img --ha-secret-file start.mqsc --ha-listen 0.0.0.0:7000 --ha-peer";
+    let pair = "make new.img --ha-mode pair --ha-secret-file start.mqsc \
+        --ha-listen 0.0.0.0:7000 --ha-peer";
     for (arguments, cause) in [
         (&*format!("{pair} partner.example:7000"), "give an IPv4 address"),
         (&format!("{pair} 192.0.2.8:7000 --http 0.0.0.0:7000"), "needs a port of its own"),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use highbar_kernel::ctka::Setting;
 
+use super::group::group_of;
 use super::sides;
 use crate::node::addresses::{Wish, listen_address};
 use crate::node::config::{Config, Name};
@@ -66,10 +67,10 @@ pub struct Creation {
 pub struct OtherHalf {
     /// Where AMQP clients connect on the other node of the HA group [default: the like of --listen]
     #[arg(long, value_name = "HOST:PORT", value_parser = listen_address)]
-    partner_listen: Option<SocketAddr>,
+    pub partner_listen: Option<SocketAddr>,
 
     #[command(flatten)]
-    policy: Policy,
+    pub policy: Policy,
 }
 
 pub fn crtmqm(session: &Session, args: Crtmqm) -> anyhow::Result<()> {
@@ -128,6 +129,9 @@ impl Creation {
     ) -> anyhow::Result<Config> {
         let is_plain = self.other_half == OtherHalf::default();
         ensure!(is_ha || is_plain, "--partner-listen and the --ha options are for an HA pair");
+        if is_ha {
+            self.other_half.policy_in(session)?;
+        }
         let config: Config = session.ask(Side::Here, Request::Create(plan.into()))?;
         let complete = || {
             session.act::<Config>(Side::Here, &config, Action::SetOptions(self.options.clone()))?;
@@ -148,6 +152,12 @@ pub fn say_addresses(here: &Config, partner: Option<&Config>) -> anyhow::Result<
 }
 
 impl OtherHalf {
+    /// What the command says, and for the rest what the group has been told.
+    pub fn policy_in(&self, session: &Session) -> anyhow::Result<Policy> {
+        let policy = self.policy.or(&group_of(session)?.policy);
+        policy.check_in_group().map(|()| policy)
+    }
+
     /// Makes an ended queue manager the preferred half of a new pair, or leaves it as it was.
     /// Returns the other half.
     pub fn create(
@@ -159,7 +169,7 @@ impl OtherHalf {
         let ha = HaPlan {
             pair: folder::new_secret()?[..16].into(),
             secret: folder::new_secret()?,
-            policy: self.policy.clone(),
+            policy: self.policy_in(session)?,
             is_preferred: true,
             partner_port: None,
             taken: session.taken_beside(Side::Here)?,

@@ -45,6 +45,7 @@ pub fn summary(report: &Report) -> &'static str {
     match &*displays.qm("STATUS") {
         "" if report.is_kept && report.process_id.is_none() => "Ended unexpectedly",
         "" if report.is_kept => "Starting",
+        "" if report.config.lacks_ha_mode() => "Needs sethagrp --ha-mode or --ha-witness",
         "" if report.config.is_started => "Ended until the node starts",
         "" => "Ended normally",
         "STANDBY" if displays.dr("DRROLE") == "Secondary" => "Running as DR secondary",

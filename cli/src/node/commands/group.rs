@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
+use highbar_kernel::replica::Mode;
 
 use super::create::{OtherHalf, say_addresses};
 use super::{Named, sides};
@@ -12,7 +13,7 @@ use crate::node::config::{Config, Group, Name};
 use crate::node::protocol::{Action, Overview, Report, Request};
 use crate::node::say;
 use crate::node::session::{Session, Side};
-use crate::replication::{LINKS_MAX, read_secret};
+use crate::replication::{LINKS_MAX, Policy, read_secret};
 
 /// The queue managers' links have the ports after it.
 const NODE_PORT: u16 = 5700;
@@ -50,7 +51,18 @@ pub struct Prepareha {
 }
 
 #[derive(clap::Args, Debug)]
-#[command(group = clap::ArgGroup::new("change").required(true))]
+#[command(after_help = "The --ha options are for each pair that the group makes.")]
+pub struct Crthagrp {
+    #[command(flatten)]
+    pairing: Pairing,
+
+    #[command(flatten)]
+    policy: Policy,
+}
+
+#[derive(clap::Args, Debug)]
+#[command(group = clap::ArgGroup::new("change"))]
+#[command(after_help = "Without -i, the --ha options are for the group's pairs from now on.")]
 pub struct Sethagrp {
     /// Suspend this node: its HA queue managers hand over, and take no part
     #[arg(short = 's', group = "change")]
@@ -69,7 +81,7 @@ pub struct Sethagrp {
     exclude: Option<Name>,
 
     /// With -e, keep this half whatever its role, and leave the other node alone
-    #[arg(long, conflicts_with_all = ["suspend", "resume", "include"])]
+    #[arg(long, requires = "exclude", conflicts_with_all = ["suspend", "resume", "include"])]
     force: bool,
 
     #[command(flatten)]
@@ -109,10 +121,10 @@ impl Pairing {
             ensure!(!is_twice, "a node's two links need two addresses, not two ports of one");
         }
         if let Some(own) = listen.iter().find(|own| peers.contains(own)) {
-            anyhow::bail!("both nodes would be at {own}: give this one another with --listen");
+            bail!("both nodes would be at {own}: give this one another with --listen");
         }
         let secret = secret_of(self.secret, self.secret_file)?;
-        Ok((Group { listen, peers, is_suspended: false }, secret))
+        Ok((Group { listen, peers, is_suspended: false, policy: Policy::default() }, secret))
     }
 }
 
@@ -127,15 +139,18 @@ pub fn prepareha(session: &Session, args: Prepareha) -> anyhow::Result<()> {
     say(format!("Within {seconds} s, run on the other node: crthagrp -s SECRET -a {own}"))
 }
 
-pub fn crthagrp(session: &Session, pairing: Pairing) -> anyhow::Result<()> {
-    let (group, secret) = pairing.read()?;
+pub fn crthagrp(session: &Session, args: Crthagrp) -> anyhow::Result<()> {
+    let (group, secret) = args.pairing.read()?;
+    let policy = Some(args.policy).filter(|policy| *policy != Policy::default());
+    policy.iter().try_for_each(|policy| policy.read().map(drop))?;
     let joined = session.ask::<()>(Side::Here, Request::Join { group, secret });
     joined.context("no HA group was formed (prepareha on the other node comes first)")?;
     say("The HA group is formed.")?;
+    policy.iter().try_for_each(|policy| tell_group(session, policy))?;
     dsphagrp(session, Nothing {})
 }
 
-fn group_of(session: &Session) -> anyhow::Result<Group> {
+pub fn group_of(session: &Session) -> anyhow::Result<Group> {
     session.folder.group()?.context("this node is in no HA group: see prepareha and crthagrp")
 }
 
@@ -151,7 +166,11 @@ pub fn dsphagrp(session: &Session, _: Nothing) -> anyhow::Result<()> {
         },
     };
     say(format!("This appliance ({}): {here}", listed(&group.listen)))?;
-    say(format!("Other appliance ({}): {there}", listed(&group.peers)))
+    say(format!("Other appliance ({}): {there}", listed(&group.peers)))?;
+    say(match group.policy.has_mode() {
+        true => format!("New pairs have: {}", group.policy.arguments().join(" ")),
+        false => "New pairs need --ha-witness or --ha-mode; sethagrp takes one for all.".into(),
+    })
 }
 
 pub fn dlthagrp(session: &Session, _: Nothing) -> anyhow::Result<()> {
@@ -168,14 +187,40 @@ pub fn dlthagrp(session: &Session, _: Nothing) -> anyhow::Result<()> {
 }
 
 pub fn sethagrp(session: &Session, args: Sethagrp) -> anyhow::Result<()> {
-    group_of(session)?;
-    let is_plain = args.other_half == OtherHalf::default();
-    ensure!(is_plain || args.include.is_some(), "--partner-listen and the --ha options need -i");
-    match (args.include, args.exclude) {
-        (Some(name), _) => include(session, &session.config(&name)?, &args.other_half),
-        (_, Some(name)) => exclude(session, &ha_config(session, &name)?, args.force),
-        _ => suspend(session, args.suspend),
+    let group = group_of(session)?;
+    if let Some(name) = args.include {
+        return include(session, &session.config(&name)?, &args.other_half);
     }
+    let OtherHalf { partner_listen, policy } = args.other_half;
+    ensure!(partner_listen.is_none(), "--partner-listen needs -i");
+    match (args.exclude, args.suspend || args.resume, policy != Policy::default()) {
+        (Some(name), _, false) => exclude(session, &ha_config(session, &name)?, args.force),
+        (None, true, false) => suspend(session, args.suspend),
+        (None, false, true) => {
+            let policy = policy.or(&group.policy);
+            tell_group(session, &policy)?;
+            let arguments = policy.arguments().join(" ");
+            say(format!("New pairs, and any that had no mode, have: {arguments}"))
+        }
+        (None, false, false) => bail!("sethagrp needs -s, -r, -i, -e, --ha-witness or --ha-mode"),
+        (_, _, true) => bail!("the --ha options go alone, or with -i"),
+    }
+}
+
+fn tell_group(session: &Session, policy: &Policy) -> anyhow::Result<()> {
+    let (mode, _) = policy.read()?;
+    let tell = |side| session.ask::<()>(side, Request::SetPolicy(policy.clone()));
+    if let Err(cause) = tell(Side::Partner) {
+        // A node that still runs 0.1.0 has such pairs in pair mode, and unlike halves do not link.
+        let is_waiting = session.overview()?.configs.iter().any(Config::lacks_ha_mode);
+        ensure!(
+            mode == Mode::Pair || !is_waiting,
+            "nothing was changed: {cause:#}. Until both nodes can be told, a pair that has no \
+             mode can only be given --ha-mode pair"
+        );
+        say(format!("Warning: {cause:#}. Run the same sethagrp there too."))?;
+    }
+    tell(Side::Here)
 }
 
 fn suspend(session: &Session, suspends: bool) -> anyhow::Result<()> {
@@ -199,6 +244,7 @@ fn include(session: &Session, config: &Config, other_half: &OtherHalf) -> anyhow
     let name = &config.name;
     ensure!(config.ha.is_none(), "{name} is an HA queue manager already");
     ensure!(config.dr.is_none(), "{name} has disaster recovery: use dltdrprimary first");
+    other_half.policy_in(session)?;
     session.ask::<Overview>(Side::Partner, Request::Describe)?;
     let create = || other_half.create(session, config, None);
     say_addresses(config, Some(&session.while_ended(config, &[Side::Here], create)?))?;

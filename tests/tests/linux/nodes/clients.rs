@@ -51,7 +51,8 @@ fn a_standby_that_has_no_users_yet_admits_nobody_unless_it_is_on_loopback() {
     let host = &node.host;
     let ha = format!("--ha-listen {host}:5701 --ha-peer {host}:5702 --ha-secret-file secret");
     for (listen, answer) in [("0.0.0.0", "2035"), (host, "STATUS(STANDBY)")] {
-        let mut command = node.command(&format!("run {SMALL} {ha} --listen {listen}:{port}"));
+        let mut command =
+            node.command(&format!("run {SMALL} {ha} --ha-mode pair --listen {listen}:{port}"));
         command.current_dir(node.folder.path());
         let mut standby = Process::spawn(command);
         standby.type_line("PING QMGR");

@@ -21,10 +21,30 @@ fn a_group_needs_the_secret_and_is_dissolved_from_one_side() {
     assert_ne!(fs::read_to_string(one.file("group.secret")).unwrap(), SECRET);
 
     other.ok(&format!("crtmqm {SMALL} QM"));
-    one.refuses(&format!("crtmqm -sx {SMALL} QM"), "the other node: QM exists already");
+    let pair = format!("crtmqm -sx {SMALL} QM");
+    one.refuses(&pair, "needs --ha-witness or --ha-mode, because");
+    other.refuses("sethagrp -i QM", "give one of these to sethagrp");
+    one.refuses(&format!("{pair} --ha-mode pair"), "the other node: QM exists already");
     assert_eq!([&one, &other].map(|node| node.ok("dspmq").lines().count()), [0, 1]);
     one.ok("dlthagrp");
     other.refuses("dsphagrp", "in no HA group");
+}
+
+#[test]
+fn a_group_is_told_its_mode_once_and_a_pair_keeps_the_one_that_it_was_made_with() {
+    let [one, other] = Node::group();
+    one.refuses("sethagrp", "needs -s, -r, -i, -e, --ha-witness or --ha-mode");
+    one.refuses("sethagrp -s --ha-mode manual", "go alone");
+    one.refuses("sethagrp --ha-mode witness", "needs --ha-witness");
+    other.ok("sethagrp --ha-mode manual");
+    assert!(one.ok("dsphagrp").contains("New pairs have: --ha-mode=manual"));
+    one.ok(&format!("crtmqm -sx {SMALL} QM"));
+    one.ok("sethagrp --ha-mode pair");
+    one.ok("endmqm QM");
+    one.ok("strmqm QM");
+    for node in [&one, &other] {
+        node.await_status(&["HA status: Normal", "HA mode: manual"]);
+    }
 }
 
 #[test]
@@ -58,7 +78,7 @@ fn a_pair_moves_when_it_is_told_to_and_when_a_node_dies() {
     one.put("1\n");
     one.ok("sethagrp -s");
     other.await_status(&["Status(Running)", "HA status: Remote suspended"]);
-    assert!(other.ok("dsphagrp").ends_with(": Standby\n"));
+    assert!(other.ok("dsphagrp").contains(": Standby\n"));
     other.put("2\n");
     one.ok("sethagrp -r");
     one.await_status(&PRIMARY);

@@ -23,9 +23,11 @@ fn half_a_set_of_options_is_refused_before_a_volume_is_made() {
         (&format!("{links} --ha-secret-file blank"), "is empty"),
         (&format!("{links} --ha-secret-file absent"), "cannot read the --ha-secret-file"),
         (&format!("{ha} --ha-mode witness"), "needs --ha-witness"),
-        (&format!("{ha} --ha-witness 127.0.0.1:3"), "needs --ha-mode witness"),
+        (&ha, "needs --ha-witness or --ha-mode, because two machines cannot tell"),
+        (&format!("{ha} --ha-detection-ms 900"), "With --ha-mode pair, the standby takes over"),
+        (&format!("{ha} --ha-mode pair --ha-witness 127.0.0.1:3"), "only with --ha-mode witness"),
         (&format!("{ha} --ha-mode witness --ha-witness https://a:3"), "only plain HTTP"),
-        (&format!("{ha} --ha-peer 127.0.0.1:1"), "both to listen on and as a peer"),
+        (&format!("{ha} --ha-mode pair --ha-peer 127.0.0.1:1"), "both to listen on and as a peer"),
         (&format!("{ha} --ha-peer a:1 --ha-peer b:1"), "at most twice"),
         (&format!("{ha} --ha-listen 127.0.0.2:0"), "other than 0"),
     ] {

@@ -47,7 +47,8 @@ impl Node {
 
     fn join(&self, other: &Self) {
         self.ok(&format!("prepareha -s {SECRET} -a {} --listen {}", other.host, self.host));
-        other.ok(&format!("crthagrp -s {SECRET} -a {} --listen {}", self.host, other.host));
+        let links = format!("-a {} --listen {}", self.host, other.host);
+        other.ok(&format!("crthagrp -s {SECRET} {links} --ha-mode pair"));
     }
 
     /// A group whose first node runs the HA queue manager QM, which has the queue Q.

@@ -25,11 +25,16 @@ fn released_group() -> [Node; 2] {
 fn a_released_group_runs_its_queue_managers_with_their_messages() {
     let [mut one, mut other] = released_group();
     one.start();
-    other.start();
     one.await_output("status PLAIN", &["Status(Running)"]);
     let plain = format!("get Q --url amqp://admin:admin-s3cret@{}:5680", one.host);
     assert_eq!(one.ok(&plain), "3\n4\n");
 
+    // Its pair was made with no mode.
+    one.await_status(&["Status(Needs sethagrp --ha-mode or --ha-witness)"]);
+    one.refuses("strmqm QM", "give one of these to sethagrp");
+    one.refuses("sethagrp --ha-mode manual", "nothing was changed");
+    other.start();
+    one.ok("sethagrp --ha-mode pair");
     one.await_status(&["Status(Running)", "HA role: Primary HA status: Normal"]);
     one.put("3\n");
     one.kill();

@@ -63,7 +63,7 @@ impl Node {
         ensure!(!group.is_suspended, "it is suspended: run sethagrp -r on it first");
         let count = overview.configs.iter().filter(|it| it.ha.is_some()).count();
         ensure!(count < HA_MANAGERS_MAX, "a node has at most {HA_MANAGERS_MAX} HA queue managers");
-        plan.policy.witnesses()?;
+        plan.policy.check_in_group()?;
         let taken = [plan.taken.clone(), overview.addresses(), config.addresses(None)].concat();
         let hosts: Vec<_> = group.listen.iter().map(SocketAddr::ip).collect();
         let after_ours = group.listen.first().map_or(0, |own| own.port().saturating_add(1));

@@ -10,6 +10,7 @@ use crate::node::addresses::Wish;
 use crate::node::config::Group;
 use crate::node::folder;
 use crate::node::protocol::{Action, Answer, Request, answer, is_portable};
+use crate::replication::Policy;
 
 /// Wrong secrets after which prepareha must be run again.
 const GUESSES_MAX: u32 = 10;
@@ -57,7 +58,7 @@ impl Node {
                 return answer(self.form_group(&mut state, invitation.group, secret.clone())?);
             }
             _ if state.group.is_none() => false,
-            Request::Describe | Request::Ungroup => true,
+            Request::Describe | Request::Ungroup | Request::SetPolicy(_) => true,
             Request::Create(plan) => {
                 plan.ha.is_some() && plan.settings.iter().all(|it| is_portable(it))
             }
@@ -113,6 +114,32 @@ impl Node {
         folder::write_json(&self.folder.group_file(), &group)?;
         log("NODE0004I", format_args!("an HA group is formed with {:?}", group.peers));
         (state.group, state.secret) = (Some(group), secret);
+        Ok(())
+    }
+
+    pub(super) fn change_group(
+        &self,
+        state: &mut State,
+        change: impl FnOnce(&mut Group),
+    ) -> anyhow::Result<()> {
+        let mut group = state.group()?.clone();
+        change(&mut group);
+        folder::write_json(&self.folder.group_file(), &group)?;
+        state.group = Some(group);
+        Ok(())
+    }
+
+    /// A pair that has a mode keeps it: its halves would differ until both had been restarted.
+    pub(super) fn set_policy(&self, policy: &Policy) -> anyhow::Result<()> {
+        policy.read()?;
+        let mut state = lock(&self.state);
+        ensure!(!state.is_stopping, "the node is stopping");
+        self.change_group(&mut state, |group| group.policy = policy.clone())?;
+        for manager in state.managers.values().filter(|it| it.config().lacks_ha_mode()) {
+            manager
+                .change(|it| it.ha.iter_mut().for_each(|ha| ha.policy = ha.policy.or(policy)))?;
+            self.resume(&state, manager);
+        }
         Ok(())
     }
 

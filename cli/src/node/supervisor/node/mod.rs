@@ -62,10 +62,15 @@ impl Node {
         if let Some(group) = &state.group {
             state.listener = Some(Listener::start(self, group.listen.clone()));
         }
-        for (name, manager) in state.managers.iter().filter(|it| it.1.config().is_started) {
-            if let Err(cause) = manager.start(&self.program, state.group.as_ref(), false) {
-                log("NODE0003E", format_args!("{name} cannot start: {cause:#}"));
-            }
+        state.managers.values().for_each(|manager| self.resume(&state, manager));
+    }
+
+    /// Starts it if it was left started.
+    fn resume(&self, state: &State, manager: &Arc<Manager>) {
+        let Config { name, is_started, .. } = manager.config();
+        if is_started && let Err(cause) = manager.start(&self.program, state.group.as_ref(), false)
+        {
+            log("NODE0003E", format_args!("{name} cannot start: {cause:#}"));
         }
     }
 
@@ -94,11 +99,9 @@ impl Node {
             Request::Ungroup => answer(self.ungroup()?),
             Request::MarkSuspended(is_suspended) => {
                 let mut state = lock(&self.state);
-                let group = Group { is_suspended, ..state.group()?.clone() };
-                folder::write_json(&self.folder.group_file(), &group)?;
-                state.group = Some(group);
-                answer(())
+                answer(self.change_group(&mut state, |group| group.is_suspended = is_suspended)?)
             }
+            Request::SetPolicy(policy) => answer(self.set_policy(&policy)?),
             Request::Partner(request) => {
                 let state = lock(&self.state);
                 let (peers, secret) = (state.group()?.peers.clone(), state.secret.clone());

@@ -1,19 +1,20 @@
 //! The HA and DR options of `run` and `ipl`.
 
+mod policy;
+
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use highbar_hal::Endpoint;
-use highbar_kernel::replica::{self, DETECTION_MS, DrOptions, HaOptions, Peering};
-use serde::{Deserialize, Serialize};
+use highbar_kernel::replica::{self, DrOptions, HaOptions, Peering};
 
 use crate::options::{read_file, resolve};
+pub use policy::Policy;
 
 pub const LINKS_MAX: usize = 2;
 /// Both halves of the other site, each on both of its links.
 const DR_PEERS_MAX: usize = 2 * LINKS_MAX;
-const WITNESSES_MAX: usize = 9;
 const SECRET_BYTES_MAX: usize = 4096;
 
 #[derive(clap::Args, Debug)]
@@ -67,58 +68,6 @@ pub struct ReplicationOptions {
 #[command(next_help_heading = None)]
 struct EndOfHeading {}
 
-/// When a standby takes over. Both halves must have the same.
-#[derive(clap::Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Policy {
-    /// How a takeover is decided [default: pair]
-    #[arg(long, value_name = "MODE")]
-    ha_mode: Option<Mode>,
-
-    /// The client addresses of an etcd cluster, with commas between, for --ha-mode witness
-    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
-    ha_witness: Vec<String>,
-
-    /// How long the other half may be silent before it counts as failed [default: 1500]
-    #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(100..=600_000))]
-    ha_detection_ms: Option<u64>,
-}
-
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Mode {
-    /// By itself, when the partner is silent; a cut network can leave both active
-    Pair,
-    /// By itself, when etcd agrees
-    Witness,
-    /// By an operator
-    Manual,
-}
-
-impl Policy {
-    /// Checks them against the mode.
-    pub fn witnesses(&self) -> anyhow::Result<Vec<Endpoint>> {
-        let (is_wanted, count) = (self.ha_mode == Some(Mode::Witness), self.ha_witness.len());
-        ensure!(!is_wanted || count > 0, "--ha-mode witness needs --ha-witness");
-        ensure!(is_wanted || count == 0, "--ha-witness needs --ha-mode witness");
-        ensure!(count <= WITNESSES_MAX, "--ha-witness takes at most {WITNESSES_MAX} addresses");
-        let read = |text: &String| {
-            let address = text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/');
-            ensure!(!address.contains("://"), "--ha-witness {text:?}: only plain HTTP is offered");
-            let address = address.parse().map_err(anyhow::Error::msg);
-            address.with_context(|| format!("--ha-witness {text:?}"))
-        };
-        self.ha_witness.iter().map(read).collect()
-    }
-
-    /// As it would be typed.
-    pub fn arguments(&self) -> Vec<String> {
-        let mode = self.ha_mode.map(|mode| format!("--ha-mode={mode:?}").to_lowercase());
-        let detection = self.ha_detection_ms.map(|ms| format!("--ha-detection-ms={ms}"));
-        let witnesses = self.ha_witness.iter().map(|address| format!("--ha-witness={address}"));
-        mode.into_iter().chain(detection).chain(witnesses).collect()
-    }
-}
-
 impl ReplicationOptions {
     pub fn read(&self) -> anyhow::Result<replica::Options> {
         let options = replica::Options { ha: self.ha()?, dr: self.dr()? };
@@ -140,16 +89,13 @@ impl ReplicationOptions {
             return Ok(None);
         };
         ensure!(peering.peers.len() <= LINKS_MAX, "--ha-peer may be given at most twice");
+        let (mode, witnesses) = self.policy.read()?;
         Ok(Some(HaOptions {
             peering,
-            mode: match self.policy.ha_mode {
-                Some(Mode::Pair) | None => replica::Mode::Pair,
-                Some(Mode::Witness) => replica::Mode::Witness,
-                Some(Mode::Manual) => replica::Mode::Manual,
-            },
+            mode,
             is_preferred: self.ha_preferred,
-            witnesses: self.policy.witnesses()?,
-            detection_ms: self.policy.ha_detection_ms.unwrap_or(DETECTION_MS),
+            witnesses,
+            detection_ms: self.policy.detection_ms(),
             advertised: self.ha_advertise.clone(),
         }))
     }
