@@ -91,6 +91,8 @@ impl Protocol {
             address,
             distribution_mode: (*access == Access::Browse).then_some(Symbol("copy")),
             filter: Reader::new(&filters).read().ok().filter(|_| !selector.is_empty()),
+            // Without it, Artemis subscribes to a topic, and makes one if need be.
+            capabilities: Symbols::One("queue"),
             ..Source::default()
         };
         self.attach(Role::Receiver, source, TargetKind::Node(Target::default()), &properties)
