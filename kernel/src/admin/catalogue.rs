@@ -1,9 +1,10 @@
 //! Every attribute that a definition can hold. Parsing, displays, help and dumps all read this table.
 
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use core::fmt;
 
 use super::filter::Sort;
+use super::foreign::Restriction;
 use super::lexer::alternatives;
 use super::reply::Datum;
 use crate::layout::definition::is_name;
@@ -107,7 +108,8 @@ pub struct Attribute {
     pub shape: Shape,
     /// As a command would write it.
     pub default: &'static str,
-    /// If not, it is IBM's and means nothing here: it is kept, and setting it gives a warning.
+    /// If not, it is IBM's and is only kept. A value other than the default gives a warning, or
+    /// is refused by a [`Restriction`].
     pub has_effect: bool,
 }
 
@@ -118,6 +120,12 @@ impl Attribute {
 
     pub fn value_in(&self, definition: &Definition) -> Value {
         definition.attributes.get(&self.id).cloned().unwrap_or_else(|| self.default_value())
+    }
+
+    /// No command can set such a value, but an earlier release may have stored one.
+    pub fn is_refused(&self, value: &Value) -> bool {
+        Restriction::of(self.name)
+            .is_some_and(|it| !it.allows(&self.shape.show(value.clone()).to_string()))
     }
 
     /// Whether a full display or dump includes it without being asked.
@@ -281,10 +289,4 @@ pub static ATTRIBUTES: &[Attribute] = &[
     kept("QDPHIEV",  145, HOLDERS,   SWITCH, "DISABLED"),
     kept("QDPLOEV",  146, HOLDERS,   SWITCH, "DISABLED"),
     kept("QDPMAXEV", 147, HOLDERS,   SWITCH, "ENABLED"),
-];
-
-/// Values that the table lists and no command may set, with the reason.
-pub const VALUES_NOT_OFFERED: &[(&str, &str, &str)] = &[
-    ("DEFTYPE", "PREDEFINED", "a model makes dynamic queues"),
-    ("TARGTYPE", "TOPIC", "there is no publish and subscribe"),
 ];

@@ -42,7 +42,8 @@ pub fn dump(system: &System, after: Option<&(Kind, String)>) -> Reply {
 }
 
 /// An attribute without effect is left out, to spare its warning, unless the object or the
-/// SYSTEM.DEFAULT object that it would inherit from has changed it.
+/// SYSTEM.DEFAULT object that it would inherit from has changed it. A value that would be refused
+/// becomes a comment, so that the dump still loads.
 pub fn command_lines(definition: &Definition, defaults: Option<&Definition>) -> Vec<String> {
     let (head, tail) = match definition.kind {
         Kind::QueueManager => ("ALTER QMGR +".into(), "   FORCE"),
@@ -58,13 +59,18 @@ pub fn command_lines(definition: &Definition, defaults: Option<&Definition>) -> 
         {
             continue;
         }
-        let name = attribute.name;
-        lines.push(match (attribute.shape, attribute.shape.show(attribute.value_in(definition))) {
-            (_, Datum::Flag(is_set)) => format!("   {}{name} +", if is_set { "" } else { "NO" }),
+        let (name, value) = (attribute.name, attribute.value_in(definition));
+        let is_refused = attribute.is_refused(&value);
+        let written = match (attribute.shape, attribute.shape.show(value)) {
+            (_, Datum::Flag(is_set)) => format!("{}{name}", if is_set { "" } else { "NO" }),
             (Shape::Text(_) | Shape::Name | Shape::GenericName, Datum::Text(text)) => {
-                format!("   {name}({}) +", quote(&text))
+                format!("{name}({})", quote(&text))
             }
-            (_, datum) => format!("   {name}({datum}) +"),
+            (_, datum) => format!("{name}({datum})"),
+        };
+        lines.push(match is_refused {
+            true => format!("*  {written} is stored, but is not offered"),
+            false => format!("   {written} +"),
         });
     }
     lines.push(tail.into());

@@ -5,6 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::command::Topic;
+use super::foreign::Restriction;
 use super::reply::{Reply, View};
 use super::vocabulary::{Verb, object_type};
 use super::{catalogue, diagnostics, fields};
@@ -93,12 +94,17 @@ fn push_attributes(kind: Kind, lines: &mut Vec<String>) {
     for attribute in catalogue::of_kind(kind).filter(|attribute| attribute.has_effect) {
         lines.push(format!("   {:9} {:10} {}", attribute.name, attribute.default, attribute.shape));
     }
-    let kept = catalogue::of_kind(kind).filter(|attribute| !attribute.has_effect);
-    push_wrapped(
-        "Accepted with a warning, and without effect:",
-        kept.map(|attribute| attribute.name),
-        lines,
-    );
+    for (title, is_restricted) in [
+        ("Kept, and without effect:", false),
+        ("Refused, unless the value asks for nothing:", true),
+    ] {
+        let kept = catalogue::of_kind(kind).filter(|it| !it.has_effect).map(|it| it.name);
+        push_wrapped(
+            title,
+            kept.filter(|it| Restriction::of(it).is_some() == is_restricted),
+            lines,
+        );
+    }
 }
 
 fn push_fields(view: View, lines: &mut Vec<String>) {

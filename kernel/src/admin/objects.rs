@@ -55,7 +55,8 @@ pub async fn define(
     };
     let model = model.unwrap_or_else(|| Definition::new(*kind, ""));
     for attribute in catalogue::of_kind(*kind) {
-        definition.attributes.insert(attribute.id, attribute.value_in(&model));
+        let value = Some(attribute.value_in(&model)).filter(|value| !attribute.is_refused(value));
+        definition.attributes.insert(attribute.id, value.unwrap_or(attribute.default_value()));
     }
     // Two models with one pattern would compete for the same queues.
     definition.attributes.remove(&attribute::ONDEMAND);

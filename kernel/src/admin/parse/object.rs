@@ -8,7 +8,7 @@ use core::str::FromStr;
 use super::Refusal;
 use crate::admin::catalogue::{self, Attribute, DEPTH_MAX, Shape};
 use crate::admin::command::{Change, Command, Replay, Target};
-use crate::admin::foreign::{self, Foreign};
+use crate::admin::foreign::{self, Foreign, Restriction};
 use crate::admin::lexer::{Lexer, Parameter, Spelling, SyntaxError, Token};
 use crate::admin::vocabulary::object_type;
 use crate::qmgr::{Kind, Value};
@@ -138,8 +138,7 @@ impl Operands {
         let mut change = Change::default();
         for parameter in &self.parameters {
             let Some(attribute) = catalogue::find_written(kind, parameter.name()) else {
-                unstored(kind, parameter)?;
-                change.without_effect.push(parameter.name().into());
+                change.without_effect.extend(unstored(kind, parameter)?.map(String::from));
                 continue;
             };
             if change.values.iter().any(|(earlier, _)| *earlier == attribute) {
@@ -148,11 +147,12 @@ impl Operands {
                     .unexpected(format_args!("{} only once", attribute.name))
                     .into());
             }
-            if !attribute.has_effect {
+            let value = self.value(attribute, parameter)?;
+            if let Some(restriction) = Restriction::of(attribute.name) {
+                restrict(restriction, parameter)?;
+            } else if !attribute.has_effect && value != attribute.default_value() {
                 change.without_effect.push(attribute.name.into());
             }
-            let value = self.value(attribute, parameter)?;
-            refuse_if_not_offered(attribute, &value)?;
             change.values.push((attribute, value));
         }
         Ok(change)
@@ -177,22 +177,24 @@ impl Operands {
     }
 }
 
-/// Succeeds if the parameter is one of IBM's that can be passed over with a warning.
-fn unstored(kind: Kind, parameter: &Parameter) -> Result<(), Refusal> {
+/// Succeeds if the parameter is one of IBM's that can be passed over. Returns its keyword if that
+/// deserves a warning.
+fn unstored(kind: Kind, parameter: &Parameter) -> Result<Option<&str>, Refusal> {
     let keyword = parameter.name();
     if (kind, keyword) == (Kind::LocalQueue, "COMMON") {
         if parameter.one_value()?.one_of(&["NO", "YES"])? == 0 {
-            return Ok(());
+            return Ok(None);
         }
         return Err(Refusal::NotOffered(
             "COMMON(YES) is not offered: a queue belongs to one queue manager.".into(),
         ));
     }
     match foreign::queue_manager_attribute(keyword).filter(|_| kind == Kind::QueueManager) {
-        Some(Foreign::WithoutEffect) => Ok(parameter.one_value().map(drop)?),
+        Some(Foreign::WithoutEffect) => Ok(parameter.one_value().map(|_| Some(keyword))?),
+        Some(Foreign::Restricted(restriction)) => restrict(restriction, parameter).map(|()| None),
         Some(Foreign::SecurityRule { harmless }) => match parameter.values.as_slice() {
-            [] => Ok(parameter.one_value().map(drop)?),
-            [value] if value.text.eq_ignore_ascii_case(harmless) => Ok(()),
+            [] => Ok(parameter.one_value().map(|_| None)?),
+            [value] if value.text.eq_ignore_ascii_case(harmless) => Ok(Some(keyword)),
             _ => Err(Refusal::security_rule(keyword)),
         },
         None => {
@@ -203,11 +205,12 @@ fn unstored(kind: Kind, parameter: &Parameter) -> Result<(), Refusal> {
     }
 }
 
-fn refuse_if_not_offered(attribute: &Attribute, value: &Value) -> Result<(), Refusal> {
-    let row = catalogue::VALUES_NOT_OFFERED.iter().find(|(name, word, _)| {
-        *name == attribute.name && attribute.shape.read(word).as_ref() == Some(value)
-    });
-    row.map_or(Ok(()), |(name, word, why)| {
-        Err(Refusal::NotOffered(format!("{name}({word}) is not offered: {why}.")))
-    })
+fn restrict(restriction: &Restriction, parameter: &Parameter) -> Result<(), Refusal> {
+    // EXCLMSG takes a list.
+    let value = parameter.values.first().map_or_else(|| parameter.one_value(), Ok)?;
+    if !restriction.allows(&value.text) {
+        let (name, value, reason) = (parameter.name(), &value.text, restriction.reason);
+        return Err(Refusal::NotOffered(format!("{name}({value}) is not offered: {reason}.")));
+    }
+    Ok(parameter.one_value().map(drop)?)
 }

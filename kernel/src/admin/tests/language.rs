@@ -4,8 +4,10 @@ use alloc::string::String;
 use super::{command, parsed, refusal, texts};
 use crate::admin::catalogue::{self, ALTERED_MS, ATTRIBUTES, CREATED_MS};
 use crate::admin::command::Command;
+use crate::admin::dump::command_lines;
 use crate::admin::reply::{Datum, Object, Outcome, Position};
 use crate::admin::{COMMAND_BYTES_MAX, check, mqsc_lines, split};
+use crate::qmgr::{Definition, Kind, Value};
 
 #[test]
 fn plus_resumes_at_the_first_text_and_minus_at_column_one() {
@@ -135,8 +137,35 @@ fn attributes_without_effect_share_one_warning_that_names_them() {
         checked("DEF QL(A) CLUSTER(C) MAXDEPTH(1) NOHARDENBO"),
         ["MQSC9002W: CLUSTER, HARDENBO have no effect here."]
     );
-    assert_eq!(checked("ALTER QMGR REPOS(C)"), ["MQSC9002W: REPOS has no effect here."]);
-    assert!(checked("DEF QL(A) MAXDEPTH(1)").is_empty());
+    assert_eq!(checked("ALTER QMGR CHIDISPS(5)"), ["MQSC9002W: CHIDISPS has no effect here."]);
+    for asks_nothing in [
+        "DEF QL(A) MAXDEPTH(1) CLUSTER(' ') HARDENBO STREAMQ(' ') STRMQOS(BESTEF) CAPEXPRY(NOLIMIT)",
+        "ALTER QMGR REPOS(' ') PERFMEV(DISABLED) CUSTOM(' ')",
+    ] {
+        assert!(checked(asks_nothing).is_empty(), "{asks_nothing}");
+    }
+}
+
+#[test]
+fn a_promise_that_would_not_be_kept_fails_the_command_by_name() {
+    let of_queue = "STREAMQ(B) STRMQOS(MUSTDUP) CAPEXPRY(600) CUSTOM(X) PROPCTL(NONE) \
+        MAXFSIZE(20) QSGDISP(SHARED)";
+    let of_qmgr = "PERFMEV(ENABLED) REPOS(C) CCSID(37) MAXHANDS(9) CMDSCOPE(*)";
+    for (head, promises) in [("DEFINE QLOCAL(A)", of_queue), ("ALTER QMGR", of_qmgr)] {
+        for promise in promises.split(' ') {
+            let refusal = refusal(&format!("{head} {promise}"));
+            assert!(refusal.starts_with(&format!("MQSC9001E: {promise} is not")), "{refusal}");
+        }
+    }
+}
+
+#[test]
+fn the_dump_of_a_stored_value_that_is_now_refused_still_loads() {
+    let stream = catalogue::find(Kind::LocalQueue, "STREAMQ").unwrap();
+    let old = Definition::new(Kind::LocalQueue, "A").with(stream.id, Value::Text("B".into()));
+    let dump = command_lines(&old, None).join("\n");
+    assert!(dump.contains("\n*  STREAMQ('B')"), "{dump}");
+    assert!(matches!(command(&dump), Command::Define { replace: true, .. }));
 }
 
 #[test]
@@ -172,6 +201,7 @@ fn where_compares_numbers_as_numbers_and_text_by_pattern() {
 fn in_the_catalogue_names_and_ids_pair_off_and_defaults_are_possible() {
     for attribute in ATTRIBUTES {
         assert!(attribute.shape.read(attribute.default).is_some(), "{}", attribute.name);
+        assert!(!attribute.is_refused(&attribute.default_value()), "{}", attribute.name);
         assert!(![CREATED_MS, ALTERED_MS].contains(&attribute.id), "{}", attribute.name);
         for other in ATTRIBUTES {
             assert_eq!(

@@ -11,6 +11,7 @@ use super::parsed;
 use crate::admin::catalogue::{self, Attribute, Shape};
 use crate::admin::command::Command;
 use crate::admin::dump::command_lines;
+use crate::admin::foreign::Restriction;
 use crate::admin::vocabulary::{NOUNS, OBJECT_TYPES, VERBS};
 use crate::admin::{Reply, check, mqsc_lines, split};
 use crate::qmgr::{Definition, Kind, Value};
@@ -37,9 +38,7 @@ impl Dice {
 
     fn value(&mut self, attribute: &Attribute) -> Value {
         match attribute.shape {
-            _ if catalogue::VALUES_NOT_OFFERED.iter().any(|row| row.0 == attribute.name) => {
-                attribute.default_value()
-            }
+            _ if Restriction::of(attribute.name).is_some() => attribute.default_value(),
             Shape::Number(least, most) => {
                 Value::Number(*self.pick(&[least, most, least.midpoint(most)]))
             }
