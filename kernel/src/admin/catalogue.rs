@@ -8,13 +8,11 @@ use super::foreign::Restriction;
 use super::lexer::alternatives;
 use super::reply::Datum;
 use crate::layout::definition::is_name;
-use crate::qmgr::{AttributeId, Definition, Kind, Value, attribute as id};
+use crate::qmgr::{ADDRESS_BYTES_MAX, AttributeId, Definition, Kind, Value, attribute as id};
 
 pub const NAME_RULE: &str = "a name of 1 to 255 letters, digits and . / _ % - :";
 pub const GENERIC_NAME_RULE: &str =
     "a name in which * and ? may stand for characters, and ** for qualifiers";
-/// Another broker's address may be a URL, or a percent-encoded name of 255 bytes.
-const ADDRESS_BYTES_MAX: usize = 1024;
 pub const DEPTH_MAX: i64 = 999_999_999;
 const MESSAGE_BYTES_MAX: i64 = 100 * 1024 * 1024;
 const MESSAGE_BYTES_USUAL: &str = "4194304";

@@ -4,10 +4,9 @@ use alloc::boxed::Box;
 use core::task::{Poll, ready};
 
 use highbar_amqp::{
-    Attach, Coordinator, Encode, Map, Reader, Role, SenderSettleMode, Source, Symbol, Symbols,
-    Target, TargetKind, Value, condition, extension,
+    Attach, Coordinator, Map, Reader, Role, SenderSettleMode, Source, Symbol, Symbols, Target,
+    TargetKind, Value, condition, extension,
 };
-use zerocopy::IntoBytes;
 
 use super::backup::{BACKUP_ADDRESS, Backup};
 use super::consumer::{Consumer, Origin};
@@ -72,9 +71,7 @@ impl Session {
             let cause = format_args!("a link already has handle {handle}");
             return Err(Refusal::new(condition::HANDLE_IN_USE, cause));
         }
-        let position = receiver.iter().flatten().next().map(|it| {
-            [(Symbol(extension::POSITION), Value::Binary(it.found.as_bytes()))].to_bytes()
-        });
+        let position = receiver.iter().flatten().next().map(|it| it.answer_properties());
         let link = match attach.role {
             _ if context.shares.links.room() == 0 => {
                 Err(Refusal::too_many("links", &context.shares.links))

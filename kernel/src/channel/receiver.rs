@@ -4,28 +4,37 @@
 //! on their way are released, so that none overtakes it.
 
 use alloc::boxed::Box;
+use alloc::format;
 use alloc::string::String;
+use alloc::vec::Vec;
 use core::task::{Poll, ready};
 
-use highbar_amqp::{Attach, Front, Value, condition, extension};
-use zerocopy::FromBytes;
+use highbar_amqp::{Attach, Encode, Front, Symbol, Value, condition, extension};
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::context::Context;
 use super::receipt::Answer;
-use super::refusal::Refusal;
+use super::refusal::{Quoted, Refusal};
 use super::replies::Verdict;
 use crate::qmgr::attribute::USAGE;
 use crate::qmgr::{Body, Kind, PutOptions, Reason, Unit};
 use crate::registry::OpenQueue;
 use crate::services::duplicates::{Failure, Tenancy};
-use crate::services::transmission::{DEAD_ANNOTATION, Introduction, Position, SUPERSEDED, Tag};
+use crate::services::transmission::{
+    self, DEAD_ANNOTATION, Introduction, Position, SUPERSEDED, Tag,
+};
 use crate::services::{dead_letter, envelope};
+use crate::system::System;
+
+/// A message that has crossed so many channels is taken to be going round in a circle.
+const HOPS_MAX: u32 = 16;
 
 /// A connection has one at most.
 pub struct Receiver {
     tenancy: Tenancy,
-    /// What the answer to the attach tells of the epoch before.
-    pub found: Position,
+    own_id: u64,
+    /// How far the epoch before came.
+    found: Position,
     committed: Position,
     /// With the open batch.
     reached: Position,
@@ -74,11 +83,13 @@ impl Receiver {
         if !system.qmgr.status().serving {
             return Poll::Ready(Err(Reason::Quiescing.into()));
         }
+        let own_id = ready!(transmission::poll_own_id(system, waker))?;
         let (tenancy, found) =
             ready!(shares.duplicates.take_over(system, introduction, &caller.user, waker))?;
         let committed = Position { epoch: introduction.epoch, ..Position::default() };
         Poll::Ready(Ok(Box::new(Self {
             tenancy,
+            own_id,
             found,
             committed,
             reached: committed,
@@ -87,6 +98,18 @@ impl Receiver {
             is_committing: false,
             has_refused: false,
         })))
+    }
+
+    /// An encoded map, for the answer to the attach.
+    pub fn answer_properties(&self) -> Vec<u8> {
+        let position = (Symbol(extension::POSITION), Value::Binary(self.found.as_bytes()));
+        [position, (Symbol(extension::QUEUE_MANAGER_ID), Value::Ulong(self.own_id))].to_bytes()
+    }
+
+    /// Whether its sender is a channel of this very queue manager.
+    fn is_looped_back(&self, system: &System) -> bool {
+        let ledgers = system.registry.senders().ledgers.borrow();
+        ledgers.values().any(|ledger| self.committed.epoch == ledger.epoch)
     }
 
     pub fn passes_over(&self, tag: Tag) -> bool {
@@ -144,8 +167,8 @@ pub fn put(
     Poll::Ready(Ok(()))
 }
 
-/// A message is for this queue manager, whatever name it gives, unless a transmission queue here
-/// has that name.
+/// A message is for this queue manager, whatever name it gives, unless a transmission queue or a
+/// queue manager alias here has that name.
 pub fn route(front: &Front<'_>, context: &Context) -> Result<Route, Refusal> {
     let Context { system, caller, .. } = context;
     if front.annotation(DEAD_ANNOTATION).is_some() {
@@ -155,11 +178,20 @@ pub fn route(front: &Front<'_>, context: &Context) -> Result<Route, Refusal> {
         return Ok(Route { queue: queue.ok_or(Reason::UnknownObjectName)?, goes_further: false });
     }
     let (queue, qmgr) = envelope::destination(front).ok_or(Reason::NoDestination)?;
-    let own_name = &system.qmgr.ctka().qmname;
+    let is_alias = system.qmgr.is_qmgr_alias(qmgr);
+    let is_xmitq = || {
+        let named = system.qmgr.definition(Kind::LocalQueue, qmgr);
+        named.is_some_and(|it| it.number(USAGE) == Some(1))
+    };
     // What we have sent to ourselves would go round for ever.
-    let goes_further = qmgr != own_name
-        && !context.conn.has_client_id(own_name)
-        && (system.qmgr.definition(Kind::LocalQueue, qmgr))
-            .is_some_and(|it| it.number(USAGE) == Some(1));
-    Ok(Route { queue: if goes_further { qmgr } else { queue }.into(), goes_further })
+    let is_looped_back = || context.receiver.as_ref().is_some_and(|it| it.is_looped_back(system));
+    if qmgr == system.qmgr.ctka().qmname || !(is_alias || is_xmitq()) || is_looped_back() {
+        return Ok(Route { queue: queue.into(), goes_further: false });
+    }
+    if transmission::hops(front) >= HOPS_MAX {
+        let cause = format_args!("the message has crossed {HOPS_MAX} channels in search of");
+        return Err(Refusal::new(condition::INVALID_FIELD, cause).and(Quoted(qmgr)));
+    }
+    let queue = if is_alias { format!("{queue}@{qmgr}") } else { qmgr.into() };
+    Ok(Route { queue, goes_further: !is_alias })
 }

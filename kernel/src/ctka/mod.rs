@@ -31,6 +31,7 @@ const LOG_BYTES: RangeInclusive<u64> = M..=64 * G;
 const VOLUME_BYTES: RangeInclusive<u64> = 4 * M..=10 * T;
 /// The rest of the storage below the bar is for the image and its heap.
 const SWB_COUNT: RangeInclusive<u64> = 256..=3 * G / 2 / SWB_BYTES as u64;
+pub const DEFAULT_QMNAME: &str = "HIGHBAR";
 const MAXQ: RangeInclusive<u64> = 16..=(QCCR_TABLES_MAX * SLOTS_PER_TABLE) as u64;
 /// What a volume needs beside its log before it can take a put.
 pub const POOL_BYTES_MIN: u64 = M;
@@ -264,7 +265,7 @@ impl Ctka {
     /// For a volume that is about to be formatted.
     pub fn new(settings: &[Setting]) -> Result<Self, CtkaError> {
         let mut ctka = Self {
-            qmname: "HIGHBAR".into(),
+            qmname: DEFAULT_QMNAME.into(),
             mqm_bytes: 0,
             swb_count: 0,
             configurations: Configurations::new(Sizes { mqm_bytes: 512 * M, swb_count: 65_536 }),

@@ -77,7 +77,7 @@ pub use put::{Body, PutOptions};
 pub use quota::Quota;
 pub use reason::Reason;
 pub use restart::{Company, RestartError};
-pub use route::Destination;
+pub use route::{ADDRESS_BYTES_MAX, Destination};
 pub use shipping::{Retention, Shipment};
 pub use staging::Staged;
 pub use status::{

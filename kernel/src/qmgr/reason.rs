@@ -52,7 +52,9 @@ reasons! {
     UnknownAliasBase = 2082, "MQRC_UNKNOWN_ALIAS_BASE_Q", "the alias's TARGET does not exist";
     UnknownObjectName = 2085, "MQRC_UNKNOWN_OBJECT_NAME", "no object has that name";
     UnknownRemoteQmgr = 2087, "MQRC_UNKNOWN_REMOTE_Q_MGR",
-        "the remote queue has no XMITQ, no queue is named like its RQMNAME, and there is no DEFXMITQ";
+        "no XMITQ is given, no queue is named like the remote queue manager, and there is no DEFXMITQ";
+    AmbiguousRemoteQmgr = 2087, "MQRC_UNKNOWN_REMOTE_Q_MGR",
+        "RQMNAME(HIGHBAR) may mean this queue manager or a partner; give an XMITQ, or a blank RQMNAME";
     NotATransmissionQueue = 2092, "MQRC_XMIT_Q_USAGE_ERROR", "the transmission queue lacks USAGE(XMITQ)";
     ObjectAlreadyExists = 2100, "MQRC_OBJECT_ALREADY_EXISTS", "a queue already has the dynamic queue's name";
     ObjectDamaged = 2101, "MQRC_OBJECT_DAMAGED", "a pool record of the message is damaged";

@@ -8,7 +8,7 @@ use core::ops::Range;
 
 use crate::ecb::WaitList;
 use crate::layout::LaneId;
-use crate::qmgr::Place;
+use crate::qmgr::{Place, Reason};
 use crate::stream::Entrance;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,6 +79,8 @@ pub struct SenderStatus {
     /// The depth when the first of them did.
     pub depth_at_failure: u64,
     pub last_error: String,
+    /// While it is paused for that: the far queue that is missing, or that it may not use.
+    pub unusable_queue: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -110,6 +112,8 @@ pub struct Ledger {
     pub identity: u64,
     pub epoch: u64,
     pub partner: String,
+    /// `None` if it gave none, or if release 0.1.0 stored this.
+    pub partner_id: Option<u64>,
     pub spans: [Range<u64>; LaneId::COUNT],
 }
 
@@ -132,6 +136,9 @@ pub struct Senders {
     pub swinging: RefCell<BTreeSet<String>>,
     /// Rises whenever messages cease to be in doubt.
     pub resolutions: Cell<u64>,
+    pub is_making_own_id: Cell<bool>,
+    /// Why the queue manager's ID could not be stored, until a sender has been told.
+    pub own_id_failure: Cell<Option<Reason>>,
     /// Woken by a change to a wish, a state, a definition or `resolutions`.
     pub watchers: WaitList,
 }

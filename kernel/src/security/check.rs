@@ -8,7 +8,7 @@ use core::net::SocketAddr;
 
 use super::{Authority, ObjectType, Security};
 use crate::layout::definition::NAME_BYTES_MAX;
-use crate::qmgr::attribute::{RNAME, RQMNAME, TARGET, XMITQ, is_temporary};
+use crate::qmgr::attribute::is_temporary;
 use crate::qmgr::{AttributeId, Definition, Kind, OpenOptions, Reason, Value};
 
 /// Of a dynamic queue: the user who made it.
@@ -113,23 +113,12 @@ impl Security {
         }
     }
 
-    /// The authority is needed on the name itself, and on each queue here that it stands for. A
-    /// transmission queue is not one of those: authority on it would allow any destination.
     pub fn check_open(&self, who: &Caller, name: &str, how: OpenOptions) -> Result<(), Denial> {
         if self.is_administrator(who) {
             return Ok(());
         }
-        let qmgr = &self.0.qmgr;
-        let alias = qmgr.definition(Kind::AliasQueue, name);
-        let target = alias.as_ref().and_then(|alias| alias.text(TARGET));
-        let remote = qmgr.definition(Kind::RemoteQueue, target.unwrap_or(name));
-        let is_here = |remote: &&Definition| {
-            remote.text(XMITQ).is_none()
-                && remote.text(RQMNAME).is_none_or(|name| name == qmgr.ctka().qmname)
-        };
-        let local = remote.as_ref().filter(is_here).and_then(|remote| remote.text(RNAME));
-        let mut names = [Some(name), target, local].into_iter().flatten();
-        names.try_for_each(|name| self.check(who, ObjectType::Queue, name, Authority::to_open(how)))
+        let (names, needed) = (self.0.qmgr.guarded_names(name), Authority::to_open(how));
+        names.iter().try_for_each(|name| self.check(who, ObjectType::Queue, name, needed))
     }
 
     /// Takes a deleted user's permanent dynamic queues from it, so that a later user of the same

@@ -18,6 +18,7 @@ const QUEUE_ID: AttributeId = AttributeId(1000);
 const IDENTITY: AttributeId = AttributeId(1001);
 const EPOCH: AttributeId = AttributeId(1002);
 const PARTNER: AttributeId = AttributeId(1003);
+const PARTNER_ID: AttributeId = AttributeId(1004);
 /// Then two for each lane: the start and the end of its span.
 const FIRST_SPAN: u16 = 1010;
 const MESSAGES_PER_TURN: u64 = 1024;
@@ -49,6 +50,7 @@ fn to_definition(xmitq: &str, ledger: &Ledger) -> Definition {
         .with(IDENTITY, number(ledger.identity))
         .with(EPOCH, number(ledger.epoch))
         .with(PARTNER, Value::Text(ledger.partner.clone()));
+    definition.attributes.extend(ledger.partner_id.map(|id| (PARTNER_ID, number(id))));
     for (lane, span) in lanes().zip(&ledger.spans) {
         if lane.is_persistent() && !span.is_empty() {
             let [start, end] = span_ids(lane);
@@ -65,6 +67,7 @@ fn from_definition(definition: &Definition) -> Ledger {
         identity: number(IDENTITY),
         epoch: number(EPOCH),
         partner: definition.text(PARTNER).unwrap_or_default().into(),
+        partner_id: definition.number(PARTNER_ID).map(i64::cast_unsigned),
         ..Ledger::default()
     };
     for (lane, span) in lanes().zip(&mut ledger.spans) {
@@ -74,12 +77,15 @@ fn from_definition(definition: &Definition) -> Ledger {
     ledger
 }
 
+fn stored(system: &System, xmitq: &str) -> Option<Ledger> {
+    system.qmgr.private_definition(&private_name(xmitq)).as_ref().map(from_definition)
+}
+
 /// An empty one, if the queue has not been sent from since it was defined.
 pub fn load(system: &System, xmitq: &str) -> Ledger {
-    let (qmgr, ledgers) = (&system.qmgr, system.registry.senders().ledgers.borrow());
-    let stored = || qmgr.private_definition(&private_name(xmitq)).as_ref().map(from_definition);
-    let queue_id = qmgr.queue_id(xmitq).unwrap_or(0);
-    let found = ledgers.get(xmitq).cloned().or_else(stored).filter(|it| it.queue_id == queue_id);
+    let published = system.registry.senders().ledgers.borrow().get(xmitq).cloned();
+    let queue_id = system.qmgr.queue_id(xmitq).unwrap_or(0);
+    let found = published.or_else(|| stored(system, xmitq)).filter(|it| it.queue_id == queue_id);
     found.unwrap_or_else(|| Ledger {
         queue_id,
         identity: system.ecbs.platform().nonce(),
@@ -208,8 +214,9 @@ mod tests {
     #[test]
     fn a_stored_ledger_keeps_all_but_its_nonpersistent_lanes() {
         let spans = core::array::from_fn(|lane| lane as u64..u64::MAX - 1);
-        let partner = "Q".repeat(128);
-        let mut ledger = Ledger { queue_id: 7, identity: u64::MAX, epoch: 1 << 63, partner, spans };
+        let (partner, partner_id) = ("Q".repeat(128), Some(u64::MAX));
+        let mut ledger =
+            Ledger { queue_id: 7, identity: u64::MAX, epoch: 1 << 63, partner, partner_id, spans };
         let stored = to_definition(&"X".repeat(48), &ledger).encode().unwrap();
         ledger.spans.iter_mut().step_by(2).for_each(|span| *span = 0..0);
         assert_eq!(from_definition(&Definition::decode(&stored).unwrap()), ledger);

@@ -215,26 +215,29 @@ impl Life {
     async fn meet(&self, xmitq: &str, mut wire: Wire, partner: Partner) -> Result<Bound, String> {
         let (system, text) = (&self.system, |reason: Reason| reason.to_string());
         let claim = Claim::new(system, xmitq)?;
-        let Ledger { queue_id, identity, partner: last_partner, .. } = claim.load();
-        if !(partner.is_highbar && partner.name == last_partner)
-            && let count @ 1.. = count_in_doubt(system, xmitq).await.map_err(text)?
-        {
-            wire.close().await;
-            return Err(format!(
-                "this is {}, and {count} messages are in doubt with {last_partner}. RESOLVE \
-                 CHANNEL('{}') ACTION(BACKOUT) sends them again",
-                partner.name, self.name
-            ));
-        }
-        let (mut epoch, mut position) = (None, None);
+        let (last, mut epoch, mut position) = (claim.load(), None, None);
         if partner.is_highbar {
+            let Ledger { queue_id, identity, .. } = last;
             let (number, partner) = (system.ecbs.platform().nonce(), partner.name.clone());
             let introduction = Introduction { identity: identity.into(), epoch: number.into() };
             let link = in_time(system, introduce(&mut wire, introduction)).await?;
             let told = Position::read_from_bytes(wire.protocol.position(link));
             position = Some(told.or(Err("it did not say which messages it has"))?);
-            let ledger = Ledger { queue_id, identity, epoch: number, partner, ..Ledger::default() };
+            let (partner_id, spans) = (wire.protocol.queue_manager_id(link), Default::default());
+            let ledger = Ledger { queue_id, identity, epoch: number, partner, partner_id, spans };
             epoch = Some((link, ledger));
+        }
+        let can_tell = |((_, next), told): (&(_, Ledger), _)| is_same_partner(&last, next, told);
+        if !epoch.as_ref().zip(position.as_ref()).is_some_and(can_tell)
+            && let count @ 1.. = count_in_doubt(system, xmitq).await.map_err(text)?
+        {
+            wire.close().await;
+            let another = if partner.name == last.partner { "another " } else { "" };
+            return Err(format!(
+                "this is {another}{}, and {count} messages are in doubt with {}. RESOLVE \
+                 CHANNEL('{}') ACTION(BACKOUT) sends them again",
+                partner.name, last.partner, self.name
+            ));
         }
         let (arrived, left) = claim.resolve(position).await.map_err(text)?;
         if arrived + left > 0 {
@@ -303,6 +306,13 @@ impl Life {
             format_args!("channel {} is running to {name} at {address}: {promise}", self.name);
         self.system.console.say("CHNL0001I", text);
     }
+}
+
+/// A queue manager that was made from a copy of another's volume has its ID, so one with a new name
+/// must also know the last epoch.
+fn is_same_partner(last: &Ledger, next: &Ledger, told: &Position) -> bool {
+    last.partner_id.is_none_or(|id| next.partner_id == Some(id))
+        && (next.partner == last.partner || told.epoch == last.epoch)
 }
 
 async fn introduce(wire: &mut Wire, introduction: Introduction) -> Result<LinkId, String> {

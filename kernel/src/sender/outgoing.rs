@@ -4,14 +4,14 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use highbar_amqp::{Encode, Header, Value};
+use highbar_amqp::{Encode, Head, Header, Value};
 
 use super::Partner;
 use super::refusals::Letter;
 use crate::qmgr::Lease;
 use crate::services::dead_letter;
 use crate::services::envelope::{self, PRIORITY_IF_ABSENT, Start};
-use crate::services::transmission::DEAD_ANNOTATION;
+use crate::services::transmission::{DEAD_ANNOTATION, HOPS_ANNOTATION, ORIGIN_ANNOTATION, hops};
 use crate::system::System;
 
 pub struct Outgoing {
@@ -29,6 +29,11 @@ impl Outgoing {
     /// Its RNAME, once `start` is read.
     pub fn queue(&self) -> Option<&str> {
         envelope::destination(&self.start.front(&self.lease)?).map(|(queue, _)| queue)
+    }
+
+    fn asks_for_reply(&self) -> bool {
+        let head = Head::of(&self.start.0, true, false).ok().flatten();
+        head.is_some_and(|head| head.properties.reply_to.is_some())
     }
 
     /// What another broker calls that queue.
@@ -51,7 +56,13 @@ impl Outgoing {
                 let added = [&dead[..], &[(DEAD_ANNOTATION, Value::Boolean(true))]].concat();
                 front.annotated(start, dead_letter::PREFIX, &added)
             }),
-            None if partner.is_highbar => None,
+            None if partner.is_highbar => front().map(|front| {
+                let hops = (HOPS_ANNOTATION, Value::Uint(hops(&front).saturating_add(1)));
+                let origin = (ORIGIN_ANNOTATION, Value::String(&system.qmgr.ctka().qmname));
+                let lacks_origin = self.asks_for_reply() && front.annotation(origin.0).is_none();
+                let added = &[hops, origin][..1 + usize::from(lacks_origin)];
+                front.annotated(start, HOPS_ANNOTATION, added)
+            }),
             None => front().map(|front| envelope::arrived(&front, start)),
         };
         let mut head = annotated.unwrap_or_else(|| start.clone());

@@ -19,6 +19,8 @@ pub const PRIORITY_IF_ABSENT: u8 = 4;
 const REMOTE_PREFIX: &str = "x-opt-mq-remote-";
 const REMOTE_QUEUE: &str = "x-opt-mq-remote-queue";
 const REMOTE_QMGR: &str = "x-opt-mq-remote-qmgr";
+/// Present if [`Destination::is_ad_hoc`].
+pub const REMOTE_AD_HOC: &str = "x-opt-mq-remote-ad-hoc";
 
 /// [`IdHash::NONE`] for what AMQP does not allow as an ID.
 pub fn hash(id: Value<'_>) -> IdHash {
@@ -36,8 +38,9 @@ pub fn bound_for(destination: &Destination, front: &Front<'_>, start: &[u8]) -> 
     let annotations = [
         (REMOTE_QUEUE, Value::String(&destination.queue)),
         (REMOTE_QMGR, Value::String(&destination.qmgr)),
+        (REMOTE_AD_HOC, Value::Boolean(true)),
     ];
-    front.annotated(start, REMOTE_PREFIX, &annotations)
+    front.annotated(start, REMOTE_PREFIX, &annotations[..2 + usize::from(destination.is_ad_hoc)])
 }
 
 /// The queue and the queue manager that [`bound_for`] was given.

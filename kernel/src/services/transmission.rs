@@ -4,16 +4,28 @@
 //! each lane of the sender's transmission queue, and it tells the next epoch. It never drops a
 //! message as a duplicate, so no mistake about numbers can lose one.
 
+use core::task::{Poll, Waker};
+
+use highbar_amqp::Front;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::ecb::Class;
 use crate::layout::LaneId;
-use crate::qmgr::Place;
+use crate::qmgr::{AttributeId, Kind, Place, Reason, Value};
+use crate::system::System;
 
 /// On a message that its destination has refused: it is for the receiver's dead-letter queue.
 pub const DEAD_ANNOTATION: &str = "x-opt-mq-remote-dead";
+/// How many channels a message has crossed to reach a queue manager that passes it on.
+pub const HOPS_ANNOTATION: &str = "x-opt-mq-remote-hops";
+/// On a message with a `reply-to`: the name of the queue manager that it first left. It stays.
+pub const ORIGIN_ANNOTATION: &str = "x-opt-mq-reply-to-qmgr";
 /// The condition of a batch whose epoch a later connection has ended.
 pub const SUPERSEDED: &str = "amqp:link:stolen";
+
+/// Of the queue manager's definition, and out of the range of the attributes that commands know.
+const OWN_ID: AttributeId = AttributeId(1100);
 
 const ENDS_BATCH: u8 = 1;
 const RESUMES: u8 = 2;
@@ -43,6 +55,44 @@ pub struct Tag {
     pub ends_batch: bool,
     /// The sender has every earlier outcome. After a refusal, nothing is taken until this.
     pub resumes: bool,
+}
+
+pub fn hops(front: &Front<'_>) -> u32 {
+    let hops = front.annotation(HOPS_ANNOTATION).and_then(|value| value.integer());
+    hops.and_then(|hops| hops.try_into().ok()).unwrap_or(0)
+}
+
+/// What senders know this queue manager by. It is logged, so HA and DR copies have the same.
+///
+/// It is made when the first sender asks: two new copies that each made one as they started would
+/// count as having diverged.
+pub fn poll_own_id(system: &System, waker: &Waker) -> Poll<Result<u64, Reason>> {
+    let (own, senders) =
+        (system.qmgr.definition(Kind::QueueManager, ""), system.registry.senders());
+    if let Some(id) = own.and_then(|own| own.number(OWN_ID)) {
+        return Poll::Ready(Ok(id.cast_unsigned()));
+    }
+    if let Some(reason) = senders.own_id_failure.take() {
+        return Poll::Ready(Err(reason));
+    }
+    if !senders.is_making_own_id.get() {
+        let making = make_own_id(system.clone());
+        system.ecbs.create(Class::Background, "QMID", making).or(Err(Reason::NoEcb))?;
+        senders.is_making_own_id.set(true);
+    }
+    senders.watchers.wait(waker)
+}
+
+async fn make_own_id(system: System) {
+    let (_turn, senders) = (system.qmgr.admin_turn().await, system.registry.senders());
+    let id = Value::Number(system.ecbs.platform().nonce().cast_signed());
+    let stored = match system.qmgr.definition(Kind::QueueManager, "") {
+        Some(own) => system.qmgr.define(own.with(OWN_ID, id)).await,
+        None => Err(Reason::ObjectDamaged),
+    };
+    senders.own_id_failure.set(stored.err());
+    senders.is_making_own_id.set(false);
+    senders.watchers.wake_all();
 }
 
 impl Position {

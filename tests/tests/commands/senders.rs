@@ -1,5 +1,7 @@
 //! Sender and receiver channels between real processes.
 
+mod routing;
+
 use std::time::{Duration, Instant};
 
 use highbar_client::amqp::{Front, Header, Value};

@@ -183,6 +183,9 @@ impl Protocol {
         if let Some(Value::Binary(position)) = property(attach.properties, extension::POSITION) {
             link.position = position.into();
         }
+        if let Some(Value::Ulong(id)) = property(attach.properties, extension::QUEUE_MANAGER_ID) {
+            link.queue_manager_id = Some(id);
+        }
         if !link.is_sender {
             link.delivery_count = attach.initial_delivery_count.unwrap_or(0);
             link.address = attach.source.and_then(|source| source.address).map(Into::into);

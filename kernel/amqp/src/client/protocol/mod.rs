@@ -166,6 +166,8 @@ struct Link {
     address: Option<String>,
     /// What the peer's attach had under [`crate::extension::POSITION`].
     position: Vec<u8>,
+    /// And under [`crate::extension::QUEUE_MANAGER_ID`].
+    queue_manager_id: Option<u64>,
     is_sender: bool,
     delivery_count: u32,
     credit: u32,
@@ -369,6 +371,10 @@ impl Protocol {
     /// What a receiver channel answered to the attach of a sender channel.
     pub fn position(&self, link: LinkId) -> &[u8] {
         self.links.get(&link).map_or(&[], |link| &link.position)
+    }
+
+    pub fn queue_manager_id(&self, link: LinkId) -> Option<u64> {
+        self.links.get(&link)?.queue_manager_id
     }
 
     pub fn offers(&self, capability: &str) -> bool {
