@@ -158,8 +158,7 @@ impl Credentials {
     pub fn look_up(user: String, file: Option<&Path>) -> Result<Self, Error> {
         let named = variable("HIGHBAR_PASSWORD_FILE")?;
         let password = match file.or(named.as_deref().map(Path::new)) {
-            Some(file) => std::fs::read_to_string(file)
-                .map(|text| text.lines().next().unwrap_or_default().into())
+            Some(file) => first_line(file)
                 .map_err(|error| Error::Settings(format!("cannot read {file:?}: {error}")))?,
             None => variable("HIGHBAR_PASSWORD")?.ok_or_else(|| {
                 Error::Settings(
@@ -170,6 +169,10 @@ impl Credentials {
         };
         Ok(Self { user, password })
     }
+}
+
+fn first_line(file: &Path) -> Result<String, Box<dyn std::error::Error>> {
+    Ok(highbar_text::decode(&std::fs::read(file)?)?.lines().next().unwrap_or_default().into())
 }
 
 /// `VarError` would show the value, which may be a password.

@@ -85,16 +85,16 @@ impl Table {
         if bytes.len() as u64 > FILE_BYTES_MAX {
             return Err(unusable(format!("it is longer than {FILE_BYTES_MAX} bytes")));
         }
-        let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
-        let not_text = || unusable("it is not UTF-8 text; a binary CCDT is not offered".into());
-        Self::parse(text.ok_or_else(not_text)?, queue_manager).map_err(|error| match error {
-            Error::NotInTable(_) => error,
-            _ => unusable(error.to_string()),
-        })
+        let not_text = |error| unusable(format!("{error} (a binary CCDT is not offered)"));
+        Self::parse(&highbar_text::decode(&bytes).map_err(not_text)?, queue_manager).map_err(
+            |error| match error {
+                Error::NotInTable(_) => error,
+                _ => unusable(error.to_string()),
+            },
+        )
     }
 
-    fn parse(text: &str, queue_manager: &str) -> Result<Self, Error> {
-        let (text, name) = (text.trim_start_matches('\u{feff}'), queue_manager);
+    fn parse(text: &str, name: &str) -> Result<Self, Error> {
         let wanted = name.strip_prefix('*').unwrap_or(name);
         let mut table = match text.trim_start().starts_with('{') {
             true => Self::of_ccdt(text, wanted)?,
@@ -191,8 +191,7 @@ mod tests {
 
     #[test]
     fn lines_give_each_queue_manager_its_addresses() {
-        let text =
-            "\u{feff}# sites\r\nA\tamqp://one:1, amqp://two:2\r\n\r\nB amqps://b\nA amqp://dr:3";
+        let text = "# sites\r\nA\tamqp://one:1, amqp://two:2\r\n\r\nB amqps://b\nA amqp://dr:3";
         assert_eq!(shown(text, "A"), "amqp://one:1/ amqp://two:2/ amqp://dr:3/ A");
         assert_eq!(shown(text, "*B"), "amqps://b:5671/ ");
         assert_eq!(shown("amqp://one:1, amqp://two:2", ""), "amqp://one:1/ amqp://two:2/ ");

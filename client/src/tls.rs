@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
@@ -69,8 +69,8 @@ impl Tls {
             (None, Some(key)) => return Err(unusable(key, "a key needs its certificate")),
             (Some(file), key_file) => {
                 let (chain, key_file) = (certificates(file)?, key_file.as_ref().unwrap_or(file));
-                let key = PrivateKeyDer::from_pem_file(key_file)
-                    .map_err(|error| unreadable(key_file, "unencrypted private key", error))?;
+                let key = PrivateKeyDer::from_pem_slice(read_pem(key_file)?.as_bytes())
+                    .map_err(|_| unreadable(key_file, "unencrypted private key"))?;
                 builder.with_client_auth_cert(chain, key).map_err(|error| unusable(file, error))?
             }
         };
@@ -96,18 +96,19 @@ impl Tls {
 }
 
 fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    CertificateDer::pem_file_iter(file)
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-        .and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) })
-        .map_err(|error| unreadable(file, "certificate", error))
+    let found: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(read_pem(file)?.as_bytes()).collect();
+    found.ok().filter(|all| !all.is_empty()).ok_or_else(|| unreadable(file, "certificate"))
+}
+
+fn read_pem(file: &Path) -> Result<String, Error> {
+    let bytes = std::fs::read(file).map_err(|error| unusable(file, error))?;
+    Ok(highbar_text::decode_pem(&bytes))
 }
 
 /// The parser's own errors may quote a line of the file, which may be a key.
-fn unreadable(file: &Path, wanted: &str, error: pem::Error) -> Error {
-    match error {
-        pem::Error::Io(error) => unusable(file, error),
-        _ => unusable(file, format_args!("it holds no well-formed PEM {wanted}")),
-    }
+fn unreadable(file: &Path, wanted: &str) -> Error {
+    unusable(file, format_args!("it holds no well-formed PEM {wanted}"))
 }
 
 fn unusable(file: &Path, cause: impl Display) -> Error {

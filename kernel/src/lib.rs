@@ -26,5 +26,6 @@ pub mod services;
 pub mod store;
 pub mod stream;
 pub mod system;
-pub mod text;
 pub mod web;
+
+pub use highbar_text as text;

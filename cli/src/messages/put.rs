@@ -1,13 +1,14 @@
 //! `highbar put` and `reload`.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use highbar_client::amqp::Header;
 use highbar_client::{Access, Client, Error, Unit, message};
+use highbar_text::{Decoded, data_line};
 use rustix::io::ioctl_fionread;
 
 use super::{Queue, Reconnection, unloaded};
@@ -18,6 +19,7 @@ const BATCH_MESSAGES_MAX: usize = 1000;
 const BATCH_BYTES: usize = 8 << 20;
 /// For a server that names no limit.
 const MESSAGE_BYTES_MAX: u64 = 1 << 30;
+const RAW_HINT: &str = "(--raw takes any bytes)";
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "The exit status is 0 only if the queue manager confirmed every message.")]
@@ -28,6 +30,10 @@ pub struct Args {
     /// Put each file as one message; without any, put each line of standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
+
+    /// Keep every byte of a line but its line feed, whatever its encoding
+    #[arg(long, conflicts_with = "files")]
+    raw: bool,
 
     /// The messages need not survive a restart
     #[arg(long)]
@@ -88,11 +94,23 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let header =
         Header { durable: !args.nonpersistent, priority: args.priority, ..Header::default() };
     let mut putter = Putter::connect(&args.queue, &args.reconnection, header)?;
-    let sent =
-        if args.files.is_empty() { putter.send_lines() } else { putter.send_files(&args.files) };
+    let sent = match (&args.files[..], args.raw) {
+        ([], true) => putter.send_lines(io::stdin(), raw_line),
+        ([], false) => putter.send_lines(Decoded::new(io::stdin().lock()), text_line),
+        (files, _) => putter.send_files(files),
+    };
     finish(putter, sent, |place| {
         args.files.get(place - 1).map_or(format!("line {place}"), |path| format!("{path:?}"))
     })
+}
+
+fn raw_line(line: &[u8]) -> anyhow::Result<Option<&[u8]>> {
+    Ok(Some(line.strip_suffix(b"\n").unwrap_or(line)))
+}
+
+fn text_line(line: &[u8]) -> anyhow::Result<Option<&[u8]>> {
+    let data = data_line(str::from_utf8(line)?).map_err(|it| anyhow!("{it} {RAW_HINT}"))?;
+    Ok(data.map(str::as_bytes))
 }
 
 pub fn reload(args: ReloadArgs) -> anyhow::Result<ExitCode> {
@@ -178,23 +196,28 @@ impl Putter {
     }
 
     /// Text goes as a string, which other clients expect, and anything else as bytes.
-    fn send_lines(&mut self) -> anyhow::Result<()> {
-        let (mut input, mut line) = (BufReader::new(io::stdin()), Vec::new());
+    fn send_lines(
+        &mut self,
+        input: impl Read,
+        body_of: fn(&[u8]) -> anyhow::Result<Option<&[u8]>>,
+    ) -> anyhow::Result<()> {
+        let (mut input, mut line) = (BufReader::new(input), Vec::new());
         loop {
             // What has been read does not wait for a line that has yet to be written.
-            if !input.buffer().contains(&b'\n') && ioctl_fionread(input.get_ref()).unwrap_or(0) == 0
-            {
+            if !input.buffer().contains(&b'\n') && ioctl_fionread(io::stdin()).unwrap_or(0) == 0 {
                 self.put_batch();
             }
             if self.first_failure.is_some() {
                 break;
             }
             line.clear();
-            let read = input.by_ref().take(self.bytes_max + 1).read_until(b'\n', &mut line);
-            if read.context("cannot read standard input")? == 0 {
-                break;
-            }
-            let body = self.checked(line.strip_suffix(b"\n").unwrap_or(&line))?;
+            match input.by_ref().take(self.bytes_max + 1).read_until(b'\n', &mut line) {
+                Ok(0) => break,
+                Err(fault) if fault.kind() == ErrorKind::InvalidData => bail!("{fault} {RAW_HINT}"),
+                read => read.context("cannot read standard input")?,
+            };
+            self.checked(line.strip_suffix(b"\n").unwrap_or(&line))?;
+            let Some(body) = body_of(&line)? else { continue };
             self.send(match str::from_utf8(body) {
                 Ok(text) => message::text(self.header, text),
                 Err(_) => message::data(self.header, body),

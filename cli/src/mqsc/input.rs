@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use highbar_kernel::text::{self, TextError};
+use highbar_text::{Decoded, TextError};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
@@ -32,7 +32,7 @@ pub struct Input {
 enum More {
     Nothing,
     /// Read a line at a time, so that a program can wait for each reply before it writes on.
-    Pipe(BufReader<File>),
+    Pipe(Box<dyn BufRead>),
     Terminal(Box<DefaultEditor>),
 }
 
@@ -52,13 +52,12 @@ impl Input {
             None if io::stdin().is_terminal() => return Self::terminal(),
             None => io::stdin().as_fd().try_clone_to_owned()?.into(),
         };
-        let is_file = file.metadata()?.is_file();
-        let mut reader = BufReader::new(file);
-        if !is_file && text::splits_at_newline_bytes(reader.fill_buf().context(UNREADABLE)?) {
-            return Ok(Self::new(String::new(), More::Pipe(reader)));
+        if !file.metadata()?.is_file() {
+            let reader = BufReader::new(Decoded::new(BufReader::new(file)));
+            return Ok(Self::new(String::new(), More::Pipe(Box::new(reader))));
         }
         let mut bytes = Vec::new();
-        reader.take(BYTES_MAX + 1).read_to_end(&mut bytes).context(UNREADABLE)?;
+        file.take(BYTES_MAX + 1).read_to_end(&mut bytes).context(UNREADABLE)?;
         Ok(Self::new(decode(&bytes, 0)?, More::Nothing))
     }
 
@@ -93,12 +92,9 @@ impl Input {
                 More::Nothing => return Ok(Line::End),
                 More::Pipe(reader) => {
                     let mut bytes = Vec::new();
-                    if reader
-                        .take(BYTES_MAX + 1)
-                        .read_until(b'\n', &mut bytes)
-                        .context(UNREADABLE)?
-                        == 0
-                    {
+                    let read = reader.take(BYTES_MAX + 1).read_until(b'\n', &mut bytes);
+                    let at_line = || format!("{UNREADABLE}: line {}", self.lines_given + 1);
+                    if read.with_context(at_line)? == 0 {
                         return Ok(Line::End);
                     }
                     decode(&bytes, self.lines_given)?
@@ -124,11 +120,8 @@ fn decode(bytes: &[u8], lines_before: usize) -> anyhow::Result<String> {
         bytes.len() as u64 <= BYTES_MAX,
         "{UNREADABLE}: they are longer than {BYTES_MAX} bytes"
     );
-    let in_script = |error| match error {
-        TextError::Binary { line, code } => TextError::Binary { line: line + lines_before, code },
-        other => other,
-    };
-    text::decode(bytes).map_err(in_script).context(UNREADABLE)
+    let in_script = |error: TextError| TextError { line: error.line + lines_before, ..error };
+    highbar_text::decode(bytes).map_err(in_script).context(UNREADABLE)
 }
 
 fn history_path() -> Option<PathBuf> {

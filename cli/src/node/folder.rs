@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use highbar_text::decode;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
@@ -133,9 +134,10 @@ pub fn remove(path: &Path) -> anyhow::Result<()> {
 }
 
 pub fn read_text(path: &Path) -> anyhow::Result<Option<String>> {
-    match fs::read_to_string(path) {
+    let unreadable = || format!("cannot read {path:?}");
+    match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        text => text.map(Some).with_context(|| format!("cannot read {path:?}")),
+        bytes => decode(&bytes.with_context(unreadable)?).map(Some).with_context(unreadable),
     }
 }
 

@@ -135,10 +135,11 @@ fn peering(
     Ok(Some(Peering { listen: listen.into(), peers: peers.into(), secret }))
 }
 
-/// What an editor or `echo` puts around a secret is no part of it.
+/// How an editor or `echo` saved a secret is no part of it. A file of random bytes is a secret too.
 pub fn read_secret(option: &str, path: &Path) -> anyhow::Result<Vec<u8>> {
     let bytes = read_file(option, path)?;
-    let secret = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+    let bytes = highbar_text::decode(&bytes).map_or(bytes, String::into_bytes);
+    let secret = bytes.trim_ascii();
     ensure!(!secret.is_empty(), "the {option} file {path:?} is empty");
     ensure!(
         secret.len() <= SECRET_BYTES_MAX,

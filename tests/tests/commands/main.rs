@@ -14,6 +14,7 @@ mod real_scripts;
 mod records;
 mod scripts;
 mod senders;
+mod text_files;
 mod unloading;
 
 use highbar_tests::{Host, Server, Setup};

@@ -44,7 +44,6 @@ fn windows_files_give_the_same_queue_as_a_clean_one() {
         windows.as_bytes().to_vec(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        windows.chars().skip(1).map(|character| character as u8).collect(),
     ];
     for file in files {
         server.client(&["mqsc"], file).assert_success();

@@ -103,7 +103,7 @@ impl Creation {
             ensure!(!is_name, "QMNAME is the name that the command is given");
         }
         let script = self.mqsc.as_deref().map(|path| {
-            let text = highbar_kernel::text::decode(&read_file("--mqsc", path)?);
+            let text = highbar_text::decode(&read_file("--mqsc", path)?);
             text.with_context(|| format!("the --mqsc file {path:?}"))
         });
         let first_free = Wish { host: None, port: AMQP_PORT, is_firm: false };

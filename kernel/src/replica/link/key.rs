@@ -11,7 +11,6 @@ use crate::security::password::stretch;
 /// secret, so a shorter one is made costly to guess.
 const STRONG_SECRET_BYTES: usize = 32;
 const STRETCH_ROUNDS: u32 = 30_000;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Clone)]
 pub struct Key {
@@ -21,12 +20,8 @@ pub struct Key {
 }
 
 impl Key {
-    /// What an editor adds around the secret does not count. Each purpose gives another key.
+    /// Each purpose gives another key.
     pub fn derive(secret: &[u8], purpose: &str) -> Self {
-        let mut secret = secret.strip_prefix(BYTE_ORDER_MARK).unwrap_or(secret);
-        while let [rest @ .., b'\r' | b'\n'] = secret {
-            secret = rest;
-        }
         let label: [&[u8]; 2] = [b"highbar link", purpose.as_bytes()];
         let bytes = if secret.len() < STRONG_SECRET_BYTES {
             digest(&stretch(secret, label[0], STRETCH_ROUNDS), &label)
@@ -60,13 +55,13 @@ mod tests {
 
     #[test]
     fn only_the_secret_and_the_purpose_make_the_key() {
-        let name = |before: &str, after: &str, purpose| {
-            let text = [before, "0123456789abcdef0123456789abcdef", after].concat();
+        let name = |last: &str, purpose| {
+            let text = ["0123456789abcdef0123456789abcdef", last].concat();
             Key::derive(text.as_bytes(), purpose).name()
         };
-        let plain = name("", "", "ha");
-        assert_eq!([name("", "\n", "ha"), name("\u{feff}", "\r\n", "ha")], [plain; 2]);
-        assert_ne!(name("", "0", "ha"), plain);
-        assert_ne!(name("", "", "dr"), plain);
+        let plain = name("", "ha");
+        assert_eq!(name("", "ha"), plain);
+        assert_ne!(name("0", "ha"), plain);
+        assert_ne!(name("", "dr"), plain);
     }
 }

@@ -234,10 +234,10 @@ fn a_store_that_brokers_share_is_unsupported_and_points_to_ha() {
 #[test]
 fn a_file_in_any_usual_encoding_gives_the_same_definitions() {
     let folder = scratch_folder();
-    let xml = "<?xml version='1.0' encoding='ISO-8859-1'?>\r\n\
+    let xml = "<?xml version='1.0'?>\r\n\
         <core><addresses><address name='thé'/></addresses></core>";
     let utf16 = format!("\u{FEFF}{xml}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for bytes in [xml.chars().map(|it| it as u8).collect::<Vec<_>>(), utf16] {
+    for bytes in [Vec::from(xml), utf16] {
         let file = folder.path().join("saved.xml");
         fs::write(&file, bytes).unwrap();
         import(&file, folder.path(), &["--force"]).assert_success();

@@ -45,8 +45,8 @@ impl Node {
         let mut state = State { group: folder.group()?, ..State::default() };
         if state.group.is_some() {
             let path = folder.group_secret_file();
-            let secret = folder::read_text(&path)?.filter(|secret| !secret.is_empty());
-            state.secret = secret.with_context(|| format!("{path:?} is missing or empty"))?;
+            state.secret = folder::read_text(&path)?.unwrap_or_default().trim().into();
+            ensure!(!state.secret.is_empty(), "{path:?} is missing or empty");
         }
         for config in folder.configs()? {
             let (name, path) = (config.name.clone(), folder.manager(&config.name));
