@@ -12,7 +12,7 @@ use highbar_kernel::ipl::IplOptions;
 
 use crate::log_format::LogOptions;
 use crate::offline::convert;
-use crate::options::{Options, Prepared};
+use crate::options::{Options, Prepared, command_socket};
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -64,7 +64,10 @@ fn serve(args: Args) -> anyhow::Result<ExitCode> {
         })?,
     };
     ctka.check_log_is_in_volume()?;
-    let doors = open_doors(&mut ipl_options)?;
+    let (mut doors, command_socket) = (open_doors(&mut ipl_options)?, command_socket(&volume));
+    if let Some(socket) = &command_socket {
+        doors.push(Door::Commands(socket.listener()?));
+    }
     let guest = Guest {
         image,
         data: &args.options.data,
@@ -95,7 +98,10 @@ fn open_doors(options: &mut IplOptions) -> anyhow::Result<Vec<Door>> {
         let listener =
             TcpListener::bind(*address).with_context(|| format!("cannot listen on {address}"))?;
         *address = listener.local_addr()?;
-        doors.push(Door { listener, names_clients: callers == Callers::Clients });
+        doors.push(match callers {
+            Callers::Clients => Door::Clients(listener),
+            Callers::Partners => Door::Partners(listener),
+        });
     }
     Ok(doors)
 }

@@ -17,6 +17,7 @@ pub mod mqsc;
 pub mod node;
 pub mod offline;
 pub mod options;
+mod password_key;
 mod replication;
 pub mod run;
 mod tls;

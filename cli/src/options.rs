@@ -1,17 +1,21 @@
 //! The options that `run` and `ipl` share, and the volume that they describe.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use highbar_kernel::ctka::{self, Ctka, Setting};
 use highbar_kernel::ipl::IplOptions;
-use highbar_linux::Volume;
+use highbar_kernel::stream::{Entrance, PASSWORD_KEY_FILE, PLAINTEXT_PASSWORDS_FILE};
+use highbar_linux::{CommandSocket, Volume};
+use highbar_tls::Tls;
 
 use crate::keypoint::write_ctka;
+use crate::password_key;
 use crate::replication::ReplicationOptions;
 use crate::tls::TlsOptions;
 
@@ -44,9 +48,13 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub mqsc: Option<PathBuf>,
 
-    /// Let --listen and --http be other than loopback with no user defined: anyone then has full control
+    /// Until a user is defined, give full control to anyone who can connect, from any account or machine
     #[arg(long)]
     pub allow_anonymous_remote: bool,
+
+    /// Take passwords from other machines, and let sender channels give theirs, without TLS
+    #[arg(long)]
+    pub allow_plaintext_passwords: bool,
 
     #[command(flatten)]
     pub tls: TlsOptions,
@@ -62,7 +70,7 @@ pub struct Prepared {
     /// With the memory configuration that suits this host.
     pub ctka: Ctka,
     pub ipl_options: IplOptions,
-    /// What a guest needs to make the same entrance. It may hold a private key.
+    /// What a guest needs to make the same entrance. It holds secret keys.
     pub files: BTreeMap<String, Vec<u8>>,
 }
 
@@ -87,19 +95,39 @@ impl Options {
         };
         settings.extend(self.settings.iter().cloned());
         let startup_commands = self.mqsc.as_deref().map(|path| read_file("--mqsc", path));
-        let files = self.tls.read()?;
+        let (mut files, replication) = (self.tls.read()?, self.replication.read()?);
+        let startup_commands = startup_commands.transpose()?.unwrap_or_default();
+        let Tls { acceptor, connector } = Tls::of(&files).map_err(anyhow::Error::msg)?;
+
+        let (volume, ctka) = open(&self.data, &settings)?;
+        files.insert(PASSWORD_KEY_FILE.into(), password_key::of_machine(&volume, &replication)?);
+        if self.allow_plaintext_passwords {
+            files.insert(PLAINTEXT_PASSWORDS_FILE.into(), Vec::new());
+        }
         let ipl_options = IplOptions {
             listen: self.listen,
             http: self.http,
-            replication: self.replication.read()?,
-            startup_commands: startup_commands.transpose()?.unwrap_or_default(),
+            replication,
+            startup_commands,
             allow_anonymous_remote: self.allow_anonymous_remote,
-            entrance: crate::tls::entrance(&files)?,
+            entrance: Entrance::new(acceptor, &files).with_connector(connector),
         };
-
-        let (volume, ctka) = open(&self.data, &settings)?;
         Ok(Prepared { volume, ctka, ipl_options, files })
     }
+}
+
+/// Some file systems hold no sockets, which is no reason not to serve.
+pub fn command_socket(volume: &Volume) -> Option<CommandSocket> {
+    let report = |cause: &_| {
+        let text = format_args!("highbar mqsc --data will not work, for want of a socket: {cause}");
+        warn("HBAR0170W", text);
+    };
+    CommandSocket::beside(volume).inspect_err(report).ok()
+}
+
+/// A console line from before the IPL.
+pub fn warn(id: &str, text: impl Display) {
+    let _ = writeln!(io::stdout(), "{id} {text}");
 }
 
 pub fn read_file(option: &str, path: &Path) -> anyhow::Result<Vec<u8>> {

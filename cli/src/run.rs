@@ -8,7 +8,7 @@ use highbar_kernel::ipl::{self, Exit};
 use highbar_linux::Linux;
 
 use crate::log_format::LogOptions;
-use crate::options::{Options, Prepared};
+use crate::options::{Options, Prepared, command_socket};
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -25,7 +25,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let Prepared { volume, ipl_options, .. } = args.options.prepare()?;
-    let linux = Linux::with_operator(&volume).context("cannot start the queue manager")?;
+    let linux = Linux::with_operator(&volume, command_socket(&volume))
+        .context("cannot start the queue manager")?;
     Ok(match ipl::run(Rc::new(linux), ipl_options) {
         Exit::Stopped => ExitCode::SUCCESS,
         // The console has shown the cause.

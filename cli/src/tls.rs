@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use highbar_hal::tls_file;
-use highbar_kernel::stream::Entrance;
-use highbar_tls::Tls;
 
 use crate::options::read_file;
 
@@ -49,10 +47,4 @@ impl TlsOptions {
         files.extend(self.tls_optional.then(|| (tls_file::OPTIONAL.into(), Vec::new())));
         Ok(files)
     }
-}
-
-/// `files` are what [`TlsOptions::read`] gave.
-pub fn entrance(files: &BTreeMap<String, Vec<u8>>) -> anyhow::Result<Entrance> {
-    let Tls { acceptor, connector } = Tls::of(files).map_err(anyhow::Error::msg)?;
-    Ok(Entrance::new(acceptor, files).with_connector(connector))
 }

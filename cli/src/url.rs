@@ -52,6 +52,16 @@ impl UrlOption {
         Ok(options)
     }
 
+    /// Whether the command line has one of these options. To clap, one that is only in the
+    /// environment would conflict with another option too.
+    pub fn is_typed() -> bool {
+        let options = <Self as clap::Args>::augment_args(clap::Command::default());
+        std::env::args_os().any(|word| {
+            let name = word.to_str().and_then(|word| word.strip_prefix("--")?.split('=').next());
+            name.is_some() && options.get_arguments().any(|option| option.get_long() == name)
+        })
+    }
+
     /// For a command that changes nothing, and so can make do with a standby.
     pub fn connect_to_read(&self) -> anyhow::Result<Connection> {
         Ok(Connection::connect(&Options { accepts_standby: true, ..self.parse()? })?)

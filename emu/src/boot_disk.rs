@@ -9,6 +9,7 @@
 //! | 1 | The program table | Its one program's components |
 //! | 2 | The components: one to load, and the PSW to start | The list of what to load |
 //! | 3 | That list | The image |
+//! | 4 to 7 | The keys of channels' passwords, for [`extract`] | |
 
 use std::fs::File;
 use std::io;
@@ -34,6 +35,8 @@ const START_PSW: u64 = 0x0008_0000_8000_0000;
 /// The volume's offset in bytes follows it, big-endian. The firmware reads neither.
 const LABEL: &[u8; 8] = b"HBARDISK";
 const LABEL_OFFSET: u64 = 256;
+const KEYS_OFFSET: u64 = 4 * BLOCK_BYTES as u64;
+const KEYS_BYTES_MAX: usize = 4 * BLOCK_BYTES;
 const IMAGE_OFFSET: u64 = FRAME_BYTES as u64;
 /// One block pointer reaches this far, and what the image leaves of it is a hole.
 const VOLUME_OFFSET: u64 = 32 << 20;
@@ -46,7 +49,9 @@ pub fn make(
     parameters: Parameters,
     volume: &File,
     volume_bytes: u64,
+    keys: &[u8],
 ) -> anyhow::Result<()> {
+    ensure!(keys.len() <= KEYS_BYTES_MAX, "the keys take more than {KEYS_BYTES_MAX} bytes");
     let volume_first_record = VOLUME_OFFSET / FRAME_BYTES as u64;
     let flat = image.flatten(&Parameters { volume_first_record, ..parameters })?;
     ensure!(
@@ -59,13 +64,14 @@ pub fn make(
         disk.write_all_at(&bytes, block * BLOCK_BYTES as u64)?;
     }
     disk.write_all_at(&[*LABEL, VOLUME_OFFSET.to_be_bytes()].concat(), LABEL_OFFSET)?;
+    disk.write_all_at(keys, KEYS_OFFSET)?;
     disk.write_all_at(&flat.bytes, IMAGE_OFFSET)?;
     copy_data((volume, 0), (disk, VOLUME_OFFSET))?;
     Ok(disk.sync_all()?)
 }
 
-/// Copies a boot disk's volume to `volume`, which must be empty.
-pub fn extract(disk: &File, volume: &File) -> anyhow::Result<()> {
+/// Copies a boot disk's volume to `volume`, which must be empty. Returns the keys.
+pub fn extract(disk: &File, volume: &File) -> anyhow::Result<Vec<u8>> {
     let mut label = [[0; 8]; 2];
     let read = disk.read_exact_at(label.as_flattened_mut(), LABEL_OFFSET);
     ensure!(read.is_ok() && label[0] == *LABEL, "it is not a raw disk from highbar disk make");
@@ -73,7 +79,11 @@ pub fn extract(disk: &File, volume: &File) -> anyhow::Result<()> {
     let length = seek(disk, SeekFrom::End(0))?.checked_sub(offset).filter(|length| *length > 0);
     volume.set_len(length.context("it has been cut short")?)?;
     copy_data((disk, offset), (volume, 0))?;
-    Ok(volume.sync_all()?)
+    volume.sync_all()?;
+    let mut keys = vec![0; KEYS_BYTES_MAX];
+    disk.read_exact_at(&mut keys, KEYS_OFFSET)?;
+    keys.retain(|byte| *byte != 0);
+    Ok(keys)
 }
 
 /// Whether QEMU has the disk open. It shows that with locks on some bytes of the file.

@@ -42,7 +42,7 @@ pub struct Guest<'a> {
     /// The most that the volume may occupy, if the operator has said.
     pub volume_bytes: Option<u64>,
     pub mqm_bytes: u64,
-    /// One for each address that `options` say to listen on.
+    /// One for each address that `options` say to listen on, and the command socket.
     pub doors: Vec<Door>,
     /// See [`Parameters::options`].
     pub options: Vec<u8>,
@@ -60,7 +60,7 @@ impl Guest<'_> {
     }
 
     fn relayed(&self, outbound_port: u16) -> io::Result<Relayed> {
-        let forwarded = self.doors.iter().map(|door| door.listener.local_addr());
+        let forwarded = self.doors.iter().map(Door::address);
         Ok(Relayed { forwarded: forwarded.collect::<Result<_, _>>()?, outbound_port })
     }
 

@@ -18,11 +18,11 @@ pub struct Outbound(Sender<TcpListener>);
 impl Outbound {
     /// Its connections are made in the network namespace that the caller is in now.
     pub fn start(relay: &Relay) -> io::Result<Self> {
-        let (sender, listeners) = mpsc::channel();
+        let (sender, listeners) = mpsc::channel::<TcpListener>();
         let (key, delivering) = (relay.key, relay.delivering());
         crate::spawn("outbound", move || {
             let Ok(listener) = listeners.recv() else { return };
-            accept_all(&listener, &delivering, |guest, tallies| {
+            accept_all(listener.incoming(), &delivering, |guest, tallies| {
                 crate::spawn("outbound-dial", move || _ = connect(guest, &key, tallies))
             });
         })?;

@@ -6,13 +6,17 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Weak};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{iter, thread};
 
+use highbar_hal::Account;
 use highbar_hal::relay::{Key, preamble};
-use highbar_s390x::relayed::LISTENING;
+use highbar_linux::account_of;
+use highbar_s390x::relayed::{COMMAND_SOCKET, listening};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// More than the guest takes, which resets the rest. Beyond this they are closed here.
@@ -34,11 +38,38 @@ pub struct Tallies {
     delivering: Option<Tally>,
 }
 
-/// One of the host's ports, whose connections are for the guest.
-pub struct Door {
-    pub listener: TcpListener,
-    /// Whether the guest expects each connection to start with a preamble.
-    pub names_clients: bool,
+/// One of the host's listeners, whose connections are for the guest.
+pub enum Door {
+    Clients(TcpListener),
+    /// They prove themselves with a secret, so the guest expects no preamble.
+    Partners(TcpListener),
+    Commands(UnixListener),
+}
+
+impl Door {
+    /// By which the guest knows it.
+    pub(crate) fn address(&self) -> io::Result<SocketAddr> {
+        match self {
+            Self::Clients(listener) | Self::Partners(listener) => listener.local_addr(),
+            Self::Commands(_) => Ok(COMMAND_SOCKET),
+        }
+    }
+
+    fn accept(&self) -> io::Result<TcpStream> {
+        match self {
+            Self::Clients(listener) | Self::Partners(listener) => Ok(listener.accept()?.0),
+            // Reading, writing and shutting down are the same for either kind of stream.
+            Self::Commands(listener) => Ok(OwnedFd::from(listener.accept()?.0).into()),
+        }
+    }
+
+    fn preamble(&self, key: &Key, client: &TcpStream) -> io::Result<Vec<u8>> {
+        Ok(match self {
+            Self::Clients(_) => preamble(key, client.peer_addr()?, account_of(client)).into(),
+            Self::Partners(_) => Vec::new(),
+            Self::Commands(_) => preamble(key, COMMAND_SOCKET, Account::Owner).into(),
+        })
+    }
 }
 
 pub struct Relay {
@@ -71,17 +102,18 @@ impl Relay {
     /// Clients wait in the door's backlog until the guest says that it listens. A connection to the
     /// guest that has not been made within `attempt` is tried afresh.
     pub fn forward(&mut self, door: Door, guest: SocketAddr, attempt: Duration) -> io::Result<()> {
-        rustix::net::listen(&door.listener, BACKLOG_MAX)?;
+        if let Door::Clients(listener) | Door::Partners(listener) = &door {
+            rustix::net::listen(listener, BACKLOG_MAX)?;
+        }
         let (latch, opened) = mpsc::channel();
-        self.latches.push((format!("{LISTENING}{}", door.listener.local_addr()?), latch));
+        self.latches.push((listening(door.address()?), latch));
         let (key, delivering) = (self.key, self.delivering());
         crate::spawn("relay", move || {
             let Some(()) = opened.into_iter().next() else { return };
-            accept_all(&door.listener, &delivering, |client, tallies| {
+            accept_all(iter::repeat_with(|| door.accept()), &delivering, |client, tallies| {
+                let preamble = door.preamble(&key, &client)?;
                 let mut guest = connect(guest, attempt)?;
-                if door.names_clients {
-                    guest.write_all(&preamble(&key, client.peer_addr()?))?;
-                }
+                guest.write_all(&preamble)?;
                 join(client, guest, tallies)
             });
         })
@@ -109,12 +141,12 @@ impl Relay {
 
 /// If `serve` fails it drops the socket, and that is how the other end is told.
 pub fn accept_all(
-    listener: &TcpListener,
+    incoming: impl Iterator<Item = io::Result<TcpStream>>,
     delivering: &Weak<()>,
     serve: impl Fn(TcpStream, Tallies) -> io::Result<()>,
 ) {
     let open = Tally::default();
-    for socket in listener.incoming() {
+    for socket in incoming {
         match socket {
             Ok(socket) if Arc::strong_count(&open) <= CONNECTIONS_MAX => {
                 _ = serve(socket, Tallies { open: open.clone(), delivering: delivering.upgrade() });
@@ -139,7 +171,8 @@ fn connect(guest: SocketAddr, attempt: Duration) -> io::Result<TcpStream> {
 /// `client` is the far end, whichever of the two began the connection.
 pub fn join(client: TcpStream, guest: TcpStream, tallies: Tallies) -> io::Result<()> {
     let Tallies { open, delivering } = tallies;
-    client.set_nodelay(true)?;
+    // The command socket has no such option.
+    let _ = client.set_nodelay(true);
     guest.set_nodelay(true)?;
     let sockets = Arc::new((client, guest));
     let (inbound, (sending, client_done)) = (sockets.clone(), mpsc::channel::<()>());

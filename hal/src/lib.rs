@@ -23,7 +23,7 @@ pub use disk::{
 pub use memory::{
     Arena, Block, FRAME_BYTES, Frame, Memory, MemoryShortage, Region, SWB_BYTES, Swb, Zone,
 };
-pub use network::{Endpoint, NetError, Network, SocketId};
+pub use network::{Account, Endpoint, NetError, Network, SocketId};
 pub use tls::{TlsAcceptor, TlsBuffers, TlsConnector, TlsFacts, TlsSession, tls_file};
 
 /// A whole machine. Anything that has all the parts is one.

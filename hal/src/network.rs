@@ -53,6 +53,17 @@ impl fmt::Display for Endpoint {
     }
 }
 
+/// Whose program is at the other end of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Account {
+    /// It is on another machine, or this one cannot tell.
+    Unknown,
+    /// The account that runs the queue manager, root, or a member of the service's group.
+    Owner,
+    /// With its user ID.
+    Other(u32),
+}
+
 pub trait Network {
     /// Returns the listener and the address that clients should use. That differs from `address`
     /// if its port was 0, or if an emulator forwards connections.
@@ -60,6 +71,16 @@ pub trait Network {
 
     /// Returns a new connection and its peer's address.
     fn accept(&self, listener: SocketId) -> Result<(SocketId, SocketAddr), NetError>;
+
+    /// Of a connection that was accepted.
+    fn peer_account(&self, _: SocketId) -> Account {
+        Account::Unknown
+    }
+
+    /// A listener that only those who can open the volume can reach, if the machine has one.
+    fn listen_for_commands(&self) -> Result<Option<SocketId>, NetError> {
+        Ok(None)
+    }
 
     /// Begins a connection. Until it is made, sending and receiving give [`NetError::WouldBlock`];
     /// if it cannot be, they give the cause. The caller decides how long is too long.

@@ -5,6 +5,7 @@
 //!
 //! ```text
 //! key, 16 bytes | address, IPv6 or IPv6-mapped, 16 | port, big-endian, 2
+//!     | account: 0 unknown, 1 an owner, 2 another | that other's user ID, big-endian, 4
 //! ```
 //!
 //! To connect out, the guest connects to the relay and makes a request. That has the key as well,
@@ -19,17 +20,17 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use crate::Endpoint;
+use crate::{Account, Endpoint};
 
 /// The name of the key among the files that a guest is given.
 pub const KEY_FILE: &str = "relay-key";
-pub const PREAMBLE_BYTES: usize = 34;
+pub const PREAMBLE_BYTES: usize = 39;
 pub const REQUEST_HEAD_BYTES: usize = 19;
 pub const ANSWER_BYTES_MAX: usize = 1 + u8::MAX as usize;
 
 pub type Key = [u8; 16];
 
-pub fn preamble(key: &Key, client: SocketAddr) -> [u8; PREAMBLE_BYTES] {
+pub fn preamble(key: &Key, client: SocketAddr, account: Account) -> [u8; PREAMBLE_BYTES] {
     let address = match client.ip() {
         IpAddr::V4(address) => address.to_ipv6_mapped(),
         IpAddr::V6(address) => address,
@@ -37,15 +38,29 @@ pub fn preamble(key: &Key, client: SocketAddr) -> [u8; PREAMBLE_BYTES] {
     let mut bytes = [0; PREAMBLE_BYTES];
     bytes[..16].copy_from_slice(key);
     bytes[16..32].copy_from_slice(&address.octets());
-    bytes[32..].copy_from_slice(&client.port().to_be_bytes());
+    bytes[32..34].copy_from_slice(&client.port().to_be_bytes());
+    let (kind, user) = match account {
+        Account::Unknown => (0, 0),
+        Account::Owner => (1, 0),
+        Account::Other(user) => (2, user),
+    };
+    bytes[34] = kind;
+    bytes[35..].copy_from_slice(&user.to_be_bytes());
     bytes
 }
 
 /// `None` if the preamble has another key.
-pub fn client_of(preamble: &[u8; PREAMBLE_BYTES], key: &Key) -> Option<SocketAddr> {
-    let ([shown, address], &[high, low]) = preamble.as_chunks::<16>() else { return None };
+pub fn client_of(preamble: &[u8; PREAMBLE_BYTES], key: &Key) -> Option<(SocketAddr, Account)> {
+    let ([shown, address], &[high, low, kind, a, b, c, d]) = preamble.as_chunks::<16>() else {
+        return None;
+    };
+    let account = match kind {
+        1 => Account::Owner,
+        2 => Account::Other(u32::from_be_bytes([a, b, c, d])),
+        _ => Account::Unknown,
+    };
     let address = Ipv6Addr::from(*address).to_canonical();
-    is_key(shown, key).then(|| SocketAddr::new(address, u16::from_be_bytes([high, low])))
+    is_key(shown, key).then(|| (SocketAddr::new(address, u16::from_be_bytes([high, low])), account))
 }
 
 /// As whole numbers, so that the time taken does not tell how much of a guess was right.
@@ -86,8 +101,10 @@ mod tests {
     #[test]
     fn only_a_relay_with_the_key_is_believed() {
         for client in ["192.0.2.7:5", "[2001:db8::1]:65535"].map(|text| text.parse().unwrap()) {
-            assert_eq!(client_of(&preamble(&[1; 16], client), &[1; 16]), Some(client));
-            assert_eq!(client_of(&preamble(&[2; 16], client), &[1; 16]), None);
+            for account in [Account::Unknown, Account::Owner, Account::Other(65_534)] {
+                let heard = |key| client_of(&preamble(key, client, account), &[1; 16]);
+                assert_eq!([heard(&[1; 16]), heard(&[2; 16])], [Some((client, account)), None]);
+            }
         }
     }
 

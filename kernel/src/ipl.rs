@@ -23,6 +23,7 @@ use crate::ecb::{Class, Ecbs, Socket, race, wait_for};
 use crate::layout::RECORD_BYTES;
 use crate::qmgr::{FAILED_IO_NS, Qmgr, Storage};
 use crate::replica::{self, Recollection, Replica};
+use crate::security::{Policy, WithoutUsers};
 use crate::sender;
 use crate::services;
 pub use crate::store::OpenError as IplError;
@@ -160,6 +161,7 @@ impl Lasting {
         let Self { ecbs, options, .. } = self;
         let script = crate::text::decode(&options.startup_commands)
             .map_err(|error| format!("the start-up commands (--mqsc) cannot be read: {error}"))?;
+        admin::check_start_up_script(&script)?;
         self.wait_for_old_ios().await?;
         let (listener, address) = self.listen(&self.listen)?;
         let http = self.http.as_ref().map(|http| self.listen(http)).transpose()?;
@@ -239,9 +241,21 @@ impl Lasting {
         addresses.find(|address| !address.ip().to_canonical().is_loopback())
     }
 
+    fn without_users(&self) -> WithoutUsers {
+        match (self.options.allow_anonymous_remote, self.remote_address()) {
+            (true, _) => WithoutUsers::Anyone,
+            (false, None) => WithoutUsers::Owners,
+            // It is meant for other machines, so a proxy of root's may stand in front of it.
+            (false, Some(_)) => WithoutUsers::Nobody,
+        }
+    }
+
     async fn load_security(&self, system: &System) -> Result<(), String> {
-        let is_loopback = self.remote_address().is_none();
-        let loaded = system.security.load(is_loopback || self.options.allow_anonymous_remote).await;
+        let policy = Policy {
+            without_users: self.without_users(),
+            allows_plaintext_passwords: self.options.entrance.allows_plaintext_passwords,
+        };
+        let loaded = system.security.load(policy).await;
         loaded.map_err(|reason| format!("the security records cannot be read: {reason}"))
     }
 
@@ -250,12 +264,12 @@ impl Lasting {
         services::dynamic::delete_leftovers(system).await.map_err(|reason| reason.to_string())?;
         services::start(system).map_err(|limit| limit.to_string())?;
         sender::start(system, &self.options.entrance).map_err(|limit| limit.to_string())?;
-        admin::run_start_up_script(system, script).await;
-        if !system.security.has_users() && !system.security.trusts_anyone() {
+        admin::run_start_up_script(system, script).await?;
+        if !system.security.has_users() && self.without_users() == WithoutUsers::Nobody {
             return Err(format!(
-                "{} is not a loopback address, and no user is defined: anyone who could reach it \
-                 would have full control. Put DEFINE USER in the --mqsc file or, to allow that, pass \
-                 --allow-anonymous-remote",
+                "{} is not a loopback address, and no user is defined: no client could be \
+                 admitted. Put DEFINE USER in the --mqsc file or, to give full control to anyone \
+                 who can reach it, pass --allow-anonymous-remote",
                 self.remote_address().unwrap_or(self.options.listen)
             ));
         }
@@ -271,6 +285,16 @@ impl Lasting {
     ) -> Result<(), String> {
         let console = admin::serve_console(system.clone());
         self.ecbs.create(Class::Urgent, "console", console).map_err(|limit| limit.to_string())?;
+        let commands = self.ecbs.platform().listen_for_commands();
+        if let Some(id) =
+            commands.map_err(|error| format!("cannot listen for commands: {error}"))?
+        {
+            let (socket, entrance) = (self.ecbs.socket(id), self.options.entrance.clone());
+            let commands = admin::serve_command_socket(system.clone(), socket, entrance);
+            self.ecbs
+                .create(Class::Client, "command listener", commands)
+                .map_err(|it| it.to_string())?;
+        }
         let interpreter: channel::Interpreter = |system, caller, command| {
             Box::pin(async move { admin::answer(&system, &caller, &command).await })
         };

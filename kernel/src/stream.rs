@@ -10,12 +10,16 @@ use core::net::SocketAddr;
 use core::task::{Poll, Waker, ready};
 
 use highbar_hal::{
-    Endpoint, NetError, TlsAcceptor, TlsBuffers, TlsConnector, TlsFacts, TlsSession, relay,
-    tls_file,
+    Account, Endpoint, NetError, TlsAcceptor, TlsBuffers, TlsConnector, TlsFacts, TlsSession,
+    relay, tls_file,
 };
 
 use crate::ecb::{Ecbs, Socket, wait_for};
 
+/// The name of the keys of sender channels' passwords, in a data folder and among a machine's files.
+pub const PASSWORD_KEY_FILE: &str = "password.key";
+/// Among a machine's files, and empty, if passwords may cross the network without TLS.
+pub const PLAINTEXT_PASSWORDS_FILE: &str = "allow-plaintext-passwords";
 /// The first byte of a ClientHello's record.
 const TLS_HANDSHAKE: u8 = 22;
 const HANDSHAKE_READ_BYTES: usize = 4096;
@@ -32,6 +36,8 @@ pub struct Entrance {
     connector: Option<Rc<dyn TlsConnector>>,
     /// If there is one, each connection starts with the preamble of [`relay`].
     relay_key: Option<relay::Key>,
+    pub(crate) allows_plaintext_passwords: bool,
+    pub password_keys: Rc<[u8]>,
 }
 
 impl fmt::Debug for Entrance {
@@ -45,7 +51,14 @@ impl Entrance {
     pub fn new(tls: Option<Rc<dyn TlsAcceptor>>, files: &BTreeMap<String, Vec<u8>>) -> Self {
         let relay_key = files.get(relay::KEY_FILE).and_then(|key| key.first_chunk().copied());
         let tls_is_optional = files.contains_key(tls_file::OPTIONAL);
-        Self { tls, tls_is_optional, connector: None, relay_key }
+        Self {
+            tls,
+            tls_is_optional,
+            connector: None,
+            relay_key,
+            allows_plaintext_passwords: files.contains_key(PLAINTEXT_PASSWORDS_FILE),
+            password_keys: files.get(PASSWORD_KEY_FILE).map_or(&[][..], Vec::as_slice).into(),
+        }
     }
 
     pub fn with_connector(self, connector: Option<Rc<dyn TlsConnector>>) -> Self {
@@ -65,9 +78,13 @@ impl Entrance {
         self.tls.is_some() && !self.tls_is_optional
     }
 
-    /// Where a new connection really comes from.
-    pub async fn client(&self, socket: &Socket, peer: SocketAddr) -> Result<SocketAddr, NetError> {
-        let Some(key) = &self.relay_key else { return Ok(peer) };
+    /// Where a new connection really comes from, and whose it is if a relay has said so.
+    pub async fn client(
+        &self,
+        socket: &Socket,
+        peer: SocketAddr,
+    ) -> Result<(SocketAddr, Account), NetError> {
+        let Some(key) = &self.relay_key else { return Ok((peer, Account::Unknown)) };
         let (mut preamble, mut filled) = ([0; relay::PREAMBLE_BYTES], 0);
         while filled < preamble.len() {
             filled += wait_for(|waker| socket.poll_receive(&mut preamble[filled..], waker)).await?;
@@ -128,6 +145,10 @@ struct Tls {
 }
 
 impl Stream {
+    pub fn peer_account(&self) -> Account {
+        self.socket.peer_account()
+    }
+
     pub fn plain(socket: Socket) -> Self {
         Self { socket, layer: Layer::Plain }
     }

@@ -85,6 +85,7 @@ fn setup(half: usize, etcd: &Etcd) -> Setup {
     let setup = Setup::new(Host::Linux).set("MQM=8M").set("LOG=2M").set("VOLUME=256M");
     let setup = setup.queue("FROM").queue("TO").user("app", "app-s3cret").witness(etcd);
     let setup = setup.option("--listen", format!("10.9.{half}.1:5672"));
+    let setup = setup.argument("--allow-plaintext-passwords");
     [1, 2].into_iter().fold(setup.option("--ha-detection-ms", DETECTION.as_millis()), |it, link| {
         it.ha_link(ha_address(link, half), ha_address(link, 1 - half))
     })

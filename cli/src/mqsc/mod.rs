@@ -2,6 +2,7 @@
 
 pub mod doctor;
 mod echo;
+mod folder;
 mod input;
 pub mod top;
 
@@ -9,12 +10,13 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use highbar_client::Connection;
 use highbar_kernel::admin::{self, Reply, Splitter, Statement, Summary};
 use serde::Serialize;
 
 use echo::Echo;
+use folder::Folder;
 use input::{Input, Line};
 
 use crate::url::UrlOption;
@@ -28,6 +30,11 @@ const COULD_NOT_RUN: u8 = 20;
 pub struct Args {
     #[command(flatten)]
     url: UrlOption,
+
+    /// In place of a URL: reach the queue manager that is running in this folder, with the
+    /// console's authority
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
 
     #[command(flatten)]
     script: Script,
@@ -57,7 +64,14 @@ pub struct Script {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    Ok(args.script.run(|| Ok(Box::new(connect(&args.url)?))))
+    Ok(args.script.run(|| match &args.data {
+        Some(data) => {
+            ensure!(!UrlOption::is_typed(), "--data takes no URL, user, channel or TLS option");
+            let failure = || format!("AMQ8146E: no queue manager is available in {data:?}");
+            Ok(Box::new(Folder::connect(data).with_context(failure)?))
+        }
+        None => Ok(Box::new(connect(&args.url)?)),
+    }))
 }
 
 /// A way to a queue manager's commands.

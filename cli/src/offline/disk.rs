@@ -10,6 +10,7 @@ use anyhow::{Context, anyhow, ensure};
 use highbar_emu::{Image, boot_disk};
 use highbar_kernel::ctka::Size;
 use highbar_kernel::ipl::IplOptions;
+use highbar_kernel::stream::PASSWORD_KEY_FILE;
 use highbar_linux::Volume;
 use highbar_s390x::parameters::Parameters;
 use highbar_s390x::storage::storage_bytes_for;
@@ -19,6 +20,7 @@ use tempfile::{NamedTempFile, TempDir};
 use super::new_volume::{NewVolume, sync_folders_above};
 use super::say;
 use crate::options::{Options, Prepared};
+use crate::password_key;
 
 /// A guest cannot grow its disk, so `VOLUME=AUTO` needs a size to start with.
 const AUTO_VOLUME_BYTES: u64 = 8 << 30;
@@ -100,6 +102,7 @@ fn make(Make { file, mut options, address, gateway, image }: Make) -> anyhow::Re
     let Prepared { volume, ctka, mut ipl_options, files } = options.prepare()?;
     check_addresses(&mut ipl_options)?;
     ctka.check_log_is_in_volume()?;
+    let keys = files[PASSWORD_KEY_FILE].clone();
     let parameters = Parameters {
         options: ipl_options.encode(),
         startup_commands: ipl_options.startup_commands,
@@ -112,7 +115,7 @@ fn make(Make { file, mut options, address, gateway, image }: Make) -> anyhow::Re
 
     // Only its owner can read it, as it may hold a private key and secrets.
     let disk = NamedTempFile::new_in(scratch.path()).with_context(failure)?;
-    boot_disk::make(disk.as_file(), &image, parameters, volume.file(), volume_bytes)
+    boot_disk::make(disk.as_file(), &image, parameters, volume.file(), volume_bytes, &keys)
         .with_context(failure)?;
     disk.persist_noclobber(&path).with_context(failure)?;
     sync_folders_above(&path)?;
@@ -141,6 +144,7 @@ fn extract(file: &Path, data: &Path) -> anyhow::Result<()> {
     let disk = File::open(file)?;
     ensure!(!boot_disk::is_in_use(&disk), "a guest is using it");
     let new = NewVolume::create(data)?;
-    boot_disk::extract(&disk, new.file())?;
+    let keys = boot_disk::extract(&disk, new.file())?;
+    password_key::add(data, &keys)?;
     new.publish()
 }

@@ -22,6 +22,7 @@ use highbar_kernel::layout::RECORD_BYTES;
 use highbar_linux::{Linux, Volume};
 
 use crate::meter::Meter;
+pub(crate) use new_volume::sync_folders_above;
 
 #[derive(clap::Args, Debug)]
 struct Stopped {

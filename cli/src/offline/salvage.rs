@@ -9,6 +9,7 @@ use highbar_kernel::offline::{self, Loaded, SalvagedQueue};
 
 use super::new_volume::{Changes, NewVolume};
 use super::{Meter, Stopped, records_in, say};
+use crate::password_key;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -38,6 +39,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         &mut move |progress| meter.show(progress),
     )
     .with_context(|| format!("cannot salvage {:?}", damaged.path()))?;
+    // Damaged keys must not stand between an operator and the messages.
+    match password_key::read(&args.damaged.data) {
+        Ok(keys) => password_key::add(&folder, keys.concat().as_bytes())?,
+        Err(cause) => say(format!("note: {cause:#}"))?,
+    }
     new.publish()?;
 
     report.notes.iter().try_for_each(|note| say(format!("note: {note}")))?;

@@ -6,12 +6,14 @@
 
 mod bell;
 mod capacity;
+mod command_socket;
 mod console;
 mod dial;
 mod disk;
 mod memory;
 mod network;
 mod operator;
+mod peer;
 mod volume;
 
 use std::cell::RefCell;
@@ -23,14 +25,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use highbar_hal::{
-    Clock, Console, Disk, DiskError, DiskRequest, DiskTag, DiskUse, Endpoint, Event, LogFiles,
-    Memory, MemoryShortage, NetError, Network, Processor, Region, SocketId, Zone,
+    Account, Clock, Console, Disk, DiskError, DiskRequest, DiskTag, DiskUse, Endpoint, Event,
+    LogFiles, Memory, MemoryShortage, NetError, Network, Processor, Region, SocketId, Zone,
 };
 use mio::{Events, Poll, Token};
 
 use bell::Bell;
+pub use command_socket::CommandSocket;
 pub use console::{redirect_stdout, write_patiently};
 pub use dial::connect_within;
+pub use peer::account_of;
 pub use volume::{CKD_MAGIC, VOLUME_FILE_NAME, Volume, VolumeError};
 
 /// Sockets are numbered upwards from here, and a socket's number is its token.
@@ -52,6 +56,7 @@ pub struct Linux {
     disk: RefCell<disk::Drives>,
     sockets: RefCell<network::Sockets>,
     operator: Option<operator::Operator>,
+    command_socket: Option<CommandSocket>,
 }
 
 impl Linux {
@@ -69,6 +74,7 @@ impl Linux {
                 bell.clone(),
             )),
             operator: None,
+            command_socket: None,
             poll: RefCell::new(poll),
             bell,
         })
@@ -76,8 +82,11 @@ impl Linux {
 
     /// A machine for a queue manager. For the rest of the process's life, standard input is the
     /// operator's keyboard, and SIGTERM and SIGINT ask for a clean stop.
-    pub fn with_operator(volume: &Volume) -> io::Result<Self> {
-        let mut linux = Self::new(volume)?;
+    pub fn with_operator(
+        volume: &Volume,
+        command_socket: Option<CommandSocket>,
+    ) -> io::Result<Self> {
+        let mut linux = Self { command_socket, ..Self::new(volume)? };
         let registry = linux.poll.get_mut().registry();
         let screen = linux.console.screen();
         linux.operator = Some(operator::Operator::attach(registry, &linux.bell, screen)?);
@@ -216,6 +225,15 @@ impl Network for Linux {
 
     fn accept(&self, listener: SocketId) -> Result<(SocketId, SocketAddr), NetError> {
         self.sockets.borrow_mut().accept(listener)
+    }
+
+    fn peer_account(&self, socket: SocketId) -> Account {
+        self.sockets.borrow().peer_account(socket)
+    }
+
+    fn listen_for_commands(&self) -> Result<Option<SocketId>, NetError> {
+        let listen = |socket| self.sockets.borrow_mut().listen_for_commands(socket);
+        self.command_socket.as_ref().map(listen).transpose()
     }
 
     fn connect(&self, endpoint: &Endpoint) -> Result<SocketId, NetError> {

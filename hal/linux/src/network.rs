@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{Shutdown, SocketAddr};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highbar_hal::{Endpoint, Event, NetError, SocketId};
-use mio::net::{TcpListener, TcpStream};
+use highbar_hal::{Account, Endpoint, Event, NetError, SocketId};
+use mio::net::{TcpListener, TcpStream, UnixListener};
 use mio::{Interest, Registry, Token};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::CommandSocket;
 use crate::bell::Bell;
 use crate::dial::Dials;
 
@@ -29,12 +31,33 @@ pub struct Sockets {
     registry: Registry,
     next_id: u64,
     file_limit: usize,
-    listeners: BTreeMap<SocketId, TcpListener>,
+    listeners: BTreeMap<SocketId, Listener>,
     connections: BTreeMap<SocketId, Connection>,
     dials: Dials,
     /// Oldest first, each with the time at which it is dropped.
     lingering: VecDeque<(Instant, SocketId, TcpStream)>,
     accept_retry: Option<Instant>,
+}
+
+enum Listener {
+    Tcp(TcpListener),
+    Commands(UnixListener),
+}
+
+impl Listener {
+    fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        match self {
+            Self::Tcp(listener) => {
+                let (stream, peer) = listener.accept()?;
+                stream.set_nodelay(true).map(|()| (stream, peer))
+            }
+            // Reading, writing and shutting down are the same for either kind of stream.
+            Self::Commands(listener) => {
+                let stream = OwnedFd::from(listener.accept()?.0);
+                Ok((stream.into(), (Ipv4Addr::LOCALHOST, 0).into()))
+            }
+        }
+    }
 }
 
 struct Connection {
@@ -73,14 +96,26 @@ impl Sockets {
         let mut listener = TcpListener::bind(address).map_err(translate)?;
         let bound = listener.local_addr().map_err(translate)?;
         let id = self.register(&mut listener, Interest::READABLE).map_err(translate)?;
-        self.listeners.insert(id, listener);
+        self.listeners.insert(id, Listener::Tcp(listener));
         Ok((id, bound))
+    }
+
+    pub fn listen_for_commands(&mut self, socket: &CommandSocket) -> Result<SocketId, NetError> {
+        let listener = socket.listener().map_err(translate)?;
+        listener.set_nonblocking(true).map_err(translate)?;
+        let mut listener = UnixListener::from_std(listener);
+        let id = self.register(&mut listener, Interest::READABLE).map_err(translate)?;
+        self.listeners.insert(id, Listener::Commands(listener));
+        Ok(id)
+    }
+
+    pub fn peer_account(&self, socket: SocketId) -> Account {
+        self.connections.get(&socket).map_or(Account::Unknown, |it| crate::account_of(&it.stream))
     }
 
     pub fn accept(&mut self, listener: SocketId) -> Result<(SocketId, SocketAddr), NetError> {
         let accepted = self.listeners.get(&listener).ok_or(NetError::Closed)?.accept();
         let admitted = accepted.and_then(|(mut stream, peer)| {
-            stream.set_nodelay(true)?;
             let id = self.register(&mut stream, Interest::READABLE | Interest::WRITABLE)?;
             self.connections.insert(id, Connection::new(stream));
             Ok((id, peer))
@@ -156,7 +191,10 @@ impl Sockets {
     }
 
     pub fn close(&mut self, socket: SocketId) {
-        self.listeners.remove(&socket);
+        // Another descriptor keeps it open, so closing this one would leave it in the `epoll` set.
+        if let Some(Listener::Commands(mut listener)) = self.listeners.remove(&socket) {
+            let _ = self.registry.deregister(&mut listener);
+        }
         self.dials.abandon(socket);
         let Some(Connection { stream, .. }) = self.connections.remove(&socket) else { return };
         if stream.shutdown(Shutdown::Write).is_ok() && discard_input(&stream) {

@@ -1,7 +1,7 @@
 //! The volume file, and the lock that keeps it to one user.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -126,6 +126,17 @@ impl Volume {
     /// Whether a machine's reads and writes of it use `O_DIRECT`.
     pub fn bypasses_page_cache(&self) -> io::Result<bool> {
         Ok(rustix::fs::fcntl_getfl(self.reopen(0)?)?.contains(rustix::fs::OFlags::DIRECT))
+    }
+
+    /// Gives a file of ours to those who can both read and write the volume, and to nobody else.
+    pub fn share_access(&self, path: &Path) -> io::Result<()> {
+        let volume = self.file().metadata()?;
+        // Only root can give a file away, and only a member can give one to a group.
+        let _ = chown(path, Some(volume.uid()), None);
+        let has_group = chown(path, None, Some(volume.gid())).is_ok();
+        let shared = [0o060, 0o006].into_iter().filter(|both| volume.mode() & both == *both);
+        let mode = 0o600 | shared.filter(|_| has_group).sum::<u32>();
+        fs::set_permissions(path, Permissions::from_mode(mode))
     }
 
     pub(crate) fn is_writable(&self) -> bool {

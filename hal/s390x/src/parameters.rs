@@ -15,7 +15,7 @@ use crate::tcp::Addressing;
 
 /// Starts the header, and is also in the image so that a loader can check that the two agree.
 /// Change it whenever the header or the map of storage changes.
-pub const FORMAT: [u8; 8] = *b"HBARIPL4";
+pub const FORMAT: [u8; 8] = *b"HBARIPL5";
 pub const FORMAT_SECTION: &str = ".parameter_format";
 pub const ADDRESS_SYMBOL: &str = "__parameters";
 pub const BYTES_MAX: usize = 64 << 20;

@@ -1,12 +1,23 @@
 //! What a guest of `highbar ipl` knows of the relay on its host. [`highbar_hal::relay`] has what
 //! the two say on each connection.
 
+use alloc::format;
+use alloc::string::String;
 use alloc::vec::Vec;
-use core::net::SocketAddr;
+use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-/// A console line of this and an address tells the relay to let that address's clients in.
-pub const LISTENING: &str = "CIPL0014I listening on ";
+/// Among the forwarded addresses, it stands for the socket of `highbar mqsc --data`.
+pub const COMMAND_SOCKET: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 const FIRST_GUEST_PORT: u16 = 1001;
+
+/// The console line that tells the relay to let an address's clients in.
+pub fn listening(address: SocketAddr) -> String {
+    let place = match address {
+        COMMAND_SOCKET => "the socket of highbar mqsc --data".into(),
+        _ => format!("{address}"),
+    };
+    format!("CIPL0014I listening on {place}")
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Relayed {

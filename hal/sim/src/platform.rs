@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use highbar_hal::{
-    Clock, Console, Disk, DiskRequest, DiskTag, Endpoint, Event, Memory, MemoryShortage, NetError,
-    Network, Processor, Region, SocketId, Zone,
+    Account, Clock, Console, Disk, DiskRequest, DiskTag, Endpoint, Event, Memory, MemoryShortage,
+    NetError, Network, Processor, Region, SocketId, Zone,
 };
 
 use crate::network::CONNECTIONS_MAX;
@@ -141,6 +141,11 @@ impl Network for Simulator {
 
     fn accept(&self, listener: SocketId) -> Result<(SocketId, SocketAddr), NetError> {
         self.lan.network.borrow_mut().accept(listener)
+    }
+
+    /// A simulated machine has one account.
+    fn peer_account(&self, _: SocketId) -> Account {
+        Account::Owner
     }
 
     fn connect(&self, endpoint: &Endpoint) -> Result<SocketId, NetError> {

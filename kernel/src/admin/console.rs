@@ -1,11 +1,11 @@
-//! The operator's console, and the commands that run at start-up.
+//! The operator's console.
 
 use super::command::Command;
 use super::lexer::Spelling;
 use super::parse::{Parsed, parse};
 use super::render::{TpfLine, mqsc_lines, tpf_lines};
-use super::reply::{Reply, Summary, id};
-use super::script::{self, Splitter, Statement};
+use super::reply::{Reply, id};
+use super::script::{Splitter, Statement};
 use crate::ecb::defer;
 use crate::security::Caller;
 use crate::system::System;
@@ -40,7 +40,7 @@ async fn run_and_show(system: &System, statement: &Statement) {
     show_pages(system, spelling, reply).await;
 }
 
-async fn show_pages(system: &System, spelling: Spelling, mut reply: Reply) {
+pub(super) async fn show_pages(system: &System, spelling: Spelling, mut reply: Reply) {
     let mut is_first_page = true;
     loop {
         let lines = match spelling {
@@ -58,43 +58,5 @@ async fn show_pages(system: &System, spelling: Spelling, mut reply: Reply) {
         let Some(next) = reply.next else { return };
         reply = super::execute(system, &next).await;
         is_first_page = false;
-    }
-}
-
-/// Runs a start-up script. A command that fails is shown and passed over, since the same script
-/// runs at every start and its objects exist from the second on.
-pub async fn run_start_up_script(system: &System, script: &str) {
-    // A full volume must still come up and drain, so this is no reason to stop.
-    if let Err(reason) = super::objects::define_defaults(system).await {
-        system.console.say(
-            id::START_UP_FAILURE,
-            format_args!("The SYSTEM.DEFAULT objects were not made: {reason}"),
-        );
-    }
-    let mut summary = Summary::default();
-    for statement in script::split(script) {
-        let Parsed { spelling, command } = parse(&statement);
-        let reply = match command {
-            Ok(Command::End) => break,
-            Ok(command) => super::run(system, &Caller::console(), command).await,
-            Err(refusal) => refusal,
-        };
-        summary.count(reply.outcome);
-        if !reply.is_ok() {
-            let line = statement.first_line();
-            system.console.say(
-                id::START_UP_FAILURE,
-                format_args!("The start-up command at line {line} failed:"),
-            );
-        }
-        let is_routine = reply.messages.iter().all(|message| message.id.ends_with('I'));
-        if !is_routine || !reply.objects.is_empty() || !reply.lines.is_empty() {
-            show_pages(system, spelling, reply).await;
-        }
-    }
-    if summary.read > 0 {
-        system
-            .console
-            .say(id::START_UP, format_args!("Start-up script: {}", summary.lines().join(" ")));
     }
 }

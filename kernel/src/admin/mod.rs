@@ -8,6 +8,7 @@ mod authority;
 mod catalogue;
 mod channels;
 mod command;
+mod command_socket;
 mod console;
 mod diagnostics;
 mod display;
@@ -29,6 +30,7 @@ mod reply;
 mod script;
 mod secrets;
 mod security;
+mod start_up;
 pub mod survey;
 mod tagged;
 #[cfg(test)]
@@ -43,11 +45,13 @@ use crate::system::System;
 use authority::Gate;
 use command::Command;
 
-pub use console::{run_start_up_script, serve_console};
+pub use command_socket::serve_command_socket;
+pub use console::serve_console;
 pub use render::{mqsc_lines, printable};
 pub use reply::{Datum, Message, Object, Outcome, Position, Reply, Summary, View, id};
 pub use script::{COMMAND_BYTES_MAX, Splitter, Statement, split};
 pub use secrets::without_secrets;
+pub use start_up::{check_start_up_script, run_start_up_script};
 pub use tagged::split_tag;
 pub use vocabulary::verbs_and_nouns;
 

@@ -2,7 +2,6 @@
 
 use alloc::boxed::Box;
 use alloc::rc::Rc;
-use core::net::Ipv4Addr;
 use core::task::Waker;
 
 use highbar_amqp::Scanner;
@@ -51,7 +50,7 @@ pub struct Context {
 impl Context {
     pub fn new(system: System, interpreter: Interpreter, shares: Shares, now_ns: u64) -> Self {
         Self {
-            applicant: Applicant::new((Ipv4Addr::UNSPECIFIED, 0).into(), None),
+            applicant: Applicant::in_process(),
             login: None,
             caller: Rc::new(Caller::nobody()),
             origin: Origin::default(),

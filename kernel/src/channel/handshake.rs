@@ -13,12 +13,8 @@ use highbar_amqp::{Sasl, SaslChallenge, SaslMechanisms, SaslOutcome, Symbols, co
 
 use super::context::Context;
 use super::refusal::{Quoted, Refusal};
-use crate::security::{NAME_BYTES_MAX, subject};
+use crate::security::{NAME_BYTES_MAX, PASSWORD_NEEDS_TLS, subject};
 
-/// In order of preference.
-const MECHANISMS: &[&str] = &["EXTERNAL", "PLAIN", "ANONYMOUS"];
-/// Where nobody is known, a client that can do without credentials need not ask its user for any.
-const MECHANISMS_WITHOUT_USERS: &[&str] = &["ANONYMOUS", "PLAIN"];
 const TLS_PROTOCOL: [u8; HEAD_BYTES] = *b"AMQP\x02\x01\x00\x00";
 
 /// A password being checked. It gives the user, if the password is right.
@@ -101,6 +97,11 @@ impl Handshake {
             (Self::SaslInit, Layer::Sasl, Sasl::Init(init)) => {
                 match (init.mechanism.0, init.initial_response.unwrap_or_default()) {
                     ("ANONYMOUS", _) => Ok(()),
+                    ("PLAIN", _)
+                        if !context.system.security.takes_password_from(&context.applicant) =>
+                    {
+                        Err(unauthorized(PASSWORD_NEEDS_TLS))
+                    }
                     ("PLAIN", []) => return Poll::Ready(Ok(Self::PlainResponse)),
                     ("PLAIN", response) => ready!(plain(response, context)),
                     ("EXTERNAL", wanted) => external(wanted, context),
@@ -119,12 +120,19 @@ impl Handshake {
     }
 }
 
-/// Clients take EXTERNAL whenever it is offered, even if they have a password that would do better.
+/// In order of preference. Clients take EXTERNAL whenever it is offered, even if they have a
+/// password that would do better. One that is not offered PLAIN keeps its password to itself.
 fn mechanisms(Context { system, applicant, .. }: &Context) -> &'static [&'static str] {
-    match system.security.knows_certificate(applicant) {
-        true => MECHANISMS,
-        false if system.security.trusts_anyone() => MECHANISMS_WITHOUT_USERS,
-        false => &MECHANISMS[1..],
+    let security = &system.security;
+    if security.knows_certificate(applicant) {
+        &["EXTERNAL", "PLAIN", "ANONYMOUS"]
+    } else if !security.takes_password_from(applicant) {
+        &["ANONYMOUS"]
+    } else if security.has_users() {
+        &["PLAIN", "ANONYMOUS"]
+    } else {
+        // A client that can do without credentials need not ask its user for any.
+        &["ANONYMOUS", "PLAIN"]
     }
 }
 
@@ -151,8 +159,8 @@ fn plain(response: &[u8], context: &mut Context) -> Poll<Result<(), Refusal>> {
         return Poll::Ready(Err(unauthorized("malformed SASL PLAIN response")));
     };
     let security = &context.system.security;
-    // With nothing to check it against, the name is not believed either.
-    if context.login.is_none() && security.trusts_anyone() {
+    if context.login.is_none() && !security.has_users() {
+        security.pass_over_password(&context.applicant);
         return Poll::Ready(Ok(()));
     }
     if !wanted_user.is_empty() && wanted_user != user {

@@ -130,12 +130,8 @@ impl Channel {
         let System { ecbs, security, .. } = &self.system;
         let patience = ecbs.sleep_for(HANDSHAKE_NS);
         let met = {
-            let mut meeting = pin!(async {
-                peer = self.entrance.client(&socket, peer).await?;
-                security.refresh().await;
-                security.admits_address(peer).then_some(()).ok_or(NetError::Closed)?;
-                self.entrance.accept(socket, ecbs.wall_ms()).await
-            });
+            let mut meeting =
+                pin!(security.meet(&self.entrance, socket, &mut peer, security.refresh()));
             wait_for(|waker| match meeting.as_mut().poll(&mut Context::from_waker(waker)) {
                 Poll::Pending if self.system.poll_stopping(waker).is_ready() => {
                     Poll::Ready(Err(NetError::Closed))
@@ -150,9 +146,7 @@ impl Channel {
         if let Err(NetError::Failed(cause)) = &met {
             security.log_failed_handshake(peer, cause);
         }
-        let stream = met.ok()?;
-        let applicant = Applicant::new(peer, stream.tls_facts());
-        Some((stream, applicant))
+        met.ok()
     }
 
     async fn converse(&self, stream: Stream, applicant: Applicant) {

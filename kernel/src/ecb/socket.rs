@@ -4,7 +4,7 @@ use core::future::poll_fn;
 use core::net::SocketAddr;
 use core::task::{Poll, Waker};
 
-use highbar_hal::{Endpoint, NetError, SocketId};
+use highbar_hal::{Account, Endpoint, NetError, SocketId};
 
 use super::Ecbs;
 
@@ -29,6 +29,10 @@ impl Socket {
     pub fn poll_accept(&self, waker: &Waker) -> Poll<Result<(Socket, SocketAddr), NetError>> {
         let accepted = self.ecbs.platform().accept(self.id);
         self.or_wait(accepted.map(|(id, peer)| (self.ecbs.socket(id), peer)), waker)
+    }
+
+    pub fn peer_account(&self) -> Account {
+        self.ecbs.platform().peer_account(self.id)
     }
 
     pub fn poll_receive(&self, buffer: &mut [u8], waker: &Waker) -> Poll<Result<usize, NetError>> {

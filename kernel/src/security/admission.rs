@@ -1,7 +1,6 @@
 //! Decides whether a client may connect, and whose authority it then has.
 
 use alloc::format;
-use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt::Display;
@@ -11,10 +10,10 @@ use highbar_hal::TlsFacts;
 
 use super::address::AddressPattern;
 use super::rules::{Channel, ChannelKind, ClientCheck, Rule, RuleKey, RuleType, Rules, UserSource};
-use super::subject::{self, Subject, SubjectPattern};
+use super::subject::{self, SubjectPattern};
 use super::{
-    Authority, CHLAUTH, Caller, DEFAULT_CHANNEL, Denial, NAME_BYTES_MAX, ObjectType, Security,
-    generic,
+    Applicant, Authority, CHLAUTH, Caller, DEFAULT_CHANNEL, Denial, NAME_BYTES_MAX, ObjectType,
+    Security, generic,
 };
 use crate::qmgr::Kind;
 
@@ -27,25 +26,6 @@ pub const CIPHERS: [(&str, bool); 4] = [
     ("ANY_TLS13", true),
     ("ANY_TLS13_OR_HIGHER", true),
 ];
-
-/// What is known of a client before it has said which channel it wants.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Applicant {
-    pub address: SocketAddr,
-    pub tls: Option<TlsFacts>,
-    /// The user whose password it has given.
-    pub logged_in_as: Option<Rc<str>>,
-}
-
-impl Applicant {
-    pub fn new(address: SocketAddr, tls: Option<TlsFacts>) -> Self {
-        Self { address, tls, logged_in_as: None }
-    }
-
-    pub fn subject(&self) -> Option<&Subject> {
-        self.tls.as_ref()?.subject.as_deref()
-    }
-}
 
 /// What the rules make of a client.
 pub struct Admission {
@@ -84,7 +64,7 @@ impl Security {
         let Some(subject) = applicant.subject() else { return false };
         let rules = self.rules();
         let maps = |key: &RuleKey| key.kind == RuleType::SubjectMap && key.maps(applicant, None);
-        self.trusts_anyone()
+        self.trusts(applicant)
             || subject::common_name(subject).is_some_and(|name| rules.users.contains_key(name))
             || self.rules_in_force(&rules).any(|(key, _)| maps(key))
     }
@@ -156,11 +136,11 @@ impl Security {
             refuse(key, rule)?;
         }
 
-        let mapped = match mapping {
+        // Any client may name any channel, so its MCAUSER is only for one that is no user.
+        let user = match mapping {
             Some((_, Rule { source: UserSource::Map(user), .. })) => Some(user.as_str()),
-            _ => Some(channel.agent_user.as_str()).filter(|user| !user.is_empty()),
+            _ => client_user.or(Some(channel.agent_user.as_str()).filter(|user| !user.is_empty())),
         };
-        let user = mapped.or(client_user);
         let is_administrator = user.is_none_or(|user| rules.is_administrator(user));
         let has_proof = client_user.is_some() || matches!(mapping, Some((RuleType::SubjectMap, _)));
         let (needs_password, needs_proof) = match mapping.map(|(_, rule)| rule.check) {
@@ -170,10 +150,11 @@ impl Security {
             Some(ClientCheck::AsQueueManager) | None => (false, true),
         };
         if needs_password && applicant.logged_in_as.is_none() {
-            return Err("a user name and password are required".into());
+            let cause = "a user name and password are required";
+            return Err(self.with_password_advice(cause, applicant));
         }
-        if (user.is_none() || (needs_proof && !has_proof)) && !self.trusts_anyone() {
-            return Err("a user's password or certificate is required".into());
+        if (user.is_none() || (needs_proof && !has_proof)) && !self.trusts(applicant) {
+            return Err(self.want_of_proof(applicant));
         }
 
         let blocks = of_channel.filter(|(key, _)| key.kind == RuleType::BlockUser);
@@ -198,10 +179,13 @@ impl Security {
         &self,
         rules: &'a Rules,
     ) -> impl Iterator<Item = (&'a RuleKey, &'a Rule)> + Clone + use<'a> {
-        let own = || self.0.qmgr.definition(Kind::QueueManager, "");
-        let are_enabled =
-            !rules.channel_rules.is_empty() && own().is_none_or(|it| it.number(CHLAUTH) != Some(0));
+        let are_enabled = !rules.channel_rules.is_empty() && self.has_rules_enabled();
         rules.channel_rules.iter().filter(move |_| are_enabled)
+    }
+
+    pub fn has_rules_enabled(&self) -> bool {
+        let own = self.0.qmgr.definition(Kind::QueueManager, "");
+        own.is_none_or(|it| it.number(CHLAUTH) != Some(0))
     }
 }
 

@@ -66,6 +66,11 @@ impl Security {
         Hash::of(password, rounds, &self.0.ecbs).await
     }
 
+    pub async fn is_hash_of(&self, hash: &Hash, password: &[u8]) -> bool {
+        let _turn = self.0.logins.turn().await;
+        hash.is_of(password, hash.rounds, &self.0.ecbs).await
+    }
+
     pub async fn log_in(&self, name: &str, password: &[u8], client: SocketAddr) -> bool {
         let (ecbs, logins) = (&self.0.ecbs, &self.0.logins);
         let key = (client.ip(), String::from(name));

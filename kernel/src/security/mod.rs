@@ -7,6 +7,7 @@
 
 mod address;
 mod admission;
+mod applicant;
 mod authority;
 mod check;
 pub mod generic;
@@ -22,7 +23,8 @@ use core::cell::{Cell, Ref, RefCell};
 use core::fmt::Display;
 
 pub use address::AddressPattern;
-pub use admission::{ANY_ADMINISTRATOR, Admission, Applicant, CIPHERS, check_partner};
+pub use admission::{ANY_ADMINISTRATOR, Admission, CIPHERS, check_partner};
+pub use applicant::{Applicant, PASSWORD_NEEDS_TLS};
 pub use authority::{Authority, Grant, Holder, ObjectType};
 pub use check::{Caller, Denial};
 use journal::Journal;
@@ -42,6 +44,23 @@ const REFUSALS_LOGGED_PER_S_MAX: u32 = 50;
 const SECOND_NS: u64 = 1_000_000_000;
 const BRIEF_REFRESH_NS: u64 = 2 * SECOND_NS;
 
+/// What a machine's options say. The rest is on the volume.
+#[derive(Default)]
+pub struct Policy {
+    pub without_users: WithoutUsers,
+    pub allows_plaintext_passwords: bool,
+}
+
+/// Who gets in, with every authority, while no user is defined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WithoutUsers {
+    Nobody,
+    /// See [`highbar_hal::Account::Owner`].
+    #[default]
+    Owners,
+    Anyone,
+}
+
 /// Clones share one set of rules.
 #[derive(Clone)]
 pub struct Security(Rc<Shared>);
@@ -53,7 +72,8 @@ struct Shared {
     journal: Cell<Journal>,
     is_damaged: Cell<bool>,
     refreshed_ns: Cell<u64>,
-    allows_anonymous: Cell<bool>,
+    policy: RefCell<Policy>,
+    next_reminder_ns: Cell<u64>,
     logins: login::Logins,
     /// A second of the clock, and the refusals in it.
     refusals: Cell<(u64, u32)>,
@@ -69,17 +89,16 @@ impl Security {
             journal: Cell::default(),
             is_damaged: Cell::new(false),
             refreshed_ns: Cell::new(0),
-            allows_anonymous: Cell::new(true),
+            policy: RefCell::default(),
+            next_reminder_ns: Cell::new(0),
             logins: login::Logins::default(),
             refusals: Cell::default(),
         }))
     }
 
-    /// `allows_anonymous` is whether clients need no credentials while no user is defined. It
-    /// follows from where we listen, not from a client's address, which a proxy would hide.
-    pub async fn load(&self, allows_anonymous: bool) -> Result<(), Reason> {
+    pub async fn load(&self, policy: Policy) -> Result<(), Reason> {
         let (journal, rules) = Journal::read(&self.0.qmgr).await?;
-        self.0.allows_anonymous.set(allows_anonymous);
+        self.0.policy.replace(policy);
         self.0.journal.set(journal);
         self.0.is_damaged.set(rules.is_none());
         self.0.rules.replace(rules.unwrap_or_default());
@@ -138,12 +157,17 @@ impl Security {
         self.is_damaged() || !self.rules().users.is_empty()
     }
 
-    pub fn trusts_anyone(&self) -> bool {
-        self.0.allows_anonymous.get() && !self.has_users()
+    /// Makes all of the changes durable and then current, or none.
+    pub async fn change(&self, turn: &AdminTurn, changes: Vec<Change>) -> Result<(), Reason> {
+        self.store(turn, changes, false).await
     }
 
-    /// Makes all of the changes durable and then current, or none.
-    pub async fn change(&self, _: &AdminTurn, mut changes: Vec<Change>) -> Result<(), Reason> {
+    async fn store(
+        &self,
+        _: &AdminTurn,
+        mut changes: Vec<Change>,
+        needs_base: bool,
+    ) -> Result<(), Reason> {
         assert!(!self.is_damaged());
         changes.retain(|change| !self.rules().already_has(change));
         if changes.is_empty() {
@@ -159,7 +183,7 @@ impl Security {
             }
             self.0.rules.borrow_mut().apply(change);
         }
-        if journal.wants_base(&self.rules()) {
+        if needs_base || journal.wants_base(&self.rules()) {
             let base = self.rules().as_changes();
             // If there is no room for it, the journal only stays longer.
             let _ = journal.append(qmgr, base, true).await;

@@ -4,6 +4,8 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
+use core::net::IpAddr;
+
 use highbar_amqp::client::protocol::{Event, Settings, SignIn};
 use highbar_amqp::extension;
 use highbar_hal::{Endpoint, NetError};
@@ -96,6 +98,7 @@ async fn open(
 ) -> Result<(Wire, Partner), String> {
     let entrance = system.registry.senders().entrance.get();
     let entrance = entrance.ok_or_else(|| Reason::Quiescing.to_string())?;
+    let settings = settings(system, name, channel, endpoint)?;
     let dialled = entrance.dial(&system.ecbs, endpoint, !channel.cipher.is_empty());
     let explained = |error| match error {
         NetError::Closed => "it hung up in the TLS handshake; does it offer TLS?".into(),
@@ -105,7 +108,7 @@ async fn open(
     let tls = stream.tls_facts();
     // Before the password is sent.
     check_partner(channel, tls.as_ref())?;
-    let mut wire = Wire::new(&system.ecbs, stream, settings(system, name, channel, endpoint));
+    let mut wire = Wire::new(&system.ecbs, stream, settings);
     let opened = async {
         while wire.event().await? != Event::Opened {}
         Ok(())
@@ -124,14 +127,26 @@ async fn open(
     Ok((wire, partner))
 }
 
-fn settings(system: &System, name: &str, channel: &Channel, endpoint: &Endpoint) -> Settings {
+fn settings(
+    system: &System,
+    name: &str,
+    channel: &Channel,
+    endpoint: &Endpoint,
+) -> Result<Settings, String> {
     let sending = &channel.sending;
     let sign_in = match (sending.user.as_str(), channel.cipher.as_str()) {
         ("", "") => SignIn::Anonymous,
         ("", _) => SignIn::WithoutPassword,
+        (_, "") if !sending.password.0.is_empty() && !may_go_in_the_clear(system, endpoint) => {
+            return Err(
+                "a PASSWORD for another machine needs SSLCIPH, unless the queue manager is \
+                        started with --allow-plaintext-passwords"
+                    .into(),
+            );
+        }
         (user, _) => SignIn::Plain { user: user.into(), password: sending.password.0.clone() },
     };
-    Settings {
+    Ok(Settings {
         container_id: system.qmgr.ctka().qmname.clone(),
         hostname: Some(endpoint.host.clone()),
         sign_in,
@@ -140,7 +155,14 @@ fn settings(system: &System, name: &str, channel: &Channel, endpoint: &Endpoint)
         frame_bytes_max: FRAME_BYTES_MAX,
         idle_time_out_ms: sending.heartbeat_s.saturating_mul(2000),
         ..Settings::default()
-    }
+    })
+}
+
+/// Any other name than `localhost` may come to stand for any address.
+fn may_go_in_the_clear(system: &System, Endpoint { host, .. }: &Endpoint) -> bool {
+    host.parse::<IpAddr>().is_ok_and(|address| address.to_canonical().is_loopback())
+        || host.eq_ignore_ascii_case("localhost")
+        || system.security.allows_plaintext_passwords()
 }
 
 #[cfg(test)]

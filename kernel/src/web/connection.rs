@@ -25,7 +25,7 @@ struct Wire {
 impl Server {
     pub(super) async fn converse(&self, socket: Socket, peer: SocketAddr, seat: &Seat) {
         let ecbs = &self.system.ecbs;
-        let Some((stream, applicant)) = Box::pin(self.meet(socket, peer)).await else { return };
+        let Some((stream, mut applicant)) = Box::pin(self.meet(socket, peer)).await else { return };
         let mut wire = Wire { stream, input: Vec::new() };
         let refusal = loop {
             if wire.input.is_empty() && ecbs.within(IDLE_NS, wire.fill()).await != Some(Ok(())) {
@@ -36,6 +36,8 @@ impl Server {
                 Some(Err(refusal)) => break refusal,
                 None => break Refusal::new(Status::REQUEST_TIMEOUT, "the request came too slowly"),
             };
+            // The last user may have been deleted since the connection was made.
+            self.system.security.find_account(&mut applicant, &wire.stream);
             let answer = Box::pin(self.answer(&request, body, applicant.clone(), seat));
             let answer = ecbs.within(ANSWER_NS, answer).await.unwrap_or_else(|| {
                 let cause = "there is no answer yet; a command that was given may still run";
@@ -57,19 +59,12 @@ impl Server {
     async fn meet(&self, socket: Socket, mut peer: SocketAddr) -> Option<(Stream, Applicant)> {
         let (ecbs, security) = (&self.system.ecbs, &self.system.security);
         // A browser opens connections that it never uses, so running out of time is not logged.
-        let met = ecbs.within(REQUEST_NS, async {
-            peer = self.entrance.client(&socket, peer).await?;
-            security.refresh_briefly().await;
-            security.admits_address(peer).then_some(()).ok_or(NetError::Closed)?;
-            self.entrance.accept(socket, ecbs.wall_ms()).await
-        });
-        let met = met.await?;
+        let meeting = security.meet(&self.entrance, socket, &mut peer, security.refresh_briefly());
+        let met = ecbs.within(REQUEST_NS, meeting).await?;
         if let Err(NetError::Failed(cause)) = &met {
             security.log_failed_handshake(peer, cause);
         }
-        let stream = met.ok()?;
-        let applicant = Applicant::new(peer, stream.tls_facts());
-        Some((stream, applicant))
+        met.ok()
     }
 }
 

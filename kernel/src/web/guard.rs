@@ -8,7 +8,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::request::Request;
 use super::response::{Refusal, Status};
-use crate::security::{Applicant, Caller, DEFAULT_CHANNEL, NAME_BYTES_MAX, Security};
+use crate::security::{
+    Applicant, Caller, DEFAULT_CHANNEL, NAME_BYTES_MAX, PASSWORD_NEEDS_TLS, Security,
+};
 
 const BASIC: &str = "WWW-Authenticate: Basic realm=\"Highbar\", charset=\"UTF-8\"";
 /// For Basic a browser would put its own dialogue in front of the console's form.
@@ -39,10 +41,17 @@ pub async fn admit(
         true => BASIC_WITHOUT_DIALOGUE,
         false => BASIC,
     };
-    let unauthorized =
-        |cause: &str| Refusal::new(Status::UNAUTHORIZED, cause).with_header(challenge);
-    // With nothing to check it against, a name is not believed.
-    if let Some(header) = request.authorization.as_deref().filter(|_| !security.trusts_anyone()) {
+    // A challenge would have a browser ask for a password, and send it in the clear.
+    let takes_password = security.takes_password_from(&applicant);
+    let unauthorized = |cause: &str| match takes_password {
+        true => Refusal::new(Status::UNAUTHORIZED, cause).with_header(challenge),
+        false => Refusal::new(Status::FORBIDDEN, cause),
+    };
+    if request.authorization.is_some() && !takes_password {
+        return Err(unauthorized(PASSWORD_NEEDS_TLS));
+    } else if request.authorization.is_some() && !security.has_users() {
+        security.pass_over_password(&applicant);
+    } else if let Some(header) = &request.authorization {
         let (user, password) = credentials(header)
             .ok_or_else(|| unauthorized("the Authorization header is not Basic USER:PASSWORD"))?;
         if !security.log_in(&user, &password, applicant.address).await {

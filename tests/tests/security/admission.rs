@@ -11,11 +11,12 @@ fn on(channel: &str, options: Options) -> Options {
 }
 
 #[test]
-fn nobody_needs_credentials_until_a_user_is_defined() {
+fn the_owner_needs_no_credentials_until_a_user_is_defined() {
     let setup = setup(Host::Linux);
-    let server = setup.start();
+    let mut server = setup.start();
     let mut first = connect(&anonymous(&server));
     assert_eq!(as_seen(&mut first, &login(&server, "mqm", "unchecked"))["USERID"], "anonymous");
+    server.process.wait_for("gave a name and password, which prove nothing");
     run(&mut first, "DEFINE USER('ann') PASSWORD('pw') ROUNDS(1000) GROUPS('mqm')");
     assert!(refusal(&anonymous(&server)).contains("2035 MQRC_NOT_AUTHORIZED"));
     assert_eq!(as_seen(&mut first, &login(&server, "ann", "pw"))["USERID"], "ann");
@@ -24,18 +25,22 @@ fn nobody_needs_credentials_until_a_user_is_defined() {
 }
 
 #[test]
-fn a_channel_sets_the_user_and_limits_its_connections() {
+fn a_channels_user_is_only_for_a_client_that_has_not_signed_in() {
     let setup = with_app(Host::Linux).plain_user("ann", PASSWORD).at_start(
         "DEFINE CHANNEL(APPS) CHLTYPE(SVRCONN) MCAUSER('app') MAXINST(1)
-         DEFINE CHANNEL(ADMINS) CHLTYPE(AMQP) MCAUSER('mqm')",
+         DEFINE CHANNEL(ADMINS) CHLTYPE(AMQP) MCAUSER('mqm')
+         SET CHLAUTH(APPS) TYPE(ADDRESSMAP) ADDRESS(*) USERSRC(CHANNEL) CHCKCLNT(OPTIONAL)",
     );
     let server = setup.start();
     let (mut admin, ann) = (administrator(&server), login(&server, "ann", PASSWORD));
-    assert!(refusal(&ann).contains("user ann lacks CONNECT authority on QMGR"));
-    let seen = as_seen(&mut admin, &on("APPS", ann.clone()));
+    for channel in ["SYSTEM.DEF.AMQP", "APPS", "ADMINS"] {
+        let refused = refusal(&on(channel, ann.clone()));
+        assert!(refused.contains("2035 MQRC_NOT_AUTHORIZED: user ann lacks CONNECT"), "{refused}");
+    }
+    let seen = as_seen(&mut admin, &on("APPS", anonymous(&server)));
     assert_eq!([&seen["USERID"], &seen["CHANNEL"]], ["app", "APPS"]);
-    let _only = connect(&on("APPS", ann.clone()));
-    assert!(refusal(&on("APPS", ann.clone())).contains("MAXINST"));
+    let _only = connect(&on("APPS", anonymous(&server)));
+    assert!(refusal(&on("APPS", anonymous(&server))).contains("MAXINST"));
     assert!(refusal(&on("ADMINS", anonymous(&server))).contains("password or certificate"));
     for unknown in ["NONE", "SYSTEM.DEF.SVRCONN"] {
         assert!(refusal(&on(unknown, ann.clone())).contains("2540"), "{unknown}");

@@ -6,8 +6,10 @@ mod detours;
 mod durability;
 mod logins;
 mod matrix;
+mod owners;
 mod real_scripts;
 mod secrets;
+mod start_up;
 mod tls;
 
 use std::fmt::Debug;

@@ -49,8 +49,9 @@ fn a_developer_script_admits_just_whom_it_means_to() {
     let Some(shared) = shared_folder() else { return };
     let script = fs::read_to_string(shared.join("mqsc/20-mq-ansible.mqsc")).unwrap();
     let setup = setup(Host::Linux).plain_user("app", PASSWORD).plain_user("admin", PASSWORD);
-    let setup = setup.at_start(&script);
     let server = setup.start();
+    // At the start, its AUTHINFO would stop the queue manager.
+    server.client(&["mqsc"], script).assert_refusal("AUTHINFO is not offered");
     let on = |channel: &str, options| Options { channel: Some(channel.into()), ..options };
     let [app, admin] = ["app", "admin"].map(|user| login(&server, user, PASSWORD));
     assert!(refusal(&app).contains("CHLAUTH(*)"));

@@ -27,9 +27,14 @@ DUMP
 
 #[test]
 fn a_password_is_never_repeated_however_its_command_is_given() {
-    let setup = with_app(Host::Linux).at_start(SCRIPT);
-    let mut server = setup.start();
     let mut shown = String::new();
+    for line in SCRIPT.lines().skip(6).take(8) {
+        let ended = Process::run(setup(Host::Linux).at_start(line).command(), "");
+        ended.assert_refusal("at line 2");
+        shown += &ended.output;
+    }
+    let setup = with_app(Host::Linux);
+    let mut server = setup.start();
     for arguments in [&["mqsc"][..], &["mqsc", "--json"], &["mqsc", "--check"]] {
         let unfinished = format!("{SCRIPT}DEFINE USER('j') PASSWORD('hunter2') +");
         shown += &server.client(arguments, unfinished).output;

@@ -23,7 +23,7 @@ use super::virtio_ccw;
 use super::volume::Volume;
 use crate::lines::Lines;
 use crate::parameters::Parameters;
-use crate::relayed::{LISTENING, Relayed};
+use crate::relayed::{COMMAND_SOCKET, Relayed, listening};
 use crate::storage::FreeStorage;
 use crate::tcp::{self, Stack};
 use crate::tod;
@@ -226,8 +226,13 @@ impl Network for Machine {
         let found = relayed.guest_ports().find(|(forwarded, _)| *forwarded == address);
         let (_, port) = found.ok_or(NetError::Failed("the host does not forward it".into()))?;
         let listener = network.listen(port)?;
-        sclp::say(format_args!("{LISTENING}{address}"));
+        sclp::say(format_args!("{}", listening(address)));
         Ok((listener, address))
+    }
+
+    fn listen_for_commands(&self) -> Result<Option<SocketId>, NetError> {
+        let relay = self.relay.as_ref().filter(|it| it.0.forwarded.contains(&COMMAND_SOCKET));
+        relay.map(|_| self.listen(COMMAND_SOCKET).map(|(listener, _)| listener)).transpose()
     }
 
     fn accept(&self, listener: SocketId) -> Result<(SocketId, SocketAddr), NetError> {

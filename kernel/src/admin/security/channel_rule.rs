@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use super::{Attribute, Plan, one};
 use crate::admin::objects::not_found;
-use crate::admin::reply::{Reply, id, yes_or_no};
+use crate::admin::reply::{Message, Reply, id, yes_or_no};
 use crate::security::rules::{Change, ClientCheck, Rule, RuleKey, RuleType, Rules, UserSource};
 use crate::security::{Admission, Applicant, Authority, ObjectType, Security};
 
@@ -26,10 +26,30 @@ pub enum Action {
     RemoveAll,
 }
 
-pub fn set(rules: &Rules, RuleEdit { key, action, mut rule }: RuleEdit) -> Plan {
+impl RuleEdit {
+    /// Whether what it adds is there already, or what it removes is gone.
+    pub fn is_done(&self, rules: &Rules) -> bool {
+        match (self.action, rules.channel_rules.get(&self.key)) {
+            (Action::Add, Some(old)) => *old == self.rule,
+            (Action::Remove, None) => true,
+            (Action::Remove, Some(old)) => {
+                self.key.kind.blocks()
+                    && !self.rule.blocked.iter().any(|it| old.blocked.contains(it))
+            }
+            _ => false,
+        }
+    }
+}
+
+pub fn set(security: &Security, RuleEdit { key, action, mut rule }: RuleEdit) -> Plan {
+    let rules = security.rules();
     let deed = if matches!(action, Action::Add | Action::Replace) { "set" } else { "removed" };
-    let reply =
+    let mut reply =
         Reply::done("AMQ8877I", format_args!("Channel authentication record {deed}: {key}"));
+    if deed == "set" && !security.has_rules_enabled() {
+        let text = "No rule is in force until ALTER QMGR CHLAUTH(ENABLED).";
+        reply.messages.push(Message::new("MQSC9048W", text));
+    }
     let stored = match (action, rules.channel_rules.get(&key)) {
         (Action::RemoveAll, _) => {
             let keys = rules.channel_rules.keys();

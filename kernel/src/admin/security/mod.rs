@@ -112,7 +112,7 @@ pub async fn run(system: &System, caller: &Caller, request: Request) -> Result<R
         Request::DeleteAuthority { grants, may_be_missing } => {
             grant::delete(&security.rules(), grants, may_be_missing)
         }
-        Request::SetRule(edit) => channel_rule::set(&security.rules(), edit),
+        Request::SetRule(edit) => channel_rule::set(security, edit),
         Request::Display(listing) => return Ok(listing::display(system, caller, &listing)),
         Request::DisplayEntityAuthority(of) => return Ok(grant::effective(&security.rules(), &of)),
         Request::RunCheck { channel, applicant } => {

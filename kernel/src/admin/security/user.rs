@@ -23,6 +23,13 @@ pub struct UserEdit {
 impl UserEdit {
     pub(super) async fn hash(&self, security: &Security) -> Option<Hash> {
         let Password(password) = self.password.as_ref().filter(|it| !it.0.is_empty())?;
+        // A start-up script then changes no record, which it could not on a full volume.
+        let old = security.rules().users.get(&self.name).and_then(|user| user.hash.clone());
+        if let Some(old) = old.filter(|old| old.rounds == self.rounds)
+            && security.is_hash_of(&old, password.as_bytes()).await
+        {
+            return Some(old);
+        }
         Some(security.hash(password.as_bytes(), self.rounds).await)
     }
 }

@@ -40,7 +40,7 @@ impl Key {
         *self.holder.get_or_init(|| nonce)
     }
 
-    pub(super) fn digest(&self, parts: &[&[u8]]) -> Digest {
+    pub fn digest(&self, parts: &[&[u8]]) -> Digest {
         digest(&self.bytes, parts)
     }
 

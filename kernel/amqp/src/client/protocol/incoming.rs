@@ -103,6 +103,11 @@ impl Protocol {
                 self.open();
                 return Ok(());
             }
+            Sasl::Mechanisms(_) if mechanism == "PLAIN" => {
+                "the server does not offer SASL PLAIN, so no password was sent; from another \
+                 machine it may need TLS (amqps://, or a sender's SSLCIPH)"
+                    .into()
+            }
             Sasl::Mechanisms(_) => format!("the server does not offer SASL {mechanism}"),
             Sasl::Outcome(SaslOutcome { code: SaslOutcome::AUTHENTICATION_FAILED, .. }) => {
                 "the server refused the credentials".into()

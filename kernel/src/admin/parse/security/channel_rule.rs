@@ -4,7 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 
-use highbar_hal::TlsFacts;
+use highbar_hal::{Account, TlsFacts};
 
 use super::channel::{NAME_BYTES_MAX, SUBJECT};
 use super::{DESCRIPTION, NAME, Refusal, TextRule, Words};
@@ -120,7 +120,8 @@ pub fn display(mut words: Words) -> Result<Request, Refusal> {
     words.listing(View::ChannelRule, pattern, conditions)
 }
 
-/// For a client with TLS 1.3 that, if it is named, has given its password.
+/// For a client with TLS 1.3 that, if it is named, has given its password. On loopback it is
+/// taken to be an owner's.
 fn run_check(mut words: Words, channel: String) -> Result<Request, Refusal> {
     let address = words.required("ADDRESS")?;
     let address = address.one_value()?;
@@ -129,6 +130,7 @@ fn run_check(mut words: Words, channel: String) -> Result<Request, Refusal> {
     let subject = subject.map(SubjectPattern::into_subject);
     let applicant = Applicant {
         address: SocketAddr::new(address, 0),
+        account: if address.is_loopback() { Account::Owner } else { Account::Unknown },
         tls: Some(TlsFacts { is_version_1_3: true, cipher: String::new(), subject }),
         logged_in_as: words.text("CLNTUSER", NAME)?.map(Into::into),
     };

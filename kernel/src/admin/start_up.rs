@@ -1,0 +1,121 @@
+//! The script that runs at every start.
+//!
+//! A queue manager must not serve with less protection than its script asks for. So a command that
+//! cannot be read stops the start, and so does a rule that does not take effect. Other failures are
+//! shown and passed over, since the script's objects exist from the second start on, and a full
+//! volume must still come up and drain.
+
+use alloc::format;
+use alloc::string::String;
+
+use super::command::Command;
+use super::console::show_pages;
+use super::lexer::{Lexer, Spelling};
+use super::parse::{Parsed, parse};
+use super::render::mqsc_lines;
+use super::reply::{Outcome, Reply, Summary, id};
+use super::script::{Statement, split};
+use super::security::Request;
+use super::vocabulary::{self, NOUNS, Verb};
+use crate::security::Caller;
+use crate::system::System;
+
+/// The objects that say who may do what, whether or not they are offered.
+const RULE_NOUNS: [&str; 7] =
+    ["USER", "AUTHREC", "CHANNEL", "CHLAUTH", "QMGR", "AUTHINFO", "POLICY"];
+
+/// Finds what is wrong with a script before any of it runs, and before a copy begins to wait.
+pub fn check_start_up_script(script: &str) -> Result<(), String> {
+    for statement in split(script) {
+        match parse(&statement).command {
+            Ok(Command::End) => break,
+            Err(reply) if reply.outcome == Outcome::SyntaxError => {
+                return Err(stoppage(&statement, "has a syntax error", &reply));
+            }
+            Err(reply) if is_rule(&statement) => return Err(not_in_force(&statement, &reply)),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// It must have passed [`check_start_up_script`].
+pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), String> {
+    if let Err(reason) = super::objects::define_defaults(system).await {
+        system.console.say(
+            id::START_UP_FAILURE,
+            format_args!("The SYSTEM.DEFAULT objects were not made: {reason}"),
+        );
+    }
+    let mut summary = Summary::default();
+    for statement in split(script) {
+        let Parsed { spelling, command } = parse(&statement);
+        let reply = match command {
+            Ok(Command::End) => break,
+            Ok(Command::Security(request)) if is_done(system, &request) => Reply::default(),
+            Ok(command) => super::run(system, &Caller::console(), command).await,
+            Err(refusal) => refusal,
+        };
+        summary.count(reply.outcome);
+        if !reply.is_ok() {
+            let was_defined = reply.messages.iter().any(|it| it.id == id::ALREADY_EXISTS);
+            // Damaged records admit nobody, and the console must come up to reset them.
+            if is_rule(&statement) && !was_defined && !system.security.is_damaged() {
+                return Err(not_in_force(&statement, &reply));
+            }
+            let line = statement.first_line();
+            system.console.say(
+                id::START_UP_FAILURE,
+                format_args!("The start-up command at line {line} failed:"),
+            );
+        }
+        let is_routine = reply.messages.iter().all(|message| message.id.ends_with('I'));
+        if !is_routine || !reply.objects.is_empty() || !reply.lines.is_empty() {
+            show_pages(system, spelling, reply).await;
+        }
+    }
+    if summary.read > 0 {
+        system
+            .console
+            .say(id::START_UP, format_args!("Start-up script: {}", summary.lines().join(" ")));
+    }
+    Ok(())
+}
+
+/// Whether the rules are already as the request would leave them, so that it could only fail.
+fn is_done(system: &System, request: &Request) -> bool {
+    let rules = system.security.rules();
+    match request {
+        Request::SetRule(edit) => edit.is_done(&rules),
+        Request::DeleteUser { name, .. } => !rules.users.contains_key(name),
+        Request::DeleteChannel { name, .. } => rules.channel(name).is_none(),
+        Request::DeleteAuthority { grants, .. } => {
+            !grants.iter().any(|grant| rules.grants.contains_key(grant))
+        }
+        _ => false,
+    }
+}
+
+/// Goes by the verb and the noun alone, as a rule that is not offered gives no command.
+fn is_rule(statement: &Statement) -> bool {
+    let mut lexer = Lexer::new(statement.text());
+    let mut word = || lexer.keyword().ok().flatten().map(|it| it.text).unwrap_or_default();
+    let (verb, spelling) = match word() {
+        first if first == "ZMQSC" => (word(), Spelling::Tpf),
+        first => (first, Spelling::Mqsc),
+    };
+    let changes = |verb| matches!(verb, Verb::Define | Verb::Alter | Verb::Delete | Verb::Set);
+    lexer.spelling = spelling;
+    let noun = lexer.keyword().ok().flatten().and_then(|it| vocabulary::find(NOUNS, &it.text));
+    vocabulary::find_verb(&verb, spelling).is_some_and(|verb| changes(verb.2))
+        && noun.is_some_and(|noun| RULE_NOUNS.contains(&noun.0))
+}
+
+fn not_in_force(statement: &Statement, reply: &Reply) -> String {
+    stoppage(statement, "is a security rule that did not take effect", reply)
+}
+
+fn stoppage(statement: &Statement, fault: &str, reply: &Reply) -> String {
+    let (line, cause) = (statement.first_line(), mqsc_lines(reply).join(" "));
+    format!("the start-up command (--mqsc) at line {line} {fault}: {cause}")
+}
