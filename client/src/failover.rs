@@ -22,6 +22,11 @@ pub const QUIESCING: u32 = 2161;
 impl Connection {
     /// Connects to the first address that serves and lets this client in.
     pub fn connect(options: &Options) -> Result<Self, Error> {
+        let uses_tls = options.urls.iter().any(|url| url.uses_tls);
+        if uses_tls && options.needs_certificate && options.tls.certificate_file.is_none() {
+            let cause = "the channel has a certificateLabel, but no client certificate is given";
+            return Err(Error::Settings(cause.into()));
+        }
         let first = match options.urls.len() {
             0 | 1 => options.timeout,
             _ => options.timeout.min(ONE_OF_SEVERAL_PATIENCE),

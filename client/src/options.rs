@@ -25,6 +25,8 @@ pub struct Options {
     /// certificate (SASL EXTERNAL) if it has one, and otherwise anonymously.
     pub credentials: Option<Credentials>,
     pub tls: Tls,
+    /// A CCDT has named a client certificate, so TLS without one will not do.
+    pub needs_certificate: bool,
     /// The IANA numbers of the TLS cipher suites to offer. Empty for all that rustls has.
     pub cipher_suites: Vec<u16>,
     /// The channel whose rules and limits apply, if not the default one.
@@ -33,6 +35,8 @@ pub struct Options {
     pub channels: BTreeMap<String, String>,
     /// Only a queue manager of this name will do.
     pub queue_manager: Option<String>,
+    /// A [`crate::Client`] reconnects only to the queue manager that first answered.
+    pub keeps_queue_manager: bool,
     /// What DISPLAY CONN shows as APPLTAG. The default is the program's file name.
     pub application: String,
     /// The connection will only run commands, so the limits on connections do not shut it out.
@@ -56,10 +60,12 @@ impl Options {
             learnt: Vec::new(),
             credentials: None,
             tls: Tls::default(),
+            needs_certificate: false,
             cipher_suites: Vec::new(),
             channel: None,
             channels: BTreeMap::new(),
             queue_manager: None,
+            keeps_queue_manager: false,
             application: program.file_name().unwrap_or_default().to_string_lossy().into(),
             commands_only: false,
             accepts_standby: false,

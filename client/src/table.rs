@@ -1,7 +1,9 @@
 //! A file of endpoints, which does the job of MQ's client channel definition table.
 
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io::Read;
+use std::sync::LazyLock;
 
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
@@ -9,6 +11,7 @@ use serde::Deserialize;
 use crate::{Error, Options, RECONNECT_FOR, Url, cipher_suites};
 
 const FILE_BYTES_MAX: u64 = 4 << 20;
+const RECONNECTS: [&str; 5] = ["", "yes", "queueManager", "no", "disabled"];
 
 /// What a file says of one queue manager. The file is a JSON CCDT, or has lines such as
 /// `QM1 amqp://one:5672, amqp://two:5672`, with `#` first for a comment.
@@ -18,6 +21,8 @@ pub struct Table {
     pub certificate_label: Option<String>,
     /// As in a CCDT: `yes`, `queueManager`, `no`, `disabled` or empty.
     pub default_reconnect: String,
+    /// The least `maximumMessageLength` of its channels. Zero for none.
+    pub data_bytes_max: usize,
 }
 
 #[derive(Deserialize)]
@@ -25,11 +30,13 @@ struct Ccdt {
     channel: Vec<Channel>,
 }
 
-/// What is left out here only tunes MQ's own protocol.
+/// What is left out here only describes the channel, or tunes MQ's own protocol.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Channel {
     name: String,
+    r#type: Option<String>,
+    general: General,
     client_connection: ClientConnection,
     transmission_security: Security,
     connection_management: Management,
@@ -43,7 +50,7 @@ struct ClientConnection {
     queue_manager: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Hash)]
 struct Address {
     host: String,
     port: Option<u16>,
@@ -61,6 +68,15 @@ struct Security {
 #[serde(default, rename_all = "camelCase")]
 struct Management {
     default_reconnect: String,
+    client_weight: u8,
+    affinity: String,
+    local_address: serde_json::Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct General {
+    maximum_message_length: usize,
 }
 
 impl Table {
@@ -116,20 +132,33 @@ impl Table {
         }
         let urls = chosen(entries, |entry| entry.0, wanted)?.into_iter().flat_map(|it| it.1);
         let options = Options::new(urls.collect());
-        Ok(Self { options, certificate_label: None, default_reconnect: String::new() })
+        Ok(Self {
+            options,
+            certificate_label: None,
+            default_reconnect: String::new(),
+            data_bytes_max: 0,
+        })
     }
 
     fn of_ccdt(text: &str, wanted: &str) -> Result<Self, Error> {
-        let ccdt: Ccdt = serde_json::from_str(text)
+        let mut ccdt: Ccdt = serde_json::from_str(text)
             .map_err(|error| Error::Settings(format!("it is not a JSON CCDT: {error}")))?;
-        let channels = chosen(ccdt.channel, |it| &it.client_connection.queue_manager, wanted)?;
+        ccdt.channel.retain(|it| it.r#type.as_deref().is_none_or(|it| it == "clientConnection"));
+        let mut channels = chosen(ccdt.channel, |it| &it.client_connection.queue_manager, wanted)?;
+        let default_reconnect = channels[0].connection_management.default_reconnect.clone();
+        order_by_weight(&mut channels);
         let (security, mut options) =
             (&channels[0].transmission_security, Options::new(Vec::new()));
         for channel in &channels {
             let refuse =
                 |cause: &str| Error::Settings(format!("channel {:?} {cause}", channel.name));
+            let management = &channel.connection_management;
             if names_anything(&channel.exits) {
                 return Err(refuse("has exits, which are not offered"));
+            } else if names_anything(&management.local_address) {
+                return Err(refuse("has a localAddress, which is not offered"));
+            } else if !RECONNECTS.contains(&&*management.default_reconnect) {
+                return Err(refuse("has an unknown defaultReconnect"));
             } else if !channel.transmission_security.certificate_peer_name.is_empty() {
                 return Err(refuse("has a certificatePeerName, which is not offered"));
             } else if channel.transmission_security != *security {
@@ -145,13 +174,32 @@ impl Table {
                 options.urls.push(url);
             }
         }
-        let default_reconnect = channels[0].connection_management.default_reconnect.clone();
+        options.keeps_queue_manager = default_reconnect == "queueManager";
         options.cipher_suites = cipher_suites(&security.cipher_specification)?;
         options.reconnect_for =
             matches!(&*default_reconnect, "yes" | "queueManager").then_some(RECONNECT_FOR);
         let label = Some(security.certificate_label.clone()).filter(|label| !label.is_empty());
-        Ok(Self { options, certificate_label: label, default_reconnect })
+        options.needs_certificate = label.is_some();
+        let lengths = channels.iter().map(|it| it.general.maximum_message_length);
+        let data_bytes_max = lengths.filter(|bytes| *bytes != 0).min().unwrap_or(0);
+        Ok(Self { options, certificate_label: label, default_reconnect, data_bytes_max })
     }
+}
+
+/// As in MQ, those with no weight come first, in the file's order, and the rest are drawn by their
+/// weights: once for the process or, if their affinity is `none`, for each connection.
+fn order_by_weight(channels: &mut [Channel]) {
+    static FOR_PROCESS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let for_connection = RandomState::new();
+    channels.sort_by_cached_key(
+        |Channel { name, client_connection, connection_management: it, .. }| {
+            let random = if it.affinity == "none" { &for_connection } else { &FOR_PROCESS };
+            // The least of as many draws as its weight wins in proportion to that weight.
+            let draws =
+                (0..it.client_weight).map(|draw| (name, &client_connection.connection, draw));
+            draws.map(|draw| random.hash_one(draw)).min()
+        },
+    );
 }
 
 /// At least one, in the file's order.
@@ -200,14 +248,45 @@ mod tests {
         assert!(shown("\nA file:other", "A").starts_with("line 2: the scheme"));
     }
 
+    fn channel(name: &str, host: &str, more: &str) -> String {
+        let connection = format!(r#""connection": [{{"host": "{host}", "port": 1414}}]"#);
+        let client = format!(r#""clientConnection": {{{connection}, "queueManager": "Q"}}"#);
+        format!(r#"{{"name": "{name}", "type": "clientConnection", {client}{more}}}"#)
+    }
+
+    fn managed(fields: &str) -> String {
+        format!(r#", "connectionManagement": {{{fields}}}"#)
+    }
+
+    fn ccdt(channels: &[String]) -> String {
+        format!(r#"{{"channel": [{}]}}"#, channels.join(","))
+    }
+
+    #[test]
+    fn channels_come_first_as_often_as_their_weights_say() {
+        let times_first = |affinity: &str| {
+            let weighed = |name, weight| {
+                let fields = format!(r#""clientWeight": {weight}, "affinity": "{affinity}""#);
+                channel(name, name, &managed(&fields))
+            };
+            let text = ccdt(&[weighed("light", 1), weighed("heavy", 3), weighed("always", 0)]);
+            let start = "amqp://always:1414/always amqp://heavy";
+            (0..1000).filter(|_| shown(&text, "Q").starts_with(start)).count()
+        };
+        assert!((650..850).contains(&times_first("none")));
+        assert!([0, 1000].contains(&times_first("preferred")));
+    }
+
+    #[test]
+    fn a_channel_that_names_a_certificate_does_not_connect_without_one() {
+        let tls = r#", "transmissionSecurity": {"cipherSpecification": "ANY", "certificateLabel": "app"}"#;
+        let table = Table::parse(&ccdt(&[channel("C", "127.0.0.1", tls)]), "Q").unwrap();
+        let error = crate::Connection::connect(&table.options).err().unwrap();
+        assert!(error.to_string().contains("certificateLabel"), "{error}");
+    }
+
     #[test]
     fn a_ccdt_gives_addresses_channels_and_tls_and_is_refused_for_what_would_be_ignored() {
-        let channel = |name: &str, host: &str, more: &str| {
-            let connection = format!(r#""connection": [{{"host": "{host}", "port": 1414}}]"#);
-            let client = format!(r#""clientConnection": {{{connection}, "queueManager": "Q"}}"#);
-            format!(r#"{{"name": "{name}", "type": "clientConnection", {client}{more}}}"#)
-        };
-        let ccdt = |channels: &[String]| format!(r#"{{"channel": [{}]}}"#, channels.join(","));
         let no_exit = r#", "exits": {"security": {"name": ""}, "send": [{"name": ""}]}"#;
         let two = ccdt(&[channel("ONE", "one", no_exit), channel("TWO", "::1", "")]);
         assert_eq!(shown(&two, "Q"), "amqp://one:1414/ONE amqp://[::1]:1414/TWO Q");
@@ -216,6 +295,14 @@ mod tests {
         for (channels, cause) in [
             (vec![channel("C", "one", tls), channel("D", "two", "")], "\"D\" differs"),
             (vec![channel("C", "one", r#", "exits": {"send": [{"name": "x"}]}"#)], "exits"),
+            (
+                vec![channel("C", "one", &managed(r#""localAddress": [{"host": "h"}]"#))],
+                "localAddress",
+            ),
+            (
+                vec![channel("C", "one", &managed(r#""defaultReconnect": "YES""#))],
+                "defaultReconnect",
+            ),
             (vec![channel("C", "a@b", "")], "the host"),
             (vec!["7".into()], "not a JSON CCDT"),
         ] {

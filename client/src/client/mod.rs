@@ -61,6 +61,12 @@ pub struct Received {
     lock: Option<(DeliveryId, u64)>,
 }
 
+impl Received {
+    pub fn is_locked(&self) -> bool {
+        self.lock.is_some()
+    }
+}
+
 struct Opened {
     /// As it was asked for.
     opening: Opening,
@@ -77,7 +83,7 @@ struct Opened {
 impl Client {
     /// Tries each address once.
     pub fn connect(options: Options) -> Result<Self, Error> {
-        Ok(Self {
+        let mut client = Self {
             connection: reconnect::connect(&options)?,
             options,
             broken: None,
@@ -88,7 +94,11 @@ impl Client {
             queues: BTreeMap::new(),
             queues_opened: 0,
             series: Series::new(),
-        })
+        };
+        if client.options.keeps_queue_manager {
+            client.keep_queue_manager();
+        }
+        Ok(client)
     }
 
     /// The name of the queue manager that it is connected to.
