@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use crate::charset::UTF_8;
 use crate::constants::*;
 use crate::failure::{Result, failed, require, warning};
-use crate::field;
 use crate::open::on_open_queue;
 use crate::session::{Attributes, Session};
+use crate::{field, names};
 
 pub const SELECTORS_MAX: usize = 256;
 /// Trigger data is the only text that can be set.
@@ -23,16 +23,16 @@ enum Shape {
     /// The same on every Highbar.
     Always(i32),
     Text(i32),
+    Name,
 }
 
-use Shape::{Always, Number, Text, Words};
+use Shape::{Always, Name, Number, Text, Words};
 
 type Row = (i32, &'static str, Shape);
 
 const INHIBITED: Shape = Words(&[("ENABLED", 0), ("DISABLED", 1)]);
 const ENABLED: Shape = Words(&[("DISABLED", 0), ("ENABLED", 1)]);
 const YES: Shape = Words(&[("NO", 0), ("YES", 1)]);
-const NAME: Shape = Text(MQ_OBJECT_NAME_LENGTH);
 
 #[rustfmt::skip]
 const ANY_OBJECT: &[Row] = &[
@@ -58,6 +58,7 @@ const QUEUE: &[Row] = &[
     (MQIA_MSG_DELIVERY_SEQUENCE,  "MSGDLVSQ", Words(&[("PRIORITY", 0), ("FIFO", 1)])),
     (MQIA_OPEN_INPUT_COUNT,       "IPPROCS",  Number),
     (MQIA_OPEN_OUTPUT_COUNT,      "OPPROCS",  Number),
+    (MQIA_PROPERTY_CONTROL,       "PROPCTL",  Words(&[("COMPAT", 0), ("NONE", 1), ("ALL", 2), ("FORCE", 3), ("V6COMPAT", 4)])),
     (MQIA_Q_DEPTH_HIGH_EVENT,     "QDPHIEV",  ENABLED),
     (MQIA_Q_DEPTH_HIGH_LIMIT,     "QDEPTHHI", Number),
     (MQIA_Q_DEPTH_LOW_EVENT,      "QDPLOEV",  ENABLED),
@@ -73,19 +74,19 @@ const QUEUE: &[Row] = &[
     (MQIA_TRIGGER_MSG_PRIORITY,   "TRIGMPRI", Number),
     (MQIA_TRIGGER_TYPE,           "TRIGTYPE", Words(&[("NONE", 0), ("FIRST", 1), ("EVERY", 2), ("DEPTH", 3)])),
     (MQIA_USAGE,                  "USAGE",    Words(&[("NORMAL", 0), ("XMITQ", 1)])),
-    (MQCA_BACKOUT_REQ_Q_NAME,     "BOQNAME",  NAME),
-    (MQCA_BASE_Q_NAME,            "TARGET",   NAME),
-    (MQCA_CLUSTER_NAME,           "CLUSTER",  NAME),
+    (MQCA_BACKOUT_REQ_Q_NAME,     "BOQNAME",  Name),
+    (MQCA_BASE_Q_NAME,            "TARGET",   Name),
+    (MQCA_CLUSTER_NAME,           "CLUSTER",  Name),
     (MQCA_CREATION_DATE,          "CRDATE",   Text(MQ_CREATION_DATE_LENGTH)),
     (MQCA_CREATION_TIME,          "CRTIME",   Text(MQ_CREATION_TIME_LENGTH)),
-    (MQCA_INITIATION_Q_NAME,      "INITQ",    NAME),
-    (MQCA_PROCESS_NAME,           "PROCESS",  NAME),
+    (MQCA_INITIATION_Q_NAME,      "INITQ",    Name),
+    (MQCA_PROCESS_NAME,           "PROCESS",  Name),
     (MQCA_Q_DESC,                 "DESCR",    Text(MQ_Q_DESC_LENGTH)),
-    (MQCA_Q_NAME,                 "QUEUE",    NAME),
-    (MQCA_REMOTE_Q_MGR_NAME,      "RQMNAME",  NAME),
-    (MQCA_REMOTE_Q_NAME,          "RNAME",    NAME),
+    (MQCA_Q_NAME,                 "QUEUE",    Name),
+    (MQCA_REMOTE_Q_MGR_NAME,      "RQMNAME",  Name),
+    (MQCA_REMOTE_Q_NAME,          "RNAME",    Name),
     (MQCA_TRIGGER_DATA,           "TRIGDATA", Text(MQ_TRIGGER_DATA_LENGTH)),
-    (MQCA_XMIT_Q_NAME,            "XMITQ",    NAME),
+    (MQCA_XMIT_Q_NAME,            "XMITQ",    Name),
 ];
 
 #[rustfmt::skip]
@@ -97,7 +98,7 @@ const PROCESS: &[Row] = &[
     (MQCA_APPL_ID,                "APPLICID", Text(MQ_PROCESS_APPL_ID_LENGTH)),
     (MQCA_ENV_DATA,               "ENVRDATA", Text(MQ_PROCESS_ENV_DATA_LENGTH)),
     (MQCA_PROCESS_DESC,           "DESCR",    Text(MQ_PROCESS_DESC_LENGTH)),
-    (MQCA_PROCESS_NAME,           "PROCESS",  NAME),
+    (MQCA_PROCESS_NAME,           "PROCESS",  Name),
     (MQCA_USER_DATA,              "USERDATA", Text(MQ_PROCESS_USER_DATA_LENGTH)),
 ];
 
@@ -111,10 +112,10 @@ const QUEUE_MANAGER: &[Row] = &[
     (MQIA_PLATFORM,               "",         Always(MQPL_UNIX)),
     (MQIA_SYNCPOINT,              "",         Always(MQSP_AVAILABLE)),
     (MQIA_TRIGGER_INTERVAL,       "TRIGINT",  Number),
-    (MQCA_DEAD_LETTER_Q_NAME,     "DEADQ",    NAME),
-    (MQCA_DEF_XMIT_Q_NAME,        "DEFXMITQ", NAME),
+    (MQCA_DEAD_LETTER_Q_NAME,     "DEADQ",    Name),
+    (MQCA_DEF_XMIT_Q_NAME,        "DEFXMITQ", Name),
     (MQCA_Q_MGR_DESC,             "DESCR",    Text(MQ_Q_MGR_DESC_LENGTH)),
-    (MQCA_Q_MGR_NAME,             "QMNAME",   NAME),
+    (MQCA_Q_MGR_NAME,             "QMNAME",   Name),
 ];
 
 /// The integers that can be set, with their values and the reason for any other.
@@ -155,6 +156,10 @@ impl Answer {
     fn add(&mut self, shape: Shape, value: Option<&Value>) {
         let word = value.and_then(Value::as_str);
         let number = match (shape, value) {
+            (Name, _) => {
+                let name = word.map(|name| field::text(&names::short(name)).into());
+                return self.add(Text(MQ_OBJECT_NAME_LENGTH), name.as_ref());
+            }
             (Text(width), _) => {
                 let filler = if value.is_some() { b' ' } else { b'*' };
                 let bytes = word.unwrap_or_default().bytes().chain(std::iter::repeat(filler));

@@ -12,6 +12,8 @@ use crate::structures::{MQCD, MQCNO, MQSCO, Versioned};
 use crate::{field, tls};
 
 const DEFAULT_TABLE: &str = "AMQCLCHL.TAB";
+/// The most that any MAXMSGL allows.
+const DATA_BYTES_MAX: usize = 100 << 20;
 const RECONNECTS: i32 = MQCNO_RECONNECT | MQCNO_RECONNECT_Q_MGR;
 /// They choose how MQ carries the calls, or what an administrator may let it record.
 const WITHOUT_EFFECT: [i32; 7] = [
@@ -39,6 +41,7 @@ pub struct Plan {
     pub options: Options,
     /// MQCNO's options.
     pub flags: i32,
+    data_bytes_max: usize,
     /// The reason to give if no address answers.
     if_unreachable: i32,
 }
@@ -62,6 +65,7 @@ impl Request {
     pub fn plan(self) -> Result<Plan> {
         let table = self.table()?;
         let flags = self.flags(table.as_ref())?;
+        let data_bytes_max = self.data_bytes_max(table.as_ref())?;
         let (label, (mut options, if_unreachable)) = match table {
             Some(table) => (table.certificate_label, (table.options, MQRC_HOST_NOT_AVAILABLE)),
             None => (self.cd.map(|cd| field::text(&cd.CertificateLabel)), self.addresses()?),
@@ -80,9 +84,19 @@ impl Request {
         } else if let Some(name) = variable("MQAPPLNAME") {
             options.application = name;
         }
+        options.keeps_queue_manager = flags & MQCNO_RECONNECT_Q_MGR != 0;
         options.reconnect_for = (flags & RECONNECTS != 0).then(reconnect_for).transpose()?;
         let options = options.with_environment().map_err(bad_environment)?;
-        Ok(Plan { options, flags, if_unreachable })
+        Ok(Plan { options, flags, data_bytes_max, if_unreachable })
+    }
+
+    fn data_bytes_max(&self, table: Option<&Table>) -> Result<usize> {
+        let by_channel = self.cd.map(|cd| usize::try_from(cd.MaxMsgLength)).transpose();
+        let by_channel =
+            by_channel.map_err(|_| failed(MQRC_CD_ERROR, "MaxMsgLength is negative"))?;
+        let stated = by_channel.or(table.map(|table| table.data_bytes_max));
+        // As in MQ, zero leaves it to the queue manager.
+        Ok(stated.filter(|bytes| *bytes != 0).unwrap_or(DATA_BYTES_MAX).min(DATA_BYTES_MAX))
     }
 
     fn flags(&self, table: Option<&Table>) -> Result<i32> {
@@ -191,7 +205,7 @@ fn channel(name: &str, addresses: &str, uses_tls: bool) -> Option<Options> {
 
 impl Plan {
     pub fn connect(&self) -> Result<Session> {
-        let mut client = Client::connect(self.options.clone()).map_err(|error| {
+        let client = Client::connect(self.options.clone()).map_err(|error| {
             let reason = match &error {
                 Error::Authentication(_) => MQRC_NOT_AUTHORIZED,
                 Error::Settings(_) => MQRC_KEY_REPOSITORY_ERROR,
@@ -205,10 +219,7 @@ impl Plan {
             };
             failed(reason, error)
         })?;
-        if self.flags & MQCNO_RECONNECT_Q_MGR != 0 {
-            client.keep_queue_manager();
-        }
-        Ok(Session::new(client, &self.options))
+        Ok(Session::new(client, &self.options, self.data_bytes_max))
     }
 }
 

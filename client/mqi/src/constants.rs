@@ -9,6 +9,7 @@ pub const MQENC_NATIVE: i32 =
 pub const MQFMT_NONE: [u8; 8] = *b"        ";
 pub const MQFMT_STRING: [u8; 8] = *b"MQSTR   ";
 pub const MQFMT_AMQP: [u8; 8] = *b"MQAMQP  ";
+pub const MQFMT_RF_HEADER_2: [u8; 8] = *b"MQHRF2  ";
 pub const MQFMT_TRIGGER: [u8; 8] = *b"MQTRIG  ";
 
 /// The name of a completion code or a reason code, as `prefix` says. Empty if it has none.

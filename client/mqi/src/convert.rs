@@ -17,6 +17,8 @@ pub struct Target {
 }
 
 impl Target {
+    pub const NATIVE: Self = Self { ccsid: UTF_8, encoding: MQENC_NATIVE };
+
     pub fn of(md: &MQMD) -> Self {
         let is_default = matches!(md.CodedCharSetId, MQCCSI_Q_MGR | MQCCSI_APPL);
         Self { ccsid: if is_default { UTF_8 } else { md.CodedCharSetId }, encoding: md.Encoding }

@@ -4,24 +4,37 @@
 //! gives the fields of an MQMD. One is left out if a reader would assume its value.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use highbar_client::amqp::{
-    Encode, Header, Map, Properties, Reader, Section, Sections, Timestamp, Value,
+    Encode, Header, Map, Properties, Reader, Section, Sections, Timestamp, Value, extension,
 };
 use highbar_client::message;
 use time::OffsetDateTime;
 
 use crate::charset::{self, UTF_8};
 use crate::constants::*;
+use crate::extras::{Body, Encoded, Extras, FIELD_PREFIX};
 use crate::field::{self, padded};
 use crate::ids::{self, Id};
+use crate::names;
 use crate::structures::{MQMD, Versioned};
 
-const PREFIX: &str = "JMS_IBM_MQMD_";
+/// A sender channel adds it: the queue manager that the message was put on.
+const ORIGIN: &str = "x-opt-mq-reply-to-qmgr";
 /// AMQP's, for a message that states none.
 const PRIORITY_IF_ABSENT: u8 = 4;
 const MS_PER_TENTH: i64 = 100;
+
+pub struct Message<'a> {
+    pub md: MQMD,
+    /// Without any MQRFH2.
+    pub data: Cow<'a, [u8]>,
+    /// All of the name that UserIdentifier has the start of. The server vouches for it.
+    pub user: &'a [u8],
+    pub extras: Arc<Extras>,
+}
 
 enum Field<'a> {
     Number(&'a mut i32),
@@ -30,7 +43,8 @@ enum Field<'a> {
     Bytes(&'a mut [u8]),
 }
 
-fn fields(md: &mut MQMD) -> [(&'static str, Field<'_>); 16] {
+/// UserIdentifier is not one of them, as any sender can set a property.
+fn fields(md: &mut MQMD) -> [(&'static str, Field<'_>); 15] {
     use Field::{Bytes, Number, Text};
     [
         ("Report", Number(&mut md.Report)),
@@ -40,7 +54,6 @@ fn fields(md: &mut MQMD) -> [(&'static str, Field<'_>); 16] {
         ("CodedCharSetId", Number(&mut md.CodedCharSetId)),
         ("Format", Text(&mut md.Format)),
         ("ReplyToQMgr", Text(&mut md.ReplyToQMgr)),
-        ("UserIdentifier", Text(&mut md.UserIdentifier)),
         ("AccountingToken", Bytes(&mut md.AccountingToken)),
         ("ApplIdentityData", Text(&mut md.ApplIdentityData)),
         ("PutApplType", Number(&mut md.PutApplType)),
@@ -70,6 +83,7 @@ pub fn date_and_time(ms: Option<i64>) -> ([u8; 8], [u8; 8]) {
 /// The MQMD of a message that has none of our properties.
 fn assumed(header: &Header, properties: &Properties<'_>, format: [u8; 8]) -> MQMD {
     let (date, time) = date_and_time(properties.creation_time.map(|it| it.0).filter(|ms| *ms != 0));
+    let (reply_queue, reply_qmgr) = names::split(properties.reply_to.unwrap_or_default());
     MQMD {
         MsgType: if properties.reply_to.is_some() { MQMT_REQUEST } else { MQMT_DATAGRAM },
         Encoding: if format == MQFMT_TRIGGER { MQENC_NORMAL } else { MQENC_NATIVE },
@@ -78,8 +92,8 @@ fn assumed(header: &Header, properties: &Properties<'_>, format: [u8; 8]) -> MQM
         Priority: header.priority.unwrap_or(PRIORITY_IF_ABSENT).into(),
         Persistence: header.durable.into(),
         BackoutCount: header.delivery_count.try_into().unwrap_or(i32::MAX),
-        ReplyToQ: padded(properties.reply_to.unwrap_or_default()),
-        ReplyToQMgr: padded(""),
+        ReplyToQ: reply_queue,
+        ReplyToQMgr: reply_qmgr,
         UserIdentifier: padded(properties.user_id.unwrap_or_default()),
         ApplIdentityData: padded(""),
         PutApplType: MQAT_AMQP,
@@ -91,8 +105,12 @@ fn assumed(header: &Header, properties: &Properties<'_>, format: [u8; 8]) -> MQM
     }
 }
 
-/// `md` has no "as the queue says" left in it.
-pub fn encode(md: &MQMD, data: &[u8], now_ms: i64) -> Vec<u8> {
+/// `local` is the queue manager that it is put on.
+pub fn encode(
+    Message { md, data, user, extras }: &Message<'_>,
+    local: &str,
+    now_ms: i64,
+) -> Vec<u8> {
     let life_ms = (md.Expiry != MQEI_UNLIMITED).then(|| i64::from(md.Expiry) * MS_PER_TENTH);
     let header = Header {
         durable: md.Persistence == MQPER_PERSISTENT,
@@ -100,106 +118,154 @@ pub fn encode(md: &MQMD, data: &[u8], now_ms: i64) -> Vec<u8> {
         ttl_ms: life_ms.and_then(|ms| ms.try_into().ok()),
         ..Header::default()
     };
+    // An absolute time is by this machine's clock, so it is only for a life too long for `ttl`.
+    let end_ms = life_ms.filter(|_| header.ttl_ms.is_none()).map(|ms| now_ms + ms);
     let (message_id, correlation_id) = (Id::of_bytes(&md.MsgId), Id::of_bytes(&md.CorrelId));
-    let reply_to = field::text(&md.ReplyToQ);
+    let reply_to = names::address(&md.ReplyToQ, &md.ReplyToQMgr, local);
     let properties = Properties {
         message_id: message_id.as_ref().map(Id::value).unwrap_or_default(),
+        user_id: Some(*user).filter(|user| !user.is_empty()),
         correlation_id: correlation_id.as_ref().map(Id::value).unwrap_or_default(),
         reply_to: Some(&*reply_to).filter(|name| !name.is_empty()),
         creation_time: Some(Timestamp(now_ms)),
-        absolute_expiry_time: life_ms.map(|ms| Timestamp(now_ms + ms)),
-        ..Properties::default()
+        absolute_expiry_time: end_ms.map(Timestamp),
+        ..extras.fields()
     };
-    let is_string = field::trimmed(&md.Format) == field::trimmed(&MQFMT_STRING);
-    let text = is_string.then(|| charset::decode(data, md.CodedCharSetId)).flatten();
-    let mut assumed =
-        assumed(&header, &properties, if text.is_some() { MQFMT_STRING } else { MQFMT_NONE });
+    let format = padded(field::trimmed(&md.Format));
+    let text = (format == MQFMT_STRING).then(|| charset::decode(data, md.CodedCharSetId)).flatten();
+    let body = body_sections(format, data, text.as_deref(), extras.body);
+    let format = format_of(body[0], &properties);
+    let mut assumed = assumed(&header, &properties, format);
     if text.is_none() {
         // The reader's own byte order may not be ours, so this one is always stated.
         assumed.Encoding = !md.Encoding;
     }
-    let extras = differences(*md, assumed);
+    let named = differences(*md, assumed);
+    let named = named.iter().chain(&extras.properties);
+    let named: Vec<_> = named.map(|(name, value)| (name.as_str(), value.value())).collect();
     let mut message = header.to_bytes();
+    extras.encode_annotations(&mut message);
     properties.encode(&mut message);
-    if let Ok(extras) = Reader::new(&extras).read() {
-        Section::ApplicationProperties(extras).encode(&mut message);
+    if let Ok(named) = Reader::new(&named.to_bytes()).read() {
+        Section::ApplicationProperties(named).encode(&mut message);
     }
-    text.as_deref()
-        .map_or(Section::Data(data), |text| Section::Value(Value::String(text)))
-        .encode(&mut message);
+    body.iter().for_each(|section| section.encode(&mut message));
+    extras.footer.iter().for_each(|footer| footer.encode(&mut message));
     message
 }
 
-/// As an encoded map.
-fn differences(mut md: MQMD, mut assumed: MQMD) -> Vec<u8> {
-    let token = field::hex(&md.AccountingToken);
+/// At least one.
+fn body_sections<'a>(
+    format: [u8; 8],
+    data: &'a [u8],
+    text: Option<&'a str>,
+    body: Body,
+) -> Vec<Section<'a>> {
+    let mut reader = Reader::new(data);
+    let values = std::iter::from_fn(|| (!reader.rest().is_empty()).then(|| reader.read()));
+    let typed = |value| match (body, value) {
+        (Body::Sequences, Ok(Value::List(list))) => Some(Section::Sequence(list)),
+        (Body::Usual, Ok(value)) => Some(Section::Value(value)),
+        _ => None,
+    };
+    let sections = (format == MQFMT_AMQP).then(|| values.map(typed).collect::<Option<Vec<_>>>());
+    let is_whole = |it: &Vec<_>| it.len() == 1 || (body == Body::Sequences && !it.is_empty());
+    let is_typed =
+        |it: &Vec<_>| is_whole(it) && format_of(it[0], &Properties::default()) == MQFMT_AMQP;
+    sections.flatten().filter(is_typed).unwrap_or_else(|| {
+        vec![match (body, text) {
+            (_, Some(text)) => Section::Value(Value::String(text)),
+            (Body::Binary, _) => Section::Value(Value::Binary(data)),
+            (Body::Null, _) if data.is_empty() => Section::Value(Value::Null),
+            _ => Section::Data(data),
+        }]
+    })
+}
+
+fn format_of(body: Section<'_>, properties: &Properties<'_>) -> [u8; 8] {
+    match body {
+        Section::Value(Value::String(_)) => MQFMT_STRING,
+        Section::Data(_) | Section::Value(Value::Binary(_) | Value::Null) => {
+            if properties.subject == Some("MQTRIG") { MQFMT_TRIGGER } else { MQFMT_NONE }
+        }
+        _ => MQFMT_AMQP,
+    }
+}
+
+fn differences(mut md: MQMD, mut assumed: MQMD) -> Vec<(String, Encoded)> {
     let pairs = fields(&mut md).into_iter().zip(fields(&mut assumed));
     let entries = pairs.filter_map(|((name, ours), (_, assumed))| {
         let value = match (ours, assumed) {
-            (Field::Number(ours), Field::Number(assumed)) if ours != assumed => Value::Int(*ours),
-            (Field::Bytes(ours), Field::Bytes(assumed)) if ours != assumed => Value::String(&token),
+            (Field::Number(ours), Field::Number(assumed)) if ours != assumed => Encoded::of(*ours),
+            (Field::Bytes(ours), Field::Bytes(assumed)) if ours != assumed => {
+                Encoded::of(&*field::hex(ours))
+            }
             (Field::Text(ours), Field::Text(assumed))
                 if field::trimmed(ours) != field::trimmed(assumed) =>
             {
                 let ours = field::trimmed(ours);
-                str::from_utf8(ours).map_or(Value::Binary(ours), Value::String)
+                Encoded::of(str::from_utf8(ours).map_or(Value::Binary(ours), Value::String))
             }
             _ => return None,
         };
-        Some((format!("{PREFIX}{name}"), value))
+        Some((format!("{FIELD_PREFIX}{name}"), value))
     });
-    let entries: Vec<_> = entries.collect();
-    entries.iter().map(|(key, value)| (key.as_str(), *value)).collect::<Vec<_>>().to_bytes()
+    entries.collect()
 }
 
-/// The descriptor, and the data as it was put. The server has checked that the message is well
-/// formed, and a field of the wrong type counts as absent, so that nothing blocks a queue.
-pub fn decode(message: &[u8], now_ms: i64) -> (MQMD, Cow<'_, [u8]>) {
-    let (mut header, mut properties, mut extras) = Default::default();
-    let (mut format, mut text) = (MQFMT_NONE, None);
+/// With the data as it was put. The server has checked that the message is well formed, and a
+/// field of the wrong type counts as absent, so that nothing blocks a queue.
+pub fn decode(message: &[u8], now_ms: i64) -> Message<'_> {
+    let (mut header, mut annotations, mut properties, mut named) = Default::default();
+    let (mut body, mut extras) = (Section::Data(&[]), Extras::default());
     for section in Sections::new(message).map_while(Result::ok) {
+        extras.gather(section);
         match section {
             Section::Header(it) => header = it,
+            Section::MessageAnnotations(it) => annotations = it,
             Section::Properties(it) => properties = it,
-            Section::ApplicationProperties(it) => extras = it,
-            Section::Value(Value::String(it)) => (format, text) = (MQFMT_STRING, Some(it)),
-            Section::Value(Value::Binary(_) | Value::Null) => {}
-            Section::Value(_) | Section::Sequence(_) => format = MQFMT_AMQP,
+            Section::ApplicationProperties(it) => named = it,
+            Section::Value(_) | Section::Sequence(_) => body = section,
             _ => {}
         }
     }
-    if format == MQFMT_NONE && properties.subject == Some("MQTRIG") {
-        format = MQFMT_TRIGGER;
-    }
-    let mut md = assumed(&header, &properties, format);
+    let mut md = assumed(&header, &properties, format_of(body, &properties));
     let bytes = |id| Id::of_value(id).map_or(ids::NONE, Id::into_bytes);
     (md.MsgId, md.CorrelId) = (bytes(properties.message_id), bytes(properties.correlation_id));
     md.Expiry = tenths_left(&header, &properties, now_ms);
-    apply(extras, &mut md);
-    let data = match text {
-        Some(text) => charset::encode(text, md.CodedCharSetId).unwrap_or_else(|| {
-            md.CodedCharSetId = UTF_8;
-            text.as_bytes().into()
-        }),
-        None => message::body(message).unwrap_or(message.into()),
+    if let Some(Value::String(origin)) = extension::find(Some(annotations), ORIGIN)
+        && field::is_blank(&md.ReplyToQMgr)
+    {
+        md.ReplyToQMgr = padded(origin);
+    }
+    apply(named, &mut md);
+    let data = match body {
+        Section::Value(Value::String(text)) => charset::encode(text, md.CodedCharSetId)
+            .unwrap_or_else(|| {
+                md.CodedCharSetId = UTF_8;
+                text.as_bytes().into()
+            }),
+        _ => message::body(message).unwrap_or(message.into()),
     };
-    (md, data)
+    Message { md, data, user: properties.user_id.unwrap_or_default(), extras: extras.into() }
 }
 
-/// It is by the putter's clock and ours, and so is kept within the life that the putter asked for.
+/// The server has taken the wait off `ttl`, which cannot say more than 49 days.
 fn tenths_left(header: &Header, properties: &Properties<'_>, now_ms: i64) -> i32 {
-    let life_ms = header.ttl_ms.filter(|ms| *ms != 0).map(i64::from);
-    let stated = |time: Option<Timestamp>| time.map(|it| it.0).filter(|ms| *ms != 0);
-    let end_ms = stated(properties.absolute_expiry_time)
-        .or_else(|| Some(stated(properties.creation_time)?.saturating_add(life_ms?)));
-    let left_ms = end_ms.map(|ms| ms.saturating_sub(now_ms)).into_iter().chain(life_ms).min();
+    let end_ms = properties.absolute_expiry_time.map(|it| it.0).filter(|ms| *ms != 0);
+    let by_clock = end_ms.map(|ms| ms.saturating_sub(now_ms));
+    let left_ms = match header.ttl_ms {
+        None | Some(0) => by_clock,
+        Some(u32::MAX) => by_clock.or(Some(u32::MAX.into())),
+        Some(ms) => Some(ms.into()),
+    };
     left_ms.map_or(MQEI_UNLIMITED, |ms| (ms / MS_PER_TENTH).clamp(1, 999_999_999) as i32)
 }
 
 fn apply(properties: Map<'_>, md: &mut MQMD) {
     let mut fields = fields(md);
     for (key, value) in properties.map_while(Result::ok) {
-        let name = if let Value::String(key) = key { key.strip_prefix(PREFIX) } else { None };
+        let name = if let Value::String(key) = key { key.strip_prefix(FIELD_PREFIX) } else { None };
         let fill = |field: &mut [u8], text: &[u8]| {
             field
                 .iter_mut()
@@ -211,10 +277,8 @@ fn apply(properties: Map<'_>, md: &mut MQMD) {
             (Some(Field::Text(field)), Value::String(text)) => fill(field, text.as_bytes()),
             (Some(Field::Text(field)), Value::Binary(bytes)) => fill(field, bytes),
             (Some(Field::Bytes(field)), Value::String(digits)) => {
-                for (index, byte) in field.iter_mut().enumerate() {
-                    let pair = digits.get(2 * index..2 * index + 2);
-                    *byte = pair.and_then(|pair| u8::from_str_radix(pair, 16).ok()).unwrap_or(0);
-                }
+                let bytes = field::from_hex(digits).unwrap_or_default();
+                field.iter_mut().zip(bytes).for_each(|(to, from)| *to = from);
             }
             _ => {}
         }
@@ -234,9 +298,12 @@ mod tests {
             AccountingToken: [9; 32],
             ..MQMD::initial()
         };
-        let message = encode(&md, b"\xC8\x89", 1_000_000);
-        let (read, data) = decode(&message, 1_001_000);
-        assert_eq!((read.Expiry, read.AccountingToken, &*data), (40, [9; 32], &b"\xC8\x89"[..]));
+        let extras = Extras { folders: Some(vec!["<usr/>".into()]), ..Extras::default() };
+        let sent = Message { md, data: b"\xC8\x89".into(), user: b"ann", extras: extras.into() };
+        let message = encode(&sent, "QM1", 1_000_000);
+        let Message { md: read, data, user, extras } = decode(&message, 1_001_000);
+        assert_eq!((user, extras), (sent.user, sent.extras));
+        assert_eq!((read.Expiry, read.AccountingToken, &*data), (50, [9; 32], &b"\xC8\x89"[..]));
         for index in 0..message.len() {
             decode(&message[..index], 0);
             for byte in [0x00, 0x40, 0x7F, 0x80, 0xFF] {

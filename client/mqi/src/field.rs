@@ -21,10 +21,15 @@ pub fn padded<const WIDTH: usize>(text: impl AsRef<[u8]>) -> [u8; WIDTH] {
 }
 
 pub fn is_name(text: &str) -> bool {
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"./_%".contains(&byte);
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"./_%-:".contains(&byte);
     (1..=48).contains(&text.len()) && text.bytes().all(is_allowed)
 }
 
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02X}")).collect()
+}
+
+pub fn from_hex(digits: &str) -> Option<Vec<u8>> {
+    let pairs = (0..digits.len()).step_by(2).map(|at| digits.get(at..at + 2));
+    pairs.map(|pair| u8::from_str_radix(pair?, 16).ok()).collect()
 }

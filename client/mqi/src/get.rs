@@ -8,17 +8,21 @@ use highbar_client::amqp::{Header, Sections};
 use highbar_client::{Access, Error, Queue, Received, Search, Settlement, Unit};
 
 use crate::constants::*;
+use crate::context::Saved;
 use crate::convert::Target;
-use crate::descriptor;
+use crate::descriptor::{self, Message};
 use crate::failure::{Failure, Result, check_options, failed, require, warning};
 use crate::field::{self, padded};
 use crate::ids::{self, Id};
 use crate::open::on_open_queue;
 use crate::session::Session;
 use crate::structures::{MQGMO, MQMD};
+use crate::{folders, forwarding, names, rfh2};
 
 const BROWSES: i32 = MQGMO_BROWSE_FIRST | MQGMO_BROWSE_NEXT | MQGMO_BROWSE_MSG_UNDER_CURSOR;
 const IN_UNIT: i32 = MQGMO_SYNCPOINT | MQGMO_SYNCPOINT_IF_PERSISTENT;
+const PROPERTIES: i32 =
+    MQGMO_NO_PROPERTIES | MQGMO_PROPERTIES_COMPATIBILITY | MQGMO_PROPERTIES_FORCE_MQRFH2;
 /// How many messages with the same IDs, or with none, may stand before the one under the cursor.
 const NAMESAKES_MAX: usize = 4096;
 
@@ -33,15 +37,17 @@ pub struct Cursor {
 
 /// What a get returns to the program.
 struct Answer<'a> {
-    md: MQMD,
-    data: Cow<'a, [u8]>,
+    /// With its MQRFH2 before its data, if it `has_header`.
+    message: Message<'a>,
+    has_header: bool,
     /// At worst a warning.
     completion: Result,
 }
 
 impl Answer<'_> {
     fn leaves_message(&self) -> bool {
-        self.completion.as_ref().is_err_and(|it| it.reason == MQRC_TRUNCATED_MSG_FAILED)
+        let reason = self.completion.as_ref().err().map(|failure| failure.reason);
+        matches!(reason, Some(MQRC_TRUNCATED_MSG_FAILED | MQRC_DATA_LENGTH_ERROR))
     }
 }
 
@@ -51,19 +57,23 @@ struct Get<'a> {
     md: &'a mut MQMD,
     gmo: &'a mut MQGMO,
     room_bytes: usize,
+    data_bytes_max: usize,
+    /// One of [`PROPERTIES`].
+    property_option: i32,
     /// Is given all of the data, however little room there is.
     deliver: &'a mut dyn FnMut(&[u8]),
 }
 
 fn check(gmo: &MQGMO) -> Result {
-    // No message is in segments, and properties are never made into a header.
-    let always_so = MQGMO_FAIL_IF_QUIESCING
-        | MQGMO_COMPLETE_MSG
-        | MQGMO_ALL_SEGMENTS_AVAILABLE
-        | MQGMO_NO_PROPERTIES;
+    // No message is in segments, and every call fails while the queue manager quiesces.
+    let always_so = MQGMO_FAIL_IF_QUIESCING | MQGMO_COMPLETE_MSG | MQGMO_ALL_SEGMENTS_AVAILABLE;
     let offered = always_so | MQGMO_WAIT | MQGMO_ACCEPT_TRUNCATED_MSG | MQGMO_CONVERT;
-    let alternatives =
-        [IN_UNIT | MQGMO_NO_SYNCPOINT, BROWSES | MQGMO_MSG_UNDER_CURSOR, BROWSES | IN_UNIT];
+    let alternatives = [
+        IN_UNIT | MQGMO_NO_SYNCPOINT,
+        BROWSES | MQGMO_MSG_UNDER_CURSOR,
+        BROWSES | IN_UNIT,
+        PROPERTIES,
+    ];
     check_options(gmo.Options, offered, &alternatives)?;
     let by_id = gmo.MatchOptions & !(MQMO_MATCH_MSG_ID | MQMO_MATCH_CORREL_ID) == 0;
     require(by_id, MQRC_MATCH_OPTIONS_ERROR, "only MsgId and CorrelId can be matched")?;
@@ -81,10 +91,12 @@ impl Get<'_> {
     }
 
     fn selector(&self) -> String {
-        let wanted = |option, id| Id::of_bytes(id).filter(|_| self.gmo.MatchOptions & option != 0);
+        let wanted = |option, id| {
+            if self.gmo.MatchOptions & option != 0 { Id::forms(id) } else { Vec::new() }
+        };
         ids::selector(
-            wanted(MQMO_MATCH_MSG_ID, &self.md.MsgId),
-            wanted(MQMO_MATCH_CORREL_ID, &self.md.CorrelId),
+            &wanted(MQMO_MATCH_MSG_ID, &self.md.MsgId),
+            &wanted(MQMO_MATCH_CORREL_ID, &self.md.CorrelId),
         )
     }
 
@@ -96,43 +108,71 @@ impl Get<'_> {
         Search { wait, selector, from_start }
     }
 
+    /// Those of the MQRFH2 that the program is to get, if it is to get one.
+    fn folders(&self, Message { md, extras, .. }: &Message<'_>) -> Option<Vec<String>> {
+        match (self.property_option, &extras.folders) {
+            (MQGMO_NO_PROPERTIES, _) => None,
+            (MQGMO_PROPERTIES_FORCE_MQRFH2, None) => {
+                Some(folders::write(extras, md)).filter(|folders| !folders.is_empty())
+            }
+            (_, as_put) => as_put.clone(),
+        }
+    }
+
     fn answer<'m>(&self, message: &'m [u8]) -> Answer<'m> {
-        let (mut md, mut data) = descriptor::decode(message, descriptor::now_ms());
-        let (target, accepts) = (Target::of(self.md), self.has(MQGMO_ACCEPT_TRUNCATED_MSG));
+        let mut message = descriptor::decode(message, descriptor::now_ms());
+        let folders = self.folders(&message);
+        let Message { md, data, .. } = &mut message;
+        let accepts = self.has(MQGMO_ACCEPT_TRUNCATED_MSG);
+        let target = self.has(MQGMO_CONVERT).then(|| Target::of(self.md));
+        let header_bytes = folders.as_deref().map_or(0, rfh2::length);
+        let fits = |data: &[u8]| header_bytes + data.len() <= self.room_bytes;
         let mut completion = Ok(());
-        let fits = |data: &[u8]| data.len() <= self.room_bytes;
-        match self.has(MQGMO_CONVERT).then(|| target.convert(&md, &data)) {
-            Some(Ok(Some(converted))) if fits(&data) && !fits(&converted) && !accepts => {
+        match target.map(|target| (target, target.convert(md, data))) {
+            Some((_, Ok(Some(converted)))) if fits(data) && !fits(&converted) && !accepts => {
                 completion = Err(warning(MQRC_CONVERTED_MSG_TOO_BIG, "it fits only unconverted"));
             }
-            Some(Ok(converted)) => {
+            Some((target, Ok(converted))) => {
                 (md.CodedCharSetId, md.Encoding) = (target.ccsid, target.encoding);
-                data = converted.map_or(data, Cow::Owned);
+                *data = converted.map_or(std::mem::take(data), Cow::Owned);
             }
-            Some(Err(warning)) => completion = Err(warning),
+            Some((_, Err(warning))) => completion = Err(warning),
             None => {}
         }
-        if !fits(&data) {
+        if let Some(folders) = &folders {
+            *data = rfh2::prepend(md, data, folders, target.unwrap_or(Target::NATIVE)).into();
+        }
+        let cause = format_args!("the data is {} bytes", data.len());
+        if data.len().min(self.room_bytes) > self.data_bytes_max {
+            completion =
+                Err(failed(MQRC_DATA_LENGTH_ERROR, format_args!("{cause}, over MaxMsgLength")));
+        } else if data.len() > self.room_bytes {
             let reason =
                 if accepts { MQRC_TRUNCATED_MSG_ACCEPTED } else { MQRC_TRUNCATED_MSG_FAILED };
-            completion = Err(warning(reason, format_args!("the data is {} bytes", data.len())));
+            completion = Err(warning(reason, cause));
         }
-        Answer { md, data, completion }
+        Answer { message, has_header: folders.is_some(), completion }
     }
 
     fn hand_over(&mut self, answer: Answer<'_>, session: &mut Session) -> Result {
         let takes = !self.has(BROWSES) && !answer.leaves_message();
-        *self.md = MQMD { StrucId: self.md.StrucId, Version: self.md.Version, ..answer.md };
+        let Answer { message: Message { md, data, user, extras }, has_header, completion } = answer;
+        *self.md = MQMD { StrucId: self.md.StrucId, Version: self.md.Version, ..md };
         if field::is_blank(&self.md.ReplyToQMgr) {
             self.md.ReplyToQMgr = padded(session.client.queue_manager());
         }
+        forwarding::remember(&md, &data, &extras);
         let object = session.object(self.handle)?;
-        object.context = takes.then_some(*self.md);
-        self.gmo.ResolvedQName = padded(&object.resolved.0);
-        self.gmo.ReturnedLength = answer.data.len().min(self.room_bytes) as i32;
-        (self.gmo.GroupStatus, self.gmo.SegmentStatus, self.gmo.Segmentation) = (b' ', b' ', b' ');
-        (self.deliver)(&answer.data);
-        answer.completion
+        object.context =
+            takes.then(|| Saved { md, user: user.into(), extras, had_header: has_header });
+        self.gmo.ResolvedQName = names::short(&object.resolved.0);
+        self.gmo.ReturnedLength = data.len().min(self.room_bytes) as i32;
+        let may_be_split = md.MsgFlags & MQMF_SEGMENTATION_ALLOWED != 0;
+        self.gmo.Segmentation = if may_be_split { b'A' } else { b' ' };
+        (self.gmo.GroupStatus, self.gmo.SegmentStatus) = (b' ', b' ');
+        self.gmo.MsgToken = Default::default();
+        (self.deliver)(&data);
+        completion
     }
 }
 
@@ -158,12 +198,14 @@ impl Session {
         room_bytes: usize,
         deliver: &mut dyn FnMut(&[u8]),
     ) -> Result {
-        let reconnections = self.client.reconnections();
+        let (reconnections, data_bytes_max) = (self.client.reconnections(), self.data_bytes_max);
         let object = self.object(handle)?;
         check(gmo)?;
         object.context = None;
         object.cursor.take_if(|cursor| cursor.reconnections != reconnections);
-        let mut get = Get { handle, md, gmo, room_bytes, deliver };
+        let asked = Some(gmo.Options & PROPERTIES).filter(|option| *option != 0);
+        let property_option = asked.unwrap_or(object.property_option);
+        let mut get = Get { handle, md, gmo, room_bytes, data_bytes_max, property_option, deliver };
         if get.has(BROWSES) { self.browse(&mut get) } else { self.take(&mut get) }
     }
 
@@ -172,22 +214,22 @@ impl Session {
         let (queue, selector) = (object.link(Access::Browse)?, get.selector());
         let stays = get.has(MQGMO_BROWSE_MSG_UNDER_CURSOR);
         let is_next = get.has(MQGMO_BROWSE_NEXT);
-        let repeats = |cursor: &mut Cursor| {
-            stays || (is_next && cursor.repeats_for.as_ref() == Some(&selector))
+        let repeats = |cursor: &Cursor| is_next && cursor.repeats_for.as_ref() == Some(&selector);
+        let again = match stays || object.cursor.as_ref().is_some_and(repeats) {
+            true => self.browse_under_cursor(get.handle)?,
+            false => None,
         };
-        let mut cursor = match object.cursor.take_if(repeats) {
-            Some(cursor) => cursor,
+        let received = match again {
+            Some(received) => received,
             None if stays => return Err(nothing_under_cursor()),
             None => {
-                object.cursor.take_if(|_| !is_next);
-                let found = self
-                    .client
-                    .get(queue, get.search(&selector, !is_next))
-                    .map_err(on_open_queue)?;
-                let message = found.ok_or_else(no_message)?.message;
-                Cursor { message, repeats_for: None, reconnections: self.client.reconnections() }
+                self.object(get.handle)?.cursor.take_if(|_| !is_next);
+                let found = self.client.get(queue, get.search(&selector, !is_next));
+                found.map_err(on_open_queue)?.ok_or_else(no_message)?
             }
         };
+        let reconnections = self.client.reconnections();
+        let mut cursor = Cursor { message: received.message, repeats_for: None, reconnections };
         let answer = get.answer(&cursor.message);
         cursor.repeats_for = (answer.leaves_message() && !stays).then_some(selector);
         let completion = get.hand_over(answer, self);
@@ -201,7 +243,9 @@ impl Session {
         loop {
             self.check_room(if get.has(IN_UNIT) { Unit::Inside } else { Unit::Outside })?;
             let received = match is_under_cursor {
-                true => self.lock_under_cursor(get.handle, queue)?,
+                true => {
+                    self.find_under_cursor(get.handle, queue)?.ok_or_else(nothing_under_cursor)?
+                }
                 false => self
                     .client
                     .get(queue, get.search(&selector, false))
@@ -213,7 +257,7 @@ impl Session {
                 self.client.settle(&received, Settlement::Release)?;
                 return get.hand_over(answer, self);
             }
-            let is_persistent = answer.md.Persistence == MQPER_PERSISTENT;
+            let is_persistent = answer.message.md.Persistence == MQPER_PERSISTENT;
             let is_inside = get.has(MQGMO_SYNCPOINT) || (get.has(IN_UNIT) && is_persistent);
             let unit = if is_inside { Unit::Inside } else { Unit::Outside };
             match self.client.accept(&received, unit) {
@@ -233,22 +277,32 @@ impl Session {
         }
     }
 
-    /// AMQP cannot name a message, so this takes those with its IDs until one has its bytes.
-    fn lock_under_cursor(&mut self, handle: i32, queue: Queue) -> Result<Received> {
+    /// `None` if it has gone. It is read again, as another program may have got it.
+    fn browse_under_cursor(&mut self, handle: i32) -> Result<Option<Received>> {
+        let opening = self.object(handle)?.second_browser();
+        let queue = self.client.open_with(opening).map_err(on_open_queue)?;
+        let found = self.find_under_cursor(handle, queue);
+        self.client.close_queue(queue)?;
+        found
+    }
+
+    /// AMQP cannot name a message, so this gets those with its IDs until one has its bytes.
+    fn find_under_cursor(&mut self, handle: i32, queue: Queue) -> Result<Option<Received>> {
         self.object(handle)?.link(Access::Browse)?;
         let cursor = self.objects.get(&handle).and_then(|object| object.cursor.as_ref());
         let wanted = &cursor.ok_or_else(nothing_under_cursor)?.message;
         let properties = Sections::new(wanted).properties().unwrap_or_default();
         let selector = ids::selector(
-            Id::of_value(properties.message_id),
-            Id::of_value(properties.correlation_id),
+            Id::of_value(properties.message_id).as_slice(),
+            Id::of_value(properties.correlation_id).as_slice(),
         );
         let mut others = Vec::new();
         let found = loop {
             match self.client.get(queue, Search { selector: &selector, ..Search::default() }) {
                 Ok(Some(received)) if identity(&received.message) == identity(wanted) => {
-                    break Ok(received);
+                    break Ok(Some(received));
                 }
+                Ok(Some(other)) if !other.is_locked() => {}
                 Ok(Some(mut other)) => {
                     other.message = Vec::new();
                     others.push(other);
@@ -259,7 +313,7 @@ impl Session {
                         ));
                     }
                 }
-                Ok(None) => break Err(nothing_under_cursor()),
+                Ok(None) => break Ok(None),
                 Err(error) => break Err(on_open_queue(error)),
             }
         };

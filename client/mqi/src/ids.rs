@@ -4,20 +4,18 @@
 //! AMQP ID of any other form is given a stand-in, which this process turns back into the original
 //! when it puts or searches. So a reply finds a JMS requester that has a long message ID.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use highbar_client::amqp::{Encode, Value};
 use ring::digest::{SHA256, digest};
 
 use crate::field::hex;
+use crate::remembered::Remembered;
 
 pub type Bytes = [u8; 24];
 pub const NONE: Bytes = [0; 24];
 
-/// At least so many of the latest stand-ins are remembered, and at most twice as many.
 const REMEMBERED_LEAST: usize = 32_768;
 const REMEMBERED_BYTES_MAX: usize = 512;
 /// No text holds this byte.
@@ -31,15 +29,10 @@ pub enum Id {
     Uuid([u8; 16]),
 }
 
-#[derive(Default)]
-struct Originals {
-    newer: HashMap<Bytes, Id>,
-    older: HashMap<Bytes, Id>,
-}
+static ORIGINALS: Remembered<Bytes, Id> = Remembered::new(REMEMBERED_LEAST);
 
-fn originals() -> MutexGuard<'static, Originals> {
-    static ORIGINALS: LazyLock<Mutex<Originals>> = LazyLock::new(Mutex::default);
-    ORIGINALS.lock().unwrap_or_else(PoisonError::into_inner)
+fn unpadded(bytes: &Bytes) -> &[u8] {
+    &bytes[..bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)]
 }
 
 impl Id {
@@ -54,16 +47,25 @@ impl Id {
     }
 
     pub fn of_bytes(bytes: &Bytes) -> Option<Self> {
-        (*bytes != NONE).then(|| {
-            let originals = originals();
-            let original = originals.newer.get(bytes).or(originals.older.get(bytes));
-            original.cloned().unwrap_or_else(|| Self::usual(bytes))
-        })
+        (*bytes != NONE).then(|| ORIGINALS.get(bytes).unwrap_or_else(|| Self::usual(bytes)))
+    }
+
+    /// Every ID that a search for these bytes must find. The server's index serves two hashes,
+    /// so a binary ID with only some of the final zeros is found only once it has been seen.
+    pub fn forms(bytes: &Bytes) -> Vec<Self> {
+        let content = unpadded(bytes);
+        let text = str::from_utf8(content).ok().map(|text| Self::Text(text.into()));
+        let plain =
+            [Self::Binary(bytes.into()), Self::Binary(content.into())].into_iter().chain(text);
+        match Self::of_bytes(bytes) {
+            None => Vec::new(),
+            Some(id) if plain.clone().any(|form| form == id) => plain.collect(),
+            Some(original) => vec![original, Self::Binary(bytes.into())],
+        }
     }
 
     fn usual(bytes: &Bytes) -> Self {
-        let text = &bytes[..bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)];
-        match str::from_utf8(text) {
+        match str::from_utf8(unpadded(bytes)) {
             Ok(text) if !text.contains(char::is_control) => Self::Text(text.into()),
             _ => Self::Binary(bytes.into()),
         }
@@ -92,21 +94,16 @@ impl Id {
                 .copy_from_slice(&digest(&SHA256, &self.value().to_bytes()).as_ref()[..NONE.len()]);
             bytes[0] = NOT_TEXT;
         }
-        let Originals { newer, older } = &mut *originals();
         if self == Self::usual(&bytes) {
-            newer.remove(&bytes);
-            older.remove(&bytes);
+            ORIGINALS.remove(&bytes);
         } else if content.is_none_or(|content| content.len() <= REMEMBERED_BYTES_MAX) {
-            if newer.len() >= REMEMBERED_LEAST {
-                *older = std::mem::take(newer);
-            }
-            newer.insert(bytes, self);
+            ORIGINALS.insert(bytes, self, 1);
         }
         bytes
     }
 
-    /// The term of a selector that finds it, spelt as Qpid JMS shows IDs.
-    fn term(&self, field: &str) -> String {
+    /// As a selector has it, spelt as Qpid JMS shows IDs.
+    fn literal(&self, field: &str) -> String {
         let shown = match self {
             Self::Binary(bytes) => format!("ID:AMQP_BINARY:{}", hex(bytes)),
             Self::Ulong(number) => format!("ID:AMQP_ULONG:{number}"),
@@ -120,17 +117,20 @@ impl Id {
             }
             Self::Text(text) => text.clone(),
         };
-        format!("{field} = '{}'", shown.replace('\'', "''"))
+        format!("'{}'", shown.replace('\'', "''"))
     }
 }
 
 const MESSAGE_ID: &str = "JMSMessageID";
 
-/// Empty if there is neither.
-pub fn selector(message_id: Option<Id>, correlation_id: Option<Id>) -> String {
-    let terms = [(MESSAGE_ID, message_id), ("JMSCorrelationID", correlation_id)];
-    let terms: Vec<_> = terms.into_iter().filter_map(|(field, id)| Some(id?.term(field))).collect();
-    terms.join(" AND ")
+/// For a message with one of each. Empty if there are none of either.
+pub fn selector(message_ids: &[Id], correlation_ids: &[Id]) -> String {
+    let fields = [(MESSAGE_ID, message_ids), ("JMSCorrelationID", correlation_ids)];
+    let terms = fields.into_iter().filter(|(_, ids)| !ids.is_empty()).map(|(field, ids)| {
+        let literals: Vec<_> = ids.iter().map(|id| id.literal(field)).collect();
+        format!("{field} IN ({})", literals.join(", "))
+    });
+    terms.collect::<Vec<_>>().join(" AND ")
 }
 
 /// Makes IDs of 128 random bits, which are a connection's own, and a count.
@@ -180,7 +180,7 @@ mod tests {
 
     #[test]
     fn a_quote_in_an_id_stays_inside_its_literal() {
-        let id = Some(Id::Text("a' OR 'b".into()));
-        assert_eq!(selector(None, id), "JMSCorrelationID = 'a'' OR ''b'");
+        let id = Id::Text("a' OR 'b".into());
+        assert_eq!(selector(&[], &[id]), "JMSCorrelationID IN ('a'' OR ''b')");
     }
 }

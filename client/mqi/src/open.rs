@@ -5,17 +5,14 @@ use highbar_client::{Access, Dynamic, Error, Opening, Queue};
 use serde_json::{Value, json};
 
 use crate::constants::*;
+use crate::context::{self, Saved};
 use crate::failure::{Failure, Result, check_options, failed, require};
 use crate::get::Cursor;
 use crate::session::{Attributes, Session};
-use crate::structures::{MQMD, MQOD};
-use crate::{field, handles};
+use crate::structures::MQOD;
+use crate::{field, handles, names};
 
 const INPUT: i32 = MQOO_INPUT_AS_Q_DEF | MQOO_INPUT_SHARED | MQOO_INPUT_EXCLUSIVE;
-const PUT_CONTEXT: i32 = MQOO_PASS_IDENTITY_CONTEXT
-    | MQOO_PASS_ALL_CONTEXT
-    | MQOO_SET_IDENTITY_CONTEXT
-    | MQOO_SET_ALL_CONTEXT;
 const USES: i32 = INPUT | MQOO_BROWSE | MQOO_OUTPUT | MQOO_INQUIRE | MQOO_SET;
 /// MQ too ignores these where they do not apply.
 const HINTS: [i32; 2] = [
@@ -42,17 +39,25 @@ pub struct Object {
     is_creator: bool,
     /// A queue and its queue manager.
     pub resolved: (String, String),
+    pub is_remote: bool,
     pub persistent_by_default: bool,
     pub default_priority: i32,
+    /// The option of a get that its PROPCTL stands for.
+    pub property_option: i32,
     selector: String,
     /// In the order in which they were attached, so a dynamic queue's creator is first.
     links: Vec<(Access, Queue)>,
     pub cursor: Option<Cursor>,
     /// The last message got, if its context can be passed on.
-    pub context: Option<MQMD>,
+    pub context: Option<Saved>,
 }
 
 impl Object {
+    /// Another link like its browser, for a search that must not move the cursor.
+    pub fn second_browser(&self) -> Opening {
+        Opening::new(&self.name, Access::Browse)
+    }
+
     /// Any of the three kinds of input counts as [`Access::Get`].
     pub fn link(&self, access: Access) -> Result<Queue> {
         let (options, reason) = match access {
@@ -90,13 +95,13 @@ pub fn on_open_queue(failure: impl Into<Failure>) -> Failure {
 }
 
 fn check(od: &MQOD, options: i32, selector: &str) -> Result {
-    let offered = USES | PUT_CONTEXT | MQOO_SAVE_ALL_CONTEXT | MQOO_ALTERNATE_USER_AUTHORITY;
+    let offered = USES | context::GIVEN | MQOO_SAVE_ALL_CONTEXT | MQOO_ALTERNATE_USER_AUTHORITY;
     check_options(options, offered | MQOO_FAIL_IF_QUIESCING, &[INPUT, HINTS[0], HINTS[1]])?;
     let needs = |dependent: i32, any_of: i32, cause| {
         require(options & dependent == 0 || options & any_of != 0, MQRC_OPTIONS_ERROR, cause)
     };
     require(options & USES != 0, MQRC_OPTIONS_ERROR, "no option says what the object is for")?;
-    needs(PUT_CONTEXT, MQOO_OUTPUT, "passing or setting context needs MQOO_OUTPUT")?;
+    needs(context::GIVEN, MQOO_OUTPUT, "passing or setting context needs MQOO_OUTPUT")?;
     needs(MQOO_SAVE_ALL_CONTEXT, INPUT, "saving context needs input")?;
     require(
         options & MQOO_ALTERNATE_USER_AUTHORITY == 0,
@@ -122,6 +127,26 @@ fn check(od: &MQOD, options: i32, selector: &str) -> Result {
         MQRC_SELECTION_STRING_ERROR,
         "a selector needs input or browsing",
     )
+}
+
+/// For a queue, its address.
+fn object_name(od: &MQOD, options: i32, local: &str) -> Result<String> {
+    let is_local = |name: &[u8]| field::is_blank(name) || field::text(name) == local;
+    if !is_local(&od.ObjectQMgrName) {
+        require(
+            od.ObjectType == MQOT_Q,
+            MQRC_UNKNOWN_OBJECT_Q_MGR,
+            "it is not this queue manager",
+        )?;
+        let cause = "a queue of another queue manager can only be put to";
+        require(options & USES == MQOO_OUTPUT, MQRC_OPTION_NOT_VALID_FOR_TYPE, cause)?;
+    }
+    let is_named = match od.ObjectType {
+        MQOT_Q_MGR => is_local(&od.ObjectName),
+        _ => !field::is_blank(&od.ObjectName),
+    };
+    require(is_named, MQRC_UNKNOWN_OBJECT_NAME, "no object can have that name")?;
+    Ok(names::address(&od.ObjectName, &od.ObjectQMgrName, local))
 }
 
 fn dynamic_name(od: &MQOD) -> Result<String> {
@@ -150,22 +175,7 @@ impl Session {
         may_create: bool,
     ) -> Result<i32> {
         check(od, options, &selector)?;
-        let (name, local) = (field::text(&od.ObjectName), self.client.queue_manager());
-        let is_local = |name: &str| name.is_empty() || name == local;
-        if !is_local(&field::text(&od.ObjectQMgrName)) {
-            let reason = if od.ObjectType == MQOT_Q {
-                MQRC_UNKNOWN_REMOTE_Q_MGR
-            } else {
-                MQRC_UNKNOWN_OBJECT_Q_MGR
-            };
-            return Err(failed(
-                reason,
-                "another queue manager is reached only through a remote queue",
-            ));
-        }
-        let is_named =
-            if od.ObjectType == MQOT_Q_MGR { is_local(&name) } else { field::is_name(&name) };
-        require(is_named, MQRC_UNKNOWN_OBJECT_NAME, "no object can have that name")?;
+        let name = object_name(od, options, &self.client.queue_manager())?;
         let mut object =
             Object { object_type: od.ObjectType, name, options, selector, ..Object::default() };
         if od.ObjectType == MQOT_Q {
@@ -174,7 +184,7 @@ impl Session {
             self.attributes(object.object_type, &object.name)?;
         }
         (od.ResolvedQName, od.ResolvedQMgrName) =
-            (field::padded(&object.resolved.0), field::padded(&object.resolved.1));
+            (names::short(&object.resolved.0), field::padded(&object.resolved.1));
         od.ResolvedType = od.ObjectType;
         let handle = handles::unused(&self.objects);
         self.objects.insert(handle, object);
@@ -182,7 +192,9 @@ impl Session {
     }
 
     fn open_queue(&mut self, object: &mut Object, od: &mut MQOD, may_create: bool) -> Result {
-        let facts: Attributes = self.ask(&json!({ "open": { "queue": object.name } }))?;
+        let context = context::authorities(object.options);
+        let facts: Attributes =
+            self.ask(&json!({ "open": { "queue": object.name, "context": context } }))?;
         let text = |keyword| facts.get(keyword).and_then(Value::as_str).filter(|it| !it.is_empty());
         object.lifetime = match text("DEFTYPE") {
             Some("PERMDYN") => Lifetime::Permanent,
@@ -191,6 +203,13 @@ impl Session {
         };
         object.persistent_by_default = text("DEFPSIST") == Some("YES");
         object.default_priority = facts.get("DEFPRTY").and_then(Value::as_i64).unwrap_or(0) as i32;
+        object.property_option = match text("PROPCTL") {
+            Some("NONE") => MQGMO_NO_PROPERTIES,
+            Some("ALL" | "FORCE") => MQGMO_PROPERTIES_FORCE_MQRFH2,
+            _ => MQGMO_PROPERTIES_COMPATIBILITY,
+        };
+        object.name = text("QUEUE").unwrap_or(&object.name).into();
+        self.user = text("USERID").unwrap_or_default().into();
         object.is_creator = text("TYPE") == Some("QMODEL");
         require(may_create || !object.is_creator, MQRC_Q_TYPE_ERROR, "MQPUT1 cannot open a model")?;
         let is_temporary = object.lifetime == Lifetime::Temporary;
@@ -204,15 +223,22 @@ impl Session {
             (od.ObjectName, od.ObjectQMgrName) =
                 (field::padded(&object.name), field::padded(&local));
         }
-        let queue = text("TARGET").or(text("RNAME")).unwrap_or(&object.name);
+        let queue = text("RNAME").filter(|_| !object.is_creator).unwrap_or(&object.name);
         object.resolved = (queue.into(), text("RQMNAME").map_or(local, Into::into));
+        object.is_remote = facts.get("REMOTE") == Some(&Value::Bool(true));
         Ok(())
     }
 
     /// As in MQ, it is the open that fails. The server checks the other uses as links attach.
     fn check_authority(&mut self, object: &Object) -> Result {
         if object.options & MQOO_INQUIRE != 0 {
-            self.attributes(MQOT_Q, &object.name)?;
+            match self.attributes(MQOT_Q, &object.name) {
+                // It is to be made on demand, which only a link can ask for.
+                Err(it)
+                    if it.reason == MQRC_UNKNOWN_OBJECT_NAME
+                        && accesses(object.options).next().is_some() => {}
+                inquiry => _ = inquiry?,
+            }
         }
         if object.options & MQOO_SET != 0 {
             self.ask(&json!({ "set": { "queue": object.name, "attributes": {} } }))?;

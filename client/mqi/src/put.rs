@@ -1,30 +1,28 @@
 //! MQPUT and MQPUT1.
 
+use std::sync::Arc;
+
 use highbar_client::{Access, Unit};
 
 use crate::charset::UTF_8;
 use crate::constants::*;
-use crate::failure::{Result, check_options, failed, require, warning};
+use crate::descriptor::{self, Message};
+use crate::extras::Extras;
+use crate::failure::{Result, check_options, require, warning};
 use crate::field::{self, padded};
 use crate::open::{Lifetime, on_open_queue};
 use crate::session::Session;
-use crate::structures::{MQMD, MQOD, MQPMO, Versioned};
-use crate::{descriptor, ids};
+use crate::structures::{MQMD, MQOD, MQPMO};
+use crate::{context, folders, forwarding, ids, names, rfh2};
 
 const PRIORITY_MAX: i32 = 9;
-const DATA_BYTES_MAX: usize = 100 << 20;
 const NUMBER_MAX: i32 = 999_999_999;
-/// For these four, MQPMO and MQOPEN use the same bits.
-const GIVEN_CONTEXT: i32 = MQPMO_PASS_IDENTITY_CONTEXT
-    | MQPMO_PASS_ALL_CONTEXT
-    | MQPMO_SET_IDENTITY_CONTEXT
-    | MQPMO_SET_ALL_CONTEXT;
 
 fn check_pmo(pmo: &MQPMO) -> Result {
     let alternatives = [
         MQPMO_SYNCPOINT | MQPMO_NO_SYNCPOINT,
         MQPMO_ASYNC_RESPONSE | MQPMO_SYNC_RESPONSE,
-        GIVEN_CONTEXT | MQPMO_NO_CONTEXT | MQPMO_DEFAULT_CONTEXT,
+        context::GIVEN | MQPMO_NO_CONTEXT | MQPMO_DEFAULT_CONTEXT,
     ];
     let offered = MQPMO_NEW_MSG_ID | MQPMO_NEW_CORREL_ID | MQPMO_FAIL_IF_QUIESCING;
     require(
@@ -42,15 +40,9 @@ fn check_pmo(pmo: &MQPMO) -> Result {
 }
 
 fn check_md(md: &MQMD) -> Result {
-    let reports = MQRO_COA_WITH_FULL_DATA | MQRO_COD_WITH_FULL_DATA | MQRO_REJECT_UNSUP_MASK;
     let has_reply_queue = !field::is_blank(&md.ReplyToQ);
     let asks_for_reports =
         md.Report & (MQRO_EXCEPTION | MQRO_EXPIRATION | MQRO_PAN | MQRO_NAN) != 0;
-    require(
-        md.Report & reports == 0,
-        MQRC_REPORT_OPTIONS_ERROR,
-        "reports of arrival and delivery are not offered",
-    )?;
     require(
         (1..=NUMBER_MAX).contains(&md.MsgType),
         MQRC_MSG_TYPE_ERROR,
@@ -81,6 +73,25 @@ fn check_md(md: &MQMD) -> Result {
     )
 }
 
+/// Only a channel can owe a report of an exception: a local put that fails says so itself.
+fn check_report(md: &MQMD, is_remote: bool) -> Result {
+    let refused = [
+        (
+            MQRO_COA_WITH_FULL_DATA | MQRO_COD_WITH_FULL_DATA,
+            "reports of arrival and delivery are not offered",
+        ),
+        (
+            if is_remote { MQRO_EXCEPTION } else { 0 },
+            "MQRO_EXCEPTION is not offered for a remote queue",
+        ),
+        (MQRO_DISCARD_MSG, "MQRO_DISCARD_MSG is not offered: the message would be a dead letter"),
+        (MQRO_REJECT_UNSUP_MASK, "a report option is unknown"),
+    ];
+    refused.into_iter().try_for_each(|(options, cause)| {
+        require(md.Report & options == 0, MQRC_REPORT_OPTIONS_ERROR, cause)
+    })
+}
+
 fn warnings(md: &MQMD) -> Result {
     if md.Priority > PRIORITY_MAX {
         return Err(warning(MQRC_PRIORITY_EXCEEDS_MAXIMUM, "it is queued at priority 9"));
@@ -96,23 +107,16 @@ fn warnings(md: &MQMD) -> Result {
     Ok(())
 }
 
-fn copy_identity(from: &MQMD, to: &mut MQMD) {
-    (to.UserIdentifier, to.AccountingToken) = (from.UserIdentifier, from.AccountingToken);
-    to.ApplIdentityData = from.ApplIdentityData;
-}
-
-fn copy_origin(from: &MQMD, to: &mut MQMD) {
-    (to.PutApplType, to.PutApplName) = (from.PutApplType, from.PutApplName);
-    (to.PutDate, to.PutTime, to.ApplOriginData) = (from.PutDate, from.PutTime, from.ApplOriginData);
-}
-
 impl Session {
     pub fn put(&mut self, handle: i32, md: &mut MQMD, pmo: &mut MQPMO, data: &[u8]) -> Result {
+        let (local, data_bytes_max) = (self.client.queue_manager(), self.data_bytes_max);
         let object = self.object(handle)?;
         let (queue, opened_with) = (object.link(Access::Put)?, object.options);
+        let is_remote = object.is_remote;
         check_pmo(pmo)?;
+        check_report(md, is_remote)?;
         check_md(md)?;
-        require(data.len() <= DATA_BYTES_MAX, MQRC_DATA_LENGTH_ERROR, "no MAXMSGL allows so much")?;
+        require(data.len() <= data_bytes_max, MQRC_DATA_LENGTH_ERROR, "it is over MaxMsgLength")?;
         let mut sent = *md;
         if sent.Priority == MQPRI_PRIORITY_AS_Q_DEF {
             sent.Priority = object.default_priority;
@@ -123,34 +127,72 @@ impl Session {
         let would_be_lost =
             sent.Persistence == MQPER_PERSISTENT && object.lifetime == Lifetime::Temporary;
         require(!would_be_lost, MQRC_PERSISTENT_NOT_ALLOWED, "the queue is temporary")?;
-        let resolved = (padded(&object.resolved.0), padded(&object.resolved.1));
+        let resolved = (names::short(&object.resolved.0), padded(&object.resolved.1));
         let now_ms = descriptor::now_ms();
-        self.give_context(&mut sent, pmo, opened_with, now_ms)?;
-        if matches!(sent.CodedCharSetId, MQCCSI_Q_MGR | MQCCSI_INHERIT | MQCCSI_APPL) {
-            sent.CodedCharSetId = UTF_8;
-        }
-        if sent.MsgId == ids::NONE || pmo.Options & MQPMO_NEW_MSG_ID != 0 {
-            sent.MsgId = self.ids.next();
-        }
-        if pmo.Options & MQPMO_NEW_CORREL_ID != 0 {
-            sent.CorrelId = self.ids.next();
-        }
-        if field::is_blank(&sent.ReplyToQMgr) && !field::is_blank(&sent.ReplyToQ) {
-            sent.ReplyToQMgr = padded(self.client.queue_manager());
-        }
+        let user = self.give_context(&mut sent, pmo, opened_with, now_ms)?;
+        let (forwarded, mut body) = (forwarding::recall(md, data), data);
+        let folders = rfh2::strip(&mut sent, &mut body)?;
+        let extras = self.extras(forwarded.clone(), pmo, folders, &mut sent)?;
+        self.fill_blanks(&mut sent, pmo, &local);
         let unit = if pmo.Options & MQPMO_SYNCPOINT != 0 { Unit::Inside } else { Unit::Outside };
         self.check_room(unit)?;
-        let put = self.client.put(queue, &descriptor::encode(&sent, data, now_ms), unit);
+        let message = Message { md: sent, data: body.into(), user: &user, extras };
+        let put = self.client.put(queue, &descriptor::encode(&message, &local, now_ms), unit);
         // A program can look for a message that is in doubt only if it is told the IDs.
         if matches!(put, Ok(()) | Err(highbar_client::Error::InDoubt(_))) {
             (md.MsgId, md.CorrelId) = (sent.MsgId, sent.CorrelId);
+            context::copy(&sent, &sent, md);
+            // It may go to more queues with the descriptor as it is now.
+            forwarded.inspect(|extras| forwarding::remember(md, data, extras));
         }
         put.map_err(on_open_queue)?;
         self.count_in(unit);
-        copy_identity(&sent, md);
-        copy_origin(&sent, md);
         (pmo.ResolvedQName, pmo.ResolvedQMgrName) = resolved;
+        (pmo.KnownDestCount, pmo.UnknownDestCount) = ((!is_remote).into(), is_remote.into());
+        pmo.InvalidDestCount = 0;
         warnings(md)
+    }
+
+    /// Those that it was got with or that its context passes on, and then those of its own header.
+    fn extras(
+        &self,
+        forwarded: Option<Arc<Extras>>,
+        pmo: &MQPMO,
+        folders: Option<Vec<String>>,
+        md: &mut MQMD,
+    ) -> Result<Arc<Extras>> {
+        let mut extras = match forwarded {
+            // A header that was made for the program adds nothing, and would change some types.
+            Some(extras)
+                if folders.as_ref().is_none_or(|it| *it == folders::write(&extras, md)) =>
+            {
+                return Ok(extras);
+            }
+            Some(extras) => Arc::unwrap_or_clone(extras),
+            None if pmo.Options & MQPMO_PASS_ALL_CONTEXT != 0 => {
+                let saved = self.saved_context(pmo.Context)?;
+                let passed = saved.extras.for_other_data();
+                if saved.had_header { folders::unshown(&passed) } else { passed }
+            }
+            None => Extras::default(),
+        };
+        folders.map_or(Ok(()), |folders| folders::read(folders, md, &mut extras))?;
+        Ok(extras.into())
+    }
+
+    fn fill_blanks(&mut self, md: &mut MQMD, pmo: &MQPMO, local: &str) {
+        if matches!(md.CodedCharSetId, MQCCSI_Q_MGR | MQCCSI_INHERIT | MQCCSI_APPL) {
+            md.CodedCharSetId = UTF_8;
+        }
+        if md.MsgId == ids::NONE || pmo.Options & MQPMO_NEW_MSG_ID != 0 {
+            md.MsgId = self.ids.next();
+        }
+        if pmo.Options & MQPMO_NEW_CORREL_ID != 0 {
+            md.CorrelId = self.ids.next();
+        }
+        if field::is_blank(&md.ReplyToQMgr) && !field::is_blank(&md.ReplyToQ) {
+            md.ReplyToQMgr = padded(local);
+        }
     }
 
     pub fn put_one(
@@ -162,72 +204,10 @@ impl Session {
     ) -> Result {
         require(od.ObjectType == MQOT_Q, MQRC_OBJECT_TYPE_ERROR, "only a queue can be put to")?;
         let handle =
-            self.open_if(od, MQOO_OUTPUT | (pmo.Options & GIVEN_CONTEXT), String::new(), false)?;
+            self.open_if(od, MQOO_OUTPUT | (pmo.Options & context::GIVEN), String::new(), false)?;
         let put = self.put(handle, md, pmo, data);
         // Only a lost connection fails it, and that must not hide whether the message was put.
         let _ = self.close(handle, MQCO_NONE);
         put
-    }
-
-    fn give_context(&self, md: &mut MQMD, pmo: &MQPMO, opened_with: i32, now_ms: i64) -> Result {
-        let asked = pmo.Options & (GIVEN_CONTEXT | MQPMO_NO_CONTEXT);
-        let (allowed_by, reason) = match asked {
-            MQPMO_PASS_IDENTITY_CONTEXT => (GIVEN_CONTEXT, MQRC_NOT_OPEN_FOR_PASS_IDENT),
-            MQPMO_PASS_ALL_CONTEXT => {
-                (MQOO_PASS_ALL_CONTEXT | MQOO_SET_ALL_CONTEXT, MQRC_NOT_OPEN_FOR_PASS_ALL)
-            }
-            MQPMO_SET_IDENTITY_CONTEXT => {
-                (MQOO_SET_IDENTITY_CONTEXT | MQOO_SET_ALL_CONTEXT, MQRC_NOT_OPEN_FOR_SET_IDENT)
-            }
-            MQPMO_SET_ALL_CONTEXT => (MQOO_SET_ALL_CONTEXT, MQRC_NOT_OPEN_FOR_SET_ALL),
-            _ => (MQOO_OUTPUT, MQRC_NOT_OPEN_FOR_OUTPUT),
-        };
-        require(
-            opened_with & allowed_by != 0,
-            reason,
-            "MQOPEN's options do not allow that context",
-        )?;
-        let default = self.default_context((asked != MQPMO_NO_CONTEXT).then_some(now_ms));
-        let (identity, origin) = match asked {
-            MQPMO_PASS_IDENTITY_CONTEXT => (self.saved_context(pmo.Context)?, default),
-            MQPMO_PASS_ALL_CONTEXT => {
-                self.saved_context(pmo.Context).map(|saved| (saved, saved))?
-            }
-            MQPMO_SET_IDENTITY_CONTEXT => (*md, default),
-            MQPMO_SET_ALL_CONTEXT => (*md, *md),
-            _ => (default, default),
-        };
-        copy_identity(&identity, md);
-        copy_origin(&origin, md);
-        Ok(())
-    }
-
-    /// Without a time, it is blank.
-    fn default_context(&self, now_ms: Option<i64>) -> MQMD {
-        let (date, time) = descriptor::date_and_time(now_ms);
-        let (user, application, kind) = match now_ms {
-            Some(_) => (&*self.user, &*self.application, MQAT_UNIX),
-            None => ("", "", MQAT_NO_CONTEXT),
-        };
-        MQMD {
-            UserIdentifier: padded(user),
-            ApplIdentityData: padded(""),
-            PutApplType: kind,
-            PutApplName: padded(application),
-            PutDate: date,
-            PutTime: time,
-            ApplOriginData: padded(""),
-            ..MQMD::initial()
-        }
-    }
-
-    fn saved_context(&self, handle: i32) -> Result<MQMD> {
-        let input = self.objects.get(&handle).filter(|it| it.options & MQOO_SAVE_ALL_CONTEXT != 0);
-        let input = input.ok_or_else(|| {
-            failed(MQRC_CONTEXT_HANDLE_ERROR, "Context is no handle that saves context")
-        })?;
-        input
-            .context
-            .ok_or_else(|| failed(MQRC_CONTEXT_NOT_AVAILABLE, "its last call took no message"))
     }
 }

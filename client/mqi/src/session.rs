@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use highbar_client::{Client, Error, Options, Unit};
 use serde_json::{Map, Value, json};
 
-use crate::connect::variable;
 use crate::constants::*;
 use crate::failure::{Failure, Result, failed, require};
 use crate::ids::Generator;
@@ -18,9 +17,11 @@ pub struct Session {
     pub client: Client,
     pub objects: BTreeMap<i32, Object>,
     pub ids: Generator,
-    /// For the context of the messages that it puts.
+    /// Whom the server takes it for, as the last open said.
     pub user: String,
     pub application: String,
+    /// The client channel's MaxMsgLength.
+    pub data_bytes_max: usize,
     reconnects: bool,
     unit_messages: u64,
     /// MAXUMSGS, once it has been needed.
@@ -28,18 +29,14 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(client: Client, options: &Options) -> Self {
-        let in_url = options.urls.iter().find_map(|url| url.credentials.as_ref());
-        let signed_in = in_url.or(options.credentials.as_ref()).map(|it| it.user.clone());
+    pub fn new(client: Client, options: &Options, data_bytes_max: usize) -> Self {
         Self {
             client,
             objects: BTreeMap::new(),
             ids: Generator::new(),
-            user: signed_in
-                .or_else(|| variable("USER"))
-                .or_else(|| variable("LOGNAME"))
-                .unwrap_or_default(),
+            user: String::new(),
             application: options.application.clone(),
+            data_bytes_max,
             reconnects: options.reconnect_for.is_some(),
             unit_messages: 0,
             unit_messages_max: None,

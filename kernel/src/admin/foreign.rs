@@ -62,7 +62,6 @@ const OF_ANY_OBJECT: &[Restriction] = &[
 const OF_CATALOGUE: &[Restriction] = &[
     only("DEFTYPE", &["PERMDYN", "TEMPDYN"], "a model makes dynamic queues"),
     only("MAXFSIZE", &["DEFAULT"], "a queue has no file of its own; bound it by MAXDEPTH"),
-    only("PROPCTL", &["COMPAT"], "a queue does not change how properties are delivered"),
     only("QSGDISP", &["QMGR", "PRIVATE"], NO_SHARING),
     only("QSVCIEV", &["NONE"], NO_EVENTS),
     only("SCOPE", &["QMGR"], "there is no cell directory"),

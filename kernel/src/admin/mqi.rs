@@ -2,23 +2,24 @@
 //! MQSET, and the deletion of a dynamic queue. A request is JSON, and the reply is a command's.
 
 use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 
 use serde::Deserialize;
 
 use super::authority::Gate;
 use super::command::{Change, Query, Target};
 use super::filter::Pattern;
-use super::reply::{Object, Reply, View, id};
+use super::reply::{Datum, Object, Reply, View, id};
 use super::vocabulary::QUEUE_KINDS;
 use super::{catalogue, display, objects};
 use crate::qmgr::attribute::{DEFTYPE, TEMPDYN};
-use crate::qmgr::{Definition, Kind};
-use crate::security::Authority;
+use crate::qmgr::{Definition, Kind, OpenOptions};
+use crate::security::{Authority, ObjectType};
+use crate::services::dynamic;
 use crate::system::System;
 
-/// What any program that may open a queue must know to put to it.
-const SHOWN_AT_OPEN: &[&str] =
-    &["QUEUE", "TYPE", "DEFTYPE", "DEFPSIST", "DEFPRTY", "TARGET", "RNAME", "RQMNAME"];
+/// What any program that may open a queue must know to use it.
+const SHOWN_AT_OPEN: &[&str] = &["TYPE", "DEFTYPE", "DEFPSIST", "DEFPRTY", "PROPCTL"];
 const SETTABLE: &[&str] =
     &["PUT", "GET", "TRIGGER", "TRIGTYPE", "TRIGDPTH", "TRIGMPRI", "TRIGDATA", "DISTL"];
 
@@ -26,12 +27,50 @@ const SETTABLE: &[&str] =
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 enum Request {
     Connect {},
-    Open { queue: String },
-    Inquire { queue: String },
-    InquireProcess { process: String },
+    Open {
+        queue: String,
+        #[serde(default)]
+        context: Vec<Context>,
+    },
+    Inquire {
+        queue: String,
+    },
+    InquireProcess {
+        process: String,
+    },
     InquireQmgr {},
-    Set { queue: String, attributes: Object },
-    Delete { queue: String, purge: bool },
+    Set {
+        queue: String,
+        attributes: Object,
+    },
+    Delete {
+        queue: String,
+        purge: bool,
+    },
+}
+
+/// What a program means to do with the context of its messages.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Context {
+    PassId,
+    PassAll,
+    SetId,
+    SetAll,
+}
+
+impl Context {
+    /// The authority for it, and the greater ones that will also do.
+    fn authorities(self) -> (Authority, Authority) {
+        match self {
+            Self::PassId => {
+                (Authority::PASSID, Authority::PASSALL | Authority::SETID | Authority::SETALL)
+            }
+            Self::PassAll => (Authority::PASSALL, Authority::SETALL),
+            Self::SetId => (Authority::SETID, Authority::SETALL),
+            Self::SetAll => (Authority::SETALL, Authority::empty()),
+        }
+    }
 }
 
 pub fn is_request(text: &str) -> bool {
@@ -49,13 +88,53 @@ pub async fn answer(gate: Gate<'_>, request: &str) -> Reply {
 fn check(gate: Gate<'_>, request: &Request) -> Result<(), Reply> {
     match request {
         Request::Connect {} => Ok(()),
-        Request::Open { queue } => gate.may_open(queue),
+        Request::Open { queue, context } => check_open(gate, queue, context),
         Request::Inquire { queue } => gate.object(Kind::LocalQueue, queue, Authority::INQ),
         Request::InquireProcess { process } => gate.object(Kind::Process, process, Authority::INQ),
         Request::InquireQmgr {} => gate.qmgr(Authority::INQ),
         Request::Set { queue, .. } => gate.object(Kind::LocalQueue, queue, Authority::SET),
         Request::Delete { queue, .. } => gate.object(Kind::LocalQueue, queue, Authority::DLT),
     }
+}
+
+fn check_open(
+    gate @ Gate(system, caller): Gate<'_>,
+    address: &str,
+    context: &[Context],
+) -> Result<(), Reply> {
+    let names = system.qmgr.guarded_names(&system.qmgr.queue_name(address));
+    names.first().map_or(Ok(()), |name| gate.may_open(name))?;
+    for name in &names {
+        let held = system.security.authority(caller, ObjectType::Queue, name);
+        let wanted = context.iter().map(|context| context.authorities());
+        let lacked = wanted.filter(|(_, greater)| !held.intersects(*greater));
+        gate.object(Kind::LocalQueue, name, lacked.map(|(needed, _)| needed).collect())?;
+    }
+    Ok(())
+}
+
+/// The link that follows says why an address leads nowhere.
+async fn open(gate @ Gate(system, caller): Gate<'_>, address: &str) -> Result<Reply, Reply> {
+    let (qmgr, name) = (&system.qmgr, &*system.qmgr.queue_name(address));
+    let names = qmgr.guarded_names(name);
+    let on_demand = dynamic::model_on_demand(system, name);
+    let shown = if on_demand.is_some() { &SHOWN_AT_OPEN[1..] } else { SHOWN_AT_OPEN };
+    let first = on_demand.map(Ok).or_else(|| Some(find_queue(system, names.first()?)));
+    let mut facts = match first.transpose()? {
+        Some(first) => only(shown, show(gate, View::Queue, &first).await).objects.pop(),
+        None => None,
+    }
+    .unwrap_or_default();
+    let far = qmgr.open(name, OpenOptions::OUTPUT).ok().and_then(|it| it.destination().cloned());
+    let (queue, queue_manager) = match &far {
+        Some(far) => (&*far.queue, &*far.qmgr),
+        None => (names.last().map_or(name, |last| last), &*qmgr.ctka().qmname),
+    };
+    let more =
+        [("QUEUE", name), ("RNAME", queue), ("RQMNAME", queue_manager), ("USERID", &caller.user)];
+    facts.0.extend(more.map(|(keyword, text)| (keyword.into(), Datum::Text(text.into()))));
+    facts.0.push(("REMOTE".into(), Datum::Flag(far.is_some())));
+    Ok(Reply { objects: [facts].into(), ..Reply::default() })
 }
 
 async fn run(gate @ Gate(system, _): Gate<'_>, request: Request) -> Result<Reply, Reply> {
@@ -65,9 +144,7 @@ async fn run(gate @ Gate(system, _): Gate<'_>, request: Request) -> Result<Reply
             let qmgr = objects::existing(&system.qmgr, Kind::QueueManager, "")?;
             Ok(only(&["MAXUMSGS"], show(gate, View::QueueManager, &qmgr).await))
         }
-        Request::Open { queue } => {
-            Ok(only(SHOWN_AT_OPEN, show(gate, View::Queue, &find_queue(system, &queue)?).await))
-        }
+        Request::Open { queue, .. } => open(gate, &queue).await,
         Request::Inquire { queue } => {
             Ok(show(gate, View::Queue, &find_queue(system, &queue)?).await)
         }

@@ -8,6 +8,7 @@
 _Static_assert(sizeof(MQTM) == MQTM_CURRENT_LENGTH, "MQTM");
 _Static_assert(sizeof(MQTMC2) == MQTMC2_CURRENT_LENGTH, "MQTMC2");
 _Static_assert(sizeof(MQDLH) == MQDLH_CURRENT_LENGTH, "MQDLH");
+_Static_assert(sizeof(MQRFH2) == MQRFH2_CURRENT_LENGTH, "MQRFH2");
 _Static_assert(sizeof(MQAIR) == MQAIR_CURRENT_LENGTH, "MQAIR");
 
 /* A copy that ends where memory does, so that a read or a write past it is fatal. */
@@ -131,7 +132,7 @@ CASE(what_is_not_offered_is_refused) {
     const MQLONG puts[] = {MQPMO_SYNCPOINT | MQPMO_NO_SYNCPOINT, MQPMO_LOGICAL_ORDER, INT32_MIN,
                            MQPMO_NO_CONTEXT | MQPMO_DEFAULT_CONTEXT, MQPMO_MD_FOR_OUTPUT_ONLY};
     const MQLONG gets[] = {MQGMO_BROWSE_FIRST | MQGMO_SYNCPOINT, MQGMO_BROWSE_FIRST | MQGMO_LOCK,
-                           MQGMO_LOGICAL_ORDER, MQGMO_SET_SIGNAL, MQGMO_PROPERTIES_FORCE_MQRFH2};
+                           MQGMO_LOGICAL_ORDER, MQGMO_SET_SIGNAL, MQGMO_PROPERTIES_IN_HANDLE};
     MQMD md;
     Got got;
     for (int index = 0; index < 5; index++) {
@@ -141,6 +142,7 @@ CASE(what_is_not_offered_is_refused) {
     }
     FAILS(MQRC_NOT_AUTHORIZED, open_queue, "Q", MQOO_OUTPUT | MQOO_ALTERNATE_USER_AUTHORITY, &other);
     BAD_MD(Report, MQRO_COD, MQRC_REPORT_OPTIONS_ERROR);
+    BAD_MD(Report, MQRO_DISCARD_MSG, MQRC_REPORT_OPTIONS_ERROR);
     BAD_MD(MsgType, 0, MQRC_MSG_TYPE_ERROR);
     BAD_MD(MsgType, MQMT_REQUEST, MQRC_MISSING_REPLY_TO_Q);
     BAD_MD(Expiry, 0, MQRC_EXPIRY_ERROR);
@@ -158,12 +160,14 @@ CASE(what_is_not_offered_is_refused) {
     FAILS(MQRC_MATCH_OPTIONS_ERROR, MQGET, connection, queue, &md, &gmo, 0, NULL, &got.length);
     od.ObjectType = MQOT_TOPIC;
     FAILS(MQRC_OBJECT_TYPE_ERROR, MQOPEN, connection, &od, MQOO_OUTPUT, &other);
+    md.Report = MQRO_EXCEPTION;
+    SET(md.ReplyToQ, "R");
+    FAILS(MQRC_REPORT_OPTIONS_ERROR, put, opened("FAR", MQOO_OUTPUT), &md, 0, "x");
     md.Priority = 10;
     WARNS(MQRC_PRIORITY_EXCEEDS_MAXIMUM, put, queue, &md, 0, "x");
     md.Priority = 0;
     md.Expiry = 999999999;
     md.Report = MQRO_EXPIRATION;
-    SET(md.ReplyToQ, "R");
     WARNS(MQRC_UNKNOWN_REPORT_OPTION, put, queue, &md, 0, "y");
     GETS(queue, 0, "x");
     OK(get, queue, NULL, 0, &got);

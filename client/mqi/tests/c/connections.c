@@ -45,6 +45,25 @@ CASE(connect_by_definition_or_environment) {
     FAILS(MQRC_ENVIRONMENT_ERROR, MQCONN, "", &connection);
 }
 
+CASE(connect_with_a_limit_on_the_length_of_messages) {
+    MQCNO cno = {MQCNO_DEFAULT};
+    MQCD cd = {MQCD_CLIENT_CONN_DEFAULT};
+    Got got;
+    OK(MQCONN, "", &connection);
+    PUT(opened("Q", MQOO_OUTPUT), 0, "12345");
+    cno.Version = MQCNO_VERSION_2;
+    cno.Options = MQCNO_HANDLE_SHARE_BLOCK;
+    cno.ClientConnPtr = &cd;
+    cd.MaxMsgLength = 4;
+    SET(cd.ConnectionName, arguments[0]);
+    OK(MQCONNX, "", &cno, &connection);
+    MQHOBJ queue = opened("Q", BOTH_WAYS);
+    FAILS(MQRC_DATA_LENGTH_ERROR, put, queue, NULL, 0, "12345");
+    FAILS(MQRC_DATA_LENGTH_ERROR, get, queue, NULL, 0, &got);
+    PUT(queue, 0, "1234");
+    CHECK(inquired(queue, MQIA_CURRENT_Q_DEPTH) == 2);
+}
+
 /* Its argument is a table that lists the server under its name, QM1, and under ANY. */
 CASE(connect_by_a_table) {
     MQCNO cno = {MQCNO_DEFAULT};

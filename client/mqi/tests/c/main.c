@@ -3,7 +3,7 @@
 
 #include "check.h"
 
-#define CASES_MAX 64
+#define CASES_MAX 96
 
 _Thread_local MQLONG completion, reason;
 MQHCONN connection;

@@ -50,7 +50,7 @@ CASE(the_queue_supplies_defaults_and_the_library_context) {
     CHECK(got.md.PutApplType == MQAT_UNIX && got.md.PutDate[0] == '2');
     CHECK(memcmp(md.PutTime, got.md.PutTime, sizeof md.PutTime) == 0);
     HOLDS(got.md.ReplyToQMgr, "QM1");
-    HOLDS(got.md.UserIdentifier, "tester");
+    CHECK(md.UserIdentifier[0] != ' ' && memcmp(md.UserIdentifier, got.md.UserIdentifier, 12) == 0);
     OK(get, queue, NULL, 0, &got);
     CHECK(got.length == 0 && got.md.Priority == 0 && got.md.Persistence == MQPER_NOT_PERSISTENT);
     CHECK(got.md.Expiry == MQEI_UNLIMITED && got.md.PutApplType == MQAT_NO_CONTEXT);
@@ -188,8 +188,47 @@ CASE(a_browse_has_a_cursor_and_takes_nothing) {
     OK(get, queue, &md, MQGMO_BROWSE_FIRST, &got);
     CHECK(strcmp(got.text, "a") == 0 && got.md.BackoutCount == 0);
     GETS(opened("Q", MQOO_INPUT_SHARED), 0, "a");
+    FAILS(MQRC_NO_MSG_UNDER_CURSOR, get, queue, NULL, MQGMO_BROWSE_MSG_UNDER_CURSOR, &got);
     FAILS(MQRC_NO_MSG_UNDER_CURSOR, get, queue, NULL, MQGMO_MSG_UNDER_CURSOR, &got);
     CHECK(inquired(queue, MQIA_CURRENT_Q_DEPTH) == 2);
+
+    /* A search that finds nothing leaves the cursor where it was. */
+    GETS(queue, MQGMO_BROWSE_FIRST, "c");
+    memcpy(md.CorrelId, "absent", 6);
+    FAILS(MQRC_NO_MSG_AVAILABLE, get, queue, &md, MQGMO_BROWSE_NEXT, &got);
+    GETS(queue, MQGMO_BROWSE_MSG_UNDER_CURSOR, "c");
+    GETS(queue, MQGMO_BROWSE_NEXT, "d");
+}
+
+/* The test changes both defaults after the open. */
+CASE(put_with_the_defaults_of_the_moment) {
+    MQHOBJ alias = opened("URGENT", MQOO_OUTPUT), queue = opened("Q", BOTH_WAYS);
+    Got got;
+    pause_for("OPEN");
+    PUT(alias, 0, "changed");
+    PUT(queue, 0, "changed");
+    OK(get, queue, NULL, 0, &got);
+    CHECK(got.md.Priority == 3 && got.md.Persistence == MQPER_PERSISTENT);
+    OK(get, queue, NULL, 0, &got);
+    CHECK(got.md.Priority == 0 && got.md.Persistence == MQPER_NOT_PERSISTENT);
+}
+
+CASE(die_inside_a_unit_of_work) {
+    MQHOBJ queue = opened("Q", BOTH_WAYS);
+    PUT(queue, 0, "a");
+    PUT(queue, 0, "b");
+    GETS(queue, MQGMO_SYNCPOINT, "a");
+    GETS(queue, MQGMO_SYNCPOINT, "b");
+    _Exit(0);
+}
+
+CASE(find_both_backed_out_once) {
+    MQHOBJ queue = opened("Q", BOTH_WAYS);
+    Got got;
+    for (int count = 0; count < 2; count++) {
+        OK(get, queue, NULL, MQGMO_WAIT, &got);
+        CHECK(got.md.BackoutCount == 1);
+    }
 }
 
 static void get_short(MQHOBJ queue, MQLONG options, MQLONG expected) {

@@ -15,6 +15,24 @@ CASE(input_is_shared_or_exclusive_as_asked) {
     FAILS(MQRC_OBJECT_IN_USE, open_queue, "TINY", MQOO_INPUT_AS_Q_DEF, &second);
 }
 
+CASE(a_handle_keeps_its_lock_and_its_cursor_while_gets_are_inhibited) {
+    MQHOBJ queue = opened("Q", MQOO_INPUT_EXCLUSIVE | MQOO_BROWSE | MQOO_OUTPUT | MQOO_SET), other;
+    Got got;
+    PUT(queue, 0, "a");
+    PUT(queue, 0, "b");
+    GETS(queue, MQGMO_BROWSE_FIRST, "a");
+    MQLONG selector = MQIA_INHIBIT_GET, value = MQQA_GET_INHIBITED;
+    OK(MQSET, connection, queue, 1, &selector, 1, &value, 0, NULL);
+    FAILS(MQRC_GET_INHIBITED, get, queue, NULL, 0, &got);
+    FAILS(MQRC_GET_INHIBITED, get, queue, NULL, MQGMO_WAIT, &got);
+    FAILS(MQRC_GET_INHIBITED, get, queue, NULL, MQGMO_BROWSE_NEXT, &got);
+    FAILS(MQRC_OBJECT_IN_USE, open_queue, "Q", MQOO_INPUT_SHARED, &other);
+    value = MQQA_GET_ALLOWED;
+    OK(MQSET, connection, queue, 1, &selector, 1, &value, 0, NULL);
+    GETS(queue, MQGMO_BROWSE_NEXT, "b");
+    GETS(queue, 0, "a");
+}
+
 CASE(names_are_resolved_or_refused) {
     MQOD od = named("FAR");
     MQHOBJ object;
@@ -24,7 +42,14 @@ CASE(names_are_resolved_or_refused) {
     HOLDS(od.ResolvedQName, "THEIRS");
     HOLDS(od.ResolvedQMgrName, "QM2");
     SET(od.ObjectQMgrName, "QM2");
+    FAILS(MQRC_OPTION_NOT_VALID_FOR_TYPE, MQOPEN, connection, &od, MQOO_INQUIRE, &object);
+    OK(MQOPEN, connection, &od, MQOO_OUTPUT, &object);
+    HOLDS(od.ResolvedQName, "FAR");
+    HOLDS(od.ResolvedQMgrName, "QM2");
+    SET(od.ObjectQMgrName, "QM3");
     FAILS(MQRC_UNKNOWN_REMOTE_Q_MGR, MQOPEN, connection, &od, MQOO_OUTPUT, &object);
+    PUT(opened("made-on:demand", BOTH_WAYS), 0, "x");
+    GETS(opened("queue://made-on:demand", BOTH_WAYS), 0, "x");
     FAILS(MQRC_UNKNOWN_OBJECT_NAME, open_queue, "q", MQOO_INQUIRE, &object);
     FAILS(MQRC_UNKNOWN_OBJECT_NAME, open_queue, "$admin", MQOO_OUTPUT, &object);
 }

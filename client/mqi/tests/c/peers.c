@@ -47,3 +47,54 @@ CASE(make_requests) {
     request("R");
     request("SYSTEM.DEFAULT.MODEL.QUEUE");
 }
+
+/* Answers each request on Q where it asks, as any MQ server does. Its argument is how many. */
+CASE(serve) {
+    MQHOBJ requests = opened("Q", MQOO_INPUT_SHARED);
+    for (int count = atoi(arguments[0]); count > 0; count--) {
+        MQOD od = named("");
+        MQPMO pmo = {MQPMO_DEFAULT};
+        Got got;
+        OK(get, requests, NULL, MQGMO_WAIT | MQGMO_SYNCPOINT, &got);
+        memcpy(od.ObjectName, got.md.ReplyToQ, MQ_Q_NAME_LENGTH);
+        memcpy(od.ObjectQMgrName, got.md.ReplyToQMgr, MQ_Q_MGR_NAME_LENGTH);
+        memcpy(got.md.CorrelId, got.md.MsgId, MQ_MSG_ID_LENGTH);
+        got.md.MsgType = MQMT_REPLY;
+        SET(got.md.ReplyToQ, "");
+        pmo.Options = MQPMO_SYNCPOINT | MQPMO_NEW_MSG_ID;
+        OK(MQPUT1, connection, &od, &got.md, &pmo, got.length, got.text);
+        OK(MQCMIT, connection);
+    }
+}
+
+CASE(ask_another_queue_manager) {
+    MQOD od = named("SYSTEM.DEFAULT.MODEL.QUEUE"), far = named("Q");
+    MQHOBJ replies;
+    MQMD md = string_md(), wanted = string_md();
+    MQPMO pmo = {MQPMO_DEFAULT};
+    Got got;
+    OK(MQOPEN, connection, &od, MQOO_INPUT_AS_Q_DEF, &replies);
+    md.MsgType = MQMT_REQUEST;
+    memcpy(md.ReplyToQ, od.ObjectName, MQ_Q_NAME_LENGTH);
+    SET(far.ObjectQMgrName, "QM2");
+    OK(MQPUT1, connection, &far, &md, &pmo, 4, "ping");
+    CHECK(pmo.KnownDestCount == 0 && pmo.UnknownDestCount == 1);
+    memcpy(wanted.CorrelId, md.MsgId, MQ_MSG_ID_LENGTH);
+    OK(get, replies, &wanted, MQGMO_WAIT, &got);
+    CHECK(strcmp(got.text, "ping") == 0);
+}
+
+/* Q has a message for each form that "order-17" can have in AMQP, after one that names a user. */
+CASE(match_an_id_in_every_form) {
+    MQHOBJ queue = opened("Q", MQOO_INPUT_SHARED);
+    MQMD wanted = string_md();
+    Got got;
+    memcpy(wanted.CorrelId, "order-17", 8);
+    for (int form = 0; form < 3; form++) {
+        OK(get, queue, &wanted, 0, &got);
+        CHECK(got.text[0] == '0' + form);
+    }
+    FAILS(MQRC_NO_MSG_AVAILABLE, get, queue, &wanted, 0, &got);
+    OK(get, queue, NULL, 0, &got);
+    HOLDS(got.md.UserIdentifier, "");
+}

@@ -67,3 +67,30 @@ CASE(connect_with_tls_and_only_the_authority_granted) {
     OK(MQCONNX, "", &cno, &connection);
     use_what_is_granted();
 }
+
+/* The user may put to Q and pass identity there, and may set identity on R. */
+CASE(claim_only_the_identity_that_authority_allows) {
+    MQHOBJ in = opened("R", MQOO_INPUT_SHARED | MQOO_SAVE_ALL_CONTEXT), other;
+    MQHOBJ setter = opened("R", MQOO_OUTPUT | MQOO_SET_IDENTITY_CONTEXT | MQOO_PASS_IDENTITY_CONTEXT);
+    MQHOBJ passer = opened("Q", MQOO_OUTPUT | MQOO_PASS_IDENTITY_CONTEXT);
+    MQMD md = string_md();
+    MQPMO pmo = {MQPMO_DEFAULT};
+    Got got;
+    FAILS(MQRC_NOT_AUTHORIZED, open_queue, "R", MQOO_OUTPUT | MQOO_SET_ALL_CONTEXT, &other);
+    FAILS(MQRC_NOT_AUTHORIZED, open_queue, "R", MQOO_OUTPUT | MQOO_PASS_ALL_CONTEXT, &other);
+    FAILS(MQRC_NOT_AUTHORIZED, open_queue, "Q", MQOO_OUTPUT | MQOO_SET_IDENTITY_CONTEXT, &other);
+    pmo.Options = MQPMO_PASS_IDENTITY_CONTEXT;
+    pmo.Context = in;
+
+    SET(md.UserIdentifier, "ann");
+    OK(put, setter, &md, 0, "as itself");
+    OK(get, in, NULL, 0, &got);
+    HOLDS(got.md.UserIdentifier, "application-");
+    OK(MQPUT, connection, passer, &md, &pmo, 0, NULL);
+
+    SET(md.UserIdentifier, "ann");
+    OK(put, setter, &md, MQPMO_SET_IDENTITY_CONTEXT, "as another");
+    OK(get, in, NULL, 0, &got);
+    HOLDS(got.md.UserIdentifier, "ann");
+    FAILS(MQRC_NOT_AUTHORIZED, MQPUT, connection, passer, &md, &pmo, 0, NULL);
+}

@@ -1,5 +1,6 @@
 //! C programs against a real queue manager. Their checks are in tests/c.
 
+mod amqp;
 mod program;
 #[path = "../../../tests/reconnect/proxy.rs"]
 #[allow(dead_code, reason = "the Rust client's tests use the rest")]
@@ -15,6 +16,8 @@ use proxy::Proxy;
 const OBJECTS: &str = "ALTER QMGR MAXUMSGS(20)
 DEFINE QLOCAL(Q) REPLACE
 DEFINE QLOCAL(R) REPLACE
+DEFINE QLOCAL(SHOWN) PROPCTL(ALL) REPLACE
+DEFINE QMODEL(MAKER) DEFTYPE(PERMDYN) ONDEMAND('made-*') REPLACE
 DEFINE QLOCAL(TINY) MAXDEPTH(1) MAXMSGL(10) DEFSOPT(EXCL) REPLACE
 DEFINE QALIAS(URGENT) TARGET(Q) DEFPRTY(8) DEFPSIST(YES) REPLACE
 DEFINE QMODEL(LASTING) DEFTYPE(PERMDYN) REPLACE
@@ -77,8 +80,17 @@ cases! {
     what_is_not_offered_is_refused
 
     connect_by_definition_or_environment
+    connect_with_a_limit_on_the_length_of_messages
     connect_once_for_many_threads
     a_forked_child_cannot_use_its_parents_connection
+}
+
+#[test]
+fn a_program_that_dies_in_a_unit_of_work_raises_the_backout_count() {
+    let setup = setup();
+    let server = setup.start();
+    run("die_inside_a_unit_of_work", &server);
+    run("find_both_backed_out_once", &server);
 }
 
 #[test]

@@ -49,7 +49,7 @@ pub fn command(program: &Path, server: &Server) -> Command {
         command.args(["-L", "/usr/s390x-linux-gnu"]).arg(program);
     }
     command.env_clear().envs(env::vars_os().filter(|(name, _)| name == "PATH"));
-    command.envs([("HIGHBAR_URL", &*server.url()), ("HIGHBAR_MQI_TRACE", "1"), ("USER", "tester")]);
+    command.envs([("HIGHBAR_URL", &*server.url()), ("HIGHBAR_MQI_TRACE", "1")]);
     command
 }
 

@@ -148,7 +148,7 @@ fn attributes_without_effect_share_one_warning_that_names_them() {
 
 #[test]
 fn a_promise_that_would_not_be_kept_fails_the_command_by_name() {
-    let of_queue = "STREAMQ(B) STRMQOS(MUSTDUP) CAPEXPRY(600) CUSTOM(X) PROPCTL(NONE) \
+    let of_queue = "STREAMQ(B) STRMQOS(MUSTDUP) CAPEXPRY(600) CUSTOM(X) \
         MAXFSIZE(20) QSGDISP(SHARED)";
     let of_qmgr = "PERFMEV(ENABLED) REPOS(C) CCSID(37) MAXHANDS(9) CMDSCOPE(*)";
     for (head, promises) in [("DEFINE QLOCAL(A)", of_queue), ("ALTER QMGR", of_qmgr)] {
