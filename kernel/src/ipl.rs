@@ -26,6 +26,7 @@ use crate::replica::{self, Recollection, Replica};
 use crate::security::{Policy, WithoutUsers};
 use crate::sender;
 use crate::services;
+use crate::store::Fault;
 pub use crate::store::OpenError as IplError;
 use crate::stream::Entrance;
 use crate::system::System;
@@ -166,20 +167,41 @@ impl Lasting {
         let (listener, address) = self.listen(&self.listen)?;
         let http = self.http.as_ref().map(|http| self.listen(http)).transpose()?;
         let qmgr = Qmgr::start_in(ecbs, &self.storage, options.replication.company()).await;
-        let mut system = System::new(ecbs, qmgr.map_err(|error| error.to_string())?);
+        let qmgr = qmgr.map_err(|error| error.to_string())?;
+        let system = System::new(ecbs, qmgr.clone());
+        let ending = self.live_as(system, &script, (listener, address), http).await;
+        match ending {
+            Ok(Ending::Exit(Exit::Stopped)) => Ok(Ending::Exit(end_stop(ecbs, &qmgr).await)),
+            // A start that is refused must not cost what the last stop kept.
+            Err(_) => {
+                _ = qmgr.keep_nonpersistent().await;
+                ending
+            }
+            Ok(_) => ending,
+        }
+    }
+
+    async fn live_as(
+        &self,
+        mut system: System,
+        script: &str,
+        (listener, address): (Socket, SocketAddr),
+        http: Option<(Socket, SocketAddr)>,
+    ) -> Result<Ending, String> {
+        let Self { ecbs, options, .. } = self;
         announce(&system);
         self.load_security(&system).await?;
         let recollection = self.recollection.clone();
         system.replica =
             Replica::start(ecbs, &system.qmgr, &options.replication, address, recollection).await?;
         if !system.replica.is_replicated() {
-            self.activate(&system, &script).await?;
+            self.activate(&system, script).await?;
             self.let_in(&system, listener, http)?;
             self.say_ready(&system, address);
             return Ok(Ending::Exit(serve(&system).await));
         }
         self.let_in(&system, listener, http)?;
-        race(self.live_replicated(&system, &script, address), async {
+        race(self.live_replicated(&system, script, address), async {
             system.replica.demotion().await;
             let is_stopping = system.poll_stopping(Waker::noop()).is_ready();
             Ok(if is_stopping { Ending::Exit(Exit::Stopped) } else { Ending::Again })
@@ -255,7 +277,7 @@ impl Lasting {
             without_users: self.without_users(),
             allows_plaintext_passwords: self.options.entrance.allows_plaintext_passwords,
         };
-        let loaded = system.security.load(policy).await;
+        let loaded = race(system.security.load(policy), system.qmgr.give_up_unattended()).await;
         loaded.map_err(|reason| format!("the security records cannot be read: {reason}"))
     }
 
@@ -366,16 +388,10 @@ async fn serve(system: &System) -> Exit {
         qmgr.set_serving(false);
         if !replica.can_commit().await || qmgr.checkpoint().await.is_ok() {
             replica.leave().await;
-            console.say("HBAR0106I", "queue manager stopped");
             return Exit::Stopped;
         }
     }
-    let cause =
-        format!("the volume has stopped: {}", wait_for(|waker| qmgr.poll_fault(waker)).await);
-    console.say(
-        "HBAR0300E",
-        format!("{cause}. Nothing more is confirmed; what was confirmed is safe"),
-    );
+    let cause = announce_fault(console, wait_for(|waker| qmgr.poll_fault(waker)).await);
     replica.leave().await;
     let linger = ecbs.sleep_for(FAULT_LINGER_NS);
     wait_for(|waker| match system.poll_stopping(waker) {
@@ -384,4 +400,20 @@ async fn serve(system: &System) -> Exit {
     })
     .await;
     Exit::Failed(cause)
+}
+
+async fn end_stop(ecbs: &Ecbs, qmgr: &Qmgr) -> Exit {
+    let console = Console::new(ecbs.clone());
+    if let Err(fault) = qmgr.keep_nonpersistent().await {
+        return Exit::Failed(announce_fault(&console, fault));
+    }
+    console.say("HBAR0106I", "queue manager stopped");
+    Exit::Stopped
+}
+
+fn announce_fault(console: &Console, fault: Fault) -> String {
+    let cause = format!("the volume has stopped: {fault}");
+    let text = format!("{cause}. Nothing more is confirmed; what was confirmed is safe");
+    console.say("HBAR0300E", text);
+    cause
 }

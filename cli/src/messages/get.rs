@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use highbar_client::{Connection, Delivery, Options, Receiver, Settlement, message};
 
+use super::withheld::Watch;
 use super::{Queue, Reconnection, parse_seconds, unloaded};
 use crate::meter::Meter;
 
@@ -149,9 +150,11 @@ fn run(
         };
     }
     let (mut left, mut batch_messages) = (args.count.unwrap_or(u64::MAX), 1);
-    while left > 0 {
+    let mut watch = Watch::new(&args.queue.name, args.wait, options.timeout);
+    while left > 0 && !watch.has_given_up() {
         let count = batch_messages.min(left) as u32;
-        let batch = match next_batch(&mut connection, receiver, count, args.wait) {
+        let fetch = |connection: &mut _, count| watch.fetch(connection, receiver, count);
+        let batch = match next_batch_by(fetch, &mut connection, receiver, count, args.wait) {
             Err(cause) if connection.has_ended() => {
                 connection = connection.replace(&mut options, cause)?;
                 receiver = args.attach(&mut connection, browses)?;
@@ -183,7 +186,9 @@ fn run(
     let in_doubt = "the last messages written may still be on the queue";
     connection.close_receiver(receiver).context(in_doubt)?;
     passed_over |= is_whole_queue && has_uncommitted(&mut connection, &args.queue.name)?;
+    let all_available = watch.conclude(&mut connection);
     connection.close().context(in_doubt)?;
+    all_available?;
     ensure!(
         !passed_over,
         "the file may lack messages that other programs had locked or not committed"
@@ -219,7 +224,19 @@ pub(crate) fn next_batch(
     count: u32,
     wait: Duration,
 ) -> Result<Vec<Delivery>, highbar_client::Error> {
-    let batch = connection.fetch(receiver, count)?;
+    let fetch = |connection: &mut Connection, count| connection.fetch(receiver, count).map(Some);
+    next_batch_by(fetch, connection, receiver, count, wait)
+}
+
+/// `fetch` returns `None` if there is no use in waiting.
+fn next_batch_by(
+    mut fetch: impl FnMut(&mut Connection, u32) -> Result<Option<Vec<Delivery>>, highbar_client::Error>,
+    connection: &mut Connection,
+    receiver: Receiver,
+    count: u32,
+    wait: Duration,
+) -> Result<Vec<Delivery>, highbar_client::Error> {
+    let Some(batch) = fetch(connection, count)? else { return Ok(Vec::new()) };
     if !batch.is_empty() || wait.is_zero() {
         return Ok(batch);
     }
@@ -227,7 +244,7 @@ pub(crate) fn next_batch(
     Ok(match connection.receive(receiver, wait)? {
         Some(delivery) => vec![delivery],
         // Takes the credit back, so that no message is sent to us only to be backed out.
-        None => connection.fetch(receiver, 1)?,
+        None => fetch(connection, 1)?.unwrap_or_default(),
     })
 }
 

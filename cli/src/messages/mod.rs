@@ -3,6 +3,7 @@
 pub mod get;
 pub mod put;
 mod unloaded;
+mod withheld;
 
 use std::time::Duration;
 

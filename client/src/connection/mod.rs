@@ -199,13 +199,29 @@ impl Connection {
 
     /// Returns the messages that have already arrived and up to `count` more, and leaves no
     /// credit. It returns fewer only if the queue has no more.
-    pub fn fetch(&mut self, Receiver(link): Receiver, count: u32) -> Result<Vec<Delivery>, Error> {
+    pub fn fetch(&mut self, receiver: Receiver, count: u32) -> Result<Vec<Delivery>, Error> {
+        let after = self.timeout;
+        self.begin_fetch(receiver, count)?;
+        self.end_fetch(receiver, after)?.ok_or(Error::TimedOut { waiting_for: "a drain", after })
+    }
+
+    /// The first half of [`Self::fetch`], for a caller that has other things to do meanwhile.
+    pub fn begin_fetch(&mut self, Receiver(link): Receiver, count: u32) -> Result<(), Error> {
         self.inbox(link).drained = false;
         if count == 0 {
             return Err(Error::Usage("a fetch must be for at least one message"));
         }
         self.wire.lock().protocol.grant(link, count, true);
-        self.wait("a drain", Some(link), |this| {
+        Ok(())
+    }
+
+    /// `None` if the fetch has not ended within `wait`. It goes on, and may be waited for again.
+    pub fn end_fetch(
+        &mut self,
+        Receiver(link): Receiver,
+        wait: Duration,
+    ) -> Result<Option<Vec<Delivery>>, Error> {
+        self.wait_for(wait, Some(link), |this| {
             let inbox = this.inbox(link);
             inbox.drained.then(|| inbox.messages.drain(..).collect())
         })

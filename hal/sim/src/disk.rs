@@ -45,6 +45,15 @@ pub enum Mishap {
     Hang { duration_ns: u64 },
 }
 
+/// A time in which reads fail, though every record is whole.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadErrors {
+    /// It begins once this many more reads have been made.
+    pub after_reads: u64,
+    pub duration_ns: u64,
+    pub percent: u64,
+}
+
 /// A record that does not hold what its writer believes.
 #[derive(Clone)]
 pub struct Harm {
@@ -62,6 +71,7 @@ pub struct DiskCounts {
     pub changes: u64,
     pub records_torn: u64,
     pub failures: u64,
+    pub passing_read_errors: u64,
     /// The most plain writes that have been in flight together.
     pub writes_in_flight_max: u64,
 }
@@ -86,6 +96,8 @@ pub struct Disk {
     /// It strikes once `counts.changes` has passed the number.
     pub mishap: Option<(u64, Mishap)>,
     hung_until_ns: u64,
+    read_errors: Option<ReadErrors>,
+    read_errors_end_ns: Option<u64>,
 }
 
 impl Disk {
@@ -103,6 +115,8 @@ impl Disk {
             submitted,
             mishap,
             hung_until_ns,
+            read_errors: None,
+            read_errors_end_ns: None,
         }
     }
 
@@ -171,6 +185,7 @@ impl Disk {
                 self.pending.pop_first()
         {
             let result = match request {
+                DiskRequest::Read { .. } if self.read_fails(now_ns) => Err("the read failed"),
                 DiskRequest::Read { record, frames } => {
                     self.at(record, |disk, record| disk.read(record, frames))
                 }
@@ -191,6 +206,23 @@ impl Disk {
             let result = result.map_err(|cause| DiskError(cause.into()));
             events.push(Event::DiskDone { tag, result });
         }
+    }
+
+    pub fn plan_read_errors(&mut self, errors: Option<ReadErrors>) {
+        (self.read_errors, self.read_errors_end_ns) = (errors, None);
+    }
+
+    fn read_fails(&mut self, now_ns: u64) -> bool {
+        let Some(errors) = &mut self.read_errors else { return false };
+        if errors.after_reads > 0 {
+            errors.after_reads -= 1;
+            return false;
+        }
+        let end_ns =
+            self.read_errors_end_ns.get_or_insert(now_ns.saturating_add(errors.duration_ns));
+        let fails = now_ns < *end_ns && self.random.percent(errors.percent);
+        self.counts.passing_read_errors += u64::from(fails);
+        fails
     }
 
     fn read(&mut self, first: u64, mut frames: Vec<Frame>) -> Result<Vec<Frame>, &'static str> {

@@ -25,7 +25,7 @@ use std::rc::Rc;
 
 use highbar_hal::{DiskError, DiskTag, Event};
 
-pub use disk::{DiskCounts, DiskTraits, Harm, Mishap};
+pub use disk::{DiskCounts, DiskTraits, Harm, Mishap, ReadErrors};
 pub use lan::Lan;
 pub use medium::{Contents, Medium, SECTOR_BYTES};
 pub use network::LINKS;
@@ -218,6 +218,16 @@ impl Simulator {
     pub fn plan_mishap(&self, mishap: Mishap, changes: u64) {
         let after = self.disk_counts().changes + changes;
         self.disk.borrow_mut().mishap = Some((after, mishap));
+    }
+
+    /// In place of any that were planned before, or have begun. They outlast an outage.
+    pub fn plan_read_errors(&self, errors: Option<ReadErrors>) {
+        self.trace(format_args!("read errors: {errors:?}"));
+        self.disk.borrow_mut().plan_read_errors(errors);
+    }
+
+    pub fn is_unreadable(&self, record: u64) -> bool {
+        self.medium().unreadable.contains(&record)
     }
 
     /// The record must have been written.

@@ -13,7 +13,7 @@ use super::reply::{Datum, Object, Reply, View, id};
 use super::vocabulary::QUEUE_KINDS;
 use super::{catalogue, display, objects};
 use crate::qmgr::attribute::{DEFTYPE, TEMPDYN};
-use crate::qmgr::{Definition, Kind, OpenOptions};
+use crate::qmgr::{Definition, Kind, OpenOptions, Withheld};
 use crate::security::{Authority, ObjectType};
 use crate::services::dynamic;
 use crate::system::System;
@@ -33,6 +33,10 @@ enum Request {
         context: Vec<Context>,
     },
     Inquire {
+        queue: String,
+    },
+    /// For `highbar get`, which must tell a queue that is empty from one that only looks so.
+    Withheld {
         queue: String,
     },
     InquireProcess {
@@ -89,6 +93,7 @@ fn check(gate: Gate<'_>, request: &Request) -> Result<(), Reply> {
     match request {
         Request::Connect {} => Ok(()),
         Request::Open { queue, context } => check_open(gate, queue, context),
+        Request::Withheld { queue } => gate.may_open(queue),
         Request::Inquire { queue } => gate.object(Kind::LocalQueue, queue, Authority::INQ),
         Request::InquireProcess { process } => gate.object(Kind::Process, process, Authority::INQ),
         Request::InquireQmgr {} => gate.qmgr(Authority::INQ),
@@ -147,6 +152,13 @@ async fn run(gate @ Gate(system, _): Gate<'_>, request: Request) -> Result<Reply
         Request::Open { queue, .. } => open(gate, &queue).await,
         Request::Inquire { queue } => {
             Ok(show(gate, View::Queue, &find_queue(system, &queue)?).await)
+        }
+        Request::Withheld { queue } => {
+            let Withheld { unreadable, damaged } = system.qmgr.withheld_from(&queue);
+            let counts = [("UNREAD", unreadable), ("DAMAGED", damaged)];
+            let fields =
+                counts.map(|(keyword, count)| (keyword.into(), Datum::Number(count as i64)));
+            Ok(Reply { objects: [Object(fields.into())].into(), ..Reply::default() })
         }
         Request::InquireProcess { process } => {
             let process = objects::existing(&system.qmgr, Kind::Process, &process)?;

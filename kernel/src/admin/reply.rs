@@ -37,6 +37,7 @@ pub mod id {
     pub const START_UP_FAILURE: &str = "MQSC9008W";
     pub const MOVED: &str = "MQSC9009I";
     pub const STATISTICS_RESET: &str = "MQSC9020I";
+    pub const UNREADABLE_RESET: &str = "MQSC9028I";
     pub const NO_RECORD_QUEUE: &str = "MQSC9023W";
     pub const REPLICATION_CHANGED: &str = "MQSC9062I";
     pub const KEYPOINT_CHANGED: &str = "CTKA9002I";

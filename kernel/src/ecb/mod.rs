@@ -283,6 +283,18 @@ impl Ecbs {
         }
     }
 
+    /// Drops every ECB but the one that calls it.
+    pub fn end_others(&self) {
+        // They are dropped once the table is no longer borrowed.
+        let mut dropped = Vec::new();
+        for (waker, work) in
+            self.0.table.borrow_mut().iter_mut().flatten().flat_map(|it| &mut it.work)
+        {
+            dropped.push(core::mem::replace(work, Box::pin(async {})));
+            waker.wake_by_ref();
+        }
+    }
+
     pub async fn console_line(&self) -> String {
         self.0.console_readers.until(|| self.0.console_lines.borrow_mut().pop_front()).await
     }

@@ -5,6 +5,7 @@ use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::geometry::{Extent, FixedType, Geometry, POOL_RECORDS_MAX, adjacent_from};
+use super::kept::KeptAnchor;
 use super::lineage::Standing;
 use super::log::LogMark;
 use super::log_file::RING_FIRST_RECORD;
@@ -97,7 +98,8 @@ pub struct Root {
     pub next_object: be::U64,
     pub next_stamp: be::U64,
     pub standing: Standing,
-    reserved: [u8; 72],
+    pub kept_anchor: KeptAnchor,
+    reserved: [u8; 24],
     /// Zero if the log is in the pool.
     pub log_file_id: be::U64,
     /// 1 if the whole ring has been written since it was placed.
@@ -121,6 +123,7 @@ impl Root {
             root.log_first_ordinal,
             root.log_records,
             root.index_records,
+            root.kept_anchor.index_records,
             root.next_object,
             root.next_stamp,
         ];
@@ -129,6 +132,12 @@ impl Root {
             && root.log_extent().end <= root.pool_records.get();
         ensure(possible, Flaw::Malformed("an impossible size"))?;
         Ok(root)
+    }
+
+    /// What the last clean stop kept, unless an IPL has served since.
+    pub fn kept(&self) -> Option<KeptAnchor> {
+        Some(self.kept_anchor)
+            .filter(|kept| kept.first.exists() && kept.ipl_nonce == self.ipl_nonce)
     }
 
     /// What the log takes of the pool: nothing, if it has a file of its own.

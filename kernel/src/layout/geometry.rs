@@ -14,8 +14,8 @@ use core::ops::Range;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::PAYLOAD_BYTES;
 use super::fixed::{DIRECTORY_TABLES_MAX, SLOTS_PER_TABLE};
+use super::{LaneId, PAYLOAD_BYTES};
 
 pub const CTKA_RECORDS: [u64; 2] = [0, 1];
 pub const ROOT_RECORDS: [u64; 2] = [2, 3];
@@ -42,8 +42,14 @@ pub type Extent = Range<u64>;
 pub enum Term {
     /// Owned by the root.
     Long = 1,
-    /// Known only in memory, and so free again after an IPL.
+    /// Known only in memory, and so free again after a crash.
     Short = 2,
+}
+
+impl Term {
+    pub fn of(lane: LaneId) -> Self {
+        if lane.is_persistent() { Self::Long } else { Self::Short }
+    }
 }
 
 /// A pool address after FARF6: a zero byte, a two-byte pool type and a five-byte ordinal.

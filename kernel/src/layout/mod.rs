@@ -8,6 +8,7 @@ pub mod definition;
 pub mod fixed;
 pub mod geometry;
 pub mod index;
+pub mod kept;
 pub mod keypoint;
 pub mod lineage;
 pub mod log;
@@ -50,6 +51,7 @@ impl RecordId {
     pub const DIRECTORY: Self = Self(*b"PD");
     pub const INDEX: Self = Self(*b"IX");
     pub const PAGE: Self = Self(*b"MP");
+    pub const KEPT: Self = Self(*b"KP");
     pub const LOG: Self = Self(*b"LG");
     /// Starts a log that has a file of its own.
     pub const LOG_STAMP: Self = Self(*b"LS");
@@ -62,7 +64,7 @@ impl RecordId {
 #[repr(C)]
 pub struct RecordHeader {
     pub checksum: be::U64,
-    /// The volume's ID. In short-term records it is the IPL's nonce, so they die with the IPL.
+    /// The volume's ID. Short-term records have a nonce, which only a clean stop hands on.
     pub origin: be::U64,
     pub id: RecordId,
     pub version: be::U16,
@@ -72,7 +74,10 @@ const_assert_eq!(size_of::<RecordHeader>(), 20);
 /// What is wrong with a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
+    /// An I/O error, which may pass. The record may well be whole.
     Unreadable,
+    /// The same, once an operator has said not to wait for it.
+    GivenUp,
     Checksum,
     /// Whole, but not the record that was written there: a lost or misdirected write.
     Stranger,
@@ -86,6 +91,7 @@ impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unreadable => f.write_str("the device cannot read it"),
+            Self::GivenUp => f.write_str("the device cannot read it, and it has been given up"),
             Self::Checksum => f.write_str("its checksum is wrong"),
             Self::Stranger => f.write_str("it is not the record that was written there"),
             Self::Newer { version } => write!(

@@ -77,8 +77,12 @@ impl LaneAnchor {
     }
 
     pub fn check(&self) -> Result<(), Flaw> {
+        self.check_of(true)
+    }
+
+    pub(super) fn check_of(&self, is_persistent: bool) -> Result<(), Flaw> {
         self.index().as_ref().map_or(Ok(()), IndexEntry::check)?;
-        let possible = LaneId::from_byte(self.lane)?.is_persistent()
+        let possible = LaneId::from_byte(self.lane)?.is_persistent() == is_persistent
             && [self.end, self.body_bytes, self.pool_records].iter().all(|n| *n < COUNT_MAX)
             && self.floor <= self.end
             && self.depth <= self.end

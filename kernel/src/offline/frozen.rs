@@ -16,7 +16,7 @@ use crate::layout::page::MessageHeader;
 use crate::layout::qccr::{BackoutSpan, LaneAnchor, QccrFlags};
 use crate::layout::{LaneKey, ObjectId};
 use crate::qmgr::{Qmgr, Snapshot};
-use crate::store::{Damage, Store, Tree};
+use crate::store::{Damage, Patience, Store, Tree};
 
 /// A QCCR, in less memory.
 pub struct Object {
@@ -105,7 +105,10 @@ impl<'a> Frozen<'a> {
 }
 
 fn damaged(damage: Damage) -> ToolError {
-    ToolError(format!("{damage}. Stop the queue manager and run highbar verify"))
+    ToolError(match damage.may_pass() {
+        true => format!("{damage}. Try again once the disk is well"),
+        false => format!("{damage}. Stop the queue manager and run highbar verify"),
+    })
 }
 
 pub struct Messages<'a> {
@@ -167,7 +170,8 @@ impl Gaps<'_> {
                 continue;
             }
             if !entry.is_run() {
-                let children = self.frozen.store.indexes.children(self.tree, &entry, None);
+                let indexes = &self.frozen.store.indexes;
+                let children = indexes.children(self.tree, &entry, None, Patience::Brief);
                 let children = self.frozen.read(children).await?.map_err(damaged)?;
                 self.unvisited.extend(children.into_iter().rev());
                 continue;

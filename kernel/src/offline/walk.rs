@@ -9,7 +9,7 @@ use zerocopy::FromBytes;
 use crate::layout::Position;
 use crate::layout::index::IndexEntry;
 use crate::layout::page::{MessageHeader, Page};
-use crate::store::{Damage, RunRead, Store, Tree, heap_frames};
+use crate::store::{Damage, Patience, RunRead, Store, Tree, heap_frames};
 
 /// A megabyte of reads under way.
 const RUNS_AHEAD_MAX: usize = 4;
@@ -59,11 +59,11 @@ impl<'a> LaneWalk<'a> {
             self.reads.push_back((run, indexes.read_run(self.tree, run, frames)));
         }
         if let Some((run, read)) = self.reads.pop_front() {
-            let (pages, damages) = read.finish().await;
+            let (pages, damages) = read.finish(Patience::Brief).await;
             return Some((run, Found::Run { pages, damages }));
         }
         let node = self.unvisited.pop()?;
-        let children = indexes.children(self.tree, &node, None).await;
+        let children = indexes.children(self.tree, &node, None, Patience::Brief).await;
         let is_wanted = |child: &IndexEntry| child.numbers().end > self.first_wanted;
         let children =
             children.map(|it| self.unvisited.extend(it.into_iter().rev().filter(is_wanted)));

@@ -61,6 +61,8 @@ pub const STATINT: AttributeId = AttributeId(66);
 /// Of a queue: 0 QMGR, 1 OFF, 2 ON. Of the queue manager: 0 OFF, 1 ON, 2 NONE.
 pub const ACCTQ: AttributeId = AttributeId(110);
 pub const STATQ: AttributeId = AttributeId(139);
+/// 0 NORMAL, 1 HIGH.
+pub const NPMCLASS: AttributeId = AttributeId(130);
 /// Of a transmission queue: the one that its messages move on to.
 pub const SWINGTO: AttributeId = AttributeId(90);
 /// Of a model: the generic name of the queues that are made from it on first use.
@@ -101,6 +103,8 @@ pub(super) struct Settings {
     pub put_enabled: bool,
     pub get_enabled: bool,
     pub persistent_by_default: bool,
+    /// Over a clean stop.
+    pub keeps_nonpersistent: bool,
     pub default_priority: u8,
     pub fifo: bool,
     pub is_transmission_queue: bool,
@@ -144,6 +148,7 @@ impl Settings {
             put_enabled: switch(PUT, true),
             get_enabled: switch(GET, true),
             persistent_by_default: switch(DEFPSIST, false),
+            keeps_nonpersistent: switch(NPMCLASS, true) && !is_temporary(definition),
             default_priority: priority(DEFPRTY),
             fifo: switch(MSGDLVSQ, false),
             is_transmission_queue: switch(USAGE, false),

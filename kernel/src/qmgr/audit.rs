@@ -11,7 +11,7 @@ use crate::layout::LaneKey;
 use crate::layout::geometry::{Extent, GROUP_RECORDS, Term};
 use crate::layout::index::IndexEntry;
 use crate::memory::RangeSet;
-use crate::store::Tree;
+use crate::store::{Patience, Tree};
 
 const PAUSE_NS: u64 = 20_000_000;
 /// Enough to outlast a disk that hangs.
@@ -83,7 +83,7 @@ impl Qmgr {
             }
         }
         agree("SWBs in use", self.0.swbs.in_use(), self.0.ecbs.pooled_swbs() + load.swbs)?;
-        if self.0.store.volume.counts().damaged_records > 0 {
+        if self.0.store.volume.counts().failed_reads > 0 {
             // A run with an unreadable record goes to the heap if MQM is full just then.
             entries = entries.min(mqm.arena().in_use());
         }
@@ -133,7 +133,8 @@ impl Qmgr {
                 audit.runs += u64::from(entry.is_run());
                 audit.index_levels = audit.index_levels.max(entry.level);
                 if !entry.is_run() {
-                    let children = store.indexes.children(&tree, &entry, None).await;
+                    let children =
+                        store.indexes.children(&tree, &entry, None, Patience::Brief).await;
                     entries.extend(children.map_err(|damage| format!("{damage}"))?);
                 }
             }

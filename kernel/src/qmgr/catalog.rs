@@ -10,7 +10,7 @@ use super::lane::{Lane, Load};
 use super::object::{Life, Object};
 use crate::layout::definition::{Definition, Kind};
 use crate::layout::geometry::Term;
-use crate::layout::qccr::{Qccr, QccrFlags};
+use crate::layout::qccr::{BackoutSpan, LaneAnchor, Qccr, QccrFlags};
 use crate::layout::{LaneKey, ObjectId};
 use crate::memory::RangeSet;
 use crate::store::Volume;
@@ -109,19 +109,24 @@ impl Catalog {
         let queue = qccr.object;
         self.insert(queue, ordinal, qccr.definition);
         for anchor in &qccr.lanes {
-            let (key, origin) = (LaneKey { queue, lane: anchor.lane() }, self.volume.id);
-            self.change_lane(key, |lane| {
-                *lane = Lane::from_anchor(key, origin, anchor);
-                for backout in qccr.backouts.iter().filter(|backout| backout.lane == anchor.lane) {
-                    let numbers = backout.span.numbers(backout.first.get()).unwrap_or_default();
-                    lane.raise_backout_counts(numbers, backout.span.amount.get());
-                }
-            });
+            self.restore_lane(queue, anchor, &qccr.backouts);
         }
         if qccr.flags.contains(QccrFlags::DELETED) {
             self.unname(queue);
             self.mark_changed(queue);
         }
+    }
+
+    pub fn restore_lane(&mut self, queue: ObjectId, anchor: &LaneAnchor, backouts: &[BackoutSpan]) {
+        let key = LaneKey { queue, lane: anchor.lane() };
+        let origin = self.volume.origin(Term::of(key.lane));
+        self.change_lane(key, |lane| {
+            *lane = Lane::from_anchor(key, origin, anchor);
+            for backout in backouts.iter().filter(|backout| backout.lane == anchor.lane) {
+                let numbers = backout.span.numbers(backout.first.get()).unwrap_or_default();
+                lane.raise_backout_counts(numbers, backout.span.amount.get());
+            }
+        });
     }
 
     pub fn unname(&mut self, id: ObjectId) {
@@ -138,6 +143,9 @@ impl Catalog {
     pub fn forget(&mut self, id: ObjectId) {
         if let Some(object) = self.objects.remove(&id) {
             self.vacate(object.ordinal);
+            let mut total = self.load.get();
+            object.lanes.values().for_each(|lane| total.replace(lane.load(), Load::default()));
+            self.load.set(total);
         }
     }
 
@@ -171,7 +179,7 @@ impl Catalog {
         key: LaneKey,
         change: impl FnOnce(&mut Lane) -> T,
     ) -> Option<T> {
-        let term = if key.lane.is_persistent() { Term::Long } else { Term::Short };
+        let term = Term::of(key.lane);
         let lanes = &mut self.objects.get_mut(&key.queue)?.lanes;
         let lane =
             lanes.entry(key.lane).or_insert_with(|| Lane::new(key, self.volume.origin(term)));

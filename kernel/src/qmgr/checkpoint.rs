@@ -202,7 +202,7 @@ impl Qmgr {
         .await;
     }
 
-    async fn take_checkpoint(&self) -> Result<(), Fault> {
+    pub(super) async fn take_checkpoint(&self) -> Result<(), Fault> {
         let (store, started_ns) = (&self.0.store, self.0.ecbs.now_ns());
         // A sweep that met the fault has left its lane half filed.
         store.volume.fault().map_or(Ok(()), Err)?;
@@ -281,6 +281,8 @@ impl Qmgr {
             filing.wait_for_writes().await?;
             self.release_queue(qccr.object);
         }
+        // While there is a kept list, it may have lanes of this queue.
+        let may_vanish = may_vanish && self.0.store.root().kept().is_none();
         let vanished = may_vanish && lanes.iter().all(|(_, filed)| filed.index.is_none());
         if vanished {
             self.0.store.qccrs.erase(ordinal);

@@ -14,8 +14,7 @@ use super::Qmgr;
 use super::apply::{change_queue, delete};
 use super::catalog::QMGR_OBJECT;
 use super::following::malformed;
-use super::lane::Lane;
-use super::object::Life;
+use super::object::{Life, Object};
 use super::room::Demand;
 use super::survey::Survey;
 use crate::ctka::Size;
@@ -44,12 +43,16 @@ impl Qmgr {
             .collect()
     }
 
-    /// The queues in which damage has been met since IPL.
+    /// The queues in which damage has been met since IPL, or a read that keeps failing.
     pub fn damaged_queues(&self) -> Vec<ObjectId> {
         let catalog = self.0.catalog.borrow();
-        let is_damaged =
-            |(id, lane): (&LaneId, &Lane)| id.is_persistent() && lane.damaged_messages() > 0;
-        catalog.iter().filter(|it| it.lanes.iter().any(is_damaged)).map(|it| it.id).collect()
+        let is_damaged = |queue: &&Object| {
+            queue.lanes.iter().filter(|(id, _)| id.is_persistent()).any(|(id, lane)| {
+                lane.damaged_messages() > 0
+                    || self.is_long_unreadable(LaneKey { queue: queue.id, lane: *id })
+            })
+        };
+        catalog.iter().filter(is_damaged).map(|it| it.id).collect()
     }
 
     pub fn has_lost_objects(&self) -> bool {
@@ -71,6 +74,7 @@ impl Qmgr {
         let turn = self.filing_turn().await;
         self.0.following.is_drafting.set(true);
         drop(turn);
+        self.drop_kept();
         self.0.shipping.forget_landmarks();
         self.wake_everyone();
 

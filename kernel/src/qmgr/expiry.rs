@@ -59,6 +59,11 @@ impl Qmgr {
                     lane.expiry_check_ms = u64::MAX;
                     break;
                 }
+                // The other lanes must not wait for this one's disk.
+                Next::Swept(position) if self.0.stalls.covers(key, position) => {
+                    lane.expiry_check_ms = self.0.ecbs.wall_ms() + INTERVAL_NS / 1_000_000;
+                    break;
+                }
                 absent => {
                     self.wait_for_unsweep(queue, key, absent.swept_position(), waker);
                     return Poll::Pending;

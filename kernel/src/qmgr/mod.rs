@@ -26,6 +26,7 @@ mod following;
 mod get;
 mod handle;
 mod inquiry;
+mod keeping;
 mod lane;
 mod lease;
 mod log_place;
@@ -49,6 +50,7 @@ mod sweep;
 mod trend;
 mod trigger;
 mod unit;
+mod unreadable;
 mod unsweep;
 
 use alloc::rc::Rc;
@@ -86,6 +88,7 @@ pub use status::{
 pub use trend::{Outlook, Sample};
 pub use trigger::Trigger;
 pub use unit::Unit;
+pub use unreadable::{GIVE_UP, Withheld};
 
 pub use crate::layout::definition::{AttributeId, Definition, Kind, Value};
 pub use crate::layout::page::IdHash;
@@ -120,6 +123,7 @@ struct Shared {
     checkpoints: checkpoint::Checkpoints,
     sweeper: sweep::Sweeper,
     unsweeper: unsweep::Unsweeper,
+    stalls: unreadable::Stalls,
     administrators: define::Turnstile,
     catalog_changes: define::Turnstile,
     long_term_filings: define::Turnstile,
@@ -192,6 +196,7 @@ impl Qmgr {
             checkpoints: Default::default(),
             sweeper: Default::default(),
             unsweeper: Default::default(),
+            stalls: Default::default(),
             administrators: Default::default(),
             catalog_changes: Default::default(),
             long_term_filings: Default::default(),

@@ -28,6 +28,7 @@ impl Qmgr {
                 return Err(fault);
             }
             self.watch_disk(&mut hung_ticks);
+            self.retry_failed_reads();
             self.review_queues();
             self.note_trends();
             self.review_quotas();

@@ -117,8 +117,13 @@ impl Qmgr {
     /// A checkpoint must not write over a run that a later part of the log points to.
     async fn reserve_all_runs(&self) -> Result<(), RestartError> {
         let (mut reader, mut frames) = (LogReader::new(&self.0.store), Vec::new());
-        // Replay will come to any damage by itself.
-        while let Ok(Some(record)) = reader.next_block().await {
+        loop {
+            let record = match reader.next_block().await {
+                Ok(Some(record)) => record,
+                Err(damage) if damage.may_pass() => return Err(RestartError::LogDamage(damage)),
+                // Replay will come to any damage by itself.
+                Ok(None) | Err(_) => return Ok(()),
+            };
             let block = *layout::view::<LogBlock>(record);
             if block.names_runs() {
                 let mut frame = Frame::on_heap();
@@ -134,6 +139,5 @@ impl Qmgr {
                 frames.clear();
             }
         }
-        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use super::unsweep::UNSWEEP_ECBS;
 use crate::ecb::Class;
 use crate::layout::definition::{Definition, Kind};
 use crate::layout::lineage::MarkFlags;
-use crate::store::{Damage, Fault, OpenError};
+use crate::store::{Damage, Fault, OpenError, WAY_FORWARD};
 
 /// Whom a volume keeps in step with. Unless it is alone, it starts as a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,7 @@ impl fmt::Display for RestartError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Open(error) => error.fmt(f),
+            Self::LogDamage(damage) if damage.may_pass() => write!(f, "{damage}. {WAY_FORWARD}"),
             Self::LogDamage(damage) => write!(
                 f,
                 "{damage}. It is not the end of the log, so confirmed work may be missing; \
@@ -63,7 +64,8 @@ impl Qmgr {
                 "the disk no longer has room for the whole volume; a write may fail",
             );
         }
-        self.read_qccrs().await;
+        let kept = self.find_kept().await?;
+        self.read_qccrs().await?;
         self.0.checkpoints.held.set(true);
         commits.is_replicated.set(company != Company::Alone);
         self.start_ecbs();
@@ -84,6 +86,7 @@ impl Qmgr {
             let end = tail_end.unwrap_or(commits.log_end.get());
             store.resume_log_at(end, store.volume.ipl_nonce).await?;
         }
+        self.restore_kept(kept).await?;
         self.0.restart.set(Restart {
             finished_ms: self.0.ecbs.wall_ms(),
             duration_ns: self.0.ecbs.now_ns() - started_ns,
@@ -117,13 +120,14 @@ impl Qmgr {
             && self.lost_counter().is_none()
     }
 
-    async fn read_qccrs(&self) {
+    async fn read_qccrs(&self) -> Result<(), Damage> {
         let store = &self.0.store;
+        let mishaps = || store.volume.counts().damaged_records + store.volume.counts().failed_reads;
         let ordinals = store.qccrs.ordinals();
         for ordinal in
             ordinals.into_iter().filter(|ordinal| *ordinal < self.ctka().objects_max as usize)
         {
-            let damaged_before = store.volume.counts().damaged_records;
+            let mishaps_before = mishaps();
             let read = store.read_qccr(ordinal).await;
             let catalog = &mut *self.0.catalog.borrow_mut();
             catalog.occupy(ordinal);
@@ -134,7 +138,7 @@ impl Qmgr {
                     }
                     let (id, name) = (qccr.object, qccr.definition.name.clone());
                     catalog.restore(ordinal, qccr);
-                    if store.volume.counts().damaged_records > damaged_before {
+                    if mishaps() > mishaps_before {
                         self.0.console.say(
                             "HBAR0202I",
                             format!("QCCR {ordinal}, of {name:?}, will be written again"),
@@ -143,6 +147,8 @@ impl Qmgr {
                     }
                 }
                 Ok(_) => {}
+                // Replay would drop the puts to a queue that is left out.
+                Err(damage) if damage.may_pass() => return Err(damage),
                 Err(damage) => {
                     const LOSS: &str = "so is its duplicate; its queue is left out, and highbar salvage recovers the messages";
                     store.volume.report(&damage, LOSS);
@@ -155,6 +161,7 @@ impl Qmgr {
             catalog.insert(QMGR_OBJECT, 0, Definition::new(Kind::QueueManager, ""));
             catalog.mark_changed(QMGR_OBJECT);
         }
+        Ok(())
     }
 
     /// An ECB that meets a fault just ends: the monitor tells everyone.

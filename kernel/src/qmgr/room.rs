@@ -12,6 +12,7 @@ use crate::ctka::Ctka;
 use crate::ecb::WaitList;
 use crate::layout::geometry::Term;
 use crate::layout::index::RUN_PAGES_MAX;
+use crate::layout::kept::KEPT_LANES_PER_RECORD_MIN;
 use crate::layout::log::FLUSH_BLOCKS_MAX;
 use crate::layout::page::PAGE_FILL_BYTES;
 use crate::layout::{PAYLOAD_BYTES, RECORD_BYTES};
@@ -166,7 +167,9 @@ impl Qmgr {
         let nodes = store.indexes.records(Term::Long) + store.indexes.records(Term::Short);
         // The 31-bit sweeper copies nodes too, and its old ones are kept until the checkpoint.
         let nodes = if load.swbs > 0 { 2 * nodes } else { nodes };
-        store.pool.ensure_free(pages + pages / 7 + paths + nodes + SPARE_RECORDS)
+        // The kept list's extents take far less than the nodes that point to them.
+        let kept_list = (2 * load.nonpersistent_lanes / KEPT_LANES_PER_RECORD_MIN) as u64;
+        store.pool.ensure_free(pages + pages / 7 + paths + nodes + kept_list + SPARE_RECORDS)
     }
 
     pub(super) fn poll_pool(&self, demand: Demand, waker: &Waker) -> Poll<Result<(), Reason>> {

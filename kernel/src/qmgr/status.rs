@@ -82,6 +82,8 @@ pub struct QueueStatus {
     pub persistent_bytes: u64,
     /// Found in damaged records. They are not in the depth.
     pub damaged_messages: u64,
+    /// In records that the disk fails to read. They are in the depth.
+    pub unreadable_messages: u64,
     /// False for a 31-bit queue. During a migration it still gives the old kind.
     pub uses_mqm: bool,
     pub swbs: u64,
@@ -165,6 +167,7 @@ impl Qmgr {
             persistent_messages: persistent().map(Lane::depth).sum(),
             persistent_bytes: persistent().map(Lane::body_bytes).sum(),
             damaged_messages: lanes().map(Lane::damaged_messages).sum(),
+            unreadable_messages: self.withheld_on(queue).unreadable,
             uses_mqm: queue.settings.is_64_bit != queue.migrating,
             swbs: lanes().map(Lane::swbs).sum::<usize>() as u64,
             mqm_entries: queue.resident_entries() as u64,

@@ -9,10 +9,11 @@ use core::task::Waker;
 use super::Qmgr;
 use super::lane::Lane;
 use super::object::Object;
+use super::unreadable::{Failure, StallKey};
 use crate::ecb::{WaitList, defer, wait_for};
 use crate::layout::index::{IndexEntry, RUN_PAGES_MAX};
 use crate::layout::{LaneKey, Position};
-use crate::store::{Damage, Fault, Pin, RunRead, Tree};
+use crate::store::{Damage, Fault, Patience, Pin, RunRead, Tree};
 
 pub const UNSWEEP_ECBS: usize = 8;
 const READS_PER_ECB_MAX: usize = 16;
@@ -26,6 +27,8 @@ enum Request {
     /// A getter waits for this position.
     Reactive(LaneKey, Position),
     Proactive(LaneKey),
+    /// Of a read that has failed. Nothing else reads there meanwhile.
+    Retry(StallKey, Position),
 }
 
 #[derive(Default)]
@@ -43,6 +46,7 @@ struct Search {
     from: Position,
     entries: usize,
     reactive: bool,
+    is_retry: bool,
 }
 
 enum Reads {
@@ -76,12 +80,18 @@ impl Qmgr {
         queue.getters.add(waker);
         queue.counts.unsweep_waits += 1;
         let unsweeper = &self.0.unsweeper;
+        let swept = swept.filter(|position| !self.0.stalls.covers(key, *position));
         if let Some(position) =
             swept.filter(|position| unsweeper.awaited.borrow_mut().insert((key, *position)))
         {
             unsweeper.requests.borrow_mut().push_front(Request::Reactive(key, position));
             unsweeper.idle_ecbs.wake_all();
         }
+    }
+
+    pub(super) fn request_retry(&self, stall: StallKey, from: Position) {
+        self.0.unsweeper.requests.borrow_mut().push_back(Request::Retry(stall, from));
+        self.0.unsweeper.idle_ecbs.wake_all();
     }
 
     /// One of the unsweep ECBs.
@@ -101,9 +111,16 @@ impl Qmgr {
                 }
                 defer().await;
             }
-            if let Request::Reactive(key, position) = request {
-                unsweeper.awaited.borrow_mut().remove(&(key, position));
-                self.wake_getters(key);
+            match request {
+                Request::Reactive(key, position) => {
+                    unsweeper.awaited.borrow_mut().remove(&(key, position));
+                    self.wake_getters(key);
+                }
+                Request::Retry(stall @ (key, _), _) => {
+                    self.end_retry(stall);
+                    self.wake_getters(key);
+                }
+                Request::Proactive(_) => {}
             }
         }
     }
@@ -114,9 +131,10 @@ impl Qmgr {
         }
     }
 
-    /// `None` if what the request wants is resident, on its way, or gone.
+    /// `None` if what the request wants is resident, on its way, gone, or left to a retry.
     fn plan_search(&self, request: Request) -> Option<Search> {
-        let (Request::Reactive(key, _) | Request::Proactive(key)) = request;
+        let (Request::Reactive(key, _) | Request::Proactive(key) | Request::Retry((key, _), _)) =
+            request;
         let catalog = self.0.catalog.borrow();
         let queue = catalog.get(key.queue)?;
         let lane = queue.lanes.get(&key.lane)?;
@@ -125,13 +143,18 @@ impl Qmgr {
         let entries = self.kept_entries(queue).min(ahead_max);
         let (from, entries, reactive) = match request {
             Request::Reactive(_, position) => (lane.first_swept(position, 1)?.0, entries, true),
+            Request::Retry(_, position) => (lane.first_swept(position, 1)?.0, 1, true),
             Request::Proactive(_) => {
                 let (from, entries) = lane.first_swept(lane.reader_at(), entries)?;
                 (from, entries, false)
             }
         };
+        let is_retry = matches!(request, Request::Retry(..));
+        if !is_retry && self.0.stalls.covers(key, from) {
+            return None;
+        }
         let tree = Tree { key, queue_name: queue.name.clone() };
-        Some(Search { tree, index: lane.index()?, from, entries, reactive })
+        Some(Search { tree, index: lane.index()?, from, entries, reactive, is_retry })
     }
 
     /// Returns whether the request should be looked at again.
@@ -160,6 +183,14 @@ impl Qmgr {
                 true
             }
             Ok(Reads::NoMemory(_)) => false,
+            Err((node, first)) if first.may_pass() => {
+                let positions = search.from.min(node.start.get())..node.end.get();
+                let (from, records) = (search.from, store.indexes.locate(&search.tree, &node).0);
+                let messages = node.numbers().end - from.max(node.start.get()).number;
+                let records = records.into();
+                self.note_failure(key, Failure { positions, from, first, records, messages });
+                false
+            }
             Err((node, damage)) => {
                 self.pass_over_node(&search, &node, &damage);
                 true
@@ -177,6 +208,10 @@ impl Qmgr {
                 break;
             }
             if lane.note_run(core::mem::replace(&mut after, run.end.get()), run) {
+                let wanted = search.from.max(run.start.get());
+                if !search.is_retry && self.0.stalls.covers(search.tree.key, wanted) {
+                    break;
+                }
                 let entries = usize::from(run.record_count.get());
                 let awaited = search.reactive && reads.is_empty();
                 // Reading ahead leaves enough for a getter that waits.
@@ -205,10 +240,21 @@ impl Qmgr {
     }
 
     async fn finish_read(&self, search: &Search, run: &IndexEntry, read: RunRead, pin: &Pin<'_>) {
-        let (pages, damages) = read.finish().await;
+        let (pages, damages) = read.finish(Patience::None).await;
+        let (unread, damages): (Vec<_>, Vec<_>) = damages.into_iter().partition(Damage::may_pass);
         if let Some(lane) = self.0.catalog.borrow_mut().lane_mut(search.tree.key) {
+            let messages =
+                if unread.is_empty() { 0 } else { lane.messages_missing_from(run, &pages) };
             if pin.is_broken() {
                 lane.abandon_loading(run);
+            } else if messages > 0 {
+                lane.abandon_loading(run);
+                let (from, first) = (run.start.get(), unread[0].clone());
+                drop(pages);
+                let records = unread.iter().map(|damage| damage.record).collect();
+                let failure =
+                    Failure { positions: from..run.end.get(), from, first, records, messages };
+                self.note_failure(search.tree.key, failure);
             } else {
                 let lost = lane.finish_loading(run, pages, self.0.ecbs.now_ns() + SPARED_NS);
                 for damage in &damages {

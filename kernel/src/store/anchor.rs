@@ -12,7 +12,7 @@ use core::fmt;
 use highbar_hal::{DiskError, Frame, SharedFrames};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::{Damage, Fault, Place, Volume, heap_frames};
+use super::{Damage, Fault, Place, Volume, WAY_FORWARD, heap_frames};
 use crate::ctka::{Ctka, CtkaError, Setting, Size};
 use crate::ecb::Ecbs;
 use crate::layout::fixed::Root;
@@ -55,6 +55,7 @@ impl fmt::Display for OpenError {
                  {FORMAT_VERSION}; use a newer release"
             ),
             Self::Unreadable(error) => write!(f, "the volume cannot be read: {error}"),
+            Self::Damage(damage) if damage.may_pass() => write!(f, "{damage}. {WAY_FORWARD}"),
             Self::Damage(damage) => write!(f, "{damage}, and {USED_BUT_BOTH_COPIES_BAD}"),
             Self::LogFile(causes) => write!(
                 f,
@@ -111,7 +112,11 @@ async fn read_newest(
         match volume.read_one(record).await.and_then(|frame| Ok((generation(&frame)?, frame))) {
             Ok(copy) => assert!(whole.push(copy).is_ok()),
             Err(flaw @ Flaw::Newer { .. }) => return Err(Damage { record, place, flaw }),
-            Err(flaw) => _ = bad_copy.get_or_insert(Damage { record, place: place.clone(), flaw }),
+            // While either copy cannot be read, the record is not known to be lost.
+            Err(flaw) if bad_copy.is_none() || flaw == Flaw::Unreadable => {
+                bad_copy = Some(Damage { record, place: place.clone(), flaw });
+            }
+            Err(_) => {}
         }
     }
     let agreed = matches!(&whole[..], [(_, first), (_, second)] if **first == **second);

@@ -23,7 +23,15 @@ pub enum Place {
     Directory { group: usize },
     Index { queue: Rc<str> },
     Page { queue: Rc<str> },
+    Kept,
     Log { position: u64 },
+}
+
+impl Damage {
+    /// Whether it is only that a read has failed.
+    pub fn may_pass(&self) -> bool {
+        self.flaw == Flaw::Unreadable
+    }
 }
 
 impl fmt::Display for Damage {
@@ -37,9 +45,13 @@ impl fmt::Display for Damage {
             Place::Directory { group } => write!(f, "pool directory page {group}"),
             Place::Index { queue } => write!(f, "index of queue {queue}"),
             Place::Page { queue } => write!(f, "messages of queue {queue}"),
+            Place::Kept => f.write_str("kept list"),
             Place::Log { position } => write!(f, "log block {position}"),
         }?;
-        write!(f, ") is damaged: {}", self.flaw)
+        match self.may_pass() {
+            true => f.write_str(") cannot be read"),
+            false => write!(f, ") is damaged: {}", self.flaw),
+        }
     }
 }
 

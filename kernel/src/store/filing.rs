@@ -13,7 +13,7 @@ use zerocopy::FromZeros;
 
 use super::index::entry_for_run;
 use super::volume::Writes;
-use super::{Fault, Freed, Store, Tree};
+use super::{Fault, Freed, Patience, Store, Tree};
 use crate::ecb::defer;
 use crate::layout::geometry::{Extent, FileAddress, Term};
 use crate::layout::index::{IndexEntry, IndexNode, NODE_ENTRIES_MAX, RemovedBits};
@@ -199,9 +199,11 @@ impl<'a> Filing<'a> {
             return Ok(vec![entry]);
         }
         self.prune_budget = self.prune_budget.saturating_sub(usize::from(cleared));
-        let children = match self.store.indexes.children(&changes.tree, &entry, None).await {
+        let children = self.store.indexes.children(&changes.tree, &entry, None, Patience::Long);
+        let children = match children.await {
             Ok(children) => children,
             Err(damage) => {
+                self.store.volume.fault().map_or(Ok(()), Err)?;
                 self.store
                     .volume
                     .report(&damage, "so is its duplicate; its records cannot be freed");
@@ -222,7 +224,7 @@ impl<'a> Filing<'a> {
         if collapses { Ok(revised) } else { self.write_nodes(&changes.tree, &revised).await }
     }
 
-    /// Keeps a node that cannot be read, for salvage, until all its messages are gone.
+    /// Keeps a damaged node, for salvage, until all its messages are gone.
     async fn step_over(
         &mut self,
         changes: &LaneChanges,
@@ -291,6 +293,8 @@ impl<'a> Filing<'a> {
         for extent in entry.extents().filter(|extent| extent.end <= self.store.pool.records()) {
             if tree.term() == Term::Long {
                 self.store.pool.disown(extent.clone()).await;
+            } else {
+                self.store.pool.load_groups(extent.clone()).await;
             }
             if !entry.is_run() {
                 self.store.indexes.counter(tree.term()).update(|records| records.saturating_sub(1));

@@ -11,8 +11,8 @@ use core::cell::RefCell;
 
 use highbar_hal::{Frame, SharedFrames};
 
-use super::volume::{Expected, Writes};
-use super::{Damage, Fault, Place, Volume};
+use super::volume::Writes;
+use super::{Damage, Expected, Fault, Patience, Place, Volume};
 use crate::layout::fixed::{LiveSlot, Root, SLOTS_PER_TABLE, SlotTable};
 use crate::layout::geometry::FixedType;
 use crate::layout::{self, Flaw, Record, RecordId};
@@ -34,8 +34,8 @@ impl FixedFile {
             let prime = volume.geometry.table_record(kind, table, live.live());
             let expected = expectation(&volume, RecordId::SLOT_TABLE, *live);
             let decode = |record: &Record| Ok(layout::view::<SlotTable>(record).slots.to_vec());
-            let read =
-                volume.read_duplicated([prime, prime + 1], expected, Place::SlotTable, decode);
+            let copies = ([prime, prime + 1], expected, Place::SlotTable);
+            let read = volume.read_duplicated(copies, Patience::Brief, decode);
             slots.resize(table * SLOTS_PER_TABLE, LiveSlot::default());
             slots.extend(read.await?);
         }
@@ -68,8 +68,7 @@ impl FixedFile {
         ordinal: usize,
         decode: impl FnOnce(&Record) -> Result<T, Flaw>,
     ) -> Result<T, Damage> {
-        let (records, expected, place) = self.locate(ordinal);
-        self.volume.read_duplicated(records, expected, place, decode).await
+        self.volume.read_duplicated(self.locate(ordinal), Patience::Brief, decode).await
     }
 
     fn record_id(&self) -> RecordId {

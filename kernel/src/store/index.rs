@@ -8,8 +8,7 @@ use core::cell::{Cell, RefCell};
 use highbar_hal::Frame;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::volume::Expected;
-use super::{Damage, Pin, Place, Volume};
+use super::{Damage, Expected, Patience, Pin, Place, Volume};
 use crate::ecb::DiskIo;
 use crate::layout::geometry::{FileAddress, Term};
 use crate::layout::index::{IndexEntry, IndexNode, RUN_PAGES_MAX};
@@ -30,7 +29,7 @@ pub struct Tree {
 
 impl Tree {
     pub fn term(&self) -> Term {
-        if self.key.lane.is_persistent() { Term::Long } else { Term::Short }
+        Term::of(self.key.lane)
     }
 }
 
@@ -103,6 +102,7 @@ impl Indexes {
         tree: &Tree,
         node: &IndexEntry,
         pin: Option<&Pin<'_>>,
+        patience: Patience,
     ) -> Result<Vec<IndexEntry>, Damage> {
         let ordinal = node.address.ordinal();
         if let Some(cached) = self.cache.borrow().get(&ordinal)
@@ -111,7 +111,6 @@ impl Indexes {
         {
             return Ok(children.to_vec());
         }
-        let (records, expected, place) = self.locate(tree, node);
         let decode = |record: &Record| {
             let children = IndexNode::children(record, node)?.to_vec();
             if pin.is_some_and(Pin::is_current) {
@@ -119,7 +118,7 @@ impl Indexes {
             }
             Ok(children)
         };
-        self.volume.read_duplicated(records, expected, place, decode).await
+        self.volume.read_duplicated(self.locate(tree, node), patience, decode).await
     }
 
     /// The first run that ends after `from`, and those after it in the same node. On damage,
@@ -136,7 +135,7 @@ impl Indexes {
             entries.retain(|entry| entry.end.get() > from);
             match entries.first().copied().filter(|entry| !entry.is_run()) {
                 Some(node) => {
-                    let children = self.children(tree, &node, Some(pin)).await;
+                    let children = self.children(tree, &node, Some(pin), Patience::None).await;
                     entries = children.map_err(|damage| (node, damage))?;
                 }
                 None => return Ok(entries),
@@ -192,7 +191,7 @@ pub struct RunRead {
 
 impl RunRead {
     /// The pages that are whole, in order, and the damage to the others.
-    pub async fn finish(self) -> (Vec<Frame>, Vec<Damage>) {
+    pub async fn finish(self, patience: Patience) -> (Vec<Frame>, Vec<Damage>) {
         let Self { volume, mqm, tree, run, first_record, io } = self;
         let records = first_record..first_record + u64::from(run.record_count.get());
         let mut copies: Vec<Result<Frame, Flaw>> = Vec::new();
@@ -200,10 +199,12 @@ impl RunRead {
             Ok(frames) => copies.extend(frames.into_iter().map(Ok)),
             // One bad sector fails a whole request, but need not cost the whole run.
             Err(_) => {
+                volume.count_failed_read();
+                // The sweeper sees only MQM, and would let such runs pile up on the heap.
+                let new_frame = || mqm.try_take().unwrap_or_else(Frame::on_heap);
+                let mut retries = patience.into();
                 for record in records.clone() {
-                    // The sweeper sees only MQM, and would let such runs pile up on the heap.
-                    let frame = mqm.try_take().unwrap_or_else(Frame::on_heap);
-                    copies.push(volume.read_into(record, frame).await);
+                    copies.push(volume.read_into(record, new_frame, &mut retries).await);
                 }
             }
         }

@@ -209,7 +209,10 @@ impl Store {
     pub async fn reread_log(&self, from: &mut LogMark, end: LogMark) -> Option<Vec<Frame>> {
         let (record, adjacent) = self.locate_block(from.position.get());
         let blocks = (end.position.get() - from.position.get()).min(adjacent as u64);
-        let frames = self.volume.read(record, heap_frames(blocks as usize)).await.ok()?;
+        let frames = match self.volume.read(record, heap_frames(blocks as usize)).await {
+            Ok(frames) => frames,
+            Err(_) => Vec::from([self.volume.read_one(record).await.ok()?]),
+        };
         for frame in &frames {
             let block = LogBlock::check(frame, self.volume.id, from.position.get()).ok()?;
             *from = (block.follows == *from).then(|| block.mark_after())?;

@@ -72,9 +72,12 @@ async fn check(volume: &Volume, root: &Root, records: u64) -> Result<(), String>
     if records < STAMP_RECORDS + root.log_records.get() {
         return Err("is cut short".into());
     }
-    let mut newest = None;
+    let (mut newest, mut has_failed) = (None, false);
     for record in LOG_FILE_FIRST_RECORD..LOG_FILE_FIRST_RECORD + STAMP_RECORDS {
-        let Ok(frame) = volume.read_one(record).await else { continue };
+        let Ok(frame) = volume.read_one(record).await else {
+            has_failed = true;
+            continue;
+        };
         let stamp: &Stamp = layout::view(&frame);
         let is_ours = layout::check(&frame, RecordId::LOG_STAMP, volume.id).is_ok();
         if is_ours && stamp.file_id == root.log_file_id {
@@ -85,6 +88,7 @@ async fn check(volume: &Volume, root: &Root, records: u64) -> Result<(), String>
         }
     }
     Err(String::from(match newest {
+        _ if has_failed => "cannot be read",
         None => "is not this volume's log, or its first records are damaged",
         Some(generation) if generation < root.generation => "is older than the volume",
         Some(_) => "has been used with a later state, or with another copy, of the volume",

@@ -15,10 +15,12 @@ mod directory;
 mod filing;
 mod fixed_file;
 mod index;
+mod kept;
 mod log;
 mod log_file;
 mod log_reader;
 mod pool;
+mod reading;
 mod unflushed;
 mod volume;
 
@@ -37,11 +39,13 @@ pub use filing::{Filed, Filing, LaneChanges, RunImage};
 pub use fixed_file::FixedFile;
 pub(crate) use fixed_file::expectation;
 pub use index::{Indexes, RunRead, Tree};
+pub use kept::Kept;
 pub use log::{LogBatch, Records, Sealed};
 pub(crate) use log_file::{attach_any_log_file, attach_log_file};
 pub use log_reader::{LogReader, batch_records};
 pub use pool::{Pin, Pool};
-pub use volume::{Expected, Fault, IoCounts, Volume};
+pub use reading::{BRIEF_PATIENCE_NS, Expected, Patience, WAY_FORWARD};
+pub use volume::{Fault, IoCounts, Volume};
 
 use crate::ctka::controls::LogFile;
 use crate::ctka::{Ctka, POOL_BYTES_MIN};

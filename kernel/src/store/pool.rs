@@ -1,6 +1,6 @@
 //! Which pool records are free.
 //!
-//! Allocation is never logged: whatever the root does not own is free after an IPL, so there is
+//! Allocation is never logged: whatever the root does not own is free after a crash, so there is
 //! nothing to scan and nothing can leak. The pool grows only when what it has is too little.
 
 use alloc::boxed::Box;
@@ -15,7 +15,7 @@ use highbar_hal::Frame;
 
 use super::directory::{Bits, DirectoryImage};
 use super::volume::Writes;
-use super::{Fault, FixedFile, Volume};
+use super::{Fault, FixedFile, Patience, Volume};
 use crate::ecb::WaitList;
 use crate::layout::fixed::Root;
 use crate::layout::geometry::{Extent, GROUP_RECORDS, Term};
@@ -55,6 +55,8 @@ struct State {
     /// Pins from before this era hold nothing any more.
     unbroken_era: u64,
     held: VecDeque<(u64, Vec<Extent>)>,
+    /// Short-term records from before the IPL, in groups whose pages have not been read yet.
+    inherited: RangeSet,
 }
 
 /// Keeps every record that is in use now from being used again.
@@ -241,19 +243,62 @@ impl Pool {
         }
         let mut owned = Bits::NONE;
         if self.directory.slot(group).exists() {
-            let read = self.directory.read(group, |record| Ok(Bits::decode(record))).await;
+            let (copies, decode) = (self.directory.locate(group), |it: &_| Ok(Bits::decode(it)));
+            let read = self.volume.read_duplicated(copies, Patience::Long, decode).await;
             owned = read.unwrap_or_else(|damage| {
                 self.volume.report(&damage, "so is its duplicate; its records count as in use");
                 Bits::ALL
             });
         }
         let mut state = self.state.borrow_mut();
-        let busy = owned.count().min(state.group_records(group));
+        let (mut image, base) =
+            (DirectoryImage { busy: owned.clone(), owned }, group as u64 * GROUP_RECORDS);
+        let whole_group = base..base + GROUP_RECORDS;
+        for extent in state.inherited.overlapping(&whole_group) {
+            let bits = extent.start.max(base) - base..extent.end.min(whole_group.end) - base;
+            image.busy.assign(bits.clone(), true);
+            image.owned.assign(bits, false);
+        }
+        state.inherited.remove(whole_group);
+        let busy = image.busy.count().min(state.group_records(group));
         state.busy_records = state.busy_records - state.busy_by_group[group] + busy;
         state.busy_by_group[group] = busy;
-        state.pages.insert(group, Box::new(DirectoryImage { busy: owned.clone(), owned }));
+        state.pages.insert(group, Box::new(image));
         self.reading_page.set(false);
         self.page_readers.wake_all();
+    }
+
+    /// Records can be retired only from groups that have been read.
+    pub(super) async fn load_groups(&self, extent: Extent) {
+        for (group, _) in by_group(extent) {
+            self.load(group).await;
+        }
+    }
+
+    /// Takes records to be short-term ones, with no read. It comes before any other use.
+    pub(super) fn inherit(&self, extents: impl Iterator<Item = Extent>) {
+        let state = &mut *self.state.borrow_mut();
+        assert!(state.pages.is_empty());
+        extents.for_each(|extent| state.inherited.insert(extent));
+        for (group, bits) in state.inherited.overlapping(&(0..u64::MAX)).flat_map(by_group) {
+            state.busy_by_group[group] += bits.end - bits.start;
+            state.busy_records += bits.end - bits.start;
+        }
+    }
+
+    /// What is busy and will not be owned by the next root.
+    pub(super) fn short_term_extents(&self) -> Vec<Extent> {
+        let state = self.state.borrow();
+        assert!(state.held.is_empty());
+        let mut found = state.inherited.clone();
+        for (group, page) in &state.pages {
+            let base = *group as u64 * GROUP_RECORDS;
+            let busy = page.busy.stretches(0..state.group_records(*group), true);
+            for bits in busy.flat_map(|bits| page.owned.stretches(bits, false)) {
+                found.insert(base + bits.start..base + bits.end);
+            }
+        }
+        found.overlapping(&(0..u64::MAX)).collect()
     }
 
     /// Between one and `wanted` adjacent records. Only the checkpoint asks for long-term ones.

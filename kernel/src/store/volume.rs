@@ -3,7 +3,6 @@
 use alloc::collections::{BTreeSet, VecDeque};
 use alloc::format;
 use alloc::string::String;
-use alloc::vec;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::fmt;
@@ -11,11 +10,11 @@ use core::task::{Poll, Waker};
 
 use highbar_hal::{DiskRequest, Frame, SharedFrames};
 
-use super::{Damage, Place};
+use super::Damage;
+use super::reading::Failures;
 use crate::console::Console;
 use crate::ecb::{DiskIo, Ecbs, WaitList};
 use crate::layout::geometry::{Geometry, Term};
-use crate::layout::{self, Flaw, Record, RecordId};
 
 /// Past this many, damaged records are still counted but no longer listed on the console.
 const DAMAGE_REPORTS_MAX: usize = 10_000;
@@ -39,18 +38,23 @@ pub struct IoCounts {
     pub records_written: u64,
     pub flushes: u64,
     pub damaged_records: u64,
+    pub failed_reads: u64,
 }
 
 pub struct Volume {
     pub ecbs: Ecbs,
     pub id: u64,
     pub ipl_nonce: u64,
+    /// This IPL's nonce, or that of the IPL whose short-term records it has taken up.
+    pub(super) short_term_origin: Cell<u64>,
     pub geometry: Geometry,
     fault: RefCell<Option<Fault>>,
     fault_watchers: WaitList,
     counts: Cell<IoCounts>,
-    reported: RefCell<BTreeSet<u64>>,
-    quiet: bool,
+    /// Each record, and whether it was only that a read failed.
+    reported: RefCell<BTreeSet<(u64, bool)>>,
+    pub(super) failures: Failures,
+    pub(super) quiet: bool,
 }
 
 impl Volume {
@@ -61,11 +65,13 @@ impl Volume {
             ecbs,
             id,
             ipl_nonce,
+            short_term_origin: Cell::new(ipl_nonce),
             geometry,
             fault,
             fault_watchers,
             counts,
             reported,
+            failures: Failures::default(),
             quiet: false,
         }
     }
@@ -79,7 +85,7 @@ impl Volume {
     pub fn origin(&self, term: Term) -> u64 {
         match term {
             Term::Long => self.id,
-            Term::Short => self.ipl_nonce,
+            Term::Short => self.short_term_origin.get(),
         }
     }
 
@@ -114,13 +120,15 @@ impl Volume {
     /// Tells the operator, once for each record until it is written again.
     pub fn report(&self, damage: &Damage, consequence: impl fmt::Display) {
         let mut reported = self.reported.borrow_mut();
-        if self.quiet || reported.contains(&damage.record) {
+        let key = (damage.record, damage.may_pass());
+        if self.quiet || reported.contains(&key) {
             return;
         }
-        self.count(|counts| counts.damaged_records += 1);
+        self.count(|counts| counts.damaged_records += u64::from(!damage.may_pass()));
         if reported.len() < DAMAGE_REPORTS_MAX {
-            reported.insert(damage.record);
-            Console::new(self.ecbs.clone()).say("HBAR0201E", format!("{damage}; {consequence}"));
+            reported.insert(key);
+            let id = if damage.may_pass() { "HBAR0203W" } else { "HBAR0201E" };
+            Console::new(self.ecbs.clone()).say(id, format!("{damage}; {consequence}"));
         }
     }
 
@@ -132,41 +140,8 @@ impl Volume {
         self.ecbs.start_io(DiskRequest::Read { record, frames })
     }
 
-    pub async fn read_one(&self, record: u64) -> Result<Frame, Flaw> {
-        self.read_into(record, Frame::on_heap()).await
-    }
-
-    pub async fn read_into(&self, record: u64, frame: Frame) -> Result<Frame, Flaw> {
-        let frames = self.read(record, vec![frame]).await;
-        frames.ok().and_then(|mut frames| frames.pop()).ok_or(Flaw::Unreadable)
-    }
-
-    /// Reads one copy of a record that a pointer names, and checks it against the pointer.
-    pub async fn read_copy(&self, record: u64, expected: Expected) -> Result<Frame, Flaw> {
-        let frame = self.read_one(record).await?;
-        let checksum = layout::check(&frame, expected.id, expected.origin)?;
-        layout::ensure(checksum == expected.checksum, Flaw::Stranger)?;
-        Ok(frame)
-    }
-
-    /// Reads a record that is kept twice. A bad prime is reported, and costs nothing.
-    pub async fn read_duplicated<T>(
-        &self,
-        [prime, duplicate]: [u64; 2],
-        expected: Expected,
-        place: Place,
-        decode: impl FnOnce(&Record) -> Result<T, Flaw>,
-    ) -> Result<T, Damage> {
-        let damage = |flaw| Damage { record: prime, place: place.clone(), flaw };
-        let frame = match self.read_copy(prime, expected).await {
-            Ok(frame) => frame,
-            Err(flaw) => {
-                let frame = self.read_copy(duplicate, expected).await.map_err(|_| damage(flaw))?;
-                self.report(&damage(flaw), "its duplicate is used and nothing is lost");
-                frame
-            }
-        };
-        decode(&frame).map_err(damage)
+    pub(super) fn count_failed_read(&self) {
+        self.count(|counts| counts.failed_reads += 1);
     }
 
     fn start(&self, request: DiskRequest) -> Result<DiskIo, Fault> {
@@ -176,7 +151,9 @@ impl Volume {
         {
             // Damage to what is written now will be news.
             let records = *record..record + frames.len() as u64;
-            self.reported.borrow_mut().extract_if(records, |_| true).for_each(drop);
+            let reports = (records.start, false)..(records.end, false);
+            self.reported.borrow_mut().extract_if(reports, |_| true).for_each(drop);
+            self.failures.given_up.borrow_mut().remove(records);
             self.count(|counts| {
                 counts.writes += 1;
                 counts.records_written += frames.len() as u64;
@@ -217,14 +194,6 @@ impl Volume {
     pub async fn flush(&self) -> Result<(), Fault> {
         self.finish(self.start(DiskRequest::Flush)?, "a flush").await
     }
-}
-
-/// What a pointer says of the record that it names.
-#[derive(Clone, Copy, Debug)]
-pub struct Expected {
-    pub id: RecordId,
-    pub origin: u64,
-    pub checksum: u64,
 }
 
 /// Writes that overlap.

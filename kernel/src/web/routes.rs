@@ -89,9 +89,12 @@ impl Server {
         };
         match route_of(request)? {
             Route::Asset(response) => Ok(response),
-            Route::Health => {
-                Ok(health(&system, |status| !matches!(status, "HUNG" | "FAILED")).await)
-            }
+            Route::Health => Ok(match system.qmgr.media_trouble() {
+                Some(word) if !system.qmgr.has_failed() => {
+                    Response::line(Status::UNAVAILABLE, word)
+                }
+                _ => health(&system, |status| !matches!(status, "HUNG" | "FAILED")).await,
+            }),
             Route::Readiness => Ok(health(&system, |it| it == "RUNNING").await),
             Route::Metrics => {
                 metrics::answer(&system, &admit().await?, self.reports.take().await).await

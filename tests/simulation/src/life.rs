@@ -3,12 +3,14 @@
 use std::rc::Rc;
 
 use highbar_hal::Event;
+use highbar_kernel::ecb::Class;
 use highbar_kernel::ipl::Exit;
 use highbar_kernel::qmgr::{FAILED_IO_NS, Kind, Qmgr, VolumeState};
 use highbar_kernel::system::System;
-use highbar_sim::{Mishap, SECOND_NS};
+use highbar_sim::{Mishap, Outage, SECOND_NS};
 
 use crate::clients::{Administrator, Crowd, Local, Stopped};
+use crate::model::Keeping;
 use crate::seed::Seed;
 use crate::world::World;
 use crate::{Ending, damage};
@@ -23,12 +25,20 @@ impl Seed {
         if !is_last {
             self.plan_trouble();
         }
+        self.plan_read_errors(100);
+        attend_to_bad_sectors(&self.world, &system);
         let crowd = Crowd::new(self.world.clone(), system.clone());
         let ending = self.serve(&crowd, is_last).err();
         tally(&self.world, &system.qmgr);
         match ending {
+            Some(Ending::Down) if self.world.model().keeping == Keeping::InDoubt => {
+                self.world.count("outages in a stop");
+            }
             Some(Ending::Down) => self.world.count("outages in service"),
-            Some(Ending::Exited(Exit::Stopped)) => self.world.count("clean stops"),
+            Some(Ending::Exited(Exit::Stopped)) => {
+                self.world.model().keeping = Keeping::Sure;
+                self.world.count("clean stops");
+            }
             Some(Ending::Exited(Exit::Failed(cause))) => {
                 let explained = self.disk_may_fail || self.world.model().excuses.is_severe();
                 assert!(explained, "failure: on a sound disk, {cause}");
@@ -80,7 +90,7 @@ impl Seed {
         let Self { rig, world, random, .. } = self;
         world.renew_allowance();
         let (mut outsiders, mut turn) = (crowd.gather(random), 0);
-        let stops = random.percent(10);
+        let stops = random.percent(world.plan.stopping_percent);
         let mut stop_turn = stops.then(|| random.skewed(1..=2000));
         let damage_turn =
             (world.plan.damaging && random.percent(30)).then(|| random.skewed(1..=1000));
@@ -92,6 +102,11 @@ impl Seed {
             }
             if stop_turn.take_if(|stop_turn| turn == *stop_turn || crowd.is_done()).is_some() {
                 world.simulator.raise(Event::StopRequested);
+                world.model().keeping = Keeping::InDoubt;
+                if random.percent(40) {
+                    let delay_ns = random.within(0..=world.plan.disk.latency_ns);
+                    world.simulator.plan_outage(Outage::PowerCut, random.skewed(0..=60), delay_ns);
+                }
             }
             (!stops && crowd.is_done()).then_some(())
         });
@@ -145,6 +160,22 @@ impl Seed {
     }
 }
 
+/// An operator who gives up the records that will never read again, and only those.
+fn attend_to_bad_sectors(world: &World, system: &System) {
+    let (simulator, System { ecbs, qmgr, .. }) = (world.simulator.clone(), system.clone());
+    let work = async move {
+        loop {
+            ecbs.sleep_for(2 * SECOND_NS).await;
+            if qmgr.unreadable_records().into_iter().all(|record| simulator.is_unreadable(record)) {
+                qmgr.give_up_unreadable();
+            }
+        }
+    };
+    if world.plan.damaging {
+        system.ecbs.create(Class::Background, "operator", work).expect("an ECB is free");
+    }
+}
+
 async fn audit(world: &World, qmgr: &Qmgr) -> Result<(), Stopped> {
     match qmgr.audit().await {
         Ok(audit) => {
@@ -178,9 +209,16 @@ async fn check_nothing_is_left(world: &World, qmgr: &Qmgr) -> Result<(), Stopped
 
 fn tally(world: &World, qmgr: &Qmgr) {
     let status = qmgr.status();
-    let migrations =
-        world.simulator.console().iter().filter(|it| it.contains("-bit queue")).count();
-    world.add("migrations", migrations as u64);
+    for (what, said) in [
+        ("migrations", "-bit queue"),
+        ("stops that kept nonpersistent messages", "HBAR0107I"),
+        ("unsweeps that waited for a failing read", "HBAR0204E"),
+    ] {
+        world.add(
+            what,
+            world.simulator.console().iter().filter(|it| it.contains(said)).count() as u64,
+        );
+    }
     world.add("runs filed directly", status.runs_filed_directly);
     world.add("checkpoints", status.checkpoints.completed);
     world.add("log blocks replayed", status.restart.log_blocks_replayed);

@@ -38,6 +38,8 @@ pub struct QueuePlan {
     pub fifo: bool,
     pub default_priority: u8,
     pub persistent_by_default: bool,
+    /// NPMCLASS(HIGH).
+    pub keeps_nonpersistent: bool,
 }
 
 #[derive(Debug)]
@@ -49,6 +51,10 @@ pub struct Plan {
     pub amqp: bool,
     pub administered: bool,
     pub damaging: bool,
+    /// Of the lives, how many end in a request to stop.
+    pub stopping_percent: u64,
+    /// Whether reads fail now and then, for a while.
+    pub misreading: bool,
     pub resizing: bool,
     /// Of definitions. One that changes a queue's kind migrates it.
     pub below_bar_percent: u64,
@@ -72,6 +78,7 @@ impl Plan {
             fifo: random.percent(15),
             default_priority: random.below(10) as u8,
             persistent_by_default: random.percent(50),
+            keeps_nonpersistent: random.percent(75),
         };
         let queues = (0..queue_count).map(queue).collect();
         let priority_count = if shape == Shape::Tall { 1 } else { random.pick(&[1, 1, 2, 3, 10]) };
@@ -83,6 +90,8 @@ impl Plan {
             amqp: random.percent(30),
             administered: random.percent(if shape == Shape::Tall { 10 } else { 35 }),
             damaging: random.percent(20),
+            stopping_percent: random.pick(&[0, 10, 10, 80]),
+            misreading: random.percent(30),
             resizing: random.percent(30),
             below_bar_percent: random.pick(&[0, 0, 0, 50, 50, 100]),
             persistent_percent: random.pick(&[100, 100, 90, 50, 50, 10]),

@@ -6,6 +6,7 @@ use highbar_kernel::offline::{self, Finding, Report};
 use highbar_kernel::qmgr::Kind;
 use highbar_kernel::system::System;
 
+use crate::model::Keeping;
 use crate::plan::{self, MQM_BYTES_MAX};
 use crate::seed::Seed;
 use crate::{Ending, damage};
@@ -31,10 +32,12 @@ impl Seed {
 
     pub fn recover(&mut self) -> System {
         for _ in 0..IPLS_MAX {
+            self.plan_read_errors(60);
             let report = self.verify();
             let ending = match self.try_ipl() {
                 Ok(system) => {
                     self.world.simulator.cancel_outage();
+                    self.world.model().keeping = Keeping::None;
                     self.check_recovery(&system, &report);
                     let damaged_records = system.qmgr.status().io.damaged_records;
                     if damaged_records < LOST_QCCRS_MAX || !self.world.model().excuses.is_severe() {
@@ -47,6 +50,10 @@ impl Seed {
                 }
                 Err(ending) => ending,
             };
+            if ending == Ending::Down {
+                let model = &mut self.world.model();
+                model.keeping = model.keeping.min(Keeping::InDoubt);
+            }
             self.restart();
             match ending {
                 Ending::Down => self.world.count("outages in recovery"),

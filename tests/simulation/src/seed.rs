@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use highbar_kernel::layout::RECORD_BYTES;
-use highbar_sim::{DiskTraits, Outage, Random};
+use highbar_sim::{DiskTraits, MILLISECOND_NS, Outage, Random, ReadErrors, SECOND_NS};
 
 use crate::plan::{self, M, Plan};
 use crate::world::World;
@@ -42,6 +42,7 @@ pub fn simulate(seed: u64, tracing: bool) -> Outcome {
 
     let counts = world.simulator.disk_counts();
     world.add("records written", counts.records_written);
+    world.add("passing read errors", counts.passing_read_errors);
     world.add("records torn", counts.records_torn);
     world.add("records harmed", world.simulator.harms().len() as u64);
     world.add("messages lost to damage", world.model().messages_damaged);
@@ -72,6 +73,17 @@ impl Seed {
         let delay_ns = self.random.pick(&[0, latency_ns / 2, latency_ns, 3 * latency_ns]);
         let changes = self.random.within(0..=changes_max);
         self.world.simulator.plan_outage(outage, changes, self.random.within(0..=delay_ns));
+    }
+
+    /// They end before any reader's patience does, so the model allows them to cost nothing.
+    pub fn plan_read_errors(&mut self, reads_max: u64) {
+        if self.world.plan.misreading {
+            self.world.simulator.plan_read_errors(Some(ReadErrors {
+                after_reads: self.random.skewed(0..=reads_max),
+                duration_ns: self.random.skewed(MILLISECOND_NS..=8 * SECOND_NS),
+                percent: self.random.pick(&[10, 50, 100, 100]),
+            }));
+        }
     }
 
     pub fn restart(&mut self) {

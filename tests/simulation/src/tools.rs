@@ -12,7 +12,7 @@ use highbar_sim::Simulator;
 
 use crate::Rig;
 use crate::clients::tag_of;
-use crate::model::{Id, Snapshot};
+use crate::model::{Id, Keeping, Snapshot};
 use crate::plan::{LOG_BYTES_MAX, MQM_BYTES_MAX};
 use crate::seed::Seed;
 use crate::world::World;
@@ -50,6 +50,8 @@ impl Seed {
             panic!("salvage: {error}");
         }
         let may_undo = model.excuses.forget_volume();
+        model.keeping = Keeping::None;
+        model.outage();
         model.salvaged(may_undo);
         self.definitions_in_doubt = may_undo;
         // A lost DELETE or CLEAR leaves it open which queue a message belongs to.

@@ -26,12 +26,23 @@ pub enum Request {
     Display(Box<Listing>),
     StopConnection(ConnId),
     ResetStatistics,
+    GiveUpUnreadable,
 }
 
 pub async fn run(system: &System, request: Request) -> Result<Reply, Reply> {
     match request {
         Request::Display(listing) => listing.answer(system).await,
         Request::StopConnection(conn) => stop_connection(system, conn).await,
+        Request::GiveUpUnreadable => Ok(match system.qmgr.give_up_unreadable() {
+            0 => Reply::done(id::NO_MATCH, "No get waits for a record that cannot be read."),
+            count => Reply::done(
+                id::UNREADABLE_RESET,
+                format_args!(
+                    "{count} records count as damaged until the next IPL, and gets pass over their \
+                     messages."
+                ),
+            ),
+        }),
         Request::ResetStatistics => {
             system.registry.end_statistics_interval();
             Ok(Reply::done(id::STATISTICS_RESET, "The statistics interval has been ended."))

@@ -120,8 +120,11 @@ pub fn stop(word: Token, lexer: &mut Lexer<'_>) -> Result<Command, SyntaxError> 
 }
 
 pub fn reset(lexer: &mut Lexer<'_>) -> Result<Command, SyntaxError> {
-    let word = lexer.required_keyword("TYPE(STATISTICS)")?;
+    let word = lexer.required_keyword("TYPE(STATISTICS) or TYPE(UNREADABLE)")?;
     word.one_of(&["TYPE"])?;
-    lexer.operand(word)?.one_value()?.one_of(&["STATISTICS"])?;
-    lexer.end().map(|()| Command::Diagnose(Request::ResetStatistics))
+    let request = match lexer.operand(word)?.one_value()?.one_of(&["STATISTICS", "UNREADABLE"])? {
+        0 => Request::ResetStatistics,
+        _ => Request::GiveUpUnreadable,
+    };
+    lexer.end().map(|()| Command::Diagnose(request))
 }

@@ -4,6 +4,7 @@ mod applications;
 mod channels;
 mod controls;
 mod limits;
+mod media;
 mod replication;
 mod stalls;
 
@@ -23,6 +24,8 @@ const FINDINGS_OF_A_KIND_MAX: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FindingKind {
+    Unreadable,
+    Damaged,
     Ha,
     Dr,
     NotSyncing,
@@ -38,6 +41,8 @@ pub enum FindingKind {
 impl FindingKind {
     pub fn keyword(self) -> &'static str {
         match self {
+            Self::Unreadable => "UNREADABLE",
+            Self::Damaged => "DAMAGED",
             Self::Ha => "HA",
             Self::Dr => "DR",
             Self::NotSyncing => "NOSYNC",
@@ -54,7 +59,7 @@ impl FindingKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
-    /// Applications are being refused, or two copies of the messages have parted.
+    /// Applications are being refused, messages cannot be had, or two copies of the messages have parted.
     Critical,
     Warning,
 }
@@ -104,6 +109,7 @@ impl Findings {
 /// The most urgent first.
 pub async fn examine(system: &System, stalled_after_s: u64) -> Vec<Finding> {
     let mut findings = Findings::default();
+    media::examine(system, &mut findings);
     applications::examine(system, &mut findings);
     replication::examine(system, &mut findings);
     controls::examine(system, &mut findings);

@@ -64,6 +64,10 @@ async fn stalled(
     ages: &AgeFinder<'_>,
 ) -> Option<Finding> {
     let status = system.qmgr.queue_status(name).filter(|status| status.depth > 0)?;
+    if status.unreadable_messages > 0 {
+        // Another finding has the cause, and the oldest message may be one of those.
+        return None;
+    }
     // Consumers get their time to come back after an IPL.
     let moved_ms = status.counts.last_get_ms.unwrap_or(system.qmgr.status().restart.finished_ms);
     let still_s = system.ecbs.wall_ms().saturating_sub(moved_ms) / 1000;

@@ -8,14 +8,15 @@ use core::fmt::Display;
 use crate::ctka::Ctka;
 use crate::layout::definition::{Definition, Value};
 use crate::layout::fixed::{LiveSlot, Root, SlotTable};
-use crate::layout::geometry::{FileAddress, FixedType, GROUP_RECORDS, Geometry};
+use crate::layout::geometry::{FileAddress, FixedType, GROUP_RECORDS, Geometry, POOL_RECORDS_MAX};
 use crate::layout::index::{IndexEntry, IndexNode};
+use crate::layout::kept::{KeptLink, KeptList};
 use crate::layout::keypoint::Keypoint;
 use crate::layout::lineage::Mark;
 use crate::layout::log::{FiledPuts, LogBlock, LogMark, LogRecord, RecordKind, Span};
 use crate::layout::log_file::Stamp;
 use crate::layout::page::{MessageHeader, Page};
-use crate::layout::qccr::Qccr;
+use crate::layout::qccr::{BackoutSpan, LaneAnchor, Qccr};
 use crate::layout::{self, Flaw, HEADER_BYTES, Position, RECORD_BYTES, Record, RecordId, take};
 use crate::offline::walk::pieces;
 use crate::store::Bits;
@@ -47,6 +48,7 @@ pub fn describe_record(record: &Record, geometry: Option<Geometry>) -> Vec<Strin
         RecordId::DIRECTORY => ("pool directory page", Fields::directory),
         RecordId::INDEX => ("index node", Fields::node),
         RecordId::PAGE => ("message page", Fields::page),
+        RecordId::KEPT => ("kept list", Fields::kept),
         RecordId::LOG => ("log block", Fields::log_block),
         RecordId::LOG_STAMP => ("log file stamp", Fields::stamp),
         _ => ("unknown", |_, _| Ok(())),
@@ -61,13 +63,16 @@ pub fn describe_record(record: &Record, geometry: Option<Geometry>) -> Vec<Strin
     fields.lines
 }
 
-/// Where an index entry points.
-pub fn target(entry: &IndexEntry, geometry: Option<Geometry>) -> String {
-    let place = |address: FileAddress| match geometry {
+fn place(address: FileAddress, geometry: Option<Geometry>) -> String {
+    match geometry {
         Some(geometry) => format!("record {}", geometry.pool_record(address.ordinal())),
         None => format!("pool ordinal {}", address.ordinal()),
-    };
-    let (first, second) = (place(entry.address), place(entry.duplicate));
+    }
+}
+
+/// Where an index entry points.
+pub fn target(entry: &IndexEntry, geometry: Option<Geometry>) -> String {
+    let (first, second) = (place(entry.address, geometry), place(entry.duplicate, geometry));
     match entry.level {
         0 => format!("run of {} pages from {first}", entry.record_count),
         level => format!("node of level {level} in {first} and {second}"),
@@ -137,6 +142,10 @@ impl Fields {
         ] {
             self.add(name, value);
         }
+        if let Some(kept) = root.kept() {
+            self.add("short-term origin", format!("{:016x}", kept.origin.get()));
+            self.kept_link(kept.first);
+        }
         self.slots("QCCR table", root.tables(FixedType::Qccr));
         self.slots("directory table", root.tables(FixedType::Directory));
         Ok(())
@@ -177,7 +186,34 @@ impl Fields {
         self.add("object", qccr.object.0);
         self.add("flags", format!("{:#06x}", qccr.flags.bits()));
         self.definition(&qccr.definition);
-        for lane in &qccr.lanes {
+        self.lanes(&qccr.lanes, &qccr.backouts);
+        Ok(())
+    }
+
+    fn kept(&mut self, record: &Record) -> Result<(), Flaw> {
+        let mut list = KeptList::default();
+        let next = list.add_from(record, POOL_RECORDS_MAX)?;
+        if next.exists() {
+            self.kept_link(next);
+        }
+        for lane in list.lanes {
+            self.add("object", lane.queue.0);
+            self.lanes(&[lane.anchor], &lane.backouts);
+        }
+        list.extents.iter().for_each(|extent| self.add("pool ordinals", format!("{extent:?}")));
+        Ok(())
+    }
+
+    fn kept_link(&mut self, link: KeptLink) {
+        let [first, second] = link.copies.map(|copy| place(copy, self.geometry));
+        self.add(
+            "kept list",
+            format!("in {first} and {second}, checksum {:016x}", link.checksum.get()),
+        );
+    }
+
+    fn lanes(&mut self, lanes: &[LaneAnchor], backouts: &[BackoutSpan]) {
+        for lane in lanes {
             let counts = format!(
                 "priority {}, floor {}, end {}, depth {}, {} bytes, {} pool records",
                 lane.lane().priority(),
@@ -190,12 +226,11 @@ impl Fields {
             self.add(format!("lane {}", lane.lane), counts);
             lane.index().inspect(|index| self.entry("  index", index));
         }
-        for backout in &qccr.backouts {
+        for backout in backouts {
             let (Span { count, amount }, first) = (backout.span, backout.first);
             let value = format!("lane {}, {count} messages from {first}: {amount}", backout.lane);
             self.add("backout count", value);
         }
-        Ok(())
     }
 
     fn definition(&mut self, definition: &Definition) {

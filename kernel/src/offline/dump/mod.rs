@@ -16,8 +16,8 @@ use crate::ecb::Ecbs;
 use crate::layout::fixed::Root;
 use crate::layout::geometry::{CTKA_RECORDS, FixedType, Geometry, ROOT_RECORDS};
 use crate::layout::log_file::STAMP_RECORDS;
-use crate::layout::qccr::Qccr;
-use crate::store::{self, FixedFile, Volume};
+use crate::layout::qccr::{LaneAnchor, Qccr};
+use crate::store::{self, FixedFile, Kept, Volume};
 
 /// A record's fields as lines, and its bytes. It needs no other record to be whole.
 pub fn dump_record(
@@ -86,6 +86,7 @@ impl Map {
                 Err(damage) => self.add([damage.record, damage.record + 1], damage.to_string()),
             }
         }
+        self.add_kept(volume, root).await;
         let cut = root.cut.position.get();
         let places = [0, root.log_records.get().saturating_sub(1), cut]
             .map(|position| root.locate_block(geometry, position));
@@ -104,6 +105,28 @@ impl Map {
         }
     }
 
+    async fn add_kept(&mut self, volume: &Volume, root: &Root) {
+        match Kept::read(volume, root).await {
+            Ok(Kept { list, links }) => {
+                links
+                    .iter()
+                    .for_each(|it| self.add(Kept::locate(volume, *it).0, "kept list".into()));
+                for lane in list.lanes {
+                    let owner = format!("object {}, nonpersistent, ", lane.queue.0);
+                    self.add_lane(&owner, &lane.anchor, volume.geometry);
+                }
+            }
+            Err(damage) => self.add([damage.record; 2], damage.to_string()),
+        }
+    }
+
+    fn add_lane(&mut self, owner: &str, anchor: &LaneAnchor, geometry: Geometry) {
+        let Some(index) = anchor.index() else { return };
+        let (priority, depth) = (anchor.lane().priority(), anchor.depth);
+        let top = fields::target(&index, Some(geometry));
+        self.0.push(format!("{:21}{owner}priority {priority}, depth {depth}: {top}", ""));
+    }
+
     async fn add_fixed_file(&mut self, file: &FixedFile, kind: FixedType, geometry: Geometry) {
         for ordinal in file.ordinals() {
             let records = file.locate(ordinal).0;
@@ -116,12 +139,7 @@ impl Map {
                 Ok(Qccr { object, definition, lanes, .. }) => {
                     let (kind, name, id) = (definition.kind, definition.name, object.0);
                     self.add(records, format!("QCCR {ordinal}: object {id}, {kind:?} {name:?}"));
-                    for anchor in lanes {
-                        let Some(index) = anchor.index() else { continue };
-                        let (priority, depth) = (anchor.lane().priority(), anchor.depth);
-                        let top = fields::target(&index, Some(geometry));
-                        self.0.push(format!("{:21}priority {priority}, depth {depth}: {top}", ""));
-                    }
+                    lanes.iter().for_each(|anchor| self.add_lane("", anchor, geometry));
                 }
                 Err(damage) => self.add(records, damage.to_string()),
             }

@@ -69,6 +69,9 @@ impl Source {
             Ok((root, _)) => self.root.insert(root),
             Err(damage) => return self.do_without_catalog(damage, known),
         };
+        if root.kept().is_some() {
+            known.note("the nonpersistent messages that the last stop kept are left out".into());
+        }
         let geometry = self.volume.geometry;
         self.records = self.records.min(geometry.volume_records(root.pool_records.get()));
         self.directory =

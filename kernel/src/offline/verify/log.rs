@@ -14,7 +14,7 @@ use crate::layout::{self, Flaw, LaneKey, RecordId, ensure};
 use crate::memory::{ChainReader, RangeSet};
 use crate::offline::Progress;
 use crate::qmgr::Entry;
-use crate::store::{LogReader, Tree, batch_records, heap_frames};
+use crate::store::{LogReader, Patience, Tree, batch_records, heap_frames};
 
 impl Check<'_> {
     pub(super) async fn log(&mut self) {
@@ -151,7 +151,8 @@ impl Check<'_> {
             run.extents()
                 .for_each(|it| self.claims.claim_for_log(it, &tree.queue_name, self.report));
             let frames = heap_frames(run.record_count.get().into());
-            let (pages, damages) = self.store.indexes.read_run(&tree, *run, frames).finish().await;
+            let (pages, damages) =
+                self.store.indexes.read_run(&tree, *run, frames).finish(Patience::Brief).await;
             tally.add_run(run, &pages, damages, 0, self.report);
         }
         let missing = (numbers.end - numbers.start).saturating_sub(tally.whole_messages);

@@ -3,6 +3,7 @@
 //! It holds a bit for each pool record, a few numbers for each lane, and one log batch.
 
 mod copies;
+mod kept;
 mod log;
 mod ownership;
 mod report;
@@ -62,6 +63,7 @@ async fn check_volume(
     for ordinal in store.qccrs.ordinals() {
         check.object(ordinal).await;
     }
+    check.kept().await;
     check.log().await;
     check.pool().await;
     check.summarise();
@@ -151,16 +153,20 @@ impl Check<'_> {
             Object { kind: definition.kind, name: definition.name, lanes: BTreeMap::new() };
         for anchor in &lanes {
             let key = LaneKey { queue: object, lane: anchor.lane() };
-            let tree = Tree { key, queue_name: found.name.as_str().into() };
-            let tally = self.tally(&tree, anchor).await;
-            self.compare(&tree, anchor, &tally);
-            let (floor, end, depth) = (anchor.floor.get(), anchor.end.get(), anchor.depth.get());
-            let damaged_messages = depth.saturating_sub(tally.whole_messages);
-            found.lanes.insert(key.lane, Lane { floor, end, depth, damaged_messages });
+            let lane = self.filed_lane(key, found.name.as_str().into(), anchor).await;
+            found.lanes.insert(key.lane, lane);
         }
         if !flags.contains(QccrFlags::DELETED) {
             self.objects.insert(object, found);
         }
+    }
+
+    async fn filed_lane(&mut self, key: LaneKey, queue_name: Rc<str>, anchor: &LaneAnchor) -> Lane {
+        let tree = Tree { key, queue_name };
+        let tally = self.tally(&tree, anchor).await;
+        self.compare(&tree, anchor, &tally);
+        let (floor, end, depth) = (anchor.floor.get(), anchor.end.get(), anchor.depth.get());
+        Lane { floor, end, depth, damaged_messages: depth.saturating_sub(tally.whole_messages) }
     }
 
     async fn tally(&mut self, tree: &Tree, anchor: &LaneAnchor) -> Tally {
@@ -173,7 +179,7 @@ impl Check<'_> {
             }
             match found {
                 Found::Node => {
-                    self.index_records += 2;
+                    self.index_records += 2 * u64::from(tree.key.lane.is_persistent());
                     let copies = store.indexes.locate(tree, &entry);
                     copies::check_pair(&store.volume, copies, self.report).await;
                 }

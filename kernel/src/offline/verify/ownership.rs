@@ -18,6 +18,8 @@ pub struct Claims {
     count: u64,
     /// Runs that only the log points to. The root must not own them.
     logged: RangeSet,
+    /// What the kept list names. The root must not own these either.
+    pub kept: RangeSet,
 }
 
 impl Claims {
@@ -31,6 +33,7 @@ impl Claims {
             groups: BTreeMap::new(),
             count: 0,
             logged: RangeSet::default(),
+            kept: RangeSet::default(),
         }
     }
 
@@ -90,8 +93,12 @@ impl Check<'_> {
         let mut groups: BTreeSet<usize> = groups.keys().copied().collect();
         groups.extend(of_log.map(|group| group as usize));
         groups.extend(self.store.pool.directory.ordinals());
+        let of_kept = |it: Extent| it.start / GROUP_RECORDS..it.end.div_ceil(GROUP_RECORDS);
+        let of_kept = self.claims.kept.overlapping(&(0..u64::MAX)).flat_map(of_kept);
+        groups.extend(of_kept.map(|group| group as usize));
         for group in groups {
-            if let Some(owned) = self.owned_in(group).await {
+            if let Some(mut owned) = self.owned_in(group).await {
+                self.add_kept(group, &mut owned);
                 self.compare_group(group, &owned);
             }
         }
@@ -120,6 +127,21 @@ impl Check<'_> {
             ));
         }
         Some(owned)
+    }
+
+    fn add_kept(&mut self, group: usize, taken: &mut Bits) {
+        let base = group as u64 * GROUP_RECORDS;
+        for extent in self.claims.kept.overlapping(&(base..base + GROUP_RECORDS)) {
+            let bits = extent.start.max(base) - base..(extent.end - base).min(GROUP_RECORDS);
+            let (records, first) = (bits.end - bits.start, base + bits.start);
+            self.report.pool_records += records;
+            if taken.assign(bits, true) < records {
+                let first = self.claims.geometry.pool_record(first);
+                self.report.contradiction(format!(
+                    "{records} records from {first} are on the kept list, and the root owns some"
+                ));
+            }
+        }
     }
 
     fn compare_group(&mut self, group: usize, owned: &Bits) {

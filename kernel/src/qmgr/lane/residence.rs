@@ -113,6 +113,15 @@ impl Lane {
         self.runs.extract_if(start..=start, |_, run| run.phase == Phase::Loading).for_each(drop);
     }
 
+    /// How many messages that a getter could have are not whole in these pages of a loading run.
+    pub fn messages_missing_from(&self, entry: &IndexEntry, pages: &[Frame]) -> u64 {
+        let (run, mut missing) = (self.runs.get(&entry.start.get()), RangeSet::default());
+        for number in run.into_iter().flat_map(|run| run.numbers_missing_from(pages)) {
+            missing.insert(number..number + u64::from(!self.quarantined.contains(number)));
+        }
+        missing.count()
+    }
+
     /// Returns how many messages turned out to be in pages that are missing.
     pub fn finish_loading(
         &mut self,
@@ -132,7 +141,7 @@ impl Lane {
         lost
     }
 
-    /// Passes over the swept messages from `from` on under a node that cannot be read.
+    /// Passes over the swept messages from `from` on under a damaged node.
     pub fn quarantine_under(&mut self, node: &IndexEntry, from: Position) -> Range<u64> {
         if from < node.start.get() {
             self.note_gap(from.numbers_until(node.start.get()));

@@ -133,8 +133,12 @@ impl Run {
 
     /// The messages that have a byte in a page that is missing.
     pub fn missing_numbers(&self) -> impl Iterator<Item = u64> {
-        let ends = [self.start].into_iter().chain(self.pages.iter().map(|page| Page(page).end()));
-        let starts = self.pages.iter().map(|page| Page(page).start()).chain([self.end]);
+        self.numbers_missing_from(&self.pages)
+    }
+
+    pub fn numbers_missing_from(&self, pages: &[Frame]) -> impl Iterator<Item = u64> {
+        let ends = [self.start].into_iter().chain(pages.iter().map(|page| Page(page).end()));
+        let starts = pages.iter().map(|page| Page(page).start()).chain([self.end]);
         let gaps = ends.zip(starts).filter(|(end, start)| end < start);
         gaps.flat_map(|(end, start)| end.numbers_until(start))
             .filter(|number| !self.is_removed(*number))

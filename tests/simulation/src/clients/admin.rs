@@ -101,6 +101,7 @@ impl Administrator {
             (attribute::MSGDLVSQ, plan.fifo.into()),
             (attribute::DEFPRTY, plan.default_priority.into()),
             (attribute::DEFPSIST, plan.persistent_by_default.into()),
+            (attribute::NPMCLASS, plan.keeps_nonpersistent.into()),
             (attribute::BIT64, (!random.percent(world.plan.below_bar_percent)).into()),
             (VERSION, world.model().tick()),
         ];

@@ -43,6 +43,15 @@ enum Fate {
     MissingAfterIpl,
 }
 
+/// What an outage would now leave of the nonpersistent messages on NPMCLASS(HIGH) queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Keeping {
+    None,
+    /// A clean stop is under way, or the IPL after one.
+    InDoubt,
+    Sure,
+}
+
 #[derive(Debug)]
 struct Message {
     draft: Draft,
@@ -103,6 +112,7 @@ pub struct Model {
     units: BTreeMap<UnitId, Work>,
     pub excuses: Excuses,
     pub messages_damaged: u64,
+    pub keeping: Keeping,
 }
 
 impl Model {
@@ -120,6 +130,7 @@ impl Model {
         Self {
             excuses: Excuses::new(simulator.clone()),
             messages_damaged: 0,
+            keeping: Keeping::None,
             simulator,
             amqp: plan.amqp,
             clock: 0,
@@ -190,10 +201,15 @@ impl Model {
         let in_units: BTreeSet<Id> = self.units.values().flat_map(|it| it.gets.clone()).collect();
         for queue in 0..self.queues.len() {
             (self.queues[queue].hidden_getters, self.queues[queue].purging) = (0, None);
+            let keeping =
+                Some(self.keeping).filter(|_| self.queues[queue].plan.keeps_nonpersistent);
             for id in self.live(queue) {
                 self.change(id, "meets an outage", |message, _| {
-                    if !message.draft.persistent {
-                        message.gone = Some((outage, Fate::Nonpersistent));
+                    match keeping.unwrap_or(Keeping::None) {
+                        _ if message.draft.persistent => {}
+                        Keeping::None => message.gone = Some((outage, Fate::Nonpersistent)),
+                        Keeping::InDoubt => message.doubt = Some(outage),
+                        Keeping::Sure => {}
                     }
                     message.doubt = message.doubt.map(|_| outage);
                     message.placed = message.placed.min(outage);
