@@ -1,12 +1,12 @@
 //! Declares the standard's composite types the way its own tables do.
 
 /// A described list. A field with `= default` takes that value when null, and is written as null
-/// when it has it. Any other field is mandatory, unless its type can be absent.
+/// when it has it, unless `=> always` follows. Any other field is mandatory, unless its type can be absent.
 macro_rules! composite {
     ($(
         $(#[$meta:meta])*
         $name:ident $(<$life:lifetime>)? = $code:literal $label:literal {
-            $($(#[$field_meta:meta])* $field:ident: $type:ty $(= $default:expr)?,)*
+            $($(#[$field_meta:meta])* $field:ident: $type:ty $(= $default:expr $(=> $always:ident)?)?,)*
         }
     )*) => {$(
         $(#[$meta])*
@@ -58,14 +58,17 @@ macro_rules! composite {
                 #[allow(unused_mut, reason = "some composites have no fields")]
                 let mut fields = $crate::encode::Fields::start(out, $code);
                 $(
-                    let is_default = composite!(@either $(self.$field.eq(&$default),)? false);
+                    let is_default = composite!(@either
+                        $($(composite!(@$always),)? self.$field.eq(&$default),)? false
+                    );
                     fields.add(out, &self.$field, is_default);
                 )*
                 fields.end(out);
             }
         }
     )*};
-    (@either $first:expr $(, $second:expr)?) => { $first };
+    (@either $first:expr $(, $others:expr)*) => { $first };
+    (@always) => { false };
 }
 
 /// One of several composites, told apart by their descriptors.

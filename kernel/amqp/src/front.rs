@@ -8,17 +8,30 @@ use core::ops::Range;
 
 use crate::encode::describe;
 use crate::message::SectionKind;
-use crate::{Compound, DecodeError, Encode, Fault, Map, Properties, Reader, Symbol, Value};
+use crate::{
+    Compound, DecodeError, Encode, Fault, List, Map, Properties, Reader, Symbol, Timestamp, Value,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Front<'a> {
-    /// Where the message annotations are, or would go.
+    header: List<'a>,
+    header_end: usize,
+    /// Where the message annotations are, or would go. Delivery annotations come just before.
     annotations_at: Range<usize>,
     annotations: Map<'a>,
+    properties: List<'a>,
+    properties_at: Range<usize>,
     pub message_id: Value<'a>,
     pub correlation_id: Value<'a>,
+    pub user_id: Option<&'a [u8]>,
     pub to: Option<&'a str>,
+    pub absolute_expiry_time: Option<Timestamp>,
 }
+
+/// Places among the fields of the header, and of the properties.
+const DURABLE_FIELD: usize = 0;
+const TTL_FIELD: usize = 2;
+const ABSOLUTE_EXPIRY_FIELD: usize = 8;
 
 impl<'a> Front<'a> {
     /// Reads the `start` of a message. `None` if it takes more than that to tell.
@@ -33,8 +46,13 @@ impl<'a> Front<'a> {
         let (mut front, mut reader) = (Self::default(), Reader::new(start));
         let offset = |reader: &Reader<'_>| start.len() - reader.rest().len();
         while !(is_whole && reader.rest().is_empty()) {
+            let section_start = offset(&reader);
             match SectionKind::named_by(reader.descriptor()?)? {
-                SectionKind::Header | SectionKind::DeliveryAnnotations => {
+                SectionKind::Header => {
+                    (front.header, front.header_end) = (reader.read()?, offset(&reader));
+                    front.annotations_at = front.header_end..front.header_end;
+                }
+                SectionKind::DeliveryAnnotations => {
                     reader.skip()?;
                     front.annotations_at = offset(&reader)..offset(&reader);
                 }
@@ -43,7 +61,11 @@ impl<'a> Front<'a> {
                     front.annotations_at.end = offset(&reader);
                 }
                 SectionKind::Properties => {
-                    let properties = Properties::tolerating(reader.read()?);
+                    front.properties = reader.read()?;
+                    front.properties_at = section_start..offset(&reader);
+                    let properties = Properties::tolerating(front.properties);
+                    front.user_id = properties.user_id;
+                    front.absolute_expiry_time = properties.absolute_expiry_time;
                     front.message_id = properties.message_id;
                     front.correlation_id = properties.correlation_id;
                     front.to = properties.to;
@@ -55,9 +77,57 @@ impl<'a> Front<'a> {
         Ok(front)
     }
 
+    pub fn annotations(&self) -> impl Iterator<Item = (Value<'a>, Value<'a>)> + use<'a> {
+        self.annotations.map_while(Result::ok)
+    }
+
     pub fn annotation(&self, key: &str) -> Option<Value<'a>> {
-        let mut annotations = self.annotations.map_while(Result::ok);
-        annotations.find(|(its_key, _)| *its_key == Value::Symbol(key)).map(|(_, value)| value)
+        self.annotations().find(|(its_key, _)| *its_key == Value::Symbol(key)).map(|(_, it)| it)
+    }
+
+    /// Whether its header gives `durable` a value.
+    pub fn states_durability(&self) -> bool {
+        !matches!({ self.header }.next(), None | Some(Ok(Value::Null)))
+    }
+
+    pub fn has_delivery_annotations(&self) -> bool {
+        self.header_end < self.annotations_at.start
+    }
+
+    /// Copies `start`, from which this was read, without its delivery annotations, which are for
+    /// one hop. If `makes_durable`, the copy says that it is durable.
+    pub fn relayed(&self, start: &[u8], makes_durable: bool) -> Vec<u8> {
+        let mut out = Vec::with_capacity(start.len());
+        if makes_durable {
+            let durable = (DURABLE_FIELD, Value::Boolean(true));
+            write_with(SectionKind::Header, self.header, durable, &mut out);
+        } else {
+            out.extend_from_slice(&start[..self.header_end]);
+        }
+        out.extend_from_slice(&start[self.annotations_at.start..]);
+        out
+    }
+
+    /// Copies `start`, from which this was read, with neither `ttl` nor `absolute-expiry-time`.
+    pub fn without_expiry(&self, start: &[u8]) -> Vec<u8> {
+        let (mut out, mut copied) = (Vec::with_capacity(start.len()), 0);
+        for (kind, fields, at, field) in [
+            (SectionKind::Header, self.header, 0..self.header_end, TTL_FIELD),
+            (
+                SectionKind::Properties,
+                self.properties,
+                self.properties_at.clone(),
+                ABSOLUTE_EXPIRY_FIELD,
+            ),
+        ] {
+            if !matches!({ fields }.nth(field), None | Some(Ok(Value::Null))) {
+                out.extend_from_slice(&start[copied..at.start]);
+                write_with(kind, fields, (field, Value::Null), &mut out);
+                copied = at.end;
+            }
+        }
+        out.extend_from_slice(&start[copied..]);
+        out
     }
 
     /// Copies `start`, from which this was read, with `added` in place of the annotations whose
@@ -84,6 +154,22 @@ impl<'a> Front<'a> {
         out.extend_from_slice(&start[self.annotations_at.end..]);
         out
     }
+}
+
+/// Writes a section that is a list, with another value for its first field or one that it has.
+fn write_with(
+    kind: SectionKind,
+    fields: List<'_>,
+    (at, new): (usize, Value<'_>),
+    out: &mut Vec<u8>,
+) {
+    describe(out, kind.code());
+    let (list, mut fields) =
+        (Compound::list(out), fields.map_while(Result::ok).collect::<Vec<_>>());
+    fields.resize(fields.len().max(at + 1), Value::Null);
+    fields[at] = new;
+    fields.iter().for_each(|field| field.encode(out));
+    list.end(out, fields.len() as u32);
 }
 
 #[cfg(test)]

@@ -12,7 +12,8 @@ pub const HEADER_BYTES_MAX: usize = 64;
 
 composite! {
     Header = 0x70 "header" {
-        durable: bool = false,
+        /// A queue manager gives a message that does not say its queue's default.
+        durable: bool = false => always,
         priority: Option<u8>,
         ttl_ms: Option<u32>,
         first_acquirer: bool = false,

@@ -15,6 +15,7 @@ use crate::qmgr::{
     AttributeId, Census, Definition, GetDiagnostics, GetHabits, Kind, Outlook, QueueStatus, Status,
     VolumeState, attribute,
 };
+use crate::services::duplicates;
 use crate::system::System;
 
 const NS_PER_MS: u64 = 1_000_000;
@@ -116,8 +117,11 @@ const STATISTICS: &[Field] = &[
     field("PBYTES",   "Persistent Bytes",    QueueNumber(|q| q.counts.puts.persistent_bytes)),
     field("NPMSGS",   "Nonpersistent Msgs",  QueueNumber(|q| q.counts.puts.nonpersistent_messages)),
     field("NPBYTES",  "Nonpersistent Bytes", QueueNumber(|q| q.counts.puts.nonpersistent_bytes)),
-    field("GETS",     "Msgs Got",            QueueNumber(gets)),
+    field("GETS",     "Msgs Got",            QueueNumber(|q| q.counts.gets.messages())),
     field("EXPIRED",  "Expired Msgs",        QueueNumber(|q| q.counts.expired_messages)),
+    field("DEADMSGS", "Dead Letters Made",   QueueNumber(|q| q.counts.dead_letters)),
+    field("DUPMSGS",  "Duplicates Dropped",  QueueNumber(|q| q.counts.duplicates_dropped)),
+    field("POISON",   "Failing Msgs",        Number(|s| s.system.qmgr.poison(&s.definition.name).messages)),
     field("DAMAGED",  "Damaged Msgs",        QueueNumber(|q| q.damaged_messages)),
     field("LPUTDATE", "Date Last Put",       QueueText(|q, _| date(q.counts.last_put_ms))),
     field("LPUTTIME", "Time Last Put",       QueueText(|q, _| time(q.counts.last_put_ms))),
@@ -189,6 +193,7 @@ const QUEUE_MANAGER_STATUS: &[Field] = &[
     field("STARTTI",  "Start Time",           Text(|s| time(Some(s.status.restart.finished_ms)))),
     field("RSTTIME",  "Restart Took",         Number(|s| s.status.restart.duration_ns / NS_PER_MS)),
     field("RSTREAD",  "Restart Records Read", Number(|s| s.status.restart.records_read)),
+    field("DUPFORGT", "Series Forgotten",     Number(|s| duplicates::series_forgotten(&s.system.qmgr))),
     field("LOGTOTAL", "Total Log Records",    Number(|s| s.status.log_blocks)),
     field("LOGUSED",  "In Use Log Records",   Number(|s| s.status.log_blocks_in_use)),
     field("POOLSIZE", "Total Pool Records",   Number(|s| s.status.pool_records)),
@@ -319,10 +324,6 @@ fn syncing(switches_off: &[&str]) -> String {
         [] => "ON".into(),
         keys => format!("OFF: {} - CONFIRMED WORK CAN BE LOST", keys.join(" ")),
     }
-}
-
-fn gets(queue: &QueueStatus) -> u64 {
-    queue.counts.gets.persistent_messages + queue.counts.gets.nonpersistent_messages
 }
 
 fn census(source: &Source<'_>) -> Census {

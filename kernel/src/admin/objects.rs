@@ -14,9 +14,9 @@ use crate::qmgr::{Definition, GetDiagnostics, Kind, Qmgr, Reason, Value, attribu
 use crate::services::records;
 use crate::system::System;
 
-/// Makes the SYSTEM.DEFAULT objects that are missing, as all are on a new volume.
+/// Makes the SYSTEM objects that are missing, as all are on a new volume.
 pub async fn define_defaults(system: &System) -> Result<(), Reason> {
-    let _turn = system.qmgr.admin_turn().await;
+    let turn = system.qmgr.admin_turn().await;
     for row in &OBJECT_TYPES {
         let name = row.defaults.unwrap_or_default();
         let definition = system
@@ -27,7 +27,8 @@ pub async fn define_defaults(system: &System) -> Result<(), Reason> {
             store(system, definition).await?;
         }
     }
-    Ok(())
+    drop(turn);
+    crate::services::dead_letter::provide_queue(system).await
 }
 
 pub async fn define(

@@ -1,9 +1,10 @@
 //! What an arriving message's first bytes decide: its put options, and how it is stored.
 
 use alloc::borrow::Cow;
+use alloc::vec::Vec;
 use core::task::{Poll, ready};
 
-use highbar_amqp::{Front, Header, Scanner};
+use highbar_amqp::{Front, Header, Scanner, Timestamp, Value};
 
 use super::context::Context;
 use super::numbered::{self, NUMBER_ANNOTATION, UNNUMBERED};
@@ -11,14 +12,25 @@ use super::outlet::{Outlet, Target};
 use super::receiver;
 use super::refusal::Refusal;
 use crate::qmgr::{IdHash, PutOptions};
+use crate::registry::OpenQueue;
+use crate::security::{Authority, ObjectType};
 use crate::services::envelope::{self, FRONT_BYTES_MAX, PRIORITY_IF_ABSENT};
+use crate::services::transmission::DEAD_ANNOTATION;
 
 const PRIORITY_MAX: u8 = 9;
+/// Qpid JMS puts it on every message, and leaves the header out to mean NON_PERSISTENT.
+const JMS_ANNOTATION: &str = "x-opt-jms-msg-type";
 
 #[derive(Clone, Copy, Default)]
 pub struct Arrival {
     message_id: IdHash,
     correlation_id: IdHash,
+    /// It does not say, and DEFPSIST makes it so.
+    is_made_durable: bool,
+    /// What its `absolute-expiry-time` leaves it.
+    time_left_ms: Option<u64>,
+    /// A channel brings it for the dead-letter queue.
+    is_dead: bool,
     /// What we have added to its annotations.
     added_bytes: i64,
     /// Its place in its producer's series, if it is in one.
@@ -41,7 +53,8 @@ impl Arrival {
             return wait_for_more(start, "before its application properties");
         };
         let (mut stored, mut number) = (Cow::Borrowed(start), None);
-        let Target { queue, series } = if let Outlet::Relay { is_channel: true, .. } = outlet {
+        let is_channel = matches!(outlet, Outlet::Relay { is_channel: true, .. });
+        let Target { queue, series } = if is_channel {
             let route = receiver::route(&front, context)?;
             if !route.goes_further {
                 stored = Cow::Owned(envelope::arrived(&front, start));
@@ -63,14 +76,32 @@ impl Arrival {
             }
         }
         if let Some(destination) = queue.destination() {
-            // All that it needs has arrived, as only an annotation can have gone.
-            let front = Front::of(&stored, true).map_err(Refusal::malformed_message)?;
-            stored =
-                Cow::Owned(envelope::bound_for(destination, &front.unwrap_or_default(), &stored));
+            rewrite(&mut stored, |front, start| envelope::bound_for(destination, front, start))?;
         }
+        let is_dead = is_channel && front.annotation(DEAD_ANNOTATION).is_some();
+        if is_dead {
+            rewrite(&mut stored, |front, start| front.without_expiry(start))?;
+        } else if !is_channel {
+            check_user(&front, queue, context)?;
+            check_not_delayed(&front, context)?;
+        }
+        let is_made_durable = !front.states_durability()
+            && !is_channel
+            && queue.is_persistent_by_default()
+            && front.annotation(JMS_ANNOTATION).is_none();
+        if is_made_durable || front.has_delivery_annotations() {
+            rewrite(&mut stored, |front, start| front.relayed(start, is_made_durable))?;
+        }
+        // Some clients write zero for a message that never expires.
+        let expiry_ms = front.absolute_expiry_time.map(|Timestamp(ms)| ms).filter(|ms| *ms != 0);
         let arrival = Self {
             message_id: envelope::hash(front.message_id),
             correlation_id: envelope::hash(front.correlation_id),
+            is_made_durable,
+            time_left_ms: expiry_ms.map(|ms| {
+                u64::try_from(ms).unwrap_or(0).saturating_sub(context.system.ecbs.wall_ms())
+            }),
+            is_dead,
             added_bytes: stored.len() as i64 - start.len() as i64,
             number,
         };
@@ -81,18 +112,69 @@ impl Arrival {
     #[inline]
     pub fn put_options(self, header: Header, scanner: &Scanner) -> PutOptions {
         let envelope_bytes = scanner.envelope_bytes().saturating_add_signed(self.added_bytes);
+        let ttl_ms = header.ttl_ms.filter(|ttl_ms| *ttl_ms > 0).map(u64::from);
         PutOptions {
-            persistent: Some(header.durable),
+            persistent: Some(header.durable || self.is_made_durable),
             priority: header.priority.map(|priority| priority.min(PRIORITY_MAX)),
             protocol_priority: PRIORITY_IF_ABSENT,
-            // Some clients write zero for a message that never expires.
-            time_to_live_ms: header.ttl_ms.filter(|ttl_ms| *ttl_ms > 0).map(u64::from),
+            time_to_live_ms: ttl_ms
+                .into_iter()
+                .chain(self.time_left_ms)
+                .min()
+                .filter(|_| !self.is_dead),
             envelope_bytes: envelope_bytes.try_into().unwrap_or(u32::MAX),
             message_id: self.message_id,
             correlation_id: self.correlation_id,
             after: None,
         }
     }
+}
+
+fn rewrite(
+    stored: &mut Cow<'_, [u8]>,
+    change: impl FnOnce(&Front<'_>, &[u8]) -> Vec<u8>,
+) -> Result<(), Refusal> {
+    // All that it needs has arrived, as only sections of the front can have changed.
+    let front = Front::of(stored, true).map_err(Refusal::malformed_message)?;
+    *stored = Cow::Owned(change(&front.unwrap_or_default(), stored));
+    Ok(())
+}
+
+/// Consumers take `user-id` for proof of who sent a message.
+#[inline]
+fn check_user(front: &Front<'_>, queue: &OpenQueue, context: &Context) -> Result<(), Refusal> {
+    let Some(claimed) = front.user_id.filter(|id| !id.is_empty()) else { return Ok(()) };
+    let Context { caller, applicant, system, .. } = context;
+    let mut own = [&caller.user].into_iter().chain(&applicant.logged_in_as);
+    let held = || system.security.authority(caller, ObjectType::Queue, queue.name());
+    if own.any(|name| name.as_bytes() == claimed) || held().contains(Authority::SETALL) {
+        return Ok(());
+    }
+    let allowed = system.security.check(caller, ObjectType::Queue, queue.name(), Authority::SETID);
+    allowed.map_err(|denial| Refusal::from(denial).and("the message's user-id is another user's"))
+}
+
+/// Such a message would be delivered early.
+#[inline]
+fn check_not_delayed(front: &Front<'_>, context: &Context) -> Result<(), Refusal> {
+    for (key, value) in front.annotations() {
+        let (key, start_ms) = match key {
+            Value::Symbol(key @ "x-opt-delivery-delay") => (key, 0),
+            Value::Symbol(key @ ("x-opt-delivery-time" | "x-opt-scheduled-enqueue-time")) => {
+                (key, context.system.ecbs.wall_ms())
+            }
+            _ => continue,
+        };
+        let due_ms = match value {
+            Value::Null => Some(0),
+            Value::Timestamp(ms) => Some(ms.into()),
+            other => other.integer(),
+        };
+        if due_ms.is_none_or(|due_ms| due_ms > start_ms.into()) {
+            return Err(Refusal::not_offered("delivery delays").and(key));
+        }
+    }
+    Ok(())
 }
 
 fn wait_for_more<T>(start: &[u8], part: &str) -> Poll<Result<Option<T>, Refusal>> {

@@ -4,8 +4,8 @@ use alloc::boxed::Box;
 use core::task::{Poll, ready};
 
 use highbar_amqp::{
-    Attach, Coordinator, Map, Reader, Role, SenderSettleMode, Source, Symbol, Symbols, Target,
-    TargetKind, Value, condition, extension,
+    Attach, Coordinator, Map, Reader, ReceiverSettleMode, Role, SenderSettleMode, Source, Symbol,
+    Symbols, Target, TargetKind, Value, condition, extension,
 };
 
 use super::backup::{BACKUP_ADDRESS, Backup};
@@ -28,8 +28,6 @@ use crate::services::dynamic::DEFAULT_MODEL;
 pub const CAPABILITIES: &[&str] =
     &["ANONYMOUS-RELAY", "HIGHBAR-DUPLICATE-DETECTION", extension::CHANNELS];
 const ADMIN_ADDRESS: &str = "$admin";
-/// How Qpid JMS begins the name of a consumer's link.
-const QPID_JMS_CONSUMER: &str = "qpid-jms:receiver:";
 const OUTCOMES: &[&str] =
     &["amqp:accepted:list", "amqp:rejected:list", "amqp:released:list", "amqp:modified:list"];
 const TRANSACTION_CAPABILITIES: &[&str] =
@@ -92,7 +90,6 @@ impl Session {
             return Err(Refusal::new(condition::FRAME_SIZE_TOO_SMALL, cause));
         }
         context.shares.links.add(1);
-        self.settles_seen |= attach.name.starts_with(QPID_JMS_CONSUMER);
         match link {
             Ok(mut link) => {
                 if let Link::Producer(producer) = &mut link {
@@ -153,7 +150,8 @@ fn answer<'a>(
             answer.source = link.and(answer.source);
         }
         (Role::Sender, Some(Link::Producer(producer))) => {
-            answer.role = Role::Receiver;
+            // An outcome is final once it is sent, and some clients wait for ever to see it settled.
+            (answer.role, answer.rcv_settle_mode) = (Role::Receiver, ReceiverSettleMode::First);
             answer.max_message_size = match producer.sink {
                 Sink::Queue(_) => context.system.qmgr.message_bytes_max().into(),
                 Sink::Admin | Sink::Coordinator => REQUEST_BYTES_MAX as u64,
@@ -232,6 +230,9 @@ fn consumer(
         source.capabilities,
     )?
     .ok_or_else(|| Refusal::new(condition::NOT_FOUND, "a receiver's source must name a queue"))?;
+    if extension::find(attach.properties, "priority").is_some_and(|it| it.integer() != Some(0)) {
+        return Err(Refusal::not_offered("consumer priorities"));
+    }
     let selector = Selector::of(source.filter, &context.shares)?;
     let open = |options, context: &mut Context| {
         let mut queue = context.open_queue(name, options, made)?;

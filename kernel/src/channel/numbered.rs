@@ -119,6 +119,18 @@ impl Put<'_> {
             Standing::New => Ok(false),
             Standing::Seen(ticket) => {
                 replies.after(ticket);
+                // Ever more seldom, so that a producer cannot flood the console.
+                if let count @ 1.. = self.queue.count_duplicate()
+                    && count == 10_u64.pow(count.ilog10())
+                {
+                    let text = format_args!(
+                        "number {} of {} was dropped as a duplicate, which makes {count} for that \
+                         queue. A producer that numbers from the start again needs a new name",
+                        self.number,
+                        Quoted(self.series),
+                    );
+                    system.console.say("HBAR0408W", text);
+                }
                 Ok(true)
             }
             Standing::TooOld => {

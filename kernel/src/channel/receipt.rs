@@ -18,6 +18,7 @@ pub type Answer = Result<Option<Verdict>, Refusal>;
 #[derive(Clone, Copy)]
 pub struct Terms {
     pub handle: u32,
+    /// What it asked for. We settle each outcome at once all the same, as our attach says.
     settle_mode: ReceiverSettleMode,
     checks_outcomes: bool,
     knows_rejected: bool,
@@ -57,18 +58,15 @@ impl Terms {
 impl Receipt {
     /// From a delivery's first frame. An error ends the link.
     #[inline]
-    pub fn new(channel: u16, mut terms: Terms, first: &Transfer<'_>) -> Result<Self, Refusal> {
+    pub fn new(channel: u16, terms: Terms, first: &Transfer<'_>) -> Result<Self, Refusal> {
         let id = first.delivery_id.ok_or_else(|| invalid("a message began with no delivery-id"))?;
         if first.delivery_tag.is_none() && !first.settled {
             return Err(invalid("an unsettled message began with no delivery-tag"));
         }
-        match first.rcv_settle_mode.filter(|_| !first.settled) {
-            Some(ReceiverSettleMode::Second) if terms.settle_mode == ReceiverSettleMode::First => {
-                return Err(invalid(
-                    "a transfer's rcv-settle-mode is second, but its link's is first",
-                ));
-            }
-            mode => terms.settle_mode = mode.unwrap_or(terms.settle_mode),
+        if first.rcv_settle_mode.filter(|_| !first.settled) == Some(ReceiverSettleMode::Second)
+            && terms.settle_mode == ReceiverSettleMode::First
+        {
+            return Err(invalid("a transfer's rcv-settle-mode is second, but its link's is first"));
         }
         let tag = || Tag::from_bytes(first.delivery_tag?).filter(|_| first.state.is_none());
         let untagged = || invalid("a sender channel's message needs its place as its delivery-tag");
@@ -144,7 +142,7 @@ impl Receipt {
             role: Role::Receiver,
             first,
             last: self.id,
-            settled: self.terms.settle_mode == ReceiverSettleMode::First,
+            settled: true,
             verdict,
             transaction: self.transaction,
         }

@@ -82,7 +82,7 @@ impl Selector {
             let head =
                 Head::of(&start.0, start.0.len() == lease.length() as usize, reads_properties);
             let verdict =
-                head.ok().flatten().map(|head| self.condition.judge(&head, lease.backout_count()));
+                head.ok().flatten().map(|head| self.condition.judge(&head, lease.delivery_count()));
             let is_wanted = verdict.as_ref().is_some_and(|verdict| verdict.is_selected);
             let is_ours = is_wanted && (!takes || ready!(qmgr.lock(lease, waker)));
             let work = start.0.len() + verdict.map_or(0, |verdict| verdict.work);

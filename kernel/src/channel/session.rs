@@ -15,7 +15,7 @@ use super::output::Output;
 use super::producer::{Producer, Sink};
 use super::refusal::Refusal;
 use super::replies::Ending;
-use super::settle::Unsettled;
+use super::settle::{Parting, Unsettled};
 
 /// Link credit and TCP hold a peer back, so our window is as wide as may be.
 const WINDOW: u32 = i32::MAX.cast_unsigned();
@@ -49,8 +49,6 @@ pub struct Session {
     pub has_revoked: bool,
     /// We have detached a link of our own accord, which fe2o3-amqp answers twice.
     has_refused: bool,
-    /// Before it leaves, the peer gives an outcome to every message that its application has seen.
-    pub settles_seen: bool,
 }
 
 impl Link {
@@ -104,7 +102,6 @@ impl Session {
             ended: false,
             has_revoked: false,
             has_refused: false,
-            settles_seen: false,
         }
     }
 
@@ -167,10 +164,7 @@ impl Session {
         };
         context.shares.links.set(context.shares.links.held() - 1);
         if !matches!(link, Link::Detached) {
-            if detach.error.is_none() {
-                self.excuse_prefetched(Some(handle));
-            }
-            self.wind_up(handle, link, context);
+            self.wind_up(handle, link, Parting::by_peer(detach.error), context);
             context
                 .replies
                 .end(Ending::Link { channel: self.window.channel, handle, closed }, None);
@@ -181,7 +175,7 @@ impl Session {
     pub fn detach_with(&mut self, handle: u32, refusal: Refusal, context: &mut Context) {
         self.has_refused = true;
         if let Some(link) = self.links.insert(handle, Link::Detached) {
-            self.wind_up(handle, link, context);
+            self.wind_up(handle, link, Parting::Interrupted, context);
         }
         let ending = Ending::Link { channel: self.window.channel, handle, closed: true };
         context.replies.end(ending, Some(refusal));
@@ -192,31 +186,25 @@ impl Session {
         if !refusal.is(condition::UNATTACHED_HANDLE) {
             return Err(refusal);
         }
-        self.end(context);
+        self.end(Parting::Interrupted, context);
         self.ended = true;
         context.replies.end(Ending::Session { channel: self.window.channel }, Some(refusal));
         Ok(())
     }
 
     /// Gives back everything that the session holds.
-    pub fn end(&mut self, context: &mut Context) {
-        for (_, unsettled) in core::mem::take(&mut self.unsettled) {
-            unsettled.abandon(context);
-        }
+    pub fn end(&mut self, parting: Parting, context: &mut Context) {
+        self.give_back(None, parting, context);
         while let Some((handle, link)) = self.links.pop_first() {
             context.shares.links.set(context.shares.links.held() - 1);
-            self.wind_up(handle, link, context);
+            self.wind_up(handle, link, parting, context);
         }
     }
 
-    fn wind_up(&mut self, handle: u32, link: Link, context: &mut Context) {
+    fn wind_up(&mut self, handle: u32, link: Link, parting: Parting, context: &mut Context) {
         match link {
             Link::Consumer(consumer) => {
-                context.spend(self.unsettled.len());
-                for (_, unsettled) in self.unsettled.extract_if(.., |_, it| it.handle == handle) {
-                    self.has_revoked = true;
-                    unsettled.abandon(context);
-                }
+                self.give_back(Some(handle), parting, context);
                 consumer.wind_up(context);
             }
             Link::Producer(producer) => match producer.sink {

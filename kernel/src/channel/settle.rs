@@ -1,7 +1,12 @@
 //! What becomes of a message once a consumer has it.
 
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+
 use highbar_amqp::{
-    Accepted, DeliveryState, Disposition, Modified, Outcome, Rejected, Released, Role,
+    Accepted, DeliveryState, Disposition, Error, Modified, Outcome, Rejected, Released, Role,
 };
 
 use super::context::Context;
@@ -11,15 +16,35 @@ use super::session::{Link, Session};
 use super::transaction::TransactionId;
 use crate::qmgr::Lease;
 
+/// Of a consumer's error, in a dead letter.
+const WORDS_BYTES_MAX: usize = 400;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Action {
     Remove,
-    /// To the dead-letter queue, if there is one.
+    /// To the backout queue, or the dead-letter queue.
     Reject,
     /// Back to its place, as though it had not been delivered.
     Release,
     /// Back to its place, with one more failed delivery.
     BackOut,
+}
+
+/// Why deliveries will get no outcome.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Parting {
+    /// The peer leaves in good order, so it had only prefetched them.
+    Orderly,
+    /// We end the link, whatever the peer was doing.
+    Interrupted,
+    /// The peer has died, hung or reported an error. One of them may be the cause.
+    Lost,
+}
+
+impl Parting {
+    pub fn by_peer(error: Option<Error<'_>>) -> Self {
+        if error.is_some() { Self::Lost } else { Self::Orderly }
+    }
 }
 
 pub struct Unsettled {
@@ -28,6 +53,8 @@ pub struct Unsettled {
     default_action: Action,
     /// What the peer has asked for if a transaction commits.
     retirement: Option<(TransactionId, Action)>,
+    /// For a while its link held nothing else, so the application has surely come to it.
+    pub was_alone: bool,
 }
 
 impl Action {
@@ -55,7 +82,11 @@ impl Action {
     pub fn apply(self, lease: Lease, context: &mut Context) {
         match self {
             Self::Remove => context.replies.after(context.system.qmgr.remove(lease)),
-            Self::Reject => context.replies.after(context.system.qmgr.reject(lease)),
+            // Qpid JMS fails each message that has expired in its prefetch.
+            Self::BackOut if context.system.qmgr.has_expired(&lease) => {
+                context.system.qmgr.expire(lease);
+            }
+            Self::Reject => context.system.qmgr.reject(lease, None),
             Self::Release => drop(lease),
             Self::BackOut => context.system.qmgr.back_out(lease),
         }
@@ -75,7 +106,12 @@ impl Verdict {
 
 impl Unsettled {
     pub fn new(handle: u32, lease: Lease, default_action: Action) -> Self {
-        Self { handle, lease, default_action, retirement: None }
+        Self { handle, lease, default_action, retirement: None, was_alone: false }
+    }
+
+    /// Whether the peer has said nothing of it yet, even inside a transaction.
+    pub fn is_unanswered(&self) -> bool {
+        self.retirement.is_none()
     }
 
     /// The peer will say no more about it: it has settled without an outcome, or is gone.
@@ -84,6 +120,19 @@ impl Unsettled {
             Some((id, action)) => context.retire(id, self.lease, action),
             None => self.default_action.apply(self.lease, context),
         }
+    }
+
+    /// A default outcome that counts a failure is held against a message only if it `is_blamed`.
+    fn part(mut self, parting: Parting, is_blamed: bool, context: &mut Context) {
+        if self.is_unanswered() && self.default_action == Action::BackOut {
+            if parting != Parting::Orderly {
+                context.system.qmgr.doubt(&mut self.lease, parting == Parting::Lost);
+            }
+            if !is_blamed {
+                return;
+            }
+        }
+        self.abandon(context);
     }
 }
 
@@ -97,7 +146,12 @@ impl Session {
         if disposition.role == Role::Sender {
             return Ok(());
         }
-        match (disposition.state, disposition.state.and_then(DeliveryState::outcome)) {
+        let outcome = disposition.state.and_then(DeliveryState::outcome);
+        let refused_links = match outcome {
+            Some(Outcome::Modified(modified)) => self.modify(disposition, modified, context),
+            _ => Vec::new(),
+        };
+        match (disposition.state, outcome) {
             (Some(DeliveryState::Transactional(state)), Some(outcome)) => {
                 self.enlist(disposition, state.txn_id, Action::of(outcome), context)?;
             }
@@ -110,7 +164,34 @@ impl Session {
                 unsettled.abandon(context);
             }
         }
+        for handle in refused_links {
+            let refusal = Refusal::not_offered("message-annotations in a modified outcome");
+            self.detach_with(handle, refusal.and("the message went back as it was"), context);
+        }
         Ok(())
+    }
+
+    /// Does what the outcome asks of a link. Returns the links for which it asks too much.
+    fn modify(
+        &self,
+        disposition: &Disposition<'_>,
+        modified: Modified<'_>,
+        context: &mut Context,
+    ) -> Vec<u32> {
+        let annotates = modified.message_annotations.is_some_and(|mut map| map.next().is_some());
+        let mut refused = Vec::new();
+        for (_, unsettled) in disposition.ranges().flat_map(|ids| self.unsettled.range(ids)) {
+            if let Some(Link::Consumer(consumer)) = self.links.get(&unsettled.handle)
+                && modified.undeliverable_here
+                && !context.system.qmgr.has_expired(&unsettled.lease)
+            {
+                consumer.decline(&unsettled.lease);
+            }
+            refused.extend(annotates.then_some(unsettled.handle));
+        }
+        refused.sort_unstable();
+        refused.dedup();
+        refused
     }
 
     fn conclude(
@@ -120,14 +201,20 @@ impl Session {
         context: &mut Context,
     ) {
         let action = Action::of(outcome);
-        let declines =
-            matches!(outcome, Outcome::Modified(Modified { undeliverable_here: true, .. }));
+        let words = match outcome {
+            Outcome::Rejected(Rejected { error: Some(error) }) => Some(words_of(&error)),
+            _ => None,
+        };
         for ids in disposition.ranges() {
-            for (_, Unsettled { handle, lease, .. }) in self.unsettled.extract_if(ids, |_, _| true)
-            {
+            for (_, Unsettled { lease, .. }) in self.unsettled.extract_if(ids, |_, _| true) {
                 context.spend(1);
-                match declines.then(|| self.links.get_mut(&handle)) {
-                    Some(Some(Link::Consumer(consumer))) => consumer.declined.push((lease, action)),
+                match action {
+                    Action::Reject => context.system.qmgr.reject(lease, words.clone()),
+                    // A client that has transactions shows failure by rolling back, and Qpid JMS
+                    // then releases all that it has prefetched.
+                    Action::Release if !context.transactions.are_used() => {
+                        context.system.qmgr.release(lease);
+                    }
                     _ => action.apply(lease, context),
                 }
             }
@@ -187,15 +274,24 @@ impl Session {
         }
     }
 
-    /// The peer is ending one link, or all, in good order. Qpid JMS asks for failure as its default
-    /// outcome, yet leaves what it has only prefetched unsettled. If that counted, a program that
-    /// opens a consumer for each message would drive the messages behind it to `BOTHRESH`.
-    pub fn excuse_prefetched(&mut self, handle: Option<u32>) {
-        if self.settles_seen {
-            let leaving = |it: &&mut Unsettled| handle.is_none_or(|handle| it.handle == handle);
-            for unsettled in self.unsettled.values_mut().filter(leaving) {
-                unsettled.default_action = Action::Release;
-            }
+    /// Gives back the deliveries of one link, or of all.
+    ///
+    /// A lost link does not say which of them its application saw. One is blamed only if it was
+    /// alone, and if no transaction shows what the application was working on.
+    pub fn give_back(&mut self, link: Option<u32>, parting: Parting, context: &mut Context) {
+        context.spend(self.unsettled.len());
+        let is_leaving = |it: &Unsettled| link.is_none_or(|handle| it.handle == handle);
+        let may_blame = parting == Parting::Lost
+            && !context.transactions.have_gets()
+            && self.unsettled.values().all(Unsettled::is_unanswered);
+        let mut held = BTreeMap::<u32, usize>::new();
+        for unsettled in self.unsettled.values().filter(|it| may_blame && is_leaving(it)) {
+            *held.entry(unsettled.handle).or_default() += 1;
+        }
+        for (_, unsettled) in self.unsettled.extract_if(.., |_, it| is_leaving(it)) {
+            self.has_revoked = true;
+            let is_alone = unsettled.was_alone || held.get(&unsettled.handle) == Some(&1);
+            unsettled.part(parting, may_blame && is_alone, context);
         }
     }
 
@@ -205,6 +301,11 @@ impl Session {
             unsettled.retirement.take_if(|(id, _)| *id == transaction);
         }
     }
+}
+
+fn words_of(error: &Error<'_>) -> Rc<str> {
+    let words = format!("{}: {}", error.condition.0, error.description.unwrap_or_default());
+    words[..words.floor_char_boundary(WORDS_BYTES_MAX)].trim_end_matches([':', ' ']).into()
 }
 
 fn settlement(channel: u16, first: u32, last: u32, verdict: Verdict) -> Settlement {

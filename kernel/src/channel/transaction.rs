@@ -16,7 +16,7 @@ use super::receipt::Receipt;
 use super::refusal::Refusal;
 use super::replies::{Settlement, Verdict};
 use super::session::{Link, Session};
-use super::settle::Action;
+use super::settle::{Action, Parting};
 use crate::qmgr::Lease;
 
 pub type Sessions = BTreeMap<u16, Box<Session>>;
@@ -87,6 +87,14 @@ impl Transactions {
         }
     }
 
+    pub fn are_used(&self) -> bool {
+        self.declared > 0
+    }
+
+    pub fn have_gets(&self) -> bool {
+        self.open.values().any(|it| it.work.unit.has_gets() || !it.returns.is_empty())
+    }
+
     pub fn is_discharging(&self) -> bool {
         !self.discharges.is_empty()
     }
@@ -105,9 +113,6 @@ impl Transactions {
 impl Context {
     /// Makes a consumer's outcome part of a transaction.
     pub fn retire(&mut self, id: TransactionId, lease: Lease, action: Action) {
-        let is_discarded =
-            action == Action::Reject && !self.system.qmgr.has_dead_letter_queue(&lease);
-        let action = if is_discarded { Action::Remove } else { action };
         match (self.transactions.open.get_mut(&id), action) {
             (None, _) => Action::BackOut.apply(lease, self),
             (Some(transaction), Action::Remove) => {
@@ -120,9 +125,14 @@ impl Context {
     }
 
     /// Ends every transaction without committing it.
-    pub fn roll_back_all(&mut self) {
+    pub fn roll_back_all(&mut self, parting: Parting) {
         let Transactions { open, .. } = core::mem::take(&mut self.transactions);
-        open.into_values().for_each(|transaction| transaction.roll_back(self));
+        for mut transaction in open.into_values() {
+            if parting == Parting::Interrupted {
+                transaction.excuse(self);
+            }
+            transaction.roll_back(self);
+        }
         self.shares.units_of_work.set(0);
     }
 }
@@ -130,6 +140,14 @@ impl Context {
 impl Transaction {
     fn has_work(&self) -> bool {
         !self.work.unit.is_empty() || !self.returns.is_empty()
+    }
+
+    /// Gives back its messages with no backout counted.
+    fn excuse(&mut self, context: &Context) {
+        let returns = self.returns.drain(..).map(|(lease, _)| lease);
+        for mut lease in self.work.unit.take_gets().into_iter().chain(returns) {
+            context.system.qmgr.doubt(&mut lease, false);
+        }
     }
 
     fn roll_back(self, context: &mut Context) {

@@ -115,6 +115,8 @@ pub enum RecordKind {
     Filed = 8,
     /// Then a [`super::lineage::Mark`].
     Mark = 9,
+    /// Then a [`Span`] whose amount is the number from which no message has been sent to a consumer.
+    Offered = 10,
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -151,7 +153,8 @@ impl LogRecord {
     pub fn check(&self) -> Result<(RecordKind, LaneKey), Flaw> {
         use RecordKind::*;
         let mut kinds =
-            [Put, Remove, Backout, Define, Delete, Clear, Unswept, Filed, Mark].into_iter();
+            [Put, Remove, Backout, Define, Delete, Clear, Unswept, Filed, Mark, Offered]
+                .into_iter();
         let kind = kinds.find(|kind| *kind as u8 == self.kind);
         let kind = kind.ok_or(Flaw::Malformed("an unknown kind of log record"))?;
         let possible = self.object < COUNT_MAX && self.number < COUNT_MAX;

@@ -48,7 +48,8 @@ const_assert_eq!(size_of::<QccrHeader>(), HEADER_BYTES);
 #[repr(C)]
 pub struct LaneAnchor {
     pub lane: u8,
-    pub reserved: [u8; 7],
+    /// See [`Self::offered_end`]. It is big-endian, and every count fits in seven bytes.
+    pub offered: [u8; 7],
     /// The number that the next message will get.
     pub end: be::U64,
     /// Every message below this has been cleared, whatever the index says.
@@ -64,6 +65,12 @@ const_assert_eq!(size_of::<LaneAnchor>(), 176);
 impl LaneAnchor {
     pub fn lane(&self) -> LaneId {
         LaneId::from_byte(self.lane).expect("it was checked when it was read")
+    }
+
+    /// No message from this one on has been sent to a consumer.
+    pub fn offered_end(&self) -> u64 {
+        let [a, b, c, d, e, f, g] = self.offered;
+        u64::from_be_bytes([0, a, b, c, d, e, f, g])
     }
 
     pub fn index(&self) -> Option<IndexEntry> {

@@ -51,6 +51,9 @@ impl Qmgr {
                 Entry::Backout { key, numbers, count } => {
                     change_queue(catalog, key, |lane| lane.raise_backout_counts(numbers, count));
                 }
+                Entry::Offered { key, end } => {
+                    change_queue(catalog, key, |lane| lane.offers.logged_end = end);
+                }
                 Entry::Define { id, definition } => self.apply_define(catalog, id, definition)?,
                 Entry::Clear { id } => clear(catalog, id),
                 Entry::Delete { id } => {
@@ -195,7 +198,9 @@ fn clear(catalog: &mut Catalog, id: ObjectId) {
         catalog.change_lane(key, Lane::clear);
     }
     catalog.mark_changed(id);
-    if let Some(queue) = catalog.get(id) {
+    if let Some(queue) = catalog.get_mut(id) {
+        queue.end_rests_due_by(u64::MAX);
+        queue.returns.clear();
         queue.getters.wake_all();
     }
 }

@@ -33,7 +33,7 @@ pub const NOTE_BYTES: usize = size_of::<LogRecord>() + size_of::<Span>();
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub(super) u64);
 
-/// A removal or backout. It stays unencoded so that the next message's can join it.
+/// A removal, a backout or an offer. It stays unencoded so that the next message's can join it.
 struct Note {
     kind: RecordKind,
     key: LaneKey,
@@ -71,7 +71,7 @@ impl Batch {
         self.persistent.is_empty() && self.nonpersistent.is_empty() && !self.needs_mark
     }
 
-    /// `amount` is a removed body's length, or a new backout count.
+    /// `amount` is a removed body's length, a new backout count, or where the offers end.
     pub fn note(&mut self, kind: RecordKind, key: LaneKey, number: u64, amount: u64) {
         match self.notes.last_mut() {
             Some(last)
@@ -186,9 +186,13 @@ impl Qmgr {
         batch.append(payload, new_frame);
     }
 
+    pub(super) fn is_complete(&self, ticket: Ticket) -> bool {
+        ticket <= self.0.commits.applied.get()
+    }
+
     /// `Ok` once the commit is flushed and applied. After `Err` it is in doubt.
     pub fn poll_ticket(&self, ticket: Ticket, waker: &Waker) -> Poll<Result<(), Reason>> {
-        if ticket <= self.0.commits.applied.get() {
+        if self.is_complete(ticket) {
             return Poll::Ready(Ok(()));
         }
         self.check_volume()?;

@@ -42,6 +42,10 @@ pub enum Entry<'a> {
         numbers: Range<u64>,
         count: u64,
     },
+    Offered {
+        key: LaneKey,
+        end: u64,
+    },
     Define {
         id: ObjectId,
         definition: Definition,
@@ -82,6 +86,7 @@ impl<'a> Entry<'a> {
                 let span: Span = payload.read()?;
                 Self::Backout { key, numbers: span.numbers(number)?, count: span.amount.get() }
             }
+            RecordKind::Offered => Self::Offered { key, end: payload.read::<Span>()?.amount.get() },
             RecordKind::Define => {
                 ensure(payload.remaining() <= DEFINITION_BYTES_MAX, WRONG_LENGTH)?;
                 let bytes: Vec<u8> = payload.by_ref().flatten().copied().collect();

@@ -66,6 +66,7 @@ impl Qmgr {
     /// Lets applications and commands change the queues. A replicated volume must be leading.
     pub fn accept_changes(&self) {
         self.0.following.is_copy.set(false);
+        self.inherit_offers();
         self.wake_sweeper_below();
     }
 

@@ -64,14 +64,12 @@ impl Qmgr {
                 return Ok(Got::NotYet);
             }
             match self.lease_next(handle, waker)? {
-                Got::Message(lease)
-                    if lease.expiry_ms().is_some_and(|ms| ms <= self.0.ecbs.wall_ms()) =>
-                {
+                Got::Message(lease) if self.has_expired(&lease) => {
                     if !self.is_passive() {
                         self.expire(lease);
                     }
                 }
-                Got::Message(lease) if !handle.is_internal && self.is_poison(&lease) => {
+                Got::Message(lease) if !handle.is_internal && self.is_due_to_move(&lease) => {
                     self.divert(lease, Cause::BackoutThreshold);
                 }
                 got => return Ok(got),
@@ -110,11 +108,13 @@ impl Qmgr {
             queue.counts.leased_messages += 1;
         }
         let backout_count = lane.backout_count(number);
+        let is_doubtful = queue.is_doubtful(key.lane, number);
         if locks && entered_run && !queue.settings.is_64_bit {
             drop(catalog);
             self.unsweep_below(key, number);
         }
-        Ok(Got::Message(Lease { qmgr: self.clone(), key, number, header, backout_count, locks }))
+        let qmgr = self.clone();
+        Ok(Got::Message(Lease { qmgr, key, number, header, backout_count, is_doubtful, locks }))
     }
 
     /// Also returns whether the message is the first that a getter has come to in its run.
@@ -143,7 +143,8 @@ impl Qmgr {
             let lane = queue.lanes.get_mut(&lane_id).expect("it was just chosen");
             let entered_run = self.follow_reader(lane, key, Position::start_of(number));
             queue.got_bytes += header.stored_bytes() as u64;
-            let is_due = handle.takes_at_once() || handle.cursor.pass(lane_id, number);
+            let is_due = (handle.takes_at_once() && !handle.cursor.has_declined_any())
+                || handle.cursor.pass(lane_id, number);
             if is_due && selection.admits(&header) {
                 return Ok((key, number, header, entered_run));
             }
@@ -163,6 +164,7 @@ impl Qmgr {
             Next::Message { number, .. } if number == lease.number => {
                 lane.lease(number);
                 (lease.locks, lease.backout_count) = (true, lane.backout_count(number));
+                lease.is_doubtful = queue.is_doubtful(lease.key.lane, number);
                 queue.counts.leased_messages += 1;
                 Poll::Ready(true)
             }
@@ -174,7 +176,12 @@ impl Qmgr {
         }
     }
 
-    pub(super) fn expire(&self, mut lease: Lease) {
+    #[inline]
+    pub fn has_expired(&self, lease: &Lease) -> bool {
+        lease.expiry_ms().is_some_and(|ms| ms <= self.0.ecbs.wall_ms())
+    }
+
+    pub fn expire(&self, mut lease: Lease) {
         if let Some(queue) = self.0.catalog.borrow_mut().get_mut(lease.key.queue) {
             queue.counts.expired_messages += 1;
             if let Some(lane) = queue.lanes.get_mut(&lease.key.lane).filter(|_| !lease.locks) {
@@ -257,6 +264,7 @@ impl Qmgr {
         let mut catalog = self.0.catalog.borrow_mut();
         if let Some(queue) = catalog.get_mut(key.queue) {
             queue.counts.leased_messages -= 1;
+            queue.returns.forget(key.lane, number);
         }
         if lease.persistent() {
             batch().note(RecordKind::Remove, key, number, body_bytes);
@@ -266,29 +274,6 @@ impl Qmgr {
             if self.0.room.shortage_entries.get() > 0 {
                 self.review_memory();
             }
-        }
-    }
-
-    /// Returns a message to its place with one more backout against it or, at BOTHRESH, has it
-    /// moved to the backout queue.
-    pub fn back_out(&self, mut lease: Lease) {
-        if !lease.locks {
-            return;
-        }
-        self.count_backout(&mut lease);
-        if self.is_poison(&lease) {
-            self.divert(lease, Cause::BackoutThreshold);
-        }
-    }
-
-    pub(super) fn count_backout(&self, lease: &mut Lease) {
-        lease.backout_count = lease.backout_count.saturating_add(1);
-        let (key, number, count) = (lease.key, lease.number, lease.backout_count.into());
-        if let Some(lane) = self.0.catalog.borrow_mut().lane_mut(key) {
-            lane.raise_backout_counts(number..number + 1, count);
-        }
-        if lease.persistent() && !self.0.store.volume.has_failed() {
-            self.open_batch().note(RecordKind::Backout, key, number, count);
         }
     }
 }

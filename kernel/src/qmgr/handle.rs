@@ -13,7 +13,7 @@ pub(super) use self::cursor::{Cursor, Releases};
 use super::catalog::Catalog;
 use super::object::Object;
 use super::route::{Destination, Route};
-use super::{Qmgr, Reason};
+use super::{Lease, Qmgr, Reason};
 use crate::ecb::WaitList;
 use crate::layout::page::{IdHash, MessageHeader};
 
@@ -137,6 +137,30 @@ impl Handle {
     /// those of an inhibited queue.
     pub fn set_internal(&mut self) {
         self.is_internal = true;
+        if let Some(queue) = self.qmgr.0.catalog.borrow_mut().get_mut(self.route.queue) {
+            queue.end_rests_due_by(u64::MAX);
+        }
+    }
+
+    /// This handle never gets the message again. Others can, once it is given back.
+    pub fn decline(&self, lease: &Lease) {
+        self.cursor.decline(lease.key.lane, lease.number);
+    }
+
+    /// What DEFPSIST makes of a message that does not say.
+    pub fn is_persistent_by_default(&self) -> bool {
+        let catalog = self.qmgr.0.catalog.borrow();
+        let first = self.route.steps(&catalog).next().or(catalog.get(self.route.queue));
+        first.is_some_and(|queue| queue.settings.persistent_by_default)
+    }
+
+    /// Counts a message for it that was not stored, and returns how many there have been.
+    pub fn count_duplicate(&self) -> u64 {
+        let catalog = &mut *self.qmgr.0.catalog.borrow_mut();
+        catalog.get_mut(self.route.queue).map_or(0, |queue| {
+            queue.counts.duplicates_dropped += 1;
+            queue.counts.duplicates_dropped
+        })
     }
 
     pub(super) fn takes_at_once(&self) -> bool {
@@ -147,7 +171,8 @@ impl Handle {
     pub(super) fn begin_get(&self, queue: &mut Object) {
         let (browses, selection) =
             (self.options.contains(OpenOptions::BROWSE), self.cursor.selection.get());
-        if selection.is_some() && !browses && !self.is_internal {
+        if (selection.is_some() || self.cursor.has_declined_any()) && !browses && !self.is_internal
+        {
             queue.releases.follow(&self.cursor);
         }
         let selection = selection.unwrap_or_default();

@@ -15,6 +15,8 @@ pub struct Lease {
     pub(super) number: u64,
     pub(super) header: MessageHeader,
     pub(super) backout_count: u32,
+    /// A consumer may have seen it without giving it an outcome.
+    pub(super) is_doubtful: bool,
     /// False for a browse, and once the outcome is decided.
     pub(super) locks: bool,
 }
@@ -36,6 +38,12 @@ impl Lease {
         self.backout_count
     }
 
+    /// The failed deliveries that a consumer is told of. One that may have happened shows, so that
+    /// the message is marked as redelivered, but it does not count toward BOTHRESH.
+    pub fn delivery_count(&self) -> u32 {
+        self.backout_count.max(self.is_doubtful.into())
+    }
+
     pub fn persistent(&self) -> bool {
         self.key.lane.is_persistent()
     }
@@ -50,6 +58,11 @@ impl Lease {
 
     pub fn expiry_ms(&self) -> Option<u64> {
         Some(self.header.expiry_ms.get()).filter(|ms| *ms != MessageHeader::NEVER)
+    }
+
+    /// As AMQP's `ttl`, in which zero would mean for ever.
+    pub fn time_left_ms(&self, now_ms: u64) -> Option<u32> {
+        self.expiry_ms().map(|ms| ms.saturating_sub(now_ms).try_into().unwrap_or(u32::MAX).max(1))
     }
 
     /// What a put needs to make the same message again.
@@ -71,7 +84,15 @@ impl Lease {
 
     /// One that locks nothing.
     pub(super) fn offer(qmgr: &Qmgr, key: LaneKey, number: u64, header: MessageHeader) -> Self {
-        Self { qmgr: qmgr.clone(), key, number, header, backout_count: 0, locks: false }
+        Self {
+            qmgr: qmgr.clone(),
+            key,
+            number,
+            header,
+            backout_count: 0,
+            is_doubtful: false,
+            locks: false,
+        }
     }
 
     pub(super) fn queue(&self) -> ObjectId {
@@ -92,7 +113,15 @@ impl Lease {
         qmgr: &Qmgr,
         Held { key, number, header, backout_count }: Held,
     ) -> Self {
-        Self { qmgr: qmgr.clone(), key, number, header, backout_count, locks: true }
+        Self {
+            qmgr: qmgr.clone(),
+            key,
+            number,
+            header,
+            backout_count,
+            is_doubtful: false,
+            locks: true,
+        }
     }
 
     pub(super) fn qmgr(&self) -> &Qmgr {
@@ -104,12 +133,9 @@ impl Drop for Lease {
     fn drop(&mut self) {
         if self.locks
             && let Some(queue) = self.qmgr.0.catalog.borrow_mut().get_mut(self.key.queue)
-            && let Some(lane) = queue.lanes.get_mut(&self.key.lane)
         {
-            lane.release(self.number);
             queue.counts.leased_messages -= 1;
-            queue.releases.note(self.key.lane, self.number, &self.header);
-            queue.getters.wake_in_rotation();
+            queue.give_back(self.key.lane, self.number, &self.header);
         }
     }
 }

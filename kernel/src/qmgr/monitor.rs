@@ -32,7 +32,6 @@ impl Qmgr {
             self.review_queues();
             self.note_trends();
             self.review_quotas();
-            self.release_parked();
             self.0.staging.waiting.wake_all();
             // Whoever asked for the most may have gone; those who have not will ask again.
             self.0.room.shortage_entries.set(0);
@@ -63,11 +62,15 @@ impl Qmgr {
             let (got_bytes, counts) = (core::mem::take(&mut queue.got_bytes), &mut queue.counts);
             counts.get_bytes_per_s = counts.get_bytes_per_s.midpoint(got_bytes);
             // A browse, or a delivery that is handed back, is no sign that the queue is moving.
-            let gets = counts.gets.persistent_messages + counts.gets.nonpersistent_messages;
+            let gets = counts.gets.messages();
             if core::mem::replace(&mut queue.gets_seen, gets) != gets {
                 counts.last_get_ms = Some(now_ms);
             }
             busy_queues += usize::from(counts.get_bytes_per_s > 0);
+            queue.returns.recent_offers /= 2;
+            // With no consumer to spare, nothing need be kept from browsers and commands.
+            let is_read = queue.counts.input_handles > 0;
+            queue.end_rests_due_by(if is_read { self.0.ecbs.now_ns() } else { u64::MAX });
             self.review_depth(queue);
         }
         self.0.sweeper.busy_queues.set(busy_queues);

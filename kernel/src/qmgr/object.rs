@@ -8,6 +8,7 @@ use super::attribute::Settings;
 use super::handle::Releases;
 use super::lane::Lane;
 use super::quota::Intake;
+use super::returns::Returns;
 use super::status::QueueCounts;
 use crate::ecb::WaitList;
 use crate::layout::definition::Definition;
@@ -39,6 +40,7 @@ pub struct Object {
     /// Whether its one input handle, if it has one, keeps others out.
     pub input_is_exclusive: bool,
     pub releases: Releases,
+    pub returns: Returns,
     /// No poison message is diverted before this time.
     pub divert_again_ns: u64,
     pub triggers_due: u64,
@@ -73,6 +75,7 @@ impl Object {
             migrating: false,
             input_is_exclusive: false,
             releases: Releases::default(),
+            returns: Returns::default(),
             divert_again_ns: 0,
             triggers_due: 0,
             triggered_ns: 0,

@@ -18,6 +18,10 @@ pub struct Traffic {
 }
 
 impl Traffic {
+    pub fn messages(&self) -> u64 {
+        self.persistent_messages + self.nonpersistent_messages
+    }
+
     pub(super) fn add(&mut self, persistent: bool, bytes: u32) {
         let (messages, total_bytes) = if persistent {
             (&mut self.persistent_messages, &mut self.persistent_bytes)
@@ -58,6 +62,10 @@ pub struct QueueCounts {
     pub puts: Traffic,
     pub gets: Traffic,
     pub expired_messages: u64,
+    /// Moved off it to a backout or dead-letter queue.
+    pub dead_letters: u64,
+    /// Accepted and not stored, as their numbers had been seen.
+    pub duplicates_dropped: u64,
     pub last_put_ms: Option<u64>,
     /// To the second.
     pub last_get_ms: Option<u64>,

@@ -46,6 +46,15 @@ impl Unit {
         self.put_count + self.gets.len() == 0
     }
 
+    pub fn has_gets(&self) -> bool {
+        !self.gets.is_empty()
+    }
+
+    /// For a unit that ends through no fault of its application's, so that no backout is counted.
+    pub fn take_gets(&mut self) -> Vec<Lease> {
+        core::mem::take(&mut self.gets)
+    }
+
     /// After `Err` the message has been released.
     pub fn add_get(&mut self, lease: Lease) -> Result<(), Reason> {
         self.check_room(lease.qmgr(), NOTE_BYTES)?;

@@ -119,6 +119,11 @@ impl OpenQueue {
         Self { handle, record, connection, registry, is_reopen }
     }
 
+    /// As the client gave it.
+    pub fn name(&self) -> &str {
+        &self.record.name
+    }
+
     /// The client could not have kept this handle for its next message, so the doctor must not
     /// blame it for opening another.
     pub fn excuse(&mut self) {

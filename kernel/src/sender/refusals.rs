@@ -7,8 +7,8 @@ use highbar_amqp::client::Refusal;
 use highbar_amqp::condition;
 
 use super::{End, Partner};
-use crate::qmgr::{Lease, OpenOptions};
-use crate::services::dead_letter;
+use crate::qmgr::Lease;
+use crate::services::dead_letter::{self, DeadLetter};
 use crate::services::transfer::{Mover, Parcel};
 use crate::system::System;
 
@@ -82,12 +82,13 @@ impl Letter {
         let name = dead_letter::queue_name(system).filter(|name| name != xmitq);
         let name = name.ok_or_else(|| stuck("there is no dead-letter queue"))?;
         let unusable = |reason| stuck(&format!("{name} cannot be used ({reason})"));
-        let target = system.qmgr.open(&name, OpenOptions::OUTPUT).map_err(unusable)?;
+        let target = dead_letter::open(system, &name).await.map_err(unusable)?;
         let added = dead_letter::annotations(system, (self.code, &self.text), xmitq, &lease);
         let (mut parcel, mut mover) = (Parcel::open(system, lease).await?, Mover::new(system));
-        parcel.annotate(dead_letter::PREFIX, &added);
+        DeadLetter::mark(&mut parcel, &added);
         mover.add(parcel, &target).await.map_err(|(reason, _)| unusable(reason))?;
         mover.commit().await?;
+        system.qmgr.count_dead_letter(xmitq);
         Ok(name)
     }
 }

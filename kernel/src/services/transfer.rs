@@ -17,13 +17,14 @@ pub struct Parcel {
     pub lease: Lease,
     pub start: Start,
     replaced_bytes: u32,
+    expires: bool,
 }
 
 impl Parcel {
     pub async fn open(system: &System, lease: Lease) -> Result<Self, Reason> {
         let mut start = Start::default();
         wait_for(|waker| start.poll_read(&system.qmgr, &lease, waker)).await?;
-        Ok(Self { replaced_bytes: start.0.len() as u32, start, lease })
+        Ok(Self { replaced_bytes: start.0.len() as u32, start, lease, expires: true })
     }
 
     /// [`Start::front`] goes by the length of `start`, which [`Self::annotate`] changes.
@@ -36,6 +37,14 @@ impl Parcel {
     pub fn annotate(&mut self, prefix: &str, added: &[(&str, highbar_amqp::Value<'_>)]) {
         if let Some(start) = self.front().map(|front| front.annotated(&self.start.0, prefix, added))
         {
+            self.start.0 = start;
+        }
+    }
+
+    /// Its own fields go too, or a JMS client would drop it on arrival.
+    pub fn cancel_expiry(&mut self) {
+        self.expires = false;
+        if let Some(start) = self.front().map(|front| front.without_expiry(&self.start.0)) {
             self.start.0 = start;
         }
     }
@@ -103,7 +112,8 @@ impl<'a> Mover<'a> {
         let options = lease.put_options(ecbs.wall_ms());
         let envelope_bytes =
             (options.envelope_bytes + chunk.len() as u32).saturating_sub(parcel.replaced_bytes);
-        let options = PutOptions { envelope_bytes, ..options };
+        let time_to_live_ms = options.time_to_live_ms.filter(|_| parcel.expires);
+        let options = PutOptions { envelope_bytes, time_to_live_ms, ..options };
 
         let (mut staged, mut offset) = (Staged::default(), parcel.replaced_bytes);
         while offset < lease.length() {

@@ -26,7 +26,7 @@ fn a_frame_for_no_link_ends_only_its_session() {
     ];
     for (earlier, frame) in frames.iter().enumerate() {
         peer.attach(receiver(0, source("Q")));
-        assert_eq!(peer.drain(0, 1)[0].delivery_count(), earlier as u32);
+        assert_eq!(peer.drain(0, 1)[0].delivery_count(), u32::from(earlier > 0));
         peer.send(frame);
         assert_error(next_is!(peer, End).error, condition::UNATTACHED_HANDLE, "handle 7");
         peer.send(frame);
@@ -129,7 +129,7 @@ fn a_transaction_cannot_accept_a_message_that_went_back_when_the_peer_detached()
         condition::TRANSACTION_ROLLBACK,
         "detached",
     );
-    assert_eq!(contents(&server, "Q"), ["a:1"]);
+    assert_eq!(contents(&server, "Q"), ["a:0"]);
     peer.settle(received.id, accepted_in(txn_id));
     peer.close();
 }

@@ -76,7 +76,7 @@ fn a_bad_frame_closes_the_connection_with_the_cause() {
         peer.write(bytes);
         peer.assert_closed_with(condition, cause);
     }
-    assert_eq!(contents(&server, "Q"), [format!("a:{}", cases.len())]);
+    assert_eq!(contents(&server, "Q"), ["a:1"]);
     assert!(server.process.wait_for("AMQP0001W").contains("data offset"));
 }
 

@@ -8,24 +8,6 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use crate::peer::*;
 use crate::{start, start_with};
 
-const RELEASED: DeliveryState<'static> = DeliveryState::Released(Released {});
-
-fn modified(delivery_failed: bool, undeliverable_here: bool) -> DeliveryState<'static> {
-    DeliveryState::Modified(Modified {
-        delivery_failed,
-        undeliverable_here,
-        message_annotations: None,
-    })
-}
-
-/// A peer that has been sent `count` messages, numbered from 0.
-fn holding(server: &Server, attach: Attach<'_>, count: u32) -> Peer {
-    let mut peer = Peer::open(server);
-    peer.attach(attach);
-    assert_eq!(peer.drain(0, count).len(), count as usize);
-    peer
-}
-
 #[test]
 fn every_outcome_has_its_effect_in_any_order() {
     let (_setup, server) = start();
@@ -35,48 +17,14 @@ fn every_outcome_has_its_effect_in_any_order() {
     peer.settle(4, modified(true, false));
     peer.settle(1, RELEASED);
     peer.settle(3, modified(false, false));
-    peer.settle(2, DeliveryState::Rejected(Rejected::default()));
+    peer.settle(2, REJECTED);
     peer.dispose(5, 5, true, None);
     peer.dispose(0, 0, false, Some(DeliveryState::Received(Received::default())));
     peer.assert_quiet();
     assert_eq!(contents(&server, "Q"), ["b:0", "d:0", "e:1", "f:1"]);
     peer.dispose(u32::MAX - 5, 0, true, Some(ACCEPTED));
     peer.close();
-    assert_eq!(server.depth("Q"), 4);
-}
-
-#[test]
-fn unsettled_messages_go_back_in_order_however_the_link_ends() {
-    let (_setup, server) = start();
-    fill(&server, "Q", &["a", "b", "c"]);
-    holding(&server, receiver(0, source("Q")), 2).detach(0);
-    assert_eq!(contents(&server, "Q"), ["a:1", "b:1", "c:0"]);
-    let mut peer = holding(&server, receiver(0, source("Q")), 2);
-    peer.send(&End::default());
-    next_is!(peer, End);
-    holding(&server, receiver(0, source("Q")), 2).close();
-    holding(&server, receiver(0, source("Q")), 3).vanish();
-    assert_eq!(contents(&server, "Q"), ["a:4", "b:4", "c:1"]);
-
-    let default_outcome = Some(Outcome::Accepted(Accepted {}));
-    holding(&server, receiver(0, Source { default_outcome, ..source("Q") }), 1).vanish();
-    assert_eq!(contents(&server, "Q"), ["b:4", "c:1"]);
-}
-
-#[test]
-fn what_qpid_jms_has_prefetched_counts_as_failed_only_if_it_leaves_in_disorder() {
-    let (_setup, server) = start();
-    fill(&server, "Q", &["a"]);
-    let name = "qpid-jms:receiver:ID:1:1:1:Q";
-    let jms = || holding(&server, Attach { name, ..receiver(0, source("Q")) }, 1);
-    jms().detach(0);
-    let mut peer = jms();
-    peer.send(&End::default());
-    next_is!(peer, End);
-    jms().close();
-    assert_eq!(contents(&server, "Q"), ["a:0"]);
-    jms().vanish();
-    assert_eq!(contents(&server, "Q"), ["a:1"]);
+    await_depth(&server, "Q", 4);
 }
 
 #[test]
@@ -94,7 +42,7 @@ fn a_redelivery_changes_only_the_delivery_count() {
     let full = Header {
         durable: true,
         priority: Some(7),
-        ttl_ms: Some(1 << 30),
+        ttl_ms: None,
         first_acquirer: true,
         delivery_count: 255,
     };
@@ -111,17 +59,6 @@ fn a_redelivery_changes_only_the_delivery_count() {
         assert_eq!(second.bytes, [header.to_bytes(), rest.clone()].concat());
         peer.settle(second.id, ACCEPTED);
     }
-}
-
-#[test]
-fn a_message_that_is_undeliverable_here_does_not_come_again_on_that_link() {
-    let (_setup, server) = start();
-    fill(&server, "Q", &["a", "b"]);
-    let mut peer = holding(&server, receiver(0, source("Q")), 1);
-    peer.settle(0, modified(true, true));
-    assert_eq!(peer.drain(0, 5).iter().map(Message::text).collect::<Vec<_>>(), ["b"]);
-    peer.detach(0);
-    assert_eq!(contents(&server, "Q"), ["a:1", "b:1"]);
 }
 
 #[test]

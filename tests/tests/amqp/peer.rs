@@ -400,3 +400,35 @@ impl Peer {
         assert!(matches!(read, Ok(0) | Err(ErrorKind::ConnectionReset)), "{read:?}");
     }
 }
+
+pub const RELEASED: DeliveryState<'static> = DeliveryState::Released(Released {});
+pub const REJECTED: DeliveryState<'static> = DeliveryState::Rejected(Rejected { error: None });
+
+pub fn modified(delivery_failed: bool, undeliverable_here: bool) -> DeliveryState<'static> {
+    DeliveryState::Modified(Modified {
+        delivery_failed,
+        undeliverable_here,
+        message_annotations: None,
+    })
+}
+
+/// A peer that has been sent `count` messages, numbered from 0.
+pub fn holding(server: &Server, attach: Attach<'_>, count: u32) -> Peer {
+    let mut peer = Peer::open(server);
+    peer.attach(attach);
+    assert_eq!(peer.drain(0, count).len(), count as usize);
+    peer
+}
+
+/// For what the server does just after it has answered.
+#[track_caller]
+pub fn await_depth(server: &Server, queue: &str, depth: u64) {
+    let deadline = std::time::Instant::now() + PATIENCE;
+    while server.depth(queue) != depth {
+        assert!(std::time::Instant::now() < deadline, "{queue} never had a depth of {depth}");
+    }
+}
+
+pub fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_millis().try_into().unwrap()
+}

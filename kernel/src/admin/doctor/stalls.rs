@@ -10,7 +10,7 @@ use super::{Finding, FindingKind, Findings};
 use crate::admin::diagnostics::AgeFinder;
 use crate::admin::lexer::quote;
 use crate::ecb::defer;
-use crate::qmgr::{Definition, Kind, OpenOptions, QueueStatus, attribute};
+use crate::qmgr::{Definition, Kind, OpenOptions, Poison, QueueStatus, attribute};
 use crate::registry::ConnRecord;
 use crate::services::records::is_record_queue;
 use crate::system::System;
@@ -33,7 +33,7 @@ pub async fn examine(system: &System, stalled_after_s: u64, findings: &mut Findi
         for name in names.iter().filter(|name| !is_record_queue(name) && !is_explained(name)) {
             let reader = readers.get(name.as_str()).map(Rc::as_ref);
             let finding = stalled(system, name, reader, stalled_after_s, &ages).await;
-            finding.into_iter().for_each(|it| findings.add(it));
+            poisoned(system, name).or(finding).into_iter().for_each(|it| findings.add(it));
         }
         defer().await;
     }
@@ -54,6 +54,32 @@ fn long_unit(system: &System, conn: &ConnRecord, stalled_after_s: u64) -> Option
         let finding = Finding::new(FindingKind::LongUnit, age_s, text, advice);
         Finding { appltag: Some(appltag.clone()), ..finding }
     })
+}
+
+fn poisoned(system: &System, name: &str) -> Option<Finding> {
+    let Poison { messages: messages @ 1.., failures_max } = system.qmgr.poison(name) else {
+        return None;
+    };
+    let text = format!(
+        "Consumers of {name} keep failing on {messages} of its messages, up to {failures_max} \
+         times on one. Each is delivered again after a growing pause."
+    );
+    let has_threshold = system.qmgr.definition(Kind::LocalQueue, name)?.number(attribute::BOTHRESH);
+    let advice = match has_threshold {
+        _ if system.qmgr.is_dead_letter_queue(name) => {
+            "A dead letter has nowhere further to go. Mend the consumer.".into()
+        }
+        Some(1..) => "If the console has HBAR0405W, make room for them where they should be \
+                      moved. Otherwise mend the consumer: a release does not count toward BOTHRESH."
+            .into(),
+        _ => format!(
+            "Mend the consumer, or have those that it backs out moved to the dead-letter queue: \
+             ALTER QLOCAL({}) BOTHRESH(5)",
+            quote(name)
+        ),
+    };
+    let finding = Finding::new(FindingKind::Poison, messages, text, advice);
+    Some(Finding { queue: Some(name.into()), ..finding })
 }
 
 async fn stalled(
@@ -97,8 +123,6 @@ fn cause_and_advice(
     reader: Option<&ConnRecord>,
 ) -> (String, String) {
     let name = quote(&queue.name);
-    let qmgr = system.qmgr.definition(Kind::QueueManager, "");
-    let is_named_by = |id| qmgr.as_ref().and_then(|qmgr| qmgr.text(id)) == Some(&queue.name);
     let leased = status.counts.leased_messages;
     match reader {
         _ if !system.qmgr.status().serving => {
@@ -107,7 +131,7 @@ fn cause_and_advice(
         _ if queue.number(attribute::GET) == Some(0) => {
             ("It has GET(DISABLED).".into(), format!("ALTER QLOCAL({name}) GET(ENABLED)"))
         }
-        None if is_named_by(attribute::DEADQ) || is_named_by(attribute::DLQ64) => (
+        None if system.qmgr.is_dead_letter_queue(&queue.name) => (
             "It is a dead-letter queue.".into(),
             format!("Browse it for the reasons, mend the cause, then REPLAY QLOCAL({name})."),
         ),
@@ -132,8 +156,8 @@ fn cause_and_advice(
         ),
         Some(reader) => (
             format!("{} has it open, but takes nothing.", quote(&reader.identity.appltag)),
-            "See that the consumer asks for messages (a JMS connection must be started), and \
-             that its selector matches them."
+            "See that the consumer asks for messages (a JMS connection must be started), that its \
+             selector matches them, and that it has not declined them as undeliverable."
                 .into(),
         ),
     }

@@ -20,6 +20,7 @@ use crate::channel::limits::{
 use crate::channel::refusal::Refusal;
 use crate::channel::replies::Ending;
 use crate::channel::session::{Link, Session};
+use crate::channel::settle::Parting;
 use crate::channel::transaction;
 
 impl Connection {
@@ -44,7 +45,7 @@ impl Connection {
                     self.context.spend(1);
                     self.clocks.heard(self.context.now_ns);
                 }
-                Poll::Ready(Err(refusal)) => self.refuse(refusal),
+                Poll::Ready(Err(refusal)) => self.refuse(refusal, Parting::Interrupted),
                 Poll::Pending => {
                     self.pause = Some(Pause::QueueManager);
                     return used;
@@ -107,11 +108,8 @@ impl Connection {
             }
             (Performative::Open(_), _) => Err(Refusal::illegal("the connection is already open")),
             (Performative::Close(close), _) => {
-                if close.error.is_none() {
-                    self.sessions.values_mut().for_each(|it| it.excuse_prefetched(None));
-                }
                 self.peer_has_closed = true;
-                self.close(None);
+                self.close(None, Parting::by_peer(close.error));
                 Ok(())
             }
             (Performative::Begin(begin), None) => self.on_begin(channel, begin),
@@ -119,11 +117,8 @@ impl Connection {
             (Performative::Begin(_), _) => {
                 Err(Refusal::illegal(format_args!("channel {channel} already has a session")))
             }
-            (Performative::End(end), Some(session)) => {
-                if end.error.is_none() {
-                    session.excuse_prefetched(None);
-                }
-                self.on_end(channel);
+            (Performative::End(end), Some(_)) => {
+                self.on_end(channel, Parting::by_peer(end.error));
                 Ok(())
             }
             (_, Some(session)) if session.ended => Ok(()),
@@ -156,7 +151,7 @@ impl Connection {
         }
         self.context.output.frame_bytes_max = open.max_frame_size as usize;
         if let Some(notice) = self.context.standby_notice(open) {
-            self.close(Some(notice));
+            self.close(Some(notice), Parting::Interrupted);
             return Ok(());
         }
         self.context.admit(open)?;
@@ -218,9 +213,9 @@ impl Connection {
         self.check_unanswered()
     }
 
-    fn on_end(&mut self, channel: u16) {
+    fn on_end(&mut self, channel: u16, parting: Parting) {
         if let Some(mut session) = self.sessions.remove(&channel).filter(|session| !session.ended) {
-            session.end(&mut self.context);
+            session.end(parting, &mut self.context);
             self.context.replies.end(Ending::Session { channel }, None);
         }
         self.context.shares.sessions.set(self.sessions.len());

@@ -21,6 +21,7 @@ use super::quota::Shares;
 use super::refusal::Refusal;
 use super::replies::{Ending, Replies};
 use super::session::Link;
+use super::settle::Parting;
 use super::transaction::{self, Sessions};
 use crate::qmgr::Reason;
 use crate::security::Applicant;
@@ -158,7 +159,7 @@ impl Connection {
         if !self.is_ending()
             && let Some(notice) = self.context.stop_notice().or_else(|| self.notice())
         {
-            self.close(Some(notice));
+            self.close(Some(notice), Parting::Interrupted);
         }
         if self.phase == Phase::Open && !self.peer_is_deaf {
             self.send_messages();
@@ -186,10 +187,8 @@ impl Connection {
     /// The peer has sent its last byte. It may still be reading, so it gets what it is owed.
     pub fn lose_input(&mut self) {
         self.peer_has_closed = true;
-        self.close(Some(Refusal::new(
-            condition::FRAMING_ERROR,
-            "the stream ended without a close",
-        )));
+        let refusal = Refusal::new(condition::FRAMING_ERROR, "the stream ended without a close");
+        self.close(Some(refusal), Parting::Lost);
     }
 
     /// Nothing more can be written. What the peer has already sent still counts.
@@ -249,7 +248,7 @@ impl Connection {
 
     /// Whatever has no outcome yet may or may not be on the volume, so it gets none.
     fn fail(&mut self, reason: Reason) {
-        self.abandon();
+        self.abandon(Parting::Interrupted);
         self.context.replies = Replies::default();
         self.context.replies.end(Ending::Connection, Some(volume_failed(reason)));
         self.phase = Phase::Closing;
@@ -272,12 +271,12 @@ impl Connection {
     }
 
     /// Closes because of something that the peer did.
-    fn refuse(&mut self, refusal: Refusal) {
+    fn refuse(&mut self, refusal: Refusal, parting: Parting) {
         self.complaint = Some(refusal.clone());
-        self.close(Some(refusal));
+        self.close(Some(refusal), parting);
     }
 
-    fn close(&mut self, refusal: Option<Refusal>) {
+    fn close(&mut self, refusal: Option<Refusal>, parting: Parting) {
         match self.phase {
             Phase::Open => {}
             Phase::Handshake(Handshake::Done) => self.write_open(true),
@@ -287,17 +286,18 @@ impl Connection {
             }
             Phase::Closing | Phase::Closed { .. } => return,
         }
-        self.abandon();
+        self.abandon(parting);
         self.context.replies.end(Ending::Connection, refusal);
         self.phase = Phase::Closing;
     }
 
     /// Gives back everything that the peer holds.
-    fn abandon(&mut self) {
-        for mut session in core::mem::take(&mut self.sessions).into_values() {
-            session.end(&mut self.context);
-        }
-        self.context.roll_back_all();
+    fn abandon(&mut self, parting: Parting) {
+        let (mut sessions, context) = (core::mem::take(&mut self.sessions), &mut self.context);
+        // The links go last, since a queue's last consumer must find every message back.
+        sessions.values_mut().for_each(|session| session.give_back(None, parting, context));
+        context.roll_back_all(parting);
+        sessions.values_mut().for_each(|session| session.end(parting, context));
         self.context.conn.leave();
         self.context.shares.sessions.set(0);
         (self.input, self.pause) = (Vec::new(), None);

@@ -10,6 +10,7 @@ use crate::channel::limits::{
 };
 use crate::channel::refusal::Refusal;
 use crate::channel::session::Link;
+use crate::channel::settle::Parting;
 
 pub struct Clocks {
     connected_ns: u64,
@@ -75,9 +76,8 @@ impl Connection {
                 if self.clocks.has_passed(self.clocks.connected_ns + handshake_ns, now_ns) =>
             {
                 let seconds = handshake_ns / SECOND_NS;
-                self.refuse(Refusal::over_limit(format_args!(
-                    "no open frame came within {seconds} s"
-                )));
+                let cause = format_args!("no open frame came within {seconds} s");
+                self.refuse(Refusal::over_limit(cause), Parting::Lost);
             }
             Phase::Open => {
                 self.watch_links();
@@ -88,7 +88,7 @@ impl Connection {
         if !self.is_ending()
             && let Err(refusal) = self.watch_peer()
         {
-            self.refuse(refusal);
+            self.refuse(refusal, Parting::Lost);
         }
     }
 
@@ -115,7 +115,10 @@ impl Connection {
                             Err(refusal) => stalled.push((handle, refusal)),
                         }
                     }
-                    Link::Consumer(consumer) => reply_is_going |= consumer.is_sending_reply(),
+                    Link::Consumer(consumer) => {
+                        reply_is_going |= consumer.is_sending_reply();
+                        self.clocks.check_at(consumer.wake_ns());
+                    }
                     Link::Detached => {}
                 }
             }
@@ -184,13 +187,8 @@ impl Connection {
     }
 
     pub(super) fn count_unsettled(&mut self) {
-        let mut held = self.context.transactions.leases_held();
-        for session in self.sessions.values() {
-            let links = session.links.values();
-            let kept =
-                links.map(|link| if let Link::Consumer(it) = link { it.leases_held() } else { 0 });
-            held += session.unsettled.len() + kept.sum::<usize>();
-        }
+        let unsettled = self.sessions.values().map(|session| session.unsettled.len());
+        let held = self.context.transactions.leases_held() + unsettled.sum::<usize>();
         self.context.shares.unsettled.set(held);
     }
 

@@ -324,6 +324,10 @@ impl Fields {
                 let unit = if kind == RecordKind::Remove { "bytes" } else { "backouts" };
                 self.add(name, format!("{place}: {count} messages, {amount} {unit}"));
             }
+            RecordKind::Offered => {
+                let (lane, end) = (key.lane.byte(), take::<Span>(&mut payload)?.amount);
+                self.add(name, format!("{object}, lane {lane}: the messages before {end}"));
+            }
             RecordKind::Filed => {
                 let FiledPuts { body_bytes, last_stamp, .. } = take(&mut payload)?;
                 self.add(name, format!("{place}: {body_bytes} bytes, last stamp {last_stamp}"));

@@ -134,7 +134,7 @@ impl History {
                 known.lane(key).learn_direct_runs(&runs, geometry, false);
                 self.learn_puts(position, key, numbers, puts.last_stamp.get(), known);
             }
-            Entry::Put { .. } | Entry::Unswept { .. } | Entry::Mark(_) => {}
+            Entry::Put { .. } | Entry::Unswept { .. } | Entry::Offered { .. } | Entry::Mark(_) => {}
             Entry::Remove { key, numbers, .. } => {
                 self.unconfirmed.push(Change::Remove(key, numbers))
             }

@@ -127,6 +127,7 @@ impl Check<'_> {
                     self.objects.remove(&id);
                 }
                 Entry::Backout { .. }
+                | Entry::Offered { .. }
                 | Entry::Define { .. }
                 | Entry::Unswept { .. }
                 | Entry::Mark(_) => {}

@@ -16,6 +16,8 @@ use crate::qmgr::lane::Lane;
 
 /// For each lane of a search. Past it, neighbouring ranges join, and what lies between is met again.
 const RETURNED_RANGES_MAX: usize = 256;
+/// For each lane. Past it the oldest is forgotten, and comes again if another getter returns it.
+const DECLINED_RANGES_MAX: usize = 1024;
 
 #[derive(Default)]
 pub struct Cursor {
@@ -27,6 +29,8 @@ pub struct Cursor {
     /// Messages before `next` which have been released since.
     returned: RefCell<BTreeMap<LaneId, RangeSet>>,
     is_following: Cell<bool>,
+    /// Messages that its getter never wants again.
+    declined: RefCell<BTreeMap<LaneId, RangeSet>>,
 }
 
 impl Cursor {
@@ -50,7 +54,7 @@ impl Cursor {
         self.next(id).get()
     }
 
-    /// Moves past a message. False if it had been met already.
+    /// Moves past a message. False if it had been met already, or declined.
     pub fn pass(&self, lane: LaneId, number: u64) -> bool {
         let is_new = number >= self.next(lane).get();
         self.next(lane).update(|next| next.max(number + 1));
@@ -59,7 +63,27 @@ impl Cursor {
             returned.remove(0..number + 1);
             has_returned
         });
-        is_new || has_returned
+        (is_new || has_returned) && !self.has_declined(lane, number)
+    }
+
+    pub fn decline(&self, lane: LaneId, number: u64) {
+        let mut lanes = self.declined.borrow_mut();
+        let declined = lanes.entry(lane).or_default();
+        if declined.range_count() >= DECLINED_RANGES_MAX {
+            let oldest = declined.overlapping(&(0..u64::MAX)).next();
+            declined.remove(oldest.unwrap_or_default());
+        }
+        declined.insert(number..number + 1);
+    }
+
+    /// From then on it searches, so that no get has to step over them all again.
+    #[inline]
+    pub fn has_declined_any(&self) -> bool {
+        !self.declined.borrow().is_empty()
+    }
+
+    fn has_declined(&self, lane: LaneId, number: u64) -> bool {
+        self.declined.borrow().get(&lane).is_some_and(|declined| declined.contains(number))
     }
 
     pub fn keep_place(&self) {
@@ -112,7 +136,9 @@ impl Releases {
 
     pub fn note(&mut self, lane: LaneId, number: u64, header: &MessageHeader) {
         for cursor in self.0.iter().filter(|cursor| number < cursor.next(lane).get()) {
-            if cursor.selection.get().is_some_and(|selection| selection.admits(header)) {
+            if cursor.selection.get().is_none_or(|selection| selection.admits(header))
+                && !cursor.has_declined(lane, number)
+            {
                 cursor.go_back_for(lane, number);
             }
         }

@@ -9,8 +9,9 @@ use super::Lane;
 use crate::layout::log::Span;
 use crate::layout::page::MessageHeader;
 use crate::layout::qccr::{BACKOUT_SPANS_MAX, BackoutSpan, LaneAnchor};
-use crate::layout::{LaneKey, Position};
+use crate::layout::{COUNT_MAX, LaneKey, Position};
 use crate::memory::RangeSet;
+use crate::qmgr::offers::Offers;
 use crate::store::{Filed, LaneChanges, Tree};
 
 impl Lane {
@@ -21,6 +22,7 @@ impl Lane {
             anchor.index().is_some_and(|index| index.latest_expiry_ms != MessageHeader::NEVER);
         Self {
             may_expire,
+            offers: Offers::logged_to(anchor.offered_end()),
             expiry_check_ms: if may_expire { 0 } else { u64::MAX },
             floor,
             end,
@@ -38,9 +40,10 @@ impl Lane {
 
     /// As of now, except for the index and its size, which are as last filed.
     pub fn anchor(&self) -> LaneAnchor {
+        let [_, offered @ ..] = self.offers.logged_end.min(COUNT_MAX - 1).to_be_bytes();
         LaneAnchor {
             lane: self.key.lane.byte(),
-            reserved: [0; _],
+            offered,
             end: self.end.into(),
             floor: self.floor.into(),
             depth: self.depth.into(),

@@ -35,6 +35,7 @@ pub use delivery::{Next, Part};
 pub use direct::DirectPacker;
 use run::Run;
 
+use super::offers::Offers;
 use crate::layout::index::IndexEntry;
 use crate::layout::page::{MESSAGE_HEADER_BYTES, MessageHeader};
 use crate::layout::{LaneKey, Position};
@@ -88,6 +89,7 @@ pub struct Lane {
     /// Messages in damaged records. They stay on the volume, for salvage or repair.
     quarantined: RangeSet,
     backout_counts: BTreeMap<u64, u32>,
+    pub offers: Offers,
     /// Where the last get or read was. The sweeper spares what follows.
     reader_at: Position,
     /// Set while the lane waits for an unsweep ECB to read ahead.
@@ -165,6 +167,7 @@ impl Lane {
             gaps: RangeSet::default(),
             quarantined: RangeSet::default(),
             backout_counts: BTreeMap::new(),
+            offers: Offers::default(),
             reader_at: Position::default(),
             read_ahead_asked: false,
             may_expire: false,

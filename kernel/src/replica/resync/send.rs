@@ -155,6 +155,10 @@ async fn send_messages(
             span.as_bytes(),
         );
     }
+    part.add(
+        LogRecord::for_lane(RecordKind::Offered, key, 0, size_of::<Span>()),
+        Span { count: 1.into(), amount: anchor.offered_end().into() }.as_bytes(),
+    );
     part.end().await
 }
 

@@ -99,6 +99,7 @@ impl Kept {
         let mut all = table.series.borrow_mut();
         if all.get(&name).is_some_and(|series| series.serial == serial) {
             all.remove(&name);
+            table.queue.get().map(Handle::count_duplicate);
         }
         Some(lease)
     }

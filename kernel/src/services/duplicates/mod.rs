@@ -33,6 +33,11 @@ pub const SERIES_MAX: usize = 4096;
 /// Producers wait while the keeper is this many records behind, which bounds the table too.
 const RECORDS_UNREAD_MAX: usize = 8192;
 
+/// Since IPL. They are counted as what the private queue has dropped.
+pub fn series_forgotten(qmgr: &Qmgr) -> u64 {
+    qmgr.queue_status(QUEUE).map_or(0, |queue| queue.counts.duplicates_dropped)
+}
+
 /// Clones share one table. It is read from the volume when it is first needed.
 #[derive(Clone, Default)]
 pub struct Duplicates(Rc<Table>);

@@ -192,6 +192,8 @@ impl Local {
     pub async fn drain(&mut self) -> Result<(), Stopped> {
         self.doing.set(None);
         for queue in 0..self.world.plan.queues.len() {
+            let rests_end = self.world.model().rests_end(queue);
+            self.crowd.system.ecbs.sleep_until(rests_end).await;
             self.check_depth(queue);
             self.drain_queue(queue).await?;
         }

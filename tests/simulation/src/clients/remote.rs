@@ -387,6 +387,7 @@ impl<'a> Visit<'a> {
         }
         for receiver in self.receivers.iter().filter(|receiver| receiver.getter.hidden) {
             model.reveal_getter(receiver.getter.queue);
+            model.lose_link(receiver.getter.queue);
         }
     }
 }

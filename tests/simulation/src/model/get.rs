@@ -61,7 +61,9 @@ impl Model {
     /// Whether the model knows of every lease that there has been since the getter asked.
     fn sees_all(&self, getter: Getter) -> bool {
         let queue = &self.queues[getter.queue];
-        queue.hidden_getters == u32::from(getter.hidden) && queue.last_hidden < getter.asked
+        queue.hidden_getters == u32::from(getter.hidden)
+            && queue.last_hidden < getter.asked
+            && self.rests_end(getter.queue) < getter.asked
     }
 
     /// Checks every byte. `tag` names a message that is too short to name itself.
@@ -223,6 +225,7 @@ impl Model {
         self.change(id, "is released", |message, _| {
             (message.claims, message.locked) = (message.claims - 1, NEVER);
         });
+        self.note_return(id);
     }
 
     /// Before the release of a lease that showed `count`.

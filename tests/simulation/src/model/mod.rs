@@ -7,6 +7,7 @@ mod admin;
 mod copy;
 mod get;
 mod put;
+mod rest;
 mod unit;
 
 use std::cmp::Reverse;
@@ -79,6 +80,8 @@ struct Message {
     available: Tick,
     backouts_min: u32,
     backouts_max: u32,
+    /// How often a client has given it back.
+    returns: u32,
 }
 
 /// Sorts as the queue delivers, but for puts that raced.
@@ -97,6 +100,7 @@ struct Queue {
     /// Getters that may hold leases on messages that they have not told the model of.
     hidden_getters: u32,
     last_hidden: Tick,
+    rests: rest::Rests,
 }
 
 pub struct Model {
@@ -126,6 +130,7 @@ impl Model {
             available: BTreeSet::new(),
             hidden_getters: 0,
             last_hidden: 0,
+            rests: Default::default(),
         };
         Self {
             excuses: Excuses::new(simulator.clone()),

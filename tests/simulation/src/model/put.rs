@@ -41,6 +41,7 @@ impl Model {
             available: NEVER,
             backouts_min: 0,
             backouts_max: 0,
+            returns: 0,
         });
         id
     }

@@ -1,13 +1,17 @@
 //! A link on which the peer receives: from a queue, by browsing one, or from `$admin` or `$backup`.
 
+mod probation;
+mod sending;
+
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
-use alloc::vec::Vec;
 use core::task::{Poll, ready};
 
 use highbar_amqp::frame::{self, Layer, OpenTransfer};
-use highbar_amqp::{Attach, Encode, Flow, HEADER_BYTES_MAX, Header, Transfer, Value, condition};
+use highbar_amqp::{Attach, Flow, Transfer, Value, condition};
 
+use self::probation::{Probation, Ruling};
+use self::sending::Sending;
 use super::backup::Backup;
 use super::context::Context;
 use super::extensions;
@@ -15,7 +19,7 @@ use super::refusal::Refusal;
 use super::selector::Selector;
 use super::session::Window;
 use super::settle::{Action, Unsettled};
-use crate::qmgr::{Got, Lease, Reason};
+use crate::qmgr::{Got, Lease, PlaceInLine, Reason};
 use crate::registry::OpenQueue;
 
 pub enum Origin {
@@ -38,26 +42,17 @@ pub struct Consumer {
     drain: bool,
     owes_drain_answer: bool,
     sending: Option<Sending>,
-    /// Messages that the peer never wants on this link again. Keeping them locked ensures it.
-    pub declined: Vec<(Lease, Action)>,
+    probation: Probation,
+    /// While it has credit, and waits for its queue or for the log.
+    place_in_line: Option<PlaceInLine>,
+    /// When what it holds back may be sent.
+    wake_ns: u64,
 }
 
 /// The parts of its session that a consumer records its sending in.
 pub struct Sent<'a> {
     pub window: &'a mut Window,
     pub unsettled: &'a mut BTreeMap<u32, Unsettled>,
-}
-
-/// A message on its way out: `prefix`, then the stored bytes from `offset`.
-struct Sending {
-    lease: Option<Lease>,
-    offset: u32,
-    /// A header to replace the stored one, or all of a command's reply.
-    prefix: Vec<u8>,
-    prefix_sent: usize,
-    needs_new_header: bool,
-    /// Set once its first frame is out.
-    delivery_id: Option<u32>,
 }
 
 impl Consumer {
@@ -79,7 +74,9 @@ impl Consumer {
             drain: false,
             owes_drain_answer: false,
             sending: None,
-            declined: Vec::new(),
+            probation: Probation::Idle,
+            place_in_line: None,
+            wake_ns: u64::MAX,
         }
     }
 
@@ -110,12 +107,13 @@ impl Consumer {
         // Another consumer may want the message that was waiting for the window.
         if self.credit == 0 && matches!(self.origin, Origin::Queue(_)) {
             self.sending.take_if(|sending| sending.delivery_id.is_none());
+            self.place_in_line = None;
         }
         Ok(self.state())
     }
 
     pub fn buffer_bytes(&self) -> usize {
-        self.sending.as_ref().map_or(0, |sending| sending.prefix.capacity())
+        self.sending.as_ref().map_or(0, Sending::buffer_bytes)
             + self.selector.as_ref().map_or(0, |selector| selector.buffer_bytes())
     }
 
@@ -127,16 +125,24 @@ impl Consumer {
         self.sending.is_some() && matches!(self.origin, Origin::Admin)
     }
 
-    pub fn leases_held(&self) -> usize {
-        self.declined.len()
+    pub fn wake_ns(&self) -> u64 {
+        self.wake_ns
+    }
+
+    pub fn decline(&self, lease: &Lease) {
+        if let Origin::Queue(queue) = &self.origin {
+            queue.decline(lease);
+        }
     }
 
     pub fn wind_up(self, context: &mut Context) {
-        if let Origin::Admin = self.origin {
-            context.commands.lose_receiver();
-        }
-        for (lease, action) in self.declined {
-            action.apply(lease, context);
+        drop(self.sending);
+        match &self.origin {
+            Origin::Admin => context.commands.lose_receiver(),
+            Origin::Queue(queue) => {
+                context.replies.after(context.system.qmgr.withdraw_offers(queue))
+            }
+            Origin::Browse(_) | Origin::Backup(_) => {}
         }
     }
 
@@ -147,8 +153,14 @@ impl Consumer {
         output_bytes_max: usize,
         context: &mut Context,
     ) -> Result<(), Refusal> {
+        let mut share = None;
+        self.wake_ns = u64::MAX;
         while context.steps_left > 0 && context.output.bytes.len() < output_bytes_max {
-            if self.sending.is_none() && self.credit > 0 && self.take_next(context)?.is_pending() {
+            if self.sending.is_none()
+                && self.credit > 0
+                && !(self.may_take(&mut share, &mut sent, context)
+                    && self.take_next(context)?.is_ready())
+            {
                 break;
             }
             let is_midway = self.sending.as_ref().is_some_and(|it| it.delivery_id.is_some());
@@ -166,6 +178,33 @@ impl Consumer {
         Ok(())
     }
 
+    /// `share` is how many more it may take in this turn, once that is known.
+    #[inline]
+    fn may_take(
+        &mut self,
+        share: &mut Option<u64>,
+        sent: &mut Sent<'_>,
+        context: &Context,
+    ) -> bool {
+        let Origin::Queue(queue) = &self.origin else { return true };
+        self.place_in_line = None;
+        if let Some(until_ns) =
+            self.probation.holds_until(sent.unsettled, self.drain, context.now_ns)
+        {
+            self.wake_ns = until_ns;
+            return false;
+        }
+        let share =
+            share.get_or_insert_with(|| context.system.qmgr.share(queue).unwrap_or(u64::MAX));
+        let Some(left) = share.checked_sub(1) else {
+            // The others have been woken, so they come first.
+            context.waker.wake_by_ref();
+            return false;
+        };
+        *share = left;
+        true
+    }
+
     /// Takes a message to send or, for a drain that finds none, uses up the credit.
     fn take_next(&mut self, context: &mut Context) -> Poll<Result<(), Refusal>> {
         let got = match &self.origin {
@@ -180,7 +219,7 @@ impl Consumer {
                 }
             }
             Origin::Admin => {
-                self.sending = context.commands.take_reply().map(|reply| Sending::new(None, reply));
+                self.sending = context.commands.take_reply().map(Sending::of_bytes);
                 if self.sending.is_some() {
                     return Poll::Ready(Ok(()));
                 }
@@ -188,21 +227,77 @@ impl Consumer {
             }
             Origin::Backup(backup) => match ready!(backup.poll_part(&context.waker))? {
                 Some(part) => {
-                    self.sending = Some(Sending::new(None, part));
+                    self.sending = Some(Sending::of_bytes(part));
                     return Poll::Ready(Ok(()));
                 }
                 None => Got::Empty,
             },
         };
+        let taken_from = if let Origin::Queue(queue) = &self.origin { Some(queue) } else { None };
+        let qmgr = &context.system.qmgr;
         match got {
-            Got::Message(lease) => self.sending = Some(Sending::new(Some(lease), Vec::new())),
+            Got::Message(lease) => {
+                let caution = taken_from.map(|_| qmgr.caution(&lease));
+                self.sending = Some(Sending::of_message(lease, caution));
+            }
             Got::Empty if self.drain => {
                 self.delivery_count = self.delivery_count.wrapping_add(self.credit);
                 self.credit = 0;
             }
-            Got::Empty | Got::NotYet => return Poll::Pending,
+            Got::Empty | Got::NotYet => {
+                self.join_line(context);
+                return Poll::Pending;
+            }
         }
         Poll::Ready(Ok(()))
+    }
+
+    fn join_line(&mut self, context: &Context) {
+        if let (Origin::Queue(queue), None) = (&self.origin, &self.selector) {
+            self.place_in_line = context.system.qmgr.join_line(queue);
+        }
+    }
+
+    /// Ready once the message that has been taken may be sent, or has been given up.
+    #[inline]
+    fn heed_caution(&mut self, sent: &Sent<'_>, context: &Context) -> Poll<Result<(), Reason>> {
+        let Some(Sending { lease: slot, caution: heeded @ Some(_), goes_alone, .. }) =
+            &mut self.sending
+        else {
+            return Poll::Ready(Ok(()));
+        };
+        let (caution, Context { system, waker, now_ns, .. }) =
+            (heeded.unwrap_or_default(), context);
+        let holds_others =
+            || sent.unsettled.values().any(|it| it.handle == self.handle && it.is_unanswered());
+        let ruling = match caution.is_suspect && !self.sends_settled {
+            _ if *now_ns < caution.due_ns => Ruling::WaitUntil(caution.due_ns),
+            true => self.probation.rule(holds_others, self.drain, *now_ns),
+            false => Ruling::Send,
+        };
+        match ruling {
+            Ruling::WaitUntil(time_ns) => {
+                self.wake_ns = time_ns;
+                return Poll::Pending;
+            }
+            Ruling::SendAlone if !self.drain => {
+                (*slot, *goes_alone) =
+                    (slot.take().and_then(|it| system.qmgr.try_suspect(it)), true);
+            }
+            Ruling::SendAlone | Ruling::Send => {}
+        }
+        if let Some(lease) = slot
+            && system.qmgr.poll_offer(lease, self.credit, waker)?.is_pending()
+        {
+            self.join_line(context);
+            return Poll::Pending;
+        }
+        self.place_in_line = None;
+        if let Some(lease) = slot.take_if(|lease| system.qmgr.has_expired(lease)) {
+            system.qmgr.expire(lease);
+        }
+        *heeded = None;
+        Poll::Ready(slot.as_ref().map(drop).ok_or(Reason::MessageGone))
     }
 
     fn send_frame(
@@ -211,9 +306,13 @@ impl Consumer {
         output_bytes_max: usize,
         context: &mut Context,
     ) -> Poll<Result<(), Refusal>> {
-        let Some(sending) = self.sending.as_mut().filter(|_| sent.window.peer_room > 0) else {
+        if sent.window.peer_room == 0 {
             return Poll::Pending;
-        };
+        }
+        if let Err(reason) = ready!(self.heed_caution(sent, context)) {
+            return Poll::Ready(self.give_up(reason, sent.window, context));
+        }
+        let Some(sending) = &mut self.sending else { return Poll::Pending };
         if let Err(reason) = ready!(sending.renew_header(context)) {
             return Poll::Ready(self.give_up(reason, sent.window, context));
         }
@@ -245,6 +344,9 @@ impl Consumer {
             sent.window.next_delivery_id = id.wrapping_add(1);
             self.delivery_count = self.delivery_count.wrapping_add(1);
             self.credit -= 1;
+            if sending.goes_alone {
+                self.probation = Probation::sent_alone(id, context.now_ns);
+            }
         }
         if let Some(Sending { lease: Some(lease), .. }) =
             self.sending.take_if(|it| it.bytes_left() == 0)
@@ -292,55 +394,6 @@ impl Window {
     fn count_frame(&mut self) {
         self.next_outgoing_id = self.next_outgoing_id.wrapping_add(1);
         self.peer_room -= 1;
-    }
-}
-
-impl Sending {
-    fn new(lease: Option<Lease>, prefix: Vec<u8>) -> Self {
-        let needs_new_header = lease.as_ref().is_some_and(|lease| lease.backout_count() > 0);
-        Self { lease, offset: 0, prefix, prefix_sent: 0, needs_new_header, delivery_id: None }
-    }
-
-    fn bytes_left(&self) -> usize {
-        let stored = self.lease.as_ref().map_or(0, |lease| lease.length() - self.offset);
-        self.prefix.len() - self.prefix_sent + stored as usize
-    }
-
-    /// Adds the backout count to the header's delivery-count.
-    fn renew_header(&mut self, context: &Context) -> Poll<Result<(), Reason>> {
-        let Some(lease) = self.lease.as_ref().filter(|_| self.needs_new_header) else {
-            return Poll::Ready(Ok(()));
-        };
-        let wanted = HEADER_BYTES_MAX.min(lease.length() as usize);
-        while self.prefix.len() < wanted {
-            let read = self.prefix.len();
-            let qmgr = &context.system.qmgr;
-            ready!(qmgr.read(lease, read as u32, wanted - read, &mut self.prefix, &context.waker))?;
-        }
-        let (mut header, header_bytes) = Header::of(&self.prefix).unwrap_or_default();
-        header.delivery_count = header.delivery_count.saturating_add(lease.backout_count());
-        header.first_acquirer = false;
-        self.prefix.clear();
-        header.encode(&mut self.prefix);
-        (self.offset, self.needs_new_header) = (header_bytes as u32, false);
-        Poll::Ready(Ok(()))
-    }
-
-    /// Appends to the output until that reaches `end` or the message does.
-    fn fill(&mut self, end: usize, context: &mut Context) -> Poll<Result<(), Reason>> {
-        let Context { system, output, waker, .. } = context;
-        let prefix = &self.prefix[self.prefix_sent..];
-        let count = prefix.len().min(end - output.bytes.len());
-        output.bytes.extend_from_slice(&prefix[..count]);
-        self.prefix_sent += count;
-        while let Some(lease) = self.lease.as_ref().filter(|lease| self.offset < lease.length())
-            && let room @ 1.. = end - output.bytes.len()
-        {
-            self.offset +=
-                ready!(system.qmgr.read(lease, self.offset, room, &mut output.bytes, waker))?
-                    as u32;
-        }
-        Poll::Ready(Ok(()))
     }
 }
 
