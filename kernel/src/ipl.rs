@@ -23,7 +23,7 @@ use crate::ecb::{Class, Ecbs, Socket, race, wait_for};
 use crate::layout::RECORD_BYTES;
 use crate::qmgr::{FAILED_IO_NS, Qmgr, Storage};
 use crate::replica::{self, Recollection, Replica};
-use crate::security::{Policy, WithoutUsers};
+use crate::security::{PasswordKeys, Policy, WithoutUsers};
 use crate::sender;
 use crate::services;
 use crate::store::Fault;
@@ -276,6 +276,7 @@ impl Lasting {
         let policy = Policy {
             without_users: self.without_users(),
             allows_plaintext_passwords: self.options.entrance.allows_plaintext_passwords,
+            password_keys: PasswordKeys::read(&self.options.entrance.password_keys),
         };
         let loaded = race(system.security.load(policy), system.qmgr.give_up_unattended()).await;
         loaded.map_err(|reason| format!("the security records cannot be read: {reason}"))
@@ -285,6 +286,7 @@ impl Lasting {
     async fn activate(&self, system: &System, script: &str) -> Result<(), String> {
         services::dynamic::delete_leftovers(system).await.map_err(|reason| reason.to_string())?;
         services::start(system).map_err(|limit| limit.to_string())?;
+        system.security.seal_passwords().await;
         sender::start(system, &self.options.entrance).map_err(|limit| limit.to_string())?;
         admin::run_start_up_script(system, script).await?;
         if !system.security.has_users() && self.without_users() == WithoutUsers::Nobody {

@@ -37,7 +37,7 @@ pub struct Entrance {
     /// If there is one, each connection starts with the preamble of [`relay`].
     relay_key: Option<relay::Key>,
     pub(crate) allows_plaintext_passwords: bool,
-    pub password_keys: Rc<[u8]>,
+    pub(crate) password_keys: Rc<[u8]>,
 }
 
 impl fmt::Debug for Entrance {

@@ -15,6 +15,7 @@ mod journal;
 mod login;
 pub mod password;
 pub mod rules;
+mod sealed;
 pub mod subject;
 
 use alloc::rc::Rc;
@@ -30,6 +31,7 @@ pub use check::{Caller, Denial};
 use journal::Journal;
 pub use rules::DEFAULT_CHANNEL;
 use rules::{Change, Rules};
+pub use sealed::PasswordKeys;
 
 use crate::console::Console;
 use crate::ecb::Ecbs;
@@ -49,6 +51,7 @@ const BRIEF_REFRESH_NS: u64 = 2 * SECOND_NS;
 pub struct Policy {
     pub without_users: WithoutUsers,
     pub allows_plaintext_passwords: bool,
+    pub password_keys: PasswordKeys,
 }
 
 /// Who gets in, with every authority, while no user is defined.

@@ -68,7 +68,7 @@ impl ChannelKind {
 pub struct Channel {
     pub kind: ChannelKind,
     pub description: String,
-    /// MCAUSER: whose authority its clients have, in place of their own.
+    /// MCAUSER: whose authority a client has that has not signed in as a user.
     pub agent_user: String,
     pub instances_max: u32,
     pub instances_per_client_max: u32,
@@ -102,6 +102,7 @@ pub struct Sending {
     pub conname: String,
     pub xmitq: String,
     pub user: String,
+    /// In the clear, as release 0.1.0 stored it. A start moves it to `sealed_password`.
     pub password: Secret,
     pub batch_messages: u32,
     pub short_retries: u32,
@@ -112,6 +113,9 @@ pub struct Sending {
     pub message_wait_ms: u32,
     pub heartbeat_s: u32,
     pub disconnect_s: u32,
+    /// Once for each key that opens it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sealed_password: Vec<String>,
 }
 
 /// It must be shown to the far end, so it cannot be hashed.
@@ -140,6 +144,7 @@ impl Default for Sending {
             message_wait_ms: 1000,
             heartbeat_s: 15,
             disconnect_s: 6000,
+            sealed_password: Vec::new(),
         }
     }
 }
@@ -151,6 +156,11 @@ impl Sending {
 }
 
 impl Channel {
+    /// To everybody, even to those whom its limits do not count.
+    pub fn is_closed(&self) -> bool {
+        self.instances_max == 0 || self.instances_per_client_max == 0
+    }
+
     pub fn new(kind: ChannelKind) -> Self {
         Self {
             kind,

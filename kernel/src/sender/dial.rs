@@ -137,14 +137,14 @@ fn settings(
     let sign_in = match (sending.user.as_str(), channel.cipher.as_str()) {
         ("", "") => SignIn::Anonymous,
         ("", _) => SignIn::WithoutPassword,
-        (_, "") if !sending.password.0.is_empty() && !may_go_in_the_clear(system, endpoint) => {
-            return Err(
-                "a PASSWORD for another machine needs SSLCIPH, unless the queue manager is \
-                        started with --allow-plaintext-passwords"
-                    .into(),
-            );
+        (_, "") if sending.has_password() && !may_go_in_the_clear(system, endpoint) => {
+            let cause = "a PASSWORD for another machine needs SSLCIPH, unless the queue manager \
+                         is started with --allow-plaintext-passwords";
+            return Err(cause.into());
         }
-        (user, _) => SignIn::Plain { user: user.into(), password: sending.password.0.clone() },
+        (user, _) => {
+            SignIn::Plain { user: user.into(), password: system.security.password(sending)? }
+        }
     };
     Ok(Settings {
         container_id: system.qmgr.ctka().qmname.clone(),

@@ -71,6 +71,10 @@ pub async fn admit(
             return Err(Refusal::new(Status::FORBIDDEN, cause));
         }
     };
+    if security.rules().channel(&channel).is_some_and(|it| it.is_closed()) {
+        let cause = "2537 MQRC_CHANNEL_NOT_AVAILABLE: the channel's MAXINST or MAXINSTC is 0";
+        return Err(Refusal::new(Status::FORBIDDEN, cause));
+    }
     // A page whose own name has been pointed at us counts as ours to the browser. It has no
     // password, and our certificate does not bear its name.
     let is_open = applicant.logged_in_as.is_none() && applicant.tls.is_none();

@@ -168,3 +168,17 @@ fn another_address_needs_a_user_and_stays_shut_when_the_last_is_deleted() {
         .type_line("DISPLAY CHLAUTH(SYSTEM.DEF.AMQP) MATCH(RUNCHECK) ADDRESS('127.0.0.1')");
     assert!(server.process.wait_for("MQSC9041I").contains("would be refused"));
 }
+
+#[test]
+fn a_protection_that_would_do_nothing_is_refused_by_name() {
+    let setup = setup(Host::Linux);
+    let server = setup.start();
+    for (attributes, cause) in [
+        ("CHLTYPE(AMQP) SSLCAUTH(REQUIRED)", "needs SSLCIPH"),
+        ("CHLTYPE(SDR) CONNAME('localhost') XMITQ(Q) PASSWORD('pw')", "needs a USERID"),
+    ] {
+        server.client(&["mqsc"], format!("DEFINE CHANNEL(C) {attributes}")).assert_refusal(cause);
+    }
+    let given = server.mqsc("SET AUTHREC PROFILE(C) OBJTYPE(CHANNEL) GROUP('g') AUTHADD(CTRLX)");
+    assert!(!given.contains("MQSC9002W"), "{given}");
+}

@@ -7,6 +7,7 @@ mod durability;
 mod logins;
 mod matrix;
 mod owners;
+mod passwords;
 mod real_scripts;
 mod secrets;
 mod start_up;

@@ -7,7 +7,8 @@ use super::{Attribute, Mode, Plan, absent, one};
 use crate::admin::objects::{not_found, warning};
 use crate::admin::reply::{Reply, id, yes_or_no};
 use crate::registry::SenderState;
-use crate::security::rules::{Change, Channel, ChannelKind, Rules, Secret, Sending};
+use crate::security::Security;
+use crate::security::rules::{Change, Channel, ChannelKind, Secret, Sending};
 use crate::sender;
 use crate::system::System;
 
@@ -56,7 +57,8 @@ pub enum ChannelSetting {
     Number(usize, u32),
 }
 
-pub fn set(rules: &Rules, edit: ChannelEdit) -> Plan {
+pub fn set(security: &Security, edit: ChannelEdit) -> Plan {
+    let rules = security.rules();
     let ChannelEdit { name, kind, mode, like, settings, without_effect } = edit;
     let find = |name: &str| match rules.channel(name) {
         Some(other) if other.kind != kind => Err(Reply::failed(
@@ -70,6 +72,13 @@ pub fn set(rules: &Rules, edit: ChannelEdit) -> Plan {
         Some(existing) => existing,
         None => find(like)?.ok_or_else(|| not_found(like))?,
     };
+    // A dump gives SSLCAUTH(REQUIRED) with a blank SSLCIPH, and means nothing by it.
+    let asks_for_certificate = settings.contains(&ChannelSetting::NeedsCertificate(true))
+        && !settings.iter().any(|it| matches!(it, ChannelSetting::Cipher(_)));
+    if asks_for_certificate && channel.cipher.is_empty() {
+        return Err(Reply::failed(id::REFUSED, "SSLCAUTH(REQUIRED) needs SSLCIPH."));
+    }
+    let sets_password = settings.iter().any(|it| matches!(it, ChannelSetting::Password(_)));
     for setting in settings {
         match setting {
             ChannelSetting::Description(text) => channel.description = text,
@@ -83,11 +92,16 @@ pub fn set(rules: &Rules, edit: ChannelEdit) -> Plan {
             ChannelSetting::ConnectionName(list) => channel.sending.conname = list,
             ChannelSetting::TransmissionQueue(queue) => channel.sending.xmitq = queue,
             ChannelSetting::User(user) => channel.sending.user = user,
-            ChannelSetting::Password(password) => channel.sending.password = password,
+            ChannelSetting::Password(Secret(password)) => security
+                .set_password(&mut channel.sending, &password)
+                .map_err(|cause| Reply::failed(id::REFUSED, cause))?,
             ChannelSetting::Number(index, number) => {
                 *SENDER_NUMBERS[index].3(&mut channel.sending) = number;
             }
         }
+    }
+    if sets_password && channel.sending.has_password() && channel.sending.user.is_empty() {
+        return Err(Reply::failed(id::REFUSED, "A PASSWORD needs a USERID."));
     }
     // It is no attribute, so neither REPLACE nor LIKE has a say.
     channel.switch = rules.channels.get(&name).map(|it| it.switch).unwrap_or_default();

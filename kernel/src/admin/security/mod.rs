@@ -102,7 +102,7 @@ pub async fn run(system: &System, caller: &Caller, request: Request) -> Result<R
         Request::DeleteUser { name, may_be_missing } => {
             user::delete(&security.rules(), name, may_be_missing)
         }
-        Request::SetChannel(edit) => channel::set(&security.rules(), edit),
+        Request::SetChannel(edit) => channel::set(security, edit),
         Request::DeleteChannel { name, may_be_missing } => {
             channel::delete(system, name, may_be_missing)
         }
