@@ -3,6 +3,7 @@
 //! A message is accepted at the source only after the queue manager has confirmed it. So a failure
 //! can leave a message in both places, but never in neither.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
@@ -15,7 +16,8 @@ use highbar_client::{
     Access, Client, Connection, Credentials, Delivery, Error, Receiver, Sender, Settlement, Tls,
     message,
 };
-use highbar_kernel::ctka::is_name;
+use highbar_kernel::layout::definition::is_name;
+use percent_encoding::percent_decode_str;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::messages::get::{next_batch, next_batch_messages};
@@ -25,8 +27,9 @@ use crate::url::UrlOption;
 
 /// How soon an interruption is noticed while no messages come.
 const POLL: Duration = Duration::from_millis(250);
-/// Before a queue's name in RabbitMQ's addresses, and in Artemis's fully qualified ones.
-const QUALIFIERS: [&str; 2] = ["/queues/", "::"];
+/// Others make a queue for a name that they do not know, and it then looks empty.
+const REFUSE_UNKNOWN_NAMES: [&str; 2] = ["Highbar", "RabbitMQ"];
+const MULTICAST_HINT: &str = "on Artemis, give a multicast queue as ADDRESS::QUEUE";
 
 #[derive(clap::Args)]
 #[group(id = "messages")]
@@ -63,6 +66,10 @@ pub struct Options {
     /// Stop when none has come for this long
     #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = parse_seconds)]
     wait: Duration,
+
+    /// Succeed if no message comes, though the broker may only have made a queue for a misspelt name
+    #[arg(long, requires = "from")]
+    may_be_empty: bool,
 
     #[command(flatten)]
     url: UrlOption,
@@ -102,8 +109,8 @@ struct Drain {
 }
 
 pub fn run(address: &str, options: &Options) -> anyhow::Result<()> {
-    let unqualified = QUALIFIERS.iter().find_map(|it| Some(address.rsplit_once(it)?.1));
-    let queue = options.queue.as_deref().or(unqualified).unwrap_or(address);
+    let named = queue_in(address);
+    let queue = options.queue.as_deref().unwrap_or(&named);
     ensure!(is_name(queue), "{queue:?} cannot be a queue's name here; give one with --queue");
     let (from, to) = (options.source()?, options.url.parse()?);
     let is_one_broker = sockets(&from).iter().any(|socket| sockets(&to).contains(socket));
@@ -113,8 +120,16 @@ pub fn run(address: &str, options: &Options) -> anyhow::Result<()> {
     let mut target = Connection::connect(&to).context("the queue manager")?;
     let sender = target.sender(queue).with_context(|| format!("cannot put to {queue}"))?;
     let mut source = Connection::connect(&from).context("the other broker")?;
+    let product = source.product();
+    let hint = match product.contains("artemis") && !address.contains("::") {
+        true => format!(" ({MULTICAST_HINT})"),
+        false => String::new(),
+    };
     let receiver =
-        source.receiver(address).with_context(|| format!("cannot get from {address:?}"))?;
+        source.receiver(address).with_context(|| format!("cannot get from {address:?}{hint}"))?;
+    let may_be_empty = options.may_be_empty
+        || options.count == Some(0)
+        || REFUSE_UNKNOWN_NAMES.contains(&&*product);
     let mut drain = Drain { source, receiver, target, sender, confirmed: 0, not_durable: 0 };
     let moved = drain.move_all(options, &*catch_signals()?);
 
@@ -125,6 +140,10 @@ pub fn run(address: &str, options: &Options) -> anyhow::Result<()> {
         tally += &format!(", {not_durable} of them not durable");
     }
     match (moved, closed) {
+        (Ok(()), Ok(())) if confirmed == 0 && !may_be_empty => bail!(
+            "no message came from {address:?}{hint}. The queue is empty, or the broker has just \
+             made it because the name is misspelt; give --may-be-empty if the name is right"
+        ),
         (Ok(()), Ok(())) => Ok(writeln!(io::stdout(), "{tally}")?),
         (Err(cause), Ok(())) => bail!("{cause:#}; {tally}, and the rest are still at the source"),
         (moved, Err(cause)) => {
@@ -132,6 +151,15 @@ pub fn run(address: &str, options: &Options) -> anyhow::Result<()> {
             bail!("{cause:#}; {tally}, of which the last may also still be at the source")
         }
     }
+}
+
+/// The name within an address of RabbitMQ, ActiveMQ or Artemis.
+fn queue_in(address: &str) -> Cow<'_, str> {
+    if let Some(encoded) = address.strip_prefix("/queues/") {
+        return percent_decode_str(encoded).decode_utf8_lossy();
+    }
+    let qualified = || Some(address.split_once("::")?.1);
+    address.strip_prefix("queue://").or_else(qualified).unwrap_or(address).into()
 }
 
 /// Opening a model makes a queue, which may go, with its messages, when the import ends.

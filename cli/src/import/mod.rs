@@ -6,9 +6,11 @@
 mod activemq;
 mod artemis;
 mod drain;
+mod grants;
 mod listener;
 mod names;
 mod node;
+mod notes;
 mod plan;
 mod report;
 mod shared_store;
@@ -57,7 +59,7 @@ struct SettingsOptions {
     #[arg(long, short = 'D', value_name = "NAME=VALUE", value_parser = parse_definition)]
     define: Vec<(String, String)>,
 
-    /// A queue that the broker made on demand, and so is not in the file; may be repeated
+    /// Also define this queue, which the broker made on demand; may be repeated
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     add_queue: Vec<String>,
 
@@ -74,7 +76,10 @@ fn parse_definition(text: &str) -> Result<(String, String), &'static str> {
 pub fn run(Args { source, settings, messages }: Args) -> anyhow::Result<ExitCode> {
     let text = source.to_string_lossy();
     // It is not repeated, since it may hold a password.
-    ensure!(!text.contains("://"), "give the broker's URL with --from, and its queue by name");
+    ensure!(
+        !text.trim_start_matches("queue://").contains("://"),
+        "give the broker's URL with --from, and its queue by name"
+    );
     match messages.has_source() {
         true => drain::run(&text, &messages)?,
         false => import_settings(source.as_ref(), &settings)?,
@@ -84,18 +89,19 @@ pub fn run(Args { source, settings, messages }: Args) -> anyhow::Result<ExitCode
 
 fn import_settings(file: &Path, options: &SettingsOptions) -> anyhow::Result<()> {
     let root = xml::read(file, &options.define)?;
-    let (plan, rules) = if let Some(core) = root.itself_or_child("core") {
+    let (mut plan, rules) = if let Some(core) = root.itself_or_child("core") {
         (artemis::translate(&root, core, &options.add_queue)?, artemis::RULES)
     } else if let Some(broker) = root.itself_or_child("broker") {
         (activemq::translate(&root, broker, &options.add_queue)?, activemq::RULES)
     } else {
         bail!("{file:?} has neither the <core> of Artemis nor the <broker> of ActiveMQ");
     };
+    plan.note_common_defaults()?;
     let name = Path::new(file.file_name().unwrap_or_default());
     let [ctka, mqsc] = ["ctka", "mqsc"].map(|kind| options.out.join(name.with_extension(kind)));
     write_files(options, [(&ctka, plan.ctka()?), (&mqsc, plan.mqsc())])?;
 
-    let (rows, mut output) = (report::rows(&root, rules), io::stdout().lock());
+    let (rows, mut output) = (report::rows(&root, rules, &plan.notes), io::stdout().lock());
     if options.json {
         return Ok(report::write_json(&rows, &mut output)?);
     }

@@ -1,12 +1,12 @@
-//! Gives each of the other broker's names one that MQ allows, and no two the same.
+//! Gives each of the other broker's names one that Highbar allows, and no two the same.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use highbar_kernel::ctka::is_name;
-use highbar_kernel::layout::keypoint::QMNAME_BYTES;
+use highbar_kernel::layout::definition::{NAME_BYTES_MAX, is_name};
 
+pub const MODEL_PREFIX: &str = "SYSTEM.IMPORT.MODEL.";
 /// The queue manager's own queues have these.
-const RESERVED: [&str; 3] = ["SYSTEM.DEFAULT.", "SYSTEM.PRIVATE.", "SYSTEM.ADMIN."];
+const RESERVED: [&str; 4] = [MODEL_PREFIX, "SYSTEM.DEFAULT.", "SYSTEM.PRIVATE.", "SYSTEM.ADMIN."];
 
 #[derive(Default)]
 pub struct Names {
@@ -27,13 +27,17 @@ impl Names {
             return name.clone();
         }
         let is_reserved = RESERVED.iter().any(|prefix| source.starts_with(prefix));
-        let stem = allowed(&format!("{}{source}", if is_reserved { "_" } else { "" }));
+        let stem = allowed(
+            &format!("{}{source}", if is_reserved { "_" } else { "" }),
+            is_name,
+            NAME_BYTES_MAX,
+        );
         let mut name = stem.clone();
         while !self.taken.insert(name.clone()) {
             let number = self.numbers.entry(stem.clone()).or_insert(1);
             *number += 1;
             let suffix = format!("_{number}");
-            name = format!("{}{suffix}", &stem[..stem.len().min(QMNAME_BYTES - suffix.len())]);
+            name = format!("{}{suffix}", &stem[..stem.len().min(NAME_BYTES_MAX - suffix.len())]);
         }
         self.given.insert(source.into(), name.clone());
         name
@@ -44,10 +48,10 @@ impl Names {
     }
 }
 
-/// Cut to length, with `_` for each character that MQ does not allow.
-pub fn allowed(name: &str) -> String {
+/// Cut to length, with `_` for each character that `is_name` does not allow.
+pub fn allowed(name: &str, is_name: fn(&str) -> bool, bytes_max: usize) -> String {
     let keep = |it: char| if is_name(it.encode_utf8(&mut [0; 4])) { it } else { '_' };
-    name.chars().map(keep).take(QMNAME_BYTES).collect()
+    name.chars().map(keep).take(bytes_max).collect()
 }
 
 #[cfg(test)]
@@ -57,12 +61,12 @@ mod tests {
     #[test]
     fn changed_names_are_allowed_and_distinct() {
         let mut names = Names::default();
-        names.reserve(["a-b", "a_b"]);
-        let long = "x".repeat(48);
+        names.reserve(["a+b", "a_b"]);
+        let long = "x".repeat(255);
         let (longer, longest) = (format!("{long}1"), format!("{long}2"));
-        let sources = ["a-b", "a_b", "a b", "é'", "SYSTEM.PRIVATE.X", &longer, &longest, "a-b"];
+        let sources = ["a+b", "a_b", "a b", "é'", "SYSTEM.PRIVATE.X", &longer, &longest, "a-b:c"];
         let cut = format!("{}_2", &long[2..]);
-        let expected = ["a_b_2", "a_b", "a_b_3", "__", "_SYSTEM.PRIVATE.X", &long, &cut, "a_b_2"];
+        let expected = ["a_b_2", "a_b", "a_b_3", "__", "_SYSTEM.PRIVATE.X", &long, &cut, "a-b:c"];
         assert_eq!(sources.map(|source| names.of(source)), expected);
     }
 }

@@ -51,6 +51,11 @@ impl Node {
         })
     }
 
+    /// At any depth.
+    pub fn holds(&self, name: &str) -> bool {
+        self.children.iter().any(|child| child.name == name || child.holds(name))
+    }
+
     /// For what may be given only once.
     pub fn at(&self, path: &str) -> Option<&Node> {
         let mut found = self.all_at(path).into_iter();
@@ -109,6 +114,10 @@ impl Node {
         }
         let size = Size::parse(&self.value).map(|size| Some(size.0));
         size.ok_or_else(|| self.expected("a size, such as 1048576, 10M or 2 gb"))
+    }
+
+    pub fn is_judged(&self) -> bool {
+        self.verdict.borrow().is_some()
     }
 
     pub fn mapped(&self, detail: impl Into<String>) {

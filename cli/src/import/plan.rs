@@ -1,22 +1,27 @@
 //! The settings and definitions that an import makes, and their files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use anyhow::Context;
 use highbar_kernel::ctka::{self, Ctka, Size};
-use highbar_kernel::security::rules::ADMINISTRATORS;
+use highbar_kernel::layout::keypoint::QMNAME_BYTES;
+use highbar_kernel::services::dynamic::DEFAULT_MODEL;
 
-use super::names::{self, Names};
-use super::node::Node;
+use super::grants::Grants;
+use super::names::{self, MODEL_PREFIX, Names};
+use super::node::{Node, Outcome};
+use super::notes::Notes;
 use super::report::printable;
 
 const K: u64 = 1 << 10;
 const M: u64 = 1 << 20;
 const G: u64 = 1 << 30;
 pub const MQM_BYTES: RangeInclusive<u64> = 2 * M..=9 * K * G;
-/// A smaller log is possible, but would refuse the 4 MB messages that MQ programs expect to put.
-const LOG_BYTES: RangeInclusive<u64> = 32 * M..=64 * G;
+/// Another broker's journal grows as it must. Our log is fixed, and a message may take a quarter
+/// of it, so it is never made smaller than AUTO would be.
+const LOG_BYTES: RangeInclusive<u64> = 512 * M..=64 * G;
+const VOLUME_BYTES_LEAST: u64 = 128 * M;
 const VOLUME_BYTES_MAX: u64 = 10 * K * G;
 const BATCH_BYTES: RangeInclusive<u64> = 4 * K..=4 * M;
 const IO_DEPTH: RangeInclusive<u64> = 1..=4096;
@@ -24,9 +29,8 @@ const INTERVAL_MS: RangeInclusive<u64> = 100..=3_600_000;
 const CONNECTIONS: RangeInclusive<u64> = 1..=4096;
 const ATTRIBUTE_MAX: u64 = 999_999_999;
 /// Neither broker limits the length of a message by default.
-const MAXMSGL: &str = "MAXMSGL(104857600)";
+const MESSAGE_BYTES_MAX: u64 = 100 * M;
 const DESCR_BYTES: usize = 64;
-const GROUP_BYTES: usize = 64;
 const OBJECTS_MAX: usize = 16_128;
 /// The queue manager's own, and some to come.
 const SPARE_OBJECTS: usize = 32;
@@ -48,7 +52,9 @@ pub struct Attributes {
 #[derive(Default)]
 pub struct Plan {
     pub names: Names,
-    /// For queues that are defined later, as the other broker would have made them on demand.
+    pub grants: Grants,
+    pub notes: Notes,
+    /// For queues that an operator defines later.
     pub defaults: Attributes,
     pub dead_letter_queue: Option<String>,
     settings: BTreeMap<&'static str, String>,
@@ -56,8 +62,8 @@ pub struct Plan {
     connections_max: Option<u64>,
     queues: BTreeMap<String, Attributes>,
     aliases: BTreeMap<String, String>,
-    /// By object and group.
-    grants: BTreeMap<(String, String), BTreeSet<&'static str>>,
+    /// By generic name. `None` where the other broker would make no queue.
+    on_demand: BTreeMap<String, Option<Attributes>>,
 }
 
 impl Attributes {
@@ -136,7 +142,7 @@ impl Plan {
     }
 
     pub fn set_name(&mut self, node: &Node) -> anyhow::Result<()> {
-        match names::allowed(node.text()?) {
+        match names::allowed(node.text()?, ctka::is_name, QMNAME_BYTES) {
             name if name.is_empty() => node.usual(),
             name if name == node.value => self.set(node, "QMNAME", &name, ""),
             name => self.set(node, "QMNAME", &name, CLAMPED),
@@ -145,13 +151,15 @@ impl Plan {
     }
 
     pub fn set_log(&mut self, node: &Node, bytes: u64) {
-        let remark = "; the log is a ring, and a message may take a quarter of it";
-        self.log_bytes = Some(self.set_size(node, "LOG", bytes, LOG_BYTES, remark));
+        if bytes <= *LOG_BYTES.start() {
+            return self.set(node, "LOG", "AUTO", "; a smaller log would refuse long messages");
+        }
+        self.log_bytes = Some(self.set_size(node, "LOG", bytes, LOG_BYTES, ""));
     }
 
     /// After [`Self::set_log`], since it must hold the log.
     pub fn set_volume(&mut self, node: &Node, bytes: u64) {
-        let least = 4 * self.log_bytes.unwrap_or(*LOG_BYTES.start());
+        let least = self.log_bytes.map_or(VOLUME_BYTES_LEAST, |bytes| 4 * bytes);
         self.set_size(node, "VOLUME", bytes, least..=VOLUME_BYTES_MAX, "");
     }
 
@@ -213,30 +221,24 @@ impl Plan {
         (name, target)
     }
 
-    /// `roles` lists groups, with commas between them.
-    pub fn grant(
-        &mut self,
-        roles: &Node,
-        sources: &[&str],
-        authorities: &[&'static str],
-    ) -> anyhow::Result<()> {
-        let is_allowed = |it: char| it.is_ascii_alphanumeric() || "._-@/%".contains(it);
-        for group in roles.text()?.split(',').map(str::trim).filter(|it| !it.is_empty()) {
-            if group.len() > GROUP_BYTES || !group.chars().all(is_allowed) {
-                roles.unsupported(format!("{group:?} cannot be a group's name, and is left out"));
-                continue;
-            }
-            if group == ADMINISTRATORS {
-                roles.unsupported(format!("The group {group} may do anything, so it is left out"));
-                continue;
-            }
-            for source in sources {
-                let granted = self.grants.entry((self.names.of(source), group.into()));
-                granted.or_default().extend(authorities);
-            }
-        }
-        let list = authorities.join(",");
-        roles.mapped(format!("AUTHADD({list}) for each role as a group; DEFINE USER its members"));
+    /// The first to be given for a pattern stays.
+    pub fn make_on_demand(&mut self, generic_name: &str, attributes: Option<Attributes>) {
+        self.on_demand.entry(generic_name.into()).or_insert(attributes);
+    }
+
+    /// What Artemis and ActiveMQ have in common. Last, as it depends on the settings.
+    pub fn note_common_defaults(&mut self) -> anyhow::Result<()> {
+        let ctka = Ctka::new(&ctka::parse_file(self.ctka()?.as_bytes())?)?;
+        // A page has a header, so a little less than a quarter.
+        let fitting_bytes = ctka.mqm_bytes.min(ctka.log_bytes()) / 4 / 100 * 98;
+        let limit = match fitting_bytes < MESSAGE_BYTES_MAX {
+            true => format!("about {}K, a quarter of MQM or of the log", fitting_bytes / K),
+            false => Size(MESSAGE_BYTES_MAX).to_string(),
+        };
+        let longest = format!("A message may be at most {limit}");
+        self.notes.usual("message length", "any", Outcome::Unsupported, &longest);
+        let kept = "They outlive a clean stop, unless their queue has NPMCLASS(NORMAL)";
+        self.notes.usual("nonpersistent messages", "lost at a stop", Outcome::Unsupported, kept);
         Ok(())
     }
 
@@ -248,7 +250,8 @@ impl Plan {
         let check = |text: &str| Ctka::new(&ctka::parse_file(text.as_bytes())?);
         let impossible = "these settings would not start a queue manager";
         // The last eighth of the objects is not for dynamic queues.
-        let objects = (self.queues.len() + self.aliases.len() + SPARE_OBJECTS) * 8 / 7;
+        let objects = self.queues.len() + self.aliases.len() + self.on_demand.len();
+        let objects = (objects + SPARE_OBJECTS) * 8 / 7;
         if objects > check(&text).context(impossible)?.objects_max as usize {
             anyhow::ensure!(
                 objects <= OBJECTS_MAX,
@@ -262,10 +265,12 @@ impl Plan {
 
     pub fn mqsc(&self) -> String {
         let defaults = self.defaults.beyond(&Attributes::default());
+        let length = format!("MAXMSGL({MESSAGE_BYTES_MAX})");
         let mut lines = vec![
             "* Made by highbar import".to_owned(),
-            format!("ALTER QMGR {MAXMSGL}"),
-            format!("ALTER QLOCAL(SYSTEM.DEFAULT.LOCAL.QUEUE) {MAXMSGL}{defaults}"),
+            format!("ALTER QMGR {length}"),
+            format!("ALTER QLOCAL(SYSTEM.DEFAULT.LOCAL.QUEUE) {length}{defaults}"),
+            format!("ALTER QMODEL({DEFAULT_MODEL}) {length}"),
         ];
         let descriptions: BTreeMap<_, _> =
             self.names.changes().map(|(old, new)| (new, description(old))).collect();
@@ -287,16 +292,23 @@ impl Plan {
             self.dead_letter_queue.iter().map(|name| format!("ALTER QMGR DEADQ('{name}')")),
         );
         lines.extend(self.connections_max.map(|count| format!("ALTER QMGR MAXCHL({count})")));
-        for group in BTreeSet::from_iter(self.grants.keys().map(|(_, group)| group)) {
-            lines.push(format!("SET AUTHREC OBJTYPE(QMGR) GROUP('{group}') AUTHADD(CONNECT)"));
-        }
-        for ((name, group), authorities) in &self.grants {
-            let list = Vec::from_iter(authorities.iter().copied()).join(",");
-            lines.push(format!(
-                "SET AUTHREC PROFILE('{name}') OBJTYPE(QUEUE) GROUP('{group}') AUTHADD({list})"
-            ));
-        }
+        lines.extend(self.models());
+        lines.extend(self.grants.commands());
         lines.join("\n") + "\n"
+    }
+
+    fn models(&self) -> Vec<String> {
+        let makes_any = self.on_demand.values().any(Option::is_some);
+        let model = |(number, (pattern, attributes)): (u32, (&String, &Option<Attributes>))| {
+            let attributes = match attributes {
+                Some(attributes) => attributes.beyond(&Attributes::default()),
+                None => " PUT(DISABLED) GET(DISABLED)".into(),
+            };
+            format!(
+                "DEFINE QMODEL({MODEL_PREFIX}{number}) ONDEMAND('{pattern}'){attributes} REPLACE"
+            )
+        };
+        (1..).zip(&self.on_demand).filter(|_| makes_any).map(model).collect()
     }
 }
 

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::node::{Node, Outcome, USUAL, Verdict};
+use super::notes::{Note, Notes};
 
 /// The same verdict for properties that need no translation, with white space between their names.
 /// One that is written `name=value` is switched off by that value, and is then not needed.
@@ -35,6 +36,7 @@ pub const fn unsupported(names: &'static str, detail: &'static str) -> Rule {
 #[derive(Serialize)]
 pub struct Row<'a> {
     file: &'a str,
+    /// Zero for a default that the file does not spell out.
     line: usize,
     property: String,
     value: String,
@@ -42,10 +44,15 @@ pub struct Row<'a> {
     detail: String,
 }
 
-/// In the order of the file.
-pub fn rows<'a>(root: &'a Node, rules: &[Rule]) -> Vec<Row<'a>> {
+/// In the order of the file, and then the notes.
+pub fn rows<'a>(root: &'a Node, rules: &[Rule], notes: &'a Notes) -> Vec<Row<'a>> {
     let mut rows = Vec::new();
     add_rows(root, &Context { path: "", is_keyed: false, verdict: None }, rules, &mut rows);
+    for Note { place, property, value, verdict } in &notes.0 {
+        let (file, line) = place.as_ref().map_or((&root.file, 0), |(file, line)| (file, *line));
+        let (property, value, detail) = (property.clone(), value.clone(), verdict.detail.clone());
+        rows.push(Row { file, line, property, value, outcome: word_for(verdict.outcome), detail });
+    }
     rows
 }
 
@@ -111,9 +118,12 @@ fn row<'a>(node: &'a Node, path: &str, verdict: Option<&Verdict>) -> Row<'a> {
     }
     let (outcome, detail) =
         verdict.map_or((Outcome::Unsupported, UNKNOWN), |it| (it.outcome, &it.detail));
-    let outcome = OUTCOMES.iter().find(|it| it.0 == outcome).map_or("", |it| it.1);
-    let (file, line) = (&*node.file, node.line);
+    let (file, line, outcome) = (&*node.file, node.line, word_for(outcome));
     Row { file, line, property: path.into(), value, outcome, detail: detail.into() }
+}
+
+fn word_for(outcome: Outcome) -> &'static str {
+    OUTCOMES.iter().find(|it| it.0 == outcome).map_or("", |it| it.1)
 }
 
 pub fn write_json(rows: &[Row<'_>], output: &mut impl Write) -> io::Result<()> {
@@ -127,8 +137,8 @@ pub fn write_table(rows: &[Row<'_>], output: &mut impl Write) -> io::Result<()> 
         let group = || rows.iter().filter(|row| row.outcome == outcome);
         for Row { file, line, property, value, detail, .. } in group() {
             let equals = if value.is_empty() { "" } else { " = " };
-            let text =
-                format!("{outcome:11} {file}:{line:<4} {property}{equals}{value} -> {detail}");
+            let place = if *line == 0 { "by default".into() } else { format!("{file}:{line:<4}") };
+            let text = format!("{outcome:11} {place} {property}{equals}{value} -> {detail}");
             writeln!(output, "{}", printable(&text))?;
         }
         counts.push(format!("{} {outcome}", group().count()));

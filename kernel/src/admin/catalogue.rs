@@ -9,6 +9,7 @@ use super::lexer::alternatives;
 use super::reply::Datum;
 use crate::layout::definition::is_name;
 use crate::qmgr::{ADDRESS_BYTES_MAX, AttributeId, Definition, Kind, Value, attribute as id};
+use crate::security::generic::is_profile;
 
 pub const NAME_RULE: &str = "a name of 1 to 255 letters, digits and . / _ % - :";
 pub const GENERIC_NAME_RULE: &str =
@@ -48,7 +49,7 @@ impl Shape {
             Self::Text(bytes_max) => (text.len() <= bytes_max).then(|| Value::Text(text.into())),
             Self::Name => is_name_or_blank(text).then(|| Value::Text(text.into())),
             Self::GenericName => {
-                (text.is_empty() || is_generic_name(text)).then(|| Value::Text(text.into()))
+                (text.is_empty() || is_profile(text)).then(|| Value::Text(text.into()))
             }
         }
     }
@@ -90,11 +91,6 @@ impl fmt::Display for Shape {
 
 pub fn is_name_or_blank(text: &str) -> bool {
     text.is_empty() || is_name(text)
-}
-
-pub fn is_generic_name(text: &str) -> bool {
-    let is_whole = |qualifier: &str| qualifier == "**" || !qualifier.contains("**");
-    is_name(&text.replace(['*', '?'], "_")) && text.split('.').all(is_whole)
 }
 
 #[derive(Debug, PartialEq)]

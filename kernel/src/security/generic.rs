@@ -2,6 +2,14 @@
 
 use alloc::vec::Vec;
 
+use crate::layout::definition::is_name;
+
+/// A name that may have wildcards, with `**` only as a whole qualifier.
+pub fn is_profile(text: &str) -> bool {
+    let is_whole = |qualifier: &str| qualifier == "**" || !qualifier.contains("**");
+    is_name(&text.replace(['*', '?'], "_")) && text.split('.').all(is_whole)
+}
+
 /// `*` stands for any characters, and `?` for one.
 pub fn matches(pattern: &str, text: &str) -> bool {
     let (pattern, text) = (pattern.as_bytes(), text.as_bytes());

@@ -34,6 +34,11 @@ fn every_message_moves_once_and_in_order(key: &str, address: &str) {
         );
     };
 
+    // Artemis makes the queue, and RabbitMQ refuses the link.
+    let misspelt = address.replace('A', "MISSPELT");
+    server.client(&["import", &misspelt, &from, "--queue=A"], "").assert_refusal(&misspelt);
+    import(&["--may-be-empty"], 0);
+
     broker.load("A").send(0..COUNT).assert_exactly(0..COUNT);
     import(&["--count=1000"], 1000);
     import(&[], COUNT - 1000);

@@ -1,7 +1,10 @@
-//! Queues, with their policies and authority.
+//! Queues, with their policies.
 
 use std::collections::BTreeSet;
 
+use super::defaults::DEFAULTS;
+use super::security;
+use crate::import::grants::ANY_QUEUE;
 use crate::import::node::Node;
 use crate::import::plan::{Attributes, Plan};
 use crate::import::wildcard::{NO_QUEUE_MATCHES, Pattern, Syntax};
@@ -9,14 +12,14 @@ use crate::import::wildcard::{NO_QUEUE_MATCHES, Pattern, Syntax};
 const SYNTAX: Syntax = Syntax { delimiter: '.', one_word: '*', any_words: '>' };
 const POLICIES: &str = "destinationPolicy/policyMap/policyEntries/policyEntry";
 const DEFAULT_POLICY: &str = "destinationPolicy/policyMap/defaultEntry/policyEntry";
-const AUTHORITY: &str =
-    "plugins/authorizationPlugin/map/authorizationMap/authorizationEntries/authorizationEntry";
+const COMPOSITE_QUEUES: &str =
+    "destinationInterceptors/virtualDestinationInterceptor/virtualDestinations/compositeQueue/name";
 const SHARED_DEAD_LETTERS: &str = "ActiveMQ.DLQ";
 const DEAD_LETTER_PREFIX: &str = "ActiveMQ.DLQ.Queue.";
 /// ActiveMQ's clients give a message up after six redeliveries.
 const DELIVERIES_DEFAULT: u64 = 7;
 
-type Entries<'a> = Vec<(Pattern, &'a Node)>;
+pub type Entries<'a> = Vec<(Pattern, &'a Node)>;
 
 pub fn translate(broker: &Node, more: &[String], plan: &mut Plan) -> anyhow::Result<()> {
     let (nodes, mut queues) = (broker.all_at("destinations/queue"), BTreeSet::new());
@@ -31,6 +34,10 @@ pub fn translate(broker: &Node, more: &[String], plan: &mut Plan) -> anyhow::Res
     policies.extend(broker.at(DEFAULT_POLICY).map(|node| (SYNTAX.pattern(">"), node)));
     let general = policies.iter().find(|(pattern, _)| pattern.matches_all());
     plan.defaults = attributes(general.map(|it| it.1), None, plan)?;
+    plan.notes.defaults(DEFAULTS, |name| {
+        let elements = ["plugins", "systemUsage"].into_iter().filter_map(|it| broker.at(it));
+        broker.at(name).is_some() || elements.chain(general.map(|it| it.1)).any(|it| it.holds(name))
+    });
     plan.dead_letter_queue = Some(plan.defaults.backout_queue.clone());
     for queue in &queues {
         // Unlike Artemis, it takes the most specific entry alone.
@@ -38,6 +45,7 @@ pub fn translate(broker: &Node, more: &[String], plan: &mut Plan) -> anyhow::Res
         let attributes = attributes(policy.map(|it| it.1), Some(queue), plan)?;
         plan.define(queue, attributes);
     }
+    make_on_demand(broker, &policies, &queues, plan)?;
     for (_, policy) in &policies {
         policy.not_needed("More specific entries decide for all of its queues");
     }
@@ -45,7 +53,29 @@ pub fn translate(broker: &Node, more: &[String], plan: &mut Plan) -> anyhow::Res
         let names = listed(node.required("physicalName")?).map(|name| plan.names.of(name));
         node.mapped(Vec::from_iter(names.map(|name| format!("QLOCAL('{name}')"))).join(", "));
     }
-    authorize(&entries(broker, AUTHORITY, &queues)?, &queues, plan)
+    security::translate(broker, &queues, plan)
+}
+
+/// ActiveMQ makes any queue that a client names.
+fn make_on_demand(
+    broker: &Node,
+    policies: &Entries<'_>,
+    queues: &BTreeSet<&str>,
+    plan: &mut Plan,
+) -> anyhow::Result<()> {
+    // Their producers must be refused, and not fill a new queue that nobody reads.
+    for name in broker.all_at(COMPOSITE_QUEUES) {
+        SYNTAX.pattern(name.text()?).generic_name().inspect(|it| plan.make_on_demand(it, None));
+    }
+    for (pattern, policy) in policies {
+        if let Some(name) = pattern.generic_name().filter(|name| !queues.contains(name)) {
+            let queue = (!pattern.has_wildcards()).then_some(name);
+            let attributes = attributes(Some(policy), queue, plan)?;
+            plan.make_on_demand(name, Some(attributes));
+        }
+    }
+    plan.make_on_demand(ANY_QUEUE, Some(plan.defaults.clone()));
+    Ok(())
 }
 
 /// A destination may be several, and may be followed by options for its clients.
@@ -54,8 +84,8 @@ fn listed(text: &str) -> impl Iterator<Item = &str> {
     names.map(str::trim).filter(|name| !name.is_empty())
 }
 
-/// Those at `path` that apply to a queue. The rest are judged.
-fn entries<'a>(
+/// Those at `path` that apply to a queue, now or when it is made. The rest are judged.
+pub fn entries<'a>(
     broker: &'a Node,
     path: &str,
     queues: &BTreeSet<&str>,
@@ -68,7 +98,9 @@ fn entries<'a>(
         }
         let before = entries.len();
         let patterns = listed(node.required("queue")?).map(|text| SYNTAX.pattern(text));
-        let applies = |it: &Pattern| it.matches_all() || queues.iter().any(|name| it.matches(name));
+        let applies = |it: &Pattern| {
+            it.generic_name().is_some() || queues.iter().any(|name| it.matches(name))
+        };
         entries.extend(patterns.filter(applies).map(|pattern| (pattern, node)));
         if entries.len() == before {
             node.unsupported(NO_QUEUE_MATCHES);
@@ -122,7 +154,9 @@ fn dead_letter_queue(
                 *part = node.text()?;
             }
         }
-        individual.mapped("A BOQNAME of its own for each queue");
+        individual.mapped(format!(
+            "A BOQNAME of its own for each queue in the file; others share {SHARED_DEAD_LETTERS}"
+        ));
         let is_dead = |queue: &&str| queue.starts_with(parts[0]) && queue.ends_with(parts[1]);
         source = queue.map_or(source, |it| if is_dead(&it) { it.into() } else { parts.join(it) });
     } else if let Some(shared) = at("sharedDeadLetterStrategy") {
@@ -133,23 +167,4 @@ fn dead_letter_queue(
         shared.mapped(format!("BOQNAME('{}')", plan.names.of(&source)));
     }
     Ok(plan.ensure_queue(&source))
-}
-
-/// Every entry that matches a queue adds to its authority.
-fn authorize(
-    entries: &Entries<'_>,
-    queues: &BTreeSet<&str>,
-    plan: &mut Plan,
-) -> anyhow::Result<()> {
-    for (pattern, entry) in entries {
-        let matched: Vec<_> = queues.iter().copied().filter(|it| pattern.matches(it)).collect();
-        for (name, authorities) in [("read", &["GET", "BROWSE"][..]), ("write", &["PUT"])] {
-            match entry.at(name) {
-                Some(roles) if matched.is_empty() => roles.unsupported(NO_QUEUE_MATCHES),
-                Some(roles) => plan.grant(roles, &matched, authorities)?,
-                None => {}
-            }
-        }
-    }
-    Ok(())
 }

@@ -1,8 +1,10 @@
 //! Apache ActiveMQ Classic and AMQ 6: activemq.xml.
 
+mod defaults;
 mod destinations;
 mod kahadb;
 mod rules;
+mod security;
 
 pub use rules::RULES;
 
@@ -27,7 +29,7 @@ pub fn translate(root: &Node, broker: &Node, more_queues: &[String]) -> anyhow::
     listener::choose(&connectors.collect::<Vec<_>>(), &mut plan)?;
     for import in root.all_at("import/resource") {
         match import.value.contains("jetty") {
-            true => import.not_needed("--http serves Highbar's own web console"),
+            true => import.mapped("--http serves Highbar's own web console"),
             false => import.unsupported("That file is not read; carry over what it says by hand"),
         }
     }

@@ -11,7 +11,7 @@ pub const RULES: &[Rule] = &[
         JDBC_STORE,
     ),
     unsupported("locker lockKeepAlivePeriod=0 databaseLockedWaitDelay", SHARED_JOURNAL),
-    not_needed("useLock", "A volume is always locked"),
+    unsupported("useLock=true", "A volume is always locked"),
     unsupported(
         "mKahaDB levelDB replicatedLevelDB amqPersistenceAdapter",
         "Only the settings of a single KahaDB are read; one volume serves every queue",
@@ -31,7 +31,7 @@ pub const RULES: &[Rule] = &[
         "concurrentStoreAndDispatchQueues concurrentStoreAndDispatchTopics",
         "A message is delivered only once it is flushed, and flushes are shared",
     ),
-    not_needed(
+    unsupported(
         "journalDiskSyncInterval",
         "What is not flushed at once is flushed by the next checkpoint",
     ),
@@ -46,16 +46,22 @@ pub const RULES: &[Rule] = &[
         "The log is used again, not archived; see highbar backup",
     ),
     not_needed(
-        "checksumJournalFiles checkForCorruptJournalFiles ignoreMissingJournalfiles",
-        "Every record has a checksum that is always checked; see highbar verify and highbar \
-        salvage",
+        "checksumJournalFiles checkForCorruptJournalFiles",
+        "Every record has a checksum that is always checked; see highbar verify",
+    ),
+    unsupported(
+        "ignoreMissingJournalfiles=false",
+        "Damage is never passed over; see highbar salvage",
     ),
     not_needed("storeOpenWireVersion", "Messages are stored as AMQP"),
     // Memory and the disk
     unsupported("percentOfJvmHeap", "There is no Java heap; set MQM to a size"),
-    not_needed("tempUsage tmpDataDirectory", "Nonpersistent messages are paged to the same volume"),
-    not_needed(
-        "sendFailIfNoSpace sendFailIfNoSpaceAfterTimeout",
+    unsupported(
+        "tempUsage tmpDataDirectory",
+        "Nonpersistent messages are paged to the same volume",
+    ),
+    unsupported(
+        "sendFailIfNoSpace=true sendFailIfNoSpaceAfterTimeout",
         "A put to a full volume is always rejected",
     ),
     not_needed(
@@ -80,8 +86,8 @@ pub const RULES: &[Rule] = &[
         "discarding discardingDLQBrokerPlugin",
         "Dead letters are kept; CLEAR QLOCAL removes them",
     ),
-    not_needed(
-        "useQueueForQueueMessages useQueueForTopicMessages topicPrefix topicSuffix",
+    unsupported(
+        "useQueueForQueueMessages=true useQueueForTopicMessages=true topicPrefix topicSuffix",
         "Dead letters always go to a queue",
     ),
     not_needed("expireMessagesPeriod", "An expired message is never delivered, and needs no scan"),
@@ -94,6 +100,7 @@ pub const RULES: &[Rule] = &[
         "allConsumersExclusiveByDefault=false",
         "NOSHARE admits one consumer, but refuses a second and does not keep it waiting",
     ),
+    unsupported("messageGroupMapFactory", "Groups are not pinned to consumers"),
     unsupported(
         "slowConsumerStrategy",
         "highbar doctor finds stalled consumers, and STOP CONN ends one",
@@ -113,12 +120,11 @@ pub const RULES: &[Rule] = &[
         jaasDualAuthenticationPlugin",
         "Users and groups are the queue manager's own: see DEFINE USER",
     ),
-    unsupported("admin", "Put administrators in the group mqm, or give CRT and DLT by SET AUTHREC"),
     unsupported("sslContext", "Convert the key store to PEM, for --tls-cert and --tls-key"),
     unsupported("wireFormat.maxFrameSize", "Limit messages by MAXMSGL"),
     // The process
-    not_needed(
-        "managementContext useJmx enableStatistics statisticsBrokerPlugin loggingBrokerPlugin",
+    unsupported(
+        "managementContext useJmx=false enableStatistics statisticsBrokerPlugin loggingBrokerPlugin",
         "MQSC, the web console and /metrics take its place",
     ),
     unsupported("advisorySupport=false", "There are no advisory topics; see /metrics"),

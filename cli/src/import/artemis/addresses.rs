@@ -1,16 +1,19 @@
-//! Addresses and their queues, as local queues, aliases and authority.
+//! Addresses and their queues, as local queues, aliases and models.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use highbar_kernel::layout::definition::is_name;
+
+use super::defaults::DEFAULTS;
 use super::matches::Matches;
 use super::policies::{self, Policy};
+use super::security::{self, Binding};
 use crate::import::node::Node;
 use crate::import::plan::{Attributes, Plan};
 
 const NO_TOPICS: &str = "There are no topics: each producer must put to the queues themselves";
 const NO_ROUTING: &str =
     "Messages are not copied, filtered or shared out: producers must name the queues themselves";
-const PERMISSIONS: [(&str, &str); 3] = [("send", "PUT"), ("consume", "GET"), ("browse", "BROWSE")];
 
 struct Queue<'a> {
     name: &'a str,
@@ -37,20 +40,47 @@ pub fn translate(root: &Node, core: &Node, more: &[String], plan: &mut Plan) -> 
         route(name, address, &queue_names, plan);
     }
 
-    let settings = Matches::read(core, "address-settings/address-setting", &names)?;
-    plan.defaults = Policy(settings.of(None)).attributes(None, plan)?;
+    let settings = Matches::read(core, "address-settings/address-setting", &names, plan)?;
+    let general = Policy(settings.covering(&settings.any_address()));
+    plan.notes.defaults(DEFAULTS, |name| core.at(name).or(general.at(name)).is_some());
+    plan.defaults = general.attributes(None, plan)?;
     plan.dead_letter_queue = Some(plan.defaults.backout_queue.clone()).filter(|it| !it.is_empty());
     for (name, address) in &addresses {
-        let policy = Policy(settings.of(Some(name)));
+        let policy = Policy(settings.of(name));
         for queue in &address.queues {
             let mut attributes = policy.attributes(Some(name), plan)?;
-            add_own_attributes(queue, &policy, &mut attributes)?;
+            add_own_attributes(queue.node, &policy, &mut attributes)?;
             let defined = plan.define(queue.name, attributes);
             queue.node.inspect(|node| node.mapped(format!("QLOCAL('{defined}')")));
         }
     }
+    make_on_demand(&settings, &addresses, plan)?;
     settings.all().for_each(policies::judge_unused);
-    authorize(core, &addresses, plan)
+    let bindings =
+        addresses.iter().flat_map(|(&address, &Address { ref queues, has_alias, .. })| {
+            queues.iter().map(move |queue| Binding { address, queue: queue.name, has_alias })
+        });
+    security::translate(core, bindings.collect(), plan)
+}
+
+/// A model for each pattern, with the attributes that Artemis would give its queues.
+fn make_on_demand(
+    settings: &Matches<'_>,
+    addresses: &Addresses<'_>,
+    plan: &mut Plan,
+) -> anyhow::Result<()> {
+    let any = settings.any_address();
+    for pattern in settings.patterns().map(|(pattern, _)| pattern).chain([&any]) {
+        let name = pattern.generic_name().filter(|name| !addresses.contains_key(name));
+        let Some(name) = name else { continue };
+        let (policy, mut model) = (Policy(settings.covering(pattern)), None);
+        if policy.makes_queues()? {
+            let address = (!pattern.has_wildcards()).then_some(name);
+            add_own_attributes(None, &policy, model.insert(policy.attributes(address, plan)?))?;
+        }
+        plan.make_on_demand(name, model);
+    }
+    Ok(())
 }
 
 fn gather<'a>(root: &'a Node, core: &'a Node, more: &'a [String]) -> anyhow::Result<Addresses<'a>> {
@@ -107,6 +137,10 @@ fn route(name: &str, address: &mut Address<'_>, queue_names: &BTreeSet<&str>, pl
         [] => Err(NO_TOPICS),
         _ => Err(NO_ROUTING),
     };
+    // Its producers must be refused, and not fill a new queue that nobody reads.
+    if judged.is_err() && is_name(name) {
+        plan.make_on_demand(name, None);
+    }
     let Some(node) = address.node else { return };
     match judged {
         Ok(detail) => node.mapped(detail),
@@ -119,11 +153,11 @@ fn route(name: &str, address: &mut Address<'_>, queue_names: &BTreeSet<&str>, pl
 }
 
 fn add_own_attributes(
-    queue: &Queue<'_>,
+    queue: Option<&Node>,
     policy: &Policy<'_>,
     attributes: &mut Attributes,
 ) -> anyhow::Result<()> {
-    let own = |name: &str| queue.node.and_then(|node| node.at(name));
+    let own = |name: &str| queue.and_then(|node| node.at(name));
     if let Some(node) = own("max-consumers").or_else(|| policy.at("default-max-consumers")) {
         match node.number()? {
             None => node.usual(),
@@ -139,49 +173,4 @@ fn add_own_attributes(
         node.mapped(if attributes.refuses_puts { "PUT(DISABLED)" } else { "PUT(ENABLED)" });
     }
     Ok(())
-}
-
-/// By the name of each queue, because only the most specific setting counts, and MQ's generic
-/// profiles would add up those of a user's groups.
-fn authorize(core: &Node, addresses: &Addresses<'_>, plan: &mut Plan) -> anyhow::Result<()> {
-    let mut queues = Vec::new();
-    for (&name, address) in addresses {
-        queues.extend(
-            address.queues.iter().map(|it| (name, it.name, format!("{name}::{}", it.name))),
-        );
-    }
-    let qualified_names = queues.iter().map(|(_, _, qualified)| qualified.as_str());
-    let names: Vec<_> = addresses.keys().copied().chain(qualified_names).collect();
-    let settings = Matches::read(core, "security-settings/security-setting", &names)?;
-    for &(name, queue, ref qualified) in &queues {
-        let mut objects = vec![queue];
-        objects.extend(addresses[name].has_alias.then_some(name));
-        // A setting for ADDRESS::QUEUE takes the address's place, except for who sends to the address.
-        let own = settings.all().find(|it| it.all("match").any(|text| text.value == *qualified));
-        let general = settings.of(Some(name)).into_iter().take(1);
-        let inherited = general
-            .flat_map(|setting| setting.all("permission"))
-            .filter(|permission| own.is_none() || authority(permission) == Some("PUT"));
-        for permission in own.into_iter().flat_map(|it| it.all("permission")).chain(inherited) {
-            if let (Some(authority), Some(roles)) = (authority(permission), permission.at("roles"))
-            {
-                plan.grant(roles, &objects, &[authority])?;
-            }
-        }
-    }
-    for permission in settings.all().flat_map(|setting| setting.all("permission")) {
-        let Some(roles) = permission.at("roles") else { continue };
-        match authority(permission) {
-            Some(_) => roles.not_needed("It changes nothing for any of the queues"),
-            None => roles.unsupported(
-                "Put administrators in the group mqm, or give CRT and DLT by SET AUTHREC",
-            ),
-        }
-    }
-    Ok(())
-}
-
-fn authority(permission: &Node) -> Option<&'static str> {
-    let kind = &permission.at("type")?.value;
-    PERMISSIONS.iter().find(|(name, _)| name == kind).map(|(_, authority)| *authority)
 }

@@ -47,9 +47,7 @@ pub fn translate(core: &Node, plan: &mut Plan) -> anyhow::Result<()> {
     if let Some(node) = core.at("global-max-size") {
         match node.bytes()? {
             Some(bytes) => _ = plan.set_size(node, "MQM", bytes, MQM_BYTES, ""),
-            None => {
-                node.not_needed("There is no Java heap to take half of; MQM is 512M unless set")
-            }
+            None => node.mapped("There is no Java heap to take half of; MQM is 512M unless set"),
         }
     }
     disk(core, plan)

@@ -1,10 +1,12 @@
 //! Apache Artemis and AMQ Broker 7: broker.xml.
 
 mod addresses;
+mod defaults;
 mod journal;
 mod matches;
 mod policies;
 mod rules;
+mod security;
 
 pub use rules::RULES;
 

@@ -4,7 +4,9 @@ use crate::import::node::Node;
 use crate::import::plan::{Attributes, Plan};
 
 const DELIVERY_ATTEMPTS_DEFAULT: u64 = 10;
-const TRANSLATED: [&str; 10] = [
+const TRANSLATED: [&str; 12] = [
+    "auto-create-queues",
+    "auto-create-addresses",
     "address-full-policy",
     "max-size-bytes",
     "max-size-messages",
@@ -31,6 +33,19 @@ impl<'a> Policy<'a> {
         self.limits(&mut attributes)?;
         self.dead_letters(address, &mut attributes, plan)?;
         Ok(attributes)
+    }
+
+    pub fn makes_queues(&self) -> anyhow::Result<bool> {
+        let switches = ["auto-create-queues", "auto-create-addresses"].map(|name| self.at(name));
+        let mut is_on = true;
+        for node in switches.into_iter().flatten() {
+            is_on &= node.flag()?;
+            node.mapped(match node.flag()? {
+                true => "A QMODEL with ONDEMAND, unless another setting forbids it",
+                false => "No such queue is made on demand",
+            });
+        }
+        Ok(is_on)
     }
 
     fn limits(&self, attributes: &mut Attributes) -> anyhow::Result<()> {
@@ -83,7 +98,7 @@ impl<'a> Policy<'a> {
         let queue = match (address, self.at("auto-create-dead-letter-resources")) {
             (Some(address), Some(switch)) if switch.flag()? && address != node.text()? => {
                 let mut parts = ["DLQ.", ""];
-                switch.mapped("A BOQNAME of its own for each queue");
+                switch.mapped("A BOQNAME of its own for each queue that the file names");
                 for (part, end) in parts.iter_mut().zip(["prefix", "suffix"]) {
                     if let Some(node) = self.at(&format!("dead-letter-queue-{end}")) {
                         node.mapped("Part of each BOQNAME");
@@ -92,6 +107,10 @@ impl<'a> Policy<'a> {
                 }
                 node.mapped("BOQNAME, and a queue for it");
                 plan.ensure_queue(&parts.join(address))
+            }
+            (None, Some(switch)) if switch.flag()? => {
+                switch.unsupported("Queues that are made on demand share the dead-letter address");
+                plan.ensure_queue(node.text()?)
             }
             _ => plan.ensure_queue(node.text()?),
         };
@@ -104,6 +123,9 @@ impl<'a> Policy<'a> {
 
 /// For after every queue has had its attributes.
 pub fn judge_unused(setting: &Node) {
+    if setting.is_judged() {
+        return;
+    }
     for node in setting.children.iter().filter(|node| TRANSLATED.contains(&&*node.name)) {
         node.not_needed("It changes nothing for any of the queues");
     }

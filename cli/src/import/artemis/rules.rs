@@ -7,7 +7,7 @@ pub const RULES: &[Rule] = &[
     // The store
     unsupported("database-store", JDBC_STORE),
     unsupported("shared-store node-manager-lock-directory", SHARED_JOURNAL),
-    not_needed("journal-lock-acquisition-timeout", "A second user of a volume is refused at once"),
+    unsupported("journal-lock-acquisition-timeout", "A second user of a volume is refused at once"),
     not_needed("file-store", "Highbar always has a volume"),
     unsupported(
         "persistence-enabled=true",
@@ -21,8 +21,8 @@ pub const RULES: &[Rule] = &[
         "journal-compact-min-files journal-compact-percentage",
         "The log is a ring that checkpoints free, so it is never compacted",
     ),
-    not_needed(
-        "create-bindings-dir create-journal-dir",
+    unsupported(
+        "create-bindings-dir=true create-journal-dir=true",
         "Highbar makes its folders when it first starts",
     ),
     not_needed("journal-file-open-timeout", "The volume is opened once, at the start"),
@@ -47,7 +47,10 @@ pub const RULES: &[Rule] = &[
         "There are no page files: checkpointed messages are dropped from memory, and read ahead \
         at the consumer's rate",
     ),
-    not_needed("global-max-messages", "Messages on disk take no memory, so MQM alone bounds it"),
+    unsupported(
+        "global-max-messages=-1",
+        "Messages on disk take no memory, so MQM alone bounds it",
+    ),
     unsupported(
         "global-max-size-percent-of-jvm-max-memory",
         "There is no Java heap; set MQM to a size",
@@ -63,9 +66,8 @@ pub const RULES: &[Rule] = &[
     ),
     // Queues
     unsupported(
-        "auto-create-queues=false auto-create-addresses=false auto-create-jms-queues=false
-        auto-create-jms-topics=false",
-        "Queues are not made on demand; name those in use with --add-queue",
+        "auto-create-jms-queues auto-create-jms-topics=false",
+        "Only auto-create-queues and auto-create-addresses are read, and there are no topics",
     ),
     unsupported(
         "auto-delete-queues=false auto-delete-addresses=false auto-delete-created-queues=false
@@ -74,15 +76,18 @@ pub const RULES: &[Rule] = &[
         purge-on-no-consumers=false default-purge-on-no-consumers=false",
         "Only a command deletes or clears a queue, unless it is a temporary one",
     ),
-    not_needed(
+    unsupported(
         "auto-delete-queues-delay auto-delete-queues-message-count auto-delete-addresses-delay
         auto-delete-queues-skip-usage-check auto-delete-addresses-skip-usage-check
         address-queue-scan-period",
         "Queues are not deleted automatically",
     ),
-    not_needed("durable", "Every definition is kept, and each message says whether it is durable"),
-    not_needed(
-        "default-queue-routing-type default-address-routing-type",
+    unsupported(
+        "durable=true",
+        "Every definition is kept, and each message says whether it is durable",
+    ),
+    unsupported(
+        "default-queue-routing-type=ANYCAST default-address-routing-type=ANYCAST",
         "Every address is a queue",
     ),
     unsupported(
@@ -124,9 +129,8 @@ pub const RULES: &[Rule] = &[
         "A message leaves its queue when it is consumed or expires, and only then",
     ),
     unsupported(
-        "group-rebalance=false group-rebalance-pause-dispatch=false group-buckets=-1
-        group-first-key= default-group-rebalance=false
-        default-group-rebalance-pause-dispatch=false default-group-buckets=-1
+        "group-buckets=0 default-group-buckets=0 group-rebalance group-rebalance-pause-dispatch
+        group-first-key= default-group-rebalance default-group-rebalance-pause-dispatch
         default-group-first-key= grouping-handler",
         "Groups are not pinned to consumers; use a selector on JMSXGroupID",
     ),
@@ -141,14 +145,14 @@ pub const RULES: &[Rule] = &[
         "highbar doctor finds stalled consumers, and STOP CONN ends one",
     ),
     unsupported(
-        "id-cache-size persist-id-cache=false amqpDuplicateDetection=false",
+        "id-cache-size=0 persist-id-cache amqpDuplicateDetection=false",
         "_AMQ_DUPL_ID is not read; producers can number their messages instead",
     ),
     unsupported(
         "transaction-timeout transaction-timeout-scan-period",
         "There is no XA, and a unit of work lasts until its connection ends",
     ),
-    unsupported("anycastPrefix= multicastPrefix=", "An address is a queue's name, with no prefix"),
+    unsupported("anycastPrefix=queue:// multicastPrefix=", "The only such prefix is queue://"),
     // Other brokers
     unsupported(
         "replication check-for-active-server network-check-list= network-check-URL-list=
@@ -202,30 +206,36 @@ pub const RULES: &[Rule] = &[
         default-consumer-window-size",
         "Highbar sizes its own buffers and credit",
     ),
-    not_needed("supportAdvisory suppressInternalManagementObjects", "It is for OpenWire"),
+    unsupported("supportAdvisory=false", "There are no advisory topics; see /metrics"),
+    not_needed("suppressInternalManagementObjects", "It is for OpenWire"),
     not_needed(
         "thread-pool-max-size scheduled-thread-pool-max-size async-connection-execution-enabled
-        critical-analyzer critical-analyzer-timeout critical-analyzer-check-period
-        critical-analyzer-policy memory-warning-threshold memory-measure-interval
+        memory-warning-threshold memory-measure-interval
         server-dump-interval system-property-prefix resolve-protocols",
-        "It tunes or watches Java's threads and heap; /healthz shows a hung disk",
+        "It tunes or watches Java's threads and heap",
     ),
-    not_needed(
-        "graceful-shutdown-enabled graceful-shutdown-timeout",
-        "A stop always confirms what it has taken",
+    unsupported(
+        "critical-analyzer=false critical-analyzer-timeout critical-analyzer-check-period
+        critical-analyzer-policy",
+        "A hung disk does not end the process; /healthz shows it",
     ),
-    not_needed("configuration-file-refresh-period", "Commands change a running queue manager"),
-    not_needed(
-        "connection-ttl-override connection-ttl-check-interval",
-        "A connection is closed after 120 s of silence",
+    unsupported(
+        "graceful-shutdown-enabled=false graceful-shutdown-timeout=-1",
+        "A stop confirms what it has taken, but does not wait for clients to leave",
     ),
-    not_needed(
-        "jmx-management-enabled jmx-domain jmx-use-broker-name management-address
+    unsupported(
+        "configuration-file-refresh-period=-1",
+        "No file is read again; commands change a running queue manager",
+    ),
+    unsupported("connection-ttl-override", "A connection is closed after 120 s of silence"),
+    not_needed("connection-ttl-check-interval", "Each connection has a timer of its own"),
+    unsupported(
+        "jmx-management-enabled=false jmx-domain jmx-use-broker-name management-address
         management-notification-address management-browse-page-size
-        management-message-attribute-size-limit message-counter-enabled
+        management-message-attribute-size-limit message-counter-enabled=false
         message-counter-sample-period message-counter-max-day-history
-        message-counter-history-day-limit log-journal-write-rate metrics metrics-plugin
-        enable-metrics",
+        message-counter-history-day-limit=0 log-journal-write-rate=false metrics metrics-plugin
+        enable-metrics=false",
         "MQSC, the web console and /metrics take its place",
     ),
     unsupported(

@@ -1,4 +1,5 @@
 //! `highbar import`.
 
+mod authority;
 mod messages;
 mod settings;

@@ -18,17 +18,17 @@ fn import(file: &Path, out: &Path, arguments: &[&str]) -> Ended {
     Process::run(command, "")
 }
 
-struct Report(Vec<Value>);
+pub struct Report(Vec<Value>);
 
 impl Report {
-    fn of(file: &Path, out: &Path, arguments: &[&str]) -> Self {
+    pub fn of(file: &Path, out: &Path, arguments: &[&str]) -> Self {
         let ended = import(file, out, &[arguments, &["--json"]].concat());
         Self(ended.assert_success().lines().map(|it| serde_json::from_str(it).unwrap()).collect())
     }
 
     /// Each is the end of a property's name, its outcome, and a part of what is said of it.
     #[track_caller]
-    fn assert_has(&self, expected: &[(&str, &str, &str)]) {
+    pub fn assert_has(&self, expected: &[(&str, &str, &str)]) {
         let text = |row: &Value, key: &str| row[key].as_str().unwrap().to_owned();
         for (property, outcome, detail) in expected {
             let found = self.0.iter().find(|row| text(row, "property").ends_with(property));
@@ -39,7 +39,7 @@ impl Report {
 }
 
 /// Starts a queue manager from what was written, once every command is known to succeed twice.
-fn start(setup: Setup, stem: &str) -> (Setup, Server) {
+pub fn start(setup: Setup, stem: &str) -> (Setup, Server) {
     let file = |kind: &str| setup.folder().join(format!("{stem}.{kind}"));
     let (ctka, script) = (file("ctka"), fs::read_to_string(file("mqsc")).unwrap());
     let setup = setup.argument("--ctka").argument(ctka.to_str().unwrap());
@@ -66,7 +66,7 @@ fn artemis_settings_and_queues_start_a_queue_manager() {
     let (_setup, server) = start(setup, "broker");
 
     let keypoint = server.mqsc("ZCTKA DISPLAY");
-    for setting in "QMNAME(shop_one) MQM(100M) LOG(36M) BATCHWAIT(744us) BATCHSIZE(492K) \
+    for setting in "QMNAME(shop_one) MQM(100M) LOG(AUTO) BATCHWAIT(744us) BATCHSIZE(492K) \
         IODEPTH(500) SYNCTX(YES) SYNCNONTX(NO) DISKSCAN(2500ms) DISKMAX(100) DISKFULL(BLOCK)"
         .split(' ')
     {
@@ -85,14 +85,12 @@ fn artemis_settings_and_queues_start_a_queue_manager() {
         ("DLQ", json!({"BOTHRESH": 0, "BOQNAME": ""})),
         ("caf____DELETE", json!({"DESCR": "Was café') DELETE"})),
         ("in_box", json!({"DESCR": ""})),
-        ("in_box_2", json!({"DESCR": "Was in-box"})),
+        ("in-box", json!({"DESCR": ""})),
         ("news.red", json!({"BOTHRESH": 10})),
     ] {
         assert_queue(&server, name, expected);
     }
     assert!(["late", "orders.eu.late"].iter().all(|it| authority(&server, it).contains("tills")));
-    let vip = authority(&server, "orders.vip");
-    assert!(vip.contains("staff") && !vip.contains("tills") && !vip.contains("GET"), "{vip}");
     crate::put(&server, "orders.eu.late", "one tea");
     assert_eq!(crate::get(&server, "late"), "one tea\n");
 }
@@ -108,11 +106,11 @@ fn every_artemis_property_has_its_row() {
         ("bindings-directory", "mapped", "--data"),
         ("journal-directory", "mapped", "--data"),
         ("large-messages-directory", "mapped", "--data"),
-        ("create-bindings-dir", "not needed", "makes its folders"),
-        ("create-journal-dir", "not needed", "makes its folders"),
+        ("create-bindings-dir", "not needed", ""),
+        ("create-journal-dir", "not needed", ""),
         ("journal-datasync", "mapped", "DATASYNC=YES"),
         ("journal-sync-non-transactional", "mapped", "CAN LOSE"),
-        ("journal-min-files", "mapped", "LOG=36M"),
+        ("journal-min-files", "mapped", "LOG=AUTO"),
         ("journal-pool-files", "not needed", "ring"),
         ("journal-compact-min-files", "not needed", "never compacted"),
         ("journal-compact-percentage", "not needed", "never compacted"),
@@ -122,42 +120,48 @@ fn every_artemis_property_has_its_row() {
         ("acceptor[all]", "unsupported", "only AMQP"),
         ("[#]/redelivery-delay", "not needed", ""),
         ("[orders.#]/redelivery-delay", "unsupported", "at once"),
-        ("[made.later]/address-full-policy", "unsupported", "--add-queue"),
+        ("[made.later]/address-full-policy", "unsupported", "FULLPOL(FAIL)"),
         ("[orders.vip]/permission[send]/roles", "unsupported", "o'neil"),
-        ("permission[manage]/roles", "unsupported", "mqm"),
+        ("permission[manage]/roles", "mapped", "CLR"),
         ("queue[orders.eu]/max-consumers", "mapped", "NOSHARE"),
         ("queue[late]/last-value", "unsupported", ""),
+        ("auto-create-queues", "mapped", "ONDEMAND"),
+        ("default-group-buckets", "unsupported", "one consumer"),
+        ("message length", "unsupported", "about 25088K"),
         ("address[news]", "unsupported", "not copied"),
         ("queue[news.red]/filter/string", "unsupported", "selector"),
     ]);
     let table = import(&sample("broker.xml"), out.path(), &["--force"]).assert_success().to_owned();
-    assert!(table.contains("address-settings.xml:3 ") && table.contains("\"in-box\" to in_box_2"));
+    assert!(table.contains("address-settings.xml:3 ") && table.contains("to caf____DELETE;"));
     assert!(!format!("{table}{:?}", report.0).contains("hunter2"));
 }
 
 #[test]
-fn nobody_gains_authority_by_the_import() {
-    let folder = scratch_folder();
-    let file = folder.path().join("roles.xml");
-    let xml = "<core><security-settings>\
-        <security-setting match='#'><permission type='send' roles='staff,mqm'/>\
-        <permission type='consume' roles='staff'/></security-setting>\
-        <security-setting match='pay::pay'><permission type='consume' roles='clerks'/>\
-        </security-setting></security-settings>\
-        <addresses><address name='pay'/><address name='tea'/></addresses></core>";
+fn queues_are_made_on_demand_where_artemis_made_them_and_with_their_settings() {
+    let setup = Setup::new(Host::Linux);
+    let xml = "<core><journal-file-size>10M</journal-file-size><address-settings>
+        <address-setting match='fixed.#'><auto-create-queues>false</auto-create-queues>
+        </address-setting>
+        <address-setting match='pay'><dead-letter-address>pay-dead</dead-letter-address>
+        </address-setting></address-settings>
+        <addresses><address name='news'><multicast/></address></addresses></core>";
+    let file = setup.folder().join("later.xml");
     fs::write(&file, xml).unwrap();
-    Report::of(&file, folder.path(), &[]).assert_has(&[
-        ("[#]/permission[send]/roles", "unsupported", "mqm may do anything"),
-        ("[pay::pay]/permission[consume]/roles", "mapped", "GET"),
+    Report::of(&file, setup.folder(), &[]).assert_has(&[
+        ("[fixed.#]/auto-create-queues", "mapped", "No such queue"),
+        ("[pay]/dead-letter-address", "mapped", "BOQNAME('pay-dead')"),
     ]);
-    let script = fs::read_to_string(file.with_extension("mqsc")).unwrap();
-    let grants = script.lines().filter_map(|line| line.strip_prefix("SET AUTHREC PROFILE"));
-    let expected = [
-        "('pay') OBJTYPE(QUEUE) GROUP('clerks') AUTHADD(GET)",
-        "('pay') OBJTYPE(QUEUE) GROUP('staff') AUTHADD(PUT)",
-        "('tea') OBJTYPE(QUEUE) GROUP('staff') AUTHADD(GET,PUT)",
-    ];
-    assert_eq!(Vec::from_iter(grants), expected);
+    let (setup, server) = start(setup, "later");
+    crate::put(&server, "pay", "a");
+    assert_queue(&server, "pay", json!({"BOQNAME": "pay-dead", "BOTHRESH": 10}));
+    for refused in ["fixed.one", "news"] {
+        server.client(&["put", refused], "a").assert_refusal("2085");
+    }
+    // Three times the length of a journal file.
+    let scan = setup.folder().join("scan");
+    fs::write(&scan, vec![0; 30 << 20]).unwrap();
+    server.client(&["put", "new-scans", scan.to_str().unwrap()], "").assert_success();
+    assert_queue(&server, "new-scans", json!({"BOQNAME": "", "CURDEPTH": 1}));
 }
 
 #[test]
@@ -165,7 +169,7 @@ fn activemq_settings_and_queues_start_a_queue_manager() {
     let setup = Setup::new(Host::Linux);
     Report::of(&sample("activemq.xml"), setup.folder(), &[]).assert_has(&[
         ("kahaDB/directory", "mapped", "--data"),
-        ("journalMaxFileLength", "mapped", "LOG=48M"),
+        ("journalMaxFileLength", "mapped", "LOG=AUTO"),
         ("preallocationStrategy", "mapped", "LOGPREALLOC=ZEROS"),
         ("preallocationScope", "not needed", "whole log"),
         ("checkpointInterval", "mapped", "CKPTINT=2000ms"),
@@ -183,13 +187,17 @@ fn activemq_settings_and_queues_start_a_queue_manager() {
         ("checkForCorruptJournalFiles", "not needed", "checksum"),
         ("memoryUsage/limit", "mapped", "MQM=64M"),
         ("storeUsage/limit", "mapped", "VOLUME=1G"),
+        ("processExpired", "unsupported", "dead letter"),
+        ("messageGroupMapFactory", "unsupported", "one consumer"),
         ("topic[prices]", "unsupported", "no topics"),
         ("[amqp]/uri", "mapped", "--listen 127.0.0.1:5672"),
         ("[openwire]/uri/maximumConnections", "unsupported", "only AMQP"),
     ]);
     let (_setup, server) = start(setup, "activemq");
     let general = json!({"MAXMEM": 1024, "MSGDLVSQ": "FIFO", "BOQNAME": "ActiveMQ.DLQ"});
-    assert_queue(&server, "audit", general);
+    assert_queue(&server, "audit", general.clone());
+    crate::put(&server, "later", "a");
+    assert_queue(&server, "later", general);
     let specific = json!({"MAXMEM": 0, "MSGDLVSQ": "PRIORITY", "BOQNAME": "DEAD.stock.out"});
     assert_queue(&server, "stock.out", specific);
     assert_queue(&server, "DEAD.stock.out", json!({"BOTHRESH": 0}));

@@ -5,11 +5,12 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::{NAME, Refusal, TextRule, Words};
-use crate::admin::catalogue::{GENERIC_NAME_RULE, is_generic_name};
+use crate::admin::catalogue::GENERIC_NAME_RULE;
 use crate::admin::filter::Pattern;
 use crate::admin::lexer::Parameter;
 use crate::admin::reply::View;
 use crate::admin::security::Request;
+use crate::security::generic::is_profile;
 use crate::security::rules::CLASS_PROFILE;
 use crate::security::{Authority, Grant, Holder, ObjectType};
 
@@ -17,7 +18,7 @@ const OTHER_TYPES: [&str; 8] =
     ["AUTHINFO", "CLNTCONN", "COMMINFO", "LISTENER", "NAMELIST", "RQMNAME", "SERVICE", "TOPIC"];
 
 const PROFILE: TextRule = TextRule(GENERIC_NAME_RULE, |text| {
-    is_generic_name(text) || text.eq_ignore_ascii_case(CLASS_PROFILE)
+    is_profile(text) || text.eq_ignore_ascii_case(CLASS_PROFILE)
 });
 const AUTHORITY: TextRule = TextRule(
     "an authority such as CONNECT, PUT, GET, BROWSE, INQ, SET, DSP, CRT, ALLMQI or ALLADM",
