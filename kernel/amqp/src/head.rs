@@ -9,6 +9,8 @@ pub struct Head<'a> {
     pub header: Header,
     pub properties: Properties<'a>,
     pub application_properties: Map<'a>,
+    /// Where their map starts in the message, if they were not asked for and there are any.
+    pub application_properties_at: Option<usize>,
 }
 
 impl<'a> Head<'a> {
@@ -29,7 +31,7 @@ impl<'a> Head<'a> {
         is_whole: bool,
         with_application_properties: bool,
     ) -> Result<Self, DecodeError> {
-        let mut head = Self::default();
+        let (mut head, start_bytes) = (Self::default(), reader.rest().len());
         while !(is_whole && reader.rest().is_empty()) {
             match SectionKind::named_by(reader.descriptor()?)? {
                 SectionKind::Header => head.header = Header::decode_fields(&mut reader)?,
@@ -39,6 +41,10 @@ impl<'a> Head<'a> {
                 SectionKind::Properties => head.properties = Properties::tolerating(reader.read()?),
                 SectionKind::ApplicationProperties if with_application_properties => {
                     head.application_properties = reader.read::<Option<_>>()?.unwrap_or_default();
+                    break;
+                }
+                SectionKind::ApplicationProperties => {
+                    head.application_properties_at = Some(start_bytes - reader.rest().len());
                     break;
                 }
                 _ => break,

@@ -23,6 +23,7 @@ mod front;
 mod head;
 mod message;
 mod messaging;
+mod outline;
 mod sasl;
 mod scanner;
 mod transport;
@@ -40,6 +41,7 @@ pub use messaging::{
     Received, Rejected, Released, SELECTOR_FILTER, Source, Target, TargetKind, TransactionRequest,
     TransactionalState,
 };
+pub use outline::{Form, OUTLINE_BYTES_MAX, Outline};
 pub use sasl::{Sasl, SaslChallenge, SaslInit, SaslMechanisms, SaslOutcome, SaslResponse};
 pub use scanner::Scanner;
 pub use transport::{

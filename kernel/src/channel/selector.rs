@@ -2,7 +2,11 @@
 //!
 //! The queue manager offers each message once, and only those whose IDs may be the wanted ones.
 
-use core::task::{Poll, ready};
+use alloc::boxed::Box;
+use alloc::rc::Rc;
+use core::cell::Cell;
+use core::pin::Pin;
+use core::task::{self, Poll, ready};
 
 use highbar_amqp::{Head, Map, SELECTOR_FILTER, Value, condition};
 
@@ -10,18 +14,57 @@ use super::context::Context;
 use super::limits::SELECTOR_WORK_PER_STEP;
 use super::quota::{Share, Shares};
 use super::refusal::{Quoted, Refusal};
-use crate::qmgr::{Got, Handle, Lease, Reason, Selection};
-use crate::selector;
+use crate::ecb::wait_for;
+use crate::qmgr::{Got, Handle, Lease, Qmgr, Reason, Selection};
+use crate::selector::{self, Message, WINDOW_BYTES};
 use crate::services::envelope::{self, Start};
 
 const DESCRIPTORS: [Value<'_>; 2] =
     [Value::Ulong(SELECTOR_FILTER), Value::Symbol("apache.org:selector-filter:string")];
 
 pub struct Selector {
-    condition: selector::Selector,
+    search: Rc<Search>,
     _memory: Share,
-    /// A message that is being read, to see if it is wanted.
-    offered: Option<(Lease, Start)>,
+    /// Of the message that was last offered. It ends with the message, if that is wanted.
+    judging: Option<Judging>,
+}
+
+type Judging = Pin<Box<dyn Future<Output = Result<Option<Lease>, Reason>>>>;
+
+struct Search {
+    condition: selector::Selector,
+    /// Not yet charged to the connection's turn.
+    work: Cell<usize>,
+    buffer_bytes: Cell<usize>,
+}
+
+impl Search {
+    async fn judge(&self, qmgr: &Qmgr, lease: &Lease) -> Result<bool, Reason> {
+        let (mut start, length) = (Start::default(), lease.length());
+        let is_short = |bytes: &[u8]| matches!(Head::of(bytes, false, false), Ok(None));
+        wait_for(|waker| {
+            let read = start.poll_read_while(is_short, qmgr, lease, waker);
+            self.buffer_bytes.set(start.0.capacity() + (2 * WINDOW_BYTES).min(length as usize));
+            read
+        })
+        .await?;
+        let read =
+            &|offset, max, into: &mut _, waker: &_| qmgr.read(lease, offset, max, into, waker);
+        let (delivery_count, work) = (lease.delivery_count(), &self.work);
+        self.condition.judge(&Message { start: &start.0, length, read, delivery_count, work }).await
+    }
+
+    fn begin(self: Rc<Self>, qmgr: Qmgr, mut lease: Lease, takes: bool) -> Judging {
+        Box::pin(async move {
+            let is_wanted = match self.judge(&qmgr, &lease).await {
+                Err(Reason::MessageGone | Reason::ObjectDamaged) => false,
+                verdict => verdict?,
+            };
+            let is_ours =
+                is_wanted && (!takes || wait_for(|waker| qmgr.lock(&mut lease, waker)).await);
+            Ok(is_ours.then_some(lease))
+        })
+    }
 }
 
 impl Selector {
@@ -38,11 +81,12 @@ impl Selector {
             return Err(Refusal::over_limit("long selectors have used up the memory they share"));
         }
         memory.add(condition.heap_bytes());
-        Ok(Some(Self { condition, _memory: memory, offered: None }))
+        let search = Rc::new(Search { condition, work: Cell::new(0), buffer_bytes: Cell::new(0) });
+        Ok(Some(Self { search, _memory: memory, judging: None }))
     }
 
     pub fn selection(&self) -> Selection {
-        let [message_id, correlation_id] = self.condition.required_ids().map(|ids| {
+        let [message_id, correlation_id] = self.search.condition.required_ids().map(|ids| {
             let mut hashes = ids.into_iter().map(envelope::hash);
             let first = hashes.next()?;
             let second = hashes.find(|hash| *hash != first).unwrap_or(first);
@@ -52,7 +96,7 @@ impl Selector {
     }
 
     pub fn buffer_bytes(&self) -> usize {
-        self.offered.as_ref().map_or(0, |(_, start)| start.0.capacity())
+        self.judging.as_ref().map_or(0, |_| self.search.buffer_bytes.get())
     }
 
     /// The next message that is wanted, locked if `takes`.
@@ -62,32 +106,23 @@ impl Selector {
         takes: bool,
         context: &mut Context,
     ) -> Poll<Result<Got, Reason>> {
-        let reads_properties = self.condition.reads_application_properties();
         while context.steps_left > 0 {
             context.spend(1);
             let (qmgr, waker) = (&context.system.qmgr, &context.waker);
-            let (lease, start) = match &mut self.offered {
-                Some(offered) => offered,
+            let judging = match &mut self.judging {
+                Some(judging) => judging,
                 None => match qmgr.get(queue, waker)? {
-                    Got::Message(lease) => self.offered.insert((lease, Start::default())),
+                    Got::Message(lease) => {
+                        self.judging.insert(self.search.clone().begin(qmgr.clone(), lease, takes))
+                    }
                     nothing => return Poll::Ready(Ok(nothing)),
                 },
             };
-            let is_short =
-                |bytes: &[u8]| matches!(Head::of(bytes, false, reads_properties), Ok(None));
-            match ready!(start.poll_read_while(is_short, qmgr, lease, waker)) {
-                Ok(()) | Err(Reason::MessageGone | Reason::ObjectDamaged) => {}
-                Err(reason) => return Poll::Ready(Err(reason)),
-            }
-            let head =
-                Head::of(&start.0, start.0.len() == lease.length() as usize, reads_properties);
-            let verdict =
-                head.ok().flatten().map(|head| self.condition.judge(&head, lease.delivery_count()));
-            let is_wanted = verdict.as_ref().is_some_and(|verdict| verdict.is_selected);
-            let is_ours = is_wanted && (!takes || ready!(qmgr.lock(lease, waker)));
-            let work = start.0.len() + verdict.map_or(0, |verdict| verdict.work);
-            context.spend(work / SELECTOR_WORK_PER_STEP);
-            if let Some((lease, _)) = self.offered.take().filter(|_| is_ours) {
+            let polled = judging.as_mut().poll(&mut task::Context::from_waker(waker));
+            context.spend(self.search.work.take() / SELECTOR_WORK_PER_STEP);
+            let judged = ready!(polled);
+            self.judging = None;
+            if let Some(lease) = judged? {
                 queue.keep_place();
                 return Poll::Ready(Ok(Got::Message(lease)));
             }

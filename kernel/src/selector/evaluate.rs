@@ -1,120 +1,138 @@
 //! A selector's value for one message, in three-valued logic. `None` is "unknown".
 
-use alloc::vec;
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::cmp::Ordering;
 
 use highbar_amqp::{Head, Value};
 
-use super::field::Operand;
-use super::{Comparison, Expression, Operator, Selector, WORK_MAX};
-
-/// The work of visiting a node or a property, where comparing a byte is 1.
-const STEP_WORK: usize = 8;
+use super::field::{Operand, Spellings};
+use super::message::{Message, Text};
+use super::{Comparison, Expression, Operator, STEP_WORK, TextTest};
+use crate::qmgr::Reason;
 
 pub struct Evaluation<'a> {
-    head: &'a Head<'a>,
-    backout_count: u32,
+    pub message: &'a Message<'a>,
+    pub head: Head<'a>,
+    pub spellings: Spellings<'a>,
     /// By their numbers in the selector.
-    properties: Vec<Operand<'a>>,
-    pub work: usize,
+    pub properties: Vec<Operand<'static>>,
 }
 
-impl<'a> Evaluation<'a> {
-    pub fn new(selector: &Selector, head: &'a Head<'a>, backout_count: u32) -> Self {
-        let (mut properties, mut work) = (vec![Operand::Null; selector.properties.len()], 0);
-        for (key, value) in head.application_properties.map_while(Result::ok) {
-            work += STEP_WORK;
-            if let Value::String(name) | Value::Symbol(name) = key
-                && let Some(&number) = selector.properties.get(name)
-            {
-                properties[number] = value.into();
-            }
-        }
-        Self { head, backout_count, properties, work }
+type Truth = Result<Option<bool>, Reason>;
+
+impl Evaluation<'_> {
+    pub async fn truth(&self, expression: &Expression) -> Truth {
+        Ok(if let Operand::Boolean(truth) = self.value(expression).await? {
+            Some(truth)
+        } else {
+            None
+        })
     }
 
-    pub fn truth(&mut self, expression: &'a Expression) -> Option<bool> {
-        if let Operand::Boolean(truth) = self.value(expression) { Some(truth) } else { None }
-    }
-
-    fn value(&mut self, expression: &'a Expression) -> Operand<'a> {
-        self.work += STEP_WORK;
-        let truth = match expression {
-            _ if self.work > WORK_MAX => None,
-            Expression::Boolean(truth) => Some(*truth),
-            Expression::Exact(number) => return Operand::Exact((*number).into()),
-            Expression::Approximate(number) => return Operand::Approximate(*number),
-            Expression::Text(text) => return Operand::Text((**text).into()),
-            Expression::Property(number) => return self.properties[*number].clone(),
+    async fn value<'a>(&'a self, expression: &'a Expression) -> Result<Operand<'a>, Reason> {
+        let value = match expression {
+            Expression::Boolean(truth) => Operand::Boolean(*truth),
+            Expression::Exact(number) => Operand::Exact((*number).into()),
+            Expression::Approximate(number) => Operand::Approximate(*number),
+            Expression::Text(text) => Operand::Text(Text::Held(text)),
+            Expression::Property(number) => self.properties[*number].clone(),
             Expression::Field(field) => {
-                let value = field.of(self.head, self.backout_count);
-                self.work += value.text().map_or(0, str::len);
-                return value;
+                let value = field.of(&self.head, &self.spellings, self.message.delivery_count);
+                self.message.spend(value.text().map_or(0, Text::len)).await;
+                value
             }
+            _ => Box::pin(self.operation(expression)).await?,
+        };
+        self.message.spend(STEP_WORK).await;
+        Ok(value)
+    }
+
+    async fn operation(&self, expression: &Expression) -> Result<Operand<'static>, Reason> {
+        let truth = match expression {
             Expression::Arithmetic(first, rest) => {
-                let first = self.value(first);
-                return rest.iter().fold(first, |left, (operator, right)| {
-                    operator.apply(&left, &self.value(right)).unwrap_or_default()
-                });
+                let (first, mut result) = (self.value(first).await?, None);
+                for (operator, right) in rest {
+                    let left = result.as_ref().unwrap_or(&first);
+                    result =
+                        Some(operator.apply(left, &self.value(right).await?).unwrap_or_default());
+                }
+                return Ok(result.unwrap_or_default());
             }
             Expression::Compare(comparison, sides) => {
-                let [left, right] = sides.each_ref().map(|side| self.value(side));
-                self.work += left.text().zip(right.text()).map_or(0, |(a, b)| a.len().min(b.len()));
-                comparison.of(&left, &right)
+                match (self.value(&sides[0]).await?, self.value(&sides[1]).await?) {
+                    (Operand::Text(left), Operand::Text(right)) => {
+                        Some(comparison.of_unordered(left.equals(&right, self.message).await?))
+                    }
+                    (left, right) => comparison.of(&left, &right),
+                }
             }
             Expression::Between { is_negated, operands } => {
-                let [value, least, most] = operands.each_ref().map(|it| self.value(it));
+                let [value, least, most] = &**operands;
                 let (tests, decisive) = match is_negated {
                     false => ([(Comparison::AtLeast, least), (Comparison::AtMost, most)], false),
                     true => ([(Comparison::Less, least), (Comparison::Greater, most)], true),
                 };
-                join(tests.iter().map(|(test, bound)| test.of(&value, bound)), decisive)
+                let (value, mut outcome) = (self.value(value).await?, Some(!decisive));
+                for (test, bound) in tests {
+                    outcome = join(outcome, test.of(&value, &self.value(bound).await?), decisive);
+                }
+                outcome
             }
-            Expression::In(value, texts) => self.test_text(value, |text, work| {
-                *work += texts.iter().map(|it| it.len() + 1).sum::<usize>();
-                texts.iter().any(|it| **it == *text)
-            }),
-            Expression::Like(value, pattern) => {
-                self.test_text(value, |text, work| pattern.matches(text, work))
-            }
-            Expression::IsNull(value) => Some(self.value(value) == Operand::Null),
+            Expression::Test { is_negated, value, test } => match self.value(value).await? {
+                Operand::Null => None,
+                Operand::Text(text) => Some(self.passes(&text, test).await? != *is_negated),
+                // As with `<>`, a value of another type fails the negated test too.
+                _ => Some(false),
+            },
+            Expression::IsNull(value) => Some(self.value(value).await? == Operand::Null),
             Expression::HasId(field, ids) => {
-                self.work += ids.len() * STEP_WORK;
-                let id = field.id(self.head);
-                (id != Value::Null).then(|| ids.iter().any(|wanted| wanted.value() == id))
+                self.message.spend(ids.len() * STEP_WORK).await;
+                let id = field.id(&self.head);
+                matches!(id, Value::Ulong(_) | Value::Uuid(_) | Value::Binary(_) | Value::String(_))
+                    .then(|| ids.iter().any(|wanted| wanted.value() == id))
             }
-            Expression::Not(condition) => self.truth(condition).map(|truth| !truth),
-            Expression::And(terms) => join(terms.iter().map(|term| self.truth(term)), false),
-            Expression::Or(terms) => join(terms.iter().map(|term| self.truth(term)), true),
+            Expression::Not(condition) => self.truth(condition).await?.map(|truth| !truth),
+            Expression::And(terms) => self.joined(terms, false).await?,
+            Expression::Or(terms) => self.joined(terms, true).await?,
+            _ => unreachable!("it is a plain value"),
         };
-        truth.map_or(Operand::Null, Operand::Boolean)
+        Ok(truth.map_or(Operand::Null, Operand::Boolean))
     }
 
-    fn test_text(
-        &mut self,
-        value: &'a Expression,
-        test: impl FnOnce(&str, &mut usize) -> bool,
-    ) -> Option<bool> {
-        let value = Some(self.value(value)).filter(|value| *value != Operand::Null)?;
-        Some(value.text().is_some_and(|text| test(text, &mut self.work)))
+    async fn joined(&self, terms: &[Expression], decisive: bool) -> Truth {
+        let mut outcome = Some(!decisive);
+        for term in terms {
+            outcome = join(outcome, self.truth(term).await?, decisive);
+            if outcome == Some(decisive) {
+                break;
+            }
+        }
+        Ok(outcome)
+    }
+
+    async fn passes(&self, text: &Text<'_>, test: &TextTest) -> Result<bool, Reason> {
+        let texts = match test {
+            TextTest::Like(pattern) => return pattern.matches(text, self.message).await,
+            TextTest::In(texts) => texts,
+        };
+        self.message.spend(texts.len()).await;
+        for listed in texts {
+            if text.equals(&Text::Held(listed), self.message).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 
 /// `OR` if true is `decisive`, and `AND` if false is.
-fn join(terms: impl Iterator<Item = Option<bool>>, decisive: bool) -> Option<bool> {
-    let mut outcome = Some(!decisive);
-    for term in terms {
-        if term == Some(decisive) {
-            return term;
-        }
-        outcome = outcome.and(term);
-    }
-    outcome
+fn join(left: Option<bool>, right: Option<bool>, decisive: bool) -> Option<bool> {
+    if [left, right].contains(&Some(decisive)) { Some(decisive) } else { left.and(right) }
 }
 
-impl Operand<'_> {
-    fn text(&self) -> Option<&str> {
+impl<'a> Operand<'a> {
+    fn text(&self) -> Option<&Text<'a>> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
@@ -152,12 +170,16 @@ impl Operator {
 }
 
 impl Comparison {
-    /// Values of unlike types make every comparison false, even `<>`.
+    fn of_unordered(self, is_equal: bool) -> bool {
+        self == if is_equal { Self::Equal } else { Self::NotEqual }
+    }
+
+    /// Values of unlike types make every comparison false, even `<>`. It does not read texts.
     fn of(self, left: &Operand<'_>, right: &Operand<'_>) -> Option<bool> {
         let order = match (left, right) {
             (Operand::Null, _) | (_, Operand::Null) => return None,
-            (Operand::Text(_), Operand::Text(_)) | (Operand::Boolean(_), Operand::Boolean(_)) => {
-                return Some(self == if left == right { Self::Equal } else { Self::NotEqual });
+            (Operand::Boolean(left), Operand::Boolean(right)) => {
+                return Some(self.of_unordered(left == right));
             }
             (Operand::Exact(left), Operand::Exact(right)) => Some(left.cmp(right)),
             _ => match left.approximately().zip(right.approximately()) {

@@ -2,10 +2,12 @@
 //! the values of application properties.
 
 use alloc::borrow::Cow;
+use core::cell::OnceCell;
 
 use highbar_amqp::{Head, Timestamp, Value};
 
 use super::id;
+use super::message::Text;
 
 const PRIORITY_IF_ABSENT: u8 = 4;
 const PRIORITY_MAX: u8 = 9;
@@ -19,20 +21,23 @@ pub enum Operand<'a> {
     /// Wide enough for both a long and a ulong.
     Exact(i128),
     Approximate(f64),
-    Text(Cow<'a, str>),
+    Text(Text<'a>),
     /// It is there, but of a type that a selector cannot compare.
     Opaque,
 }
 
-impl<'a> From<Value<'a>> for Operand<'a> {
-    fn from(value: Value<'a>) -> Self {
+/// The message ID and the correlation ID as texts, made once however often they are named.
+pub type Spellings<'a> = [OnceCell<Option<Cow<'a, str>>>; 2];
+
+impl Operand<'_> {
+    /// For a value of a type with a fixed width.
+    pub fn of_fixed(value: Value<'_>) -> Self {
         match value {
             Value::Null => Self::Null,
             Value::Boolean(truth) => Self::Boolean(truth),
             Value::Timestamp(ms) => Self::Exact(ms.into()),
             Value::Float(number) => Self::Approximate(number.into()),
             Value::Double(number) => Self::Approximate(number),
-            Value::String(text) | Value::Symbol(text) => Self::Text(Cow::Borrowed(text)),
             other => other.integer().map_or(Self::Opaque, Self::Exact),
         }
     }
@@ -91,16 +96,21 @@ impl Field {
         }
     }
 
-    pub fn of<'a>(self, head: &Head<'a>, backout_count: u32) -> Operand<'a> {
+    pub fn of<'a, 'm>(
+        self,
+        head: &Head<'m>,
+        spellings: &'a Spellings<'m>,
+        backout_count: u32,
+    ) -> Operand<'a> {
         let Head { header, properties, .. } = head;
         let text =
-            |text: Option<&'a str>| text.map_or(Operand::Null, |it| Operand::Text(it.into()));
+            |text: Option<&'a str>| text.map_or(Operand::Null, |it| Operand::Text(Text::Held(it)));
         let time = |time: Option<Timestamp>| Operand::Exact(time.unwrap_or_default().0.into());
         let failed_deliveries = i128::from(header.delivery_count) + i128::from(backout_count);
         match self {
             Self::MessageId | Self::CorrelationId => {
-                id::spelling(self.id(head), self == Self::MessageId)
-                    .map_or(Operand::Null, Operand::Text)
+                let spell = || id::spelling(self.id(head), self == Self::MessageId);
+                text(spellings[usize::from(self == Self::MessageId)].get_or_init(spell).as_deref())
             }
             Self::DeliveryMode if header.durable => text(Some("PERSISTENT")),
             Self::DeliveryMode => text(Some("NON_PERSISTENT")),

@@ -1,29 +1,45 @@
-//! The patterns of `LIKE`.
+//! The patterns of `LIKE`, matched byte by byte so that a text may come in pieces.
 
 use alloc::vec::Vec;
 
-use super::WORK_MAX;
+use super::message::{Message, Text, WINDOW_BYTES, Window};
+use crate::qmgr::Reason;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Piece {
-    Literal(char),
+    Byte(u8),
     AnyOne,
     AnyNumber,
 }
 
 pub struct Pattern(Vec<Piece>);
 
+/// How far a match has come, in the pattern and in the text.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    piece: usize,
+    byte: usize,
+}
+
+/// Of the character that starts with this byte.
+fn width(first: u8) -> usize {
+    first.leading_ones().max(1) as usize
+}
+
 impl Pattern {
     /// `None` if it ends in the escape character.
     pub fn new(text: &str, escape: Option<char>) -> Option<Self> {
         let (mut pieces, mut characters) = (Vec::with_capacity(text.len()), text.chars());
         while let Some(character) = characters.next() {
-            pieces.push(match character {
-                _ if Some(character) == escape => Piece::Literal(characters.next()?),
-                '_' => Piece::AnyOne,
-                '%' => Piece::AnyNumber,
-                _ => Piece::Literal(character),
-            });
+            let literal = match character {
+                _ if Some(character) == escape => characters.next()?,
+                '_' | '%' => {
+                    pieces.push(if character == '_' { Piece::AnyOne } else { Piece::AnyNumber });
+                    continue;
+                }
+                _ => character,
+            };
+            pieces.extend(literal.encode_utf8(&mut [0; 4]).bytes().map(Piece::Byte));
         }
         Some(Self(pieces))
     }
@@ -32,32 +48,36 @@ impl Pattern {
         self.0.capacity() * size_of::<Piece>()
     }
 
-    /// Adds its steps to `work`, and gives up once that is over the limit.
-    ///
     /// After a mismatch only the latest `%` need take another character: whatever an earlier one
     /// might take instead, the latest can take too.
-    pub fn matches(&self, text: &str, work: &mut usize) -> bool {
-        let (mut pieces, mut text, mut retry) = (&self.0[..], text.chars(), None);
-        while *work <= WORK_MAX {
-            *work += 1;
-            if let [Piece::AnyNumber, after @ ..] = pieces {
-                if after.is_empty() {
-                    return true;
-                }
-                (pieces, retry) = (after, Some((after, text.clone())));
-                continue;
+    pub async fn matches(&self, text: &Text<'_>, message: &Message<'_>) -> Result<bool, Reason> {
+        let (mut window, mut at, mut retry) = (Window::on(message), Place::default(), None);
+        while at.byte < text.len() {
+            let (first, bytes) = (at.byte, window.text(text, at.byte).await?);
+            let mut steps = 0;
+            while steps < WINDOW_BYTES
+                && let Some(&byte) = at.byte.checked_sub(first).and_then(|it| bytes.get(it))
+            {
+                steps += 1;
+                message.work.update(|work| work + 1);
+                let taken = match self.0.get(at.piece) {
+                    Some(Piece::AnyNumber) if at.piece + 1 == self.0.len() => return Ok(true),
+                    Some(Piece::AnyNumber) => {
+                        retry = Some(Place { piece: at.piece, byte: at.byte + width(byte) });
+                        0
+                    }
+                    Some(Piece::AnyOne) => width(byte),
+                    Some(Piece::Byte(wanted)) if *wanted == byte => 1,
+                    _ => {
+                        let Some(place) = retry else { return Ok(false) };
+                        at = place;
+                        continue;
+                    }
+                };
+                at = Place { piece: at.piece + 1, byte: at.byte + taken };
             }
-            let Some(character) = text.next() else { return pieces.is_empty() };
-            match (pieces, &mut retry) {
-                ([Piece::AnyOne, after @ ..], _) => pieces = after,
-                ([Piece::Literal(wanted), after @ ..], _) if *wanted == character => pieces = after,
-                (_, Some((after, rest))) => {
-                    rest.next();
-                    (pieces, text) = (*after, rest.clone());
-                }
-                (_, None) => break,
-            }
+            message.spend(0).await;
         }
-        false
+        Ok(self.0[at.piece..].iter().all(|piece| *piece == Piece::AnyNumber))
     }
 }

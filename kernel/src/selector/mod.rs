@@ -1,21 +1,27 @@
 //! JMS message selectors: a subset of SQL-92's conditions, over a message's header fields and
 //! application properties.
 //!
-//! Length and nesting are bounded when a selector is parsed, and work when it is matched.
+//! Length and nesting are bounded when a selector is parsed. A match takes as many turns as it
+//! needs, and holds no more of a message than its first bytes and two windows.
 
 mod evaluate;
 mod field;
 mod id;
 mod lexer;
 mod like;
+mod message;
 mod parser;
+mod properties;
 #[cfg(test)]
 mod tests;
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
+use core::cell::Cell;
 use core::fmt;
+use core::pin::pin;
+use core::task::{Context, Poll, Waker};
 
 use highbar_amqp::{Head, Value};
 
@@ -24,12 +30,15 @@ use field::Field;
 use id::Id;
 pub use id::spelling as id_spelling;
 use like::Pattern;
+pub use message::{Message, WINDOW_BYTES};
+
+use crate::qmgr::Reason;
 
 pub const SELECTOR_BYTES_MAX: usize = 10 << 10;
 /// Parentheses, `NOT`s and signs inside one another.
 pub const NESTING_MAX: usize = 32;
-/// Operations, and bytes compared, for one message. One that needs more is not selected.
-pub const WORK_MAX: usize = 1 << 22;
+/// The work of visiting a node or a property, where comparing a byte is 1.
+const STEP_WORK: usize = 16;
 /// What a token takes once parsed, near enough, apart from its text.
 const TOKEN_BYTES: usize = 64;
 
@@ -55,14 +64,22 @@ enum Expression {
         is_negated: bool,
         operands: Box<[Self; 3]>,
     },
-    In(Box<Self>, Vec<Box<str>>),
-    Like(Box<Self>, Pattern),
+    Test {
+        is_negated: bool,
+        value: Box<Self>,
+        test: TextTest,
+    },
     IsNull(Box<Self>),
     /// A message ID or a correlation ID is one of these.
     HasId(Field, Vec<Id>),
     Not(Box<Self>),
     And(Vec<Self>),
     Or(Vec<Self>),
+}
+
+enum TextTest {
+    In(Vec<Box<str>>),
+    Like(Pattern),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,12 +117,6 @@ impl fmt::Display for SyntaxError {
 /// A byte offset and a cause.
 type Flaw = (usize, &'static str);
 
-pub struct Verdict {
-    pub is_selected: bool,
-    /// At most [`WORK_MAX`].
-    pub work: usize,
-}
-
 impl Selector {
     /// `None` if the text is blank, which selects everything.
     pub fn parse(text: &str) -> Result<Option<Self>, SyntaxError> {
@@ -124,10 +135,6 @@ impl Selector {
         self.heap_bytes
     }
 
-    pub fn reads_application_properties(&self) -> bool {
-        !self.properties.is_empty()
-    }
-
     /// The message IDs and the correlation IDs of which a message must have one. Empty for any.
     pub fn required_ids(&self) -> [Vec<Value<'_>>; 2] {
         let ids = |field| self.condition.required_ids(field).unwrap_or_default();
@@ -135,11 +142,31 @@ impl Selector {
     }
 
     /// Only a condition that is true selects: one that is unknown does not.
-    pub fn judge(&self, head: &Head<'_>, backout_count: u32) -> Verdict {
-        let mut evaluation = Evaluation::new(self, head, backout_count);
-        let is_true = evaluation.truth(&self.condition) == Some(true);
-        let work = evaluation.work;
-        Verdict { is_selected: is_true && work <= WORK_MAX, work: work.min(WORK_MAX) }
+    pub async fn judge(&self, message: &Message<'_>) -> Result<bool, Reason> {
+        message.spend(message.start.len()).await;
+        let is_whole = message.start.len() == message.length as usize;
+        // Only an ECB of our own can put what is not AMQP.
+        let Ok(Some(head)) = Head::of(message.start, is_whole, false) else { return Ok(false) };
+        let properties =
+            properties::find(&self.properties, head.application_properties_at, message).await?;
+        let evaluation = Evaluation { message, head, spellings: Default::default(), properties };
+        Ok(evaluation.truth(&self.condition).await? == Some(true))
+    }
+
+    /// The same in one go, for a message that is all in memory.
+    pub fn selects(&self, message: &[u8], delivery_count: u32) -> bool {
+        let (length, work) = (message.len() as u32, &Cell::new(0));
+        let read = &|_, _, _: &mut _, _: &_| unreachable!("all of it is here");
+        let message = Message { start: message, length, read, delivery_count, work };
+        let mut judging = pin!(self.judge(&message));
+        loop {
+            if let Poll::Ready(verdict) =
+                judging.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+            {
+                return verdict == Ok(true);
+            }
+            work.set(0);
+        }
     }
 }
 

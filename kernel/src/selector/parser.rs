@@ -10,6 +10,7 @@ use alloc::vec::Vec;
 use super::lexer::{self, BAD_NUMBER, Token};
 use super::{
     Comparison, Expression, Field, Flaw, Id, NESTING_MAX, Operator, Pattern, Selector, TOKEN_BYTES,
+    TextTest,
 };
 
 const COMPARISONS: [(&str, Comparison); 6] = [
@@ -174,9 +175,9 @@ impl Parser {
             let operands = Box::new([value, least, self.typed(Type::Number, Self::sum)?]);
             Ok(Expression::Between { is_negated, operands })
         } else if self.take("IN") {
-            Ok(self.list(left.expect(Type::Text, start)?)?.negated_if(is_negated))
+            self.list(left.expect(Type::Text, start)?, is_negated)
         } else if self.take("LIKE") {
-            Ok(self.like(left.expect(Type::Text, start)?)?.negated_if(is_negated))
+            self.like(left.expect(Type::Text, start)?, is_negated)
         } else if is_negated {
             Err((self.offset(), "BETWEEN, IN or LIKE is expected"))
         } else {
@@ -201,7 +202,7 @@ impl Parser {
         })
     }
 
-    fn list(&mut self, value: Expression) -> Parsed {
+    fn list(&mut self, value: Expression, is_negated: bool) -> Parsed {
         self.require("(", "( is expected")?;
         let mut texts = vec![self.text()?.into_boxed_str()];
         while self.take(",") {
@@ -211,12 +212,13 @@ impl Parser {
         Ok(match value {
             Expression::Field(field) if field.is_id() => {
                 Expression::HasId(field, texts.iter().map(|id| Id::parse(id)).collect())
+                    .negated_if(is_negated)
             }
-            _ => Expression::In(Box::new(value), texts),
+            _ => Expression::Test { is_negated, value: Box::new(value), test: TextTest::In(texts) },
         })
     }
 
-    fn like(&mut self, value: Expression) -> Parsed {
+    fn like(&mut self, value: Expression, is_negated: bool) -> Parsed {
         let (start, text, mut escape) = (self.offset(), self.text()?, None);
         if self.take("ESCAPE") {
             let (offset, given) = (self.offset(), self.text()?);
@@ -225,7 +227,7 @@ impl Parser {
         let pattern = Pattern::new(&text, escape);
         let pattern = pattern.ok_or((start, "the pattern ends in its escape character"))?;
         self.heap_bytes += pattern.heap_bytes();
-        Ok(Expression::Like(Box::new(value), pattern))
+        Ok(Expression::Test { is_negated, value: Box::new(value), test: TextTest::Like(pattern) })
     }
 
     fn sum(&mut self) -> Parsed {

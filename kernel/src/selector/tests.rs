@@ -1,13 +1,47 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::cell::Cell;
+use core::pin::pin;
+use core::task::{Context, Poll, Waker};
 
-use highbar_amqp::{Encode, Head, Header, Properties, Reader, Timestamp, Value};
+use highbar_amqp::{Encode, Header, Properties, Reader, Section, Timestamp, Value};
 
-use super::{Id, NESTING_MAX, Pattern, SELECTOR_BYTES_MAX, Selector, WORK_MAX, id};
+use super::message::WORK_PER_TURN;
+use super::{Id, Message, NESTING_MAX, SELECTOR_BYTES_MAX, Selector, WINDOW_BYTES, id};
 
 fn parse(text: &str) -> Selector {
     Selector::parse(text).unwrap_or_else(|error| panic!("{text}: {error}")).unwrap()
+}
+
+fn message(properties: Properties<'_>, application_properties: &[u8]) -> Vec<u8> {
+    let mut message = Header { durable: true, delivery_count: 1, ..Header::default() }.to_bytes();
+    properties.encode(&mut message);
+    let map = Reader::new(application_properties).read().unwrap();
+    Section::ApplicationProperties(map).encode(&mut message);
+    Section::Data(b"body").encode(&mut message);
+    message
+}
+
+/// With only the message's first 32 bytes at hand, and the rest read a little at a time. Also
+/// returns how many turns that took.
+fn selects_in_pieces(text: &str, bytes: &[u8]) -> (bool, usize) {
+    let read = &|offset: u32, max: usize, into: &mut Vec<u8>, _: &_| {
+        let rest = &bytes[offset as usize..];
+        let part = &rest[..rest.len().min(max).min(1001)];
+        into.extend_from_slice(part);
+        assert!(into.capacity() <= WINDOW_BYTES);
+        Poll::Ready(Ok(part.len()))
+    };
+    let (selector, length, work) = (parse(text), bytes.len() as u32, &Cell::new(0));
+    let message = Message { start: &bytes[..32], length, read, delivery_count: 0, work };
+    let mut judging = pin!(selector.judge(&message));
+    let turn = |turns| {
+        let polled = judging.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        assert!(work.take() <= WORK_PER_TURN + 2 * WINDOW_BYTES);
+        if let Poll::Ready(verdict) = polled { Some((verdict.unwrap(), turns)) } else { None }
+    };
+    (1..).find_map(turn).unwrap()
 }
 
 /// Tells false from unknown by asking for the opposite too.
@@ -25,9 +59,8 @@ fn truth(text: &str) -> Option<bool> {
         ("nothing", Value::Null),
     ]
     .to_bytes();
-    let head = Head {
-        header: Header { durable: true, delivery_count: 1, ..Header::default() },
-        properties: Properties {
+    let message = message(
+        Properties {
             message_id: Value::String("plain"),
             correlation_id: Value::Binary(&[10, 255]),
             subject: Some("order"),
@@ -36,9 +69,9 @@ fn truth(text: &str) -> Option<bool> {
             user_id: Some(b"app"),
             ..Properties::default()
         },
-        application_properties: Reader::new(&properties).read().unwrap(),
-    };
-    let selects = |text: &str| parse(text).judge(&head, 2).is_selected;
+        &properties,
+    );
+    let selects = |text: &str| parse(text).selects(&message, 2);
     let (is_true, is_false) = (selects(text), selects(&format!("NOT ({text})")));
     assert!(!(is_true && is_false));
     (is_true || is_false).then_some(is_true)
@@ -75,6 +108,8 @@ fn unlike_types_compare_as_false() {
         Some(false),
         "n = '7'; n <> '7'; colour > n; colour >= colour; yes = 1; bytes = 'red'; bytes = bytes
         n LIKE '7'; n IN ('7'); colour BETWEEN 1 AND 2; colour NOT BETWEEN 1 AND 2; nan = nan
+        n NOT LIKE '8'; n NOT IN ('8'); yes NOT IN ('a'); bytes NOT LIKE 'a'; bytes NOT IN ('a')
+        yes NOT BETWEEN 2 AND 3; n NOT BETWEEN colour AND colour; JMSPriority NOT IN ('a')
         absent = 1 AND FALSE; n BETWEEN absent AND 6",
     );
 }
@@ -160,11 +195,11 @@ fn a_bad_selector_is_refused_with_the_position_and_the_cause() {
 
 #[test]
 fn like_agrees_with_trying_every_way() {
-    fn tries(pattern: &[u8], text: &[u8]) -> bool {
+    fn tries(pattern: &[char], text: &[char]) -> bool {
         match (pattern, text) {
-            ([b'%', rest @ ..], _) => (0..=text.len()).any(|taken| tries(rest, &text[taken..])),
+            (['%', rest @ ..], _) => (0..=text.len()).any(|taken| tries(rest, &text[taken..])),
             ([wanted, rest @ ..], [found, after @ ..]) => {
-                [b'_', *found].contains(wanted) && tries(rest, after)
+                ['_', *found].contains(wanted) && tries(rest, after)
             }
             _ => pattern.is_empty() && text.is_empty(),
         }
@@ -172,27 +207,56 @@ fn like_agrees_with_trying_every_way() {
     let words = |letters: &str| {
         let mut words = Vec::from([String::new()]);
         for shorter in 0.. {
-            let Some(word) = words.get(shorter).filter(|it| it.len() < 5).cloned() else { break };
+            let Some(word) = words.get(shorter).filter(|it| it.chars().count() < 4).cloned() else {
+                break;
+            };
             words.extend(letters.chars().map(|letter| format!("{word}{letter}")));
         }
         words
     };
-    let texts = words("ab");
-    for pattern in words("ab%_") {
-        let compiled = Pattern::new(&pattern, None).unwrap();
-        for text in &texts {
-            let expected = tries(pattern.as_bytes(), text.as_bytes());
-            assert_eq!(compiled.matches(text, &mut 0), expected, "{text} LIKE {pattern}");
+    let letters = |word: &str| Vec::from_iter(word.chars());
+    let of_text = |text: String| {
+        (message(Properties::default(), &[("p", Value::String(&text))].to_bytes()), text)
+    };
+    let texts = Vec::from_iter(words("aéè").into_iter().map(of_text));
+    for pattern in words("aé%_") {
+        let selector = parse(&format!("p LIKE '{pattern}'"));
+        for (message, text) in &texts {
+            let expected = tries(&letters(&pattern), &letters(text));
+            assert_eq!(selector.selects(message, 0), expected, "{text} LIKE {pattern}");
         }
     }
 }
 
 #[test]
-fn long_chains_need_no_stack_and_costly_matches_are_given_up() {
+fn long_chains_need_no_stack() {
     assert_eq!(truth(&format!("{}1 = 4001", "1+".repeat(4000))), Some(true));
-    let subject = "a".repeat(100_000);
-    let properties = Properties { subject: Some(&subject), ..Properties::default() };
-    let selector = parse(&format!("JMSType NOT LIKE '%{}b'", "a".repeat(5000)));
-    let verdict = selector.judge(&Head { properties, ..Head::default() }, 0);
-    assert_eq!((verdict.is_selected, verdict.work), (false, WORK_MAX));
+}
+
+#[test]
+fn long_properties_are_seen_through_a_window_and_costly_matches_take_turns() {
+    let long = format!("{}needle{}", "é".repeat(300_000), "a".repeat(20_000));
+    let other = format!("{}b", &long[..long.len() - 1]);
+    let described = Reader::new(b"\x00\x00\x53\x01\x53\x02\xa1\x01x").value().unwrap();
+    let properties = [
+        (&*"k".repeat(20_000), Value::Int(1)),
+        ("long", Value::String(&long)),
+        ("described", described),
+        ("same", Value::String(&long)),
+        ("other", Value::String(&other)),
+        ("short", Value::String("red")),
+        ("last", Value::Int(7)),
+    ];
+    let message = message(Properties::default(), &properties.to_bytes());
+    for text in [
+        "last = 7 AND short IN ('blue', 'red') AND absent IS NULL AND described IS NOT NULL",
+        "long = same AND long <> other AND long <> short AND long NOT IN ('é')",
+        "long LIKE '_é%é_eedle%a' AND long NOT LIKE '%needle' AND other LIKE '%ab'",
+    ] {
+        assert!(selects_in_pieces(text, &message).0, "{text}");
+        assert!(!selects_in_pieces(&format!("NOT ({text})"), &message).0, "{text}");
+    }
+    let (is_selected, turns) =
+        selects_in_pieces(&format!("other LIKE '%{}b'", "a".repeat(300)), &message);
+    assert!(is_selected && turns > 20, "{turns} turns");
 }

@@ -96,19 +96,22 @@ fn a_waiting_getter_is_given_what_arrives_and_what_comes_back() {
 }
 
 #[test]
-fn a_property_is_found_behind_long_ones_up_to_the_limit() {
+fn no_message_is_too_long_or_too_costly_for_a_selector() {
     let (_setup, server) = start();
     let mut peer = Peer::open(&server);
     peer.attach(sender(0, "Q"));
-    for kilobytes in [300, 200] {
+    for kilobytes in [3000, 300, 200] {
         let padding = "x".repeat(kilobytes << 10);
         let properties = [("padding", Value::String(&padding)), ("last", Value::Boolean(true))];
         assert_eq!(peer.put(0, &with_properties(&properties, &kilobytes.to_string())), ACCEPTED);
     }
     assert_eq!(numbers(&attached(&server, selecting("Q", "last IS NULL")).drain(0, 2)), [0; 0]);
-    let mut first = attached(&server, selecting("Q", "last"));
-    assert_eq!(numbers(&first.drain(0, 2)), [200]);
-    assert_eq!(numbers(&attached(&server, selecting("Q", "JMSPriority = 4")).drain(0, 2)), [300]);
+    assert_eq!(
+        numbers(&attached(&server, selecting("Q", "last NOT IN ('a')")).drain(0, 2)),
+        [0; 0]
+    );
+    let mut getter = attached(&server, selecting("Q", "padding NOT LIKE '%xxy%' AND last"));
+    assert_eq!(numbers(&getter.drain(0, 4)), [3000, 300, 200]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! MQSC scripts, CTKA files and selectors.
 
-use highbar_amqp::{Encode, Head, Properties, Reader, Value};
+use highbar_amqp::{Encode, Properties, Reader, Section, Value};
 use highbar_kernel::admin::{self, Reply};
 use highbar_kernel::ctka::{self, Ctka};
 use highbar_kernel::selector::Selector;
@@ -64,17 +64,14 @@ pub fn selector(bytes: &[u8]) -> bool {
         [("a", Value::Long(i64::MIN)), ("b", Value::Double(0.5)), ("c", Value::String("ré%"))];
     let values = values.to_bytes();
     let (message_id, correlation_id) = (Value::Ulong(7), Value::String("c"));
-    let head = Head {
-        properties: Properties { message_id, correlation_id, ..Properties::default() },
-        application_properties: Reader::new(&values).read().unwrap(),
-        ..Head::default()
-    };
-    if selector.judge(&head, 0).is_selected {
+    let mut message = Properties { message_id, correlation_id, ..Properties::default() }.to_bytes();
+    Section::ApplicationProperties(Reader::new(&values).read().unwrap()).encode(&mut message);
+    if selector.selects(&message, 0) {
         let mut ids = selector.required_ids().into_iter().zip([message_id, correlation_id]);
         assert!(ids.all(|(required, id)| required.is_empty() || required.contains(&id)));
         // The opposite may be over a limit.
         if let Ok(Some(opposite)) = Selector::parse(&format!("NOT ({text})")) {
-            assert!(!opposite.judge(&head, 0).is_selected);
+            assert!(!opposite.selects(&message, 0));
         }
     }
     true
