@@ -169,15 +169,21 @@ impl Lasting {
         let qmgr = Qmgr::start_in(ecbs, &self.storage, options.replication.company()).await;
         let qmgr = qmgr.map_err(|error| error.to_string())?;
         let system = System::new(ecbs, qmgr.clone());
-        let ending = self.live_as(system, &script, (listener, address), http).await;
+        let ending = self.live_as(system.clone(), &script, (listener, address), http).await;
         match ending {
             Ok(Ending::Exit(Exit::Stopped)) => Ok(Ending::Exit(end_stop(ecbs, &qmgr).await)),
             // A start that is refused must not cost what the last stop kept.
             Err(_) => {
+                qmgr.set_serving(false);
+                sender::store_doubts_for_stop(&system).await;
                 _ = qmgr.keep_nonpersistent().await;
                 ending
             }
-            Ok(_) => ending,
+            Ok(Ending::Again) => {
+                qmgr.drop_nonpersistent();
+                ending
+            }
+            Ok(Ending::Exit(Exit::Failed(_))) => ending,
         }
     }
 
@@ -388,6 +394,7 @@ async fn serve(system: &System) -> Exit {
             ecbs.sleep_for(CLIENT_CHECK_NS).await;
         }
         qmgr.set_serving(false);
+        sender::store_doubts_for_stop(system).await;
         if !replica.can_commit().await || qmgr.checkpoint().await.is_ok() {
             replica.leave().await;
             return Exit::Stopped;

@@ -30,6 +30,7 @@ const USAGE: &[(Option<Verb>, &str)] = &[
     (Some(Verb::Display),    "DISPLAY DOCTOR [STALLED(seconds) | TYPE(HANDLE)]   findings, or sums"),
     (Some(Verb::Stop),       "STOP CONN(id)        end a connection and back out its work"),
     (Some(Verb::Reset),      "RESET QMGR TYPE(STATISTICS)   write the statistics now"),
+    (Some(Verb::Reset),      "RESET QMGR TYPE(UNREADABLE)   pass over what the disk cannot read"),
     (Some(Verb::Define),     "DEFINE USER(name) [PASSWORD('text')] [GROUPS(names)] [DESCR] [REPLACE]"),
     (Some(Verb::Define),     "DEFINE CHANNEL(name) CHLTYPE(AMQP | SVRCONN) [MCAUSER] [MAXINST] [SSLCIPH]"),
     (Some(Verb::Define),     "DEFINE CHANNEL(name) CHLTYPE(SDR) CONNAME('host(port)') XMITQ(name) [USERID]"),

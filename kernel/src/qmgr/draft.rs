@@ -74,7 +74,7 @@ impl Qmgr {
         let turn = self.filing_turn().await;
         self.0.following.is_drafting.set(true);
         drop(turn);
-        self.drop_kept();
+        self.drop_nonpersistent();
         self.0.shipping.forget_landmarks();
         self.wake_everyone();
 

@@ -143,7 +143,7 @@ impl Qmgr {
         sequence: u64,
         is_awaited: bool,
     ) -> Result<u64, String> {
-        self.drop_kept();
+        self.drop_nonpersistent();
         let mut records = LogBatch::of(batches).map_err(malformed)?;
         let survey = Survey::of(records.reader()).map_err(malformed)?;
         let last = self.check_continues(&survey, sequence).map_err(malformed)?;

@@ -37,10 +37,9 @@ impl Qmgr {
         keys.filter(|key| !key.lane.is_persistent()).collect()
     }
 
-    /// The last thing that an IPL does. If there is anything to keep it ends every other ECB, since
+    /// The last thing that an IPL does, once it no longer serves. If there is anything to keep it ends every other ECB, since
     /// a message that was got after the list was made would come back.
     pub async fn keep_nonpersistent(&self) -> Result<(), Fault> {
-        self.set_serving(false);
         self.wait_for_rest().await?;
         let messages: u64 =
             self.0.catalog.borrow().iter().filter(|it| keeps(it)).map(nonpersistent_depth).sum();
@@ -126,9 +125,8 @@ impl Qmgr {
         Ok(())
     }
 
-    /// For a copy whose partner has served, or may have. The partner never had these messages, and
-    /// applications have gone on without them.
-    pub fn drop_kept(&self) {
+    /// For one that steps down, or a copy whose partner has served or may have.
+    pub fn drop_nonpersistent(&self) {
         if self.0.load.get().nonpersistent_lanes == 0 {
             return;
         }
@@ -143,8 +141,8 @@ impl Qmgr {
         }
         if messages > 0 {
             let text = format!(
-                "{messages} nonpersistent messages from before the stop are dropped, as a partner \
-                 has served since, or may have"
+                "{messages} nonpersistent messages are dropped: they are not replicated, and a \
+                 partner may have gone on without them"
             );
             self.0.console.say("HBAR0108W", text);
         }

@@ -76,7 +76,7 @@ impl Node {
             let Ok(counter) = self.next_counter(claim).await else { return false };
             // A gap in the epochs is one that the partner has led. If forced, there is no telling.
             if is_forced || counter > 1 + self.report(Tier::Ha).with_tail().counter() {
-                self.qmgr.drop_kept();
+                self.qmgr.drop_nonpersistent();
             }
             // While the witness was asked, the partner may have told of an order to be secondary.
             if is_made_primary && self.is_dr_secondary() {

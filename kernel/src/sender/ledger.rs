@@ -19,9 +19,12 @@ const IDENTITY: AttributeId = AttributeId(1001);
 const EPOCH: AttributeId = AttributeId(1002);
 const PARTNER: AttributeId = AttributeId(1003);
 const PARTNER_ID: AttributeId = AttributeId(1004);
+/// In which the spans of nonpersistent lanes count.
+const NUMBERING: AttributeId = AttributeId(1009);
 /// Then two for each lane: the start and the end of its span.
 const FIRST_SPAN: u16 = 1010;
 const MESSAGES_PER_TURN: u64 = 1024;
+const STOP_PATIENCE_NS: u64 = 10_000_000_000;
 
 /// The sole right to change a transmission queue's ledger.
 pub struct Claim {
@@ -42,17 +45,17 @@ fn private_name(xmitq: &str) -> String {
     format!("{SENT_PREFIX}{:016X}", XxHash3_64::oneshot(xmitq.as_bytes()))
 }
 
-/// Leaves out the nonpersistent lanes, which are numbered afresh after a restart.
-fn to_definition(xmitq: &str, ledger: &Ledger) -> Definition {
+fn to_definition(xmitq: &str, ledger: &Ledger, numbering: u64) -> Definition {
     let number = |number: u64| Value::Number(number.cast_signed());
     let mut definition = Definition::new(Kind::LocalQueue, &private_name(xmitq))
         .with(QUEUE_ID, number(ledger.queue_id))
         .with(IDENTITY, number(ledger.identity))
+        .with(NUMBERING, number(numbering))
         .with(EPOCH, number(ledger.epoch))
         .with(PARTNER, Value::Text(ledger.partner.clone()));
     definition.attributes.extend(ledger.partner_id.map(|id| (PARTNER_ID, number(id))));
     for (lane, span) in lanes().zip(&ledger.spans) {
-        if lane.is_persistent() && !span.is_empty() {
+        if !span.is_empty() {
             let [start, end] = span_ids(lane);
             definition = definition.with(start, number(span.start)).with(end, number(span.end));
         }
@@ -60,7 +63,8 @@ fn to_definition(xmitq: &str, ledger: &Ledger) -> Definition {
     definition
 }
 
-fn from_definition(definition: &Definition) -> Ledger {
+/// Leaves out the nonpersistent lanes if they have been numbered afresh since.
+fn from_definition(definition: &Definition, numbering: u64) -> Ledger {
     let number = |id| definition.number(id).unwrap_or(0).cast_unsigned();
     let mut ledger = Ledger {
         queue_id: number(QUEUE_ID),
@@ -71,14 +75,17 @@ fn from_definition(definition: &Definition) -> Ledger {
         ..Ledger::default()
     };
     for (lane, span) in lanes().zip(&mut ledger.spans) {
-        let [start, end] = span_ids(lane).map(number);
-        *span = start..end;
+        if lane.is_persistent() || number(NUMBERING) == numbering {
+            let [start, end] = span_ids(lane).map(number);
+            *span = start..end;
+        }
     }
     ledger
 }
 
 fn stored(system: &System, xmitq: &str) -> Option<Ledger> {
-    system.qmgr.private_definition(&private_name(xmitq)).as_ref().map(from_definition)
+    let definition = system.qmgr.private_definition(&private_name(xmitq))?;
+    Some(from_definition(&definition, system.qmgr.nonpersistent_numbering()))
 }
 
 /// An empty one, if the queue has not been sent from since it was defined.
@@ -91,6 +98,23 @@ pub fn load(system: &System, xmitq: &str) -> Ledger {
         identity: system.ecbs.platform().nonce(),
         ..Ledger::default()
     })
+}
+
+/// Nonpersistent messages are sent without waiting for the ledger, and a stop may keep them.
+pub async fn store_doubts_for_stop(system: &System) {
+    let ledgers = system.registry.senders().ledgers.borrow().clone();
+    let work = async {
+        for (xmitq, ledger) in ledgers {
+            if lanes().zip(&ledger.spans).any(|(lane, it)| !lane.is_persistent() && !it.is_empty())
+            {
+                let numbering = system.qmgr.nonpersistent_numbering();
+                // If the volume has failed, nothing is kept.
+                _ = system.qmgr.define(to_definition(&xmitq, &ledger, numbering)).await;
+            }
+        }
+    };
+    // A pair may be unable to commit.
+    system.ecbs.within(STOP_PATIENCE_NS, work).await;
 }
 
 /// For a queue that has been deleted.
@@ -126,7 +150,8 @@ impl Claim {
 
     /// It is logged after every removal that has been made so far.
     pub fn store(&self, ledger: &Ledger) -> impl Future<Output = Result<(), Reason>> + use<> {
-        let (qmgr, definition) = (self.system.qmgr.clone(), to_definition(&self.xmitq, ledger));
+        let qmgr = self.system.qmgr.clone();
+        let definition = to_definition(&self.xmitq, ledger, qmgr.nonpersistent_numbering());
         async move { qmgr.define(definition).await }
     }
 
@@ -212,13 +237,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stored_ledger_keeps_all_but_its_nonpersistent_lanes() {
+    fn a_stored_ledger_keeps_its_nonpersistent_lanes_until_they_are_numbered_afresh() {
         let spans = core::array::from_fn(|lane| lane as u64..u64::MAX - 1);
         let (partner, partner_id) = ("Q".repeat(128), Some(u64::MAX));
         let mut ledger =
             Ledger { queue_id: 7, identity: u64::MAX, epoch: 1 << 63, partner, partner_id, spans };
-        let stored = to_definition(&"X".repeat(48), &ledger).encode().unwrap();
+        let stored = to_definition(&"X".repeat(48), &ledger, 5).encode().unwrap();
+        assert_eq!(from_definition(&Definition::decode(&stored).unwrap(), 5), ledger);
         ledger.spans.iter_mut().step_by(2).for_each(|span| *span = 0..0);
-        assert_eq!(from_definition(&Definition::decode(&stored).unwrap()), ledger);
+        assert_eq!(from_definition(&Definition::decode(&stored).unwrap(), 6), ledger);
     }
 }

@@ -23,7 +23,7 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
 pub use dial::{Partner, addresses, ping};
-pub use ledger::{back_out, count_in_doubt, is_claimed};
+pub use ledger::{back_out, count_in_doubt, is_claimed, store_doubts_for_stop};
 pub use swing::check_swing;
 
 use crate::ecb::{Class, EcbLimit};

@@ -139,15 +139,16 @@ impl Volume {
                 self.report(damage, "it has no good duplicate, so checkpoints wait for it");
             }
             waiting.update(|count| count + usize::from(is_filing));
-            if self.may_retry(&mut retries).await {
+            let may_retry = self.may_retry(&mut retries).await;
+            if may_retry {
                 read = self.read_either(records, expected, &place).await;
-                waiting.update(|count| count - usize::from(is_filing));
-                continue;
-            }
-            if is_filing {
+            } else if is_filing {
                 self.fail(format!("{damage}, and has no good duplicate. {WAY_FORWARD}"));
             }
-            break;
+            waiting.update(|count| count - usize::from(is_filing));
+            if !may_retry {
+                break;
+            }
         }
         decode(&*read?).map_err(|flaw| Damage { record: records[0], place, flaw })
     }

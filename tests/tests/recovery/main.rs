@@ -7,6 +7,7 @@ mod dr;
 mod ha;
 mod link;
 mod released;
+mod withheld;
 mod witness;
 
 use std::ops::Range;

@@ -28,6 +28,7 @@ struct Event {
     body: Body,
     queue: &'static str,
     priority: u8,
+    persistent: bool,
 }
 
 type Commit = Job<Result<(), Reason>>;
@@ -35,6 +36,7 @@ type Commit = Job<Result<(), Reason>>;
 struct Network {
     cluster: Cluster,
     random: Random,
+    persistent: bool,
     events: Vec<Event>,
     /// Each unit of work, with the IDs of its messages.
     units: Vec<(Commit, std::ops::Range<usize>)>,
@@ -48,7 +50,8 @@ impl Network {
     fn new(seed: u64, sender_settings: &str) -> Self {
         let mut random = Random::new(seed);
         let cluster = Cluster::new(random.fork(), 3);
-        let mut network = Self { cluster, random, events: Vec::new(), units: Vec::new() };
+        let mut network =
+            Self { cluster, random, persistent: true, events: Vec::new(), units: Vec::new() };
         for (machine, extra) in [(SENDER, sender_settings), (FAR, ""), (SPARE, "")] {
             let settings = format!("QMNAME=QM{machine} MQM=2M LOG=2M {extra}");
             network.cluster.configure(machine, &settings).unwrap();
@@ -101,7 +104,12 @@ impl Network {
             let length = if random.percent(1) { 70_000 } else { random.skewed(4..=2000) as usize };
             let queue = random.weighted(&[("A", 60), ("B", 38), ("C", 2)]);
             let priority = random.weighted(&[(4, 6), (0, 1), (9, 1)]);
-            self.events.push(Event { body: Body { id: id as u32, length }, queue, priority });
+            self.events.push(Event {
+                body: Body { id: id as u32, length },
+                queue,
+                priority,
+                persistent: self.persistent,
+            });
         }
         let events = self.events[first..].to_vec();
         let job =
@@ -193,14 +201,17 @@ impl Network {
 
 async fn put(qmgr: &Qmgr, events: &[Event]) -> Result<(), Reason> {
     let mut unit = Unit::default();
-    for &Event { body, queue, priority } in events {
+    for &Event { body, queue, priority, persistent } in events {
         let to = qmgr.open(queue, OpenOptions::OUTPUT)?;
-        let header = Header { durable: true, priority: Some(priority), ..Header::default() };
+        let header = Header { durable: persistent, priority: Some(priority), ..Header::default() };
         let bare = message::data(header, &body.bytes());
         let front = Front::of(&bare, true).unwrap().unwrap();
         let bytes = envelope::bound_for(to.destination().unwrap(), &front, &bare);
-        let options =
-            PutOptions { persistent: Some(true), priority: Some(priority), ..Default::default() };
+        let options = PutOptions {
+            persistent: Some(persistent),
+            priority: Some(priority),
+            ..Default::default()
+        };
         wait_for(|waker| qmgr.put_in(&mut unit, &to, &options, qmgr::Body::Bytes(&bytes), waker))
             .await?;
     }
@@ -235,13 +246,33 @@ fn each_message_arrives_once_and_in_order_whatever_fails() {
         let arrivals = network.arrivals();
         network.assert_exactly_once(&arrivals, seed);
         let mut last_ids = BTreeMap::new();
-        for (_, Event { body, queue, priority }) in arrivals {
+        for (_, Event { body, queue, priority, .. }) in arrivals {
             let last = last_ids.insert((queue, priority), body.id);
             assert!(last < Some(body.id), "seed {seed}: {} came after {last:?}", body.id);
         }
         resolutions += network.resolutions();
     }
     assert!(resolutions > 0, "no failure fell between a commit and its outcome");
+}
+
+#[test]
+fn nonpersistent_messages_in_doubt_at_a_clean_stop_arrive_once() {
+    let mut resolutions = 0;
+    for seed in seeds().take(4) {
+        let mut network = Network { persistent: false, ..Network::new(seed, "") };
+        network.produce();
+        network.cluster.run_for(2000 * MILLISECOND_NS);
+        // They arrive, and no outcome comes back.
+        network.cluster.lan.set_route(FAR, SENDER, 0, Route::Cut);
+        network.produce();
+        network.cluster.run_for(100 * MILLISECOND_NS);
+        network.cluster.simulator(SENDER).raise(highbar_hal::Event::StopRequested);
+        network.cluster.run_until("the stop", |it| (!it.is_running(SENDER)).then_some(()));
+        let arrivals = network.arrivals();
+        network.assert_exactly_once(&arrivals, seed);
+        resolutions += network.resolutions();
+    }
+    assert!(resolutions > 0, "nothing was in doubt at a stop");
 }
 
 #[test]
@@ -292,7 +323,8 @@ fn a_channel_is_started_on_a_full_volume_and_drains_it() {
     let fill = async |it: System| {
         let mut count = 0;
         for length in [100_000, 3000, 8] {
-            let event = Event { body: Body { id: 0, length }, queue: "A", priority: 4 };
+            let event =
+                Event { body: Body { id: 0, length }, queue: "A", priority: 4, persistent: true };
             while put(&it.qmgr, &[event])
                 .await
                 .inspect_err(|it| assert_eq!(it.code(), 2192))

@@ -151,6 +151,7 @@ fn an_unreadable_log_block_is_not_read_again_for_each_block_before_it() {
     site.rig.restart(Outage::Kill);
     simulator.make_unreadable(last_block.unwrap());
     assert!(matches!(site.rig.ipl(), Err(Ending::Exited(Exit::Failed(_)))));
+    // It is tried for ten seconds.
     let failures = simulator.disk_counts().failures;
-    assert!(failures <= 3, "{failures} reads have failed");
+    assert!(failures <= 20, "{failures} reads have failed");
 }

@@ -3,13 +3,16 @@
 use std::ops::Range;
 use std::task::Poll;
 
+use highbar_hal::Event;
+use highbar_kernel::admin;
 use highbar_kernel::ecb::wait_for;
+use highbar_kernel::ipl::Exit;
 use highbar_kernel::qmgr::{
     self, Definition, Got, Handle, Kind, Lease, OpenOptions, PutOptions, Qmgr, Reason, Ticket,
 };
 use highbar_kernel::system::System;
 use highbar_sim::{Outage, Random};
-use highbar_simulation::{Body, Rig};
+use highbar_simulation::{Body, Ending, Rig};
 
 pub const K: usize = 1 << 10;
 pub const M: usize = 1 << 20;
@@ -43,6 +46,22 @@ impl Site {
     pub fn restart(&mut self, outage: Outage) {
         self.rig.restart(outage);
         self.qmgr = self.rig.ipl().unwrap().qmgr;
+    }
+
+    pub fn stop_and_start(&mut self) {
+        self.rig.simulator.raise(Event::StopRequested);
+        assert_eq!(
+            self.rig.run_until("the stop", || None::<()>),
+            Err(Ending::Exited(Exit::Stopped))
+        );
+        self.restart(Outage::PowerCut);
+    }
+
+    #[track_caller]
+    pub fn command(&self, command: &str) {
+        let command = command.to_owned();
+        let reply = self.run(async move |system| admin::execute(&system, &command).await);
+        assert!(reply.is_ok(), "{reply:?}");
     }
 
     pub fn put(&self, queue: &'static str, ids: Range<u32>, length: usize) {

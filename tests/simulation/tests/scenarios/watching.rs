@@ -8,7 +8,7 @@ use crate::site::{K, M, Site};
 
 const HTTP_PORT: u16 = 8080;
 
-fn serve_http(site: &Site) {
+pub fn serve_http(site: &Site) {
     site.run(async |system| {
         let (id, address) =
             system.ecbs.platform().listen(([127, 0, 0, 1], HTTP_PORT).into()).unwrap();
@@ -38,7 +38,7 @@ fn answer(site: &Site, socket: &ClientSocket) -> String {
     String::from_utf8(received).unwrap()
 }
 
-fn get(site: &Site, path: &str) -> String {
+pub fn get(site: &Site, path: &str) -> String {
     answer(site, &send(site, &format!("GET {path} HTTP/1.0\r\n\r\n")))
 }
 

@@ -2,6 +2,7 @@
 
 mod dr;
 mod ha;
+mod keeping;
 
 use highbar_kernel::replica::{Command, DrStatus, HaStatus, Mode, State};
 use highbar_sim::{Random, Route};
