@@ -16,6 +16,7 @@ use highbar_client::{
     Access, Client, Connection, Credentials, Delivery, Error, Receiver, Sender, Settlement, Tls,
     message,
 };
+use highbar_kernel::admin::Reply;
 use highbar_kernel::layout::definition::is_name;
 use percent_encoding::percent_decode_str;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -27,8 +28,6 @@ use crate::url::UrlOption;
 
 /// How soon an interruption is noticed while no messages come.
 const POLL: Duration = Duration::from_millis(250);
-/// Others make a queue for a name that they do not know, and it then looks empty.
-const REFUSE_UNKNOWN_NAMES: [&str; 2] = ["Highbar", "RabbitMQ"];
 const MULTICAST_HINT: &str = "on Artemis, give a multicast queue as ADDRESS::QUEUE";
 
 #[derive(clap::Args)]
@@ -125,11 +124,10 @@ pub fn run(address: &str, options: &Options) -> anyhow::Result<()> {
         true => format!(" ({MULTICAST_HINT})"),
         false => String::new(),
     };
+    let may_be_empty =
+        options.may_be_empty || options.count == Some(0) || is_sure_of(&mut source, &named);
     let receiver =
         source.receiver(address).with_context(|| format!("cannot get from {address:?}{hint}"))?;
-    let may_be_empty = options.may_be_empty
-        || options.count == Some(0)
-        || REFUSE_UNKNOWN_NAMES.contains(&&*product);
     let mut drain = Drain { source, receiver, target, sender, confirmed: 0, not_durable: 0 };
     let moved = drain.move_all(options, &*catch_signals()?);
 
@@ -150,6 +148,18 @@ pub fn run(address: &str, options: &Options) -> anyhow::Result<()> {
             let cause = moved.err().unwrap_or(cause.into());
             bail!("{cause:#}; {tally}, of which the last may also still be at the source")
         }
+    }
+}
+
+/// Whether a link to `queue` proves that it existed. Most brokers make one for any name.
+fn is_sure_of(source: &mut Connection, queue: &str) -> bool {
+    let exists = |reply: String| Reply::from_json(&reply).is_ok_and(|reply| reply.is_ok());
+    match &*source.product() {
+        "RabbitMQ" => true,
+        "Highbar" if is_name(queue) => {
+            source.command(&format!("DISPLAY QUEUE('{queue}') TYPE")).is_ok_and(exists)
+        }
+        _ => false,
     }
 }
 

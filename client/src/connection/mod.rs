@@ -96,6 +96,11 @@ impl Connection {
         self.wire.lock().protocol.peer_container_id().into()
     }
 
+    /// What the server calls its software, if it says.
+    pub fn product(&self) -> String {
+        self.wire.lock().protocol.peer_product().into()
+    }
+
     /// The address that answered.
     pub fn url(&self) -> &Url {
         &self.url

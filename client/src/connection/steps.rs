@@ -16,11 +16,6 @@ impl Connection {
         self.ended.is_some()
     }
 
-    /// What the server calls its software, if it says.
-    pub fn product(&self) -> String {
-        self.wire.lock().protocol.peer_product().into()
-    }
-
     pub(crate) fn cut(&self) {
         self.wire.lock().stream.cut();
     }

@@ -68,6 +68,16 @@ fn a_refused_message_stays_at_the_source_with_those_after_it() {
 }
 
 #[test]
+fn a_misspelt_name_fails_though_the_source_makes_a_queue_for_it() {
+    let ((_from, source), (_to, target)) = (start(), start());
+    source.mqsc("DEFINE QMODEL(ANY) ONDEMAND('**')");
+    let from = format!("--from={}", source.url());
+    let import = |address| target.client(&["import", address, &from, "--queue=Q", "--wait=0"], "");
+    import("queue://QQ").assert_refusal("misspelt");
+    assert_eq!(import("queue://Q").assert_success(), "0 messages imported\n");
+}
+
+#[test]
 fn messages_go_through_an_alias_but_never_to_a_model() {
     let ((_from, source), (_to, target)) = (start(), start());
     target.mqsc("DEFINE QMODEL(MODEL)\nDEFINE QALIAS(ALIAS) TARGET(Q)");
