@@ -20,7 +20,7 @@ pub const SENDER: &str = "highbar:sender";
 pub const INTRODUCTION: &str = "highbar:introduction";
 /// On the answer to that: how far the last epoch's messages were committed.
 pub const POSITION: &str = "highbar:position";
-/// On that answer too: a random `ulong` that tells the queue manager from others of its name.
+/// On that answer too: a `ulong` that differs for each queue manager, and each of its users.
 pub const QUEUE_MANAGER_ID: &str = "highbar:queue-manager-id";
 /// On a sender's attach: the client looks at every outcome before it commits, so a rejected
 /// message need not doom its transaction.

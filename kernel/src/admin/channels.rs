@@ -36,8 +36,8 @@ pub enum Request {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    Start,
-    Stop { at_once: bool, may_be_triggered: bool },
+    Start { must_change: bool },
+    Stop { at_once: bool, may_be_triggered: bool, must_change: bool },
     Reset,
     Ping,
     BackOut,
@@ -56,9 +56,16 @@ pub async fn run(system: &System, request: Request) -> Result<Reply, Reply> {
     if is_sender && name == channel.kind.defaults() {
         return Err(Reply::failed(id::REFUSED, format_args!("{name} only holds the defaults.")));
     }
+    let is_started = || match sender::status(system, &name) {
+        Some(status) => status.is_current && status.state != SenderState::Stopped,
+        None => channel.switch != Switch::Stopped,
+    };
+    let already = |state| Reply::failed(id::REFUSED, format_args!("{name} is already {state}."));
     match action {
-        Action::Start => start(system, &name, &channel).await,
-        Action::Stop { at_once, may_be_triggered } => {
+        Action::Start { must_change: true } if is_started() => Err(already("started")),
+        Action::Stop { must_change: true, .. } if !is_started() => Err(already("stopped")),
+        Action::Start { .. } => start(system, &name, &channel).await,
+        Action::Stop { at_once, may_be_triggered, .. } => {
             stop(system, &name, at_once, may_be_triggered).await
         }
         Action::Reset => {

@@ -8,10 +8,13 @@ use core::task::Poll;
 use super::command::Replay;
 use super::lexer::quote;
 use super::objects::{existing, refused};
-use super::reply::{Reply, id};
+use super::reply::{Message, Reply, id};
 use crate::ecb::{defer, wait_for};
+use crate::qmgr::attribute::RNAME;
 use crate::qmgr::{Got, Handle, Kind, Lease, OpenOptions, Reason, Selection};
+use crate::security::{Caller, Denial};
 use crate::services::dead_letter::DeadLetter;
+use crate::services::envelope;
 use crate::services::transfer::{Mover, Parcel};
 use crate::system::System;
 
@@ -72,15 +75,20 @@ pub async fn move_messages(
 }
 
 /// Sends dead letters back to the queues that they came from.
-pub async fn replay(system: &System, command: &Replay) -> Result<Reply, Reply> {
+pub async fn replay(system: &System, caller: &Caller, command: &Replay) -> Result<Reply, Reply> {
     let from = &command.from;
     existing(&system.qmgr, Kind::LocalQueue, from)?;
     let mut source =
         open_source(system, from).map_err(|reason| refused("Nothing was replayed", reason))?;
     source.select(Selection::default());
+    let remote =
+        command.origin.as_ref().and_then(|it| system.qmgr.definition(Kind::RemoteQueue, it));
     let mut replayer = Replayer {
         system,
+        caller,
         command,
+        rname: remote.and_then(|remote| remote.text(RNAME).map(Into::into)),
+        denial: None,
         // A message that fails again comes back later than this, and is not sent round for ever.
         until_ms: command.until_ms.unwrap_or_else(|| system.ecbs.wall_ms()),
         mover: Mover::new(system),
@@ -95,6 +103,11 @@ pub async fn replay(system: &System, command: &Replay) -> Result<Reply, Reply> {
     let is_finished = committed
         .and(ran)
         .map_err(|reason| refused(format_args!("{text}, and the rest stay"), reason))?;
+    if let Some(denial) = replayer.denial {
+        let mut reply = Reply::from(denial);
+        reply.messages.push(Message::new(id::MOVED, format_args!("{text}, and the rest stay.")));
+        return Err(reply);
+    }
     match replayer.refusals.pop_first() {
         _ if !is_finished => {
             let next =
@@ -132,7 +145,12 @@ const REFUSALS_MAX: usize = 1024;
 
 struct Replayer<'a> {
     system: &'a System,
+    caller: &'a Caller,
     command: &'a Replay,
+    /// If ORIGIN is a remote queue: where that leads.
+    rname: Option<String>,
+    /// It ends the replay.
+    denial: Option<Denial>,
     until_ms: u64,
     mover: Mover<'a>,
     /// Once a queue has refused one message the rest for it stay too, and so keep their order.
@@ -157,6 +175,9 @@ impl Replayer<'_> {
                     Err(reason) => return Err(reason),
                 }
             }
+            if self.denial.is_some() {
+                return Ok(true);
+            }
             defer().await;
         }
         Ok(false)
@@ -168,10 +189,22 @@ impl Replayer<'_> {
             self.strangers += 1;
             return Ok(());
         };
-        let is_wanted = origin.as_ref().is_none_or(|origin| *origin == letter.queue)
+        // A channel's letter comes from a transmission queue, but is known by where it was bound.
+        let bound_for = parcel.front().and_then(|front| Some(envelope::destination(&front)?.0));
+        let is_from = |origin: &String| {
+            *origin == letter.queue
+                || bound_for.is_some_and(|it| it == origin || Some(it) == self.rname.as_deref())
+        };
+        let is_wanted = origin.as_ref().is_none_or(is_from)
             && reason.is_none_or(|reason| reason == letter.reason);
         let name = to.clone().unwrap_or(letter.queue);
         if !is_wanted || name == *from || self.refusals.contains_key(&name) {
+            return Ok(());
+        }
+        // The command was checked against ORIGIN, which need not be this queue.
+        self.denial =
+            self.system.security.check_open(self.caller, &name, OpenOptions::OUTPUT).err();
+        if self.denial.is_some() {
             return Ok(());
         }
         let outcome = match qmgr.open(&name, OpenOptions::OUTPUT) {

@@ -50,6 +50,9 @@ impl Context {
             peer_name: applicant.subject().map(subject::spelt).unwrap_or_default().into(),
             is_operator: held.contains(Authority::DSP),
         };
+        if let Some(channel) = self.system.security.rules().channels.get(channel) {
+            self.message_bytes_max = channel.message_bytes_max;
+        }
         self.caller = Rc::new(caller);
         Ok(())
     }

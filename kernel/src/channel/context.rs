@@ -38,6 +38,8 @@ pub struct Context {
     pub caller: Rc<Caller>,
     /// Filled in before the connection is registered.
     pub origin: Origin,
+    /// Its channel's MAXMSGL.
+    pub message_bytes_max: u32,
     pub conn: Conn,
     /// The application's tag, which names it in diagnostics.
     pub program: Rc<str>,
@@ -54,6 +56,7 @@ impl Context {
             login: None,
             caller: Rc::new(Caller::nobody()),
             origin: Origin::default(),
+            message_bytes_max: u32::MAX,
             conn: Conn::new(&system.registry),
             system,
             interpreter,

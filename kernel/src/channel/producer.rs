@@ -20,7 +20,7 @@ use super::refusal::{Refusal, TAG_BYTES_MAX};
 use super::replies::Verdict;
 use super::session::Window;
 use super::transaction::{self, TransactionId};
-use crate::qmgr::{Body, PutOptions};
+use crate::qmgr::{Body, PutOptions, Reason};
 
 pub enum Sink {
     Queue(Outlet),
@@ -336,6 +336,9 @@ fn put(
     held: &mut Option<Box<Work>>,
     context: &mut Context,
 ) -> Poll<Answer> {
+    if body.len() > options.envelope_bytes as usize + context.message_bytes_max as usize {
+        return Poll::Ready(Err(Reason::MessageTooBigForChannel.into()));
+    }
     if let Some(tag) = receipt.tag {
         return receiver::put(tag, (queue, options), body, context).map_ok(|()| None);
     }

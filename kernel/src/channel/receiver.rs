@@ -10,6 +10,7 @@ use alloc::vec::Vec;
 use core::task::{Poll, ready};
 
 use highbar_amqp::{Attach, Encode, Front, Symbol, Value, condition, extension};
+use twox_hash::XxHash3_64;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::context::Context;
@@ -20,10 +21,10 @@ use crate::qmgr::attribute::USAGE;
 use crate::qmgr::{Body, Kind, PutOptions, Reason, Unit};
 use crate::registry::OpenQueue;
 use crate::services::duplicates::{Failure, Tenancy};
+use crate::services::envelope;
 use crate::services::transmission::{
     self, DEAD_ANNOTATION, Introduction, Position, SUPERSEDED, Tag,
 };
-use crate::services::{dead_letter, envelope};
 use crate::system::System;
 
 /// A message that has crossed so many channels is taken to be going round in a circle.
@@ -84,8 +85,12 @@ impl Receiver {
             return Poll::Ready(Err(Reason::Quiescing.into()));
         }
         let own_id = ready!(transmission::poll_own_id(system, waker))?;
+        let channel = system.security.rules().channel(&caller.channel);
+        let users = (&*caller.user, channel.as_ref().map_or("", |it| &it.agent_user));
         let (tenancy, found) =
-            ready!(shares.duplicates.take_over(system, introduction, &caller.user, waker))?;
+            ready!(shares.duplicates.take_over(system, introduction, users, waker))?;
+        // Positions are kept for each user, so to another user this is another partner.
+        let own_id = XxHash3_64::oneshot_with_seed(own_id, caller.user.as_bytes());
         let committed = Position { epoch: introduction.epoch, ..Position::default() };
         Poll::Ready(Ok(Box::new(Self {
             tenancy,
@@ -174,7 +179,7 @@ pub fn route(front: &Front<'_>, context: &Context) -> Result<Route, Refusal> {
     if front.annotation(DEAD_ANNOTATION).is_some() {
         let channel = system.security.rules().channel(&caller.channel);
         let is_allowed = channel.is_none_or(|channel| !channel.spares_dead_letter_queue);
-        let queue = dead_letter::queue_name(system).filter(|_| is_allowed);
+        let queue = is_allowed.then(|| system.qmgr.dead_letter_queue());
         return Ok(Route { queue: queue.ok_or(Reason::UnknownObjectName)?, goes_further: false });
     }
     let (queue, qmgr) = envelope::destination(front).ok_or(Reason::NoDestination)?;

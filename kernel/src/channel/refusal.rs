@@ -89,7 +89,7 @@ impl From<Reason> for Refusal {
 
             2042 | 2100 => condition::RESOURCE_LOCKED,
             2001 | 2016 | 2043 | 2045 | 2051 | 2092 | 2161 | 2543 => condition::NOT_ALLOWED,
-            2030 | 2031 => condition::MESSAGE_SIZE_EXCEEDED,
+            2030 | 2031 | 2218 => condition::MESSAGE_SIZE_EXCEEDED,
             2024 | 2053 | 2071 | 2192 => condition::RESOURCE_LIMIT_EXCEEDED,
 
             _ => condition::INTERNAL_ERROR,

@@ -67,6 +67,8 @@ reasons! {
     ObjectNameError = 2152, "MQRC_OBJECT_NAME_ERROR", "a name is 1 to 255 letters, digits or . / _ % - :";
     Quiescing = 2161, "MQRC_Q_MGR_QUIESCING", "the system is not in NORM state";
     RemoteNameMissing = 2184, "MQRC_REMOTE_Q_NAME_ERROR", "the remote queue has no RNAME";
+    MessageTooBigForChannel = 2218, "MQRC_MSG_TOO_BIG_FOR_CHANNEL",
+        "the message is longer than the channel's MAXMSGL";
     StorageMediumFull = 2192, "MQRC_STORAGE_MEDIUM_FULL",
         "the volume is full: it has reached VOLUME, or the disk under it has no space";
     DiskCeiling = 2192, "MQRC_STORAGE_MEDIUM_FULL",

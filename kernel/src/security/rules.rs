@@ -18,6 +18,8 @@ pub const DEFAULT_CHANNEL: &str = "SYSTEM.DEF.AMQP";
 /// In IBM MQ, the profile that holds the authority to create objects of a type.
 pub const CLASS_PROFILE: &str = "@class";
 pub const INSTANCES_MAX: u32 = 999_999_999;
+/// No queue manager takes a longer one.
+pub const MESSAGE_BYTES_MAX: u32 = 100 << 20;
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {
@@ -83,8 +85,15 @@ pub struct Channel {
     /// USEDLQ(NO)
     #[serde(default)]
     pub spares_dead_letter_queue: bool,
+    /// MAXMSGL
+    #[serde(default = "message_bytes_max")]
+    pub message_bytes_max: u32,
     #[serde(default, skip_serializing_if = "Sending::is_default")]
     pub sending: Sending,
+}
+
+fn message_bytes_max() -> u32 {
+    MESSAGE_BYTES_MAX
 }
 
 /// What START CHANNEL and STOP CHANNEL last said.
@@ -113,6 +122,9 @@ pub struct Sending {
     pub message_wait_ms: u32,
     pub heartbeat_s: u32,
     pub disconnect_s: u32,
+    /// DESTERR(DEADQ)
+    #[serde(default)]
+    pub gives_up_on_queue: bool,
     /// Once for each key that opens it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sealed_password: Vec<String>,
@@ -144,6 +156,7 @@ impl Default for Sending {
             message_wait_ms: 1000,
             heartbeat_s: 15,
             disconnect_s: 6000,
+            gives_up_on_queue: false,
             sealed_password: Vec::new(),
         }
     }
@@ -173,6 +186,7 @@ impl Channel {
             subject: String::new(),
             switch: Switch::Unset,
             spares_dead_letter_queue: false,
+            message_bytes_max: MESSAGE_BYTES_MAX,
             sending: Sending::default(),
         }
     }

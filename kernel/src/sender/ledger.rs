@@ -155,6 +155,16 @@ impl Claim {
         async move { qmgr.define(definition).await }
     }
 
+    /// The ledger's `identity`, once that will be the same after a crash.
+    pub async fn lasting_identity(&self) -> Result<u64, Reason> {
+        let ledger = self.load();
+        if stored(&self.system, &self.xmitq).is_none_or(|it| it.identity != ledger.identity) {
+            self.store(&ledger).await?;
+            self.publish(&ledger);
+        }
+        Ok(ledger.identity)
+    }
+
     /// Replaces it with one that doubts no more than it does.
     pub async fn narrow(&self, narrower: Ledger) -> Result<(), Reason> {
         let (senders, wider) = (self.system.registry.senders(), self.load());

@@ -9,7 +9,7 @@ use core::task::{Context, Poll};
 use highbar_amqp::client::protocol::{Event, LinkId};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::conveyor::{Conveyor, Plan};
+use super::conveyor::{Caution, Conveyor, Plan};
 use super::dial::{self, Partner, in_time};
 use super::ledger::{Claim, count_in_doubt};
 use super::reservation::Reservation;
@@ -44,6 +44,7 @@ struct Bound {
     claim: Claim,
     /// For a Highbar: the one link, and the ledger of this epoch.
     epoch: Option<(LinkId, Ledger)>,
+    duplicate_identity: Option<u64>,
 }
 
 /// How long to wait after so many failures in a row. `None` once the retries are used up.
@@ -64,10 +65,10 @@ impl Life {
 
     pub async fn run(self) {
         let (system, sender, mut is_idle) = (&self.system, &*self.sender, false);
-        let mut is_counted = false;
+        let (mut is_counted, mut caution) = (false, Caution::default());
         while let Some(channel) = super::definition(system, &self.name) {
             if sender.is_prodded.take() {
-                (is_idle, is_counted) = (false, false);
+                (is_idle, is_counted, caution) = (false, false, Caution::default());
                 sender.status.borrow_mut().failures = 0;
             }
             if !core::mem::replace(&mut is_counted, true) {
@@ -82,7 +83,7 @@ impl Life {
                 self.rest(LOOK_INTERVAL_NS).await;
                 continue;
             }
-            let (end, has_worked) = self.attempt(&channel).await;
+            let (end, has_worked) = self.attempt(&channel, &mut caution).await;
             self.count_in_doubt(&channel).await;
             is_idle = matches!(end, End::Idle);
             self.rest(self.judge(end, has_worked, &channel)).await;
@@ -181,9 +182,10 @@ impl Life {
     }
 
     /// One connection, from dialling to its end. Also returns whether it worked.
-    async fn attempt(&self, channel: &Channel) -> (End, bool) {
+    async fn attempt(&self, channel: &Channel, caution: &mut Caution) -> (End, bool) {
         let (system, sender) = (&self.system, &*self.sender);
-        if sender.status.borrow().state != SenderState::Retrying {
+        // A far end that hangs up at each refusal does not end the pause.
+        if sender.status.borrow().state != SenderState::Retrying && !caution.is_paused() {
             set_state(system, sender, SenderState::Binding);
         }
         let bound = {
@@ -198,7 +200,7 @@ impl Life {
         let end = match bound {
             None => return (End::WoundDown, false),
             Some(Err(cause)) => return (End::Failed(cause), false),
-            Some(Ok(bound)) => self.convey(channel, bound).await,
+            Some(Ok(bound)) => self.convey(channel, bound, caution).await,
         };
         let has_sent = sender.status.borrow().batches != batches;
         (end, has_sent || system.ecbs.now_ns() >= since_ns + WORKED_NS)
@@ -232,11 +234,14 @@ impl Life {
             && let count @ 1.. = count_in_doubt(system, xmitq).await.map_err(text)?
         {
             wire.close().await;
-            let another = if partner.name == last.partner { "another " } else { "" };
+            let who = match partner.name == last.partner {
+                true => format!("another {0}, or {0} takes us for another user", partner.name),
+                false => partner.name,
+            };
             return Err(format!(
-                "this is {another}{}, and {count} messages are in doubt with {}. RESOLVE \
+                "this is {who}, and {count} messages are in doubt with {}. RESOLVE \
                  CHANNEL('{}') ACTION(BACKOUT) sends them again",
-                partner.name, last.partner, self.name
+                last.partner, self.name
             ));
         }
         let (arrived, left) = claim.resolve(position).await.map_err(text)?;
@@ -250,17 +255,31 @@ impl Life {
             system.console.say("CHNL0005I", text);
         }
         self.sender.status.borrow_mut().messages += arrived;
-        Ok(Bound { wire, partner, claim, epoch })
+        let duplicate_identity = match partner.is_artemis() {
+            true => Some(claim.lasting_identity().await.map_err(text)?),
+            false => None,
+        };
+        Ok(Bound { wire, partner, claim, epoch, duplicate_identity })
     }
 
-    async fn convey(&self, channel: &Channel, bound: Bound) -> End {
-        let (Bound { mut wire, partner, claim, epoch }, system) = (bound, &self.system);
+    async fn convey(&self, channel: &Channel, bound: Bound, caution: &mut Caution) -> End {
+        let Bound { mut wire, partner, claim, epoch, duplicate_identity } = bound;
         let end = match self.open_queue(&claim.xmitq) {
             Ok(queue) => {
-                self.announce(&claim.xmitq, &partner);
+                if self.sender.status.borrow().state != SenderState::Paused {
+                    self.announce(&claim.xmitq, &partner);
+                }
                 let epoch = epoch.map(|(link, ledger)| (link, Reservation::new(&claim, ledger)));
-                let plan = Plan { channel, xmitq: &claim.xmitq, partner: &partner };
-                let conveyor = Conveyor::new(system, &self.sender, plan, &mut wire, queue, epoch);
+                let plan =
+                    Plan { channel, xmitq: &claim.xmitq, partner: &partner, duplicate_identity };
+                let conveyor = Conveyor::new(
+                    &self.system,
+                    (&self.sender, caution),
+                    plan,
+                    &mut wire,
+                    queue,
+                    epoch,
+                );
                 let (end, narrowed) = conveyor.run().await;
                 if let Some(narrowed) = narrowed {
                     // If this fails, more than need be stays in doubt.
@@ -301,7 +320,11 @@ impl Life {
         (status.partner, status.product) = (name.clone(), product.clone());
         (status.cipher, status.subject) = (cipher.clone(), subject.clone());
         self.sender.quiet_until_ns.set(0);
-        let promise = if *is_highbar { "exactly once" } else { "at least once" };
+        let promise = match is_highbar {
+            true => "exactly once",
+            false if partner.is_artemis() => "once, by its duplicate detection",
+            false => "at least once",
+        };
         let text =
             format_args!("channel {} is running to {name} at {address}: {promise}", self.name);
         self.system.console.say("CHNL0001I", text);

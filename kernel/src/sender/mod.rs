@@ -12,6 +12,7 @@ mod dial;
 mod ledger;
 mod life;
 mod outgoing;
+mod outlook;
 mod refusals;
 mod reservation;
 mod swing;
@@ -46,7 +47,7 @@ enum End {
     WoundDown,
     /// DISCINT has passed.
     Idle,
-    /// Nothing is wrong, but it needs a new epoch.
+    /// It goes on with a new connection, and that is no failure.
     Again,
     Failed(String),
     /// Trying again would not help.

@@ -106,14 +106,15 @@ impl Wire {
 
     /// An error ends the connection.
     pub fn take_event(&mut self) -> Result<Option<Event>, String> {
-        match self.protocol.next_event() {
-            Some(Event::Closed(refusal)) => {
-                self.last_words.clone_from(&refusal);
-                Err(self.failure.insert(Error::Closed(refusal).to_string()).clone())
-            }
-            None => self.failure.clone().map_or(Ok(None), Err),
-            event => Ok(event),
-        }
+        let words = match self.protocol.next_event() {
+            Some(Event::Closed(words)) => words,
+            // It is the first cause, whatever has become of the connection since.
+            None if let Some(words) = self.protocol.session_refusal() => Some(words.clone()),
+            None => return self.failure.clone().map_or(Ok(None), Err),
+            event => return Ok(event),
+        };
+        self.last_words.clone_from(&words);
+        Err(self.failure.insert(Error::Closed(words).to_string()).clone())
     }
 
     pub async fn event(&mut self) -> Result<Event, String> {

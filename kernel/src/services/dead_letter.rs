@@ -54,11 +54,6 @@ impl DeadLetter {
     }
 }
 
-/// Where channels put what is refused.
-pub fn queue_name(system: &System) -> Option<String> {
-    Some(system.qmgr.dead_letter_queue())
-}
-
 /// `queue` is where REPLAY will put it.
 pub fn annotations<'a>(
     system: &'a System,

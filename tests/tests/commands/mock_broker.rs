@@ -1,47 +1,100 @@
 //! Just enough of another project's broker to refuse a sender channel in each way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use highbar_amqp::client::Outline;
 use highbar_amqp::frame::{self, Frame, Layer};
 use highbar_amqp::{
     Accepted, Attach, Begin, Close, Detach, Disposition, Encode, End, Error, Flow, Open, Outcome,
-    Performative, Rejected, Released, Role, SaslMechanisms, SaslOutcome, Symbols, TargetKind,
-    condition,
+    Performative, Reader, Rejected, Released, Role, SaslMechanisms, SaslOutcome, Symbol, Symbols,
+    TargetKind, Value, condition,
 };
 use highbar_client::message;
 
-const CONNECTIONS_MAX: usize = 16;
-const WINDOW: u32 = 1000;
+const CONNECTIONS_MAX: usize = 1000;
+const WINDOW: u32 = 1_000_000;
+
+/// The queue NOLINK does not exist, nor does NOSESSION, which ends the session too. A message that
+/// says `bad` is rejected, and one that says `busy` is released once on each connection. As
+/// RabbitMQ does, it ends the session over a message that is odd or says `fatal`, and the outcomes
+/// that it has not sent yet are lost.
+pub struct Mock {
+    pub address: SocketAddr,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// Each as `QUEUE body`.
+    pub arrivals: Vec<String>,
+    /// NOLINK and NOSESSION exist after all.
+    pub has_every_queue: bool,
+    /// So many more messages are rejected as Azure throttles them.
+    pub throttled: u32,
+    pub withholds_outcomes: bool,
+    /// As Artemis does, it accepts and drops a message whose duplicate ID it has seen.
+    pub repeats: usize,
+    duplicate_ids: BTreeSet<String>,
+}
 
 struct Broker {
     socket: TcpStream,
+    product: &'static str,
     addresses: BTreeMap<u32, String>,
     has_been_busy: bool,
-    accepted: mpsc::Sender<String>,
+    has_ended: bool,
+    /// Sent when there is nothing more to read.
+    outcomes: Vec<u8>,
+    state: Arc<Mutex<State>>,
 }
 
-/// The queue NOLINK does not exist, nor does NOSESSION, which ends the session too. A message that
-/// says `bad` is rejected, and one that says `busy` is released once on each connection.
-/// Each that is accepted comes out as `QUEUE body`.
-pub fn start() -> (SocketAddr, mpsc::Receiver<String>) {
-    let (listener, (accepted, arrivals)) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
-    let address = listener.local_addr().unwrap();
-    std::thread::spawn(move || {
-        for socket in listener.incoming().flatten().take(CONNECTIONS_MAX) {
-            let (addresses, accepted) = (BTreeMap::new(), accepted.clone());
-            Broker { socket, addresses, has_been_busy: false, accepted }.serve();
+impl Mock {
+    pub fn start(product: &'static str) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mock = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let state = mock.state.clone();
+        std::thread::spawn(move || {
+            for socket in listener.incoming().flatten().take(CONNECTIONS_MAX) {
+                let (addresses, has_been_busy, has_ended, outcomes) = Default::default();
+                let state = state.clone();
+                Broker { socket, product, addresses, has_been_busy, has_ended, outcomes, state }
+                    .serve();
+            }
+        });
+        mock
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+}
+
+fn fatal_flaw(outline: &Outline<'_>, body: &str) -> Option<Error<'static>> {
+    let is_usual = |key| matches!(key, Value::Symbol(key) if key.starts_with("x-"));
+    let (condition, description) = match body {
+        "fatal" => (condition::DECODE_ERROR, "it is fatal"),
+        _ if outline.has_body == Some(false) => (condition::DECODE_ERROR, "it has no body"),
+        _ if outline.properties.user_id.is_some() => {
+            (condition::UNAUTHORIZED_ACCESS, "it has another's user-id")
         }
-    });
-    (address, arrivals)
+        _ if outline.annotations.flatten().all(|(key, _)| is_usual(key)) => return None,
+        _ => (condition::INTERNAL_ERROR, "it has a strange annotation"),
+    };
+    Some(Error::new(condition, description))
 }
 
 impl Broker {
     fn serve(&mut self) -> Option<()> {
         loop {
+            self.socket.set_nonblocking(true).unwrap();
+            let is_idle = self.socket.peek(&mut [0]).is_err();
+            self.socket.set_nonblocking(false).unwrap();
+            if is_idle {
+                self.socket.write_all(&std::mem::take(&mut self.outcomes)).ok()?;
+            }
             let mut bytes = vec![0; 8];
             self.socket.read_exact(&mut bytes).ok()?;
             if bytes.starts_with(b"AMQP") {
@@ -75,34 +128,62 @@ impl Broker {
     fn answer(&mut self, performative: Performative<'_>, payload: &[u8]) {
         match performative {
             Performative::Open(_) => {
-                self.write(Layer::Amqp, &Open { container_id: "mock", ..Open::default() });
+                let properties = [(Symbol("product"), Value::String(self.product))].to_bytes();
+                let properties = Reader::new(&properties).read().ok();
+                self.write(
+                    Layer::Amqp,
+                    &Open { container_id: "mock", properties, ..Open::default() },
+                );
                 let begin =
                     Begin { remote_channel: Some(0), incoming_window: WINDOW, ..Begin::default() };
                 self.write(Layer::Amqp, &begin);
             }
             Performative::Attach(attach) => self.attach(attach),
+            Performative::Transfer(_) if self.has_ended => {}
             Performative::Transfer(transfer) => {
-                let body = String::from_utf8(message::body(payload).unwrap().into()).unwrap();
-                let outcome = match body.as_str() {
-                    "bad" => Outcome::Rejected(Rejected::default()),
-                    "busy" if !std::mem::replace(&mut self.has_been_busy, true) => {
-                        Outcome::Released(Released {})
-                    }
-                    _ => {
-                        let _ = self
-                            .accepted
-                            .send(format!("{} {body}", self.addresses[&transfer.handle]));
-                        Outcome::Accepted(Accepted {})
-                    }
-                };
+                let Some(outcome) = self.take(transfer.handle, payload) else { return };
                 let (first, state) = (transfer.delivery_id.unwrap(), Some(outcome.into()));
                 let settled =
                     Disposition { role: Role::Receiver, settled: true, ..Disposition::default() };
-                self.write(Layer::Amqp, &Disposition { first, state, ..settled });
+                let disposition = Disposition { first, state, ..settled };
+                frame::write(&mut self.outcomes, Layer::Amqp, 0, &disposition);
             }
             Performative::Close(_) => self.write(Layer::Amqp, &Close::default()),
             _ => {}
         }
+    }
+
+    fn take(&mut self, handle: u32, payload: &[u8]) -> Option<Outcome<'static>> {
+        let (outline, shared) = (Outline::of(payload, true), self.state.clone());
+        let body = String::from_utf8(message::body(payload).unwrap_or_default().into()).unwrap();
+        if let error @ Some(_) = fatal_flaw(&outline, &body) {
+            (self.has_ended, self.outcomes) = (true, Vec::new());
+            self.write(Layer::Amqp, &End { error });
+            let error = Some(Error::new(condition::ILLEGAL_STATE, "a later complaint"));
+            self.write(Layer::Amqp, &Close { error });
+            return None;
+        }
+        let state = &mut *shared.lock().unwrap();
+        let duplicate_id = outline.application_entries().find_map(|entry| match entry {
+            (Value::String("_AMQ_DUPL_ID"), Value::String(id)) => Some(id),
+            _ => None,
+        });
+        match body.as_str() {
+            "bad" => return Some(Outcome::Rejected(Rejected::default())),
+            "busy" if !std::mem::replace(&mut self.has_been_busy, true) => {
+                return Some(Outcome::Released(Released {}));
+            }
+            _ if state.throttled > 0 => {
+                state.throttled -= 1;
+                let error = Some(Error::new("com.microsoft:server-busy", "wait"));
+                return Some(Outcome::Rejected(Rejected { error }));
+            }
+            _ if duplicate_id.is_some_and(|id| !state.duplicate_ids.insert(id.into())) => {
+                state.repeats += 1;
+            }
+            _ => state.arrivals.push(format!("{} {body}", self.addresses[&handle])),
+        }
+        (!state.withholds_outcomes).then_some(Outcome::Accepted(Accepted {}))
     }
 
     fn attach(&mut self, attach: Attach<'_>) {
@@ -110,9 +191,10 @@ impl Broker {
         assert!(target.capabilities.contains("queue"));
         let (handle, answer) = (attach.handle, Attach { role: Role::Receiver, ..attach });
         let error = Some(Error::new(condition::NOT_FOUND, "no such queue"));
+        let lacks_queues = !self.state.lock().unwrap().has_every_queue;
         match target.address.unwrap() {
-            "NOSESSION" => self.write(Layer::Amqp, &End { error }),
-            "NOLINK" => {
+            "NOSESSION" if lacks_queues => self.write(Layer::Amqp, &End { error }),
+            "NOLINK" if lacks_queues => {
                 self.write(Layer::Amqp, &Attach { target: None, ..answer });
                 self.write(Layer::Amqp, &Detach { handle, closed: true, error });
             }

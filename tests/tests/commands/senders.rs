@@ -1,10 +1,12 @@
 //! Sender and receiver channels between real processes.
 
+mod brokers;
+mod refusals;
 mod routing;
 
 use std::time::{Duration, Instant};
 
-use highbar_client::amqp::{Front, Header, Value};
+use highbar_client::amqp::Header;
 use highbar_client::{Connection, message};
 use highbar_tests::{Host, MIB, Pair, Process, Server, Setup, highbar, reserved_address};
 use serde_json::json;
@@ -176,56 +178,6 @@ fn a_full_queue_is_waited_for_and_nothing_overtakes() {
     await_status(&near, &["STATUS(PAUSED)", "2053", "XQMSGSA(280)"]);
     far.load("Q").receive(300).assert_exactly(0..300);
     await_status(&near, &["STATUS(RUNNING)", "DEADMSGS(0)", "XQMSGSA(0)"]);
-}
-
-#[test]
-fn what_is_refused_stops_the_channel_unless_either_end_has_a_dead_letter_queue() {
-    let (near, far) = (setup(), far_end("FAR"));
-    let (near, far) = (near.start(), far.start());
-    define_route(&near, &conname(far.address), "");
-    near.mqsc("DEFINE QREMOTE(ASTRAY) RNAME(LATER) RQMNAME(FAR) XMITQ(X)");
-    let put_all = |puts: [(&str, &str); 3]| puts.iter().for_each(|(to, line)| put(&near, to, line));
-    put_all([("R", "1\n"), ("ASTRAY", "a\n"), ("R", "2\n")]);
-    near.mqsc("START CHANNEL(OUT)");
-    await_status(&near, &["STATUS(STOPPED)", "no dead-letter queue", "2085", "XQMSGSA(2)"]);
-
-    let with_dead_letters = "DEFINE QLOCAL(DEAD)\nALTER QMGR DEADQ(DEAD)";
-    near.mqsc(&format!("{with_dead_letters}\nALTER CHANNEL(OUT) CHLTYPE(SDR) USEDLQ(NO)"));
-    near.mqsc("START CHANNEL(OUT)");
-    await_status(&near, &["STATUS(STOPPED)", "USEDLQ", "XQMSGSA(2)"]);
-    near.mqsc("ALTER CHANNEL(OUT) CHLTYPE(SDR) USEDLQ(YES)\nSTART CHANNEL(OUT)");
-    await_status(&near, &["STATUS(RUNNING)", "DEADMSGS(1)", "XQMSGSA(0)"]);
-    far.mqsc(with_dead_letters);
-    put_all([("ASTRAY", "b\n"), ("X", "nowhere\n"), ("R", "3\n")]);
-    await_status(&near, &["DEADMSGS(3)", "XQMSGSA(0)"]);
-    for server in [&near, &far] {
-        let letter = first_message(server, "DEAD");
-        let front = Front::of(&letter, true).unwrap().unwrap();
-        assert_eq!(front.annotation("x-opt-mq-dead-reason"), Some(Value::Uint(2085)));
-    }
-
-    far.mqsc("DEFINE QLOCAL(LATER)\nREPLAY QLOCAL(DEAD)");
-    near.mqsc("REPLAY QLOCAL(DEAD) REASON(2085)");
-    await_depth(&far, "LATER", 2);
-    let got = [get(&far, "Q"), get(&far, "LATER"), get(&near, "DEAD")];
-    assert_eq!(got, ["1\n2\n3\n", "b\na\n", "nowhere\n"]);
-}
-
-#[test]
-fn another_broker_gets_a_link_for_each_queue_and_its_refusals_are_dead_letters() {
-    let (near, (address, arrivals)) = (setup(), crate::mock_broker::start());
-    let near = near.start();
-    define_route(&near, &conname(address), "MRRTY(1) MRTMR(0)");
-    for queue in ["OTHER", "NOLINK", "NOSESSION"] {
-        near.mqsc(&format!("DEFINE QREMOTE({queue}) RNAME({queue}) RQMNAME(X)"));
-    }
-    let puts =
-        [("NOSESSION", "a"), ("R", "1\nbad\nbusy"), ("NOLINK", "b"), ("X", "c"), ("OTHER", "2")];
-    puts.iter().for_each(|(queue, lines)| put(&near, queue, lines));
-    near.mqsc("DEFINE QLOCAL(DEAD)\nALTER QMGR DEADQ(DEAD)\nSTART CHANNEL(OUT)");
-    await_status(&near, &["STATUS(RUNNING)", "DEADMSGS(4)", "XQMSGSA(0)"]);
-    assert_eq!(Vec::from_iter(arrivals.try_iter()), ["Q 1", "Q busy", "OTHER 2"]);
-    assert_eq!(get(&near, "DEAD"), "a\nbad\nb\nc\n");
 }
 
 #[test]

@@ -15,7 +15,8 @@ pub fn examine(system: &System, stalled_after_s: u64, findings: &mut Findings) {
         let age_s = system.ecbs.wall_ms().saturating_sub(status.since_ms) / 1000;
         let is_growing =
             status.state == SenderState::Retrying && status.depth > status.depth_at_failure;
-        if (is_growing || age_s >= stalled_after_s)
+        let needs_operator = status.state == SenderState::Paused && status.unusable_queue.is_some();
+        if (is_growing || needs_operator || age_s >= stalled_after_s)
             && let Some(advice) = advice(system, status)
         {
             let SenderStatus { name, xmitq, depth, depth_at_failure, last_error, .. } = status;
@@ -47,6 +48,12 @@ fn advice(system: &System, status: &SenderStatus) -> Option<String> {
         (SenderState::Retrying, _) => {
             format!("Mend the far end, and it goes on by itself. {swing}")
         }
+        (SenderState::Paused, _) if let Some(queue) = &status.unusable_queue => format!(
+            "Define {} at the far end, or let the channel's user put to it, and the channel goes on \
+             in order. If the name is wrong, ALTER CHANNEL({name}) CHLTYPE(SDR) DESTERR(DEADQ) \
+             makes dead letters of the messages for it.",
+            quote(queue)
+        ),
         (SenderState::Paused, _) => format!("See that the far queue can take messages. {swing}"),
         (SenderState::Stopped | SenderState::Inactive, _) => format!("START CHANNEL({name})"),
         _ => return None,

@@ -13,18 +13,27 @@ use crate::admin::vocabulary::Verb;
 pub fn control(verb: Verb, word: Token, lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
     let name = name(&lexer.operand(word)?)?;
     let mut operands = Operands::read(lexer)?;
-    // Starting what runs, or stopping what does not, is never an error.
-    operands.choice("IGNSTATE", NO_YES)?;
+    // Unless it is asked for, starting what runs or stopping what does not is no error.
+    let switches = matches!(verb, Verb::Start | Verb::Stop);
+    let must_change = switches && operands.choice("IGNSTATE", NO_YES)? == Some(0);
     let (action, allowed) = match verb {
-        Verb::Start => (Action::Start, "IGNSTATE"),
+        Verb::Start => (Action::Start { must_change }, "IGNSTATE"),
         Verb::Stop => {
             let at_once = operands.choice("MODE", &["QUIESCE", "FORCE", "TERMINATE"])? > Some(0);
             let may_be_triggered = operands.choice("STATUS", &["STOPPED", "INACTIVE"])? == Some(1);
-            (Action::Stop { at_once, may_be_triggered }, "MODE, STATUS, IGNSTATE")
+            (Action::Stop { at_once, may_be_triggered, must_change }, "MODE, STATUS, IGNSTATE")
         }
         // The two ends have no sequence numbers that could disagree.
         Verb::Reset => operands.number::<u32>("SEQNUM").map(|_| (Action::Reset, "SEQNUM"))?,
-        Verb::Ping => operands.number::<u32>("DATALEN").map(|_| (Action::Ping, "DATALEN"))?,
+        Verb::Ping => match operands.number::<u32>("DATALEN")? {
+            // IBM's default, which its tools write out.
+            None | Some(16) => (Action::Ping, "DATALEN"),
+            Some(_) => {
+                let text =
+                    "DATALEN is not offered with that value: a ping signs in, and sends no data.";
+                return Err(Refusal::NotOffered(text.into()));
+            }
+        },
         _ => match operands.choice("ACTION", &["BACKOUT", "COMMIT"])? {
             Some(0) => (Action::BackOut, "ACTION"),
             Some(_) => {

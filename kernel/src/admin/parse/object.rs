@@ -11,7 +11,7 @@ use crate::admin::command::{Change, Command, Replay, Target};
 use crate::admin::foreign::{self, Foreign, Restriction};
 use crate::admin::lexer::{Lexer, Parameter, Spelling, SyntaxError, Token};
 use crate::admin::vocabulary::object_type;
-use crate::qmgr::{Kind, Value};
+use crate::qmgr::{ADDRESS_BYTES_MAX, Kind, Value};
 
 pub fn define(kind: Kind, word: Token, lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
     let target = target(kind, word, lexer)?;
@@ -57,10 +57,18 @@ pub fn replay(word: Token, lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
     let from = name(&lexer.operand(word)?)?;
     let mut operands = Operands::read(lexer)?;
     let to = operands.take("TOQLOCAL").map(|to| name(&to)).transpose()?;
-    let origin = operands.take("ORIGIN").map(|origin| name(&origin)).transpose()?;
+    let origin = operands.take("ORIGIN").map(|origin| address(&origin)).transpose()?;
     let (reason, until_ms) = (operands.number("REASON")?, operands.number("UNTIL")?);
     operands.end("TOQLOCAL, ORIGIN, REASON")?;
     Ok(Command::Replay(Replay { from, to, origin, reason, until_ms }))
+}
+
+fn address(parameter: &Parameter) -> Result<String, SyntaxError> {
+    let value = parameter.one_value()?;
+    match value.text.len() {
+        1..=ADDRESS_BYTES_MAX => Ok(value.text.clone()),
+        _ => Err(value.unexpected("a queue's name, or an RNAME")),
+    }
 }
 
 fn target(kind: Kind, word: Token, lexer: &mut Lexer<'_>) -> Result<Target, SyntaxError> {

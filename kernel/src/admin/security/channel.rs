@@ -49,6 +49,8 @@ pub enum ChannelSetting {
     NeedsCertificate(bool),
     Subject(String),
     UsesDeadLetterQueue(bool),
+    MessageBytesMax(u32),
+    GivesUpOnQueue(bool),
     ConnectionName(String),
     TransmissionQueue(String),
     User(String),
@@ -89,6 +91,10 @@ pub fn set(security: &Security, edit: ChannelEdit) -> Plan {
             ChannelSetting::NeedsCertificate(needs) => channel.needs_certificate = needs,
             ChannelSetting::Subject(pattern) => channel.subject = pattern,
             ChannelSetting::UsesDeadLetterQueue(uses) => channel.spares_dead_letter_queue = !uses,
+            ChannelSetting::MessageBytesMax(most) => channel.message_bytes_max = most,
+            ChannelSetting::GivesUpOnQueue(gives_up) => {
+                channel.sending.gives_up_on_queue = gives_up
+            }
             ChannelSetting::ConnectionName(list) => channel.sending.conname = list,
             ChannelSetting::TransmissionQueue(queue) => channel.sending.xmitq = queue,
             ChannelSetting::User(user) => channel.sending.user = user,
@@ -140,12 +146,14 @@ pub fn delete(system: &System, name: String, may_be_missing: bool) -> Plan {
 pub fn attributes((name, channel): (&String, &Channel)) -> Vec<Attribute> {
     let mut own = Vec::from([
         one("DESCR", &channel.description),
+        one("MAXMSGL", channel.message_bytes_max),
         one("SSLCIPH", &channel.cipher),
         one("SSLPEER", &channel.subject),
     ]);
     if channel.kind == ChannelKind::Sender {
         let mut sending = channel.sending.clone();
         own.extend(SENDER_NUMBERS.map(|(keyword, _, _, field)| one(keyword, field(&mut sending))));
+        own.push(one("DESTERR", if sending.gives_up_on_queue { "DEADQ" } else { "PAUSE" }));
         let Sending { conname, user, xmitq, .. } = sending;
         own.extend([one("CONNAME", conname), one("USERID", user), one("XMITQ", xmitq)]);
     } else {

@@ -2,6 +2,8 @@
 //! with what comes back.
 //!
 //! After a refusal the window is one message, so that the next refusal is known to be about it.
+//! Another broker may refuse by ending the session, and then what it had just taken is sent again.
+//! So toward such a broker the window opens slowly, and suspect messages go alone.
 
 mod outcomes;
 mod sending;
@@ -14,7 +16,8 @@ use core::task::{Poll, Waker};
 use highbar_amqp::client::Refusal;
 use highbar_amqp::client::protocol::{DeliveryId, LinkId};
 
-use super::outgoing::Outgoing;
+use super::outgoing::{Oddities, Outgoing};
+use super::outlook::Stage;
 use super::refusals::Letter;
 use super::reservation::Reservation;
 use super::wire::Wire;
@@ -35,6 +38,24 @@ pub struct Plan<'a> {
     pub channel: &'a Channel,
     pub xmitq: &'a str,
     pub partner: &'a Partner,
+    /// For Artemis: what the duplicate IDs of this transmission queue begin with.
+    pub duplicate_identity: Option<u64>,
+}
+
+/// What refusals have taught a channel. It outlasts a connection, since a refusal may end one.
+#[derive(Default)]
+pub struct Caution {
+    retry: Option<Retry>,
+    /// So many messages go one at a time, as one of them made the far end hang up.
+    suspects: usize,
+    /// Those that the far end has accepted.
+    tolerated: Oddities,
+}
+
+impl Caution {
+    pub fn is_paused(&self) -> bool {
+        self.retry.is_some()
+    }
 }
 
 /// A message that has no outcome yet.
@@ -42,6 +63,7 @@ struct Sent {
     lease: Lease,
     link: LinkId,
     ends_batch: bool,
+    oddities: Oddities,
     letter: Option<Letter>,
 }
 
@@ -54,6 +76,7 @@ struct Unfinished {
 /// The first refusal since the channel last had nothing on its way.
 struct Setback {
     refusal: Refusal,
+    stage: Stage,
     /// Its message, if that is known.
     culprit: Option<(Lease, Option<Letter>)>,
 }
@@ -63,6 +86,7 @@ struct Retry {
     place: Place,
     attempts: u32,
     wait: Sleep,
+    unusable_queue: Option<String>,
 }
 
 pub struct Conveyor<'a> {
@@ -86,7 +110,7 @@ pub struct Conveyor<'a> {
     /// The messages and bytes of the open batch.
     batch: (usize, u64),
     setback: Option<Setback>,
-    retry: Option<Retry>,
+    caution: &'a mut Caution,
     is_inhibited: bool,
     /// How the connection is to end, and when it waits no longer for that.
     winding_down: Option<(End, Sleep)>,
@@ -97,14 +121,18 @@ pub struct Conveyor<'a> {
 impl<'a> Conveyor<'a> {
     pub fn new(
         system: &'a System,
-        sender: &'a Sender,
+        (sender, caution): (&'a Sender, &'a mut Caution),
         plan: Plan<'a>,
         wire: &'a mut Wire,
         queue: Handle,
         epoch: Option<(LinkId, Reservation<'a>)>,
     ) -> Self {
         Self {
-            window: window_max(plan.channel),
+            window: if epoch.is_some() && !caution.is_paused() {
+                window_max(plan.channel)
+            } else {
+                1
+            },
             system,
             sender,
             plan,
@@ -120,7 +148,7 @@ impl<'a> Conveyor<'a> {
             flight_bytes: 0,
             batch: (0, 0),
             setback: None,
-            retry: None,
+            caution,
             is_inhibited: false,
             winding_down: None,
             active_ns: system.ecbs.now_ns(),
@@ -133,7 +161,7 @@ impl<'a> Conveyor<'a> {
         let end = loop {
             let handled = match wait_for(|waker| self.poll(waker)).await {
                 Ok(setback) => self.recover(setback).await,
-                Err(end) => match self.blame_address() {
+                Err(end) => match self.blame_for_hanging_up() {
                     Some(setback) => self.recover(setback).await.and(Err(End::Again)),
                     None => Err(end),
                 },
@@ -186,9 +214,15 @@ impl<'a> Conveyor<'a> {
             return self.wind_down(End::WoundDown);
         }
         self.is_inhibited = outflow == Outflow::Inhibited;
-        let is_paused = self.is_inhibited || self.retry.is_some();
+        let is_paused = self.is_inhibited || self.caution.is_paused();
         let state = if is_paused { SenderState::Paused } else { SenderState::Running };
         set_state(self.system, sender, state);
+        let unusable_queue = self.caution.retry.as_ref().and_then(|it| it.unusable_queue.clone());
+        sender.status.borrow_mut().unusable_queue = unusable_queue;
+        // The operator may have altered it to get past the refusal.
+        if self.caution.is_paused() && sender.is_prodded.get() {
+            return self.wind_down(End::Again);
+        }
 
         let idle_ns = u64::from(self.plan.channel.sending.disconnect_s) * SECOND_NS;
         if is_paused || self.current.is_some() || self.next.is_some() || !self.flight.is_empty() {

@@ -10,9 +10,11 @@ use highbar_amqp::client::protocol::{DeliveryId, Event, LinkId, Outcome};
 use highbar_amqp::condition;
 
 use super::{Conveyor, Retry, Sent, Setback, window_max};
+use crate::ecb::wait_for;
 use crate::qmgr::Lease;
 use crate::sender::outgoing::Outgoing;
-use crate::sender::refusals::{self, Letter, Outlook};
+use crate::sender::outlook::{self, Outlook, Stage};
+use crate::sender::refusals::Letter;
 use crate::sender::{End, MILLISECOND_NS, report};
 use crate::services::transmission::SUPERSEDED;
 
@@ -45,10 +47,11 @@ impl Conveyor<'_> {
         let refusal = match outcome {
             Outcome::Accepted => None,
             Outcome::Rejected(refusal) => Some(refusal),
-            Outcome::NotTaken | Outcome::Declared(_) => Some(refusals::not_taken()),
+            Outcome::NotTaken | Outcome::Declared(_) => Some(outlook::not_taken()),
         };
         if self.unfinished.as_ref().is_some_and(|it| it.id == id) {
-            let cause = refusal.map_or("it was accepted".into(), |it| it.to_string());
+            let cause = refusal.as_ref().map_or("it was accepted".into(), |it| it.to_string());
+            self.wire.last_words = refusal;
             return Err(End::Failed(format!("a message had its outcome when half sent: {cause}")));
         }
         let Some(sent) = self.land(id) else { return Ok(()) };
@@ -58,13 +61,14 @@ impl Conveyor<'_> {
                 return Err(End::Failed(refusal.to_string()));
             }
             Some(refusal) => {
-                self.set_back(refusal, (self.window == 1).then_some((sent.lease, sent.letter)))
+                let culprit = (self.window == 1).then_some((sent.lease, sent.letter));
+                self.set_back(refusal, Stage::Outcome, culprit);
             }
         }
         Ok(())
     }
 
-    fn on_accepted(&mut self, Sent { lease, ends_batch, letter, .. }: Sent) {
+    fn on_accepted(&mut self, Sent { lease, ends_batch, oddities, letter, .. }: Sent) {
         if let Some(letter) = letter {
             let partner = &self.plan.partner.name;
             self.note_dead_letter(&format!("the dead-letter queue of {partner}"), &letter);
@@ -75,8 +79,12 @@ impl Conveyor<'_> {
         status.batches += u64::from(ends_batch);
         (status.failures, status.last_message_ms) = (0, Some(self.system.ecbs.wall_ms()));
         self.system.qmgr.remove(lease);
-        self.retry = None;
-        self.window = window_max(self.plan.channel).min(self.window + 1);
+        self.caution.retry = None;
+        self.caution.tolerated |= oddities;
+        self.caution.suspects = self.caution.suspects.saturating_sub(1);
+        if self.caution.suspects == 0 {
+            self.window = window_max(self.plan.channel).min(self.window + 1);
+        }
     }
 
     /// What was on the link may or may not have been taken, and is sent again.
@@ -87,81 +95,106 @@ impl Conveyor<'_> {
         let refusal = refusal.unwrap_or_default();
         let wanted = self.current.as_ref().and_then(|it| it.address(self.plan.partner));
         if self.flight.is_empty() && wanted == Some(address) {
-            let _ = self.refuse_current(refusal);
+            let _ = self.refuse_current(refusal, Stage::Attach);
             return;
         }
         let on_link = self.flight.iter().filter(|(_, sent)| sent.link == link);
-        for id in on_link.map(|(id, _)| *id).collect::<Vec<_>>() {
+        let unanswered: Vec<_> = on_link.map(|(id, _)| *id).collect();
+        self.caution.suspects = self.caution.suspects.max(unanswered.len());
+        for id in unanswered {
             self.unfinished.take_if(|it| it.id == id);
             let culprit = self.land(id).filter(|_| self.window == 1).map(|it| (it.lease, None));
-            self.set_back(refusal.clone(), culprit);
+            self.set_back(refusal.clone(), Stage::Ending, culprit);
         }
     }
 
-    /// Some brokers answer an attach to no queue by ending the session.
-    pub(super) fn blame_address(&mut self) -> Option<Setback> {
-        let refusal =
-            self.wire.last_words.take().filter(|it| it.condition == condition::NOT_FOUND)?;
-        let address = self.current.as_ref()?.address(self.plan.partner)?;
-        self.links.get(&address).filter(|(_, is_answered)| !is_answered)?;
-        Some(Setback { refusal, culprit: self.current.take().map(|it| (it.lease, None)) })
+    /// Some brokers refuse an address or a message by ending the session. Of several messages on
+    /// their way the culprit is not known, so the next connection sends those one at a time.
+    pub(super) fn blame_for_hanging_up(&mut self) -> Option<Setback> {
+        let refusal = self.wire.last_words.take().filter(|_| self.epoch.is_none());
+        let refusal = refusal.filter(|it| it.condition != condition::CONNECTION_FORCED)?;
+        self.caution.suspects = self.caution.suspects.max(self.flight.len());
+        let (lease, stage) = match self.flight.len() {
+            0 => {
+                let address = self.current.as_ref()?.address(self.plan.partner)?;
+                self.links.get(&address).filter(|(_, is_answered)| !is_answered)?;
+                (self.current.take()?.lease, Stage::Attach)
+            }
+            1 => (self.flight.pop_first()?.1.lease, Stage::Ending),
+            _ => return None,
+        };
+        Some(Setback { refusal, stage, culprit: Some((lease, None)) })
     }
 
     /// For a message that cannot even be sent. It waits until those before it have their outcomes.
-    pub(super) fn refuse_current(&mut self, refusal: Refusal) -> Poll<()> {
+    pub(super) fn refuse_current(&mut self, refusal: Refusal, stage: Stage) -> Poll<()> {
         let Some(current) = self.current.take_if(|_| self.flight.is_empty()) else {
             return Poll::Pending;
         };
-        self.set_back(refusal, Some((current.lease, current.letter)));
+        self.set_back(refusal, stage, Some((current.lease, current.letter)));
         Poll::Ready(())
     }
 
     /// Messages that have been taken but not begun go back to their places.
-    fn set_back(&mut self, refusal: Refusal, culprit: Option<(Lease, Option<Letter>)>) {
-        self.setback.get_or_insert(Setback { refusal, culprit });
+    fn set_back(
+        &mut self,
+        refusal: Refusal,
+        stage: Stage,
+        culprit: Option<(Lease, Option<Letter>)>,
+    ) {
+        self.setback.get_or_insert(Setback { refusal, stage, culprit });
         (self.current, self.next, self.batch) = (None, None, (0, 0));
     }
 
     /// Nothing is on its way.
-    pub(super) async fn recover(
-        &mut self,
-        Setback { refusal, culprit }: Setback,
-    ) -> Result<(), End> {
+    pub(super) async fn recover(&mut self, setback: Setback) -> Result<(), End> {
+        let Setback { refusal, stage, culprit } = setback;
         self.window = 1;
-        let (lease, letter) = match culprit {
+        let (mut culprit, letter) = match culprit {
             Some((lease, Some(letter))) => return self.post_here(lease, &letter).await,
-            Some((lease, None)) => (lease, Letter::of(&refusal)),
+            Some((lease, None)) => (Outgoing::new(lease), Letter::of(&refusal)),
             None => return Ok(()),
         };
-        let (sending, place) = (&self.plan.channel.sending, lease.place());
-        let attempts = self.retry.take().filter(|it| it.place == place).map_or(0, |it| it.attempts);
-        let wait_ms = match refusals::outlook(&refusal, self.plan.partner) {
-            Outlook::Passing => {
-                (FIRST_WAIT_MS << attempts.min(32)).min(sending.message_wait_ms.into())
-            }
-            Outlook::Unknown if attempts < sending.message_retries => {
-                sending.message_wait_ms.into()
-            }
-            _ if self.plan.channel.spares_dead_letter_queue => {
-                let text = letter.text;
-                return Err(End::Stuck(format!(
-                    "it has USEDLQ(NO), and a message was refused with {text}"
-                )));
-            }
-            _ if self.epoch.is_some() && refusal.reason() != Some(2260) => {
-                self.current = Some(Outgoing { letter: Some(letter), ..Outgoing::new(lease) });
-                return Ok(());
-            }
-            _ => return self.post_here(lease, &letter).await,
-        };
-        report(
-            self.system,
-            self.sender,
-            ("CHNL0006W", "is paused, and will try again"),
-            &letter.text,
-        );
+        wait_for(|waker| culprit.poll_read(&self.system.qmgr, waker)).await?;
+        let (channel, place) = (self.plan.channel, culprit.lease.place());
+        let retry = self.caution.retry.take().filter(|it| it.place == place);
+        let (attempts, most_ms) =
+            (retry.map_or(0, |it| it.attempts), channel.sending.message_wait_ms);
+        let doubling_ms = (FIRST_WAIT_MS << attempts.min(32)).min(most_ms.into());
+        let oddities = culprit.oddities(&self.plan);
+        let (wait_ms, unusable_queue) =
+            match outlook::outlook(&refusal, stage, oddities, self.plan.partner) {
+                Outlook::Passing => (doubling_ms, None),
+                // A reply to a queue that has gone with its program must not hold up the others.
+                Outlook::UnusableQueue
+                    if !channel.sending.gives_up_on_queue && !culprit.is_ad_hoc() =>
+                {
+                    (doubling_ms, culprit.queue().map(Into::into))
+                }
+                Outlook::Unknown if attempts < channel.sending.message_retries => {
+                    (most_ms.into(), None)
+                }
+                _ => return self.give_up(culprit, letter).await,
+            };
+        let paused = ("CHNL0006W", "is paused, and will try again");
+        report(self.system, self.sender, paused, &letter.text);
         let wait = self.system.ecbs.sleep_for(wait_ms.max(FIRST_WAIT_MS) * MILLISECOND_NS);
-        self.retry = Some(Retry { place, attempts: attempts.saturating_add(1), wait });
+        let attempts = attempts.saturating_add(1);
+        self.caution.retry = Some(Retry { place, attempts, wait, unusable_queue });
+        Ok(())
+    }
+
+    async fn give_up(&mut self, culprit: Outgoing, letter: Letter) -> Result<(), End> {
+        if self.plan.channel.spares_dead_letter_queue {
+            let text = letter.text;
+            return Err(End::Stuck(format!(
+                "it has USEDLQ(NO), and a message was refused with {text}"
+            )));
+        }
+        if self.epoch.is_none() || culprit.queue().is_none() {
+            return self.post_here(culprit.lease, &letter).await;
+        }
+        self.current = Some(Outgoing { letter: Some(letter), ..culprit });
         Ok(())
     }
 

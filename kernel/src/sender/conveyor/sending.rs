@@ -7,9 +7,10 @@ use highbar_amqp::client::Refusal;
 use highbar_amqp::client::protocol::LinkId;
 
 use super::{Conveyor, Sent, Unfinished};
-use crate::qmgr::{Got, Reason};
+use crate::qmgr::{Got, Lease, Reason};
 use crate::sender::End;
 use crate::sender::outgoing::Outgoing;
+use crate::sender::outlook::Stage;
 use crate::sender::reservation::Leave;
 use crate::services::transmission::Tag;
 
@@ -43,7 +44,11 @@ impl Conveyor<'_> {
                 && !self.is_inhibited
                 && self.flight.len() < self.window
                 && self.flight_bytes < FLIGHT_BYTES_MAX
-                && self.retry.as_ref().is_none_or(|it| it.wait.poll_elapsed(waker).is_ready())
+                && self
+                    .caution
+                    .retry
+                    .as_ref()
+                    .is_none_or(|it| it.wait.poll_elapsed(waker).is_ready())
         };
         self.setback.is_none() && (self.batch.0 > 0 || may_open_batch())
     }
@@ -55,7 +60,7 @@ impl Conveyor<'_> {
             match qmgr.get(&self.queue, waker)? {
                 Got::Message(lease) => self.next = Some(lease),
                 // The message that was refused has expired, or been cleared.
-                Got::Empty if self.flight.is_empty() => self.retry = None,
+                Got::Empty if self.flight.is_empty() => self.caution.retry = None,
                 Got::Empty | Got::NotYet => {}
             }
         }
@@ -76,21 +81,29 @@ impl Conveyor<'_> {
             ready!(self.poll_next(waker))?;
             self.current = self.next.take().map(Outgoing::new);
         }
-        let Outgoing { lease, start, .. } = self.current.as_mut().expect("it was just taken");
-        ready!(start.poll_read(&self.system.qmgr, lease, waker))?;
+        let current = self.current.as_mut().expect("it was just taken");
+        ready!(current.poll_read(&self.system.qmgr, waker))?;
+        let oddities = current.oddities(&self.plan);
+        if !self.caution.tolerated.contains(oddities) {
+            if !self.flight.is_empty() {
+                return Poll::Pending;
+            }
+            self.window = 1;
+        }
         let link = match ready!(self.poll_link()) {
             Ok(link) if self.wire.protocol.can_send(link) => link,
             Ok(_) => return Poll::Pending,
-            Err(refusal) => return self.refuse_current(refusal).map(Ok),
+            Err(refusal) => return self.refuse_current(refusal, Stage::Attach).map(Ok),
         };
         let current = self.current.as_ref().expect("it is still there");
         let (mut part, mut offset) =
-            (current.head(self.system, self.plan.partner), current.start.0.len() as u32);
+            (current.head(self.system, &self.plan), current.start.0.len() as u32);
         let length = current.lease.length();
         let checked =
             self.wire.protocol.check_length(link, u64::from(length - offset) + part.len() as u64);
+        let checked = checked.and_then(|()| self.check_own_limit(&current.lease));
         if let (Err(refusal), 0) = (checked, self.batch.0) {
-            return self.refuse_current(refusal).map(Ok);
+            return self.refuse_current(refusal, Stage::Outcome).map(Ok);
         }
         let Outgoing { lease, letter, .. } = self.current.take().expect("it is still there");
         let room = PART_BYTES.saturating_sub(part.len());
@@ -102,9 +115,18 @@ impl Conveyor<'_> {
         let more = offset < length;
         let id = self.wire.protocol.send_first_part(link, &tag.to_bytes(), &part, more)?;
         self.unfinished = more.then_some(Unfinished { id, offset });
-        self.flight.insert(id, Sent { lease, link, ends_batch, letter });
+        self.flight.insert(id, Sent { lease, link, ends_batch, oddities, letter });
         self.flight_bytes += u64::from(length);
         Poll::Ready(Ok(()))
+    }
+
+    fn check_own_limit(&self, lease: &Lease) -> Result<(), Refusal> {
+        let most = self.plan.channel.message_bytes_max;
+        if lease.length().saturating_sub(lease.put_options(0).envelope_bytes) <= most {
+            return Ok(());
+        }
+        let description = Reason::MessageTooBigForChannel.to_string();
+        Err(Refusal { condition: String::new(), description })
     }
 
     /// Returns whether the batch ends with this message. It goes on only if the next is at hand.
@@ -112,7 +134,11 @@ impl Conveyor<'_> {
         let (messages, bytes) = (self.batch.0 + 1, self.batch.1 + u64::from(length));
         // A unit of work may be no longer than a message.
         let unit_bytes = self.wire.protocol.message_bytes_max(link).unwrap_or(u64::MAX);
-        let fits = |next_bytes: u64| bytes + next_bytes <= BATCH_BYTES_MAX.min(unit_bytes / 2);
+        let message_bytes_max = self.plan.channel.message_bytes_max;
+        let fits = |next_bytes: u64| {
+            bytes + next_bytes <= BATCH_BYTES_MAX.min(unit_bytes / 2)
+                && next_bytes <= message_bytes_max.into()
+        };
         let goes_on = messages < self.plan.channel.sending.batch_messages as usize
             && self.flight.len() + 1 < self.window
             && self.winding_down.is_none()

@@ -27,16 +27,20 @@ pub struct Tenancy {
 impl Duplicates {
     /// Returns the position that the last tenant reached, once that is flushed. The series has the
     /// user in its name, so that nobody can have another's messages taken for arrived.
+    ///
+    /// Release 0.1.0 stored it under the channel's `agent_user` even for a sender that signed in.
     pub fn take_over(
         &self,
         system: &System,
         introduction: Introduction,
-        user: &str,
+        (user, agent_user): (&str, &str),
         waker: &Waker,
     ) -> Poll<Result<(Tenancy, Position), Failure>> {
         ready!(self.poll_table(system, waker))?;
-        let name: Rc<str> = format!("{PREFIX}{:016x} {user}", introduction.identity.get()).into();
-        let series = self.0.series.borrow().get(&name).cloned().unwrap_or_default();
+        let [name, former_name]: [Rc<str>; 2] = [user, agent_user]
+            .map(|user| format!("{PREFIX}{:016x} {user}", introduction.identity.get()).into());
+        let find = |name| self.0.series.borrow().get(name).cloned();
+        let series = find(&name).or_else(|| find(&former_name)).unwrap_or_default();
         ready!(system.qmgr.poll_ticket(series.ticket, waker))?;
         let token = Rc::new(());
         self.0.tenants.borrow_mut().insert(name.clone(), token.clone());

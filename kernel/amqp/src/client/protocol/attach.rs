@@ -12,8 +12,8 @@ use super::outgoing::map;
 use super::{Link, LinkId, Phase, Protocol};
 use crate::client::{Access, Error, Opening};
 
-/// An attach with a longer address might not fit the smallest frame.
-const ADDRESS_BYTES_MAX: usize = 256;
+/// What an attach may need of its frame beside an address.
+const ATTACH_BYTES: usize = 256;
 /// Half of Highbar's frame, so that the server can name its own, lower limit.
 const SELECTOR_BYTES_MAX: usize = 32 << 10;
 
@@ -50,7 +50,7 @@ impl Protocol {
 
     /// A sender to a queue of any broker. Without the capability, some would make a topic.
     pub fn attach_forwarder(&mut self, address: &str) -> Result<LinkId, Error> {
-        let (address, capabilities) = (Some(checked(address)?), Symbols::One("queue"));
+        let (address, capabilities) = (Some(self.checked(address)?), Symbols::One("queue"));
         let target = TargetKind::Node(Target { address, capabilities, ..Target::default() });
         self.attach(Role::Sender, Source::default(), target, &[])
     }
@@ -75,13 +75,14 @@ impl Protocol {
             Access::GetExclusive => Some(true),
             _ => None,
         };
-        let dynamic_name = dynamic.as_ref().map(|dynamic| checked(&dynamic.name)).transpose()?;
+        let dynamic_name =
+            dynamic.as_ref().map(|dynamic| self.checked(&dynamic.name)).transpose()?;
         let properties = map(&[
             (extension::EXCLUSIVE, exclusive.map(Value::Boolean)),
             (extension::DYNAMIC_NAME, dynamic_name.map(Value::String)),
             (extension::CHECKS_OUTCOMES, checks_outcomes.then_some(Value::Boolean(true))),
         ]);
-        let address = Some(checked(queue)?);
+        let address = Some(self.checked(queue)?);
         if *access == Access::Put {
             let target = TargetKind::Node(Target { address, ..Target::default() });
             return self.attach(Role::Sender, Source::default(), target, &properties);
@@ -96,6 +97,12 @@ impl Protocol {
             ..Source::default()
         };
         self.attach(Role::Receiver, source, TargetKind::Node(Target::default()), &properties)
+    }
+
+    fn checked<'a>(&self, address: &'a str) -> Result<&'a str, Error> {
+        let fits = address.len() + ATTACH_BYTES <= self.peer_frame_bytes_max as usize;
+        fits.then_some(address)
+            .ok_or(Error::Usage("the address is too long for the server's frames"))
     }
 
     fn attach(
@@ -143,9 +150,4 @@ pub(super) fn filter_set(selector: &str) -> Result<Vec<u8>, Error> {
     }
     map.end(&mut filters, if selector.is_empty() { 0 } else { 2 });
     Ok(filters)
-}
-
-fn checked(address: &str) -> Result<&str, Error> {
-    let too_long = Error::Usage("the address is longer than 256 bytes");
-    if address.len() <= ADDRESS_BYTES_MAX { Ok(address) } else { Err(too_long) }
 }

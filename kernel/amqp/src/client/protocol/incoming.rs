@@ -154,7 +154,9 @@ impl Protocol {
                 self.held.clear();
                 self.close();
                 self.phase = Phase::Closed;
-                let refusal = close.error.map(Into::into).or(self.session_refusal.take());
+                // What we had sent by then may give it a second complaint, which explains nothing.
+                let first = self.session_refusal.clone().filter(|it| *it != Refusal::default());
+                let refusal = first.or(close.error.map(Into::into)).or(self.session_refusal.take());
                 self.events.push_back(Event::Closed(refusal));
             }
             (Performative::End(end), false) => {

@@ -345,6 +345,11 @@ impl Protocol {
             && self.links.get(&link).is_some_and(usable)
     }
 
+    /// Why the peer has ended the session, if it has. [`Event::Closed`] follows if it lasts so long.
+    pub fn session_refusal(&self) -> Option<&Refusal> {
+        self.session_refusal.as_ref()
+    }
+
     pub fn peer_container_id(&self) -> &str {
         &self.peer_container_id
     }

@@ -11,7 +11,7 @@ use crate::admin::lexer::{Parameter, alternatives};
 use crate::admin::reply::View;
 use crate::admin::security::{ChannelEdit, ChannelSetting, Request, SENDER_NUMBERS};
 use crate::security::CIPHERS;
-use crate::security::rules::{ChannelKind, INSTANCES_MAX, Secret};
+use crate::security::rules::{ChannelKind, INSTANCES_MAX, MESSAGE_BYTES_MAX, Secret};
 use crate::security::subject::SubjectPattern;
 
 pub const NAME_BYTES_MAX: usize = 20;
@@ -32,14 +32,25 @@ const CONNECTION_NAME: TextRule =
 const CREDENTIAL: TextRule = TextRule("text of at most 256 bytes", |text| text.len() <= 256);
 
 const OTHER_KINDS: [&str; 6] = ["SVR", "RQSTR", "CLNTCONN", "CLUSSDR", "CLUSRCVR", "MQTT"];
-/// They tune IBM's own protocol and listeners.
-const WITHOUT_EFFECT: &str = "AMQPKA CMDSCOPE COMPHDR COMPMSG DEFCDISP DISCINT HBINT KAINT \
-    LOCLADDR MAXMSGL MONCHL PORT QSGDISP RCVDATA SCYDATA SENDDATA SHARECNV STATCHL TMPMODEL \
-    TMPQPRFX TPROOT TRPTYPE";
+/// They tune IBM's own protocol and monitoring, and change nothing about a message.
+const WITHOUT_EFFECT: &str = "AMQPKA COMPHDR COMPMSG DISCINT HBINT KAINT MONCHL RCVDATA SCYDATA \
+    SENDDATA SHARECNV STATCHL TPROOT";
 /// And these, of senders and receivers. A receiver's retries are its sender's.
-const WITHOUT_EFFECT_BETWEEN_QUEUE_MANAGERS: &str = "BATCHHB BATCHINT BATCHLIM BATCHSZ CONVERT \
-    MCANAME MCATYPE MCAUSER MODENAME MRDATA MRRTY MRTMR MSGDATA NPMSPEED PROPCTL SEQWRAP SSLCAUTH \
-    TPNAME";
+const WITHOUT_EFFECT_BETWEEN_QUEUE_MANAGERS: &str = "BATCHHB BATCHINT BATCHLIM BATCHSZ MCANAME \
+    MCATYPE MCAUSER MODENAME MRDATA MRRTY MRTMR MSGDATA NPMSPEED SEQWRAP SSLCAUTH TPNAME";
+/// Each with the values that ask for nothing else than what is done, and what that is.
+const FIXED: [(&str, &[&str], &str); 10] = [
+    ("CMDSCOPE", &[""], "a command acts on this queue manager"),
+    ("CONVERT", &["NO"], "a message's data is sent as it is"),
+    ("DEFCDISP", &["PRIVATE"], "there are no queue-sharing groups"),
+    ("LOCLADDR", &[""], "the machine chooses the address that a sender dials from"),
+    ("PORT", &["5672"], "every channel comes in at the --listen address"),
+    ("PROPCTL", &["COMPAT", "ALL"], "a message keeps all its properties"),
+    ("QSGDISP", &["QMGR"], "there are no queue-sharing groups"),
+    ("TMPMODEL", &["SYSTEM.DEFAULT.MODEL.QUEUE", ""], "a client names any other model itself"),
+    ("TMPQPRFX", &["AMQP.*", "AMQ.*", ""], "a temporary queue's name begins with AMQ."),
+    ("TRPTYPE", &["TCP"], "channels use TCP"),
+];
 /// Each with the value that asks for nothing. Any other would promise what is not done.
 const SECURITY_RULES: [(&str, &str); 9] = [
     ("CERTLABL", ""),
@@ -61,6 +72,10 @@ pub fn set(mut words: Words, alters: bool) -> Result<Request, Refusal> {
         words.text("DESCR", DESCRIPTION)?.map(ChannelSetting::Description),
         words.operands.take("SSLCIPH").map(cipher).transpose()?.map(ChannelSetting::Cipher),
         words.text("SSLPEER", SUBJECT)?.map(ChannelSetting::Subject),
+        // As in IBM MQ, zero leaves it to the queue manager's.
+        (words.number("MAXMSGL", 0, MESSAGE_BYTES_MAX)?)
+            .map(|most| if most == 0 { MESSAGE_BYTES_MAX } else { most })
+            .map(ChannelSetting::MessageBytesMax),
     ]);
     let own = if kind == ChannelKind::Sender { of_sender } else { of_listener };
     settings.extend(own(&mut words)?);
@@ -92,7 +107,9 @@ fn of_listener(words: &mut Words) -> Result<Vec<Option<ChannelSetting>>, Refusal
 
 fn of_sender(words: &mut Words) -> Result<Vec<Option<ChannelSetting>>, Refusal> {
     let queue_name = TextRule(NAME_RULE, is_name_or_blank);
+    let on_error = words.operands.choice("DESTERR", &["PAUSE", "DEADQ"])?;
     let mut settings = Vec::from([
+        on_error.map(|index| ChannelSetting::GivesUpOnQueue(index == 1)),
         words.text("CONNAME", CONNECTION_NAME)?.map(ChannelSetting::ConnectionName),
         words.text("XMITQ", queue_name)?.map(ChannelSetting::TransmissionQueue),
         words.text("USERID", CREDENTIAL)?.map(ChannelSetting::User),
@@ -131,6 +148,14 @@ fn cipher(parameter: Parameter) -> Result<String, Refusal> {
 /// Returns the keyword, if it is one of IBM's that can be passed over with a warning.
 fn unstored(kind: ChannelKind, parameter: &Parameter) -> Result<String, Refusal> {
     let keyword = parameter.name();
+    if let Some((_, harmless, instead)) = FIXED.iter().find(|(name, ..)| *name == keyword) {
+        return match parameter.values.iter().all(|it| it.one_of(harmless).is_ok()) {
+            true => Ok(keyword.into()),
+            false => Err(Refusal::NotOffered(format!(
+                "{keyword} is not offered with that value: {instead}."
+            ))),
+        };
+    }
     let is_in = |list: &str| list.split(' ').any(|name| name == keyword);
     let is_known = is_in(WITHOUT_EFFECT)
         || (kind.joins_queue_managers() && is_in(WITHOUT_EFFECT_BETWEEN_QUEUE_MANAGERS));
