@@ -41,7 +41,8 @@ impl TlsOptions {
             (tls_file::TRUST, &self.tls_trust),
         ] {
             if let Some(path) = path {
-                files.insert(name.into(), read_file(&format!("--{name}"), path)?);
+                let bytes = read_file(&format!("--{name}"), path)?;
+                files.insert(name.into(), highbar_text::decode_pem(&bytes).into());
             }
         }
         files.extend(self.tls_optional.then(|| (tls_file::OPTIONAL.into(), Vec::new())));

@@ -15,10 +15,11 @@ pub async fn serve_console(system: System) {
     let mut splitter = Splitter::default();
     loop {
         let line = system.ecbs.console_line().await;
-        if let Some((tag, command)) = super::split_tag(&line).filter(|_| !splitter.is_continuing())
-        {
+        // The console's input may be a file.
+        let line = line.trim_start_matches(crate::text::BYTE_ORDER_MARK);
+        if let Some((tag, command)) = super::split_tag(line).filter(|_| !splitter.is_continuing()) {
             super::tagged::start(&system, tag, command);
-        } else if let Some(statement) = splitter.push(&line) {
+        } else if let Some(statement) = splitter.push(line) {
             // An error then counts lines from the start of this command, not of the day.
             splitter = Splitter::default();
             run_and_show(&system, &statement).await;

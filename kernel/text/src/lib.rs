@@ -22,7 +22,7 @@ pub use stream::Decoded;
 /// Old DOS and Windows tools end a file with this.
 const END_OF_FILE_MARK: char = '\u{1A}';
 /// Files that were joined have one at the start of each part.
-const BYTE_ORDER_MARK: char = '\u{FEFF}';
+pub const BYTE_ORDER_MARK: char = '\u{FEFF}';
 
 /// Why a line is not text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use highbar_tests::{ADMINISTRATOR, Pair, Process, SECRET, highbar};
+use highbar_tests::{ADMINISTRATOR, Pair, Process, SECRET, Server, highbar};
 use serde_json::json;
 
 use crate::{assert_shows, get, setup};
@@ -67,6 +67,12 @@ fn a_script_or_settings_in_a_code_page_are_refused_with_the_line() {
 }
 
 #[test]
+fn the_console_takes_a_file_that_starts_with_a_byte_order_mark() {
+    let [file, ..] = as_windows_saves("PING QMGR\nSTOP QMGR\n");
+    assert!(Process::run(setup().command(), file).assert_success().contains("AMQ8415I"));
+}
+
+#[test]
 fn a_queue_manager_and_its_client_read_their_files_from_every_editor() {
     for form in 0..3 {
         let setup = setup().tls_only().user("ann", "s3cret");
@@ -76,13 +82,14 @@ fn a_queue_manager_and_its_client_read_their_files_from_every_editor() {
             path
         };
         let certificates = setup.certificates();
-        let (ca, client) = (certificates.ca(), certificates.client("a"));
-        for file in [&client.certificate, &client.key] {
+        let (ca, own) = (certificates.ca(), certificates.server());
+        let client = certificates.client("a");
+        for file in [&ca, &own.certificate, &own.key, &client.certificate, &client.key] {
             save_again(file, form);
         }
         let mut command = setup.command();
         command.arg("--ctka").arg(write("ctka", "# café\nQMNAME=SAVED\n"));
-        let server = highbar_tests::Server::start(command);
+        let server = Server::start(command);
         let table = write("table", &format!("# café\nSAVED amqps://{}\n", server.address));
         let mut mqsc = highbar();
         mqsc.args(["mqsc", "--url", &format!("file:{}#SAVED", table.display())]);
