@@ -56,8 +56,9 @@ struct Address {
     port: Option<u16>,
 }
 
+/// A misspelt key here would turn TLS off.
 #[derive(Default, Deserialize, PartialEq)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 struct Security {
     cipher_specification: String,
     certificate_label: String,
@@ -304,6 +305,7 @@ mod tests {
                 "defaultReconnect",
             ),
             (vec![channel("C", "a@b", "")], "the host"),
+            (vec![channel("C", "one", &tls.replace("Specification", "Spec"))], "cipherSpec`"),
             (vec!["7".into()], "not a JSON CCDT"),
         ] {
             assert!(shown(&ccdt(&channels), "Q").contains(cause), "{cause}");

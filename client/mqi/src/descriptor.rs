@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use highbar_client::amqp::{
-    Encode, Header, Map, Properties, Reader, Section, Sections, Timestamp, Value, extension,
+    Compound, DESCRIBED, Encode, Header, Map, Properties, Reader, Section, Sections, Timestamp,
+    Value, extension,
 };
 use highbar_client::message;
 use time::OffsetDateTime;
@@ -114,7 +115,8 @@ pub fn encode(
     let life_ms = (md.Expiry != MQEI_UNLIMITED).then(|| i64::from(md.Expiry) * MS_PER_TENTH);
     let header = Header {
         durable: md.Persistence == MQPER_PERSISTENT,
-        priority: Some(md.Priority.try_into().unwrap_or(u8::MAX)),
+        priority: (md.Priority != MQPRI_PRIORITY_AS_Q_DEF)
+            .then(|| md.Priority.try_into().unwrap_or(u8::MAX)),
         ttl_ms: life_ms.and_then(|ms| ms.try_into().ok()),
         ..Header::default()
     };
@@ -143,8 +145,9 @@ pub fn encode(
     let named = differences(*md, assumed);
     let named = named.iter().chain(&extras.properties);
     let named: Vec<_> = named.map(|(name, value)| (name.as_str(), value.value())).collect();
-    let mut message = header.to_bytes();
-    extras.encode_annotations(&mut message);
+    let leaves_durability = md.Persistence == MQPER_PERSISTENCE_AS_Q_DEF;
+    let mut message = if leaves_durability { without_durable(header) } else { header.to_bytes() };
+    extras.encode_annotations(leaves_durability || header.priority.is_none(), &mut message);
     properties.encode(&mut message);
     if let Ok(named) = Reader::new(&named.to_bytes()).read() {
         Section::ApplicationProperties(named).encode(&mut message);
@@ -152,6 +155,18 @@ pub fn encode(
     body.iter().for_each(|section| section.encode(&mut message));
     extras.footer.iter().for_each(|footer| footer.encode(&mut message));
     message
+}
+
+/// A [`Header`] always states it.
+fn without_durable(Header { priority, ttl_ms, .. }: Header) -> Vec<u8> {
+    const HEADER_CODE: u64 = 0x70;
+    let mut section = vec![DESCRIBED];
+    HEADER_CODE.encode(&mut section);
+    let list = Compound::list(&mut section);
+    let fields = [None, priority.map(Value::Ubyte), ttl_ms.map(Value::Uint)];
+    fields.iter().for_each(|field| field.encode(&mut section));
+    list.end(&mut section, fields.len() as u32);
+    section
 }
 
 /// At least one.

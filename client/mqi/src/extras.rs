@@ -1,6 +1,6 @@
 //! What an AMQP message holds that neither an MQMD nor its data does.
 
-use highbar_client::amqp::{Encode, Map, Properties, Reader, Section, Symbol, Value};
+use highbar_client::amqp::{Encode, Front, Map, Properties, Reader, Section, Symbol, Value};
 
 /// Before the name of a field of the MQMD, as an application property.
 pub const FIELD_PREFIX: &str = "JMS_IBM_MQMD_";
@@ -108,8 +108,11 @@ impl Extras {
     }
 
     /// Appends the section of annotations, if there are any.
-    pub fn encode_annotations(&self, message: &mut Vec<u8>) {
+    pub fn encode_annotations(&self, asks_for_defaults: bool, message: &mut Vec<u8>) {
         let mut annotations = self.annotations.clone();
+        if asks_for_defaults {
+            annotations.push((Encoded::of(Symbol(Front::QUEUE_DEFAULTS)), Encoded::of(true)));
+        }
         annotations.extend(self.folders.as_ref().map(|folders| {
             let text: String = folders.iter().flat_map(|folder| [folder, "\0"]).collect();
             (Encoded::of(Symbol(FOLDERS)), Encoded::of(text.as_bytes()))

@@ -41,7 +41,6 @@ pub struct Object {
     pub resolved: (String, String),
     pub is_remote: bool,
     pub persistent_by_default: bool,
-    pub default_priority: i32,
     /// The option of a get that its PROPCTL stands for.
     pub property_option: i32,
     selector: String,
@@ -202,7 +201,6 @@ impl Session {
             _ => Lifetime::Predefined,
         };
         object.persistent_by_default = text("DEFPSIST") == Some("YES");
-        object.default_priority = facts.get("DEFPRTY").and_then(Value::as_i64).unwrap_or(0) as i32;
         object.property_option = match text("PROPCTL") {
             Some("NONE") => MQGMO_NO_PROPERTIES,
             Some("ALL" | "FORCE") => MQGMO_PROPERTIES_FORCE_MQRFH2,

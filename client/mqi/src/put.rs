@@ -118,14 +118,11 @@ impl Session {
         check_md(md)?;
         require(data.len() <= data_bytes_max, MQRC_DATA_LENGTH_ERROR, "it is over MaxMsgLength")?;
         let mut sent = *md;
-        if sent.Priority == MQPRI_PRIORITY_AS_Q_DEF {
-            sent.Priority = object.default_priority;
-        }
-        if sent.Persistence == MQPER_PERSISTENCE_AS_Q_DEF {
-            sent.Persistence = object.persistent_by_default.into();
-        }
-        let would_be_lost =
-            sent.Persistence == MQPER_PERSISTENT && object.lifetime == Lifetime::Temporary;
+        let is_persistent = match md.Persistence {
+            MQPER_PERSISTENCE_AS_Q_DEF => object.persistent_by_default,
+            stated => stated == MQPER_PERSISTENT,
+        };
+        let would_be_lost = is_persistent && object.lifetime == Lifetime::Temporary;
         require(!would_be_lost, MQRC_PERSISTENT_NOT_ALLOWED, "the queue is temporary")?;
         let resolved = (names::short(&object.resolved.0), padded(&object.resolved.1));
         let now_ms = descriptor::now_ms();

@@ -141,6 +141,9 @@ impl Client {
     }
 
     pub fn open_with(&mut self, opening: Opening) -> Result<Queue, Error> {
+        if opening.access == Access::Put && !opening.selector.is_empty() {
+            return Err(Error::Usage("a selector is for gets, not for puts"));
+        }
         let mut opened = Opened {
             name: opening.queue.clone(),
             must_be_made: false,
@@ -216,7 +219,11 @@ impl Client {
         settlement: Settlement,
         unit: Unit,
     ) -> Result<(), Error> {
-        let Some((id, connection)) = received.lock else { return Ok(()) };
+        let Some((id, connection)) = received.lock else {
+            let unlocked =
+                Error::Usage("a message that was only browsed cannot be taken or failed");
+            return if settlement == Settlement::Release { Ok(()) } else { Err(unlocked) };
+        };
         let removes = matches!(settlement, Settlement::Accept | Settlement::Reject);
         let is_current = connection == self.reconnections
             && self.attempt(|this| this.connection.catch_up())?.is_some();

@@ -27,7 +27,9 @@ fn connect(urls: &str) -> Client {
 
 fn next(client: &mut Client, queue: Queue, unit: Unit) -> Option<String> {
     let received = client.get(queue, Search::default()).unwrap()?;
-    client.accept(&received, unit).unwrap();
+    if received.is_locked() {
+        client.accept(&received, unit).unwrap();
+    }
     Some(String::from_utf8(message::body(&received.message).unwrap().into()).unwrap())
 }
 
@@ -215,4 +217,16 @@ fn the_rust_example_runs() {
     example.arg("Q").env("HIGHBAR_URL", server.url());
     assert!(Process::run(example, "").assert_success().contains("one tea"));
     assert_eq!(server.depth("Q"), 0);
+}
+
+#[test]
+fn a_call_that_could_have_no_effect_is_refused() {
+    let (_setup, server) = start();
+    let mut client = connect(&server.url());
+    let selecting = Opening { selector: "n = 1".into(), ..Opening::new("Q", Access::Put) };
+    assert!(matches!(client.open_with(selecting), Err(Error::Usage(_))));
+    let [out, browser] = [Access::Put, Access::Browse].map(|it| client.open("Q", it).unwrap());
+    client.put(out, &message::persistent(b"stays"), Unit::Outside).unwrap();
+    let browsed = client.get(browser, Search::default()).unwrap().unwrap();
+    assert!(matches!(client.accept(&browsed, Unit::Outside), Err(Error::Usage(_))));
 }

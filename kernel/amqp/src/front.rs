@@ -30,10 +30,14 @@ pub struct Front<'a> {
 
 /// Places among the fields of the header, and of the properties.
 const DURABLE_FIELD: usize = 0;
+const PRIORITY_FIELD: usize = 1;
 const TTL_FIELD: usize = 2;
 const ABSOLUTE_EXPIRY_FIELD: usize = 8;
 
 impl<'a> Front<'a> {
+    /// An annotation: what the header leaves out is the queue's to decide, whatever AMQP or JMS say.
+    pub const QUEUE_DEFAULTS: &'static str = "x-opt-highbar-queue-defaults";
+
     /// Reads the `start` of a message. `None` if it takes more than that to tell.
     pub fn of(start: &'a [u8], is_whole: bool) -> Result<Option<Self>, DecodeError> {
         match Self::read(start, is_whole) {
@@ -90,17 +94,27 @@ impl<'a> Front<'a> {
         !matches!({ self.header }.next(), None | Some(Ok(Value::Null)))
     }
 
+    pub fn states_priority(&self) -> bool {
+        !matches!({ self.header }.nth(PRIORITY_FIELD), None | Some(Ok(Value::Null)))
+    }
+
     pub fn has_delivery_annotations(&self) -> bool {
         self.header_end < self.annotations_at.start
     }
 
     /// Copies `start`, from which this was read, without its delivery annotations, which are for
-    /// one hop. If `makes_durable`, the copy says that it is durable.
-    pub fn relayed(&self, start: &[u8], makes_durable: bool) -> Vec<u8> {
+    /// one hop. If `makes_durable`, the copy says that it is durable, and it has any `priority`.
+    pub fn relayed(&self, start: &[u8], makes_durable: bool, priority: Option<u8>) -> Vec<u8> {
         let mut out = Vec::with_capacity(start.len());
-        if makes_durable {
-            let durable = (DURABLE_FIELD, Value::Boolean(true));
-            write_with(SectionKind::Header, self.header, durable, &mut out);
+        if makes_durable || priority.is_some() {
+            let durable = makes_durable.then_some((DURABLE_FIELD, Value::Boolean(true)));
+            let priority = priority.map(|priority| (PRIORITY_FIELD, Value::Ubyte(priority)));
+            write_with(
+                SectionKind::Header,
+                self.header,
+                durable.into_iter().chain(priority),
+                &mut out,
+            );
         } else {
             out.extend_from_slice(&start[..self.header_end]);
         }
@@ -122,7 +136,7 @@ impl<'a> Front<'a> {
         ] {
             if !matches!({ fields }.nth(field), None | Some(Ok(Value::Null))) {
                 out.extend_from_slice(&start[copied..at.start]);
-                write_with(kind, fields, (field, Value::Null), &mut out);
+                write_with(kind, fields, [(field, Value::Null)], &mut out);
                 copied = at.end;
             }
         }
@@ -156,18 +170,20 @@ impl<'a> Front<'a> {
     }
 }
 
-/// Writes a section that is a list, with another value for its first field or one that it has.
-fn write_with(
+/// Writes a section that is a list, with other values for some of its fields.
+fn write_with<'a>(
     kind: SectionKind,
-    fields: List<'_>,
-    (at, new): (usize, Value<'_>),
+    fields: List<'a>,
+    changes: impl IntoIterator<Item = (usize, Value<'a>)>,
     out: &mut Vec<u8>,
 ) {
     describe(out, kind.code());
     let (list, mut fields) =
         (Compound::list(out), fields.map_while(Result::ok).collect::<Vec<_>>());
-    fields.resize(fields.len().max(at + 1), Value::Null);
-    fields[at] = new;
+    for (at, new) in changes {
+        fields.resize(fields.len().max(at + 1), Value::Null);
+        fields[at] = new;
+    }
     fields.iter().for_each(|field| field.encode(out));
     list.end(out, fields.len() as u32);
 }

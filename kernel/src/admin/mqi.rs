@@ -19,7 +19,7 @@ use crate::services::dynamic;
 use crate::system::System;
 
 /// What any program that may open a queue must know to use it.
-const SHOWN_AT_OPEN: &[&str] = &["TYPE", "DEFTYPE", "DEFPSIST", "DEFPRTY", "PROPCTL"];
+const SHOWN_AT_OPEN: &[&str] = &["TYPE", "DEFTYPE", "DEFPSIST", "PROPCTL"];
 const SETTABLE: &[&str] =
     &["PUT", "GET", "TRIGGER", "TRIGTYPE", "TRIGDPTH", "TRIGMPRI", "TRIGDATA", "DISTL"];
 

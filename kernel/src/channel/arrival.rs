@@ -27,6 +27,8 @@ pub struct Arrival {
     correlation_id: IdHash,
     /// It does not say, and DEFPSIST makes it so.
     is_made_durable: bool,
+    /// DEFPRTY, if it has asked for that.
+    given_priority: Option<u8>,
     /// What its `absolute-expiry-time` leaves it.
     time_left_ms: Option<u64>,
     /// A channel brings it for the dead-letter queue.
@@ -85,12 +87,22 @@ impl Arrival {
             check_user(&front, queue, context)?;
             check_not_delayed(&front, context)?;
         }
+        let asks_for_defaults = front.annotation(Front::QUEUE_DEFAULTS).is_some();
         let is_made_durable = !front.states_durability()
             && !is_channel
-            && queue.is_persistent_by_default()
-            && front.annotation(JMS_ANNOTATION).is_none();
-        if is_made_durable || front.has_delivery_annotations() {
-            rewrite(&mut stored, |front, start| front.relayed(start, is_made_durable))?;
+            && queue.defaults().0
+            && (asks_for_defaults || front.annotation(JMS_ANNOTATION).is_none());
+        let given_priority =
+            (asks_for_defaults && !front.states_priority()).then(|| queue.defaults().1);
+        if asks_for_defaults {
+            rewrite(&mut stored, |front, start| {
+                front.annotated(start, Front::QUEUE_DEFAULTS, &[])
+            })?;
+        }
+        if is_made_durable || given_priority.is_some() || front.has_delivery_annotations() {
+            rewrite(&mut stored, |front, start| {
+                front.relayed(start, is_made_durable, given_priority)
+            })?;
         }
         // Some clients write zero for a message that never expires.
         let expiry_ms = front.absolute_expiry_time.map(|Timestamp(ms)| ms).filter(|ms| *ms != 0);
@@ -98,6 +110,7 @@ impl Arrival {
             message_id: envelope::hash(front.message_id),
             correlation_id: envelope::hash(front.correlation_id),
             is_made_durable,
+            given_priority,
             time_left_ms: expiry_ms.map(|ms| {
                 u64::try_from(ms).unwrap_or(0).saturating_sub(context.system.ecbs.wall_ms())
             }),
@@ -115,7 +128,10 @@ impl Arrival {
         let ttl_ms = header.ttl_ms.filter(|ttl_ms| *ttl_ms > 0).map(u64::from);
         PutOptions {
             persistent: Some(header.durable || self.is_made_durable),
-            priority: header.priority.map(|priority| priority.min(PRIORITY_MAX)),
+            priority: header
+                .priority
+                .map(|priority| priority.min(PRIORITY_MAX))
+                .or(self.given_priority),
             protocol_priority: PRIORITY_IF_ABSENT,
             time_to_live_ms: ttl_ms
                 .into_iter()
@@ -146,11 +162,17 @@ fn check_user(front: &Front<'_>, queue: &OpenQueue, context: &Context) -> Result
     let Some(claimed) = front.user_id.filter(|id| !id.is_empty()) else { return Ok(()) };
     let Context { caller, applicant, system, .. } = context;
     let mut own = [&caller.user].into_iter().chain(&applicant.logged_in_as);
-    let held = || system.security.authority(caller, ObjectType::Queue, queue.name());
-    if own.any(|name| name.as_bytes() == claimed) || held().contains(Authority::SETALL) {
+    if own.any(|name| name.as_bytes() == claimed) || system.security.is_administrator(caller) {
         return Ok(());
     }
-    let allowed = system.security.check(caller, ObjectType::Queue, queue.name(), Authority::SETID);
+    let held = |name: &str| system.security.authority(caller, ObjectType::Queue, name);
+    let names = system.qmgr.guarded_names(queue.name());
+    // An address that no longer leads anywhere needs the authority itself.
+    let names = if names.is_empty() { [queue.name().into()].into() } else { names };
+    let mut names = names.iter().filter(|name| !held(name).contains(Authority::SETALL));
+    let allowed = names.try_for_each(|name| {
+        system.security.check(caller, ObjectType::Queue, name, Authority::SETID)
+    });
     allowed.map_err(|denial| Refusal::from(denial).and("the message's user-id is another user's"))
 }
 

@@ -147,11 +147,12 @@ impl Handle {
         self.cursor.decline(lease.key.lane, lease.number);
     }
 
-    /// What DEFPSIST makes of a message that does not say.
-    pub fn is_persistent_by_default(&self) -> bool {
+    /// DEFPSIST and DEFPRTY, for a message that does not say.
+    pub fn defaults(&self) -> (bool, u8) {
         let catalog = self.qmgr.0.catalog.borrow();
         let first = self.route.steps(&catalog).next().or(catalog.get(self.route.queue));
-        first.is_some_and(|queue| queue.settings.persistent_by_default)
+        let settings = first.map(|queue| &queue.settings);
+        settings.map_or((false, 0), |it| (it.persistent_by_default, it.default_priority))
     }
 
     /// Counts a message for it that was not stored, and returns how many there have been.

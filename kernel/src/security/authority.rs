@@ -55,7 +55,7 @@ impl Authority {
         .union(Self::CTRLX);
     const CONTEXT: Self = Self::PASSALL.union(Self::PASSID).union(Self::SETALL).union(Self::SETID);
     /// They are kept and shown, but nothing asks for them.
-    pub const UNUSED: Self = Self::CONTEXT.union(Self::ALTUSR).union(Self::SYSTEM);
+    pub const UNUSED: Self = Self::ALTUSR.union(Self::SYSTEM);
 
     /// One authority, or a set of them.
     pub fn named(word: &str) -> Option<Self> {

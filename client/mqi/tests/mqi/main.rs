@@ -67,6 +67,7 @@ cases! {
     a_trigger_message_is_an_mqtm_in_the_getters_byte_order
 
     input_is_shared_or_exclusive_as_asked
+    a_handle_keeps_its_lock_and_its_cursor_while_gets_are_inhibited
     names_are_resolved_or_refused
     a_temporary_queue_takes_replies_and_goes_with_its_creator
     a_permanent_dynamic_queue_is_deleted_only_when_asked
@@ -86,11 +87,37 @@ cases! {
 }
 
 #[test]
+fn a_put_takes_the_queues_defaults_of_the_moment() {
+    let setup = setup();
+    let server = setup.start();
+    let mut program = Process::spawn(case("put_with_the_defaults_of_the_moment", &server));
+    program.wait_for("OPEN");
+    server.mqsc(
+        "ALTER QALIAS(URGENT) DEFPRTY(0) DEFPSIST(NO)\nALTER QLOCAL(Q) DEFPRTY(3) DEFPSIST(YES)",
+    );
+    program.type_line("");
+    program.wait().assert_success();
+}
+
+#[test]
 fn a_program_that_dies_in_a_unit_of_work_raises_the_backout_count() {
     let setup = setup();
     let server = setup.start();
     run("die_inside_a_unit_of_work", &server);
     run("find_both_backed_out_once", &server);
+}
+
+#[test]
+fn context_is_passed_or_set_only_with_authority() {
+    let setup = setup().plain_user("application-one", "secret").at_start(
+        "SET AUTHREC OBJTYPE(QMGR) PRINCIPAL('application-one') AUTHADD(CONNECT)
+SET AUTHREC PROFILE(Q) OBJTYPE(QUEUE) PRINCIPAL('application-one') AUTHADD(PUT,PASSID)
+SET AUTHREC PROFILE(R) OBJTYPE(QUEUE) PRINCIPAL('application-one') AUTHADD(PUT,GET,SETID)",
+    );
+    let server = setup.start();
+    let mut command = case("claim_only_the_identity_that_authority_allows", &server);
+    command.env("HIGHBAR_URL", format!("amqp://application-one:secret@{}", server.address));
+    Process::run(command, "").assert_success();
 }
 
 #[test]

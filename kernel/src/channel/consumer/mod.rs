@@ -5,10 +5,11 @@ mod sending;
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
+use alloc::string::ToString;
 use core::task::{Poll, ready};
 
 use highbar_amqp::frame::{self, Layer, OpenTransfer};
-use highbar_amqp::{Attach, Flow, Transfer, Value, condition};
+use highbar_amqp::{Attach, Encode, Flow, Reader, Symbol, Transfer, Value, condition, extension};
 
 use self::probation::{Probation, Ruling};
 use self::sending::Sending;
@@ -41,6 +42,10 @@ pub struct Consumer {
     credit: u32,
     drain: bool,
     owes_drain_answer: bool,
+    /// A refusal that will pass ends only its credit, so that it keeps its lock and its cursor.
+    keeps_link: bool,
+    /// Such a refusal, which it has yet to be told of.
+    refused: Option<Reason>,
     sending: Option<Sending>,
     probation: Probation,
     /// While it has credit, and waits for its queue or for the log.
@@ -73,6 +78,8 @@ impl Consumer {
             credit: 0,
             drain: false,
             owes_drain_answer: false,
+            keeps_link: false,
+            refused: None,
             sending: None,
             probation: Probation::Idle,
             place_in_line: None,
@@ -102,6 +109,7 @@ impl Consumer {
         if let Origin::Queue(queue) | Origin::Browse(queue) = &mut self.origin {
             extensions::search_anew(flow, queue, &mut self.selector, &context.shares)?;
         }
+        self.keeps_link |= extensions::is_set(flow.properties, extension::KEEPS_LINK);
         self.credit = flow.credit_left(self.delivery_count).unwrap_or(self.credit);
         (self.drain, self.owes_drain_answer) = (flow.drain, flow.drain);
         // Another consumer may want the message that was waiting for the window.
@@ -166,7 +174,7 @@ impl Consumer {
             let is_midway = self.sending.as_ref().is_some_and(|it| it.delivery_id.is_some());
             if self.credit == 0 && !is_midway {
                 if core::mem::take(&mut self.owes_drain_answer) {
-                    sent.window.write_flow(self.state(), &mut context.output);
+                    self.answer_drain(sent.window, context);
                 }
                 break;
             }
@@ -176,6 +184,14 @@ impl Consumer {
             context.spend(1);
         }
         Ok(())
+    }
+
+    fn answer_drain(&mut self, window: &Window, context: &mut Context) {
+        let refused = self.refused.take().map(|reason| {
+            [(Symbol(extension::REFUSED), Value::String(&reason.to_string()))].to_bytes()
+        });
+        let properties = refused.as_ref().and_then(|it| Reader::new(it).read().ok());
+        window.write_flow(Flow { properties, ..self.state() }, &mut context.output);
     }
 
     /// `share` is how many more it may take in this turn, once that is known.
@@ -213,9 +229,17 @@ impl Consumer {
             }
             Origin::Queue(queue) | Origin::Browse(queue) => {
                 let takes = matches!(self.origin, Origin::Queue(_));
-                match &mut self.selector {
-                    Some(selector) => ready!(selector.get(queue, takes, context))?,
-                    None => context.system.qmgr.get(queue, &context.waker)?,
+                let got = match &mut self.selector {
+                    Some(selector) => ready!(selector.get(queue, takes, context)),
+                    None => context.system.qmgr.get(queue, &context.waker),
+                };
+                match got {
+                    Err(reason @ (Reason::GetInhibited | Reason::Quiescing)) if self.keeps_link => {
+                        (self.refused, self.drain, self.owes_drain_answer) =
+                            (Some(reason), true, true);
+                        Got::Empty
+                    }
+                    got => got?,
                 }
             }
             Origin::Admin => {
