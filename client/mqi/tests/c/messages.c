@@ -213,6 +213,18 @@ CASE(put_with_the_defaults_of_the_moment) {
     CHECK(got.md.Priority == 0 && got.md.Persistence == MQPER_NOT_PERSISTENT);
 }
 
+CASE(each_backout_is_counted_and_the_message_is_there_at_once) {
+    MQHOBJ queue = opened("Q", BOTH_WAYS);
+    Got got;
+    PUT(queue, 0, "poison");
+    PUT(queue, 0, "next");
+    for (int count = 0; count < 8; count++) {
+        OK(get, queue, NULL, MQGMO_SYNCPOINT, &got);
+        CHECK(strcmp(got.text, "poison") == 0 && got.md.BackoutCount == count);
+        OK(MQBACK, connection);
+    }
+}
+
 CASE(die_inside_a_unit_of_work) {
     MQHOBJ queue = opened("Q", BOTH_WAYS);
     PUT(queue, 0, "a");

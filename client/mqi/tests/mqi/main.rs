@@ -59,6 +59,7 @@ cases! {
     the_queue_supplies_defaults_and_the_library_context
     context_is_passed_only_as_the_handles_allow
     a_unit_of_work_happens_whole_or_not_at_all
+    each_backout_is_counted_and_the_message_is_there_at_once
     one_handle_finds_messages_by_either_id
     a_selection_string_narrows_every_get
     a_browse_has_a_cursor_and_takes_nothing
