@@ -102,7 +102,7 @@ promtool_path() {
 ensure_clients() {
     ensure_packages libqpid-proton11-dev python3-qpid-proton libsasl2-modules
     local folder
-    for folder in tests/client/jms examples/java; do
+    for folder in tests/client/{jms,spring} examples/java; do
         java_class_path "$HIGHBAR_ROOT/$folder" >/dev/null
     done
     for folder in tests/client/node examples/javascript; do

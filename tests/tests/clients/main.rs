@@ -3,6 +3,7 @@
 mod access;
 mod examples;
 mod jms;
+mod spring;
 mod web;
 
 use std::process::Command;
