@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
 use highbar_kernel::replica::Mode;
-use highbar_simulation::{Campaign, Outcome, pairs};
+use highbar_simulation::{Campaign, Outcome, pairs, workers};
 use indicatif::{ProgressBar, ProgressStyle};
 
 /// Runs the whole core on a simulated machine, from seeds.
@@ -20,6 +20,9 @@ struct Options {
     /// Run several machines, with HA in this mode and often DR
     #[arg(long, value_name = "MODE")]
     pairs: Option<Pairs>,
+    /// Run workers that prefetch, fail, decline and die
+    #[arg(long, conflicts_with = "pairs")]
+    workers: bool,
     /// Stop after this many seeds have failed
     #[arg(long, default_value_t = 1)]
     failures: usize,
@@ -36,8 +39,9 @@ enum Pairs {
     Any,
 }
 
-fn simulate(seed: u64, pairs: Option<Pairs>, tracing: bool) -> Outcome {
+fn simulate(seed: u64, pairs: Option<Pairs>, workers: bool, tracing: bool) -> Outcome {
     let mode = match pairs {
+        None if workers => return workers::simulate(seed, tracing),
         None => return highbar_simulation::simulate(seed, tracing),
         Some(Pairs::Witness) => Some(Mode::Witness),
         Some(Pairs::Pair) => Some(Mode::Pair),
@@ -55,10 +59,10 @@ fn parse_seeds(text: &str) -> Result<Range<u64>, ParseIntError> {
 }
 
 fn main() -> ExitCode {
-    let Options { seeds, pairs, failures, threads } = Options::parse();
+    let Options { seeds, pairs, workers, failures, threads } = Options::parse();
     let count = seeds.end.saturating_sub(seeds.start);
     if count == 1 {
-        let outcome = simulate(seeds.start, pairs, true);
+        let outcome = simulate(seeds.start, pairs, workers, true);
         println!("{}seed {} passed; digest {:016x}", outcome.tally, seeds.start, outcome.digest);
         return ExitCode::SUCCESS;
     }
@@ -67,7 +71,7 @@ fn main() -> ExitCode {
     let bar = ProgressBar::new(count).with_style(style.expect("a valid template"));
     let started = Instant::now();
     std::panic::set_hook(Box::new(Campaign::note_panic));
-    let quietly = |seed| simulate(seed, pairs, false);
+    let quietly = |seed| simulate(seed, pairs, workers, false);
     let campaign = Campaign::run(quietly, seeds, threads, failures, |done| {
         bar.set_position(done);
         if bar.is_hidden() && done.is_multiple_of(10_000) {
@@ -85,7 +89,8 @@ fn main() -> ExitCode {
     }
     if let Some((seed, _)) = campaign.failures.first_key_value() {
         let mode = pairs.and_then(|pairs| pairs.to_possible_value());
-        let flag = mode.map(|mode| format!("--pairs {} ", mode.get_name())).unwrap_or_default();
+        let flag = mode.map(|mode| format!("--pairs {} ", mode.get_name()));
+        let flag = flag.or(workers.then(|| "--workers ".into())).unwrap_or_default();
         println!("{} passed. To see a failure: tests/simulate {flag}{seed}", campaign.passed);
         return ExitCode::FAILURE;
     }

@@ -18,6 +18,7 @@ mod rig;
 mod seed;
 mod tally;
 mod tools;
+pub mod workers;
 mod world;
 
 pub use body::Body;

@@ -1,10 +1,11 @@
 //! The seeded simulation, as CI runs it.
 
-use highbar_simulation::{Campaign, Outcome, Tally, pairs, simulate};
+use highbar_simulation::{Campaign, Outcome, Tally, pairs, simulate, workers};
 
 /// Big-endian means an emulator, which is far slower.
 const SEEDS: u64 = if cfg!(target_endian = "big") { 12 } else { 2000 };
 const PAIR_SEEDS: u64 = if cfg!(target_endian = "big") { 3 } else { 200 };
+const WORKER_SEEDS: u64 = if cfg!(target_endian = "big") { 3 } else { 400 };
 
 fn pass(simulate: fn(u64) -> Outcome, count: u64, flags: &str) -> Tally {
     let campaign = Campaign::run(simulate, 0..count, None, 1, |_| {});
@@ -61,6 +62,24 @@ fn no_seed_of_several_machines_loses_confirmed_work_or_hides_a_split() {
         "swaps at the witness",
     ];
     let rare = hard_cases.iter().find(|case| tally.get(case) < PAIR_SEEDS / 200);
+    assert_eq!(rare, None, "too seldom reached:\n{tally}");
+}
+
+#[test]
+fn no_seed_of_failing_workers_loses_a_job_or_blames_the_wrong_one() {
+    let tally = pass(|seed| workers::simulate(seed, false), WORKER_SEEDS, "--workers ");
+    let hard_cases = [
+        "clean stops",
+        "dead letters",
+        "full volumes",
+        "jobs declined",
+        "jobs swept",
+        "orderly closes",
+        "redeliveries",
+        "releases",
+        "workers killed by a job",
+    ];
+    let rare = hard_cases.iter().find(|case| tally.get(case) < WORKER_SEEDS / 200);
     assert_eq!(rare, None, "too seldom reached:\n{tally}");
 }
 

@@ -5,7 +5,7 @@ mod local;
 mod local_get;
 mod local_put;
 mod remote;
-mod wire;
+pub mod wire;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -53,6 +53,10 @@ pub struct Crowd {
 pub struct Outsiders(Vec<Pin<Box<dyn Future<Output = ()>>>>);
 
 impl Outsiders {
+    pub fn add(&mut self, client: impl Future<Output = ()> + 'static) {
+        self.0.push(Box::pin(client));
+    }
+
     pub fn poll(&mut self) {
         let context = &mut Context::from_waker(Waker::noop());
         self.0.retain_mut(|client| client.as_mut().poll(context).is_pending());
@@ -80,7 +84,7 @@ impl Crowd {
             if plan.amqp && random.percent(if index == 0 { 40 } else { 70 }) {
                 let client =
                     remote::run(self.world.clone(), self.enrol(), role, steps, random.fork());
-                outsiders.0.push(Box::pin(client));
+                outsiders.add(client);
             } else {
                 let client = Local::new(self.clone(), random.fork());
                 self.start(client.doing.clone(), client.run(role, steps));

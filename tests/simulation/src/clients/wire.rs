@@ -37,11 +37,20 @@ pub struct Wire {
 
 impl Wire {
     pub fn connect(world: &World, random: &mut Random) -> Option<Self> {
-        let mut size = || random.skewed(world.plan.life_bytes / PIECES_PER_LIFE_MAX..=256 << 10);
+        Self::dial(&world.simulator, world.plan.life_bytes / PIECES_PER_LIFE_MAX, 25, random)
+    }
+
+    pub fn dial(
+        simulator: &Rc<Simulator>,
+        piece_bytes_least: u64,
+        breaking_percent: u64,
+        random: &mut Random,
+    ) -> Option<Self> {
+        let mut size = || random.skewed(piece_bytes_least..=256 << 10);
         let (buffer_bytes, piece_bytes_max) = (size() as usize, size() as usize);
         let latency_ns = random.skewed(1000..=2 * MILLISECOND_NS);
         let breaks_after_bytes =
-            if random.percent(25) { random.skewed(1..=1 << 20) } else { u64::MAX };
+            if random.percent(breaking_percent) { random.skewed(1..=1 << 20) } else { u64::MAX };
         let traits = WireTraits { latency_ns, buffer_bytes, piece_bytes_max, breaks_after_bytes };
         let settings = Settings {
             sign_in: if random.percent(50) { SignIn::NoSasl } else { SignIn::Anonymous },
@@ -49,7 +58,7 @@ impl Wire {
             idle_time_out_ms: 0,
             ..Settings::default()
         };
-        let simulator = world.simulator.clone();
+        let simulator = simulator.clone();
         Some(Self {
             socket: simulator.connect(traits)?,
             protocol: Protocol::new(settings, simulator.now_ns() / MILLISECOND_NS),

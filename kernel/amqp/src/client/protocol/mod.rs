@@ -112,6 +112,8 @@ pub enum Settlement {
     Release,
     /// Put it back and count a failed delivery.
     BackOut,
+    /// The same, and never send it on this link again.
+    Decline,
 }
 
 /// What a receiver of Highbar's changes before it asks for a message.

@@ -307,9 +307,11 @@ impl Settlement {
             Self::Accept => Outcome::Accepted(Accepted {}),
             Self::Reject => Outcome::Rejected(Rejected::default()),
             Self::Release => Outcome::Released(Released {}),
-            Self::BackOut => {
-                Outcome::Modified(Modified { delivery_failed: true, ..Modified::default() })
-            }
+            Self::BackOut | Self::Decline => Outcome::Modified(Modified {
+                delivery_failed: true,
+                undeliverable_here: self == Self::Decline,
+                message_annotations: None,
+            }),
         }
     }
 }
