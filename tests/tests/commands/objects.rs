@@ -133,7 +133,7 @@ fn a_dump_of_many_pages_loads_again_unchanged() {
     first.mqsc(&String::from_iter((0..230).map(|n| format!("DEF QL(N{n}) MAXDEPTH({n})\n"))));
     assert_eq!(queue_names(&first, "DIS QL(N*) WHERE(MAXDEPTH GE 10);").len(), 220);
     let script = dump(&first);
-    assert_eq!(script.matches("DEFINE QLOCAL").count(), 233);
+    assert_eq!(script.matches("DEFINE QLOCAL").count(), 234);
     second.mqsc(&script);
     assert_eq!(dump(&second), script);
     assert_shows(&second, "DIS QL('zlate') DEFBIND", json!({"DEFBIND": "OPEN"}));

@@ -78,6 +78,8 @@ fn assert_definitions(server: &Server) {
     assert_shows(server, "DISPLAY QLOCAL(KEPT) NPMCLASS", "NPMCLASS(HIGH)");
     // That release stored nothing for NORMAL, its default.
     assert_shows(server, "DISPLAY QLOCAL(PASSING) NPMCLASS", "NPMCLASS(HIGH)");
+    // No command can set its STREAMQ any longer, but that does not stand in the way of others.
+    server.mqsc("ALTER QLOCAL(KEPT) DESCR(altered)");
     assert_shows(server, "DISPLAY USER('certified')", "HASPWD(NO)");
     assert_shows(server, "DISPLAY CHLAUTH(*)", "ADDRLIST(192.0.2.*) MCAUSER(certified)");
     assert!(server.mqsc("ZCTKA DISPLAY").contains("MQM.BIG"));
