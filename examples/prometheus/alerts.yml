@@ -35,6 +35,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has read damaged records."
 
+      - alert: HighbarUnreadable
+        expr: highbar_queue_unreadable > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The disk fails to read messages of {{ $labels.queue }}."
+
       - alert: HighbarQueueNearlyFull
         expr: highbar_queue_depth / highbar_queue_depth_limit > 0.8 and on (instance) highbar_serving == 1
         for: 1m

@@ -123,6 +123,7 @@ const STATISTICS: &[Field] = &[
     field("DUPMSGS",  "Duplicates Dropped",  QueueNumber(|q| q.counts.duplicates_dropped)),
     field("POISON",   "Failing Msgs",        Number(|s| s.system.qmgr.poison(&s.definition.name).messages)),
     field("DAMAGED",  "Damaged Msgs",        QueueNumber(|q| q.damaged_messages)),
+    field("UNREAD",   "Unreadable Msgs",     QueueNumber(|q| q.unreadable_messages)),
     field("LPUTDATE", "Date Last Put",       QueueText(|q, _| date(q.counts.last_put_ms))),
     field("LPUTTIME", "Time Last Put",       QueueText(|q, _| time(q.counts.last_put_ms))),
     field("LGETDATE", "Date Last Get",       QueueText(|q, _| date(q.counts.last_get_ms))),

@@ -93,7 +93,7 @@ fn check(gate: Gate<'_>, request: &Request) -> Result<(), Reply> {
     match request {
         Request::Connect {} => Ok(()),
         Request::Open { queue, context } => check_open(gate, queue, context),
-        Request::Withheld { queue } => gate.may_open(queue),
+        Request::Withheld { queue } => gate.may_open(&gate.0.qmgr.queue_name(queue)),
         Request::Inquire { queue } => gate.object(Kind::LocalQueue, queue, Authority::INQ),
         Request::InquireProcess { process } => gate.object(Kind::Process, process, Authority::INQ),
         Request::InquireQmgr {} => gate.qmgr(Authority::INQ),
@@ -154,7 +154,8 @@ async fn run(gate @ Gate(system, _): Gate<'_>, request: Request) -> Result<Reply
             Ok(show(gate, View::Queue, &find_queue(system, &queue)?).await)
         }
         Request::Withheld { queue } => {
-            let Withheld { unreadable, damaged } = system.qmgr.withheld_from(&queue);
+            let Withheld { unreadable, damaged } =
+                system.qmgr.withheld_from(&system.qmgr.queue_name(&queue));
             let counts = [("UNREAD", unreadable), ("DAMAGED", damaged)];
             let fields =
                 counts.map(|(keyword, count)| (keyword.into(), Datum::Number(count as i64)));

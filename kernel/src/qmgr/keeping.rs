@@ -46,6 +46,7 @@ impl Qmgr {
         if messages == 0 || self.is_drafting() {
             return Ok(());
         }
+        self.0.following.is_copy.set(true);
         self.0.ecbs.end_others();
         // The monitor stops the volume if the disk hangs.
         race(self.file_nonpersistent(), self.monitor()).await?;

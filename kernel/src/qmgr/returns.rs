@@ -154,6 +154,10 @@ impl Qmgr {
     }
 
     pub(super) fn count_backout(&self, lease: &mut Lease) {
+        // It is the end of the IPL that backs the work out.
+        if self.is_copy() {
+            return;
+        }
         lease.backout_count = lease.backout_count.saturating_add(1);
         let (key, number, count) = (lease.key, lease.number, lease.backout_count.into());
         if let Some(lane) = self.0.catalog.borrow_mut().lane_mut(key) {

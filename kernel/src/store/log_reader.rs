@@ -4,7 +4,7 @@
 //! |-------------------------------------------------------|------------------------|
 //! | before the place where the latest IPL began to write  | damage                 |
 //! | before a block that says it had been flushed          | damage                 |
-//! | one that the device cannot read                       | damage                 |
+//! | one that the device goes on failing to read           | not known: IPL stops   |
 //! | anywhere else                                         | a torn tail, or unused |
 //!
 //! Damage to the very last flush therefore looks like a tear.
@@ -38,13 +38,16 @@ pub struct LogReader<'a> {
     window: Vec<Frame>,
     /// The last window that could not be read. Its blocks are read one by one.
     failed_window: Range<u64>,
+    /// The last block that was waited for in vain.
+    unreadable: Option<u64>,
 }
 
 impl<'a> LogReader<'a> {
     pub fn new(store: &'a Store) -> Self {
         let mark = store.root().cut;
         let ring_end = mark.position.get() + store.log_blocks();
-        Self { store, mark, ring_end, window_start: 0, window: Vec::new(), failed_window: 0..0 }
+        let (window, failed_window) = (Vec::new(), 0..0);
+        Self { store, mark, ring_end, window_start: 0, window, failed_window, unreadable: None }
     }
 
     /// The position after the last that the ring can hold.
@@ -111,6 +114,7 @@ impl<'a> LogReader<'a> {
 
     /// A block that is whole and belongs at `position`, whatever comes before it.
     pub async fn block_at(&mut self, position: u64) -> Result<&Record, Flaw> {
+        layout::ensure(self.unreadable != Some(position), Flaw::Unreadable)?;
         if !(self.window_start..self.window_start + self.window.len() as u64).contains(&position) {
             let (record, adjacent) = self.store.locate_block(position);
             let is_suspect = self.failed_window.contains(&position);
@@ -125,7 +129,8 @@ impl<'a> LogReader<'a> {
                     if !is_suspect {
                         self.failed_window = position..position + adjacent as u64;
                     }
-                    alloc::vec![self.store.volume.read_one(record).await?]
+                    let block = self.store.volume.read_one(record).await;
+                    alloc::vec![block.inspect_err(|_| self.unreadable = Some(position))?]
                 }
             };
         }

@@ -37,7 +37,7 @@ fn get_and_unload_fail_while_reads_do_and_then_all_messages_come_in_order() {
     let strace = fail_reads(&server);
     server.client(&["get", "Q"], "").assert_refusal("the disk fails to read");
     server.client(&["unload", "Q", text(&file)], "").assert_refusal("the disk fails to read");
-    assert!(server.client(&["doctor"], "").output.contains("RESET QMGR TYPE(UNREADABLE)"));
+    assert!(server.client(&["doctor"], "").output.contains("TYPE(UNREADABLE)"));
     strace.signal(Signal::TERM);
     strace.wait();
     server.load("Q").size(1000).receive(3000).assert_exactly(0..3000);

@@ -85,6 +85,7 @@ pub const QUEUE: &[Metric] = &[
     part("queue_messages", "place=\"swept\"",        "SWPMSGS", ""),
     metric("queue_uncommitted",        "UNCOM",    Number,  "Uncommitted puts and unsettled gets."),
     metric("queue_damaged",            "DAMAGED",  Number,  "Messages found in damaged records."),
+    metric("queue_unreadable",         "UNREAD",   Number,  "Messages that the disk now fails to read."),
     metric("queue_oldest_age_seconds", "MSGAGE",   Number,  "How long the oldest message has been on the queue."),
     metric("queue_consumers",          "IPPROCS",  Number,  "Handles that are open for input."),
     metric("queue_producers",          "OPPROCS",  Number,  "Handles that are open for output."),

@@ -14,7 +14,9 @@ use super::{Contents, Layout, Order, Weather};
 use crate::{Cluster, Job, Outcome, Rig, ipl_options};
 
 /// In spells of detection time: how long anything that must happen may take.
-pub(super) const PATIENCE: u64 = 100;
+const PATIENCE: u64 = 100;
+/// A read that keeps failing is waited for, before the partner is turned to.
+const READ_PATIENCE_NS: u64 = 30 * highbar_sim::SECOND_NS;
 const TURNS_MAX: u64 = 2_000_000;
 
 #[derive(Default)]
@@ -161,13 +163,17 @@ impl Estate {
         true
     }
 
+    pub(super) fn patience_ns(&self) -> u64 {
+        PATIENCE * self.layout.detection_ns() + READ_PATIENCE_NS
+    }
+
     pub fn run_for(&mut self, duration_ns: u64) {
         self.run_while_not(duration_ns, |_| false);
     }
 
     #[track_caller]
     pub fn await_that(&mut self, what: &str, is_so: impl FnMut(&Self) -> bool) {
-        let came = self.run_while_not(PATIENCE * self.layout.detection_ns(), is_so);
+        let came = self.run_while_not(self.patience_ns(), is_so);
         assert!(came, "liveness: still waiting for {what}: {:?}", self.statuses());
     }
 

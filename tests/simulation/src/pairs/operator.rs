@@ -6,7 +6,6 @@ use std::rc::Rc;
 
 use highbar_kernel::replica::{Command, DrRole, HaRole, Mode, Replication, State, Status};
 
-use super::estate::PATIENCE;
 use super::history::StateId;
 use super::{Contents, Estate, Layout, Order, Weather};
 use crate::Job;
@@ -94,7 +93,7 @@ impl Estate {
         const LOOKS_PER_DETECTION: u64 = 4;
         self.heal();
         let (mut unchanged, mut before, mut has_probed) = (0, Vec::new(), false);
-        let deadline_ns = self.cluster.now_ns() + PATIENCE * self.layout.detection_ns();
+        let deadline_ns = self.cluster.now_ns() + self.patience_ns();
         while self.cluster.now_ns() < deadline_ns {
             self.run_for(self.layout.detection_ns() / LOOKS_PER_DETECTION);
             let Some(statuses) = Option::<Vec<_>>::from_iter(self.statuses()) else { continue };

@@ -2,7 +2,7 @@
 
 use highbar_hal::Event;
 use highbar_kernel::replica::{Command, DrRole, Mode, State, Status};
-use highbar_sim::{LINKS, Mishap, Outage, Route};
+use highbar_sim::{LINKS, Mishap, Outage, ReadErrors, Route, SECOND_NS};
 
 use super::{Estate, Order, Weather};
 
@@ -13,6 +13,7 @@ enum Trouble {
     Restart,
     CleanStop,
     FailDisk,
+    FailReads,
     Pause,
     Cut,
     CutOneWay,
@@ -35,6 +36,7 @@ const TROUBLES: &[(Trouble, u64)] = &[
     (Trouble::Restart, 14),
     (Trouble::CleanStop, 2),
     (Trouble::FailDisk, 2),
+    (Trouble::FailReads, 4),
     (Trouble::Pause, 6),
     (Trouble::Cut, 8),
     (Trouble::CutOneWay, 4),
@@ -121,6 +123,12 @@ impl Estate {
                 let changes = self.random.below(8);
                 self.plan_mishap(node, mishap, changes);
             }
+            // They wait for the next reads, which are often a resync's or an IPL's.
+            Trouble::FailReads => simulator.plan_read_errors(Some(ReadErrors {
+                after_reads: self.random.skewed(0..=20),
+                duration_ns: a_while_ns.min(4 * SECOND_NS),
+                percent: self.random.pick(&[30, 100]),
+            })),
             Trouble::Pause => simulator.pause(a_while_ns),
             Trouble::Cut => lan.set_routes(node, other, Route::Cut),
             Trouble::CutOneWay => {

@@ -59,9 +59,12 @@ impl Site {
 
     #[track_caller]
     pub fn command(&self, command: &str) {
-        let command = command.to_owned();
-        let reply = self.run(async move |system| admin::execute(&system, &command).await);
-        assert!(reply.is_ok(), "{reply:?}");
+        let mut next = Some(command.to_owned());
+        while let Some(command) = next {
+            let reply = self.run(async move |system| admin::execute(&system, &command).await);
+            assert!(reply.is_ok(), "{reply:?}");
+            next = reply.next;
+        }
     }
 
     pub fn put(&self, queue: &'static str, ids: Range<u32>, length: usize) {
