@@ -86,7 +86,7 @@ class QueueingTest(Session):
         self.assertEqual(self.browse(queue), ["live"])
 
     def test_a_rejected_message_with_nowhere_to_go_does_not_hold_up_the_next(self):
-        self.command("ALTER QMGR DEADQ(MISSING)")
+        self.command(f"ALTER QMGR DEADQ({self.queue(attributes='PUT(DISABLED)')})")
         self.addCleanup(self.command, "ALTER QMGR DEADQ(' ')")
         queue = self.queue("bad", "good")
         self.take(queue, Delivery.REJECTED)
@@ -178,6 +178,8 @@ class QueueingTest(Session):
         self.assertEqual(self.shown(backouts, "CURDEPTH"), 0)
 
     def test_a_poison_message_with_nowhere_to_go_stays(self):
+        self.command(f"ALTER QMGR DEADQ({self.queue(attributes='PUT(DISABLED)')})")
+        self.addCleanup(self.command, "ALTER QMGR DEADQ(' ')")
         queue = self.queue("a", attributes="BOTHRESH(1) BOQNAME(MISSING)")
         counts = [self.take(queue, Delivery.MODIFIED).delivery_count for _ in range(3)]
         self.assertEqual(counts, [0, 1, 2])

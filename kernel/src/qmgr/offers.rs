@@ -107,7 +107,8 @@ impl Qmgr {
         let catalog = &mut *self.0.catalog.borrow_mut();
         for lane in catalog.iter_mut().flat_map(|queue| queue.lanes.values_mut()) {
             let end = lane.offers.logged_end.min(lane.end());
-            lane.offers = Offers { sent_end: end, inherited_end: end, ..Offers::logged_to(end) };
+            let (safe_end, sent_end, inherited_end) = (end, end, end);
+            lane.offers = Offers { safe_end, sent_end, inherited_end, ..Offers::logged_to(end) };
         }
     }
 }

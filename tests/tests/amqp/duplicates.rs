@@ -137,3 +137,19 @@ fn a_relay_has_a_series_for_each_address_or_one_for_all_and_the_annotation_is_no
     let annotations = ["x-opt-mq-remote-queue", "x-opt-highbar-sequence"];
     assert_eq!(annotations.map(|key| front.annotation(key)), [Some(Value::String("Y")), None]);
 }
+
+#[test]
+fn dropped_duplicates_and_forgotten_series_are_counted_and_shown() {
+    let (_setup, mut server) = start();
+    let mut peer = producer(&server, ADDRESS);
+    (0..3).for_each(|_| assert_eq!(peer.put(0, &numbered(0, "a")), ACCEPTED));
+    assert_eq!(server.number("DISPLAY QSTATUS(Q) DUPMSGS", "DUPMSGS"), 2);
+    assert!(server.process.wait_for("HBAR0408W").contains("till-1"));
+
+    let mut peer = Peer::open(&server);
+    peer.attach(relay(0));
+    for till in 0..4096 {
+        assert_eq!(peer.put(0, &annotated(0, &format!("R?producer={till}")).0), ACCEPTED);
+    }
+    server.wait_until_shown("DISPLAY QMSTATUS DUPFORGT", "DUPFORGT(1)");
+}

@@ -152,3 +152,21 @@ fn a_queue_that_is_deleted_on_a_full_volume_is_said_to_be() {
     let reply = run(&mut admin, "DELETE QLOCAL(EMPTY)").to_string();
     assert!(reply.contains("AMQ8007I") && reply.contains("MQSC9049W"), "{reply}");
 }
+
+#[test]
+fn a_user_id_is_the_senders_own_unless_it_may_set_identity() {
+    use highbar_client::amqp::{Encode, Properties};
+    let from = |user: &str| {
+        let properties = Properties { user_id: Some(user.as_bytes()), ..Properties::default() };
+        [properties.to_bytes(), highbar_client::amqp::Section::Data(b"order").to_bytes()].concat()
+    };
+    let grant = "SET AUTHREC PROFILE(Q) OBJTYPE(QUEUE) PRINCIPAL('app') AUTHADD";
+    let setup = with_app(Host::Linux).at_start(&format!("{grant}(PUT)"));
+    let server = setup.start();
+    let (mut admin, mut app) = (administrator(&server), app(&server));
+    let sender = app.sender("Q").unwrap();
+    app.put(sender, &from("app")).unwrap();
+    assert_denied(app.put(sender, &from("boss")), "user-id");
+    run(&mut admin, &format!("{grant}(SETID)"));
+    app.put(sender, &from("boss")).unwrap();
+}

@@ -68,6 +68,7 @@ impl Shift<'_> {
         }
         self.ledger.borrow_mut().tally.add("orderly closes", 1);
         self.wire.protocol.close();
+        self.link = None;
         self.until(u64::MAX, |_| false).await.and(Err(Broken))
     }
 
@@ -93,6 +94,8 @@ impl Shift<'_> {
         match event {
             Event::Opened => _ = self.wire.protocol.attach_receiver(JOBS),
             Event::Attached(link) => self.link = Some(link),
+            // It crossed our close, so another worker may have had it since.
+            Event::Message { .. } if self.link.is_none() => {}
             Event::Message { delivery, .. } => {
                 let id = self.ledger.borrow_mut().receive(&delivery.message);
                 assert!(!self.declined.contains(&id), "decline: job {id} comes again on its link");
