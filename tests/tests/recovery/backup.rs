@@ -38,6 +38,31 @@ fn a_backup_on_bare_metal_restores_on_linux() {
 }
 
 #[test]
+fn a_volume_that_is_stopped_under_load_is_shrunk_with_all_that_it_confirmed() {
+    let (original, new) = (setup(Host::Linux).queue("Q").queue("PAST"), setup(Host::Linux));
+    let server = original.start();
+    server.load("PAST").size(100_000).send(0..300).assert_exactly(0..300);
+    server.mqsc("CHECKPOINT QMGR\nCLEAR QLOCAL(PAST)");
+    let sending = server.load("Q").size(100).window(1).start_sending(0..20_000);
+    server.wait_until_shown("DISPLAY QLOCAL(Q) WHERE(CURDEPTH GT 10)", "QUEUE(Q)");
+    server.stop();
+    let confirmed = sending.finish().count();
+
+    let data = new.data();
+    let smaller = ["--set", "VOLUME=16M", "--set", "LOG=2M", "--set", "MAXQ=32"];
+    let salvaged =
+        tool(&[&["salvage", "--to", text(&data)], &smaller[..]].concat(), &original.data());
+    assert!(salvaged.assert_success().contains("lost 0, possible duplicates 0"));
+    let [before, after] =
+        [original.data(), data].map(|it| it.join("volume").metadata().unwrap().len());
+    assert!(after <= 16 << 20 && before > 30_000_000, "from {before} to {after}");
+    let server = new.start();
+    let depth = server.depth("Q");
+    assert!(depth >= confirmed && confirmed >= 10, "{depth} of {confirmed}");
+    server.load("Q").size(100).drain().assert_exactly(0..depth);
+}
+
+#[test]
 fn nothing_is_overwritten_and_a_bad_file_leaves_no_volume() {
     let original = setup(Host::Linux).queue("Q");
     let (server, file) = (original.start(), original.folder().join("backup"));

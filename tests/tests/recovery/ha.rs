@@ -232,10 +232,15 @@ fn a_split_is_shown_on_both_sides_and_costs_nothing_until_a_winner_is_named() {
     }
     let split = |name| loser.number("DISPLAY HASTATUS", name);
     assert!(split("SPLITHERE") >= 30 << 10 && split("SPLITTHERE") >= 10 << 10);
-    let file = pair.first.folder().join("exported");
-    loser.client(&["unload", "Q", crate::text(&file)], "").assert_success();
+    let [backup, file] = ["backup", "exported"].map(|name| pair.first.folder().join(name));
+    loser.mqsc("ZCYCL 1052");
+    loser.client(&["put", "Q"], "it would be lost\n").assert_refusal("2161");
+    loser.client(&["backup", crate::text(&backup)], "").assert_success();
 
     winner.mqsc("SET HA ROLE(PRIMARY)\nDEFINE QLOCAL(LOST)");
+    let saved = crate::setup(highbar_tests::Host::Linux);
+    crate::tool(&["restore", crate::text(&backup)], &saved.data()).assert_success();
+    saved.start().client(&["unload", "Q", crate::text(&file)], "").assert_success();
     winner.client(&["reload", "LOST", crate::text(&file)], "").assert_success();
     wait_until_in_sync([&winner, &loser]);
     winner.kill();

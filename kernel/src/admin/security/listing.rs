@@ -15,7 +15,7 @@ use crate::security::{Authority, Caller, ObjectType};
 use crate::system::System;
 
 fn is_number(keyword: &str) -> bool {
-    ["MAXINST", "MAXINSTC", "ROUNDS"].contains(&keyword)
+    ["MAXINST", "MAXINSTC", "MAXMSGL", "ROUNDS"].contains(&keyword)
         || channel::SENDER_NUMBERS.iter().any(|row| row.0 == keyword)
 }
 
@@ -39,8 +39,9 @@ pub fn keywords_of(view: View) -> impl Iterator<Item = (&'static str, Sort)> {
     let keywords = match view {
         View::User => "USER DESCR GROUPS HASPWD ROUNDS",
         View::Channel => {
-            "CHANNEL CHLTYPE BATCHSZ CONNAME DESCR DISCINT HBINT LONGRTY LONGTMR MAXINST MAXINSTC \
-             MCAUSER MRRTY MRTMR SHORTRTY SHORTTMR SSLCAUTH SSLCIPH SSLPEER USEDLQ USERID XMITQ"
+            "CHANNEL CHLTYPE BATCHSZ CONNAME DESCR DESTERR DISCINT HBINT LONGRTY LONGTMR MAXINST \
+             MAXINSTC MAXMSGL MCAUSER MRRTY MRTMR SHORTRTY SHORTTMR SSLCAUTH SSLCIPH SSLPEER USEDLQ \
+             USERID XMITQ"
         }
         View::Authority => "PROFILE ENTITY ENTTYPE OBJTYPE AUTHLIST",
         _ => {

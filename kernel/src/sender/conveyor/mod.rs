@@ -86,7 +86,6 @@ struct Retry {
     place: Place,
     attempts: u32,
     wait: Sleep,
-    unusable_queue: Option<String>,
 }
 
 pub struct Conveyor<'a> {
@@ -217,10 +216,10 @@ impl<'a> Conveyor<'a> {
         let is_paused = self.is_inhibited || self.caution.is_paused();
         let state = if is_paused { SenderState::Paused } else { SenderState::Running };
         set_state(self.system, sender, state);
-        let unusable_queue = self.caution.retry.as_ref().and_then(|it| it.unusable_queue.clone());
-        sender.status.borrow_mut().unusable_queue = unusable_queue;
-        // The operator may have altered it to get past the refusal.
-        if self.caution.is_paused() && sender.is_prodded.get() {
+        if !self.caution.is_paused() {
+            sender.status.borrow_mut().unusable_queue = None;
+        } else if sender.is_prodded.get() {
+            // The operator may have altered it to get past the refusal.
             return self.wind_down(End::Again);
         }
 

@@ -12,10 +12,11 @@ use highbar_amqp::condition;
 use super::{Conveyor, Retry, Sent, Setback, window_max};
 use crate::ecb::wait_for;
 use crate::qmgr::Lease;
+use crate::registry::SenderState;
 use crate::sender::outgoing::Outgoing;
 use crate::sender::outlook::{self, Outlook, Stage};
 use crate::sender::refusals::Letter;
-use crate::sender::{End, MILLISECOND_NS, report};
+use crate::sender::{End, MILLISECOND_NS, report, set_state};
 use crate::services::transmission::SUPERSEDED;
 
 /// The wait after a passing refusal doubles from this up to MRTMR.
@@ -180,7 +181,9 @@ impl Conveyor<'_> {
         report(self.system, self.sender, paused, &letter.text);
         let wait = self.system.ecbs.sleep_for(wait_ms.max(FIRST_WAIT_MS) * MILLISECOND_NS);
         let attempts = attempts.saturating_add(1);
-        self.caution.retry = Some(Retry { place, attempts, wait, unusable_queue });
+        self.caution.retry = Some(Retry { place, attempts, wait });
+        self.sender.status.borrow_mut().unusable_queue = unusable_queue;
+        set_state(self.system, self.sender, SenderState::Paused);
         Ok(())
     }
 
