@@ -19,7 +19,7 @@ const SENDER: usize = 0;
 const FAR: usize = 1;
 const SPARE: usize = 2;
 const MILLISECOND_NS: u64 = 1_000_000;
-/// The far ends have no queue C.
+/// The far ends have no queue C, which is addressed as a reply's is, and so makes dead letters.
 const QUEUES: [&str; 3] = ["A", "B", "C"];
 const SEEDS: u64 = 12;
 
@@ -60,7 +60,8 @@ impl Network {
         let batch = network.random.skewed(1..=100);
         for far in [FAR, SPARE] {
             let address = network.cluster.simulator(far).address(0, 5672).ip();
-            network.script(far, "DEF QL(A);DEF QL(B);DEF QL(DEAD);ALTER QMGR DEADQ(DEAD)");
+            network.script(far, "DEF QL(A);DEF QL(B.BASE);DEF QA(B) TARGET(B.BASE)");
+            network.script(far, "DEF QL(DEAD);ALTER QMGR DEADQ(DEAD)");
             network.script(
                 SENDER,
                 &format!(
@@ -69,7 +70,7 @@ impl Network {
                 ),
             );
         }
-        for queue in QUEUES {
+        for queue in &QUEUES[..2] {
             network.script(SENDER, &format!("DEF QR({queue}) RNAME({queue}) RQMNAME(QM1)"));
         }
         network
@@ -119,7 +120,7 @@ impl Network {
 
     fn misbehave(&mut self) {
         let (machine, Self { cluster, random, .. }) = (self.random.index(2), &mut *self);
-        match random.below(16) {
+        match random.below(17) {
             0..=2 => cluster.stop(machine, Outage::PowerCut),
             3 => cluster.stop(machine, Outage::Kill),
             4 => cluster.lan.break_connections(SENDER, FAR, 100, random),
@@ -131,13 +132,14 @@ impl Network {
             7 => self.script(FAR, "ALTER QL(A) PUT(DISABLED)"),
             8 => self.script(SENDER, "STOP CHL(TO1) MODE(FORCE);START CHL(TO1)"),
             9 => cluster.run_for(2500 * MILLISECOND_NS),
+            10 => self.script(FAR, "ALTER QA(B) TARGET(MISSING) FORCE"),
             _ => self.mend(),
         }
     }
 
     fn mend(&mut self) {
         self.cluster.lan.heal();
-        self.script(FAR, "ALTER QL(A) PUT(ENABLED)");
+        self.script(FAR, "ALTER QL(A) PUT(ENABLED);ALTER QA(B) TARGET(B.BASE) FORCE");
         self.script(SENDER, "RESET CHL(TO1)");
     }
 
@@ -202,7 +204,8 @@ impl Network {
 async fn put(qmgr: &Qmgr, events: &[Event]) -> Result<(), Reason> {
     let mut unit = Unit::default();
     for &Event { body, queue, priority, persistent } in events {
-        let to = qmgr.open(queue, OpenOptions::OUTPUT)?;
+        let to =
+            qmgr.open(if queue == QUEUES[2] { "C@QM1" } else { queue }, OpenOptions::OUTPUT)?;
         let header = Header { durable: persistent, priority: Some(priority), ..Header::default() };
         let bare = message::data(header, &body.bytes());
         let front = Front::of(&bare, true).unwrap().unwrap();
@@ -290,6 +293,36 @@ fn a_swing_neither_loses_nor_doubles_what_is_in_doubt() {
         swung += arrivals.iter().filter(|(machine, _)| *machine == SPARE).count();
     }
     assert!(swung > 0);
+}
+
+#[test]
+fn what_is_in_doubt_is_not_sent_to_another_queue_manager_of_the_same_name() {
+    let mut waits = 0;
+    for seed in seeds().take_while(|seed| seed * 2 < seeds().end) {
+        let mut network = Network::new(seed, "");
+        network.cluster.stop(SPARE, Outage::Kill);
+        network.cluster.configure(SPARE, "QMNAME=QM1").unwrap();
+        network.revive(SPARE);
+        let [far, twin] =
+            [FAR, SPARE].map(|it| network.cluster.simulator(it).address(0, 5672).ip());
+        network.script(SENDER, &format!("ALTER CHL(TO1) CHLTYPE(SDR) CONNAME('{far},{twin}')"));
+        for _ in 0..8 {
+            network.churn(1);
+            network.mend();
+            network.produce();
+            network.cluster.run_for(network.random.skewed(50..=20_000) * 1000);
+            network.cluster.stop(FAR, Outage::Kill);
+            network.cluster.run_for(1500 * MILLISECOND_NS);
+            // Back to the first address, if the twin was taken because nothing was in doubt.
+            network.mend();
+            network.script(SENDER, "STOP CHL(TO1);START CHL(TO1)");
+        }
+        let arrivals = network.arrivals();
+        network.assert_exactly_once(&arrivals, seed);
+        let console = network.cluster.simulator(SENDER).console();
+        waits += console.iter().filter(|line| line.contains("this is another QM1")).count();
+    }
+    assert!(waits > 0, "the twin never answered while messages were in doubt");
 }
 
 #[test]
