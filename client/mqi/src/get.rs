@@ -214,9 +214,10 @@ impl Session {
         let (queue, selector) = (object.link(Access::Browse)?, get.selector());
         let stays = get.has(MQGMO_BROWSE_MSG_UNDER_CURSOR);
         let is_next = get.has(MQGMO_BROWSE_NEXT);
-        let repeats = |cursor: &Cursor| is_next && cursor.repeats_for.as_ref() == Some(&selector);
-        let again = match stays || object.cursor.as_ref().is_some_and(repeats) {
-            true => self.browse_under_cursor(get.handle)?,
+        let repeats =
+            |cursor: &Cursor| stays || (is_next && cursor.repeats_for.as_ref() == Some(&selector));
+        let again = match object.cursor.as_ref().is_some_and(repeats) {
+            true => self.client.browse_again(queue).map_err(on_open_queue)?,
             false => None,
         };
         let received = match again {
@@ -243,9 +244,7 @@ impl Session {
         loop {
             self.check_room(if get.has(IN_UNIT) { Unit::Inside } else { Unit::Outside })?;
             let received = match is_under_cursor {
-                true => {
-                    self.find_under_cursor(get.handle, queue)?.ok_or_else(nothing_under_cursor)?
-                }
+                true => self.lock_under_cursor(get.handle, queue)?,
                 false => self
                     .client
                     .get(queue, get.search(&selector, false))
@@ -277,17 +276,8 @@ impl Session {
         }
     }
 
-    /// `None` if it has gone. It is read again, as another program may have got it.
-    fn browse_under_cursor(&mut self, handle: i32) -> Result<Option<Received>> {
-        let opening = self.object(handle)?.second_browser();
-        let queue = self.client.open_with(opening).map_err(on_open_queue)?;
-        let found = self.find_under_cursor(handle, queue);
-        self.client.close_queue(queue)?;
-        found
-    }
-
-    /// AMQP cannot name a message, so this gets those with its IDs until one has its bytes.
-    fn find_under_cursor(&mut self, handle: i32, queue: Queue) -> Result<Option<Received>> {
+    /// AMQP cannot name a message, so this takes those with its IDs until one has its bytes.
+    fn lock_under_cursor(&mut self, handle: i32, queue: Queue) -> Result<Received> {
         self.object(handle)?.link(Access::Browse)?;
         let cursor = self.objects.get(&handle).and_then(|object| object.cursor.as_ref());
         let wanted = &cursor.ok_or_else(nothing_under_cursor)?.message;
@@ -300,9 +290,8 @@ impl Session {
         let found = loop {
             match self.client.get(queue, Search { selector: &selector, ..Search::default() }) {
                 Ok(Some(received)) if identity(&received.message) == identity(wanted) => {
-                    break Ok(Some(received));
+                    break Ok(received);
                 }
-                Ok(Some(other)) if !other.is_locked() => {}
                 Ok(Some(mut other)) => {
                     other.message = Vec::new();
                     others.push(other);
@@ -313,7 +302,7 @@ impl Session {
                         ));
                     }
                 }
-                Ok(None) => break Ok(None),
+                Ok(None) => break Err(nothing_under_cursor()),
                 Err(error) => break Err(on_open_queue(error)),
             }
         };

@@ -52,11 +52,6 @@ pub struct Object {
 }
 
 impl Object {
-    /// Another link like its browser, for a search that must not move the cursor.
-    pub fn second_browser(&self) -> Opening {
-        Opening::new(&self.name, Access::Browse)
-    }
-
     /// Any of the three kinds of input counts as [`Access::Get`].
     pub fn link(&self, access: Access) -> Result<Queue> {
         let (options, reason) = match access {

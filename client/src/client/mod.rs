@@ -175,6 +175,23 @@ impl Client {
 
     /// The next message, or `None` if there is none within the wait.
     pub fn get(&mut self, queue: Queue, search: Search<'_>) -> Result<Option<Received>, Error> {
+        self.find(queue, search, false)
+    }
+
+    /// The message that was last browsed, or `None` if it has gone or the connection was replaced.
+    pub fn browse_again(&mut self, queue: Queue) -> Result<Option<Received>, Error> {
+        if self.queues.get(&queue).ok_or(CLOSED)?.opening.access != Access::Browse {
+            return Err(Error::Usage("the queue is not open for browsing"));
+        }
+        self.find(queue, Search::default(), true)
+    }
+
+    fn find(
+        &mut self,
+        queue: Queue,
+        search: Search<'_>,
+        repeats: bool,
+    ) -> Result<Option<Received>, Error> {
         let started = Instant::now();
         self.persist(|this| {
             let link = this.link(queue)?;
@@ -185,7 +202,8 @@ impl Client {
                     (standing, added) => format!("({standing}) AND ({added})"),
                 }
             });
-            let new = NewSearch { selector: selector.as_deref(), rewinds: search.from_start };
+            let new =
+                NewSearch { selector: selector.as_deref(), rewinds: search.from_start, repeats };
             let wait = search.wait.saturating_sub(started.elapsed());
             let delivery = this.connection.take_one(link, new, wait);
             // A link that outlasts a refusal has the new selector too.

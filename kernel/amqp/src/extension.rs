@@ -29,6 +29,8 @@ pub const CHECKS_OUTCOMES: &str = "highbar:checks-outcomes";
 pub const FILTER: &str = "highbar:filter";
 /// On a receiver's flow: true to browse from the head of the queue again.
 pub const REWIND: &str = "highbar:rewind";
+/// On a browser's flow: true to be sent the last message again, if it is still there, and no other.
+pub const REPEAT: &str = "highbar:repeat";
 /// On a receiver's flow: true to keep the link, and so its hold on the queue, when a get is refused
 /// for the time being.
 pub const KEEPS_LINK: &str = "highbar:keeps-link";

@@ -52,5 +52,8 @@ pub fn search_anew(
     if is_set(flow.properties, extension::REWIND) {
         queue.rewind();
     }
+    if flow.properties.is_some() {
+        queue.set_repeating(is_set(flow.properties, extension::REPEAT));
+    }
     Ok(())
 }

@@ -5,7 +5,7 @@ use core::task::{Poll, Waker, ready};
 
 use super::apply::change_queue;
 use super::commit::Batch;
-use super::handle::Cursor;
+use super::handle::{Cursor, Repeat};
 use super::lane::{Next, Part};
 use super::object::{Life, Object};
 use super::{Cause, Handle, Lease, OpenOptions, Qmgr, Reason, Ticket};
@@ -34,6 +34,17 @@ fn choose(
     cursor: &Cursor,
     wanted: Option<[IdHash; 2]>,
 ) -> Option<(LaneId, Next)> {
+    match cursor.repeat.get() {
+        Repeat::Off => {}
+        Repeat::Done => return None,
+        Repeat::Due(place) => {
+            return match queue.lanes.get_mut(&place.lane)?.next_available(place.number, None) {
+                Next::Message { number, .. } if number != place.number => None,
+                Next::End => None,
+                next => Some((place.lane, next)),
+            };
+        }
+    }
     let mut best: Option<(LaneId, u64, MessageHeader)> = None;
     for (&id, lane) in queue.lanes.iter_mut().rev() {
         if best.is_some_and(|(best, ..)| best.priority() > id.priority()) {
@@ -143,6 +154,10 @@ impl Qmgr {
             let lane = queue.lanes.get_mut(&lane_id).expect("it was just chosen");
             let entered_run = self.follow_reader(lane, key, Position::start_of(number));
             queue.got_bytes += header.stored_bytes() as u64;
+            if handle.cursor.repeat.get() != Repeat::Off {
+                handle.cursor.repeat.set(Repeat::Done);
+                return Ok((key, number, header, entered_run));
+            }
             let is_due = (handle.takes_at_once() && !handle.cursor.has_declined_any())
                 || handle.cursor.pass(lane_id, number);
             if is_due && selection.admits(&header) {

@@ -9,7 +9,7 @@ use core::task::{Poll, Waker};
 
 use bitflags::bitflags;
 
-pub(super) use self::cursor::{Cursor, Releases};
+pub(super) use self::cursor::{Cursor, Releases, Repeat};
 use super::catalog::Catalog;
 use super::object::Object;
 use super::route::{Destination, Route};
@@ -104,6 +104,16 @@ impl Handle {
     /// Notes that a browse wanted the message that it was last offered.
     pub fn keep_place(&self) {
         self.cursor.keep_place();
+    }
+
+    /// While it `repeats`, a browse meets only the last message that it wanted, and that once.
+    pub fn set_repeating(&mut self, repeats: bool) {
+        let mut repeat = Repeat::Off;
+        if repeats && self.options.contains(OpenOptions::BROWSE) {
+            self.reselect(self.cursor.selection.get());
+            repeat = self.cursor.last.get().map_or(Repeat::Done, Repeat::Due);
+        }
+        self.cursor.repeat.set(repeat);
     }
 
     /// Moves the cursor back to the head of the queue.

@@ -198,6 +198,12 @@ CASE(a_browse_has_a_cursor_and_takes_nothing) {
     FAILS(MQRC_NO_MSG_AVAILABLE, get, queue, &md, MQGMO_BROWSE_NEXT, &got);
     GETS(queue, MQGMO_BROWSE_MSG_UNDER_CURSOR, "c");
     GETS(queue, MQGMO_BROWSE_NEXT, "d");
+
+    /* The cursor outlasts its message. */
+    GETS(queue, MQGMO_BROWSE_FIRST, "c");
+    GETS(opened("Q", MQOO_INPUT_SHARED), 0, "c");
+    FAILS(MQRC_NO_MSG_UNDER_CURSOR, get, queue, NULL, MQGMO_BROWSE_MSG_UNDER_CURSOR, &got);
+    GETS(queue, MQGMO_BROWSE_NEXT, "d");
 }
 
 /* The test changes both defaults after the open. */

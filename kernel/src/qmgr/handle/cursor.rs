@@ -12,6 +12,7 @@ use super::Selection;
 use crate::layout::LaneId;
 use crate::layout::page::MessageHeader;
 use crate::memory::RangeSet;
+use crate::qmgr::Place;
 use crate::qmgr::lane::Lane;
 
 /// For each lane of a search. Past it, neighbouring ranges join, and what lies between is met again.
@@ -19,13 +20,24 @@ const RETURNED_RANGES_MAX: usize = 256;
 /// For each lane. Past it the oldest is forgotten, and comes again if another getter returns it.
 const DECLINED_RANGES_MAX: usize = 1024;
 
+/// Whether gets are for the message under a browse's cursor alone.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Repeat {
+    #[default]
+    Off,
+    Due(Place),
+    Done,
+}
+
 #[derive(Default)]
 pub struct Cursor {
     pub selection: Cell<Option<Selection>>,
     /// For each lane, the number after the last that was met.
     next: [Cell<u64>; LaneId::COUNT],
-    /// What `next` was when a browse last wanted a message.
-    place: Cell<[u64; LaneId::COUNT]>,
+    pub last: Cell<Option<Place>>,
+    /// What `next` and `last` were when a browse last wanted a message.
+    place: Cell<([u64; LaneId::COUNT], Option<Place>)>,
+    pub repeat: Cell<Repeat>,
     /// Messages before `next` which have been released since.
     returned: RefCell<BTreeMap<LaneId, RangeSet>>,
     is_following: Cell<bool>,
@@ -58,6 +70,7 @@ impl Cursor {
     pub fn pass(&self, lane: LaneId, number: u64) -> bool {
         let is_new = number >= self.next(lane).get();
         self.next(lane).update(|next| next.max(number + 1));
+        self.last.set(Some(Place { lane, number }));
         let has_returned = self.returned.borrow_mut().get_mut(&lane).is_some_and(|returned| {
             let has_returned = returned.contains(number);
             returned.remove(0..number + 1);
@@ -87,11 +100,13 @@ impl Cursor {
     }
 
     pub fn keep_place(&self) {
-        self.place.set(self.next.each_ref().map(Cell::get));
+        self.place.set((self.next.each_ref().map(Cell::get), self.last.get()));
     }
 
     pub fn return_to_place(&self) {
-        self.next.iter().zip(self.place.get()).for_each(|(next, number)| next.set(number));
+        let (numbers, last) = self.place.get();
+        self.last.set(last);
+        self.next.iter().zip(numbers).for_each(|(next, number)| next.set(number));
     }
 
     pub fn rewind(&self) {

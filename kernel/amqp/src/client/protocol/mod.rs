@@ -123,6 +123,8 @@ pub struct NewSearch<'a> {
     pub selector: Option<&'a str>,
     /// A browse starts again at the head of the queue.
     pub rewinds: bool,
+    /// A browse gets its last message again, or none.
+    pub repeats: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

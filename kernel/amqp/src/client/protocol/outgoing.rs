@@ -160,6 +160,7 @@ impl Protocol {
         let properties = map(&[
             (extension::FILTER, filters.map(Value::Map)),
             (extension::REWIND, search.rewinds.then_some(Value::Boolean(true))),
+            (extension::REPEAT, search.repeats.then_some(Value::Boolean(true))),
             (extension::KEEPS_LINK, Some(Value::Boolean(true))),
         ]);
         self.grant_with(link, 1, drain, Reader::new(&properties).read().ok());
