@@ -56,8 +56,12 @@ impl<'a> Watch<'a> {
         Ok(Some(arrived).filter(|arrived| !arrived.is_empty()))
     }
 
-    /// Unreadable and damaged messages. Another kind of broker tells of none.
+    /// Unreadable and damaged messages.
     fn counts(&self, connection: &mut Connection) -> [u64; 2] {
+        // Another broker could make a queue for the request, and never answer it.
+        if connection.product() != "Highbar" {
+            return [0, 0];
+        }
         let reply = connection.command(&json!({ "withheld": { "queue": self.queue } }).to_string());
         let reply: serde_json::Value =
             reply.ok().and_then(|reply| serde_json::from_str(&reply).ok()).unwrap_or_default();
