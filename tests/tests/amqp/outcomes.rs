@@ -2,7 +2,7 @@
 
 use highbar_amqp::*;
 use highbar_client::message;
-use highbar_tests::{Host, Server, Setup};
+use highbar_tests::{Host, Setup};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::peer::*;
