@@ -125,7 +125,11 @@ impl Security {
         if changes.is_empty() {
             return;
         }
-        // A base does away with the messages that held a password in the clear.
+        // A base does away with the messages that held a password in the clear. After a checkpoint
+        // it shares no page with them, so their pages are freed. A failure shows in the store too.
+        if !were_clear.is_empty() {
+            let _ = self.0.qmgr.checkpoint().await;
+        }
         if let Err(reason) = self.store(&turn, changes, true).await {
             let text =
                 format_args!("channels' passwords stay as they are until a restart: {reason}");

@@ -110,6 +110,7 @@ impl Server {
             }
             Route::Browse => {
                 let (caller, wish) = (admit().await?, from_json(&body)?);
+                guard::check_not_stopped(&system.security, &caller)?;
                 self.errand(async move { browse::page(&system, &caller, wish).await }).await
             }
         }

@@ -56,6 +56,19 @@ fn a_senders_password_is_in_no_volume_or_backup_and_opens_only_with_its_key() {
 }
 
 #[test]
+fn the_key_goes_with_a_volume_to_a_guest_under_qemu_and_through_a_guests_disk() {
+    let (near, far_setup) = (setup(Host::Qemu), with_app(Host::Linux));
+    let (guest, far) = (near.start(), far_setup.start());
+    define_sender(&guest, &far);
+    ping(&guest).assert_success();
+    guest.stop();
+    let (disk, extracted) = (near.folder().join("guest.img"), Setup::new(Host::Linux));
+    tool(&["disk", "make", disk.to_str().unwrap()], &near.data()).assert_success();
+    tool(&["disk", "extract", disk.to_str().unwrap()], &extracted.data()).assert_success();
+    ping(&extracted.start()).assert_success();
+}
+
+#[test]
 fn a_standby_and_a_recovery_site_open_a_password_that_was_set_before_they_existed() {
     let (first, far_setup) = (setup(Host::Linux), with_app(Host::Linux));
     let (alone, far) = (first.start(), far_setup.start());
@@ -88,6 +101,12 @@ fn a_password_that_the_release_stored_is_sealed_at_the_first_start() {
     server.client(&["backup", backup.to_str().unwrap()], "").assert_success();
     assert!(server.stop().contains("channel OUT is now sealed") && !holds(&backup, "link-s3cret"));
     assert!(!setup.start().stop().contains("sealed"));
+
+    let halves = [setup, crate::setup(Host::Linux).set("QMNAME=NEAR")]
+        .map(|it| it.option("--ha-mode", "pair"));
+    let mut pair = Pair::of(halves);
+    let _running = pair.start();
+    assert!(!holds(&pair.second.data().join("volume"), "link-s3cret"));
 }
 
 #[test]

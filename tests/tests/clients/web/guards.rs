@@ -104,6 +104,11 @@ fn users_have_the_authority_and_meet_the_channel_rules_that_they_do_over_amqp() 
          SET CHLAUTH(SYSTEM.DEF.AMQP) TYPE(BLOCKUSER) USERLIST('*MQADMIN')",
     );
     web.get("/metrics", AS_ADMINISTRATOR).assert(403, "BLOCKUSER");
+    let closed = "DEFINE CHANNEL(SHUT) CHLTYPE(AMQP) MAXINST(0)\nSTOP CHANNEL(OPS)";
+    web.post("/api/mqsc?channel=OPS", AS_ADMINISTRATOR, json!({"script": closed})).json();
+    web.post("/api/browse?channel=OPS", AS_ADMINISTRATOR, json!({"queue": "MINE"}))
+        .assert(403, "is stopped");
+    web.get("/metrics?channel=SHUT", AS_ADMINISTRATOR).assert(403, "2537");
     web.get("/metrics?channel=NONE", AS_ADMINISTRATOR).assert(403, "2540");
     let block = "SET CHLAUTH('*') TYPE(BLOCKADDR) ADDRLIST('127.*')";
     let body = json!({"script": block}).to_string();
