@@ -97,7 +97,7 @@ fn rabbitmq_gets_every_message_and_what_it_refuses_is_a_dead_letter() {
     let mut connection =
         Connection::connect(&Options::new(vec![Url::from(server.address)])).unwrap();
     let sender = connection.sender("A").unwrap();
-    for (odd, cause) in odd_messages().iter().zip(["decode-error", "user_id", "internal-error"]) {
+    for (odd, cause) in odd_messages().iter().zip(["decode-error", "user_id", "annotation_key"]) {
         server.mqsc("STOP CHANNEL(OUT)");
         server.load("A").send(0..200).assert_exactly(0..200);
         connection.put(sender, odd).unwrap();

@@ -9,7 +9,7 @@ mod outcomes;
 mod sending;
 
 use alloc::collections::BTreeMap;
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::task::{Poll, Waker};
 
@@ -50,6 +50,8 @@ pub struct Caution {
     suspects: usize,
     /// Those that the far end has accepted.
     tolerated: Oddities,
+    /// Until then, the console is told of no further dead letter.
+    quiet_until_ns: u64,
 }
 
 impl Caution {
@@ -160,10 +162,14 @@ impl<'a> Conveyor<'a> {
         let end = loop {
             let handled = match wait_for(|waker| self.poll(waker)).await {
                 Ok(setback) => self.recover(setback).await,
-                Err(end) => match self.blame_for_hanging_up() {
-                    Some(setback) => self.recover(setback).await.and(Err(End::Again)),
-                    None => Err(end),
+                Err(End::Failed(cause)) => match self.blame_for_hanging_up() {
+                    Some(setback @ Setback { culprit: Some(_), .. }) => {
+                        self.recover(setback).await.and(Err(End::Again))
+                    }
+                    Some(Setback { refusal, .. }) => Err(End::Failed(refusal.to_string())),
+                    None => Err(End::Failed(cause)),
                 },
+                Err(end) => Err(end),
             };
             if let Err(end) = handled {
                 break end;

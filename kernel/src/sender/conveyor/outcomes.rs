@@ -21,6 +21,7 @@ use crate::services::transmission::SUPERSEDED;
 
 /// The wait after a passing refusal doubles from this up to MRTMR.
 const FIRST_WAIT_MS: u64 = 20;
+const DEAD_LETTERS_QUIET_NS: u64 = 10_000 * MILLISECOND_NS;
 
 impl Conveyor<'_> {
     pub(super) fn on_event(&mut self, event: Event) -> Result<(), End> {
@@ -72,6 +73,7 @@ impl Conveyor<'_> {
     fn on_accepted(&mut self, Sent { lease, ends_batch, oddities, letter, .. }: Sent) {
         if let Some(letter) = letter {
             let partner = &self.plan.partner.name;
+            self.system.qmgr.count_dead_letter(self.plan.xmitq);
             self.note_dead_letter(&format!("the dead-letter queue of {partner}"), &letter);
         }
         let status = &mut *self.sender.status.borrow_mut();
@@ -112,8 +114,18 @@ impl Conveyor<'_> {
     /// Some brokers refuse an address or a message by ending the session. Of several messages on
     /// their way the culprit is not known, so the next connection sends those one at a time.
     pub(super) fn blame_for_hanging_up(&mut self) -> Option<Setback> {
-        let refusal = self.wire.last_words.take().filter(|_| self.epoch.is_none());
-        let refusal = refusal.filter(|it| it.condition != condition::CONNECTION_FORCED)?;
+        if self.epoch.is_some() {
+            return None;
+        }
+        // What we sent after a refusal may have given the broker a second complaint.
+        if self.setback.is_some() {
+            return self.setback.take();
+        }
+        let refusal = self
+            .wire
+            .last_words
+            .take()
+            .filter(|it| it.condition != condition::CONNECTION_FORCED)?;
         self.caution.suspects = self.caution.suspects.max(self.flight.len());
         let (lease, stage) = match self.flight.len() {
             0 => {
@@ -207,8 +219,13 @@ impl Conveyor<'_> {
         Ok(())
     }
 
-    fn note_dead_letter(&self, queue: &str, letter: &Letter) {
+    fn note_dead_letter(&mut self, queue: &str, letter: &Letter) {
         self.sender.status.borrow_mut().dead_letters += 1;
+        let now_ns = self.system.ecbs.now_ns();
+        if now_ns < self.caution.quiet_until_ns {
+            return self.sender.status.borrow_mut().last_error.clone_from(&letter.text);
+        }
+        self.caution.quiet_until_ns = now_ns + DEAD_LETTERS_QUIET_NS;
         let deed = format!("has put a message on {queue}");
         report(self.system, self.sender, ("CHNL0007W", &deed), &letter.text);
     }
