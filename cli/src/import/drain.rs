@@ -28,6 +28,8 @@ use crate::url::UrlOption;
 
 /// How soon an interruption is noticed while no messages come.
 const POLL: Duration = Duration::from_millis(250);
+const DRAIN_REPEAT: Duration = Duration::from_secs(1);
+const DRAIN_TRIES: u32 = 60;
 const MULTICAST_HINT: &str = "on Artemis, give a multicast queue as ADDRESS::QUEUE";
 
 #[derive(clap::Args)]
@@ -188,6 +190,21 @@ fn sockets(options: &highbar_client::Options) -> Vec<SocketAddr> {
     found.flatten().collect()
 }
 
+/// Artemis passes over a drain that comes just after its answer to the last, so this asks again.
+fn fetch(source: &mut Connection, receiver: Receiver, count: u32) -> Result<Vec<Delivery>, Error> {
+    let mut credit = count;
+    for _ in 0..DRAIN_TRIES {
+        if credit > 0 {
+            source.begin_fetch(receiver, credit)?;
+        }
+        if let Some(batch) = source.end_fetch(receiver, DRAIN_REPEAT)? {
+            return Ok(batch);
+        }
+        credit = source.credit(receiver);
+    }
+    Err(Error::TimedOut { waiting_for: "a drain", after: DRAIN_TRIES * DRAIN_REPEAT })
+}
+
 /// The first asks for an orderly end. A second ends the process.
 fn catch_signals() -> io::Result<Arc<AtomicBool>> {
     let is_interrupted = Arc::new(AtomicBool::new(false));
@@ -206,7 +223,9 @@ impl Drain {
             ensure!(!is_interrupted.load(Ordering::Relaxed), "interrupted");
             let wanted = batch_messages.min(count - self.confirmed) as u32;
             // A broker that is reading pages from disk may say that it has nothing.
-            let batch = next_batch(&mut self.source, self.receiver, wanted, options.wait.min(POLL))
+            let (receiver, wait) = (self.receiver, options.wait.min(POLL));
+            let fetch = |source: &mut _, count| fetch(source, receiver, count).map(Some);
+            let batch = next_batch(fetch, &mut self.source, receiver, wanted, wait)
                 .context("the other broker")?;
             if !batch.is_empty() {
                 self.move_batch(&batch)?;

@@ -5,6 +5,8 @@ use super::plan::Plan;
 
 pub const ONLY_AMQP: &str = "Highbar speaks only AMQP 1.0; JMS programs can change to Qpid JMS";
 const ONE_LISTENER: &str = "There is one listener; with --tls-optional it is both plain and TLS";
+const OFF_LOOPBACK: &str =
+    ", once a user is defined; passwords need TLS there, or --allow-plaintext-passwords";
 const TLS: &str = "--tls-cert and --tls-key, with the key store converted to PEM";
 
 pub struct Listener<'a> {
@@ -34,7 +36,7 @@ fn map(Listener { url, has_others, .. }: &Listener<'_>, plan: &mut Plan) -> anyh
     let (scheme, address) = url.value.split_once("://").unwrap_or(("", &url.value));
     let address = address.rsplit('@').next().unwrap_or(address).trim_end_matches('/');
     let is_local = ["127.", "localhost:", "[::1]"].iter().any(|it| address.starts_with(it));
-    let condition = if is_local { "" } else { ", once a user is defined" };
+    let condition = if is_local { "" } else { OFF_LOOPBACK };
     let tls = if scheme.contains("ssl") { format!("; {TLS}") } else { String::new() };
     url.mapped(format!("--listen {address}{condition}{tls}"));
     for parameter in &url.children {

@@ -154,7 +154,7 @@ fn run(
     while left > 0 && !watch.has_given_up() {
         let count = batch_messages.min(left) as u32;
         let fetch = |connection: &mut _, count| watch.fetch(connection, receiver, count);
-        let batch = match next_batch_by(fetch, &mut connection, receiver, count, args.wait) {
+        let batch = match next_batch(fetch, &mut connection, receiver, count, args.wait) {
             Err(cause) if connection.has_ended() => {
                 connection = connection.replace(&mut options, cause)?;
                 receiver = args.attach(&mut connection, browses)?;
@@ -218,18 +218,8 @@ pub(crate) fn next_batch_messages(batch: &[Delivery], count: u64) -> u64 {
     (BATCH_BYTES / longest).clamp(1, BATCH_MESSAGES_MAX.min(4 * count))
 }
 
-pub(crate) fn next_batch(
-    connection: &mut Connection,
-    receiver: Receiver,
-    count: u32,
-    wait: Duration,
-) -> Result<Vec<Delivery>, highbar_client::Error> {
-    let fetch = |connection: &mut Connection, count| connection.fetch(receiver, count).map(Some);
-    next_batch_by(fetch, connection, receiver, count, wait)
-}
-
 /// `fetch` returns `None` if there is no use in waiting.
-fn next_batch_by(
+pub(crate) fn next_batch(
     mut fetch: impl FnMut(&mut Connection, u32) -> Result<Option<Vec<Delivery>>, highbar_client::Error>,
     connection: &mut Connection,
     receiver: Receiver,
