@@ -166,3 +166,24 @@ fn what_is_in_doubt_waits_for_its_own_partner_and_not_for_one_of_the_same_name()
     assert_eq!([get(&far, "Q"), get(&twin, "Q")], ["doubtful\n", ""]);
     assert_shows(&near, "DISPLAY CHSTATUS(OUT) ALL", json!({"INDOUBT": "NO"}));
 }
+
+#[test]
+fn what_is_in_doubt_waits_while_the_partner_takes_the_sender_for_another_user() {
+    let (near, far_setup) = (setup(), far_end("FAR").user("one", "s3cret").user("two", "s3cret"));
+    let (near, far) = (near.start(), far_setup.start());
+    start_route(&near, &conname(far.address), "USERID('one') PASSWORD('s3cret')");
+    await_status(&near, &["STATUS(RUNNING)"]);
+    far.process.signal(rustix::process::Signal::STOP);
+    put(&near, "R", "doubtful\n");
+    await_status(&near, &["INDOUBT(YES)"]);
+    far.kill();
+    let sign_in = |user| {
+        near.mqsc(&format!("ALTER CHANNEL(OUT) CHLTYPE(SDR) USERID('{user}') PASSWORD('s3cret')"))
+    };
+    sign_in("two");
+    let far = far_setup.start();
+    await_status(&near, &["STATUS(RETRYING)", "takes us for another user", "CURMSGS(1)"]);
+    sign_in("one");
+    await_depth(&near, "X", 0);
+    assert_eq!(get(&far, "Q"), "doubtful\n");
+}
