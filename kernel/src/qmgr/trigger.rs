@@ -43,12 +43,16 @@ pub enum Occasion {
     Review,
 }
 
+fn depth_from(queue: &Object, least_priority: u8) -> u64 {
+    let lanes = queue.lanes.iter().filter(|(id, _)| id.priority() >= least_priority);
+    lanes.map(|(_, lane)| lane.depth()).sum()
+}
+
 fn fires(queue: &Object, occasion: Occasion, interval_has_passed: bool) -> bool {
     let Some(rule) = queue.settings.trigger.filter(|_| queue.settings.get_enabled) else {
         return false;
     };
-    let lanes = queue.lanes.iter().filter(|(id, _)| id.priority() >= rule.least_priority);
-    let depth: u64 = lanes.map(|(_, lane)| lane.depth()).sum();
+    let depth = depth_from(queue, rule.least_priority);
     let unserved = queue.counts.input_handles == 0;
     match (rule.kind, occasion) {
         (_, Occasion::Arrival { priority }) if priority < rule.least_priority => false,
@@ -62,6 +66,12 @@ fn fires(queue: &Object, occasion: Occasion, interval_has_passed: bool) -> bool 
 }
 
 impl Qmgr {
+    /// How many of a queue's messages have at least this priority.
+    pub fn depth_from_priority(&self, name: &str, least_priority: u8) -> u64 {
+        let catalog = self.0.catalog.borrow();
+        catalog.find(super::Kind::LocalQueue, name).map_or(0, |it| depth_from(it, least_priority))
+    }
+
     pub(super) fn consider_trigger(&self, catalog: &mut Catalog, id: ObjectId, occasion: Occasion) {
         if !self.0.triggers.any_defined.get() || self.is_passive() {
             return;

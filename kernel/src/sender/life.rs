@@ -16,7 +16,7 @@ use super::reservation::Reservation;
 use super::wire::Wire;
 use super::{End, MILLISECOND_NS, SECOND_NS, must_stop, report, set_state};
 use crate::ecb::wait_for;
-use crate::qmgr::attribute::{TRIGDATA, TRIGDPTH, TRIGGER, TRIGTYPE};
+use crate::qmgr::attribute::{TRIGDATA, TRIGDPTH, TRIGGER, TRIGMPRI, TRIGTYPE};
 use crate::qmgr::{Handle, Kind, OpenOptions, Outflow, Reason};
 use crate::registry::{Ledger, Sender, SenderState, Wish};
 use crate::security::rules::{Channel, Sending};
@@ -108,7 +108,7 @@ impl Life {
         let qmgr = &self.system.qmgr;
         let depth = qmgr.queue_status(xmitq).map_or(0, |queue| queue.depth);
         if self.sender.wish.get() == Wish::AwaitTrigger {
-            if depth == 0 || !self.is_triggered(xmitq, depth) {
+            if !self.is_triggered(xmitq) {
                 return false;
             }
             self.sender.wish.set(Wish::Run);
@@ -121,12 +121,14 @@ impl Life {
     }
 
     /// No channel initiator is needed, so INITQ has no say.
-    fn is_triggered(&self, xmitq: &str, depth: u64) -> bool {
+    fn is_triggered(&self, xmitq: &str) -> bool {
         self.system.qmgr.definition(Kind::LocalQueue, xmitq).is_some_and(|queue| {
+            let least_priority = queue.number(TRIGMPRI).unwrap_or(0) as u8;
+            let depth = self.system.qmgr.depth_from_priority(xmitq, least_priority);
             let is_deep_enough = match queue.number(TRIGTYPE) {
                 Some(0) => false,
                 Some(3) => depth >= queue.number(TRIGDPTH).map_or(1, i64::unsigned_abs),
-                _ => true,
+                _ => depth > 0,
             };
             queue.number(TRIGGER) == Some(1)
                 && is_deep_enough

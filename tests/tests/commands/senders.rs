@@ -181,6 +181,21 @@ fn a_full_queue_is_waited_for_and_nothing_overtakes() {
 }
 
 #[test]
+fn only_a_message_of_trigmpri_starts_a_channel() {
+    let (near, far) = (setup(), far_end("FAR"));
+    let (near, far) = (near.start(), far.start());
+    define_route(&near, &conname(far.address), "");
+    near.mqsc("ALTER QLOCAL(X) TRIGGER TRIGMPRI(5)");
+    put(&near, "R", "ordinary\n");
+    // An inactive channel looks at its queue twice a second.
+    std::thread::sleep(Duration::from_millis(1200));
+    assert_eq!(near.depth("X"), 1);
+    near.mqsc("ALTER QREMOTE(R) DEFPRTY(5)");
+    put(&near, "R", "urgent\n");
+    await_depth(&far, "Q", 2);
+}
+
+#[test]
 fn a_swing_moves_what_waits_and_what_follows_and_outlasts_a_restart() {
     let (near_setup, spare) = (setup(), far_end("SPARE"));
     let (near, spare) = (near_setup.start(), spare.start());
