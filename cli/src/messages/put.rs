@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use highbar_client::amqp::Header;
+use highbar_client::amqp::{Front, Header};
 use highbar_client::{Access, Client, Error, Unit, message};
 use highbar_text::{Decoded, data_line};
 use rustix::io::ioctl_fionread;
@@ -133,6 +133,12 @@ pub fn reload(args: ReloadArgs) -> anyhow::Result<ExitCode> {
         while count > 0 && reader.count < skip + count && putter.first_failure.is_none() {
             ensure!(reader.next_into(&mut message)?, "the file changed while it was being read");
             if reader.count > skip {
+                // The time has gone on while it lay in the file, and it would expire on arrival.
+                if let Ok(Some(front)) = Front::of(&message, true)
+                    && front.absolute_expiry_time.is_some()
+                {
+                    message = front.without_absolute_expiry(&message);
+                }
                 putter.send(putter.checked(&message)?.into());
                 meter.show_messages("reload", reader.count - skip, Some(count));
             }

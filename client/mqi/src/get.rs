@@ -161,7 +161,7 @@ impl Get<'_> {
         if field::is_blank(&self.md.ReplyToQMgr) {
             self.md.ReplyToQMgr = padded(session.client.queue_manager());
         }
-        forwarding::remember(&md, &data, &extras);
+        forwarding::remember(self.md, &data, &extras);
         let object = session.object(self.handle)?;
         object.context =
             takes.then(|| Saved { md, user: user.into(), extras, had_header: has_header });

@@ -118,6 +118,7 @@ impl Session {
         check_md(md)?;
         require(data.len() <= data_bytes_max, MQRC_DATA_LENGTH_ERROR, "it is over MaxMsgLength")?;
         let mut sent = *md;
+        forwarding::unmark(&mut sent);
         let is_persistent = match md.Persistence {
             MQPER_PERSISTENCE_AS_Q_DEF => object.persistent_by_default,
             stated => stated == MQPER_PERSISTENT,

@@ -124,6 +124,15 @@ impl<'a> Front<'a> {
 
     /// Copies `start`, from which this was read, with neither `ttl` nor `absolute-expiry-time`.
     pub fn without_expiry(&self, start: &[u8]) -> Vec<u8> {
+        self.without(start, &[SectionKind::Header, SectionKind::Properties])
+    }
+
+    /// The same, but it keeps its `ttl`, which then counts from its next put.
+    pub fn without_absolute_expiry(&self, start: &[u8]) -> Vec<u8> {
+        self.without(start, &[SectionKind::Properties])
+    }
+
+    fn without(&self, start: &[u8], kinds: &[SectionKind]) -> Vec<u8> {
         let (mut out, mut copied) = (Vec::with_capacity(start.len()), 0);
         for (kind, fields, at, field) in [
             (SectionKind::Header, self.header, 0..self.header_end, TTL_FIELD),
@@ -134,7 +143,9 @@ impl<'a> Front<'a> {
                 ABSOLUTE_EXPIRY_FIELD,
             ),
         ] {
-            if !matches!({ fields }.nth(field), None | Some(Ok(Value::Null))) {
+            if kinds.contains(&kind)
+                && !matches!({ fields }.nth(field), None | Some(Ok(Value::Null)))
+            {
                 out.extend_from_slice(&start[copied..at.start]);
                 write_with(kind, fields, [(field, Value::Null)], &mut out);
                 copied = at.end;

@@ -106,7 +106,7 @@ const DEPTH: &[Field] = &[
 #[rustfmt::skip]
 const STATISTICS: &[Field] = &[
     field("BROWSERS", "Open Browse Count",   QueueNumber(|q| q.counts.browse_handles)),
-    field("UNCOM",    "Uncommitted Msgs",    QueueNumber(|q| q.counts.uncommitted_puts + q.counts.leased_messages)),
+    field("UNCOM",    "Uncommitted Msgs",    QueueNumber(|q| q.counts.uncommitted_puts + q.counts.leased_messages + q.counts.resting_messages)),
     field("MSGAGE",   "Oldest Msg Age",      MaybeNumber(|s| s.oldest_age_s)),
     field("PDEPTH",   "Persistent Depth",    QueueNumber(|q| q.persistent_messages)),
     field("CURBYTES", "Current Bytes",       Number(|s| s.system.qmgr.body_bytes(&s.definition.name))),

@@ -9,6 +9,7 @@ use highbar_amqp::Scanner;
 use super::commands::{Commands, Interpreter};
 use super::handshake::Login;
 use super::output::Output;
+use super::probation::Probation;
 use super::quota::Shares;
 use super::receiver::Receiver;
 use super::replies::Replies;
@@ -29,6 +30,7 @@ pub struct Context {
     pub output: Output,
     pub replies: Replies,
     pub transactions: Transactions,
+    pub probation: Probation,
     pub commands: Commands,
     /// For messages that come in one frame.
     pub scanner: Scanner,
@@ -67,6 +69,7 @@ impl Context {
             output: Output::default(),
             replies: Replies::default(),
             transactions: Transactions::default(),
+            probation: Probation::Idle,
             commands: Commands::default(),
             scanner: Scanner::default(),
             program: Rc::default(),

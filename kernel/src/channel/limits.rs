@@ -21,6 +21,8 @@ pub const LINKS: Limit = Limit { assured: 4, each: HANDLES_MAX, shared: 16_384 }
 pub const UNITS_OF_WORK: Limit = Limit { assured: 1, each: 1024, shared: 8192 };
 /// Messages that have been sent and await the consumer's outcome.
 pub const UNSETTLED: Limit = Limit { assured: 4, each: 16_384, shared: 49_152 };
+/// Each backout count takes memory, and a link that declines can walk the whole of a deep queue.
+pub const DECLINES_COUNTED_MAX: u32 = 65_536;
 /// Outcomes that await the recovery log.
 pub const REPLIES: Limit = Limit { assured: 8, each: 8192, shared: 32_768 };
 /// Input not yet acted on, output not yet taken, and commands with their replies.

@@ -21,6 +21,7 @@ mod numbered;
 mod open;
 mod outlet;
 mod output;
+mod probation;
 mod producer;
 mod pump;
 mod quota;

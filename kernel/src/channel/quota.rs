@@ -5,6 +5,7 @@ use core::cell::Cell;
 use core::task::Poll;
 
 use super::limits::{self, BATCH_BYTES_MAX, STALL_NS};
+use super::probation::Dock;
 use crate::services::duplicates::Duplicates;
 
 #[derive(Clone, Copy)]
@@ -91,6 +92,7 @@ pub struct Shares {
     pub buffer_bytes: Share,
     pub selector_bytes: Share,
     pub duplicates: Duplicates,
+    pub dock: Dock,
     staging_wanted_until_ns: Rc<Cell<u64>>,
 }
 
@@ -105,6 +107,7 @@ impl Default for Shares {
             buffer_bytes: Share::new(limits::BUFFER_BYTES),
             selector_bytes: Share::new(limits::SELECTOR_BYTES),
             duplicates: Duplicates::default(),
+            dock: Dock::default(),
             staging_wanted_until_ns: Rc::default(),
         }
     }
@@ -122,6 +125,7 @@ impl Shares {
             buffer_bytes: self.buffer_bytes.another(),
             selector_bytes: self.selector_bytes.another(),
             duplicates: self.duplicates.clone(),
+            dock: self.dock.clone(),
             staging_wanted_until_ns: self.staging_wanted_until_ns.clone(),
         }
     }

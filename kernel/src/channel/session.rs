@@ -49,6 +49,8 @@ pub struct Session {
     pub has_revoked: bool,
     /// We have detached a link of our own accord, which fe2o3-amqp answers twice.
     has_refused: bool,
+    /// The peer has given an outcome inside a transaction.
+    pub is_transacted: bool,
 }
 
 impl Link {
@@ -102,6 +104,7 @@ impl Session {
             ended: false,
             has_revoked: false,
             has_refused: false,
+            is_transacted: false,
         }
     }
 
@@ -194,7 +197,7 @@ impl Session {
 
     /// Gives back everything that the session holds.
     pub fn end(&mut self, parting: Parting, context: &mut Context) {
-        self.give_back(None, parting, context);
+        self.give_back(None, self.unsettled.len(), parting, context);
         while let Some((handle, link)) = self.links.pop_first() {
             context.shares.links.set(context.shares.links.held() - 1);
             self.wind_up(handle, link, parting, context);
@@ -204,7 +207,7 @@ impl Session {
     fn wind_up(&mut self, handle: u32, link: Link, parting: Parting, context: &mut Context) {
         match link {
             Link::Consumer(consumer) => {
-                self.give_back(Some(handle), parting, context);
+                self.give_back(Some(handle), self.unsettled.len(), parting, context);
                 consumer.wind_up(context);
             }
             Link::Producer(producer) => match producer.sink {

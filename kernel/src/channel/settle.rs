@@ -1,6 +1,5 @@
 //! What becomes of a message once a consumer has it.
 
-use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
@@ -10,6 +9,7 @@ use highbar_amqp::{
 };
 
 use super::context::Context;
+use super::limits::DECLINES_COUNTED_MAX;
 use super::refusal::Refusal;
 use super::replies::{Settlement, Verdict};
 use super::session::{Link, Session};
@@ -53,8 +53,8 @@ pub struct Unsettled {
     default_action: Action,
     /// What the peer has asked for if a transaction commits.
     retirement: Option<(TransactionId, Action)>,
-    /// For a while its link held nothing else, so the application has surely come to it.
-    pub was_alone: bool,
+    /// If it comes back, nothing is counted or remembered.
+    is_excused: bool,
 }
 
 impl Action {
@@ -106,12 +106,7 @@ impl Verdict {
 
 impl Unsettled {
     pub fn new(handle: u32, lease: Lease, default_action: Action) -> Self {
-        Self { handle, lease, default_action, retirement: None, was_alone: false }
-    }
-
-    /// Whether the peer has said nothing of it yet, even inside a transaction.
-    pub fn is_unanswered(&self) -> bool {
-        self.retirement.is_none()
+        Self { handle, lease, default_action, retirement: None, is_excused: false }
     }
 
     /// The peer will say no more about it: it has settled without an outcome, or is gone.
@@ -124,7 +119,7 @@ impl Unsettled {
 
     /// A default outcome that counts a failure is held against a message only if it `is_blamed`.
     fn part(mut self, parting: Parting, is_blamed: bool, context: &mut Context) {
-        if self.is_unanswered() && self.default_action == Action::BackOut {
+        if self.retirement.is_none() && self.default_action == Action::BackOut {
             if parting != Parting::Orderly {
                 context.system.qmgr.doubt(&mut self.lease, parting == Parting::Lost);
             }
@@ -173,21 +168,25 @@ impl Session {
 
     /// Does what the outcome asks of a link. Returns the links for which it asks too much.
     fn modify(
-        &self,
+        &mut self,
         disposition: &Disposition<'_>,
         modified: Modified<'_>,
         context: &mut Context,
     ) -> Vec<u32> {
         let annotates = modified.message_annotations.is_some_and(|mut map| map.next().is_some());
         let mut refused = Vec::new();
-        for (_, unsettled) in disposition.ranges().flat_map(|ids| self.unsettled.range(ids)) {
-            if let Some(Link::Consumer(consumer)) = self.links.get(&unsettled.handle)
-                && modified.undeliverable_here
-                && !context.system.qmgr.has_expired(&unsettled.lease)
-            {
-                consumer.decline(&unsettled.lease);
+        for ids in disposition.ranges() {
+            for (_, unsettled) in self.unsettled.range_mut(ids) {
+                if let Some(Link::Consumer(consumer)) = self.links.get_mut(&unsettled.handle)
+                    && modified.undeliverable_here
+                    && !context.system.qmgr.has_expired(&unsettled.lease)
+                {
+                    let declines = consumer.decline(&unsettled.lease);
+                    unsettled.is_excused =
+                        !modified.delivery_failed || declines > DECLINES_COUNTED_MAX;
+                }
+                refused.extend(annotates.then_some(unsettled.handle));
             }
-            refused.extend(annotates.then_some(unsettled.handle));
         }
         refused.sort_unstable();
         refused.dedup();
@@ -206,15 +205,19 @@ impl Session {
             _ => None,
         };
         for ids in disposition.ranges() {
-            for (_, Unsettled { lease, .. }) in self.unsettled.extract_if(ids, |_, _| true) {
+            for (_, unsettled) in self.unsettled.extract_if(ids, |_, _| true) {
+                let Unsettled { handle, lease, is_excused, .. } = unsettled;
+                // A transacted session shows failure by rolling back, and Qpid JMS then releases
+                // all that it has prefetched. The MQI releases what a program has only peeked at.
+                let may_be_failure = || {
+                    !self.is_transacted
+                        && !matches!(self.links.get(&handle), Some(Link::Consumer(it)) if it.keeps_link)
+                };
                 context.spend(1);
                 match action {
+                    Action::Release | Action::BackOut if is_excused => drop(lease),
+                    Action::Release if may_be_failure() => context.system.qmgr.release(lease),
                     Action::Reject => context.system.qmgr.reject(lease, words.clone()),
-                    // A client that has transactions shows failure by rolling back, and Qpid JMS
-                    // then releases all that it has prefetched.
-                    Action::Release if !context.transactions.are_used() => {
-                        context.system.qmgr.release(lease);
-                    }
                     _ => action.apply(lease, context),
                 }
             }
@@ -237,6 +240,7 @@ impl Session {
         action: Action,
         context: &mut Context,
     ) -> Result<(), Refusal> {
+        self.is_transacted = true;
         for ids in disposition.ranges() {
             // Otherwise a transaction's puts would commit without the get that they answer.
             if self.has_revoked
@@ -276,22 +280,21 @@ impl Session {
 
     /// Gives back the deliveries of one link, or of all.
     ///
-    /// A lost link does not say which of them its application saw. One is blamed only if it was
-    /// alone, and if no transaction shows what the application was working on.
-    pub fn give_back(&mut self, link: Option<u32>, parting: Parting, context: &mut Context) {
+    /// A lost peer does not say which of the `held` its application saw. One is blamed only if it
+    /// was alone, and if no transaction shows what the application was working on.
+    pub fn give_back(
+        &mut self,
+        link: Option<u32>,
+        held: usize,
+        parting: Parting,
+        context: &mut Context,
+    ) {
         context.spend(self.unsettled.len());
-        let is_leaving = |it: &Unsettled| link.is_none_or(|handle| it.handle == handle);
-        let may_blame = parting == Parting::Lost
-            && !context.transactions.have_gets()
-            && self.unsettled.values().all(Unsettled::is_unanswered);
-        let mut held = BTreeMap::<u32, usize>::new();
-        for unsettled in self.unsettled.values().filter(|it| may_blame && is_leaving(it)) {
-            *held.entry(unsettled.handle).or_default() += 1;
-        }
-        for (_, unsettled) in self.unsettled.extract_if(.., |_, it| is_leaving(it)) {
+        let is_blamed = parting == Parting::Lost && held == 1 && !context.transactions.have_gets();
+        let is_leaving = |_: &u32, it: &mut Unsettled| link.is_none_or(|link| it.handle == link);
+        for (_, unsettled) in self.unsettled.extract_if(.., is_leaving) {
             self.has_revoked = true;
-            let is_alone = unsettled.was_alone || held.get(&unsettled.handle) == Some(&1);
-            unsettled.part(parting, may_blame && is_alone, context);
+            unsettled.part(parting, is_blamed, context);
         }
     }
 

@@ -87,10 +87,6 @@ impl Transactions {
         }
     }
 
-    pub fn are_used(&self) -> bool {
-        self.declared > 0
-    }
-
     pub fn have_gets(&self) -> bool {
         self.open.values().any(|it| it.work.unit.has_gets() || !it.returns.is_empty())
     }

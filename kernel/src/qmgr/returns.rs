@@ -24,8 +24,6 @@ const RELEASES_EXCUSED: u32 = 2;
 const FIRST_REPORTED_FAILURE: u32 = 5;
 /// On one queue. Past it, a message waits in its place.
 const RESTING_MAX: usize = 65_536;
-/// How long one accused message can keep the others back.
-const TRIAL_NS: u64 = 30_000_000_000;
 
 type Place = (LaneId, u64);
 
@@ -37,7 +35,7 @@ struct Setback {
     /// How many messages its queue had given up for good, at its last release.
     gets_at_release: Option<u64>,
     is_doubtful: bool,
-    is_suspect: bool,
+    losses: u32,
 }
 
 /// What a queue remembers of its consumers. None of it is stored.
@@ -46,8 +44,6 @@ pub struct Returns {
     setbacks: BTreeMap<Place, Setback>,
     /// By when each is due. No getter sees them, but nobody has a lease on them.
     resting: BTreeMap<(u64, Place), MessageHeader>,
-    /// The accused message that is with a consumer, and until when that counts.
-    trial: Option<(Place, u64)>,
     /// Halved each second.
     pub recent_offers: u64,
     /// Each idle consumer has a clone.
@@ -58,8 +54,8 @@ pub struct Returns {
 #[derive(Clone, Copy, Default)]
 pub struct Caution {
     pub due_ns: u64,
-    /// It was out when a consumer was lost, and may have been the cause.
-    pub is_suspect: bool,
+    /// How often it was out when a consumer was lost, of which it may have been the cause.
+    pub losses: u32,
     pub may_have_been_sent: bool,
 }
 
@@ -108,6 +104,7 @@ impl Object {
         while let Some(rest) = self.returns.resting.first_entry().filter(|it| it.key().0 <= time_ns)
         {
             let ((_, (lane, number)), header) = rest.remove_entry();
+            self.counts.resting_messages -= 1;
             self.give_back(lane, number, &header);
         }
     }
@@ -121,6 +118,7 @@ impl Object {
         if has_room {
             lease.locks = false;
             self.counts.leased_messages -= 1;
+            self.counts.resting_messages += 1;
             self.returns.resting.insert((due_ns, (lease.key.lane, lease.number)), lease.header);
         }
         has_room
@@ -186,10 +184,11 @@ impl Qmgr {
 
     /// The consumer may have seen the message, and will say no more of it. Nothing is counted
     /// unless the caller goes on to [`Self::back_out`].
-    pub fn doubt(&self, lease: &mut Lease, is_suspect: bool) {
+    pub fn doubt(&self, lease: &mut Lease, is_lost: bool) {
         self.with_queue_of(lease, |queue, lease| {
             let setback = queue.setback(lease);
-            (setback.is_doubtful, setback.is_suspect) = (true, setback.is_suspect || is_suspect);
+            setback.is_doubtful = true;
+            setback.losses = setback.losses.saturating_add(is_lost.into());
             queue.lanes.entry(lease.key.lane).and_modify(|lane| {
                 lane.offers.doubtful_end = lane.offers.doubtful_end.max(lease.number + 1);
             });
@@ -215,29 +214,7 @@ impl Qmgr {
         let setback = queue.returns.setbacks.get(&(key.lane, *number)).copied().unwrap_or_default();
         let lane = queue.lanes.get(&key.lane);
         let may_have_been_sent = lane.is_some_and(|lane| lane.offers.may_have_sent(*number));
-        Caution { due_ns: setback.due_ns, is_suspect: setback.is_suspect, may_have_been_sent }
-    }
-
-    /// For a suspect that is about to be sent alone. If it has been blamed before, it rests while
-    /// another such is out: two consumers in one process would otherwise die together each time,
-    /// and the message beside the poison would be moved with it.
-    pub fn try_suspect(&self, mut lease: Lease) -> Option<Lease> {
-        let now_ns = self.0.ecbs.now_ns();
-        self.with_queue_of(&mut lease, |queue, lease| {
-            let place = (lease.key.lane, lease.number);
-            let is_out = |other @ (lane, number): Place| {
-                queue.returns.setbacks.contains_key(&other)
-                    && queue.lanes.get(&lane).is_some_and(|lane| lane.skip_taken(number) > number)
-            };
-            match queue.returns.trial {
-                _ if lease.backout_count == 0 => {}
-                Some((other, end_ns)) if other != place && now_ns < end_ns && is_out(other) => {
-                    queue.rest(lease, now_ns);
-                }
-                _ => queue.returns.trial = Some((place, now_ns + TRIAL_NS)),
-            }
-        });
-        lease.locks.then_some(lease)
+        Caution { due_ns: setback.due_ns, losses: setback.losses, may_have_been_sent }
     }
 
     pub fn join_line(&self, handle: &Handle) -> Option<PlaceInLine> {
@@ -251,7 +228,7 @@ impl Qmgr {
         let catalog = self.0.catalog.borrow();
         let queue = catalog.get(handle.route.queue)?;
         let consumers = Some(Rc::strong_count(&queue.returns.line)).filter(|count| *count > 1)?;
-        let taken = queue.counts.leased_messages + queue.returns.resting.len() as u64;
+        let taken = queue.counts.leased_messages + queue.counts.resting_messages;
         let available = queue.depth().saturating_sub(taken);
         Some(available.div_ceil(consumers as u64)).filter(|share| *share < available)
     }
@@ -260,7 +237,9 @@ impl Qmgr {
         let catalog = self.0.catalog.borrow();
         let queue = catalog.find(Kind::LocalQueue, name);
         let setbacks = queue.into_iter().flat_map(|queue| queue.returns.setbacks.values());
-        let failures = setbacks.map(|it| it.failures).filter(|it| *it >= FIRST_REPORTED_FAILURE);
+        let failures = setbacks
+            .map(|it| it.failures.max(it.losses))
+            .filter(|it| *it >= FIRST_REPORTED_FAILURE);
         failures.fold(Poison::default(), |poison, failures| Poison {
             messages: poison.messages + 1,
             failures_max: poison.failures_max.max(failures),

@@ -59,6 +59,8 @@ pub struct QueueCounts {
     /// In units of work, or on their way to the log.
     pub uncommitted_puts: u64,
     pub leased_messages: u64,
+    /// Kept from getters for a while, as they keep failing.
+    pub resting_messages: u64,
     pub puts: Traffic,
     pub gets: Traffic,
     pub expired_messages: u64,

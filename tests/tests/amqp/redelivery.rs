@@ -122,6 +122,7 @@ fn a_message_that_keeps_failing_holds_its_place_for_a_while_and_then_lets_others
         assert!(began.elapsed().as_millis() >= 1270);
         assert_eq!(peer.receive().text(), "good");
         assert_eq!(server.number("DISPLAY QSTATUS(Q) POISON", "POISON"), 1);
+        assert_eq!(server.number("DISPLAY QSTATUS(Q) UNCOM", "UNCOM"), 2);
         let findings = server.mqsc("DISPLAY DOCTOR");
         assert!(findings.contains("POISON") && findings.contains("BOTHRESH(5)"), "{findings}");
         peer.grant(0, 1, false);
@@ -181,4 +182,37 @@ fn a_burst_is_shared_among_idle_consumers() {
     server.mqsc("MOVE QLOCAL(R) TOQLOCAL(Q)");
     let shares = workers.each_mut().map(|worker| worker.drain(0, 1000).len());
     assert_eq!(shares, [10; 3]);
+}
+
+#[test]
+fn a_message_beside_the_poison_is_not_moved_with_it() {
+    let setup = Setup::new(Host::Linux).at_start("DEFINE QLOCAL(OTHER) BOTHRESH(3) BOQNAME(R)");
+    let (_setup, server) = start_with(setup.at_start("DEFINE QLOCAL(JOBS) LIKE(OTHER)"));
+    fill(&server, "JOBS", &["poison"]);
+    fill(&server, "OTHER", &["good"]);
+    // One thread reads both queues, and its outcomes die with it.
+    for _ in 0..3 {
+        let mut peer = prefetching(&server, "JOBS", 10);
+        assert_eq!(peer.receive().text(), "poison");
+        peer.attach(receiver(1, source("OTHER")));
+        peer.deliveries_received = 0;
+        peer.grant(1, 10, false);
+        server.wait_until_shown("DISPLAY QSTATUS(OTHER) UNCOM", "UNCOM(1)");
+        peer.vanish();
+    }
+    let mut peer = prefetching(&server, "OTHER", 1);
+    assert_eq!(peer.receive().delivery_count(), 1);
+}
+
+#[test]
+fn a_consumer_that_dies_in_the_middle_of_a_batch_has_nothing_moved() {
+    let (_setup, server) = start_with_threshold();
+    server.mqsc("ALTER QLOCAL(JOBS) BOTHRESH(1)");
+    fill_numbered(&server, "JOBS", 5);
+    for _ in 0..3 {
+        let mut peer = prefetching(&server, "JOBS", 10);
+        (0..5).for_each(|number| assert_eq!(peer.receive().text(), number.to_string()));
+        peer.vanish();
+    }
+    assert_eq!(contents(&server, "JOBS").len(), 5);
 }

@@ -223,6 +223,7 @@ impl Connection {
         // Input must not be able to use up the whole turn, every turn.
         self.context.steps_left = STEPS_PER_TURN;
         self.count_unsettled();
+        self.context.probation.review(self.context.shares.unsettled.held(), self.context.now_ns);
         let (last, output_bytes_max) = (self.last_sender, self.context.shares.batch_bytes() / 2);
         for after_last in [true, false] {
             for (&channel, session) in &mut self.sessions {
@@ -295,7 +296,9 @@ impl Connection {
     fn abandon(&mut self, parting: Parting) {
         let (mut sessions, context) = (core::mem::take(&mut self.sessions), &mut self.context);
         // The links go last, since a queue's last consumer must find every message back.
-        sessions.values_mut().for_each(|session| session.give_back(None, parting, context));
+        let held = sessions.values().map(|session| session.unsettled.len()).sum();
+        sessions.values_mut().for_each(|session| session.give_back(None, held, parting, context));
+        context.probation = Default::default();
         context.roll_back_all(parting);
         sessions.values_mut().for_each(|session| session.end(parting, context));
         self.context.conn.leave();

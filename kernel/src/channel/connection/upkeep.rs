@@ -140,6 +140,7 @@ impl Connection {
                 }
             }
         }
+        self.clocks.check_at(context.probation.end_ns());
         // Nothing wakes a consumer when other connections give deliveries back.
         let unsettled = &context.shares.unsettled;
         if unsettled.room() == 0 && !unsettled.is_at_own_limit() {

@@ -1,6 +1,5 @@
 //! A link on which the peer receives: from a queue, by browsing one, or from `$admin` or `$backup`.
 
-mod probation;
 mod sending;
 
 use alloc::boxed::Box;
@@ -11,7 +10,6 @@ use core::task::{Poll, ready};
 use highbar_amqp::frame::{self, Layer, OpenTransfer};
 use highbar_amqp::{Attach, Encode, Flow, Reader, Symbol, Transfer, Value, condition, extension};
 
-use self::probation::{Probation, Ruling};
 use self::sending::Sending;
 use super::backup::Backup;
 use super::context::Context;
@@ -43,11 +41,11 @@ pub struct Consumer {
     drain: bool,
     owes_drain_answer: bool,
     /// A refusal that will pass ends only its credit, so that it keeps its lock and its cursor.
-    keeps_link: bool,
+    pub keeps_link: bool,
     /// Such a refusal, which it has yet to be told of.
     refused: Option<Reason>,
     sending: Option<Sending>,
-    probation: Probation,
+    declines: u32,
     /// While it has credit, and waits for its queue or for the log.
     place_in_line: Option<PlaceInLine>,
     /// When what it holds back may be sent.
@@ -81,7 +79,7 @@ impl Consumer {
             keeps_link: false,
             refused: None,
             sending: None,
-            probation: Probation::Idle,
+            declines: 0,
             place_in_line: None,
             wake_ns: u64::MAX,
         }
@@ -137,10 +135,13 @@ impl Consumer {
         self.wake_ns
     }
 
-    pub fn decline(&self, lease: &Lease) {
+    /// Returns how many it has declined.
+    pub fn decline(&mut self, lease: &Lease) -> u32 {
         if let Origin::Queue(queue) = &self.origin {
             queue.decline(lease);
         }
+        self.declines = self.declines.saturating_add(1);
+        self.declines
     }
 
     pub fn wind_up(self, context: &mut Context) {
@@ -166,8 +167,7 @@ impl Consumer {
         while context.steps_left > 0 && context.output.bytes.len() < output_bytes_max {
             if self.sending.is_none()
                 && self.credit > 0
-                && !(self.may_take(&mut share, &mut sent, context)
-                    && self.take_next(context)?.is_ready())
+                && !(self.may_take(&mut share, context) && self.take_next(context)?.is_ready())
             {
                 break;
             }
@@ -196,20 +196,9 @@ impl Consumer {
 
     /// `share` is how many more it may take in this turn, once that is known.
     #[inline]
-    fn may_take(
-        &mut self,
-        share: &mut Option<u64>,
-        sent: &mut Sent<'_>,
-        context: &Context,
-    ) -> bool {
+    fn may_take(&mut self, share: &mut Option<u64>, context: &Context) -> bool {
         let Origin::Queue(queue) = &self.origin else { return true };
         self.place_in_line = None;
-        if let Some(until_ns) =
-            self.probation.holds_until(sent.unsettled, self.drain, context.now_ns)
-        {
-            self.wake_ns = until_ns;
-            return false;
-        }
         let share =
             share.get_or_insert_with(|| context.system.qmgr.share(queue).unwrap_or(u64::MAX));
         let Some(left) = share.checked_sub(1) else {
@@ -284,31 +273,22 @@ impl Consumer {
 
     /// Ready once the message that has been taken may be sent, or has been given up.
     #[inline]
-    fn heed_caution(&mut self, sent: &Sent<'_>, context: &Context) -> Poll<Result<(), Reason>> {
-        let Some(Sending { lease: slot, caution: heeded @ Some(_), goes_alone, .. }) =
+    fn heed_caution(&mut self, context: &mut Context) -> Poll<Result<(), Reason>> {
+        let Some(Sending { lease: slot, caution: heeded @ Some(_), suspect, .. }) =
             &mut self.sending
         else {
             return Poll::Ready(Ok(()));
         };
-        let (caution, Context { system, waker, now_ns, .. }) =
-            (heeded.unwrap_or_default(), context);
-        let holds_others =
-            || sent.unsettled.values().any(|it| it.handle == self.handle && it.is_unanswered());
-        let ruling = match caution.is_suspect && !self.sends_settled {
-            _ if *now_ns < caution.due_ns => Ruling::WaitUntil(caution.due_ns),
-            true => self.probation.rule(holds_others, self.drain, *now_ns),
-            false => Ruling::Send,
-        };
-        match ruling {
-            Ruling::WaitUntil(time_ns) => {
-                self.wake_ns = time_ns;
-                return Poll::Pending;
-            }
-            Ruling::SendAlone if !self.drain => {
-                (*slot, *goes_alone) =
-                    (slot.take().and_then(|it| system.qmgr.try_suspect(it)), true);
-            }
-            Ruling::SendAlone | Ruling::Send => {}
+        let Context { system, shares, probation, waker, now_ns, .. } = context;
+        let wait_ns = heeded.map(|it| it.due_ns).filter(|due_ns| *due_ns > *now_ns).or_else(|| {
+            // One that drains has asked for whatever there is.
+            let is_exempt = self.sends_settled || self.drain;
+            let held = shares.unsettled.held();
+            (!is_exempt).then(|| probation.holds_back(*suspect, held, &shares.dock, *now_ns))?
+        });
+        if let Some(wait_ns) = wait_ns {
+            self.wake_ns = wait_ns;
+            return Poll::Pending;
         }
         if let Some(lease) = slot
             && system.qmgr.poll_offer(lease, self.credit, waker)?.is_pending()
@@ -333,7 +313,7 @@ impl Consumer {
         if sent.window.peer_room == 0 {
             return Poll::Pending;
         }
-        if let Err(reason) = ready!(self.heed_caution(sent, context)) {
+        if let Err(reason) = ready!(self.heed_caution(context)) {
             return Poll::Ready(self.give_up(reason, sent.window, context));
         }
         let Some(sending) = &mut self.sending else { return Poll::Pending };
@@ -368,14 +348,15 @@ impl Consumer {
             sent.window.next_delivery_id = id.wrapping_add(1);
             self.delivery_count = self.delivery_count.wrapping_add(1);
             self.credit -= 1;
-            if sending.goes_alone {
-                self.probation = Probation::sent_alone(id, context.now_ns);
-            }
         }
-        if let Some(Sending { lease: Some(lease), .. }) =
+        if let Some(Sending { lease: Some(lease), suspect, .. }) =
             self.sending.take_if(|it| it.bytes_left() == 0)
         {
             self.hand_over(lease, id, sent, context);
+            if let Some(suspect) = suspect.filter(|_| !self.sends_settled) {
+                let Context { shares, probation, now_ns, .. } = context;
+                probation.begin(suspect, shares.unsettled.held(), &shares.dock, *now_ns);
+            }
         }
         Poll::Ready(Ok(()))
     }

@@ -6,6 +6,7 @@ use core::task::{Poll, ready};
 use highbar_amqp::{Encode, HEADER_BYTES_MAX, Header};
 
 use crate::channel::context::Context;
+use crate::channel::probation::Suspect;
 use crate::qmgr::{Caution, Lease, Reason};
 
 /// `prefix`, then the stored bytes from `offset`.
@@ -13,7 +14,7 @@ pub struct Sending {
     pub lease: Option<Lease>,
     /// What is still to be heeded before its first frame.
     pub caution: Option<Caution>,
-    pub goes_alone: bool,
+    pub suspect: Option<Suspect>,
     offset: u32,
     /// A header to replace the stored one, or all of a command's reply.
     prefix: Vec<u8>,
@@ -29,7 +30,7 @@ impl Sending {
         Self {
             lease: None,
             caution: None,
-            goes_alone: false,
+            suspect: None,
             offset: 0,
             prefix,
             prefix_sent: 0,
@@ -44,7 +45,9 @@ impl Sending {
     pub fn of_message(lease: Lease, caution: Option<Caution>) -> Self {
         let may_have_been_sent =
             lease.delivery_count() > 0 || caution.is_some_and(|it| it.may_have_been_sent);
+        let (losses, has_backouts) = (caution.map_or(0, |it| it.losses), lease.backout_count() > 0);
         Self {
+            suspect: (losses > 0).then_some(Suspect { losses, has_backouts }),
             needs_new_header: may_have_been_sent || lease.expiry_ms().is_some(),
             lease: Some(lease),
             caution,

@@ -7,8 +7,6 @@ use super::{Id, Model, NEVER, Tick};
 /// A message may rest from this failure on, for up to 10 s and a tick.
 const FIRST_RESTING_FAILURE: u32 = 10;
 const REST_NS: u64 = 12 * SECOND_NS;
-/// Of two messages that have each been blamed for a lost link, one may rest until the next tick.
-const TRIAL_REST_NS: u64 = 2 * SECOND_NS;
 
 #[derive(Default)]
 pub(super) struct Rests {
@@ -41,7 +39,6 @@ impl Model {
             // The server hears of a connection's returns some time after the model does.
             true if queue.hidden_getters > 0 => NEVER,
             true => last_return.max(queue.last_hidden) + REST_NS,
-            false if links_lost >= 2 => queue.last_hidden + TRIAL_REST_NS,
             false => 0,
         }
     }
