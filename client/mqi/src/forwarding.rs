@@ -63,7 +63,7 @@ mod tests {
     #[test]
     fn messages_that_differ_only_in_their_properties_keep_their_own() {
         let got = ["one", "two", "three"].map(|subject| {
-            let mut md = MQMD::default();
+            let mut md = <MQMD as zerocopy::FromZeros>::new_zeroed();
             let extras = Arc::new(Extras { subject: Some(subject.into()), ..Extras::default() });
             remember(&mut md, b"refresh", &extras);
             (md, extras)

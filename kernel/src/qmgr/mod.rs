@@ -82,7 +82,7 @@ pub use quota::Quota;
 pub use reason::Reason;
 pub use restart::{Company, RestartError};
 pub use returns::{Caution, PlaceInLine, Poison};
-pub use route::{ADDRESS_BYTES_MAX, Destination};
+pub use route::{ADDRESS_BYTES_MAX, Destination, NAMESAKE};
 pub use shipping::{Retention, Shipment};
 pub use staging::Staged;
 pub use status::{

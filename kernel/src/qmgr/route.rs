@@ -14,6 +14,8 @@ use crate::layout::definition::{Definition, Kind, is_name};
 
 /// Another broker's address may be a URL, or a percent-encoded name of 255 bytes.
 pub const ADDRESS_BYTES_MAX: usize = 1024;
+/// What a request gives as its origin to a queue manager that has the same name as that origin.
+pub const NAMESAKE: &str = "NAMESAKE";
 
 /// Where a message on a transmission queue is bound.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,7 +114,10 @@ impl<'a> Resolver<'a> {
 
     fn address(&mut self, address: &'a str) -> Resolved<'a> {
         let Some((queue, name)) = address.rsplit_once('@') else { return self.queue(address) };
-        if name == self.qmname {
+        let is_remote = |queue: &Object| queue.definition.kind == Kind::RemoteQueue;
+        if name == self.qmname
+            || (name == NAMESAKE && self.find(Some(queue)).is_some_and(is_remote))
+        {
             return self.queue(queue);
         }
         if !(1..=ADDRESS_BYTES_MAX).contains(&queue.len()) || !is_name(name) {

@@ -15,7 +15,7 @@ use twox_hash::XxHash3_64;
 use super::Partner;
 use super::conveyor::Plan;
 use super::refusals::Letter;
-use crate::qmgr::{Lease, Place, Qmgr, Reason};
+use crate::qmgr::{Lease, NAMESAKE, Place, Qmgr, Reason};
 use crate::services::dead_letter;
 use crate::services::envelope::{self, PRIORITY_IF_ABSENT, REMOTE_AD_HOC, Start};
 use crate::services::transmission::{DEAD_ANNOTATION, HOPS_ANNOTATION, ORIGIN_ANNOTATION, hops};
@@ -131,7 +131,10 @@ impl Outgoing {
                 if outline.properties.reply_to.is_some()
                     && front.annotation(ORIGIN_ANNOTATION).is_none()
                 {
-                    added.push((ORIGIN_ANNOTATION, Value::String(&system.qmgr.ctka().qmname)));
+                    let own = &system.qmgr.ctka().qmname;
+                    // The partner would take its own name to mean a queue of its own.
+                    let origin = if plan.partner.name == *own { NAMESAKE } else { own };
+                    added.push((ORIGIN_ANNOTATION, Value::String(origin)));
                 }
                 front.annotated(&start, replaced, &added)
             }

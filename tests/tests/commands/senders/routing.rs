@@ -187,3 +187,24 @@ fn what_is_in_doubt_waits_while_the_partner_takes_the_sender_for_another_user() 
     await_depth(&near, "X", 0);
     assert_eq!(get(&far, "Q"), "doubtful\n");
 }
+
+#[test]
+fn a_reply_to_a_queue_manager_of_the_same_name_does_not_stay_at_home() {
+    let setups = [far_end("TWIN"), far_end("TWIN")];
+    let [near, far] = &setups.each_ref().map(|setup| setup.start());
+    start_channel(near, "OTHER", far);
+    start_channel(far, "OTHER", near);
+    [near, far].iter().for_each(|server| drop(server.mqsc("DEFINE QLOCAL(ANSWERS)")));
+    let mut request = Properties { reply_to: Some("ANSWERS"), ..Properties::default() }.to_bytes();
+    Section::Data(b"request").encode(&mut request);
+    let mut connection = connect(near, "asker");
+    let sender = connection.sender("Q@OTHER").unwrap();
+    connection.put(sender, &request).unwrap();
+    await_depth(far, "Q", 1);
+    let address = format!("ANSWERS@{}", annotation(far, "Q", "x-opt-mq-reply-to-qmgr").unwrap());
+    far.client(&["put", &address], "reply\n").assert_refusal("2087");
+    far.mqsc("ALTER QMGR DEFXMITQ(OTHER)");
+    put(far, &address, "reply\n");
+    await_depth(near, "ANSWERS", 1);
+    assert_eq!(far.depth("ANSWERS"), 0);
+}
