@@ -22,7 +22,9 @@ pub fn of_machine(volume: &Volume, replication: &replica::Options) -> anyhow::Re
     let path = volume.path().with_file_name(PASSWORD_KEY_FILE);
     let make = || write(&path, new_key()?.as_bytes()).and_then(|()| volume.share_access(&path));
     // A full disk must not keep a queue manager from starting and draining.
-    if !path.exists()
+    if path.is_symlink() && !path.exists() {
+        warn("HBAR0171W", format_args!("{path:?} is a link to a file that is missing"));
+    } else if !path.exists()
         && let Err(cause) = make()
     {
         warn("HBAR0171W", format_args!("{path:?} cannot be made: {cause}"));

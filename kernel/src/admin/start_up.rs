@@ -15,9 +15,9 @@ use super::parse::{Parsed, parse};
 use super::render::mqsc_lines;
 use super::reply::{Outcome, Reply, Summary, id};
 use super::script::{Statement, split};
-use super::security::Request;
+use super::security::{ChannelEdit, ChannelSetting, Request};
 use super::vocabulary::{self, NOUNS, Verb};
-use crate::security::Caller;
+use crate::security::{CHLAUTH, Caller};
 use crate::system::System;
 
 /// The objects that say who may do what, whether or not they are offered.
@@ -47,9 +47,22 @@ pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), St
             format_args!("The SYSTEM.DEFAULT objects were not made: {reason}"),
         );
     }
-    let mut summary = Summary::default();
+    let (mut summary, mut first_channel_rule, mut sets_switch) = (Summary::default(), None, false);
     for statement in split(script) {
         let Parsed { spelling, command } = parse(&statement);
+        let mut leaves_gap = false;
+        match &command {
+            Ok(Command::Security(Request::SetRule(_))) => {
+                first_channel_rule.get_or_insert(statement.first_line());
+            }
+            Ok(Command::Security(Request::SetChannel(edit))) => {
+                leaves_gap = guards_more(system, edit)
+            }
+            Ok(Command::Alter { change, .. }) => {
+                sets_switch |= change.values.iter().any(|(attribute, _)| attribute.id == CHLAUTH);
+            }
+            _ => {}
+        }
         let reply = match command {
             Ok(Command::End) => break,
             Ok(Command::Security(request)) if is_done(system, &request) => Reply::default(),
@@ -58,7 +71,12 @@ pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), St
         };
         summary.count(reply.outcome);
         if !reply.is_ok() {
-            let was_defined = reply.messages.iter().any(|it| it.id == id::ALREADY_EXISTS);
+            // A sender that runs cannot be deleted, and keeps nobody out.
+            let was_defined = !leaves_gap
+                && reply
+                    .messages
+                    .iter()
+                    .any(|it| [id::ALREADY_EXISTS, id::IN_USE].contains(&it.id.as_str()));
             // Damaged records admit nobody, and the console must come up to reset them.
             if is_rule(&statement) && !was_defined && !system.security.is_damaged() {
                 return Err(not_in_force(&statement, &reply));
@@ -74,12 +92,33 @@ pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), St
             show_pages(system, spelling, reply).await;
         }
     }
+    if let Some(line) =
+        first_channel_rule.filter(|_| !sets_switch && !system.security.has_rules_enabled())
+    {
+        return Err(format!(
+            "the start-up command (--mqsc) at line {line} did not take effect: the queue manager \
+             has CHLAUTH(DISABLED). Say in the script which is meant: ALTER QMGR CHLAUTH(ENABLED), \
+             or CHLAUTH(DISABLED)"
+        ));
+    }
     if summary.read > 0 {
         system
             .console
             .say(id::START_UP, format_args!("Start-up script: {}", summary.lines().join(" ")));
     }
     Ok(())
+}
+
+/// Whether it asks for a protection that the channel of its name lacks.
+fn guards_more(system: &System, edit: &ChannelEdit) -> bool {
+    let Some(channel) = system.security.rules().channel(&edit.name) else { return false };
+    edit.settings.iter().any(|setting| match setting {
+        ChannelSetting::AgentUser(user) => !user.is_empty() && channel.agent_user.is_empty(),
+        ChannelSetting::Cipher(cipher) => !cipher.is_empty() && channel.cipher.is_empty(),
+        ChannelSetting::Subject(pattern) => !pattern.is_empty() && channel.subject.is_empty(),
+        ChannelSetting::NeedsCertificate(needs) => *needs && !channel.needs_certificate,
+        _ => false,
+    })
 }
 
 /// Whether the rules are already as the request would leave them, so that it could only fail.
@@ -112,7 +151,7 @@ fn is_rule(statement: &Statement) -> bool {
 }
 
 fn not_in_force(statement: &Statement, reply: &Reply) -> String {
-    stoppage(statement, "is a security rule that did not take effect", reply)
+    stoppage(statement, "did not take effect", reply)
 }
 
 fn stoppage(statement: &Statement, fault: &str, reply: &Reply) -> String {

@@ -81,10 +81,11 @@ impl Arrival {
             rewrite(&mut stored, |front, start| envelope::bound_for(destination, front, start))?;
         }
         let is_dead = is_channel && front.annotation(DEAD_ANNOTATION).is_some();
+        // Any client can say that it is a channel.
+        check_user(&front, queue, context)?;
         if is_dead {
             rewrite(&mut stored, |front, start| front.without_expiry(start))?;
         } else if !is_channel {
-            check_user(&front, queue, context)?;
             check_not_delayed(&front, context)?;
         }
         let asks_for_defaults = front.annotation(Front::QUEUE_DEFAULTS).is_some();

@@ -26,12 +26,14 @@ impl Qmgr {
         name.or_else(|| self.qualified_queue(address)).unwrap_or(address).into()
     }
 
-    /// Artemis's `ADDRESS::QUEUE`. An address with another name than its queue is an alias here.
+    /// Artemis's `ADDRESS::QUEUE`. An address with another name than its queue is an alias here or,
+    /// if it has several queues, nothing.
     fn qualified_queue<'a>(&self, text: &'a str) -> Option<&'a str> {
         let catalog = self.0.catalog.borrow();
         let (address, queue) = text.split_once("::")?;
         let target = || catalog.find(Kind::AliasQueue, address)?.definition.text(TARGET);
-        (address == queue || target() == Some(queue)).then_some(queue)
+        let is_bare = || !address.is_empty() && !self.has_queue(address) && self.has_queue(queue);
+        (address == queue || target() == Some(queue) || is_bare()).then_some(queue)
     }
 }
 

@@ -89,7 +89,9 @@ impl Opening {
 /// The model from which a queue of this name is to be made, if there is no such queue. The most
 /// specific pattern decides, so a model that allows neither puts nor gets makes an exception.
 pub fn model_on_demand(System { qmgr, .. }: &System, name: &str) -> Option<Definition> {
-    let is_reserved = NEVER_ON_DEMAND.iter().any(|prefix| name.starts_with(prefix));
+    // A client that writes `ADDRESS::QUEUE` would wait for ever on a queue of that whole name.
+    let is_reserved =
+        NEVER_ON_DEMAND.iter().any(|prefix| name.starts_with(prefix)) || name.contains("::");
     if is_reserved || !is_name(name) || qmgr.has_queue(name) || qmgr.queue_name(name) != name {
         return None;
     }

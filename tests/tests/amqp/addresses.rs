@@ -34,6 +34,7 @@ fn each_brokers_spelling_reaches_the_queue_by_link_and_by_relay() {
         "/queues/new-orders%3Aeu",
         "new-orders:eu::new-orders:eu",
         "shop::new-orders:eu",
+        "events::new-orders:eu",
         "amqp://localhost/new-orders:eu",
         "amqps://[::1]:5671/new-orders:eu",
     ] {

@@ -24,11 +24,13 @@ fn a_rule_that_does_not_take_effect_stops_the_start() {
         ("SET CHLAUTH('*') TYPE(QMGRMAP) QMNAME('*') USERSRC(NOACCESS)", 2),
         ("ALTER QMGR CONNAUTH(STRICT)", 2),
         ("DEF CHL(C) CHLTYPE(AMQP) SSLCIPH(TLS_AES_256_GCM_SHA384)", 2),
+        ("DEFINE CHANNEL(SYSTEM.DEF.AMQP) CHLTYPE(AMQP) SSLCIPH(ANY)", 2),
+        ("DEF CHL(C) CHLTYPE(AMQP)\nDEF CHL(C) CHLTYPE(AMQP) MCAUSER('few')", 3),
         ("ALTER CHANNEL(ABSENT) CHLTYPE(AMQP) SSLCIPH(ANY)", 2),
         ("ZMQSC ALTER USER-'absent' GROUPS-'few'", 2),
         (&format!("{}\n{NO_ACCESS}", NO_ACCESS.replace("NOACCESS", "CHANNEL")), 3),
     ] {
-        let cause = format!("at line {number} is a security rule that did not take effect");
+        let cause = format!("at line {number} did not take effect");
         setup(Host::Linux).at_start(lines).assert_refused(&cause);
     }
 }
@@ -63,4 +65,14 @@ fn a_half_of_a_pair_checks_its_script_before_it_waits() {
 fn a_rule_that_is_set_while_rules_are_off_says_so() {
     let setup = setup(Host::Linux).at_start("ALTER QMGR CHLAUTH(DISABLED)");
     assert!(setup.start().mqsc(NO_ACCESS).contains("until ALTER QMGR CHLAUTH(ENABLED)"));
+}
+
+#[test]
+fn a_script_with_channel_rules_stops_the_start_if_they_were_left_off() {
+    let setup = setup(Host::Linux).at_start(NO_ACCESS);
+    let server = setup.start();
+    server.mqsc("ALTER QMGR CHLAUTH(DISABLED)");
+    server.stop();
+    setup.assert_refused("at line 2 did not take effect");
+    setup.at_start("ALTER QMGR CHLAUTH(ENABLED)").start().stop();
 }

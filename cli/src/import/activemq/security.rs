@@ -43,7 +43,9 @@ pub fn translate(broker: &Node, queues: &BTreeSet<&str>, plan: &mut Plan) -> any
     let (makers, users) = match broker.at(&format!("{MAP}/{TEMPORARY}")) {
         Some(entry) => {
             let makers = entry.at(ADMIN.0).map(Roles::read_for_model).transpose()?;
-            (makers.unwrap_or_default(), roles([entry].into_iter(), &[READ, WRITE])?)
+            // ActiveMQ lets only a temporary queue's maker read it, and here a maker always may.
+            roles([entry].into_iter(), &[READ])?;
+            (makers.unwrap_or_default(), roles([entry].into_iter(), &[WRITE])?)
         }
         // Without that entry, temporary queues are open to all.
         None => (plan.grants.everyone(MAKES_TEMPORARY), plan.grants.everyone(Authority::PUT)),
