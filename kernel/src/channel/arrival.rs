@@ -77,8 +77,17 @@ impl Arrival {
                 stored = Cow::Owned(front.annotated(start, NUMBER_ANNOTATION, &[]));
             }
         }
-        if let Some(destination) = queue.destination() {
-            rewrite(&mut stored, |front, start| envelope::bound_for(destination, front, start))?;
+        match queue.destination() {
+            Some(destination) if is_channel && front.annotation(DEAD_ANNOTATION).is_none() => {
+                receiver::check_hops(&front)?;
+                rewrite(&mut stored, |now, start| {
+                    envelope::passed_on(destination, &front, now, start)
+                })?;
+            }
+            Some(destination) => {
+                rewrite(&mut stored, |front, start| envelope::bound_for(destination, front, start))?
+            }
+            None => {}
         }
         let is_dead = is_channel && front.annotation(DEAD_ANNOTATION).is_some();
         // Any client can say that it is a channel.

@@ -18,7 +18,7 @@ use super::receipt::Answer;
 use super::refusal::{Quoted, Refusal};
 use super::replies::Verdict;
 use crate::qmgr::attribute::USAGE;
-use crate::qmgr::{Body, Kind, PutOptions, Reason, Unit};
+use crate::qmgr::{Body, Kind, NAMESAKE, PutOptions, Reason, Unit};
 use crate::registry::OpenQueue;
 use crate::services::duplicates::{Failure, Tenancy};
 use crate::services::envelope;
@@ -190,13 +190,23 @@ pub fn route(front: &Front<'_>, context: &Context) -> Result<Route, Refusal> {
     };
     // What we have sent to ourselves would go round for ever.
     let is_looped_back = || context.receiver.as_ref().is_some_and(|it| it.is_looped_back(system));
-    if qmgr == system.qmgr.ctka().qmname || !(is_alias || is_xmitq()) || is_looped_back() {
+    let is_own = qmgr == system.qmgr.ctka().qmname || qmgr == NAMESAKE;
+    if is_own || !(is_alias || is_xmitq()) || is_looped_back() {
         return Ok(Route { queue: queue.into(), goes_further: false });
     }
-    if transmission::hops(front) >= HOPS_MAX {
-        let cause = format_args!("the message has crossed {HOPS_MAX} channels in search of");
-        return Err(Refusal::new(condition::INVALID_FIELD, cause).and(Quoted(qmgr)));
+    if is_alias {
+        return Ok(Route { queue: format!("{queue}@{qmgr}"), goes_further: false });
     }
-    let queue = if is_alias { format!("{queue}@{qmgr}") } else { qmgr.into() };
-    Ok(Route { queue, goes_further: !is_alias })
+    check_hops(front)?;
+    Ok(Route { queue: qmgr.into(), goes_further: true })
+}
+
+/// For a message that is to cross yet another channel.
+pub fn check_hops(front: &Front<'_>) -> Result<(), Refusal> {
+    if transmission::hops(front) < HOPS_MAX {
+        return Ok(());
+    }
+    let (_, qmgr) = envelope::destination(front).unwrap_or_default();
+    let cause = format_args!("the message has crossed {HOPS_MAX} channels in search of");
+    Err(Refusal::new(condition::INVALID_FIELD, cause).and(Quoted(qmgr)))
 }

@@ -5,6 +5,7 @@ use core::task::{Poll, Waker, ready};
 
 use highbar_amqp::{Front, Value};
 
+use super::transmission::{HOPS_ANNOTATION, hops};
 use crate::qmgr::{Destination, IdHash, Lease, Qmgr, Reason};
 
 /// The most that a message may have before its application properties.
@@ -41,6 +42,24 @@ pub fn bound_for(destination: &Destination, front: &Front<'_>, start: &[u8]) -> 
         (REMOTE_AD_HOC, Value::Boolean(true)),
     ];
     front.annotated(start, REMOTE_PREFIX, &annotations[..2 + usize::from(destination.is_ad_hoc)])
+}
+
+/// As [`bound_for`], for a message that a channel brought with the front `came`. It keeps its count
+/// of hops, and a definition that vouched for its queue there still does.
+pub fn passed_on(
+    destination: &Destination,
+    came: &Front<'_>,
+    front: &Front<'_>,
+    start: &[u8],
+) -> Vec<u8> {
+    let annotations = [
+        (REMOTE_QUEUE, Value::String(&destination.queue)),
+        (REMOTE_QMGR, Value::String(&destination.qmgr)),
+        (HOPS_ANNOTATION, Value::Uint(hops(came))),
+        (REMOTE_AD_HOC, Value::Boolean(true)),
+    ];
+    let is_ad_hoc = destination.is_ad_hoc && came.annotation(REMOTE_AD_HOC).is_some();
+    front.annotated(start, REMOTE_PREFIX, &annotations[..3 + usize::from(is_ad_hoc)])
 }
 
 /// The queue and the queue manager that [`bound_for`] was given.

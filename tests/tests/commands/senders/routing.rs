@@ -193,7 +193,7 @@ fn a_reply_to_a_queue_manager_of_the_same_name_does_not_stay_at_home() {
     let setups = [far_end("TWIN"), far_end("TWIN")];
     let [near, far] = &setups.each_ref().map(|setup| setup.start());
     start_channel(near, "OTHER", far);
-    start_channel(far, "OTHER", near);
+    start_channel(far, "BACK", near);
     [near, far].iter().for_each(|server| drop(server.mqsc("DEFINE QLOCAL(ANSWERS)")));
     let mut request = Properties { reply_to: Some("ANSWERS"), ..Properties::default() }.to_bytes();
     Section::Data(b"request").encode(&mut request);
@@ -203,8 +203,54 @@ fn a_reply_to_a_queue_manager_of_the_same_name_does_not_stay_at_home() {
     await_depth(far, "Q", 1);
     let address = format!("ANSWERS@{}", annotation(far, "Q", "x-opt-mq-reply-to-qmgr").unwrap());
     far.client(&["put", &address], "reply\n").assert_refusal("2087");
-    far.mqsc("ALTER QMGR DEFXMITQ(OTHER)");
+    far.mqsc("ALTER QMGR DEFXMITQ(BACK)");
     put(far, &address, "reply\n");
     await_depth(near, "ANSWERS", 1);
     assert_eq!(far.depth("ANSWERS"), 0);
+}
+
+#[test]
+fn a_reply_does_not_bounce_between_namesakes_that_each_have_a_way_to_the_other() {
+    let setups = [far_end("TWIN"), far_end("TWIN")];
+    let [near, far] = &setups.each_ref().map(|setup| setup.start());
+    start_channel(near, "NAMESAKE", far);
+    start_channel(far, "NAMESAKE", near);
+    put(far, "Q@NAMESAKE", "reply\n");
+    await_depth(near, "Q", 1);
+}
+
+#[test]
+fn a_circle_of_queue_manager_aliases_or_of_remote_queues_ends() {
+    let setups = ["NEAR", "FAR"].map(|name| far_end(name).queue("DEAD"));
+    let [near, far] = &setups.each_ref().map(|setup| setup.start());
+    for (from, to) in [(near, far), (far, near)] {
+        start_channel(from, "X", to);
+        from.mqsc(
+            "ALTER QMGR DEADQ(DEAD)\nDEFINE QREMOTE(AWAY) RQMNAME(AWAY) XMITQ(X)\n\
+             DEFINE QREMOTE(ROUND) RNAME(ROUND) RQMNAME(OTHER) XMITQ(X)",
+        );
+    }
+    for address in ["Q@AWAY", "ROUND"] {
+        put(near, address, "round and round\n");
+        await_depth(near, "DEAD", 1);
+        let cause = annotation(near, "DEAD", "x-opt-mq-dead-reason-text").unwrap();
+        assert!(cause.contains("16 channels"), "{cause}");
+        assert_eq!(get(near, "DEAD"), "round and round\n");
+    }
+}
+
+#[test]
+fn past_an_alias_at_a_hub_a_missing_queue_pauses_the_channel_unless_it_is_a_replys() {
+    let setups = ["NEAR", "HUB", "FAR"].map(far_end);
+    let [near, hub, far] = &setups.each_ref().map(|setup| setup.start());
+    start_route(hub, &conname(far.address), "MRTMR(20)");
+    hub.mqsc("DEFINE QREMOTE(AWAY) RQMNAME(FAR) XMITQ(X)");
+    start_channel(near, "AWAY", hub);
+    near.mqsc("DEFINE QREMOTE(R) RNAME(LATER) RQMNAME(AWAY)");
+    put(near, "GONE@AWAY", "reply\n");
+    put(near, "R", "1\n2\n");
+    await_status(hub, &["STATUS(PAUSED)", "DEADMSGS(1)", "XQMSGSA(2)"]);
+    far.mqsc("DEFINE QLOCAL(LATER)");
+    await_depth(far, "LATER", 2);
+    assert_eq!(get(far, "SYSTEM.DEAD.LETTER.QUEUE"), "reply\n");
 }
