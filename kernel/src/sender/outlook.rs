@@ -70,6 +70,12 @@ pub fn not_taken() -> Refusal {
     Refusal { condition: String::new(), description: "the message was not taken".into() }
 }
 
+/// Whether a Highbar wants SETID of the channel's user, as it would for a reply to any queue.
+pub fn lacks_setid(refusal: &Refusal) -> bool {
+    refusal.reason() == Some(2035) && refusal.description.contains("the message's user-id")
+}
+
+/// `oddities` are those of the message that the partner has never accepted.
 pub fn outlook(refusal: &Refusal, stage: Stage, oddities: Oddities, partner: &Partner) -> Outlook {
     match refusal.reason() {
         Some(reason) if MESSAGE_REASONS.contains(&reason) => return Outlook::Lasting,
@@ -77,8 +83,9 @@ pub fn outlook(refusal: &Refusal, stage: Stage, oddities: Oddities, partner: &Pa
         Some(_) => return Outlook::Passing,
         None => {}
     }
-    let is_about_user_id =
-        refusal.condition == condition::UNAUTHORIZED_ACCESS && oddities.contains(Oddities::USER_ID);
+    let is_about_user_id = partner.is_rabbitmq()
+        && refusal.condition == condition::UNAUTHORIZED_ACCESS
+        && oddities.contains(Oddities::USER_ID);
     match known(refusal).map(|(outlook, _)| outlook) {
         // A Highbar gives a reason with whatever passes.
         Some(Outlook::Passing) if partner.is_highbar => Outlook::Unknown,

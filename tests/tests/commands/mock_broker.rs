@@ -34,6 +34,10 @@ pub struct State {
     pub has_every_queue: bool,
     /// So many more messages are rejected as Azure throttles them.
     pub throttled: u32,
+    /// Every message is rejected with this condition.
+    pub rejects_with: Option<&'static str>,
+    /// So many more messages end their link, for no known cause.
+    pub detaches: u32,
     pub withholds_outcomes: bool,
     /// As Artemis does, it accepts and drops a message whose duplicate ID it has seen.
     pub repeats: usize,
@@ -72,12 +76,12 @@ impl Mock {
     }
 }
 
-fn fatal_flaw(outline: &Outline<'_>, body: &str) -> Option<Error<'static>> {
+fn fatal_flaw(outline: &Outline<'_>, body: &str, product: &str) -> Option<Error<'static>> {
     let is_usual = |key| matches!(key, Value::Symbol(key) if key.starts_with("x-"));
     let (condition, description) = match body {
         "fatal" => (condition::DECODE_ERROR, "it is fatal"),
         _ if outline.has_body == Some(false) => (condition::DECODE_ERROR, "it has no body"),
-        _ if outline.properties.user_id.is_some() => {
+        _ if outline.properties.user_id.is_some() && product == "RabbitMQ" => {
             (condition::UNAUTHORIZED_ACCESS, "it has another's user-id")
         }
         _ if outline.annotations.flatten().all(|(key, _)| is_usual(key)) => return None,
@@ -148,6 +152,11 @@ impl Broker {
                 let disposition = Disposition { first, state, ..settled };
                 frame::write(&mut self.outcomes, Layer::Amqp, 0, &disposition);
             }
+            Performative::Detach(Detach { handle, .. })
+                if self.addresses.remove(&handle).is_some() =>
+            {
+                self.write(Layer::Amqp, &Detach { handle, closed: true, error: None });
+            }
             Performative::Close(_) => self.write(Layer::Amqp, &Close::default()),
             _ => {}
         }
@@ -156,7 +165,7 @@ impl Broker {
     fn take(&mut self, handle: u32, payload: &[u8]) -> Option<Outcome<'static>> {
         let (outline, shared) = (Outline::of(payload, true), self.state.clone());
         let body = String::from_utf8(message::body(payload).unwrap_or_default().into()).unwrap();
-        if let error @ Some(_) = fatal_flaw(&outline, &body) {
+        if let error @ Some(_) = fatal_flaw(&outline, &body, self.product) {
             (self.has_ended, self.outcomes) = (true, Vec::new());
             self.write(Layer::Amqp, &End { error });
             let error = Some(Error::new(condition::ILLEGAL_STATE, "a later complaint"));
@@ -172,6 +181,17 @@ impl Broker {
             "bad" => return Some(Outcome::Rejected(Rejected::default())),
             "busy" if !std::mem::replace(&mut self.has_been_busy, true) => {
                 return Some(Outcome::Released(Released {}));
+            }
+            _ if state.rejects_with.is_some() => {
+                let error = state.rejects_with.map(|condition| Error::new(condition, "refused"));
+                return Some(Outcome::Rejected(Rejected { error }));
+            }
+            _ if state.detaches > 0 => {
+                state.detaches -= 1;
+                self.addresses.remove(&handle);
+                let error = Some(Error::new(condition::INTERNAL_ERROR, "a hiccup"));
+                self.write(Layer::Amqp, &Detach { handle, closed: true, error });
+                return None;
             }
             _ if state.throttled > 0 => {
                 state.throttled -= 1;

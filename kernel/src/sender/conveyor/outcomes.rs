@@ -174,21 +174,23 @@ impl Conveyor<'_> {
         let (attempts, most_ms) =
             (retry.map_or(0, |it| it.attempts), channel.sending.message_wait_ms);
         let doubling_ms = (FIRST_WAIT_MS << attempts.min(32)).min(most_ms.into());
-        let oddities = culprit.oddities(&self.plan);
-        let (wait_ms, unusable_queue) =
-            match outlook::outlook(&refusal, stage, oddities, self.plan.partner) {
-                Outlook::Passing => (doubling_ms, None),
-                // A reply to a queue that has gone with its program must not hold up the others.
-                Outlook::UnusableQueue
-                    if !channel.sending.gives_up_on_queue && !culprit.is_ad_hoc() =>
-                {
-                    (doubling_ms, culprit.queue().map(Into::into))
-                }
-                Outlook::Unknown if attempts < channel.sending.message_retries => {
-                    (most_ms.into(), None)
-                }
-                _ => return self.give_up(culprit, letter).await,
-            };
+        let oddities = culprit.oddities(&self.plan) - self.caution.tolerated;
+        let outlook = outlook::outlook(&refusal, stage, oddities, self.plan.partner);
+        if outlook == Outlook::Unknown {
+            self.detach_link_of(&culprit);
+        }
+        // A reply to a queue that has gone with its program must not hold up the others.
+        let is_stray = culprit.is_ad_hoc() && !outlook::lacks_setid(&refusal);
+        let (wait_ms, unusable_queue) = match outlook {
+            Outlook::Passing => (doubling_ms, None),
+            Outlook::UnusableQueue if !channel.sending.gives_up_on_queue && !is_stray => {
+                (doubling_ms, culprit.queue().map(Into::into))
+            }
+            Outlook::Unknown if attempts < channel.sending.message_retries => {
+                (most_ms.into(), None)
+            }
+            _ => return self.give_up(culprit, letter).await,
+        };
         let paused = ("CHNL0006W", "is paused, and will try again");
         report(self.system, self.sender, paused, &letter.text);
         let wait = self.system.ecbs.sleep_for(wait_ms.max(FIRST_WAIT_MS) * MILLISECOND_NS);
@@ -197,6 +199,14 @@ impl Conveyor<'_> {
         self.sender.status.borrow_mut().unusable_queue = unusable_queue;
         set_state(self.system, self.sender, SenderState::Paused);
         Ok(())
+    }
+
+    /// Artemis says only `failed` if the address of an open link is deleted. A new attach is told why.
+    fn detach_link_of(&mut self, culprit: &Outgoing) {
+        let address = culprit.address(self.plan.partner);
+        if let Some((link, _)) = address.and_then(|address| self.links.remove(&address)) {
+            self.wire.protocol.detach(link);
+        }
     }
 
     async fn give_up(&mut self, culprit: Outgoing, letter: Letter) -> Result<(), End> {

@@ -161,3 +161,38 @@ fn rname_is_any_address_and_is_escaped_for_rabbitmq() {
         assert_eq!(broker.state().arrivals, addresses.map(|address| format!("{address} x")));
     }
 }
+
+#[test]
+fn a_foreign_user_id_is_not_blamed_for_a_revoked_permission_or_once_it_has_been_accepted() {
+    let (near, broker) = (setup(), Mock::start("apache-activemq-artemis"));
+    let near = near.start();
+    broker.state().rejects_with = Some("amqp:unauthorized-access");
+    start_route(&near, &conname(broker.address), "MRTMR(20)");
+    put_whole(&near, &[with_user_id("own", b"1"), with_user_id("own", b"2")]);
+    await_status(&near, &["STATUS(PAUSED)", "unauthorized", "XQMSGSA(2)"]);
+    broker.state().rejects_with = None;
+    await_status(&near, &["STATUS(RUNNING)", "XQMSGSA(0)"]);
+    broker.state().detaches = 2;
+    put_whole(&near, &[with_user_id("own", b"3")]);
+    await_status(&near, &["a hiccup", "DEADMSGS(0)", "XQMSGSA(0)"]);
+    assert_eq!(broker.state().arrivals, ["Q 1", "Q 2", "Q 3"]);
+}
+
+#[test]
+fn an_address_that_is_deleted_under_an_open_link_pauses_the_channel() {
+    let (near, broker) = (setup(), Mock::start("apache-activemq-artemis"));
+    let near = near.start();
+    broker.state().has_every_queue = true;
+    start_route(&near, &conname(broker.address), "MRRTY(2) MRTMR(20)");
+    near.mqsc("ALTER QREMOTE(R) RNAME(NOLINK)");
+    put(&near, "R", "1\n");
+    await_status(&near, &["XQMSGSA(0)"]);
+    broker.state().has_every_queue = false;
+    broker.state().rejects_with = Some("failed");
+    put(&near, "R", "2\n3\n");
+    await_status(&near, &["STATUS(PAUSED)", "no such queue", "XQMSGSA(2)"]);
+    broker.state().rejects_with = None;
+    broker.state().has_every_queue = true;
+    await_status(&near, &["STATUS(RUNNING)", "DEADMSGS(0)", "XQMSGSA(0)"]);
+    assert_eq!(broker.state().arrivals, ["NOLINK 1", "NOLINK 2", "NOLINK 3"]);
+}

@@ -154,3 +154,29 @@ fn an_attribute_or_operand_that_asks_for_what_is_not_done_is_refused_by_name() {
         assert_fails(server, &strict, &format!("already {state}"));
     }
 }
+
+#[test]
+fn a_foreign_user_id_pauses_the_channel_until_its_user_has_setid_even_for_a_reply() {
+    for address in ["R", "Q@X"] {
+        let (near, far) = (setup(), far_end("FAR").plain_user("app", "s3cret"));
+        let (near, far) = (&near.start(), &far.start());
+        let grant = "SET AUTHREC PROFILE(Q) OBJTYPE(QUEUE) PRINCIPAL('app') AUTHADD";
+        far.mqsc(&format!(
+            "SET AUTHREC OBJTYPE(QMGR) PRINCIPAL('app') AUTHADD(CONNECT)\n{grant}(PUT)"
+        ));
+        start_route(
+            near,
+            &conname(far.address),
+            "USERID('app') PASSWORD('s3cret') MRRTY(0) MRTMR(20)",
+        );
+        let mut signed = Properties { user_id: Some(b"other"), ..Properties::default() }.to_bytes();
+        Section::Data(b"signed").encode(&mut signed);
+        let mut connection = connect(near, "writer");
+        let sender = connection.sender(address).unwrap();
+        connection.put(sender, &signed).unwrap();
+        await_status(near, &["STATUS(PAUSED)", "2035", "XQMSGSA(1)"]);
+        far.mqsc(&format!("{grant}(SETID)"));
+        await_status(near, &["STATUS(RUNNING)", "DEADMSGS(0)", "XQMSGSA(0)"]);
+        assert_eq!(get(far, "Q"), "signed\n");
+    }
+}
