@@ -41,6 +41,8 @@ pub struct Following {
     /// QCCRs that cannot be read.
     pub lost_ordinals: RefCell<Vec<usize>>,
     pub is_drafting: Cell<bool>,
+    /// It has taken a batch since it last led, so it has no nonpersistent messages.
+    pub has_followed: Cell<bool>,
 }
 
 pub(super) fn malformed(flaw: Flaw) -> String {
@@ -66,6 +68,7 @@ impl Qmgr {
     /// Lets applications and commands change the queues. A replicated volume must be leading.
     pub fn accept_changes(&self) {
         self.0.following.is_copy.set(false);
+        self.0.following.has_followed.set(false);
         self.inherit_offers();
         self.wake_sweeper_below();
     }
@@ -143,7 +146,9 @@ impl Qmgr {
         sequence: u64,
         is_awaited: bool,
     ) -> Result<u64, String> {
-        self.drop_nonpersistent();
+        if !self.0.following.has_followed.replace(true) {
+            self.drop_nonpersistent();
+        }
         let mut records = LogBatch::of(batches).map_err(malformed)?;
         let survey = Survey::of(records.reader()).map_err(malformed)?;
         let last = self.check_continues(&survey, sequence).map_err(malformed)?;
