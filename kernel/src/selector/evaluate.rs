@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::cmp::Ordering;
+use core::slice;
 
 use highbar_amqp::{Head, Value};
 
@@ -22,12 +23,36 @@ pub struct Evaluation<'a> {
 type Truth = Result<Option<bool>, Reason>;
 
 impl Evaluation<'_> {
+    /// Recursion takes a box, so the first three levels of `AND` and `OR` are written out.
     pub async fn truth(&self, expression: &Expression) -> Truth {
-        Ok(if let Operand::Boolean(truth) = self.value(expression).await? {
-            Some(truth)
-        } else {
-            None
-        })
+        let third = |term| self.logic(term, |term| self.predicate(term));
+        self.logic(expression, |term| self.logic(term, third)).await
+    }
+
+    /// Any `NOT`s, and the `AND` or `OR` under them. Anything else is its own only term.
+    async fn logic<'a, F: Future<Output = Truth>>(
+        &self,
+        mut expression: &'a Expression,
+        truth_of: impl Fn(&'a Expression) -> F,
+    ) -> Truth {
+        let (mut is_negated, mut nodes) = (false, 0);
+        while let Expression::Not(condition) = expression {
+            (expression, is_negated, nodes) = (condition, !is_negated, nodes + 1);
+        }
+        let (terms, decisive, nodes) = match expression {
+            Expression::And(terms) => (&terms[..], false, nodes + 1),
+            Expression::Or(terms) => (&terms[..], true, nodes + 1),
+            term => (slice::from_ref(term), false, nodes),
+        };
+        let mut outcome = Some(!decisive);
+        for term in terms {
+            outcome = join(outcome, truth_of(term).await?, decisive);
+            if outcome == Some(decisive) {
+                break;
+            }
+        }
+        self.message.spend(nodes * STEP_WORK).await;
+        Ok(outcome.map(|truth| truth != is_negated))
     }
 
     async fn value<'a>(&'a self, expression: &'a Expression) -> Result<Operand<'a>, Reason> {
@@ -42,23 +67,31 @@ impl Evaluation<'_> {
                 self.message.spend(value.text().map_or(0, Text::len)).await;
                 value
             }
-            _ => Box::pin(self.operation(expression)).await?,
+            Expression::Arithmetic(first, rest) => Box::pin(self.arithmetic(first, rest)).await?,
+            condition => {
+                let truth = Box::pin(self.truth(condition)).await?;
+                return Ok(truth.map_or(Operand::Null, Operand::Boolean));
+            }
         };
         self.message.spend(STEP_WORK).await;
         Ok(value)
     }
 
-    async fn operation(&self, expression: &Expression) -> Result<Operand<'static>, Reason> {
+    async fn arithmetic(
+        &self,
+        first: &Expression,
+        rest: &[(Operator, Expression)],
+    ) -> Result<Operand<'static>, Reason> {
+        let (first, mut result) = (self.value(first).await?, None);
+        for (operator, right) in rest {
+            let left = result.as_ref().unwrap_or(&first);
+            result = Some(operator.apply(left, &self.value(right).await?).unwrap_or_default());
+        }
+        Ok(result.unwrap_or_default())
+    }
+
+    async fn predicate(&self, expression: &Expression) -> Truth {
         let truth = match expression {
-            Expression::Arithmetic(first, rest) => {
-                let (first, mut result) = (self.value(first).await?, None);
-                for (operator, right) in rest {
-                    let left = result.as_ref().unwrap_or(&first);
-                    result =
-                        Some(operator.apply(left, &self.value(right).await?).unwrap_or_default());
-                }
-                return Ok(result.unwrap_or_default());
-            }
             Expression::Compare(comparison, sides) => {
                 match (self.value(&sides[0]).await?, self.value(&sides[1]).await?) {
                     (Operand::Text(left), Operand::Text(right)) => {
@@ -92,23 +125,16 @@ impl Evaluation<'_> {
                 matches!(id, Value::Ulong(_) | Value::Uuid(_) | Value::Binary(_) | Value::String(_))
                     .then(|| ids.iter().any(|wanted| wanted.value() == id))
             }
-            Expression::Not(condition) => self.truth(condition).await?.map(|truth| !truth),
-            Expression::And(terms) => self.joined(terms, false).await?,
-            Expression::Or(terms) => self.joined(terms, true).await?,
-            _ => unreachable!("it is a plain value"),
-        };
-        Ok(truth.map_or(Operand::Null, Operand::Boolean))
-    }
-
-    async fn joined(&self, terms: &[Expression], decisive: bool) -> Truth {
-        let mut outcome = Some(!decisive);
-        for term in terms {
-            outcome = join(outcome, self.truth(term).await?, decisive);
-            if outcome == Some(decisive) {
-                break;
+            Expression::Not(_) | Expression::And(_) | Expression::Or(_) => {
+                return Box::pin(self.truth(expression)).await;
             }
-        }
-        Ok(outcome)
+            _ => {
+                let value = self.value(expression).await?;
+                return Ok(if let Operand::Boolean(truth) = value { Some(truth) } else { None });
+            }
+        };
+        self.message.spend(STEP_WORK).await;
+        Ok(truth)
     }
 
     async fn passes(&self, text: &Text<'_>, test: &TextTest) -> Result<bool, Reason> {

@@ -260,3 +260,17 @@ fn long_properties_are_seen_through_a_window_and_costly_matches_take_turns() {
         selects_in_pieces(&format!("other LIKE '%{}b'", "a".repeat(300)), &message);
     assert!(is_selected && turns > 20, "{turns} turns");
 }
+
+#[test]
+fn and_or_and_not_mean_the_same_at_every_depth() {
+    for (core, mut expected) in
+        [("colour = 'red'", Some(true)), ("colour = 'blue'", Some(false)), ("absent = 1", None)]
+    {
+        let mut text = String::from(core);
+        for _ in 0..6 {
+            text = format!("1 = 2 OR 1 = 1 AND NOT ({text})");
+            expected = expected.map(|truth| !truth);
+            assert_eq!(truth(&text), expected, "{text}");
+        }
+    }
+}
