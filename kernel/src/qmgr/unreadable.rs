@@ -13,7 +13,7 @@ use core::ops::Range;
 use super::lane::Lane;
 use super::object::{Life, Object};
 use super::route::Route;
-use super::{OpenOptions, Qmgr};
+use super::{Lease, OpenOptions, Qmgr};
 use crate::layout::{LaneKey, ObjectId, Position};
 use crate::store::{BRIEF_PATIENCE_NS, Damage};
 
@@ -106,6 +106,14 @@ impl Qmgr {
             self.0.console.say("HBAR0205I", format!("gets no longer wait for record {record}"));
             stalls.remove(&key);
         }
+    }
+
+    /// Whether a read of some part of the message has failed, and is being tried again.
+    pub fn is_unreadable(&self, lease: &Lease) -> bool {
+        let (stalls, key) = (self.0.stalls.0.borrow(), lease.key);
+        let [start, end] = [lease.number, lease.number + 1].map(Position::start_of);
+        let mut earlier = stalls.range((key, Position::default())..(key, end));
+        earlier.any(|(_, stall)| start < stall.failure.positions.end)
     }
 
     /// Those for which gets now wait.

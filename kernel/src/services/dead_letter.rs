@@ -2,13 +2,13 @@
 
 use alloc::format;
 use alloc::rc::Rc;
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::task::Poll;
 
 use highbar_amqp::Value;
 
-use super::transfer::{Mover, Parcel};
+use super::transfer::{IfUnreadable, Mover, Parcel};
 use crate::ecb::{defer, wait_for};
 use crate::qmgr::attribute::{ALTERED_MS, CREATED_MS, DEADQ, DLQ64, MAXMSGL};
 use crate::qmgr::{
@@ -164,8 +164,23 @@ pub(super) async fn serve(system: System) {
 /// Says where the message is going and why, unless it stays.
 async fn divert(system: &System, mover: &mut Mover<'_>, diversion: Diversion) -> Option<String> {
     let Diversion { lease, cause, origin, targets } = diversion;
-    // One that cannot be read is damaged or cleared, and no getter will see it again.
-    let mut parcel = Parcel::open(system, lease).await.ok()?;
+    let leave = |lease: Lease, failure: &str| {
+        let failure =
+            if system.qmgr.is_unreadable(&lease) { "the disk fails to read it" } else { failure };
+        if system.qmgr.give_up_diversion(lease, &cause) {
+            system.console.say("HBAR0405W", format!("a message stays on {origin}, as {failure}"));
+        }
+        None
+    };
+    // Every queue's diversions are behind this one, so it must not wait for the disk to mend.
+    let mut parcel = match Parcel::open_with(system, lease, IfUnreadable::Fail).await {
+        Ok(parcel) => parcel,
+        Err((reason, lease)) if system.qmgr.is_unreadable(&lease) => {
+            return leave(lease, &reason.to_string());
+        }
+        // It is damaged or cleared, and no getter will see it again.
+        Err(_) => return None,
+    };
     const REJECTED: &str = "MQFB_APPL_FIRST: a consumer rejected it";
     let (code, text) = match &cause {
         Cause::BackoutThreshold => (2362, "MQRC_BACKOUT_THRESHOLD_REACHED".into()),
@@ -189,8 +204,5 @@ async fn divert(system: &System, mover: &mut Mover<'_>, diversion: Diversion) ->
         };
         failure = format!("it cannot be moved to {name}: {reason}");
     }
-    if system.qmgr.give_up_diversion(parcel.lease, &cause) {
-        system.console.say("HBAR0405W", format!("a message stays on {origin}, as {failure}"));
-    }
-    None
+    leave(parcel.lease, &failure)
 }

@@ -2,10 +2,11 @@
 //! crash never loses or doubles it.
 
 use alloc::vec::Vec;
+use core::task::Poll;
 
 use super::envelope::{self, Start};
 use crate::ecb::{defer, wait_for};
-use crate::qmgr::{Body, Handle, Kind, Lease, PutOptions, Reason, Staged, Unit, attribute};
+use crate::qmgr::{Body, Handle, Kind, Lease, PutOptions, Qmgr, Reason, Staged, Unit, attribute};
 use crate::system::System;
 
 const UNIT_MESSAGES_MAX: u64 = 500;
@@ -18,13 +19,53 @@ pub struct Parcel {
     pub start: Start,
     replaced_bytes: u32,
     expires: bool,
+    if_unreadable: IfUnreadable,
+}
+
+/// What a move does while the disk fails to read its message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfUnreadable {
+    Wait,
+    /// As if it were damaged. [`Qmgr::is_unreadable`] tells the two apart.
+    Fail,
+}
+
+impl IfUnreadable {
+    fn apply<T>(
+        self,
+        read: Poll<Result<T, Reason>>,
+        qmgr: &Qmgr,
+        lease: &Lease,
+    ) -> Poll<Result<T, Reason>> {
+        let fails = self == Self::Fail && read.is_pending() && qmgr.is_unreadable(lease);
+        if fails { Poll::Ready(Err(Reason::ObjectDamaged)) } else { read }
+    }
 }
 
 impl Parcel {
     pub async fn open(system: &System, lease: Lease) -> Result<Self, Reason> {
+        Self::open_with(system, lease, IfUnreadable::Wait).await.map_err(|(reason, _)| reason)
+    }
+
+    pub async fn open_with(
+        System { qmgr, .. }: &System,
+        lease: Lease,
+        if_unreadable: IfUnreadable,
+    ) -> Result<Self, (Reason, Lease)> {
         let mut start = Start::default();
-        wait_for(|waker| start.poll_read(&system.qmgr, &lease, waker)).await?;
-        Ok(Self { replaced_bytes: start.0.len() as u32, start, lease, expires: true })
+        let read = wait_for(|waker| {
+            if_unreadable.apply(start.poll_read(qmgr, &lease, waker), qmgr, &lease)
+        });
+        if let Err(reason) = read.await {
+            return Err((reason, lease));
+        }
+        Ok(Self {
+            replaced_bytes: start.0.len() as u32,
+            start,
+            lease,
+            expires: true,
+            if_unreadable,
+        })
     }
 
     /// [`Start::front`] goes by the length of `start`, which [`Self::annotate`] changes.
@@ -117,8 +158,11 @@ impl<'a> Mover<'a> {
 
         let (mut staged, mut offset) = (Staged::default(), parcel.replaced_bytes);
         while offset < lease.length() {
-            offset += wait_for(|waker| qmgr.read(lease, offset, CHUNK_BYTES, &mut chunk, waker))
-                .await? as u32;
+            offset += wait_for(|waker| {
+                let read = qmgr.read(lease, offset, CHUNK_BYTES, &mut chunk, waker);
+                parcel.if_unreadable.apply(read, qmgr, lease)
+            })
+            .await? as u32;
             if offset < lease.length() || !staged.is_empty() {
                 wait_for(|waker| qmgr.stage(&mut staged, &chunk, waker)).await?;
                 chunk.clear();

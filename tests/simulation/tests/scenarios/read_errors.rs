@@ -1,8 +1,9 @@
 //! A disk whose reads fail, for a while or for good.
 
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use highbar_kernel::admin::{self, doctor};
+use highbar_kernel::ecb::wait_for;
 use highbar_kernel::ipl::Exit;
 use highbar_kernel::layout::page::Page;
 use highbar_kernel::layout::{self, RecordId};
@@ -148,4 +149,30 @@ fn a_backup_and_a_move_outlast_reads_that_fail() {
     site.command("MOVE QLOCAL(A) TOQLOCAL(B)");
     assert!(site.rig.simulator.disk_counts().passing_read_errors > before);
     assert_exactly(&site.run(async |it| drain(&it.qmgr, "B").await), 0..3000);
+}
+
+#[test]
+fn a_rejected_message_that_cannot_be_read_stays_and_holds_up_no_other_dead_letter() {
+    let mut site = Site::new("MQM=8M");
+    site.put("A", 0..1, 1000 * K);
+    site.stop_and_start();
+    let pages = records(&site, |it| {
+        layout::header(it).id == RecordId::PAGE && Page(it).start().offset > 900_000
+    });
+    site.rig.simulator.make_unreadable(pages[0]);
+    site.put("B", 1..2, K);
+    site.run(async |System { qmgr, ecbs, .. }| {
+        for name in ["A", "B"] {
+            let handle = qmgr.open(name, OpenOptions::INPUT).unwrap();
+            let unread = wait_for(|waker| match qmgr.get(&handle, waker).unwrap() {
+                Got::Message(lease) => Poll::Ready(lease),
+                _ => Poll::Pending,
+            });
+            qmgr.reject(unread.await, None);
+        }
+        ecbs.sleep_for(5 * SECOND_NS).await;
+    });
+    let depth = |name| site.qmgr.queue_status(name).unwrap().depth;
+    assert_eq!(["A", "B", "SYSTEM.DEAD.LETTER.QUEUE"].map(depth), [1, 0, 1]);
+    assert!(site.has_said("a message stays on A, as the disk fails to read it"));
 }
