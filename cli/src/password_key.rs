@@ -20,11 +20,13 @@ const KEYS_MAX: usize = 16;
 /// that is shared with a partner. Each is a line.
 pub fn of_machine(volume: &Volume, replication: &replica::Options) -> anyhow::Result<Vec<u8>> {
     let path = volume.path().with_file_name(PASSWORD_KEY_FILE);
-    let make = || write(&path, new_key()?.as_bytes()).and_then(|()| volume.share_access(&path));
+    let make = || match path.is_symlink() {
+        // Its disk may not be mounted yet, and a new key would take the place of the link.
+        true => Err(io::Error::other("it is a link to a file that is missing")),
+        false => write(&path, new_key()?.as_bytes()).and_then(|()| volume.share_access(&path)),
+    };
     // A full disk must not keep a queue manager from starting and draining.
-    if path.is_symlink() && !path.exists() {
-        warn("HBAR0171W", format_args!("{path:?} is a link to a file that is missing"));
-    } else if !path.exists()
+    if !path.exists()
         && let Err(cause) = make()
     {
         warn("HBAR0171W", format_args!("{path:?} cannot be made: {cause}"));

@@ -105,15 +105,28 @@ public final class Mover {
    * the session, as Qpid JMS may leave unsettled what it received in a transaction in doubt.
    */
   private Void move() throws JMSException, InterruptedException {
-    try (Connection connection = factory.createConnection()) {
-      connection.start();
-      for (boolean isDone = false; !isDone; ) {
-        try (Session session = connection.createSession(Session.SESSION_TRANSACTED)) {
+    for (boolean isDone = false; !isDone; ) {
+      try (Connection connection = factory.createConnection()) {
+        connection.start();
+        for (boolean isUsable = true; isUsable && !isDone; ) {
+          Session session = connection.createSession(Session.SESSION_TRANSACTED);
           isDone = moveIn(session);
+          isUsable = close(session);
         }
       }
     }
     return null;
+  }
+
+  /** Qpid JMS cannot close a session that a second failover has caught half recovered. */
+  private static boolean close(Session session) {
+    try {
+      session.close();
+      return true;
+    } catch (JMSException failure) {
+      System.out.println(failure);
+      return false;
+    }
   }
 
   /** Returns false when a commit fails, and true when there is no more to move. */

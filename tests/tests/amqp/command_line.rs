@@ -9,10 +9,10 @@ use crate::peer::{contents, fill};
 use crate::{start, start_with};
 
 #[test]
-fn lines_go_in_and_come_out_unchanged() {
+fn raw_lines_go_in_and_come_out_unchanged() {
     let (_setup, server) = start();
     let lines: String = (0..3000).map(|number| format!("é {number}\r\n\n")).collect();
-    server.client(&["put", "Q"], lines.clone() + "last").assert_success();
+    server.client(&["put", "Q", "--raw"], lines.clone() + "last").assert_success();
     assert_eq!(server.client(&["browse", "Q", "-n", "1"], "").assert_success(), "é 0\r\n");
     assert_eq!(server.client(&["get", "Q", "--count", "6000"], "").assert_success(), lines);
     assert_eq!(server.client(&["get", "Q", "--wait", "0.05"], "").assert_success(), "last\n");
