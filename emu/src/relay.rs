@@ -63,18 +63,40 @@ impl Door {
         }
     }
 
-    fn preamble(&self, key: &Key, client: &TcpStream) -> io::Result<Vec<u8>> {
+    fn preamble(&self, key: &Key, client: &TcpStream, accounts: &Accounts) -> io::Result<Vec<u8>> {
         Ok(match self {
-            Self::Clients(_) => preamble(key, client.peer_addr()?, account_of(client)).into(),
+            Self::Clients(_) => preamble(key, client.peer_addr()?, accounts.of(client)?).into(),
             Self::Partners(_) => Vec::new(),
             Self::Commands(_) => preamble(key, COMMAND_SOCKET, Account::Owner).into(),
         })
     }
 }
 
+/// Finds clients' accounts on a thread of its own. That stays in the host's network namespace,
+/// where their sockets are, when the relay's other threads are in the guest's.
+#[derive(Clone)]
+struct Accounts(Sender<(TcpStream, Sender<Account>)>);
+
+impl Accounts {
+    fn start() -> io::Result<Self> {
+        let (asker, questions) = mpsc::channel::<(TcpStream, Sender<Account>)>();
+        crate::spawn("accounts", move || {
+            questions.iter().for_each(|(client, answer)| _ = answer.send(account_of(&client)));
+        })?;
+        Ok(Self(asker))
+    }
+
+    fn of(&self, client: &TcpStream) -> io::Result<Account> {
+        let (answer, answered) = mpsc::channel();
+        self.0.send((client.try_clone()?, answer)).map_err(io::Error::other)?;
+        answered.recv().map_err(io::Error::other)
+    }
+}
+
 pub struct Relay {
     /// New at each IPL.
     pub key: Key,
+    accounts: Accounts,
     /// Connections on which the guest's bytes may still be on their way to the client.
     delivering: Tally,
     /// For each door, the console line that opens it.
@@ -92,7 +114,12 @@ impl Relay {
     pub fn new() -> io::Result<Self> {
         let mut key = Key::default();
         File::open("/dev/urandom")?.read_exact(&mut key)?;
-        Ok(Self { key, delivering: Tally::default(), latches: Vec::new() })
+        Ok(Self {
+            key,
+            accounts: Accounts::start()?,
+            delivering: Tally::default(),
+            latches: Vec::new(),
+        })
     }
 
     pub fn delivering(&self) -> Weak<()> {
@@ -107,11 +134,11 @@ impl Relay {
         }
         let (latch, opened) = mpsc::channel();
         self.latches.push((listening(door.address()?), latch));
-        let (key, delivering) = (self.key, self.delivering());
+        let (key, accounts, delivering) = (self.key, self.accounts.clone(), self.delivering());
         crate::spawn("relay", move || {
             let Some(()) = opened.into_iter().next() else { return };
             accept_all(iter::repeat_with(|| door.accept()), &delivering, |client, tallies| {
-                let preamble = door.preamble(&key, &client)?;
+                let preamble = door.preamble(&key, &client, &accounts)?;
                 let mut guest = connect(guest, attempt)?;
                 guest.write_all(&preamble)?;
                 join(client, guest, tallies)

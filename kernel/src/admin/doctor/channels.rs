@@ -49,7 +49,7 @@ fn advice(system: &System, status: &SenderStatus) -> Option<String> {
             format!("Mend the far end, and it goes on by itself. {swing}")
         }
         (SenderState::Paused, _) if let Some(queue) = &status.unusable_queue => format!(
-            "Define {} at the far end, or let the channel's user put to it, and the channel goes on \
+            "Define {} at the far end, or give the channel's user the authority that it lacks, and the channel goes on \
              in order. If the name is wrong, ALTER CHANNEL({name}) CHLTYPE(SDR) DESTERR(DEADQ) \
              makes dead letters of the messages for it.",
             quote(queue)
