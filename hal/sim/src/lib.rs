@@ -226,8 +226,10 @@ impl Simulator {
         self.disk.borrow_mut().plan_read_errors(errors);
     }
 
-    pub fn is_unreadable(&self, record: u64) -> bool {
+    /// Whether no read will give what was written there, until it is written again.
+    pub fn is_ruined(&self, record: u64) -> bool {
         self.medium().unreadable.contains(&record)
+            || self.harms().iter().any(|harm| harm.record == record && !harm.overwritten)
     }
 
     /// The record must have been written.

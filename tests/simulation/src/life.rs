@@ -166,7 +166,7 @@ fn attend_to_bad_sectors(world: &World, system: &System) {
     let work = async move {
         loop {
             ecbs.sleep_for(2 * SECOND_NS).await;
-            if qmgr.unreadable_records().into_iter().all(|record| simulator.is_unreadable(record)) {
+            if qmgr.unreadable_records().into_iter().all(|record| simulator.is_ruined(record)) {
                 qmgr.give_up_unreadable();
             }
         }
