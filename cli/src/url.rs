@@ -1,8 +1,10 @@
 //! The options of every command that is a client: where to connect, and as whom.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 
+use anyhow::ensure;
 use highbar_client::{Connection, Credentials, DEFAULT_URL, Options, Tls};
 
 #[derive(clap::Args)]
@@ -49,6 +51,12 @@ impl UrlOption {
         let (credentials, channel) = (credentials.transpose()?, self.channel.clone());
         let mut options = Options { credentials, channel, tls, ..self.url.parse()? };
         options.channels.retain(|_, _| self.channel.is_none());
+        // One that is in the environment may be meant for other commands.
+        let is_typed = |word: OsString| word.as_encoded_bytes().starts_with(b"--tls-");
+        ensure!(
+            options.urls.iter().any(|url| url.uses_tls) || !std::env::args_os().any(is_typed),
+            "a --tls- option has no effect on an amqp:// address, which is not encrypted; use amqps://"
+        );
         Ok(options)
     }
 

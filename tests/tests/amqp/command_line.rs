@@ -63,3 +63,10 @@ fn a_put_that_fails_says_where_and_why() {
     server.client(&["put", "NOPE"], "a\n").assert_refusal("2085");
     server.client(&["get", "NOPE"], "").assert_refusal("2085");
 }
+
+#[test]
+fn a_tls_option_is_refused_with_an_address_that_is_not_encrypted() {
+    let (_setup, server) = start();
+    server.client(&["put", "Q", "--tls-ca", "ca.pem"], "secret\n").assert_refusal("use amqps://");
+    assert_eq!(server.depth("Q"), 0);
+}
