@@ -6,7 +6,8 @@ HIGHBAR_ON_Z_DIR=$HIGHBAR_CROSS_DIR/$HIGHBAR_LINUX_ON_Z
 # cargo_on_z SUBCOMMAND [ARGUMENT...]: always the same packages, so that cargo gives each crate the
 # same features and builds it once. The arguments pick the targets.
 cargo_on_z() {
-    local packages=(highbar highbar-{hal,amqp,kernel,seal,linux,sim,formats,simulation,machines})
+    local packages=(highbar highbar-{hal,amqp,seal,text,runtime,store,queues,broker,admin,front,kernel}
+        highbar-{linux,sim,formats,simulation,machines})
     cargo_s390x_linux "$1" --locked "${packages[@]/#/--package=}" "${@:2}"
 }
 

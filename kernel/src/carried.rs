@@ -5,10 +5,10 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
+use highbar_broker::replica;
 use highbar_hal::Endpoint;
 
 use crate::ipl::IplOptions;
-use crate::replica;
 
 /// Who connects to a listener.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

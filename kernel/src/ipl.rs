@@ -11,26 +11,25 @@ use core::cell::{Cell, RefCell};
 use core::net::SocketAddr;
 use core::task::{Poll, Waker};
 
+use highbar_broker::channels;
+use highbar_broker::replica::{self, Recollection, Replica};
+use highbar_broker::security::{PasswordKeys, Policy, WithoutUsers};
+use highbar_broker::services;
+use highbar_broker::system::System;
+use highbar_front::amqp;
+use highbar_front::http;
 use highbar_hal::Platform;
+use highbar_queues::{FAILED_IO_NS, Qmgr, Storage};
+use highbar_runtime::console::Console;
+use highbar_runtime::ecb::{Class, Ecbs, Socket, race, wait_for};
+use highbar_runtime::stream::Entrance;
+use highbar_store::Fault;
+use highbar_store::ctka::configurations::Choice;
+use highbar_store::ctka::{Ctka, Setting, Size};
+use highbar_store::layout::RECORD_BYTES;
 use serde::{Deserialize, Serialize};
 
-use crate::admin;
-use crate::channel;
-use crate::console::Console;
-use crate::ctka::configurations::Choice;
-use crate::ctka::{Ctka, Setting, Size};
-use crate::ecb::{Class, Ecbs, Socket, race, wait_for};
-use crate::layout::RECORD_BYTES;
-use crate::qmgr::{FAILED_IO_NS, Qmgr, Storage};
-use crate::replica::{self, Recollection, Replica};
-use crate::security::{PasswordKeys, Policy, WithoutUsers};
-use crate::sender;
-use crate::services;
-use crate::store::Fault;
-pub use crate::store::OpenError as IplError;
-use crate::stream::Entrance;
-use crate::system::System;
-use crate::web;
+pub use highbar_store::OpenError as IplError;
 
 /// How long a clean stop waits for client ECBs to end.
 const CLIENT_GRACE_NS: u64 = 3_000_000_000;
@@ -64,7 +63,7 @@ pub enum Exit {
 /// Formats a blank volume, or changes the settings that its next IPL will read.
 pub fn write_ctka(platform: Rc<dyn Platform>, settings: &[Setting]) -> Result<Ctka, IplError> {
     let (ecbs, settings) = (Ecbs::new(platform), settings.to_vec());
-    ecbs.clone().run("CTKA", async move { crate::store::write_ctka(&ecbs, &settings).await })
+    ecbs.clone().run("CTKA", async move { highbar_store::write_ctka(&ecbs, &settings).await })
 }
 
 /// Runs the system until it stops or fails.
@@ -160,9 +159,9 @@ impl Drop for Machine {
 impl Lasting {
     async fn live(&self) -> Result<Ending, String> {
         let Self { ecbs, options, .. } = self;
-        let script = crate::text::decode(&options.startup_commands)
+        let script = highbar_text::decode(&options.startup_commands)
             .map_err(|error| format!("the start-up commands (--mqsc) cannot be read: {error}"))?;
-        admin::check_start_up_script(&script)?;
+        highbar_admin::check_start_up_script(&script)?;
         self.wait_for_old_ios().await?;
         let (listener, address) = self.listen(&self.listen)?;
         let http = self.http.as_ref().map(|http| self.listen(http)).transpose()?;
@@ -175,7 +174,7 @@ impl Lasting {
             // A start that is refused must not cost what the last stop kept.
             Err(_) => {
                 qmgr.set_serving(false);
-                sender::store_doubts_for_stop(&system).await;
+                channels::store_doubts_for_stop(&system).await;
                 _ = qmgr.keep_nonpersistent().await;
                 ending
             }
@@ -293,8 +292,8 @@ impl Lasting {
         services::dynamic::delete_leftovers(system).await.map_err(|reason| reason.to_string())?;
         services::start(system).map_err(|limit| limit.to_string())?;
         system.security.seal_passwords().await;
-        sender::start(system, &self.options.entrance).map_err(|limit| limit.to_string())?;
-        admin::run_start_up_script(system, script).await?;
+        channels::start(system, &self.options.entrance).map_err(|limit| limit.to_string())?;
+        highbar_admin::run_start_up_script(system, script).await?;
         if !system.security.has_users() && self.without_users() == WithoutUsers::Nobody {
             return Err(format!(
                 "{} is not a loopback address, and no user is defined: no client could be \
@@ -313,26 +312,27 @@ impl Lasting {
         listener: Socket,
         http: Option<(Socket, SocketAddr)>,
     ) -> Result<(), String> {
-        let console = admin::serve_console(system.clone());
+        let console = highbar_admin::serve_console(system.clone());
         self.ecbs.create(Class::Urgent, "console", console).map_err(|limit| limit.to_string())?;
         let commands = self.ecbs.platform().listen_for_commands();
         if let Some(id) =
             commands.map_err(|error| format!("cannot listen for commands: {error}"))?
         {
             let (socket, entrance) = (self.ecbs.socket(id), self.options.entrance.clone());
-            let commands = admin::serve_command_socket(system.clone(), socket, entrance);
+            let commands = highbar_admin::serve_command_socket(system.clone(), socket, entrance);
             self.ecbs
                 .create(Class::Client, "command listener", commands)
                 .map_err(|it| it.to_string())?;
         }
-        let interpreter: channel::Interpreter = |system, caller, command| {
-            Box::pin(async move { admin::answer(&system, &caller, &command).await })
+        let interpreter: amqp::Interpreter = |system, caller, command| {
+            Box::pin(async move { highbar_admin::answer(&system, &caller, &command).await })
         };
         let channel =
-            channel::serve(system.clone(), listener, self.options.entrance.clone(), interpreter);
+            amqp::serve(system.clone(), listener, self.options.entrance.clone(), interpreter);
         self.ecbs.create(Class::Client, "listener", channel).map_err(|limit| limit.to_string())?;
         if let Some(http) = http {
-            web::start(system, http, self.options.entrance.clone()).map_err(|it| it.to_string())?;
+            http::start(system, http, self.options.entrance.clone())
+                .map_err(|it| it.to_string())?;
         }
         self.system.replace(Some(system.clone()));
         Ok(())
@@ -394,7 +394,7 @@ async fn serve(system: &System) -> Exit {
             ecbs.sleep_for(CLIENT_CHECK_NS).await;
         }
         qmgr.set_serving(false);
-        sender::store_doubts_for_stop(system).await;
+        channels::store_doubts_for_stop(system).await;
         if !replica.can_commit().await || qmgr.checkpoint().await.is_ok() {
             replica.leave().await;
             return Exit::Stopped;

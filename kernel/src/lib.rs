@@ -1,31 +1,20 @@
-//! The Highbar queue manager.
+//! The Highbar queue manager: its start and stop, and one name for each of its parts.
 //!
-//! Imports point one way, in the order that `docs/architecture.md` gives.
+//! `docs/architecture.md` gives the order of the crates, and of the modules inside them.
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
 
-pub mod admin;
 pub mod carried;
-pub mod channel;
-pub mod console;
-pub mod ctka;
-pub mod ecb;
 pub mod ipl;
-pub mod layout;
-pub mod memory;
-pub mod offline;
-pub mod qmgr;
-pub mod registry;
-pub mod replica;
-pub mod security;
-pub mod selector;
-pub mod sender;
-pub mod services;
-pub mod store;
-pub mod stream;
-pub mod system;
-pub mod web;
 
+pub use highbar_admin as admin;
+pub use highbar_broker::{
+    channels, offline, registry, replica, security, selector, services, system,
+};
+pub use highbar_front as front;
+pub use highbar_queues as qmgr;
+pub use highbar_runtime::{console, ecb, stream};
+pub use highbar_store::{self as store, ctka, layout, memory};
 pub use highbar_text as text;

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use highbar_hal::LOG_FILE_FIRST_RECORD;
+use highbar_kernel::channels::may_hold_password;
 use highbar_kernel::offline;
 use highbar_kernel::security::password::may_hold_hash;
-use highbar_kernel::sender::may_hold_password;
 
 use super::{Stopped, failure, records_in, say};
 

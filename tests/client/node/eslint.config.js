@@ -1,7 +1,7 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-const CONSOLE = "kernel/src/web/console/**";
+const CONSOLE = "kernel/front/src/http/console/**";
 const MAKERS_OF_MARKUP = ["innerHTML", "outerHTML", "insertAdjacentHTML", "setHTMLUnsafe"];
 
 export default [

@@ -6,8 +6,8 @@ use std::task::Waker;
 
 use highbar_amqp::frame::{self, Frame};
 use highbar_amqp::*;
-use highbar_kernel::channel::{Connection, NextTurn, Shares};
 use highbar_kernel::ecb::Class;
+use highbar_kernel::front::amqp::{Connection, NextTurn, Shares};
 use highbar_kernel::ipl::{IplOptions, Machine, write_ctka};
 use highbar_kernel::qmgr::{Definition, Kind};
 use highbar_linux::{Linux, Volume};

@@ -5,7 +5,7 @@ use std::task::Waker;
 use highbar_amqp::frame::{self, AMQP_PROTOCOL, Frame, Layer, SASL_PROTOCOL};
 use highbar_amqp::*;
 use highbar_kernel::admin;
-use highbar_kernel::channel::{Connection, Interpreter, NextTurn, Shares};
+use highbar_kernel::front::amqp::{Connection, Interpreter, NextTurn, Shares};
 
 use crate::{Rig, golden};
 

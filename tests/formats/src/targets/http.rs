@@ -1,7 +1,7 @@
 //! Requests to the HTTP port, and the messages that a browse shows there.
 
 use highbar_amqp::{Encode, Properties, Reader, Section, Value};
-use highbar_kernel::web::{Preview, Request};
+use highbar_kernel::front::http::{Preview, Request};
 
 /// Where a head ends, and what it says, never depends on how its bytes arrived.
 pub fn request(bytes: &[u8]) -> bool {

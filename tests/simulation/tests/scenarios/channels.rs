@@ -6,10 +6,10 @@ use std::task::Poll;
 use highbar_client::amqp::{Front, Header};
 use highbar_client::message;
 use highbar_kernel::admin;
+use highbar_kernel::channels;
 use highbar_kernel::ecb::wait_for;
 use highbar_kernel::ipl::IplOptions;
 use highbar_kernel::qmgr::{self, Got, OpenOptions, PutOptions, Qmgr, Reason, Unit};
-use highbar_kernel::sender;
 use highbar_kernel::services::envelope;
 use highbar_kernel::system::System;
 use highbar_sim::{Outage, Random, Route};
@@ -371,7 +371,7 @@ fn a_channel_is_started_on_a_full_volume_and_drains_it() {
     let count = network.cluster.perform(SENDER, "filling", fill).unwrap();
     network.script(SENDER, "START CHL(TO1)");
     network.cluster.run_until("the queue to empty", |it| {
-        sender::status(&it.system(SENDER)?, "TO1").filter(|status| status.depth == 0)
+        channels::status(&it.system(SENDER)?, "TO1").filter(|status| status.depth == 0)
     });
     let far = network.cluster.system(FAR).unwrap();
     assert_eq!(far.qmgr.queue_status("A").unwrap().depth, count);

@@ -1,7 +1,7 @@
 //! What an operator sees, in the cases that take a simulated disk or clock to bring about.
 
+use highbar_kernel::front::http;
 use highbar_kernel::qmgr::Census;
-use highbar_kernel::web;
 use highbar_sim::{ClientSocket, Mishap, Outage, SECOND_NS};
 
 use crate::site::{K, M, Site};
@@ -12,7 +12,7 @@ pub fn serve_http(site: &Site) {
     site.run(async |system| {
         let (id, address) =
             system.ecbs.platform().listen(([127, 0, 0, 1], HTTP_PORT).into()).unwrap();
-        web::start(&system, (system.ecbs.socket(id), address), Default::default()).unwrap();
+        http::start(&system, (system.ecbs.socket(id), address), Default::default()).unwrap();
     });
 }
 

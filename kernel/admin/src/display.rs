@@ -1,0 +1,96 @@
+//! Answers DISPLAY: chooses the objects, then the keywords of each.
+
+use alloc::format;
+use alloc::string::ToString;
+
+use highbar_queues::Kind;
+use highbar_runtime::ecb::defer;
+
+use super::authority::Gate;
+use super::command::Query;
+use super::diagnostics::AgeFinder;
+use super::fields::{self, Source};
+use super::lexer::quote;
+use super::reply::{Message, Object, Reply, View, id};
+use super::{OBJECTS_PER_REPLY_MAX, catalogue, objects};
+
+/// A page may pass over any number of them.
+const OBJECTS_PER_TURN: usize = 256;
+
+pub async fn display(gate @ Gate(system, _): Gate<'_>, query: &Query) -> Reply {
+    if let Some(cause) = super::replication::absence(system, query.view) {
+        return Reply::done(id::NO_MATCH, format_args!("{cause}."));
+    }
+    let mut reply = Reply { view: Some(query.view), ..Reply::default() };
+    reply.messages.extend(objects::warning(&query.without_effect));
+    let status = system.qmgr.status();
+    let kinds = if query.kinds.is_empty() { &[Kind::QueueManager] } else { query.kinds.as_slice() };
+    let mut names = objects::names(&system.qmgr, kinds);
+    names.retain(|(name, _)| query.pattern.matches(name));
+    if names.is_empty() && query.after.is_none() {
+        return objects::not_found(&query.pattern.to_string());
+    }
+    names.retain(|(name, _)| query.after.as_ref().is_none_or(|after| name > after));
+    // Only when it is wanted, as it may cost a read.
+    let wants_age = query.view == View::QueueStatus && (query.all || query.names("MSGAGE"));
+    let ages = AgeFinder::new(system);
+    for (index, (name, kind)) in names.iter().enumerate() {
+        if (index + 1).is_multiple_of(OBJECTS_PER_TURN) {
+            defer().await;
+        }
+        // Before WHERE and paging, which would tell of what is left out.
+        if !gate.may_list(query, *kind, name) {
+            continue;
+        }
+        let oldest_age_s = if wants_age { ages.oldest_age_s(name).await } else { None };
+        let Some(definition) = system.qmgr.definition(*kind, name) else { continue };
+        let queue = system.qmgr.queue_status(name).filter(|_| *kind == Kind::LocalQueue);
+        let source = Source {
+            system,
+            status: &status,
+            definition: &definition,
+            queue: queue.as_ref(),
+            oldest_age_s,
+            census: Default::default(),
+        };
+        reply.objects.extend(select(query, &source));
+        if reply.objects.len() == OBJECTS_PER_REPLY_MAX && index + 1 < names.len() {
+            reply.next = Some(format!("{} AFTER({})", query.stem, quote(name)));
+            break;
+        }
+    }
+    if reply.objects.is_empty() && query.after.is_none() {
+        let text = match query.filter {
+            Some(_) => "Nothing meets the WHERE condition.",
+            None => "Nothing matches.",
+        };
+        reply.messages.push(Message::new(id::NO_MATCH, text));
+    }
+    reply
+}
+
+/// What is shown of one object, if it passes the filter.
+fn select(query: &Query, source: &Source<'_>) -> Option<Object> {
+    let mut object = Object::default();
+    for field in fields::of_view(query.view) {
+        if query.all || field.identifies || query.names(field.keyword) {
+            object.0.extend(field.read(source).map(|datum| (field.keyword.into(), datum)));
+        }
+    }
+    if fields::shows_attributes(query.view) {
+        let definition = source.definition;
+        for attribute in catalogue::of_kind(definition.kind) {
+            if query.names(attribute.name) || (query.all && attribute.matters_in(definition)) {
+                object.0.push((
+                    attribute.name.into(),
+                    attribute.shape.show(attribute.value_in(definition)),
+                ));
+            }
+        }
+        let identifying = fields::of_view(query.view).filter(|field| field.identifies).count();
+        if let Some(rest) = object.0.get_mut(identifying..) {
+            rest.sort_by(|(one, _), (other, _)| one.cmp(other));
+        }
+    }
+    query.filter.as_ref().is_none_or(|filter| filter.passes(&object)).then_some(object)
+}

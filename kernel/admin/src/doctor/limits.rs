@@ -1,0 +1,147 @@
+//! Findings on limits that are reached, or nearly.
+
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::string::String;
+
+use highbar_broker::registry::{HANDLES_MAX, Limit, Scope};
+use highbar_broker::services::records::is_record_queue;
+use highbar_broker::system::System;
+use highbar_queues::{Kind, attribute};
+use highbar_runtime::ecb::defer;
+
+use super::{Finding, FindingKind, Findings, Severity};
+use crate::lexer::quote;
+
+const NEARLY_PERCENT: u64 = 80;
+pub const QUEUES_PER_TURN: usize = 64;
+
+/// Its count is the percentage in use.
+fn of_limit(used: u64, most: u64, (text, advice): (String, String)) -> Finding {
+    let percent = (used * 100).checked_div(most).unwrap_or(100);
+    let severity = if used >= most { Severity::Critical } else { Severity::Warning };
+    Finding { severity, ..Finding::new(FindingKind::Limit, percent, text, advice) }
+}
+
+fn is_near(used: u64, most: u64) -> bool {
+    (used * 100).checked_div(most) >= Some(NEARLY_PERCENT)
+}
+
+pub(super) fn if_nearly(
+    used: u64,
+    most: u64,
+    words: impl FnOnce() -> (String, String),
+) -> Option<Finding> {
+    is_near(used, most).then(|| of_limit(used, most, words()))
+}
+
+pub async fn examine(system: &System, findings: &mut Findings) {
+    connections(system, findings);
+    [objects(system), volume(system)].into_iter().flatten().for_each(|it| findings.add(it));
+    for conn in system.registry.connections() {
+        let (handles, appltag) = (conn.handle_count(), &conn.identity.appltag);
+        let words = || {
+            let (id, name) = (conn.id, quote(appltag));
+            (
+                format!(
+                    "Connection {id} of {name} has {handles} of the {HANDLES_MAX} handles \
+                     that one may have."
+                ),
+                format!(
+                    "Close producers and consumers that are done with. DISPLAY CONN({id}) \
+                     TYPE(HANDLE) lists them."
+                ),
+            )
+        };
+        if let Some(finding) = if_nearly(handles as u64, HANDLES_MAX as u64, words) {
+            findings.add(Finding { appltag: Some(appltag.clone()), ..finding });
+        }
+    }
+    for names in system.qmgr.names(Kind::LocalQueue).chunks(QUEUES_PER_TURN) {
+        let of_queue = |name: &_| [depth(system, name), super::controls::memory(system, name)];
+        names.iter().flat_map(|name| of_queue(&**name)).flatten().for_each(|it| findings.add(it));
+        defer().await;
+    }
+}
+
+fn connections(system: &System, findings: &mut Findings) {
+    let (registry, channels) = (&system.registry, |name: &str| system.instance_limits(name));
+    let refusals = registry.habits().refusals();
+    let in_use = registry.limits_in_use(&channels).into_iter();
+    let mut in_use: BTreeMap<_, _> = in_use.map(|(limit, used)| (limit.scope, used)).collect();
+    refusals.keys().for_each(|scope| _ = in_use.entry(scope.clone()).or_default());
+    for (scope, used) in in_use {
+        let limit = registry.limit(scope, &channels);
+        let (used, most) = (used as u64, limit.connections_max as u64);
+        let refused =
+            refusals.get(&limit.scope).map(|count| format!(" It has lately refused {count}."));
+        if is_near(used, most) || refused.is_some() {
+            let text =
+                format!("{used} connections count against {limit}.{}", refused.unwrap_or_default());
+            findings.add(of_limit(used, most, (text, connection_advice(system, &limit))));
+        }
+    }
+}
+
+fn connection_advice(system: &System, limit: &Limit) -> String {
+    let alter = |name: &str| {
+        format!("ALTER CHANNEL({}) CHLTYPE({})", quote(name), system.channel_type(name))
+    };
+    let (who, raise) = match &limit.scope {
+        Scope::QueueManager => (String::new(), "ALTER QMGR MAXCHL(n)".into()),
+        Scope::Channel(channel) => (
+            format!(" WHERE(CHANNEL EQ {})", quote(channel)),
+            format!("{} MAXINST(n)", alter(channel)),
+        ),
+        Scope::Client(channel, host) => {
+            (format!(" WHERE(CONNAME EQ '{host}')"), format!("{} MAXINSTC(n)", alter(channel)))
+        }
+    };
+    let remedy = match limit.can_be_raised {
+        true => format!("raise the limit with {raise}"),
+        false => "move applications to another queue manager".into(),
+    };
+    format!(
+        "DISPLAY CONN(*){who} APPLTAG shows who has them. Close those that leak, make pools \
+         smaller, or {remedy}."
+    )
+}
+
+fn objects(system: &System) -> Option<Finding> {
+    let (used, most) = (system.qmgr.object_count() as u64, system.qmgr.ctka().objects_max);
+    if_nearly(used, most.into(), || {
+        let advice = "Delete what is no longer used, permanent dynamic queues above all: \
+                      DISPLAY QLOCAL(*) WHERE(DEFTYPE EQ PERMDYN). No dynamic queue is made \
+                      once seven eighths of MAXQ are in use.";
+        (format!("{used} objects are defined, and MAXQ allows {most}."), advice.into())
+    })
+}
+
+fn volume(system: &System) -> Option<Finding> {
+    let (status, ctka) = (system.qmgr.status(), system.qmgr.ctka());
+    let most = ctka.pool_records_max().saturating_sub(system.qmgr.store().log_pool_records());
+    if_nearly(status.pool_records_in_use, most, || {
+        let used = status.pool_records_in_use;
+        let advice = "Drain the largest queues, which DISPLAY QSTATUS(*) POOLS shows, or raise \
+                      the limit with ZCTKA ALTER VOLUME-size and IPL. On a full volume puts \
+                      fail with reason 2192.";
+        (format!("{used} of the {most} pool records that VOLUME allows are in use."), advice.into())
+    })
+}
+
+fn depth(system: &System, name: &str) -> Option<Finding> {
+    let status = system.qmgr.queue_status(name).filter(|_| !is_record_queue(name))?;
+    let depth = Some(status.depth).filter(|depth| *depth > 0)?;
+    let most = system.qmgr.definition(Kind::LocalQueue, name)?.number(attribute::MAXDEPTH)?;
+    let finding = if_nearly(depth, most.try_into().ok()?, || {
+        (
+            format!("{name} holds {depth} messages, and its MAXDEPTH is {most}."),
+            format!(
+                "Add consumers, or ALTER QLOCAL({}) MAXDEPTH(n): a deep queue costs disk, not \
+                 memory. At the limit puts fail with reason 2053.",
+                quote(name)
+            ),
+        )
+    })?;
+    Some(Finding { queue: Some(name.into()), ..finding })
+}

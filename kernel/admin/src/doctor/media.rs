@@ -1,0 +1,50 @@
+//! Findings on messages that are on the volume and cannot be had.
+
+use alloc::format;
+
+use highbar_broker::system::System;
+use highbar_queues::{GIVE_UP, Withheld};
+
+use super::{Finding, FindingKind, Findings, Severity};
+use crate::lexer::quote;
+
+pub fn examine(system: &System, findings: &mut Findings) {
+    let mut add = |queue, finding| {
+        findings.add(Finding { severity: Severity::Critical, queue, ..finding });
+    };
+    for (name, Withheld { unreadable, damaged }) in system.qmgr.withheld() {
+        if unreadable > 0 {
+            let text = format!(
+                "The disk fails to read up to {unreadable} messages of {name}. Gets wait for them, \
+                 so that the order is kept."
+            );
+            let advice = format!(
+                "Mend the disk: the read is tried again every second. If it never succeeds, \
+                 {GIVE_UP} passes over those messages and no others."
+            );
+            add(
+                Some(name.clone()),
+                Finding::new(FindingKind::Unreadable, unreadable, text, advice),
+            );
+        }
+        if damaged > 0 {
+            let text = format!("{name} has {damaged} damaged messages, which gets pass over.");
+            let advice = format!(
+                "Stop the queue manager: highbar salvage recovers what it can. Or give them up: \
+                 get the other messages, then CLEAR QLOCAL({}).",
+                quote(&name)
+            );
+            add(Some(name), Finding::new(FindingKind::Damaged, damaged, text, advice));
+        }
+    }
+    if system.qmgr.filing_awaits_read() {
+        let text = "The disk fails to read a record that a checkpoint needs.".into();
+        let advice = "Mend the disk. After 60 s the volume stops; what was confirmed is safe.";
+        add(None, Finding::new(FindingKind::Unreadable, 1, text, advice));
+    }
+    if system.qmgr.has_lost_objects() {
+        let text = "Both copies of a QCCR are damaged, so its queue is left out.".into();
+        let advice = "Stop the queue manager: highbar salvage recovers the messages.";
+        add(None, Finding::new(FindingKind::Damaged, 1, text, advice));
+    }
+}

@@ -1,0 +1,251 @@
+//! DEFINE, ALTER, DELETE and CLEAR. An `Err` is the reply of a command that changed nothing.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::fmt::Display;
+
+use highbar_broker::services::records;
+use highbar_broker::system::System;
+use highbar_queues::{Definition, GetDiagnostics, Kind, Qmgr, Reason, Value, attribute};
+
+use super::catalogue::{self, ALTERED_MS, CREATED_MS};
+use super::command::{Change, Target};
+use super::fields::HABITS;
+use super::reply::{Message, Reply, id};
+use super::vocabulary::{OBJECT_TYPES, QUEUE_KINDS, object_type};
+
+/// Makes the SYSTEM objects that are missing, as all are on a new volume.
+pub async fn define_defaults(system: &System) -> Result<(), Reason> {
+    let turn = system.qmgr.admin_turn().await;
+    for row in &OBJECT_TYPES {
+        let name = row.defaults.unwrap_or_default();
+        let definition = system
+            .qmgr
+            .definition(row.kind, name)
+            .unwrap_or_else(|| Definition::new(row.kind, name));
+        if definition.number(CREATED_MS).is_none() {
+            store(system, definition).await?;
+        }
+    }
+    drop(turn);
+    highbar_broker::services::dead_letter::provide_queue(system).await
+}
+
+pub async fn define(
+    system: &System,
+    target: &Target,
+    like: Option<&str>,
+    replace: bool,
+    change: Change,
+) -> Result<Reply, Reply> {
+    let Target { kind, name } = target;
+    let qmgr = &system.qmgr;
+    let _turn = qmgr.admin_turn().await;
+    let mut definition = match find(qmgr, *kind, name)? {
+        Some(existing) if replace => existing,
+        Some(_) => {
+            let title = object_type(*kind).title;
+            let text = format!("{title} {name} already exists. ALTER it, or add REPLACE.");
+            return Err(Reply::failed(id::ALREADY_EXISTS, text));
+        }
+        None => Definition::new(*kind, name),
+    };
+    let model = match like {
+        Some(like) => Some(existing(qmgr, *kind, like)?),
+        None => object_type(*kind).defaults.and_then(|name| qmgr.definition(*kind, name)),
+    };
+    let model = model.unwrap_or_else(|| Definition::new(*kind, ""));
+    for attribute in catalogue::of_kind(*kind) {
+        let value = Some(attribute.value_in(&model)).filter(|value| !attribute.is_refused(value));
+        definition.attributes.insert(attribute.id, value.unwrap_or(attribute.default_value()));
+    }
+    // Two models with one pattern would compete for the same queues.
+    definition.attributes.remove(&attribute::ONDEMAND);
+    if change
+        .values
+        .iter()
+        .any(|(it, value)| it.id == attribute::ONDEMAND && *value != it.default_value())
+    {
+        // A model's usual defaults suit one program's reply queue. These queues are everybody's.
+        definition = definition.with(attribute::DEFTYPE, Value::Number(attribute::PERMDYN));
+        definition = definition.with(attribute::DEFSOPT, Value::Number(0));
+    }
+    let id = if *kind == Kind::Process { id::PROCESS_CREATED } else { id::QUEUE_CREATED };
+    apply(system, definition, change, false, done(id, target, "created")).await
+}
+
+pub async fn alter(
+    system: &System,
+    target: &Target,
+    force: bool,
+    change: Change,
+) -> Result<Reply, Reply> {
+    let _turn = system.qmgr.admin_turn().await;
+    let definition = existing(&system.qmgr, target.kind, &target.name)?;
+    let reply = match target.kind {
+        Kind::QueueManager => Reply::done(id::QUEUE_MANAGER_CHANGED, "Queue manager changed."),
+        Kind::Process => done(id::PROCESS_CHANGED, target, "changed"),
+        _ => done(id::QUEUE_CHANGED, target, "changed"),
+    };
+    let mut reply = apply(system, definition, change, force, reply).await?;
+    if target.kind == Kind::QueueManager
+        && let Err(reason) = records::define_queues(system).await
+    {
+        let text = format!("The queue for its records could not be made: {reason}.");
+        reply.messages.push(Message::new(id::NO_RECORD_QUEUE, text));
+    }
+    Ok(reply)
+}
+
+pub async fn delete(
+    system: &System,
+    target: &Target,
+    purge: bool,
+    may_be_missing: bool,
+) -> Result<Reply, Reply> {
+    let Target { kind, name } = target;
+    let _turn = system.qmgr.admin_turn().await;
+    if object_type(*kind).defaults == Some(name) {
+        return Err(Reply::failed(
+            id::REFUSED,
+            format_args!("{name} holds the defaults. It can only be altered."),
+        ));
+    }
+    if find(&system.qmgr, *kind, name)?.is_none() {
+        let absent = Reply::done(
+            id::NO_MATCH,
+            format_args!("{name} does not exist, so nothing was deleted."),
+        );
+        return if may_be_missing { Ok(absent) } else { Err(not_found(name)) };
+    }
+    let deleted = system.qmgr.delete_object(*kind, name, purge).await;
+    deleted.map_err(|reason| refused(format_args!("{name} was not deleted"), reason))?;
+    Ok(done(
+        if *kind == Kind::Process { id::PROCESS_DELETED } else { id::QUEUE_DELETED },
+        target,
+        "deleted",
+    ))
+}
+
+pub async fn clear(system: &System, name: &str) -> Result<Reply, Reply> {
+    let _turn = system.qmgr.admin_turn().await;
+    existing(&system.qmgr, Kind::LocalQueue, name)?;
+    system
+        .qmgr
+        .clear(name)
+        .await
+        .map_err(|reason| refused(format_args!("{name} was not cleared"), reason))?;
+    Ok(Reply::done(id::QUEUE_CLEARED, format_args!("Local queue cleared: {name}")))
+}
+
+async fn apply(
+    system: &System,
+    mut definition: Definition,
+    change: Change,
+    force: bool,
+    mut reply: Reply,
+) -> Result<Reply, Reply> {
+    definition
+        .attributes
+        .extend(change.values.into_iter().map(|(attribute, value)| (attribute.id, value)));
+    if definition.text(attribute::ONDEMAND).is_some()
+        && definition.number(attribute::DEFTYPE) != Some(attribute::PERMDYN)
+    {
+        let text = "ONDEMAND needs DEFTYPE(PERMDYN): a queue that is made on demand is permanent.";
+        return Err(Reply::failed(id::REFUSED, text));
+    }
+    if !force {
+        check_migration(&system.qmgr, &definition)?;
+    }
+    store(system, definition)
+        .await
+        .map_err(|reason| refused("The definition was not stored", reason))?;
+    reply.messages.extend(warning(&change.without_effect));
+    Ok(reply)
+}
+
+/// z/TPF's 64-bit queues cannot serve such programs at all. Ours can, but a search has no index.
+fn check_migration(qmgr: &Qmgr, definition: &Definition) -> Result<(), Reply> {
+    let name = &definition.name;
+    let is_31_bit = |definition: &Definition| definition.number(attribute::BIT64) == Some(0);
+    let was_31_bit =
+        qmgr.definition(definition.kind, name).is_some_and(|stored| is_31_bit(&stored));
+    let GetDiagnostics { habits, program } = qmgr.get_diagnostics(name).unwrap_or_default();
+    if !was_31_bit || is_31_bit(definition) || habits.is_empty() {
+        return Ok(());
+    }
+    let deeds =
+        HABITS.iter().filter(|(habit, ..)| habits.contains(*habit)).map(|(_, _, deed)| *deed);
+    let (deeds, program) = (deeds.collect::<Vec<_>>().join(", "), program.unwrap_or_default());
+    Err(Reply::failed(
+        id::REFUSED,
+        format_args!(
+            "{name} was not migrated: GETDIAG shows that it is {deeds}, last by {program:?}. That \
+             works on a 64-bit queue, but without an index. To migrate it, ALTER it with FORCE."
+        ),
+    ))
+}
+
+/// Every attribute that has an effect is stored, so that no later change of a default moves it.
+async fn store(system: &System, mut definition: Definition) -> Result<(), Reason> {
+    for attribute in catalogue::of_kind(definition.kind) {
+        if attribute.matters_in(&definition) {
+            definition.attributes.insert(attribute.id, attribute.value_in(&definition));
+        } else {
+            definition.attributes.remove(&attribute.id);
+        }
+    }
+    let now = Value::Number(system.ecbs.wall_ms().try_into().unwrap_or(i64::MAX));
+    definition.attributes.entry(CREATED_MS).or_insert(now.clone());
+    definition.attributes.insert(ALTERED_MS, now);
+    system.qmgr.define(definition).await
+}
+
+/// In order of name.
+pub fn names(qmgr: &Qmgr, kinds: &[Kind]) -> Vec<(String, Kind)> {
+    let of_kind = |&kind| qmgr.names(kind).into_iter().map(move |name| (name, kind));
+    let mut names: Vec<_> = kinds.iter().flat_map(of_kind).collect();
+    names.sort();
+    names
+}
+
+/// Fails if a queue of another type has the name.
+fn find(qmgr: &Qmgr, kind: Kind, name: &str) -> Result<Option<Definition>, Reply> {
+    let kinds = if QUEUE_KINDS.contains(&kind) { QUEUE_KINDS } else { &[kind] };
+    match kinds.iter().find_map(|&kind| qmgr.definition(kind, name)) {
+        Some(other) if other.kind != kind => {
+            let (is, asked) = (object_type(other.kind).keyword, object_type(kind).keyword);
+            Err(Reply::failed(id::WRONG_TYPE, format_args!("{name} is a {is}, not a {asked}.")))
+        }
+        found => Ok(found),
+    }
+}
+
+pub fn existing(qmgr: &Qmgr, kind: Kind, name: &str) -> Result<Definition, Reply> {
+    find(qmgr, kind, name)?.ok_or_else(|| not_found(name))
+}
+
+pub fn not_found(name: &str) -> Reply {
+    let reply = Reply::failed(id::NOT_FOUND, format_args!("Object {name} not found."));
+    Reply { reason: Some(Reason::UnknownObjectName.code()), ..reply }
+}
+
+pub fn refused(what: impl Display, reason: Reason) -> Reply {
+    let id = match reason {
+        Reason::QueueNotEmpty => id::NOT_EMPTY,
+        Reason::ObjectInUse => id::IN_USE,
+        _ => id::REFUSED,
+    };
+    Reply { reason: Some(reason.code()), ..Reply::failed(id, format_args!("{what}: {reason}.")) }
+}
+
+pub fn warning(without_effect: &[String]) -> Option<Message> {
+    let verb = if without_effect.len() == 1 { "has" } else { "have" };
+    let text = format!("{} {verb} no effect here.", without_effect.join(", "));
+    (!without_effect.is_empty()).then(|| Message::new(id::NO_EFFECT, text))
+}
+
+fn done(id: &str, target: &Target, deed: &str) -> Reply {
+    Reply::done(id, format_args!("{} {deed}: {}", object_type(target.kind).title, target.name))
+}

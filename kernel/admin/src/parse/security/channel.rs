@@ -1,0 +1,192 @@
+//! The operands of the CHANNEL commands.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use highbar_broker::security::CIPHERS;
+use highbar_broker::security::rules::{ChannelKind, INSTANCES_MAX, MESSAGE_BYTES_MAX, Secret};
+use highbar_broker::security::subject::SubjectPattern;
+
+use super::{DESCRIPTION, NAME, Refusal, TextRule, Words};
+use crate::catalogue::{NAME_RULE, NO_YES, is_name_or_blank};
+use crate::filter::Pattern;
+use crate::lexer::{Parameter, alternatives};
+use crate::reply::View;
+use crate::security::{ChannelEdit, ChannelSetting, Request, SENDER_NUMBERS};
+
+pub const NAME_BYTES_MAX: usize = 20;
+const CONNAME_BYTES_MAX: usize = 1024;
+const SUBJECT_BYTES_MAX: usize = 1024;
+
+const CHANNEL_NAME: TextRule = TextRule("a name of 1 to 20 letters, digits and . / _ %", |text| {
+    (1..=NAME_BYTES_MAX).contains(&text.len()) && highbar_store::ctka::is_name(text)
+});
+pub const SUBJECT: TextRule = TextRule("a distinguished name such as 'CN=app*,O=Acme'", |text| {
+    text.len() <= SUBJECT_BYTES_MAX && SubjectPattern::parse(text).is_some()
+});
+
+const CONNECTION_NAME: TextRule =
+    TextRule("up to 16 addresses, such as 'one.example(5672),10.0.0.2(5673)'", |text| {
+        text.len() <= CONNAME_BYTES_MAX
+            && highbar_broker::channels::addresses(text, false).is_some()
+    });
+const CREDENTIAL: TextRule = TextRule("text of at most 256 bytes", |text| text.len() <= 256);
+
+const OTHER_KINDS: [&str; 6] = ["SVR", "RQSTR", "CLNTCONN", "CLUSSDR", "CLUSRCVR", "MQTT"];
+/// They tune IBM's own protocol and monitoring, and change nothing about a message.
+const WITHOUT_EFFECT: &str = "AMQPKA COMPHDR COMPMSG DISCINT HBINT KAINT MONCHL RCVDATA SCYDATA \
+    SENDDATA SHARECNV STATCHL TPROOT";
+/// And these, of senders and receivers. A receiver's retries are its sender's.
+const WITHOUT_EFFECT_BETWEEN_QUEUE_MANAGERS: &str = "BATCHHB BATCHINT BATCHLIM BATCHSZ MCANAME \
+    MCATYPE MCAUSER MODENAME MRDATA MRRTY MRTMR MSGDATA NPMSPEED SEQWRAP SSLCAUTH TPNAME";
+/// Each with the values that ask for nothing else than what is done, and what that is.
+const FIXED: [(&str, &[&str], &str); 10] = [
+    ("CMDSCOPE", &[""], "a command acts on this queue manager"),
+    ("CONVERT", &["NO"], "a message's data is sent as it is"),
+    ("DEFCDISP", &["PRIVATE"], "there are no queue-sharing groups"),
+    ("LOCLADDR", &[""], "the machine chooses the address that a sender dials from"),
+    ("PORT", &["5672"], "every channel comes in at the --listen address"),
+    ("PROPCTL", &["COMPAT", "ALL"], "a message keeps all its properties"),
+    ("QSGDISP", &["QMGR"], "there are no queue-sharing groups"),
+    ("TMPMODEL", &["SYSTEM.DEFAULT.MODEL.QUEUE", ""], "a client names any other model itself"),
+    ("TMPQPRFX", &["AMQP.*", "AMQ.*", ""], "a temporary queue's name begins with AMQ."),
+    ("TRPTYPE", &["TCP"], "channels use TCP"),
+];
+/// Each with the value that asks for nothing. Any other would promise what is not done.
+const SECURITY_RULES: [(&str, &str); 9] = [
+    ("CERTLABL", ""),
+    ("MREXIT", ""),
+    ("MSGEXIT", ""),
+    ("PUTAUT", "DEF"),
+    ("RCVEXIT", ""),
+    ("SCYEXIT", ""),
+    ("SENDEXIT", ""),
+    ("SPLPROT", "PASSTHRU"),
+    ("USECLTID", "NO"),
+];
+
+pub fn set(mut words: Words, alters: bool) -> Result<Request, Refusal> {
+    let kind = kind(&words.required("CHLTYPE")?)?;
+    let name = CHANNEL_NAME.read(words.head.one_value()?)?;
+    let like = if alters { None } else { words.text("LIKE", CHANNEL_NAME)? };
+    let mut settings = Vec::from([
+        words.text("DESCR", DESCRIPTION)?.map(ChannelSetting::Description),
+        words.operands.take("SSLCIPH").map(cipher).transpose()?.map(ChannelSetting::Cipher),
+        words.text("SSLPEER", SUBJECT)?.map(ChannelSetting::Subject),
+        // As in IBM MQ, zero leaves it to the queue manager's.
+        (words.number("MAXMSGL", 0, MESSAGE_BYTES_MAX)?)
+            .map(|most| if most == 0 { MESSAGE_BYTES_MAX } else { most })
+            .map(ChannelSetting::MessageBytesMax),
+    ]);
+    let own = if kind == ChannelKind::Sender { of_sender } else { of_listener };
+    settings.extend(own(&mut words)?);
+    if kind.joins_queue_managers() {
+        let uses = words.operands.choice("USEDLQ", NO_YES)?;
+        settings.push(uses.map(|index| ChannelSetting::UsesDeadLetterQueue(index == 1)));
+    }
+    let mode = words.mode(alters)?;
+    let unstored = words.operands.parameters.iter().map(|it| unstored(kind, it));
+    Ok(Request::SetChannel(ChannelEdit {
+        name,
+        kind,
+        mode,
+        like,
+        settings: settings.into_iter().flatten().collect(),
+        without_effect: unstored.collect::<Result<_, _>>()?,
+    }))
+}
+
+fn of_listener(words: &mut Words) -> Result<Vec<Option<ChannelSetting>>, Refusal> {
+    let certificate = words.operands.choice("SSLCAUTH", &["OPTIONAL", "REQUIRED"])?;
+    Ok(Vec::from([
+        words.text("MCAUSER", NAME)?.map(ChannelSetting::AgentUser),
+        words.number("MAXINST", 0, INSTANCES_MAX)?.map(ChannelSetting::InstancesMax),
+        words.number("MAXINSTC", 0, INSTANCES_MAX)?.map(ChannelSetting::InstancesPerClientMax),
+        certificate.map(|index| ChannelSetting::NeedsCertificate(index == 1)),
+    ]))
+}
+
+fn of_sender(words: &mut Words) -> Result<Vec<Option<ChannelSetting>>, Refusal> {
+    let queue_name = TextRule(NAME_RULE, is_name_or_blank);
+    let on_error = words.operands.choice("DESTERR", &["PAUSE", "DEADQ"])?;
+    let mut settings = Vec::from([
+        on_error.map(|index| ChannelSetting::GivesUpOnQueue(index == 1)),
+        words.text("CONNAME", CONNECTION_NAME)?.map(ChannelSetting::ConnectionName),
+        words.text("XMITQ", queue_name)?.map(ChannelSetting::TransmissionQueue),
+        words.text("USERID", CREDENTIAL)?.map(ChannelSetting::User),
+        words.text("PASSWORD", CREDENTIAL)?.map(|text| ChannelSetting::Password(Secret(text))),
+    ]);
+    for (index, (keyword, least, most, _)) in SENDER_NUMBERS.into_iter().enumerate() {
+        settings
+            .push(words.number(keyword, least, most)?.map(|it| ChannelSetting::Number(index, it)));
+    }
+    Ok(settings)
+}
+
+fn kind(parameter: &Parameter) -> Result<ChannelKind, Refusal> {
+    let value = parameter.one_value()?;
+    if let Ok(index) = value.one_of(&OTHER_KINDS) {
+        return Err(Refusal::NotOffered(format!(
+            "CHLTYPE({}) is not offered: a channel is SDR, RCVR, AMQP or SVRCONN.",
+            OTHER_KINDS[index]
+        )));
+    }
+    Ok(ChannelKind::ALL[value.one_of(&ChannelKind::ALL.map(ChannelKind::keyword))?])
+}
+
+fn cipher(parameter: Parameter) -> Result<String, Refusal> {
+    let (value, offered) = (parameter.one_value()?, CIPHERS.map(|(name, _)| name));
+    match value.one_of(&offered) {
+        Ok(index) => Ok(offered[index].into()),
+        Err(_) if value.text.is_empty() => Ok(String::new()),
+        Err(_) => Err(Refusal::NotOffered(format!(
+            "SSLCIPH is not offered with the name of one cipher: use {}.",
+            alternatives(&offered)
+        ))),
+    }
+}
+
+/// Returns the keyword, if it is one of IBM's that can be passed over with a warning.
+fn unstored(kind: ChannelKind, parameter: &Parameter) -> Result<String, Refusal> {
+    let keyword = parameter.name();
+    if let Some((_, harmless, instead)) = FIXED.iter().find(|(name, ..)| *name == keyword) {
+        return match parameter.values.iter().all(|it| it.one_of(harmless).is_ok()) {
+            true => Ok(keyword.into()),
+            false => Err(Refusal::NotOffered(format!(
+                "{keyword} is not offered with that value: {instead}."
+            ))),
+        };
+    }
+    let is_in = |list: &str| list.split(' ').any(|name| name == keyword);
+    let is_known = is_in(WITHOUT_EFFECT)
+        || (kind.joins_queue_managers() && is_in(WITHOUT_EFFECT_BETWEEN_QUEUE_MANAGERS));
+    match SECURITY_RULES.iter().find(|(name, _)| *name == keyword) {
+        Some((_, harmless))
+            if parameter.values.iter().any(|it| it.one_of(&[harmless]).is_err()) =>
+        {
+            Err(Refusal::security_rule(keyword))
+        }
+        None if !is_known => Err(parameter
+            .keyword
+            .unexpected(format_args!("an attribute of a channel of CHLTYPE({})", kind.keyword()))
+            .into()),
+        _ => Ok(keyword.into()),
+    }
+}
+
+pub fn delete(mut words: Words) -> Result<Request, Refusal> {
+    let name = CHANNEL_NAME.read(words.head.one_value()?)?;
+    let may_be_missing = words.is_yes("IGNSTATE")?;
+    words.operands.end("IGNSTATE")?;
+    Ok(Request::DeleteChannel { name, may_be_missing })
+}
+
+pub fn display(mut words: Words) -> Result<Request, Refusal> {
+    let (pattern, mut conditions) = (Pattern::new(&words.head.one_value()?.text), Vec::new());
+    let asked = words.operands.take("CHLTYPE").or_else(|| words.operands.take("TYPE"));
+    if let Some(asked) = asked.filter(|it| it.values.iter().any(|value| value.text != "ALL")) {
+        conditions.push(("CHLTYPE", kind(&asked)?.keyword().into()));
+    }
+    words.listing(View::Channel, pattern, conditions)
+}

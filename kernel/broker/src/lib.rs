@@ -1,0 +1,15 @@
+//! What makes queues a broker: who may use them, what their messages mean, and their copies on
+//! other machines.
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+pub mod channels;
+pub mod offline;
+pub mod registry;
+pub mod replica;
+pub mod security;
+pub mod selector;
+pub mod services;
+pub mod system;

@@ -1,0 +1,144 @@
+//! Fills a new volume, through a queue manager that serves nobody.
+//!
+//! The volume is therefore written by the same code as any other, and in bounded memory.
+
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+
+use highbar_hal::Platform;
+use highbar_queues::{Handle, OpenOptions, Qmgr, Reason, SENT_PREFIX};
+use highbar_runtime::ecb::{Ecbs, wait_for};
+use highbar_store::OpenError;
+use highbar_store::ctka::configurations::BASE;
+use highbar_store::ctka::controls::Controls;
+use highbar_store::ctka::{Ctka, Setting};
+use highbar_store::layout::definition::{Definition, Kind};
+use highbar_store::layout::page::MessageHeader;
+use highbar_store::layout::{LaneKey, ObjectId};
+
+use super::{ToolError, block_on};
+
+/// Enough for the longest message. The machine that loads may be smaller than the one that serves.
+const LOADING_MQM_BYTES_MAX: u64 = 512 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Loaded {
+    pub definitions: u64,
+    pub messages: u64,
+}
+
+pub struct Loader {
+    dispatcher: Dispatcher,
+    qmgr: Qmgr,
+    /// Undo what was set only for loading.
+    last_settings: Vec<Setting>,
+    /// By the ID that the queue had where it came from.
+    queues: BTreeMap<ObjectId, Handle>,
+    loaded: Loaded,
+}
+
+struct Dispatcher(Ecbs);
+
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        self.0.end_all();
+    }
+}
+
+impl Loader {
+    /// Formats a blank volume with `ctka`, except where `changes` say otherwise.
+    pub fn new(
+        platform: Rc<dyn Platform>,
+        ctka: &Ctka,
+        changes: &[Setting],
+    ) -> Result<Self, ToolError> {
+        let fields = ctka.fields().map(|(key, value)| Setting::new(&key, &value));
+        let mut settings = fields.collect::<Result<Vec<_>, _>>().map_err(ToolError::new)?;
+        settings.extend_from_slice(changes);
+        let wanted = Ctka::new(&settings).map_err(ToolError::new)?;
+        let last_settings = settings.clone();
+        settings.push(Setting::Mqm(wanted.mqm_bytes.min(LOADING_MQM_BYTES_MAX)));
+        settings.push(Setting::Prefer(Some(BASE.into())));
+        // The result is one file, wherever it is made. Its first IPL moves the log to LOGDIR.
+        settings
+            .extend(Controls::default().fields().map(|(key, usual)| Setting::Control(key, usual)));
+
+        let dispatcher = Dispatcher(Ecbs::new(platform));
+        let ecbs = &dispatcher.0;
+        let qmgr = block_on(ecbs, async {
+            if !matches!(highbar_store::read_ctka_quietly(ecbs).await, Err(OpenError::Blank)) {
+                return Err(ToolError::new("the new volume is not blank"));
+            }
+            highbar_store::write_ctka(ecbs, &settings).await.map_err(ToolError::new)?;
+            Qmgr::start(ecbs).await.map_err(ToolError::new)
+        })?;
+        Ok(Self {
+            dispatcher,
+            qmgr,
+            last_settings,
+            queues: BTreeMap::new(),
+            loaded: Loaded::default(),
+        })
+    }
+
+    pub fn define(&mut self, id: ObjectId, definition: Definition) -> Result<(), ToolError> {
+        let (kind, name) = (definition.kind, definition.name.clone());
+        // It names messages by numbers that will be other messages' here.
+        if name.starts_with(SENT_PREFIX) {
+            return Ok(());
+        }
+        let refused = |reason| self.refusal(&format!("{name:?} cannot be defined"), reason);
+        block_on(&self.dispatcher.0, self.qmgr.define(definition)).map_err(refused)?;
+        if kind == Kind::LocalQueue {
+            let handle = self.qmgr.open(&name, OpenOptions::OUTPUT | OpenOptions::PRIVATE);
+            self.queues.insert(id, handle.map_err(refused)?);
+        }
+        self.loaded.definitions += 1;
+        Ok(())
+    }
+
+    /// Adds a message to the end of its lane.
+    pub fn put<'a>(
+        &mut self,
+        key: LaneKey,
+        header: MessageHeader,
+        mut body: impl Iterator<Item = &'a [u8]>,
+        backout_count: u64,
+    ) -> Result<(), ToolError> {
+        let queue = self.queues.get(&key.queue).filter(|_| key.lane.is_persistent());
+        let queue = queue.ok_or_else(|| ToolError::new("a message belongs to no queue"))?;
+        let put = wait_for(|waker| {
+            self.qmgr.put_again((queue, key.lane), header, &mut body, backout_count, waker)
+        });
+        block_on(&self.dispatcher.0, put).map_err(|reason| {
+            self.refusal(&format!("a message of {} bytes cannot be put", header.body_bytes), reason)
+        })?;
+        self.loaded.messages += 1;
+        Ok(())
+    }
+
+    /// Leaves the volume as a clean stop would.
+    pub fn finish(self) -> Result<Loaded, ToolError> {
+        block_on(&self.dispatcher.0, async {
+            let checkpointed = self.qmgr.checkpoint().await;
+            checkpointed.map_err(|reason| self.refusal("it cannot be checkpointed", reason))?;
+            self.qmgr.alter_ctka(&self.last_settings).await.map_err(ToolError::new)?;
+            Ok(self.loaded)
+        })
+    }
+
+    fn refusal(&self, what: &str, reason: Reason) -> ToolError {
+        let advice = match reason {
+            Reason::StorageMediumFull => ". Free some space, or give a larger VOLUME with --set",
+            Reason::MessageTooBigForQmgr => ". Give a larger MQM and LOG with --set",
+            Reason::TooManyObjects => ". Give a larger one with --set",
+            _ => "",
+        };
+        ToolError(match self.qmgr.store().volume.fault() {
+            Some(fault) => format!("on the new volume, {fault}"),
+            None => format!("on the new volume, {what}: {reason}{advice}"),
+        })
+    }
+}

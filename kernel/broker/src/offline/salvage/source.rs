@@ -1,0 +1,205 @@
+//! The damaged volume, and as much of its control records as is left.
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use highbar_hal::{FRAMES_PER_REQUEST_MAX, Frame, LOG_FILE_FIRST_RECORD, Platform};
+use highbar_runtime::ecb::Ecbs;
+use highbar_store::ctka::{Ctka, Setting};
+use highbar_store::layout::fixed::{QCCR_TABLES_MAX, Root, SLOTS_PER_TABLE};
+use highbar_store::layout::geometry::{FixedType, Geometry};
+use highbar_store::layout::qccr::Qccr;
+use highbar_store::layout::{self, RecordId};
+use highbar_store::memory::RangeSet;
+use highbar_store::{Bits, FixedFile, OpenError, Volume, heap_frames};
+
+use super::knowledge::Knowledge;
+use crate::offline::{ToolError, block_on};
+
+const STALE_DEFINITIONS: &str = "definitions may be older than the latest, and deleted queues may \
+                                 be back";
+
+pub struct Source {
+    pub volume: Rc<Volume>,
+    pub ctka: Ctka,
+    pub records: u64,
+    /// Those of the log's own file, if it has one and that can be opened.
+    pub log_file_records: Range<u64>,
+    pub root: Option<Box<Root>>,
+    directory: Option<FixedFile>,
+    /// Where any whole QCCR is the best that there is.
+    pub orphaned_qccrs: RangeSet,
+}
+
+impl Source {
+    pub fn open(
+        platform: Rc<dyn Platform>,
+        records: u64,
+        known: &mut Knowledge,
+    ) -> Result<Self, ToolError> {
+        let ecbs = Ecbs::new(platform);
+        let (volume, ctka) = match block_on(&ecbs, highbar_store::read_ctka_quietly(&ecbs)) {
+            Ok(found) => found,
+            Err(newer @ OpenError::Newer { .. }) => return Err(ToolError::new(newer)),
+            Err(_) => {
+                known.note("CTKA is lost: the new volume has default settings".into());
+                identify(&ecbs, records)?
+            }
+        };
+        let (volume, orphaned_qccrs) = (Rc::new(volume), RangeSet::default());
+        let mut source = Self {
+            volume,
+            ctka,
+            records,
+            log_file_records: 0..0,
+            root: None,
+            directory: None,
+            orphaned_qccrs,
+        };
+        block_on(&ecbs, source.follow_root(known));
+        block_on(&ecbs, source.find_log_file(known));
+        Ok(source)
+    }
+
+    async fn follow_root(&mut self, known: &mut Knowledge) {
+        let root = match highbar_store::read_root(&self.volume).await {
+            Ok((root, _)) => self.root.insert(root),
+            Err(damage) => return self.do_without_catalog(damage, known),
+        };
+        if root.kept().is_some() {
+            known.note("the nonpersistent messages that the last stop kept are left out".into());
+        }
+        let geometry = self.volume.geometry;
+        self.records = self.records.min(geometry.volume_records(root.pool_records.get()));
+        self.directory =
+            FixedFile::load(self.volume.clone(), root, FixedType::Directory).await.ok();
+        let qccrs = match FixedFile::load(self.volume.clone(), root, FixedType::Qccr).await {
+            Ok(qccrs) => qccrs,
+            Err(damage) => return self.do_without_catalog(damage, known),
+        };
+        known.catalog_end = root.next_object.get();
+        for ordinal in qccrs.ordinals() {
+            match qccrs.read(ordinal, Qccr::decode).await {
+                Ok(qccr) => known.learn_qccr(qccr, geometry, true),
+                Err(damage) => {
+                    known.note(format!("{damage}; its definition may be an older one, or missing"));
+                    known.catalog_end = 0;
+                    let place = |ordinal| geometry.fixed_record(FixedType::Qccr, ordinal, 0);
+                    self.orphaned_qccrs.insert(place(ordinal)..place(ordinal + 1));
+                }
+            }
+        }
+    }
+
+    async fn find_log_file(&mut self, known: &mut Knowledge) {
+        let (volume, ctka) = (&*self.volume, &self.ctka);
+        let noted_id = ctka.log_file.as_ref().map_or(0, |file| file.id);
+        let id = self.root.as_ref().map_or(noted_id, |root| root.log_file_id.get());
+        if id == 0 {
+            return;
+        }
+        let found = match &self.root {
+            Some(root) => highbar_store::attach_log_file(volume, ctka, root).await,
+            None => Ok(None),
+        };
+        let attached = match &found {
+            Ok(Some(file)) => {
+                volume.ecbs.platform().log_files().and_then(|it| it.attach(&file.path()).ok())
+            }
+            _ => highbar_store::attach_any_log_file(volume, ctka, id),
+        };
+        let records = attached.unwrap_or(0);
+        self.log_file_records = LOG_FILE_FIRST_RECORD..LOG_FILE_FIRST_RECORD + records;
+        let cause = match found {
+            Err(OpenError::LogFile(causes)) => causes,
+            _ if attached.is_none() => "cannot be opened".into(),
+            _ => return,
+        };
+        known.note(format!(
+            "the log's own file {cause}. Puts since the last checkpoint may be missing, \
+             uncounted, and messages that were got since then may be back"
+        ));
+    }
+
+    fn do_without_catalog(&mut self, damage: highbar_store::Damage, known: &mut Knowledge) {
+        known.note(format!("{damage}; {STALE_DEFINITIONS}"));
+        self.orphaned_qccrs.insert(0..self.records);
+    }
+
+    /// Which records of a group the root owns, if that can be known.
+    pub fn owned_in(&self, group: usize) -> Option<Bits> {
+        let directory = self.directory.as_ref()?;
+        if !directory.slot(group).exists() {
+            return Some(Bits::NONE);
+        }
+        block_on(&self.volume.ecbs, directory.read(group, |record| Ok(Bits::decode(record)))).ok()
+    }
+
+    /// Whether the ring's record for `position` is neither whole nor blank.
+    pub fn is_bad_block(&self, position: u64) -> bool {
+        let root = self.root.as_ref();
+        let place = root.and_then(|root| root.locate_block(self.volume.geometry, position));
+        let is_there =
+            |record: &u64| *record < self.records || self.log_file_records.contains(record);
+        place.map(|(record, _)| record).filter(is_there).is_some_and(|record| {
+            self.read(record..record + 1).next().is_none_or(|(_, frame)| {
+                layout::check_whole(&frame).is_err() && frame.iter().any(|byte| *byte != 0)
+            })
+        })
+    }
+
+    /// Those of `records` that the device can read.
+    pub fn read(&self, records: Range<u64>) -> impl Iterator<Item = (u64, Frame)> {
+        read(&self.volume, records)
+    }
+}
+
+fn read(volume: &Volume, records: Range<u64>) -> impl Iterator<Item = (u64, Frame)> {
+    let end = records.end;
+    records.step_by(FRAMES_PER_REQUEST_MAX).flat_map(move |first| {
+        let records = first..end.min(first + FRAMES_PER_REQUEST_MAX as u64);
+        let frames = heap_frames((records.end - first) as usize);
+        match block_on(&volume.ecbs, volume.read(first, frames)) {
+            Ok(frames) => records.zip(frames).collect::<Vec<_>>(),
+            // One bad sector fails a whole request.
+            Err(_) => records
+                .filter_map(|record| {
+                    Some((record, block_on(&volume.ecbs, volume.read_one(record)).ok()?))
+                })
+                .collect(),
+        }
+    })
+}
+
+/// Without CTKA: the first whole record that must have the volume's ID gives it, and the place of
+/// the first directory page gives the geometry.
+fn identify(ecbs: &Ecbs, records: u64) -> Result<(Volume, Ctka), ToolError> {
+    const WITNESSES: [RecordId; 5] =
+        [RecordId::ROOT, RecordId::SLOT_TABLE, RecordId::QCCR, RecordId::DIRECTORY, RecordId::LOG];
+    let unknown = Volume::new(ecbs.clone(), 0, Geometry { qccrs: 0 });
+    let (mut id, mut settings) = (None, Vec::new());
+    for (record, frame) in read(&unknown, 0..records) {
+        let Ok(header) = layout::check_whole(&frame) else { continue };
+        if WITNESSES.contains(&header.id) {
+            id.get_or_insert(header.origin.get());
+        }
+        if header.id == RecordId::DIRECTORY {
+            let fits = |qccrs: &u32| {
+                let place =
+                    |slot| Geometry { qccrs: *qccrs }.fixed_record(FixedType::Directory, 0, slot);
+                (place(0)..=place(1) + 1).contains(&record)
+            };
+            let qccrs = (0..=(QCCR_TABLES_MAX * SLOTS_PER_TABLE) as u32).find(fits);
+            settings.extend(qccrs.map(Setting::Maxq));
+        }
+        if [RecordId::DIRECTORY, RecordId::LOG].contains(&header.id) {
+            break;
+        }
+    }
+    let id = id.ok_or_else(|| ToolError::new("it has no whole record of a Highbar volume"))?;
+    let ctka = Ctka::new(&settings).map_err(ToolError::new)?;
+    Ok((Volume::new(ecbs.clone(), id, ctka.geometry()).quiet(), ctka))
+}

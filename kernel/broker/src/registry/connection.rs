@@ -1,0 +1,298 @@
+//! One connection's entry.
+
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
+use core::fmt;
+use core::net::{IpAddr, SocketAddr};
+use core::ops::{AddAssign, Sub};
+use core::task::{Poll, Waker};
+
+use highbar_queues::Handle;
+use highbar_runtime::ecb::{Ecbs, WaitList};
+use serde::Serialize;
+
+use super::{Counts, HandleRecord, InstanceLimits, Limit, OpenQueue, Registry};
+
+/// An account names this many queues, and sums the rest under [`OTHER_QUEUES`].
+const ACCOUNTED_QUEUES_MAX: usize = 32;
+const OTHER_QUEUES: &str = "*";
+/// Opening one of the last so many queues that a connection closed is a reopen.
+const CLOSED_NAMES_MAX: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ConnId(pub u64);
+
+impl fmt::Display for ConnId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:016X}", self.0)
+    }
+}
+
+/// What the queue manager has established about a client.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    /// The one whose authority it has.
+    pub user: Rc<str>,
+    pub channel: Rc<str>,
+    pub address: Option<SocketAddr>,
+    /// Blank without TLS.
+    pub cipher: Rc<str>,
+    /// The subject of its certificate, if it has one.
+    pub peer_name: Rc<str>,
+    /// Its user may see who is connected.
+    pub is_operator: bool,
+}
+
+impl Origin {
+    pub fn host(&self) -> Option<IpAddr> {
+        self.address.map(|address| address.ip().to_canonical())
+    }
+}
+
+/// All but the origin is the client's own word.
+#[derive(Clone, Debug, Default)]
+pub struct Identity {
+    pub origin: Origin,
+    pub appltag: Rc<str>,
+    /// False if the tag is only the name of a client library, which any program may share.
+    pub is_named: bool,
+    /// Zero if it is not known.
+    pub pid: u32,
+    pub client_id: Rc<str>,
+    pub product: Rc<str>,
+    pub version: Rc<str>,
+    /// It has promised to open no queue.
+    pub is_commands_only: bool,
+}
+
+/// What a connection would give back if it ended now.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    /// When the oldest of its units of work first held a message.
+    pub unit_started_ns: Option<u64>,
+    /// Deliveries that await its outcome.
+    pub unsettled: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Usage {
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub commits: u64,
+    pub backouts: u64,
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.counts += more.counts;
+        self.commits += more.commits;
+        self.backouts += more.backouts;
+    }
+}
+
+impl Sub for Usage {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            counts: self.counts - earlier.counts,
+            commits: self.commits - earlier.commits,
+            backouts: self.backouts - earlier.backouts,
+        }
+    }
+}
+
+/// What a connection has done since its last account.
+pub struct Account {
+    pub since_ms: u64,
+    pub usage: Usage,
+    /// By the local queue that each open came to.
+    pub queues: BTreeMap<Rc<str>, Counts>,
+}
+
+pub struct ConnRecord {
+    pub id: ConnId,
+    pub identity: Identity,
+    pub connected_ms: u64,
+    pub connected_ns: u64,
+    pub(super) is_reserved: bool,
+    work: Cell<Work>,
+    is_stopped: Cell<bool>,
+    own_ecb: WaitList,
+    ledger: RefCell<Ledger>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    /// By number.
+    handles: BTreeMap<u64, Rc<HandleRecord>>,
+    last_handle: u64,
+    /// Leaves out the handles that are open.
+    usage: Usage,
+    last_message_ns: Option<u64>,
+    closed_names: VecDeque<Rc<str>>,
+    accounted: Usage,
+    accounted_ms: u64,
+    unaccounted: BTreeMap<Rc<str>, Counts>,
+}
+
+fn add_to_account(queues: &mut BTreeMap<Rc<str>, Counts>, handle: &HandleRecord) {
+    let has_room = queues.len() < ACCOUNTED_QUEUES_MAX || queues.contains_key(&handle.queue);
+    let counts = handle.take_unaccounted();
+    if counts != Counts::default() {
+        let name = if has_room { handle.queue.clone() } else { OTHER_QUEUES.into() };
+        *queues.entry(name).or_default() += counts;
+    }
+}
+
+impl ConnRecord {
+    pub(super) fn new(id: ConnId, identity: Identity, is_reserved: bool, ecbs: &Ecbs) -> Self {
+        let connected_ms = ecbs.wall_ms();
+        Self {
+            id,
+            identity,
+            connected_ms,
+            connected_ns: ecbs.now_ns(),
+            is_reserved,
+            work: Cell::default(),
+            is_stopped: Cell::new(false),
+            own_ecb: WaitList::default(),
+            ledger: RefCell::new(Ledger { accounted_ms: connected_ms, ..Ledger::default() }),
+        }
+    }
+
+    pub fn work(&self) -> Work {
+        self.work.get()
+    }
+
+    /// In the order in which they were opened.
+    pub fn handles(&self) -> Vec<Rc<HandleRecord>> {
+        self.ledger.borrow().handles.values().cloned().collect()
+    }
+
+    pub fn handle_count(&self) -> usize {
+        self.ledger.borrow().handles.len()
+    }
+
+    pub fn usage(&self) -> Usage {
+        let ledger = self.ledger.borrow();
+        let mut usage = ledger.usage;
+        ledger.handles.values().for_each(|handle| usage.counts += handle.counts());
+        usage
+    }
+
+    pub fn last_message_ns(&self) -> Option<u64> {
+        let ledger = self.ledger.borrow();
+        let of_open = ledger.handles.values().filter_map(|handle| handle.last_message_ns());
+        of_open.chain(ledger.last_message_ns).max()
+    }
+
+    /// Asks the connection's ECB to end it.
+    pub fn stop(&self) {
+        self.is_stopped.set(true);
+        self.own_ecb.wake_all();
+    }
+
+    pub fn accounted_ms(&self) -> u64 {
+        self.ledger.borrow().accounted_ms
+    }
+
+    /// Ends one accounting interval and begins the next.
+    pub fn take_account(&self, now_ms: u64) -> Account {
+        let (usage, ledger) = (self.usage(), &mut *self.ledger.borrow_mut());
+        let mut queues = core::mem::take(&mut ledger.unaccounted);
+        ledger.handles.values().for_each(|handle| add_to_account(&mut queues, handle));
+        Account {
+            since_ms: core::mem::replace(&mut ledger.accounted_ms, now_ms),
+            usage: usage - core::mem::replace(&mut ledger.accounted, usage),
+            queues,
+        }
+    }
+
+    pub(super) fn close(&self, handle: &HandleRecord) {
+        let ledger = &mut *self.ledger.borrow_mut();
+        ledger.handles.remove(&handle.number);
+        ledger.usage.counts += handle.counts();
+        ledger.last_message_ns = ledger.last_message_ns.max(handle.last_message_ns());
+        add_to_account(&mut ledger.unaccounted, handle);
+        if !ledger.closed_names.contains(&handle.name) {
+            ledger.closed_names.truncate(CLOSED_NAMES_MAX - 1);
+            ledger.closed_names.push_front(handle.name.clone());
+        }
+    }
+}
+
+/// A connection's own end of its entry. Dropping it leaves the registry.
+pub struct Conn {
+    registry: Registry,
+    /// From its `open` until its end.
+    record: Option<Rc<ConnRecord>>,
+}
+
+impl Conn {
+    pub fn new(registry: &Registry) -> Self {
+        Self { registry: registry.clone(), record: None }
+    }
+
+    pub fn enter(&mut self, identity: Identity, limits: InstanceLimits) -> Result<(), Limit> {
+        self.leave();
+        self.record = Some(self.registry.enter(identity, limits)?);
+        Ok(())
+    }
+
+    pub fn leave(&mut self) {
+        if let Some(record) = self.record.take() {
+            self.registry.leave(record);
+        }
+    }
+
+    pub fn has_client_id(&self, id: &str) -> bool {
+        self.record.as_ref().is_some_and(|record| *record.identity.client_id == *id)
+    }
+
+    pub fn is_commands_only(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.identity.is_commands_only)
+    }
+
+    /// Ready once an operator has stopped the connection.
+    pub fn poll_stopped(&self, waker: &Waker) -> Poll<()> {
+        match &self.record {
+            Some(record) if record.is_stopped.get() => Poll::Ready(()),
+            Some(record) => record.own_ecb.wait(waker),
+            None => Poll::Pending,
+        }
+    }
+
+    pub fn set_work(&self, work: Work) {
+        self.record.iter().for_each(|record| record.work.set(work));
+    }
+
+    pub fn count_commit(&self) {
+        self.record.iter().for_each(|record| record.ledger.borrow_mut().usage.commits += 1);
+    }
+
+    pub fn count_backout(&self) {
+        self.record.iter().for_each(|record| record.ledger.borrow_mut().usage.backouts += 1);
+    }
+
+    /// Enters a handle under the name that the client asked for.
+    pub fn track(&self, name: &str, handle: Handle) -> OpenQueue {
+        let connection = self.record.clone().expect("only an open connection has links");
+        let (record, is_reopen) = {
+            let ledger = &mut *connection.ledger.borrow_mut();
+            ledger.last_handle += 1;
+            let record = HandleRecord::new(ledger.last_handle, name, &handle, &self.registry);
+            let is_reopen = ledger.closed_names.contains(&record.name);
+            (ledger.handles.entry(record.number).or_insert(Rc::new(record)).clone(), is_reopen)
+        };
+        OpenQueue::new(handle, record, connection, self.registry.clone(), is_reopen)
+    }
+}
+
+impl Drop for Conn {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}

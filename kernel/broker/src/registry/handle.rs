@@ -1,0 +1,182 @@
+//! One open queue's entry, and what is counted on it.
+
+use alloc::rc::Rc;
+use core::cell::{Cell, RefCell};
+use core::ops::{AddAssign, Deref, DerefMut, Sub};
+
+use highbar_queues::{Handle, OpenOptions};
+use serde::Serialize;
+
+use super::{ConnRecord, Registry};
+
+macro_rules! counts {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+        pub struct Counts {
+            $($(#[$doc])* pub $name: u64,)*
+        }
+
+        impl AddAssign for Counts {
+            fn add_assign(&mut self, more: Self) {
+                $(self.$name += more.$name;)*
+            }
+        }
+
+        impl Sub for Counts {
+            type Output = Self;
+
+            fn sub(self, earlier: Self) -> Self {
+                Self { $($name: self.$name - earlier.$name,)* }
+            }
+        }
+    };
+}
+
+counts! {
+    opens,
+    closes,
+    puts,
+    put_bytes,
+    /// Deliveries, whatever the client then did with them.
+    gets,
+    get_bytes,
+    browses,
+    browse_bytes,
+}
+
+impl Counts {
+    pub fn messages(&self) -> u64 {
+        self.puts + self.gets + self.browses
+    }
+
+    pub fn delivered_bytes(&self) -> u64 {
+        self.get_bytes + self.browse_bytes
+    }
+}
+
+pub struct HandleRecord {
+    /// Counts from 1 within its connection.
+    pub number: u64,
+    /// As the client gave it: perhaps an alias, a remote queue or a model.
+    pub name: Rc<str>,
+    /// The local queue that the name came to.
+    pub queue: Rc<str>,
+    pub options: OpenOptions,
+    pub is_exclusive: bool,
+    opened_ns: u64,
+    counts: RefCell<Counts>,
+    accounted: Cell<Counts>,
+    last_message_ns: Cell<u64>,
+}
+
+impl HandleRecord {
+    pub(super) fn new(number: u64, name: &str, handle: &Handle, registry: &Registry) -> Self {
+        let opened = registry.0.qmgr.opened(handle);
+        Self {
+            number,
+            name: if *opened.queue == *name { opened.queue.clone() } else { name.into() },
+            queue: opened.queue,
+            options: opened.options,
+            is_exclusive: opened.is_exclusive,
+            opened_ns: registry.0.ecbs.now_ns(),
+            counts: RefCell::new(Counts { opens: 1, ..Counts::default() }),
+            accounted: Cell::default(),
+            last_message_ns: Cell::new(0),
+        }
+    }
+
+    pub fn counts(&self) -> Counts {
+        *self.counts.borrow()
+    }
+
+    pub(super) fn last_message_ns(&self) -> Option<u64> {
+        (self.counts().messages() > 0).then(|| self.last_message_ns.get())
+    }
+
+    pub(super) fn take_unaccounted(&self) -> Counts {
+        self.counts() - self.accounted.replace(self.counts())
+    }
+}
+
+/// A client's [`Handle`], in the registry for as long as it is open.
+pub struct OpenQueue {
+    handle: Handle,
+    record: Rc<HandleRecord>,
+    connection: Rc<ConnRecord>,
+    registry: Registry,
+    /// The connection had closed the same name, and could have kept it open instead.
+    is_reopen: bool,
+}
+
+impl OpenQueue {
+    pub(super) fn new(
+        handle: Handle,
+        record: Rc<HandleRecord>,
+        connection: Rc<ConnRecord>,
+        registry: Registry,
+        is_reopen: bool,
+    ) -> Self {
+        Self { handle, record, connection, registry, is_reopen }
+    }
+
+    /// As the client gave it.
+    pub fn name(&self) -> &str {
+        &self.record.name
+    }
+
+    /// The client could not have kept this handle for its next message, so the doctor must not
+    /// blame it for opening another.
+    pub fn excuse(&mut self) {
+        self.is_reopen = false;
+    }
+
+    #[inline]
+    pub fn count_put(&self, bytes: usize, now_ns: u64) {
+        let counts = &mut *self.record.counts.borrow_mut();
+        counts.puts += 1;
+        counts.put_bytes += bytes as u64;
+        self.record.last_message_ns.set(now_ns);
+    }
+
+    #[inline]
+    pub fn count_delivery(&self, bytes: usize, now_ns: u64) {
+        let counts = &mut *self.record.counts.borrow_mut();
+        let (messages, total_bytes) = match self.record.options.contains(OpenOptions::BROWSE) {
+            true => (&mut counts.browses, &mut counts.browse_bytes),
+            false => (&mut counts.gets, &mut counts.get_bytes),
+        };
+        *messages += 1;
+        *total_bytes += bytes as u64;
+        self.record.last_message_ns.set(now_ns);
+    }
+}
+
+impl Deref for OpenQueue {
+    type Target = Handle;
+
+    fn deref(&self) -> &Handle {
+        &self.handle
+    }
+}
+
+impl DerefMut for OpenQueue {
+    fn deref_mut(&mut self) -> &mut Handle {
+        &mut self.handle
+    }
+}
+
+impl Drop for OpenQueue {
+    fn drop(&mut self) {
+        let Self { record, connection, registry, .. } = &*self;
+        record.counts.borrow_mut().closes = 1;
+        connection.close(record);
+        // AMQP fixes a selector, and a browser's start, when the link is attached.
+        let is_needless = self.is_reopen
+            && !self.handle.is_selecting()
+            && !record.options.contains(OpenOptions::BROWSE);
+        if is_needless {
+            let life_ns = registry.0.ecbs.now_ns().saturating_sub(record.opened_ns);
+            registry.note(|habits| habits.note_reopen(&connection.identity, record, life_ns));
+        }
+    }
+}

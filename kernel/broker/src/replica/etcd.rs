@@ -1,0 +1,216 @@
+//! The witness: one key of an etcd cluster, read and swapped through its JSON gateway.
+
+mod http;
+
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::cell::Cell;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use highbar_hal::Endpoint;
+use highbar_runtime::ecb::Ecbs;
+use serde::Deserialize;
+
+const CAUSE_CHARACTERS_MAX: usize = 200;
+
+/// Volumes are named by their IDs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Roles {
+    pub epoch: u64,
+    pub primary: u64,
+    pub in_sync: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seen {
+    pub roles: Option<Roles>,
+    /// That of the key's last change, or 0 if there is no key.
+    pub revision: u64,
+}
+
+/// IDs are strings, as many tools round a JSON number of 64 bits.
+impl Roles {
+    pub fn from_json(json: &[u8]) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Stored {
+            epoch: u64,
+            primary: String,
+            in_sync: Option<String>,
+        }
+        let Stored { epoch, primary, in_sync } = serde_json::from_slice(json).ok()?;
+        let id = |text: String| u64::from_str_radix(&text, 16);
+        Some(Self { epoch, primary: id(primary).ok()?, in_sync: in_sync.map(id).transpose().ok()? })
+    }
+
+    fn to_json(self) -> String {
+        let Self { epoch, primary, in_sync } = self;
+        let in_sync = in_sync.map_or("null".into(), |id| format!(r#""{id:016x}""#));
+        format!(r#"{{"epoch":{epoch},"primary":"{primary:016x}","in_sync":{in_sync}}}"#)
+    }
+}
+
+pub struct Etcd {
+    ecbs: Ecbs,
+    members: Vec<Endpoint>,
+    /// The member to ask: the same one until it fails.
+    current: Cell<usize>,
+    key_base64: String,
+    patience_ns: u64,
+}
+
+impl Etcd {
+    /// Each request to a member may take `patience_ns`.
+    pub fn new(ecbs: &Ecbs, members: Vec<Endpoint>, key: String, patience_ns: u64) -> Self {
+        let key_base64 = BASE64.encode(key);
+        Self { ecbs: ecbs.clone(), members, current: Cell::new(0), key_base64, patience_ns }
+    }
+
+    /// Linearizable. Tries each member once.
+    pub async fn read(&self) -> Result<Seen, String> {
+        let request = format!(r#"{{"key":"{}"}}"#, self.key_base64);
+        let mut causes = Vec::new();
+        loop {
+            match self.ask("/v3/kv/range", &request, |reply| seen(&reply.kvs)).await {
+                Ok(seen) => return Ok(seen),
+                Err(cause) => causes.push(cause),
+            }
+            if causes.len() >= self.members.len() {
+                return Err(causes.join("; "));
+            }
+        }
+    }
+
+    /// Writes `roles` if the key is still at `revision`, and otherwise gives what is there. After
+    /// an outer error the write may have been made, or may yet be.
+    pub async fn swap(&self, revision: u64, roles: Roles) -> Result<Result<Seen, Seen>, String> {
+        let (key, value) = (&self.key_base64, BASE64.encode(roles.to_json()));
+        let compare = format!(
+            r#"{{"key":"{key}","target":"MOD","result":"EQUAL","mod_revision":"{revision}"}}"#
+        );
+        let put = format!(r#"{{"request_put":{{"key":"{key}","value":"{value}"}}}}"#);
+        let get = format!(r#"{{"request_range":{{"key":"{key}"}}}}"#);
+        let request = format!(r#"{{"compare":[{compare}],"success":[{put}],"failure":[{get}]}}"#);
+        self.ask("/v3/kv/txn", &request, |reply| swapped(reply, roles)).await
+    }
+
+    async fn ask<T>(
+        &self,
+        path: &str,
+        request: &str,
+        interpret: impl FnOnce(Reply) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let index = self.current.get();
+        let member = self.members.get(index).ok_or("no etcd member is named")?;
+        let exchange = http::post(&self.ecbs, member, path, request);
+        let response = self.ecbs.within(self.patience_ns, exchange).await;
+        let is_late = || Err(format!("no answer in {} ms", self.patience_ns / 1_000_000));
+        response.unwrap_or_else(is_late).and_then(reply).and_then(interpret).map_err(|cause| {
+            self.current.set((index + 1) % self.members.len());
+            format!("etcd at {member}: {cause}")
+        })
+    }
+}
+
+/// To either request. The gateway leaves out what is empty or false, and quotes its numbers.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reply {
+    header: Option<Header>,
+    kvs: Vec<Entry>,
+    succeeded: bool,
+    responses: Vec<Nested>,
+    /// Of an error.
+    message: String,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    revision: String,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    mod_revision: String,
+    #[serde(default)]
+    value: String,
+}
+
+#[derive(Deserialize)]
+struct Nested {
+    response_range: Option<Range>,
+}
+
+#[derive(Deserialize)]
+struct Range {
+    #[serde(default)]
+    kvs: Vec<Entry>,
+}
+
+const NOT_ETCD: &str = "the reply is not from the v3 gateway of etcd 3.4 or later";
+
+fn reply(response: http::Response) -> Result<Reply, String> {
+    let reply: Reply = serde_json::from_slice(&response.body).unwrap_or_default();
+    match response.status {
+        // Without the header, any web server's `{}` would pass for a key that is absent.
+        200 if reply.header.is_some() => Ok(reply),
+        200 => Err(NOT_ETCD.into()),
+        status if reply.message.is_empty() => Err(format!("HTTP status {status}: {NOT_ETCD}")),
+        _ => {
+            let shown = reply.message.chars().filter(|character| !character.is_control());
+            Err(shown.take(CAUSE_CHARACTERS_MAX).collect())
+        }
+    }
+}
+
+fn revision(text: &str) -> Result<u64, String> {
+    text.parse().map_err(|_| NOT_ETCD.to_string())
+}
+
+fn seen(entries: &[Entry]) -> Result<Seen, String> {
+    let Some(entry) = entries.first() else { return Ok(Seen { roles: None, revision: 0 }) };
+    let roles = BASE64.decode(&entry.value).ok().and_then(|json| Roles::from_json(&json));
+    let roles = roles.ok_or("the key holds something other than the roles of a pair")?;
+    Ok(Seen { roles: Some(roles), revision: revision(&entry.mod_revision)? })
+}
+
+fn swapped(reply: Reply, roles: Roles) -> Result<Result<Seen, Seen>, String> {
+    if reply.succeeded {
+        let revision = revision(&reply.header.ok_or(NOT_ETCD)?.revision)?;
+        return Ok(Ok(Seen { roles: Some(roles), revision }));
+    }
+    let range = reply.responses.first().and_then(|nested| nested.response_range.as_ref());
+    Ok(Err(seen(&range.ok_or(NOT_ETCD)?.kvs)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(status: u16, body: &str) -> Result<Seen, String> {
+        reply(http::Response { status, body: body.into() }).and_then(|reply| seen(&reply.kvs))
+    }
+
+    #[test]
+    fn roles_are_stored_readably() {
+        let roles = Roles { epoch: 3, primary: u64::MAX, in_sync: Some(0xab) };
+        let json = r#"{"epoch":3,"primary":"ffffffffffffffff","in_sync":"00000000000000ab"}"#;
+        assert_eq!(roles.to_json(), json);
+        for roles in [roles, Roles { in_sync: None, ..roles }] {
+            assert_eq!(Roles::from_json(roles.to_json().as_bytes()), Some(roles));
+        }
+    }
+
+    #[test]
+    fn only_etcd_can_say_that_the_key_is_absent() {
+        let absent = read(200, r#"{"header":{"revision":"1"}}"#);
+        assert_eq!(absent, Ok(Seen { roles: None, revision: 0 }));
+        for body in ["{}", "", "<html>", r#"{"header":{"revision":"1"},"kvs":7}"#] {
+            assert_eq!(read(200, body), Err(NOT_ETCD.into()));
+        }
+        let foreign = r#"{"header":{"revision":"2"},"kvs":[{"mod_revision":"2","value":"eA=="}]}"#;
+        assert!(read(200, foreign).unwrap_err().contains("something other"));
+        assert_eq!(read(503, r#"{"message":"no\n leader"}"#), Err("no leader".into()));
+    }
+}

@@ -1,0 +1,349 @@
+//! The state that the ECBs of replication share, and the report that sums it up.
+
+use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::rc::Rc;
+use alloc::string::{String, ToString};
+use core::cell::{Cell, RefCell};
+use core::net::SocketAddr;
+use core::task::Waker;
+
+use highbar_queues::Qmgr;
+use highbar_runtime::console::Console;
+use highbar_runtime::ecb::{Ecbs, WaitList};
+use highbar_store::ctka::Size;
+use highbar_store::layout::ObjectId;
+use highbar_store::layout::lineage::Standing;
+
+use super::report::{Facts, Feeding, Report, Stage, Tier};
+use super::side::Side;
+use super::witness::Witness;
+use super::{DETECTION_MS, Mode, Options, election};
+
+/// How many times the detection time is allowed for what is slow, and not dead.
+pub const PATIENT_DETECTIONS: u64 = 5;
+const TICKS_PER_DETECTION_LEAST: u64 = 6;
+/// Heartbeats and retries go by the tick, and a partner may be less patient than this machine.
+const TICK_NS_MAX: u64 = 250_000_000;
+/// Nothing fails over between sites, so there is no hurry there, however hasty the pair is.
+const DR_SILENCE_NS: u64 = 3_000_000_000;
+
+/// What lasts from one IPL to the next, while the machine runs.
+#[derive(Default)]
+pub struct Recollection {
+    /// By [`Tier`], as are the next two: an operator has told this machine to take over.
+    pub(super) is_forced: [Cell<bool>; 2],
+    pub(super) winner_rank: [Cell<u32>; 2],
+    pub(super) causes: [RefCell<Option<String>>; 2],
+    pub(super) damaged: RefCell<BTreeSet<ObjectId>>,
+    /// The leader could not replace them, and is not asked again before its next IPL.
+    pub(super) repair_has_failed: Cell<bool>,
+    /// A batch could not be taken, and what it leads to may be.
+    pub(super) wants_resync: Cell<bool>,
+    pub(super) follows_again_ns: Cell<u64>,
+}
+
+pub struct Node {
+    pub ecbs: Ecbs,
+    pub qmgr: Qmgr,
+    pub console: Console,
+    pub recollection: Rc<Recollection>,
+    pub ha: Option<Side>,
+    pub dr: Option<Side>,
+    pub mode: Mode,
+    pub witness: Option<Witness>,
+    pub tick_ns: u64,
+    pub detection_ticks: u64,
+    /// What never changes in a report.
+    identity: Facts,
+
+    /// The volume may not have it yet.
+    pub standing: Cell<Standing>,
+    pub stage: Cell<Stage>,
+    pub following: Cell<Option<Tier>>,
+    pub is_taking_over: Cell<bool>,
+    /// An order to take over that has not been carried out by then lapses.
+    pub forced_until_tick: Cell<u64>,
+    pub hands_over: Cell<bool>,
+    pub wants_dr_secondary: Cell<bool>,
+    /// A new leader serves from this tick on, or sooner if its standby is in sync.
+    pub serves_by_tick: Cell<Option<u64>>,
+    pub may_serve: Cell<bool>,
+    pub is_serving: Cell<bool>,
+    pub wants_ipl: Cell<bool>,
+    /// What the partner last said of this volume, as the leader.
+    pub was_in_sync: Cell<bool>,
+    pub standby: Standby,
+
+    pub ticks: Cell<u64>,
+    /// Rises when a report must go out before the next tick.
+    pub version: Cell<u64>,
+    /// Rises whenever anything here may have changed.
+    pub revision: Cell<u64>,
+    pub changes: WaitList,
+    serial: Cell<u64>,
+}
+
+/// The leader's view of it.
+#[derive(Default)]
+pub struct Standby {
+    /// The volume whose flushes commits wait for.
+    pub awaited: Cell<Option<u64>>,
+    /// It is in sync, and the witness knows.
+    pub is_vouched_for: Cell<bool>,
+    pub ticks_without_stream: Cell<u64>,
+    pub ticks_without_flush: Cell<u64>,
+    /// A stream cannot begin until the leader has given the standby up, and begun an epoch.
+    pub wants_new_epoch: Cell<bool>,
+}
+
+impl Node {
+    pub fn new(
+        ecbs: &Ecbs,
+        qmgr: &Qmgr,
+        options: &Options,
+        address: SocketAddr,
+        recollection: Rc<Recollection>,
+    ) -> Self {
+        let (pair, name) = (options.ha.as_ref(), qmgr.ctka().qmname.to_string());
+        let detection_ns =
+            pair.map_or(DETECTION_MS, |it| it.detection_ms).max(1).saturating_mul(1_000_000);
+        let tick_ns = (detection_ns / TICKS_PER_DETECTION_LEAST).min(TICK_NS_MAX);
+        let detection_ticks = detection_ns / tick_ns;
+        let ha = pair.map(|it| Side::new(Tier::Ha, &it.peering, detection_ticks));
+        let witness =
+            pair.filter(|it| it.mode == Mode::Witness).zip(ha.as_ref()).map(|(it, side)| {
+                let key = format!("highbar/{name}/{:016x}", side.key.name());
+                Witness::new(ecbs, it.witnesses.clone(), key, detection_ns, qmgr.volume_id())
+            });
+        let mut standing = qmgr.standing();
+        if let Some(dr) = options.dr.as_ref().filter(|_| standing.is_dr_secondary.get().is_none()) {
+            standing.is_dr_secondary.set(dr.starts_as_secondary.into());
+        }
+        let identity = Facts {
+            volume: qmgr.volume_id(),
+            incarnation: ecbs.platform().nonce(),
+            name,
+            mode: pair.map(|it| it.mode),
+            client_address: pair
+                .and_then(|it| it.advertised.clone())
+                .unwrap_or(address.into())
+                .to_string(),
+            unit_bytes: qmgr.batch_limits().1 as u64,
+            asks_to_be_preferred: pair.is_some_and(|it| it.is_preferred),
+            ..Facts::default()
+        };
+        Self {
+            ecbs: ecbs.clone(),
+            qmgr: qmgr.clone(),
+            console: Console::new(ecbs.clone()),
+            recollection,
+            ha,
+            dr: options
+                .dr
+                .as_ref()
+                .map(|it| Side::new(Tier::Dr, &it.peering, DR_SILENCE_NS / tick_ns)),
+            mode: pair.map_or(Mode::Manual, |it| it.mode),
+            witness,
+            tick_ns,
+            detection_ticks,
+            identity,
+            standing: Cell::new(standing),
+            stage: Cell::default(),
+            following: Cell::default(),
+            is_taking_over: Cell::default(),
+            forced_until_tick: Cell::new(detection_ticks * PATIENT_DETECTIONS),
+            hands_over: Cell::default(),
+            wants_dr_secondary: Cell::default(),
+            serves_by_tick: Cell::default(),
+            may_serve: Cell::default(),
+            is_serving: Cell::default(),
+            wants_ipl: Cell::default(),
+            was_in_sync: Cell::default(),
+            standby: Standby::default(),
+            ticks: Cell::default(),
+            version: Cell::default(),
+            revision: Cell::default(),
+            changes: WaitList::default(),
+            serial: Cell::default(),
+        }
+    }
+
+    pub fn sides(&self) -> impl Iterator<Item = &Side> {
+        self.ha.iter().chain(&self.dr)
+    }
+
+    pub fn side(&self, tier: Tier) -> &Side {
+        self.sides().find(|side| side.tier == tier).expect("only a side's own ECBs ask for it")
+    }
+
+    pub fn detection_ns(&self) -> u64 {
+        self.tick_ns * self.detection_ticks
+    }
+
+    pub fn patience_ns(&self) -> u64 {
+        self.detection_ns().saturating_mul(PATIENT_DETECTIONS)
+    }
+
+    pub fn stir(&self) {
+        self.revision.update(|revision| revision + 1);
+        self.changes.wake_all();
+    }
+
+    pub fn announce(&self) {
+        self.version.update(|version| version + 1);
+        self.stir();
+    }
+
+    pub async fn until(&self, is_so: impl Fn() -> bool) {
+        self.changes.until(|| is_so().then_some(())).await;
+    }
+
+    pub fn change_standing(&self, change: impl FnOnce(&mut Standing)) {
+        let mut standing = self.standing.get();
+        change(&mut standing);
+        if self.standing.replace(standing) != standing {
+            self.announce();
+        }
+    }
+
+    pub async fn store_standing(&self) -> Result<(), String> {
+        self.qmgr.store_standing(|| self.standing.get()).await.map_err(|fault| fault.0)
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.standing.get().is_suspended != 0
+    }
+
+    pub fn is_dr_secondary(&self) -> bool {
+        self.standing.get().is_dr_secondary.get() == Some(1)
+    }
+
+    pub fn is_source(&self, tier: Tier) -> bool {
+        self.stage.get() == Stage::Leading && (tier == Tier::Ha || self.qmgr.leads())
+    }
+
+    pub fn is_forced(&self, tier: Tier) -> bool {
+        self.recollection.is_forced[tier as usize].get()
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        !self.recollection.damaged.borrow().is_empty() || self.qmgr.has_lost_objects()
+    }
+
+    /// A DR secondary confirms nothing, so it has no use for one.
+    pub fn witness_in_charge(&self) -> Option<&Witness> {
+        self.witness.as_ref().filter(|_| !self.is_dr_secondary())
+    }
+
+    pub fn set_cause(&self, tier: Tier, cause: Option<String>) {
+        if cause.is_some() {
+            self.recollection.causes[tier as usize].replace(cause);
+        }
+    }
+
+    pub fn partner(&self) -> Option<Rc<Report>> {
+        self.ha.as_ref()?.heard(self.ticks.get())
+    }
+
+    pub fn report(&self, tier: Tier) -> Report {
+        let (qmgr, standby) = (&self.qmgr, &self.standby);
+        let facts = Facts {
+            serial: self.serial.replace(self.serial.get() + 1),
+            stage: self.stage.get(),
+            may_lead: self.stage.get() != Stage::Leaving
+                && self.ecbs.poll_stopping(Waker::noop()).is_pending()
+                && !self.is_suspended()
+                && qmgr.lost_counter().is_none()
+                && self.witness_in_charge().is_none_or(Witness::may_name_us),
+            is_damaged: self.is_damaged(),
+            is_following: self.following.get() == Some(tier),
+            winner_rank: self.recollection.winner_rank[tier as usize].get(),
+            hands_over: self.hands_over.get(),
+            lost_counter: qmgr.lost_counter(),
+            vouches_for: standby.awaited.get().filter(|_| standby.is_vouched_for.get()),
+            feeding: self.feeding(tier),
+            ..self.identity.clone()
+        };
+        let tail = qmgr.tail().or_else(|| qmgr.shipment().map(|shipment| shipment.mark));
+        Report { standing: self.standing.get(), lineage: qmgr.lineage(), tail, facts }
+    }
+
+    fn feeding(&self, tier: Tier) -> Option<Feeding> {
+        let feed = &self.sides().find(|side| side.tier == tier)?.feed;
+        let is_awaited = tier == Tier::Ha && self.qmgr.leads();
+        let keeps_up = feed.is_caught_up.get()
+            && !feed.awaits_root.get()
+            && (!is_awaited || self.standby.is_vouched_for.get());
+        let progress = (!keeps_up).then(|| feed.meter.get().progress(self.ecbs.now_ns()));
+        Some(Feeding { volume: feed.follower.get()?, progress })
+    }
+
+    /// Takes note of a partner's report, unless the two cannot be partners.
+    pub fn hear(&self, side: &Side, theirs: &Rc<Report>) -> Result<(), String> {
+        self.check_terms(side.tier, &theirs.facts)?;
+        let Some(is_first) = side.note(theirs, self.ticks.get()) else { return Ok(()) };
+        if side.tier == Tier::Ha {
+            self.change_standing(|standing| {
+                standing.preferred.merge(theirs.standing.preferred);
+                standing.is_dr_secondary.merge(theirs.standing.is_dr_secondary);
+            });
+            if theirs.leads() {
+                self.was_in_sync.set(theirs.facts.vouches_for == Some(self.identity.volume));
+            }
+        }
+        let mine = self.report(side.tier);
+        if mine.facts.is_following || side.tier == Tier::Dr && !mine.leads() {
+            side.partition.set(None);
+        } else if side.tier == Tier::Ha || theirs.leads() {
+            side.partition.set(election::partition(&mine, theirs, side.tier));
+            let is_rival = side.tier == Tier::Ha && theirs.leads();
+            if !is_rival && election::split(&mine, theirs).bytes_there == 0 {
+                self.recollection.winner_rank[side.tier as usize].set(0);
+            }
+        }
+        if is_first {
+            self.recollection.repair_has_failed.set(false);
+            self.warn_of_differences(side.tier, &theirs.facts);
+        }
+        self.stir();
+        Ok(())
+    }
+
+    fn check_terms(&self, tier: Tier, theirs: &Facts) -> Result<(), String> {
+        let mine = &self.identity;
+        if theirs.volume == mine.volume {
+            return Err(
+                "the partner's volume is a copy of this one's file; give it a blank one".into()
+            );
+        }
+        if tier == Tier::Ha && theirs.mode != mine.mode {
+            return Err("the partner has another --ha-mode".into());
+        }
+        if tier == Tier::Ha && self.mode == Mode::Witness && theirs.name != mine.name {
+            return Err(format!(
+                "the partner's QMNAME is {:?}, and the witness knows a pair by its name",
+                theirs.name
+            ));
+        }
+        Ok(())
+    }
+
+    fn warn_of_differences(&self, tier: Tier, theirs: &Facts) {
+        if theirs.name != self.identity.name {
+            self.console.say(
+                "REPL0002W",
+                format_args!("{tier}: the partner's QMNAME is {:?}", theirs.name),
+            );
+        }
+        if theirs.unit_bytes < self.identity.unit_bytes {
+            let most = Size::rounded_up(theirs.unit_bytes);
+            self.console.say(
+                "REPL0003W",
+                format_args!(
+                    "{tier}: the partner has less MQM or LOG, and a unit of work of over {most} can put it out of sync"
+                ),
+            );
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! The leader's end of a resync.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use highbar_store::layout::log::{LogRecord, RecordKind, Span};
+use highbar_store::layout::page::{MESSAGE_HEADER_BYTES, MessageHeader};
+use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor};
+use highbar_store::layout::{LaneKey, ObjectId, PAYLOAD_BYTES};
+use zerocopy::IntoBytes;
+
+use crate::offline::frozen::{Frozen, Object};
+use crate::replica::feed::Outlet;
+use crate::replica::message::{Break, Kind, LIST_NUMBERS_MAX, NO_LANE, send, send_data};
+use crate::replica::side::Meter;
+
+/// More than the most objects have lanes.
+const HOLDINGS_MAX: usize = 1 << 19;
+/// A longer gap starts a new page. A shorter one is filled, and the fillers removed.
+const FILLERS_MAX: u64 = 48;
+
+/// Where each of the follower's lanes ends, by object and lane. Each object has [`NO_LANE`] too.
+type Ends = BTreeMap<(ObjectId, u64), u64>;
+
+/// Returns the sequence that the follower will then have. `on_frozen` is told its place in the log.
+pub async fn send_difference(
+    outlet: &Outlet<'_>,
+    on_frozen: impl FnOnce(u64),
+) -> Result<u64, Break> {
+    let ends = receive_ends(outlet).await?;
+    let frozen = Frozen::take(&outlet.node.qmgr).await?;
+    on_frozen(frozen.log_position);
+    let first_lacking = |object: &Object, anchor: &LaneAnchor| {
+        ends.get(&(object.id, anchor.lane.into())).copied().unwrap_or(0)
+    };
+    let lanes = || {
+        frozen
+            .objects
+            .iter()
+            .flat_map(|object| object.lanes.iter().map(move |anchor| (object, anchor)))
+    };
+    let total_bytes = lanes()
+        .map(|(object, anchor)| stored_bytes_from(anchor, first_lacking(object, anchor)))
+        .sum();
+    outlet.side.feed.meter.set(Meter {
+        started_ns: outlet.node.ecbs.now_ns(),
+        done_bytes: 0,
+        total_bytes,
+    });
+    send(outlet.link, Kind::Begin, &[total_bytes], &[]);
+
+    let mut part = Part { outlet, records: Vec::new(), last_start: None, weight: 0 };
+    let existing: BTreeSet<ObjectId> = frozen.objects.iter().map(|object| object.id).collect();
+    for (id, _) in ends.keys().filter(|(id, lane)| *lane == NO_LANE && !existing.contains(id)) {
+        part.add(LogRecord::for_object(RecordKind::Delete, *id, 0), &[]);
+    }
+    // Before the definitions, which may need their names and their QCCRs.
+    part.end().await?;
+    for Object { id, definition, .. } in &frozen.objects {
+        part.add(LogRecord::for_object(RecordKind::Define, *id, definition.len()), definition);
+        part.hand_on().await?;
+    }
+    part.end().await?;
+    for (object, anchor) in lanes() {
+        let first = first_lacking(object, anchor);
+        if anchor.end < first {
+            return Err(Break::Unable(
+                "the follower has messages that this volume never had".into(),
+            ));
+        }
+        send_gaps(outlet, &frozen, object, anchor, first).await?;
+        send_messages(&mut part, &frozen, object, anchor, first).await?;
+        send(outlet.link, Kind::Anchor, &[object.id.0], anchor.as_bytes());
+    }
+    send(outlet.link, Kind::Finish, &[frozen.next_object], &frozen.lineage.encode());
+    Ok(frozen.lineage.reached().sequence.get())
+}
+
+async fn receive_ends(outlet: &Outlet<'_>) -> Result<Ends, Break> {
+    let mut ends = Ends::new();
+    while let mut message = outlet.receive().await?.of_kind(Kind::Holdings)?
+        && !message.rest().is_empty()
+    {
+        while !message.rest().is_empty() {
+            let [object, lane, end] = message.numbers()?;
+            ends.insert((ObjectId(object), lane), end);
+        }
+        if ends.len() > HOLDINGS_MAX {
+            return Err(Break::unexpected());
+        }
+    }
+    Ok(ends)
+}
+
+/// An estimate, which takes the messages to be of one size.
+fn stored_bytes_from(anchor: &LaneAnchor, first: u64) -> u64 {
+    let messages = anchor.end.get().saturating_sub(first).min(anchor.depth.get());
+    let each = anchor.body_bytes.get().checked_div(anchor.depth.get()).unwrap_or(0);
+    messages * (each + MESSAGE_HEADER_BYTES as u64)
+}
+
+async fn send_gaps(
+    outlet: &Outlet<'_>,
+    frozen: &Frozen<'_>,
+    object: &Object,
+    anchor: &LaneAnchor,
+    end: u64,
+) -> Result<(), Break> {
+    let (tree, lane) = (object.tree(anchor), [object.id.0, anchor.lane.into()]);
+    let (mut gaps, mut numbers) = (frozen.gaps(&tree, anchor, end), Vec::from(lane));
+    loop {
+        let more = gaps.next_run().await?;
+        numbers.extend(more.iter().flatten().flat_map(|gap| [gap.start, gap.end]));
+        if numbers.len() > if more.is_some() { LIST_NUMBERS_MAX } else { lane.len() } {
+            send(outlet.link, Kind::Gaps, &numbers, &[]);
+            numbers.truncate(lane.len());
+            outlet.flush().await?;
+        }
+        if more.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+async fn send_messages(
+    part: &mut Part<'_>,
+    frozen: &Frozen<'_>,
+    object: &Object,
+    anchor: &LaneAnchor,
+    first: u64,
+) -> Result<(), Break> {
+    let (tree, mut next) = (object.tree(anchor), first);
+    let (key, mut messages) = (tree.key, frozen.messages(&tree, anchor, first));
+    while messages
+        .next_run(|start, bytes| {
+            if let Some((number, header)) = start {
+                part.bridge(key, core::mem::replace(&mut next, number + 1)..number);
+                part.add(
+                    LogRecord::for_lane(RecordKind::Put, key, number, header.stored_bytes()),
+                    &[],
+                );
+            }
+            part.append(bytes);
+        })
+        .await?
+    {
+        part.hand_on().await?;
+    }
+    for BackoutSpan { first, span, .. } in
+        object.backouts.iter().filter(|it| it.lane == anchor.lane)
+    {
+        part.add(
+            LogRecord::for_lane(RecordKind::Backout, key, first.get(), size_of::<Span>()),
+            span.as_bytes(),
+        );
+    }
+    part.add(
+        LogRecord::for_lane(RecordKind::Offered, key, 0, size_of::<Span>()),
+        Span { count: 1.into(), amount: anchor.offered_end().into() }.as_bytes(),
+    );
+    part.end().await
+}
+
+/// Records that the follower will apply together.
+struct Part<'a> {
+    outlet: &'a Outlet<'a>,
+    /// Those that have not been sent.
+    records: Vec<u8>,
+    /// Where in them the last begins, if it does. The part can end there.
+    last_start: Option<usize>,
+    /// What the part takes of the follower's memory, in bytes.
+    weight: usize,
+}
+
+impl Part<'_> {
+    fn add(&mut self, record: LogRecord, payload: &[u8]) {
+        self.last_start = Some(self.records.len());
+        self.append(record.as_bytes());
+        self.append(payload);
+    }
+
+    fn append(&mut self, bytes: &[u8]) {
+        self.records.extend_from_slice(bytes);
+        self.weight += bytes.len();
+    }
+
+    /// Gets the lane past messages that have gone.
+    fn bridge(&mut self, key: LaneKey, gap: Range<u64>) {
+        let count = gap.end - gap.start;
+        if count > FILLERS_MAX {
+            self.weight += PAYLOAD_BYTES;
+        } else if count > 0 {
+            for number in gap.clone() {
+                let record =
+                    LogRecord::for_lane(RecordKind::Put, key, number, MESSAGE_HEADER_BYTES);
+                self.add(record, MessageHeader::filler().as_bytes());
+            }
+            let span = Span { count: (count as u32).into(), amount: 0.into() };
+            self.add(
+                LogRecord::for_lane(RecordKind::Remove, key, gap.start, size_of::<Span>()),
+                span.as_bytes(),
+            );
+        }
+    }
+
+    /// Sends what has gathered, and ends the part before its last record if it is long enough.
+    async fn hand_on(&mut self) -> Result<(), Break> {
+        let Outlet { link, side, batch_bytes, .. } = self.outlet;
+        let end = self.last_start.take().filter(|_| self.weight >= batch_bytes / 2);
+        let (before, after) = self.records.split_at(end.unwrap_or(0));
+        if end.is_some() {
+            send_data(link, [before].into_iter());
+            send(link, Kind::End, &[false.into()], &[]);
+            self.weight = after.len();
+        }
+        send_data(link, [after].into_iter());
+        side.feed.count(self.records.len());
+        self.records.clear();
+        self.outlet.flush().await
+    }
+
+    async fn end(&mut self) -> Result<(), Break> {
+        self.last_start = None;
+        self.hand_on().await?;
+        if core::mem::take(&mut self.weight) > 0 {
+            send(self.outlet.link, Kind::End, &[false.into()], &[]);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! The follower's end of a resync.
+
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+
+use highbar_store::layout::lineage::Lineage;
+use highbar_store::layout::qccr::LaneAnchor;
+use highbar_store::layout::{COUNT_MAX, LaneId, LaneKey, ObjectId, take};
+use highbar_store::memory::Chain;
+
+use crate::replica::follower::Inlet;
+use crate::replica::message::{Break, Kind, LIST_NUMBERS_MAX, Message, NO_LANE, send};
+use crate::replica::report::Tier;
+
+/// Returns the sequence that the volume then has.
+pub async fn take_difference(
+    inlet: &Inlet<'_>,
+    tier: Tier,
+    is_rewrite: bool,
+) -> Result<u64, Break> {
+    let (node, recollection) = (inlet.node, &inlet.node.recollection);
+    let is_repair = node.wants_repair();
+    let is_kept =
+        |id: &ObjectId| !(is_rewrite || is_repair && recollection.damaged.borrow().contains(id));
+    let mut holdings = node.qmgr.holdings();
+    holdings.retain(|(id, _)| is_kept(id));
+    let mut numbers = Vec::new();
+    for (id, lanes) in &holdings {
+        numbers.extend([id.0, NO_LANE, 0]);
+        numbers.extend(lanes.iter().flat_map(|(lane, end)| [id.0, lane.byte().into(), *end]));
+    }
+    for list in numbers.chunks(LIST_NUMBERS_MAX / 3 * 3).chain([&[][..]]) {
+        send(inlet.link, Kind::Holdings, list, &[]);
+    }
+
+    let kept = holdings.into_iter().map(|(id, _)| id).collect();
+    let taken = build(inlet, &kept).await;
+    if is_repair && matches!(taken, Err(Break::Refused(_) | Break::Unable(_))) {
+        recollection.repair_has_failed.set(true);
+    }
+    let sequence = taken?;
+    recollection.damaged.borrow_mut().retain(|id| kept.contains(id));
+    recollection.repair_has_failed.update(|has_failed| has_failed && node.is_damaged());
+    recollection.wants_resync.set(false);
+    // What the other site has overruled here, this machine must overrule on its standby.
+    let rank = u32::from(is_rewrite && tier == Tier::Dr);
+    recollection.winner_rank[Tier::Ha as usize].update(|own| own.max(rank));
+    if is_repair {
+        node.console.say(
+            "REPL0031I",
+            format_args!("{tier}: the damaged queues have been replaced with the partner's"),
+        );
+    }
+    Ok(sequence)
+}
+
+async fn build(inlet: &Inlet<'_>, kept: &BTreeSet<ObjectId>) -> Result<u64, Break> {
+    let qmgr = &inlet.node.qmgr;
+    let [stored_bytes] = inlet.receive().await?.of_kind(Kind::Begin)?.numbers()?;
+    qmgr.prepare_draft(stored_bytes.min(COUNT_MAX)).await.map_err(Break::Unable)?;
+    inlet.node.end_feeds();
+    qmgr.begin_draft(kept).await.map_err(Break::Unable)?;
+    let mut records = Chain::default();
+    loop {
+        let mut message = inlet.receive().await?;
+        match message.kind {
+            Kind::Data => {
+                qmgr.take_in(&mut records, message.rest()).await.map_err(Break::Unable)?
+            }
+            Kind::End => {
+                qmgr.draft_records(core::mem::take(&mut records)).await.map_err(Break::Unable)?
+            }
+            Kind::Gaps => take_gaps(inlet, message).await?,
+            Kind::Anchor => {
+                let [object] = message.numbers()?;
+                let anchor: LaneAnchor = take(&mut message.rest())?;
+                anchor.check()?;
+                qmgr.draft_anchor(ObjectId(object), &anchor);
+            }
+            Kind::Finish => {
+                let [next_object] = message.numbers()?;
+                let lineage = Lineage::decode(&mut message.rest())?;
+                qmgr.publish_draft(&lineage, next_object.min(COUNT_MAX / 2))
+                    .await
+                    .map_err(Break::Unable)?;
+                inlet.node.end_feeds();
+                return Ok(lineage.reached().sequence.get());
+            }
+            _ => return Err(Break::unexpected()),
+        }
+    }
+}
+
+async fn take_gaps(inlet: &Inlet<'_>, mut message: Message) -> Result<(), Break> {
+    let [object, lane] = message.numbers()?;
+    let lane = LaneId::from_byte(u8::try_from(lane).unwrap_or(u8::MAX))?;
+    let key = LaneKey { queue: ObjectId(object), lane };
+    while !message.rest().is_empty() {
+        let [start, end] = message.numbers()?;
+        inlet.node.qmgr.draft_gap(key, start..end).await.map_err(Break::Unable)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,234 @@
+//! Who may connect, and what each may do.
+//!
+//! - A client is judged once, when it opens (`admission`). Its authority is looked up afresh for
+//!   each queue that it opens and each command that it gives (`check`), and never for a message.
+//! - The rules in memory change only after the change is flushed (`journal`).
+//! - If any of the stored rules is missing, no client is admitted.
+
+mod address;
+mod admission;
+mod applicant;
+mod authority;
+mod check;
+pub mod generic;
+mod journal;
+mod login;
+pub mod password;
+pub mod rules;
+mod sealed;
+pub mod subject;
+
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::cell::{Cell, Ref, RefCell};
+use core::fmt::Display;
+
+pub use address::AddressPattern;
+pub use admission::{ANY_ADMINISTRATOR, Admission, CIPHERS, check_partner};
+pub use applicant::{Applicant, PASSWORD_NEEDS_TLS};
+pub use authority::{Authority, Grant, Holder, ObjectType};
+pub use check::{Caller, Denial};
+use highbar_queues::{AdminTurn, AttributeId, Qmgr, Reason};
+use highbar_runtime::console::Console;
+use highbar_runtime::ecb::Ecbs;
+use journal::Journal;
+pub use rules::DEFAULT_CHANNEL;
+use rules::{Change, Rules};
+pub use sealed::PasswordKeys;
+
+/// Of the queue manager: 0 if channel rules are switched off.
+pub const CHLAUTH: AttributeId = AttributeId(72);
+pub const NAME_BYTES_MAX: usize = 64;
+pub const RECORDS_MAX: usize = 65_536;
+/// So that clients cannot flood the console. What is left out is counted.
+const REFUSALS_LOGGED_PER_S_MAX: u32 = 50;
+const SECOND_NS: u64 = 1_000_000_000;
+const BRIEF_REFRESH_NS: u64 = 2 * SECOND_NS;
+
+/// What a machine's options say. The rest is on the volume.
+#[derive(Default)]
+pub struct Policy {
+    pub without_users: WithoutUsers,
+    pub allows_plaintext_passwords: bool,
+    pub password_keys: PasswordKeys,
+}
+
+/// Who gets in, with every authority, while no user is defined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WithoutUsers {
+    Nobody,
+    /// See [`highbar_hal::Account::Owner`].
+    #[default]
+    Owners,
+    Anyone,
+}
+
+/// Clones share one set of rules.
+#[derive(Clone)]
+pub struct Security(Rc<Shared>);
+
+struct Shared {
+    ecbs: Ecbs,
+    qmgr: Qmgr,
+    rules: RefCell<Rules>,
+    journal: Cell<Journal>,
+    is_damaged: Cell<bool>,
+    refreshed_ns: Cell<u64>,
+    policy: RefCell<Policy>,
+    next_reminder_ns: Cell<u64>,
+    logins: login::Logins,
+    /// A second of the clock, and the refusals in it.
+    refusals: Cell<(u64, u32)>,
+}
+
+impl Security {
+    /// It has no rules until [`Self::load`].
+    pub fn new(ecbs: &Ecbs, qmgr: &Qmgr) -> Self {
+        Self(Rc::new(Shared {
+            ecbs: ecbs.clone(),
+            qmgr: qmgr.clone(),
+            rules: RefCell::default(),
+            journal: Cell::default(),
+            is_damaged: Cell::new(false),
+            refreshed_ns: Cell::new(0),
+            policy: RefCell::default(),
+            next_reminder_ns: Cell::new(0),
+            logins: login::Logins::default(),
+            refusals: Cell::default(),
+        }))
+    }
+
+    pub async fn load(&self, policy: Policy) -> Result<(), Reason> {
+        let (journal, rules) = Journal::read(&self.0.qmgr).await?;
+        self.0.policy.replace(policy);
+        self.0.journal.set(journal);
+        self.0.is_damaged.set(rules.is_none());
+        self.0.rules.replace(rules.unwrap_or_default());
+        if self.is_damaged() {
+            self.say(
+                "SECU0010E",
+                "the security records are damaged, so no client can connect. Restore a backup, or \
+                 enter RESET SECURITY here and define the users and rules again",
+            );
+        }
+        Ok(())
+    }
+
+    /// On a standby or a DR secondary, takes up the changes that replication has brought. It must
+    /// come before a client or a command is judged.
+    pub async fn refresh(&self) {
+        let (qmgr, now_ns) = (&self.0.qmgr, self.0.ecbs.now_ns());
+        // Half-way through a resync nothing can be read, and the operator most wants to look.
+        let is_readable_copy = || qmgr.is_copy() && !qmgr.is_drafting();
+        if !is_readable_copy() {
+            return;
+        }
+        // After a resync the same generation may stand for other rules.
+        let is_fresh =
+            self.0.journal.get().is_latest(qmgr) && now_ns < self.0.refreshed_ns.get() + SECOND_NS;
+        if is_fresh {
+            return;
+        }
+        self.0.refreshed_ns.set(now_ns);
+        let (before, read) = (self.0.journal.get(), Journal::read(qmgr).await);
+        // After a promotion, or a refresh that began later, what was read may be out of date.
+        if is_readable_copy() && before == self.0.journal.get() {
+            let (journal, rules) = read.unwrap_or_default();
+            self.0.journal.set(journal);
+            self.0.is_damaged.set(rules.is_none());
+            self.0.rules.replace(rules.unwrap_or_default());
+        }
+    }
+
+    /// For operators, who must be answered even if the volume hangs. The known rules then stay.
+    pub async fn refresh_briefly(&self) {
+        self.0.ecbs.within(BRIEF_REFRESH_NS, self.refresh()).await;
+    }
+
+    /// Must not be held across an `await`.
+    pub fn rules(&self) -> Ref<'_, Rules> {
+        self.0.rules.borrow()
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.0.is_damaged.get()
+    }
+
+    /// Whether there are users, or may be.
+    pub fn has_users(&self) -> bool {
+        self.is_damaged() || !self.rules().users.is_empty()
+    }
+
+    /// Makes all of the changes durable and then current, or none.
+    pub async fn change(&self, turn: &AdminTurn, changes: Vec<Change>) -> Result<(), Reason> {
+        self.store(turn, changes, false).await
+    }
+
+    async fn store(
+        &self,
+        _: &AdminTurn,
+        mut changes: Vec<Change>,
+        needs_base: bool,
+    ) -> Result<(), Reason> {
+        assert!(!self.is_damaged());
+        changes.retain(|change| !self.rules().already_has(change));
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let (qmgr, mut journal) = (&self.0.qmgr, self.0.journal.get());
+        journal.append(qmgr, changes.clone(), false).await?;
+        let mut deleted_users = Vec::new();
+        for change in changes {
+            if let Change::User(name, None) = &change {
+                self.0.logins.forget(name);
+                deleted_users.push(name.clone());
+            }
+            self.0.rules.borrow_mut().apply(change);
+        }
+        if needs_base || journal.wants_base(&self.rules()) {
+            let base = self.rules().as_changes();
+            // If there is no room for it, the journal only stays longer.
+            let _ = journal.append(qmgr, base, true).await;
+        }
+        self.0.journal.set(journal);
+        for name in deleted_users {
+            self.disown(&name).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives up damaged records, and starts again with none.
+    pub async fn reset(&self, _: &AdminTurn) -> Result<(), Reason> {
+        assert!(self.is_damaged());
+        let mut journal = self.0.journal.get();
+        journal.append(&self.0.qmgr, Vec::new(), true).await?;
+        self.0.journal.set(journal);
+        self.0.is_damaged.set(false);
+        Ok(())
+    }
+
+    fn say(&self, id: &str, text: impl Display) {
+        Console::new(self.0.ecbs.clone()).say(id, text);
+    }
+
+    fn log(&self, id: &str, refusal: impl Display) {
+        let (now_s, (second, mut count)) =
+            (self.0.ecbs.now_ns() / SECOND_NS, self.0.refusals.get());
+        if second != now_s {
+            let left_out = core::mem::take(&mut count).saturating_sub(REFUSALS_LOGGED_PER_S_MAX);
+            if left_out > 0 {
+                self.say("SECU0004W", format_args!("{left_out} earlier refusals were not shown"));
+            }
+        }
+        self.0.refusals.set((now_s, count.saturating_add(1)));
+        if count < REFUSALS_LOGGED_PER_S_MAX {
+            self.say(id, refusal);
+        }
+    }
+}
+
+/// Of a user or a group.
+pub fn is_name(text: &str) -> bool {
+    (1..=NAME_BYTES_MAX).contains(&text.len())
+        && text.chars().all(|it| it.is_ascii_alphanumeric() || "._-@/%".contains(it))
+}

@@ -1,0 +1,180 @@
+//! JMS message selectors: a subset of SQL-92's conditions, over a message's header fields and
+//! application properties.
+//!
+//! Length and nesting are bounded when a selector is parsed. A match takes as many turns as it
+//! needs, and holds no more of a message than its first bytes and two windows.
+
+mod evaluate;
+mod field;
+mod id;
+mod lexer;
+mod like;
+mod message;
+mod parser;
+mod properties;
+#[cfg(test)]
+mod tests;
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::cell::Cell;
+use core::fmt;
+use core::pin::pin;
+use core::task::{Context, Poll, Waker};
+
+use highbar_amqp::{Head, Value};
+use highbar_queues::Reason;
+
+use evaluate::Evaluation;
+use field::Field;
+use id::Id;
+pub use id::spelling as id_spelling;
+use like::Pattern;
+pub use message::{Message, WINDOW_BYTES};
+
+pub const SELECTOR_BYTES_MAX: usize = 10 << 10;
+/// Parentheses, `NOT`s and signs inside one another.
+pub const NESTING_MAX: usize = 32;
+/// The work of visiting a node or a property, where comparing a byte is 1.
+const STEP_WORK: usize = 16;
+/// What a token takes once parsed, near enough, apart from its text.
+const TOKEN_BYTES: usize = 64;
+
+pub struct Selector {
+    condition: Expression,
+    /// The application properties that it names, each with its [`Expression::Property`] number.
+    properties: BTreeMap<Box<str>, usize>,
+    heap_bytes: usize,
+}
+
+/// Operators of one precedence make one node, so only nesting makes the tree deep.
+enum Expression {
+    Boolean(bool),
+    Exact(i64),
+    Approximate(f64),
+    Text(Box<str>),
+    Field(Field),
+    Property(usize),
+    Arithmetic(Box<Self>, Vec<(Operator, Self)>),
+    Compare(Comparison, Box<[Self; 2]>),
+    /// A value and its bounds.
+    Between {
+        is_negated: bool,
+        operands: Box<[Self; 3]>,
+    },
+    Test {
+        is_negated: bool,
+        value: Box<Self>,
+        test: TextTest,
+    },
+    IsNull(Box<Self>),
+    /// A message ID or a correlation ID is one of these.
+    HasId(Field, Vec<Id>),
+    Not(Box<Self>),
+    And(Vec<Self>),
+    Or(Vec<Self>),
+}
+
+enum TextTest {
+    In(Vec<Box<str>>),
+    Like(Pattern),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SyntaxError {
+    /// In characters, from 1. One past the last means the end.
+    pub position: usize,
+    pub cause: &'static str,
+}
+
+impl fmt::Display for SyntaxError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "at character {}, {}", self.position, self.cause)
+    }
+}
+
+/// A byte offset and a cause.
+type Flaw = (usize, &'static str);
+
+impl Selector {
+    /// `None` if the text is blank, which selects everything.
+    pub fn parse(text: &str) -> Result<Option<Self>, SyntaxError> {
+        let parsed = match text.len() {
+            _ if text.trim().is_empty() => return Ok(None),
+            ..=SELECTOR_BYTES_MAX => parser::parse(text),
+            _ => Err((SELECTOR_BYTES_MAX, "a selector may have at most 10,240 bytes")),
+        };
+        parsed.map(Some).map_err(|(offset, cause)| {
+            let position = text[..text.floor_char_boundary(offset)].chars().count() + 1;
+            SyntaxError { position, cause }
+        })
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.heap_bytes
+    }
+
+    /// The message IDs and the correlation IDs of which a message must have one. Empty for any.
+    pub fn required_ids(&self) -> [Vec<Value<'_>>; 2] {
+        let ids = |field| self.condition.required_ids(field).unwrap_or_default();
+        [Field::MessageId, Field::CorrelationId].map(|it| ids(it).iter().map(Id::value).collect())
+    }
+
+    /// Only a condition that is true selects: one that is unknown does not.
+    pub async fn judge(&self, message: &Message<'_>) -> Result<bool, Reason> {
+        message.spend(message.start.len()).await;
+        let is_whole = message.start.len() == message.length as usize;
+        // Only an ECB of our own can put what is not AMQP.
+        let Ok(Some(head)) = Head::of(message.start, is_whole, false) else { return Ok(false) };
+        let properties =
+            properties::find(&self.properties, head.application_properties_at, message).await?;
+        let evaluation = Evaluation { message, head, spellings: Default::default(), properties };
+        Ok(evaluation.truth(&self.condition).await? == Some(true))
+    }
+
+    /// The same in one go, for a message that is all in memory.
+    pub fn selects(&self, message: &[u8], delivery_count: u32) -> bool {
+        let (length, work) = (message.len() as u32, &Cell::new(0));
+        let read = &|_, _, _: &mut _, _: &_| unreachable!("all of it is here");
+        let message = Message { start: message, length, read, delivery_count, work };
+        let mut judging = pin!(self.judge(&message));
+        loop {
+            if let Poll::Ready(verdict) =
+                judging.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+            {
+                return verdict == Ok(true);
+            }
+            work.set(0);
+        }
+    }
+}
+
+impl Expression {
+    fn required_ids(&self, wanted: Field) -> Option<&[Id]> {
+        match self {
+            Self::HasId(field, ids) if *field == wanted => Some(ids),
+            Self::And(terms) => terms.iter().find_map(|term| term.required_ids(wanted)),
+            _ => None,
+        }
+    }
+}

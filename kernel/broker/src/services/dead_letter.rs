@@ -1,0 +1,211 @@
+//! The ECB that moves poison and rejected messages, and the annotations that do the job of MQDLH.
+
+use alloc::format;
+use alloc::rc::Rc;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::task::Poll;
+
+use highbar_amqp::Value;
+use highbar_queues::attribute::{ALTERED_MS, CREATED_MS, DEADQ, DLQ64, MAXMSGL};
+use highbar_queues::{
+    Cause, Definition, Diversion, Handle, Kind, Lease, OpenOptions, Reason,
+    SYSTEM_DEAD_LETTER_QUEUE,
+};
+use highbar_runtime::ecb::{defer, wait_for};
+
+use super::transfer::{IfUnreadable, Mover, Parcel};
+use crate::system::System;
+
+pub const PREFIX: &str = "x-opt-mq-dead-";
+const REASON: &str = "x-opt-mq-dead-reason";
+const QUEUE: &str = "x-opt-mq-dead-queue";
+/// No queue's MAXMSGL is higher.
+const MESSAGE_BYTES_MAX: i64 = 100 << 20;
+/// The console hears of moves at most this often.
+const QUIET_NS: u64 = 10_000_000_000;
+
+/// Why a message is where it is, and where it was.
+pub struct DeadLetter {
+    pub reason: u32,
+    pub queue: String,
+}
+
+impl DeadLetter {
+    pub fn of(parcel: &Parcel) -> Option<Self> {
+        let front = parcel.front()?;
+        match (front.annotation(REASON)?, front.annotation(QUEUE)?) {
+            (Value::Uint(reason), Value::String(queue)) => {
+                Some(Self { reason, queue: queue.into() })
+            }
+            _ => None,
+        }
+    }
+
+    /// Makes a dead letter of the message, with what [`annotations`] gave. It will not expire.
+    pub fn mark(parcel: &mut Parcel, annotations: &[(&str, Value<'_>)]) {
+        parcel.annotate(PREFIX, annotations);
+        parcel.cancel_expiry();
+    }
+
+    /// Makes the message again what it was on its own queue, but for its expiry.
+    pub fn strip(parcel: &mut Parcel) {
+        parcel.annotate(PREFIX, &[]);
+    }
+}
+
+/// `queue` is where REPLAY will put it.
+pub fn annotations<'a>(
+    system: &'a System,
+    (code, text): (u32, &'a str),
+    queue: &'a str,
+    lease: &Lease,
+) -> [(&'static str, Value<'a>); 7] {
+    let time = |ms: u64| Value::Timestamp(ms.try_into().unwrap_or(i64::MAX));
+    [
+        (REASON, Value::Uint(code)),
+        ("x-opt-mq-dead-reason-text", Value::String(text)),
+        (QUEUE, Value::String(queue)),
+        ("x-opt-mq-dead-qmgr", Value::String(&system.qmgr.ctka().qmname)),
+        ("x-opt-mq-dead-time", time(system.ecbs.wall_ms())),
+        ("x-opt-mq-dead-backout-count", Value::Uint(lease.backout_count())),
+        ("x-opt-mq-dead-expiry-time", lease.expiry_ms().map_or(Value::Null, time)),
+    ]
+}
+
+/// Makes the system's dead-letter queue if it is missing, and names it in DEADQ if no other is
+/// named.
+pub async fn provide_queue(system: &System) -> Result<(), Reason> {
+    let qmgr = &system.qmgr;
+    if qmgr.queue_status(SYSTEM_DEAD_LETTER_QUEUE).is_some() {
+        return Ok(());
+    }
+    let _turn = qmgr.admin_turn().await;
+    let now = highbar_queues::Value::Number(system.ecbs.wall_ms().try_into().unwrap_or(i64::MAX));
+    let queue = Definition::new(Kind::LocalQueue, SYSTEM_DEAD_LETTER_QUEUE)
+        .with(MAXMSGL, highbar_queues::Value::Number(MESSAGE_BYTES_MAX))
+        .with(CREATED_MS, now.clone())
+        .with(ALTERED_MS, now);
+    match qmgr.create(queue).await {
+        Ok(()) | Err(Reason::ObjectAlreadyExists) => {}
+        failed => return failed,
+    }
+    let own = qmgr.definition(Kind::QueueManager, "");
+    match own.filter(|own| own.text(DEADQ).or(own.text(DLQ64)).is_none()) {
+        Some(own) => {
+            qmgr.define(
+                own.with(DEADQ, highbar_queues::Value::Text(SYSTEM_DEAD_LETTER_QUEUE.into())),
+            )
+            .await
+        }
+        None => Ok(()),
+    }
+}
+
+/// Opens a queue for dead letters. The system's own is made again if it has been deleted.
+pub async fn open(system: &System, name: &str) -> Result<Handle, Reason> {
+    if name == SYSTEM_DEAD_LETTER_QUEUE {
+        provide_queue(system).await?;
+    }
+    system.qmgr.open(name, OpenOptions::OUTPUT)
+}
+
+/// The moves that the operator has not been told of.
+#[derive(Default)]
+struct News {
+    count: u64,
+    latest: String,
+    quiet_until_ns: u64,
+}
+
+impl News {
+    fn tell_if_due(&mut self, system: &System) {
+        let now_ns = system.ecbs.now_ns();
+        let text = match self.count {
+            _ if now_ns < self.quiet_until_ns => return,
+            0 => return,
+            1 => format!("a message was moved {}", self.latest),
+            count => format!("{count} messages were moved, the last {}", self.latest),
+        };
+        system.console.say("HBAR0407W", text);
+        (self.count, self.quiet_until_ns) = (0, now_ns + QUIET_NS);
+    }
+}
+
+pub(super) async fn serve(system: System) {
+    let mut news = News::default();
+    loop {
+        let (mut mover, mut origins) = (Mover::new(&system), Vec::<Rc<str>>::new());
+        let quiet = (news.count > 0).then(|| system.ecbs.sleep_until(news.quiet_until_ns));
+        // Those that come together share a flush.
+        while mover.moved == 0
+            && let Some(diversion) = wait_for(|waker| match system.qmgr.poll_diversion(waker) {
+                Poll::Ready(diversion) => Poll::Ready(Some(diversion)),
+                Poll::Pending if mover.has_uncommitted() => Poll::Ready(None),
+                Poll::Pending => {
+                    quiet.as_ref().map_or(Poll::Pending, |it| it.poll_elapsed(waker)).map(|()| None)
+                }
+            })
+            .await
+        {
+            let origin = diversion.origin.clone();
+            if let Some(description) = divert(&system, &mut mover, diversion).await {
+                news.latest = description;
+                origins.push(origin);
+            }
+            defer().await;
+        }
+        // Only a failed volume refuses, and the operator is told of that.
+        if mover.commit().await.is_ok() {
+            news.count += origins.len() as u64;
+            origins.iter().for_each(|origin| system.qmgr.count_dead_letter(origin));
+        }
+        news.tell_if_due(&system);
+    }
+}
+
+/// Says where the message is going and why, unless it stays.
+async fn divert(system: &System, mover: &mut Mover<'_>, diversion: Diversion) -> Option<String> {
+    let Diversion { lease, cause, origin, targets } = diversion;
+    let leave = |lease: Lease, failure: &str| {
+        let failure =
+            if system.qmgr.is_unreadable(&lease) { "the disk fails to read it" } else { failure };
+        if system.qmgr.give_up_diversion(lease, &cause) {
+            system.console.say("HBAR0405W", format!("a message stays on {origin}, as {failure}"));
+        }
+        None
+    };
+    // Every queue's diversions are behind this one, so it must not wait for the disk to mend.
+    let mut parcel = match Parcel::open_with(system, lease, IfUnreadable::Fail).await {
+        Ok(parcel) => parcel,
+        Err((reason, lease)) if system.qmgr.is_unreadable(&lease) => {
+            return leave(lease, &reason.to_string());
+        }
+        // It is damaged or cleared, and no getter will see it again.
+        Err(_) => return None,
+    };
+    const REJECTED: &str = "MQFB_APPL_FIRST: a consumer rejected it";
+    let (code, text) = match &cause {
+        Cause::BackoutThreshold => (2362, "MQRC_BACKOUT_THRESHOLD_REACHED".into()),
+        Cause::Rejected(None) => (65_536, REJECTED.into()),
+        Cause::Rejected(Some(words)) => (65_536, format!("{REJECTED} with {words}")),
+    };
+    let annotations = annotations(system, (code, &text), &origin, &parcel.lease);
+    DeadLetter::mark(&mut parcel, &annotations);
+
+    let mut failure = String::from("it is a dead-letter queue");
+    for name in targets {
+        let reason = match open(system, &name).await {
+            Ok(target) => match mover.add(parcel, &target).await {
+                Ok(()) => return Some(format!("from {origin} to {name}: {code} {text}")),
+                Err((reason, returned)) => {
+                    parcel = returned;
+                    reason
+                }
+            },
+            Err(reason) => reason,
+        };
+        failure = format!("it cannot be moved to {name}: {reason}");
+    }
+    leave(parcel.lease, &failure)
+}

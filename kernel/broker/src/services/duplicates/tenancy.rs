@@ -1,0 +1,105 @@
+//! The series of a sender channel, which holds a position in place of numbers.
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::rc::Rc;
+use core::task::{Poll, Waker, ready};
+
+use highbar_queues::{Ticket, Unit};
+
+use super::{Duplicates, Failure, Series};
+use crate::services::transmission::{Introduction, Position};
+use crate::system::System;
+
+/// No producer's series begins so: a queue's name has no blank.
+pub const PREFIX: &str = "channel ";
+
+/// The right to move a series on. A later one takes it away, so that what an old connection has
+/// still to deliver cannot be committed after its sender has been told that it was not.
+pub struct Tenancy {
+    duplicates: Duplicates,
+    name: Rc<str>,
+    /// Tells it from every other.
+    token: Rc<()>,
+    /// The state whose record is in the unit.
+    recorded: Option<Series>,
+}
+
+impl Duplicates {
+    /// Returns the position that the last tenant reached, once that is flushed. The series has the
+    /// user in its name, so that nobody can have another's messages taken for arrived.
+    ///
+    /// Release 0.1.0 stored it under the channel's `agent_user` even for a sender that signed in.
+    pub fn take_over(
+        &self,
+        system: &System,
+        introduction: Introduction,
+        (user, agent_user): (&str, &str),
+        waker: &Waker,
+    ) -> Poll<Result<(Tenancy, Position), Failure>> {
+        ready!(self.poll_table(system, waker))?;
+        let [name, former_name]: [Rc<str>; 2] = [user, agent_user]
+            .map(|user| format!("{PREFIX}{:016x} {user}", introduction.identity.get()).into());
+        let find = |name| self.0.series.borrow().get(name).cloned();
+        let series = find(&name).or_else(|| find(&former_name)).unwrap_or_default();
+        ready!(system.qmgr.poll_ticket(series.ticket, waker))?;
+        let token = Rc::new(());
+        self.0.tenants.borrow_mut().insert(name.clone(), token.clone());
+        let tenancy = Tenancy { duplicates: self.clone(), name, token, recorded: None };
+        Poll::Ready(Ok((tenancy, series.position.map(|it| *it).unwrap_or_default())))
+    }
+}
+
+impl Tenancy {
+    fn is_current(&self) -> bool {
+        let tenants = self.duplicates.0.tenants.borrow();
+        tenants.get(&self.name).is_some_and(|token| Rc::ptr_eq(token, &self.token))
+    }
+
+    /// After `Pending` it must be given the same again, and after `Err` another unit.
+    pub fn commit(
+        &mut self,
+        system: &System,
+        unit: &mut Unit,
+        position: &Position,
+        waker: &Waker,
+    ) -> Poll<Result<Ticket, Failure>> {
+        let committed = ready!(self.poll_commit(system, unit, position, waker));
+        if let (Some(series), Ok(ticket)) = (self.recorded.take(), &committed) {
+            self.duplicates.0.enter(self.name.clone(), series, *ticket);
+        }
+        Poll::Ready(committed)
+    }
+
+    /// The unit of a commit that was waiting has been dropped, and its record with it.
+    pub fn back_out(&mut self) {
+        self.recorded = None;
+    }
+
+    fn poll_commit(
+        &mut self,
+        system: &System,
+        unit: &mut Unit,
+        position: &Position,
+        waker: &Waker,
+    ) -> Poll<Result<Ticket, Failure>> {
+        if !self.is_current() {
+            return Poll::Ready(Err(Failure::Overtaken));
+        }
+        if self.recorded.is_none() {
+            ready!(self.duplicates.poll_table(system, waker))?;
+            let mut series = Series { position: Some(Box::new(*position)), ..Series::default() };
+            ready!(self.duplicates.0.put(&system.qmgr, unit, &self.name, &mut series, waker))?;
+            self.recorded = Some(series);
+        }
+        system.qmgr.commit(unit, waker).map_err(Failure::Refused)
+    }
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        if self.is_current() {
+            self.duplicates.0.tenants.borrow_mut().remove(&self.name);
+        }
+    }
+}

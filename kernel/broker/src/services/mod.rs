@@ -1,0 +1,22 @@
+//! What the queue manager does with messages and queues on its own account. Unlike `qmgr`, this
+//! layer knows that a message is an AMQP message.
+
+pub mod dead_letter;
+pub mod duplicates;
+pub mod dynamic;
+pub mod envelope;
+pub mod records;
+pub mod transfer;
+pub mod transmission;
+mod trigger;
+
+use highbar_runtime::ecb::{Class, EcbLimit};
+
+use crate::system::System;
+
+pub fn start(system: &System) -> Result<(), EcbLimit> {
+    system.ecbs.create(Class::Background, "DEADLETTER", dead_letter::serve(system.clone()))?;
+    system.ecbs.create(Class::Background, "TRIGGER", trigger::serve(system.clone()))?;
+    system.ecbs.create(Class::Background, "RECORDS", records::serve(system.clone()))?;
+    system.ecbs.create(Class::Background, "DYNAMIC", dynamic::serve(system.clone()))
+}

@@ -1,0 +1,58 @@
+//! What every ECB above the queue manager is given.
+
+use core::task::{Poll, Waker};
+
+use highbar_queues::Qmgr;
+use highbar_runtime::console::Console;
+use highbar_runtime::ecb::Ecbs;
+
+use crate::registry::{InstanceLimits, Registry};
+use crate::replica::Replica;
+use crate::security::Security;
+
+#[derive(Clone)]
+pub struct System {
+    pub ecbs: Ecbs,
+    pub qmgr: Qmgr,
+    pub console: Console,
+    pub registry: Registry,
+    pub security: Security,
+    pub replica: Replica,
+}
+
+impl System {
+    pub fn new(ecbs: &Ecbs, qmgr: Qmgr) -> Self {
+        let (registry, security) = (Registry::new(ecbs, &qmgr), Security::new(ecbs, &qmgr));
+        Self {
+            ecbs: ecbs.clone(),
+            qmgr,
+            console: Console::new(ecbs.clone()),
+            registry,
+            security,
+            replica: Replica::default(),
+        }
+    }
+
+    /// MAXINST and MAXINSTC as they are defined now.
+    pub fn instance_limits(&self, channel: &str) -> InstanceLimits {
+        let channel = self.security.rules().channel(channel);
+        channel.map_or_else(InstanceLimits::default, |channel| InstanceLimits {
+            in_all: channel.instances_max,
+            per_client: channel.instances_per_client_max,
+        })
+    }
+
+    /// CHLTYPE. A channel that is deleted under its connections counts as AMQP.
+    pub fn channel_type(&self, channel: &str) -> &'static str {
+        self.security.rules().channel(channel).map_or("AMQP", |channel| channel.kind.keyword())
+    }
+
+    /// Begins a clean stop. Client ECBs get a few seconds to end; then a checkpoint is taken.
+    pub fn request_stop(&self) {
+        self.ecbs.request_stop();
+    }
+
+    pub fn poll_stopping(&self, waker: &Waker) -> Poll<()> {
+        self.ecbs.poll_stopping(waker)
+    }
+}

@@ -1,0 +1,315 @@
+//! Decides what a new link is joined to, or why it is refused.
+
+use alloc::boxed::Box;
+use core::task::{Poll, ready};
+
+use highbar_amqp::{
+    Attach, Coordinator, Map, Reader, ReceiverSettleMode, Role, SenderSettleMode, Source, Symbol,
+    Symbols, Target, TargetKind, Value, condition, extension,
+};
+use highbar_broker::services::dynamic::DEFAULT_MODEL;
+use highbar_queues::OpenOptions;
+
+use super::backup::{BACKUP_ADDRESS, Backup};
+use super::consumer::{Consumer, Origin};
+use super::context::Context;
+use super::extensions;
+use super::limits::REQUEST_BYTES_MAX;
+use super::open::{Made, no_topics};
+use super::outlet::Outlet;
+use super::producer::{Producer, Sink};
+use super::receiver::{self, Receiver};
+use super::refusal::{Quoted, Refusal};
+use super::selector::Selector;
+use super::session::{Link, Session};
+use super::settle::Action;
+
+/// What our `open` offers.
+pub const CAPABILITIES: &[&str] =
+    &["ANONYMOUS-RELAY", "HIGHBAR-DUPLICATE-DETECTION", extension::CHANNELS];
+const ADMIN_ADDRESS: &str = "$admin";
+const OUTCOMES: &[&str] =
+    &["amqp:accepted:list", "amqp:rejected:list", "amqp:released:list", "amqp:modified:list"];
+const TRANSACTION_CAPABILITIES: &[&str] =
+    &["amqp:local-transactions", "amqp:multi-txns-per-ssn", "amqp:multi-ssns-per-txn"];
+
+impl Session {
+    /// After `Pending`, the same frame must be offered again.
+    pub fn on_attach(
+        &mut self,
+        attach: &Attach<'_>,
+        context: &mut Context,
+    ) -> Poll<Result<(), Refusal>> {
+        // A permanent queue made for a link that is then refused would be left behind.
+        let is_free = attach.handle <= self.handle_max && !self.links.contains_key(&attach.handle);
+        let made = if is_free { ready!(dynamic_queue(attach, context)) } else { None };
+        let may_be_channel = is_free && made.is_none() && attach.role == Role::Sender;
+        let receiver =
+            if may_be_channel { ready!(receiver::introduced(attach, context)) } else { None };
+        Poll::Ready(self.attach(attach, made, receiver, context))
+    }
+
+    fn attach(
+        &mut self,
+        attach: &Attach<'_>,
+        made: Made,
+        receiver: Option<Result<Box<Receiver>, Refusal>>,
+        context: &mut Context,
+    ) -> Result<(), Refusal> {
+        let new_name = made.as_ref().and_then(|made| Some(made.as_ref().ok()?.0.clone()));
+        let handle = attach.handle;
+        if handle > self.handle_max {
+            let cause = format_args!(
+                "handle {handle} is over the session's handle-max of {}",
+                self.handle_max
+            );
+            return Err(Refusal::new(condition::FRAMING_ERROR, cause));
+        }
+        if self.links.contains_key(&handle) {
+            let cause = format_args!("a link already has handle {handle}");
+            return Err(Refusal::new(condition::HANDLE_IN_USE, cause));
+        }
+        let position = receiver.iter().flatten().next().map(|it| it.answer_properties());
+        let link = match attach.role {
+            _ if context.shares.links.room() == 0 => {
+                Err(Refusal::too_many("links", &context.shares.links))
+            }
+            Role::Sender => match receiver {
+                Some(receiver) => receiver.map(|it| Producer::of_channel(it, attach, context)),
+                None => producer(attach, made, context),
+            }
+            .map(Link::Producer),
+            Role::Receiver => consumer(attach, made, context).map(Link::Consumer),
+        };
+        let answer = Attach {
+            properties: position.as_ref().and_then(|it| Reader::new(it).read().ok()),
+            ..answer(attach, link.as_ref().ok(), new_name.as_deref(), context)
+        };
+        if !context.output.frame_if_it_fits(self.window.channel, &answer) {
+            let cause = "the link's name and addresses do not fit the client's max-frame-size";
+            return Err(Refusal::new(condition::FRAME_SIZE_TOO_SMALL, cause));
+        }
+        context.shares.links.add(1);
+        match link {
+            Ok(mut link) => {
+                if let Link::Producer(producer) = &mut link {
+                    producer.renew_credit(&self.window, context);
+                }
+                self.links.insert(handle, link);
+            }
+            Err(refusal) => self.detach_with(handle, refusal, context),
+        }
+        Ok(())
+    }
+}
+
+/// Our end states only what is really in force, and is null if the link is refused.
+fn answer<'a>(
+    attach: &Attach<'a>,
+    link: Option<&Link>,
+    new_name: Option<&'a str>,
+    context: &Context,
+) -> Attach<'a> {
+    let Attach { name, handle, snd_settle_mode, rcv_settle_mode, source, target, .. } = *attach;
+    let queue = |asked: Symbols<'_>| {
+        let offered = ["queue", "temporary-queue"].into_iter().find(|it| asked.contains(it));
+        offered.map_or(Symbols::Slice(&[]), Symbols::One)
+    };
+    let name_for = |role| new_name.filter(|_| attach.role == role);
+    let mut answer = Attach { name, handle, snd_settle_mode, rcv_settle_mode, ..Attach::default() };
+    answer.source = source.map(|asked| Source {
+        address: name_for(Role::Receiver).or(asked.address),
+        dynamic: asked.dynamic && name_for(Role::Receiver).is_some(),
+        filter: asked.filter.filter(|_| attach.role == Role::Receiver),
+        distribution_mode: asked.distribution_mode,
+        default_outcome: asked.default_outcome.map(|outcome| Action::of(outcome).outcome()),
+        outcomes: if attach.role == Role::Receiver {
+            Symbols::Slice(OUTCOMES)
+        } else {
+            asked.outcomes
+        },
+        capabilities: queue(asked.capabilities),
+        ..Source::default()
+    });
+    answer.target = target.map(|asked| match asked {
+        TargetKind::Node(Target { address, dynamic, capabilities, .. }) => {
+            TargetKind::Node(Target {
+                address: name_for(Role::Sender).or(address),
+                dynamic: dynamic && name_for(Role::Sender).is_some(),
+                capabilities: queue(capabilities),
+                ..Target::default()
+            })
+        }
+        TargetKind::Coordinator(_) => TargetKind::Coordinator(Coordinator {
+            capabilities: Symbols::Slice(TRANSACTION_CAPABILITIES),
+        }),
+    });
+    match (attach.role, link) {
+        (Role::Receiver, _) => {
+            answer.initial_delivery_count = Some(0);
+            answer.source = link.and(answer.source);
+        }
+        (Role::Sender, Some(Link::Producer(producer))) => {
+            // An outcome is final once it is sent, and some clients wait for ever to see it settled.
+            (answer.role, answer.rcv_settle_mode) = (Role::Receiver, ReceiverSettleMode::First);
+            answer.max_message_size = match producer.sink {
+                Sink::Queue(_) => context.system.qmgr.message_bytes_max().into(),
+                Sink::Admin | Sink::Coordinator => REQUEST_BYTES_MAX as u64,
+            };
+        }
+        (Role::Sender, _) => (answer.role, answer.target) = (Role::Receiver, None),
+    }
+    answer
+}
+
+/// A link asks for a dynamic queue with the `dynamic` flag, or by naming a model queue or a queue
+/// that is made on demand.
+fn dynamic_queue(attach: &Attach<'_>, context: &mut Context) -> Poll<Made> {
+    let (name, options) = match (attach.role, attach.source, attach.target) {
+        (Role::Sender, _, Some(TargetKind::Node(it))) => (
+            address(it.address, it.dynamic.then_some(it.dynamic_node_properties), it.capabilities),
+            OpenOptions::OUTPUT,
+        ),
+        (Role::Receiver, Some(it), _)
+            if matches!(it.distribution_mode, None | Some(Symbol("move" | "copy")))
+                && Selector::of(it.filter, &context.shares).is_ok() =>
+        {
+            (
+                address(
+                    it.address,
+                    it.dynamic.then_some(it.dynamic_node_properties),
+                    it.capabilities,
+                ),
+                match it.distribution_mode {
+                    Some(Symbol("copy")) => OpenOptions::BROWSE,
+                    _ => extensions::input_options(attach),
+                },
+            )
+        }
+        _ => return Poll::Ready(None),
+    };
+    match name {
+        Ok(Some(name)) => context.make_for_link(name, extensions::dynamic_name(attach), options),
+        _ => Poll::Ready(None),
+    }
+}
+
+fn producer(
+    attach: &Attach<'_>,
+    made: Made,
+    context: &mut Context,
+) -> Result<Box<Producer>, Refusal> {
+    let no_target = || Refusal::new(condition::NOT_FOUND, "a sender must have a target");
+    let sink = match attach.target.ok_or_else(no_target)? {
+        TargetKind::Coordinator(_) => Sink::Coordinator,
+        TargetKind::Node(target) => {
+            match address(
+                target.address,
+                target.dynamic.then_some(target.dynamic_node_properties),
+                target.capabilities,
+            )? {
+                Some(ADMIN_ADDRESS) => {
+                    claim(&mut context.commands.has_sender, "sender").map(|()| Sink::Admin)?
+                }
+                address => Sink::Queue(Outlet::open(address.unwrap_or_default(), made, context)?),
+            }
+        }
+    };
+    Ok(Box::new(Producer::new(sink, attach)))
+}
+
+fn consumer(
+    attach: &Attach<'_>,
+    made: Made,
+    context: &mut Context,
+) -> Result<Box<Consumer>, Refusal> {
+    let source = attach.source.unwrap_or_default();
+    let name = address(
+        source.address,
+        source.dynamic.then_some(source.dynamic_node_properties),
+        source.capabilities,
+    )?
+    .ok_or_else(|| Refusal::new(condition::NOT_FOUND, "a receiver's source must name a queue"))?;
+    if extension::find(attach.properties, "priority").is_some_and(|it| it.integer() != Some(0)) {
+        return Err(Refusal::not_offered("consumer priorities"));
+    }
+    let selector = Selector::of(source.filter, &context.shares)?;
+    let open = |options, context: &mut Context| {
+        let mut queue = context.open_queue(name, options, made)?;
+        selector.iter().for_each(|selector| queue.select(selector.selection()));
+        Ok::<_, Refusal>(queue)
+    };
+    let origin = match (name, source.distribution_mode) {
+        (ADMIN_ADDRESS, _) => {
+            claim(&mut context.commands.has_receiver, "receiver").map(|()| Origin::Admin)?
+        }
+        (BACKUP_ADDRESS, _) => Origin::Backup(Backup::start(&context.system, &context.caller)?),
+        (_, None | Some(Symbol("move"))) => {
+            Origin::Queue(open(extensions::input_options(attach), context)?)
+        }
+        (_, Some(Symbol("copy"))) => Origin::Browse(open(OpenOptions::BROWSE, context)?),
+        (_, Some(Symbol(other))) => {
+            return Err(Refusal::not_offered("distribution modes other than move and copy")
+                .and(Quoted(other)));
+        }
+    };
+    let sends_settled = match origin {
+        Origin::Queue(_) => attach.snd_settle_mode == SenderSettleMode::Settled,
+        _ => attach.snd_settle_mode != SenderSettleMode::Unsettled,
+    };
+    let default_action = source.default_outcome.map_or(Action::BackOut, Action::of);
+    let mut consumer = Box::new(Consumer::new(origin, attach, sends_settled, default_action));
+    consumer.selector = selector.map(Box::new);
+    Ok(consumer)
+}
+
+/// `dynamic` holds the node properties of a terminus that has that flag.
+fn address<'a>(
+    address: Option<&'a str>,
+    dynamic: Option<Option<Map<'_>>>,
+    capabilities: Symbols<'_>,
+) -> Result<Option<&'a str>, Refusal> {
+    let is_topic =
+        ["topic", "temporary-topic", "shared"].iter().any(|it| capabilities.contains(it));
+    match dynamic {
+        _ if is_topic => Err(no_topics()),
+        Some(properties) => {
+            check_node_properties(properties.unwrap_or_default()).map(|()| Some(DEFAULT_MODEL))
+        }
+        None => Ok(address.filter(|address| !address.is_empty())),
+    }
+}
+
+/// A queue that went sooner than its creator had asked would take messages with it.
+fn check_node_properties(properties: Map<'_>) -> Result<(), Refusal> {
+    const DELETE_ON_CLOSE: [Value<'_>; 2] =
+        [Value::Ulong(0x2b), Value::Symbol("amqp:delete-on-close:list")];
+    for (key, value) in properties.map_while(Result::ok) {
+        let Value::Symbol(key @ ("lifetime-policy" | "supported-dist-modes")) = key else {
+            continue;
+        };
+        match (key, value) {
+            (_, Value::Null) | ("supported-dist-modes", Value::Symbol(_) | Value::Array(_)) => {}
+            ("lifetime-policy", Value::Described(policy)) => {
+                if !policy.descriptor().is_ok_and(|it| DELETE_ON_CLOSE.contains(&it)) {
+                    return Err(Refusal::not_offered(
+                        "lifetime policies other than delete-on-close",
+                    ));
+                }
+            }
+            _ => {
+                let cause = format_args!("the node property {key} has the wrong type");
+                return Err(Refusal::new(condition::INVALID_FIELD, cause));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn claim(taken: &mut bool, role: &str) -> Result<(), Refusal> {
+    if core::mem::replace(taken, true) {
+        let cause = format_args!("the connection already has a {role} on {ADMIN_ADDRESS}");
+        return Err(Refusal::new(condition::RESOURCE_LOCKED, cause));
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! The link from `$backup`: the bytes of a backup file, in data messages.
+//!
+//! An ECB of its own reads the volume, one part ahead of the link.
+
+use alloc::format;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
+use core::task::{Poll, Waker};
+
+use highbar_amqp::{Encode, Section, condition};
+use highbar_broker::offline::{ToolError, back_up};
+use highbar_broker::security::{Authority, Caller, ObjectType};
+use highbar_broker::system::System;
+use highbar_runtime::ecb::{Class, Ecbs, WaitList, wait_for};
+
+use super::limits::{BACKUP_STALL_NS, SECOND_NS};
+use super::refusal::Refusal;
+
+pub const BACKUP_ADDRESS: &str = "$backup";
+
+/// Dropping it ends the backup.
+pub struct Backup(Rc<Handover>);
+
+#[derive(Default)]
+struct Handover {
+    part: RefCell<Option<Vec<u8>>>,
+    outcome: RefCell<Option<Result<(), ToolError>>>,
+    abandoned: Cell<bool>,
+    reader: WaitList,
+    link: WaitList,
+}
+
+impl Backup {
+    pub fn start(system: &System, caller: &Caller) -> Result<Self, Refusal> {
+        system.security.check(caller, ObjectType::QueueManager, "", Authority::BACKUP)?;
+        let handover = Rc::new(Handover::default());
+        let (own, System { ecbs, qmgr, console, .. }) = (handover.clone(), system.clone());
+        let work = async move {
+            let outcome = back_up(&qmgr, async |bytes| own.offer(bytes, &ecbs).await).await;
+            match &outcome {
+                Ok(messages) => {
+                    console.say("HBAR0500I", format!("a backup has read {messages} messages"));
+                }
+                Err(cause) => console.say("HBAR0501W", format!("a backup has failed: {cause}")),
+            }
+            own.outcome.replace(Some(outcome.map(drop)));
+            own.link.wake_all();
+        };
+        system.ecbs.create(Class::Background, "BACKUP", work).map_err(Refusal::over_limit)?;
+        Ok(Self(handover))
+    }
+
+    /// The next message, or `None` after the last.
+    pub fn poll_part(&self, waker: &Waker) -> Poll<Result<Option<Vec<u8>>, Refusal>> {
+        if let Some(part) = self.0.part.take() {
+            self.0.reader.wake_all();
+            return Poll::Ready(Ok(Some(part)));
+        }
+        match &*self.0.outcome.borrow() {
+            Some(Ok(())) => Poll::Ready(Ok(None)),
+            Some(Err(cause)) => Poll::Ready(Err(Refusal::new(condition::DETACH_FORCED, cause))),
+            None => self.0.link.wait(waker),
+        }
+    }
+}
+
+impl Drop for Backup {
+    fn drop(&mut self) {
+        self.0.abandoned.set(true);
+        self.0.reader.wake_all();
+    }
+}
+
+impl Handover {
+    /// A backup keeps pool records from being freed, so it does not wait long for its client.
+    async fn offer(&self, bytes: &[u8], ecbs: &Ecbs) -> Result<(), ToolError> {
+        let patience = ecbs.sleep_for(BACKUP_STALL_NS);
+        let room = wait_for(|waker| {
+            if self.abandoned.get() {
+                return Poll::Ready(Err(ToolError::new("its client has gone")));
+            }
+            if self.part.borrow().is_none() {
+                return Poll::Ready(Ok(()));
+            }
+            self.reader.add(waker);
+            patience.poll_elapsed(waker).map(|()| {
+                let seconds = BACKUP_STALL_NS / SECOND_NS;
+                Err(ToolError(format!("its client took nothing for {seconds} s")))
+            })
+        });
+        room.await?;
+        self.part.replace(Some(Section::Data(bytes).to_bytes()));
+        self.link.wake_all();
+        Ok(())
+    }
+}

@@ -1,0 +1,312 @@
+//! One AMQP connection, as a state machine that knows nothing of sockets.
+//!
+//! A turn is [`Connection::begin_turn`], [`Connection::receive`] with no more than
+//! [`Connection::input_room`] bytes, [`Connection::produce`], taking what one can of
+//! [`Connection::output`], and [`Connection::end_turn`].
+
+mod frames;
+mod upkeep;
+
+use alloc::vec::Vec;
+use core::task::Waker;
+
+use highbar_amqp::condition;
+use highbar_amqp::frame::HEAD_BYTES;
+use highbar_broker::security::Applicant;
+use highbar_broker::system::System;
+use highbar_queues::Reason;
+
+use super::commands::Interpreter;
+use super::context::Context;
+use super::handshake::Handshake;
+use super::limits::STEPS_PER_TURN;
+use super::quota::Shares;
+use super::refusal::Refusal;
+use super::replies::{Ending, Replies};
+use super::session::Link;
+use super::settle::Parting;
+use super::transaction::{self, Sessions};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Handshake(Handshake),
+    Open,
+    /// Our `close` waits for the replies before it.
+    Closing,
+    /// The output holds our last bytes.
+    Closed {
+        since_ns: u64,
+    },
+}
+
+/// Why input is being left where it is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pause {
+    /// It will wake us.
+    QueueManager,
+    /// Until [`Connection::may_take_frame`].
+    Backlog,
+}
+
+/// When a connection wants its next turn, if nothing wakes it sooner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NextTurn {
+    Now,
+    At(u64),
+    Never,
+}
+
+pub struct Connection {
+    context: Context,
+    phase: Phase,
+    sessions: Sessions,
+    /// Bytes not yet acted on. Unless input is paused, less than a frame.
+    input: Vec<u8>,
+    /// How long `input` must be before it is worth another look.
+    input_wanted: usize,
+    pause: Option<Pause>,
+    channel_max: u16,
+    /// What the peer did wrong, for the operator.
+    complaint: Option<Refusal>,
+    peer_has_closed: bool,
+    peer_is_deaf: bool,
+    /// The link that sent last goes last next time.
+    last_sender: (u16, u32),
+    has_more_to_write: bool,
+    clocks: upkeep::Clocks,
+}
+
+impl Connection {
+    pub fn new(system: System, interpreter: Interpreter, shares: Shares, now_ns: u64) -> Self {
+        Self {
+            context: Context::new(system, interpreter, shares, now_ns),
+            phase: Phase::Handshake(Handshake::FirstHeader),
+            sessions: Sessions::new(),
+            input: Vec::new(),
+            input_wanted: HEAD_BYTES,
+            pause: None,
+            channel_max: 0,
+            complaint: None,
+            peer_has_closed: false,
+            peer_is_deaf: false,
+            last_sender: (0, 0),
+            has_more_to_write: false,
+            clocks: upkeep::Clocks::new(now_ns),
+        }
+    }
+
+    pub(super) fn introduce(&mut self, applicant: Applicant, needs_tls: bool) {
+        if needs_tls && applicant.tls.is_none() {
+            self.phase = Phase::Handshake(Handshake::LacksTls);
+        }
+        self.context.applicant = applicant;
+    }
+
+    pub(super) fn take_complaint(&mut self) -> Option<Refusal> {
+        self.complaint.take()
+    }
+
+    /// Picks up whatever was waiting. `waker` is woken when there is a reason for another turn.
+    pub fn begin_turn(&mut self, now_ns: u64, waker: &Waker) {
+        self.context.waker.clone_from(waker);
+        (self.context.now_ns, self.context.steps_left) = (now_ns, STEPS_PER_TURN);
+        self.has_more_to_write = false;
+        self.write_replies();
+        if self.pause.take().is_some() {
+            self.receive(&[]);
+        }
+    }
+
+    /// How many bytes [`Self::receive`] may be given now.
+    pub fn input_room(&self) -> usize {
+        let batch_bytes = self.context.shares.batch_bytes();
+        match self.phase {
+            Phase::Closing | Phase::Closed { .. } => batch_bytes,
+            _ if self.pause.is_some() => 0,
+            _ => batch_bytes.max(self.input.capacity()) - self.input.len(),
+        }
+    }
+
+    /// Whole frames are acted on where they lie. Only what is left over is copied.
+    pub fn receive(&mut self, mut bytes: &[u8]) {
+        let mut kept = core::mem::take(&mut self.input);
+        loop {
+            let used = self.consume(&kept);
+            kept.drain(..used);
+            if kept.is_empty() && self.pause.is_none() {
+                bytes = &bytes[self.consume(bytes)..];
+            }
+            if kept.is_empty() || bytes.is_empty() || self.pause.is_some() {
+                break;
+            }
+            let (missing, rest) = bytes.split_at(bytes.len().min(self.input_wanted - kept.len()));
+            kept.reserve_exact(missing.len());
+            kept.extend_from_slice(missing);
+            bytes = rest;
+        }
+        if self.is_ending() {
+            return;
+        }
+        let left = kept.len() + bytes.len();
+        kept.shrink_to(if left == 0 { 0 } else { left.max(self.input_wanted) });
+        kept.reserve_exact(bytes.len());
+        kept.extend_from_slice(bytes);
+        self.input = kept;
+    }
+
+    /// Writes the outcomes that have come due and the messages that consumers have credit for.
+    pub fn produce(&mut self) {
+        if !self.is_ending()
+            && let Some(notice) = self.context.stop_notice().or_else(|| self.notice())
+        {
+            self.close(Some(notice), Parting::Interrupted);
+        }
+        if self.phase == Phase::Open && !self.peer_is_deaf {
+            self.send_messages();
+        }
+        self.keep_up();
+        // A link that has just been detached may have left a transaction to roll back.
+        if self.pause.is_none()
+            && transaction::discharge(&mut self.sessions, &mut self.context).is_pending()
+        {
+            self.pause = Some(Pause::QueueManager);
+        }
+        self.write_replies();
+    }
+
+    pub fn output(&self) -> &[u8] {
+        self.context.output.pending()
+    }
+
+    /// The peer has taken this much of the output.
+    pub fn take_output(&mut self, bytes: usize) {
+        self.context.output.take(bytes);
+        self.clocks.spoke(self.context.now_ns, self.output().is_empty());
+    }
+
+    /// The peer has sent its last byte. It may still be reading, so it gets what it is owed.
+    pub fn lose_input(&mut self) {
+        self.peer_has_closed = true;
+        let refusal = Refusal::new(condition::FRAMING_ERROR, "the stream ended without a close");
+        self.close(Some(refusal), Parting::Lost);
+    }
+
+    /// Nothing more can be written. What the peer has already sent still counts.
+    pub fn lose_output(&mut self) {
+        self.peer_is_deaf = true;
+        self.take_output(self.output().len());
+    }
+
+    /// Lends the connection a buffer for its output while `turn` runs.
+    pub fn with_buffer<T>(&mut self, spare: &mut Vec<u8>, turn: impl FnOnce(&mut Self) -> T) -> T {
+        let is_borrowed = self.context.output.borrow_buffer(spare);
+        let result = turn(self);
+        match is_borrowed {
+            true => *spare = self.context.output.return_buffer(),
+            false => self.context.output.release_if_empty(),
+        }
+        result
+    }
+
+    fn is_ending(&self) -> bool {
+        matches!(self.phase, Phase::Closing | Phase::Closed { .. })
+    }
+
+    fn may_take_frame(&self) -> bool {
+        let Context { replies, shares, output, .. } = &self.context;
+        !replies.has_ending()
+            && replies.len() < shares.replies.held() + shares.replies.room()
+            && output.answer_bytes() < shares.batch_bytes()
+    }
+
+    fn send_messages(&mut self) {
+        // Input must not be able to use up the whole turn, every turn.
+        self.context.steps_left = STEPS_PER_TURN;
+        self.count_unsettled();
+        self.context.probation.review(self.context.shares.unsettled.held(), self.context.now_ns);
+        let (last, output_bytes_max) = (self.last_sender, self.context.shares.batch_bytes() / 2);
+        for after_last in [true, false] {
+            for (&channel, session) in &mut self.sessions {
+                let wanted = |handle| ((channel, handle) > last) == after_last;
+                if let Some(handle) = session.send(wanted, output_bytes_max, &mut self.context) {
+                    self.last_sender = (channel, handle);
+                }
+            }
+        }
+        self.has_more_to_write |= self.context.output.bytes.len() >= output_bytes_max;
+    }
+
+    fn write_replies(&mut self) {
+        let Context { system, replies, output, shares, waker, now_ns, .. } = &mut self.context;
+        let written = replies.write_due(&system.qmgr, output, shares.batch_bytes(), waker);
+        self.has_more_to_write |= output.answer_bytes() >= shares.batch_bytes();
+        if let Err(reason) = written {
+            self.fail(reason);
+        } else if self.phase == Phase::Closing && replies.len() == 0 {
+            self.phase = Phase::Closed { since_ns: *now_ns };
+        }
+    }
+
+    /// Whatever has no outcome yet may or may not be on the volume, so it gets none.
+    fn fail(&mut self, reason: Reason) {
+        self.abandon(Parting::Interrupted);
+        self.context.replies = Replies::default();
+        self.context.replies.end(Ending::Connection, Some(volume_failed(reason)));
+        self.phase = Phase::Closing;
+        self.write_replies();
+    }
+
+    /// Why the system wants this connection closed, if it does. One that only gives commands
+    /// outlasts a failed volume, so that the operator can ask about it.
+    fn notice(&self) -> Option<Refusal> {
+        let Context { system, waker, .. } = &self.context;
+        let mut links = self.sessions.values().flat_map(|session| session.links.values());
+        if system.qmgr.poll_fault(waker).is_ready() && links.any(Link::has_queue) {
+            return Some(volume_failed(Reason::VolumeFailed));
+        }
+        let cause = "2162 MQRC_Q_MGR_STOPPING: the queue manager is stopping";
+        system
+            .poll_stopping(waker)
+            .is_ready()
+            .then(|| Refusal::new(condition::CONNECTION_FORCED, cause))
+    }
+
+    /// Closes because of something that the peer did.
+    fn refuse(&mut self, refusal: Refusal, parting: Parting) {
+        self.complaint = Some(refusal.clone());
+        self.close(Some(refusal), parting);
+    }
+
+    fn close(&mut self, refusal: Option<Refusal>, parting: Parting) {
+        match self.phase {
+            Phase::Open => {}
+            Phase::Handshake(Handshake::Done) => self.write_open(true),
+            Phase::Handshake(_) => {
+                self.context.login = None;
+                return self.phase = Phase::Closed { since_ns: self.context.now_ns };
+            }
+            Phase::Closing | Phase::Closed { .. } => return,
+        }
+        self.abandon(parting);
+        self.context.replies.end(Ending::Connection, refusal);
+        self.phase = Phase::Closing;
+    }
+
+    /// Gives back everything that the peer holds.
+    fn abandon(&mut self, parting: Parting) {
+        let (mut sessions, context) = (core::mem::take(&mut self.sessions), &mut self.context);
+        // The links go last, since a queue's last consumer must find every message back.
+        let held = sessions.values().map(|session| session.unsettled.len()).sum();
+        sessions.values_mut().for_each(|session| session.give_back(None, held, parting, context));
+        context.probation = Default::default();
+        context.roll_back_all(parting);
+        sessions.values_mut().for_each(|session| session.end(parting, context));
+        self.context.conn.leave();
+        self.context.shares.sessions.set(0);
+        (self.input, self.pause) = (Vec::new(), None);
+    }
+}
+
+fn volume_failed(reason: Reason) -> Refusal {
+    Refusal::from(reason).and("whatever has not been confirmed is in doubt")
+}

@@ -1,0 +1,119 @@
+//! The one way in which a client opens a queue: for a link, for a relayed message, or from a model.
+//!
+//! Each entry turns the address into a queue's name first, so authority is checked on that name.
+
+use alloc::string::String;
+use core::task::{Poll, ready};
+
+use highbar_broker::registry::OpenQueue;
+use highbar_broker::security::{Authority, ObjectType};
+use highbar_broker::services::dynamic::{self, Opening};
+use highbar_queues::{Handle, Kind, OpenOptions, Reason};
+
+use super::context::Context;
+use super::numbered;
+use super::refusal::{Quoted, Refusal};
+
+/// The dynamic queue that was made for a link, with its name, if the link asked for one.
+pub type Made = Option<Result<(String, Handle), Refusal>>;
+
+impl Context {
+    /// Whether this client may open `name`. For a dynamic queue, that is the model's name.
+    fn check_open(&self, name: &str, options: OpenOptions) -> Result<(), Refusal> {
+        self.check_may_open()?;
+        if name.starts_with("topic://") && !self.system.qmgr.has_queue(name) {
+            return Err(no_topics());
+        }
+        Ok(self.system.security.check_open(&self.caller, name, options)?)
+    }
+
+    /// To choose all of a new queue's name could be to catch messages that are meant for others.
+    fn check_create(&self, name: &str) -> Result<(), Refusal> {
+        Ok(self.system.security.check(&self.caller, ObjectType::Queue, name, Authority::CRT)?)
+    }
+
+    /// Makes a dynamic queue if the address names a model, or else the queue itself if it is one
+    /// to be made on demand. [`Self::open_queue`] must be given the result.
+    pub fn make_for_link(
+        &mut self,
+        address: &str,
+        pattern: Option<&str>,
+        options: OpenOptions,
+    ) -> Poll<Made> {
+        if self.shares.links.room() == 0 {
+            return Poll::Ready(None);
+        }
+        let name = self.system.qmgr.queue_name(address);
+        let model = self.system.qmgr.definition(Kind::ModelQueue, &name);
+        let Some(model) = model.filter(|_| options != OpenOptions::BROWSE) else {
+            let numbered = numbered::split(address, self).ok();
+            let queue = numbered.filter(|_| options == OpenOptions::OUTPUT).map(|it| it.0);
+            return self.make_on_demand(queue.unwrap_or(address), options);
+        };
+        self.make(&name, |context| {
+            context.check_open(&name, options)?;
+            if let Some(chosen) = pattern.filter(|it| !it.ends_with('*')) {
+                context.check_create(chosen)?;
+            }
+            Ok(Some(Opening::start(&context.system, context.caller.own(model), pattern, options)))
+        })
+    }
+
+    /// Whoever comes first gains no authority over the queue, which is for many clients.
+    pub fn make_on_demand(&mut self, address: &str, options: OpenOptions) -> Poll<Made> {
+        let name = self.system.qmgr.queue_name(address);
+        self.make(&name, |context| {
+            let Some(model) = dynamic::model_on_demand(&context.system, &name) else {
+                return Ok(None);
+            };
+            context.check_open(&name, options)?;
+            context.check_create(&name)?;
+            Ok(Some(Opening::on_demand(&context.system, model, &name)))
+        })
+    }
+
+    /// `start` is called only for the first of the tries that it takes.
+    fn make(
+        &mut self,
+        name: &str,
+        start: impl FnOnce(&Self) -> Result<Option<Opening>, Refusal>,
+    ) -> Poll<Made> {
+        // A relay's link may have ended while its message waited.
+        if self.opening.as_ref().is_none_or(|opening| opening.asked != name) {
+            match start(self) {
+                Ok(opening) => self.opening = opening,
+                Err(refusal) => return Poll::Ready(Some(Err(refusal))),
+            }
+        }
+        let Some(opening) = &self.opening else { return Poll::Ready(None) };
+        let made = ready!(opening.poll(&self.waker));
+        self.opening = None;
+        Poll::Ready(made.map_err(|reason| not_opened(name, reason)).transpose())
+    }
+
+    pub fn open_queue(
+        &mut self,
+        address: &str,
+        options: OpenOptions,
+        made: Made,
+    ) -> Result<OpenQueue, Refusal> {
+        let name = &*self.system.qmgr.queue_name(address);
+        let mut queue = match made {
+            Some(made) => made?.1,
+            None => {
+                self.check_open(name, options)?;
+                self.system.qmgr.open(name, options).map_err(|reason| not_opened(name, reason))?
+            }
+        };
+        queue.set_program(self.program.clone());
+        Ok(self.conn.track(name, queue))
+    }
+}
+
+fn not_opened(name: &str, reason: Reason) -> Refusal {
+    Refusal::from(reason).and(Quoted(name))
+}
+
+pub fn no_topics() -> Refusal {
+    Refusal::not_offered("topics").and("an address must name a queue")
+}

@@ -1,0 +1,103 @@
+//! Finding the message that kills its consumer.
+//!
+//! Whatever was out when a connection was lost is a suspect. A suspect is sent when its connection
+//! holds nothing else, so that if that is lost again there is only one to blame.
+
+use alloc::rc::Rc;
+
+use crate::amqp::limits::{RECHECK_NS, SECOND_NS};
+
+/// A consumer that settles in batches would wait for ever for its second message. A poison that is
+/// slow to kill must be alone for long enough, so this doubles with each loss of the suspect.
+const FIRST_PATIENCE_NS: u64 = SECOND_NS;
+const PATIENCE_DOUBLINGS_MAX: u32 = 6;
+
+/// Of a connection.
+#[derive(Default)]
+pub enum Probation {
+    #[default]
+    Idle,
+    /// A suspect waits for the other deliveries to be settled.
+    Clearing {
+        until_ns: u64,
+    },
+    Alone {
+        until_ns: u64,
+        _seat: Option<Rc<()>>,
+    },
+    /// The peer has outlasted our patience, so it gets suspects as it does other messages.
+    Waived,
+}
+
+/// One suspect that has been blamed before may be out at a time. Two connections of one process
+/// would otherwise die together each time, and the message beside the poison be moved with it.
+#[derive(Clone, Default)]
+pub struct Dock(Rc<Seat>);
+
+/// Taken while it has a clone.
+#[derive(Default)]
+struct Seat(Rc<()>);
+
+#[derive(Clone, Copy)]
+pub struct Suspect {
+    pub losses: u32,
+    pub has_backouts: bool,
+}
+
+impl Suspect {
+    fn patience_ns(self) -> u64 {
+        FIRST_PATIENCE_NS << self.losses.saturating_sub(1).min(PATIENCE_DOUBLINGS_MAX)
+    }
+}
+
+impl Probation {
+    /// Before each round of sending. `held` counts the connection's unsettled deliveries.
+    #[inline]
+    pub fn review(&mut self, held: usize, now_ns: u64) {
+        match *self {
+            Self::Alone { .. } if held == 0 => *self = Self::Idle,
+            Self::Clearing { until_ns } | Self::Alone { until_ns, .. } if now_ns >= until_ns => {
+                *self = if held == 0 { Self::Idle } else { Self::Waived };
+            }
+            _ => {}
+        }
+    }
+
+    pub fn end_ns(&self) -> u64 {
+        match *self {
+            Self::Clearing { until_ns } | Self::Alone { until_ns, .. } => until_ns,
+            Self::Idle | Self::Waived => u64::MAX,
+        }
+    }
+
+    /// When to ask again, unless a message may be sent now.
+    #[inline]
+    pub fn holds_back(
+        &mut self,
+        suspect: Option<Suspect>,
+        held: usize,
+        Dock(seat): &Dock,
+        now_ns: u64,
+    ) -> Option<u64> {
+        match (&*self, suspect) {
+            (Self::Waived, _) | (Self::Idle, None) => return None,
+            (Self::Idle, Some(suspect)) if held > 0 => {
+                *self = Self::Clearing { until_ns: now_ns + suspect.patience_ns() };
+            }
+            (Self::Idle | Self::Clearing { .. }, Some(suspect)) if held == 0 => {
+                let must_wait = suspect.has_backouts && Rc::strong_count(&seat.0) > 1;
+                return must_wait.then_some(now_ns + RECHECK_NS);
+            }
+            _ => {}
+        }
+        Some(self.end_ns())
+    }
+
+    /// A suspect has been sent, and `held` counts it.
+    pub fn begin(&mut self, suspect: Suspect, held: usize, Dock(seat): &Dock, now_ns: u64) {
+        if held == 1 && !matches!(self, Self::Waived) {
+            let _seat = suspect.has_backouts.then(|| seat.0.clone());
+            *self = Self::Alone { until_ns: now_ns + suspect.patience_ns(), _seat };
+        }
+    }
+}

@@ -1,0 +1,375 @@
+//! A link on which the peer sends: to a queue, to `$admin` or to the transaction coordinator.
+
+use alloc::boxed::Box;
+use core::task::{Poll, ready};
+
+use highbar_amqp::{Attach, Flow, Transfer, condition};
+use highbar_queues::{Body, PutOptions, Reason};
+
+use super::arrival::Arrival;
+use super::content::Content;
+use super::context::Context;
+use super::limits::{
+    COMMANDS_WAITING_MAX, MESSAGE_BYTES_PER_S_LEAST, MESSAGE_PAUSE_NS, PRODUCER_CREDIT, RECHECK_NS,
+    SECOND_NS, STALL_NS,
+};
+use super::numbered::{self, Work};
+use super::outlet::{Outlet, Target};
+use super::receipt::{Answer, Receipt, Terms};
+use super::receiver::{self, Receiver};
+use super::refusal::{Refusal, TAG_BYTES_MAX};
+use super::replies::Verdict;
+use super::session::Window;
+use super::transaction::{self, TransactionId};
+
+pub enum Sink {
+    Queue(Outlet),
+    Admin,
+    Coordinator,
+}
+
+pub struct Producer {
+    pub sink: Sink,
+    terms: Terms,
+    delivery_count: u32,
+    credit: u32,
+    partial: Option<Box<Partial>>,
+    /// A numbered message of one frame, while its commit waits.
+    held: Option<Box<Work>>,
+}
+
+/// A message that comes in several frames.
+struct Partial {
+    receipt: Receipt,
+    tag: heapless::Vec<u8, TAG_BYTES_MAX>,
+    /// Once it is refused, the rest of it is dropped as it arrives.
+    content: Result<Content, Refusal>,
+    /// The last frame is in `content`, and the put must be tried again.
+    is_whole: bool,
+    last_frame_ns: u64,
+    /// When it will have fallen too far behind the slowest rate allowed.
+    overdue_ns: u64,
+}
+
+impl Sink {
+    fn explain(&self, refusal: Refusal, tag: &[u8]) -> Refusal {
+        if let Self::Queue(Outlet::Relay { .. }) = self { refusal.about(tag) } else { refusal }
+    }
+}
+
+impl Producer {
+    pub fn new(sink: Sink, attach: &Attach<'_>) -> Self {
+        Self {
+            sink,
+            terms: Terms::of(attach),
+            delivery_count: attach.initial_delivery_count.unwrap_or(0),
+            credit: 0,
+            partial: None,
+            held: None,
+        }
+    }
+
+    /// The link of a sender channel.
+    pub fn of_channel(
+        receiver: Box<Receiver>,
+        attach: &Attach<'_>,
+        context: &mut Context,
+    ) -> Box<Self> {
+        context.receiver = Some(receiver);
+        let outlet = Outlet::Relay { open: Default::default(), series: None, is_channel: true };
+        let mut producer = Box::new(Self::new(Sink::Queue(outlet), attach));
+        producer.terms.is_channel = true;
+        producer
+    }
+
+    fn state(&self) -> Flow<'static> {
+        Flow {
+            handle: Some(self.terms.handle),
+            delivery_count: Some(self.delivery_count),
+            link_credit: Some(self.credit),
+            ..Flow::default()
+        }
+    }
+
+    pub fn on_flow(
+        &mut self,
+        flow: &Flow<'_>,
+        window: &Window,
+        context: &mut Context,
+    ) -> Flow<'static> {
+        // A sender may give credit up by advancing its count.
+        let skipped =
+            flow.delivery_count.map_or(0, |count| count.wrapping_sub(self.delivery_count));
+        if skipped.cast_signed() > 0 {
+            self.credit = self.credit.saturating_sub(skipped);
+            self.delivery_count = self.delivery_count.wrapping_add(skipped);
+            self.renew_credit(window, context);
+        }
+        self.state()
+    }
+
+    #[inline]
+    pub fn renew_credit(&mut self, window: &Window, context: &mut Context) {
+        let full = match &self.sink {
+            Sink::Admin if self.partial.is_some() => return,
+            Sink::Admin => COMMANDS_WAITING_MAX.saturating_sub(context.commands.waiting()),
+            Sink::Queue(outlet) if self.credit < PRODUCER_CREDIT / 2 => {
+                outlet.credit_allowed(context).min(PRODUCER_CREDIT)
+            }
+            _ => PRODUCER_CREDIT,
+        };
+        if self.credit < full.div_ceil(2) {
+            self.credit = full;
+            window.write_flow(self.state(), &mut context.output);
+        }
+    }
+
+    /// Its queue, or the disk, is full, and the policy is BLOCK.
+    pub fn is_held(&self) -> bool {
+        self.credit == 0 && matches!(self.sink, Sink::Queue(_))
+    }
+
+    /// After `Pending`, the same frame must be offered again. An error ends the link.
+    #[inline]
+    pub fn on_transfer(
+        &mut self,
+        channel: u16,
+        transfer: &Transfer<'_>,
+        payload: &[u8],
+        context: &mut Context,
+    ) -> Poll<Result<(), Refusal>> {
+        if self.partial.is_some() {
+            return self.on_part(transfer, payload, context);
+        }
+        let mut receipt = Receipt::new(channel, self.terms, transfer)?;
+        if self.credit == 0 {
+            let cause = "a message came without credit";
+            return Poll::Ready(Err(Refusal::new(condition::TRANSFER_LIMIT_EXCEEDED, cause)));
+        }
+        let (admitted, tag) =
+            (receipt.admit(transfer, context), transfer.delivery_tag.unwrap_or_default());
+        if transfer.more || transfer.aborted {
+            self.use_credit();
+            self.partial = Some(Box::new(Partial {
+                receipt,
+                tag: tag.iter().copied().take(TAG_BYTES_MAX).collect(),
+                content: admitted.map(|()| Content::default()),
+                is_whole: false,
+                last_frame_ns: context.now_ns,
+                overdue_ns: context.now_ns + STALL_NS,
+            }));
+            return self.on_part(transfer, payload, context);
+        }
+        let check = |()| context.scanner.check(payload).map_err(Refusal::malformed_message);
+        let verdict = match (admitted.and_then(check), &mut self.sink) {
+            (Ok(header), Sink::Queue(outlet)) => {
+                match ready!(Arrival::of(payload, true, outlet, context))
+                    .map(Option::unwrap_or_default)
+                {
+                    Ok((arrival, stored)) => {
+                        let whole = Whole {
+                            target: outlet.current(),
+                            options: arrival.put_options(header, &context.scanner),
+                            number: arrival.number,
+                            body: Body::Bytes(&stored),
+                        };
+                        ready!(put(whole, receipt, &mut self.held, context))
+                    }
+                    Err(refusal) => Err(refusal),
+                }
+            }
+            (Ok(_), sink) => request(sink, payload, receipt, context),
+            (Err(refusal), _) => Err(refusal),
+        };
+        self.held = None;
+        self.use_credit();
+        let verdict = verdict.map_err(|refusal| self.sink.explain(refusal, tag));
+        Poll::Ready(receipt.answer(verdict, context))
+    }
+
+    fn use_credit(&mut self) {
+        self.credit -= 1;
+        self.delivery_count = self.delivery_count.wrapping_add(1);
+    }
+
+    fn on_part(
+        &mut self,
+        transfer: &Transfer<'_>,
+        payload: &[u8],
+        context: &mut Context,
+    ) -> Poll<Result<(), Refusal>> {
+        let Some(partial) = self.partial.as_mut().filter(|_| !transfer.aborted) else {
+            self.partial = None;
+            return Poll::Ready(Ok(()));
+        };
+        partial.receipt.follow(transfer)?;
+        if let Err(refusal) = partial.receipt.admit(transfer, context) {
+            partial.content = Err(refusal);
+        }
+        let verdict = partial.take(&mut self.sink, payload, transfer.more, context);
+        let earned_ns = payload.len() as u64 * SECOND_NS / MESSAGE_BYTES_PER_S_LEAST;
+        partial.last_frame_ns = context.now_ns;
+        partial.overdue_ns = match verdict {
+            Poll::Ready(_) => (partial.overdue_ns + earned_ns).min(context.now_ns + STALL_NS),
+            // It is we who are slow.
+            Poll::Pending => context.now_ns + STALL_NS,
+        };
+        let Some(verdict) = ready!(verdict) else { return Poll::Ready(Ok(())) };
+        let verdict = verdict.map_err(|refusal| self.sink.explain(refusal, &partial.tag));
+        let receipt = partial.receipt;
+        self.partial = None;
+        Poll::Ready(receipt.answer(verdict, context))
+    }
+
+    pub fn buffer_bytes(&self) -> usize {
+        let content = self.partial.as_ref().and_then(|partial| partial.content.as_ref().ok());
+        let relayed = if let Sink::Queue(outlet) = &self.sink { outlet.buffer_bytes() } else { 0 };
+        content.map_or(0, Content::buffer_bytes) + relayed
+    }
+
+    /// The unit of work that a half-sent message belongs to.
+    pub fn unfinished_in(&self) -> Option<TransactionId> {
+        self.partial.as_ref()?.receipt.transaction
+    }
+
+    /// A unit of work must not commit without a message that was cut off.
+    pub fn wind_up(&self, context: &mut Context) {
+        context.receiver.take_if(|_| self.terms.is_channel);
+        if let Some(id) = self.unfinished_in() {
+            context
+                .transactions
+                .doom(id, &Refusal::illegal("a link ended in the middle of a message"));
+        }
+    }
+
+    /// A message cannot arrive while there is no buffer to read it into. The excuse has an end,
+    /// since those who hold the buffers may be waiting for this message's memory.
+    pub fn excuse_delay(&mut self, now_ns: u64) {
+        if let Some(partial) = &mut self.partial {
+            partial.overdue_ns = (now_ns + STALL_NS).min(partial.last_frame_ns + MESSAGE_PAUSE_NS);
+        }
+    }
+
+    /// Checks that a half-sent message is still arriving, or else that a relay's queues are still
+    /// in use. Returns when to check again.
+    pub fn watch(&mut self, context: &Context) -> Result<u64, Refusal> {
+        let Some(partial) = self.partial.as_ref().filter(|partial| partial.content.is_ok()) else {
+            return Ok(match &mut self.sink {
+                // A relay that is held must not forget the queue that holds it.
+                Sink::Queue(outlet) if self.credit > 0 => outlet.close_idle(context.now_ns),
+                _ => u64::MAX,
+            });
+        };
+        let Context { now_ns, ref shares, .. } = *context;
+        if now_ns < partial.overdue_ns {
+            return Ok(partial.overdue_ns);
+        }
+        if shares.staging_is_wanted(now_ns)
+            || (self.buffer_bytes() > 0 && shares.buffers_are_short())
+        {
+            return Err(Refusal::over_limit(
+                "a message was arriving too slowly, and others needed its memory",
+            ));
+        }
+        if now_ns >= partial.last_frame_ns + MESSAGE_PAUSE_NS {
+            let seconds = MESSAGE_PAUSE_NS / SECOND_NS;
+            return Err(Refusal::over_limit(format_args!(
+                "a message was left half sent for {seconds} s"
+            )));
+        }
+        Ok(now_ns + RECHECK_NS)
+    }
+}
+
+impl Partial {
+    /// Takes one frame's payload and, after the last, deals with the message.
+    fn take(
+        &mut self,
+        sink: &mut Sink,
+        payload: &[u8],
+        more: bool,
+        context: &mut Context,
+    ) -> Poll<Option<Answer>> {
+        if let (Ok(content), false) = (&mut self.content, self.is_whole)
+            && let Err(refusal) = ready!(content.append(sink, payload, more, context))
+        {
+            self.content = Err(refusal);
+        }
+        // A link that must end need not wait for the rest.
+        if more && !(self.content.is_err() && self.receipt.refusal_ends_link()) {
+            return Poll::Ready(None);
+        }
+        self.is_whole = true;
+        let content = match &mut self.content {
+            Ok(content) => content,
+            Err(refusal) => return Poll::Ready(Some(Err(refusal.clone()))),
+        };
+        Poll::Ready(Some(match (content.scanner.finish(), &*sink) {
+            (Ok(header), Sink::Queue(outlet)) => {
+                let arrival = content.arrival.unwrap_or_default();
+                let whole = Whole {
+                    target: outlet.current(),
+                    options: arrival.put_options(header, &content.scanner),
+                    number: arrival.number,
+                    body: Body::Staged(&mut content.staged),
+                };
+                ready!(put(whole, self.receipt, &mut content.held, context))
+            }
+            (Ok(_), _) => request(sink, &content.request, self.receipt, context),
+            (Err(error), _) => Err(Refusal::malformed_message(error)),
+        }))
+    }
+}
+
+/// A message for a queue, once all of it has come.
+struct Whole<'a> {
+    target: &'a Target,
+    options: PutOptions,
+    number: Option<u64>,
+    body: Body<'a>,
+}
+
+#[inline]
+fn put(
+    Whole { target: Target { queue, series }, ref options, number, body }: Whole<'_>,
+    receipt: Receipt,
+    held: &mut Option<Box<Work>>,
+    context: &mut Context,
+) -> Poll<Answer> {
+    if body.len() > options.envelope_bytes as usize + context.message_bytes_max as usize {
+        return Poll::Ready(Err(Reason::MessageTooBigForChannel.into()));
+    }
+    if let Some(tag) = receipt.tag {
+        return receiver::put(tag, (queue, options), body, context).map_ok(|()| None);
+    }
+    if let (Some(series), Some(number)) = (series, number) {
+        let put = numbered::Put { queue, options, series, number };
+        ready!(put.carry_out(body, receipt.transaction, held, context))?;
+        return Poll::Ready(Ok(Some(Verdict::Accepted)));
+    }
+    let Context { system, transactions, replies, shares, waker, now_ns, .. } = context;
+    let bytes = body.len();
+    match receipt.transaction {
+        None => {
+            let options = PutOptions { after: Some(replies.latest_ticket()), ..*options };
+            replies.after(ready!(system.qmgr.put(queue, &options, body, waker))?);
+        }
+        Some(id) => {
+            let held =
+                system.qmgr.put_in(&mut transactions.work(id)?.unit, queue, options, body, waker);
+            ready!(shares.note_if_waiting(held, *now_ns))?;
+        }
+    }
+    queue.count_put(bytes, *now_ns);
+    Poll::Ready(Ok(Some(Verdict::Accepted)))
+}
+
+fn request(sink: &Sink, message: &[u8], receipt: Receipt, context: &mut Context) -> Answer {
+    match sink {
+        _ if receipt.transaction.is_some() => {
+            Err(Refusal::not_offered("requests inside a transaction"))
+        }
+        Sink::Coordinator => transaction::on_request(message, receipt, context),
+        _ => context.take_command(message).map(|()| Some(Verdict::Accepted)),
+    }
+}

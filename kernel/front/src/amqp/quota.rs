@@ -1,0 +1,190 @@
+//! What all connections share, divided so that none can take what another needs to make progress.
+
+use alloc::rc::Rc;
+use core::cell::Cell;
+use core::task::Poll;
+
+use highbar_broker::services::duplicates::Duplicates;
+
+use super::limits::{self, BATCH_BYTES_MAX, STALL_NS};
+use super::probation::Dock;
+
+#[derive(Clone, Copy)]
+pub struct Limit {
+    /// What a connection can always have.
+    pub assured: usize,
+    /// The most that one connection can have.
+    pub each: usize,
+    /// What all connections together can have beyond their assured amounts.
+    pub shared: usize,
+}
+
+/// One connection's part of a [`Limit`]. It is given back when dropped.
+pub struct Share {
+    limit: Limit,
+    drawn_by_all: Rc<Cell<usize>>,
+    held: usize,
+}
+
+impl Share {
+    fn new(limit: Limit) -> Self {
+        Self { limit, drawn_by_all: Rc::default(), held: 0 }
+    }
+
+    pub fn another(&self) -> Self {
+        Self { limit: self.limit, drawn_by_all: self.drawn_by_all.clone(), held: 0 }
+    }
+
+    fn drawn(&self) -> usize {
+        self.held.saturating_sub(self.limit.assured)
+    }
+
+    fn undrawn(&self) -> usize {
+        self.limit.shared.saturating_sub(self.drawn_by_all.get())
+    }
+
+    pub fn held(&self) -> usize {
+        self.held
+    }
+
+    pub fn set(&mut self, held: usize) {
+        let drawn_by_others = self.drawn_by_all.get() - self.drawn();
+        self.held = held;
+        self.drawn_by_all.set(drawn_by_others + self.drawn());
+    }
+
+    pub fn add(&mut self, more: usize) {
+        self.set(self.held + more);
+    }
+
+    /// How much more this connection may take now.
+    pub fn room(&self) -> usize {
+        let available = self.limit.assured.saturating_sub(self.held) + self.undrawn();
+        available.min(self.limit.each.saturating_sub(self.held))
+    }
+
+    /// Whether it is this connection's own limit that leaves it no room.
+    pub fn is_at_own_limit(&self) -> bool {
+        self.held >= self.limit.each
+    }
+
+    pub fn is_overdrawn(&self) -> bool {
+        self.drawn_by_all.get() > self.limit.shared
+    }
+
+    pub fn limit(&self) -> Limit {
+        self.limit
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+/// One connection's part of everything.
+pub struct Shares {
+    pub sessions: Share,
+    pub links: Share,
+    pub units_of_work: Share,
+    pub unsettled: Share,
+    pub replies: Share,
+    pub buffer_bytes: Share,
+    pub selector_bytes: Share,
+    pub duplicates: Duplicates,
+    pub dock: Dock,
+    staging_wanted_until_ns: Rc<Cell<u64>>,
+}
+
+impl Default for Shares {
+    fn default() -> Self {
+        Self {
+            sessions: Share::new(limits::SESSIONS),
+            links: Share::new(limits::LINKS),
+            units_of_work: Share::new(limits::UNITS_OF_WORK),
+            unsettled: Share::new(limits::UNSETTLED),
+            replies: Share::new(limits::REPLIES),
+            buffer_bytes: Share::new(limits::BUFFER_BYTES),
+            selector_bytes: Share::new(limits::SELECTOR_BYTES),
+            duplicates: Duplicates::default(),
+            dock: Dock::default(),
+            staging_wanted_until_ns: Rc::default(),
+        }
+    }
+}
+
+impl Shares {
+    /// Empty shares of the same whole, for another connection.
+    pub fn another(&self) -> Self {
+        Self {
+            sessions: self.sessions.another(),
+            links: self.links.another(),
+            units_of_work: self.units_of_work.another(),
+            unsettled: self.unsettled.another(),
+            replies: self.replies.another(),
+            buffer_bytes: self.buffer_bytes.another(),
+            selector_bytes: self.selector_bytes.another(),
+            duplicates: self.duplicates.clone(),
+            dock: self.dock.clone(),
+            staging_wanted_until_ns: self.staging_wanted_until_ns.clone(),
+        }
+    }
+
+    /// How much to read or to write at once. Any batch may get stuck in its buffer, so batches
+    /// shrink with what is left, and it takes hundreds of stuck ones to use that up.
+    pub fn batch_bytes(&self) -> usize {
+        let Limit { assured, shared, .. } = self.buffer_bytes.limit;
+        (self.buffer_bytes.undrawn() / (shared / BATCH_BYTES_MAX)).max(assured / 2)
+    }
+
+    pub fn buffers_are_short(&self) -> bool {
+        self.buffer_bytes.undrawn() < self.buffer_bytes.limit.shared / 8
+    }
+
+    pub fn holds_shared_buffers(&self) -> bool {
+        self.buffer_bytes.drawn() > 0
+    }
+
+    /// A producer that has to wait may be waiting for memory that half-sent messages hold.
+    pub fn note_if_waiting<T>(&self, staged: Poll<T>, now_ns: u64) -> Poll<T> {
+        if staged.is_pending() {
+            self.staging_wanted_until_ns.set(now_ns + STALL_NS);
+        }
+        staged
+    }
+
+    pub fn staging_is_wanted(&self, now_ns: u64) -> bool {
+        now_ns < self.staging_wanted_until_ns.get()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn greedy_connections_leave_another_its_assured_amount() {
+        let mut first = Share::new(Limit { assured: 2, each: 10, shared: 12 });
+        let (mut second, third) = (first.another(), first.another());
+        first.add(first.room());
+        second.add(second.room());
+        assert_eq!((first.held(), second.held(), third.room()), (10, 6, 2));
+        drop(first);
+        assert_eq!((second.room(), third.room()), (4, 10));
+    }
+
+    #[test]
+    fn stuck_batches_never_outgrow_the_budget() {
+        let whole = Shares::default();
+        let mut stuck = alloc::vec::Vec::new();
+        assert_eq!(whole.batch_bytes(), BATCH_BYTES_MAX);
+        for _ in 0..limits::CONNECTIONS_MAX {
+            let mut shares = whole.another();
+            shares.buffer_bytes.add(2 * shares.batch_bytes());
+            stuck.push(shares);
+        }
+        assert!(whole.buffers_are_short());
+        assert!(whole.buffer_bytes.drawn_by_all.get() <= limits::BUFFER_BYTES.shared);
+    }
+}

@@ -1,0 +1,137 @@
+//! One connection: requests in, responses out, each within its time.
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+
+use highbar_broker::security::Applicant;
+use highbar_hal::NetError;
+use highbar_runtime::ecb::{Socket, defer, wait_for};
+use highbar_runtime::stream::Stream;
+
+use super::Server;
+use super::limits::{ANSWER_NS, IDLE_NS, LINGER_NS, READ_BYTES, REQUEST_NS, SEND_NS};
+use super::request::Request;
+use super::response::{Body, Refusal, Response, Status};
+use super::seats::Seat;
+
+struct Wire {
+    stream: Stream,
+    /// Read, and not yet taken as a request.
+    input: Vec<u8>,
+}
+
+impl Server {
+    pub(super) async fn converse(&self, socket: Socket, peer: SocketAddr, seat: &Seat) {
+        let ecbs = &self.system.ecbs;
+        let Some((stream, mut applicant)) = Box::pin(self.meet(socket, peer)).await else { return };
+        let mut wire = Wire { stream, input: Vec::new() };
+        let refusal = loop {
+            if wire.input.is_empty() && ecbs.within(IDLE_NS, wire.fill()).await != Some(Ok(())) {
+                return;
+            }
+            let (request, body) = match ecbs.within(REQUEST_NS, wire.request()).await {
+                Some(Ok(whole)) => whole,
+                Some(Err(refusal)) => break refusal,
+                None => break Refusal::new(Status::REQUEST_TIMEOUT, "the request came too slowly"),
+            };
+            // The last user may have been deleted since the connection was made.
+            self.system.security.find_account(&mut applicant, &wire.stream);
+            let answer = Box::pin(self.answer(&request, body, applicant.clone(), seat));
+            let answer = ecbs.within(ANSWER_NS, answer).await.unwrap_or_else(|| {
+                let cause = "there is no answer yet; a command that was given may still run";
+                Err(Refusal::new(Status::UNAVAILABLE, cause))
+            });
+            let response = answer.unwrap_or_else(Response::from);
+            let sent = ecbs.within(SEND_NS, wire.respond(&request, response)).await;
+            if sent != Some(Ok(())) || !request.keeps_alive {
+                return;
+            }
+            seat.set_busy(false);
+            // A client may have sent any number of requests ahead.
+            defer().await;
+        };
+        ecbs.within(LINGER_NS, wire.refuse(refusal)).await;
+    }
+
+    /// Everything that comes before HTTP. `None` if the client gets no further.
+    async fn meet(&self, socket: Socket, mut peer: SocketAddr) -> Option<(Stream, Applicant)> {
+        let (ecbs, security) = (&self.system.ecbs, &self.system.security);
+        // A browser opens connections that it never uses, so running out of time is not logged.
+        let meeting = security.meet(&self.entrance, socket, &mut peer, security.refresh_briefly());
+        let met = ecbs.within(REQUEST_NS, meeting).await?;
+        if let Err(NetError::Failed(cause)) = &met {
+            security.log_failed_handshake(peer, cause);
+        }
+        met.ok()
+    }
+}
+
+impl Wire {
+    async fn fill(&mut self) -> Result<(), NetError> {
+        wait_for(|waker| {
+            let mut buffer = [0; READ_BYTES];
+            let received = self.stream.poll_receive(&mut buffer, waker);
+            received.map_ok(|bytes| self.input.extend_from_slice(&buffer[..bytes]))
+        })
+        .await
+    }
+
+    async fn send(&mut self, mut bytes: &[u8]) -> Result<(), NetError> {
+        while !bytes.is_empty() {
+            bytes = &bytes[wait_for(|waker| self.stream.poll_send(bytes, waker)).await?..];
+        }
+        Ok(())
+    }
+
+    async fn request(&mut self) -> Result<(Request, Vec<u8>), Refusal> {
+        let cut_short = |_| Refusal::new(Status::BAD_REQUEST, "the request was cut short");
+        let request = loop {
+            match Request::parse(&self.input)? {
+                Some(request) => break request,
+                None => self.fill().await.map_err(cut_short)?,
+            }
+            defer().await;
+        };
+        self.input.drain(..request.head_bytes);
+        if request.expects_continue && self.input.len() < request.body_bytes {
+            self.send(b"HTTP/1.1 100 Continue\r\n\r\n").await.map_err(cut_short)?;
+        }
+        while self.input.len() < request.body_bytes {
+            self.fill().await.map_err(cut_short)?;
+        }
+        let rest = self.input.split_off(request.body_bytes);
+        Ok((request, core::mem::replace(&mut self.input, rest)))
+    }
+
+    async fn respond(&mut self, request: &Request, mut response: Response) -> Result<(), NetError> {
+        let has_chunks = request.is_version_1_1;
+        let head = response.head(request.keeps_alive, has_chunks);
+        match &mut response.body {
+            _ if request.method == "HEAD" => self.send(head.as_bytes()).await,
+            Body::Whole(text) => self.send((head + text).as_bytes()).await,
+            Body::Parts { parts, .. } => {
+                self.send(head.as_bytes()).await?;
+                // An empty chunk is the last.
+                for part in parts.filter(|part| !part.is_empty()).chain([Default::default()]) {
+                    let part =
+                        if has_chunks { format!("{:X}\r\n{part}\r\n", part.len()) } else { part };
+                    self.send(part.as_bytes()).await?;
+                    defer().await;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Closing with input unread would reset the connection, and the client might lose the refusal.
+    async fn refuse(&mut self, refusal: Refusal) -> Result<(), NetError> {
+        self.respond(&Request::default(), refusal.into()).await?;
+        loop {
+            self.input.clear();
+            self.fill().await?;
+            defer().await;
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! What each path does, and what it asks of a request first.
+
+use alloc::rc::Rc;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::cell::Cell;
+
+use highbar_broker::security::Applicant;
+use highbar_broker::system::System;
+use highbar_runtime::ecb::{Class, WaitList};
+use serde::de::DeserializeOwned;
+
+use super::limits::ERRANDS_MAX;
+use super::request::Request;
+use super::response::{JSON, Refusal, Response, Status};
+use super::seats::Seat;
+use super::{Server, assets, browse, guard, metrics, overview, script};
+
+enum Route {
+    Asset(Response),
+    Health,
+    Readiness,
+    Metrics,
+    Overview,
+    Script,
+    Browse,
+}
+
+fn route_of(request: &Request) -> Result<Route, Refusal> {
+    let route = match request.path.as_str() {
+        "/healthz" => Route::Health,
+        "/readyz" => Route::Readiness,
+        "/metrics" => Route::Metrics,
+        "/api/overview" => Route::Overview,
+        "/api/mqsc" => Route::Script,
+        "/api/browse" => Route::Browse,
+        path => Route::Asset(
+            assets::find(path).ok_or_else(|| Refusal::new(Status::NOT_FOUND, "no such page"))?,
+        ),
+    };
+    let wrong_method =
+        |cause, allow| Err(Refusal::new(Status::METHOD_NOT_ALLOWED, cause).with_header(allow));
+    match (matches!(route, Route::Script | Route::Browse), request.method.as_str()) {
+        (false, "GET" | "HEAD") => Ok(route),
+        (false, _) => wrong_method("this path takes GET", "Allow: GET, HEAD"),
+        (true, "POST") if request.is_json => Ok(route),
+        // Another site's page cannot send that type without asking leave, which we never give.
+        (true, "POST") => Err(Refusal::new(
+            Status::UNSUPPORTED_MEDIA_TYPE,
+            "the Content-Type must be application/json",
+        )),
+        (true, _) => wrong_method("this path takes POST", "Allow: POST"),
+    }
+}
+
+fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(body).map_err(|error| {
+        Refusal::new(Status::BAD_REQUEST, format_args!("the body is not as expected: {error}"))
+    })
+}
+
+/// The body is the STATUS of DISPLAY QMSTATUS.
+async fn health(system: &System, passes: fn(&str) -> bool) -> Response {
+    let reply = highbar_admin::execute(system, "DISPLAY QMSTATUS STATE").await;
+    let word = reply.objects.first().and_then(|object| object.get("STATUS"));
+    let word = word.expect("every queue manager has a status").to_string();
+    Response::line(if passes(&word) { Status::OK } else { Status::UNAVAILABLE }, &word)
+}
+
+impl Server {
+    pub(super) async fn answer(
+        &self,
+        request: &Request,
+        body: Vec<u8>,
+        applicant: Applicant,
+        seat: &Seat,
+    ) -> Result<Response, Refusal> {
+        if self.entrance.needs_tls() && applicant.tls.is_none() {
+            return Err(Refusal::new(Status::BAD_REQUEST, "this port needs TLS: use https://"));
+        }
+        let system = self.system.clone();
+        let admit = async || {
+            let security = &self.system.security;
+            security.refresh_briefly().await;
+            let caller = guard::admit(security, request, applicant).await?;
+            seat.set_busy(true);
+            Ok::<_, Refusal>(caller)
+        };
+        match route_of(request)? {
+            Route::Asset(response) => Ok(response),
+            Route::Health => Ok(match system.qmgr.media_trouble() {
+                Some(word) if !system.qmgr.has_failed() => {
+                    Response::line(Status::UNAVAILABLE, word)
+                }
+                _ => health(&system, |status| !matches!(status, "HUNG" | "FAILED")).await,
+            }),
+            Route::Readiness => Ok(health(&system, |it| it == "RUNNING").await),
+            Route::Metrics => {
+                metrics::answer(&system, &admit().await?, self.reports.take().await).await
+            }
+            Route::Overview => {
+                let after_ms = request.parameter("after").and_then(|time| time.parse().ok());
+                let (caller, permit) = (admit().await?, self.reports.take().await);
+                overview::answer(&system, &caller, after_ms.unwrap_or(0), permit).await
+            }
+            Route::Script => {
+                let (caller, wish) = (admit().await?, from_json(&body)?);
+                self.errand(async move { Ok(script::run(&system, &caller, wish).await) }).await
+            }
+            Route::Browse => {
+                let (caller, wish) = (admit().await?, from_json(&body)?);
+                guard::check_not_stopped(&system.security, &caller)?;
+                self.errand(async move { browse::page(&system, &caller, wish).await }).await
+            }
+        }
+    }
+
+    /// Runs `work` in an ECB of its own, so that the end of a connection cannot stop it half-way.
+    async fn errand(
+        &self,
+        work: impl Future<Output = Result<String, Refusal>> + 'static,
+    ) -> Result<Response, Refusal> {
+        let permit = self.errands.try_take().ok_or_else(|| {
+            let cause = format_args!("{ERRANDS_MAX} commands or browses are running: try again");
+            Refusal::new(Status::UNAVAILABLE, cause)
+        })?;
+        let desk = Rc::new((Cell::new(None), WaitList::default()));
+        let report = desk.clone();
+        let errand = async move {
+            report.0.set(Some(work.await));
+            report.1.wake_all();
+            drop(permit);
+        };
+        let created = self.system.ecbs.create(Class::Client, "HTTP command", errand);
+        created.map_err(|limit| Refusal::new(Status::UNAVAILABLE, limit))?;
+        desk.1.until(|| desk.0.take()).await.map(|json| Response::whole(JSON, json))
+    }
+}

@@ -1,0 +1,94 @@
+//! Messages by their places, for a sender channel, which must name them across restarts.
+//!
+//! A persistent message keeps its place for as long as its queue has the same ID. A restore or a
+//! salvage gives new places, and so leaves out [`SENT_PREFIX`]'s definitions.
+
+use core::task::{Poll, Waker, ready};
+
+use highbar_store::layout::{LaneId, LaneKey};
+
+use super::attribute::SWINGTO;
+use super::lane::Next;
+use super::{Definition, Handle, Kind, Lease, Qmgr, Reason};
+
+/// Of the private definitions that hold places.
+pub const SENT_PREFIX: &str = "SYSTEM.PRIVATE.SENT.";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub lane: LaneId,
+    pub number: u64,
+}
+
+/// What a transmission queue's attributes let its channel do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outflow {
+    Open,
+    Inhibited,
+    Swung,
+}
+
+impl Place {
+    pub fn lane_index(self) -> usize {
+        self.lane.byte().into()
+    }
+}
+
+impl Lease {
+    pub fn place(&self) -> Place {
+        Place { lane: self.key.lane, number: self.number }
+    }
+}
+
+impl Qmgr {
+    /// One that [`Self::definition`] hides.
+    pub fn private_definition(&self, name: &str) -> Option<Definition> {
+        let catalog = self.0.catalog.borrow();
+        catalog.find(Kind::LocalQueue, name).map(|queue| queue.definition.clone())
+    }
+
+    pub fn outflow(&self, name: &str) -> Outflow {
+        match self.0.catalog.borrow().find(Kind::LocalQueue, name) {
+            Some(queue) if queue.definition.text(SWINGTO).is_some() => Outflow::Swung,
+            Some(queue) if !queue.settings.get_enabled => Outflow::Inhibited,
+            _ => Outflow::Open,
+        }
+    }
+
+    /// The number after the lane's last message that is flushed.
+    pub fn lane_end(&self, handle: &Handle, lane: LaneId) -> u64 {
+        let catalog = self.0.catalog.borrow();
+        let lane = catalog.get(handle.route.queue).and_then(|queue| queue.lanes.get(&lane));
+        lane.map_or(0, |lane| lane.end())
+    }
+
+    pub fn lane_has_damage(&self, handle: &Handle, lane: LaneId) -> bool {
+        let catalog = self.0.catalog.borrow();
+        let lane = catalog.get(handle.route.queue).and_then(|queue| queue.lanes.get(&lane));
+        lane.is_some_and(|lane| lane.damaged_messages() > 0)
+    }
+
+    /// Offers a lane's first message at or after a place, as a browse would.
+    pub fn offer_from(
+        &self,
+        handle: &Handle,
+        Place { lane, number }: Place,
+        waker: &Waker,
+    ) -> Poll<Result<Option<Lease>, Reason>> {
+        self.check_serving()?;
+        ready!(self.poll_get_room(waker));
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        let queue = catalog.get_mut(handle.route.queue).ok_or(Reason::QueueDeleted)?;
+        let key = LaneKey { queue: queue.id, lane };
+        match queue.lanes.get_mut(&lane).map(|lane| lane.next_available(number, None)) {
+            Some(Next::Message { number, header }) => {
+                Poll::Ready(Ok(Some(Lease::offer(self, key, number, header))))
+            }
+            Some(Next::End) | None => Poll::Ready(Ok(None)),
+            Some(absent) => {
+                self.wait_for_unsweep(queue, key, absent.swept_position(), waker);
+                Poll::Pending
+            }
+        }
+    }
+}

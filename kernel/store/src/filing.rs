@@ -1,0 +1,311 @@
+//! Filing a lane: new runs go to the pool, and its index is copied where it changes.
+//!
+//! The checkpoint files persistent lanes and the sweeper nonpersistent ones, both with this.
+
+use alloc::boxed::Box;
+use alloc::rc::Rc;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use highbar_hal::{Frame, SharedFrames};
+use highbar_runtime::ecb::defer;
+use zerocopy::FromZeros;
+
+use super::index::entry_for_run;
+use super::volume::Writes;
+use super::{Fault, Freed, Patience, Store, Tree};
+use crate::layout::geometry::{Extent, FileAddress, Term};
+use crate::layout::index::{IndexEntry, IndexNode, NODE_ENTRIES_MAX, RemovedBits};
+use crate::layout::page::Page;
+use crate::layout::qccr::Qccr;
+use crate::layout::{self, RecordId};
+use crate::memory::RangeSet;
+
+/// How many nodes of a cleared lane one filing frees, so that no checkpoint takes long.
+const PRUNED_NODES_MAX: usize = 512;
+const RUNS_PER_TURN_MAX: usize = 16;
+/// As for z/TPF's 31-bit checkpoint.
+const PACKED_IOS_MAX: usize = 175;
+/// Packed runs are on the heap until they are written.
+const PACKED_RECORDS_MAX: usize = 2048;
+
+/// Sealed pages, and which of their messages had been removed at the cut.
+pub struct RunImage {
+    pub pages: SharedFrames,
+    pub numbers: Range<u64>,
+    pub removed: RemovedBits,
+    pub latest_expiry_ms: u64,
+    /// Where it is, if it was filed directly.
+    pub direct: Option<IndexEntry>,
+}
+
+/// How a lane differs from its index.
+pub struct LaneChanges {
+    pub tree: Tree,
+    pub index: Option<IndexEntry>,
+    /// Every message below this is gone.
+    pub floor: u64,
+    /// Of messages that are in the index.
+    pub removals: Rc<RangeSet>,
+    /// They follow everything in the index.
+    pub runs: Vec<RunImage>,
+    /// More runs, built as they are asked for. They go wherever `removals` has left a gap.
+    pub packed: Option<Box<dyn Iterator<Item = RunImage>>>,
+}
+
+pub struct Filed {
+    pub index: Option<IndexEntry>,
+    /// Cleared messages are left for the next filing.
+    pub unpruned: bool,
+    /// How many pool records the lane gained, or lost.
+    pub records_change: i64,
+}
+
+pub struct Filing<'a> {
+    store: &'a Store,
+    pub(super) writes: Writes<'a>,
+    freed: Vec<Extent>,
+    prune_budget: usize,
+    unpruned: bool,
+    records_change: i64,
+}
+
+impl<'a> Filing<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        let writes = Writes::new(&store.volume, store.writes_in_flight_max);
+        let prune_budget = PRUNED_NODES_MAX;
+        Self { store, writes, freed: Vec::new(), prune_budget, unpruned: false, records_change: 0 }
+    }
+
+    /// Nothing that it returns may be read until the filing is finished or published.
+    pub async fn file_lane(&mut self, mut changes: LaneChanges) -> Result<Filed, Fault> {
+        (self.unpruned, self.records_change) = (false, 0);
+        let mut added = Vec::new();
+        let runs = core::mem::take(&mut changes.runs).into_iter().map(|run| (run, false));
+        let packed = changes.packed.take().into_iter().flatten().map(|run| (run, true));
+        for (count, (run, on_heap)) in runs.chain(packed).enumerate() {
+            self.file_run(changes.tree.term(), &run, &mut added).await?;
+            if on_heap {
+                self.writes.wait_until_at_most(PACKED_IOS_MAX, PACKED_RECORDS_MAX).await?;
+            }
+            if (count + 1) % RUNS_PER_TURN_MAX == 0 {
+                defer().await;
+            }
+        }
+        added.sort_unstable_by_key(|entry| entry.start.get());
+        let mut entries = match changes.index {
+            Some(root) => self.revise(&changes, root, added, true).await?,
+            None => added,
+        };
+        while entries.len() > 1 {
+            entries = self.write_nodes(&changes.tree, &entries).await?;
+        }
+        Ok(Filed {
+            index: entries.pop(),
+            unpruned: self.unpruned,
+            records_change: self.records_change,
+        })
+    }
+
+    pub async fn file_qccr(&mut self, ordinal: usize, qccr: &Qccr) -> Result<(), Fault> {
+        let mut frame = Frame::on_heap();
+        qccr.encode(&mut frame);
+        self.store.qccrs.write(&mut self.writes, ordinal, frame, 0).await
+    }
+
+    pub fn records_written(&self) -> u64 {
+        self.writes.records
+    }
+
+    /// Does not flush them.
+    pub async fn wait_for_writes(&mut self) -> Result<(), Fault> {
+        self.writes.wait_until_at_most(0, 0).await
+    }
+
+    pub async fn finish(mut self) -> Result<Freed, Fault> {
+        self.wait_for_writes().await?;
+        Ok(Freed(self.freed))
+    }
+
+    /// Writes the pages that still hold a message, in as many pieces as the pool's holes dictate.
+    async fn file_run(
+        &mut self,
+        term: Term,
+        run: &RunImage,
+        entries: &mut Vec<IndexEntry>,
+    ) -> Result<(), Fault> {
+        if let Some(entry) = run.direct {
+            for extent in entry.extents() {
+                self.records_change += (extent.end - extent.start) as i64;
+                self.store.adopt(extent).await;
+            }
+            entries.push(IndexEntry { removed: run.removed, ..entry });
+            return Ok(());
+        }
+        let is_removed = |number: u64| run.removed.get(number - run.numbers.start);
+        let is_live =
+            |frame: &&Frame| !Page(frame).start().numbers_until(Page(frame).end()).all(is_removed);
+        let mut next = 0;
+        while next < run.pages.len() {
+            let live = run.pages[next..].iter().take_while(is_live).count();
+            if live == 0 {
+                next += 1;
+                continue;
+            }
+            let extent = self.allocate(term, live as u64).await?;
+            let pages = run.pages.slice(next..next + (extent.end - extent.start) as usize);
+            next += pages.len();
+
+            let mut entry = entry_for_run(&pages, FileAddress::new(term, extent.start));
+            entry.latest_expiry_ms = run.latest_expiry_ms.into();
+            for (bit, _) in (0..).zip(entry.numbers()).filter(|(_, number)| is_removed(*number)) {
+                entry.removed.set(bit);
+            }
+            entries.push(entry);
+            self.write(extent.start, pages).await?;
+        }
+        Ok(())
+    }
+
+    /// What stands in for `entry` once the changes are made and `added` is sorted in: entries
+    /// of its own level or, for the root, possibly of the level below.
+    async fn revise(
+        &mut self,
+        changes: &LaneChanges,
+        entry: IndexEntry,
+        mut added: Vec<IndexEntry>,
+        is_root: bool,
+    ) -> Result<Vec<IndexEntry>, Fault> {
+        let numbers = entry.numbers();
+        if entry.is_run() {
+            let mut run = entry;
+            run.removed.mark(&numbers, &(0..changes.floor));
+            for removed in changes.removals.overlapping(&numbers) {
+                run.removed.mark(&numbers, &removed);
+            }
+            if run.removed.count() < numbers.end - numbers.start {
+                added.insert(place_of(&run, &added), run);
+            } else {
+                self.free(&changes.tree, &entry).await;
+            }
+            return Ok(added);
+        }
+
+        let cleared = numbers.start < changes.floor;
+        let removed_from = changes.removals.overlapping(&numbers).next().is_some();
+        if added.is_empty() && !removed_from && (!cleared || self.prune_budget == 0) {
+            self.unpruned |= cleared;
+            return Ok(vec![entry]);
+        }
+        self.prune_budget = self.prune_budget.saturating_sub(usize::from(cleared));
+        let children = self.store.indexes.children(&changes.tree, &entry, None, Patience::Long);
+        let children = match children.await {
+            Ok(children) => children,
+            Err(damage) => {
+                self.store.volume.fault().map_or(Ok(()), Err)?;
+                self.store
+                    .volume
+                    .report(&damage, "so is its duplicate; its records cannot be freed");
+                return self.step_over(changes, entry, added).await;
+            }
+        };
+        let mut revised = Vec::new();
+        for (index, child) in children.iter().enumerate() {
+            let share = children.get(index + 1).map_or(added.len(), |next| place_of(next, &added));
+            let added = added.drain(..share).collect();
+            revised.extend(Box::pin(self.revise(changes, *child, added, false)).await?);
+        }
+        let collapses = is_root && revised.len() == 1;
+        if revised == children && !collapses {
+            return Ok(vec![entry]);
+        }
+        self.free(&changes.tree, &entry).await;
+        if collapses { Ok(revised) } else { self.write_nodes(&changes.tree, &revised).await }
+    }
+
+    /// Keeps a damaged node, for salvage, until all its messages are gone.
+    async fn step_over(
+        &mut self,
+        changes: &LaneChanges,
+        node: IndexEntry,
+        mut added: Vec<IndexEntry>,
+    ) -> Result<Vec<IndexEntry>, Fault> {
+        let mut after = added.split_off(place_of(&node, &added));
+        for _ in 0..node.level {
+            added = self.write_nodes(&changes.tree, &added).await?;
+            after = self.write_nodes(&changes.tree, &after).await?;
+        }
+        // Entries cannot overlap, and those that can be read are worth more.
+        let overlapped = added.last().is_some_and(|last| last.end.get() > node.start.get())
+            || after.first().is_some_and(|first| first.start.get() < node.end.get());
+        if node.numbers().end > changes.floor && !overlapped {
+            added.push(node);
+        }
+        added.append(&mut after);
+        Ok(added)
+    }
+
+    async fn write_nodes(
+        &mut self,
+        tree: &Tree,
+        entries: &[IndexEntry],
+    ) -> Result<Vec<IndexEntry>, Fault> {
+        let (term, mut parents) = (tree.term(), Vec::new());
+        for children in entries.chunks(NODE_ENTRIES_MAX) {
+            let mut parent = IndexEntry::new_zeroed();
+            (parent.start, parent.end) = (children[0].start, children[children.len() - 1].end);
+            (parent.level, parent.record_count) = (children[0].level + 1, 1.into());
+            let expiries = children.iter().map(|child| child.latest_expiry_ms);
+            parent.latest_expiry_ms = expiries.max().unwrap_or_default();
+
+            let mut frame = Frame::on_heap();
+            let node: &mut IndexNode = layout::view_mut(&mut frame);
+            node.entries[..children.len()].copy_from_slice(children);
+            (node.entry_count, node.level) = ((children.len() as u16).into(), parent.level);
+            (node.queue, node.lane) = (tree.key.queue.0.into(), tree.key.lane.byte());
+            let origin = self.store.volume.origin(term);
+            parent.checksum = layout::seal(&mut frame, RecordId::INDEX, origin).into();
+
+            let frames = SharedFrames::from(vec![frame]);
+            for address in [&mut parent.address, &mut parent.duplicate] {
+                *address = FileAddress::new(term, self.allocate(term, 1).await?.start);
+                self.write(address.ordinal(), frames.clone()).await?;
+            }
+            self.store.indexes.counter(term).update(|records| records + 2);
+            self.store.indexes.remember(parent.address.ordinal(), &frames[0]);
+            parents.push(parent);
+        }
+        Ok(parents)
+    }
+
+    async fn allocate(&mut self, term: Term, wanted: u64) -> Result<Extent, Fault> {
+        let extent = self.store.pool.allocate(term, wanted).await?;
+        self.records_change += (extent.end - extent.start) as i64;
+        Ok(extent)
+    }
+
+    async fn write(&mut self, ordinal: u64, frames: SharedFrames) -> Result<(), Fault> {
+        self.writes.start(self.store.volume.geometry.pool_record(ordinal), frames).await
+    }
+
+    async fn free(&mut self, tree: &Tree, entry: &IndexEntry) {
+        for extent in entry.extents().filter(|extent| extent.end <= self.store.pool.records()) {
+            if tree.term() == Term::Long {
+                self.store.pool.disown(extent.clone()).await;
+            } else {
+                self.store.pool.load_groups(extent.clone()).await;
+            }
+            if !entry.is_run() {
+                self.store.indexes.counter(tree.term()).update(|records| records.saturating_sub(1));
+            }
+            self.records_change -= (extent.end - extent.start) as i64;
+            self.freed.push(extent);
+        }
+    }
+}
+
+/// How many of `entries` come before `entry`.
+fn place_of(entry: &IndexEntry, entries: &[IndexEntry]) -> usize {
+    entries.partition_point(|other| other.start.get() < entry.start.get())
+}
