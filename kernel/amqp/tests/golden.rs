@@ -198,7 +198,9 @@ fn show(value: Result<Value<'_>, Fault>) -> String {
 #[test]
 fn protons_vectors_decode_as_proton_decodes_them() {
     let Some(shared) = std::env::var_os("HIGHBAR_SHARED") else {
-        return eprintln!("SKIPPED: HIGHBAR_SHARED is not set, so Proton's vectors were not read");
+        // Unlike `eprintln!`, this gets past the harness's capture, so that CI sees it.
+        let line = b"SKIPPED Proton's vectors: HIGHBAR_SHARED is not set\n";
+        return std::io::Write::write_all(&mut std::io::stderr(), line).unwrap();
     };
     let read = |name| {
         std::fs::read(std::path::Path::new(&shared).join(format!("amqp-vectors/{name}.amqp")))
