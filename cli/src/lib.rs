@@ -3,6 +3,7 @@
 //! Each has its clap `Args` and a `run(Args) -> anyhow::Result<ExitCode>`. An error that is
 //! returned is shown with its causes on standard error, and the exit status is 1.
 
+mod address;
 pub mod bench;
 mod child;
 pub mod demo;
@@ -20,5 +21,6 @@ pub mod options;
 mod password_key;
 mod replication;
 pub mod run;
+mod small_file;
 mod tls;
 mod url;

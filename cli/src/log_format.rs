@@ -3,6 +3,7 @@
 //! Standard output is led through a pipe and rewritten, so it makes no difference who wrote a
 //! line: the core, its machine, a guest or the emulator's runner.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -21,6 +22,11 @@ const CONTINUATION: &str = "HBAR0141I";
 const NOT_STARTED: &str = "HBAR0142E";
 /// How long the end waits for the reader to take the last lines.
 const LAST_LINES_WAIT: Duration = Duration::from_secs(2);
+
+/// A console line from before the IPL.
+pub fn warn(id: &str, text: impl Display) {
+    let _ = writeln!(io::stdout(), "{id} {text}");
+}
 
 #[derive(clap::Args, Clone, Copy, Debug)]
 pub struct LogOptions {

@@ -1,26 +1,23 @@
 //! The options that `run` and `ipl` share, and the volume that they describe.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use highbar_kernel::ctka::{self, Ctka, Setting};
 use highbar_kernel::ipl::IplOptions;
 use highbar_kernel::stream::{Entrance, PASSWORD_KEY_FILE, PLAINTEXT_PASSWORDS_FILE};
 use highbar_linux::{CommandSocket, Volume};
 use highbar_tls::Tls;
 
+use crate::address::resolve;
 use crate::keypoint::write_ctka;
+use crate::log_format::warn;
 use crate::password_key;
 use crate::replication::ReplicationOptions;
+use crate::small_file::read_file;
 use crate::tls::TlsOptions;
-
-/// Far above any real file, and low enough to refuse a device or a dump named by mistake.
-const FILE_BYTES_MAX: u64 = 16 << 20;
 
 #[derive(clap::Args, Debug)]
 pub struct Options {
@@ -123,27 +120,4 @@ pub fn command_socket(volume: &Volume) -> Option<CommandSocket> {
         warn("HBAR0170W", text);
     };
     CommandSocket::beside(volume).inspect_err(report).ok()
-}
-
-/// A console line from before the IPL.
-pub fn warn(id: &str, text: impl Display) {
-    let _ = writeln!(io::stdout(), "{id} {text}");
-}
-
-pub fn read_file(option: &str, path: &Path) -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read the {option} file {path:?}"))?;
-    ensure!(
-        bytes.len() as u64 <= FILE_BYTES_MAX,
-        "the {option} file {path:?} is longer than {FILE_BYTES_MAX} bytes"
-    );
-    Ok(bytes)
-}
-
-/// Prefers IPv4 for a name such as `localhost`, as that is what clients and emulators try.
-pub fn resolve(text: &str) -> Result<SocketAddr, String> {
-    let found = text.to_socket_addrs().map_err(|cause| format!("expected HOST:PORT: {cause}"))?;
-    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "that host has no address".into())
 }

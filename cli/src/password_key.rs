@@ -10,8 +10,9 @@ use highbar_kernel::stream::PASSWORD_KEY_FILE;
 use highbar_linux::Volume;
 use tempfile::NamedTempFile;
 
+use crate::log_format::warn;
 use crate::offline::sync_folders_above;
-use crate::options::{read_file, warn};
+use crate::small_file::read_file;
 
 const KEY_BYTES: usize = 32;
 const KEYS_MAX: usize = 16;

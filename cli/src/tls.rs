@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use highbar_hal::tls_file;
 
-use crate::options::read_file;
+use crate::small_file::read_file;
 
 #[derive(clap::Args, Debug)]
 pub struct TlsOptions {

@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use highbar_kernel::text;
 
 use super::node::Node;
-use crate::options::read_file;
+use crate::small_file::read_file;
 
 const XINCLUDE: &str = "http://www.w3.org/2001/XInclude";
 /// Its attributes, such as `schemaLocation`, are for validators.

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::options::resolve;
+use crate::address::resolve;
 
 const PORTS_TRIED_MAX: usize = 1000;
 

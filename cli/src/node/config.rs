@@ -9,8 +9,12 @@ use highbar_kernel::admin::Object;
 use highbar_kernel::ctka;
 use serde::{Deserialize, Serialize};
 
-use super::folder::{DATA, DR_SECRET, HA_SECRET};
 use crate::replication::Policy;
+
+// In a queue manager's folder, where its options name them.
+pub const DATA: &str = "data";
+pub const HA_SECRET: &str = "ha.secret";
+pub const DR_SECRET: &str = "dr.secret";
 
 /// A queue manager's name. Whoever it comes from, it has been checked.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

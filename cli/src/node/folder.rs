@@ -16,10 +16,7 @@ use super::config::{Config, Group, Name};
 
 pub const CONFIG: &str = "config.json";
 pub const SCRIPT: &str = "start.mqsc";
-pub const HA_SECRET: &str = "ha.secret";
-pub const DR_SECRET: &str = "dr.secret";
 pub const CONSOLE_LOG: &str = "console.log";
-pub const DATA: &str = "data";
 
 const SOCKET: &str = "node.sock";
 /// A socket's address has room for little more.

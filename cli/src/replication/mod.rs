@@ -9,7 +9,8 @@ use anyhow::{Context, ensure};
 use highbar_hal::Endpoint;
 use highbar_kernel::replica::{self, DrOptions, HaOptions, Peering};
 
-use crate::options::{read_file, resolve};
+use crate::address::resolve;
+use crate::small_file::read_file;
 pub use policy::Policy;
 
 pub const LINKS_MAX: usize = 2;

@@ -1,11 +1,11 @@
 //! From MQCONNX's structures and the environment to a connection.
 
-use std::env;
 use std::time::Duration;
 
 use highbar_client::{Client, Credentials, Error, Options, RECONNECT_FOR, Table, Url};
 
 use crate::constants::*;
+use crate::environment::variable;
 use crate::failure::{Failure, Result, check_options, failed, reason_of, require};
 use crate::session::Session;
 use crate::structures::{MQCD, MQCNO, MQSCO, Versioned};
@@ -44,10 +44,6 @@ pub struct Plan {
     data_bytes_max: usize,
     /// The reason to give if no address answers.
     if_unreachable: i32,
-}
-
-pub fn variable(name: &str) -> Option<String> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into())
 }
 
 impl Request {

@@ -1,12 +1,10 @@
 //! A message's context: who put it, and from where.
 
-use std::sync::Arc;
-
 use crate::constants::*;
 use crate::descriptor;
-use crate::extras::Extras;
 use crate::failure::{Result, failed, require};
 use crate::field::{self, padded};
+use crate::object::Saved;
 use crate::session::Session;
 use crate::structures::{MQMD, MQPMO, Versioned};
 
@@ -15,15 +13,6 @@ pub const GIVEN: i32 = MQPMO_PASS_IDENTITY_CONTEXT
     | MQPMO_PASS_ALL_CONTEXT
     | MQPMO_SET_IDENTITY_CONTEXT
     | MQPMO_SET_ALL_CONTEXT;
-
-/// What MQOO_SAVE_ALL_CONTEXT keeps of the last message got.
-pub struct Saved {
-    pub md: MQMD,
-    pub user: Vec<u8>,
-    pub extras: Arc<Extras>,
-    /// The program was given an MQRFH2.
-    pub had_header: bool,
-}
 
 /// What the options of an open need, as SET AUTHREC names it.
 pub fn authorities(options: i32) -> Vec<&'static str> {

@@ -8,12 +8,12 @@ use highbar_client::amqp::{Header, Sections};
 use highbar_client::{Access, Error, Queue, Received, Search, Settlement, Unit};
 
 use crate::constants::*;
-use crate::context::Saved;
 use crate::convert::Target;
 use crate::descriptor::{self, Message};
 use crate::failure::{Failure, Result, check_options, failed, require, warning};
 use crate::field::{self, padded};
 use crate::ids::{self, Id};
+use crate::object::{Cursor, Saved};
 use crate::open::on_open_queue;
 use crate::session::Session;
 use crate::structures::{MQGMO, MQMD};
@@ -25,15 +25,6 @@ const PROPERTIES: i32 =
     MQGMO_NO_PROPERTIES | MQGMO_PROPERTIES_COMPATIBILITY | MQGMO_PROPERTIES_FORCE_MQRFH2;
 /// How many messages with the same IDs, or with none, may stand before the one under the cursor.
 const NAMESAKES_MAX: usize = 4096;
-
-/// The message that was last browsed.
-pub struct Cursor {
-    message: Vec<u8>,
-    /// It did not fit, so the next browse with this selector gives it again.
-    repeats_for: Option<String>,
-    /// A reconnection resets the cursor.
-    reconnections: u64,
-}
 
 /// What a get returns to the program.
 struct Answer<'a> {

@@ -15,6 +15,7 @@ mod constants;
 mod context;
 mod convert;
 mod descriptor;
+mod environment;
 mod extras;
 mod failure;
 mod field;
@@ -26,6 +27,7 @@ mod ids;
 #[allow(unsafe_code)]
 mod memory;
 mod names;
+mod object;
 mod open;
 mod put;
 mod remembered;

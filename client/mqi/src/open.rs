@@ -1,18 +1,16 @@
-//! MQOPEN and MQCLOSE. An open queue is up to three links: for input, output and browsing.
+//! MQOPEN and MQCLOSE.
 
 use highbar_client::amqp::condition;
-use highbar_client::{Access, Dynamic, Error, Opening, Queue};
+use highbar_client::{Access, Dynamic, Error, Opening};
 use serde_json::{Value, json};
 
 use crate::constants::*;
-use crate::context::{self, Saved};
 use crate::failure::{Failure, Result, check_options, failed, require};
-use crate::get::Cursor;
+use crate::object::{INPUT, Lifetime, Object, accesses};
 use crate::session::{Attributes, Session};
 use crate::structures::MQOD;
-use crate::{field, handles, names};
+use crate::{context, field, handles, names};
 
-const INPUT: i32 = MQOO_INPUT_AS_Q_DEF | MQOO_INPUT_SHARED | MQOO_INPUT_EXCLUSIVE;
 const USES: i32 = INPUT | MQOO_BROWSE | MQOO_OUTPUT | MQOO_INQUIRE | MQOO_SET;
 /// MQ too ignores these where they do not apply.
 const HINTS: [i32; 2] = [
@@ -21,62 +19,6 @@ const HINTS: [i32; 2] = [
 ];
 /// The server adds 16 digits.
 const DYNAMIC_PREFIX_BYTES_MAX: usize = 32;
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Lifetime {
-    #[default]
-    Predefined,
-    Permanent,
-    Temporary,
-}
-
-#[derive(Default)]
-pub struct Object {
-    pub object_type: i32,
-    pub name: String,
-    pub options: i32,
-    pub lifetime: Lifetime,
-    is_creator: bool,
-    /// A queue and its queue manager.
-    pub resolved: (String, String),
-    pub is_remote: bool,
-    pub persistent_by_default: bool,
-    /// The option of a get that its PROPCTL stands for.
-    pub property_option: i32,
-    selector: String,
-    /// In the order in which they were attached, so a dynamic queue's creator is first.
-    links: Vec<(Access, Queue)>,
-    pub cursor: Option<Cursor>,
-    /// The last message got, if its context can be passed on.
-    pub context: Option<Saved>,
-}
-
-impl Object {
-    /// Any of the three kinds of input counts as [`Access::Get`].
-    pub fn link(&self, access: Access) -> Result<Queue> {
-        let (options, reason) = match access {
-            Access::Put => (MQOO_OUTPUT, MQRC_NOT_OPEN_FOR_OUTPUT),
-            Access::Browse => (MQOO_BROWSE, MQRC_NOT_OPEN_FOR_BROWSE),
-            _ => (INPUT, MQRC_NOT_OPEN_FOR_INPUT),
-        };
-        let wanted = accesses(self.options & options).next();
-        let link = self.links.iter().find(|(access, _)| Some(*access) == wanted);
-        link.map(|(_, queue)| *queue)
-            .ok_or_else(|| failed(reason, "MQOPEN's options do not allow it"))
-    }
-}
-
-fn accesses(options: i32) -> impl Iterator<Item = Access> {
-    [
-        (MQOO_INPUT_AS_Q_DEF, Access::Get),
-        (MQOO_INPUT_SHARED, Access::GetShared),
-        (MQOO_INPUT_EXCLUSIVE, Access::GetExclusive),
-        (MQOO_OUTPUT, Access::Put),
-        (MQOO_BROWSE, Access::Browse),
-    ]
-    .into_iter()
-    .filter_map(move |(option, access)| (options & option != 0).then_some(access))
-}
 
 /// For a call on a queue that was there when it was opened.
 pub fn on_open_queue(failure: impl Into<Failure>) -> Failure {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::constants::*;
 use crate::failure::{Failure, Result, failed, require};
 use crate::ids::Generator;
-use crate::open::Object;
+use crate::object::Object;
 
 /// An object's attributes, by their MQSC keywords.
 pub type Attributes = Map<String, Value>;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use highbar_client::Tls;
 
-use crate::connect::variable;
 use crate::constants::*;
+use crate::environment::variable;
 use crate::failure::{Result, failed, require};
 use crate::field;
 use crate::structures::{MQSCO, Versioned};

@@ -14,8 +14,8 @@ use crate::node::folder::{self, SCRIPT};
 use crate::node::protocol::{Action, DrPlan, HaPlan, Plan, Request, is_portable};
 use crate::node::say;
 use crate::node::session::{Session, Side};
-use crate::options::read_file;
 use crate::replication::Policy;
+use crate::small_file::read_file;
 
 const AMQP_PORT: u16 = 5672;
 

@@ -15,7 +15,7 @@ use highbar_linux::{Volume, VolumeError};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{keeper, lock, log, separate_log};
-use crate::node::config::{Config, Displays, Group};
+use crate::node::config::{Config, DATA, Displays, Group};
 use crate::node::folder::{self, CONFIG, SCRIPT};
 use crate::node::protocol::Report;
 use crate::node::session::RETRY_PAUSE;
@@ -129,7 +129,7 @@ impl Manager {
     pub fn delete(&self) -> anyhow::Result<()> {
         let state = lock(&self.state);
         ensure!(!state.is_kept, "{} is running: end it first", state.config.name);
-        let data = self.folder.join(folder::DATA);
+        let data = self.folder.join(DATA);
         // One that is missing or damaged can still be deleted. One that was run by hand cannot.
         let volume = match Volume::open_read_only(&data) {
             Err(in_use @ VolumeError::InUse(_)) => return Err(in_use.into()),

@@ -6,7 +6,7 @@ use highbar_broker::system::System;
 use highbar_store::ctka::Size;
 use highbar_store::ctka::controls::FullPolicy;
 
-use super::limits::if_nearly;
+use super::nearly::if_nearly;
 use super::{Finding, FindingKind, Findings, Severity};
 use crate::lexer::quote;
 

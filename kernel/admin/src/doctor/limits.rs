@@ -10,30 +10,11 @@ use highbar_broker::system::System;
 use highbar_queues::{Kind, attribute};
 use highbar_runtime::ecb::defer;
 
-use super::{Finding, FindingKind, Findings, Severity};
+use super::nearly::{if_nearly, is_near, of_limit};
+use super::{Finding, Findings};
 use crate::lexer::quote;
 
-const NEARLY_PERCENT: u64 = 80;
 pub const QUEUES_PER_TURN: usize = 64;
-
-/// Its count is the percentage in use.
-fn of_limit(used: u64, most: u64, (text, advice): (String, String)) -> Finding {
-    let percent = (used * 100).checked_div(most).unwrap_or(100);
-    let severity = if used >= most { Severity::Critical } else { Severity::Warning };
-    Finding { severity, ..Finding::new(FindingKind::Limit, percent, text, advice) }
-}
-
-fn is_near(used: u64, most: u64) -> bool {
-    (used * 100).checked_div(most) >= Some(NEARLY_PERCENT)
-}
-
-pub(super) fn if_nearly(
-    used: u64,
-    most: u64,
-    words: impl FnOnce() -> (String, String),
-) -> Option<Finding> {
-    is_near(used, most).then(|| of_limit(used, most, words()))
-}
 
 pub async fn examine(system: &System, findings: &mut Findings) {
     connections(system, findings);

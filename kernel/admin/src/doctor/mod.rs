@@ -5,6 +5,7 @@ mod channels;
 mod controls;
 mod limits;
 mod media;
+mod nearly;
 mod replication;
 mod stalls;
 

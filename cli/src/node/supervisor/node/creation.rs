@@ -10,8 +10,8 @@ use highbar_linux::Volume;
 use super::{Manager, Node, State, lock};
 use crate::keypoint::write_ctka;
 use crate::node::addresses::{Wish, facing};
-use crate::node::config::{Config, Displays, Dr, Ha};
-use crate::node::folder::{self, CONFIG, DATA, DR_SECRET, HA_SECRET, SCRIPT};
+use crate::node::config::{Config, DATA, DR_SECRET, Displays, Dr, HA_SECRET, Ha};
+use crate::node::folder::{self, CONFIG, SCRIPT};
 use crate::node::protocol::{DrPlan, HaPlan, Plan};
 
 const HA_MANAGERS_MAX: usize = 16;

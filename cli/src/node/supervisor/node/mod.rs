@@ -15,8 +15,8 @@ use highbar_linux::Volume;
 use super::manager::Manager;
 use super::partner::{self, Listener};
 use super::{lock, log};
-use crate::node::config::{Config, Group, Name};
-use crate::node::folder::{self, DR_SECRET, Folder, HA_SECRET};
+use crate::node::config::{Config, DR_SECRET, Group, HA_SECRET, Name};
+use crate::node::folder::{self, Folder};
 use crate::node::protocol::{Action, Answer, Overview, Request, answer};
 use group::Invitation;
 

@@ -8,7 +8,6 @@ use crate::{
     SenderSettleMode, Source, Symbol, Symbols, Target, TargetKind, Value, extension,
 };
 
-use super::outgoing::map;
 use super::{Link, LinkId, Phase, Protocol};
 use crate::client::{Access, Error, Opening};
 
@@ -150,4 +149,11 @@ pub(super) fn filter_set(selector: &str) -> Result<Vec<u8>, Error> {
     }
     map.end(&mut filters, if selector.is_empty() { 0 } else { 2 });
     Ok(filters)
+}
+
+/// Encodes the entries that have a value. If none has, it gives no bytes, which read as no map.
+pub(super) fn map(entries: &[(&str, Option<Value<'_>>)]) -> Vec<u8> {
+    let present: Vec<_> =
+        entries.iter().filter_map(|(key, value)| Some((Symbol(key), (*value)?))).collect();
+    if present.is_empty() { Vec::new() } else { present.to_bytes() }
 }

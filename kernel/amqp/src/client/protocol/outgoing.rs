@@ -6,11 +6,11 @@ use alloc::vec::Vec;
 use crate::frame::{self, Layer};
 use crate::{
     Accepted, Begin, Close, Declare, DeliveryState, Detach, Discharge, Disposition, Encode, Flow,
-    Map, Modified, Open, Outcome, Reader, Rejected, Released, Role, Section, Symbol,
-    TransactionalState, Transfer, Value, condition, extension,
+    Map, Modified, Open, Outcome, Reader, Rejected, Released, Role, Section, TransactionalState,
+    Transfer, Value, condition, extension,
 };
 
-use super::attach::filter_set;
+use super::attach::{filter_set, map};
 use super::{
     DeliveryId, Held, Link, LinkId, NewSearch, Phase, Protocol, Settings, SettledRange, Settlement,
     TransactionId,
@@ -321,11 +321,4 @@ impl TransactionId {
     fn state<'a>(&'a self, outcome: Option<Outcome<'a>>) -> DeliveryState<'a> {
         DeliveryState::Transactional(TransactionalState { txn_id: &self.0, outcome })
     }
-}
-
-/// Encodes the entries that have a value. If none has, it gives no bytes, which read as no map.
-pub(super) fn map(entries: &[(&str, Option<Value<'_>>)]) -> Vec<u8> {
-    let present: Vec<_> =
-        entries.iter().filter_map(|(key, value)| Some((Symbol(key), (*value)?))).collect();
-    if present.is_empty() { Vec::new() } else { present.to_bytes() }
 }
