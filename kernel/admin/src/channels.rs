@@ -14,7 +14,7 @@ use highbar_runtime::ecb::{EcbLimit, wait_for};
 use super::command::{Change, Target};
 use super::objects::{self, not_found, refused};
 use super::reply::{Message, Reply, id};
-use super::{catalogue, lexer};
+use super::{attributes, lexer};
 
 /// How long STOP waits for the channel before it answers without it.
 const PATIENCE_NS: u64 = 10_000_000_000;
@@ -171,7 +171,7 @@ async fn ping(system: &System, name: &str, channel: &Channel) -> Result<Reply, R
 
 /// The ALTER that a swing comes to.
 pub fn swing_change(from: &str, to: &str) -> (Target, Change) {
-    let attribute = catalogue::find(Kind::LocalQueue, "SWINGTO").expect("it is in the table");
+    let attribute = attributes::find(Kind::LocalQueue, "SWINGTO").expect("it is in the table");
     let change =
         Change { values: [(attribute, Value::Text(to.into()))].into(), ..Change::default() };
     (Target { kind: Kind::LocalQueue, name: from.into() }, change)

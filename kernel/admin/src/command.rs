@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use highbar_queues::{Kind, Value};
 use highbar_store::ctka::Setting;
 
-use super::catalogue::Attribute;
+use super::attributes::Attribute;
 use super::diagnostics::Request;
 use super::filter::{Filter, Pattern};
 use super::reply::View;

@@ -12,7 +12,7 @@ use super::diagnostics::AgeFinder;
 use super::fields::{self, Source};
 use super::lexer::quote;
 use super::reply::{Message, Object, Reply, View, id};
-use super::{OBJECTS_PER_REPLY_MAX, catalogue, objects};
+use super::{OBJECTS_PER_REPLY_MAX, attributes, objects};
 
 /// A page may pass over any number of them.
 const OBJECTS_PER_TURN: usize = 256;
@@ -79,7 +79,7 @@ fn select(query: &Query, source: &Source<'_>) -> Option<Object> {
     }
     if fields::shows_attributes(query.view) {
         let definition = source.definition;
-        for attribute in catalogue::of_kind(definition.kind) {
+        for attribute in attributes::of_kind(definition.kind) {
             if query.names(attribute.name) || (query.all && attribute.matters_in(definition)) {
                 object.0.push((
                     attribute.name.into(),

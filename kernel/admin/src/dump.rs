@@ -8,7 +8,7 @@ use highbar_broker::system::System;
 use highbar_queues::{Definition, Kind, attribute};
 
 use super::OBJECTS_PER_REPLY_MAX;
-use super::catalogue::{self, Shape};
+use super::attributes::{self, Shape};
 use super::lexer::quote;
 use super::reply::{Datum, Reply};
 use super::vocabulary::{OBJECT_TYPES, object_type};
@@ -54,7 +54,7 @@ pub fn command_lines(definition: &Definition, defaults: Option<&Definition>) -> 
         ),
     };
     let mut lines = Vec::from([head]);
-    for attribute in catalogue::of_kind(definition.kind) {
+    for attribute in attributes::of_kind(definition.kind) {
         if !attribute.matters_in(definition)
             && !defaults.is_some_and(|defaults| attribute.matters_in(defaults))
         {

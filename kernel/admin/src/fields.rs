@@ -4,7 +4,7 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use core::cell::OnceCell;
 
-use super::catalogue::{self, ALTERED_MS, CREATED_MS, NO_YES};
+use super::attributes::{self, ALTERED_MS, CREATED_MS, NO_YES};
 use super::filter::Sort;
 use super::replication::fields::{DR, DR_PROGRESS, DR_SUMMARY, HA, HA_PROGRESS, HA_SUMMARY};
 use super::reply::{Datum, Object, View, yes_or_no};
@@ -250,7 +250,7 @@ pub fn shows_attributes(view: View) -> bool {
 
 /// `None` if a display of these kinds has no such keyword.
 pub fn sort_of(view: View, kinds: &[Kind], keyword: &str) -> Option<Sort> {
-    let attribute = kinds.iter().find_map(|&kind| catalogue::find(kind, keyword));
+    let attribute = kinds.iter().find_map(|&kind| attributes::find(kind, keyword));
     if let Some(attribute) = attribute.filter(|_| shows_attributes(view)) {
         return Some(attribute.shape.sort());
     }
@@ -364,7 +364,7 @@ fn transmission_gets(source: &Source<'_>) -> String {
 
 fn definition_type(definition: &Definition) -> String {
     let code = definition.number(attribute::DEFTYPE).unwrap_or(0);
-    catalogue::DEFINITION_TYPE.show(highbar_queues::Value::Number(code)).to_string()
+    attributes::DEFINITION_TYPE.show(highbar_queues::Value::Number(code)).to_string()
 }
 
 fn ecbs(source: &Source<'_>, is_wanted: fn(Class) -> bool) -> u64 {

@@ -1,7 +1,7 @@
 //! IBM's attributes that nothing here acts on. A value that asks for something is refused, and the
 //! rest only tune what is not here.
 
-/// Attributes of IBM's queue manager that have no row in the catalogue, and are not stored. They
+/// Attributes of IBM's queue manager that have no row in `attributes`, and are not stored. They
 /// tune z/OS, linear logs, clusters, topics or IBM's own listeners, all of which fail by name.
 const WITHOUT_EFFECT: &str = "ACCTCONO ACTIVREC ACTVCONO ADOPTCHK ADOPTMCA CFCONLOS CHIADAPS \
     CHIDISPS CHISERVP CLWLDATA CLWLLEN CLWLMRUC CLWLUSEQ DEFCLXQ DNSGROUP EXPRYINT GROUPUR \
@@ -51,7 +51,7 @@ const NO_EVENTS: &str = "there are no event queues; see the console and /metrics
 const NO_SHARING: &str = "there are no queue-sharing groups";
 const NO_STREAMING: &str = "no copy of a message is put on a second queue";
 
-/// For attributes of the catalogue, and for the queue manager's where it has no such row.
+/// For those that have a row in `attributes`, and for the queue manager's where it has no such row.
 const OF_ANY_OBJECT: &[Restriction] = &[
     only("CAPEXPRY", &["NOLIMIT"], "only its producer gives a message an expiry"),
     only("CMDSCOPE", &[""], NO_SHARING),
@@ -59,7 +59,7 @@ const OF_ANY_OBJECT: &[Restriction] = &[
     only("OTELTRAC", &["QMGR", "OFF", "NONE"], "there is no tracing"),
 ];
 
-const OF_CATALOGUE: &[Restriction] = &[
+const OF_OURS: &[Restriction] = &[
     only("DEFTYPE", &["PERMDYN", "TEMPDYN"], "a model makes dynamic queues"),
     only("MAXFSIZE", &["DEFAULT"], "a queue has no file of its own; bound it by MAXDEPTH"),
     only("QSGDISP", &["QMGR", "PRIVATE"], NO_SHARING),
@@ -98,9 +98,9 @@ impl Restriction {
         rows.iter().chain(OF_ANY_OBJECT).find(|row| row.names.split(' ').any(|it| it == name))
     }
 
-    /// Of an attribute that has a row in the catalogue.
+    /// Of an attribute that has a row in `attributes`.
     pub fn of(name: &str) -> Option<&'static Self> {
-        Self::find(OF_CATALOGUE, name)
+        Self::find(OF_OURS, name)
     }
 
     pub fn allows(&self, value: &str) -> bool {

@@ -10,7 +10,7 @@ use super::command::Topic;
 use super::foreign::Restriction;
 use super::reply::{Reply, View};
 use super::vocabulary::{Verb, object_type};
-use super::{catalogue, diagnostics, fields};
+use super::{attributes, diagnostics, fields};
 
 const LINE_WIDTH: usize = 78;
 
@@ -93,14 +93,14 @@ pub fn help(topic: &Topic) -> Reply {
 
 fn push_attributes(kind: Kind, lines: &mut Vec<String>) {
     lines.push(format!("Attributes of {}, with their defaults:", object_type(kind).keyword));
-    for attribute in catalogue::of_kind(kind).filter(|attribute| attribute.has_effect) {
+    for attribute in attributes::of_kind(kind).filter(|attribute| attribute.has_effect) {
         lines.push(format!("   {:9} {:10} {}", attribute.name, attribute.default, attribute.shape));
     }
     for (title, is_restricted) in [
         ("Kept, and without effect:", false),
         ("Refused, unless the value asks for nothing:", true),
     ] {
-        let kept = catalogue::of_kind(kind).filter(|it| !it.has_effect).map(|it| it.name);
+        let kept = attributes::of_kind(kind).filter(|it| !it.has_effect).map(|it| it.name);
         push_wrapped(
             title,
             kept.filter(|it| Restriction::of(it).is_some() == is_restricted),

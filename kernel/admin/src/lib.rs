@@ -8,8 +8,8 @@
 
 extern crate alloc;
 
+mod attributes;
 mod authority;
-mod catalogue;
 mod channels;
 mod command;
 mod command_socket;

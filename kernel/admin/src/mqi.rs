@@ -16,7 +16,7 @@ use super::command::{Change, Query, Target};
 use super::filter::Pattern;
 use super::reply::{Datum, Object, Reply, View, id};
 use super::vocabulary::QUEUE_KINDS;
-use super::{catalogue, display, objects};
+use super::{attributes, display, objects};
 
 /// What any program that may open a queue must know to use it.
 const SHOWN_AT_OPEN: &[&str] = &["TYPE", "DEFTYPE", "DEFPSIST", "PROPCTL"];
@@ -208,7 +208,7 @@ async fn show(gate: Gate<'_>, view: View, object: &Definition) -> Reply {
     let query = Query {
         kinds: [object.kind].into(),
         pattern: Pattern { stem: object.name.clone(), is_generic: false },
-        keywords: catalogue::of_kind(object.kind).map(|it| it.name.into()).collect(),
+        keywords: attributes::of_kind(object.kind).map(|it| it.name.into()).collect(),
         ..Query::everything(view)
     };
     display::display(gate, &query).await
@@ -217,7 +217,7 @@ async fn show(gate: Gate<'_>, view: View, object: &Definition) -> Reply {
 fn change(kind: Kind, Object(attributes): Object) -> Result<Change, Reply> {
     let mut change = Change::default();
     for (keyword, datum) in attributes {
-        let attribute = catalogue::find(kind, &keyword).filter(|it| SETTABLE.contains(&it.name));
+        let attribute = attributes::find(kind, &keyword).filter(|it| SETTABLE.contains(&it.name));
         let attribute = attribute.ok_or_else(|| {
             refused(2067, format_args!("MQSET cannot set {keyword:?} on this queue."))
         })?;

@@ -9,7 +9,7 @@ use highbar_broker::services::records;
 use highbar_broker::system::System;
 use highbar_queues::{Definition, GetDiagnostics, Kind, Qmgr, Reason, Value, attribute};
 
-use super::catalogue::{self, ALTERED_MS, CREATED_MS};
+use super::attributes::{self, ALTERED_MS, CREATED_MS};
 use super::command::{Change, Target};
 use super::fields::HABITS;
 use super::reply::{Message, Reply, id};
@@ -56,7 +56,7 @@ pub async fn define(
         None => object_type(*kind).defaults.and_then(|name| qmgr.definition(*kind, name)),
     };
     let model = model.unwrap_or_else(|| Definition::new(*kind, ""));
-    for attribute in catalogue::of_kind(*kind) {
+    for attribute in attributes::of_kind(*kind) {
         let value = Some(attribute.value_in(&model)).filter(|value| !attribute.is_refused(value));
         definition.attributes.insert(attribute.id, value.unwrap_or(attribute.default_value()));
     }
@@ -189,7 +189,7 @@ fn check_migration(qmgr: &Qmgr, definition: &Definition) -> Result<(), Reply> {
 
 /// Every attribute that has an effect is stored, so that no later change of a default moves it.
 async fn store(system: &System, mut definition: Definition) -> Result<(), Reason> {
-    for attribute in catalogue::of_kind(definition.kind) {
+    for attribute in attributes::of_kind(definition.kind) {
         if attribute.matters_in(&definition) {
             definition.attributes.insert(attribute.id, attribute.value_in(&definition));
         } else {

@@ -8,7 +8,7 @@ use highbar_broker::system::System;
 use highbar_queues::Kind;
 use highbar_runtime::ecb::defer;
 
-use super::catalogue;
+use super::attributes;
 use super::diagnostics::AgeFinder;
 use super::fields::{self, Source};
 use super::reply::{Datum, View};
@@ -23,7 +23,7 @@ pub async fn queues(system: &System, caller: &Caller, keywords: &[&str]) -> Vec<
     let System { qmgr, security, .. } = system;
     let find = |keyword: &&str| {
         let field = fields::of_view(View::QueueStatus).find(|field| field.keyword == *keyword);
-        field.ok_or_else(|| catalogue::find(Kind::LocalQueue, keyword).expect("a known keyword"))
+        field.ok_or_else(|| attributes::find(Kind::LocalQueue, keyword).expect("a known keyword"))
     };
     let columns: Vec<_> = keywords.iter().map(find).collect();
     let (status, ages) = (qmgr.status(), AgeFinder::with_patience(system, AGES_PATIENCE_NS));

@@ -5,7 +5,7 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
-use crate::catalogue::NO_YES;
+use crate::attributes::NO_YES;
 use crate::doctor::{Finding, Holding};
 use crate::fields::{date, time};
 use crate::filter::Sort;

@@ -4,7 +4,7 @@ use alloc::string::String;
 
 use super::Refusal;
 use super::object::{Operands, name};
-use crate::catalogue::NO_YES;
+use crate::attributes::NO_YES;
 use crate::channels::{Action, Request};
 use crate::command::Command;
 use crate::lexer::{Lexer, SyntaxError, Token};

@@ -12,7 +12,7 @@ use crate::filter::{Filter, Pattern};
 use crate::lexer::{Lexer, Parameter, Spelling, SyntaxError, Token};
 use crate::reply::View;
 use crate::vocabulary::{self, NOUNS, Noun, QUEUE_KINDS};
-use crate::{catalogue, diagnostics, fields, foreign};
+use crate::{attributes, diagnostics, fields, foreign};
 
 pub fn view_of(noun: Noun) -> Option<View> {
     match noun {
@@ -98,7 +98,7 @@ fn operand(query: &mut Query, parameter: &Parameter) -> Result<(), Refusal> {
             parameter.one_value()?.one_of(&["QUEUE", "HANDLE"])?;
         }
         written => {
-            let attribute = kinds.iter().find_map(|&kind| catalogue::find_written(kind, written));
+            let attribute = kinds.iter().find_map(|&kind| attributes::find_written(kind, written));
             let keyword = attribute.map_or(written, |attribute| attribute.name);
             if sort_of(keyword).is_none() {
                 if view != View::QueueManager || foreign::queue_manager_attribute(keyword).is_none()
@@ -134,9 +134,9 @@ pub fn pattern(name: &Token, spelling: Spelling) -> Result<Pattern, SyntaxError>
         return Ok(Pattern::any());
     }
     let pattern = Pattern::new(&name.text);
-    if name.text.is_empty() || !catalogue::is_name_or_blank(&pattern.stem) {
+    if name.text.is_empty() || !attributes::is_name_or_blank(&pattern.stem) {
         return Err(
-            name.unexpected(format!("{}, or the start of one and a star", catalogue::NAME_RULE))
+            name.unexpected(format!("{}, or the start of one and a star", attributes::NAME_RULE))
         );
     }
     Ok(pattern)

@@ -8,7 +8,7 @@ use core::str::FromStr;
 use highbar_queues::{ADDRESS_BYTES_MAX, Kind, Value};
 
 use super::Refusal;
-use crate::catalogue::{self, Attribute, DEPTH_MAX, Shape};
+use crate::attributes::{self, Attribute, DEPTH_MAX, Shape};
 use crate::command::{Change, Command, Replay, Target};
 use crate::foreign::{self, Foreign, Restriction};
 use crate::lexer::{Lexer, Parameter, Spelling, SyntaxError, Token};
@@ -82,8 +82,8 @@ fn target(kind: Kind, word: Token, lexer: &mut Lexer<'_>) -> Result<Target, Synt
 
 pub fn name(parameter: &Parameter) -> Result<String, SyntaxError> {
     let value = parameter.one_value()?;
-    if value.text.is_empty() || !catalogue::is_name_or_blank(&value.text) {
-        return Err(value.unexpected(catalogue::NAME_RULE));
+    if value.text.is_empty() || !attributes::is_name_or_blank(&value.text) {
+        return Err(value.unexpected(attributes::NAME_RULE));
     }
     Ok(value.text.clone())
 }
@@ -146,7 +146,7 @@ impl Operands {
     fn change(self, kind: Kind) -> Result<Change, Refusal> {
         let mut change = Change::default();
         for parameter in &self.parameters {
-            let Some(attribute) = catalogue::find_written(kind, parameter.name()) else {
+            let Some(attribute) = attributes::find_written(kind, parameter.name()) else {
                 change.without_effect.extend(unstored(kind, parameter)?.map(String::from));
                 continue;
             };

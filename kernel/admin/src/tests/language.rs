@@ -4,7 +4,7 @@ use alloc::string::String;
 use highbar_queues::{Definition, Kind, Value};
 
 use super::{command, parsed, refusal, texts};
-use crate::catalogue::{self, ALTERED_MS, ATTRIBUTES, CREATED_MS};
+use crate::attributes::{self, ALTERED_MS, ATTRIBUTES, CREATED_MS};
 use crate::command::Command;
 use crate::dump::command_lines;
 use crate::reply::{Datum, Object, Outcome, Position};
@@ -162,7 +162,7 @@ fn a_promise_that_would_not_be_kept_fails_the_command_by_name() {
 
 #[test]
 fn the_dump_of_a_stored_value_that_is_now_refused_still_loads() {
-    let stream = catalogue::find(Kind::LocalQueue, "STREAMQ").unwrap();
+    let stream = attributes::find(Kind::LocalQueue, "STREAMQ").unwrap();
     let old = Definition::new(Kind::LocalQueue, "A").with(stream.id, Value::Text("B".into()));
     let dump = command_lines(&old, None).join("\n");
     assert!(dump.contains("\n*  STREAMQ('B')"), "{dump}");
@@ -199,7 +199,7 @@ fn where_compares_numbers_as_numbers_and_text_by_pattern() {
 }
 
 #[test]
-fn in_the_catalogue_names_and_ids_pair_off_and_defaults_are_possible() {
+fn attributes_names_and_ids_pair_off_and_defaults_are_possible() {
     for attribute in ATTRIBUTES {
         assert!(attribute.shape.read(attribute.default).is_some(), "{}", attribute.name);
         assert!(!attribute.is_refused(&attribute.default_value()), "{}", attribute.name);
@@ -213,7 +213,7 @@ fn in_the_catalogue_names_and_ids_pair_off_and_defaults_are_possible() {
             );
         }
         for &kind in attribute.kinds {
-            assert_eq!(catalogue::find(kind, attribute.name), Some(attribute));
+            assert_eq!(attributes::find(kind, attribute.name), Some(attribute));
         }
     }
 }

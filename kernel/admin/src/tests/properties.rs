@@ -9,7 +9,7 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
 use super::parsed;
-use crate::catalogue::{self, Attribute, Shape};
+use crate::attributes::{self, Attribute, Shape};
 use crate::command::Command;
 use crate::dump::command_lines;
 use crate::foreign::Restriction;
@@ -56,7 +56,7 @@ impl Dice {
             self.text(NAME_ALPHABET, 47) + "q"
         };
         let mut definition = Definition::new(kind, &name);
-        for attribute in catalogue::of_kind(kind) {
+        for attribute in attributes::of_kind(kind) {
             if self.below(2) == 0 {
                 definition.attributes.insert(attribute.id, self.value(attribute));
             }
@@ -87,7 +87,7 @@ fn a_dump_loads_again_unchanged_whatever_the_defaults_are() {
         loaded
             .attributes
             .extend(change.values.into_iter().map(|(attribute, value)| (attribute.id, value)));
-        for attribute in catalogue::of_kind(kind) {
+        for attribute in attributes::of_kind(kind) {
             assert_eq!(attribute.value_in(&loaded), attribute.value_in(&original), "seed {seed}");
         }
     }
@@ -110,7 +110,7 @@ fn damaged_script(dice: &mut Dice) -> Vec<u8> {
         let end = (at + dice.below(3).pow(3)).min(bytes.len());
         let insert = match dice.below(5) {
             0 => format!(" {} {}", dice.pick(VERBS).0, dice.pick(NOUNS).0).into_bytes(),
-            1 => format!(" {}", dice.pick(catalogue::ATTRIBUTES).name).into_bytes(),
+            1 => format!(" {}", dice.pick(attributes::ATTRIBUTES).name).into_bytes(),
             2 => [dice.below(256) as u8].into(),
             _ => dice.text("()'+-=*;,? \t\r\né\u{2028}9", 4).into_bytes(),
         };

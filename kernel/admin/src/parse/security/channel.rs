@@ -9,7 +9,7 @@ use highbar_broker::security::rules::{ChannelKind, INSTANCES_MAX, MESSAGE_BYTES_
 use highbar_broker::security::subject::SubjectPattern;
 
 use super::{DESCRIPTION, NAME, Refusal, TextRule, Words};
-use crate::catalogue::{NAME_RULE, NO_YES, is_name_or_blank};
+use crate::attributes::{NAME_RULE, NO_YES, is_name_or_blank};
 use crate::filter::Pattern;
 use crate::lexer::{Parameter, alternatives};
 use crate::reply::View;

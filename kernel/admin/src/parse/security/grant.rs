@@ -9,7 +9,7 @@ use highbar_broker::security::rules::CLASS_PROFILE;
 use highbar_broker::security::{Authority, Grant, Holder, ObjectType};
 
 use super::{NAME, Refusal, TextRule, Words};
-use crate::catalogue::GENERIC_NAME_RULE;
+use crate::attributes::GENERIC_NAME_RULE;
 use crate::filter::Pattern;
 use crate::lexer::Parameter;
 use crate::reply::View;

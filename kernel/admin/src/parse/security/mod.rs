@@ -13,7 +13,7 @@ use highbar_broker::security::is_name;
 
 use super::Refusal;
 use super::object::Operands;
-use crate::catalogue::NO_YES;
+use crate::attributes::NO_YES;
 use crate::filter::{Filter, Pattern};
 use crate::lexer::{Lexer, Parameter, SyntaxError, Token};
 use crate::reply::View;
