@@ -11,7 +11,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use highbar_hal::Endpoint;
 use highbar_runtime::ecb::Ecbs;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 const CAUSE_CHARACTERS_MAX: usize = 200;
 
@@ -31,23 +32,24 @@ pub struct Seen {
 }
 
 /// IDs are strings, as many tools round a JSON number of 64 bits.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    epoch: u64,
+    primary: String,
+    in_sync: Option<String>,
+}
+
 impl Roles {
-    pub fn from_json(json: &[u8]) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Stored {
-            epoch: u64,
-            primary: String,
-            in_sync: Option<String>,
-        }
+    fn from_json(json: &[u8]) -> Option<Self> {
         let Stored { epoch, primary, in_sync } = serde_json::from_slice(json).ok()?;
         let id = |text: String| u64::from_str_radix(&text, 16);
         Some(Self { epoch, primary: id(primary).ok()?, in_sync: in_sync.map(id).transpose().ok()? })
     }
 
     fn to_json(self) -> String {
-        let Self { epoch, primary, in_sync } = self;
-        let in_sync = in_sync.map_or("null".into(), |id| format!(r#""{id:016x}""#));
-        format!(r#"{{"epoch":{epoch},"primary":"{primary:016x}","in_sync":{in_sync}}}"#)
+        let (Self { epoch, primary, in_sync }, id) = (self, |id| format!("{id:016x}"));
+        let stored = Stored { epoch, primary: id(primary), in_sync: in_sync.map(id) };
+        serde_json::to_string(&stored).expect("there are no maps to have odd keys")
     }
 }
 
@@ -69,7 +71,7 @@ impl Etcd {
 
     /// Linearizable. Tries each member once.
     pub async fn read(&self) -> Result<Seen, String> {
-        let request = format!(r#"{{"key":"{}"}}"#, self.key_base64);
+        let request = json!({"key": self.key_base64});
         let mut causes = Vec::new();
         loop {
             match self.ask("/v3/kv/range", &request, |reply| seen(&reply.kvs)).await {
@@ -86,19 +88,19 @@ impl Etcd {
     /// an outer error the write may have been made, or may yet be.
     pub async fn swap(&self, revision: u64, roles: Roles) -> Result<Result<Seen, Seen>, String> {
         let (key, value) = (&self.key_base64, BASE64.encode(roles.to_json()));
-        let compare = format!(
-            r#"{{"key":"{key}","target":"MOD","result":"EQUAL","mod_revision":"{revision}"}}"#
-        );
-        let put = format!(r#"{{"request_put":{{"key":"{key}","value":"{value}"}}}}"#);
-        let get = format!(r#"{{"request_range":{{"key":"{key}"}}}}"#);
-        let request = format!(r#"{{"compare":[{compare}],"success":[{put}],"failure":[{get}]}}"#);
+        let seen = revision.to_string();
+        let request = json!({
+            "compare": [{"key": key, "target": "MOD", "result": "EQUAL", "mod_revision": seen}],
+            "success": [{"request_put": {"key": key, "value": value}}],
+            "failure": [{"request_range": {"key": key}}],
+        });
         self.ask("/v3/kv/txn", &request, |reply| swapped(reply, roles)).await
     }
 
     async fn ask<T>(
         &self,
         path: &str,
-        request: &str,
+        request: &Value,
         interpret: impl FnOnce(Reply) -> Result<T, String>,
     ) -> Result<T, String> {
         let index = self.current.get();

@@ -8,6 +8,7 @@ use core::future::poll_fn;
 use highbar_hal::{Endpoint, NetError};
 use highbar_runtime::ecb::Ecbs;
 use httparse::Status::{Complete, Partial};
+use serde_json::Value;
 
 /// Many times what etcd says about one short key.
 const RESPONSE_BYTES_MAX: usize = 16 << 10;
@@ -20,7 +21,13 @@ pub struct Response {
     pub body: Vec<u8>,
 }
 
-pub async fn post(ecbs: &Ecbs, to: &Endpoint, path: &str, json: &str) -> Result<Response, String> {
+pub async fn post(
+    ecbs: &Ecbs,
+    to: &Endpoint,
+    path: &str,
+    body: &Value,
+) -> Result<Response, String> {
+    let json = body.to_string();
     // `hasleader` makes a member that is cut off refuse at once, where it would otherwise wait.
     let request = format!(
         "POST {path} HTTP/1.1\r\nHost: {to}\r\nContent-Type: application/json\r\n\
