@@ -134,7 +134,7 @@ impl Inlet<'_> {
         let (node, qmgr) = (self.node, &self.node.qmgr);
         let wants_resync = node.wants_repair() || node.recollection.wants_resync.get();
         let asked = [qmgr.batch_limits().0 as u64, wants_resync.into()];
-        send(self.link, Kind::Follow, &asked, &node.report(self.source.side.tier).encode());
+        send(self.link, Kind::Follow, &asked, &node.report_to_send(self.source.side.tier));
         let [mut sequence, keeps_tail, needs_resync, is_rewrite] =
             self.receive().await?.of_kind(Kind::Accept)?.numbers()?;
         if keeps_tail == 0 || qmgr.lost_counter().is_some() {

@@ -143,7 +143,7 @@ async fn converse(
             return Err(Break::Link("no heartbeat".into()));
         }
         if link.unsent_bytes() < UNSENT_BYTES_MAX && sent.replace(due) != Some(due) {
-            send(link, Kind::Heartbeat, &[], &node.report(side.tier).encode());
+            send(link, Kind::Heartbeat, &[], &node.report_to_send(side.tier));
         }
         node.changes.add(waker);
         match link.poll_flush(waker) {

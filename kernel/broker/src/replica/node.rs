@@ -4,6 +4,7 @@ use alloc::collections::BTreeSet;
 use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::net::SocketAddr;
 use core::task::Waker;
@@ -249,7 +250,7 @@ impl Node {
     pub fn report(&self, tier: Tier) -> Report {
         let (qmgr, standby) = (&self.qmgr, &self.standby);
         let facts = Facts {
-            serial: self.serial.replace(self.serial.get() + 1),
+            serial: self.serial.get(),
             stage: self.stage.get(),
             may_lead: self.stage.get() != Stage::Leaving
                 && self.ecbs.poll_stopping(Waker::noop()).is_pending()
@@ -267,6 +268,11 @@ impl Node {
         };
         let tail = qmgr.tail().or_else(|| qmgr.shipment().map(|shipment| shipment.mark));
         Report { standing: self.standing.get(), lineage: qmgr.lineage(), tail, facts }
+    }
+
+    pub fn report_to_send(&self, tier: Tier) -> Vec<u8> {
+        self.serial.update(|serial| serial + 1);
+        self.report(tier).encode()
     }
 
     fn feeding(&self, tier: Tier) -> Option<Feeding> {

@@ -49,7 +49,7 @@ pub struct Facts {
     pub volume: u64,
     /// New with each IPL.
     pub incarnation: u64,
-    /// Rises with each report, as one link may overtake the other.
+    /// Rises with each report that is sent, as one link may overtake the other.
     pub serial: u64,
     pub name: String,
     pub mode: Option<Mode>,
