@@ -10,7 +10,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, bail, ensure};
 use highbar_kernel::admin::{Object, Reply, mqsc_lines};
-use highbar_kernel::replica::STEPPING_DOWN;
+use highbar_kernel::replica::Refusal;
 use highbar_linux::{Volume, VolumeError};
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -198,7 +198,7 @@ impl Manager {
                 Ok(reply) if reply.is_ok() => return Ok(()),
                 Ok(reply) => {
                     let text = mqsc_lines(&reply).join(" ");
-                    (text.contains(STEPPING_DOWN), anyhow::Error::msg(text))
+                    (text.contains(&Refusal::SteppingDown.to_string()), anyhow::Error::msg(text))
                 }
                 Err(failure) => (lock(&self.state).process.is_some(), failure),
             };

@@ -56,7 +56,8 @@ pub async fn run(system: &System, command: Command) -> Result<Reply, Reply> {
     if let Some(cause) = absence(system, view) {
         return Err(refused(cause));
     }
-    system.replica.command(command).await.map_err(|cause| {
+    system.replica.command(command).await.map_err(|refusal| {
+        let cause = format!("{refusal}");
         Reply::failed(id::REFUSED, format!("That was refused: {}.", cause.trim_end_matches('.')))
     })?;
     Ok(Reply::done(id::REPLICATION_CHANGED, done))

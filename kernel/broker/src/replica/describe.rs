@@ -7,12 +7,12 @@ use core::net::IpAddr;
 
 use highbar_hal::Endpoint;
 
+use super::election;
 use super::node::Node;
 use super::report::{Report, Stage, Tier};
 use super::side::Side;
-use super::{
+use super::status::{
     DrRole, DrStatus, HaRole, HaStatus, Location, Progress, Replication, Split, State, Status,
-    election,
 };
 
 /// How often the console hears of progress, and of a cause that keeps changing.
@@ -30,42 +30,39 @@ impl Node {
             peers: side.peering.peers.clone(),
             replication: self.replication(side),
         });
-        Status { ha: self.ha.as_ref().map(|side| self.ha_status(side)), dr }
+        Status { ha: self.ha_status(), dr }
     }
 
-    fn ha_status(&self, side: &Side) -> HaStatus {
+    fn ha_status(&self) -> Option<HaStatus> {
+        let side = self.ha.as_ref()?;
         let (mine, last) = (self.report(Tier::Ha), side.last_heard());
-        let is_there =
-            last.as_ref().map_or(mine.standing.preferred.get().is_some_and(|it| it != 0), |it| {
-                election::is_preferred(it, &mine)
-            });
-        let preferred =
-            match (election::is_preferred(&mine, &mine), is_there && last.is_some(), is_there) {
-                (true, true, _) | (false, _, false) => None,
-                (true, false, _) => Some(Location::Here),
-                (false, _, true) => Some(Location::Partner),
-            };
+        let is_here = election::is_preferred(&mine, &mine);
+        let is_there = match &last {
+            Some(theirs) => election::is_preferred(theirs, &mine),
+            None => !is_here && mine.standing.preferred.get().is_some_and(|it| it != 0),
+        };
+        let location = if is_here { Location::Here } else { Location::Partner };
         let links =
             side.peering.peers.iter().cloned().zip(side.links.iter().map(|it| it.get().is_some()));
-        HaStatus {
-            mode: self.mode,
+        Some(HaStatus {
+            mode: mine.facts.mode?,
             role: role(&mine),
             partner_role: self.reached(side).as_deref().map(role),
             is_suspended: self.is_suspended(),
             is_waiting: mine.facts.stage == Stage::Waiting,
             partner_is_suspended: last.as_ref().is_some_and(|it| it.is_suspended()),
-            preferred,
+            preferred: (is_here != is_there).then_some(location),
             links: links.collect(),
             witness_answers: self.witness.as_ref().map(|it| it.answers.get() == Some(true)),
             partner_address: last.and_then(|it| client_address(&it, side)),
             epoch: mine.lineage.counter(),
             replication: self.replication(side),
-        }
+        })
     }
 
     fn reached(&self, side: &Side) -> Option<alloc::rc::Rc<Report>> {
         side.heard(self.ticks.get())
-            .filter(|it| side.conversations.get() > 0 && it.facts.stage != Stage::Leaving)
+            .filter(|it| side.is_connected() && it.facts.stage != Stage::Leaving)
     }
 
     fn replication(&self, side: &Side) -> Replication {
@@ -91,7 +88,7 @@ impl Node {
             }
             _ => lacking_bytes,
         };
-        let noted = self.recollection.causes[side.tier as usize].borrow().clone();
+        let noted = self.memo(side.tier).cause.borrow().clone();
         let cause = match state {
             State::Normal => None,
             State::Partitioned(_) => Some(remedy(side.tier).into()),
@@ -172,7 +169,7 @@ impl Narrator {
     pub fn tell(&mut self, node: &Node, side: &Side) {
         let (Replication { state, cause, .. }, tier) = (node.replication(side), side.tier);
         if state == State::Normal {
-            node.recollection.causes[tier as usize].take();
+            node.memo(tier).cause.take();
         }
         let is_due = node.ticks.get() - self.told_tick >= TICKS_PER_PROGRESS;
         let is_moving = matches!(state, State::Synchronizing(it) if it.percent_done > 0);
@@ -195,7 +192,7 @@ impl Narrator {
                     seconds_left.map(|seconds| format!(", {seconds} s left")).unwrap_or_default();
                 ("REPL0022I", format!("Synchronization in progress: {percent_done}% done{left}"))
             }
-            State::Unavailable if node.stage.get() == Stage::Waiting => {
+            State::Unavailable if node.role.stage.get() == Stage::Waiting => {
                 ("REPL0023W", "waiting for the partner, which may have later work".into())
             }
             State::Unavailable => ("REPL0024W", "the partner is unavailable".into()),

@@ -3,7 +3,7 @@
 mod http;
 
 use alloc::format;
-use alloc::string::{String, ToString};
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::cell::Cell;
 
@@ -88,7 +88,7 @@ impl Etcd {
     /// an outer error the write may have been made, or may yet be.
     pub async fn swap(&self, revision: u64, roles: Roles) -> Result<Result<Seen, Seen>, String> {
         let (key, value) = (&self.key_base64, BASE64.encode(roles.to_json()));
-        let seen = revision.to_string();
+        let seen = format!("{revision}");
         let request = json!({
             "compare": [{"key": key, "target": "MOD", "result": "EQUAL", "mod_revision": seen}],
             "success": [{"request_put": {"key": key, "value": value}}],
@@ -141,13 +141,7 @@ struct Entry {
 
 #[derive(Deserialize)]
 struct Nested {
-    response_range: Option<Range>,
-}
-
-#[derive(Deserialize)]
-struct Range {
-    #[serde(default)]
-    kvs: Vec<Entry>,
+    response_range: Option<Reply>,
 }
 
 const NOT_ETCD: &str = "the reply is not from the v3 gateway of etcd 3.4 or later";
@@ -167,7 +161,7 @@ fn reply(response: http::Response) -> Result<Reply, String> {
 }
 
 fn revision(text: &str) -> Result<u64, String> {
-    text.parse().map_err(|_| NOT_ETCD.to_string())
+    text.parse().map_err(|_| NOT_ETCD.into())
 }
 
 fn seen(entries: &[Entry]) -> Result<Seen, String> {

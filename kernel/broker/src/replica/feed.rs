@@ -10,17 +10,18 @@ use core::task::Poll;
 
 use highbar_hal::Frame;
 use highbar_queues::{Retention, Shipment};
-use highbar_runtime::ecb::{defer, race, wait_for};
+use highbar_runtime::ecb::{race, wait_for};
 use highbar_store::layout::lineage::MarkFlags;
 use highbar_store::layout::log::{LogBlock, LogMark};
 use highbar_store::layout::{self, HEADER_BYTES, PAYLOAD_BYTES};
 
 use super::election;
 use super::link::Link;
-use super::message::{Break, DATA_BYTES_MAX, Kind, Message, send, send_data};
+use super::message::{Break, DATA_BYTES_MAX, Kind, Message, flush, receive, send, send_data};
 use super::node::{Node, PATIENT_DETECTIONS};
 use super::report::{Report, Tier};
 use super::resync;
+use super::role::{Service, Standby};
 use super::side::{Meter, Side};
 
 /// A follower that was no further behind than this has caught up.
@@ -32,12 +33,12 @@ const RESYNCS_MAX: u32 = 2;
 /// Lets batches gather for a follower that nobody waits for, which saves reads and its flushes.
 const GATHERING_NS: u64 = 5_000_000;
 
-pub struct Outlet<'a> {
-    pub node: &'a Node,
-    pub side: &'a Side,
-    pub link: &'a Link,
+struct Outlet<'a> {
+    node: &'a Node,
+    side: &'a Side,
+    link: &'a Link,
     /// How much the follower takes at once.
-    pub batch_bytes: usize,
+    batch_bytes: usize,
     /// Until it is accepted, the follower's sequences may mean other batches.
     is_accepted: Cell<bool>,
     holds_log: Cell<bool>,
@@ -53,22 +54,20 @@ struct Plan {
 }
 
 pub async fn feed(node: &Node, side: &Side, link: &Link, mut request: Message) -> Break {
-    let asked = request
-        .numbers()
-        .and_then(|numbers| Ok((numbers, Rc::new(Report::decode(request.rest())?))));
-    let ([batch_bytes, wants_resync], theirs) = match asked {
+    let mut hear = || {
+        let (numbers, theirs) = (request.numbers()?, Rc::new(Report::decode(request.rest())?));
+        node.hear(side, &theirs).map(|()| (numbers, theirs))
+    };
+    let ([batch_bytes, wants_resync], theirs) = match hear() {
         Ok(asked) => asked,
         Err(ending) => return ending,
     };
-    if let Err(cause) = node.hear(side, &theirs) {
-        return Break::Unable(cause);
-    }
     let feed = &side.feed;
     feed.end();
     feed.follower.set(Some(theirs.facts.volume));
     feed.flushed.set(0);
     feed.meter.set(Meter::default());
-    node.standby.ticks_without_stream.update(|ticks| if side.tier == Tier::Ha { 0 } else { ticks });
+    node.role.ticks_without_stream.update(|ticks| if side.tier == Tier::Ha { 0 } else { ticks });
     node.announce();
 
     let generation = feed.generation.get();
@@ -102,18 +101,14 @@ impl Outlet<'_> {
         let (node, feed) = (self.node, &self.side.feed);
         let mut plan = self.plan(theirs, wants_resync)?;
         while plan.needs_new_epoch {
-            node.standby.wants_new_epoch.set(true);
+            node.role.wants_new_epoch.set(true);
             node.stir();
-            node.until(|| !node.standby.wants_new_epoch.get()).await;
+            node.until(|| !node.role.wants_new_epoch.get()).await;
             plan = self.plan(theirs, wants_resync)?;
         }
         let Plan { mut from, keeps_tail, needs_resync, is_rewrite, .. } = plan;
-        send(
-            self.link,
-            Kind::Accept,
-            &[from, keeps_tail.into(), needs_resync.into(), is_rewrite.into()],
-            &[],
-        );
+        let terms = [from, keeps_tail.into(), needs_resync.into(), is_rewrite.into()];
+        send(self.link, Kind::Accept, &terms, &[]);
         self.is_accepted.set(true);
         self.note_flushed(if needs_resync { 0 } else { from });
 
@@ -125,13 +120,13 @@ impl Outlet<'_> {
             let retain = |position| {
                 retention = self.holds_log.get().then(|| node.qmgr.retain_log_from(position))
             };
-            from = resync::send_difference(self, retain).await?;
+            from = resync::send_difference(node, self.link, feed, self.batch_bytes, retain).await?;
         }
         race(self.ship(from, retention), self.hear_flushes()).await
     }
 
     fn plan(&self, theirs: &Report, wants_resync: bool) -> Result<Plan, Break> {
-        let (Node { qmgr, standby, .. }, tier) = (self.node, self.side.tier);
+        let (Node { qmgr, role, .. }, tier) = (self.node, self.side.tier);
         let mine = self.node.report(tier);
         let is_rewrite = election::split(&mine, theirs).bytes_there > 0;
         if is_rewrite && !election::overrules(&mine, theirs) {
@@ -145,7 +140,7 @@ impl Outlet<'_> {
             is_rewrite || wants_resync || is_behind && qmgr.log_after(from).is_none();
 
         // Commits must not wait for a resync, nor may the witness go on naming a volume that lacks work.
-        let is_as_awaited = standby.awaited.get() == Some(theirs.facts.volume)
+        let is_as_awaited = role.standby.get().awaited() == Some(theirs.facts.volume)
             && theirs.facts.lost_counter.is_none();
         let must_give_up = qmgr.awaits_standby() && (needs_resync || is_behind || !is_as_awaited);
         // If it has led since, only the witness can tell whether this machine still does.
@@ -153,13 +148,8 @@ impl Outlet<'_> {
             && theirs.lineage.counter() >= mine.lineage.counter()
             && theirs.lineage.epoch() != mine.lineage.epoch();
         let needs_new_epoch = tier == Tier::Ha && qmgr.leads() && (must_give_up || may_be_deposed);
-        Ok(Plan {
-            from,
-            keeps_tail: is_prefix && !is_rewrite,
-            needs_resync,
-            is_rewrite,
-            needs_new_epoch,
-        })
+        let keeps_tail = is_prefix && !is_rewrite;
+        Ok(Plan { from, keeps_tail, needs_resync, is_rewrite, needs_new_epoch })
     }
 
     async fn keep_alive(&self) -> Result<Infallible, Break> {
@@ -185,20 +175,9 @@ impl Outlet<'_> {
         }
     }
 
-    pub async fn receive(&self) -> Result<Message, Break> {
-        Message::new(wait_for(|waker| self.link.poll_receive(waker)).await?)
-    }
-
-    /// Also lets other ECBs run, as a fast link may never make this wait.
-    pub async fn flush(&self) -> Result<(), Break> {
-        wait_for(|waker| self.link.poll_flush(waker)).await?;
-        defer().await;
-        Ok(())
-    }
-
     async fn hear_flushes(&self) -> Result<Infallible, Break> {
         loop {
-            let [sequence] = self.receive().await?.of_kind(Kind::Flushed)?.numbers()?;
+            let [sequence] = receive(self.link).await?.of_kind(Kind::Flushed)?.numbers()?;
             self.note_flushed(sequence);
             if self.side.feed.awaits_root.take() {
                 self.node.announce();
@@ -212,8 +191,9 @@ impl Outlet<'_> {
         if self.side.tier == Tier::Ha {
             node.qmgr.acknowledge(sequence);
         }
-        let is_new_standby = node.qmgr.awaits_standby() && !node.standby.is_vouched_for.get();
-        if is_new_standby || !node.may_serve.get() && node.qmgr.leads() {
+        let is_new_standby = matches!(node.role.standby.get(), Standby::Awaited(_));
+        let may_serve = matches!(node.role.service(), Service::Starting | Service::Open);
+        if is_new_standby || !may_serve && node.qmgr.leads() {
             node.stir();
         }
     }
@@ -274,9 +254,9 @@ impl Outlet<'_> {
             send_data(self.link, part);
             if records.remaining() == 0 {
                 send(self.link, Kind::End, &[true.into()], &[]);
-                return self.flush().await;
+                return flush(self.link).await;
             }
-            self.flush().await?;
+            flush(self.link).await?;
         }
     }
 
@@ -323,7 +303,7 @@ impl Outlet<'_> {
             }
             feed.count(frames.len() * PAYLOAD_BYTES);
             drop(frames);
-            self.flush().await?;
+            flush(self.link).await?;
         }
         Ok(())
     }

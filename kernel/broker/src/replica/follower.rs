@@ -1,39 +1,20 @@
 //! The follower's end of a stream.
-//!
-//! It is given up only while it waits for the leader, never halfway through a write.
 
 use alloc::rc::Rc;
 use core::cell::Cell;
 use core::convert::Infallible;
-use core::task::Poll;
 
-use highbar_runtime::ecb::{defer, race, wait_for};
+use highbar_runtime::ecb::race;
 use highbar_store::memory::Chain;
 
-use super::link::Link;
-use super::message::{Break, Kind, Message, refuse, send};
+use super::inlet::{Inlet, Source};
+use super::message::{Break, Kind, refuse, send};
 use super::node::Node;
-use super::report::{Report, Stage, Tier};
-use super::side::Side;
+use super::role::Intake;
 use super::{election, resync};
 
 /// After either end has said that it cannot go on.
 const REFUSED_DETECTIONS: u64 = 2;
-
-pub struct Inlet<'a> {
-    pub node: &'a Node,
-    source: &'a Source<'a>,
-    pub link: &'a Link,
-    /// Otherwise damage that comes to light ends the stream, so that the next can repair it.
-    is_repairing: Cell<bool>,
-}
-
-struct Source<'a> {
-    side: &'a Side,
-    incarnation: u64,
-    /// Which of the side's addresses.
-    index: usize,
-}
 
 pub async fn follow(node: Rc<Node>) {
     let recollection = &node.recollection;
@@ -41,7 +22,7 @@ pub async fn follow(node: Rc<Node>) {
         node.ecbs.sleep_until(recollection.follows_again_ns.get()).await;
         let source = node.changes.until(|| node.source(attempt)).await;
         let tier = source.side.tier;
-        node.following.set(Some(tier));
+        assert_eq!(node.role.intake.replace(Intake::Following(tier)), Intake::Idle);
         node.announce();
 
         let unwanted = async {
@@ -70,22 +51,12 @@ pub async fn follow(node: Rc<Node>) {
             );
             node.ipl_again().await;
         }
-        node.following.set(None);
+        node.role.intake.update(Intake::end_stream);
         node.announce();
     }
 }
 
 impl Node {
-    fn may_follow(&self, tier: Tier) -> bool {
-        let is_in_role = match tier {
-            Tier::Ha => self.stage.get() == Stage::Waiting && !self.is_suspended(),
-            Tier::Dr => {
-                self.stage.get() == Stage::Leading && self.is_dr_secondary() && !self.qmgr.leads()
-            }
-        };
-        is_in_role && !self.is_taking_over.get() && !self.qmgr.has_failed()
-    }
-
     fn source(&self, attempt: usize) -> Option<Source<'_>> {
         let side = self.sides().find(|side| self.may_follow(side.tier))?;
         let theirs = side.heard_if(self.ticks.get(), |it| it.is_source(side.tier))?;
@@ -98,23 +69,6 @@ impl Node {
         let mut indexes = (0..count).map(|offset| (attempt + offset) % count);
         let index = indexes.find(|index| side.links[*index].get() == Some(theirs.facts.volume))?;
         Some(Source { side, incarnation: theirs.facts.incarnation, index })
-    }
-
-    fn wants(&self, source: &Source<'_>) -> bool {
-        let is_it = |it: &Report| {
-            it.facts.incarnation == source.incarnation && it.is_source(source.side.tier)
-        };
-        self.may_follow(source.side.tier) && source.side.heard_if(self.ticks.get(), is_it).is_some()
-    }
-
-    pub fn wants_repair(&self) -> bool {
-        self.is_damaged() && !self.recollection.repair_has_failed.get()
-    }
-
-    /// What was sent on from here may no longer be this volume's history.
-    pub fn end_feeds(&self) {
-        self.sides().for_each(|side| side.feed.end());
-        self.announce();
     }
 }
 
@@ -138,14 +92,13 @@ impl Inlet<'_> {
         let [mut sequence, keeps_tail, needs_resync, is_rewrite] =
             self.receive().await?.of_kind(Kind::Accept)?.numbers()?;
         if keeps_tail == 0 || qmgr.lost_counter().is_some() {
-            node.was_in_sync.update(|was| was && qmgr.lost_counter().is_none());
+            node.role.was_in_sync.update(|was| was && qmgr.lost_counter().is_none());
             qmgr.drop_tail().await.map_err(|fault| Break::Unable(fault.0))?;
         }
         if needs_resync != 0 {
-            node.was_in_sync.set(false);
+            node.role.was_in_sync.set(false);
             qmgr.settle_tail();
-            sequence =
-                resync::take_difference(self, self.source.side.tier, is_rewrite != 0).await?;
+            sequence = resync::take_difference(self, is_rewrite != 0).await?;
             self.is_repairing.set(false);
             send(self.link, Kind::Flushed, &[sequence], &[]);
         }
@@ -171,48 +124,6 @@ impl Inlet<'_> {
                 }
                 _ => return Err(Break::unexpected()),
             }
-        }
-    }
-
-    /// The next message that is more than a sign of life.
-    pub async fn receive(&self) -> Result<Message, Break> {
-        let (node, side) = (self.node, self.source.side);
-        loop {
-            let asked_tick = node.ticks.get();
-            let mut has_waited = false;
-            let received = wait_for(|waker| {
-                if !node.wants(self.source) || node.wants_repair() && !self.is_repairing.get() {
-                    return Poll::Ready(Err(Break::Passing));
-                }
-                if let Poll::Ready(Err(error)) = self.link.poll_flush(waker) {
-                    return Poll::Ready(Err(error.into()));
-                }
-                match self.link.poll_receive(waker) {
-                    Poll::Pending if node.ticks.get() - asked_tick >= side.silent_ticks_max => {
-                        Poll::Ready(Err(Break::Link(
-                            "the leader's stream has fallen silent".into(),
-                        )))
-                    }
-                    Poll::Pending => {
-                        has_waited = true;
-                        node.changes.wait(waker)
-                    }
-                    Poll::Ready(bytes) => Poll::Ready(bytes.map_err(Break::from)),
-                }
-            });
-            let mut message = Message::new(received.await?)?;
-            if message.kind == Kind::Committed {
-                let [committed] = message.numbers()?;
-                if node.qmgr.tail().is_some_and(|tail| tail.reaches.sequence <= committed) {
-                    node.qmgr.settle_tail();
-                }
-                continue;
-            }
-            // A leader that is always ahead must not keep the heartbeats from running.
-            if !has_waited && message.kind != Kind::End {
-                defer().await;
-            }
-            return Ok(message);
         }
     }
 }

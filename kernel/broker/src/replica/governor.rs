@@ -1,60 +1,113 @@
-//! The one ECB that changes roles: it takes over, gives the standby up or waits for it, and steps down.
+//! The one ECB that changes roles, by carrying out what [`Situation::decide`] says.
 
 use alloc::rc::Rc;
 use core::task::Poll;
 
 use highbar_runtime::ecb::wait_for;
 
+use super::decision::{Action, DEPOSED, Situation};
 use super::election;
-use super::node::{Node, PATIENT_DETECTIONS};
+use super::node::{Node, PARTING_NS, PATIENT_DETECTIONS};
 use super::report::{Report, Stage, Tier};
+use super::role::{Intake, Service, Standby};
+use super::side::Feed;
 use super::witness::{Claim, Denial};
-
-/// For the last report, and the last replies to clients, to be sent.
-const PARTING_NS: u64 = 100_000_000;
-const DEPOSED: &str = "the witness names the partner";
 
 pub async fn govern(node: Rc<Node>) {
     loop {
         let revision = node.revision.get();
         if node.ticks.get() >= node.forced_until_tick.get() {
-            node.recollection.is_forced.iter().for_each(|is_forced| is_forced.set(false));
+            node.end_orders();
         }
-        match node.stage.get() {
-            Stage::Waiting if node.should_take_over() => node.take_over().await,
-            Stage::Waiting => {}
-            Stage::Leading if node.qmgr.leads() => node.keep_leading().await,
-            Stage::Leading if node.is_forced(Tier::Dr) => node.take_over().await,
-            Stage::Leading => node.keep_leading_copies(),
-            Stage::Leaving => return,
+        if node.role.stage.get() == Stage::Leaving {
+            return;
+        }
+        if let Service::DueBy(tick) = node.role.service()
+            && (tick <= node.ticks.get() || node.role.standby.get().is_in_sync())
+        {
+            assert!(node.qmgr.leads());
+            node.role.advance(Service::Starting);
+            node.stir();
+        }
+        assert_eq!(node.role.standby.get().awaited().is_some(), node.qmgr.awaits_standby());
+        if let Some(action) = node.situation().decide() {
+            node.carry_out(action).await;
         }
         node.until(|| node.revision.get() != revision).await;
     }
 }
 
 impl Node {
-    fn should_take_over(&self) -> bool {
-        let partner = self.partner();
-        if self.ha.is_none() || self.is_forced(Tier::Ha) || self.is_forced(Tier::Dr) {
-            return !partner.is_some_and(|it| it.leads());
-        }
-        match partner {
-            Some(theirs) => {
-                !theirs.leads() && election::wins(&self.report(Tier::Ha), &theirs, self.mode)
-            }
-            None if self.ticks.get() < self.detection_ticks => false,
-            None => election::wins_alone(&self.report(Tier::Ha), self.mode, self.was_in_sync.get()),
+    fn situation(&self) -> Situation {
+        let feed = self.ha.as_ref().map(|ha| &ha.feed).filter(|feed| feed.is_caught_up.get());
+        let mine = self.report(Tier::Ha);
+        Situation {
+            partner: self.partner(),
+            is_early: self.ticks.get() < self.detection_ticks,
+            was_in_sync: self.role.was_in_sync.get(),
+            writes: self.qmgr.leads(),
+            is_deposed: self
+                .witness
+                .as_ref()
+                .is_some_and(|it| it.has_deposed(mine.lineage.counter())),
+            is_made_ha_primary: self.memo(Tier::Ha).is_forced.get(),
+            is_made_dr_primary: self.memo(Tier::Dr).is_forced.get(),
+            is_made_dr_secondary: self.role.wants_dr_secondary.get(),
+            standby: self.role.standby.get(),
+            caught_up: feed.and_then(|feed| feed.follower.get()),
+            is_stalled: self.role.ticks_without_stream.get() >= self.detection_ticks
+                || self.role.ticks_without_flush.get() >= self.detection_ticks * PATIENT_DETECTIONS,
+            wants_new_epoch: self.role.wants_new_epoch.get(),
+            mine,
         }
     }
 
+    async fn carry_out(&self, action: Action) {
+        match action {
+            Action::TakeOver => self.take_over().await,
+            Action::StandBack => {
+                assert_eq!(
+                    self.role.service(),
+                    Service::Withheld,
+                    "clients would outlast its lead"
+                );
+                self.role.stage.set(Stage::Waiting);
+                self.announce();
+            }
+            Action::BecomeSecondary => {
+                self.come_to_rest().await;
+                self.change_standing(|standing| standing.is_dr_secondary.set(1));
+                self.step_down("it is now the DR secondary").await;
+            }
+            Action::StepDown(reason) => self.step_down(reason).await,
+            Action::HandOver(reason) => {
+                self.come_to_rest().await;
+                self.role.advance(Service::HandedOver);
+                self.step_down(reason).await;
+            }
+            Action::GoAlone => self.go_alone().await,
+            Action::Await(volume) => {
+                self.role.standby.set(Standby::Awaited(volume));
+                self.qmgr.await_standby();
+            }
+            Action::Vouch(volume) if self.qmgr.standby_is_in_sync() => self.vouch(volume).await,
+            Action::Vouch(_) => {}
+        }
+    }
+
+    fn end_orders(&self) {
+        self.recollection.memos.iter().for_each(|memo| memo.is_forced.set(false));
+    }
+
     async fn take_over(&self) {
-        self.is_taking_over.set(true);
+        self.role.intake.update(Intake::bar);
         self.stir();
-        self.until(|| self.following.get().is_none()).await;
+        self.until(|| self.role.intake.get() == Intake::Barred).await;
         // The stream may have brought more, or the partner may be back.
-        let is_still_due = self.stage.get() == Stage::Leading || self.should_take_over();
+        let is_still_due =
+            self.role.stage.get() == Stage::Leading || self.situation().should_take_over();
         let has_failed = is_still_due && !self.begin_to_lead().await;
-        self.is_taking_over.set(false);
+        assert_eq!(self.role.intake.replace(Intake::Idle), Intake::Barred, "a stream has begun");
         self.announce();
         if has_failed {
             self.ecbs.sleep_for(self.tick_ns).await;
@@ -62,8 +115,8 @@ impl Node {
     }
 
     async fn begin_to_lead(&self) -> bool {
-        let is_made_primary = self.is_forced(Tier::Dr);
-        let is_forced = self.is_forced(Tier::Ha) || is_made_primary;
+        let is_made_primary = self.memo(Tier::Dr).is_forced.get();
+        let is_forced = self.memo(Tier::Ha).is_forced.get() || is_made_primary;
         if self.is_dr_secondary() && !is_made_primary {
             // No witness is asked here, and keeping a stale tail would make a split out of nothing.
             let is_stale = |it: Rc<Report>| election::is_tail_stale(&self.report(Tier::Ha), &it);
@@ -88,13 +141,13 @@ impl Node {
                 return false;
             }
             let wait_ticks = if is_forced { 0 } else { self.ticks_to_wait_for_standby() };
-            self.serves_by_tick.set(Some(self.ticks.get().saturating_add(wait_ticks)));
+            self.role.advance(Service::DueBy(self.ticks.get().saturating_add(wait_ticks)));
             self.console
                 .say("REPL0010I", format_args!("this machine is active, in epoch {counter}"));
         }
-        self.recollection.is_forced.iter().for_each(|is_forced| is_forced.set(false));
-        if self.stage.get() == Stage::Waiting {
-            self.stage.set(Stage::Leading);
+        self.end_orders();
+        if self.role.stage.get() == Stage::Waiting {
+            self.role.stage.set(Stage::Leading);
         }
         true
     }
@@ -121,101 +174,34 @@ impl Node {
 
     fn note_denial(&self, denial: &Denial) {
         let cause = match denial {
-            Denial::NotNamed => "the witness does not name this volume as up to date".into(),
-            Denial::Unknown(cause) => cause.clone(),
+            Denial::NotNamed => "the witness does not name this volume as up to date",
+            Denial::Unknown(cause) => cause,
         };
-        self.set_cause(Tier::Ha, Some(cause));
+        self.set_cause(Tier::Ha, Some(cause.into()));
     }
 
-    /// For the leader of a DR secondary. It has no clients, and so can step down with no IPL.
-    fn keep_leading_copies(&self) {
-        let is_outranked = self.partner().is_some_and(|theirs| {
-            let mine = self.report(Tier::Ha);
-            let is_relieved = self.side(Tier::Ha).feed.is_caught_up.get()
-                && election::reason_to_hand_over(&mine, &theirs, self.mode).is_some();
-            is_relieved || election::yields(&mine, &theirs, false)
-        });
-        if is_outranked || self.is_suspended() || !self.is_dr_secondary() {
-            self.stage.set(Stage::Waiting);
-            self.announce();
+    async fn heed(&self, denial: Denial) {
+        match denial {
+            Denial::NotNamed => self.step_down(DEPOSED).await,
+            Denial::Unknown(_) => self.ecbs.sleep_for(self.tick_ns).await,
         }
-    }
-
-    async fn keep_leading(&self) {
-        let is_due = |tick| tick <= self.ticks.get() || self.standby.is_vouched_for.get();
-        if self.serves_by_tick.get().is_some_and(is_due) {
-            self.serves_by_tick.set(None);
-            self.may_serve.set(true);
-            self.stir();
-        }
-        if self.wants_dr_secondary.get() || self.is_dr_secondary() {
-            self.come_to_rest().await;
-            self.change_standing(|standing| standing.is_dr_secondary.set(1));
-            return self.step_down("it is now the DR secondary").await;
-        }
-        let (Some(ha), standby, partner) = (&self.ha, &self.standby, self.partner()) else {
-            return;
-        };
-        let mine = self.report(Tier::Ha);
-        let is_deposed =
-            self.witness.as_ref().is_some_and(|it| it.has_deposed(mine.lineage.counter()));
-        let is_outranked =
-            |theirs: &Report| election::yields(&mine, theirs, self.witness.is_some());
-        if is_deposed {
-            self.step_down(DEPOSED).await;
-        } else if partner.as_deref().is_some_and(is_outranked) {
-            self.step_down("the partner is to lead").await;
-        } else if standby.wants_new_epoch.get() {
-            self.go_alone().await;
-        } else if !self.qmgr.awaits_standby() {
-            if ha.feed.is_caught_up.get()
-                && !self.has_lost(partner.as_deref(), ha.feed.follower.get())
-            {
-                standby.awaited.set(ha.feed.follower.get());
-                self.qmgr.await_standby();
-            }
-        } else if self.has_lost(partner.as_deref(), standby.awaited.get()) {
-            self.go_alone().await;
-        } else if !standby.is_vouched_for.get() {
-            self.vouch().await;
-        } else if let Some(reason) =
-            partner.and_then(|it| election::reason_to_hand_over(&mine, &it, self.mode))
-            && ha.feed.is_caught_up.get()
-        {
-            self.come_to_rest().await;
-            self.hands_over.set(true);
-            self.step_down(reason).await;
-        }
-    }
-
-    fn has_lost(&self, partner: Option<&Report>, volume: Option<u64>) -> bool {
-        let is_present = |it: &Report| {
-            Some(it.facts.volume) == volume
-                && it.facts.stage != Stage::Leaving
-                && !it.is_suspended()
-        };
-        !partner.is_some_and(is_present)
-            || self.standby.ticks_without_stream.get() >= self.detection_ticks
-            || self.standby.ticks_without_flush.get() >= self.detection_ticks * PATIENT_DETECTIONS
     }
 
     async fn go_alone(&self) {
-        let (standby, is_for_stream) = (&self.standby, self.standby.wants_new_epoch.get());
+        let is_for_stream = self.role.wants_new_epoch.get();
         // Even a swap that seems to fail may have cleared the standby's name.
-        standby.is_vouched_for.set(false);
+        self.role.standby.update(|it| it.awaited().map_or(Standby::Absent, Standby::Awaited));
         self.announce();
         let may_found = self.partner().is_some_and(|it| !it.leads());
-        let counter =
-            match self.next_counter(Claim { as_standby: false, may_found, is_forced: false }).await
-            {
-                Ok(counter) => counter,
-                Err(Denial::NotNamed) => return self.step_down(DEPOSED).await,
-                Err(Denial::Unknown(_)) => return self.ecbs.sleep_for(self.tick_ns).await,
-            };
+        let claim = Claim { as_standby: false, may_found, is_forced: false };
+        let counter = match self.next_counter(claim).await {
+            Ok(counter) => counter,
+            Err(denial) => return self.heed(denial).await,
+        };
         if !is_for_stream {
             self.side(Tier::Ha).feed.end();
         }
-        if standby.awaited.take().is_some() {
+        if self.role.standby.take() != Standby::Absent {
             self.console.say(
                 "REPL0011W",
                 format_args!("this machine goes on without its standby, in epoch {counter}"),
@@ -224,26 +210,19 @@ impl Node {
         if self.qmgr.begin_epoch(counter).await.is_err() {
             return core::future::pending().await;
         }
-        standby.wants_new_epoch.set(false);
-        standby.ticks_without_flush.set(0);
+        self.role.wants_new_epoch.set(false);
+        self.role.ticks_without_flush.set(0);
         self.announce();
     }
 
-    async fn vouch(&self) {
-        let Some(volume) = self.standby.awaited.get().filter(|_| self.qmgr.standby_is_in_sync())
-        else {
-            return;
-        };
+    async fn vouch(&self, volume: u64) {
         if let Some(witness) = &self.witness
             && let Err(denial) = witness.name_standby(volume, self.qmgr.lineage().counter()).await
         {
             self.note_denial(&denial);
-            return match denial {
-                Denial::NotNamed => self.step_down(DEPOSED).await,
-                Denial::Unknown(_) => self.ecbs.sleep_for(self.tick_ns).await,
-            };
+            return self.heed(denial).await;
         }
-        self.standby.is_vouched_for.set(true);
+        self.role.standby.set(Standby::InSync(volume));
         self.announce();
     }
 
@@ -251,7 +230,7 @@ impl Node {
     async fn come_to_rest(&self) {
         self.close_doors();
         let is_sent = || {
-            let is_behind = |feed: &super::side::Feed| {
+            let is_behind = |feed: &Feed| {
                 feed.follower.get().is_some() && feed.flushed.get() < self.qmgr.committed_sequence()
             };
             self.qmgr.shipment().is_none() && !self.sides().any(|side| is_behind(&side.feed))
@@ -265,9 +244,7 @@ impl Node {
 
     fn close_doors(&self) {
         self.qmgr.halt();
-        self.serves_by_tick.set(None);
-        self.may_serve.set(false);
-        self.is_serving.set(false);
+        self.role.advance(Service::Closed);
     }
 
     async fn step_down(&self, reason: &str) {
@@ -275,16 +252,8 @@ impl Node {
         self.console.say("REPL0012W", format_args!("this machine steps down: {reason}"));
         // If the volume has failed, the IPL will say so.
         let _ = self.store_standing().await;
-        self.stage.set(Stage::Leaving);
+        self.role.stage.set(Stage::Leaving);
         self.ipl_again().await;
-    }
-
-    pub async fn ipl_again(&self) {
-        self.announce();
-        self.ecbs.sleep_for(PARTING_NS).await;
-        self.wants_ipl.set(true);
-        self.stir();
-        core::future::pending().await
     }
 
     pub async fn leave(&self) {
@@ -292,7 +261,7 @@ impl Node {
             self.come_to_rest().await;
         }
         self.close_doors();
-        self.stage.set(Stage::Leaving);
+        self.role.stage.set(Stage::Leaving);
         self.announce();
         self.ecbs.sleep_for(PARTING_NS).await;
     }

@@ -9,7 +9,7 @@ use highbar_runtime::ecb::{Socket, wait_for};
 
 use super::feed;
 use super::link::Link;
-use super::message::{Break, Kind, Message, refuse, send};
+use super::message::{Break, Kind, Message, receive, refuse, send};
 use super::node::Node;
 use super::report::{Report, Tier};
 use super::side::Side;
@@ -21,27 +21,11 @@ const REPORTS_PER_TURN_MAX: usize = 64;
 const UNSENT_BYTES_MAX: usize = 256 << 10;
 const DIALS_PER_TICK: u64 = 4;
 
-/// Counts for as long as it lives.
-struct Counted<'a>(&'a Cell<usize>);
-
-impl<'a> Counted<'a> {
-    fn new(count: &'a Cell<usize>) -> Self {
-        count.update(|count| count + 1);
-        Self(count)
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.update(|count| count - 1);
-    }
-}
-
 pub async fn listen(node: Rc<Node>, tier: Tier, listener: Socket) {
     let side = node.side(tier);
     loop {
         match wait_for(|waker| listener.poll_accept(waker)).await {
-            Ok((socket, _)) if side.callers.get() < CALLERS_MAX => {
+            Ok((socket, _)) if Rc::strong_count(&side.callers) <= CALLERS_MAX => {
                 // With no ECB free the caller is dropped, and tries again.
                 let _ = node.spawn("PARTNER", answer(node.clone(), tier, socket));
                 highbar_runtime::ecb::defer().await;
@@ -54,13 +38,13 @@ pub async fn listen(node: Rc<Node>, tier: Tier, listener: Socket) {
 /// What goes wrong before a caller has proved itself is not shown: it could be anyone.
 async fn answer(node: Rc<Node>, tier: Tier, socket: Socket) {
     let side = node.side(tier);
-    let _caller = Counted::new(&side.callers);
+    let _caller = side.callers.clone();
     let greeting = async {
         let link = Link::accept(&node.ecbs, socket, &side.key).await?;
-        let first = Message::new(wait_for(|waker| link.poll_receive(waker)).await?)?;
+        let first = receive(&link).await?;
         Ok::<_, Break>((link, first))
     };
-    let Some(Ok((link, first))) = node.ecbs.within(node.dial_ns(side), greeting).await else {
+    let Some(Ok((link, first))) = node.ecbs.within(node.silence_ns(side), greeting).await else {
         return;
     };
     let ending = match first.kind {
@@ -89,23 +73,11 @@ pub async fn dial(node: Rc<Node>, tier: Tier, index: usize) {
             Err(ending) => ending,
         };
         side.links[index].set(None);
-        if side.conversations.get() == 0 {
+        if !side.is_connected() {
             let peer = &side.peering.peers[index];
             node.set_cause(tier, ending.into_cause().map(|cause| format!("{peer}: {cause}")));
         }
         node.ecbs.sleep_for(node.tick_ns / DIALS_PER_TICK).await;
-    }
-}
-
-impl Node {
-    fn dial_ns(&self, side: &Side) -> u64 {
-        self.tick_ns * side.silent_ticks_max
-    }
-
-    pub async fn connect(&self, side: &Side, index: usize) -> Result<Link, Break> {
-        let dialled = Link::dial(&self.ecbs, &side.peering.peers[index], &side.key);
-        let link = self.ecbs.within(self.dial_ns(side), dialled).await;
-        Ok(link.ok_or_else(|| Break::Link("no answer".into()))??)
     }
 }
 
@@ -127,12 +99,12 @@ async fn converse(
             };
             let report = Rc::new(Report::decode(message.of_kind(Kind::Heartbeat)?.rest())?);
             answerer.set(Some(report.facts.volume));
-            node.hear(side, &report).map_err(Break::Unable)?;
-            if side.conversations.get() == 0 {
+            node.hear(side, &report)?;
+            if !side.is_connected() {
                 // Why the partner could not be reached explains nothing that follows.
-                node.recollection.causes[side.tier as usize].take();
+                node.memo(side.tier).cause.take();
             }
-            counted.get_or_insert_with(|| Counted::new(&side.conversations));
+            counted.get_or_insert_with(|| side.conversations.clone());
             heard_tick = node.ticks.get();
             if turn == REPORTS_PER_TURN_MAX {
                 waker.wake_by_ref();

@@ -10,53 +10,16 @@ mod key;
 
 use alloc::vec::Vec;
 use core::cell::RefCell;
-use core::fmt;
 use core::task::{Poll, Waker, ready};
 
-use highbar_hal::{Endpoint, NetError};
+use highbar_hal::Endpoint;
 use highbar_runtime::ecb::{Ecbs, Socket};
 
+pub use frames::MESSAGE_BYTES_MAX;
 use frames::{Incoming, Outgoing};
-use handshake::Side;
+use handshake::End;
+pub use handshake::LinkError;
 pub use key::Key;
-
-pub const MESSAGE_BYTES_MAX: usize = 160 << 10;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum LinkError {
-    Net(NetError),
-    NotALink,
-    /// The other end's, which is not ours.
-    Version(u16),
-    /// Both ends hold clones of one [`Key`].
-    Itself,
-    WrongSecret,
-    Forged,
-}
-
-impl From<NetError> for LinkError {
-    fn from(error: NetError) -> Self {
-        Self::Net(error)
-    }
-}
-
-impl fmt::Display for LinkError {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Net(error) => error.fmt(out),
-            Self::NotALink => out.write_str("the other end is not a Highbar replication link"),
-            Self::Version(theirs) => {
-                let ours = handshake::VERSION;
-                write!(out, "the other end has version {theirs} of the link, and this has {ours}")
-            }
-            Self::Itself => out.write_str("the address leads back to this queue manager"),
-            Self::WrongSecret => out.write_str("the two ends have different secrets"),
-            Self::Forged => out.write_str("a message was damaged or forged on its way"),
-        }
-    }
-}
-
-impl core::error::Error for LinkError {}
 
 /// One ECB must do both its sending and its receiving. Closes when dropped.
 pub struct Link {
@@ -68,17 +31,17 @@ pub struct Link {
 impl Link {
     /// The caller decides how long is too long.
     pub async fn dial(ecbs: &Ecbs, endpoint: &Endpoint, key: &Key) -> Result<Self, LinkError> {
-        Self::open(ecbs, ecbs.connect(endpoint)?, key, Side::Dialer).await
+        Self::open(ecbs, ecbs.connect(endpoint)?, key, End::Dialer).await
     }
 
     /// Holds no buffer until the other end has proved itself. The caller bounds the time.
     pub async fn accept(ecbs: &Ecbs, socket: Socket, key: &Key) -> Result<Self, LinkError> {
-        Self::open(ecbs, socket, key, Side::Acceptor).await
+        Self::open(ecbs, socket, key, End::Acceptor).await
     }
 
-    async fn open(ecbs: &Ecbs, socket: Socket, key: &Key, side: Side) -> Result<Self, LinkError> {
-        let keys = handshake::shake(ecbs, &socket, key, side).await?;
-        let (outgoing, incoming) = (Outgoing::new(keys.sending), Incoming::new(keys.receiving));
+    async fn open(ecbs: &Ecbs, socket: Socket, key: &Key, end: End) -> Result<Self, LinkError> {
+        let [sending, receiving] = handshake::shake(ecbs, &socket, key, end).await?;
+        let (outgoing, incoming) = (Outgoing::new(sending), Incoming::new(receiving));
         Ok(Self { socket, outgoing: outgoing.into(), incoming: incoming.into() })
     }
 

@@ -3,7 +3,9 @@
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
+use highbar_runtime::ecb::{defer, wait_for};
 use highbar_store::layout::Flaw;
+use zerocopy::TryFromBytes;
 
 use super::link::{Link, LinkError};
 use crate::offline::ToolError;
@@ -17,7 +19,8 @@ const CAUSE_BYTES_MAX: usize = 1024;
 /// Stands for no lane in [`Kind::Holdings`].
 pub const NO_LANE: u64 = u64::MAX;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
 pub enum Kind {
     /// A report. The rest are for streams.
     Heartbeat = 1,
@@ -96,6 +99,17 @@ pub fn send(link: &Link, kind: Kind, numbers: &[u64], bytes: &[u8]) {
     link.queue(&[&[kind as u8], &numbers, bytes]);
 }
 
+/// Also lets other ECBs run, as a fast link may never make this wait.
+pub async fn flush(link: &Link) -> Result<(), Break> {
+    wait_for(|waker| link.poll_flush(waker)).await?;
+    defer().await;
+    Ok(())
+}
+
+pub async fn receive(link: &Link) -> Result<Message, Break> {
+    Message::new(wait_for(|waker| link.poll_receive(waker)).await?)
+}
+
 pub fn refuse(link: &Link, cause: &str) {
     send(link, Kind::Refuse, &[], shortened(cause.as_bytes()).as_bytes());
 }
@@ -130,15 +144,9 @@ pub struct Message {
 impl Message {
     /// A refusal is an error wherever it comes.
     pub fn new(bytes: Vec<u8>) -> Result<Self, Break> {
-        use Kind::*;
-        let kinds = [
-            Heartbeat, Follow, Accept, Refuse, Data, End, Committed, Flushed, Holdings, Begin,
-            Gaps, Anchor, Finish,
-        ];
-        match kinds.into_iter().find(|kind| bytes.first() == Some(&(*kind as u8))) {
-            Some(Refuse) => Err(Break::Refused(shortened(&bytes[1..]))),
-            Some(kind) => Ok(Self { kind, bytes, read: 1 }),
-            None => Err(Break::unexpected()),
+        match Kind::try_read_from_prefix(&bytes).map_err(|_| Break::unexpected())? {
+            (Kind::Refuse, cause) => Err(Break::Refused(shortened(cause))),
+            (kind, _) => Ok(Self { kind, bytes, read: 1 }),
         }
     }
 

@@ -10,6 +10,7 @@
 //! - A leader steps down only by way of an IPL, which leaves nothing of its clients behind.
 
 mod clock;
+mod decision;
 mod describe;
 mod election;
 pub mod etcd;
@@ -17,6 +18,7 @@ mod feed;
 mod follower;
 mod governor;
 mod heartbeat;
+mod inlet;
 pub mod link;
 mod message;
 mod node;
@@ -24,13 +26,14 @@ mod operator;
 mod options;
 mod report;
 mod resync;
+mod role;
 mod side;
 mod status;
 mod witness;
 
 use alloc::format;
 use alloc::rc::Rc;
-use alloc::string::{String, ToString};
+use alloc::string::String;
 use core::future::pending;
 use core::net::SocketAddr;
 use core::task::{Poll, Waker};
@@ -38,16 +41,14 @@ use core::task::{Poll, Waker};
 pub use node::Recollection;
 pub use options::{DETECTION_MS, DrOptions, HaOptions, Mode, Options, Peering};
 pub use status::{
-    Command, DrRole, DrStatus, HaRole, HaStatus, Location, Progress, Replication, Split, State,
-    Status,
+    Command, DrRole, DrStatus, HaRole, HaStatus, Location, Progress, Refusal, Replication, Split,
+    State, Status,
 };
 
 use highbar_queues::{Company, Qmgr};
-use highbar_runtime::ecb::{Class, Ecbs};
+use highbar_runtime::ecb::Ecbs;
 use node::Node;
-
-/// The refusal of a command that may well be taken after the coming IPL.
-pub const STEPPING_DOWN: &str = "this machine is stepping down or stopping";
+use role::Service;
 
 /// This machine's part in replication; by default, none. Clones share it.
 #[derive(Clone, Default)]
@@ -66,7 +67,7 @@ impl Replica {
             return Ok(Self(None));
         }
         let node = Rc::new(Node::new(ecbs, qmgr, options, address, recollection));
-        node.store_standing().await?;
+        node.store_standing().await.map_err(|fault| fault.0)?;
         for side in node.sides() {
             let tier = side.tier;
             for wanted in &side.peering.listen {
@@ -82,7 +83,7 @@ impl Replica {
         }
         node.spawn("TICKS", clock::tick(node.clone()))?;
         node.spawn("STANDING", clock::keep_standing(node.clone()))?;
-        node.spawn("WITNESS", witness::watch(node.clone()))?;
+        node.spawn("WITNESS", clock::watch_witness(node.clone()))?;
         node.spawn("FOLLOWER", follower::follow(node.clone()))?;
         node.spawn("GOVERNOR", governor::govern(node.clone()))?;
         Ok(Self(Some(node)))
@@ -97,19 +98,18 @@ impl Replica {
     }
 
     /// If it leads to an IPL, it returns a moment before.
-    pub async fn command(&self, command: Command) -> Result<(), String> {
-        let node = self.0.as_deref().ok_or("this queue manager has neither HA nor DR")?;
-        node.obey(command).await
+    pub async fn command(&self, command: Command) -> Result<(), Refusal> {
+        self.0.as_deref().ok_or(Refusal::NotConfigured)?.obey(command).await
     }
 
     /// Whether applications are welcome.
     pub fn is_serving(&self) -> bool {
-        self.0.as_ref().is_none_or(|node| node.is_serving.get())
+        self.0.as_ref().is_none_or(|node| node.is_serving())
     }
 
     pub fn poll_serving(&self, waker: &Waker) -> Poll<()> {
         match &self.0 {
-            Some(node) if !node.is_serving.get() => node.changes.wait(waker),
+            Some(node) if !node.is_serving() => node.changes.wait(waker),
             _ => Poll::Ready(()),
         }
     }
@@ -117,13 +117,14 @@ impl Replica {
     /// Returns once this machine is to serve. IPL then readies it, and calls [`Self::open_doors`].
     pub async fn promotion(&self) {
         if let Some(node) = &self.0 {
-            node.until(|| node.may_serve.get()).await;
+            node.until(|| node.role.service() == Service::Starting).await;
         }
     }
 
     pub fn open_doors(&self) {
         if let Some(node) = &self.0 {
-            node.is_serving.set(node.may_serve.get());
+            assert!(node.role.service() >= Service::Starting, "only a promoted machine serves");
+            node.role.advance(Service::Open);
             node.stir();
         }
     }
@@ -131,7 +132,7 @@ impl Replica {
     /// Returns once every ECB must end, and IPL run again.
     pub async fn demotion(&self) {
         match &self.0 {
-            Some(node) => node.until(|| node.wants_ipl.get()).await,
+            Some(node) => node.until(|| node.role.wants_ipl.get()).await,
             None => pending().await,
         }
     }
@@ -147,16 +148,5 @@ impl Replica {
         if let Some(node) = &self.0 {
             node.leave().await;
         }
-    }
-}
-
-impl Node {
-    /// They are urgent: a late heartbeat is a failover, and a late batch holds up every commit.
-    fn spawn(
-        &self,
-        program: &'static str,
-        work: impl Future<Output = ()> + 'static,
-    ) -> Result<(), String> {
-        self.ecbs.create(Class::Urgent, program, work).map_err(|limit| limit.to_string())
     }
 }

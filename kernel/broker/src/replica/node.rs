@@ -11,18 +11,26 @@ use core::task::Waker;
 
 use highbar_queues::Qmgr;
 use highbar_runtime::console::Console;
-use highbar_runtime::ecb::{Ecbs, WaitList};
+use highbar_runtime::ecb::{Class, Ecbs, WaitList};
+use highbar_store::Fault;
 use highbar_store::ctka::Size;
 use highbar_store::layout::ObjectId;
 use highbar_store::layout::lineage::Standing;
 
+use super::election;
+use super::etcd::Etcd;
+use super::link::Link;
+use super::message::Break;
+use super::options::{DETECTION_MS, Mode, Options};
 use super::report::{Facts, Feeding, Report, Stage, Tier};
+use super::role::{Role, Service};
 use super::side::Side;
 use super::witness::Witness;
-use super::{DETECTION_MS, Mode, Options, election};
 
 /// How many times the detection time is allowed for what is slow, and not dead.
 pub const PATIENT_DETECTIONS: u64 = 5;
+/// For the last report, and the last replies to clients, to be sent.
+pub const PARTING_NS: u64 = 100_000_000;
 const TICKS_PER_DETECTION_LEAST: u64 = 6;
 /// Heartbeats and retries go by the tick, and a partner may be less patient than this machine.
 const TICK_NS_MAX: u64 = 250_000_000;
@@ -32,16 +40,23 @@ const DR_SILENCE_NS: u64 = 3_000_000_000;
 /// What lasts from one IPL to the next, while the machine runs.
 #[derive(Default)]
 pub struct Recollection {
-    /// By [`Tier`], as are the next two: an operator has told this machine to take over.
-    pub(super) is_forced: [Cell<bool>; 2],
-    pub(super) winner_rank: [Cell<u32>; 2],
-    pub(super) causes: [RefCell<Option<String>>; 2],
+    /// By [`Tier`].
+    pub(super) memos: [Memo; 2],
     pub(super) damaged: RefCell<BTreeSet<ObjectId>>,
     /// The leader could not replace them, and is not asked again before its next IPL.
     pub(super) repair_has_failed: Cell<bool>,
     /// A batch could not be taken, and what it leads to may be.
     pub(super) wants_resync: Cell<bool>,
     pub(super) follows_again_ns: Cell<u64>,
+}
+
+#[derive(Default)]
+pub struct Memo {
+    /// An operator has told this machine to take over.
+    pub is_forced: Cell<bool>,
+    pub winner_rank: Cell<u32>,
+    /// What last went wrong, for the operator.
+    pub cause: RefCell<Option<String>>,
 }
 
 pub struct Node {
@@ -51,7 +66,6 @@ pub struct Node {
     pub recollection: Rc<Recollection>,
     pub ha: Option<Side>,
     pub dr: Option<Side>,
-    pub mode: Mode,
     pub witness: Option<Witness>,
     pub tick_ns: u64,
     pub detection_ticks: u64,
@@ -60,21 +74,9 @@ pub struct Node {
 
     /// The volume may not have it yet.
     pub standing: Cell<Standing>,
-    pub stage: Cell<Stage>,
-    pub following: Cell<Option<Tier>>,
-    pub is_taking_over: Cell<bool>,
+    pub role: Role,
     /// An order to take over that has not been carried out by then lapses.
     pub forced_until_tick: Cell<u64>,
-    pub hands_over: Cell<bool>,
-    pub wants_dr_secondary: Cell<bool>,
-    /// A new leader serves from this tick on, or sooner if its standby is in sync.
-    pub serves_by_tick: Cell<Option<u64>>,
-    pub may_serve: Cell<bool>,
-    pub is_serving: Cell<bool>,
-    pub wants_ipl: Cell<bool>,
-    /// What the partner last said of this volume, as the leader.
-    pub was_in_sync: Cell<bool>,
-    pub standby: Standby,
 
     pub ticks: Cell<u64>,
     /// Rises when a report must go out before the next tick.
@@ -83,19 +85,6 @@ pub struct Node {
     pub revision: Cell<u64>,
     pub changes: WaitList,
     serial: Cell<u64>,
-}
-
-/// The leader's view of it.
-#[derive(Default)]
-pub struct Standby {
-    /// The volume whose flushes commits wait for.
-    pub awaited: Cell<Option<u64>>,
-    /// It is in sync, and the witness knows.
-    pub is_vouched_for: Cell<bool>,
-    pub ticks_without_stream: Cell<u64>,
-    pub ticks_without_flush: Cell<u64>,
-    /// A stream cannot begin until the leader has given the standby up, and begun an epoch.
-    pub wants_new_epoch: Cell<bool>,
 }
 
 impl Node {
@@ -115,21 +104,22 @@ impl Node {
         let witness =
             pair.filter(|it| it.mode == Mode::Witness).zip(ha.as_ref()).map(|(it, side)| {
                 let key = format!("highbar/{name}/{:016x}", side.key.name());
-                Witness::new(ecbs, it.witnesses.clone(), key, detection_ns, qmgr.volume_id())
+                Witness::new(
+                    Etcd::new(ecbs, it.witnesses.clone(), key, detection_ns),
+                    qmgr.volume_id(),
+                )
             });
-        let mut standing = qmgr.standing();
-        if let Some(dr) = options.dr.as_ref().filter(|_| standing.is_dr_secondary.get().is_none()) {
+        let (dr, mut standing) = (options.dr.as_ref(), qmgr.standing());
+        if let Some(dr) = dr.filter(|_| standing.is_dr_secondary.get().is_none()) {
             standing.is_dr_secondary.set(dr.starts_as_secondary.into());
         }
+        let advertised = pair.and_then(|it| it.advertised.clone());
         let identity = Facts {
             volume: qmgr.volume_id(),
             incarnation: ecbs.platform().nonce(),
             name,
             mode: pair.map(|it| it.mode),
-            client_address: pair
-                .and_then(|it| it.advertised.clone())
-                .unwrap_or(address.into())
-                .to_string(),
+            client_address: advertised.unwrap_or(address.into()).to_string(),
             unit_bytes: qmgr.batch_limits().1 as u64,
             asks_to_be_preferred: pair.is_some_and(|it| it.is_preferred),
             ..Facts::default()
@@ -140,34 +130,29 @@ impl Node {
             console: Console::new(ecbs.clone()),
             recollection,
             ha,
-            dr: options
-                .dr
-                .as_ref()
-                .map(|it| Side::new(Tier::Dr, &it.peering, DR_SILENCE_NS / tick_ns)),
-            mode: pair.map_or(Mode::Manual, |it| it.mode),
+            dr: dr.map(|it| Side::new(Tier::Dr, &it.peering, DR_SILENCE_NS / tick_ns)),
             witness,
             tick_ns,
             detection_ticks,
             identity,
             standing: Cell::new(standing),
-            stage: Cell::default(),
-            following: Cell::default(),
-            is_taking_over: Cell::default(),
+            role: Role::default(),
             forced_until_tick: Cell::new(detection_ticks * PATIENT_DETECTIONS),
-            hands_over: Cell::default(),
-            wants_dr_secondary: Cell::default(),
-            serves_by_tick: Cell::default(),
-            may_serve: Cell::default(),
-            is_serving: Cell::default(),
-            wants_ipl: Cell::default(),
-            was_in_sync: Cell::default(),
-            standby: Standby::default(),
             ticks: Cell::default(),
             version: Cell::default(),
             revision: Cell::default(),
             changes: WaitList::default(),
             serial: Cell::default(),
         }
+    }
+
+    /// They are urgent: a late heartbeat is a failover, and a late batch holds up every commit.
+    pub fn spawn(
+        &self,
+        program: &'static str,
+        work: impl Future<Output = ()> + 'static,
+    ) -> Result<(), String> {
+        self.ecbs.create(Class::Urgent, program, work).map_err(|limit| limit.to_string())
     }
 
     pub fn sides(&self) -> impl Iterator<Item = &Side> {
@@ -186,6 +171,16 @@ impl Node {
         self.detection_ns().saturating_mul(PATIENT_DETECTIONS)
     }
 
+    pub fn silence_ns(&self, side: &Side) -> u64 {
+        self.tick_ns * side.silent_ticks_max
+    }
+
+    pub async fn connect(&self, side: &Side, index: usize) -> Result<Link, Break> {
+        let dialled = Link::dial(&self.ecbs, &side.peering.peers[index], &side.key);
+        let link = self.ecbs.within(self.silence_ns(side), dialled).await;
+        Ok(link.ok_or_else(|| Break::Link("no answer".into()))??)
+    }
+
     pub fn stir(&self) {
         self.revision.update(|revision| revision + 1);
         self.changes.wake_all();
@@ -200,6 +195,18 @@ impl Node {
         self.changes.until(|| is_so().then_some(())).await;
     }
 
+    pub async fn ipl_again(&self) {
+        self.announce();
+        self.ecbs.sleep_for(PARTING_NS).await;
+        self.role.wants_ipl.set(true);
+        self.stir();
+        core::future::pending().await
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.role.service() == Service::Open
+    }
+
     pub fn change_standing(&self, change: impl FnOnce(&mut Standing)) {
         let mut standing = self.standing.get();
         change(&mut standing);
@@ -208,8 +215,8 @@ impl Node {
         }
     }
 
-    pub async fn store_standing(&self) -> Result<(), String> {
-        self.qmgr.store_standing(|| self.standing.get()).await.map_err(|fault| fault.0)
+    pub async fn store_standing(&self) -> Result<(), Fault> {
+        self.qmgr.store_standing(|| self.standing.get()).await
     }
 
     pub fn is_suspended(&self) -> bool {
@@ -221,15 +228,25 @@ impl Node {
     }
 
     pub fn is_source(&self, tier: Tier) -> bool {
-        self.stage.get() == Stage::Leading && (tier == Tier::Ha || self.qmgr.leads())
+        self.role.stage.get() == Stage::Leading && (tier == Tier::Ha || self.qmgr.leads())
     }
 
-    pub fn is_forced(&self, tier: Tier) -> bool {
-        self.recollection.is_forced[tier as usize].get()
+    pub fn memo(&self, tier: Tier) -> &Memo {
+        &self.recollection.memos[tier as usize]
     }
 
     pub fn is_damaged(&self) -> bool {
         !self.recollection.damaged.borrow().is_empty() || self.qmgr.has_lost_objects()
+    }
+
+    pub fn wants_repair(&self) -> bool {
+        self.is_damaged() && !self.recollection.repair_has_failed.get()
+    }
+
+    /// What was sent on from here may no longer be this volume's history.
+    pub fn end_feeds(&self) {
+        self.sides().for_each(|side| side.feed.end());
+        self.announce();
     }
 
     /// A DR secondary confirms nothing, so it has no use for one.
@@ -239,7 +256,7 @@ impl Node {
 
     pub fn set_cause(&self, tier: Tier, cause: Option<String>) {
         if cause.is_some() {
-            self.recollection.causes[tier as usize].replace(cause);
+            self.memo(tier).cause.replace(cause);
         }
     }
 
@@ -248,21 +265,21 @@ impl Node {
     }
 
     pub fn report(&self, tier: Tier) -> Report {
-        let (qmgr, standby) = (&self.qmgr, &self.standby);
+        let (qmgr, standby) = (&self.qmgr, self.role.standby.get());
         let facts = Facts {
             serial: self.serial.get(),
-            stage: self.stage.get(),
-            may_lead: self.stage.get() != Stage::Leaving
+            stage: self.role.stage.get(),
+            may_lead: self.role.stage.get() != Stage::Leaving
                 && self.ecbs.poll_stopping(Waker::noop()).is_pending()
                 && !self.is_suspended()
                 && qmgr.lost_counter().is_none()
                 && self.witness_in_charge().is_none_or(Witness::may_name_us),
             is_damaged: self.is_damaged(),
-            is_following: self.following.get() == Some(tier),
-            winner_rank: self.recollection.winner_rank[tier as usize].get(),
-            hands_over: self.hands_over.get(),
+            is_following: self.role.intake.get().tier() == Some(tier),
+            winner_rank: self.memo(tier).winner_rank.get(),
+            hands_over: self.role.service() == Service::HandedOver,
             lost_counter: qmgr.lost_counter(),
-            vouches_for: standby.awaited.get().filter(|_| standby.is_vouched_for.get()),
+            vouches_for: standby.awaited().filter(|_| standby.is_in_sync()),
             feeding: self.feeding(tier),
             ..self.identity.clone()
         };
@@ -280,13 +297,13 @@ impl Node {
         let is_awaited = tier == Tier::Ha && self.qmgr.leads();
         let keeps_up = feed.is_caught_up.get()
             && !feed.awaits_root.get()
-            && (!is_awaited || self.standby.is_vouched_for.get());
+            && (!is_awaited || self.role.standby.get().is_in_sync());
         let progress = (!keeps_up).then(|| feed.meter.get().progress(self.ecbs.now_ns()));
         Some(Feeding { volume: feed.follower.get()?, progress })
     }
 
     /// Takes note of a partner's report, unless the two cannot be partners.
-    pub fn hear(&self, side: &Side, theirs: &Rc<Report>) -> Result<(), String> {
+    pub fn hear(&self, side: &Side, theirs: &Rc<Report>) -> Result<(), Break> {
         self.check_terms(side.tier, &theirs.facts)?;
         let Some(is_first) = side.note(theirs, self.ticks.get()) else { return Ok(()) };
         if side.tier == Tier::Ha {
@@ -295,7 +312,7 @@ impl Node {
                 standing.is_dr_secondary.merge(theirs.standing.is_dr_secondary);
             });
             if theirs.leads() {
-                self.was_in_sync.set(theirs.facts.vouches_for == Some(self.identity.volume));
+                self.role.was_in_sync.set(theirs.facts.vouches_for == Some(self.identity.volume));
             }
         }
         let mine = self.report(side.tier);
@@ -305,7 +322,7 @@ impl Node {
             side.partition.set(election::partition(&mine, theirs, side.tier));
             let is_rival = side.tier == Tier::Ha && theirs.leads();
             if !is_rival && election::split(&mine, theirs).bytes_there == 0 {
-                self.recollection.winner_rank[side.tier as usize].set(0);
+                self.memo(side.tier).winner_rank.set(0);
             }
         }
         if is_first {
@@ -316,39 +333,30 @@ impl Node {
         Ok(())
     }
 
-    fn check_terms(&self, tier: Tier, theirs: &Facts) -> Result<(), String> {
-        let mine = &self.identity;
-        if theirs.volume == mine.volume {
-            return Err(
-                "the partner's volume is a copy of this one's file; give it a blank one".into()
-            );
-        }
-        if tier == Tier::Ha && theirs.mode != mine.mode {
-            return Err("the partner has another --ha-mode".into());
-        }
-        if tier == Tier::Ha && self.mode == Mode::Witness && theirs.name != mine.name {
-            return Err(format!(
-                "the partner's QMNAME is {:?}, and the witness knows a pair by its name",
-                theirs.name
-            ));
-        }
-        Ok(())
+    fn check_terms(&self, tier: Tier, theirs: &Facts) -> Result<(), Break> {
+        let (mine, name) = (&self.identity, &theirs.name);
+        Err(Break::Unable(if theirs.volume == mine.volume {
+            "the partner's volume is a copy of this one's file; give it a blank one".into()
+        } else if tier == Tier::Ha && theirs.mode != mine.mode {
+            "the partner has another --ha-mode".into()
+        } else if tier == Tier::Ha && self.witness.is_some() && *name != mine.name {
+            format!("the partner's QMNAME is {name:?}, and the witness knows a pair by its name")
+        } else {
+            return Ok(());
+        }))
     }
 
     fn warn_of_differences(&self, tier: Tier, theirs: &Facts) {
-        if theirs.name != self.identity.name {
-            self.console.say(
-                "REPL0002W",
-                format_args!("{tier}: the partner's QMNAME is {:?}", theirs.name),
-            );
+        let (console, name) = (&self.console, &theirs.name);
+        if *name != self.identity.name {
+            console.say("REPL0002W", format_args!("{tier}: the partner's QMNAME is {name:?}"));
         }
         if theirs.unit_bytes < self.identity.unit_bytes {
             let most = Size::rounded_up(theirs.unit_bytes);
-            self.console.say(
+            let risk = format_args!("a unit of work of over {most} can put it out of sync");
+            console.say(
                 "REPL0003W",
-                format_args!(
-                    "{tier}: the partner has less MQM or LOG, and a unit of work of over {most} can put it out of sync"
-                ),
+                format_args!("{tier}: the partner has less MQM or LOG, and {risk}"),
             );
         }
     }

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
 use super::message::Break;
-use super::{Mode, Progress};
+use super::options::Mode;
+use super::status::Progress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tier {

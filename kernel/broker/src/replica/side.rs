@@ -6,8 +6,9 @@ use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 
 use super::link::Key;
+use super::options::Peering;
 use super::report::{Report, Tier};
-use super::{Peering, Progress, Split};
+use super::status::{Progress, Split};
 
 /// The halves of the other site, and any that they have replaced.
 const PARTNERS_MAX: usize = 4;
@@ -28,10 +29,10 @@ pub struct Side {
     pub links: Vec<Cell<Option<u64>>>,
     /// The one heard last is last.
     partners: RefCell<Vec<Partner>>,
-    /// Heartbeat connections, whoever dialled.
-    pub conversations: Cell<usize>,
-    /// Connections that have been accepted, proved or not.
-    pub callers: Cell<usize>,
+    /// Each heartbeat connection holds a clone, whoever dialled.
+    pub conversations: Rc<()>,
+    /// So does each connection that has been accepted, proved or not.
+    pub callers: Rc<()>,
     /// As of the last report. It stands while the partner is silent.
     pub partition: Cell<Option<Split>>,
     pub feed: Feed,
@@ -94,11 +95,15 @@ impl Side {
             links: vec![Cell::new(None); peering.peers.len()],
             peering: peering.clone(),
             partners: RefCell::default(),
-            conversations: Cell::new(0),
-            callers: Cell::new(0),
+            conversations: Rc::default(),
+            callers: Rc::default(),
             partition: Cell::new(None),
             feed: Feed::default(),
         }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        Rc::strong_count(&self.conversations) > 1
     }
 
     /// Returns whether the report is the first of its IPL, or `None` if it has been overtaken.
@@ -125,14 +130,8 @@ impl Side {
     /// The latest report of a partner that has not fallen silent, and that `is_wanted`.
     pub fn heard_if(&self, tick: u64, is_wanted: impl Fn(&Report) -> bool) -> Option<Rc<Report>> {
         let partners = self.partners.borrow();
-        let is_heard = |it: &&Partner| tick - it.heard_tick < self.silent_ticks_max;
-        partners
-            .iter()
-            .rev()
-            .filter(is_heard)
-            .map(|it| &it.report)
-            .find(|it| is_wanted(it))
-            .cloned()
+        let heard = partners.iter().filter(|it| tick - it.heard_tick < self.silent_ticks_max);
+        heard.map(|it| &it.report).rfind(|it| is_wanted(it)).cloned()
     }
 
     /// Of a site, its leader if that is heard.

@@ -2,11 +2,13 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::fmt;
 
 use highbar_hal::Endpoint;
+use highbar_store::Fault;
 use serde::{Deserialize, Serialize};
 
-use super::Mode;
+use super::options::Mode;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
@@ -109,4 +111,45 @@ pub enum Command {
     MakeDrPrimary,
     /// Stops serving, once the other site has been sent what it can be. Discards nothing.
     MakeDrSecondary,
+}
+
+/// Why a [`Command`] was not carried out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The command may well be taken after the coming IPL.
+    SteppingDown,
+    NotConfigured,
+    NotActive,
+    NoStandby,
+    Suspended,
+    LogDamaged,
+    PartnerActive,
+    OtherSitePrimary,
+    NoCopy,
+    PartnerNamed,
+    NoTakeover(String),
+    Volume(Fault),
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::SteppingDown => "this machine is stepping down or stopping",
+            Self::NotConfigured => "this queue manager is not replicated in that way",
+            Self::NotActive => "this is the HA standby: enter the command on the active half",
+            Self::NoStandby => "no standby is in sync, so nothing could take over",
+            Self::Suspended => "this machine is suspended: resume it first",
+            Self::LogDamaged => {
+                "this volume's log is damaged: highbar salvage recovers its messages"
+            }
+            Self::PartnerActive => {
+                "the partner is active: suspend it, or make this the preferred location"
+            }
+            Self::OtherSitePrimary => "the other site is primary: make it secondary first",
+            Self::NoCopy => "this site has no copy yet: its first synchronization has not ended",
+            Self::PartnerNamed => "the partner has already been named the winner",
+            Self::NoTakeover(cause) => return write!(out, "it could not take over: {cause}"),
+            Self::Volume(fault) => &fault.0,
+        })
+    }
 }

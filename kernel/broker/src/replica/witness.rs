@@ -4,19 +4,10 @@
 //! therefore swaps it, from a fresh read, which makes any such straggler fail.
 
 use alloc::format;
-use alloc::rc::Rc;
 use alloc::string::String;
-use alloc::vec::Vec;
 use core::cell::Cell;
 
-use highbar_hal::Endpoint;
-use highbar_runtime::ecb::Ecbs;
-
 use super::etcd::{Etcd, Roles, Seen};
-use super::node::Node;
-use super::report::Tier;
-
-const TICKS_PER_READ: u64 = 3;
 
 pub struct Witness {
     etcd: Etcd,
@@ -43,14 +34,7 @@ pub enum Denial {
 }
 
 impl Witness {
-    pub fn new(
-        ecbs: &Ecbs,
-        members: Vec<Endpoint>,
-        key: String,
-        patience_ns: u64,
-        volume: u64,
-    ) -> Self {
-        let etcd = Etcd::new(ecbs, members, key, patience_ns);
+    pub fn new(etcd: Etcd, volume: u64) -> Self {
         Self { etcd, volume, roles: Cell::new(None), answers: Cell::new(None) }
     }
 
@@ -75,7 +59,7 @@ impl Witness {
         outcome.map_err(|cause| Denial::Unknown(format!("the witness does not answer: {cause}")))
     }
 
-    async fn read(&self) -> Result<Seen, Denial> {
+    pub async fn read(&self) -> Result<Seen, Denial> {
         self.note(self.etcd.read().await).inspect(|seen| self.roles.set(seen.roles))
     }
 
@@ -115,19 +99,5 @@ impl Witness {
             in_sync: Some(standby),
         };
         self.swap(claim, pair).await.map(drop)
-    }
-}
-
-pub async fn watch(node: Rc<Node>) {
-    let Some(witness) = &node.witness else { return };
-    loop {
-        let before = witness.may_name_us();
-        if let Err(Denial::Unknown(cause)) = witness.read().await {
-            node.set_cause(Tier::Ha, Some(cause));
-        }
-        if witness.may_name_us() != before {
-            node.announce();
-        }
-        node.ecbs.sleep_for(node.tick_ns * TICKS_PER_READ).await;
     }
 }

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
 
-use highbar_kernel::replica::{Command, DrRole, HaRole, Mode, Replication, State, Status};
+use highbar_kernel::replica::{Command, DrRole, HaRole, Mode, Refusal, Replication, State, Status};
 
 use super::history::StateId;
 use super::{Contents, Estate, Layout, Order, Weather};
@@ -42,7 +42,7 @@ fn named_losers(layout: &Layout, node: usize, command: Command, status: &Status)
 
 impl Estate {
     /// Tells the history what the command permits, and does not wait for the answer.
-    pub fn issue(&self, node: usize, command: Command) -> Job<Result<(), String>> {
+    pub fn issue(&self, node: usize, command: Command) -> Job<Result<(), Refusal>> {
         let (books, simulator) = (self.books.clone(), self.cluster.simulator(node).clone());
         let unanswered = self.commands.clone();
         self.cluster.spawn(node, "operator", async move |system| {
@@ -65,7 +65,7 @@ impl Estate {
     }
 
     /// `None` if the machine's IPL ends first.
-    pub fn command(&mut self, node: usize, command: Command) -> Option<Result<(), String>> {
+    pub fn command(&mut self, node: usize, command: Command) -> Option<Result<(), Refusal>> {
         let job = self.issue(node, command);
         self.await_that("the answer to a command", |_| job.has_ended());
         job.take()

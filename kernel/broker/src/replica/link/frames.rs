@@ -9,8 +9,9 @@ use core::task::{Poll, ready};
 use highbar_hal::NetError;
 use highbar_seal::{Digest, Series, TAG_BYTES};
 
-use super::{LinkError, MESSAGE_BYTES_MAX};
+use super::handshake::LinkError;
 
+pub const MESSAGE_BYTES_MAX: usize = 160 << 10;
 const LENGTH_BYTES: usize = 4;
 /// One read fetches many short messages. The rest of a long one is read straight into its place.
 const READ_AHEAD_BYTES: usize = 16 << 10;

@@ -5,26 +5,62 @@
 //! who dials gets nothing to try guesses against. Greetings need only be unique, which lets a
 //! machine without entropy take part; the price is that the secret opens recorded traffic.
 
+use core::fmt;
+
+use highbar_hal::NetError;
 use highbar_runtime::ecb::{Ecbs, Socket};
 use highbar_seal::Digest;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, Unaligned};
 
-use super::{Key, LinkError};
+use super::key::Key;
 
-pub const VERSION: u16 = 1;
+const VERSION: u16 = 1;
 const MAGIC: [u8; 6] = *b"HBLINK";
 const REFUSAL: Digest = [0; 32];
 
-#[derive(Clone, Copy)]
-pub enum Side {
-    Dialer,
-    Acceptor,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LinkError {
+    Net(NetError),
+    NotALink,
+    /// The other end's, which is not ours.
+    Version(u16),
+    /// Both ends hold clones of one [`Key`].
+    Itself,
+    WrongSecret,
+    Forged,
 }
 
-pub struct Keys {
-    pub sending: Digest,
-    pub receiving: Digest,
+impl From<NetError> for LinkError {
+    fn from(error: NetError) -> Self {
+        Self::Net(error)
+    }
+}
+
+impl fmt::Display for LinkError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Net(error) => error.fmt(out),
+            Self::NotALink => out.write_str("the other end is not a Highbar replication link"),
+            Self::Version(theirs) => {
+                write!(
+                    out,
+                    "the other end has version {theirs} of the link, and this has {VERSION}"
+                )
+            }
+            Self::Itself => out.write_str("the address leads back to this queue manager"),
+            Self::WrongSecret => out.write_str("the two ends have different secrets"),
+            Self::Forged => out.write_str("a message was damaged or forged on its way"),
+        }
+    }
+}
+
+impl core::error::Error for LinkError {}
+
+#[derive(Clone, Copy)]
+pub enum End {
+    Dialer,
+    Acceptor,
 }
 
 /// Every version begins with the first two fields.
@@ -65,36 +101,41 @@ impl Greeting {
     }
 }
 
-pub async fn shake(ecbs: &Ecbs, socket: &Socket, key: &Key, side: Side) -> Result<Keys, LinkError> {
+/// Returns the keys for sending and for receiving.
+pub async fn shake(
+    ecbs: &Ecbs,
+    socket: &Socket,
+    key: &Key,
+    end: End,
+) -> Result<[Digest; 2], LinkError> {
     let ours = Greeting::new(ecbs, key);
     socket.send_all(ours.as_bytes()).await?;
     let theirs = Greeting::receive(socket).await?;
     if theirs.holder == ours.holder {
         return Err(LinkError::Itself);
     }
-    // The name of a side comes first, so nothing that one side sends is of use to the other.
-    let (our_name, their_name, dialer, acceptor) = match side {
-        Side::Dialer => ("dialer", "acceptor", ours.as_bytes(), theirs.as_bytes()),
-        Side::Acceptor => ("acceptor", "dialer", theirs.as_bytes(), ours.as_bytes()),
+    // The name of an end comes first, so nothing that one end sends is of use to the other.
+    let (our_name, their_name, dialer, acceptor) = match end {
+        End::Dialer => ("dialer", "acceptor", ours.as_bytes(), theirs.as_bytes()),
+        End::Acceptor => ("acceptor", "dialer", theirs.as_bytes(), ours.as_bytes()),
     };
     let parts = |name: &'static str, what: &'static str| {
         [name.as_bytes(), what.as_bytes(), dialer, acceptor]
     };
     let (our_proof, mut their_proof) = (key.digest(&parts(our_name, "proof")), REFUSAL);
 
-    if let Side::Dialer = side {
+    if let End::Dialer = end {
         socket.send_all(&our_proof).await?;
     }
     socket.receive_exactly(&mut their_proof).await?;
     let is_proved = key.is_digest(&their_proof, &parts(their_name, "proof"));
-    let answered = match side {
-        Side::Dialer => Ok(()),
-        Side::Acceptor => socket.send_all(if is_proved { &our_proof } else { &REFUSAL }).await,
+    let answered = match end {
+        End::Dialer => Ok(()),
+        End::Acceptor => socket.send_all(if is_proved { &our_proof } else { &REFUSAL }).await,
     };
     if !is_proved {
         return Err(LinkError::WrongSecret);
     }
     answered?;
-    let [sending, receiving] = [our_name, their_name].map(|name| key.digest(&parts(name, "key")));
-    Ok(Keys { sending, receiving })
+    Ok([our_name, their_name].map(|name| key.digest(&parts(name, "key"))))
 }

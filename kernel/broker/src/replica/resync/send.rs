@@ -11,9 +11,12 @@ use highbar_store::layout::{LaneKey, ObjectId, PAYLOAD_BYTES};
 use zerocopy::IntoBytes;
 
 use crate::offline::frozen::{Frozen, Object};
-use crate::replica::feed::Outlet;
-use crate::replica::message::{Break, Kind, LIST_NUMBERS_MAX, NO_LANE, send, send_data};
-use crate::replica::side::Meter;
+use crate::replica::link::Link;
+use crate::replica::message::{
+    Break, Kind, LIST_NUMBERS_MAX, NO_LANE, flush, receive, send, send_data,
+};
+use crate::replica::node::Node;
+use crate::replica::side::{Feed, Meter};
 
 /// More than the most objects have lanes.
 const HOLDINGS_MAX: usize = 1 << 19;
@@ -25,32 +28,27 @@ type Ends = BTreeMap<(ObjectId, u64), u64>;
 
 /// Returns the sequence that the follower will then have. `on_frozen` is told its place in the log.
 pub async fn send_difference(
-    outlet: &Outlet<'_>,
+    node: &Node,
+    link: &Link,
+    feed: &Feed,
+    batch_bytes: usize,
     on_frozen: impl FnOnce(u64),
 ) -> Result<u64, Break> {
-    let ends = receive_ends(outlet).await?;
-    let frozen = Frozen::take(&outlet.node.qmgr).await?;
+    let ends = receive_ends(link).await?;
+    let frozen = Frozen::take(&node.qmgr).await?;
     on_frozen(frozen.log_position);
     let first_lacking = |object: &Object, anchor: &LaneAnchor| {
         ends.get(&(object.id, anchor.lane.into())).copied().unwrap_or(0)
     };
-    let lanes = || {
-        frozen
-            .objects
-            .iter()
-            .flat_map(|object| object.lanes.iter().map(move |anchor| (object, anchor)))
-    };
+    let lanes = || frozen.objects.iter().flat_map(|it| it.lanes.iter().map(move |lane| (it, lane)));
     let total_bytes = lanes()
         .map(|(object, anchor)| stored_bytes_from(anchor, first_lacking(object, anchor)))
         .sum();
-    outlet.side.feed.meter.set(Meter {
-        started_ns: outlet.node.ecbs.now_ns(),
-        done_bytes: 0,
-        total_bytes,
-    });
-    send(outlet.link, Kind::Begin, &[total_bytes], &[]);
+    feed.meter.set(Meter { started_ns: node.ecbs.now_ns(), done_bytes: 0, total_bytes });
+    send(link, Kind::Begin, &[total_bytes], &[]);
 
-    let mut part = Part { outlet, records: Vec::new(), last_start: None, weight: 0 };
+    let mut part =
+        Part { link, feed, batch_bytes, records: Vec::new(), last_start: None, weight: 0 };
     let existing: BTreeSet<ObjectId> = frozen.objects.iter().map(|object| object.id).collect();
     for (id, _) in ends.keys().filter(|(id, lane)| *lane == NO_LANE && !existing.contains(id)) {
         part.add(LogRecord::for_object(RecordKind::Delete, *id, 0), &[]);
@@ -69,17 +67,17 @@ pub async fn send_difference(
                 "the follower has messages that this volume never had".into(),
             ));
         }
-        send_gaps(outlet, &frozen, object, anchor, first).await?;
+        send_gaps(link, &frozen, object, anchor, first).await?;
         send_messages(&mut part, &frozen, object, anchor, first).await?;
-        send(outlet.link, Kind::Anchor, &[object.id.0], anchor.as_bytes());
+        send(link, Kind::Anchor, &[object.id.0], anchor.as_bytes());
     }
-    send(outlet.link, Kind::Finish, &[frozen.next_object], &frozen.lineage.encode());
+    send(link, Kind::Finish, &[frozen.next_object], &frozen.lineage.encode());
     Ok(frozen.lineage.reached().sequence.get())
 }
 
-async fn receive_ends(outlet: &Outlet<'_>) -> Result<Ends, Break> {
+async fn receive_ends(link: &Link) -> Result<Ends, Break> {
     let mut ends = Ends::new();
-    while let mut message = outlet.receive().await?.of_kind(Kind::Holdings)?
+    while let mut message = receive(link).await?.of_kind(Kind::Holdings)?
         && !message.rest().is_empty()
     {
         while !message.rest().is_empty() {
@@ -101,7 +99,7 @@ fn stored_bytes_from(anchor: &LaneAnchor, first: u64) -> u64 {
 }
 
 async fn send_gaps(
-    outlet: &Outlet<'_>,
+    link: &Link,
     frozen: &Frozen<'_>,
     object: &Object,
     anchor: &LaneAnchor,
@@ -113,9 +111,9 @@ async fn send_gaps(
         let more = gaps.next_run().await?;
         numbers.extend(more.iter().flatten().flat_map(|gap| [gap.start, gap.end]));
         if numbers.len() > if more.is_some() { LIST_NUMBERS_MAX } else { lane.len() } {
-            send(outlet.link, Kind::Gaps, &numbers, &[]);
+            send(link, Kind::Gaps, &numbers, &[]);
             numbers.truncate(lane.len());
-            outlet.flush().await?;
+            flush(link).await?;
         }
         if more.is_none() {
             return Ok(());
@@ -136,10 +134,8 @@ async fn send_messages(
         .next_run(|start, bytes| {
             if let Some((number, header)) = start {
                 part.bridge(key, core::mem::replace(&mut next, number + 1)..number);
-                part.add(
-                    LogRecord::for_lane(RecordKind::Put, key, number, header.stored_bytes()),
-                    &[],
-                );
+                let put = LogRecord::for_lane(RecordKind::Put, key, number, header.stored_bytes());
+                part.add(put, &[]);
             }
             part.append(bytes);
         })
@@ -150,21 +146,18 @@ async fn send_messages(
     for BackoutSpan { first, span, .. } in
         object.backouts.iter().filter(|it| it.lane == anchor.lane)
     {
-        part.add(
-            LogRecord::for_lane(RecordKind::Backout, key, first.get(), size_of::<Span>()),
-            span.as_bytes(),
-        );
+        part.add_span(RecordKind::Backout, key, first.get(), span);
     }
-    part.add(
-        LogRecord::for_lane(RecordKind::Offered, key, 0, size_of::<Span>()),
-        Span { count: 1.into(), amount: anchor.offered_end().into() }.as_bytes(),
-    );
+    let offered = Span { count: 1.into(), amount: anchor.offered_end().into() };
+    part.add_span(RecordKind::Offered, key, 0, &offered);
     part.end().await
 }
 
 /// Records that the follower will apply together.
 struct Part<'a> {
-    outlet: &'a Outlet<'a>,
+    link: &'a Link,
+    feed: &'a Feed,
+    batch_bytes: usize,
     /// Those that have not been sent.
     records: Vec<u8>,
     /// Where in them the last begins, if it does. The part can end there.
@@ -178,6 +171,10 @@ impl Part<'_> {
         self.last_start = Some(self.records.len());
         self.append(record.as_bytes());
         self.append(payload);
+    }
+
+    fn add_span(&mut self, kind: RecordKind, key: LaneKey, first: u64, span: &Span) {
+        self.add(LogRecord::for_lane(kind, key, first, size_of::<Span>()), span.as_bytes());
     }
 
     fn append(&mut self, bytes: &[u8]) {
@@ -197,16 +194,13 @@ impl Part<'_> {
                 self.add(record, MessageHeader::filler().as_bytes());
             }
             let span = Span { count: (count as u32).into(), amount: 0.into() };
-            self.add(
-                LogRecord::for_lane(RecordKind::Remove, key, gap.start, size_of::<Span>()),
-                span.as_bytes(),
-            );
+            self.add_span(RecordKind::Remove, key, gap.start, &span);
         }
     }
 
     /// Sends what has gathered, and ends the part before its last record if it is long enough.
     async fn hand_on(&mut self) -> Result<(), Break> {
-        let Outlet { link, side, batch_bytes, .. } = self.outlet;
+        let Self { link, feed, batch_bytes, .. } = *self;
         let end = self.last_start.take().filter(|_| self.weight >= batch_bytes / 2);
         let (before, after) = self.records.split_at(end.unwrap_or(0));
         if end.is_some() {
@@ -215,16 +209,16 @@ impl Part<'_> {
             self.weight = after.len();
         }
         send_data(link, [after].into_iter());
-        side.feed.count(self.records.len());
+        feed.count(self.records.len());
         self.records.clear();
-        self.outlet.flush().await
+        flush(link).await
     }
 
     async fn end(&mut self) -> Result<(), Break> {
         self.last_start = None;
         self.hand_on().await?;
         if core::mem::take(&mut self.weight) > 0 {
-            send(self.outlet.link, Kind::End, &[false.into()], &[]);
+            send(self.link, Kind::End, &[false.into()], &[]);
         }
         Ok(())
     }

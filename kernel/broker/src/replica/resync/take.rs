@@ -8,17 +8,13 @@ use highbar_store::layout::qccr::LaneAnchor;
 use highbar_store::layout::{COUNT_MAX, LaneId, LaneKey, ObjectId, take};
 use highbar_store::memory::Chain;
 
-use crate::replica::follower::Inlet;
+use crate::replica::inlet::Inlet;
 use crate::replica::message::{Break, Kind, LIST_NUMBERS_MAX, Message, NO_LANE, send};
 use crate::replica::report::Tier;
 
 /// Returns the sequence that the volume then has.
-pub async fn take_difference(
-    inlet: &Inlet<'_>,
-    tier: Tier,
-    is_rewrite: bool,
-) -> Result<u64, Break> {
-    let (node, recollection) = (inlet.node, &inlet.node.recollection);
+pub async fn take_difference(inlet: &Inlet<'_>, is_rewrite: bool) -> Result<u64, Break> {
+    let (node, recollection, tier) = (inlet.node, &inlet.node.recollection, inlet.source.side.tier);
     let is_repair = node.wants_repair();
     let is_kept =
         |id: &ObjectId| !(is_rewrite || is_repair && recollection.damaged.borrow().contains(id));
@@ -44,7 +40,7 @@ pub async fn take_difference(
     recollection.wants_resync.set(false);
     // What the other site has overruled here, this machine must overrule on its standby.
     let rank = u32::from(is_rewrite && tier == Tier::Dr);
-    recollection.winner_rank[Tier::Ha as usize].update(|own| own.max(rank));
+    node.memo(Tier::Ha).winner_rank.update(|own| own.max(rank));
     if is_repair {
         node.console.say(
             "REPL0031I",

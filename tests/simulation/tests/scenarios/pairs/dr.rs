@@ -1,4 +1,4 @@
-use highbar_kernel::replica::{Command, DrRole, Mode, State};
+use highbar_kernel::replica::{Command, DrRole, Mode, Refusal, State};
 use highbar_sim::Outage;
 use highbar_simulation::pairs::{Layout, Order};
 
@@ -112,9 +112,7 @@ fn of_two_new_sites_that_are_both_secondary_either_can_be_made_the_primary() {
     let mut estate = Estate::new(Random::new(0), layout, false);
     cut(&estate, 0, 1);
     wait_long(&mut estate);
-    assert!(
-        estate.command(1, Command::MakeDrPrimary).unwrap().unwrap_err().contains("no copy yet")
-    );
+    assert_eq!(estate.command(1, Command::MakeDrPrimary), Some(Err(Refusal::NoCopy)));
     estate.cluster.lan.heal();
     wait_long(&mut estate);
     obey(&mut estate, 1, Command::MakeDrPrimary);
