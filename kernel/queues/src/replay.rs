@@ -11,7 +11,7 @@ use highbar_store::layout::lineage::MarkFlags;
 use highbar_store::layout::log::LogBlock;
 use highbar_store::layout::{self, Flaw, RECORD_BYTES};
 use highbar_store::memory::ChainReader;
-use highbar_store::{LogReader, Records, batch_records};
+use highbar_store::{LogReader, PartialBatch, Records};
 
 use super::following::Tail;
 use super::room::Demand;
@@ -25,7 +25,7 @@ impl Qmgr {
     /// make up for it, damage only ends the replay.
     pub(super) async fn replay(&self, has_partner: bool) -> Result<(), RestartError> {
         let mut reader = LogReader::new(&self.0.store);
-        let mut frames: Vec<Frame> = Vec::new();
+        let mut batch = PartialBatch::default();
         let mut progress_ns = self.0.ecbs.now_ns() + PROGRESS_INTERVAL_NS;
         let mut blocks = 0_u64;
         loop {
@@ -44,15 +44,10 @@ impl Qmgr {
                 Err(damage) => return Err(RestartError::LogDamage(damage)),
             };
             self.settle_tail();
-            self.wait_for_replay_memory(frames.len(), 1).await?;
-            let mut frame = self.0.mqm.take();
-            *frame = *record;
-            frames.push(frame);
+            self.wait_for_replay_memory(batch.blocks(), 1).await?;
             blocks += 1;
-
-            if let Some(bytes) = batch_records(&frames).map(|records| records.remaining()) {
-                let frames = core::mem::take(&mut frames).into();
-                self.replay_batch(&reader, Records { frames, bytes }).await?;
+            if let Some(records) = batch.add(record, self.0.mqm.take()) {
+                self.replay_batch(&reader, records).await?;
             }
             if self.0.ecbs.now_ns() >= progress_ns {
                 progress_ns = self.0.ecbs.now_ns() + PROGRESS_INTERVAL_NS;
@@ -116,7 +111,7 @@ impl Qmgr {
 
     /// A checkpoint must not write over a run that a later part of the log points to.
     async fn reserve_all_runs(&self) -> Result<(), RestartError> {
-        let (mut reader, mut frames) = (LogReader::new(&self.0.store), Vec::new());
+        let (mut reader, mut batch) = (LogReader::new(&self.0.store), PartialBatch::default());
         loop {
             let record = match reader.next_block().await {
                 Ok(Some(record)) => record,
@@ -125,18 +120,12 @@ impl Qmgr {
                 Ok(None) | Err(_) => return Ok(()),
             };
             let block = *layout::view::<LogBlock>(record);
-            if block.names_runs() {
-                let mut frame = Frame::on_heap();
-                *frame = *record;
-                frames.push(frame);
-            }
-            if let Some(records) = batch_records(&frames) {
+            if block.names_runs()
+                && let Some(records) = batch.add(record, Frame::on_heap())
+            {
                 let damage = |flaw| reader.damage(block.follows.position.get(), flaw);
-                self.prepare_batch(records)
-                    .await
-                    .map_err(damage)
-                    .map_err(RestartError::LogDamage)?;
-                frames.clear();
+                let prepared = self.prepare_batch(records.reader()).await;
+                prepared.map_err(damage).map_err(RestartError::LogDamage)?;
             }
         }
     }

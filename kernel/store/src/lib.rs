@@ -49,7 +49,7 @@ pub use index::{Indexes, RunRead, Tree};
 pub use kept::Kept;
 pub use log::{LogBatch, Records, Sealed};
 pub use log_file::{attach_any_log_file, attach_log_file};
-pub use log_reader::{LogReader, batch_records};
+pub use log_reader::{LogReader, PartialBatch};
 pub use pool::{Pin, Pool};
 pub use reading::{BRIEF_PATIENCE_NS, Expected, Patience, WAY_FORWARD};
 pub use volume::{Fault, IoCounts, Volume};

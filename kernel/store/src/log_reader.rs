@@ -14,19 +14,30 @@ use core::ops::Range;
 
 use highbar_hal::Frame;
 
-use super::{Damage, Place, Store, heap_frames};
+use super::{Damage, Place, Records, Store, heap_frames};
 use crate::layout::log::{FLUSH_BLOCKS_MAX, LogBlock, LogMark};
 use crate::layout::{self, Flaw, PAYLOAD_BYTES, Record};
-use crate::memory::ChainReader;
 
 /// The rest of the bad block's flush, and the whole of the next.
 const WITNESS_SEARCH_BLOCKS: u64 = 2 * FLUSH_BLOCKS_MAX as u64;
 
-/// The records in a batch's blocks, once `blocks` reaches its last.
-pub fn batch_records(blocks: &[Frame]) -> Option<ChainReader<'_>> {
-    let last: &LogBlock = layout::view(blocks.last()?);
-    let bytes = (blocks.len() - 1) * PAYLOAD_BYTES + usize::from(last.used_bytes.get());
-    last.ends_batch().then(|| ChainReader::new(blocks, bytes))
+/// The blocks that have been read of a batch whose last is still to come.
+#[derive(Default)]
+pub struct PartialBatch(Vec<Frame>);
+
+impl PartialBatch {
+    pub fn blocks(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Copies the next block into `frame`. If that ends the batch, returns it and begins another.
+    pub fn add(&mut self, record: &Record, mut frame: Frame) -> Option<Records> {
+        let block: &LogBlock = layout::view(record);
+        let bytes = self.0.len() * PAYLOAD_BYTES + usize::from(block.used_bytes.get());
+        *frame = *record;
+        self.0.push(frame);
+        block.ends_batch().then(|| Records { frames: core::mem::take(&mut self.0).into(), bytes })
+    }
 }
 
 pub struct LogReader<'a> {

@@ -2,7 +2,6 @@
 
 use alloc::collections::BTreeMap;
 use alloc::format;
-use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_hal::Frame;
@@ -11,7 +10,7 @@ use highbar_store::layout::index::IndexEntry;
 use highbar_store::layout::log::LogBlock;
 use highbar_store::layout::{self, Flaw, LaneKey, RecordId, ensure};
 use highbar_store::memory::{ChainReader, RangeSet};
-use highbar_store::{LogReader, Patience, Tree, batch_records, heap_frames};
+use highbar_store::{LogReader, PartialBatch, Patience, Tree, heap_frames};
 
 use super::{Check, Finding, Lane, Object, Remnant, Tally};
 use crate::offline::Progress;
@@ -23,19 +22,16 @@ impl Check<'_> {
             let root = self.store.root();
             (root.cut.position.get(), root.next_object.get())
         };
-        let (mut position, mut batch) = (cut, Vec::new());
+        let (mut position, mut batch) = (cut, PartialBatch::default());
         let damage = loop {
-            let mut frame = Frame::on_heap();
-            match reader.next_block().await {
-                Ok(Some(record)) => *frame = *record,
+            let record = match reader.next_block().await {
+                Ok(Some(record)) => record,
                 other => break other.err(),
-            }
-            batch.push(frame);
-            if let Some(records) = batch_records(&batch) {
-                if let Err(flaw) = self.replay(records, &mut next_object).await {
+            };
+            if let Some(records) = batch.add(record, Frame::on_heap()) {
+                if let Err(flaw) = self.replay(records.reader(), &mut next_object).await {
                     break Some(reader.damage(position, flaw));
                 }
-                batch.clear();
                 self.report.log_blocks = position + 1 - cut;
             }
             position += 1;
@@ -52,7 +48,7 @@ impl Check<'_> {
                     self.report.add(Finding::Lost(damage));
                 }
             }
-        } else if !batch.is_empty() || !whole.is_empty() || self.is_torn(position).await {
+        } else if batch.blocks() > 0 || !whole.is_empty() || self.is_torn(position).await {
             let position = cut + self.report.log_blocks;
             self.report.remnants.push(Remnant::TornTail { position });
         }
