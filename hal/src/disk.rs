@@ -43,6 +43,24 @@ pub trait Disk {
     fn log_files(&self) -> Option<&dyn LogFiles> {
         None
     }
+
+    /// `None` on every real machine. The volume does not record them, so they must never change.
+    fn proportions(&self) -> Option<Proportions> {
+        None
+    }
+}
+
+/// The simulator shrinks these, so that a few megabytes are arranged as terabytes would be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Proportions {
+    /// The fan-out of an index.
+    pub node_entries: usize,
+    /// How many pool records one directory page covers.
+    pub group_records: u64,
+    /// How many nodes of a cleared lane one filing frees, so that no checkpoint takes long.
+    pub pruned_nodes: usize,
+    /// With more directory pages than this in memory, a checkpoint drops those that it can.
+    pub cached_pages: usize,
 }
 
 /// As `df` counts it: the total leaves out what only the superuser may take.

@@ -18,7 +18,7 @@ use alloc::vec::Vec;
 
 pub use disk::{
     Disk, DiskError, DiskRequest, DiskTag, DiskUse, FRAMES_PER_REQUEST_MAX, LOG_FILE_FIRST_RECORD,
-    LogFiles, SharedFrames,
+    LogFiles, Proportions, SharedFrames,
 };
 pub use memory::{
     Arena, Block, FRAME_BYTES, Frame, Memory, MemoryShortage, Region, SWB_BYTES, Swb, Zone,

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use highbar_runtime::ecb::defer;
 use highbar_store::layout::LaneKey;
-use highbar_store::layout::geometry::{Extent, GROUP_RECORDS, Term};
+use highbar_store::layout::geometry::{Extent, Term};
 use highbar_store::layout::index::IndexEntry;
 use highbar_store::memory::RangeSet;
 use highbar_store::{Patience, Tree};
@@ -142,10 +142,7 @@ impl Qmgr {
             agree(&format!("pool records of {}", tree.queue_name), pool_records, records)?;
         }
 
-        let (mut marked_busy, mut marked_owned) = (RangeSet::default(), RangeSet::default());
-        for group in 0..store.pool.records().div_ceil(GROUP_RECORDS) {
-            store.pool.list(group as usize, &mut marked_busy, &mut marked_owned).await;
-        }
+        let (marked_busy, marked_owned) = store.pool.list().await;
         let nodes = store.indexes.records(Term::Long) + store.indexes.records(Term::Short);
         audit.short_term_records = busy.count() - owned.count() - logged.count();
         agree("index records", nodes, node_records)?;

@@ -170,7 +170,8 @@ impl Qmgr {
         let nodes = if load.swbs > 0 { 2 * nodes } else { nodes };
         // The kept list's extents take far less than the nodes that point to them.
         let kept_list = (2 * load.nonpersistent_lanes / KEPT_LANES_PER_RECORD_MIN) as u64;
-        store.pool.ensure_free(pages + pages / 7 + paths + nodes + kept_list + SPARE_RECORDS)
+        let new_nodes = store.indexes.records_above(pages);
+        store.pool.ensure_free(pages + new_nodes + paths + nodes + kept_list + SPARE_RECORDS)
     }
 
     pub(super) fn poll_pool(&self, demand: Demand, waker: &Waker) -> Poll<Result<(), Reason>> {

@@ -16,7 +16,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::{Damage, Fault, Place, Volume, WAY_FORWARD, heap_frames};
 use crate::ctka::{Ctka, CtkaError, Setting, Size};
 use crate::layout::fixed::Root;
-use crate::layout::geometry::{CTKA_RECORDS, Geometry, ROOT_RECORDS};
+use crate::layout::geometry::{CTKA_RECORDS, ROOT_RECORDS};
 use crate::layout::keypoint::Keypoint;
 use crate::layout::{self, FORMAT_VERSION, Flaw, RECORD_BYTES, RecordId};
 
@@ -183,7 +183,7 @@ pub async fn write_roots(volume: &Volume, root: &mut Root) -> Result<(), Fault> 
 
 async fn read_keypoint(ecbs: &Ecbs) -> Result<(Volume, Newest), OpenError> {
     // CTKA is at the same place whatever the ID and geometry, which it is about to give.
-    let unknown = Volume::new(ecbs.clone(), 0, Geometry { qccrs: 0 });
+    let unknown = Volume::new(ecbs.clone(), 0, 0);
     let generation = |frame: &Frame| {
         layout::check(frame, RecordId::CTKA, layout::header(frame).origin.get())?;
         Ok(layout::view::<Keypoint>(frame).generation.get())
@@ -191,8 +191,10 @@ async fn read_keypoint(ecbs: &Ecbs) -> Result<(Volume, Newest), OpenError> {
     match read_newest(&unknown, CTKA_RECORDS, Place::Ctka, generation).await {
         Ok(newest) => {
             let keypoint: &Keypoint = layout::view(&newest.frame);
-            let geometry = Geometry { qccrs: keypoint.qccrs.get() };
-            Ok((Volume::new(ecbs.clone(), keypoint.header.origin.get(), geometry), newest))
+            Ok((
+                Volume::new(ecbs.clone(), keypoint.header.origin.get(), keypoint.qccrs.get()),
+                newest,
+            ))
         }
         Err(damage) => Err(why_no_keypoint(&unknown, damage).await),
     }
@@ -301,7 +303,7 @@ async fn replace_keypoint(
 
 /// Writes only the anchors. The first IPL finds a log of no length, and allocates one.
 async fn format_volume(ecbs: &Ecbs, ctka: Ctka) -> Result<Ctka, OpenError> {
-    let volume = Volume::new(ecbs.clone(), ecbs.platform().nonce(), ctka.geometry());
+    let volume = Volume::new(ecbs.clone(), ecbs.platform().nonce(), ctka.objects_max);
     let needed_records = ctka.least_volume_bytes() / RECORD_BYTES as u64;
     let granted_records = ecbs.platform().provision(needed_records);
     if granted_records < needed_records {

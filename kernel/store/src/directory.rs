@@ -11,7 +11,6 @@ pub struct Bits([u64; DIRECTORY_WORDS]);
 
 impl Bits {
     pub const NONE: Self = Self([0; _]);
-    pub const ALL: Self = Self([u64::MAX; _]);
 
     pub fn decode(record: &Record) -> Self {
         Self(layout::view::<DirectoryPage>(record).words.map(|word| word.get()))
@@ -81,21 +80,14 @@ impl Bits {
     }
 }
 
-/// Each record is free, owned (both bits), or short-term or held (`busy` alone).
-pub struct DirectoryImage {
-    /// What the next root will own.
-    pub owned: Bits,
-    /// What cannot be handed out.
-    pub busy: Bits,
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_fragmented_group_gives_its_longest_hole() {
-        let mut bits = Bits::ALL;
+        let mut bits = Bits::NONE;
+        bits.assign(0..200, true);
         for hole in [3..5, 60..70, 128..131] {
             bits.assign(hole, false);
         }

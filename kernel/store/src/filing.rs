@@ -16,14 +16,12 @@ use super::index::entry_for_run;
 use super::volume::Writes;
 use super::{Fault, Freed, Patience, Store, Tree};
 use crate::layout::geometry::{Extent, FileAddress, Term};
-use crate::layout::index::{IndexEntry, IndexNode, NODE_ENTRIES_MAX, RemovedBits};
+use crate::layout::index::{IndexEntry, IndexNode, RemovedBits};
 use crate::layout::page::Page;
 use crate::layout::qccr::Qccr;
 use crate::layout::{self, RecordId};
 use crate::memory::RangeSet;
 
-/// How many nodes of a cleared lane one filing frees, so that no checkpoint takes long.
-const PRUNED_NODES_MAX: usize = 512;
 const RUNS_PER_TURN_MAX: usize = 16;
 /// As for z/TPF's 31-bit checkpoint.
 const PACKED_IOS_MAX: usize = 175;
@@ -74,7 +72,7 @@ pub struct Filing<'a> {
 impl<'a> Filing<'a> {
     pub fn new(store: &'a Store) -> Self {
         let writes = Writes::new(&store.volume, store.writes_in_flight_max);
-        let prune_budget = PRUNED_NODES_MAX;
+        let prune_budget = store.volume.proportions.pruned_nodes;
         Self { store, writes, freed: Vec::new(), prune_budget, unpruned: false, records_change: 0 }
     }
 
@@ -252,7 +250,7 @@ impl<'a> Filing<'a> {
         entries: &[IndexEntry],
     ) -> Result<Vec<IndexEntry>, Fault> {
         let (term, mut parents) = (tree.term(), Vec::new());
-        for children in entries.chunks(NODE_ENTRIES_MAX) {
+        for children in entries.chunks(self.store.volume.proportions.node_entries) {
             let mut parent = IndexEntry::new_zeroed();
             (parent.start, parent.end) = (children[0].start, children[children.len() - 1].end);
             (parent.level, parent.record_count) = (children[0].level + 1, 1.into());

@@ -24,6 +24,8 @@ pub struct FixedFile {
     /// A whole number of tables.
     slots: RefCell<Vec<LiveSlot>>,
     changed_tables: RefCell<BTreeSet<usize>>,
+    /// The ordinals whose spare slots the next root will make live.
+    written: RefCell<BTreeSet<usize>>,
 }
 
 impl FixedFile {
@@ -39,7 +41,8 @@ impl FixedFile {
             slots.resize(table * SLOTS_PER_TABLE, LiveSlot::default());
             slots.extend(read.await?);
         }
-        Ok(Self { volume, kind, slots: RefCell::new(slots), changed_tables: RefCell::default() })
+        let (changed_tables, written) = Default::default();
+        Ok(Self { volume, kind, slots: RefCell::new(slots), changed_tables, written })
     }
 
     pub fn slot(&self, ordinal: usize) -> LiveSlot {
@@ -88,6 +91,7 @@ impl FixedFile {
         let slot = self.slot(ordinal).spare();
         let prime = self.volume.geometry.fixed_record(self.kind, ordinal, slot);
         let live = self.write_pair(writes, prime, slot, self.record_id(), frame).await?;
+        assert!(self.written.borrow_mut().insert(ordinal), "the root's own slot is overwritten");
         self.set_slot(ordinal, LiveSlot { owned_records: owned_records.into(), ..live });
         Ok(())
     }
@@ -109,6 +113,7 @@ impl FixedFile {
         writes: &mut Writes<'_>,
         root: &mut Root,
     ) -> Result<(), Fault> {
+        self.written.take();
         for table in self.changed_tables.take() {
             let mut frame = Frame::on_heap();
             let slots = &mut layout::view_mut::<SlotTable>(&mut frame).slots;

@@ -11,7 +11,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::{Damage, Expected, Patience, Pin, Place, Volume};
 use crate::layout::geometry::{FileAddress, Term};
-use crate::layout::index::{IndexEntry, IndexNode, RUN_PAGES_MAX};
+use crate::layout::index::{IndexEntry, IndexNode, NODE_ENTRIES_MAX, RUN_PAGES_MAX};
 use crate::layout::page::Page;
 use crate::layout::{self, Flaw, LaneKey, Position, Record, RecordId};
 use crate::memory::Mqm;
@@ -40,12 +40,22 @@ pub struct Indexes {
     cache: RefCell<BTreeMap<u64, Frame>>,
     long_term_records: Cell<u64>,
     short_term_records: Cell<u64>,
+    /// How many times as many nodes its runs need as they would at the full fan-out.
+    narrowness: u64,
 }
 
 impl Indexes {
     pub(super) fn new(volume: Rc<Volume>, mqm: Rc<Mqm>, long_term_records: u64) -> Self {
         let (long_term_records, short_term_records) = (Cell::new(long_term_records), Cell::new(0));
-        Self { volume, mqm, cache: RefCell::default(), long_term_records, short_term_records }
+        let narrowness =
+            (NODE_ENTRIES_MAX - 1).div_ceil(volume.proportions.node_entries - 1) as u64;
+        let cache = RefCell::default();
+        Self { volume, mqm, cache, long_term_records, short_term_records, narrowness }
+    }
+
+    /// Two copies of the nodes above so many runs, and as much again to copy those.
+    pub fn records_above(&self, runs: u64) -> u64 {
+        runs * self.narrowness / 7
     }
 
     /// How many pool records hold nodes.

@@ -60,7 +60,7 @@ impl Store {
             self.indexes.counter(Term::Short).set(anchor.index_records.get());
         }
         let own = kept.links.iter().flat_map(|link| link.copies).map(|copy| copy.extent(1));
-        self.pool.inherit(kept.list.extents.iter().cloned().chain(own));
+        self.pool.map.borrow_mut().inherit(kept.list.extents.iter().cloned().chain(own));
         Ok(kept)
     }
 
@@ -80,7 +80,7 @@ impl Store {
 
     /// The last write of an IPL. Every short-term record must belong to one of the lanes.
     pub async fn keep(&self, lanes: Vec<KeptLane>, next_stamp: u64) -> Result<(), Fault> {
-        let mut list = KeptList { lanes, extents: self.pool.short_term_extents() };
+        let mut list = KeptList { lanes, extents: self.pool.map.borrow().short_term_extents() };
         let (mut filing, mut first) = (Filing::new(self), KeptLink::new_zeroed());
         while !list.is_empty() {
             let mut frame = Frame::on_heap();

@@ -27,6 +27,7 @@ mod log_file;
 mod log_reader;
 pub mod memory;
 mod pool;
+mod pool_map;
 mod reading;
 mod unflushed;
 mod volume;

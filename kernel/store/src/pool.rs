@@ -3,28 +3,25 @@
 //! Allocation is never logged: whatever the root does not own is free after a crash, so there is
 //! nothing to scan and nothing can leak. The pool grows only when what it has is too little.
 
-use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
-use core::ops::Range;
 
 use highbar_hal::Frame;
 use highbar_runtime::ecb::WaitList;
 
-use super::directory::{Bits, DirectoryImage};
+use super::directory::Bits;
+use super::pool_map::PoolMap;
 use super::volume::Writes;
 use super::{Fault, FixedFile, Patience, Volume};
 use crate::layout::fixed::Root;
-use crate::layout::geometry::{Extent, GROUP_RECORDS, Term};
+use crate::layout::geometry::{Extent, Term};
 use crate::memory::RangeSet;
 
 /// Asking the host for space holds up its writes, so the pool grows by an eighth: 64 MB to 1 GB.
 const GROWTH_RECORDS_MIN: u64 = 16_384;
 const GROWTH_RECORDS_MAX: u64 = 262_144;
-const CLEAN_PAGES_MAX: usize = 64;
 
 pub struct Pool {
     volume: Rc<Volume>,
@@ -34,29 +31,10 @@ pub struct Pool {
     spare_records_max: Cell<u64>,
     /// The size for which the disk was last told to get ready.
     foretold_records: Cell<u64>,
-    state: RefCell<State>,
+    pub(super) map: RefCell<PoolMap>,
     /// One at a time, so that a page cannot change while it is being read.
     reading_page: Cell<bool>,
     page_readers: WaitList,
-}
-
-#[derive(Default)]
-struct State {
-    /// Every ordinal below this can be written.
-    records: u64,
-    busy_records: u64,
-    busy_by_group: Vec<u64>,
-    pages: BTreeMap<usize, Box<DirectoryImage>>,
-    changed_pages: BTreeSet<usize>,
-    current_group: usize,
-    /// Rises whenever records are retired.
-    era: u64,
-    pins_by_era: BTreeMap<u64, usize>,
-    /// Pins from before this era hold nothing any more.
-    unbroken_era: u64,
-    held: VecDeque<(u64, Vec<Extent>)>,
-    /// Short-term records from before the IPL, in groups whose pages have not been read yet.
-    inherited: RangeSet,
 }
 
 /// Keeps every record that is in use now from being used again.
@@ -68,76 +46,18 @@ pub struct Pin<'a> {
 impl Pin<'_> {
     /// The pool ran out, and took back what this held. What was read under it may be anything.
     pub fn is_broken(&self) -> bool {
-        self.era < self.pool.state.borrow().unbroken_era
+        self.era < self.pool.map.borrow().unbroken_era
     }
 
     /// Whether nothing has been retired since it was taken.
     pub fn is_current(&self) -> bool {
-        self.era == self.pool.state.borrow().era
+        self.era == self.pool.map.borrow().era
     }
 }
 
 impl Drop for Pin<'_> {
     fn drop(&mut self) {
-        let mut state = self.pool.state.borrow_mut();
-        if let Some(count) = state.pins_by_era.remove(&self.era).filter(|count| *count > 1) {
-            state.pins_by_era.insert(self.era, count - 1);
-        }
-        state.release_unpinned();
-    }
-}
-
-/// An extent's bits, group by group.
-fn by_group(extent: Extent) -> impl Iterator<Item = (usize, Range<u64>)> {
-    let groups = extent.start / GROUP_RECORDS..extent.end.div_ceil(GROUP_RECORDS);
-    groups.map(move |group| {
-        let base = group * GROUP_RECORDS;
-        (group as usize, extent.start.max(base) - base..(extent.end - base).min(GROUP_RECORDS))
-    })
-}
-
-impl State {
-    fn set_records(&mut self, records: u64) {
-        self.records = records;
-        self.busy_by_group.resize(records.div_ceil(GROUP_RECORDS) as usize, 0);
-    }
-
-    fn group_records(&self, group: usize) -> u64 {
-        self.records.saturating_sub(group as u64 * GROUP_RECORDS).min(GROUP_RECORDS)
-    }
-
-    fn free_in(&self, group: usize) -> u64 {
-        self.group_records(group).saturating_sub(self.busy_by_group[group])
-    }
-
-    fn page(&mut self, group: usize) -> &mut DirectoryImage {
-        self.pages.get_mut(&group).expect("a page with work under way is kept")
-    }
-
-    fn set_busy(&mut self, group: usize, bits: Range<u64>, busy: bool) {
-        let changed = self.page(group).busy.assign(bits, busy);
-        for count in [&mut self.busy_records, &mut self.busy_by_group[group]] {
-            *count = if busy { *count + changed } else { count.saturating_sub(changed) };
-        }
-    }
-
-    fn set_owned(&mut self, group: usize, bits: Range<u64>, owned: bool) {
-        self.page(group).owned.assign(bits, owned);
-        self.changed_pages.insert(group);
-    }
-
-    fn release_unpinned(&mut self) {
-        let oldest_pin = self.pins_by_era.keys().next().copied().unwrap_or(u64::MAX);
-        while let Some((_, extents)) = self.held.pop_front_if(|(era, _)| *era < oldest_pin) {
-            for (group, bits) in extents.into_iter().flat_map(by_group) {
-                self.set_busy(group, bits, false);
-            }
-        }
-    }
-
-    fn best_hole(&mut self, group: usize, wanted: u64) -> Range<u64> {
-        let limit = self.group_records(group);
-        self.page(group).busy.best_hole(limit, wanted)
+        self.pool.map.borrow_mut().unpin(self.era);
     }
 }
 
@@ -148,32 +68,27 @@ impl Pool {
         root: &Root,
         records_max: u64,
     ) -> Self {
-        let mut state = State::default();
-        state.set_records(root.pool_records.get());
-        for (group, busy) in state.busy_by_group.iter_mut().enumerate() {
-            *busy = directory.slot(group).owned_records.get().into();
-        }
-        state.busy_records = state.busy_by_group.iter().sum();
-        let (state, reading_page) = (RefCell::new(state), Cell::new(false));
+        let owned_in = |group| directory.slot(group).owned_records.get().into();
+        let map = RefCell::new(PoolMap::new(volume.geometry, root.pool_records.get(), owned_in));
         Self {
             volume,
             directory,
             records_max,
             spare_records_max: Cell::new(u64::MAX),
             foretold_records: Cell::new(0),
-            state,
-            reading_page,
+            map,
+            reading_page: Cell::new(false),
             page_readers: WaitList::default(),
         }
     }
 
     pub fn records(&self) -> u64 {
-        self.state.borrow().records
+        self.map.borrow().records
     }
 
     /// Owned, short-term or held. The log is among them.
     pub fn busy_records(&self) -> u64 {
-        self.state.borrow().busy_records
+        self.map.borrow().busy_records
     }
 
     pub fn free_records(&self) -> u64 {
@@ -181,7 +96,7 @@ impl Pool {
     }
 
     pub fn holds_retired_records(&self) -> bool {
-        !self.state.borrow().held.is_empty()
+        !self.map.borrow().held.is_empty()
     }
 
     /// Grows the pool if it must, and can. Returns whether that many records are now free.
@@ -217,7 +132,7 @@ impl Pool {
         let before = self.records();
         if wanted > before && wanted <= self.records_max {
             let asked = wanted.max(self.next_records());
-            self.state.borrow_mut().set_records(self.provision(asked).clamp(before, asked));
+            self.map.borrow_mut().grow_to(self.provision(asked).clamp(before, asked));
         }
         self.records() >= wanted
     }
@@ -230,7 +145,7 @@ impl Pool {
     }
 
     async fn load(&self, group: usize) {
-        let is_loaded = || self.state.borrow().pages.contains_key(&group);
+        let is_loaded = || self.map.borrow().pages.contains_key(&group);
         let my_turn = || {
             if is_loaded() {
                 Some(false)
@@ -247,58 +162,21 @@ impl Pool {
             let read = self.volume.read_duplicated(copies, Patience::Long, decode).await;
             owned = read.unwrap_or_else(|damage| {
                 self.volume.report(&damage, "so is its duplicate; its records count as in use");
-                Bits::ALL
+                let mut all = Bits::NONE;
+                all.assign(0..self.volume.geometry.group_records, true);
+                all
             });
         }
-        let mut state = self.state.borrow_mut();
-        let (mut image, base) =
-            (DirectoryImage { busy: owned.clone(), owned }, group as u64 * GROUP_RECORDS);
-        let whole_group = base..base + GROUP_RECORDS;
-        for extent in state.inherited.overlapping(&whole_group) {
-            let bits = extent.start.max(base) - base..extent.end.min(whole_group.end) - base;
-            image.busy.assign(bits.clone(), true);
-            image.owned.assign(bits, false);
-        }
-        state.inherited.remove(whole_group);
-        let busy = image.busy.count().min(state.group_records(group));
-        state.busy_records = state.busy_records - state.busy_by_group[group] + busy;
-        state.busy_by_group[group] = busy;
-        state.pages.insert(group, Box::new(image));
+        self.map.borrow_mut().add_page(group, owned);
         self.reading_page.set(false);
         self.page_readers.wake_all();
     }
 
     /// Records can be retired only from groups that have been read.
     pub(super) async fn load_groups(&self, extent: Extent) {
-        for (group, _) in by_group(extent) {
+        for (group, _) in self.volume.geometry.by_group(extent) {
             self.load(group).await;
         }
-    }
-
-    /// Takes records to be short-term ones, with no read. It comes before any other use.
-    pub(super) fn inherit(&self, extents: impl Iterator<Item = Extent>) {
-        let state = &mut *self.state.borrow_mut();
-        assert!(state.pages.is_empty());
-        extents.for_each(|extent| state.inherited.insert(extent));
-        for (group, bits) in state.inherited.overlapping(&(0..u64::MAX)).flat_map(by_group) {
-            state.busy_by_group[group] += bits.end - bits.start;
-            state.busy_records += bits.end - bits.start;
-        }
-    }
-
-    /// What is busy and will not be owned by the next root.
-    pub(super) fn short_term_extents(&self) -> Vec<Extent> {
-        let state = self.state.borrow();
-        assert!(state.held.is_empty());
-        let mut found = state.inherited.clone();
-        for (group, page) in &state.pages {
-            let base = *group as u64 * GROUP_RECORDS;
-            let busy = page.busy.stretches(0..state.group_records(*group), true);
-            for bits in busy.flat_map(|bits| page.owned.stretches(bits, false)) {
-                found.insert(base + bits.start..base + bits.end);
-            }
-        }
-        found.overlapping(&(0..u64::MAX)).collect()
     }
 
     /// Between one and `wanted` adjacent records. Only the checkpoint asks for long-term ones.
@@ -313,49 +191,17 @@ impl Pool {
                 }
                 return Err(self.volume.fail(cause));
             }
-            let group = self.choose_group(wanted);
+            let group = self.map.borrow_mut().choose_group(wanted);
             self.load(group).await;
-            let mut state = self.state.borrow_mut();
-            let hole = state.best_hole(group, wanted);
-            if hole.is_empty() {
-                // Another ECB took it meanwhile, or the page was damaged.
-                let full = state.group_records(group);
-                state.busy_records = state.busy_records - state.busy_by_group[group] + full;
-                state.busy_by_group[group] = full;
-                continue;
+            if let Some(extent) = self.map.borrow_mut().take(group, term, wanted) {
+                return Ok(extent);
             }
-            state.set_busy(group, hole.clone(), true);
-            if term == Term::Long {
-                state.set_owned(group, hole.clone(), true);
-            }
-            let base = group as u64 * GROUP_RECORDS;
-            return Ok(base + hole.start..base + hole.end);
         }
-    }
-
-    /// Stays in one group while it has whole runs to give, so that writes are sequential.
-    fn choose_group(&self, wanted: u64) -> usize {
-        let mut state = self.state.borrow_mut();
-        let current = state.current_group;
-        let hole = state.pages.contains_key(&current).then(|| state.best_hole(current, wanted));
-        if hole.is_none_or(|hole| hole.end - hole.start < wanted) {
-            let groups = (0..state.busy_by_group.len()).rev();
-            state.current_group = groups.max_by_key(|group| state.free_in(*group)).unwrap_or(0);
-        }
-        state.current_group
     }
 
     /// A checkpoint or a put matters more than a read. Returns whether that freed anything.
     pub fn break_pins(&self) -> bool {
-        let mut state = self.state.borrow_mut();
-        let held = !state.held.is_empty();
-        state.unbroken_era = state.era;
-        state.pins_by_era = {
-            let era = state.era;
-            state.pins_by_era.split_off(&era)
-        };
-        state.release_unpinned();
-        held
+        self.map.borrow_mut().break_pins()
     }
 
     /// Keeps records that the root does not own from being handed out. They may lie in a part of
@@ -365,11 +211,11 @@ impl Pool {
             if self.provision(extent.end) < extent.end {
                 return false;
             }
-            self.state.borrow_mut().set_records(extent.end);
+            self.map.borrow_mut().grow_to(extent.end);
         }
-        for (group, bits) in by_group(extent) {
+        for (group, bits) in self.volume.geometry.by_group(extent) {
             self.load(group).await;
-            self.state.borrow_mut().set_busy(group, bits, true);
+            self.map.borrow_mut().set_busy(group, bits, true);
         }
         true
     }
@@ -380,27 +226,18 @@ impl Pool {
 
     /// Leaves records out of the next root. They stay busy until they are retired.
     pub(super) async fn disown(&self, extent: Extent) {
-        for (group, bits) in by_group(extent) {
+        for (group, bits) in self.volume.geometry.by_group(extent) {
             self.load(group).await;
-            self.state.borrow_mut().set_owned(group, bits, false);
+            self.map.borrow_mut().set_owned(group, bits, false);
         }
     }
 
     pub(super) fn retire(&self, extents: Vec<Extent>) {
-        let mut state = self.state.borrow_mut();
-        let era = state.era;
-        state.era += 1;
-        if !extents.is_empty() {
-            state.held.push_back((era, extents));
-        }
-        state.release_unpinned();
+        self.map.borrow_mut().retire(extents);
     }
 
     pub fn pin(&self) -> Pin<'_> {
-        let mut state = self.state.borrow_mut();
-        let era = state.era;
-        *state.pins_by_era.entry(era).or_default() += 1;
-        Pin { pool: self, era }
+        Pin { pool: self, era: self.map.borrow_mut().pin() }
     }
 
     /// Gives up one extent for another of `records`, which may overlap it. Nothing else may be
@@ -408,14 +245,12 @@ impl Pool {
     pub(super) async fn reallocate(&self, old: Extent, records: u64) -> Option<Extent> {
         self.assign(old, false).await;
         let mut free = 0..0;
-        for (group, bits) in by_group(0..self.records()) {
+        for (group, bits) in self.volume.geometry.by_group(0..self.records()) {
             self.load(group).await;
-            let base = group as u64 * GROUP_RECORDS;
-            for hole in self.state.borrow_mut().page(group).busy.stretches(bits, false) {
+            for hole in self.map.borrow_mut().page(group).busy.stretches(bits, false) {
+                let hole = self.volume.geometry.extent(group, hole);
                 if free.end - free.start < records {
-                    let start =
-                        if free.end == base + hole.start { free.start } else { base + hole.start };
-                    free = start..base + hole.end;
+                    free = if free.end == hole.start { free.start..hole.end } else { hole };
                 }
             }
             if free.end - free.start >= records {
@@ -430,11 +265,11 @@ impl Pool {
     }
 
     async fn assign(&self, extent: Extent, in_use: bool) {
-        for (group, bits) in by_group(extent) {
+        for (group, bits) in self.volume.geometry.by_group(extent) {
             self.load(group).await;
-            let mut state = self.state.borrow_mut();
-            state.set_busy(group, bits.clone(), in_use);
-            state.set_owned(group, bits, in_use);
+            let mut map = self.map.borrow_mut();
+            map.set_busy(group, bits.clone(), in_use);
+            map.set_owned(group, bits, in_use);
         }
     }
 
@@ -443,10 +278,10 @@ impl Pool {
         writes: &mut Writes<'_>,
         root: &mut Root,
     ) -> Result<(), Fault> {
-        let changed = core::mem::take(&mut self.state.borrow_mut().changed_pages);
+        let changed = core::mem::take(&mut self.map.borrow_mut().changed_pages);
         for group in changed {
             let mut frame = Frame::on_heap();
-            let owned = self.state.borrow_mut().page(group).owned.clone();
+            let owned = self.map.borrow_mut().page(group).owned.clone();
             owned.encode(&mut frame);
             self.directory.write(writes, group, frame, owned.count() as u16).await?;
         }
@@ -454,34 +289,27 @@ impl Pool {
         self.directory.write_tables(writes, root).await
     }
 
-    /// Only after a root is published are pages without short-term or held records the same as
-    /// on the volume.
+    /// Call just after a root is published.
     pub(super) fn trim_directory_cache(&self) {
-        let mut state = self.state.borrow_mut();
-        if state.pages.len() > CLEAN_PAGES_MAX {
-            state.pages.retain(|_, page| page.busy != page.owned);
+        let mut map = self.map.borrow_mut();
+        if map.pages.len() > self.volume.proportions.cached_pages {
+            map.drop_clean_pages();
         }
     }
 
-    /// For an audit: adds one group's busy records, and those that the next root will own.
-    pub async fn list(&self, group: usize, busy: &mut RangeSet, owned: &mut RangeSet) {
-        self.load(group).await;
-        let (mut state, base) = (self.state.borrow_mut(), group as u64 * GROUP_RECORDS);
-        let page = state.page(group);
-        for (bits, set) in [(&page.busy, busy), (&page.owned, owned)] {
-            for stretch in bits.stretches(0..GROUP_RECORDS, true) {
-                set.insert(base + stretch.start..base + stretch.end);
+    /// For an audit: the busy records, and those that the next root will own.
+    pub async fn list(&self) -> (RangeSet, RangeSet) {
+        let (geometry, (mut busy, mut owned)) = (self.volume.geometry, Default::default());
+        for (group, _) in geometry.by_group(0..self.records()) {
+            self.load(group).await;
+            let mut map = self.map.borrow_mut();
+            let page = map.page(group);
+            for (bits, set) in [(&page.busy, &mut busy), (&page.owned, &mut owned)] {
+                for stretch in bits.stretches(0..geometry.group_records, true) {
+                    RangeSet::insert(set, geometry.extent(group, stretch));
+                }
             }
         }
-    }
-
-    /// The extents that the volume's directory says the root owns in one group.
-    pub async fn owned_extents(&self, group: usize) -> Result<Vec<Extent>, super::Damage> {
-        let bits = self.directory.read(group, |record| Ok(Bits::decode(record))).await?;
-        let base = group as u64 * GROUP_RECORDS;
-        Ok(bits
-            .stretches(0..GROUP_RECORDS, true)
-            .map(|bits| base + bits.start..base + bits.end)
-            .collect())
+        (busy, owned)
     }
 }

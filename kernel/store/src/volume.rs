@@ -8,13 +8,13 @@ use core::cell::{Cell, RefCell};
 use core::fmt;
 use core::task::{Poll, Waker};
 
-use highbar_hal::{DiskRequest, Frame, SharedFrames};
+use highbar_hal::{DiskRequest, Frame, Proportions, SharedFrames};
 use highbar_runtime::console::Console;
 use highbar_runtime::ecb::{DiskIo, Ecbs, WaitList};
 
 use super::Damage;
 use super::reading::Failures;
-use crate::layout::geometry::{Geometry, Term};
+use crate::layout::geometry::{FULL_SIZE, GROUP_RECORDS, Geometry, Term};
 
 /// Past this many, damaged records are still counted but no longer listed on the console.
 const DAMAGE_REPORTS_MAX: usize = 10_000;
@@ -48,6 +48,7 @@ pub struct Volume {
     /// This IPL's nonce, or that of the IPL whose short-term records it has taken up.
     pub(super) short_term_origin: Cell<u64>,
     pub geometry: Geometry,
+    pub(super) proportions: Proportions,
     fault: RefCell<Option<Fault>>,
     fault_watchers: WaitList,
     counts: Cell<IoCounts>,
@@ -58,7 +59,10 @@ pub struct Volume {
 }
 
 impl Volume {
-    pub fn new(ecbs: Ecbs, id: u64, geometry: Geometry) -> Self {
+    pub fn new(ecbs: Ecbs, id: u64, qccrs: u32) -> Self {
+        let proportions = ecbs.platform().proportions().unwrap_or(FULL_SIZE);
+        // An index entry is checked against groups of full size, whatever the volume has.
+        assert!(GROUP_RECORDS.is_multiple_of(proportions.group_records));
         let ipl_nonce = ecbs.platform().nonce();
         let (fault, fault_watchers, counts, reported) = Default::default();
         Self {
@@ -66,7 +70,8 @@ impl Volume {
             id,
             ipl_nonce,
             short_term_origin: Cell::new(ipl_nonce),
-            geometry,
+            geometry: Geometry { qccrs, group_records: proportions.group_records },
+            proportions,
             fault,
             fault_watchers,
             counts,

@@ -394,7 +394,7 @@ impl Ctka {
     }
 
     pub fn geometry(&self) -> Geometry {
-        Geometry { qccrs: self.objects_max }
+        Geometry::full_size(self.objects_max)
     }
 
     /// The most pool records that `VOLUME` allows, the log's among them.

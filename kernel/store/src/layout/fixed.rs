@@ -4,7 +4,7 @@ use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::geometry::{Extent, FixedType, Geometry, POOL_RECORDS_MAX, adjacent_from};
+use super::geometry::{Extent, FixedType, Geometry, POOL_RECORDS_MAX};
 use super::kept::KeptAnchor;
 use super::lineage::Standing;
 use super::log::LogMark;
@@ -153,7 +153,7 @@ impl Root {
         let (ordinal, to_end) =
             (self.log_first_ordinal.get() + offset, self.log_records.get() - offset);
         Some(match self.log_file_id.get() {
-            0 => (geometry.pool_record(ordinal), to_end.min(adjacent_from(ordinal))),
+            0 => (geometry.pool_record(ordinal), to_end.min(geometry.adjacent_from(ordinal))),
             _ => (RING_FIRST_RECORD + offset, to_end),
         })
     }

@@ -11,10 +11,12 @@
 use core::fmt;
 use core::ops::Range;
 
+use highbar_hal::Proportions;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::fixed::{DIRECTORY_TABLES_MAX, SLOTS_PER_TABLE};
+use super::index::NODE_ENTRIES_MAX;
 use super::{LaneId, PAYLOAD_BYTES};
 
 pub const CTKA_RECORDS: [u64; 2] = [0, 1];
@@ -26,6 +28,12 @@ const GROUP_HEAD_RECORDS: u64 = 2 * PLACES;
 /// One directory page has a bit for each.
 pub const GROUP_RECORDS: u64 = PAYLOAD_BYTES as u64 * 8;
 pub const POOL_RECORDS_MAX: u64 = (DIRECTORY_TABLES_MAX * SLOTS_PER_TABLE) as u64 * GROUP_RECORDS;
+pub const FULL_SIZE: Proportions = Proportions {
+    node_entries: NODE_ENTRIES_MAX,
+    group_records: GROUP_RECORDS,
+    pruned_nodes: 512,
+    cached_pages: 64,
+};
 
 /// The two sets of records in the fixed file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,16 +93,21 @@ impl fmt::Debug for FileAddress {
 pub struct Geometry {
     /// How many QCCRs the fixed file has.
     pub qccrs: u32,
+    pub group_records: u64,
 }
 
 impl Geometry {
+    pub fn full_size(qccrs: u32) -> Self {
+        Self { qccrs, group_records: GROUP_RECORDS }
+    }
+
     fn qccrs_start(self) -> u64 {
         FIXED_FILE_START + u64::from(self.qccrs).div_ceil(SLOTS_PER_TABLE as u64) * PLACES
     }
 
     fn group_start(self, group: u64) -> u64 {
         let first = self.qccrs_start() + u64::from(self.qccrs) * PLACES;
-        first + group * (GROUP_HEAD_RECORDS + GROUP_RECORDS)
+        first + group * (GROUP_HEAD_RECORDS + self.group_records)
     }
 
     /// The prime of a fixed-file record's slot. Its duplicate is the next record.
@@ -116,7 +129,8 @@ impl Geometry {
     }
 
     pub fn pool_record(self, ordinal: u64) -> u64 {
-        self.group_start(ordinal / GROUP_RECORDS) + GROUP_HEAD_RECORDS + ordinal % GROUP_RECORDS
+        let (group, bit) = self.group_and_bit(ordinal);
+        self.group_start(group as u64) + GROUP_HEAD_RECORDS + bit
     }
 
     /// How long a volume with this many pool records is.
@@ -127,24 +141,48 @@ impl Geometry {
     /// How many pool records a volume of this length has.
     pub fn pool_records(self, volume_records: u64) -> u64 {
         let records = volume_records.saturating_sub(self.group_start(0));
-        let stride = GROUP_HEAD_RECORDS + GROUP_RECORDS;
+        let stride = GROUP_HEAD_RECORDS + self.group_records;
         let in_last_group = (records % stride).saturating_sub(GROUP_HEAD_RECORDS);
-        (records / stride * GROUP_RECORDS + in_last_group).min(POOL_RECORDS_MAX)
+        (records / stride * self.group_records + in_last_group).min(POOL_RECORDS_MAX)
     }
-}
 
-/// How many records, from this ordinal on, lie side by side on the volume.
-pub fn adjacent_from(ordinal: u64) -> u64 {
-    GROUP_RECORDS - ordinal % GROUP_RECORDS
+    /// Where the pool directory has a record.
+    pub fn group_and_bit(self, ordinal: u64) -> (usize, u64) {
+        ((ordinal / self.group_records) as usize, ordinal % self.group_records)
+    }
+
+    /// The same for an extent, group by group.
+    pub fn by_group(
+        self,
+        Range { start, end }: Extent,
+    ) -> impl Iterator<Item = (usize, Range<u64>)> {
+        (start / self.group_records..end.div_ceil(self.group_records)).map(move |group| {
+            let base = group * self.group_records;
+            (group as usize, start.max(base) - base..(end - base).min(self.group_records))
+        })
+    }
+
+    /// The records that some bits of a group's page stand for.
+    pub fn extent(self, group: usize, bits: Range<u64>) -> Extent {
+        let base = group as u64 * self.group_records;
+        base + bits.start..base + bits.end
+    }
+
+    /// How many records, from this ordinal on, lie side by side on the volume.
+    pub fn adjacent_from(self, ordinal: u64) -> u64 {
+        self.group_records - ordinal % self.group_records
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use alloc::vec::Vec;
+
     use super::*;
 
     #[test]
     fn pool_ordinals_step_over_the_head_of_each_group() {
-        let geometry = Geometry { qccrs: 337 };
+        let geometry = Geometry::full_size(337);
         assert_eq!(geometry.fixed_record(FixedType::Qccr, 0, 0), 12);
         assert_eq!(geometry.fixed_record(FixedType::Directory, 0, 0), 1360);
         assert_eq!(geometry.table_record(FixedType::Directory, 0, 1), 1366);
@@ -153,5 +191,13 @@ mod tests {
         for pool in [0, 1, GROUP_RECORDS - 1, GROUP_RECORDS, GROUP_RECORDS + 1, POOL_RECORDS_MAX] {
             assert_eq!(geometry.pool_records(geometry.volume_records(pool)), pool);
         }
+    }
+
+    #[test]
+    fn an_extent_splits_at_the_end_of_each_group() {
+        let geometry = Geometry { qccrs: 16, group_records: 8 };
+        assert_eq!(Vec::from_iter(geometry.by_group(6..17)), [(0, 6..8), (1, 0..8), (2, 0..1)]);
+        assert_eq!(Vec::from_iter(geometry.by_group(8..16)), [(1, 0..8)]);
+        assert_eq!(geometry.extent(2, 3..5), 19..21);
     }
 }

@@ -6,7 +6,7 @@ use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::geometry::{Extent, FileAddress, POOL_RECORDS_MAX, adjacent_from};
+use super::geometry::{Extent, FileAddress, GROUP_RECORDS, POOL_RECORDS_MAX};
 use super::position::COUNT_MAX;
 use super::{Flaw, PAYLOAD_BYTES, Position, Record, RecordHeader, StoredPosition, ensure, view};
 
@@ -89,7 +89,7 @@ impl IndexEntry {
         let records_max = if self.is_run() { RUN_PAGES_MAX as u16 } else { 1 };
         let in_one_group = |extent: Extent| {
             extent.end <= POOL_RECORDS_MAX
-                && extent.end - extent.start <= adjacent_from(extent.start)
+                && extent.end <= (extent.start + 1).next_multiple_of(GROUP_RECORDS)
         };
         let possible = start < end
             && end.number < COUNT_MAX

@@ -27,7 +27,7 @@ pub fn dump_record(
     let ecbs = Ecbs::new(platform);
     block_on(&ecbs, async {
         let opened = highbar_store::read_ctka_quietly(&ecbs).await;
-        let geometry = opened.as_ref().ok().map(|(_, ctka)| ctka.geometry());
+        let geometry = opened.as_ref().ok().map(|(volume, _)| volume.geometry);
         if let Some(in_file) = record.checked_sub(LOG_FILE_FIRST_RECORD) {
             let (volume, ctka) = opened.map_err(ToolError::new)?;
             let (root, _) = highbar_store::read_root(&volume).await.map_err(ToolError::new)?;
@@ -37,7 +37,7 @@ pub fn dump_record(
                 return Err(ToolError(format!("there is no record {record}: no log file has it")));
             }
         }
-        let read = Volume::new(ecbs.clone(), 0, Geometry { qccrs: 0 }).read_one(record).await;
+        let read = Volume::new(ecbs.clone(), 0, 0).read_one(record).await;
         let frame = read.map_err(|flaw| ToolError(format!("record {record}: {flaw}")))?;
         Ok((describe_record(&frame, geometry), frame))
     })

@@ -179,7 +179,7 @@ fn read(volume: &Volume, records: Range<u64>) -> impl Iterator<Item = (u64, Fram
 fn identify(ecbs: &Ecbs, records: u64) -> Result<(Volume, Ctka), ToolError> {
     const WITNESSES: [RecordId; 5] =
         [RecordId::ROOT, RecordId::SLOT_TABLE, RecordId::QCCR, RecordId::DIRECTORY, RecordId::LOG];
-    let unknown = Volume::new(ecbs.clone(), 0, Geometry { qccrs: 0 });
+    let unknown = Volume::new(ecbs.clone(), 0, 0);
     let (mut id, mut settings) = (None, Vec::new());
     for (record, frame) in read(&unknown, 0..records) {
         let Ok(header) = layout::check_whole(&frame) else { continue };
@@ -189,7 +189,7 @@ fn identify(ecbs: &Ecbs, records: u64) -> Result<(Volume, Ctka), ToolError> {
         if header.id == RecordId::DIRECTORY {
             let fits = |qccrs: &u32| {
                 let place =
-                    |slot| Geometry { qccrs: *qccrs }.fixed_record(FixedType::Directory, 0, slot);
+                    |slot| Geometry::full_size(*qccrs).fixed_record(FixedType::Directory, 0, slot);
                 (place(0)..=place(1) + 1).contains(&record)
             };
             let qccrs = (0..=(QCCR_TABLES_MAX * SLOTS_PER_TABLE) as u32).find(fits);
@@ -201,5 +201,5 @@ fn identify(ecbs: &Ecbs, records: u64) -> Result<(Volume, Ctka), ToolError> {
     }
     let id = id.ok_or_else(|| ToolError::new("it has no whole record of a Highbar volume"))?;
     let ctka = Ctka::new(&settings).map_err(ToolError::new)?;
-    Ok((Volume::new(ecbs.clone(), id, ctka.geometry()).quiet(), ctka))
+    Ok((Volume::new(ecbs.clone(), id, ctka.objects_max).quiet(), ctka))
 }

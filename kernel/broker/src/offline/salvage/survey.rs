@@ -1,7 +1,7 @@
 //! One pass over the volume, which takes note of every whole record that is its own.
 
 use highbar_store::Expected;
-use highbar_store::layout::geometry::{GROUP_RECORDS, Geometry};
+use highbar_store::layout::geometry::Geometry;
 use highbar_store::layout::index::{IndexEntry, IndexNode};
 use highbar_store::layout::log::LogBlock;
 use highbar_store::layout::page::Page;
@@ -36,12 +36,13 @@ pub fn read_every_record(source: &Source, known: &mut Knowledge, watcher: Watche
             continue;
         }
         let ordinal = geometry.pool_records(record);
-        if group.replace(ordinal / GROUP_RECORDS) != group {
-            owned = source.owned_in((ordinal / GROUP_RECORDS) as usize);
+        let (its_group, bit) = geometry.group_and_bit(ordinal);
+        if group.replace(its_group) != group {
+            owned = source.owned_in(its_group);
         }
         // The ring may still have what its records held before the log was moved there.
         let is_in_ring = ring.contains(&ordinal);
-        let is_owned = owned.as_ref().map(|bits| bits.get(ordinal % GROUP_RECORDS) && !is_in_ring);
+        let is_owned = owned.as_ref().map(|bits| bits.get(bit) && !is_in_ring);
         match header.id {
             RecordId::QCCR if source.orphaned_qccrs.contains(record) => {
                 let qccr = Qccr::decode(&frame).into_iter();

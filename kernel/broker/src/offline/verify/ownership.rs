@@ -3,8 +3,9 @@
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
+use core::ops::Range;
 
-use highbar_store::layout::geometry::{Extent, GROUP_RECORDS, Geometry};
+use highbar_store::layout::geometry::{Extent, Geometry};
 use highbar_store::memory::RangeSet;
 use highbar_store::{Bits, Store};
 
@@ -44,9 +45,9 @@ impl Claims {
 
     /// An index entry's extent, which lies in one group.
     pub fn claim(&mut self, extent: Extent, queue: &str, report: &mut Report) {
-        let (records, first_bit) = (extent.end - extent.start, extent.start % GROUP_RECORDS);
-        let group = self.groups.entry((extent.start / GROUP_RECORDS) as usize);
-        let bits = group.or_insert_with(|| Box::new(Bits::NONE));
+        let (group, first_bit) = self.geometry.group_and_bit(extent.start);
+        let records = extent.end - extent.start;
+        let bits = self.groups.entry(group).or_insert_with(|| Box::new(Bits::NONE));
         let unclaimed = bits.assign(first_bit..first_bit + records, true);
         self.count += unclaimed;
         let trouble = if extent.end > self.pool_records {
@@ -63,11 +64,11 @@ impl Claims {
 
     /// Call it after the queues have made their claims.
     pub fn claim_for_log(&mut self, extent: Extent, queue: &str, report: &mut Report) {
-        let group = self.groups.get(&((extent.start / GROUP_RECORDS) as usize));
         let is_claimed = |ordinal: u64| {
+            let (group, bit) = self.geometry.group_and_bit(ordinal);
             self.log.contains(&ordinal)
                 || self.logged.contains(ordinal)
-                || group.is_some_and(|bits| bits.get(ordinal % GROUP_RECORDS))
+                || self.groups.get(&group).is_some_and(|bits| bits.get(bit))
         };
         if extent.clone().any(is_claimed) {
             let first = self.geometry.pool_record(extent.start);
@@ -80,23 +81,25 @@ impl Claims {
     /// With the log's part of the group.
     fn take(&mut self, group: usize) -> Bits {
         let mut bits = self.groups.remove(&group).map_or(Bits::NONE, |bits| *bits);
-        let bit =
-            |ordinal: u64| ordinal.saturating_sub(group as u64 * GROUP_RECORDS).min(GROUP_RECORDS);
-        bits.assign(bit(self.log.start)..bit(self.log.end), true);
+        bits.assign(self.bits_in(group, &self.log), true);
         bits
+    }
+
+    /// The part of an extent that lies in a group.
+    fn bits_in(&self, group: usize, extent: &Extent) -> Range<u64> {
+        let whole = self.geometry.extent(group, 0..self.geometry.group_records);
+        let bit = |ordinal: u64| ordinal.clamp(whole.start, whole.end) - whole.start;
+        bit(extent.start)..bit(extent.end)
     }
 }
 
 impl Check<'_> {
     pub(super) async fn pool(&mut self) {
-        let Claims { log, groups, .. } = &self.claims;
-        let of_log = log.start / GROUP_RECORDS..log.end.div_ceil(GROUP_RECORDS);
+        let Claims { geometry, log, groups, kept, .. } = &self.claims;
         let mut groups: BTreeSet<usize> = groups.keys().copied().collect();
-        groups.extend(of_log.map(|group| group as usize));
         groups.extend(self.store.pool.directory.ordinals());
-        let of_kept = |it: Extent| it.start / GROUP_RECORDS..it.end.div_ceil(GROUP_RECORDS);
-        let of_kept = self.claims.kept.overlapping(&(0..u64::MAX)).flat_map(of_kept);
-        groups.extend(of_kept.map(|group| group as usize));
+        let others = kept.overlapping(&(0..u64::MAX)).chain([log.clone()]);
+        groups.extend(others.flat_map(|extent| geometry.by_group(extent)).map(|(group, _)| group));
         for group in groups {
             if let Some(mut owned) = self.owned_in(group).await {
                 self.add_kept(group, &mut owned);
@@ -131,13 +134,13 @@ impl Check<'_> {
     }
 
     fn add_kept(&mut self, group: usize, taken: &mut Bits) {
-        let base = group as u64 * GROUP_RECORDS;
-        for extent in self.claims.kept.overlapping(&(base..base + GROUP_RECORDS)) {
-            let bits = extent.start.max(base) - base..(extent.end - base).min(GROUP_RECORDS);
-            let (records, first) = (bits.end - bits.start, base + bits.start);
+        let Claims { geometry, kept, .. } = &self.claims;
+        let whole = geometry.extent(group, 0..geometry.group_records);
+        for bits in kept.overlapping(&whole).map(|extent| self.claims.bits_in(group, &extent)) {
+            let (records, first) = (bits.end - bits.start, whole.start + bits.start);
             self.report.pool_records += records;
             if taken.assign(bits, true) < records {
-                let first = self.claims.geometry.pool_record(first);
+                let first = geometry.pool_record(first);
                 self.report.contradiction(format!(
                     "{records} records from {first} are on the kept list, and the root owns some"
                 ));
@@ -146,10 +149,10 @@ impl Check<'_> {
     }
 
     fn compare_group(&mut self, group: usize, owned: &Bits) {
-        let claimed = self.claims.take(group);
-        let first = self.claims.geometry.pool_record(group as u64 * GROUP_RECORDS);
+        let (claimed, geometry) = (self.claims.take(group), self.claims.geometry);
+        let first = geometry.pool_record(geometry.extent(group, 0..1).start);
         let mut report_excess = |these: &Bits, over: &Bits, trouble: &str| {
-            let stretches = these.stretches(0..GROUP_RECORDS, true);
+            let stretches = these.stretches(0..geometry.group_records, true);
             for bits in stretches.flat_map(|stretch| over.stretches(stretch, false)) {
                 let (records, from) = (bits.end - bits.start, first + bits.start);
                 self.report.contradiction(format!("{records} records from {from} {trouble}"));

@@ -1,0 +1,312 @@
+//! What the pool knows in memory: which records are taken, and which freed ones a read still holds.
+//!
+//! Every group has a count of its busy records. Only a group whose directory page has been read has
+//! bits, and only there can records change hands.
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use super::directory::Bits;
+use crate::layout::geometry::{Extent, Geometry, Term};
+use crate::memory::RangeSet;
+
+/// Each record is free, owned (both bits), or short-term or held (`busy` alone).
+pub struct Page {
+    /// What the next root will own.
+    pub owned: Bits,
+    /// What cannot be handed out.
+    pub busy: Bits,
+}
+
+pub struct PoolMap {
+    geometry: Geometry,
+    /// Every ordinal below this can be written.
+    pub records: u64,
+    pub busy_records: u64,
+    busy_by_group: Vec<u64>,
+    pub pages: BTreeMap<usize, Box<Page>>,
+    pub changed_pages: BTreeSet<usize>,
+    current_group: usize,
+    /// Rises whenever records are retired.
+    pub era: u64,
+    pins_by_era: BTreeMap<u64, usize>,
+    /// Pins from before this era hold nothing any more.
+    pub unbroken_era: u64,
+    pub held: VecDeque<(u64, Vec<Extent>)>,
+    /// Short-term records from before the IPL, in groups whose pages have not been read yet.
+    inherited: RangeSet,
+}
+
+impl PoolMap {
+    pub fn new(geometry: Geometry, records: u64, owned_in: impl Fn(usize) -> u64) -> Self {
+        let busy_by_group: Vec<_> =
+            geometry.by_group(0..records).map(|it| owned_in(it.0)).collect();
+        let (pages, changed_pages, pins_by_era, held, inherited) = Default::default();
+        let busy_records = busy_by_group.iter().sum();
+        Self {
+            geometry,
+            records,
+            busy_records,
+            busy_by_group,
+            pages,
+            changed_pages,
+            current_group: 0,
+            era: 0,
+            pins_by_era,
+            unbroken_era: 0,
+            held,
+            inherited,
+        }
+    }
+
+    pub fn grow_to(&mut self, records: u64) {
+        assert!(records >= self.records, "the pool never shrinks");
+        self.records = records;
+        self.busy_by_group.resize(records.div_ceil(self.geometry.group_records) as usize, 0);
+    }
+
+    fn records_in(&self, group: usize) -> u64 {
+        let whole = self.geometry.extent(group, 0..self.geometry.group_records);
+        self.records.min(whole.end).saturating_sub(whole.start)
+    }
+
+    pub fn page(&mut self, group: usize) -> &mut Page {
+        self.pages.get_mut(&group).expect("a page with work under way is kept")
+    }
+
+    fn set_count(&mut self, group: usize, busy: u64) {
+        self.busy_records = self.busy_records - self.busy_by_group[group] + busy;
+        self.busy_by_group[group] = busy;
+    }
+
+    /// A damaged volume may have a record freed twice, or one that the count never had.
+    pub fn set_busy(&mut self, group: usize, bits: Range<u64>, busy: bool) {
+        let (changed, count) =
+            (self.page(group).busy.assign(bits, busy), self.busy_by_group[group]);
+        self.set_count(group, if busy { count + changed } else { count.saturating_sub(changed) });
+    }
+
+    pub fn set_owned(&mut self, group: usize, bits: Range<u64>, owned: bool) {
+        self.page(group).owned.assign(bits, owned);
+        self.changed_pages.insert(group);
+    }
+
+    /// Takes a group's page as the volume has it.
+    pub fn add_page(&mut self, group: usize, owned: Bits) {
+        let mut page = Page { busy: owned.clone(), owned };
+        let whole = self.geometry.extent(group, 0..self.geometry.group_records);
+        for extent in self.inherited.overlapping(&whole) {
+            let bits = extent.start.max(whole.start) - whole.start
+                ..extent.end.min(whole.end) - whole.start;
+            page.busy.assign(bits.clone(), true);
+            page.owned.assign(bits, false);
+        }
+        self.inherited.remove(whole);
+        self.set_count(group, page.busy.count().min(self.records_in(group)));
+        assert!(self.pages.insert(group, Box::new(page)).is_none(), "that would undo allocations");
+    }
+
+    /// Only just after a root is published are these pages the same as on the volume.
+    pub fn drop_clean_pages(&mut self) {
+        assert!(self.changed_pages.is_empty(), "ownership has changed under a checkpoint");
+        self.pages.retain(|_, page| page.busy != page.owned);
+    }
+
+    /// Takes records to be short-term ones, with no read. It comes before any other use.
+    pub fn inherit(&mut self, extents: impl Iterator<Item = Extent>) {
+        assert!(self.pages.is_empty());
+        extents.for_each(|extent| self.inherited.insert(extent));
+        let extents = self.inherited.overlapping(&(0..u64::MAX));
+        for (group, bits) in extents.flat_map(|extent| self.geometry.by_group(extent)) {
+            self.busy_by_group[group] += bits.end - bits.start;
+            self.busy_records += bits.end - bits.start;
+        }
+    }
+
+    /// What is busy and will not be owned by the next root.
+    pub fn short_term_extents(&self) -> Vec<Extent> {
+        assert!(self.held.is_empty());
+        let mut found = self.inherited.clone();
+        for (group, page) in &self.pages {
+            let busy = page.busy.stretches(0..self.records_in(*group), true);
+            for bits in busy.flat_map(|bits| page.owned.stretches(bits, false)) {
+                found.insert(self.geometry.extent(*group, bits));
+            }
+        }
+        found.overlapping(&(0..u64::MAX)).collect()
+    }
+
+    fn best_hole(&self, group: usize, wanted: u64) -> Option<Range<u64>> {
+        Some(self.pages.get(&group)?.busy.best_hole(self.records_in(group), wanted))
+    }
+
+    /// Stays in one group while it has whole runs to give, so that writes are sequential.
+    pub fn choose_group(&mut self, wanted: u64) -> usize {
+        let hole = self.best_hole(self.current_group, wanted);
+        if hole.is_none_or(|hole| hole.end - hole.start < wanted) {
+            let free = |it: &usize| self.records_in(*it).saturating_sub(self.busy_by_group[*it]);
+            self.current_group = (0..self.busy_by_group.len()).rev().max_by_key(free).unwrap_or(0);
+        }
+        self.current_group
+    }
+
+    /// Up to `wanted` adjacent records of a group whose page has been read.
+    pub fn take(&mut self, group: usize, term: Term, wanted: u64) -> Option<Extent> {
+        assert!(wanted > 0, "the group would be taken for full");
+        let hole = self.best_hole(group, wanted).expect("its page has been read");
+        if hole.is_empty() {
+            // Another ECB took it meanwhile, or the page was damaged.
+            self.set_count(group, self.records_in(group));
+            return None;
+        }
+        self.set_busy(group, hole.clone(), true);
+        if term == Term::Long {
+            self.set_owned(group, hole.clone(), true);
+        }
+        Some(self.geometry.extent(group, hole))
+    }
+
+    /// They are free once every pin that exists now has gone.
+    pub fn retire(&mut self, extents: Vec<Extent>) {
+        if !extents.is_empty() {
+            self.held.push_back((self.era, extents));
+        }
+        self.era += 1;
+        self.release_unpinned();
+    }
+
+    /// Returns the pin's era.
+    pub fn pin(&mut self) -> u64 {
+        *self.pins_by_era.entry(self.era).or_default() += 1;
+        self.era
+    }
+
+    pub fn unpin(&mut self, era: u64) {
+        let count = self.pins_by_era.remove(&era);
+        assert_eq!(count.is_none(), era < self.unbroken_era, "only broken pins go uncounted");
+        self.pins_by_era.extend(count.filter(|count| *count > 1).map(|count| (era, count - 1)));
+        self.release_unpinned();
+    }
+
+    /// Returns whether that freed anything.
+    pub fn break_pins(&mut self) -> bool {
+        let held = !self.held.is_empty();
+        self.unbroken_era = self.era;
+        self.pins_by_era = self.pins_by_era.split_off(&self.era);
+        self.release_unpinned();
+        held
+    }
+
+    fn release_unpinned(&mut self) {
+        let oldest_pin = self.pins_by_era.keys().next().copied().unwrap_or(u64::MAX);
+        let geometry = self.geometry;
+        while let Some((_, extents)) = self.held.pop_front_if(|(era, _)| *era < oldest_pin) {
+            for (group, bits) in extents.into_iter().flat_map(|it| geometry.by_group(it)) {
+                self.set_busy(group, bits, false);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GEOMETRY: Geometry = Geometry { qccrs: 16, group_records: 8 };
+
+    fn empty(records: u64) -> PoolMap {
+        PoolMap::new(GEOMETRY, records, |_| 0)
+    }
+
+    fn allocate(map: &mut PoolMap, term: Term, wanted: u64) -> Option<Extent> {
+        let group = map.choose_group(wanted);
+        if !map.pages.contains_key(&group) {
+            map.add_page(group, Bits::NONE);
+        }
+        map.take(group, term, wanted)
+    }
+
+    fn retire(map: &mut PoolMap, extent: Extent) {
+        map.retire(Vec::from([extent]));
+    }
+
+    #[test]
+    fn whole_runs_come_first_and_no_extent_leaves_its_group_or_the_pool() {
+        let mut map = empty(20);
+        let taken = Vec::from_iter(core::iter::from_fn(|| allocate(&mut map, Term::Long, 3)));
+        assert_eq!(taken, [0..3, 3..6, 8..11, 11..14, 16..19, 6..8, 14..16, 19..20]);
+        assert_eq!(map.busy_records, 20);
+        map.grow_to(26);
+        assert_eq!(allocate(&mut map, Term::Long, 8), Some(20..24));
+        assert_eq!(allocate(&mut map, Term::Long, 8), Some(24..26));
+    }
+
+    #[test]
+    fn a_retired_record_waits_for_every_earlier_pin_and_for_no_later_one() {
+        let mut map = empty(8);
+        let extent = allocate(&mut map, Term::Short, 8).unwrap();
+        let earlier = [map.pin(), map.pin()];
+        retire(&mut map, extent.clone());
+        map.pin();
+        for era in earlier {
+            assert_eq!(allocate(&mut map, Term::Short, 1), None);
+            map.unpin(era);
+        }
+        assert_eq!(allocate(&mut map, Term::Short, 8), Some(extent));
+    }
+
+    #[test]
+    fn breaking_pins_frees_what_they_held_and_spares_those_that_held_nothing() {
+        let mut map = empty(8);
+        allocate(&mut map, Term::Short, 8);
+        let broken = map.pin();
+        retire(&mut map, 0..5);
+        let spared = map.pin();
+        assert!(map.break_pins());
+        assert!(!map.break_pins());
+        retire(&mut map, 5..8);
+        map.unpin(broken);
+        assert_eq!(map.busy_records, 3);
+        map.unpin(spared);
+        assert_eq!(map.busy_records, 0);
+    }
+
+    #[test]
+    fn inherited_records_are_busy_before_and_after_their_page_is_read() {
+        let mut map = empty(24);
+        map.inherit([6..10, 20..21].into_iter());
+        assert_eq!(map.busy_records, 5);
+        map.add_page(1, Bits::NONE);
+        assert_eq!(map.busy_records, 5);
+        assert_eq!(map.take(1, Term::Long, 8), Some(10..16));
+        assert_eq!(map.short_term_extents(), [6..10, 20..21]);
+    }
+
+    #[test]
+    fn a_page_stays_in_memory_while_it_knows_more_than_the_volume() {
+        let mut map = empty(24);
+        for term in [Term::Long, Term::Short, Term::Long] {
+            allocate(&mut map, term, 8);
+        }
+        // Freed by this checkpoint, and not yet retired.
+        map.set_owned(2, 0..1, false);
+        assert!(core::mem::take(&mut map.changed_pages).into_iter().eq([0, 2]));
+        map.drop_clean_pages();
+        assert!(map.pages.keys().eq(&[1, 2]));
+        assert_eq!(map.busy_records, 24);
+    }
+
+    #[test]
+    fn a_wrong_count_on_the_volume_gives_way_to_the_page() {
+        let mut map = PoolMap::new(GEOMETRY, 12, |group| [60_000, 0][group]);
+        let mut full = Bits::NONE;
+        full.assign(0..8, true);
+        map.add_page(0, Bits::NONE);
+        map.add_page(1, full);
+        assert_eq!(map.busy_records, 4);
+        retire(&mut map, 8..16);
+        assert_eq!(map.busy_records, 0);
+    }
+}
