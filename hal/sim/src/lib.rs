@@ -23,7 +23,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use highbar_hal::{DiskError, DiskTag, Event};
+use highbar_hal::{DiskError, DiskTag, Event, Proportions};
 
 pub use disk::{DiskCounts, DiskTraits, Harm, Mishap, ReadErrors};
 pub use lan::Lan;
@@ -200,6 +200,12 @@ impl Simulator {
 impl Simulator {
     pub fn set_disk_traits(&self, traits: DiskTraits) {
         self.disk.borrow_mut().traits = traits;
+    }
+
+    /// For a blank disk. They go wherever its medium does.
+    pub fn set_proportions(&self, proportions: Option<Proportions>) {
+        assert!(self.medium().records().next().is_none());
+        self.disk.borrow_mut().medium.proportions = proportions;
     }
 
     pub fn disk_counts(&self) -> DiskCounts {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use highbar_hal::FRAME_BYTES;
+use highbar_hal::{FRAME_BYTES, Proportions};
 
 use crate::Random;
 
@@ -29,6 +29,7 @@ pub struct Medium {
     doomed_before: u64,
     pub(crate) unreadable: BTreeSet<u64>,
     pub(crate) provisioned_records: u64,
+    pub(crate) proportions: Option<Proportions>,
 }
 
 impl Medium {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use highbar_hal::{
     Account, Clock, Console, Disk, DiskRequest, DiskTag, Endpoint, Event, Memory, MemoryShortage,
-    NetError, Network, Processor, Region, SocketId, Zone,
+    NetError, Network, Processor, Proportions, Region, SocketId, Zone,
 };
 
 use crate::network::CONNECTIONS_MAX;
@@ -107,6 +107,10 @@ impl Disk for Simulator {
 
     fn log_files(&self) -> Option<&dyn highbar_hal::LogFiles> {
         Some(self)
+    }
+
+    fn proportions(&self) -> Option<Proportions> {
+        self.medium().proportions
     }
 
     fn submit(&self, tag: DiskTag, request: DiskRequest) {

@@ -15,6 +15,7 @@ pub mod pairs;
 mod plan;
 mod recovery;
 mod rig;
+mod scale;
 mod seed;
 mod tally;
 mod tools;

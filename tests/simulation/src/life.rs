@@ -13,7 +13,7 @@ use crate::clients::{Administrator, Crowd, Local, Stopped};
 use crate::model::Keeping;
 use crate::seed::Seed;
 use crate::world::World;
-use crate::{Ending, damage};
+use crate::{Ending, damage, scale};
 
 /// Freeing what a CLEAR or a sweep left takes more than one.
 const SETTLING_CHECKPOINTS_MAX: usize = 8;
@@ -28,13 +28,19 @@ impl Seed {
         self.plan_read_errors(100);
         attend_to_bad_sectors(&self.world, &system);
         let crowd = Crowd::new(self.world.clone(), system.clone());
+        let deep_queues = scale::deep_queues(&self.world.simulator);
         let ending = self.serve(&crowd, is_last).err();
-        tally(&self.world, &system.qmgr);
+        tally(&self.world, &system.qmgr, &deep_queues);
         match ending {
             Some(Ending::Down) if self.world.model().keeping == Keeping::InDoubt => {
                 self.world.count("outages in a stop");
             }
-            Some(Ending::Down) => self.world.count("outages in service"),
+            Some(Ending::Down) => {
+                self.world.count("outages in service");
+                if system.qmgr.status().checkpoints.in_progress {
+                    self.world.count_at_scale("at scale: outages in a checkpoint");
+                }
+            }
             Some(Ending::Exited(Exit::Stopped)) => {
                 self.world.model().keeping = Keeping::Sure;
                 self.world.count("clean stops");
@@ -182,6 +188,7 @@ async fn audit(world: &World, qmgr: &Qmgr) -> Result<(), Stopped> {
             world.count("audits");
             world.add("indexes of two levels or more", (audit.index_levels >= 2).into());
             world.add("indexes of three levels or more", (audit.index_levels >= 3).into());
+            world.add("indexes of six levels or more", (audit.index_levels >= 6).into());
             world.add("audits of short-term records", (audit.short_term_records > 0).into());
         }
         Err(_) if qmgr.status().volume != VolumeState::Running => return Err(Stopped),
@@ -207,8 +214,12 @@ async fn check_nothing_is_left(world: &World, qmgr: &Qmgr) -> Result<(), Stopped
     Ok(())
 }
 
-fn tally(world: &World, qmgr: &Qmgr) {
+/// `deep_queues` are those that the IPL found.
+fn tally(world: &World, qmgr: &Qmgr, deep_queues: &[String]) {
     let status = qmgr.status();
+    for queue in deep_queues.iter().filter_map(|name| qmgr.queue_status(name)) {
+        world.add("at scale: queues unswept", (queue.counts.reactive_unsweeps.count > 0).into());
+    }
     for (what, said) in [
         ("migrations", "-bit queue"),
         ("stops that kept nonpersistent messages", "HBAR0107I"),

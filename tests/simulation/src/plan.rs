@@ -1,6 +1,7 @@
 //! What a seed decides before it starts. Each seed leaves most features out, since bugs hide from
 //! a run in which everything happens a little.
 
+use highbar_hal::Proportions;
 use highbar_kernel::ctka::Size;
 use highbar_kernel::layout::PAYLOAD_BYTES;
 use highbar_kernel::layout::page::MESSAGE_HEADER_BYTES;
@@ -44,6 +45,8 @@ pub struct QueuePlan {
 
 #[derive(Debug)]
 pub struct Plan {
+    /// `None` for a volume of full size.
+    pub proportions: Option<Proportions>,
     pub shape: Shape,
     pub lives: u64,
     pub queues: Vec<QueuePlan>,
@@ -70,8 +73,13 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(random: &mut Random) -> Self {
-        let shape = random.weighted(&[(Shape::Mixed, 70), (Shape::Backlog, 25), (Shape::Tall, 5)]);
+    pub fn new(proportions: Option<Proportions>, random: &mut Random) -> Self {
+        let [mixed, backlog, tall] = if proportions.is_some() { [20, 70, 10] } else { [70, 25, 5] };
+        let shape = random.weighted(&[
+            (Shape::Mixed, mixed),
+            (Shape::Backlog, backlog),
+            (Shape::Tall, tall),
+        ]);
         let queue_count = if shape == Shape::Tall { 1 } else { random.skewed(1..=5) };
         let queue = |index| QueuePlan {
             name: format!("Q{index}"),
@@ -84,11 +92,16 @@ impl Plan {
         let priority_count = if shape == Shape::Tall { 1 } else { random.pick(&[1, 1, 2, 3, 10]) };
         let scale = if random.percent(if shape == Shape::Tall { 10 } else { 2 }) { 10 } else { 1 };
         Self {
+            proportions,
             shape,
             lives: random.within(1..=4),
             queues,
             amqp: random.percent(30),
-            administered: random.percent(if shape == Shape::Tall { 10 } else { 35 }),
+            administered: random.percent(match shape {
+                _ if proportions.is_some() => 50,
+                Shape::Tall => 10,
+                Shape::Mixed | Shape::Backlog => 35,
+            }),
             damaging: random.percent(20),
             stopping_percent: random.pick(&[0, 10, 10, 80]),
             misreading: random.percent(30),
@@ -110,6 +123,11 @@ impl Plan {
                 capacity_records: u64::MAX,
             },
         }
+    }
+
+    /// Backup and salvage are rare, but less so where they may meet a deep index.
+    pub fn tool_percent(&self, usual: u64) -> u64 {
+        if self.proportions.is_some() { usual + 20 } else { usual }
     }
 
     pub fn data_bytes(&self, random: &mut Random) -> usize {

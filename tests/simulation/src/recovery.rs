@@ -25,7 +25,8 @@ impl Seed {
                 damage::inflict(&self.world.simulator, &mut self.random);
             }
         }
-        if self.random.percent(if self.world.plan.damaging { 10 } else { 1 }) {
+        let plan = &self.world.plan;
+        if self.random.percent(plan.tool_percent(if plan.damaging { 10 } else { 1 })) {
             self.salvage();
         }
     }
@@ -78,6 +79,7 @@ impl Seed {
             assert!(explained, "verify: {finding}");
         }
         self.world.count("volumes verified");
+        self.world.count_at_scale("at scale: volumes verified");
         report
     }
 

@@ -7,7 +7,7 @@ use highbar_sim::{DiskTraits, MILLISECOND_NS, Outage, Random, ReadErrors, SECOND
 
 use crate::plan::{self, M, Plan};
 use crate::world::World;
-use crate::{Rig, Tally};
+use crate::{Rig, Tally, scale};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outcome {
@@ -19,7 +19,9 @@ pub struct Outcome {
 pub fn simulate(seed: u64, tracing: bool) -> Outcome {
     let mut random = Random::new(seed);
     let rig = Rig::new(random.fork());
-    let world = World::new(rig.simulator.clone(), Plan::new(&mut random));
+    let plan = Plan::new(scale::proportions(seed), &mut random);
+    rig.simulator.set_proportions(plan.proportions);
+    let world = World::new(rig.simulator.clone(), plan);
     world.simulator.set_tracing(tracing);
     world.simulator.trace(format_args!("{:#?}", world.plan));
     let mut seed = Seed {
@@ -106,7 +108,10 @@ impl Seed {
         let ctka = self.rig.configure(&settings).unwrap_or_else(|why| panic!("format: {why}"));
         if self.random.percent(if ctka.volume_bytes.is_some() { 10 } else { 50 }) {
             let capacity_bytes = ctka.least_volume_bytes() + self.random.below(4 * M);
-            let capacity_records = capacity_bytes / RECORD_BYTES as u64;
+            // Small groups take more of the disk for their heads.
+            let pool_records = ctka.geometry().pool_records(capacity_bytes / RECORD_BYTES as u64);
+            let geometry = scale::geometry(&self.world.simulator, ctka.objects_max);
+            let capacity_records = geometry.volume_records(pool_records);
             let traits = DiskTraits { capacity_records, ..self.world.plan.disk };
             self.world.simulator.set_disk_traits(traits);
         }

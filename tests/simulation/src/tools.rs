@@ -25,6 +25,7 @@ const NEW_SETTINGS: [Setting; 3] =
 pub struct Backup {
     pub file: Vec<u8>,
     pub snapshot: Snapshot,
+    pub is_at_scale: bool,
 }
 
 fn set_clock(simulator: &Simulator, by: &Simulator) {
@@ -35,12 +36,14 @@ impl Seed {
     fn second_machine(&mut self) -> Rig {
         let rig = Rig::new(self.random.fork());
         set_clock(&rig.simulator, &self.world.simulator);
+        rig.simulator.set_proportions(self.world.plan.proportions);
         rig
     }
 
     /// Goes on with the volume that salvage makes of this one.
     pub fn salvage(&mut self) {
         let (old, new) = (self.world.simulator.clone(), self.second_machine().simulator.clone());
+        self.world.count_at_scale("at scale: salvages");
         let records = old.medium().records().last().map_or(0, |(record, _)| record + 1);
         let report =
             offline::salvage(old.clone(), records, new.clone(), &NEW_SETTINGS, &mut |_| {});
@@ -64,7 +67,7 @@ impl Seed {
 
     /// Restores the backup that the last life took, if it did, and checks all that it holds.
     pub fn check_backup(&mut self) {
-        let Some(Backup { file, snapshot }) = self.world.backup.take() else { return };
+        let Some(Backup { file, snapshot, is_at_scale }) = self.world.backup.take() else { return };
         let mut rig = self.second_machine();
         let ([first, rest @ ..], []) = file.as_chunks() else {
             panic!("backup: the file is not whole records");
@@ -88,6 +91,7 @@ impl Seed {
         });
         checked.expect("nothing goes wrong on the second machine");
         self.world.count("backups restored");
+        self.world.add("at scale: backups restored", is_at_scale.into());
     }
 }
 

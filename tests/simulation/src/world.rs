@@ -8,7 +8,7 @@ use highbar_sim::{Random, Simulator};
 use crate::model::{Draft, Id, Model};
 use crate::plan::Plan;
 use crate::tools::Backup;
-use crate::{Body, Tally};
+use crate::{Body, Tally, scale};
 
 pub struct World {
     pub simulator: Rc<Simulator>,
@@ -38,6 +38,11 @@ impl World {
 
     pub fn add(&self, what: &'static str, count: u64) {
         self.tally.borrow_mut().add(what, count);
+    }
+
+    /// Counts it if the volume has a deep index in a pool of many pages.
+    pub fn count_at_scale(&self, what: &'static str) {
+        self.add(what, (!scale::deep_queues(&self.simulator).is_empty()).into());
     }
 
     pub fn renew_allowance(&self) {

@@ -21,9 +21,15 @@ fn no_seed_breaks_a_promise_and_together_they_reach_every_hard_case() {
     let tally = pass(|seed| simulate(seed, false), SEEDS, "");
     let hard_cases = [
         "MQRC_STORAGE_MEDIUM_FULL",
+        "at scale: backups restored",
+        "at scale: CLEARs",
+        "at scale: outages in a checkpoint",
+        "at scale: queues unswept",
+        "at scale: salvages",
+        "at scale: volumes verified",
         "backups restored",
         "clean stops",
-        "indexes of two levels or more",
+        "indexes of three levels or more",
         "IPLs stopped by damage",
         "lives that filled MQM",
         "messages expired",
@@ -53,6 +59,7 @@ fn no_seed_breaks_a_promise_and_together_they_reach_every_hard_case() {
 fn no_seed_of_several_machines_loses_confirmed_work_or_hides_a_split() {
     let tally = pass(|seed| pairs::simulate(seed, None, false), PAIR_SEEDS, "--pairs any ");
     let hard_cases = [
+        "at scale: resyncs",
         "DR splits",
         "floods",
         "HA splits",

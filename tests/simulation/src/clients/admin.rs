@@ -8,6 +8,7 @@ use highbar_kernel::system::System;
 use highbar_sim::{Random, SECOND_NS};
 
 use super::{Crowd, Doing, Stopped};
+use crate::scale;
 use crate::tools::Backup;
 
 /// Only stored. It tells every version of a definition from every other.
@@ -62,7 +63,9 @@ impl Administrator {
         let latency_ns = world.plan.disk.latency_ns;
         ecbs.sleep_for(self.random.skewed(latency_ns..=1000 * latency_ns)).await;
         let (mut file, mut snapshot) = (Vec::new(), world.model().begin_snapshot());
+        let mut is_at_scale = false;
         let taken = offline::back_up(qmgr, async |part: &[u8]| {
+            is_at_scale |= file.is_empty() && !scale::deep_queues(&world.simulator).is_empty();
             file.extend_from_slice(part);
             ecbs.sleep_for(self.random.skewed(1..=100 * latency_ns)).await;
             Ok(())
@@ -73,7 +76,7 @@ impl Administrator {
             return Ok(());
         }
         world.model().end_snapshot(&mut snapshot);
-        world.backup.set(Some(Backup { file, snapshot }));
+        world.backup.set(Some(Backup { file, snapshot, is_at_scale }));
         Ok(())
     }
 
@@ -119,10 +122,13 @@ impl Administrator {
     pub async fn clear(&self, queue: usize) -> Result<(), Stopped> {
         let world = &self.crowd.world;
         world.model().begin_purge(queue);
-        let outcome = self.crowd.system.qmgr.clear(&world.plan.queues[queue].name).await;
+        let name = &world.plan.queues[queue].name;
+        let is_at_scale = scale::deep_queues(&world.simulator).contains(name);
+        let outcome = self.crowd.system.qmgr.clear(name).await;
         let cleared = succeeded(outcome, &[])?;
         world.model().end_purge(queue, cleared);
         world.count("queues cleared");
+        world.add("at scale: CLEARs", is_at_scale.into());
         Ok(())
     }
 

@@ -95,7 +95,7 @@ impl Crowd {
             let doing = self.enrol();
             self.start(doing.clone(), administrator.run(doing));
         }
-        if !plan.damaging && random.percent(6) {
+        if !plan.damaging && random.percent(plan.tool_percent(6)) {
             let administrator = Administrator::new(self.clone(), random.fork());
             self.start(self.enrol(), administrator.back_up());
         }

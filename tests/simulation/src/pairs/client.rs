@@ -23,6 +23,8 @@ use crate::{Body, Tally};
 /// Six of these are more than the log holds.
 const FLOOD_MESSAGE_BYTES: u64 = 200 << 10;
 const FLOOD_MESSAGES: usize = 6;
+const BACKLOG_MESSAGE_BYTES: u64 = 40 << 10;
+const BACKLOG_MESSAGES: usize = 24;
 /// After a refusal, the next spell starts no sooner.
 const REST_NS: u64 = 20 * MILLISECOND_NS;
 
@@ -36,6 +38,8 @@ pub enum Order {
     Get(u64),
     /// Passes more than the log holds through the third queue.
     Flood,
+    /// Leaves many runs on the first queue, which make a deep index in a miniature volume.
+    Backlog,
     Checkpoint,
 }
 
@@ -214,6 +218,7 @@ impl Client {
         let count = match order {
             Order::Work(count) | Order::Put(count) | Order::Get(count) => count,
             Order::Flood => return self.flood().await,
+            Order::Backlog => return self.backlog().await,
             Order::Checkpoint => return self.qmgr.checkpoint().await,
         };
         for _ in 0..count {
@@ -372,6 +377,15 @@ impl Client {
             let ticket = wait_for(|waker| self.qmgr.commit(&mut unit, waker)).await?;
             self.expect(ticket, &changes);
             self.books.count("units committed");
+        }
+        Ok(())
+    }
+
+    async fn backlog(&mut self) -> Result<(), Reason> {
+        self.ensure(0).await?;
+        for _ in 0..BACKLOG_MESSAGES {
+            self.put(0, BACKLOG_MESSAGE_BYTES, false, None).await?;
+            self.qmgr.checkpoint().await?;
         }
         Ok(())
     }

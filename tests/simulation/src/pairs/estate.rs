@@ -57,6 +57,7 @@ impl Estate {
         books.history.borrow_mut().may_split = layout.mode == Mode::Pair;
         cluster.lan.set_wire_traits(layout.wire);
         for node in layout.nodes() {
+            cluster.simulator(node).set_proportions(layout.proportions);
             cluster.configure(node, &layout.settings).expect("a blank disk can be formatted");
             cluster.simulator(node).set_disk_traits(layout.disk);
         }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::ops::Range;
 
-use highbar_hal::Endpoint;
+use highbar_hal::{Endpoint, Proportions};
 use highbar_kernel::replica::{DrOptions, HaOptions, Mode, Options, Peering};
 use highbar_sim::{DiskTraits, MILLISECOND_NS, Random, WireTraits};
 
@@ -26,6 +26,8 @@ pub struct Layout {
     pub preferred: Option<usize>,
     pub detection_ms: u64,
     pub settings: String,
+    /// `None` for volumes of full size.
+    pub proportions: Option<Proportions>,
     pub disk: DiskTraits,
     pub wire: WireTraits,
     /// Of definitions. One that changes a queue's kind migrates it.
@@ -44,6 +46,7 @@ impl Layout {
             preferred: None,
             detection_ms: 300,
             settings: "MAXQ=16 LOG=1M MQM=2M SWB=512".into(),
+            proportions: None,
             disk: DiskTraits::default(),
             wire: WireTraits::default(),
             below_bar_percent: 0,

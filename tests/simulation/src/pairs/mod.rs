@@ -23,12 +23,13 @@ pub use estate::Estate;
 pub use etcd::Weather;
 pub use layout::Layout;
 
-use crate::Outcome;
+use crate::{Outcome, scale};
 
 /// Runs one seed, with pairs in the given mode or in any. Panics if a core breaks a promise.
 pub fn simulate(seed: u64, mode: Option<Mode>, tracing: bool) -> Outcome {
     let mut random = Random::new(seed);
-    let layout = Layout::draw(mode, &mut random);
+    let layout =
+        Layout { proportions: scale::proportions(seed), ..Layout::draw(mode, &mut random) };
     let mut estate = Estate::new(random, layout, tracing);
     if estate.random.percent(90) {
         estate.settle();

@@ -5,6 +5,7 @@ use highbar_kernel::replica::{Command, DrRole, Mode, State, Status};
 use highbar_sim::{LINKS, Mishap, Outage, ReadErrors, Route, SECOND_NS};
 
 use super::{Estate, Order, Weather};
+use crate::scale;
 
 #[derive(Clone, Copy, Debug)]
 enum Trouble {
@@ -222,6 +223,9 @@ impl Estate {
             return;
         }
         let leader = self.serving()[0];
+        if self.layout.proportions.is_some() {
+            self.order(leader, Order::Backlog);
+        }
         for order in [Order::Work(8), Order::Flood, Order::Work(8)] {
             self.order(leader, order);
         }
@@ -231,6 +235,9 @@ impl Estate {
         let is_catching_up = |it: &Self| it.status(node).is_some_and(|it| is_synchronizing(&it));
         if !self.run_while_not(patience_ns, is_catching_up) {
             return;
+        }
+        if !scale::deep_queues(self.cluster.simulator(leader)).is_empty() {
+            self.books.count("at scale: resyncs");
         }
         self.order(leader, Order::Work(steps));
         for _ in 0..self.random.below(3) {

@@ -1,0 +1,67 @@
+//! Volumes in miniature, and a measure of how large a volume they stand for.
+
+use highbar_hal::{Disk, Proportions};
+use highbar_kernel::layout::fixed::{LiveSlot, Root, SlotTable};
+use highbar_kernel::layout::geometry::{
+    CTKA_RECORDS, FULL_SIZE, FixedType, Geometry, ROOT_RECORDS,
+};
+use highbar_kernel::layout::keypoint::Keypoint;
+use highbar_kernel::layout::qccr::Qccr;
+use highbar_kernel::layout::{self, Record};
+use highbar_sim::{Medium, Random, Simulator};
+
+const DEEP_LEVELS_MIN: u8 = 3;
+const MANY_PAGES_MIN: usize = 8;
+
+/// One seed in three has a miniature volume.
+pub fn proportions(seed: u64) -> Option<Proportions> {
+    let mut random = Random::new(!seed);
+    (seed % 3 == 2).then(|| Proportions {
+        node_entries: random.pick(&[3, 3, 3, 4, 6]),
+        // No run leaves its group, so small groups also make many runs.
+        group_records: random.pick(&[4, 4, 6, 7, 16, 63]),
+        // Fewer than an index has levels would never get as far as a run.
+        pruned_nodes: random.pick(&[16, 16, FULL_SIZE.pruned_nodes]),
+        cached_pages: random.pick(&[0, 0, 4, FULL_SIZE.cached_pages]),
+    })
+}
+
+pub fn geometry(simulator: &Simulator, qccrs: u32) -> Geometry {
+    Geometry { qccrs, group_records: simulator.proportions().unwrap_or(FULL_SIZE).group_records }
+}
+
+/// The queues that have an index of three levels or more, if the queues between them also have
+/// records under eight pages of the pool directory. It is as of the last checkpoint, and reads the
+/// medium itself, so that the run is not disturbed.
+pub fn deep_queues(simulator: &Simulator) -> Vec<String> {
+    find_deep_queues(simulator, &simulator.medium()).unwrap_or_default()
+}
+
+/// `None` where damage is in the way.
+fn find_deep_queues(simulator: &Simulator, medium: &Medium) -> Option<Vec<String>> {
+    let whole = |record| -> Option<&Record> {
+        medium.get(record).map(|it| &**it).filter(|it| layout::check_whole(it).is_ok())
+    };
+    let geometry =
+        geometry(simulator, layout::view::<Keypoint>(whole(CTKA_RECORDS[0])?).qccrs.get());
+    let root: &Root = layout::view(whole(ROOT_RECORDS[0])?);
+    let slots = |kind| -> Vec<(usize, LiveSlot)> {
+        let live = root.tables(kind)[0];
+        let table = whole(geometry.table_record(kind, 0, live.live())).filter(|_| live.exists());
+        let slots = table.into_iter().flat_map(|it| layout::view::<SlotTable>(it).slots);
+        slots.enumerate().filter(|(_, slot)| slot.exists()).collect()
+    };
+    let pages = slots(FixedType::Directory).iter().filter(|it| it.1.owned_records > 0).count();
+    if pages < geometry.by_group(root.log_extent()).count() + MANY_PAGES_MIN {
+        return None;
+    }
+    let read = |(ordinal, slot): (usize, LiveSlot)| {
+        Qccr::decode(whole(geometry.fixed_record(FixedType::Qccr, ordinal, slot.live()))?).ok()
+    };
+    let is_deep = |qccr: &Qccr| {
+        let lanes = qccr.lanes.iter().filter(|lane| lane.depth > 0);
+        lanes.filter_map(|lane| lane.index()).any(|index| index.level >= DEEP_LEVELS_MIN)
+    };
+    let qccrs = slots(FixedType::Qccr).into_iter().filter_map(read);
+    Some(qccrs.filter(is_deep).map(|qccr| qccr.definition.name).collect())
+}
