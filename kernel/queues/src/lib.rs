@@ -8,56 +8,91 @@
 
 extern crate alloc;
 
-mod address;
-mod apply;
-pub mod attribute;
-mod audit;
-mod backlog_batch;
-mod below;
-mod catalog;
-mod ceiling;
-mod checkpoint;
-mod commit;
-mod copying;
-mod define;
-mod direct;
-mod divert;
-mod draft;
-mod entry;
-mod expiry;
-mod express;
-mod following;
-mod get;
-mod handle;
-mod inquiry;
-mod keeping;
 mod lane;
-mod lease;
-mod log_place;
-mod monitor;
-mod object;
-mod offers;
-mod pacing;
-mod places;
-mod private;
-mod put;
-mod quota;
 mod reason;
-mod replay;
-mod restart;
-mod returns;
-mod room;
-mod route;
-mod shipping;
-mod staging;
-mod status;
-mod survey;
-mod sweep;
-mod trend;
-mod trigger;
-mod unit;
-mod unreadable;
-mod unsweep;
+mod ticket;
+mod turnstile;
+/// Objects, and all that each remembers. Like `lane`, it knows nothing of the queue manager.
+mod catalog {
+    pub mod attribute;
+    pub mod counts;
+    pub mod cursor;
+    mod object;
+    mod objects;
+    pub mod returns;
+    pub mod thresholds;
+
+    pub use object::{Life, Object};
+    pub use objects::{Catalog, QMGR_OBJECT};
+}
+/// What applications and commands ask for.
+mod calls {
+    pub mod define;
+    pub mod divert;
+    pub mod get;
+    pub mod handle;
+    pub mod lease;
+    pub mod offers;
+    pub mod outcomes;
+    pub mod places;
+    pub mod private;
+    pub mod put;
+    pub mod route;
+    pub mod unit;
+}
+/// Whether there is memory and disk for a put.
+mod admission {
+    pub mod ceiling;
+    pub mod demand;
+    pub mod promises;
+    pub mod quota;
+    pub mod staging;
+}
+/// From a batch to the disk, and then to the lanes.
+mod log {
+    pub mod apply;
+    pub mod backlog_batch;
+    pub mod batch;
+    pub mod commit;
+    pub mod direct;
+    pub mod entry;
+    pub mod overtaking;
+    pub mod pacing;
+    pub mod survey;
+}
+/// Between memory and the pool.
+mod filing {
+    pub mod checkpoint;
+    pub mod snapshot;
+    pub mod swbs;
+    pub mod sweep;
+    pub mod unreadable;
+    pub mod unsweep;
+}
+/// Starting, and stopping cleanly.
+mod ipl {
+    pub mod error;
+    pub mod keeping;
+    pub mod log_place;
+    pub mod replay;
+    pub mod restart;
+}
+/// The log's side of HA and DR.
+mod replication {
+    pub mod following;
+    pub mod resync;
+    pub mod shipping;
+}
+/// What is checked as time passes, and what displays are told.
+mod watch {
+    pub mod audit;
+    pub mod expiry;
+    pub mod inquiry;
+    pub mod monitor;
+    pub mod status;
+    pub mod trend;
+    pub mod trigger;
+}
 
 use alloc::rc::Rc;
 use core::cell::{Cell, OnceCell, RefCell};
@@ -65,42 +100,45 @@ use core::task::{Poll, Waker};
 
 use highbar_hal::{Arena, FRAME_BYTES};
 use highbar_runtime::console::Console;
-use highbar_runtime::ecb::Ecbs;
+use highbar_runtime::ecb::{Ecbs, wait_for};
 use highbar_store::ctka::{Ctka, Setting};
 use highbar_store::memory::{self, Mqm, SwbPool};
 use highbar_store::{Fault, OpenError, Store};
 
-pub use audit::Audit;
-pub use checkpoint::CheckpointCounts;
-pub use commit::Ticket;
-pub use copying::Snapshot;
-pub use define::AdminTurn;
-pub use divert::{Cause, Diversion, SYSTEM_DEAD_LETTER_QUEUE};
-pub use draft::Holding;
-pub use entry::Entry;
-pub use get::Got;
-pub use handle::{GetDiagnostics, GetHabits, Handle, OpenOptions, Selection};
-pub use inquiry::{Ages, Opened};
-pub use lane::Census;
-pub use lease::Lease;
-pub use monitor::{FAILED_IO_NS, HUNG_IO_NS};
-pub use places::{Outflow, Place, SENT_PREFIX};
-pub use private::is_private;
-pub use put::{Body, PutOptions};
-pub use quota::Quota;
-pub use reason::Reason;
-pub use restart::{Company, RestartError};
-pub use returns::{Caution, PlaceInLine, Poison};
-pub use route::{ADDRESS_BYTES_MAX, Destination, NAMESAKE};
-pub use shipping::{Retention, Shipment};
-pub use staging::Staged;
-pub use status::{
-    BlockUse, QueueCounts, QueueStatus, Restart, Status, Tally, Traffic, VolumeState,
+pub use admission::quota::Quota;
+pub use admission::staging::Staged;
+pub use calls::divert::{Cause, Diversion, SYSTEM_DEAD_LETTER_QUEUE};
+pub use calls::get::Got;
+pub use calls::handle::Handle;
+pub use calls::lease::Lease;
+pub use calls::places::{Outflow, SENT_PREFIX};
+pub use calls::private::is_private;
+pub use calls::put::{Body, PutOptions};
+pub use calls::route::{ADDRESS_BYTES_MAX, Destination, NAMESAKE, OpenOptions};
+pub use calls::unit::Unit;
+pub use catalog::attribute;
+pub use catalog::counts::{
+    CheckpointCounts, GetDiagnostics, GetHabits, QueueCounts, Tally, Traffic,
 };
-pub use trend::{Outlook, Sample};
-pub use trigger::Trigger;
-pub use unit::Unit;
-pub use unreadable::{GIVE_UP, Withheld};
+pub use catalog::cursor::{Place, Selection};
+pub use catalog::returns::{Caution, PlaceInLine, Poison};
+pub use filing::snapshot::Snapshot;
+pub use filing::unreadable::{GIVE_UP, Withheld};
+pub use ipl::error::RestartError;
+pub use ipl::restart::Company;
+pub use lane::Census;
+pub use log::entry::Entry;
+pub use reason::Reason;
+pub use replication::resync::Holding;
+pub use replication::shipping::{Retention, Shipment};
+pub use ticket::Ticket;
+pub use turnstile::AdminTurn;
+pub use watch::audit::Audit;
+pub use watch::inquiry::{Ages, Opened};
+pub use watch::monitor::{FAILED_IO_NS, HUNG_IO_NS};
+pub use watch::status::{BlockUse, QueueStatus, Restart, Status, VolumeState};
+pub use watch::trend::{Outlook, Sample};
+pub use watch::trigger::Trigger;
 
 pub use highbar_store::layout::definition::{AttributeId, Definition, Kind, Value};
 pub use highbar_store::layout::page::IdHash;
@@ -113,36 +151,48 @@ struct Shared {
     ecbs: Ecbs,
     console: Console,
     ctka: Ctka,
-    limits: room::Limits,
+    limits: admission::demand::Limits,
     mqm: Rc<Mqm>,
     swbs: SwbPool,
     store: Store,
     /// Never borrowed while a handle, lease or unit is dropped.
     catalog: RefCell<catalog::Catalog>,
     load: Rc<Cell<lane::Load>>,
-    commits: commit::Commits,
-    shipping: shipping::Shipping,
-    following: following::Following,
-    room: room::Room,
-    quotas: quota::Quotas,
-    staging: staging::Staging,
-    checkpoints: checkpoint::Checkpoints,
-    sweeper: sweep::Sweeper,
-    unsweeper: unsweep::Unsweeper,
-    stalls: unreadable::Stalls,
-    administrators: define::Turnstile,
-    catalog_changes: define::Turnstile,
-    long_term_filings: define::Turnstile,
-    below: below::BelowBar,
-    diversions: divert::Diversions,
-    triggers: trigger::Triggers,
-    abandoned: handle::Abandoned,
-    recovering: Cell<bool>,
+    commits: log::commit::Commits,
+    shipping: replication::shipping::Shipping,
+    following: replication::following::Following,
+    admission: admission::promises::Admission,
+    quotas: admission::quota::Quotas,
+    staging: admission::staging::Staging,
+    checkpoints: filing::checkpoint::Checkpoints,
+    sweeper: filing::sweep::Sweeper,
+    unsweeper: filing::unsweep::Unsweeper,
+    stalls: filing::unreadable::Stalls,
+    administrators: Rc<turnstile::Turnstile>,
+    catalog_changes: Rc<turnstile::Turnstile>,
+    long_term_filings: Rc<turnstile::Turnstile>,
+    swb_sweeper: filing::swbs::SwbSweeper,
+    diversions: calls::divert::Diversions,
+    triggers: watch::trigger::Triggers,
+    abandoned: calls::handle::Abandoned,
+    role: Cell<Role>,
     serving: Cell<bool>,
     /// The most MQM entries ever in use, and when.
     high_water: Cell<(usize, u64)>,
     restart: Cell<Restart>,
-    history: RefCell<trend::History>,
+    history: RefCell<watch::trend::History>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// IPL is replaying the log.
+    Recovering,
+    /// Only a partner's batches change the queues.
+    Copy,
+    /// A copy that holds part of a resync, and so can be neither read nor published.
+    Resyncing,
+    /// Applications and commands change the queues.
+    Active,
 }
 
 /// A machine's storage is carved once, however many IPLs follow.
@@ -175,18 +225,15 @@ impl Qmgr {
         let mqm = Rc::new(Mqm::new(entries));
         let store = Store::open(volume, &ctka, mqm.clone()).await?;
 
-        let (load, commits) = (Rc::<Cell<_>>::default(), commit::Commits::default());
+        let (load, commits) = (Rc::<Cell<_>>::default(), log::commit::Commits::default());
         commits.log_end.set(store.root().cut);
         commits.next_stamp.set(store.root().next_stamp.get());
-        let catalog = catalog::Catalog::new(
-            store.volume.clone(),
-            load.clone(),
-            store.root().next_object.get(),
-        );
+        let next_object = store.root().next_object.get();
+        let catalog = catalog::Catalog::new(store.volume.clone(), load.clone(), next_object);
         let qmgr = Self(Rc::new(Shared {
             ecbs: ecbs.clone(),
             console: Console::new(ecbs.clone()),
-            limits: room::Limits::new(&ctka),
+            limits: admission::demand::Limits::new(&ctka),
             ctka,
             mqm,
             swbs,
@@ -195,8 +242,8 @@ impl Qmgr {
             load,
             commits,
             shipping: Default::default(),
-            following: following::Following { is_copy: true.into(), ..Default::default() },
-            room: Default::default(),
+            following: Default::default(),
+            admission: Default::default(),
             quotas: Default::default(),
             staging: Default::default(),
             checkpoints: Default::default(),
@@ -206,11 +253,11 @@ impl Qmgr {
             administrators: Default::default(),
             catalog_changes: Default::default(),
             long_term_filings: Default::default(),
-            below: Default::default(),
+            swb_sweeper: Default::default(),
             diversions: Default::default(),
             triggers: Default::default(),
             abandoned: Default::default(),
-            recovering: Cell::new(true),
+            role: Cell::new(Role::Recovering),
             serving: Cell::new(true),
             high_water: Cell::new((0, ecbs.wall_ms())),
             restart: Cell::default(),
@@ -228,10 +275,8 @@ impl Qmgr {
     /// Returns what the next IPL will read. With no settings it changes nothing.
     pub async fn alter_ctka(&self, settings: &[Setting]) -> Result<Ctka, OpenError> {
         let volume = &self.0.store.volume;
-        let _turn = self
-            .catalog_turn()
-            .await
-            .map_err(|_| volume.fault().expect("nothing else refuses a turn"))?;
+        let fault = |_| volume.fault().expect("nothing else refuses a turn");
+        let _turn = self.catalog_turn().await.map_err(fault)?;
         highbar_store::alter_ctka(volume, settings).await
     }
 
@@ -250,8 +295,31 @@ impl Qmgr {
         self.0.store.volume.has_failed()
     }
 
+    fn with_queue<T>(&self, name: &str, ask: impl FnOnce(&catalog::Object) -> T) -> Option<T> {
+        self.0.catalog.borrow().find(Kind::LocalQueue, name).map(ask)
+    }
+
+    /// Waits until `poll` is ready, or the volume stops.
+    async fn wait_unless_failed<T>(&self, poll: impl Fn(&Waker) -> Poll<T>) -> Result<T, Reason> {
+        wait_for(|waker| self.check_volume().map(|()| poll(waker))?.map(Ok)).await
+    }
+
     fn check_volume(&self) -> Result<(), Reason> {
         if self.has_failed() { Err(Reason::VolumeFailed) } else { Ok(()) }
+    }
+
+    /// While this holds, the queue manager changes nothing on its own account.
+    pub fn is_copy(&self) -> bool {
+        self.0.role.get() != Role::Active
+    }
+
+    pub fn is_drafting(&self) -> bool {
+        self.0.role.get() == Role::Resyncing
+    }
+
+    fn check_changeable(&self) -> Result<(), Reason> {
+        self.check_volume()?;
+        if self.is_copy() { Err(Reason::Standby) } else { Ok(()) }
     }
 
     fn check_serving(&self) -> Result<(), Reason> {

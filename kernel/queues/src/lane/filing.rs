@@ -1,43 +1,18 @@
 //! A lane's side of a checkpoint or a sweep to the pool.
 
+use alloc::boxed::Box;
 use alloc::rc::Rc;
-use alloc::vec::Vec;
 
-use highbar_store::layout::log::Span;
-use highbar_store::layout::page::MessageHeader;
-use highbar_store::layout::qccr::{BACKOUT_SPANS_MAX, BackoutSpan, LaneAnchor};
-use highbar_store::layout::{COUNT_MAX, LaneKey, Position};
-use highbar_store::memory::RangeSet;
+use highbar_store::layout::qccr::LaneAnchor;
+use highbar_store::layout::{COUNT_MAX, Position};
 use highbar_store::{Filed, LaneChanges, Tree};
 use zerocopy::FromZeros;
 
 use super::Lane;
-use crate::offers::Offers;
+use super::packer::pack_swbs;
+use super::writer::PageWriter;
 
 impl Lane {
-    pub fn from_anchor(key: LaneKey, origin: u64, anchor: &LaneAnchor) -> Self {
-        let (end, floor) = (anchor.end.get(), anchor.floor.get());
-        // The index tells only whether all of them expire. Looking would cost every restart a read.
-        let may_expire =
-            anchor.index().is_some_and(|index| index.latest_expiry_ms != MessageHeader::NEVER);
-        Self {
-            may_expire,
-            offers: Offers::logged_to(anchor.offered_end()),
-            expiry_check_ms: if may_expire { 0 } else { u64::MAX },
-            floor,
-            end,
-            next_number: end,
-            depth: anchor.depth.get(),
-            body_bytes: anchor.body_bytes.get(),
-            index: anchor.index(),
-            pool_records: anchor.pool_records.get(),
-            filed_end: Position::start_of(end),
-            cut_end: Position::start_of(end),
-            unpruned: anchor.index().is_some_and(|index| index.numbers().start < floor),
-            ..Self::new(key, origin)
-        }
-    }
-
     /// As of now, except for the index and its size, which are as last filed.
     pub fn anchor(&self) -> LaneAnchor {
         let [_, offered @ ..] = self.offers.logged_end.min(COUNT_MAX - 1).to_be_bytes();
@@ -48,83 +23,52 @@ impl Lane {
             floor: self.floor.into(),
             depth: self.depth.into(),
             body_bytes: self.body_bytes.into(),
-            pool_records: self.pool_records.into(),
-            index: self.index.unwrap_or_else(FromZeros::new_zeroed),
+            pool_records: self.index.pool_records.into(),
+            index: self.index.root.unwrap_or_else(FromZeros::new_zeroed),
         }
-    }
-
-    /// Adds this lane's backout counts, from the head, for as long as a QCCR has room.
-    pub fn add_backout_spans(&self, spans: &mut Vec<BackoutSpan>) {
-        let lane = self.key.lane.byte();
-        for (&number, &count) in &self.backout_counts {
-            let full = spans.len() == BACKOUT_SPANS_MAX;
-            match spans.last_mut() {
-                Some(last)
-                    if last.lane == lane
-                        && last.span.extends(last.first.get(), number)
-                        && last.span.amount == u64::from(count) =>
-                {
-                    last.span.count += 1;
-                }
-                _ if full => return,
-                _ => {
-                    let span = Span { count: 1.into(), amount: u64::from(count).into() };
-                    spans.push(BackoutSpan { first: number.into(), span, lane, reserved: [0; _] });
-                }
-            }
-        }
-    }
-
-    pub fn is_being_filed(&self) -> bool {
-        self.filing.is_some()
-    }
-
-    pub fn has_nothing_filed(&self) -> bool {
-        self.index.is_none() && self.filing.is_none()
     }
 
     /// Fixes what the next index will hold: the removals so far, and about `entries` of the
     /// oldest unfiled pages. Puts and gets go on while it is written.
     pub fn begin_filing(&mut self, queue_name: Rc<str>, entries: usize) -> LaneChanges {
-        assert!(self.filing.is_none());
-        assert_eq!(self.cut_end, self.filed_end);
-        if self.reaches_last_run(entries) {
-            self.close_page();
+        let runs = self.pages.begin_filing(entries);
+        // The removals must cover the last checkpoint's copy of what is in SWBs.
+        for claim in self.swbs.claimed.overlapping(&(0..self.pages.cut_end.next_start())) {
+            self.index.removals.insert(claim);
         }
-        let (mut runs, mut taken) = (Vec::new(), 0);
-        for (_, run) in self.runs.range_mut(self.filed_end..) {
-            if taken >= entries {
-                break;
-            }
-            taken += run.entries();
-            self.cut_end = run.end;
-            run.seal_pages(self.origin);
-            runs.push(run.image());
-        }
-        self.withdraw_claimed_from_index();
-        let removals = Rc::new(core::mem::take(&mut self.removals));
-        self.filing = Some(removals.clone());
-        (self.unpruned, self.has_been_read) = (false, false);
-        let tree = Tree { key: self.key, queue_name };
-        LaneChanges { tree, index: self.index, floor: self.floor, removals, runs, packed: None }
+        self.swbs.trim_claims();
+        let (tree, removals) = (Tree { key: self.key, queue_name }, self.index.begin_filing());
+        let (index, floor) = (self.index.root, self.floor);
+        LaneChanges { tree, index, floor, removals, runs, packed: None }
     }
 
-    fn reaches_last_run(&self, entries: usize) -> bool {
-        let last_entries = self.runs.last_key_value().map_or(0, |(_, run)| run.entries());
-        entries > self.unfiled_entries.saturating_sub(last_entries)
+    /// The cut of a full-replace checkpoint, if the lane has messages in SWBs, or else of an
+    /// incremental one.
+    pub fn begin_checkpoint(&mut self, queue_name: Rc<str>) -> LaneChanges {
+        self.begin_filing_from(queue_name, 0)
+    }
+
+    /// Starts to file the newest `swbs` SWBs' worth of messages, and everything in MQM.
+    pub fn begin_swb_sweep(&mut self, queue_name: Rc<str>, swbs: usize) -> LaneChanges {
+        let from = if swbs == 0 { self.end } else { self.swbs.start_of_newest(swbs) };
+        self.swbs.begin_sweep(from);
+        self.begin_filing_from(queue_name, from)
+    }
+
+    fn begin_filing_from(&mut self, queue_name: Rc<str>, from: u64) -> LaneChanges {
+        let mut changes = self.begin_filing(queue_name, usize::MAX);
+        let stretches = self.swbs.stretches_from(from);
+        if !stretches.is_empty() {
+            self.pages.cut_end = Position::start_of(self.end);
+            let writer = PageWriter::new(self.key, self.pages.writer.origin, 0);
+            changes.packed = Some(Box::new(pack_swbs(writer, stretches)));
+        }
+        changes
     }
 
     pub fn finish_filing(&mut self, filed: &Filed) {
-        assert!(self.filing.take().is_some());
-        let now_filed = self.runs.range(self.filed_end..self.cut_end);
-        self.unfiled_entries -= now_filed.map(|(_, run)| run.entries()).sum::<usize>();
-        self.forget_direct_runs();
-        self.filed_end = self.cut_end;
-        self.index = filed.index;
-        // Messages from SWBs may have filled them.
-        self.gaps = RangeSet::default();
-        self.finish_sweep_below();
-        self.pool_records = self.pool_records.saturating_add_signed(filed.records_change);
-        self.unpruned = (self.unpruned || filed.unpruned) && self.index.is_some();
+        self.index.finish_filing(filed);
+        self.pages.finish_filing();
+        self.swbs.finish_sweep();
     }
 }

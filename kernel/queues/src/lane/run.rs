@@ -1,6 +1,7 @@
 //! Up to 64 pages of a lane, in MQM.
 
 use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::Cell;
@@ -14,6 +15,9 @@ use highbar_store::layout::{self, HEADER_BYTES, LaneKey, PAYLOAD_BYTES, Position
 use zerocopy::{FromBytes, FromZeros};
 
 const NEAR_PAGES: usize = 4;
+
+/// By where each starts. No two overlap.
+pub type Runs = BTreeMap<Position, Run>;
 
 pub struct Run {
     pub start: Position,
@@ -44,7 +48,6 @@ pub enum Phase {
 
 impl Run {
     pub fn new(start: Position) -> Self {
-        let phase = Phase::Unread { spared_until_ns: 0 };
         Self {
             start,
             end: start,
@@ -53,7 +56,7 @@ impl Run {
             unsealed_pages: 0,
             removed: RemovedBits::NONE,
             latest_expiry_ms: 0,
-            phase,
+            phase: Phase::Unread { spared_until_ns: 0 },
             direct: None,
         }
     }
@@ -85,6 +88,17 @@ impl Run {
 
     pub fn is_spent(&self) -> bool {
         self.removed.count() >= self.numbers().end - self.start.number
+    }
+
+    pub fn live_numbers(&self) -> impl Iterator<Item = u64> {
+        self.numbers().filter(|number| !self.is_removed(*number))
+    }
+
+    /// A message that spans runs counts where it starts.
+    pub fn message_count(&self) -> u64 {
+        let continued = self.start.offset > 0 && !self.is_removed(self.start.number);
+        let all = self.numbers().end - self.start.number;
+        all.saturating_sub(self.removed.count() + u64::from(continued))
     }
 
     pub fn can_be_swept(&self, now_ns: u64) -> bool {
@@ -166,9 +180,8 @@ impl Run {
     }
 
     pub fn room_in_page(&self) -> usize {
-        self.pages
-            .last()
-            .map_or(0, |page| PAYLOAD_BYTES - usize::from(Page(page).header().used_bytes.get()))
+        let used_bytes = |page: &Frame| usize::from(Page(page).header().used_bytes.get());
+        self.pages.last().map_or(0, |page| PAYLOAD_BYTES - used_bytes(page))
     }
 
     pub fn has_room_for_page_after(&self, more_messages: u64) -> bool {

@@ -1,0 +1,168 @@
+//! Admission: a put gets its worst-case MQM and pool before it is accepted.
+//!
+//! Short of memory a producer waits, since checkpoint and sweep can always make more without a
+//! consumer's help. Short of pool it is refused, once checkpoints have freed what they can. Puts
+//! never take the reserves that let a full system drain.
+
+use core::cell::Cell;
+use core::task::{Poll, Waker};
+
+use highbar_runtime::ecb::WaitList;
+use highbar_store::layout::geometry::Term;
+use highbar_store::layout::index::RUN_PAGES_MAX;
+use highbar_store::layout::kept::KEPT_LANES_PER_RECORD_MIN;
+
+use super::demand::Demand;
+use crate::{Qmgr, Reason};
+
+/// Two copies of a new node at each level of a tall index, and as much again to copy them.
+const PATH_RECORDS: u64 = 24;
+/// For replay, which does not cut runs where the first run of the same work did.
+const SPARE_RECORDS: u64 = 2 * RUN_PAGES_MAX as u64;
+/// A put is refused when this many checkpoints in a row have not made room for it.
+const FRUITLESS_CHECKPOINTS_MAX: u32 = 3;
+
+#[derive(Default)]
+pub struct Admission {
+    /// Of batches and of units of work.
+    pub promised_pool: Cell<Demand>,
+    /// How many entries must be available before those who wait can go on. Until then no put is
+    /// admitted, or small ones would starve a large one.
+    pub shortage_entries: Cell<usize>,
+    pub waiting_for_memory: WaitList,
+    largest_unmet: Cell<Option<Demand>>,
+    fruitless_checkpoints: Cell<u32>,
+    pub waiting_for_pool: WaitList,
+}
+
+impl Qmgr {
+    /// Ready once the caller may take `entries` of MQM for a put.
+    pub(crate) fn poll_memory_for_put(&self, entries: usize, waker: &Waker) -> Poll<()> {
+        let needed = entries + self.0.limits.reserve_entries;
+        if self.0.admission.shortage_entries.get() > 0 {
+            return self.wait_for_memory(needed, waker);
+        }
+        self.poll_memory(needed, waker)
+    }
+
+    /// The same for unsweep and replay, which may use the reserve.
+    pub(crate) fn poll_memory(&self, entries: usize, waker: &Waker) -> Poll<()> {
+        if self.0.mqm.available() >= entries {
+            Poll::Ready(())
+        } else {
+            self.wait_for_memory(entries, waker)
+        }
+    }
+
+    fn wait_for_memory(&self, entries: usize, waker: &Waker) -> Poll<()> {
+        self.0.admission.shortage_entries.update(|shortage| shortage.max(entries));
+        self.0.admission.waiting_for_memory.add(waker);
+        self.review_memory();
+        Poll::Pending
+    }
+
+    /// Call whenever entries have been freed, taken, or made sweepable.
+    pub(crate) fn review_memory(&self) {
+        let admission = &self.0.admission;
+        if self.0.mqm.available() >= admission.shortage_entries.get() {
+            admission.shortage_entries.set(0);
+            admission.waiting_for_memory.wake_all();
+        }
+        self.note_high_water();
+        self.review_sweep();
+        self.review_swbs();
+    }
+
+    /// Ready once the open batch can take puts that need `entries` of MQM in all.
+    pub(crate) fn poll_batch(&self, entries: usize, waker: &Waker) -> Poll<()> {
+        if self.batch_is_full() {
+            return self.0.commits.waiting_for_batch.wait(waker);
+        }
+        self.poll_memory_for_put(entries, waker)
+    }
+
+    /// Whether everything accepted so far, and `demand` too, could be filed in the worst case:
+    /// every run a single record, and every index node copied.
+    pub(crate) fn pool_has_room(&self, demand: Demand) -> bool {
+        let (load, store) = (self.0.load.get(), &self.0.store);
+        let promised = self.0.admission.promised_pool.get().plus(demand);
+        let unfiled = load.unfiled_persistent_entries + load.unfiled_nonpersistent_entries;
+        // A full-replace checkpoint writes a new copy before it frees the last. A promised put has
+        // one copy among its entries already.
+        let copies = 2 * load.swb_pages + promised.swbs / 2;
+        let pages = (unfiled + promised.entries() + copies) as u64;
+        let paths = (load.unfiled_lanes + promised.lanes) as u64 * PATH_RECORDS;
+        let nodes = store.indexes.records(Term::Long) + store.indexes.records(Term::Short);
+        // The 31-bit sweeper copies nodes too, and its old ones are kept until the checkpoint.
+        let nodes = if load.swbs > 0 { 2 * nodes } else { nodes };
+        // The kept list's extents take far less than the nodes that point to them.
+        let kept_list = (2 * load.nonpersistent_lanes / KEPT_LANES_PER_RECORD_MIN) as u64;
+        let new_nodes = store.indexes.records_above(pages);
+        store.pool.ensure_free(pages + new_nodes + paths + nodes + kept_list + SPARE_RECORDS)
+    }
+
+    pub(crate) fn poll_pool(&self, demand: Demand, waker: &Waker) -> Poll<Result<(), Reason>> {
+        if self.pool_has_room(demand) {
+            return Poll::Ready(Ok(()));
+        }
+        let (admission, load) = (&self.0.admission, self.0.load.get());
+        let checkpoint_may_help = load.has_garbage()
+            || load.unfiled_persistent_entries + load.swbs > 0
+            || !self.0.commits.is_idle()
+            || self.0.checkpoints.is_running()
+            || self.0.store.has_logged_records()
+            || self.0.store.pool.holds_retired_records();
+        if !checkpoint_may_help
+            || admission.fruitless_checkpoints.get() >= FRUITLESS_CHECKPOINTS_MAX
+        {
+            admission.fruitless_checkpoints.set(0);
+            return Poll::Ready(Err(Reason::StorageMediumFull));
+        }
+        let larger =
+            admission.largest_unmet.get().filter(|unmet| unmet.entries() > demand.entries());
+        admission.largest_unmet.set(Some(larger.unwrap_or(demand)));
+        self.review_swbs();
+        self.request_checkpoint();
+        admission.waiting_for_pool.wait(waker)
+    }
+
+    pub(crate) fn is_short_of_pool(&self) -> bool {
+        self.0.admission.largest_unmet.get().is_some()
+    }
+
+    /// Call after each checkpoint.
+    pub(crate) fn review_pool(&self) {
+        let admission = &self.0.admission;
+        let fruitless =
+            admission.largest_unmet.take().is_some_and(|unmet| !self.pool_has_room(unmet));
+        // No put is refused for the sake of a backup.
+        let fruitless = fruitless && !self.0.store.pool.break_pins();
+        admission.fruitless_checkpoints.update(|count| if fruitless { count + 1 } else { 0 });
+        admission.waiting_for_pool.wake_all();
+    }
+
+    pub(crate) fn promised_swbs(&self) -> usize {
+        self.0.admission.promised_pool.get().swbs
+    }
+
+    pub(crate) fn promise_pool(&self, demand: Demand) {
+        self.0.admission.promised_pool.update(|promised| promised.plus(demand));
+    }
+
+    pub(crate) fn release_pool(&self, demand: Demand) {
+        self.0.admission.promised_pool.update(|promised| promised.minus(demand));
+    }
+
+    /// Adds a put to what a batch has been promised.
+    pub(crate) fn promise(&self, batch: &mut Demand, put: Demand) {
+        self.0.mqm.promise(batch.plus(put).entries() - batch.entries());
+        self.promise_pool(put);
+        *batch = batch.plus(put);
+    }
+
+    /// Just before a batch is applied.
+    pub(crate) fn redeem(&self, batch: Demand, redeemed_entries: usize) {
+        self.0.mqm.redeem(batch.entries() - redeemed_entries);
+        self.release_pool(batch);
+    }
+}

@@ -1,0 +1,168 @@
+//! Defining, deleting and clearing objects. Each is logged like a put, and returns once flushed.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use highbar_store::layout::ObjectId;
+use highbar_store::layout::definition::{Definition, Kind, is_name};
+use highbar_store::layout::log::{LogRecord, RecordKind};
+
+use crate::catalog::Life;
+use crate::lane::Lane;
+use crate::log::batch::Contents;
+use crate::{AdminTurn, Qmgr, Reason, is_private};
+
+impl Qmgr {
+    pub async fn admin_turn(&self) -> AdminTurn {
+        self.0.administrators.pass().await
+    }
+
+    /// Held across each change, whether or not the caller holds [`Qmgr::admin_turn`]. It first
+    /// waits for any change whose ECB has ended without seeing it through.
+    pub(crate) async fn catalog_turn(&self) -> Result<AdminTurn, Reason> {
+        let turn = self.0.catalog_changes.pass().await;
+        self.wait_for_commits().await?;
+        self.check_volume().map(|()| turn)
+    }
+
+    async fn change_turn(&self) -> Result<AdminTurn, Reason> {
+        self.check_changeable()?;
+        self.catalog_turn().await
+    }
+
+    /// Held while long-term records are allocated or freed, or a root is written.
+    pub(crate) async fn filing_turn(&self) -> AdminTurn {
+        self.0.long_term_filings.pass().await
+    }
+
+    pub fn definition(&self, kind: Kind, name: &str) -> Option<Definition> {
+        let catalog = self.0.catalog.borrow();
+        let definition = &catalog.find(kind, name)?.definition;
+        (definition.kind == kind && !is_private(name)).then(|| definition.clone())
+    }
+
+    /// The best of the models, which is the one to which `rank` gives the least.
+    pub fn best_model<K: Ord>(
+        &self,
+        rank: impl Fn(&Definition) -> Option<K>,
+    ) -> Option<Definition> {
+        let catalog = self.0.catalog.borrow();
+        let ranked = catalog.models().filter_map(|model| Some((rank(model)?, &model.name, model)));
+        ranked.min_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1))).map(|(.., model)| model.clone())
+    }
+
+    pub fn object_count(&self) -> usize {
+        self.0.catalog.borrow().iter().filter(|object| object.life != Life::Deleted).count()
+    }
+
+    /// In order.
+    pub fn names(&self, kind: Kind) -> Vec<String> {
+        let catalog = self.0.catalog.borrow();
+        let names = catalog.named(kind).map(|object| &object.definition.name);
+        names.filter(|name| !is_private(name)).cloned().collect()
+    }
+
+    /// Creates an object, or replaces its attributes and keeps its messages.
+    pub async fn define(&self, definition: Definition) -> Result<(), Reason> {
+        self.define_if(definition, true).await
+    }
+
+    /// Creates an object whose name is free.
+    pub async fn create(&self, definition: Definition) -> Result<(), Reason> {
+        if is_private(&definition.name) {
+            return Err(Reason::ObjectNameError);
+        }
+        self.define_if(definition, false).await
+    }
+
+    async fn define_if(&self, definition: Definition, may_exist: bool) -> Result<(), Reason> {
+        let is_qmgr = definition.kind == Kind::QueueManager;
+        let named = if is_qmgr { definition.name.is_empty() } else { is_name(&definition.name) };
+        if !named {
+            return Err(Reason::ObjectNameError);
+        }
+        let encoded = definition.encode().ok_or(Reason::DefinitionTooLong)?;
+        let _turn = self.change_turn().await?;
+        let id = loop {
+            let some_deleted = {
+                let catalog = self.0.catalog.borrow();
+                match catalog.find(definition.kind, &definition.name) {
+                    Some(_) if !may_exist => return Err(Reason::ObjectAlreadyExists),
+                    Some(object) if object.definition.kind == definition.kind => break object.id,
+                    Some(_) => return Err(Reason::ObjectTypeError),
+                    None if catalog.free_ordinal().is_some() => {
+                        break ObjectId(catalog.next_object);
+                    }
+                    None => catalog.has_deleted_objects(),
+                }
+            };
+            if !some_deleted {
+                return Err(Reason::TooManyObjects);
+            }
+            self.checkpoint().await?;
+        };
+        self.log_change(RecordKind::Define, id, &encoded).await
+    }
+
+    /// Deletes a queue of any kind.
+    pub async fn delete(&self, name: &str, purge: bool) -> Result<(), Reason> {
+        self.delete_object(Kind::LocalQueue, name, purge).await
+    }
+
+    pub async fn delete_object(&self, kind: Kind, name: &str, purge: bool) -> Result<(), Reason> {
+        let _turn = self.change_turn().await?;
+        let id = {
+            let catalog = &mut *self.0.catalog.borrow_mut();
+            let object = catalog.find_mut(kind, name).ok_or(Reason::UnknownObjectName)?;
+            let is_qmgr = object.definition.kind == Kind::QueueManager;
+            if is_qmgr || object.is_in_use() || object.counts.leased_messages > 0 {
+                return Err(Reason::ObjectInUse);
+            }
+            let holds_any = |lane: &Lane| lane.depth() + lane.damaged_messages() > 0;
+            if !purge && object.lanes.values().any(holds_any) {
+                return Err(Reason::QueueNotEmpty);
+            }
+            object.life = Life::Deleting;
+            object.id
+        };
+        self.log_change(RecordKind::Delete, id, &[]).await
+    }
+
+    /// Deletes a queue with its messages, whoever has it open.
+    pub async fn delete_regardless(&self, name: &str) -> Result<(), Reason> {
+        let _turn = self.change_turn().await?;
+        let id = self.0.catalog.borrow_mut().find_mut(Kind::LocalQueue, name).map(|queue| {
+            queue.life = Life::Deleting;
+            queue.id
+        });
+        let id = id.ok_or(Reason::UnknownObjectName)?;
+        self.log_change(RecordKind::Delete, id, &[]).await
+    }
+
+    /// Takes the same time at any depth. The queue may be open.
+    pub async fn clear(&self, name: &str) -> Result<(), Reason> {
+        let _turn = self.change_turn().await?;
+        let id = match self.with_queue(name, |queue| (queue.definition.kind, queue.id)) {
+            Some((Kind::LocalQueue, id)) => id,
+            Some(_) => return Err(Reason::ObjectTypeError),
+            None => return Err(Reason::UnknownObjectName),
+        };
+        self.log_change(RecordKind::Clear, id, &[]).await
+    }
+
+    async fn log_change(
+        &self,
+        kind: RecordKind,
+        id: ObjectId,
+        payload: &[u8],
+    ) -> Result<(), Reason> {
+        let record = LogRecord::for_object(kind, id, payload.len());
+        let contents = Contents::DEFINITIONS;
+        self.log_control_record(&mut self.batch_for(contents).persistent, record, payload);
+        let ticket = self.0.commits.last_ticket();
+        if kind == RecordKind::Clear {
+            self.0.commits.overtaking.last_clear.set(ticket);
+        }
+        self.wait_for_ticket(ticket).await
+    }
+}

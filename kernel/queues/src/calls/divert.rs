@@ -1,0 +1,156 @@
+//! Messages that must leave their queue for another: those backed out BOTHRESH times, and those
+//! that a consumer rejects. They stay leased until a service ECB has moved them. One that has
+//! nowhere to go stays, and rests between deliveries.
+
+use alloc::collections::VecDeque;
+use alloc::rc::Rc;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::cell::RefCell;
+use core::task::{Poll, Waker};
+
+use highbar_runtime::ecb::WaitList;
+
+use super::lease::Held;
+use crate::catalog::attribute::{BOQNAME, DEADQ, DLQ64};
+use crate::catalog::returns::FIRST_RESTING_FAILURE;
+use crate::catalog::{Catalog, Object};
+use crate::{Kind, Lease, Qmgr};
+
+/// It serves when the queue manager names no other that exists.
+pub const SYSTEM_DEAD_LETTER_QUEUE: &str = "SYSTEM.DEAD.LETTER.QUEUE";
+/// Gets wait while this many messages do.
+const DIVERSIONS_WAITING_MAX: usize = 1024;
+/// After a move has failed, a queue's messages are not moved at BOTHRESH for this long.
+const RETRY_NS: u64 = 10_000_000_000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    BackoutThreshold,
+    /// With the consumer's own words, if it gave any.
+    Rejected(Option<Rc<str>>),
+}
+
+pub struct Diversion {
+    pub lease: Lease,
+    pub cause: Cause,
+    pub origin: Rc<str>,
+    /// To be tried in this order.
+    pub targets: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Diversions {
+    waiting: RefCell<VecDeque<(Held, Cause)>>,
+    mover: WaitList,
+    pub getters: WaitList,
+}
+
+fn dead_letter_queue(catalog: &Catalog, is_64_bit: bool) -> &str {
+    let choices = if is_64_bit { [DLQ64, DEADQ] } else { [DEADQ, DLQ64] };
+    let mut names = choices.into_iter().filter_map(|id| catalog.qmgr().definition.text(id));
+    let is_own = |name: &&str| {
+        *name != SYSTEM_DEAD_LETTER_QUEUE && catalog.find(Kind::LocalQueue, name).is_some()
+    };
+    names.find(is_own).unwrap_or(SYSTEM_DEAD_LETTER_QUEUE)
+}
+
+fn is_dead_letter_queue(catalog: &Catalog, name: &str) -> bool {
+    name == SYSTEM_DEAD_LETTER_QUEUE
+        || [DEADQ, DLQ64].iter().any(|id| catalog.qmgr().definition.text(*id) == Some(name))
+}
+
+fn targets<'a>(catalog: &'a Catalog, queue: &'a Object) -> impl Iterator<Item = &'a str> {
+    // What is already a dead letter has nowhere further to go.
+    let dead = (!is_dead_letter_queue(catalog, &queue.name))
+        .then(|| dead_letter_queue(catalog, queue.settings.is_64_bit));
+    queue.definition.text(BOQNAME).into_iter().chain(dead).filter(|name| **name != *queue.name)
+}
+
+impl Qmgr {
+    /// The one for messages that come from no queue, or from a 64-bit one.
+    pub fn dead_letter_queue(&self) -> String {
+        dead_letter_queue(&self.0.catalog.borrow(), true).into()
+    }
+
+    pub fn is_dead_letter_queue(&self, name: &str) -> bool {
+        is_dead_letter_queue(&self.0.catalog.borrow(), name)
+    }
+
+    pub(crate) fn is_past_threshold(&self, lease: &Lease) -> bool {
+        let catalog = self.0.catalog.borrow();
+        catalog.get(lease.key.queue).is_some_and(|queue| {
+            (1..=u64::from(lease.backout_count())).contains(&queue.settings.backout_threshold)
+        })
+    }
+
+    #[inline]
+    pub(crate) fn is_due_to_move(&self, lease: &Lease) -> bool {
+        if lease.backout_count() == 0 || !lease.locks || !self.is_past_threshold(lease) {
+            return false;
+        }
+        let catalog = self.0.catalog.borrow();
+        catalog.get(lease.key.queue).is_some_and(|queue| {
+            queue.returns.divert_again_ns <= self.0.ecbs.now_ns()
+                && targets(&catalog, queue).next().is_some()
+        })
+    }
+
+    /// Has a message moved to its backout queue, or to the dead-letter queue. A crash before the
+    /// move leaves it where it was.
+    pub fn reject(&self, lease: Lease, words: Option<Rc<str>>) {
+        if lease.locks {
+            self.divert(lease, Cause::Rejected(words));
+        }
+    }
+
+    pub(crate) fn divert(&self, lease: Lease, cause: Cause) {
+        self.0.diversions.waiting.borrow_mut().push_back((lease.into_held(), cause));
+        self.0.diversions.mover.wake_all();
+    }
+
+    pub(crate) fn poll_diversion_room(&self, waker: &Waker) -> Poll<()> {
+        let Diversions { waiting, getters, .. } = &self.0.diversions;
+        if waiting.borrow().len() < DIVERSIONS_WAITING_MAX {
+            Poll::Ready(())
+        } else {
+            getters.wait(waker)
+        }
+    }
+
+    pub fn poll_diversion(&self, waker: &Waker) -> Poll<Diversion> {
+        let diversions = &self.0.diversions;
+        let Some((held, cause)) = diversions.waiting.borrow_mut().pop_front() else {
+            return diversions.mover.wait(waker);
+        };
+        diversions.getters.wake_all();
+        let lease = Lease::from_held(self, held);
+        let catalog = self.0.catalog.borrow();
+        let queue = catalog.get(lease.key.queue);
+        let targets =
+            queue.into_iter().flat_map(|queue| targets(&catalog, queue)).map(String::from);
+        let origin = queue.map(|queue| queue.name.clone()).unwrap_or_default();
+        Poll::Ready(Diversion { targets: targets.collect(), lease, cause, origin })
+    }
+
+    /// The message stays on its queue. True the first time in a while, for the operator's sake.
+    pub fn give_up_diversion(&self, mut lease: Lease, cause: &Cause) -> bool {
+        let (mut catalog, now_ns) = (self.0.catalog.borrow_mut(), self.0.ecbs.now_ns());
+        let returns = catalog.get_mut(lease.key.queue).map(|queue| &mut queue.returns);
+        let returns = returns.filter(|it| it.divert_again_ns <= now_ns);
+        let is_news = returns.map(|it| it.divert_again_ns = now_ns + RETRY_NS).is_some();
+        drop(catalog);
+        if let Cause::Rejected(_) = cause {
+            self.count_backout(&mut lease);
+        }
+        let failures = lease.backout_count().max(FIRST_RESTING_FAILURE);
+        self.pace(lease, failures);
+        is_news
+    }
+
+    pub fn count_dead_letter(&self, origin: &str) {
+        if let Some(queue) = self.0.catalog.borrow_mut().find_mut(Kind::LocalQueue, origin) {
+            queue.counts.dead_letters += 1;
+        }
+    }
+}

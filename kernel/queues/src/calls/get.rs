@@ -1,0 +1,295 @@
+//! MQGET. A get is a lease in memory; only its outcome is logged.
+
+use alloc::vec::Vec;
+use core::task::{Poll, Waker, ready};
+
+use highbar_store::layout::log::RecordKind;
+use highbar_store::layout::page::{IdHash, MESSAGE_HEADER_BYTES, MessageHeader};
+use highbar_store::layout::{LaneId, LaneKey, Position};
+
+use crate::catalog::cursor::{Cursor, Repeat};
+use crate::catalog::{Life, Object};
+use crate::lane::{Next, Part};
+use crate::log::apply::change_queue;
+use crate::log::batch::Batch;
+use crate::{Cause, Handle, Lease, OpenOptions, Qmgr, Reason, Ticket};
+
+/// A get that has dropped this many expired messages lets other ECBs run.
+const EXPIRED_PER_GET_MAX: usize = 1024;
+/// And so does one that has searched past this many.
+const SEARCHED_PER_GET_MAX: usize = 4096;
+/// Gets wait when this many batches are waiting for the log.
+const BATCHES_WAITING_MAX: usize = 4;
+
+pub enum Got {
+    Message(Lease),
+    Empty,
+    /// There may be a message, but it is swept or the log is behind.
+    NotYet,
+}
+
+/// The highest priority wins, and within it the earlier commit. A lane that is not resident
+/// holds up those that it might beat.
+fn choose(
+    queue: &mut Object,
+    cursor: &Cursor,
+    wanted: Option<[IdHash; 2]>,
+) -> Option<(LaneId, Next)> {
+    match cursor.repeat.get() {
+        Repeat::Off => {}
+        Repeat::Done => return None,
+        Repeat::Due(place) => {
+            return match queue.lanes.get_mut(&place.lane)?.next_available(place.number, None) {
+                Next::Message { number, .. } if number != place.number => None,
+                Next::End => None,
+                next => Some((place.lane, next)),
+            };
+        }
+    }
+    let mut best: Option<(LaneId, u64, MessageHeader)> = None;
+    for (&id, lane) in queue.lanes.iter_mut().rev() {
+        if best.is_some_and(|(best, ..)| best.priority() > id.priority()) {
+            break;
+        }
+        match lane.next_available(cursor.from(id, lane), wanted) {
+            Next::Message { number, header } => {
+                if best.is_none_or(|(.., best)| header.stamp < best.stamp) {
+                    best = Some((id, number, header));
+                }
+            }
+            Next::End => {}
+            absent => return Some((id, absent)),
+        }
+    }
+    best.map(|(id, number, header)| (id, Next::Message { number, header }))
+}
+
+impl Qmgr {
+    /// Unless it returns a message, the waker is woken when there may be one.
+    pub fn get(&self, handle: &Handle, waker: &Waker) -> Result<Got, Reason> {
+        self.check_serving()?;
+        if !handle.options.intersects(OpenOptions::INPUT | OpenOptions::BROWSE) {
+            return Err(Reason::NotOpenForInput);
+        }
+        for _ in 0..EXPIRED_PER_GET_MAX {
+            if self.poll_get_room(waker).is_pending() {
+                return Ok(Got::NotYet);
+            }
+            match self.lease_next(handle, waker)? {
+                Got::Message(lease) if self.has_expired(&lease) => {
+                    if !self.is_copy() {
+                        self.expire(lease);
+                    }
+                }
+                Got::Message(lease) if !handle.is_internal && self.is_due_to_move(&lease) => {
+                    self.divert(lease, Cause::BackoutThreshold);
+                }
+                got => return Ok(got),
+            }
+        }
+        waker.wake_by_ref();
+        Ok(Got::NotYet)
+    }
+
+    /// Ready unless the outcomes of earlier gets are piling up.
+    pub(crate) fn poll_get_room(&self, waker: &Waker) -> Poll<()> {
+        if self.0.commits.backlog() >= BATCHES_WAITING_MAX {
+            return self.0.commits.waiting_for_batch.wait(waker);
+        }
+        ready!(self.poll_removal_room(waker));
+        self.poll_diversion_room(waker)
+    }
+
+    fn lease_next(&self, handle: &Handle, waker: &Waker) -> Result<Got, Reason> {
+        let mut catalog = self.0.catalog.borrow_mut();
+        let is_inhibited = handle.route.steps(&catalog).any(|alias| !alias.settings.get_enabled);
+        let queue = catalog.get_mut(handle.route.queue).filter(|queue| queue.life != Life::Deleted);
+        let queue = queue.ok_or(Reason::QueueDeleted)?;
+        if (is_inhibited || !queue.settings.get_enabled) && !handle.is_internal {
+            return Err(Reason::GetInhibited);
+        }
+        handle.begin_get(queue);
+        let (key, number, header, entered_run) = match self.search(queue, handle, waker) {
+            Ok(found) => found,
+            Err(nothing) => return Ok(nothing),
+        };
+        let locks = handle.takes_at_once();
+        let lane = queue.lanes.get_mut(&key.lane).expect("it was just chosen");
+        if locks {
+            lane.reader.lease(number);
+            queue.counts.leased_messages += 1;
+        }
+        let backout_count = lane.reader.backout_count(number);
+        let is_doubtful = queue.is_doubtful(key.lane, number);
+        if locks && entered_run && !queue.settings.is_64_bit {
+            drop(catalog);
+            self.unsweep_to_swbs(key, number);
+        }
+        let qmgr = self.clone();
+        Ok(Got::Message(Lease { qmgr, key, number, header, backout_count, is_doubtful, locks }))
+    }
+
+    /// Also returns whether the message is the first that a getter has come to in its run.
+    fn search(
+        &self,
+        queue: &mut Object,
+        handle: &Handle,
+        waker: &Waker,
+    ) -> Result<(LaneKey, u64, MessageHeader, bool), Got> {
+        if queue.held {
+            queue.getters.add(waker);
+            return Err(Got::NotYet);
+        }
+        let selection = handle.cursor.selection.get().unwrap_or_default();
+        let wanted = selection.message_id.or(selection.correlation_id);
+        for _ in 0..SEARCHED_PER_GET_MAX {
+            let Some((lane_id, next)) = choose(queue, &handle.cursor, wanted) else {
+                queue.getters.add(waker);
+                return Err(Got::Empty);
+            };
+            let key = LaneKey { queue: queue.id, lane: lane_id };
+            let Next::Message { number, header } = next else {
+                self.wait_for_unsweep(queue, key, next.swept_position(), waker);
+                return Err(Got::NotYet);
+            };
+            let lane = queue.lanes.get_mut(&lane_id).expect("it was just chosen");
+            let entered_run = self.follow_reader(lane, key, Position::start_of(number));
+            queue.got_bytes += header.stored_bytes() as u64;
+            if handle.cursor.repeat.get() != Repeat::Off {
+                handle.cursor.repeat.set(Repeat::Done);
+                return Ok((key, number, header, entered_run));
+            }
+            let is_due = (handle.takes_at_once() && !handle.cursor.has_declined_any())
+                || handle.cursor.pass(lane_id, number);
+            if is_due && selection.admits(&header) {
+                return Ok((key, number, header, entered_run));
+            }
+        }
+        waker.wake_by_ref();
+        Err(Got::NotYet)
+    }
+
+    /// Takes a message that was only offered or browsed. False if another getter was quicker.
+    pub fn lock(&self, lease: &mut Lease, waker: &Waker) -> Poll<bool> {
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        let Some(queue) = catalog.get_mut(lease.key.queue).filter(|_| !lease.locks) else {
+            return Poll::Ready(lease.locks);
+        };
+        let lane = queue.lanes.get_mut(&lease.key.lane).expect("lanes last as long as their queue");
+        match lane.next_available(lease.number, None) {
+            Next::Message { number, .. } if number == lease.number => {
+                lane.reader.lease(number);
+                (lease.locks, lease.backout_count) = (true, lane.reader.backout_count(number));
+                lease.is_doubtful = queue.is_doubtful(lease.key.lane, number);
+                queue.counts.leased_messages += 1;
+                Poll::Ready(true)
+            }
+            Next::Message { .. } | Next::End => Poll::Ready(false),
+            next => {
+                self.wait_for_unsweep(queue, lease.key, next.swept_position(), waker);
+                Poll::Pending
+            }
+        }
+    }
+
+    #[inline]
+    pub fn has_expired(&self, lease: &Lease) -> bool {
+        lease.expiry_ms().is_some_and(|ms| ms <= self.0.ecbs.wall_ms())
+    }
+
+    /// A lease that locks nothing must have been offered in this turn, or another may have it.
+    pub fn expire(&self, mut lease: Lease) {
+        if let Some(queue) = self.0.catalog.borrow_mut().get_mut(lease.key.queue) {
+            queue.counts.expired_messages += 1;
+            if let Some(lane) = queue.lanes.get_mut(&lease.key.lane).filter(|_| !lease.locks) {
+                lane.reader.lease(lease.number);
+                queue.counts.leased_messages += 1;
+                lease.locks = true;
+            }
+        }
+        self.discard(lease, || self.open_batch());
+    }
+
+    /// Appends up to `max` bytes of the body, from `offset`. Returns how many: 0 only at the end
+    /// of the body or if `max` is 0.
+    pub fn read(
+        &self,
+        lease: &Lease,
+        offset: u32,
+        max: usize,
+        into: &mut Vec<u8>,
+        waker: &Waker,
+    ) -> Poll<Result<usize, Reason>> {
+        let wanted = max.min(lease.length().saturating_sub(offset) as usize);
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        let queue = catalog.get_mut(lease.key.queue).ok_or(Reason::QueueDeleted)?;
+        let mut copied = 0;
+        while copied < wanted {
+            let lane = queue.lanes.get_mut(&lease.key.lane).ok_or(Reason::MessageGone)?;
+            let offset = (MESSAGE_HEADER_BYTES + copied) as u32 + offset;
+            let position = Position { number: lease.number, offset };
+            let swept =
+                match lane.read(position, wanted - copied, |bytes| into.extend_from_slice(bytes)) {
+                    Part::Copied(count) => {
+                        self.follow_reader(lane, lease.key, position);
+                        copied += count;
+                        continue;
+                    }
+                    _ if copied > 0 => break,
+                    Part::Gone => return Poll::Ready(Err(Reason::MessageGone)),
+                    Part::Damaged => return Poll::Ready(Err(Reason::ObjectDamaged)),
+                    Part::Swept => Some(position),
+                    Part::Loading => None,
+                };
+            self.check_volume()?;
+            self.wait_for_unsweep(queue, lease.key, swept, waker);
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(copied))
+    }
+
+    /// Makes a get final. Until the ticket completes, a crash may bring the message back.
+    pub fn remove(&self, lease: Lease) -> Ticket {
+        self.count_get(&lease);
+        self.discard(lease, || self.open_batch());
+        self.0.commits.last_ticket()
+    }
+
+    pub(crate) fn add_removal(&self, batch: &mut Batch, lease: Lease) {
+        self.count_get(&lease);
+        self.discard(lease, || batch);
+    }
+
+    fn count_get(&self, lease: &Lease) {
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        if let Some(queue) = catalog.get_mut(lease.key.queue).filter(|_| lease.locks) {
+            queue.counts.gets.add(lease.persistent(), lease.length());
+        }
+    }
+
+    fn discard<B: core::ops::DerefMut<Target = Batch>>(
+        &self,
+        mut lease: Lease,
+        batch: impl FnOnce() -> B,
+    ) {
+        if !core::mem::take(&mut lease.locks) {
+            return;
+        }
+        let Lease { key, number, .. } = lease;
+        let body_bytes = lease.length().into();
+        let mut catalog = self.0.catalog.borrow_mut();
+        if let Some(queue) = catalog.get_mut(key.queue) {
+            queue.counts.leased_messages -= 1;
+            queue.returns.forget(lease.place());
+        }
+        if lease.persistent() {
+            batch().note(RecordKind::Remove, key, number, body_bytes);
+        } else {
+            change_queue(&mut catalog, key, |lane| lane.remove(number..number + 1, body_bytes));
+            self.wake_held_producers();
+            if self.0.admission.shortage_entries.get() > 0 {
+                self.review_memory();
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Units of work.
+//!
+//! A unit waits in MQM and is logged whole when it commits, so an idle one cannot pin the log.
+//! Its messages take their places then, which is commit order, not IBM MQ's put order.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::task::{Poll, Waker, ready};
+
+use highbar_store::layout::page::MessageHeader;
+use highbar_store::layout::{LaneId, LaneKey, ObjectId, PAYLOAD_BYTES};
+use zerocopy::byteorder::big_endian as be;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::put::{PUT_OVERHEAD_BYTES, SLACK_ENTRIES};
+use crate::admission::demand::Demand;
+use crate::log::batch::{Contents, NOTE_BYTES};
+use crate::{Body, Handle, Lease, PutOptions, Qmgr, Reason, Staged, Ticket};
+
+/// Puts and gets that happen together or not at all. Dropping it backs it out, and counts a
+/// backout against each message that it got.
+#[derive(Default)]
+pub struct Unit {
+    /// Each put as a [`HeldPut`] and its body.
+    staged: Staged,
+    puts_by_lane: BTreeMap<LaneKey, u64>,
+    put_count: usize,
+    /// That much pool is promised.
+    demand: Demand,
+    gets: Vec<Lease>,
+    qmgr: Option<Qmgr>,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct HeldPut {
+    queue: be::U64,
+    lane: u8,
+    swbs: be::U32,
+    header: MessageHeader,
+}
+
+impl Unit {
+    pub fn is_empty(&self) -> bool {
+        self.put_count + self.gets.len() == 0
+    }
+
+    pub fn has_gets(&self) -> bool {
+        !self.gets.is_empty()
+    }
+
+    /// For a unit that ends through no fault of its application's, so that no backout is counted.
+    pub fn take_gets(&mut self) -> Vec<Lease> {
+        core::mem::take(&mut self.gets)
+    }
+
+    /// After `Err` the message has been released.
+    pub fn add_get(&mut self, lease: Lease) -> Result<(), Reason> {
+        self.check_room(&lease.qmgr, NOTE_BYTES)?;
+        self.gets.push(lease);
+        Ok(())
+    }
+
+    /// For the get of a move whose put has been accepted. It may go one over the limits.
+    pub fn add_reserved_get(&mut self, lease: Lease) {
+        self.gets.push(lease);
+    }
+
+    fn check_room(&self, qmgr: &Qmgr, more_log_bytes: usize) -> Result<(), Reason> {
+        let messages_max = qmgr.0.catalog.borrow().qmgr().settings.unit_messages_max;
+        let log_bytes = self.staged.len()
+            + self.put_count * (PUT_OVERHEAD_BYTES - size_of::<HeldPut>())
+            + self.gets.len() * NOTE_BYTES
+            + self.demand.lanes.saturating_sub(1) * PAYLOAD_BYTES;
+        let fits = ((self.put_count + self.gets.len()) as u64) < messages_max
+            && log_bytes + more_log_bytes <= qmgr.0.limits.unit_bytes;
+        if fits { Ok(()) } else { Err(Reason::SyncpointLimitReached) }
+    }
+}
+
+impl Drop for Unit {
+    fn drop(&mut self) {
+        for lease in self.gets.drain(..) {
+            lease.qmgr.clone().back_out(lease);
+        }
+        let Some(qmgr) = &self.qmgr else { return };
+        qmgr.release_pool(self.demand);
+        for (key, count) in &self.puts_by_lane {
+            if let Some(queue) = qmgr.0.catalog.borrow_mut().get_mut(key.queue) {
+                queue.counts.uncommitted_puts -= count;
+            }
+        }
+    }
+}
+
+impl Qmgr {
+    /// After `Err` the unit is as it was.
+    pub fn put_in(
+        &self,
+        unit: &mut Unit,
+        handle: &Handle,
+        options: &PutOptions,
+        mut body: Body<'_>,
+        waker: &Waker,
+    ) -> Poll<Result<(), Reason>> {
+        let (key, header) = self.check_put(handle, options, body.len())?;
+        unit.check_room(self, PUT_OVERHEAD_BYTES + body.len())?;
+        ready!(self.poll_quotas(handle, body.len(), waker))?;
+        let lanes = usize::from(!unit.puts_by_lane.contains_key(&key));
+        let demand = ready!(self.poll_demand(key.queue, &header, lanes, waker))?;
+        if let Body::Staged(_) = body {
+            ready!(self.poll_memory_for_put(SLACK_ENTRIES, waker));
+        }
+        let entries =
+            unit.staged.chain.frames_to_grow(size_of::<HeldPut>() + body.unstaged_bytes());
+        ready!(self.poll_staging(&mut unit.staged, entries, waker))?;
+
+        let held = HeldPut {
+            queue: key.queue.0.into(),
+            lane: key.lane.byte(),
+            swbs: (demand.swbs as u32).into(),
+            header,
+        };
+        let mut hold = |bytes: &[u8]| unit.staged.chain.append(bytes, || self.0.mqm.take());
+        hold(held.as_bytes());
+        body.drain(hold);
+        if let Body::Staged(staged) = body {
+            unit.staged.absorb(staged);
+        }
+        self.count_put(key, &header);
+        self.promise_pool(demand);
+        unit.demand = unit.demand.plus(demand);
+        unit.put_count += 1;
+        *unit.puts_by_lane.entry(key).or_default() += 1;
+        unit.qmgr.get_or_insert_with(|| self.clone());
+        Poll::Ready(Ok(()))
+    }
+
+    /// Leaves the unit empty, unless it is `Pending` or `Err`.
+    pub fn commit(&self, unit: &mut Unit, waker: &Waker) -> Poll<Result<Ticket, Reason>> {
+        self.check_volume()?;
+        if unit.put_count > 0 {
+            // A log record's header is longer than a held put's.
+            let growth =
+                unit.put_count * (PUT_OVERHEAD_BYTES - size_of::<HeldPut>()) / PAYLOAD_BYTES;
+            ready!(self.poll_batch(unit.demand.entries() + growth + 2 * SLACK_ENTRIES, waker));
+        }
+        let mut batch = self.batch_for(Contents::UNITS);
+        self.release_pool(core::mem::take(&mut unit.demand));
+        let chain = &mut unit.staged.chain;
+        for _ in 0..unit.put_count {
+            let (mut held, mut filled) = (HeldPut::new_zeroed(), 0);
+            chain.drain(size_of::<HeldPut>(), |bytes| {
+                held.as_mut_bytes()[filled..][..bytes.len()].copy_from_slice(bytes);
+                filled += bytes.len();
+            });
+            let lane = LaneId::from_byte(held.lane).expect("we wrote it");
+            let key = LaneKey { queue: ObjectId(held.queue.get()), lane };
+            let body_bytes = held.header.body_bytes.get() as usize;
+            let swbs = held.swbs.get() as usize;
+            self.add_put(&mut batch, key, held.header, swbs, |sink| chain.drain(body_bytes, sink));
+        }
+        for lease in unit.gets.drain(..) {
+            self.add_removal(&mut batch, lease);
+        }
+        unit.puts_by_lane.clear();
+        *unit = Unit::default();
+        Poll::Ready(Ok(batch.ticket))
+    }
+}

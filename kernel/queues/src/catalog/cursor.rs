@@ -1,0 +1,187 @@
+//! How far a browse or a search has come, so that it meets each message once.
+//!
+//! A search passes over messages that are leased. When one is released it goes back for that
+//! message alone, and not for those after it.
+
+use alloc::collections::BTreeMap;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
+
+use highbar_store::layout::LaneId;
+use highbar_store::layout::page::{IdHash, MessageHeader};
+use highbar_store::memory::RangeSet;
+
+use crate::lane::Lane;
+
+/// For each lane of a search. Past it, neighbouring ranges join, and what lies between is met again.
+const RETURNED_RANGES_MAX: usize = 256;
+/// For each lane. Past it the oldest is forgotten, and comes again if another getter returns it.
+const DECLINED_RANGES_MAX: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub lane: LaneId,
+    pub number: u64,
+}
+
+impl Place {
+    pub fn lane_index(self) -> usize {
+        self.lane.byte().into()
+    }
+}
+
+/// Narrows a handle's gets to the messages that may have these IDs. Each has two hashes, which
+/// may be the same, as an MQI's ID is one ID with or without the zeros that pad it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    pub message_id: Option<[IdHash; 2]>,
+    pub correlation_id: Option<[IdHash; 2]>,
+}
+
+impl Selection {
+    pub(crate) fn admits(&self, header: &MessageHeader) -> bool {
+        self.message_id.is_none_or(|ids| ids.contains(&header.message_id))
+            && self.correlation_id.is_none_or(|ids| ids.contains(&header.correlation_id))
+    }
+}
+
+/// Whether gets are for the message under a browse's cursor alone.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Repeat {
+    #[default]
+    Off,
+    Due(Place),
+    Done,
+}
+
+#[derive(Default)]
+pub struct Cursor {
+    pub selection: Cell<Option<Selection>>,
+    /// For each lane, the number after the last that was met.
+    next: [Cell<u64>; LaneId::COUNT],
+    pub last: Cell<Option<Place>>,
+    /// What `next` and `last` were when a browse last wanted a message.
+    place: Cell<([u64; LaneId::COUNT], Option<Place>)>,
+    pub repeat: Cell<Repeat>,
+    /// Messages before `next` which have been released since.
+    returned: RefCell<BTreeMap<LaneId, RangeSet>>,
+    is_following: Cell<bool>,
+    /// Messages that its getter never wants again.
+    declined: RefCell<BTreeMap<LaneId, RangeSet>>,
+}
+
+impl Cursor {
+    fn next(&self, lane: LaneId) -> &Cell<u64> {
+        &self.next[usize::from(lane.byte())]
+    }
+
+    /// Where to look in a lane.
+    #[inline]
+    pub fn from(&self, id: LaneId, lane: &Lane) -> u64 {
+        if self.is_following.get()
+            && let Some(returned) = self.returned.borrow_mut().get_mut(&id)
+        {
+            while let Some(first) = first_in(returned) {
+                match lane.skip_taken(first) {
+                    untaken if untaken > first => returned.remove(first..untaken),
+                    _ => return first,
+                }
+            }
+        }
+        self.next(id).get()
+    }
+
+    /// Moves past a message. False if it had been met already, or declined.
+    pub fn pass(&self, lane: LaneId, number: u64) -> bool {
+        let is_new = number >= self.next(lane).get();
+        self.next(lane).update(|next| next.max(number + 1));
+        self.last.set(Some(Place { lane, number }));
+        let has_returned = self.returned.borrow_mut().get_mut(&lane).is_some_and(|returned| {
+            let has_returned = returned.contains(number);
+            returned.remove(0..number + 1);
+            has_returned
+        });
+        (is_new || has_returned) && !self.has_declined(lane, number)
+    }
+
+    pub fn decline(&self, lane: LaneId, number: u64) {
+        let mut lanes = self.declined.borrow_mut();
+        let declined = lanes.entry(lane).or_default();
+        if declined.range_count() >= DECLINED_RANGES_MAX {
+            let oldest = declined.overlapping(&(0..u64::MAX)).next();
+            declined.remove(oldest.unwrap_or_default());
+        }
+        declined.insert(number..number + 1);
+    }
+
+    /// From then on it searches, so that no get has to step over them all again.
+    #[inline]
+    pub fn has_declined_any(&self) -> bool {
+        !self.declined.borrow().is_empty()
+    }
+
+    fn has_declined(&self, lane: LaneId, number: u64) -> bool {
+        self.declined.borrow().get(&lane).is_some_and(|declined| declined.contains(number))
+    }
+
+    pub fn keep_place(&self) {
+        self.place.set((self.next.each_ref().map(Cell::get), self.last.get()));
+    }
+
+    pub fn return_to_place(&self) {
+        let (numbers, last) = self.place.get();
+        self.last.set(last);
+        self.next.iter().zip(numbers).for_each(|(next, number)| next.set(number));
+    }
+
+    pub fn rewind(&self) {
+        self.place.take();
+        self.return_to_place();
+        self.returned.borrow_mut().clear();
+    }
+
+    fn go_back_for(&self, lane: LaneId, number: u64) {
+        let mut lanes = self.returned.borrow_mut();
+        let returned = lanes.entry(lane).or_default();
+        returned.insert(number..number + 1);
+        if returned.range_count() > RETURNED_RANGES_MAX {
+            let all = || returned.overlapping(&(0..u64::MAX));
+            let gaps = all().zip(all().skip(1)).map(|(before, after)| before.end..after.start);
+            let narrowest = gaps.min_by_key(|gap| gap.end - gap.start);
+            returned.insert(narrowest.expect("there are several ranges"));
+        }
+    }
+}
+
+fn first_in(set: &RangeSet) -> Option<u64> {
+    set.overlapping(&(0..u64::MAX)).next().map(|range| range.start)
+}
+
+/// The searches of a queue that are told of each lease that is given up.
+#[derive(Default)]
+pub struct Releases(Vec<Rc<Cursor>>);
+
+impl Releases {
+    pub fn follow(&mut self, cursor: &Rc<Cursor>) {
+        if !cursor.is_following.replace(true) {
+            self.0.push(cursor.clone());
+        }
+    }
+
+    pub fn forget(&mut self, cursor: &Rc<Cursor>) {
+        if cursor.is_following.take() {
+            self.0.retain(|other| !Rc::ptr_eq(other, cursor));
+        }
+    }
+
+    pub fn note(&mut self, lane: LaneId, number: u64, header: &MessageHeader) {
+        for cursor in self.0.iter().filter(|cursor| number < cursor.next(lane).get()) {
+            if cursor.selection.get().is_none_or(|selection| selection.admits(header))
+                && !cursor.has_declined(lane, number)
+            {
+                cursor.go_back_for(lane, number);
+            }
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Every object, by ID and by name, and the sum of what their lanes leave for the checkpoint.
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::cell::Cell;
+
+use highbar_store::Volume;
+use highbar_store::layout::definition::{Definition, Kind};
+use highbar_store::layout::geometry::Term;
+use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor, Qccr, QccrFlags};
+use highbar_store::layout::{LaneKey, ObjectId};
+use highbar_store::memory::RangeSet;
+
+use super::object::{Life, Object};
+use crate::lane::{Lane, Load};
+
+/// It is in every volume, with the first QCCR.
+pub const QMGR_OBJECT: ObjectId = ObjectId(0);
+
+pub struct Catalog {
+    volume: Rc<Volume>,
+    objects: BTreeMap<ObjectId, Box<Object>>,
+    names: BTreeMap<Kind, BTreeMap<Rc<str>, ObjectId>>,
+    /// They are searched for each unknown address, which must not cost a visit to every queue.
+    models: BTreeSet<ObjectId>,
+    used_ordinals: RangeSet,
+    changed: Vec<ObjectId>,
+    load: Rc<Cell<Load>>,
+    pub next_object: u64,
+}
+
+impl Catalog {
+    pub fn new(volume: Rc<Volume>, load: Rc<Cell<Load>>, next_object: u64) -> Self {
+        let (objects, names, models, used_ordinals, changed) = Default::default();
+        Self { volume, objects, names, models, used_ordinals, changed, load, next_object }
+    }
+
+    pub fn get(&self, id: ObjectId) -> Option<&Object> {
+        self.objects.get(&id).map(|object| &**object)
+    }
+
+    pub fn get_mut(&mut self, id: ObjectId) -> Option<&mut Object> {
+        self.objects.get_mut(&id).map(|object| &mut **object)
+    }
+
+    /// `kind` picks only the set of names, so the object found may be another kind of queue.
+    pub fn find(&self, kind: Kind, name: &str) -> Option<&Object> {
+        self.get(*self.names.get(&kind.namespace())?.get(name)?)
+    }
+
+    pub fn find_mut(&mut self, kind: Kind, name: &str) -> Option<&mut Object> {
+        self.get_mut(self.find(kind, name)?.id)
+    }
+
+    /// In order of name.
+    pub fn named(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        let ids = self.names.get(&kind.namespace()).into_iter().flat_map(BTreeMap::values);
+        ids.filter_map(|id| self.get(*id)).filter(move |object| object.definition.kind == kind)
+    }
+
+    pub fn models(&self) -> impl Iterator<Item = &Definition> {
+        self.models.iter().filter_map(|id| Some(&self.get(*id)?.definition))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Object> {
+        self.objects.values().map(|object| &**object)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Object> {
+        self.objects.values_mut().map(|object| &mut **object)
+    }
+
+    pub fn lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.iter().flat_map(|queue| queue.lanes.values())
+    }
+
+    pub fn lane(&self, key: LaneKey) -> Option<&Lane> {
+        self.get(key.queue)?.lanes.get(&key.lane)
+    }
+
+    pub fn qmgr(&self) -> &Object {
+        self.get(QMGR_OBJECT).expect("it is made at IPL and never deleted")
+    }
+
+    pub fn free_ordinal(&self) -> Option<usize> {
+        let ordinal = self.used_ordinals.skip(0);
+        (ordinal < self.volume.geometry.qccrs.into()).then_some(ordinal as usize)
+    }
+
+    /// Also keeps a QCCR that cannot be read from being written over.
+    pub fn occupy(&mut self, ordinal: usize) {
+        self.used_ordinals.insert(ordinal as u64..ordinal as u64 + 1);
+    }
+
+    pub fn vacate(&mut self, ordinal: usize) {
+        self.used_ordinals.remove(ordinal as u64..ordinal as u64 + 1);
+    }
+
+    pub fn free_ordinals(&self) -> u64 {
+        u64::from(self.volume.geometry.qccrs).saturating_sub(self.used_ordinals.count())
+    }
+
+    pub fn has_deleted_objects(&self) -> bool {
+        self.iter().any(|object| object.life == Life::Deleted)
+    }
+
+    pub fn insert(&mut self, id: ObjectId, ordinal: usize, definition: Definition) {
+        let object = Box::new(Object::new(id, ordinal, definition));
+        self.occupy(ordinal);
+        self.next_object = self.next_object.max(id.0 + 1);
+        let names = self.names.entry(object.definition.kind.namespace()).or_default();
+        names.entry(object.name.clone()).or_insert(id);
+        if object.definition.kind == Kind::ModelQueue {
+            self.models.insert(id);
+        }
+        self.objects.insert(id, object);
+    }
+
+    pub fn restore(&mut self, ordinal: usize, qccr: Qccr) {
+        let queue = qccr.object;
+        self.insert(queue, ordinal, qccr.definition);
+        for anchor in &qccr.lanes {
+            self.restore_lane(queue, anchor, &qccr.backouts);
+        }
+        if qccr.flags.contains(QccrFlags::DELETED) {
+            self.unname(queue);
+            self.mark_changed(queue);
+        }
+    }
+
+    pub fn restore_lane(&mut self, queue: ObjectId, anchor: &LaneAnchor, backouts: &[BackoutSpan]) {
+        let key = LaneKey { queue, lane: anchor.lane() };
+        let origin = self.volume.origin(Term::of(key.lane));
+        self.change_lane(key, |lane| {
+            *lane = Lane::from_anchor(key, origin, anchor);
+            for backout in backouts.iter().filter(|backout| backout.lane == anchor.lane) {
+                let numbers = backout.span.numbers(backout.first.get()).unwrap_or_default();
+                lane.raise_backout_counts(numbers, backout.span.amount.get());
+            }
+        });
+    }
+
+    pub fn unname(&mut self, id: ObjectId) {
+        let Some(object) = self.objects.get_mut(&id) else { return };
+        object.life = Life::Deleted;
+        self.models.remove(&id);
+        let names = self.names.entry(object.definition.kind.namespace()).or_default();
+        if names.get(&object.name) == Some(&id) {
+            names.remove(&object.name);
+        }
+    }
+
+    /// Forgets a deleted object once no root has its QCCR.
+    pub fn forget(&mut self, id: ObjectId) {
+        if let Some(object) = self.objects.remove(&id) {
+            self.vacate(object.ordinal);
+            let mut total = self.load.get();
+            object.lanes.values().for_each(|lane| total.replace(lane.load(), Load::default()));
+            self.load.set(total);
+        }
+    }
+
+    pub fn mark_changed(&mut self, id: ObjectId) {
+        if let Some(object) = self.objects.get_mut(&id).filter(|object| !object.changed) {
+            object.changed = true;
+            self.changed.push(id);
+        }
+    }
+
+    pub fn changed_count(&self) -> usize {
+        self.changed.len()
+    }
+
+    pub fn take_changed(&mut self) -> Vec<ObjectId> {
+        let changed = core::mem::take(&mut self.changed);
+        for id in &changed {
+            self.objects.entry(*id).and_modify(|object| object.changed = false);
+        }
+        changed
+    }
+
+    /// For changes that leave a lane's [`Load`] as it is.
+    pub fn lane_mut(&mut self, key: LaneKey) -> Option<&mut Lane> {
+        self.get_mut(key.queue)?.lanes.get_mut(&key.lane)
+    }
+
+    /// Makes the lane if need be. `None` if the object is gone.
+    pub fn change_lane<T>(
+        &mut self,
+        key: LaneKey,
+        change: impl FnOnce(&mut Lane) -> T,
+    ) -> Option<T> {
+        let term = Term::of(key.lane);
+        let lanes = &mut self.objects.get_mut(&key.queue)?.lanes;
+        let lane =
+            lanes.entry(key.lane).or_insert_with(|| Lane::new(key, self.volume.origin(term)));
+        let before = lane.load();
+        let outcome = change(lane);
+        let (after, mut total) = (lane.load(), self.load.get());
+        total.replace(before, after);
+        self.load.set(total);
+        if after.has_garbage() {
+            self.mark_changed(key.queue);
+        }
+        Some(outcome)
+    }
+
+    pub fn lane_keys(&self, queue: ObjectId) -> Vec<LaneKey> {
+        self.get(queue).iter().flat_map(|it| it.lanes.values()).map(|lane| lane.key).collect()
+    }
+}

@@ -1,0 +1,146 @@
+//! Messages that come back from a consumer.
+//!
+//! One that keeps coming back is paced. At first it keeps its place, and its next consumer waits
+//! for it, so that a passing failure changes no order. Later it rests, and others go by.
+
+use alloc::collections::BTreeMap;
+use alloc::rc::Rc;
+
+use highbar_store::layout::page::MessageHeader;
+
+use super::cursor::Place;
+
+/// The pause begins at this failure, and doubles with each.
+const FIRST_PAUSED_FAILURE: u32 = 3;
+const FIRST_PAUSE_NS: u64 = 10_000_000;
+const PAUSE_NS_MAX: u64 = 10_000_000_000;
+/// From this failure on a message rests. Before it, the pauses come to 1.27 s in all.
+pub(crate) const FIRST_RESTING_FAILURE: u32 = 10;
+/// Releases run this far behind, so that those released along with a failing message outlast it.
+const RELEASES_EXCUSED: u32 = 2;
+/// The doctor is told of a message from this failure on.
+const FIRST_REPORTED_FAILURE: u32 = 5;
+/// On one queue. Past it, a message waits in its place.
+const RESTING_MAX: usize = 65_536;
+
+#[derive(Clone, Copy, Default)]
+struct Setback {
+    due_ns: u64,
+    failures: u32,
+    releases: u32,
+    /// How many messages its queue had given up for good, at its last release.
+    gets_at_release: Option<u64>,
+    is_doubtful: bool,
+    losses: u32,
+}
+
+/// What a queue remembers of its consumers. None of it is stored.
+#[derive(Default)]
+pub struct Returns {
+    setbacks: BTreeMap<Place, Setback>,
+    /// By when each is due. No getter sees them, but nobody has a lease on them.
+    resting: BTreeMap<(u64, Place), MessageHeader>,
+    /// Halved each second.
+    pub recent_offers: u64,
+    /// Each idle consumer has a clone.
+    line: Rc<()>,
+    /// No poison message is diverted before this time.
+    pub divert_again_ns: u64,
+}
+
+/// How a message that has just been leased must be sent.
+#[derive(Clone, Copy, Default)]
+pub struct Caution {
+    pub due_ns: u64,
+    /// How often it was out when a consumer was lost, of which it may have been the cause.
+    pub losses: u32,
+    pub may_have_been_sent: bool,
+}
+
+/// An idle consumer's claim to a share of the next messages.
+pub struct PlaceInLine(#[allow(dead_code, reason = "it is only counted")] Rc<()>);
+
+/// The messages of a queue that keep failing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Poison {
+    pub messages: u64,
+    pub failures_max: u32,
+}
+
+impl Returns {
+    #[inline]
+    pub fn forget(&mut self, place: Place) {
+        self.setbacks.remove(&place);
+    }
+
+    pub fn clear(&mut self) {
+        self.setbacks.clear();
+    }
+
+    #[inline]
+    pub fn is_doubtful(&self, place: Place) -> bool {
+        self.setbacks.get(&place).is_some_and(|it| it.is_doubtful)
+    }
+
+    #[inline]
+    pub fn caution(&self, place: Place, may_have_been_sent: bool) -> Caution {
+        let Setback { due_ns, losses, .. } = self.setbacks.get(&place).copied().unwrap_or_default();
+        Caution { due_ns, losses, may_have_been_sent }
+    }
+
+    pub fn doubt(&mut self, place: Place, is_lost: bool) {
+        let setback = self.setbacks.entry(place).or_default();
+        setback.is_doubtful = true;
+        setback.losses = setback.losses.saturating_add(is_lost.into());
+    }
+
+    /// Returns how many failures its releases count as. `gets` is the queue's count of them.
+    pub fn release(&mut self, place: Place, gets: u64) -> u32 {
+        let setback = self.setbacks.entry(place).or_default();
+        let stands_still = setback.gets_at_release.replace(gets) == Some(gets);
+        setback.releases = setback.releases.saturating_add(stands_still.into());
+        // One that has rested goes on resting, however well the others do.
+        let counts = stands_still || setback.failures >= FIRST_RESTING_FAILURE;
+        if counts { setback.releases.saturating_sub(RELEASES_EXCUSED) } else { 0 }
+    }
+
+    /// Returns whether the message now rests here.
+    pub fn pace(
+        &mut self,
+        place: Place,
+        header: MessageHeader,
+        failures: u32,
+        now_ns: u64,
+    ) -> bool {
+        let Some(doublings) = failures.checked_sub(FIRST_PAUSED_FAILURE) else { return false };
+        let due_ns = now_ns + (FIRST_PAUSE_NS << doublings.min(16)).min(PAUSE_NS_MAX);
+        let rests = failures >= FIRST_RESTING_FAILURE && self.resting.len() < RESTING_MAX;
+        if rests {
+            self.resting.insert((due_ns, place), header);
+        }
+        let setback = self.setbacks.entry(place).or_default();
+        setback.due_ns = if rests { 0 } else { due_ns };
+        setback.failures = setback.failures.max(failures);
+        rests
+    }
+
+    pub fn end_rest_due_by(&mut self, time_ns: u64) -> Option<(Place, MessageHeader)> {
+        let rest = self.resting.first_entry().filter(|it| it.key().0 <= time_ns)?;
+        Some((rest.key().1, rest.remove()))
+    }
+
+    pub fn join_line(&self) -> PlaceInLine {
+        PlaceInLine(self.line.clone())
+    }
+
+    pub fn idle_consumers(&self) -> u64 {
+        Rc::strong_count(&self.line) as u64 - 1
+    }
+
+    pub fn poison(&self) -> Poison {
+        let failures = self.setbacks.values().map(|it| it.failures.max(it.losses));
+        let failures = failures.filter(|it| *it >= FIRST_REPORTED_FAILURE);
+        let failures_max = failures.clone().max().unwrap_or(0);
+        Poison { messages: failures.count() as u64, failures_max }
+    }
+}

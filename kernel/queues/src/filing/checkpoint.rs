@@ -1,0 +1,315 @@
+//! The incremental checkpoint.
+//!
+//! The cut is taken in one turn. Then only what changed since the last cut is written, with no
+//! queue held: new runs, the index nodes above them or above removals, and the QCCRs. A 31-bit
+//! queue is the exception: all that it has in SWBs is written again, and it is held meanwhile.
+//!
+//! During a resync a checkpoint files pages and indexes, but no QCCR and no root.
+
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
+use core::task::{Poll, Waker};
+
+use highbar_runtime::ecb::{WaitList, defer, wait_for};
+use highbar_store::layout::qccr::{Qccr, QccrFlags};
+use highbar_store::layout::{LaneKey, ObjectId};
+use highbar_store::{Cut, Fault, Filed, Filing, Freed, LaneChanges};
+
+use crate::catalog::{Catalog, Life, QMGR_OBJECT};
+use crate::{CheckpointCounts, Qmgr, Reason, Role};
+
+/// This much backlog in the log starts a checkpoint, which keeps a restart short: 16 MB.
+const REPLAY_BLOCKS: u64 = 4096;
+/// Unless so many objects have changed that their QCCRs and nodes would be a large part of that.
+const LOG_BLOCKS_PER_OBJECT: u64 = 128;
+/// This many scattered removals start a checkpoint, and four times as many hold gets until it ends.
+const REMOVAL_RANGES_MAX: usize = 16_384;
+
+#[derive(Default)]
+pub struct Checkpoints {
+    requested: Cell<bool>,
+    /// Set while IPL writes the root itself, or does not yet know which records are free.
+    pub held: Cell<bool>,
+    /// Set while a backup is under way.
+    pub has_snapshot: Cell<bool>,
+    started: Cell<u64>,
+    finished: Cell<u64>,
+    pub counts: Cell<CheckpointCounts>,
+    /// What has been freed, and the published root still reaches.
+    pub awaiting_root: RefCell<Vec<Freed>>,
+    /// For the next root: see [`Cut::starts_history`].
+    pub starts_history: Cell<bool>,
+    taker: WaitList,
+    pub watchers: WaitList,
+}
+
+impl Checkpoints {
+    pub fn is_running(&self) -> bool {
+        self.started != self.finished
+    }
+}
+
+/// One object at the cut.
+struct ObjectCut {
+    ordinal: usize,
+    qccr: Qccr,
+    lanes: Vec<LaneChanges>,
+    /// It is deleted, and no lane but those in `lanes` has anything filed.
+    may_vanish: bool,
+    held: bool,
+}
+
+/// One object as it was filed.
+struct ObjectFiled {
+    id: ObjectId,
+    lanes: Vec<(LaneKey, Filed)>,
+    vanished: bool,
+    records_written: u64,
+}
+
+impl Qmgr {
+    pub(crate) fn request_checkpoint(&self) {
+        self.0.checkpoints.requested.set(true);
+        self.0.checkpoints.taker.wake_all();
+    }
+
+    /// Waits for a checkpoint that starts after this call.
+    pub(crate) async fn next_checkpoint(&self) {
+        let checkpoints = &self.0.checkpoints;
+        let wanted = checkpoints.started.get() + 1;
+        self.request_checkpoint();
+        let over = || checkpoints.finished.get() >= wanted || self.0.store.volume.has_failed();
+        checkpoints.watchers.until(|| over().then_some(())).await;
+    }
+
+    /// Returns once everything committed so far is in the pool, and the log holds none of it.
+    pub async fn checkpoint(&self) -> Result<(), Reason> {
+        self.wait_for_commits().await?;
+        self.next_checkpoint().await;
+        self.check_volume()
+    }
+
+    /// Starts a checkpoint early if the log, MQM or the removal sets are filling.
+    pub(crate) fn review_checkpoint(&self) {
+        let (load, store) = (self.0.load.get(), &self.0.store);
+        let log_blocks = store.log_blocks_in_use(self.0.commits.log_end.get());
+        // A backlog must be filed anyway. What getters are about to take, or a 31-bit queue that is
+        // written whole each time, would pay dearly for a short replay.
+        let changed_objects = self.0.catalog.borrow().changed_count() as u64;
+        let backlog_blocks = log_blocks.min(load.unfiled_persistent_entries as u64);
+        let shortens_replay = load.swbs == 0
+            && backlog_blocks >= REPLAY_BLOCKS.max(changed_objects * LOG_BLOCKS_PER_OBJECT);
+        let due = shortens_replay
+            || log_blocks >= store.log_blocks() / 2
+            || load.unfiled_persistent_entries >= self.0.mqm.capacity() / 4
+            || load.removal_ranges >= REMOVAL_RANGES_MAX
+            || load.unpruned_lanes > 0;
+        if due && !self.0.checkpoints.is_running() {
+            self.request_checkpoint();
+        }
+    }
+
+    pub(crate) fn poll_removal_room(&self, waker: &Waker) -> Poll<()> {
+        if self.0.load.get().removal_ranges < 4 * REMOVAL_RANGES_MAX {
+            return Poll::Ready(());
+        }
+        self.request_checkpoint();
+        self.0.checkpoints.watchers.wait(waker)
+    }
+
+    /// The checkpoint's ECB.
+    pub(crate) async fn take_checkpoints(&self) -> Result<(), Fault> {
+        let checkpoints = &self.0.checkpoints;
+        let interval_ns = self.ctka().controls.checkpoint_interval_ns;
+        let mut interval = self.0.ecbs.sleep_for(interval_ns);
+        loop {
+            wait_for(|waker| {
+                checkpoints.taker.add(waker);
+                if checkpoints.held.get() {
+                    Poll::Pending
+                } else if checkpoints.requested.get() {
+                    Poll::Ready(())
+                } else if self.0.role.get() == Role::Recovering {
+                    // Replay checkpoints only for want of memory: the log keeps the rest safe.
+                    Poll::Pending
+                } else {
+                    interval.poll_elapsed(waker)
+                }
+            })
+            .await;
+            interval = self.0.ecbs.sleep_for(interval_ns);
+            if self.is_short_of_pool() && !self.0.commits.is_idle() {
+                self.let_removals_land().await;
+            }
+            let turn = self.filing_turn().await;
+            checkpoints.requested.set(false);
+            checkpoints.started.update(|count| count + 1);
+            self.take_checkpoint().await?;
+            checkpoints.finished.update(|count| count + 1);
+            drop(turn);
+            checkpoints.watchers.wake_all();
+            self.review_pool();
+            self.wake_held_producers();
+            self.review_memory();
+            if self.0.role.get() != Role::Recovering {
+                self.review_checkpoint();
+            }
+            // The 31-bit sweeper may be waiting for its turn.
+            defer().await;
+        }
+    }
+
+    pub(crate) fn allow_checkpoints(&self) {
+        self.0.checkpoints.held.set(false);
+        self.0.checkpoints.taker.wake_all();
+    }
+
+    /// A put must not be refused for space that a get has already given up. The log may itself be
+    /// waiting for this checkpoint, and then cannot be waited for.
+    async fn let_removals_land(&self) {
+        let ticket = self.0.commits.last_ticket();
+        wait_for(|waker| {
+            self.0.checkpoints.taker.add(waker);
+            if self.0.commits.waits_for_log_space.get() {
+                return Poll::Ready(());
+            }
+            self.poll_ticket(ticket, waker).map(drop)
+        })
+        .await;
+    }
+
+    pub(crate) async fn take_checkpoint(&self) -> Result<(), Fault> {
+        let (store, started_ns) = (&self.0.store, self.0.ecbs.now_ns());
+        // A sweep that met the fault has left its lane half filed.
+        store.volume.fault().map_or(Ok(()), Err)?;
+        let is_resyncing = self.is_drafting();
+        let (cut, objects) = self.cut();
+        if objects.is_empty() && cut.log == store.root().cut {
+            return Ok(());
+        }
+        let (checkpoints, counts) = (&self.0.checkpoints, &self.0.checkpoints.counts);
+        counts.update(|counts| CheckpointCounts { in_progress: true, ..counts });
+
+        let mut filing = Filing::new(store);
+        let mut filed = Vec::new();
+        for object in objects {
+            filed.push(self.file_object(&mut filing, object, is_resyncing).await?);
+        }
+        let records_written = filing.records_written();
+        let freed =
+            if is_resyncing { filing.finish().await? } else { store.publish(filing, cut).await? };
+
+        let duration_ns = self.0.ecbs.now_ns() - started_ns;
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        for object in filed {
+            for (key, lane_filed) in &object.lanes {
+                catalog.change_lane(*key, |lane| lane.finish_filing(lane_filed));
+            }
+            if object.vanished {
+                catalog.forget(object.id);
+            } else if let Some(queue) = catalog.get_mut(object.id) {
+                queue.counts.checkpoints.record(duration_ns, object.records_written);
+                if queue.life == Life::Deleted {
+                    catalog.mark_changed(object.id);
+                }
+            }
+        }
+        checkpoints.awaiting_root.borrow_mut().push(freed);
+        if !is_resyncing {
+            checkpoints.awaiting_root.take().into_iter().for_each(|freed| store.retire(freed));
+        }
+        let mut total = counts.get();
+        total.record(duration_ns, records_written);
+        counts.set(total);
+        Ok(())
+    }
+
+    fn cut(&self) -> (Cut, Vec<ObjectCut>) {
+        let (catalog, commits) = (&mut *self.0.catalog.borrow_mut(), &self.0.commits);
+        let (next_object, next_stamp) = (catalog.next_object, commits.next_stamp.get());
+        let mut objects: Vec<_> =
+            catalog.take_changed().into_iter().filter_map(|id| cut_object(catalog, id)).collect();
+        if let Some(own) = objects.iter_mut().find(|it| it.qccr.object == QMGR_OBJECT) {
+            own.qccr.lineage = Some(self.lineage()).filter(|it| it.epoch().is_some());
+        }
+        let (log, logged_records) = (commits.log_end.get(), self.0.store.logged_records());
+        let starts_history = self.0.checkpoints.starts_history.take();
+        (Cut { log, logged_records, next_object, next_stamp, starts_history }, objects)
+    }
+
+    async fn file_object(
+        &self,
+        filing: &mut Filing<'_>,
+        cut: ObjectCut,
+        is_resyncing: bool,
+    ) -> Result<ObjectFiled, Fault> {
+        let ObjectCut { ordinal, mut qccr, may_vanish, .. } = cut;
+        let (mut lanes, written_before) = (Vec::new(), filing.records_written());
+        for changes in cut.lanes {
+            let key = changes.tree.key;
+            let filed = filing.file_lane(changes).await?;
+            if let Some(anchor) = qccr.lanes.iter_mut().find(|anchor| anchor.lane() == key.lane) {
+                anchor.refile(filed.index, filed.records_change);
+            }
+            lanes.push((key, filed));
+        }
+        if cut.held {
+            filing.wait_for_writes().await?;
+            self.release_queue(qccr.object);
+        }
+        // While there is a kept list, it may have lanes of this queue.
+        let may_vanish = may_vanish && self.0.store.root().kept().is_none();
+        let vanished = may_vanish && lanes.iter().all(|(_, filed)| filed.index.is_none());
+        if vanished {
+            self.0.store.qccrs.erase(ordinal);
+        } else if !is_resyncing {
+            filing.file_qccr(ordinal, &qccr).await?;
+        }
+        let records_written = filing.records_written() - written_before;
+        Ok(ObjectFiled { id: qccr.object, lanes, vanished, records_written })
+    }
+
+    fn release_queue(&self, id: ObjectId) {
+        if let Some(queue) = self.0.catalog.borrow_mut().get_mut(id) {
+            queue.held = false;
+            queue.getters.wake_all();
+        }
+        self.0.swb_sweeper.waiting.wake_all();
+    }
+}
+
+fn cut_object(catalog: &mut Catalog, id: ObjectId) -> Option<ObjectCut> {
+    let object = catalog.get_mut(id)?;
+    object.counts.checkpoints.in_progress = true;
+    let has_persistent_swbs =
+        object.lanes.iter().any(|(id, lane)| id.is_persistent() && lane.swbs.in_use > 0);
+    let held = !object.settings.is_64_bit && has_persistent_swbs;
+    object.held = held;
+    let (ordinal, name) = (object.ordinal, object.name.clone());
+    let deleted = object.life == Life::Deleted;
+    let mut qccr = Qccr {
+        object: id,
+        flags: if deleted { QccrFlags::DELETED } else { QccrFlags::empty() },
+        lanes: Vec::new(),
+        backouts: Vec::new(),
+        definition: object.definition.clone(),
+        lineage: None,
+    };
+    // A unit of work may still hold puts for a temporary queue that has gone.
+    let (mut lanes, mut may_vanish) = (Vec::new(), deleted && object.counts.uncommitted_puts == 0);
+    for key in catalog.lane_keys(id).into_iter().rev() {
+        catalog.change_lane(key, |lane| {
+            if key.lane.is_persistent() {
+                qccr.lanes.push(lane.anchor());
+                lane.reader.add_backout_spans(key.lane, &mut qccr.backouts);
+                lanes.push(lane.begin_checkpoint(name.clone()));
+            } else if lane.load().has_garbage() && !lane.index.is_being_filed() {
+                // Only the sweeper files nonpersistent messages; this frees their records.
+                lanes.push(lane.begin_filing(name.clone(), 0));
+            } else {
+                may_vanish &= lane.index.is_empty();
+            }
+        });
+    }
+    Some(ObjectCut { ordinal, qccr, lanes, may_vanish, held })
+}

@@ -1,0 +1,186 @@
+//! Swept messages that the disk will not give back for now.
+//!
+//! They keep their place, so a getter that comes to them waits. No ECB or memory is held meanwhile:
+//! the monitor has each read made again once a second. Only an operator has them passed over.
+
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::cell::RefCell;
+use core::ops::Range;
+
+use highbar_store::layout::{LaneKey, ObjectId, Position};
+use highbar_store::{BRIEF_PATIENCE_NS, Damage};
+
+use crate::calls::route::Route;
+use crate::catalog::{Life, Object};
+use crate::lane::Lane;
+use crate::{Lease, OpenOptions, Qmgr};
+
+/// The command that gives up.
+pub const GIVE_UP: &str = "RESET QMGR TYPE(UNREADABLE)";
+const UNATTENDED_PATIENCE_NS: u64 = 60_000_000_000;
+
+/// A run or an index node whose read has failed.
+pub struct Failure {
+    pub positions: Range<Position>,
+    /// Where to try again.
+    pub from: Position,
+    pub first: Damage,
+    pub records: Vec<u64>,
+    /// Under a node, the most that there can be.
+    pub messages: u64,
+}
+
+struct Stall {
+    failure: Failure,
+    since_ns: u64,
+    is_being_retried: bool,
+    has_failed_again: bool,
+}
+
+/// By lane and first position.
+#[derive(Default)]
+pub struct Stalls(RefCell<BTreeMap<StallKey, Stall>>);
+
+pub type StallKey = (LaneKey, Position);
+
+impl Stalls {
+    pub fn covers(&self, key: LaneKey, position: Position) -> bool {
+        let stalls = self.0.borrow();
+        let mut earlier = stalls.range((key, Position::default())..=(key, position));
+        earlier.any(|(_, stall)| position < stall.failure.positions.end)
+    }
+
+    fn messages_of(&self, queue: ObjectId) -> u64 {
+        let stalls = self.0.borrow();
+        let of_queue = stalls.iter().filter(|((key, _), _)| key.queue == queue);
+        of_queue.map(|(_, stall)| stall.failure.messages).sum()
+    }
+}
+
+/// Messages that no getter can have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Withheld {
+    /// They are in the depth, and getters wait for them.
+    pub unreadable: u64,
+    /// They are not, and getters pass over them.
+    pub damaged: u64,
+}
+
+impl Qmgr {
+    pub(crate) fn note_failure(&self, key: LaneKey, failure: Failure) {
+        let stalls = &mut *self.0.stalls.0.borrow_mut();
+        let (key, mut since_ns) = ((key, failure.positions.start), self.0.ecbs.now_ns());
+        let mut is_being_retried = false;
+        match stalls.get(&key) {
+            Some(known) => (since_ns, is_being_retried) = (known.since_ns, known.is_being_retried),
+            None => self.0.console.say(
+                "HBAR0204E",
+                format!(
+                    "{}. It is tried again every second, and gets wait for it. If it never reads \
+                     again, {GIVE_UP} passes over its messages",
+                    failure.first
+                ),
+            ),
+        }
+        stalls.insert(key, Stall { failure, since_ns, is_being_retried, has_failed_again: true });
+    }
+
+    pub(crate) fn retry_failed_reads(&self) {
+        for (key, stall) in self.0.stalls.0.borrow_mut().iter_mut() {
+            if !core::mem::replace(&mut stall.is_being_retried, true) {
+                stall.has_failed_again = false;
+                self.request_retry(*key, stall.failure.from);
+            }
+        }
+    }
+
+    /// If it has not failed again, it has been read or given up, or its messages have gone.
+    pub(crate) fn end_retry(&self, key: StallKey) {
+        let stalls = &mut *self.0.stalls.0.borrow_mut();
+        let stall = stalls.get_mut(&key).expect("only its retry ends it");
+        stall.is_being_retried = false;
+        if !stall.has_failed_again {
+            let record = stall.failure.first.record;
+            self.0.console.say("HBAR0205I", format!("gets no longer wait for record {record}"));
+            stalls.remove(&key);
+        }
+    }
+
+    /// Whether a read of some part of the message has failed, and is being tried again.
+    pub fn is_unreadable(&self, lease: &Lease) -> bool {
+        let (stalls, key) = (self.0.stalls.0.borrow(), lease.key);
+        let [start, end] = [lease.number, lease.number + 1].map(Position::start_of);
+        let mut earlier = stalls.range((key, Position::default())..(key, end));
+        earlier.any(|(_, stall)| start < stall.failure.positions.end)
+    }
+
+    /// Those for which gets now wait.
+    pub fn unreadable_records(&self) -> Vec<u64> {
+        let stalls = self.0.stalls.0.borrow();
+        stalls.values().flat_map(|stall| stall.failure.records.iter().copied()).collect()
+    }
+
+    /// Until the next IPL, those of them that still cannot be read count as damaged. Returns how
+    /// many there are.
+    pub fn give_up_unreadable(&self) -> usize {
+        let records = self.unreadable_records();
+        records.iter().for_each(|record| self.0.store.volume.give_up(*record));
+        self.retry_failed_reads();
+        records.len()
+    }
+
+    /// To run beside reads that IPL makes before an operator can enter a command.
+    pub async fn give_up_unattended<T>(&self) -> T {
+        loop {
+            self.0.ecbs.sleep_for(UNATTENDED_PATIENCE_NS).await;
+            self.give_up_unreadable();
+        }
+    }
+
+    /// Whether a partner's copy of the lane would serve better than more waiting.
+    pub(crate) fn is_long_unreadable(&self, lane: LaneKey) -> bool {
+        let (stalls, now_ns) = (self.0.stalls.0.borrow(), self.0.ecbs.now_ns());
+        let mut of_lane = stalls.iter().filter(|((key, _), _)| *key == lane);
+        of_lane.any(|(_, stall)| now_ns - stall.since_ns >= BRIEF_PATIENCE_NS)
+    }
+
+    pub(crate) fn withheld_on(&self, queue: &Object) -> Withheld {
+        Withheld {
+            unreadable: self.0.stalls.messages_of(queue.id).min(queue.depth()),
+            damaged: queue.lanes.values().map(Lane::damaged_messages).sum(),
+        }
+    }
+
+    /// Of the queue that a getter of this name would have.
+    pub fn withheld_from(&self, name: &str) -> Withheld {
+        let catalog = self.0.catalog.borrow();
+        let route = Route::resolve(&catalog, &self.ctka().qmname, name, OpenOptions::BROWSE);
+        let queue = route.ok().and_then(|route| catalog.get(route.queue));
+        queue.map(|queue| self.withheld_on(queue)).unwrap_or_default()
+    }
+
+    /// Each queue that has any, private ones too.
+    pub fn withheld(&self) -> Vec<(Rc<str>, Withheld)> {
+        let catalog = self.0.catalog.borrow();
+        let queues = catalog.iter().filter(|queue| queue.life != Life::Deleted);
+        let counted = queues.map(|queue| (queue, self.withheld_on(queue)));
+        let some = counted.filter(|(_, withheld)| *withheld != Withheld::default());
+        some.map(|(queue, withheld)| (queue.name.clone(), withheld)).collect()
+    }
+
+    /// Whether a checkpoint or a sweep waits for a record that cannot be read.
+    pub fn filing_awaits_read(&self) -> bool {
+        self.0.store.volume.holds_up_filing()
+    }
+
+    /// In a word, why some message cannot be had.
+    pub fn media_trouble(&self) -> Option<&'static str> {
+        if self.filing_awaits_read() || !self.0.stalls.0.borrow().is_empty() {
+            return Some("UNREADABLE");
+        }
+        (self.has_lost_objects() || !self.withheld().is_empty()).then_some("DAMAGED")
+    }
+}

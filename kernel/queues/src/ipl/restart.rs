@@ -1,0 +1,177 @@
+//! Restart: the root, the QCCRs, then the log. No queue is loaded, so depth costs nothing.
+
+use alloc::format;
+
+use highbar_runtime::ecb::Class;
+use highbar_store::layout::definition::{Definition, Kind};
+use highbar_store::layout::lineage::MarkFlags;
+use highbar_store::{Damage, Fault};
+
+use crate::catalog::QMGR_OBJECT;
+use crate::filing::sweep::SWEEP_ECBS;
+use crate::filing::unsweep::UNSWEEP_ECBS;
+use crate::{Qmgr, Restart, RestartError, Role};
+
+/// Whom a volume keeps in step with. Unless it is alone, it starts as a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Company {
+    Alone,
+    OtherSite,
+    Pair,
+}
+
+impl Qmgr {
+    pub(crate) async fn restart(
+        &self,
+        started_ns: u64,
+        company: Company,
+    ) -> Result<(), RestartError> {
+        let (store, commits) = (&self.0.store, &self.0.commits);
+        store.make_roots_agree().await?;
+        if store.pool.provision(store.pool.records()) < store.pool.records() {
+            let text = "the disk no longer has room for the whole volume; a write may fail";
+            self.0.console.say("HBAR0102W", text);
+        }
+        let kept = self.find_kept().await?;
+        self.read_qccrs().await?;
+        self.0.checkpoints.held.set(true);
+        commits.is_replicated.set(company != Company::Alone);
+        self.start_ecbs();
+
+        let first_position = commits.log_end.get().position.get();
+        self.replay(company == Company::Pair).await?;
+        if company == Company::Alone {
+            self.settle_tail();
+        }
+        if store.has_logged_records() {
+            // Getters find runs through an index.
+            self.checkpoint_once().await?;
+        }
+        self.wait_for_checkpoint_to_rest().await?;
+        let tail_end = self.0.following.tail.borrow().as_ref().map(|tail| tail.end);
+        if self.lost_counter().is_none() {
+            self.place_log(tail_end.is_none()).await?;
+            let end = tail_end.unwrap_or(commits.log_end.get());
+            store.resume_log_at(end, store.volume.ipl_nonce).await?;
+        }
+        self.restore_kept(kept).await?;
+        self.0.restart.set(Restart {
+            finished_ms: self.0.ecbs.wall_ms(),
+            duration_ns: self.0.ecbs.now_ns() - started_ns,
+            log_blocks_replayed: commits.log_end.get().position.get() - first_position,
+            records_read: store.volume.counts().records_read,
+        });
+        let any_triggers =
+            self.0.catalog.borrow().iter().any(|queue| queue.settings.trigger.is_some());
+        self.0.triggers.any_defined.set(any_triggers);
+        self.announce_syncs();
+        self.0.role.set(Role::Copy);
+        self.allow_checkpoints();
+        if self.has_unshipped_work(company) {
+            self.mark_unshipped_work().await?;
+        }
+        if company == Company::Alone {
+            self.accept_changes();
+        }
+        Ok(())
+    }
+
+    /// Whether a partner could otherwise take this volume to hold less than it does, or will.
+    fn has_unshipped_work(&self, company: Company) -> bool {
+        let lineage = self.lineage();
+        if company == Company::Alone {
+            return lineage.epoch().is_some() && !lineage.flags().contains(MarkFlags::OPAQUE);
+        }
+        let has_objects = self.0.catalog.borrow().next_object > QMGR_OBJECT.0 + 1;
+        lineage.epoch().is_none()
+            && has_objects
+            && self.tail().is_none()
+            && self.lost_counter().is_none()
+    }
+
+    async fn read_qccrs(&self) -> Result<(), Damage> {
+        let store = &self.0.store;
+        let mishaps = || store.volume.counts().damaged_records + store.volume.counts().failed_reads;
+        let is_allowed = |ordinal: &usize| *ordinal < self.ctka().objects_max as usize;
+        for ordinal in store.qccrs.ordinals().into_iter().filter(is_allowed) {
+            let mishaps_before = mishaps();
+            let read = store.read_qccr(ordinal).await;
+            let catalog = &mut *self.0.catalog.borrow_mut();
+            catalog.occupy(ordinal);
+            match read {
+                Ok(mut qccr) if catalog.get(qccr.object).is_none() => {
+                    if let Some(lineage) = qccr.lineage.take() {
+                        self.0.shipping.lineage.replace(lineage);
+                    }
+                    let (id, name) = (qccr.object, qccr.definition.name.clone());
+                    catalog.restore(ordinal, qccr);
+                    if mishaps() > mishaps_before {
+                        let text = format!("QCCR {ordinal}, of {name:?}, will be written again");
+                        self.0.console.say("HBAR0202I", text);
+                        catalog.mark_changed(id);
+                    }
+                }
+                Ok(_) => {}
+                // Replay would drop the puts to a queue that is left out.
+                Err(damage) if damage.may_pass() => return Err(damage),
+                Err(damage) => {
+                    const LOSS: &str = "so is its duplicate; its queue is left out, and highbar salvage recovers the messages";
+                    store.volume.report(&damage, LOSS);
+                    self.0.following.lost_ordinals.borrow_mut().push(ordinal);
+                }
+            }
+        }
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        if catalog.get(QMGR_OBJECT).is_none() {
+            catalog.insert(QMGR_OBJECT, 0, Definition::new(Kind::QueueManager, ""));
+            catalog.mark_changed(QMGR_OBJECT);
+        }
+        Ok(())
+    }
+
+    /// An ECB that meets a fault just ends: the monitor tells everyone.
+    fn start_ecbs(&self) {
+        fn start(
+            qmgr: &Qmgr,
+            class: Class,
+            program: &'static str,
+            work: impl AsyncFnOnce(&Qmgr) -> Result<(), Fault> + 'static,
+        ) {
+            let own = qmgr.clone();
+            let created = qmgr.0.ecbs.create(class, program, async move { _ = work(&own).await });
+            created.expect("the least SWB setting has room for the system's ECBs");
+        }
+        start(self, Class::Urgent, "LOG", Self::write_log);
+        start(self, Class::Urgent, "MONITOR", Self::monitor);
+        start(self, Class::Background, "CHECKPOINT", Self::take_checkpoints);
+        start(self, Class::Background, "SWEEP31", Self::sweep_swbs);
+        start(self, Class::Background, "EXPIRY", Self::drop_expired);
+        if !self.syncs_off().is_empty() {
+            start(self, Class::Urgent, "FLUSH", Self::flush_now_and_then);
+        }
+        if self.start_ceiling() {
+            start(self, Class::Background, "DISKSCAN", Self::scan_disk_now_and_then);
+        }
+        for _ in 0..SWEEP_ECBS {
+            start(self, Class::Background, "SWEEP", Self::sweep);
+        }
+        for _ in 0..UNSWEEP_ECBS {
+            start(self, Class::Background, "UNSWEEP", Self::unsweep);
+        }
+    }
+
+    /// IPL is about to write the root itself, which only one ECB at a time may do.
+    async fn wait_for_checkpoint_to_rest(&self) -> Result<(), Fault> {
+        let (checkpoints, volume) = (&self.0.checkpoints, &self.0.store.volume);
+        checkpoints.held.set(true);
+        let rests = || !checkpoints.is_running() || volume.has_failed();
+        checkpoints.watchers.until(|| rests().then_some(())).await;
+        volume.fault().map_or(Ok(()), Err)
+    }
+
+    pub(crate) async fn checkpoint_once(&self) -> Result<(), Fault> {
+        self.0.checkpoints.held.set(false);
+        self.next_checkpoint().await;
+        self.wait_for_checkpoint_to_rest().await
+    }
+}

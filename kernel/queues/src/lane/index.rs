@@ -1,0 +1,78 @@
+//! A lane's index in the pool, and the removals that it does not show yet.
+
+use alloc::rc::Rc;
+use core::ops::Range;
+
+use highbar_store::Filed;
+use highbar_store::layout::Position;
+use highbar_store::layout::index::IndexEntry;
+use highbar_store::layout::qccr::LaneAnchor;
+use highbar_store::memory::RangeSet;
+
+const GAPS_MAX: usize = 1024;
+
+#[derive(Default)]
+pub struct Index {
+    pub root: Option<IndexEntry>,
+    pub pool_records: u64,
+    /// Of messages before the last cut, since that cut.
+    pub removals: RangeSet,
+    /// The removals that a filing is now merging into it.
+    filing: Option<Rc<RangeSet>>,
+    /// It may hold runs below the lane's floor.
+    pub unpruned: bool,
+    /// Those that unsweep has come across. Only a cache.
+    pub gaps: RangeSet,
+}
+
+impl Index {
+    pub fn from_anchor(anchor: &LaneAnchor) -> Self {
+        let (root, pool_records) = (anchor.index(), anchor.pool_records.get());
+        let unpruned = root.is_some_and(|root| root.numbers().start < anchor.floor.get());
+        Self { root, pool_records, unpruned, ..Self::default() }
+    }
+
+    pub fn reaches(&self, position: Position) -> bool {
+        self.root.is_some_and(|root| position < root.end.get())
+    }
+
+    pub fn is_being_filed(&self) -> bool {
+        self.filing.is_some()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.root.is_none() && self.filing.is_none()
+    }
+
+    /// With these, its removed bits are exact.
+    pub fn unfiled_removals(&self) -> impl Iterator<Item = &RangeSet> + Clone {
+        [&self.removals].into_iter().chain(self.filing.as_deref())
+    }
+
+    pub fn note_gap(&mut self, numbers: Range<u64>) {
+        if self.gaps.range_count() >= GAPS_MAX {
+            self.gaps = RangeSet::default();
+        }
+        self.gaps.insert(numbers);
+    }
+
+    pub fn clear(&mut self) {
+        (self.removals, self.gaps) = Default::default();
+        self.unpruned = !self.is_empty();
+    }
+
+    /// Returns the removals so far.
+    pub fn begin_filing(&mut self) -> Rc<RangeSet> {
+        assert!(self.filing.is_none());
+        self.unpruned = false;
+        self.filing.insert(Rc::new(core::mem::take(&mut self.removals))).clone()
+    }
+
+    pub fn finish_filing(&mut self, filed: &Filed) {
+        assert!(self.filing.take().is_some());
+        // Messages from SWBs may have filled the gaps.
+        (self.root, self.gaps) = (filed.index, RangeSet::default());
+        self.pool_records = self.pool_records.saturating_add_signed(filed.records_change);
+        self.unpruned = (self.unpruned || filed.unpruned) && self.root.is_some();
+    }
+}

@@ -1,0 +1,244 @@
+//! The runs of a lane that are in MQM, and how far they have been filed.
+//!
+//! ```text
+//!                    filed_end          cut_end
+//!     | in the index     | being filed      | only in MQM     |
+//! ```
+//!
+//! Runs after `filed_end` are resident until they are spent, except that replay does not read those
+//! that were filed directly. Earlier ones may be swept. A resident run's removed bits are exact.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use highbar_hal::Frame;
+use highbar_store::RunImage;
+use highbar_store::layout::Position;
+use highbar_store::layout::index::IndexEntry;
+use highbar_store::layout::page::MessageHeader;
+
+use super::run::{Phase, Run, Runs};
+use super::writer::PageWriter;
+
+/// Bounds the checksums that one lane can leave for a checkpoint's cut.
+const UNSEALED_ENTRIES_MAX: usize = 2048;
+
+pub struct Pages {
+    runs: Runs,
+    pub(super) writer: PageWriter,
+    /// Whether a message has been removed since the last filing began.
+    has_been_read: bool,
+    resident_entries: usize,
+    unfiled_entries: usize,
+    filed_end: Position,
+    pub(super) cut_end: Position,
+}
+
+impl Pages {
+    pub fn new(writer: PageWriter, filed_end: Position) -> Self {
+        let (runs, has_been_read, resident_entries, unfiled_entries) = Default::default();
+        let cut_end = filed_end;
+        Self { runs, writer, has_been_read, resident_entries, unfiled_entries, filed_end, cut_end }
+    }
+
+    pub fn resident_entries(&self) -> usize {
+        self.resident_entries
+    }
+
+    pub fn unfiled_entries(&self) -> usize {
+        self.unfiled_entries
+    }
+
+    pub fn run_at(&self, position: Position) -> Option<&Run> {
+        // A getter is nearly always in the first.
+        let first = self.runs.first_key_value().filter(|(_, run)| position < run.end);
+        let (start, run) = first.or_else(|| self.runs.range(..=position).next_back())?;
+        (*start..run.end).contains(&position).then_some(run)
+    }
+
+    pub fn filed_run_at(&self, number: u64) -> Option<&Run> {
+        self.run_at(Position::start_of(number)).filter(|run| run.start < self.filed_end)
+    }
+
+    /// The first message that starts in a run after `position`.
+    pub fn next_number(&self, position: Position) -> Option<u64> {
+        self.runs.range(position..).next().map(|(start, _)| start.next_start())
+    }
+
+    /// How many messages are only here, and how many are in the pool too.
+    pub fn message_counts(&self) -> [u64; 2] {
+        let mut counts = [0; 2];
+        for run in self.runs.values().filter(|run| run.phase != Phase::Loading) {
+            let is_filed = run.start < self.filed_end || run.direct.is_some();
+            counts[usize::from(is_filed)] += run.message_count();
+        }
+        counts
+    }
+
+    pub fn append<'a>(
+        &mut self,
+        message: (u64, &MessageHeader),
+        body: impl Iterator<Item = &'a [u8]>,
+        new_frame: impl FnMut() -> Frame,
+    ) {
+        let lazy_pages = self.lazy_pages();
+        let added = self.writer.append(&mut self.runs, message, body, lazy_pages, new_frame);
+        self.resident_entries += added;
+        self.unfiled_entries += added;
+    }
+
+    /// A page is checksummed at once, while it is in the processor's cache, unless a getter is
+    /// likely to take its messages before they are filed.
+    fn lazy_pages(&self) -> usize {
+        let most = if self.has_been_read { UNSEALED_ENTRIES_MAX } else { 0 };
+        most.saturating_sub(self.resident_entries)
+    }
+
+    pub fn close_page(&mut self) {
+        let seals = self.lazy_pages() == 0;
+        self.writer.close(&mut self.runs, seals);
+    }
+
+    /// A run without pages is left unread, and must be checkpointed before any get.
+    pub fn append_filed(&mut self, runs: impl Iterator<Item = (IndexEntry, Option<Vec<Frame>>)>) {
+        self.close_page();
+        for (entry, pages) in runs {
+            let mut run = Run::loading(&entry);
+            run.direct = Some(Box::new(entry));
+            if let Some(pages) = pages {
+                run.loaded(pages, 0);
+            }
+            self.resident_entries += run.entries();
+            self.unfiled_entries += run.entries();
+            self.runs.insert(run.start, run);
+        }
+    }
+
+    /// Frees the runs that this leaves spent. `end` is the lane's.
+    pub fn remove(&mut self, numbers: &Range<u64>, end: u64) {
+        self.has_been_read = true;
+        let (from, to) = (Position::start_of(numbers.start), Position::start_of(numbers.end));
+        let first = self.runs.range(..=from).next_back().map_or(from, |(start, _)| *start);
+        let spent = self.runs.extract_if(first..to, |_, run| {
+            run.mark_removed(numbers);
+            run.is_spent()
+        });
+        for (_, run) in spent {
+            self.writer.is_open &= run.end < Position::start_of(end);
+            self.resident_entries -= run.entries();
+            if run.start >= self.filed_end {
+                self.unfiled_entries -= run.entries();
+            }
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.runs.clear();
+        (self.writer.is_open, self.resident_entries, self.unfiled_entries) = (false, 0, 0);
+    }
+
+    /// Cuts after about `entries` of the oldest unfiled pages, and returns them.
+    pub fn begin_filing(&mut self, entries: usize) -> Vec<RunImage> {
+        assert_eq!(self.cut_end, self.filed_end);
+        let last_entries = self.runs.last_key_value().map_or(0, |(_, run)| run.entries());
+        if entries > self.unfiled_entries.saturating_sub(last_entries) {
+            self.close_page();
+        }
+        let (mut runs, mut taken) = (Vec::new(), 0);
+        for (_, run) in self.runs.range_mut(self.filed_end..) {
+            if taken >= entries {
+                break;
+            }
+            taken += run.entries();
+            self.cut_end = run.end;
+            run.seal_pages(self.writer.origin);
+            runs.push(run.image());
+        }
+        self.has_been_read = false;
+        runs
+    }
+
+    pub fn finish_filing(&mut self) {
+        let now_filed = self.runs.extract_if(self.filed_end..self.cut_end, |_, run| {
+            self.unfiled_entries -= run.entries();
+            // Getters find through the index what replay has left unread.
+            run.direct.take().is_some() && run.phase == Phase::Loading
+        });
+        now_filed.for_each(drop);
+        self.filed_end = self.cut_end;
+    }
+
+    /// Returns whether a getter has come to this run for the first time.
+    pub fn enter(&mut self, position: Position) -> bool {
+        if self.run_at(position).is_none_or(|run| run.phase == Phase::Read) {
+            return false;
+        }
+        let run = self.runs.range_mut(..=position).next_back().map(|(_, run)| run);
+        let run = run.filter(|run| position < run.end && matches!(run.phase, Phase::Unread { .. }));
+        run.map(|run| run.phase = Phase::Read).is_some()
+    }
+
+    /// Drops filed runs, with no I/O, until `wanted` entries are free or only the `kept` entries
+    /// from the reader on are left. Returns how many it freed.
+    pub fn sweep(&mut self, reader: Position, wanted: usize, kept: usize, now_ns: u64) -> usize {
+        let reader = self.run_at(reader).map_or(reader, |run| run.start);
+        let reader = reader.min(self.filed_end);
+        let mut ahead = 0;
+        let beyond_kept = self.runs.range(reader..self.filed_end).find(|(_, run)| {
+            let is_beyond = ahead >= kept;
+            ahead += run.entries();
+            is_beyond
+        });
+        let surplus_start = beyond_kept.map_or(self.filed_end, |(start, _)| *start);
+
+        // What the reader has passed is needed again only after a backout.
+        let behind = self.runs.range(..reader);
+        let farthest_first = self.runs.range(surplus_start..self.filed_end).rev();
+        let (mut victims, mut freed) = (Vec::new(), 0);
+        for (start, run) in behind.chain(farthest_first).filter(|(_, run)| run.can_be_swept(now_ns))
+        {
+            if freed >= wanted {
+                break;
+            }
+            freed += run.entries();
+            victims.push(*start);
+        }
+        victims.iter().for_each(|start| drop(self.runs.remove(start)));
+        self.resident_entries -= freed;
+        freed
+    }
+
+    pub fn take_filed_run(&mut self, number: u64) -> Run {
+        let start = self.filed_run_at(number).expect("the caller has seen it").start;
+        let run = self.runs.remove(&start).expect("it was just found");
+        self.resident_entries -= run.entries();
+        run
+    }
+
+    pub fn begin_loading(&mut self, run: Run) {
+        assert!(self.runs.insert(run.start, run).is_none());
+    }
+
+    pub fn abandon_loading(&mut self, entry: &IndexEntry) {
+        let start = entry.start.get();
+        self.runs.extract_if(start..=start, |_, run| run.phase == Phase::Loading).for_each(drop);
+    }
+
+    pub fn run_of(&self, entry: &IndexEntry) -> Option<&Run> {
+        self.runs.get(&entry.start.get())
+    }
+
+    /// `None` if the run has gone meanwhile.
+    pub fn load(
+        &mut self,
+        start: Position,
+        pages: Vec<Frame>,
+        spared_until_ns: u64,
+    ) -> Option<&Run> {
+        let run = self.runs.get_mut(&start).filter(|run| run.phase == Phase::Loading)?;
+        self.resident_entries += pages.len();
+        run.loaded(pages, spared_until_ns);
+        Some(run)
+    }
+}

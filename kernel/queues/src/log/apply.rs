@@ -1,0 +1,205 @@
+//! The one way in which committed work changes the queues, live, in replay or on a standby.
+//!
+//! What it makes of the queues depends on no clock, and it waits for nothing. It refuses only
+//! records that we never write, which can come only from a disk.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use highbar_hal::Frame;
+use highbar_store::layout::definition::{Definition, Kind};
+use highbar_store::layout::index::IndexEntry;
+use highbar_store::layout::log::FiledPuts;
+use highbar_store::layout::page::MessageHeader;
+use highbar_store::layout::{Flaw, LaneKey, ObjectId, ensure};
+use highbar_store::memory::ChainReader;
+
+use crate::catalog::attribute::Settings;
+use crate::catalog::thresholds::Occasion;
+use crate::catalog::{Catalog, Life, Object, QMGR_OBJECT};
+use crate::lane::Lane;
+use crate::{Entry, Qmgr};
+
+pub const OUT_OF_SEQUENCE: Flaw = Flaw::Malformed("a message out of sequence");
+
+impl Qmgr {
+    /// The caller has made sure of the MQM entries that the puts need. `filed_pages` has the pages
+    /// of each run that the records point to, or is empty in replay.
+    pub(crate) fn apply(
+        &self,
+        mut records: ChainReader<'_>,
+        filed_pages: Vec<Vec<Frame>>,
+    ) -> Result<(), Flaw> {
+        let mut filed_pages = filed_pages.into_iter();
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        while records.remaining() > 0 {
+            match Entry::decode(&mut records)? {
+                Entry::Put { key, number, header, body } => {
+                    self.apply_put(catalog, key, number, &header, body)?;
+                }
+                Entry::Filed { key, numbers, puts, runs } => {
+                    runs.iter().for_each(|run| self.0.store.note_logged(run));
+                    let runs = runs.into_iter().map(|run| (run, filed_pages.next()));
+                    self.apply_filed(catalog, key, numbers, &puts, runs)?;
+                }
+                Entry::Unswept { .. } => {}
+                Entry::Remove { key, numbers, body_bytes } => {
+                    change_queue(catalog, key, |lane| lane.remove(numbers, body_bytes));
+                }
+                Entry::Backout { key, numbers, count } => {
+                    change_queue(catalog, key, |lane| lane.raise_backout_counts(numbers, count));
+                }
+                Entry::Offered { key, end } => {
+                    change_queue(catalog, key, |lane| lane.offers.logged_end = end);
+                }
+                Entry::Define { id, definition } => self.apply_define(catalog, id, definition)?,
+                Entry::Clear { id } => clear(catalog, id),
+                Entry::Delete { id } => {
+                    ensure(id != QMGR_OBJECT, Flaw::Malformed("a deletion of the queue manager"))?;
+                    delete(catalog, id);
+                }
+                Entry::Mark(mark) => {
+                    self.0.shipping.apply_mark(&mark, records.remaining() == 0);
+                    catalog.mark_changed(QMGR_OBJECT);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_put(
+        &self,
+        catalog: &mut Catalog,
+        key: LaneKey,
+        number: u64,
+        header: &MessageHeader,
+        body: ChainReader<'_>,
+    ) -> Result<(), Flaw> {
+        let Some(queue) = self.note_arrivals(catalog, key, 1, header.stamp.get()) else {
+            return Ok(());
+        };
+        let is_31_bit = !queue.settings.is_64_bit;
+        let appended = change_queue(catalog, key, |lane| {
+            if number > lane.end() && self.is_drafting() {
+                lane.skip_to(number);
+            }
+            ensure(number == lane.end(), OUT_OF_SEQUENCE)?;
+            if is_31_bit && lane.can_append_to_swbs() && self.can_store_in_swbs(header) {
+                lane.append_to_swbs(header, body, &self.0.swbs);
+                return Ok(());
+            }
+            lane.append(header, body, || self.0.mqm.take());
+            if is_31_bit {
+                self.note_misplaced(key.queue);
+            }
+            Ok(())
+        });
+        self.review_arrival(catalog, key);
+        appended.unwrap_or(Ok(()))
+    }
+
+    fn apply_filed(
+        &self,
+        catalog: &mut Catalog,
+        key: LaneKey,
+        numbers: Range<u64>,
+        puts: &FiledPuts,
+        runs: impl Iterator<Item = (IndexEntry, Option<Vec<Frame>>)>,
+    ) -> Result<(), Flaw> {
+        let messages = numbers.end - numbers.start;
+        self.note_arrivals(catalog, key, messages, puts.last_stamp.get());
+        let appended = change_queue(catalog, key, |lane| {
+            ensure(numbers.start == lane.end(), OUT_OF_SEQUENCE)?;
+            lane.append_filed(messages, puts, runs);
+            Ok(())
+        });
+        self.review_arrival(catalog, key);
+        appended.unwrap_or(Ok(()))
+    }
+
+    fn note_arrivals<'a>(
+        &self,
+        catalog: &'a mut Catalog,
+        key: LaneKey,
+        messages: u64,
+        last_stamp: u64,
+    ) -> Option<&'a Object> {
+        self.0.commits.next_stamp.update(|next| next.max(last_stamp + 1));
+        let queue = catalog.get_mut(key.queue)?;
+        // Puts from replay or from a leader were never counted.
+        queue.counts.uncommitted_puts = queue.counts.uncommitted_puts.saturating_sub(messages);
+        queue.getters.wake_in_rotation();
+        Some(queue)
+    }
+
+    fn review_arrival(&self, catalog: &mut Catalog, key: LaneKey) {
+        if let Some(queue) = catalog.get_mut(key.queue).filter(|_| !self.is_copy()) {
+            self.review_depth(queue);
+        }
+        let priority = key.lane.priority();
+        self.consider_trigger(catalog, key.queue, Occasion::Arrival { priority });
+    }
+
+    fn apply_define(
+        &self,
+        catalog: &mut Catalog,
+        id: ObjectId,
+        definition: Definition,
+    ) -> Result<(), Flaw> {
+        let settings = Settings::of(&definition);
+        self.0.triggers.any_defined.update(|any| any || settings.trigger.is_some());
+        if let Some(object) = catalog.get_mut(id) {
+            let before = core::mem::replace(&mut object.settings, settings);
+            object.definition.attributes = definition.attributes;
+            object.triggering.is_spent = false;
+            if before.is_64_bit != settings.is_64_bit && object.definition.kind == Kind::LocalQueue
+            {
+                object.migrating = true;
+                self.note_misplaced(id);
+            }
+            if (before.trigger, before.get_enabled) != (settings.trigger, settings.get_enabled) {
+                self.consider_trigger(catalog, id, Occasion::Review);
+            }
+            if before.get_enabled != settings.get_enabled {
+                // An alias's getters wait on its target.
+                catalog.iter().for_each(|queue| queue.getters.wake_all());
+            }
+        } else if id.0 >= catalog.next_object || self.is_drafting() {
+            let ordinal =
+                catalog.free_ordinal().ok_or(Flaw::Malformed("more objects than QCCRs"))?;
+            catalog.insert(id, ordinal, definition);
+        }
+        catalog.mark_changed(id);
+        Ok(())
+    }
+}
+
+/// `None` if the queue is deleted, or its QCCR could not be read.
+pub(crate) fn change_queue<T>(
+    catalog: &mut Catalog,
+    key: LaneKey,
+    change: impl FnOnce(&mut Lane) -> T,
+) -> Option<T> {
+    catalog.get(key.queue).filter(|queue| queue.life != Life::Deleted)?;
+    if key.lane.is_persistent() {
+        catalog.mark_changed(key.queue);
+    }
+    catalog.change_lane(key, change)
+}
+
+pub(crate) fn delete(catalog: &mut Catalog, id: ObjectId) {
+    clear(catalog, id);
+    catalog.unname(id);
+}
+
+fn clear(catalog: &mut Catalog, id: ObjectId) {
+    for key in catalog.lane_keys(id) {
+        catalog.change_lane(key, Lane::clear);
+    }
+    catalog.mark_changed(id);
+    if let Some(queue) = catalog.get_mut(id) {
+        queue.end_rests_due_by(u64::MAX);
+        queue.returns.clear();
+        queue.getters.wake_all();
+    }
+}

@@ -1,0 +1,72 @@
+//! Dropping expired messages that no getter comes for, from the head of each lane.
+
+use alloc::vec::Vec;
+use core::task::{Poll, Waker};
+
+use highbar_runtime::ecb::{defer, wait_for};
+use highbar_store::Fault;
+use highbar_store::layout::LaneKey;
+
+use crate::lane::Next;
+use crate::{Lease, Qmgr};
+
+const INTERVAL_NS: u64 = 1_000_000_000;
+/// From one lane in one turn.
+const STEP_MESSAGES_MAX: usize = 1024;
+
+impl Qmgr {
+    /// The expiry ECB.
+    pub(crate) async fn drop_expired(&self) -> Result<(), Fault> {
+        loop {
+            self.0.ecbs.sleep_for(INTERVAL_NS).await;
+            while let due = self.lanes_due_to_expire()
+                && !due.is_empty()
+            {
+                for key in due {
+                    wait_for(|waker| self.poll_expire_head(key, waker)).await;
+                    defer().await;
+                }
+            }
+        }
+    }
+
+    fn lanes_due_to_expire(&self) -> Vec<LaneKey> {
+        let (catalog, now_ms) = (self.0.catalog.borrow(), self.0.ecbs.wall_ms());
+        let is_running = self.check_serving().is_ok() && !self.is_copy();
+        let lanes = is_running.then(|| catalog.lanes()).into_iter().flatten();
+        lanes.filter(|lane| lane.expiry_check_ms <= now_ms).map(|lane| lane.key).collect()
+    }
+
+    fn poll_expire_head(&self, key: LaneKey, waker: &Waker) -> Poll<()> {
+        for _ in 0..STEP_MESSAGES_MAX {
+            core::task::ready!(self.poll_get_room(waker));
+            let mut catalog = self.0.catalog.borrow_mut();
+            let Some(queue) = catalog.get_mut(key.queue) else { break };
+            let Some(lane) = queue.lanes.get_mut(&key.lane) else { break };
+            match lane.next_available(0, None) {
+                Next::Message { number, header } if header.expiry_ms <= self.0.ecbs.wall_ms() => {
+                    drop(catalog);
+                    self.expire(Lease::offer(self, key, number, header));
+                }
+                Next::Message { header, .. } => {
+                    lane.expiry_check_ms = header.expiry_ms.get();
+                    break;
+                }
+                Next::End => {
+                    lane.expiry_check_ms = u64::MAX;
+                    break;
+                }
+                // The other lanes must not wait for this one's disk.
+                Next::Swept(position) if self.0.stalls.covers(key, position) => {
+                    lane.expiry_check_ms = self.0.ecbs.wall_ms() + INTERVAL_NS / 1_000_000;
+                    break;
+                }
+                absent => {
+                    self.wait_for_unsweep(queue, key, absent.swept_position(), waker);
+                    return Poll::Pending;
+                }
+            }
+        }
+        Poll::Ready(())
+    }
+}

@@ -1,0 +1,79 @@
+//! What diagnostics ask about handles and about a queue's oldest message.
+
+use alloc::collections::BTreeMap;
+use alloc::rc::Rc;
+use core::cell::RefCell;
+use core::task::{Poll, Waker};
+
+use highbar_store::layout::LaneKey;
+
+use crate::catalog::Object;
+use crate::lane::Next;
+use crate::{Handle, Kind, OpenOptions, Qmgr};
+
+/// What an open came to.
+pub struct Opened {
+    /// The local queue that holds the messages.
+    pub queue: Rc<str>,
+    pub options: OpenOptions,
+    pub is_exclusive: bool,
+}
+
+/// The put time of each lane's first message, with how many had left the lane by then. It spares
+/// a stalled queue from being unswept for every display.
+#[derive(Default)]
+pub struct Ages(RefCell<BTreeMap<LaneKey, (u64, u64)>>);
+
+impl Qmgr {
+    pub fn opened(&self, handle: &Handle) -> Opened {
+        let catalog = self.0.catalog.borrow();
+        let queue = catalog.get(handle.route.queue);
+        Opened {
+            queue: queue.map(|queue| queue.name.clone()).unwrap_or_default(),
+            options: handle.options,
+            is_exclusive: handle.options.contains(OpenOptions::INPUT)
+                && queue.is_some_and(|queue| queue.input_is_exclusive),
+        }
+    }
+
+    /// It differs for a queue that is deleted and defined again.
+    pub fn queue_id(&self, name: &str) -> Option<u64> {
+        self.with_queue(name, |queue| queue.id.0)
+    }
+
+    /// Of all the messages on a local queue.
+    pub fn body_bytes(&self, name: &str) -> u64 {
+        self.with_queue(name, Object::body_bytes).unwrap_or(0)
+    }
+
+    /// When the oldest message on a local queue was put, be it leased or swept. `None` if there
+    /// is none. It may wait for an unsweep.
+    pub fn poll_oldest_put_ms(&self, name: &str, ages: &Ages, waker: &Waker) -> Poll<Option<u64>> {
+        let (catalog, known) = (&mut *self.0.catalog.borrow_mut(), &mut *ages.0.borrow_mut());
+        let Some(queue) = catalog.find(Kind::LocalQueue, name) else { return Poll::Ready(None) };
+        let (id, mut oldest_ms) = (queue.id, None);
+        for key in catalog.lane_keys(id) {
+            let queue = catalog.get_mut(id).expect("it was just found");
+            let lane = queue.lanes.get_mut(&key.lane).expect("it was just listed");
+            let gone = lane.end() - lane.depth();
+            let put_ms = match known.get(&key) {
+                _ if lane.depth() == 0 => continue,
+                Some(&(gone_then, put_ms)) if gone_then == gone => put_ms,
+                _ => match lane.first() {
+                    Next::Message { header, .. } => header.put_time_ms.get(),
+                    Next::End => continue,
+                    absent => {
+                        self.wait_for_unsweep(queue, key, absent.swept_position(), waker);
+                        return Poll::Pending;
+                    }
+                },
+            };
+            // Often enough to bound what deleted queues leave here.
+            if known.insert(key, (gone, put_ms)).is_none() && known.len().is_power_of_two() {
+                known.retain(|key, _| catalog.get(key.queue).is_some());
+            }
+            oldest_ms = Some(put_ms.min(oldest_ms.unwrap_or(u64::MAX)));
+        }
+        Poll::Ready(oldest_ms)
+    }
+}

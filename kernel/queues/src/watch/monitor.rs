@@ -1,0 +1,88 @@
+//! Once a second: get rates, depths, time-outs, and whether the disk still answers.
+
+use alloc::format;
+use core::task::Poll;
+
+use highbar_runtime::ecb::wait_for;
+use highbar_store::Fault;
+
+use crate::Qmgr;
+
+const TICK_NS: u64 = 1_000_000_000;
+/// An I/O that has been out this long shows in the status.
+pub const HUNG_IO_NS: u64 = 3 * TICK_NS;
+/// And this long, stops the volume.
+pub const FAILED_IO_NS: u64 = 60 * TICK_NS;
+
+impl Qmgr {
+    /// The monitor's ECB.
+    pub(crate) async fn monitor(&self) -> Result<(), Fault> {
+        let mut hung_ticks = 0;
+        loop {
+            let tick = self.0.ecbs.sleep_for(TICK_NS);
+            let fault = wait_for(|waker| match self.0.store.volume.poll_fault(waker) {
+                Poll::Ready(fault) => Poll::Ready(Some(fault)),
+                Poll::Pending => tick.poll_elapsed(waker).map(|()| None),
+            });
+            if let Some(fault) = fault.await {
+                self.wake_everyone();
+                return Err(fault);
+            }
+            self.watch_disk(&mut hung_ticks);
+            self.retry_failed_reads();
+            self.review_queues();
+            self.note_trends();
+            self.review_quotas();
+            self.0.staging.waiting.wake_all();
+            // Whoever asked for the most may have gone; those who have not will ask again.
+            self.0.admission.shortage_entries.set(0);
+            self.review_memory();
+        }
+    }
+
+    /// Counts ticks, not time, so that a machine that was suspended is not taken to have hung.
+    fn watch_disk(&self, hung_ticks: &mut u64) {
+        let hung = self.0.ecbs.oldest_io_age_ns() >= HUNG_IO_NS;
+        match (*hung_ticks, hung) {
+            (0, true) => self.0.console.say(
+                "HBAR0301W",
+                "the volume is not answering; nothing is confirmed until it does",
+            ),
+            (1.., false) => self.0.console.say("HBAR0302I", "the volume is answering again"),
+            _ => {}
+        }
+        *hung_ticks = if hung { *hung_ticks + 1 } else { 0 };
+        if self.0.ecbs.oldest_io_age_ns().min(HUNG_IO_NS + *hung_ticks * TICK_NS) >= FAILED_IO_NS {
+            self.0.store.volume.fail(format!("an I/O hung for {} s", FAILED_IO_NS / TICK_NS));
+        }
+    }
+
+    fn review_queues(&self) {
+        let (mut busy_queues, now_ms) = (0, self.0.ecbs.wall_ms());
+        for queue in self.0.catalog.borrow_mut().iter_mut() {
+            queue.tick(self.0.ecbs.now_ns(), now_ms);
+            busy_queues += usize::from(queue.counts.get_bytes_per_s > 0);
+            self.review_depth(queue);
+        }
+        self.0.sweeper.busy_queues.set(busy_queues);
+    }
+
+    /// So that each finds out that what it waits for will not come.
+    pub(crate) fn wake_everyone(&self) {
+        let shared = &self.0;
+        for list in [
+            &shared.commits.ticket_holders,
+            &shared.commits.waiting_for_batch,
+            &shared.admission.waiting_for_memory,
+            &shared.admission.waiting_for_pool,
+            &shared.staging.waiting,
+            &shared.swb_sweeper.waiting,
+            &shared.diversions.getters,
+            &shared.checkpoints.watchers,
+            &shared.shipping.watchers,
+        ] {
+            list.wake_all();
+        }
+        shared.catalog.borrow().iter().for_each(|queue| queue.getters.wake_all());
+    }
+}

@@ -1,0 +1,149 @@
+//! Counters for displays. Times named `_ms` are wall-clock times; counts are since IPL.
+
+use alloc::string::String;
+
+use highbar_store::IoCounts;
+use highbar_store::layout::definition::Kind;
+
+use crate::lane::Lane;
+use crate::{CheckpointCounts, GetDiagnostics, HUNG_IO_NS, Qmgr, QueueCounts};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueStatus {
+    /// Committed and not removed, leased ones included.
+    pub depth: u64,
+    pub persistent_messages: u64,
+    pub persistent_bytes: u64,
+    /// Found in damaged records. They are not in the depth.
+    pub damaged_messages: u64,
+    /// In records that the disk fails to read. They are in the depth.
+    pub unreadable_messages: u64,
+    /// False for a 31-bit queue. During a migration it still gives the old kind.
+    pub uses_mqm: bool,
+    pub swbs: u64,
+    pub mqm_entries: u64,
+    /// Those of them that are not in the pool yet.
+    pub unfiled_entries: u64,
+    pub pool_records: u64,
+    pub counts: QueueCounts,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum VolumeState {
+    Running,
+    /// An I/O has been out for this long.
+    Hung {
+        age_ns: u64,
+    },
+    Failed(String),
+}
+
+/// Of MQM or of the SWB pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockUse {
+    pub total: u64,
+    pub in_use: u64,
+    pub high_water: u64,
+    pub base_address: u64,
+}
+
+impl<const N: usize> From<&highbar_hal::Arena<N>> for BlockUse {
+    fn from(arena: &highbar_hal::Arena<N>) -> Self {
+        let figures = [arena.capacity(), arena.in_use(), arena.high_water(), arena.base_address()];
+        let [total, in_use, high_water, base_address] = figures.map(|n| n as u64);
+        Self { total, in_use, high_water, base_address }
+    }
+}
+
+/// What the last IPL did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Restart {
+    pub finished_ms: u64,
+    pub duration_ns: u64,
+    pub log_blocks_replayed: u64,
+    pub records_read: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub volume: VolumeState,
+    pub serving: bool,
+    pub mqm: BlockUse,
+    pub mqm_high_water_ms: u64,
+    /// Entries that hold index nodes.
+    pub index_cache_entries: u64,
+    pub swbs: BlockUse,
+    pub log_blocks: u64,
+    pub log_blocks_in_use: u64,
+    pub batches_logged: u64,
+    pub runs_filed_directly: u64,
+    /// The pool as it has grown so far, without the log.
+    pub pool_records: u64,
+    pub pool_records_in_use: u64,
+    pub checkpoints: CheckpointCounts,
+    pub io: IoCounts,
+    pub ios_in_flight: u64,
+    pub restart: Restart,
+}
+
+impl Qmgr {
+    pub fn queue_status(&self, name: &str) -> Option<QueueStatus> {
+        let catalog = self.0.catalog.borrow();
+        let queue = catalog.find(Kind::LocalQueue, name);
+        let queue = queue.filter(|queue| queue.definition.kind == Kind::LocalQueue)?;
+        let lanes = || queue.lanes.values();
+        let persistent = || lanes().filter(|lane| lane.key.lane.is_persistent());
+        Some(QueueStatus {
+            depth: queue.depth(),
+            persistent_messages: persistent().map(Lane::depth).sum(),
+            persistent_bytes: persistent().map(Lane::body_bytes).sum(),
+            damaged_messages: lanes().map(Lane::damaged_messages).sum(),
+            unreadable_messages: self.withheld_on(queue).unreadable,
+            uses_mqm: queue.settings.is_64_bit != queue.migrating,
+            swbs: lanes().map(|lane| lane.swbs.in_use).sum::<usize>() as u64,
+            mqm_entries: queue.resident_entries() as u64,
+            unfiled_entries: queue.unfiled_entries() as u64,
+            pool_records: lanes().map(|lane| lane.index.pool_records).sum(),
+            counts: queue.counts,
+        })
+    }
+
+    pub fn get_diagnostics(&self, name: &str) -> Option<GetDiagnostics> {
+        self.with_queue(name, |queue| queue.diagnostics.clone())
+    }
+
+    pub fn status(&self) -> Status {
+        let (shared, store) = (&self.0, &self.0.store);
+        let age_ns = shared.ecbs.oldest_io_age_ns();
+        self.note_high_water();
+        Status {
+            volume: match store.volume.fault() {
+                Some(fault) => VolumeState::Failed(fault.0),
+                None if age_ns >= HUNG_IO_NS => VolumeState::Hung { age_ns },
+                None => VolumeState::Running,
+            },
+            serving: shared.serving.get(),
+            mqm: shared.mqm.arena().into(),
+            mqm_high_water_ms: shared.high_water.get().1,
+            index_cache_entries: store.indexes.cached_entries() as u64,
+            swbs: (&shared.swbs).into(),
+            log_blocks: store.log_blocks(),
+            log_blocks_in_use: store.log_blocks_in_use(shared.commits.log_end.get()),
+            batches_logged: shared.commits.batches_logged.get(),
+            runs_filed_directly: shared.commits.runs_filed_directly.get(),
+            pool_records: store.pool.records() - store.log_pool_records(),
+            pool_records_in_use: store.pool.busy_records().saturating_sub(store.log_pool_records()),
+            checkpoints: shared.checkpoints.counts.get(),
+            io: store.volume.counts(),
+            ios_in_flight: shared.ecbs.ios_in_flight() as u64,
+            restart: shared.restart.get(),
+        }
+    }
+
+    pub(crate) fn note_high_water(&self) {
+        let entries = self.0.mqm.arena().high_water();
+        if entries > self.0.high_water.get().0 {
+            self.0.high_water.set((entries, self.0.ecbs.wall_ms()));
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Firing triggers, and warning the operator of a queue's depth.
+
+use alloc::collections::{BTreeSet, VecDeque};
+use alloc::format;
+use core::cell::{Cell, RefCell};
+use core::task::{Poll, Waker};
+
+use highbar_runtime::ecb::WaitList;
+use highbar_store::layout::ObjectId;
+
+use crate::catalog::attribute::{INITQ, PROCESS, TriggerRule, TriggerType};
+use crate::catalog::thresholds::{DepthAlarm, Occasion};
+use crate::catalog::{Catalog, Life, Object};
+use crate::{Definition, Kind, Qmgr, Ticket};
+
+/// A queue that has fired, with what its trigger message needs.
+pub struct Trigger {
+    pub queue: Definition,
+    /// A transmission queue needs none.
+    pub process: Option<Definition>,
+    /// A depth trigger fires once, and must then be switched off.
+    pub switches_off: bool,
+}
+
+#[derive(Default)]
+pub struct Triggers {
+    due: RefCell<BTreeSet<ObjectId>>,
+    /// Queues that have got their first getter, which may be a trigger monitor.
+    newly_open: RefCell<BTreeSet<ObjectId>>,
+    /// Queues to look at once the gets before that ticket have left their depth.
+    reviews: RefCell<VecDeque<(Ticket, ObjectId)>>,
+    /// Spares a system without triggers a search on each open.
+    pub any_defined: Cell<bool>,
+    service: WaitList,
+}
+
+fn fires(queue: &Object, rule: TriggerRule, occasion: Occasion, interval_has_passed: bool) -> bool {
+    let depth = queue.depth_from(rule.least_priority);
+    let unserved = queue.counts.input_handles == 0;
+    match (rule.kind, occasion) {
+        (_, Occasion::Arrival { priority }) if priority < rule.least_priority => false,
+        (TriggerType::Every, Occasion::Arrival { .. }) => true,
+        (TriggerType::First, Occasion::Arrival { .. }) => {
+            unserved && (depth == 1 || interval_has_passed)
+        }
+        (TriggerType::First | TriggerType::Every, Occasion::Review) => unserved && depth > 0,
+        (TriggerType::Depth, _) => unserved && depth >= rule.depth && !queue.triggering.is_spent,
+    }
+}
+
+impl Qmgr {
+    /// How many of a queue's messages have at least this priority.
+    pub fn depth_from_priority(&self, name: &str, least_priority: u8) -> u64 {
+        self.with_queue(name, |queue| queue.depth_from(least_priority)).unwrap_or(0)
+    }
+
+    pub(crate) fn consider_trigger(&self, catalog: &mut Catalog, id: ObjectId, occasion: Occasion) {
+        if !self.0.triggers.any_defined.get() || self.is_copy() {
+            return;
+        }
+        let (now_ns, interval_ms) =
+            (self.0.ecbs.now_ns(), catalog.qmgr().settings.trigger_interval_ms);
+        let Some(queue) = catalog.get_mut(id) else { return };
+        let interval_has_passed = (now_ns - queue.triggering.fired_ns) / 1_000_000 >= interval_ms;
+        let Some(rule) = queue.settings.trigger else { return };
+        if queue.settings.get_enabled && fires(queue, rule, occasion, interval_has_passed) {
+            queue.triggering.fire(rule.kind, occasion, now_ns);
+            self.0.triggers.due.borrow_mut().insert(id);
+            self.0.triggers.service.wake_all();
+        }
+    }
+
+    pub(crate) fn review_trigger_later(&self, id: ObjectId) {
+        self.0.triggers.reviews.borrow_mut().push_back((self.0.commits.last_ticket(), id));
+        self.0.triggers.service.wake_all();
+    }
+
+    pub(crate) fn note_first_getter(&self, id: ObjectId) {
+        if self.0.triggers.any_defined.get() {
+            self.0.triggers.newly_open.borrow_mut().insert(id);
+            self.0.triggers.service.wake_all();
+        }
+    }
+
+    /// A trigger that fires while no monitor has its INITQ open is dropped. The queue is looked at
+    /// again when one opens it.
+    pub fn poll_trigger(&self, waker: &Waker) -> Poll<Trigger> {
+        let (triggers, catalog) = (&self.0.triggers, &mut *self.0.catalog.borrow_mut());
+        let newly_open = triggers.newly_open.take();
+        if !newly_open.is_empty() {
+            let is_monitored = |queue: &&Object| {
+                initiation_queue(catalog, queue).is_some_and(|initq| newly_open.contains(&initq.id))
+            };
+            let monitored = catalog.iter().filter(is_monitored);
+            monitored.for_each(|queue| self.review_trigger_later(queue.id));
+        }
+        let is_due = |(ticket, _): &mut (Ticket, _)| self.poll_ticket(*ticket, waker).is_ready();
+        while let Some((_, id)) = { triggers.reviews.borrow_mut().pop_front_if(is_due) } {
+            self.consider_trigger(catalog, id, Occasion::Review);
+        }
+        while let Some(id) = { triggers.due.borrow_mut().pop_first() } {
+            let trigger = catalog.get(id).and_then(|queue| trigger_of(catalog, queue));
+            let Some(queue) = catalog.get_mut(id) else { continue };
+            let left = core::mem::take(&mut queue.triggering.due).saturating_sub(1);
+            let Some(trigger) = trigger else { continue };
+            (queue.triggering.due, queue.triggering.is_spent) = (left, trigger.switches_off);
+            if left > 0 {
+                triggers.due.borrow_mut().insert(id);
+            }
+            return Poll::Ready(trigger);
+        }
+        triggers.service.wait(waker)
+    }
+
+    pub(crate) fn review_depth(&self, queue: &mut Object) {
+        let (name, depth, depth_max) = (&queue.name, queue.depth(), queue.settings.depth_max);
+        let alarm = queue.depth_alarm.at(depth, &queue.settings);
+        let (id, state) = match alarm {
+            _ if alarm == queue.depth_alarm => return,
+            DepthAlarm::Quiet => ("HBAR0404I", "is down to QDEPTHLO"),
+            DepthAlarm::High => ("HBAR0402W", "has reached QDEPTHHI"),
+            DepthAlarm::Full => ("HBAR0403W", "is full"),
+        };
+        queue.depth_alarm = alarm;
+        self.0.console.say(id, format!("queue {name} {state}: depth {depth} of {depth_max}"));
+    }
+}
+
+fn initiation_queue<'a>(catalog: &'a Catalog, queue: &Object) -> Option<&'a Object> {
+    queue.settings.trigger?;
+    let initq = catalog.find(Kind::LocalQueue, queue.definition.text(INITQ)?);
+    initq.filter(|initq| initq.definition.kind == Kind::LocalQueue)
+}
+
+fn trigger_of(catalog: &Catalog, queue: &Object) -> Option<Trigger> {
+    let initq = initiation_queue(catalog, queue).filter(|initq| initq.counts.input_handles > 0)?;
+    // Trigger messages that fired triggers could go round for ever.
+    if initq.settings.trigger.is_some() || queue.life != Life::Defined {
+        return None;
+    }
+    let process = queue.definition.text(PROCESS).and_then(|name| catalog.find(Kind::Process, name));
+    (process.is_some() || queue.settings.is_transmission_queue).then(|| Trigger {
+        queue: queue.definition.clone(),
+        process: process.map(|process| process.definition.clone()),
+        switches_off: queue.settings.trigger.is_some_and(|rule| rule.kind == TriggerType::Depth),
+    })
+}
