@@ -165,7 +165,7 @@ impl Lasting {
         self.wait_for_old_ios().await?;
         let (listener, address) = self.listen(&self.listen)?;
         let http = self.http.as_ref().map(|http| self.listen(http)).transpose()?;
-        let qmgr = Qmgr::start_in(ecbs, &self.storage, options.replication.company()).await;
+        let qmgr = Qmgr::start_in(ecbs, &self.storage, options.replication.topology()).await;
         let qmgr = qmgr.map_err(|error| error.to_string())?;
         let system = System::new(ecbs, qmgr.clone());
         let ending = self.live_as(system.clone(), &script, (listener, address), http).await;

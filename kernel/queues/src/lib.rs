@@ -125,7 +125,7 @@ pub use catalog::returns::{Caution, PlaceInLine, Poison};
 pub use filing::snapshot::Snapshot;
 pub use filing::unreadable::{GIVE_UP, Withheld};
 pub use ipl::error::RestartError;
-pub use ipl::restart::Company;
+pub use ipl::restart::Topology;
 pub use lane::Census;
 pub use log::entry::Entry;
 pub use reason::Reason;
@@ -202,14 +202,14 @@ pub struct Storage(OnceCell<(Ctka, Arena<FRAME_BYTES>, SwbPool)>);
 impl Qmgr {
     /// Reads CTKA, carves memory, recovers, and starts the queue manager's own ECBs.
     pub async fn start(ecbs: &Ecbs) -> Result<Self, RestartError> {
-        Self::start_in(ecbs, &Storage::default(), Company::Alone).await
+        Self::start_in(ecbs, &Storage::default(), Topology::Alone).await
     }
 
     /// If `storage` has been used before, so is the CTKA for which it was carved.
     pub async fn start_in(
         ecbs: &Ecbs,
         storage: &Storage,
-        company: Company,
+        topology: Topology,
     ) -> Result<Self, RestartError> {
         let started_ns = ecbs.now_ns();
         let (volume, ctka) = highbar_store::read_ctka(ecbs).await?;
@@ -263,7 +263,7 @@ impl Qmgr {
             restart: Cell::default(),
             history: RefCell::default(),
         }));
-        qmgr.restart(started_ns, company).await?;
+        qmgr.restart(started_ns, topology).await?;
         Ok(qmgr)
     }
 
@@ -313,7 +313,7 @@ impl Qmgr {
         self.0.role.get() != Role::Active
     }
 
-    pub fn is_drafting(&self) -> bool {
+    pub fn is_resyncing(&self) -> bool {
         self.0.role.get() == Role::Resyncing
     }
 
@@ -324,7 +324,7 @@ impl Qmgr {
 
     fn check_serving(&self) -> Result<(), Reason> {
         self.check_volume()?;
-        if self.is_drafting() {
+        if self.is_resyncing() {
             return Err(Reason::Resyncing);
         }
         if self.0.serving.get() { Ok(()) } else { Err(Reason::Quiescing) }

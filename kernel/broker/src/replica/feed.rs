@@ -75,7 +75,7 @@ pub async fn feed(node: &Node, side: &Side, link: &Link, mut request: Message) -
         let is_same = |it: &Report| it.facts.incarnation == theirs.facts.incarnation;
         feed.generation.get() == generation
             && node.is_source(side.tier)
-            && !node.qmgr.is_drafting()
+            && !node.qmgr.is_resyncing()
             && side.heard_if(node.ticks.get(), is_same).is_some()
     };
     let unwanted = wait_for(|waker| {

@@ -42,7 +42,7 @@ pub async fn follow(node: Rc<Node>) {
         };
         recollection.follows_again_ns.set(node.ecbs.now_ns() + pause_ns);
         node.set_cause(tier, ending.into_cause());
-        if node.qmgr.is_drafting() && !node.qmgr.has_failed() {
+        if node.qmgr.is_resyncing() && !node.qmgr.has_failed() {
             node.console.say(
                 "REPL0030W",
                 format_args!(

@@ -45,7 +45,7 @@ pub use status::{
     State, Status,
 };
 
-use highbar_queues::{Company, Qmgr};
+use highbar_queues::{Qmgr, Topology};
 use highbar_runtime::ecb::Ecbs;
 use node::Node;
 use role::Service;
@@ -63,7 +63,7 @@ impl Replica {
         address: SocketAddr,
         recollection: Rc<Recollection>,
     ) -> Result<Self, String> {
-        if options.company() == Company::Alone {
+        if options.topology() == Topology::Alone {
             return Ok(Self(None));
         }
         let node = Rc::new(Node::new(ecbs, qmgr, options, address, recollection));

@@ -130,11 +130,11 @@ impl Node {
         // A resync that is cut short is undone by an IPL, and the takeover follows that.
         let is_over = || {
             is_done()
-                || self.qmgr.is_drafting()
+                || self.qmgr.is_resyncing()
                 || !is_forced.get() && self.role.stage.get() != Stage::Leading
         };
         self.ecbs.within(2 * self.patience_ns(), self.until(is_over)).await;
-        if is_done() || self.qmgr.is_drafting() || self.qmgr.leads() {
+        if is_done() || self.qmgr.is_resyncing() || self.qmgr.leads() {
             return Ok(());
         }
         let cause = self.memo(Tier::Ha).cause.borrow().clone();

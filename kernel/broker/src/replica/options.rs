@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 
 use highbar_hal::Endpoint;
-use highbar_queues::Company;
+use highbar_queues::Topology;
 use serde::{Deserialize, Serialize};
 
 /// How long a partner may be silent, by default.
@@ -17,11 +17,11 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn company(&self) -> Company {
+    pub fn topology(&self) -> Topology {
         match (&self.ha, &self.dr) {
-            (Some(_), _) => Company::Pair,
-            (None, Some(_)) => Company::OtherSite,
-            (None, None) => Company::Alone,
+            (Some(_), _) => Topology::Pair,
+            (None, Some(_)) => Topology::OtherSite,
+            (None, None) => Topology::Alone,
         }
     }
 }

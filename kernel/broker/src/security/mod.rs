@@ -119,7 +119,7 @@ impl Security {
     pub async fn refresh(&self) {
         let (qmgr, now_ns) = (&self.0.qmgr, self.0.ecbs.now_ns());
         // Half-way through a resync nothing can be read, and the operator most wants to look.
-        let is_readable_copy = || qmgr.is_copy() && !qmgr.is_drafting();
+        let is_readable_copy = || qmgr.is_copy() && !qmgr.is_resyncing();
         if !is_readable_copy() {
             return;
         }

@@ -182,7 +182,7 @@ impl Qmgr {
         let (store, started_ns) = (&self.0.store, self.0.ecbs.now_ns());
         // A sweep that met the fault has left its lane half filed.
         store.volume.fault().map_or(Ok(()), Err)?;
-        let is_resyncing = self.is_drafting();
+        let is_resyncing = self.is_resyncing();
         let (cut, objects) = self.cut();
         if objects.is_empty() && cut.log == store.root().cut {
             return Ok(());

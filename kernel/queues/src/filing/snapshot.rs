@@ -22,7 +22,7 @@ impl Snapshot<'_> {
     pub async fn take(&mut self) -> Result<AdminTurn, Reason> {
         self.qmgr.checkpoint().await?;
         let turn = self.qmgr.filing_turn().await;
-        if self.qmgr.is_drafting() {
+        if self.qmgr.is_resyncing() {
             return Err(Reason::Resyncing);
         }
         self.pin = Some(self.qmgr.0.store.pool.pin());

@@ -43,7 +43,7 @@ impl Qmgr {
         self.wait_for_rest().await?;
         let messages: u64 =
             self.0.catalog.borrow().iter().filter(|it| keeps(it)).map(nonpersistent_depth).sum();
-        if messages == 0 || self.is_drafting() {
+        if messages == 0 || self.is_resyncing() {
             return Ok(());
         }
         self.0.role.set(Role::Copy);

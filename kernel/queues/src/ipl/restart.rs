@@ -14,7 +14,7 @@ use crate::{Qmgr, Restart, RestartError, Role};
 
 /// Whom a volume keeps in step with. Unless it is alone, it starts as a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Company {
+pub enum Topology {
     Alone,
     OtherSite,
     Pair,
@@ -24,7 +24,7 @@ impl Qmgr {
     pub(crate) async fn restart(
         &self,
         started_ns: u64,
-        company: Company,
+        topology: Topology,
     ) -> Result<(), RestartError> {
         let (store, commits) = (&self.0.store, &self.0.commits);
         store.make_roots_agree().await?;
@@ -35,12 +35,12 @@ impl Qmgr {
         let kept = self.find_kept().await?;
         self.read_qccrs().await?;
         self.0.checkpoints.held.set(true);
-        commits.is_replicated.set(company != Company::Alone);
+        commits.is_replicated.set(topology != Topology::Alone);
         self.start_ecbs();
 
         let first_position = commits.log_end.get().position.get();
-        self.replay(company == Company::Pair).await?;
-        if company == Company::Alone {
+        self.replay(topology == Topology::Pair).await?;
+        if topology == Topology::Alone {
             self.settle_tail();
         }
         if store.has_logged_records() {
@@ -67,19 +67,19 @@ impl Qmgr {
         self.announce_syncs();
         self.0.role.set(Role::Copy);
         self.allow_checkpoints();
-        if self.has_unshipped_work(company) {
+        if self.has_unshipped_work(topology) {
             self.mark_unshipped_work().await?;
         }
-        if company == Company::Alone {
+        if topology == Topology::Alone {
             self.accept_changes();
         }
         Ok(())
     }
 
     /// Whether a partner could otherwise take this volume to hold less than it does, or will.
-    fn has_unshipped_work(&self, company: Company) -> bool {
+    fn has_unshipped_work(&self, topology: Topology) -> bool {
         let lineage = self.lineage();
-        if company == Company::Alone {
+        if topology == Topology::Alone {
             return lineage.epoch().is_some() && !lineage.flags().contains(MarkFlags::OPAQUE);
         }
         let has_objects = self.0.catalog.borrow().next_object > QMGR_OBJECT.0 + 1;

@@ -80,7 +80,7 @@ impl Qmgr {
         };
         let is_31_bit = !queue.settings.is_64_bit;
         let appended = change_queue(catalog, key, |lane| {
-            if number > lane.end() && self.is_drafting() {
+            if number > lane.end() && self.is_resyncing() {
                 lane.skip_to(number);
             }
             ensure(number == lane.end(), OUT_OF_SEQUENCE)?;
@@ -164,7 +164,7 @@ impl Qmgr {
                 // An alias's getters wait on its target.
                 catalog.iter().for_each(|queue| queue.getters.wake_all());
             }
-        } else if id.0 >= catalog.next_object || self.is_drafting() {
+        } else if id.0 >= catalog.next_object || self.is_resyncing() {
             let ordinal =
                 catalog.free_ordinal().ok_or(Flaw::Malformed("more objects than QCCRs"))?;
             catalog.insert(id, ordinal, definition);

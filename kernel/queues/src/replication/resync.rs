@@ -53,7 +53,7 @@ impl Qmgr {
     }
 
     /// Changes nothing, so it may fail with no IPL.
-    pub async fn prepare_draft(&self, stored_bytes: u64) -> Result<(), String> {
+    pub async fn prepare_resync(&self, stored_bytes: u64) -> Result<(), String> {
         self.checkpoint().await.map_err(|reason| reason.to_string())?;
         let demand = Demand { stored_bytes: stored_bytes as usize, lanes: 1, swbs: 0 };
         self.pool_has_room(demand).then_some(()).ok_or_else(|| {
@@ -63,7 +63,7 @@ impl Qmgr {
     }
 
     /// Every object but those in `kept` goes, so that its ID can be given to another.
-    pub async fn begin_draft(&self, kept: &BTreeSet<ObjectId>) -> Result<(), String> {
+    pub async fn begin_resync(&self, kept: &BTreeSet<ObjectId>) -> Result<(), String> {
         let turn = self.filing_turn().await;
         self.0.role.set(Role::Resyncing);
         drop(turn);
@@ -93,7 +93,7 @@ impl Qmgr {
     }
 
     /// Puts may skip numbers.
-    pub async fn draft_records(&self, mut records: Chain) -> Result<(), String> {
+    pub async fn resync_records(&self, mut records: Chain) -> Result<(), String> {
         let survey = Survey::of(records.reader()).map_err(malformed)?;
         let is_plain = survey.runs.is_empty()
             && survey.first_mark.is_none()
@@ -109,14 +109,14 @@ impl Qmgr {
     }
 
     /// Some of the messages may have gone already.
-    pub async fn draft_gap(&self, key: LaneKey, numbers: Range<u64>) -> Result<(), String> {
+    pub async fn resync_gap(&self, key: LaneKey, numbers: Range<u64>) -> Result<(), String> {
         self.wait_for_removal_room().await?;
         change_queue(&mut self.0.catalog.borrow_mut(), key, |lane| lane.remove(numbers, 0));
         Ok(())
     }
 
     /// Comes after the lane's gaps and puts.
-    pub fn draft_anchor(&self, queue: ObjectId, anchor: &LaneAnchor) {
+    pub fn resync_anchor(&self, queue: ObjectId, anchor: &LaneAnchor) {
         let key = LaneKey { queue, lane: anchor.lane() };
         change_queue(&mut self.0.catalog.borrow_mut(), key, |lane| {
             lane.skip_to(anchor.end.get());
@@ -125,7 +125,7 @@ impl Qmgr {
     }
 
     /// Replaces the old copy, at one stroke.
-    pub async fn publish_draft(&self, lineage: &Lineage, next_object: u64) -> Result<(), String> {
+    pub async fn publish_resync(&self, lineage: &Lineage, next_object: u64) -> Result<(), String> {
         let turn = self.filing_turn().await;
         let ids: Vec<_> = self.0.catalog.borrow().iter().map(|object| object.id).collect();
         {

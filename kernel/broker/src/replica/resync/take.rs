@@ -53,9 +53,9 @@ pub async fn take_difference(inlet: &Inlet<'_>, is_rewrite: bool) -> Result<u64,
 async fn build(inlet: &Inlet<'_>, kept: &BTreeSet<ObjectId>) -> Result<u64, Break> {
     let qmgr = &inlet.node.qmgr;
     let [stored_bytes] = inlet.receive().await?.of_kind(Kind::Begin)?.numbers()?;
-    qmgr.prepare_draft(stored_bytes.min(COUNT_MAX)).await.map_err(Break::Unable)?;
+    qmgr.prepare_resync(stored_bytes.min(COUNT_MAX)).await.map_err(Break::Unable)?;
     inlet.node.end_feeds();
-    qmgr.begin_draft(kept).await.map_err(Break::Unable)?;
+    qmgr.begin_resync(kept).await.map_err(Break::Unable)?;
     let mut records = Chain::default();
     loop {
         let mut message = inlet.receive().await?;
@@ -64,19 +64,19 @@ async fn build(inlet: &Inlet<'_>, kept: &BTreeSet<ObjectId>) -> Result<u64, Brea
                 qmgr.take_in(&mut records, message.rest()).await.map_err(Break::Unable)?
             }
             Kind::End => {
-                qmgr.draft_records(core::mem::take(&mut records)).await.map_err(Break::Unable)?
+                qmgr.resync_records(core::mem::take(&mut records)).await.map_err(Break::Unable)?
             }
             Kind::Gaps => take_gaps(inlet, message).await?,
             Kind::Anchor => {
                 let [object] = message.numbers()?;
                 let anchor: LaneAnchor = take(&mut message.rest())?;
                 anchor.check()?;
-                qmgr.draft_anchor(ObjectId(object), &anchor);
+                qmgr.resync_anchor(ObjectId(object), &anchor);
             }
             Kind::Finish => {
                 let [next_object] = message.numbers()?;
                 let lineage = Lineage::decode(&mut message.rest())?;
-                qmgr.publish_draft(&lineage, next_object.min(COUNT_MAX / 2))
+                qmgr.publish_resync(&lineage, next_object.min(COUNT_MAX / 2))
                     .await
                     .map_err(Break::Unable)?;
                 inlet.node.end_feeds();
@@ -93,7 +93,7 @@ async fn take_gaps(inlet: &Inlet<'_>, mut message: Message) -> Result<(), Break>
     let key = LaneKey { queue: ObjectId(object), lane };
     while !message.rest().is_empty() {
         let [start, end] = message.numbers()?;
-        inlet.node.qmgr.draft_gap(key, start..end).await.map_err(Break::Unable)?;
+        inlet.node.qmgr.resync_gap(key, start..end).await.map_err(Break::Unable)?;
     }
     Ok(())
 }
