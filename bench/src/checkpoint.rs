@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use highbar_kernel::message::reading::Start;
 use highbar_kernel::qmgr::{OpenOptions, Status};
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +54,6 @@ pub(crate) async fn run(rig: &Rig, plan: &Plan) -> Result<Vec<Point>, Failure> {
     if counts.sweeps.count + counts.swb_sweeps.count > 0 {
         return Err("the queue was swept, so its checkpoints are not those of its depth".into());
     }
-    queue.empty(&handle, &mut Vec::new()).await?;
+    queue.empty(&handle, &mut Start::default()).await?;
     Ok(points)
 }

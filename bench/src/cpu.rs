@@ -6,6 +6,7 @@
 use alloc::vec::Vec;
 
 use highbar_kernel::layout::RECORD_BYTES;
+use highbar_kernel::message::reading::Start;
 use highbar_kernel::qmgr::OpenOptions;
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +57,7 @@ pub(crate) async fn run(rig: &Rig, plan: &Plan) -> Result<Vec<Round>, Failure> {
 
 async fn take_round(rig: &Rig, plan: &Plan, width: Width, queue: &Queue) -> Result<Round, Failure> {
     let handle = queue.open(OpenOptions::INPUT | OpenOptions::OUTPUT)?;
-    let mut body = Vec::with_capacity(plan.body_bytes as usize);
+    let mut body = Start(Vec::with_capacity(plan.body_bytes as usize));
     let (before, gets_before) = (rig.qmgr.status(), queue.gets());
     let (started_ns, cpu_before_ns) = (rig.ecbs.now_ns(), rig.observer.cpu_ns());
     for _ in 0..plan.bursts_per_round {

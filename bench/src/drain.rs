@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 
 use highbar_hal::{FRAME_BYTES, SWB_BYTES};
+use highbar_kernel::message::reading::Start;
 use highbar_kernel::qmgr::{OpenOptions, QueueCounts};
 use serde::{Deserialize, Serialize};
 
@@ -122,7 +123,7 @@ pub(crate) async fn run(rig: &Rig, plan: Plan) -> Result<Drain, Failure> {
         application.join().await?;
     }
     race.queue.flush().await?;
-    race.queue.empty(&race.queue.open(OpenOptions::INPUT)?, &mut Vec::new()).await?;
+    race.queue.empty(&race.queue.open(OpenOptions::INPUT)?, &mut Start::default()).await?;
 
     let reactive = |reading: Reading| reading.counts.reactive_unsweeps.count;
     Ok(Drain {
@@ -212,12 +213,12 @@ impl Race {
 
     async fn get_all(&self) -> Result<(), Failure> {
         let handle = self.queue.open(OpenOptions::INPUT)?;
-        let mut body = Vec::with_capacity(self.plan.body_bytes as usize);
+        let mut body = Start(Vec::with_capacity(self.plan.body_bytes as usize));
         while !self.is_over() {
             let (got, get_ns) = self.time(self.queue.get(&handle, &mut body)).await;
             let Some(number) = got? else { break };
             self.get_ns.borrow_mut().push(get_ns);
-            self.queue.check(number, &body)?;
+            self.queue.check(number, &body.0)?;
             self.sleep(self.plan.getter_sleep_ns, &self.getter_sleep_ns).await;
         }
         self.finish();

@@ -1,13 +1,13 @@
 //! A queue of numbered persistent messages, each checked for order and content as it is got.
 
 use alloc::format;
-use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::task::{Poll, ready};
 
 use highbar_kernel::ecb::wait_for;
+use highbar_kernel::message::reading::{self, Start};
 use highbar_kernel::qmgr::{
-    Body, Definition, Got, Handle, Kind, OpenOptions, PutOptions, Qmgr, QueueStatus, Ticket, Value,
+    Body, Definition, Handle, Kind, OpenOptions, PutOptions, Qmgr, QueueStatus, Ticket, Value,
     attribute,
 };
 
@@ -65,20 +65,11 @@ impl Queue {
 
     /// A whole MQGET, but for the flush of its removal. Returns the number that `body` should
     /// have, or `None` if the queue is empty.
-    pub async fn get(&self, handle: &Handle, body: &mut Vec<u8>) -> Result<Option<u64>, Failure> {
-        let lease = wait_for(|waker| match self.qmgr.get(handle, waker) {
-            Ok(Got::Message(lease)) => Poll::Ready(Ok(Some(lease))),
-            Ok(Got::Empty) => Poll::Ready(Ok(None)),
-            Ok(Got::NotYet) => Poll::Pending,
-            Err(reason) => Poll::Ready(Err(reason)),
-        });
-        let Some(lease) = lease.await? else { return Ok(None) };
+    pub async fn get(&self, handle: &Handle, body: &mut Start) -> Result<Option<u64>, Failure> {
+        let Some(lease) = reading::next(&self.qmgr, handle).await? else { return Ok(None) };
         let number = self.gets.replace(self.gets() + 1);
-        body.clear();
-        while body.len() < lease.length() as usize {
-            let offset = body.len() as u32;
-            wait_for(|waker| self.qmgr.read(&lease, offset, usize::MAX, body, waker)).await?;
-        }
+        body.0.clear();
+        wait_for(|waker| body.poll_read_to(usize::MAX, &self.qmgr, &lease, waker)).await?;
         self.last_ticket.set(self.qmgr.remove(lease));
         Ok(Some(number))
     }
@@ -104,9 +95,9 @@ impl Queue {
     }
 
     /// Gets and checks all that was put and flushed. Fails if there are fewer or more.
-    pub async fn empty(&self, handle: &Handle, body: &mut Vec<u8>) -> Result<(), Failure> {
+    pub async fn empty(&self, handle: &Handle, body: &mut Start) -> Result<(), Failure> {
         while let Some(number) = self.get(handle, body).await? {
-            self.check(number, body)?;
+            self.check(number, &body.0)?;
         }
         let (name, puts, gets) = (self.name, self.puts(), self.gets());
         if puts != gets {

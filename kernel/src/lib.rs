@@ -11,7 +11,7 @@ pub mod ipl;
 
 pub use highbar_admin as admin;
 pub use highbar_broker::{
-    channels, offline, registry, replica, security, selector, services, system,
+    channels, message, offline, registry, replica, security, selector, services, session, system,
 };
 pub use highbar_front as front;
 pub use highbar_queues as qmgr;

@@ -5,7 +5,7 @@ use alloc::string::String;
 use core::task::Poll;
 
 use highbar_broker::channels;
-use highbar_broker::registry::{SenderState, Wish};
+use highbar_broker::registry::{Order, SenderState};
 use highbar_broker::security::rules::{self, Channel, ChannelKind, Switch};
 use highbar_broker::system::System;
 use highbar_queues::{Kind, Reason, Value};
@@ -127,7 +127,7 @@ async fn start(system: &System, name: &str, channel: &Channel) -> Result<Reply, 
     }
     let reply = Reply::done("AMQ8018I", format_args!("Start of channel accepted: {name}"));
     let reply = switch(system, name, Switch::Started, reply).await?;
-    channels::set_wish(system, name, Wish::Run).map_err(no_ecb)?;
+    channels::set_order(system, name, Order::Run).map_err(no_ecb)?;
     Ok(reply)
 }
 
@@ -145,8 +145,8 @@ async fn stop(
             conn.stop();
         }
     }
-    let wish = if at_once { Wish::StopAtOnce } else { Wish::Stop };
-    channels::set_wish(system, name, wish).map_err(no_ecb)?;
+    let order = if at_once { Order::StopAtOnce } else { Order::Stop };
+    channels::set_order(system, name, order).map_err(no_ecb)?;
     let stopped = wait_for(|waker| match channels::status(system, name) {
         Some(status) if status.state != SenderState::Stopped => {
             system.registry.senders().watchers.wait(waker)
@@ -155,7 +155,7 @@ async fn stop(
     });
     system.ecbs.within(PATIENCE_NS, stopped).await;
     if may_be_triggered {
-        channels::set_wish(system, name, Wish::AwaitTrigger).map_err(no_ecb)?;
+        channels::set_order(system, name, Order::AwaitTrigger).map_err(no_ecb)?;
     }
     Ok(reply)
 }

@@ -5,10 +5,10 @@ use alloc::format;
 use alloc::string::String;
 use core::task::Poll;
 
+use highbar_broker::message::{Parcel, routing};
 use highbar_broker::security::{Caller, Denial};
 use highbar_broker::services::dead_letter::DeadLetter;
-use highbar_broker::services::envelope;
-use highbar_broker::services::transfer::{Mover, Parcel};
+use highbar_broker::services::transfer::Mover;
 use highbar_broker::system::System;
 use highbar_queues::attribute::RNAME;
 use highbar_queues::{Got, Handle, Kind, Lease, OpenOptions, Reason, Selection};
@@ -57,7 +57,7 @@ pub async fn move_messages(
                 return Ok(true);
             };
             mover
-                .add(Parcel::open(system, lease).await?, &target)
+                .add(Parcel::open(qmgr, lease).await?, &target)
                 .await
                 .map_err(|(reason, _)| reason)?;
         }
@@ -170,7 +170,7 @@ impl Replayer<'_> {
                 return Ok(true);
             };
             if lease.put_time_ms() <= self.until_ms {
-                match Parcel::open(self.system, lease).await {
+                match Parcel::open(&self.system.qmgr, lease).await {
                     Ok(parcel) => self.offer(parcel).await?,
                     Err(Reason::MessageGone | Reason::ObjectDamaged) => {}
                     Err(reason) => return Err(reason),
@@ -191,7 +191,7 @@ impl Replayer<'_> {
             return Ok(());
         };
         // A channel's letter comes from a transmission queue, but is known by where it was bound.
-        let bound_for = parcel.front().and_then(|front| Some(envelope::destination(&front)?.0));
+        let bound_for = parcel.front().and_then(|front| Some(routing::destination(&front)?.0));
         let is_from = |origin: &String| {
             *origin == letter.queue
                 || bound_for.is_some_and(|it| it == origin || Some(it) == self.rname.as_deref())

@@ -6,10 +6,12 @@
 extern crate alloc;
 
 pub mod channels;
+pub mod message;
 pub mod offline;
 pub mod registry;
 pub mod replica;
 pub mod security;
 pub mod selector;
 pub mod services;
+pub mod session;
 pub mod system;

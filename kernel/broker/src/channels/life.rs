@@ -18,7 +18,7 @@ use super::ledger::{Claim, count_in_doubt};
 use super::reservation::Reservation;
 use super::wire::Wire;
 use super::{End, MILLISECOND_NS, SECOND_NS, must_stop, report, set_state};
-use crate::registry::{Ledger, Sender, SenderState, Wish};
+use crate::registry::{Ledger, Order, Sender, SenderState};
 use crate::security::rules::{Channel, Sending};
 use crate::services::transmission::{Introduction, Position};
 use crate::system::System;
@@ -89,7 +89,7 @@ impl Life {
             self.rest(self.judge(end, has_worked, &channel)).await;
         }
         let state = sender.status.borrow().state;
-        if matches!(sender.wish.get(), Wish::Stop | Wish::StopAtOnce) {
+        if matches!(sender.order.get(), Order::Stop | Order::StopAtOnce) {
             if !matches!(state, SenderState::Stopped | SenderState::Inactive) {
                 system.console.say("CHNL0002I", format_args!("channel {} is stopped", self.name));
             }
@@ -107,11 +107,11 @@ impl Life {
     fn is_due(&self, xmitq: &str, is_idle: bool) -> bool {
         let qmgr = &self.system.qmgr;
         let depth = qmgr.queue_status(xmitq).map_or(0, |queue| queue.depth);
-        if self.sender.wish.get() == Wish::AwaitTrigger {
+        if self.sender.order.get() == Order::AwaitTrigger {
             if !self.is_triggered(xmitq) {
                 return false;
             }
-            self.sender.wish.set(Wish::Run);
+            self.sender.order.set(Order::Run);
             self.sender.status.borrow_mut().is_current = true;
         }
         match qmgr.outflow(xmitq) {
@@ -159,7 +159,7 @@ impl Life {
         };
         sender.status.borrow_mut().last_error.clear();
         report(system, sender, ("CHNL0004E", "has stopped, and its messages stay"), &cause);
-        sender.wish.set(Wish::Stop);
+        sender.order.set(Order::Stop);
         set_state(system, sender, SenderState::Stopped);
         0
     }

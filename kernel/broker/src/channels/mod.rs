@@ -32,7 +32,7 @@ use highbar_queues::{Kind, Outflow, Reason};
 use highbar_runtime::ecb::{Class, EcbLimit};
 use highbar_runtime::stream::Entrance;
 
-use crate::registry::{Sender, SenderState, SenderStatus, Wish};
+use crate::registry::{Order, Sender, SenderState, SenderStatus};
 use crate::security::rules::{Channel, ChannelKind, Switch};
 use crate::system::System;
 
@@ -103,7 +103,7 @@ pub fn review(system: &System, name: &str) -> Result<(), EcbLimit> {
     senders.watchers.wake_all();
     let Some(sender) = find(system, name) else {
         let deleted = senders.by_name.borrow_mut().remove(name);
-        deleted.inspect(|sender| sender.wish.set(Wish::StopAtOnce));
+        deleted.inspect(|sender| sender.order.set(Order::StopAtOnce));
         return Ok(());
     };
     sender.is_prodded.set(true);
@@ -124,18 +124,18 @@ pub async fn review_queue(system: &System, name: &str) -> Result<(), Reason> {
     swing::start_if_swung(system, name).or(Err(Reason::NoEcb))
 }
 
-pub fn set_wish(system: &System, name: &str, wish: Wish) -> Result<(), EcbLimit> {
+pub fn set_order(system: &System, name: &str, order: Order) -> Result<(), EcbLimit> {
     let Some(sender) = find(system, name) else { return Ok(()) };
-    sender.wish.set(wish);
+    sender.order.set(order);
     let state = sender.status.borrow().state;
-    sender.status.borrow_mut().is_current = wish != Wish::AwaitTrigger;
+    sender.status.borrow_mut().is_current = order != Order::AwaitTrigger;
     // So that a display which follows at once does not show the old state.
-    match (wish, state) {
-        (Wish::Run, SenderState::Stopped) => set_state(system, &sender, SenderState::Binding),
-        (Wish::Run, SenderState::Inactive) if !is_swung(system, name) => {
+    match (order, state) {
+        (Order::Run, SenderState::Stopped) => set_state(system, &sender, SenderState::Binding),
+        (Order::Run, SenderState::Inactive) if !is_swung(system, name) => {
             set_state(system, &sender, SenderState::Binding);
         }
-        (Wish::AwaitTrigger, SenderState::Stopped) => {
+        (Order::AwaitTrigger, SenderState::Stopped) => {
             set_state(system, &sender, SenderState::Inactive);
         }
         _ => {}
@@ -195,13 +195,13 @@ fn find(system: &System, name: &str) -> Option<Rc<Sender>> {
     let (senders, channel) = (system.registry.senders(), definition(system, name)?);
     senders.entrance.get()?;
     let new = || {
-        let wish = match channel.switch {
-            Switch::Unset => Wish::AwaitTrigger,
-            Switch::Started => Wish::Run,
-            Switch::Stopped => Wish::Stop,
+        let order = match channel.switch {
+            Switch::Unset => Order::AwaitTrigger,
+            Switch::Started => Order::Run,
+            Switch::Stopped => Order::Stop,
         };
         let status = first_status(system, name, &channel).into();
-        Rc::new(Sender { status, wish: wish.into(), ..Sender::default() })
+        Rc::new(Sender { status, order: order.into(), ..Sender::default() })
     };
     Some(senders.by_name.borrow_mut().entry(name.into()).or_insert_with(new).clone())
 }
@@ -239,7 +239,7 @@ fn report(system: &System, sender: &Sender, (id, deed): (&str, &str), cause: &st
 fn must_stop(system: &System, sender: &Sender, waker: &core::task::Waker) -> bool {
     system.registry.senders().watchers.add(waker);
     system.poll_stopping(waker).is_ready()
-        || matches!(sender.wish.get(), Wish::Stop | Wish::StopAtOnce)
+        || matches!(sender.order.get(), Order::Stop | Order::StopAtOnce)
 }
 
 #[cfg(test)]

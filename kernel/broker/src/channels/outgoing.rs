@@ -16,9 +16,10 @@ use twox_hash::XxHash3_64;
 use super::Partner;
 use super::conveyor::Plan;
 use super::refusals::Letter;
+use crate::message::PRIORITY_IF_ABSENT;
+use crate::message::reading::Start;
+use crate::message::routing::{self, DEAD_ANNOTATION, HOPS_ANNOTATION, ORIGIN_ANNOTATION};
 use crate::services::dead_letter;
-use crate::services::envelope::{self, PRIORITY_IF_ABSENT, REMOTE_AD_HOC, Start};
-use crate::services::transmission::{DEAD_ANNOTATION, HOPS_ANNOTATION, ORIGIN_ANNOTATION, hops};
 use crate::system::System;
 
 /// Artemis looks for it among the application properties only.
@@ -73,12 +74,12 @@ impl Outgoing {
 
     /// Its RNAME.
     pub fn queue(&self) -> Option<&str> {
-        envelope::destination(&self.front()?).map(|(queue, _)| queue)
+        routing::destination(&self.front()?).map(|(queue, _)| queue)
     }
 
     /// Whether an application named that queue, and not a definition.
     pub fn is_ad_hoc(&self) -> bool {
-        self.front().is_some_and(|front| front.annotation(REMOTE_AD_HOC).is_some())
+        self.front().is_some_and(|front| front.annotation(routing::REMOTE_AD_HOC).is_some())
     }
 
     /// What another broker calls that queue.
@@ -112,7 +113,7 @@ impl Outgoing {
         let start = self.adapted(&outline, plan).map_or(Cow::from(&self.start.0), Cow::from);
         let mut head = match (self.front(), &self.letter) {
             (None, _) => start.into_owned(),
-            (Some(front), _) if !plan.partner.is_highbar => envelope::arrived(&front, &start),
+            (Some(front), _) if !plan.partner.is_highbar => routing::arrived(&front, &start),
             (Some(front), letter) => {
                 let (mut replaced, mut added) = (HOPS_ANNOTATION, Vec::new());
                 if let Some(Letter { code, text }) = letter {
@@ -126,7 +127,8 @@ impl Outgoing {
                     added.push((DEAD_ANNOTATION, Value::Boolean(true)));
                     replaced = dead_letter::PREFIX;
                 } else {
-                    added.push((HOPS_ANNOTATION, Value::Uint(hops(&front).saturating_add(1))));
+                    let hops = routing::hops(&front).saturating_add(1);
+                    added.push((HOPS_ANNOTATION, Value::Uint(hops)));
                 }
                 if outline.properties.reply_to.is_some()
                     && front.annotation(ORIGIN_ANNOTATION).is_none()

@@ -7,8 +7,9 @@ use highbar_amqp::client::Refusal;
 use highbar_queues::Lease;
 
 use super::{End, outlook};
+use crate::message::Parcel;
 use crate::services::dead_letter::{self, DeadLetter};
-use crate::services::transfer::{Mover, Parcel};
+use crate::services::transfer::Mover;
 use crate::system::System;
 
 const TEXT_BYTES_MAX: usize = 400;
@@ -39,7 +40,8 @@ impl Letter {
         let unusable = |reason| stuck(&format!("{name} cannot be used ({reason})"));
         let target = dead_letter::open(system, &name).await.map_err(unusable)?;
         let added = dead_letter::annotations(system, (self.code, &self.text), xmitq, &lease);
-        let (mut parcel, mut mover) = (Parcel::open(system, lease).await?, Mover::new(system));
+        let (mut parcel, mut mover) =
+            (Parcel::open(&system.qmgr, lease).await?, Mover::new(system));
         DeadLetter::mark(&mut parcel, &added);
         mover.add(parcel, &target).await.map_err(|(reason, _)| unusable(reason))?;
         mover.commit().await?;

@@ -12,7 +12,8 @@ use highbar_queues::{Got, Kind, OpenOptions, Outflow, Reason, Selection};
 use highbar_runtime::ecb::{Class, EcbLimit, defer, wait_for};
 
 use super::{MILLISECOND_NS, check_transmission_queue, ledger};
-use crate::services::transfer::{Mover, Parcel};
+use crate::message::Parcel;
+use crate::services::transfer::Mover;
 use crate::system::System;
 
 const RETRY_NS: u64 = 200 * MILLISECOND_NS;
@@ -103,7 +104,7 @@ async fn forward(system: &System, from: &str, to: &str) -> Result<(), Reason> {
                 Some(Got::Message(lease)) if ledger.doubts(lease.place()) => {}
                 Some(Got::Message(mut lease)) => {
                     if wait_for(|waker| qmgr.lock(&mut lease, waker)).await {
-                        let parcel = Parcel::open(system, lease).await?;
+                        let parcel = Parcel::open(&system.qmgr, lease).await?;
                         mover.add(parcel, &onward).await.map_err(|(reason, _)| reason)?;
                     }
                 }

@@ -69,7 +69,7 @@ pub struct Identity {
 
 /// What a connection would give back if it ended now.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Work {
+pub struct HeldWork {
     /// When the oldest of its units of work first held a message.
     pub unit_started_ns: Option<u64>,
     /// Deliveries that await its outcome.
@@ -118,7 +118,7 @@ pub struct ConnRecord {
     pub connected_ms: u64,
     pub connected_ns: u64,
     pub(super) is_reserved: bool,
-    work: Cell<Work>,
+    work: Cell<HeldWork>,
     is_stopped: Cell<bool>,
     own_ecb: WaitList,
     ledger: RefCell<Ledger>,
@@ -163,7 +163,7 @@ impl ConnRecord {
         }
     }
 
-    pub fn work(&self) -> Work {
+    pub fn work(&self) -> HeldWork {
         self.work.get()
     }
 
@@ -265,7 +265,7 @@ impl Conn {
         }
     }
 
-    pub fn set_work(&self, work: Work) {
+    pub fn set_work(&self, work: HeldWork) {
         self.record.iter().for_each(|record| record.work.set(work));
     }
 

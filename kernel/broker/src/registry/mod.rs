@@ -1,4 +1,4 @@
-//! Who is connected, and which queues they hold. `channel` writes it; displays, the doctor and
+//! Who is connected, and which queues they hold. `session` writes it; displays, the doctor and
 //! accounting read it.
 //!
 //! A message costs two additions to its handle. Every sum is made by whoever asks for it.
@@ -15,11 +15,11 @@ use alloc::vec::Vec;
 use core::cell::{Cell, Ref, RefCell};
 use core::task::{Poll, Waker};
 
-pub use connection::{Account, Conn, ConnId, ConnRecord, Identity, Origin, Usage, Work};
+pub use connection::{Account, Conn, ConnId, ConnRecord, HeldWork, Identity, Origin, Usage};
 pub use habits::{Application, BRIEF_NS, Habits, REMEMBERED_NS};
 pub use handle::{Counts, HandleRecord, OpenQueue};
 pub use limits::{InstanceLimits, Limit, Scope};
-pub use senders::{Ledger, Sender, SenderState, SenderStatus, Senders, Wish};
+pub use senders::{Ledger, Order, Sender, SenderState, SenderStatus, Senders};
 
 use highbar_queues::{Ages, Qmgr};
 use highbar_runtime::ecb::{Ecbs, WaitList};

@@ -84,7 +84,7 @@ pub struct SenderStatus {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Wish {
+pub enum Order {
     #[default]
     AwaitTrigger,
     Run,
@@ -96,7 +96,7 @@ pub enum Wish {
 #[derive(Default)]
 pub struct Sender {
     pub status: RefCell<SenderStatus>,
-    pub wish: Cell<Wish>,
+    pub order: Cell<Order>,
     /// It is to try again now, with its retries counted afresh.
     pub is_prodded: Cell<bool>,
     pub has_ecb: Cell<bool>,
@@ -139,6 +139,6 @@ pub struct Senders {
     pub is_making_own_id: Cell<bool>,
     /// Why the queue manager's ID could not be stored, until a sender has been told.
     pub own_id_failure: Cell<Option<Reason>>,
-    /// Woken by a change to a wish, a state, a definition or `resolutions`.
+    /// Woken by a change to an order, a state, a definition or `resolutions`.
     pub watchers: WaitList,
 }

@@ -42,22 +42,30 @@ impl Applicant {
 impl Security {
     /// Everything that comes before a client's own protocol. `peer` becomes the client's true
     /// address as soon as that is known. `refresh` is how a copy's rules are brought up to date.
+    /// `None` if the client gets no further.
     pub async fn meet(
         &self,
         entrance: &Entrance,
         socket: Socket,
         peer: &mut SocketAddr,
         refresh: impl Future<Output = ()>,
-    ) -> Result<(Stream, Applicant), NetError> {
-        let (address, account) = entrance.client(&socket, *peer).await?;
+    ) -> Option<(Stream, Applicant)> {
+        let log = |peer, error: &NetError| {
+            if let NetError::Failed(cause) = error {
+                self.log_failed_handshake(peer, cause);
+            }
+        };
+        let (address, account) =
+            entrance.client(&socket, *peer).await.inspect_err(|it| log(*peer, it)).ok()?;
         *peer = address;
         refresh.await;
-        self.admits_address(address).then_some(()).ok_or(NetError::Closed)?;
-        let stream = entrance.accept(socket, self.0.ecbs.wall_ms()).await?;
+        self.admits_address(address).then_some(())?;
+        let stream = entrance.accept(socket, self.0.ecbs.wall_ms()).await;
+        let stream = stream.inspect_err(|it| log(address, it)).ok()?;
         let mut applicant =
             Applicant { address, account, tls: stream.tls_facts(), logged_in_as: None };
         self.find_account(&mut applicant, &stream);
-        Ok((stream, applicant))
+        Some((stream, applicant))
     }
 
     /// Asks the machine, if the answer would count and is not yet known.

@@ -7,13 +7,13 @@
 //!   message can be lost unnoticed: not the last, and not all of them.
 
 use alloc::vec::Vec;
-use core::task::Poll;
 
-use highbar_queues::{AttributeId, Definition, Got, Handle, Kind, Lease, Qmgr, Reason, Value};
+use highbar_queues::{AttributeId, Definition, Handle, Kind, Lease, Qmgr, Reason, Value};
 use highbar_runtime::ecb::wait_for;
 use serde::{Deserialize, Serialize};
 
 use super::rules::{Change, Rules};
+use crate::message::reading::{self, Start};
 
 const QUEUE: &str = "SYSTEM.PRIVATE.SECURITY";
 const GENERATION: AttributeId = AttributeId(70);
@@ -40,7 +40,7 @@ impl Journal {
         let (mut journal, mut rules) = (Self::default(), Some(Rules::default()));
         let queue = qmgr.open_private(QUEUE);
         while let Ok(queue) = &queue
-            && let Some(lease) = next_message(qmgr, queue).await?
+            && let Some(lease) = reading::next(qmgr, queue).await?
         {
             let Some(entry) = entry_of(qmgr, &lease).await? else {
                 rules = None;
@@ -98,33 +98,18 @@ fn own_definition(qmgr: &Qmgr) -> Definition {
     qmgr.definition(Kind::QueueManager, "").expect("it is made at IPL and never deleted")
 }
 
-async fn next_message(qmgr: &Qmgr, queue: &Handle) -> Result<Option<Lease>, Reason> {
-    wait_for(|waker| match qmgr.get(queue, waker) {
-        Ok(Got::NotYet) => Poll::Pending,
-        Ok(Got::Message(lease)) => Poll::Ready(Ok(Some(lease))),
-        Ok(Got::Empty) => Poll::Ready(Ok(None)),
-        Err(reason) => Poll::Ready(Err(reason)),
-    })
-    .await
-}
-
 /// `None` if the message is damaged, or is not understood.
 async fn entry_of(qmgr: &Qmgr, lease: &Lease) -> Result<Option<Entry>, Reason> {
-    let mut body = Vec::new();
-    while body.len() < lease.length() as usize {
-        let offset = body.len() as u32;
-        match wait_for(|waker| qmgr.read(lease, offset, usize::MAX, &mut body, waker)).await {
-            Ok(_) => {}
-            Err(Reason::ObjectDamaged | Reason::MessageGone) => return Ok(None),
-            Err(reason) => return Err(reason),
-        }
+    let mut body = Start::default();
+    match wait_for(|waker| body.poll_read_to(usize::MAX, qmgr, lease, waker)).await {
+        Err(Reason::ObjectDamaged | Reason::MessageGone) => Ok(None),
+        read => read.map(|()| serde_json::from_slice(&body.0).ok()),
     }
-    Ok(serde_json::from_slice(&body).ok())
 }
 
 async fn remove_all_but_last(qmgr: &Qmgr, queue: &Handle) -> Result<(), Reason> {
     let mut previous = None;
-    while let Some(lease) = next_message(qmgr, queue).await? {
+    while let Some(lease) = reading::next(qmgr, queue).await? {
         if let Some(mut needless) = previous.replace(lease)
             && wait_for(|waker| qmgr.lock(&mut needless, waker)).await
         {

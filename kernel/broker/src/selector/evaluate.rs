@@ -5,12 +5,13 @@ use alloc::vec::Vec;
 use core::cmp::Ordering;
 use core::slice;
 
-use highbar_amqp::{Head, Value};
 use highbar_queues::Reason;
 
-use super::field::{Operand, Spellings};
-use super::message::{Message, Text};
-use super::{Comparison, Expression, Operator, STEP_WORK, TextTest};
+use super::field::Spellings;
+use super::{Comparison, Expression, Operator, TextTest};
+use crate::message::properties::Operand;
+use crate::message::window::{Message, STEP_WORK, Text};
+use crate::message::{Head, Value};
 
 pub struct Evaluation<'a> {
     pub message: &'a Message<'a>,

@@ -4,44 +4,12 @@
 use alloc::borrow::Cow;
 use core::cell::OnceCell;
 
-use highbar_amqp::{Head, Timestamp, Value};
-
-use super::id;
-use super::message::Text;
-
-const PRIORITY_IF_ABSENT: u8 = 4;
-const PRIORITY_MAX: u8 = 9;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Operand<'a> {
-    /// Also the truth value "unknown".
-    #[default]
-    Null,
-    Boolean(bool),
-    /// Wide enough for both a long and a ulong.
-    Exact(i128),
-    Approximate(f64),
-    Text(Text<'a>),
-    /// It is there, but of a type that a selector cannot compare.
-    Opaque,
-}
+use crate::message::properties::Operand;
+use crate::message::window::Text;
+use crate::message::{Head, PRIORITY_IF_ABSENT, PRIORITY_MAX, Timestamp, Value, id};
 
 /// The message ID and the correlation ID as texts, made once however often they are named.
 pub type Spellings<'a> = [OnceCell<Option<Cow<'a, str>>>; 2];
-
-impl Operand<'_> {
-    /// For a value of a type with a fixed width.
-    pub fn of_fixed(value: Value<'_>) -> Self {
-        match value {
-            Value::Null => Self::Null,
-            Value::Boolean(truth) => Self::Boolean(truth),
-            Value::Timestamp(ms) => Self::Exact(ms.into()),
-            Value::Float(number) => Self::Approximate(number.into()),
-            Value::Double(number) => Self::Approximate(number),
-            other => other.integer().map_or(Self::Opaque, Self::Exact),
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {

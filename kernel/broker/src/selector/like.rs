@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use highbar_queues::Reason;
 
-use super::message::{Message, Text, WINDOW_BYTES, Window};
+use crate::message::window::{Message, Text, WINDOW_BYTES, Window};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Piece {

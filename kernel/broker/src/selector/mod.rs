@@ -6,12 +6,9 @@
 
 mod evaluate;
 mod field;
-mod id;
 mod lexer;
 mod like;
-mod message;
 mod parser;
-mod properties;
 #[cfg(test)]
 mod tests;
 
@@ -23,21 +20,19 @@ use core::fmt;
 use core::pin::pin;
 use core::task::{Context, Poll, Waker};
 
-use highbar_amqp::{Head, Value};
 use highbar_queues::Reason;
 
 use evaluate::Evaluation;
 use field::Field;
-use id::Id;
-pub use id::spelling as id_spelling;
 use like::Pattern;
-pub use message::{Message, WINDOW_BYTES};
+
+use crate::message::id::Id;
+use crate::message::window::Message;
+use crate::message::{Value, properties};
 
 pub const SELECTOR_BYTES_MAX: usize = 10 << 10;
 /// Parentheses, `NOT`s and signs inside one another.
 pub const NESTING_MAX: usize = 32;
-/// The work of visiting a node or a property, where comparing a byte is 1.
-const STEP_WORK: usize = 16;
 /// What a token takes once parsed, near enough, apart from its text.
 const TOKEN_BYTES: usize = 64;
 
@@ -143,9 +138,7 @@ impl Selector {
     /// Only a condition that is true selects: one that is unknown does not.
     pub async fn judge(&self, message: &Message<'_>) -> Result<bool, Reason> {
         message.spend(message.start.len()).await;
-        let is_whole = message.start.len() == message.length as usize;
-        // Only an ECB of our own can put what is not AMQP.
-        let Ok(Some(head)) = Head::of(message.start, is_whole, false) else { return Ok(false) };
+        let Some(head) = message.head() else { return Ok(false) };
         let properties =
             properties::find(&self.properties, head.application_properties_at, message).await?;
         let evaluation = Evaluation { message, head, spellings: Default::default(), properties };

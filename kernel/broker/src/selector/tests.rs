@@ -7,8 +7,9 @@ use core::task::{Context, Poll, Waker};
 
 use highbar_amqp::{Encode, Header, Properties, Reader, Section, Timestamp, Value};
 
-use super::message::WORK_PER_TURN;
-use super::{Id, Message, NESTING_MAX, SELECTOR_BYTES_MAX, Selector, WINDOW_BYTES, id};
+use super::{Id, Message, NESTING_MAX, SELECTOR_BYTES_MAX, Selector};
+use crate::message::id;
+use crate::message::window::{WINDOW_BYTES, WORK_PER_TURN};
 
 fn parse(text: &str) -> Selector {
     Selector::parse(text).unwrap_or_else(|error| panic!("{text}: {error}")).unwrap()

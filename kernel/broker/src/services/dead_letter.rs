@@ -6,7 +6,6 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::task::Poll;
 
-use highbar_amqp::Value;
 use highbar_queues::attribute::{ALTERED_MS, CREATED_MS, DEADQ, DLQ64, MAXMSGL};
 use highbar_queues::{
     Cause, Definition, Diversion, Handle, Kind, Lease, OpenOptions, Reason,
@@ -14,7 +13,8 @@ use highbar_queues::{
 };
 use highbar_runtime::ecb::{defer, wait_for};
 
-use super::transfer::{IfUnreadable, Mover, Parcel};
+use super::transfer::Mover;
+use crate::message::{IfUnreadable, Parcel, Value};
 use crate::system::System;
 
 pub const PREFIX: &str = "x-opt-mq-dead-";
@@ -176,7 +176,7 @@ async fn divert(system: &System, mover: &mut Mover<'_>, diversion: Diversion) ->
         None
     };
     // Every queue's diversions are behind this one, so it must not wait for the disk to mend.
-    let mut parcel = match Parcel::open_with(system, lease, IfUnreadable::Fail).await {
+    let mut parcel = match Parcel::open_with(&system.qmgr, lease, IfUnreadable::Fail).await {
         Ok(parcel) => parcel,
         Err((reason, lease)) if system.qmgr.is_unreadable(&lease) => {
             return leave(lease, &reason.to_string());

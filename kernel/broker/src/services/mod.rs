@@ -1,10 +1,8 @@
-//! What the queue manager does with messages and queues on its own account. Unlike `qmgr`, this
-//! layer knows that a message is an AMQP message.
+//! What the queue manager does with messages and queues on its own account.
 
 pub mod dead_letter;
 pub mod duplicates;
 pub mod dynamic;
-pub mod envelope;
 pub mod records;
 pub mod transfer;
 pub mod transmission;

@@ -2,97 +2,16 @@
 //! crash never loses or doubles it.
 
 use alloc::vec::Vec;
-use core::task::Poll;
 
-use highbar_queues::{
-    Body, Handle, Kind, Lease, PutOptions, Qmgr, Reason, Staged, Unit, attribute,
-};
+use highbar_queues::{Body, Handle, Kind, PutOptions, Reason, Staged, Unit, attribute};
 use highbar_runtime::ecb::{defer, wait_for};
 
-use super::envelope::{self, Start};
+use crate::message::{Parcel, routing};
 use crate::system::System;
 
 const UNIT_MESSAGES_MAX: u64 = 500;
 const UNIT_BYTES_MAX: u64 = 1 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
-
-/// A message about to be moved, with what will stand in place of its first bytes.
-pub struct Parcel {
-    pub lease: Lease,
-    pub start: Start,
-    replaced_bytes: u32,
-    expires: bool,
-    if_unreadable: IfUnreadable,
-}
-
-/// What a move does while the disk fails to read its message.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum IfUnreadable {
-    Wait,
-    /// As if it were damaged. [`Qmgr::is_unreadable`] tells the two apart.
-    Fail,
-}
-
-impl IfUnreadable {
-    fn apply<T>(
-        self,
-        read: Poll<Result<T, Reason>>,
-        qmgr: &Qmgr,
-        lease: &Lease,
-    ) -> Poll<Result<T, Reason>> {
-        let fails = self == Self::Fail && read.is_pending() && qmgr.is_unreadable(lease);
-        if fails { Poll::Ready(Err(Reason::ObjectDamaged)) } else { read }
-    }
-}
-
-impl Parcel {
-    pub async fn open(system: &System, lease: Lease) -> Result<Self, Reason> {
-        Self::open_with(system, lease, IfUnreadable::Wait).await.map_err(|(reason, _)| reason)
-    }
-
-    pub async fn open_with(
-        System { qmgr, .. }: &System,
-        lease: Lease,
-        if_unreadable: IfUnreadable,
-    ) -> Result<Self, (Reason, Lease)> {
-        let mut start = Start::default();
-        let read = wait_for(|waker| {
-            if_unreadable.apply(start.poll_read(qmgr, &lease, waker), qmgr, &lease)
-        });
-        if let Err(reason) = read.await {
-            return Err((reason, lease));
-        }
-        Ok(Self {
-            replaced_bytes: start.0.len() as u32,
-            start,
-            lease,
-            expires: true,
-            if_unreadable,
-        })
-    }
-
-    /// [`Start::front`] goes by the length of `start`, which [`Self::annotate`] changes.
-    pub fn front(&self) -> Option<highbar_amqp::Front<'_>> {
-        let is_whole = self.replaced_bytes == self.lease.length();
-        highbar_amqp::Front::of(&self.start.0, is_whole).ok()?
-    }
-
-    /// Replaces the annotations whose keys begin with `prefix`.
-    pub fn annotate(&mut self, prefix: &str, added: &[(&str, highbar_amqp::Value<'_>)]) {
-        if let Some(start) = self.front().map(|front| front.annotated(&self.start.0, prefix, added))
-        {
-            self.start.0 = start;
-        }
-    }
-
-    /// Its own fields go too, or a JMS client would drop it on arrival.
-    pub fn cancel_expiry(&mut self) {
-        self.expires = false;
-        if let Some(start) = self.front().map(|front| front.without_expiry(&self.start.0)) {
-            self.start.0 = start;
-        }
-    }
-}
 
 /// Gathers moves into units of work of a modest size.
 pub struct Mover<'a> {
@@ -149,7 +68,7 @@ impl<'a> Mover<'a> {
         }
         let mut chunk: Vec<u8> = match (target.destination(), parcel.front()) {
             (Some(destination), Some(front)) => {
-                envelope::bound_for(destination, &front, &parcel.start.0)
+                routing::bound_for(destination, &front, &parcel.start.0)
             }
             _ => parcel.start.0.clone(),
         };

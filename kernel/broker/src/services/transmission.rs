@@ -6,7 +6,6 @@
 
 use core::task::{Poll, Waker};
 
-use highbar_amqp::Front;
 use highbar_queues::{AttributeId, Kind, Place, Reason, Value};
 use highbar_runtime::ecb::Class;
 use highbar_store::layout::LaneId;
@@ -15,12 +14,6 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::system::System;
 
-/// On a message that its destination has refused: it is for the receiver's dead-letter queue.
-pub const DEAD_ANNOTATION: &str = "x-opt-mq-remote-dead";
-/// How many channels a message has crossed to reach a queue manager that passes it on.
-pub const HOPS_ANNOTATION: &str = "x-opt-mq-remote-hops";
-/// On a message with a `reply-to`: the name of the queue manager that it first left. It stays.
-pub const ORIGIN_ANNOTATION: &str = "x-opt-mq-reply-to-qmgr";
 /// The condition of a batch whose epoch a later connection has ended.
 pub const SUPERSEDED: &str = "amqp:link:stolen";
 
@@ -55,11 +48,6 @@ pub struct Tag {
     pub ends_batch: bool,
     /// The sender has every earlier outcome. After a refusal, nothing is taken until this.
     pub resumes: bool,
-}
-
-pub fn hops(front: &Front<'_>) -> u32 {
-    let hops = front.annotation(HOPS_ANNOTATION).and_then(|value| value.integer());
-    hops.and_then(|hops| hops.try_into().ok()).unwrap_or(0)
 }
 
 /// What senders know this queue manager by. It is logged, so HA and DR copies have the same.

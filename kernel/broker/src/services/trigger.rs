@@ -3,11 +3,11 @@
 use alloc::format;
 use alloc::vec::Vec;
 
-use highbar_amqp::{Encode, Header, Properties, Reader, Section, Value};
 use highbar_queues::attribute::{APPLICID, APPLTYPE, ENVRDATA, INITQ, TRIGDATA, TRIGGER, USERDATA};
 use highbar_queues::{Body, Kind, OpenOptions, PutOptions, Reason, Trigger};
 use highbar_runtime::ecb::{defer, wait_for};
 
+use crate::message::{Properties, Value, compose};
 use crate::system::System;
 
 pub(super) async fn serve(system: System) {
@@ -70,13 +70,8 @@ fn message(Trigger { queue, process, .. }: &Trigger, qmname: &str) -> Vec<u8> {
         .chain(after_type)
         .map(|(name, text, _)| (name, Value::String(text)));
     let others = [("ApplType", Value::Int(application_type)), ("QMgrName", Value::String(qmname))];
-    let fields = texts.chain(others).collect::<Vec<_>>().to_bytes();
-    let mut message = Header::default().to_bytes();
-    Properties { subject: Some("MQTRIG"), ..Properties::default() }.encode(&mut message);
-    Section::ApplicationProperties(Reader::new(&fields).read().expect("we wrote it"))
-        .encode(&mut message);
-    Section::Data(&mqtm).encode(&mut message);
-    message
+    let properties = Properties { subject: Some("MQTRIG"), ..Properties::default() };
+    compose(false, properties, &texts.chain(others).collect::<Vec<_>>(), &mqtm)
 }
 
 /// The MQAT value. DEF is UNIX, as in IBM MQ on Linux.

@@ -4,25 +4,25 @@ use alloc::boxed::Box;
 use core::task::{Poll, ready};
 
 use highbar_amqp::{
-    Attach, Coordinator, Map, Reader, ReceiverSettleMode, Role, SenderSettleMode, Source, Symbol,
-    Symbols, Target, TargetKind, Value, condition, extension,
+    Attach, Coordinator, Encode, Map, Reader, ReceiverSettleMode, Role, SenderSettleMode, Source,
+    Symbol, Symbols, Target, TargetKind, Value, condition, extension,
 };
 use highbar_broker::services::dynamic::DEFAULT_MODEL;
+use highbar_broker::services::transmission::Introduction;
+use highbar_broker::session::{
+    Action, Getter, Made, Outlet, Quoted, Receiver, Refusal, Session, no_topics,
+};
 use highbar_queues::OpenOptions;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::backup::{BACKUP_ADDRESS, Backup};
 use super::consumer::{Consumer, Origin};
 use super::context::Context;
 use super::extensions;
 use super::limits::REQUEST_BYTES_MAX;
-use super::open::{Made, no_topics};
-use super::outlet::Outlet;
+use super::link_group::{Link, LinkGroup};
 use super::producer::{Producer, Sink};
-use super::receiver::{self, Receiver};
-use super::refusal::{Quoted, Refusal};
-use super::selector::Selector;
-use super::session::{Link, Session};
-use super::settle::Action;
+use super::settle::{action_of, outcome_of};
 
 /// What our `open` offers.
 pub const CAPABILITIES: &[&str] =
@@ -33,7 +33,7 @@ const OUTCOMES: &[&str] =
 const TRANSACTION_CAPABILITIES: &[&str] =
     &["amqp:local-transactions", "amqp:multi-txns-per-ssn", "amqp:multi-ssns-per-txn"];
 
-impl Session {
+impl LinkGroup {
     /// After `Pending`, the same frame must be offered again.
     pub fn on_attach(
         &mut self,
@@ -45,7 +45,7 @@ impl Session {
         let made = if is_free { ready!(dynamic_queue(attach, context)) } else { None };
         let may_be_channel = is_free && made.is_none() && attach.role == Role::Sender;
         let receiver =
-            if may_be_channel { ready!(receiver::introduced(attach, context)) } else { None };
+            if may_be_channel { ready!(introduced(attach, &context.session)) } else { None };
         Poll::Ready(self.attach(attach, made, receiver, context))
     }
 
@@ -69,10 +69,13 @@ impl Session {
             let cause = format_args!("a link already has handle {handle}");
             return Err(Refusal::new(condition::HANDLE_IN_USE, cause));
         }
-        let position = receiver.iter().flatten().next().map(|it| it.answer_properties());
+        let position = receiver.iter().flatten().next().map(|it| {
+            let position = (Symbol(extension::POSITION), Value::Binary(it.found.as_bytes()));
+            [position, (Symbol(extension::QUEUE_MANAGER_ID), Value::Ulong(it.own_id))].to_bytes()
+        });
         let link = match attach.role {
-            _ if context.shares.links.room() == 0 => {
-                Err(Refusal::too_many("links", &context.shares.links))
+            _ if context.session.shares.links.room() == 0 => {
+                Err(Refusal::too_many("links", &context.session.shares.links))
             }
             Role::Sender => match receiver {
                 Some(receiver) => receiver.map(|it| Producer::of_channel(it, attach, context)),
@@ -89,7 +92,7 @@ impl Session {
             let cause = "the link's name and addresses do not fit the client's max-frame-size";
             return Err(Refusal::new(condition::FRAME_SIZE_TOO_SMALL, cause));
         }
-        context.shares.links.add(1);
+        context.session.shares.links.add(1);
         match link {
             Ok(mut link) => {
                 if let Link::Producer(producer) = &mut link {
@@ -122,7 +125,7 @@ fn answer<'a>(
         dynamic: asked.dynamic && name_for(Role::Receiver).is_some(),
         filter: asked.filter.filter(|_| attach.role == Role::Receiver),
         distribution_mode: asked.distribution_mode,
-        default_outcome: asked.default_outcome.map(|outcome| Action::of(outcome).outcome()),
+        default_outcome: asked.default_outcome.map(|outcome| outcome_of(action_of(outcome))),
         outcomes: if attach.role == Role::Receiver {
             Symbols::Slice(OUTCOMES)
         } else {
@@ -153,7 +156,7 @@ fn answer<'a>(
             // An outcome is final once it is sent, and some clients wait for ever to see it settled.
             (answer.role, answer.rcv_settle_mode) = (Role::Receiver, ReceiverSettleMode::First);
             answer.max_message_size = match producer.sink {
-                Sink::Queue(_) => context.system.qmgr.message_bytes_max().into(),
+                Sink::Queue(_) => context.session.system.qmgr.message_bytes_max().into(),
                 Sink::Admin | Sink::Coordinator => REQUEST_BYTES_MAX as u64,
             };
         }
@@ -166,30 +169,24 @@ fn answer<'a>(
 /// that is made on demand.
 fn dynamic_queue(attach: &Attach<'_>, context: &mut Context) -> Poll<Made> {
     let (name, options) = match (attach.role, attach.source, attach.target) {
-        (Role::Sender, _, Some(TargetKind::Node(it))) => (
-            address(it.address, it.dynamic.then_some(it.dynamic_node_properties), it.capabilities),
-            OpenOptions::OUTPUT,
-        ),
+        (Role::Sender, _, Some(TargetKind::Node(it))) => (target_address(&it), OpenOptions::OUTPUT),
         (Role::Receiver, Some(it), _)
-            if matches!(it.distribution_mode, None | Some(Symbol("move" | "copy")))
-                && Selector::of(it.filter, &context.shares).is_ok() =>
+            if extensions::search_of(it.filter, &context.session.shares).is_ok() =>
         {
-            (
-                address(
-                    it.address,
-                    it.dynamic.then_some(it.dynamic_node_properties),
-                    it.capabilities,
-                ),
-                match it.distribution_mode {
-                    Some(Symbol("copy")) => OpenOptions::BROWSE,
-                    _ => extensions::input_options(attach),
-                },
-            )
+            match it.distribution_mode {
+                Some(Symbol("copy")) => (source_address(&it), OpenOptions::BROWSE),
+                None | Some(Symbol("move")) => {
+                    (source_address(&it), extensions::input_options(attach))
+                }
+                Some(_) => return Poll::Ready(None),
+            }
         }
         _ => return Poll::Ready(None),
     };
     match name {
-        Ok(Some(name)) => context.make_for_link(name, extensions::dynamic_name(attach), options),
+        Ok(Some(name)) => {
+            context.session.make_for_link(name, extensions::dynamic_name(attach), options)
+        }
         _ => Poll::Ready(None),
     }
 }
@@ -202,18 +199,12 @@ fn producer(
     let no_target = || Refusal::new(condition::NOT_FOUND, "a sender must have a target");
     let sink = match attach.target.ok_or_else(no_target)? {
         TargetKind::Coordinator(_) => Sink::Coordinator,
-        TargetKind::Node(target) => {
-            match address(
-                target.address,
-                target.dynamic.then_some(target.dynamic_node_properties),
-                target.capabilities,
-            )? {
-                Some(ADMIN_ADDRESS) => {
-                    claim(&mut context.commands.has_sender, "sender").map(|()| Sink::Admin)?
-                }
-                address => Sink::Queue(Outlet::open(address.unwrap_or_default(), made, context)?),
+        TargetKind::Node(target) => match target_address(&target)? {
+            Some(ADMIN_ADDRESS) => {
+                claim(&mut context.commands.has_sender, "sender").map(|()| Sink::Admin)?
             }
-        }
+            name => Sink::Queue(Outlet::open(name.unwrap_or(""), made, &context.session)?),
+        },
     };
     Ok(Box::new(Producer::new(sink, attach)))
 }
@@ -224,43 +215,53 @@ fn consumer(
     context: &mut Context,
 ) -> Result<Box<Consumer>, Refusal> {
     let source = attach.source.unwrap_or_default();
-    let name = address(
-        source.address,
-        source.dynamic.then_some(source.dynamic_node_properties),
-        source.capabilities,
-    )?
-    .ok_or_else(|| Refusal::new(condition::NOT_FOUND, "a receiver's source must name a queue"))?;
+    let unnamed = || Refusal::new(condition::NOT_FOUND, "a receiver's source must name a queue");
+    let name = source_address(&source)?.ok_or_else(unnamed)?;
     if extension::find(attach.properties, "priority").is_some_and(|it| it.integer() != Some(0)) {
         return Err(Refusal::not_offered("consumer priorities"));
     }
-    let selector = Selector::of(source.filter, &context.shares)?;
-    let open = |options, context: &mut Context| {
-        let mut queue = context.open_queue(name, options, made)?;
-        selector.iter().for_each(|selector| queue.select(selector.selection()));
-        Ok::<_, Refusal>(queue)
-    };
+    let search = extensions::search_of(source.filter, &context.session.shares)?;
+    let default_action = source.default_outcome.map_or(Action::BackOut, action_of);
+    let default_action =
+        Some(default_action).filter(|_| attach.snd_settle_mode != SenderSettleMode::Settled);
+    let session = &context.session;
+    let open = |options| Getter::open((name, options, made), search, default_action, session);
     let origin = match (name, source.distribution_mode) {
         (ADMIN_ADDRESS, _) => {
             claim(&mut context.commands.has_receiver, "receiver").map(|()| Origin::Admin)?
         }
-        (BACKUP_ADDRESS, _) => Origin::Backup(Backup::start(&context.system, &context.caller)?),
-        (_, None | Some(Symbol("move"))) => {
-            Origin::Queue(open(extensions::input_options(attach), context)?)
-        }
-        (_, Some(Symbol("copy"))) => Origin::Browse(open(OpenOptions::BROWSE, context)?),
+        (BACKUP_ADDRESS, _) => Origin::Backup(Backup::start(&session.system, session.caller())?),
+        (_, None | Some(Symbol("move"))) => Origin::Queue(open(extensions::input_options(attach))?),
+        (_, Some(Symbol("copy"))) => Origin::Queue(open(OpenOptions::BROWSE)?),
         (_, Some(Symbol(other))) => {
             return Err(Refusal::not_offered("distribution modes other than move and copy")
                 .and(Quoted(other)));
         }
     };
-    let sends_settled = match origin {
-        Origin::Queue(_) => attach.snd_settle_mode == SenderSettleMode::Settled,
-        _ => attach.snd_settle_mode != SenderSettleMode::Unsettled,
+    Ok(Box::new(Consumer::new(origin, attach)))
+}
+
+/// `None` if the link is not a sender channel's.
+fn introduced(
+    attach: &Attach<'_>,
+    session: &Session,
+) -> Poll<Option<Result<Box<Receiver>, Refusal>>> {
+    let introduction = match extension::find(attach.properties, extension::INTRODUCTION) {
+        Some(Value::Binary(bytes)) => Introduction::read_from_bytes(bytes).ok(),
+        Some(_) => None,
+        None => return Poll::Ready(None),
     };
-    let default_action = source.default_outcome.map_or(Action::BackOut, Action::of);
-    let mut consumer = Box::new(Consumer::new(origin, attach, sends_settled, default_action));
-    consumer.selector = selector.map(Box::new);
-    Ok(consumer)
+    let cause = format_args!("{} must be 16 bytes", extension::INTRODUCTION);
+    let introduction = introduction.ok_or_else(|| Refusal::new(condition::INVALID_FIELD, cause))?;
+    Receiver::new(introduction, session).map(Some)
+}
+
+fn source_address<'a>(it: &Source<'a>) -> Result<Option<&'a str>, Refusal> {
+    address(it.address, it.dynamic.then_some(it.dynamic_node_properties), it.capabilities)
+}
+
+fn target_address<'a>(it: &Target<'a>) -> Result<Option<&'a str>, Refusal> {
+    address(it.address, it.dynamic.then_some(it.dynamic_node_properties), it.capabilities)
 }
 
 /// `dynamic` holds the node properties of a terminus that has that flag.

@@ -13,12 +13,12 @@ use core::pin::Pin;
 
 use highbar_amqp::{Encode, Properties, Section, Sections, condition};
 use highbar_broker::security::Caller;
+use highbar_broker::session::{Refusal, Session};
 use highbar_broker::system::System;
 use highbar_runtime::ecb::Class;
 
 use super::context::Context;
 use super::limits::COMMANDS_WAITING_MAX;
-use super::refusal::Refusal;
 
 /// Runs a command and gives its reply. The command processor is a layer above this one.
 pub type Interpreter = fn(System, Rc<Caller>, String) -> Pin<Box<dyn Future<Output = String>>>;
@@ -71,14 +71,6 @@ impl Commands {
 }
 
 impl Context {
-    pub fn charge_request(&mut self, bytes: usize) -> Result<(), Refusal> {
-        if bytes > self.shares.buffer_bytes.room().max(self.shares.batch_bytes() / 4) {
-            return Err(Refusal::over_limit("connections have used up their buffers: try again"));
-        }
-        self.shares.buffer_bytes.add(bytes);
-        Ok(())
-    }
-
     pub fn take_command(&mut self, message: &[u8]) -> Result<(), Refusal> {
         if !self.commands.has_receiver {
             let cause = "attach a receiver to $admin, for the replies, before sending a command";
@@ -96,7 +88,7 @@ impl Context {
             Refusal::new(condition::DECODE_ERROR, "a command must be an amqp-value string")
                 .and(error)
         })?;
-        self.charge_request(message.len())?;
+        self.session.charge_buffer(message.len())?;
         let reply = Properties { correlation_id, ..Properties::default() }.to_bytes();
         self.commands.waiting.push_back(Command { text: text.into(), reply });
         Ok(())
@@ -109,21 +101,21 @@ impl Context {
         else {
             return true;
         };
+        let Session { system, shares, waker, .. } = &self.session;
         // A reply can be of any length, and is charged only when it exists.
-        if self.shares.buffer_bytes.is_overdrawn() {
+        if shares.buffer_bytes.is_overdrawn() {
             return false;
         }
         let slot = Rc::new(RefCell::new(None));
-        let (mut reply, waker, finished) =
-            (command.reply.clone(), self.waker.clone(), slot.clone());
+        let (mut reply, waker, finished) = (command.reply.clone(), waker.clone(), slot.clone());
         let answer =
-            (self.interpreter)(self.system.clone(), self.caller.clone(), command.text.clone());
+            (self.interpreter)(system.clone(), self.session.caller().clone(), command.text.clone());
         let work = async move {
             Section::encode_value(&answer.await.as_str(), &mut reply);
             finished.replace(Some(reply));
             waker.wake();
         };
-        let started = self.system.ecbs.create(Class::Client, "command", work).is_ok();
+        let started = system.ecbs.create(Class::Client, "command", work).is_ok();
         if started {
             self.commands.waiting.pop_front();
             self.commands.running = Some(slot);

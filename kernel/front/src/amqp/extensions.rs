@@ -1,14 +1,13 @@
-//! What the MQI needs and AMQP has no field for. It travels as link and flow properties.
-
-use alloc::boxed::Box;
+//! What the MQI needs and AMQP has no field for. It travels as link and flow properties, and in
+//! filters.
 
 use highbar_amqp::extension::find as property;
-use highbar_amqp::{Attach, Flow, Map, Value, condition, extension};
-use highbar_queues::{Handle, OpenOptions};
+use highbar_amqp::{Attach, Flow, Map, SELECTOR_FILTER, Value, condition, extension};
+use highbar_broker::session::{Getter, Quoted, Refusal, Search, Shares};
+use highbar_queues::OpenOptions;
 
-use super::quota::Shares;
-use super::refusal::Refusal;
-use super::selector::Selector;
+const DESCRIPTORS: [Value<'_>; 2] =
+    [Value::Ulong(SELECTOR_FILTER), Value::Symbol("apache.org:selector-filter:string")];
 
 pub fn is_set(properties: Option<Map<'_>>, key: &str) -> bool {
     property(properties, key) == Some(Value::Boolean(true))
@@ -35,25 +34,49 @@ pub fn checks_outcomes(attach: &Attach<'_>) -> bool {
 }
 
 /// Lets one link serve gets that each look for something else, as those of an MQI handle do.
-pub fn search_anew(
-    flow: &Flow<'_>,
-    queue: &mut Handle,
-    selector: &mut Option<Box<Selector>>,
-    shares: &Shares,
-) -> Result<(), Refusal> {
+pub fn search_anew(flow: &Flow<'_>, getter: &mut Getter, shares: &Shares) -> Result<(), Refusal> {
     if let Some(filters) = property(flow.properties, extension::FILTER) {
         let Value::Map(filters) = filters else {
             let cause = format_args!("{} must be a filter set", extension::FILTER);
             return Err(Refusal::new(condition::INVALID_FIELD, cause));
         };
-        *selector = Selector::of(Some(filters), shares)?.map(Into::into);
-        queue.reselect(selector.as_ref().map(|selector| selector.selection()));
+        getter.search_for(search_of(Some(filters), shares)?);
     }
     if is_set(flow.properties, extension::REWIND) {
-        queue.rewind();
+        getter.queue.rewind();
     }
     if flow.properties.is_some() {
-        queue.set_repeating(is_set(flow.properties, extension::REPEAT));
+        getter.queue.set_repeating(is_set(flow.properties, extension::REPEAT));
     }
     Ok(())
+}
+
+/// `None` if the filters ask for nothing.
+pub fn search_of(filters: Option<Map<'_>>, shares: &Shares) -> Result<Option<Search>, Refusal> {
+    Search::of(selector_in(filters.unwrap_or_default())?.unwrap_or_default(), shares)
+}
+
+fn selector_in(filters: Map<'_>) -> Result<Option<&str>, Refusal> {
+    let malformed = |fault| Refusal::new(condition::DECODE_ERROR, fault).and("in source.filter");
+    let mut found = None;
+    for filter in filters {
+        let (key, filter) = filter.map_err(malformed)?;
+        let text = match filter {
+            Value::Null => continue,
+            Value::Described(filter)
+                if DESCRIPTORS.contains(&filter.descriptor().map_err(malformed)?) =>
+            {
+                filter.value().map_err(malformed)?
+            }
+            _ => Value::Null,
+        };
+        let Value::String(text) = text else {
+            let name = if let Value::Symbol(key) | Value::String(key) = key { key } else { "" };
+            return Err(Refusal::not_offered("filters other than selectors").and(Quoted(name)));
+        };
+        if found.replace(text).is_some() {
+            return Err(Refusal::not_offered("two selectors on one link").and("join them by AND"));
+        }
+    }
+    Ok(found)
 }

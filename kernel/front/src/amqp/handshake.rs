@@ -11,9 +11,9 @@ use core::task::{self, Poll, ready};
 use highbar_amqp::frame::{AMQP_PROTOCOL, Frame, HEAD_BYTES, Layer, SASL_PROTOCOL};
 use highbar_amqp::{Sasl, SaslChallenge, SaslMechanisms, SaslOutcome, Symbols, condition};
 use highbar_broker::security::{NAME_BYTES_MAX, PASSWORD_NEEDS_TLS, subject};
+use highbar_broker::session::{Quoted, Refusal, Session};
 
 use super::context::Context;
-use super::refusal::{Quoted, Refusal};
 
 const TLS_PROTOCOL: [u8; HEAD_BYTES] = *b"AMQP\x02\x01\x00\x00";
 
@@ -48,7 +48,7 @@ impl Handshake {
                 Err(Refusal::new(condition::FRAMING_ERROR, "it did not use TLS (amqps://)"))
             }
             (Self::FirstHeader, SASL_PROTOCOL) => {
-                let mechanisms = Symbols::Slice(mechanisms(context));
+                let mechanisms = Symbols::Slice(mechanisms(&context.session));
                 context.output.raw(&SASL_PROTOCOL);
                 context.output.sasl(&SaslMechanisms { mechanisms });
                 Ok(Self::SaslInit)
@@ -79,11 +79,13 @@ impl Handshake {
             }
             Ok(_) => SaslOutcome::OK,
             // An outcome answers an attempt to sign in, which such a frame is not.
-            Err(ref it) if it.is(condition::ILLEGAL_STATE) || it.is(condition::DECODE_ERROR) => {
+            Err(ref it)
+                if matches!(it.condition, condition::ILLEGAL_STATE | condition::DECODE_ERROR) =>
+            {
                 return Poll::Ready(next);
             }
             // Its users may be behind the active's, and a client that is told "no" stops trying.
-            Err(_) if !context.system.replica.is_serving() => SaslOutcome::TRY_LATER,
+            Err(_) if !context.session.system.replica.is_serving() => SaslOutcome::TRY_LATER,
             Err(_) => SaslOutcome::AUTHENTICATION_FAILED,
         };
         context.output.sasl(&SaslOutcome { code, additional_data: None });
@@ -93,13 +95,12 @@ impl Handshake {
     fn authenticate(self, frame: &Frame<'_>, context: &mut Context) -> Poll<Result<Self, Refusal>> {
         let (sasl, _) =
             frame.decode().map_err(|error| Refusal::new(condition::DECODE_ERROR, error))?;
+        let Session { system, applicant, .. } = &context.session;
         let checked = match (self, frame.layer, sasl) {
             (Self::SaslInit, Layer::Sasl, Sasl::Init(init)) => {
                 match (init.mechanism.0, init.initial_response.unwrap_or_default()) {
                     ("ANONYMOUS", _) => Ok(()),
-                    ("PLAIN", _)
-                        if !context.system.security.takes_password_from(&context.applicant) =>
-                    {
+                    ("PLAIN", _) if !system.security.takes_password_from(applicant) => {
                         Err(unauthorized(PASSWORD_NEEDS_TLS))
                     }
                     ("PLAIN", []) => return Poll::Ready(Ok(Self::PlainResponse)),
@@ -122,7 +123,7 @@ impl Handshake {
 
 /// In order of preference. Clients take EXTERNAL whenever it is offered, even if they have a
 /// password that would do better. One that is not offered PLAIN keeps its password to itself.
-fn mechanisms(Context { system, applicant, .. }: &Context) -> &'static [&'static str] {
+fn mechanisms(Session { system, applicant, .. }: &Session) -> &'static [&'static str] {
     let security = &system.security;
     if security.knows_certificate(applicant) {
         &["EXTERNAL", "PLAIN", "ANONYMOUS"]
@@ -141,7 +142,7 @@ fn unauthorized(cause: &str) -> Refusal {
 }
 
 fn external(wanted_user: &[u8], context: &Context) -> Result<(), Refusal> {
-    let subject = context.applicant.subject();
+    let subject = context.session.applicant.subject();
     let subject =
         subject.ok_or_else(|| unauthorized("SASL EXTERNAL needs a client certificate"))?;
     if wanted_user.is_empty()
@@ -158,21 +159,22 @@ fn plain(response: &[u8], context: &mut Context) -> Poll<Result<(), Refusal>> {
     else {
         return Poll::Ready(Err(unauthorized("malformed SASL PLAIN response")));
     };
-    let security = &context.system.security;
+    let Session { system, applicant, waker, .. } = &mut context.session;
+    let security = &system.security;
     if context.login.is_none() && !security.has_users() {
-        security.pass_over_password(&context.applicant);
+        security.pass_over_password(applicant);
         return Poll::Ready(Ok(()));
     }
     if !wanted_user.is_empty() && wanted_user != user {
         return Poll::Ready(Err(unauthorized("SASL PLAIN asked to act as another user")));
     }
     let login = context.login.get_or_insert_with(|| {
-        let (security, address) = (security.clone(), context.applicant.address);
+        let (security, address) = (security.clone(), applicant.address);
         let user = str::from_utf8(user).ok().filter(|user| user.len() <= NAME_BYTES_MAX);
         let (user, password) = (Rc::<str>::from(user.unwrap_or_default()), password.to_vec());
         Box::pin(async move { security.log_in(&user, &password, address).await.then_some(user) })
     });
-    let user = ready!(login.as_mut().poll(&mut task::Context::from_waker(&context.waker)));
-    (context.login, context.applicant.logged_in_as) = (None, user.clone());
+    let user = ready!(login.as_mut().poll(&mut task::Context::from_waker(waker)));
+    (context.login, applicant.logged_in_as) = (None, user.clone());
     Poll::Ready(user.map(drop).ok_or_else(|| unauthorized("its user name or password is wrong")))
 }

@@ -3,24 +3,23 @@
 use alloc::boxed::Box;
 use core::task::{Poll, ready};
 
-use highbar_amqp::{Attach, Flow, Transfer, condition};
-use highbar_queues::{Body, PutOptions, Reason};
+use highbar_amqp::{Attach, Encode, Flow, Symbol, Transfer, Value, condition};
+use highbar_broker::session::{
+    NumberedUnit, Outlet, Parts, Receiver, Refusal, Session, TransactionId,
+};
 
-use super::arrival::Arrival;
-use super::content::Content;
 use super::context::Context;
+use super::coordinator;
 use super::limits::{
     COMMANDS_WAITING_MAX, MESSAGE_BYTES_PER_S_LEAST, MESSAGE_PAUSE_NS, PRODUCER_CREDIT, RECHECK_NS,
     SECOND_NS, STALL_NS,
 };
-use super::numbered::{self, Work};
-use super::outlet::{Outlet, Target};
+use super::link_group::Window;
 use super::receipt::{Answer, Receipt, Terms};
-use super::receiver::{self, Receiver};
-use super::refusal::{Refusal, TAG_BYTES_MAX};
 use super::replies::Verdict;
-use super::session::Window;
-use super::transaction::{self, TransactionId};
+
+/// The standard's limit on a delivery tag.
+const TAG_BYTES_MAX: usize = 32;
 
 pub enum Sink {
     Queue(Outlet),
@@ -35,7 +34,7 @@ pub struct Producer {
     credit: u32,
     partial: Option<Box<Partial>>,
     /// A numbered message of one frame, while its commit waits.
-    held: Option<Box<Work>>,
+    held: Option<Box<NumberedUnit>>,
 }
 
 /// A message that comes in several frames.
@@ -43,7 +42,7 @@ struct Partial {
     receipt: Receipt,
     tag: heapless::Vec<u8, TAG_BYTES_MAX>,
     /// Once it is refused, the rest of it is dropped as it arrives.
-    content: Result<Content, Refusal>,
+    content: Result<Parts, Refusal>,
     /// The last frame is in `content`, and the put must be tried again.
     is_whole: bool,
     last_frame_ns: u64,
@@ -52,8 +51,11 @@ struct Partial {
 }
 
 impl Sink {
+    /// Names the message that a refusal is about, as a relay must.
     fn explain(&self, refusal: Refusal, tag: &[u8]) -> Refusal {
-        if let Self::Queue(Outlet::Relay { .. }) = self { refusal.about(tag) } else { refusal }
+        let Self::Queue(Outlet::Relay { .. }) = self else { return refusal };
+        let tag = Value::Binary(&tag[..tag.len().min(TAG_BYTES_MAX)]);
+        refusal.with_info(&[(Symbol("delivery-tag"), tag)].to_bytes())
     }
 }
 
@@ -75,7 +77,7 @@ impl Producer {
         attach: &Attach<'_>,
         context: &mut Context,
     ) -> Box<Self> {
-        context.receiver = Some(receiver);
+        (context.session.receiver, context.batch_start) = (Some(receiver), None);
         let outlet = Outlet::Relay { open: Default::default(), series: None, is_channel: true };
         let mut producer = Box::new(Self::new(Sink::Queue(outlet), attach));
         producer.terms.is_channel = true;
@@ -114,7 +116,7 @@ impl Producer {
             Sink::Admin if self.partial.is_some() => return,
             Sink::Admin => COMMANDS_WAITING_MAX.saturating_sub(context.commands.waiting()),
             Sink::Queue(outlet) if self.credit < PRODUCER_CREDIT / 2 => {
-                outlet.credit_allowed(context).min(PRODUCER_CREDIT)
+                outlet.credit_allowed(&context.session).min(PRODUCER_CREDIT)
             }
             _ => PRODUCER_CREDIT,
         };
@@ -153,32 +155,22 @@ impl Producer {
             self.partial = Some(Box::new(Partial {
                 receipt,
                 tag: tag.iter().copied().take(TAG_BYTES_MAX).collect(),
-                content: admitted.map(|()| Content::default()),
+                content: admitted.map(|()| Parts::default()),
                 is_whole: false,
-                last_frame_ns: context.now_ns,
-                overdue_ns: context.now_ns + STALL_NS,
+                last_frame_ns: context.session.now_ns,
+                overdue_ns: context.session.now_ns + STALL_NS,
             }));
             return self.on_part(transfer, payload, context);
         }
-        let check = |()| context.scanner.check(payload).map_err(Refusal::malformed_message);
-        let verdict = match (admitted.and_then(check), &mut self.sink) {
-            (Ok(header), Sink::Queue(outlet)) => {
-                match ready!(Arrival::of(payload, true, outlet, context))
-                    .map(Option::unwrap_or_default)
-                {
-                    Ok((arrival, stored)) => {
-                        let whole = Whole {
-                            target: outlet.current(),
-                            options: arrival.put_options(header, &context.scanner),
-                            number: arrival.number,
-                            body: Body::Bytes(&stored),
-                        };
-                        ready!(put(whole, receipt, &mut self.held, context))
-                    }
-                    Err(refusal) => Err(refusal),
-                }
+        let session = &mut context.session;
+        let verdict = match (admitted, &mut self.sink) {
+            (Ok(()), Sink::Queue(outlet)) => {
+                let put = session.put(outlet, payload, receipt.syncpoint(), &mut self.held);
+                ready!(put).map(|()| Some(Verdict::Accepted))
             }
-            (Ok(_), sink) => request(sink, payload, receipt, context),
+            (Ok(()), sink) => session
+                .check_message(payload)
+                .and_then(|_| request(sink, payload, receipt, context)),
             (Err(refusal), _) => Err(refusal),
         };
         self.held = None;
@@ -208,11 +200,13 @@ impl Producer {
         }
         let verdict = partial.take(&mut self.sink, payload, transfer.more, context);
         let earned_ns = payload.len() as u64 * SECOND_NS / MESSAGE_BYTES_PER_S_LEAST;
-        partial.last_frame_ns = context.now_ns;
+        partial.last_frame_ns = context.session.now_ns;
         partial.overdue_ns = match verdict {
-            Poll::Ready(_) => (partial.overdue_ns + earned_ns).min(context.now_ns + STALL_NS),
+            Poll::Ready(_) => {
+                (partial.overdue_ns + earned_ns).min(context.session.now_ns + STALL_NS)
+            }
             // It is we who are slow.
-            Poll::Pending => context.now_ns + STALL_NS,
+            Poll::Pending => context.session.now_ns + STALL_NS,
         };
         let Some(verdict) = ready!(verdict) else { return Poll::Ready(Ok(())) };
         let verdict = verdict.map_err(|refusal| self.sink.explain(refusal, &partial.tag));
@@ -224,7 +218,7 @@ impl Producer {
     pub fn buffer_bytes(&self) -> usize {
         let content = self.partial.as_ref().and_then(|partial| partial.content.as_ref().ok());
         let relayed = if let Sink::Queue(outlet) = &self.sink { outlet.buffer_bytes() } else { 0 };
-        content.map_or(0, Content::buffer_bytes) + relayed
+        content.map_or(0, Parts::buffer_bytes) + relayed
     }
 
     /// The unit of work that a half-sent message belongs to.
@@ -234,11 +228,10 @@ impl Producer {
 
     /// A unit of work must not commit without a message that was cut off.
     pub fn wind_up(&self, context: &mut Context) {
-        context.receiver.take_if(|_| self.terms.is_channel);
+        context.session.receiver.take_if(|_| self.terms.is_channel);
         if let Some(id) = self.unfinished_in() {
-            context
-                .transactions
-                .doom(id, &Refusal::illegal("a link ended in the middle of a message"));
+            let cause = Refusal::illegal("a link ended in the middle of a message");
+            context.session.transactions.doom(id, &cause);
         }
     }
 
@@ -256,11 +249,11 @@ impl Producer {
         let Some(partial) = self.partial.as_ref().filter(|partial| partial.content.is_ok()) else {
             return Ok(match &mut self.sink {
                 // A relay that is held must not forget the queue that holds it.
-                Sink::Queue(outlet) if self.credit > 0 => outlet.close_idle(context.now_ns),
+                Sink::Queue(outlet) if self.credit > 0 => outlet.close_idle(context.session.now_ns),
                 _ => u64::MAX,
             });
         };
-        let Context { now_ns, ref shares, .. } = *context;
+        let Session { now_ns, ref shares, .. } = context.session;
         if now_ns < partial.overdue_ns {
             return Ok(partial.overdue_ns);
         }
@@ -290,8 +283,11 @@ impl Partial {
         more: bool,
         context: &mut Context,
     ) -> Poll<Option<Answer>> {
-        if let (Ok(content), false) = (&mut self.content, self.is_whole)
-            && let Err(refusal) = ready!(content.append(sink, payload, more, context))
+        if let (Ok(parts), false) = (&mut self.content, self.is_whole)
+            && let Err(refusal) = match sink {
+                Sink::Queue(outlet) => ready!(context.session.stage(outlet, parts, payload, more)),
+                _ => context.session.gather(parts, payload),
+            }
         {
             self.content = Err(refusal);
         }
@@ -300,68 +296,17 @@ impl Partial {
             return Poll::Ready(None);
         }
         self.is_whole = true;
-        let content = match &mut self.content {
-            Ok(content) => content,
-            Err(refusal) => return Poll::Ready(Some(Err(refusal.clone()))),
-        };
-        Poll::Ready(Some(match (content.scanner.finish(), &*sink) {
-            (Ok(header), Sink::Queue(outlet)) => {
-                let arrival = content.arrival.unwrap_or_default();
-                let whole = Whole {
-                    target: outlet.current(),
-                    options: arrival.put_options(header, &content.scanner),
-                    number: arrival.number,
-                    body: Body::Staged(&mut content.staged),
-                };
-                ready!(put(whole, self.receipt, &mut content.held, context))
+        Poll::Ready(Some(match (&mut self.content, &*sink) {
+            (Ok(parts), Sink::Queue(outlet)) => {
+                let put = context.session.put_parts(outlet, parts, self.receipt.syncpoint());
+                ready!(put).map(|()| Some(Verdict::Accepted))
             }
-            (Ok(_), _) => request(sink, &content.request, self.receipt, context),
-            (Err(error), _) => Err(Refusal::malformed_message(error)),
+            (Ok(parts), _) => {
+                parts.request().and_then(|it| request(sink, it, self.receipt, context))
+            }
+            (Err(refusal), _) => Err(refusal.clone()),
         }))
     }
-}
-
-/// A message for a queue, once all of it has come.
-struct Whole<'a> {
-    target: &'a Target,
-    options: PutOptions,
-    number: Option<u64>,
-    body: Body<'a>,
-}
-
-#[inline]
-fn put(
-    Whole { target: Target { queue, series }, ref options, number, body }: Whole<'_>,
-    receipt: Receipt,
-    held: &mut Option<Box<Work>>,
-    context: &mut Context,
-) -> Poll<Answer> {
-    if body.len() > options.envelope_bytes as usize + context.message_bytes_max as usize {
-        return Poll::Ready(Err(Reason::MessageTooBigForChannel.into()));
-    }
-    if let Some(tag) = receipt.tag {
-        return receiver::put(tag, (queue, options), body, context).map_ok(|()| None);
-    }
-    if let (Some(series), Some(number)) = (series, number) {
-        let put = numbered::Put { queue, options, series, number };
-        ready!(put.carry_out(body, receipt.transaction, held, context))?;
-        return Poll::Ready(Ok(Some(Verdict::Accepted)));
-    }
-    let Context { system, transactions, replies, shares, waker, now_ns, .. } = context;
-    let bytes = body.len();
-    match receipt.transaction {
-        None => {
-            let options = PutOptions { after: Some(replies.latest_ticket()), ..*options };
-            replies.after(ready!(system.qmgr.put(queue, &options, body, waker))?);
-        }
-        Some(id) => {
-            let held =
-                system.qmgr.put_in(&mut transactions.work(id)?.unit, queue, options, body, waker);
-            ready!(shares.note_if_waiting(held, *now_ns))?;
-        }
-    }
-    queue.count_put(bytes, *now_ns);
-    Poll::Ready(Ok(Some(Verdict::Accepted)))
 }
 
 fn request(sink: &Sink, message: &[u8], receipt: Receipt, context: &mut Context) -> Answer {
@@ -369,7 +314,7 @@ fn request(sink: &Sink, message: &[u8], receipt: Receipt, context: &mut Context)
         _ if receipt.transaction.is_some() => {
             Err(Refusal::not_offered("requests inside a transaction"))
         }
-        Sink::Coordinator => transaction::on_request(message, receipt, context),
+        Sink::Coordinator => coordinator::on_request(message, receipt, context),
         _ => context.take_command(message).map(|()| Some(Verdict::Accepted)),
     }
 }

@@ -4,12 +4,11 @@ use alloc::boxed::Box;
 
 use highbar_amqp::{Attach, DeliveryState, ReceiverSettleMode, Role, Transfer, condition};
 use highbar_broker::services::transmission::Tag;
+use highbar_broker::session::{Refusal, Syncpoint, TransactionId};
 
 use super::context::Context;
 use super::extensions;
-use super::refusal::Refusal;
 use super::replies::{Settlement, Verdict};
-use super::transaction::TransactionId;
 
 /// `None` if the answer comes later.
 pub type Answer = Result<Option<Verdict>, Refusal>;
@@ -90,17 +89,23 @@ impl Receipt {
     /// Takes note of a frame's transaction. An error refuses only this message.
     #[inline]
     pub fn admit(&mut self, transfer: &Transfer<'_>, context: &Context) -> Result<(), Refusal> {
-        if self.tag.zip(context.receiver.as_ref()).is_some_and(|(tag, it)| it.passes_over(tag)) {
+        let receiver = context.session.receiver.as_ref();
+        if self.tag.zip(receiver).is_some_and(|(tag, it)| it.passes_over(tag)) {
             return Err(Refusal::illegal("an earlier message was refused"));
         }
         if let Some(DeliveryState::Transactional(state)) = &transfer.state {
-            self.transaction = Some(context.transactions.find(state.txn_id)?);
+            self.transaction = Some(context.session.transactions.find(state.txn_id)?);
         }
         match self.format {
             _ if transfer.resume => Err(Refusal::not_offered("resumed deliveries")),
             0 => Ok(()),
             other => Err(Refusal::not_offered("message formats other than 0").and(other)),
         }
+    }
+
+    pub fn syncpoint(&self) -> Syncpoint {
+        let transaction = self.transaction.map_or(Syncpoint::None, Syncpoint::Transaction);
+        self.tag.map_or(transaction, Syncpoint::Batch)
     }
 
     /// Whether a refusal has neither an outcome nor a failed commit to travel in.
@@ -113,16 +118,24 @@ impl Receipt {
     /// Returns a refusal that must end the link.
     #[inline]
     pub fn answer(self, answer: Answer, context: &mut Context) -> Result<(), Refusal> {
-        if let Some((tag, receiver)) = self.tag.zip(context.receiver.as_mut()) {
-            if let Some((first, verdict)) = receiver.answer(self.id, tag, answer) {
-                context.replies.settle(self.settlement(first, verdict));
-            }
+        if let Some((tag, receiver)) = self.tag.zip(context.session.receiver.as_mut()) {
+            let first = *context.batch_start.get_or_insert(self.id);
+            let is_passed_over = receiver.passes_over(tag);
+            receiver.conclude(tag, answer.is_err());
+            let verdict = match answer {
+                Ok(_) if !tag.ends_batch => return Ok(()),
+                Ok(_) => Verdict::Accepted,
+                Err(_) if is_passed_over => Verdict::Released,
+                Err(refusal) => Verdict::Rejected(Some(Box::new(refusal))),
+            };
+            context.batch_start = None;
+            context.reply(self.settlement(first, verdict));
             return Ok(());
         }
         if let (Err(refusal), Some(id)) = (&answer, self.transaction)
             && (self.presettled || !self.terms.checks_outcomes)
         {
-            context.transactions.doom(id, refusal);
+            context.session.transactions.doom(id, refusal);
         }
         let verdict = match answer {
             Err(refusal) if self.refusal_ends_link() => return Err(refusal),
@@ -131,7 +144,7 @@ impl Receipt {
             Ok(Some(verdict)) => verdict,
             Err(refusal) => Verdict::Rejected(Some(Box::new(refusal))),
         };
-        context.replies.settle(self.settlement(self.id, verdict));
+        context.reply(self.settlement(self.id, verdict));
         Ok(())
     }
 

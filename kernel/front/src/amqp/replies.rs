@@ -1,6 +1,6 @@
 //! What the peer may be told only once the recovery log has caught up.
 //!
-//! Replies go out in order, and each waits for every ticket that the connection has drawn before
+//! Replies go out in order, and each waits for every ticket that the session has drawn before
 //! it. So no frame ever implies that something is safe before it is.
 
 use alloc::boxed::Box;
@@ -8,14 +8,14 @@ use alloc::collections::VecDeque;
 use core::task::{Poll, Waker};
 
 use highbar_amqp::{
-    Accepted, Close, Declared, DeliveryState, Detach, Disposition, End, Modified, Outcome,
-    Rejected, Released, Role, TransactionalState,
+    Accepted, Close, Declared, DeliveryState, Detach, Disposition, End, Error, Modified, Outcome,
+    Reader, Rejected, Released, Role, TransactionalState,
 };
+use highbar_broker::session::{Refusal, TransactionId};
 use highbar_queues::{Qmgr, Reason, Ticket};
 
+use super::context::Context;
 use super::output::Output;
-use super::refusal::Refusal;
-use super::transaction::TransactionId;
 
 /// An empty queue keeps room for this many.
 const IDLE_CAPACITY: usize = 4;
@@ -42,7 +42,7 @@ pub struct Settlement {
 
 pub enum Ending {
     Link { channel: u16, handle: u32, closed: bool },
-    Session { channel: u16 },
+    LinkGroup { channel: u16 },
     Connection,
 }
 
@@ -54,8 +54,26 @@ enum Reply {
 #[derive(Default)]
 pub struct Replies {
     queue: VecDeque<(Ticket, Reply)>,
-    latest_ticket: Ticket,
     endings: usize,
+}
+
+impl Context {
+    pub fn reply(&mut self, settlement: Settlement) {
+        // Joining a range that has an earlier ticket would hold that range back.
+        if let Some((ticket, Reply::Settlement(earlier))) = self.replies.queue.back_mut()
+            && *ticket == self.session.ticket
+            && earlier.absorb(&settlement)
+        {
+            return;
+        }
+        self.replies.queue.push_back((self.session.ticket, Reply::Settlement(settlement)));
+    }
+
+    pub fn end(&mut self, ending: Ending, refusal: Option<Refusal>) {
+        self.replies.endings += 1;
+        let reply = Reply::Ending(ending, refusal.map(Box::new));
+        self.replies.queue.push_back((self.session.ticket, reply));
+    }
 }
 
 impl Replies {
@@ -66,31 +84,6 @@ impl Replies {
     /// While this holds no input is taken, so a handle or channel cannot be used again early.
     pub fn has_ending(&self) -> bool {
         self.endings > 0
-    }
-
-    /// Makes every later reply wait for `ticket`.
-    pub fn after(&mut self, ticket: Ticket) {
-        self.latest_ticket = self.latest_ticket.max(ticket);
-    }
-
-    pub fn latest_ticket(&self) -> Ticket {
-        self.latest_ticket
-    }
-
-    pub fn settle(&mut self, settlement: Settlement) {
-        // Joining a range that has an earlier ticket would hold that range back.
-        if let Some((ticket, Reply::Settlement(earlier))) = self.queue.back_mut()
-            && *ticket == self.latest_ticket
-            && earlier.absorb(&settlement)
-        {
-            return;
-        }
-        self.queue.push_back((self.latest_ticket, Reply::Settlement(settlement)));
-    }
-
-    pub fn end(&mut self, ending: Ending, refusal: Option<Refusal>) {
-        self.endings += 1;
-        self.queue.push_back((self.latest_ticket, Reply::Ending(ending, refusal.map(Box::new))));
     }
 
     /// Writes the replies that are due, until the output holds `answer_bytes_max` of answers.
@@ -149,7 +142,7 @@ impl Settlement {
             Verdict::Released => self.state(Outcome::Released(Released {})),
             Verdict::Modified => self.state(Outcome::Modified(Modified::default())),
             Verdict::Rejected(refusal) => {
-                let error = refusal.as_deref().map(Refusal::error);
+                let error = refusal.as_deref().map(error_of);
                 self.state(Outcome::Rejected(Rejected { error }))
             }
         };
@@ -174,13 +167,18 @@ impl Settlement {
 
 impl Ending {
     fn write(&self, refusal: Option<&Refusal>, output: &mut Output) {
-        let error = refusal.map(Refusal::error);
+        let error = refusal.map(error_of);
         match *self {
             Self::Link { channel, handle, closed } => {
                 output.frame(channel, &Detach { handle, closed, error });
             }
-            Self::Session { channel } => output.frame(channel, &End { error }),
+            Self::LinkGroup { channel } => output.frame(channel, &End { error }),
             Self::Connection => output.frame(0, &Close { error }),
         }
     }
+}
+
+fn error_of(refusal: &Refusal) -> Error<'_> {
+    let info = refusal.info.as_ref().and_then(|info| Reader::new(info).read().ok());
+    Error { info, ..Error::new(refusal.condition, &refusal.description) }
 }

@@ -1,4 +1,4 @@
-//! What becomes of a message once a consumer has it.
+//! A consumer's dispositions, as outcomes for the session.
 
 use alloc::format;
 use alloc::rc::Rc;
@@ -7,88 +7,35 @@ use alloc::vec::Vec;
 use highbar_amqp::{
     Accepted, DeliveryState, Disposition, Error, Modified, Outcome, Rejected, Released, Role,
 };
-use highbar_queues::Lease;
+use highbar_broker::session::{Action, Delivery, Parting, Refusal, TransactionId};
 
 use super::context::Context;
-use super::limits::DECLINES_COUNTED_MAX;
-use super::refusal::Refusal;
+use super::link_group::{Link, LinkGroup};
 use super::replies::{Settlement, Verdict};
-use super::session::{Link, Session};
-use super::transaction::TransactionId;
 
 /// Of a consumer's error, in a dead letter.
 const WORDS_BYTES_MAX: usize = 400;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Action {
-    Remove,
-    /// To the backout queue, or the dead-letter queue.
-    Reject,
-    /// Back to its place, as though it had not been delivered.
-    Release,
-    /// Back to its place, with one more failed delivery.
-    BackOut,
+pub fn parting_of(error: Option<Error<'_>>) -> Parting {
+    if error.is_some() { Parting::Lost } else { Parting::Orderly }
 }
 
-/// Why deliveries will get no outcome.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Parting {
-    /// The peer leaves in good order, so it had only prefetched them.
-    Orderly,
-    /// We end the link, whatever the peer was doing.
-    Interrupted,
-    /// The peer has died, hung or reported an error. One of them may be the cause.
-    Lost,
-}
-
-impl Parting {
-    pub fn by_peer(error: Option<Error<'_>>) -> Self {
-        if error.is_some() { Self::Lost } else { Self::Orderly }
+pub fn action_of(outcome: Outcome<'_>) -> Action {
+    match outcome {
+        Outcome::Accepted(_) => Action::Remove,
+        Outcome::Rejected(_) => Action::Reject,
+        Outcome::Modified(Modified { delivery_failed: true, .. }) => Action::BackOut,
+        Outcome::Modified(_) | Outcome::Released(_) => Action::Release,
     }
 }
 
-pub struct Unsettled {
-    pub handle: u32,
-    lease: Lease,
-    default_action: Action,
-    /// What the peer has asked for if a transaction commits.
-    retirement: Option<(TransactionId, Action)>,
-    /// If it comes back, nothing is counted or remembered.
-    is_excused: bool,
-}
-
-impl Action {
-    pub fn of(outcome: Outcome<'_>) -> Self {
-        match outcome {
-            Outcome::Accepted(_) => Self::Remove,
-            Outcome::Rejected(_) => Self::Reject,
-            Outcome::Modified(Modified { delivery_failed: true, .. }) => Self::BackOut,
-            Outcome::Modified(_) | Outcome::Released(_) => Self::Release,
-        }
-    }
-
-    pub fn outcome(self) -> Outcome<'static> {
-        match self {
-            Self::Remove => Outcome::Accepted(Accepted {}),
-            Self::Reject => Outcome::Rejected(Rejected { error: None }),
-            Self::Release => Outcome::Released(Released {}),
-            Self::BackOut => {
-                Outcome::Modified(Modified { delivery_failed: true, ..Modified::default() })
-            }
-        }
-    }
-
-    #[inline]
-    pub fn apply(self, lease: Lease, context: &mut Context) {
-        match self {
-            Self::Remove => context.replies.after(context.system.qmgr.remove(lease)),
-            // Qpid JMS fails each message that has expired in its prefetch.
-            Self::BackOut if context.system.qmgr.has_expired(&lease) => {
-                context.system.qmgr.expire(lease);
-            }
-            Self::Reject => context.system.qmgr.reject(lease, None),
-            Self::Release => drop(lease),
-            Self::BackOut => context.system.qmgr.back_out(lease),
+pub fn outcome_of(action: Action) -> Outcome<'static> {
+    match action {
+        Action::Remove => Outcome::Accepted(Accepted {}),
+        Action::Reject => Outcome::Rejected(Rejected { error: None }),
+        Action::Release => Outcome::Released(Released {}),
+        Action::BackOut => {
+            Outcome::Modified(Modified { delivery_failed: true, ..Modified::default() })
         }
     }
 }
@@ -104,34 +51,7 @@ impl Verdict {
     }
 }
 
-impl Unsettled {
-    pub fn new(handle: u32, lease: Lease, default_action: Action) -> Self {
-        Self { handle, lease, default_action, retirement: None, is_excused: false }
-    }
-
-    /// The peer will say no more about it: it has settled without an outcome, or is gone.
-    pub fn abandon(self, context: &mut Context) {
-        match self.retirement {
-            Some((id, action)) => context.retire(id, self.lease, action),
-            None => self.default_action.apply(self.lease, context),
-        }
-    }
-
-    /// A default outcome that counts a failure is held against a message only if it `is_blamed`.
-    fn part(mut self, parting: Parting, is_blamed: bool, context: &mut Context) {
-        if self.retirement.is_none() && self.default_action == Action::BackOut {
-            if parting != Parting::Orderly {
-                context.system.qmgr.doubt(&mut self.lease, parting == Parting::Lost);
-            }
-            if !is_blamed {
-                return;
-            }
-        }
-        self.abandon(context);
-    }
-}
-
-impl Session {
+impl LinkGroup {
     pub fn on_disposition(
         &mut self,
         disposition: &Disposition<'_>,
@@ -148,15 +68,15 @@ impl Session {
         };
         match (disposition.state, outcome) {
             (Some(DeliveryState::Transactional(state)), Some(outcome)) => {
-                self.enlist(disposition, state.txn_id, Action::of(outcome), context)?;
+                self.enlist(disposition, state.txn_id, action_of(outcome), context)?;
             }
             (_, Some(outcome)) => self.conclude(disposition, outcome, context),
             (_, None) => {}
         }
         for ids in disposition.ranges().filter(|_| disposition.settled) {
             for (_, unsettled) in self.unsettled.extract_if(ids, |_, _| true) {
-                context.spend(1);
-                unsettled.abandon(context);
+                context.session.spend(1);
+                context.session.abandon(unsettled);
             }
         }
         for handle in refused_links {
@@ -179,11 +99,9 @@ impl Session {
             for (_, unsettled) in self.unsettled.range_mut(ids) {
                 if let Some(Link::Consumer(consumer)) = self.links.get_mut(&unsettled.handle)
                     && modified.undeliverable_here
-                    && !context.system.qmgr.has_expired(&unsettled.lease)
+                    && let Some(getter) = consumer.getter()
                 {
-                    let declines = consumer.decline(&unsettled.lease);
-                    unsettled.is_excused =
-                        !modified.delivery_failed || declines > DECLINES_COUNTED_MAX;
+                    context.session.decline(getter, unsettled, modified.delivery_failed);
                 }
                 refused.extend(annotates.then_some(unsettled.handle));
             }
@@ -199,37 +117,27 @@ impl Session {
         outcome: Outcome<'_>,
         context: &mut Context,
     ) {
-        let action = Action::of(outcome);
+        let action = action_of(outcome);
         let words = match outcome {
             Outcome::Rejected(Rejected { error: Some(error) }) => Some(words_of(&error)),
             _ => None,
         };
         for ids in disposition.ranges() {
             for (_, unsettled) in self.unsettled.extract_if(ids, |_, _| true) {
-                let Unsettled { handle, lease, is_excused, .. } = unsettled;
+                let handle = unsettled.handle;
                 // A transacted session shows failure by rolling back, and Qpid JMS then releases
                 // all that it has prefetched. The MQI releases what a program has only peeked at.
                 let may_be_failure = || {
                     !self.is_transacted
                         && !matches!(self.links.get(&handle), Some(Link::Consumer(it)) if it.keeps_link)
                 };
-                context.spend(1);
-                match action {
-                    Action::Release | Action::BackOut if is_excused => drop(lease),
-                    Action::Release if may_be_failure() => context.system.qmgr.release(lease),
-                    Action::Reject => context.system.qmgr.reject(lease, words.clone()),
-                    _ => action.apply(lease, context),
-                }
+                context.session.spend(1);
+                context.session.settle(unsettled, (action, words.as_ref()), may_be_failure);
             }
         }
         if !disposition.settled {
             let (first, last) = (disposition.first, disposition.last.unwrap_or(disposition.first));
-            context.replies.settle(settlement(
-                self.window.channel,
-                first,
-                last,
-                Verdict::of(outcome),
-            ));
+            context.reply(settlement(self.window.channel, first, last, Verdict::of(outcome)));
         }
     }
 
@@ -246,15 +154,15 @@ impl Session {
             if self.has_revoked
                 && self.unsettled.range(ids.clone()).count() <= (ids.end() - ids.start()) as usize
                 // A peer may repeat an outcome after the commit that has settled its delivery.
-                && let Ok(id) = context.transactions.find(txn_id)
+                && let Ok(id) = context.session.transactions.find(txn_id)
             {
                 let cause =
                     Refusal::illegal("a message went back to its queue when its link was detached");
-                context.transactions.doom(id, &cause);
+                context.session.transactions.doom(id, &cause);
             }
             for (_, unsettled) in self.unsettled.range_mut(ids) {
-                context.spend(1);
-                unsettled.retirement = Some((context.transactions.find(txn_id)?, action));
+                context.session.spend(1);
+                unsettled.retirement = Some((context.session.transactions.find(txn_id)?, action));
             }
         }
         Ok(())
@@ -269,19 +177,15 @@ impl Session {
         mut settled: impl FnMut(Settlement),
     ) {
         let belongs =
-            |_: &u32, it: &mut Unsettled| it.retirement.is_some_and(|(id, _)| id == transaction);
+            |_: &u32, it: &mut Delivery| it.retirement.is_some_and(|(id, _)| id == transaction);
         for (id, unsettled) in self.unsettled.extract_if(.., belongs) {
-            let action =
-                unsettled.retirement.map_or(unsettled.default_action, |(_, action)| action);
-            settled(settlement(self.window.channel, id, id, Verdict::of(action.outcome())));
-            unsettled.abandon(context);
+            let (_, action) = unsettled.retirement.expect("it belongs to the transaction");
+            settled(settlement(self.window.channel, id, id, Verdict::of(outcome_of(action))));
+            context.session.abandon(unsettled);
         }
     }
 
-    /// Gives back the deliveries of one link, or of all.
-    ///
-    /// A lost peer does not say which of the `held` its application saw. One is blamed only if it
-    /// was alone, and if no transaction shows what the application was working on.
+    /// Gives back the deliveries of one link, or of all. The connection has `held` in all.
     pub fn give_back(
         &mut self,
         link: Option<u32>,
@@ -289,12 +193,11 @@ impl Session {
         parting: Parting,
         context: &mut Context,
     ) {
-        context.spend(self.unsettled.len());
-        let is_blamed = parting == Parting::Lost && held == 1 && !context.transactions.have_gets();
-        let is_leaving = |_: &u32, it: &mut Unsettled| link.is_none_or(|link| it.handle == link);
+        context.session.spend(self.unsettled.len());
+        let is_leaving = |_: &u32, it: &mut Delivery| link.is_none_or(|link| it.handle == link);
         for (_, unsettled) in self.unsettled.extract_if(.., is_leaving) {
             self.has_revoked = true;
-            unsettled.part(parting, is_blamed, context);
+            context.session.give_back(unsettled, held, parting);
         }
     }
 

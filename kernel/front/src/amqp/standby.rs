@@ -5,12 +5,11 @@ use alloc::vec::Vec;
 
 use highbar_amqp::{Compound, Encode, Open, Symbol, condition, extension};
 use highbar_broker::replica::{DrRole, HaRole};
+use highbar_broker::session::{COMMANDS_ONLY_KEY, Refusal, Session};
 use highbar_hal::Endpoint;
 
 use super::context::Context;
 use super::extensions::is_set;
-use super::refusal::Refusal;
-use super::register::COMMANDS_ONLY_KEY;
 
 /// Our `open` is shorter than this without the partner's host.
 const OPEN_BYTES_MAX: usize = 384;
@@ -18,13 +17,14 @@ const OPEN_BYTES_MAX: usize = 384;
 impl Context {
     /// Turning an application away at once sends it on down its list of addresses.
     pub fn standby_notice(&self, open: &Open<'_>) -> Option<Refusal> {
+        let Session { system, applicant, .. } = &self.session;
         let is_tool = [extension::ADMIN, COMMANDS_ONLY_KEY].map(|key| is_set(open.properties, key));
-        if self.system.replica.is_serving() || is_tool.contains(&true) {
+        if system.replica.is_serving() || is_tool.contains(&true) {
             return None;
         }
-        let status = self.system.replica.status();
-        let channel = super::admit::channel_of(open).unwrap_or_default();
-        let may_know = matches!(self.system.security.judge(&self.applicant, channel), Some(Ok(_)));
+        let status = system.replica.status();
+        let channel = super::identity::channel_of(open).unwrap_or_default();
+        let may_know = matches!(system.security.judge(applicant, channel), Some(Ok(_)));
         let active = status.ha.filter(|ha| may_know && ha.partner_role == Some(HaRole::Active));
         let detail = match (status.dr, active.and_then(|ha| ha.partner_address)) {
             (Some(dr), _) if dr.role == DrRole::Secondary => "a DR secondary".into(),
@@ -38,7 +38,7 @@ impl Context {
     /// The value of the property `failover-server-list`. By default Qpid JMS forgets every other
     /// address for these, so there is none with DR, whose site would be among the forgotten.
     pub fn failover_servers(&self) -> Option<Vec<u8>> {
-        let status = self.system.replica.status();
+        let status = self.session.system.replica.status();
         let Endpoint { host, port } = status.ha.filter(|_| status.dr.is_none())?.partner_address?;
         if OPEN_BYTES_MAX + host.len() > self.output.frame_bytes_max {
             return None;

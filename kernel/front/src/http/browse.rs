@@ -2,23 +2,23 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::task::Poll;
 
-use highbar_broker::security::Caller;
+use highbar_broker::message::Preview;
+use highbar_broker::message::reading::{self, Start};
+use highbar_broker::session::Session;
 use highbar_broker::system::System;
-use highbar_queues::{Got, Handle, Lease, OpenOptions, Qmgr, Reason};
+use highbar_queues::{Handle, Lease, Qmgr, Reason};
 use highbar_runtime::ecb::{defer, wait_for};
 use serde::{Deserialize, Serialize};
 
 use super::limits::{BROWSE_NS, MESSAGES_PER_PAGE, PREVIEW_BYTES_MAX, SKIPPED_MESSAGES_MAX};
-use super::preview::Preview;
 use super::response::{Refusal, Status, to_json};
 
 const SKIPS_PER_TURN: usize = 256;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Wish {
+pub struct Parameters {
     queue: String,
     #[serde(default)]
     skip: usize,
@@ -50,17 +50,15 @@ impl From<Reason> for Refusal {
     }
 }
 
-pub async fn page(system: &System, caller: &Caller, wish: Wish) -> Result<String, Refusal> {
-    let System { ecbs, qmgr, security, .. } = system;
-    if wish.skip > SKIPPED_MESSAGES_MAX {
+pub async fn page(session: &Session, asked: Parameters) -> Result<String, Refusal> {
+    let System { ecbs, qmgr, .. } = &session.system;
+    if asked.skip > SKIPPED_MESSAGES_MAX {
         let cause = format_args!("at most {SKIPPED_MESSAGES_MAX} messages can be skipped");
         return Err(Refusal::new(Status::BAD_REQUEST, cause));
     }
-    let allowed = security.check_open(caller, &wish.queue, OpenOptions::BROWSE);
-    allowed.map_err(|denial| Refusal::new(Status::FORBIDDEN, denial))?;
-    let mut handle = qmgr.open(&wish.queue, OpenOptions::BROWSE)?;
-    handle.set_program("web console".into());
-    let page = ecbs.within(BROWSE_NS, read_page(qmgr, &handle, wish.skip)).await;
+    let opened = session.open_to_browse(&asked.queue);
+    let handle = opened.map_err(|denial| Refusal::new(Status::FORBIDDEN, denial))??;
+    let page = ecbs.within(BROWSE_NS, read_page(qmgr, &handle, asked.skip)).await;
     let late = || Refusal::new(Status::UNAVAILABLE, "the messages could not be read in time");
     Ok(to_json(&page.ok_or_else(late)??))
 }
@@ -68,7 +66,7 @@ pub async fn page(system: &System, caller: &Caller, wish: Wish) -> Result<String
 async fn read_page(qmgr: &Qmgr, handle: &Handle, skip: usize) -> Result<Page, Reason> {
     let mut page = Page::default();
     for index in 0.. {
-        let Some(lease) = next_message(qmgr, handle).await? else { break };
+        let Some(lease) = reading::next(qmgr, handle).await? else { break };
         if index == skip + MESSAGES_PER_PAGE {
             page.next = Some(index).filter(|index| *index <= SKIPPED_MESSAGES_MAX);
             break;
@@ -86,22 +84,9 @@ async fn read_page(qmgr: &Qmgr, handle: &Handle, skip: usize) -> Result<Page, Re
     Ok(page)
 }
 
-async fn next_message(qmgr: &Qmgr, handle: &Handle) -> Result<Option<Lease>, Reason> {
-    wait_for(|waker| match qmgr.get(handle, waker)? {
-        Got::Message(lease) => Poll::Ready(Ok(Some(lease))),
-        Got::Empty => Poll::Ready(Ok(None)),
-        Got::NotYet => Poll::Pending,
-    })
-    .await
-}
-
 async fn describe(qmgr: &Qmgr, lease: &Lease) -> Result<Message, Reason> {
-    let (mut start, wanted) = (Vec::new(), PREVIEW_BYTES_MAX.min(lease.length() as usize));
-    while start.len() < wanted {
-        let offset = start.len();
-        wait_for(|waker| qmgr.read(lease, offset as u32, wanted - offset, &mut start, waker))
-            .await?;
-    }
+    let mut start = Start::default();
+    wait_for(|waker| start.poll_read_to(PREVIEW_BYTES_MAX, qmgr, lease, waker)).await?;
     Ok(Message {
         bytes: lease.length(),
         persistent: lease.persistent(),
@@ -109,6 +94,6 @@ async fn describe(qmgr: &Qmgr, lease: &Lease) -> Result<Message, Reason> {
         backouts: lease.backout_count(),
         put_ms: lease.put_time_ms(),
         expiry_ms: lease.expiry_ms(),
-        preview: Preview::of(&start, wanted == lease.length() as usize),
+        preview: Preview::of(&start.0, start.0.len() == lease.length() as usize),
     })
 }

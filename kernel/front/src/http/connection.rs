@@ -5,7 +5,6 @@ use alloc::format;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
-use highbar_broker::security::Applicant;
 use highbar_hal::NetError;
 use highbar_runtime::ecb::{Socket, defer, wait_for};
 use highbar_runtime::stream::Stream;
@@ -14,7 +13,7 @@ use super::Server;
 use super::limits::{ANSWER_NS, IDLE_NS, LINGER_NS, READ_BYTES, REQUEST_NS, SEND_NS};
 use super::request::Request;
 use super::response::{Body, Refusal, Response, Status};
-use super::seats::Seat;
+use super::slots::Slot;
 
 struct Wire {
     stream: Stream,
@@ -23,9 +22,12 @@ struct Wire {
 }
 
 impl Server {
-    pub(super) async fn converse(&self, socket: Socket, peer: SocketAddr, seat: &Seat) {
-        let ecbs = &self.system.ecbs;
-        let Some((stream, mut applicant)) = Box::pin(self.meet(socket, peer)).await else { return };
+    pub(super) async fn converse(&self, socket: Socket, mut peer: SocketAddr, slot: &Slot) {
+        let (ecbs, security) = (&self.system.ecbs, &self.system.security);
+        let meeting = security.meet(&self.entrance, socket, &mut peer, security.refresh_briefly());
+        // A browser opens connections that it never uses, so running out of time is not logged.
+        let met = Box::pin(ecbs.within(REQUEST_NS, meeting)).await;
+        let Some((stream, mut applicant)) = met.flatten() else { return };
         let mut wire = Wire { stream, input: Vec::new() };
         let refusal = loop {
             if wire.input.is_empty() && ecbs.within(IDLE_NS, wire.fill()).await != Some(Ok(())) {
@@ -37,8 +39,8 @@ impl Server {
                 None => break Refusal::new(Status::REQUEST_TIMEOUT, "the request came too slowly"),
             };
             // The last user may have been deleted since the connection was made.
-            self.system.security.find_account(&mut applicant, &wire.stream);
-            let answer = Box::pin(self.answer(&request, body, applicant.clone(), seat));
+            security.find_account(&mut applicant, &wire.stream);
+            let answer = Box::pin(self.answer(&request, body, applicant.clone(), slot));
             let answer = ecbs.within(ANSWER_NS, answer).await.unwrap_or_else(|| {
                 let cause = "there is no answer yet; a command that was given may still run";
                 Err(Refusal::new(Status::UNAVAILABLE, cause))
@@ -48,23 +50,11 @@ impl Server {
             if sent != Some(Ok(())) || !request.keeps_alive {
                 return;
             }
-            seat.set_busy(false);
+            slot.set_busy(false);
             // A client may have sent any number of requests ahead.
             defer().await;
         };
         ecbs.within(LINGER_NS, wire.refuse(refusal)).await;
-    }
-
-    /// Everything that comes before HTTP. `None` if the client gets no further.
-    async fn meet(&self, socket: Socket, mut peer: SocketAddr) -> Option<(Stream, Applicant)> {
-        let (ecbs, security) = (&self.system.ecbs, &self.system.security);
-        // A browser opens connections that it never uses, so running out of time is not logged.
-        let meeting = security.meet(&self.entrance, socket, &mut peer, security.refresh_briefly());
-        let met = ecbs.within(REQUEST_NS, meeting).await?;
-        if let Err(NetError::Failed(cause)) = &met {
-            security.log_failed_handshake(peer, cause);
-        }
-        met.ok()
     }
 }
 

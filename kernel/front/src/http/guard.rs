@@ -5,7 +5,6 @@ use alloc::vec::Vec;
 use core::net::{Ipv4Addr, Ipv6Addr};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use highbar_broker::security::rules::Switch;
 use highbar_broker::security::{
     Applicant, Caller, DEFAULT_CHANNEL, NAME_BYTES_MAX, PASSWORD_NEEDS_TLS, Security,
 };
@@ -92,16 +91,6 @@ pub async fn admit(
         });
     }
     Ok(caller)
-}
-
-/// As over AMQP, a stopped channel takes commands, or nobody could start it again, and no more.
-pub fn check_not_stopped(security: &Security, caller: &Caller) -> Result<(), Refusal> {
-    let name = &*caller.channel;
-    if security.rules().channels.get(name).is_some_and(|it| it.switch == Switch::Stopped) {
-        let cause = format_args!("2537 MQRC_CHANNEL_NOT_AVAILABLE: channel {name} is stopped");
-        return Err(Refusal::new(Status::FORBIDDEN, cause));
-    }
-    Ok(())
 }
 
 /// A browser sends `Sec-Fetch-Site` over TLS and to loopback, and otherwise `Origin` with all but

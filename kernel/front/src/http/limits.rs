@@ -14,7 +14,7 @@ pub const REPORTS_MAX: usize = 4;
 /// Such an answer leaves in parts of so many rows, with other ECBs' turns between them.
 pub const ROWS_PER_PART: usize = 256;
 /// Scripts and browses that are running. More are refused.
-pub const ERRANDS_MAX: usize = 8;
+pub const JOBS_MAX: usize = 8;
 /// A script stops once its replies are this long.
 pub const REPLIES_BYTES_MAX: usize = 2 << 20;
 

@@ -2,7 +2,7 @@
 //!
 //! - Each request is judged afresh, as an AMQP connection is when it opens (`guard`).
 //! - A connection can be dropped at any point, as whatever must finish has an ECB of its own
-//!   (`routes`). So a new one always finds a seat, and a health check is never crowded out.
+//!   (`routes`). So a new one always finds a slot, and a health check is never crowded out.
 //! - Nothing but a command or a browse waits for the volume.
 
 mod assets;
@@ -12,12 +12,11 @@ mod guard;
 mod limits;
 mod metrics;
 mod overview;
-mod preview;
 mod request;
 mod response;
 mod routes;
 mod script;
-mod seats;
+mod slots;
 
 use alloc::format;
 use alloc::rc::Rc;
@@ -26,23 +25,22 @@ use core::net::SocketAddr;
 use core::pin::pin;
 use core::task::{Context, Poll};
 
-pub use preview::Preview;
 pub use request::Request;
 
 use highbar_broker::system::System;
 use highbar_runtime::ecb::{Class, EcbLimit, Socket, defer, wait_for};
 use highbar_runtime::stream::Entrance;
-use limits::{ACCEPT_RETRY_NS, CONNECTIONS_MAX, ERRANDS_MAX, REPORTS_MAX};
-use seats::{Permits, Seats};
+use limits::{ACCEPT_RETRY_NS, CONNECTIONS_MAX, JOBS_MAX, REPORTS_MAX};
+use slots::{Permits, Slots};
 
 struct Server {
     system: System,
     entrance: Entrance,
-    seats: Seats,
+    slots: Slots,
     /// For answers that have a row for every queue.
     reports: Permits,
     /// For commands and browses, which last for as long as the volume hangs.
-    errands: Permits,
+    jobs: Permits,
 }
 
 /// Serves until a stop is requested.
@@ -55,9 +53,9 @@ pub fn start(
     let server = Server {
         system: system.clone(),
         entrance,
-        seats: Seats::new(CONNECTIONS_MAX),
+        slots: Slots::new(CONNECTIONS_MAX),
         reports: Permits::new(REPORTS_MAX),
-        errands: Permits::new(ERRANDS_MAX),
+        jobs: Permits::new(JOBS_MAX),
     };
     system.ecbs.create(Class::Client, "HTTP listener", Rc::new(server).listen(listener))?;
     system.console.say("HBAR0160I", format!("web console at {scheme}://{address}/"));
@@ -67,12 +65,7 @@ pub fn start(
 impl Server {
     async fn listen(self: Rc<Self>, listener: Socket) {
         let mut was_failing = false;
-        loop {
-            let accepted = wait_for(|waker| match self.system.poll_stopping(waker) {
-                Poll::Ready(()) => Poll::Ready(None),
-                Poll::Pending => listener.poll_accept(waker).map(Some),
-            });
-            let Some(accepted) = accepted.await else { return };
+        while let Some(accepted) = self.system.accept(&listener).await {
             let admitted =
                 accepted.map_err(|error| error.to_string()).and_then(|(socket, peer)| {
                     self.admit(socket, peer).map_err(|limit| limit.to_string())
@@ -87,20 +80,20 @@ impl Server {
                     self.system.ecbs.sleep_for(ACCEPT_RETRY_NS).await;
                 }
             }
-            // Whoever lost its seat ends before the next is accepted.
+            // Whoever lost its slot ends before the next is accepted.
             defer().await;
         }
     }
 
     fn admit(self: &Rc<Self>, socket: Socket, peer: SocketAddr) -> Result<(), EcbLimit> {
-        let (server, seat) = (self.clone(), self.seats.take());
+        let (server, slot) = (self.clone(), self.slots.take());
         self.system.ecbs.create(Class::Client, "HTTP connection", async move {
-            let mut work = pin!(server.converse(socket, peer, &seat));
+            let mut work = pin!(server.converse(socket, peer, &slot));
             wait_for(|waker| {
                 let is_over = work.as_mut().poll(&mut Context::from_waker(waker)).is_ready()
-                    || seat.poll_lost(waker).is_ready()
+                    || slot.poll_lost(waker).is_ready()
                     // The reply to STOP QMGR must still leave.
-                    || (!seat.is_busy() && server.system.poll_stopping(waker).is_ready());
+                    || (!slot.is_busy() && server.system.poll_stopping(waker).is_ready());
                 if is_over { Poll::Ready(()) } else { Poll::Pending }
             })
             .await;

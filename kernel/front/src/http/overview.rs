@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::limits::ROWS_PER_PART;
 use super::response::{JSON, Refusal, Response, Status, to_json};
-use super::seats::Permit;
+use super::slots::Permit;
 
 #[rustfmt::skip]
 const QUEUE_KEYWORDS: &[&str] = &[

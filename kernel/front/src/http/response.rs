@@ -6,7 +6,7 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use core::fmt::Display;
 
-use super::seats::Permit;
+use super::slots::Permit;
 
 pub const JSON: &str = "application/json";
 const TEXT: &str = "text/plain; charset=utf-8";

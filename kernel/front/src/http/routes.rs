@@ -6,14 +6,15 @@ use alloc::vec::Vec;
 use core::cell::Cell;
 
 use highbar_broker::security::Applicant;
+use highbar_broker::session::Session;
 use highbar_broker::system::System;
 use highbar_runtime::ecb::{Class, WaitList};
 use serde::de::DeserializeOwned;
 
-use super::limits::ERRANDS_MAX;
+use super::limits::JOBS_MAX;
 use super::request::Request;
 use super::response::{JSON, Refusal, Response, Status};
-use super::seats::Seat;
+use super::slots::Slot;
 use super::{Server, assets, browse, guard, metrics, overview, script};
 
 enum Route {
@@ -73,7 +74,7 @@ impl Server {
         request: &Request,
         body: Vec<u8>,
         applicant: Applicant,
-        seat: &Seat,
+        slot: &Slot,
     ) -> Result<Response, Refusal> {
         if self.entrance.needs_tls() && applicant.tls.is_none() {
             return Err(Refusal::new(Status::BAD_REQUEST, "this port needs TLS: use https://"));
@@ -83,7 +84,7 @@ impl Server {
             let security = &self.system.security;
             security.refresh_briefly().await;
             let caller = guard::admit(security, request, applicant).await?;
-            seat.set_busy(true);
+            slot.set_busy(true);
             Ok::<_, Refusal>(caller)
         };
         match route_of(request)? {
@@ -104,35 +105,36 @@ impl Server {
                 overview::answer(&system, &caller, after_ms.unwrap_or(0), permit).await
             }
             Route::Script => {
-                let (caller, wish) = (admit().await?, from_json(&body)?);
-                self.errand(async move { Ok(script::run(&system, &caller, wish).await) }).await
+                let (caller, asked) = (admit().await?, from_json(&body)?);
+                self.run_job(async move { Ok(script::run(&system, &caller, asked).await) }).await
             }
             Route::Browse => {
-                let (caller, wish) = (admit().await?, from_json(&body)?);
-                guard::check_not_stopped(&system.security, &caller)?;
-                self.errand(async move { browse::page(&system, &caller, wish).await }).await
+                let (caller, asked) = (admit().await?, from_json(&body)?);
+                let session = Session::for_request(&system, caller, "web console");
+                let session = session.map_err(|it| Refusal::new(Status::FORBIDDEN, it))?;
+                self.run_job(async move { browse::page(&session, asked).await }).await
             }
         }
     }
 
     /// Runs `work` in an ECB of its own, so that the end of a connection cannot stop it half-way.
-    async fn errand(
+    async fn run_job(
         &self,
         work: impl Future<Output = Result<String, Refusal>> + 'static,
     ) -> Result<Response, Refusal> {
-        let permit = self.errands.try_take().ok_or_else(|| {
-            let cause = format_args!("{ERRANDS_MAX} commands or browses are running: try again");
+        let permit = self.jobs.try_take().ok_or_else(|| {
+            let cause = format_args!("{JOBS_MAX} commands or browses are running: try again");
             Refusal::new(Status::UNAVAILABLE, cause)
         })?;
-        let desk = Rc::new((Cell::new(None), WaitList::default()));
-        let report = desk.clone();
-        let errand = async move {
-            report.0.set(Some(work.await));
-            report.1.wake_all();
+        let outcome = Rc::new((Cell::new(None), WaitList::default()));
+        let sender = outcome.clone();
+        let job = async move {
+            sender.0.set(Some(work.await));
+            sender.1.wake_all();
             drop(permit);
         };
-        let created = self.system.ecbs.create(Class::Client, "HTTP command", errand);
+        let created = self.system.ecbs.create(Class::Client, "HTTP command", job);
         created.map_err(|limit| Refusal::new(Status::UNAVAILABLE, limit))?;
-        desk.1.until(|| desk.0.take()).await.map(|json| Response::whole(JSON, json))
+        outcome.1.until(|| outcome.0.take()).await.map(|json| Response::whole(JSON, json))
     }
 }

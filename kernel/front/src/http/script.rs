@@ -14,7 +14,7 @@ use super::response::to_json;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Wish {
+pub struct Parameters {
     script: String,
     /// Whether each reply should also come laid out, as `highbar mqsc` would show it.
     #[serde(default)]
@@ -32,9 +32,9 @@ struct Answer<'a> {
 }
 
 /// Returns a JSON array with an answer for each command.
-pub async fn run(system: &System, caller: &Caller, wish: Wish) -> String {
+pub async fn run(system: &System, caller: &Caller, asked: Parameters) -> String {
     let mut json = String::from("[");
-    for statement in highbar_admin::split(&wish.script) {
+    for statement in highbar_admin::split(&asked.script) {
         let Some(checked) = highbar_admin::check(&statement) else { break };
         let is_full = json.len() > REPLIES_BYTES_MAX;
         let reply = if is_full {
@@ -48,7 +48,7 @@ pub async fn run(system: &System, caller: &Caller, wish: Wish) -> String {
         };
         let hidden = highbar_admin::without_secrets(statement.text());
         let command = hidden.as_deref().unwrap_or(statement.text());
-        let text = wish.text.then(|| highbar_admin::mqsc_lines(&reply));
+        let text = asked.text.then(|| highbar_admin::mqsc_lines(&reply));
         let comma = if json.len() > 1 { "," } else { "" };
         json.extend([comma, &to_json(&Answer { command, text, reply: &reply })]);
         if is_full {

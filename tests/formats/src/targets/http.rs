@@ -1,7 +1,8 @@
 //! Requests to the HTTP port, and the messages that a browse shows there.
 
 use highbar_amqp::{Encode, Properties, Reader, Section, Value};
-use highbar_kernel::front::http::{Preview, Request};
+use highbar_kernel::front::http::Request;
+use highbar_kernel::message::Preview;
 
 /// Where a head ends, and what it says, never depends on how its bytes arrived.
 pub fn request(bytes: &[u8]) -> bool {

@@ -9,8 +9,8 @@ use highbar_kernel::admin;
 use highbar_kernel::channels;
 use highbar_kernel::ecb::wait_for;
 use highbar_kernel::ipl::IplOptions;
+use highbar_kernel::message::routing;
 use highbar_kernel::qmgr::{self, Got, OpenOptions, PutOptions, Qmgr, Reason, Unit};
-use highbar_kernel::services::envelope;
 use highbar_kernel::system::System;
 use highbar_sim::{Outage, Random, Route};
 use highbar_simulation::{Body, Cluster, Job, ipl_options};
@@ -209,7 +209,7 @@ async fn put(qmgr: &Qmgr, events: &[Event]) -> Result<(), Reason> {
         let header = Header { durable: persistent, priority: Some(priority), ..Header::default() };
         let bare = message::data(header, &body.bytes());
         let front = Front::of(&bare, true).unwrap().unwrap();
-        let bytes = envelope::bound_for(to.destination().unwrap(), &front, &bare);
+        let bytes = routing::bound_for(to.destination().unwrap(), &front, &bare);
         let options = PutOptions {
             persistent: Some(persistent),
             priority: Some(priority),

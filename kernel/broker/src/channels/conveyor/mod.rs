@@ -24,7 +24,7 @@ use super::refusals::Letter;
 use super::reservation::Reservation;
 use super::wire::Wire;
 use super::{End, Partner, SECOND_NS, must_stop, set_state};
-use crate::registry::{Ledger, Sender, SenderState, Wish};
+use crate::registry::{Ledger, Order, Sender, SenderState};
 use crate::security::rules::Channel;
 use crate::system::System;
 
@@ -202,7 +202,7 @@ impl<'a> Conveyor<'a> {
         }
         let is_over = |(_, patience): &mut (End, Sleep)| {
             (is_settled && self.batch.0 == 0)
-                || self.sender.wish.get() == Wish::StopAtOnce
+                || self.sender.order.get() == Order::StopAtOnce
                 || patience.poll_elapsed(waker).is_ready()
         };
         if let Some((end, _)) = self.winding_down.take_if(is_over) {

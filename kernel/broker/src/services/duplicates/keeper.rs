@@ -9,7 +9,7 @@ use highbar_queues::{Definition, Got, Handle, Kind, Lease, Qmgr, Reason};
 use highbar_runtime::ecb::{defer, wait_for};
 
 use super::{QUEUE, SERIES_MAX, Series, Table, tenancy};
-use crate::services::envelope::Start;
+use crate::message::reading::Start;
 use crate::system::System;
 
 const RECORDS_PER_TURN: usize = 1024;

@@ -3,15 +3,14 @@
 use alloc::format;
 use alloc::string::String;
 use core::ops::Range;
-use core::task::Poll;
 
-use highbar_amqp::{Encode, Header, Properties, Section, Symbol};
 use highbar_queues::attribute::{ALTERED_MS, CREATED_MS, DEFPSIST, MAXDEPTH, QDEPTHHI};
-use highbar_queues::{Body, Definition, Got, Kind, OpenOptions, PutOptions, Reason, Ticket, Value};
+use highbar_queues::{Body, Definition, Kind, OpenOptions, PutOptions, Reason, Ticket, Value};
 use highbar_runtime::ecb::{defer, wait_for};
 use serde::Serialize;
 
 use super::timestamp;
+use crate::message::{Properties, Symbol, compose, reading};
 use crate::system::System;
 
 /// As MQ defines these queues.
@@ -96,11 +95,9 @@ impl Outbox {
         let queue = qmgr.definition(Kind::LocalQueue, self.queue).ok_or(Reason::ObjectTypeError)?;
         let output = qmgr.open(self.queue, OpenOptions::OUTPUT)?;
         let durable = queue.number(DEFPSIST) == Some(1);
-        let mut message = Header { durable, ..Header::default() }.to_bytes();
         let content_type = Some(Symbol("application/json"));
-        Properties { subject: Some(kind), content_type, ..Properties::default() }
-            .encode(&mut message);
-        Section::Data(json).encode(&mut message);
+        let properties = Properties { subject: Some(kind), content_type, ..Properties::default() };
+        let message = compose(durable, properties, &[], json);
 
         let depth_max = queue.number(MAXDEPTH).map_or(u64::MAX, i64::unsigned_abs);
         while self.is_full(depth_max, message.len() as u64) {
@@ -132,11 +129,7 @@ impl Outbox {
         input.set_internal();
         let depth = qmgr.queue_status(self.queue).map_or(0, |status| status.depth);
         for _ in 0..=depth / DISCARDED_PARTS {
-            let got = wait_for(|waker| match qmgr.get(&input, waker) {
-                Ok(Got::NotYet) => Poll::Pending,
-                got => Poll::Ready(got),
-            });
-            let Got::Message(lease) = got.await? else { break };
+            let Some(lease) = reading::next(qmgr, &input).await? else { break };
             self.last_change = Some(qmgr.remove(lease));
             defer().await;
         }

@@ -9,32 +9,34 @@ use highbar_amqp::frame::{FRAME_BYTES_LEAST_MAX, Frame, HEAD_BYTES, Layer};
 use highbar_amqp::{
     Begin, Encode, Open, Performative, Reader, Symbol, Symbols, Value, condition, extension,
 };
+use highbar_broker::session::{Parting, Refusal};
 
 use super::{Connection, Pause, Phase};
 use crate::amqp::attach::CAPABILITIES;
+use crate::amqp::coordinator;
 use crate::amqp::handshake::Handshake;
 use crate::amqp::limits::{
-    FRAME_BYTES_MAX, MILLISECOND_NS, PEER_IDLE_TIME_OUT_LEAST_MS, REFUSALS_UNANSWERED_MAX,
-    SESSIONS, SILENCE_NS,
+    FRAME_BYTES_MAX, LINK_GROUPS, MILLISECOND_NS, PEER_IDLE_TIME_OUT_LEAST_MS,
+    REFUSALS_UNANSWERED_MAX, SILENCE_NS,
 };
-use crate::amqp::refusal::Refusal;
+use crate::amqp::link_group::{Link, LinkGroup};
 use crate::amqp::replies::Ending;
-use crate::amqp::session::{Link, Session};
-use crate::amqp::settle::Parting;
-use crate::amqp::transaction;
+use crate::amqp::settle::parting_of;
 
 impl Connection {
     /// Acts on whole frames until none is left or input is paused. Returns the bytes used.
     pub(super) fn consume(&mut self, input: &[u8]) -> usize {
         let mut used = 0;
         while !self.is_ending() {
-            if self.context.transactions.is_discharging()
-                && transaction::discharge(&mut self.sessions, &mut self.context).is_pending()
+            if !self.context.discharges.is_empty()
+                && coordinator::discharge(&mut self.groups, &mut self.context).is_pending()
             {
                 self.pause = Some(Pause::QueueManager);
                 return used;
             }
-            if used < input.len() && (self.context.steps_left == 0 || !self.may_take_frame()) {
+            if used < input.len()
+                && (self.context.session.steps_left == 0 || !self.may_take_frame())
+            {
                 self.pause = Some(Pause::Backlog);
                 return used;
             }
@@ -42,8 +44,8 @@ impl Connection {
                 Poll::Ready(Ok(0)) => return used,
                 Poll::Ready(Ok(bytes)) => {
                     used += bytes;
-                    self.context.spend(1);
-                    self.clocks.heard(self.context.now_ns);
+                    self.context.session.spend(1);
+                    self.clocks.heard(self.context.session.now_ns);
                 }
                 Poll::Ready(Err(refusal)) => self.refuse(refusal, Parting::Interrupted),
                 Poll::Pending => {
@@ -97,8 +99,8 @@ impl Connection {
             Refusal::new(condition::DECODE_ERROR, format_args!("malformed frame: {error}"))
         })?;
         let (channel, context) = (frame.channel, &mut self.context);
-        let session = self.sessions.get_mut(&channel);
-        Poll::Ready(match (performative, session) {
+        let group = self.groups.get_mut(&channel);
+        Poll::Ready(match (performative, group) {
             (Performative::Open(_), _) if channel != 0 => {
                 Err(Refusal::new(condition::FRAMING_ERROR, "an open must be on channel 0"))
             }
@@ -109,7 +111,7 @@ impl Connection {
             (Performative::Open(_), _) => Err(Refusal::illegal("the connection is already open")),
             (Performative::Close(close), _) => {
                 self.peer_has_closed = true;
-                self.close(None, Parting::by_peer(close.error));
+                self.close(None, parting_of(close.error));
                 Ok(())
             }
             (Performative::Begin(begin), None) => self.on_begin(channel, begin),
@@ -118,23 +120,23 @@ impl Connection {
                 Err(Refusal::illegal(format_args!("channel {channel} already has a session")))
             }
             (Performative::End(end), Some(_)) => {
-                self.on_end(channel, Parting::by_peer(end.error));
+                self.on_end(channel, parting_of(end.error));
                 Ok(())
             }
-            (_, Some(session)) if session.ended => Ok(()),
-            (Performative::Transfer(transfer), Some(session)) => {
-                ready!(session.on_transfer(transfer, reader.rest(), context))
-                    .or_else(|refusal| session.contain(refusal, context))
+            (_, Some(group)) if group.ended => Ok(()),
+            (Performative::Transfer(transfer), Some(group)) => {
+                ready!(group.on_transfer(transfer, reader.rest(), context))
+                    .or_else(|refusal| group.contain(refusal, context))
             }
-            (Performative::Disposition(it), Some(session)) => session.on_disposition(it, context),
-            (Performative::Flow(flow), Some(session)) => {
-                session.on_flow(flow, context).or_else(|refusal| session.contain(refusal, context))
+            (Performative::Disposition(it), Some(group)) => group.on_disposition(it, context),
+            (Performative::Flow(flow), Some(group)) => {
+                group.on_flow(flow, context).or_else(|refusal| group.contain(refusal, context))
             }
-            (Performative::Detach(detach), Some(session)) => session
-                .on_detach(detach, context)
-                .or_else(|refusal| session.contain(refusal, context)),
-            (Performative::Attach(attach), Some(session)) => {
-                ready!(session.on_attach(attach, context)).and_then(|()| self.check_unanswered())
+            (Performative::Detach(detach), Some(group)) => {
+                group.on_detach(detach, context).or_else(|refusal| group.contain(refusal, context))
+            }
+            (Performative::Attach(attach), Some(group)) => {
+                ready!(group.on_attach(attach, context)).and_then(|()| self.check_unanswered())
             }
         })
     }
@@ -154,9 +156,8 @@ impl Connection {
             self.close(Some(notice), Parting::Interrupted);
             return Ok(());
         }
-        self.context.admit(open)?;
-        self.context.register(open)?;
-        self.channel_max = open.channel_max.min(SESSIONS.each as u16 - 1);
+        self.context.connect(open)?;
+        self.channel_max = open.channel_max.min(LINK_GROUPS.each as u16 - 1);
         self.clocks.set_peer_idle_time_out(open.idle_time_out_ms);
         self.write_open(false);
         self.phase = Phase::Open;
@@ -171,7 +172,7 @@ impl Connection {
             ("product", Some(Value::String("Highbar"))),
             ("version", Some(Value::String(env!("CARGO_PKG_VERSION")))),
             ("amqp:connection-establishment-failed", flag(will_close)),
-            (extension::STANDBY, flag(!self.context.system.replica.is_serving())),
+            (extension::STANDBY, flag(!self.context.session.system.replica.is_serving())),
             (
                 extension::FAILOVER_SERVERS,
                 servers.as_ref().and_then(|it| Reader::new(it).value().ok()),
@@ -180,7 +181,7 @@ impl Connection {
         let given = properties.into_iter().filter_map(|(key, value)| Some((Symbol(key), value?)));
         let properties = given.collect::<Vec<_>>().to_bytes();
         let open = Open {
-            container_id: &self.context.system.qmgr.ctka().qmname,
+            container_id: &self.context.session.system.qmgr.ctka().qmname,
             max_frame_size: FRAME_BYTES_MAX,
             channel_max: self.channel_max,
             idle_time_out_ms: (SILENCE_NS / 2 / MILLISECOND_NS) as u32,
@@ -200,36 +201,35 @@ impl Connection {
         if begin.remote_channel.is_some() {
             return Err(Refusal::illegal("a begin answers a session that was never begun"));
         }
-        let mut session = Box::new(Session::begin(channel, begin, &mut self.context.output));
-        let share = &mut self.context.shares.sessions;
-        if share.room() == 0 {
-            session.ended = true;
-            self.context
-                .replies
-                .end(Ending::Session { channel }, Some(Refusal::too_many("sessions", share)));
-        }
+        let mut group = Box::new(LinkGroup::begin(channel, begin, &mut self.context.output));
+        let share = &mut self.context.session.shares.link_groups;
+        let refusal = (share.room() == 0).then(|| Refusal::too_many("sessions", share));
         share.add(1);
-        self.sessions.insert(channel, session);
+        if refusal.is_some() {
+            group.ended = true;
+            self.context.end(Ending::LinkGroup { channel }, refusal);
+        }
+        self.groups.insert(channel, group);
         self.check_unanswered()
     }
 
     fn on_end(&mut self, channel: u16, parting: Parting) {
-        if let Some(mut session) = self.sessions.remove(&channel).filter(|session| !session.ended) {
-            session.end(parting, &mut self.context);
-            self.context.replies.end(Ending::Session { channel }, None);
+        if let Some(mut group) = self.groups.remove(&channel).filter(|group| !group.ended) {
+            group.end(parting, &mut self.context);
+            self.context.end(Ending::LinkGroup { channel }, None);
         }
-        self.context.shares.sessions.set(self.sessions.len());
+        self.context.session.shares.link_groups.set(self.groups.len());
     }
 
     /// A refused session or link is remembered until the peer answers, and so needs a bound too.
     fn check_unanswered(&self) -> Result<(), Refusal> {
-        let shares = &self.context.shares;
-        if shares.sessions.room() > 0 && shares.links.room() > 0 {
+        let shares = &self.context.session.shares;
+        if shares.link_groups.room() > 0 && shares.links.room() > 0 {
             return Ok(());
         }
-        let unanswered = self.sessions.values().map(|session| {
-            let links = session.links.values().filter(|link| matches!(link, Link::Detached));
-            links.count() + usize::from(session.ended)
+        let unanswered = self.groups.values().map(|group| {
+            let links = group.links.values().filter(|link| matches!(link, Link::Detached));
+            links.count() + usize::from(group.ended)
         });
         if unanswered.sum::<usize>() > REFUSALS_UNANSWERED_MAX {
             return Err(Refusal::over_limit(

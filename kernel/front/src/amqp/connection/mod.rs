@@ -13,19 +13,17 @@ use core::task::Waker;
 use highbar_amqp::condition;
 use highbar_amqp::frame::HEAD_BYTES;
 use highbar_broker::security::Applicant;
+use highbar_broker::session::{Parting, Refusal, Session, Shares};
 use highbar_broker::system::System;
-use highbar_queues::Reason;
+use highbar_queues::{Reason, Ticket};
 
 use super::commands::Interpreter;
 use super::context::Context;
+use super::coordinator;
 use super::handshake::Handshake;
 use super::limits::STEPS_PER_TURN;
-use super::quota::Shares;
-use super::refusal::Refusal;
+use super::link_group::{Link, LinkGroups};
 use super::replies::{Ending, Replies};
-use super::session::Link;
-use super::settle::Parting;
-use super::transaction::{self, Sessions};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -42,7 +40,7 @@ enum Phase {
 /// Why input is being left where it is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Pause {
-    /// It will wake us.
+    /// The queue manager wakes this connection when it can go on.
     QueueManager,
     /// Until [`Connection::may_take_frame`].
     Backlog,
@@ -59,7 +57,7 @@ pub enum NextTurn {
 pub struct Connection {
     context: Context,
     phase: Phase,
-    sessions: Sessions,
+    groups: LinkGroups,
     /// Bytes not yet acted on. Unless input is paused, less than a frame.
     input: Vec<u8>,
     /// How long `input` must be before it is worth another look.
@@ -79,9 +77,9 @@ pub struct Connection {
 impl Connection {
     pub fn new(system: System, interpreter: Interpreter, shares: Shares, now_ns: u64) -> Self {
         Self {
-            context: Context::new(system, interpreter, shares, now_ns),
+            context: Context::new(Session::new(system, shares, now_ns), interpreter),
             phase: Phase::Handshake(Handshake::FirstHeader),
-            sessions: Sessions::new(),
+            groups: LinkGroups::new(),
             input: Vec::new(),
             input_wanted: HEAD_BYTES,
             pause: None,
@@ -99,7 +97,7 @@ impl Connection {
         if needs_tls && applicant.tls.is_none() {
             self.phase = Phase::Handshake(Handshake::LacksTls);
         }
-        self.context.applicant = applicant;
+        self.context.session.applicant = applicant;
     }
 
     pub(super) fn take_complaint(&mut self) -> Option<Refusal> {
@@ -108,8 +106,8 @@ impl Connection {
 
     /// Picks up whatever was waiting. `waker` is woken when there is a reason for another turn.
     pub fn begin_turn(&mut self, now_ns: u64, waker: &Waker) {
-        self.context.waker.clone_from(waker);
-        (self.context.now_ns, self.context.steps_left) = (now_ns, STEPS_PER_TURN);
+        self.context.session.waker.clone_from(waker);
+        (self.context.session.now_ns, self.context.session.steps_left) = (now_ns, STEPS_PER_TURN);
         self.has_more_to_write = false;
         self.write_replies();
         if self.pause.take().is_some() {
@@ -119,7 +117,7 @@ impl Connection {
 
     /// How many bytes [`Self::receive`] may be given now.
     pub fn input_room(&self) -> usize {
-        let batch_bytes = self.context.shares.batch_bytes();
+        let batch_bytes = self.context.session.shares.batch_bytes();
         match self.phase {
             Phase::Closing | Phase::Closed { .. } => batch_bytes,
             _ if self.pause.is_some() => 0,
@@ -156,8 +154,9 @@ impl Connection {
 
     /// Writes the outcomes that have come due and the messages that consumers have credit for.
     pub fn produce(&mut self) {
+        let has_queue = || self.groups.values().any(|it| it.links.values().any(Link::has_queue));
         if !self.is_ending()
-            && let Some(notice) = self.context.stop_notice().or_else(|| self.notice())
+            && let Some(notice) = self.context.session.notice(has_queue)
         {
             self.close(Some(notice), Parting::Interrupted);
         }
@@ -167,7 +166,7 @@ impl Connection {
         self.keep_up();
         // A link that has just been detached may have left a transaction to roll back.
         if self.pause.is_none()
-            && transaction::discharge(&mut self.sessions, &mut self.context).is_pending()
+            && coordinator::discharge(&mut self.groups, &mut self.context).is_pending()
         {
             self.pause = Some(Pause::QueueManager);
         }
@@ -181,7 +180,7 @@ impl Connection {
     /// The peer has taken this much of the output.
     pub fn take_output(&mut self, bytes: usize) {
         self.context.output.take(bytes);
-        self.clocks.spoke(self.context.now_ns, self.output().is_empty());
+        self.clocks.spoke(self.context.session.now_ns, self.output().is_empty());
     }
 
     /// The peer has sent its last byte. It may still be reading, so it gets what it is owed.
@@ -213,7 +212,7 @@ impl Connection {
     }
 
     fn may_take_frame(&self) -> bool {
-        let Context { replies, shares, output, .. } = &self.context;
+        let Context { session: Session { shares, .. }, replies, output, .. } = &self.context;
         !replies.has_ending()
             && replies.len() < shares.replies.held() + shares.replies.room()
             && output.answer_bytes() < shares.batch_bytes()
@@ -221,14 +220,15 @@ impl Connection {
 
     fn send_messages(&mut self) {
         // Input must not be able to use up the whole turn, every turn.
-        self.context.steps_left = STEPS_PER_TURN;
+        self.context.session.steps_left = STEPS_PER_TURN;
         self.count_unsettled();
-        self.context.probation.review(self.context.shares.unsettled.held(), self.context.now_ns);
-        let (last, output_bytes_max) = (self.last_sender, self.context.shares.batch_bytes() / 2);
+        let Session { probation, shares, now_ns, .. } = &mut self.context.session;
+        probation.review(shares.unsettled.held(), *now_ns);
+        let (last, output_bytes_max) = (self.last_sender, shares.batch_bytes() / 2);
         for after_last in [true, false] {
-            for (&channel, session) in &mut self.sessions {
+            for (&channel, group) in &mut self.groups {
                 let wanted = |handle| ((channel, handle) > last) == after_last;
-                if let Some(handle) = session.send(wanted, output_bytes_max, &mut self.context) {
+                if let Some(handle) = group.send(wanted, output_bytes_max, &mut self.context) {
                     self.last_sender = (channel, handle);
                 }
             }
@@ -237,7 +237,9 @@ impl Connection {
     }
 
     fn write_replies(&mut self) {
-        let Context { system, replies, output, shares, waker, now_ns, .. } = &mut self.context;
+        let Context {
+            session: Session { system, shares, waker, now_ns, .. }, replies, output, ..
+        } = &mut self.context;
         let written = replies.write_due(&system.qmgr, output, shares.batch_bytes(), waker);
         self.has_more_to_write |= output.answer_bytes() >= shares.batch_bytes();
         if let Err(reason) = written {
@@ -250,25 +252,11 @@ impl Connection {
     /// Whatever has no outcome yet may or may not be on the volume, so it gets none.
     fn fail(&mut self, reason: Reason) {
         self.abandon(Parting::Interrupted);
-        self.context.replies = Replies::default();
-        self.context.replies.end(Ending::Connection, Some(volume_failed(reason)));
+        (self.context.replies, self.context.session.ticket) =
+            (Replies::default(), Ticket::default());
+        self.context.end(Ending::Connection, Some(Refusal::in_doubt(reason)));
         self.phase = Phase::Closing;
         self.write_replies();
-    }
-
-    /// Why the system wants this connection closed, if it does. One that only gives commands
-    /// outlasts a failed volume, so that the operator can ask about it.
-    fn notice(&self) -> Option<Refusal> {
-        let Context { system, waker, .. } = &self.context;
-        let mut links = self.sessions.values().flat_map(|session| session.links.values());
-        if system.qmgr.poll_fault(waker).is_ready() && links.any(Link::has_queue) {
-            return Some(volume_failed(Reason::VolumeFailed));
-        }
-        let cause = "2162 MQRC_Q_MGR_STOPPING: the queue manager is stopping";
-        system
-            .poll_stopping(waker)
-            .is_ready()
-            .then(|| Refusal::new(condition::CONNECTION_FORCED, cause))
     }
 
     /// Closes because of something that the peer did.
@@ -283,30 +271,26 @@ impl Connection {
             Phase::Handshake(Handshake::Done) => self.write_open(true),
             Phase::Handshake(_) => {
                 self.context.login = None;
-                return self.phase = Phase::Closed { since_ns: self.context.now_ns };
+                return self.phase = Phase::Closed { since_ns: self.context.session.now_ns };
             }
             Phase::Closing | Phase::Closed { .. } => return,
         }
         self.abandon(parting);
-        self.context.replies.end(Ending::Connection, refusal);
+        self.context.end(Ending::Connection, refusal);
         self.phase = Phase::Closing;
     }
 
     /// Gives back everything that the peer holds.
     fn abandon(&mut self, parting: Parting) {
-        let (mut sessions, context) = (core::mem::take(&mut self.sessions), &mut self.context);
+        let (mut groups, context) = (core::mem::take(&mut self.groups), &mut self.context);
         // The links go last, since a queue's last consumer must find every message back.
-        let held = sessions.values().map(|session| session.unsettled.len()).sum();
-        sessions.values_mut().for_each(|session| session.give_back(None, held, parting, context));
-        context.probation = Default::default();
-        context.roll_back_all(parting);
-        sessions.values_mut().for_each(|session| session.end(parting, context));
-        self.context.conn.leave();
-        self.context.shares.sessions.set(0);
+        let held = groups.values().map(|group| group.unsettled.len()).sum();
+        groups.values_mut().for_each(|group| group.give_back(None, held, parting, context));
+        context.discharges.clear();
+        context.session.back_out_all(parting);
+        groups.values_mut().for_each(|group| group.end(parting, context));
+        self.context.session.disconnect();
+        self.context.session.shares.link_groups.set(0);
         (self.input, self.pause) = (Vec::new(), None);
     }
-}
-
-fn volume_failed(reason: Reason) -> Refusal {
-    Refusal::from(reason).and("whatever has not been confirmed is in doubt")
 }

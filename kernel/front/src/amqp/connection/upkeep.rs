@@ -3,14 +3,13 @@
 use alloc::vec::Vec;
 
 use highbar_amqp::frame::HEARTBEAT;
+use highbar_broker::session::{Parting, Refusal};
 
 use super::{Connection, NextTurn, Pause, Phase};
 use crate::amqp::limits::{
     HANDSHAKE_NS, LINGER_NS, LOGIN_NS, MILLISECOND_NS, RECHECK_NS, SECOND_NS, SILENCE_NS, STALL_NS,
 };
-use crate::amqp::refusal::Refusal;
-use crate::amqp::session::Link;
-use crate::amqp::settle::Parting;
+use crate::amqp::link_group::Link;
 
 pub struct Clocks {
     connected_ns: u64,
@@ -67,9 +66,10 @@ impl Clocks {
 
 impl Connection {
     pub(super) fn keep_up(&mut self) {
-        let now_ns = self.context.now_ns;
+        let now_ns = self.context.session.now_ns;
         self.clocks.next_check_ns = u64::MAX;
-        let logs_in = self.context.login.is_some() || self.context.applicant.logged_in_as.is_some();
+        let logs_in =
+            self.context.login.is_some() || self.context.session.applicant.logged_in_as.is_some();
         let handshake_ns = if logs_in { LOGIN_NS } else { HANDSHAKE_NS };
         match self.phase {
             Phase::Handshake(_)
@@ -99,16 +99,16 @@ impl Connection {
     fn watch_links(&mut self) {
         let waits_for_buffer = self.waits_for_buffer();
         let (context, mut reply_is_going) = (&mut self.context, false);
-        for session in self.sessions.values_mut() {
+        for group in self.groups.values_mut() {
             let mut stalled = Vec::new();
-            for (&handle, link) in &mut session.links {
+            for (&handle, link) in &mut group.links {
                 match link {
                     Link::Producer(producer) => {
                         if producer.is_held() {
-                            producer.renew_credit(&session.window, context);
+                            producer.renew_credit(&group.window, context);
                         }
                         if waits_for_buffer {
-                            producer.excuse_delay(context.now_ns);
+                            producer.excuse_delay(context.session.now_ns);
                         }
                         match producer.watch(context) {
                             Ok(again_ns) => self.clocks.check_at(again_ns),
@@ -117,46 +117,46 @@ impl Connection {
                     }
                     Link::Consumer(consumer) => {
                         reply_is_going |= consumer.is_sending_reply();
-                        self.clocks.check_at(consumer.wake_ns());
+                        self.clocks.check_at(consumer.getter().map_or(u64::MAX, |it| it.wake_ns));
                     }
                     Link::Detached => {}
                 }
             }
             for (handle, refusal) in stalled {
-                session.detach_with(handle, refusal, context);
+                group.detach_with(handle, refusal, context);
             }
         }
         self.clocks.reply_stuck_ns = (reply_is_going || context.commands.has_reply())
-            .then(|| self.clocks.reply_stuck_ns.unwrap_or(context.now_ns));
+            .then(|| self.clocks.reply_stuck_ns.unwrap_or(context.session.now_ns));
         if !reply_is_going && !context.start_command() {
-            self.clocks.check_at(context.now_ns + RECHECK_NS);
+            self.clocks.check_at(context.session.now_ns + RECHECK_NS);
         }
         if context.commands.has_sender {
-            for session in self.sessions.values_mut() {
-                for link in session.links.values_mut() {
+            for group in self.groups.values_mut() {
+                for link in group.links.values_mut() {
                     if let Link::Producer(producer) = link {
-                        producer.renew_credit(&session.window, context);
+                        producer.renew_credit(&group.window, context);
                     }
                 }
             }
         }
-        self.clocks.check_at(context.probation.end_ns());
+        self.clocks.check_at(context.session.probation.end_ns());
         // Nothing wakes a consumer when other connections give deliveries back.
-        let unsettled = &context.shares.unsettled;
+        let unsettled = &context.session.shares.unsettled;
         if unsettled.room() == 0 && !unsettled.is_at_own_limit() {
-            self.clocks.check_at(context.now_ns + RECHECK_NS);
+            self.clocks.check_at(context.session.now_ns + RECHECK_NS);
         }
     }
 
     fn send_heartbeat(&mut self) {
         let due_ns = self.clocks.spoke_ns.saturating_add(self.clocks.heartbeat_interval_ns);
-        if self.output().is_empty() && self.context.now_ns >= due_ns {
+        if self.output().is_empty() && self.context.session.now_ns >= due_ns {
             self.context.output.raw(&HEARTBEAT);
         }
     }
 
     fn watch_peer(&mut self) -> Result<(), Refusal> {
-        let now_ns = self.context.now_ns;
+        let now_ns = self.context.session.now_ns;
         // Silence says nothing about a peer that we are not listening to.
         let is_our_delay = match self.pause {
             Some(Pause::QueueManager) => true,
@@ -174,7 +174,7 @@ impl Connection {
         }
         let input_stuck_ns = (!self.input.is_empty()).then_some(self.clocks.heard_ns);
         let stuck = [input_stuck_ns, self.clocks.output_stuck_ns, self.clocks.reply_stuck_ns];
-        let shares = &self.context.shares;
+        let shares = &self.context.session.shares;
         if stuck.into_iter().flatten().min().is_some_and(|since_ns| now_ns >= since_ns + STALL_NS)
             && shares.holds_shared_buffers()
             && shares.buffers_are_short()
@@ -188,13 +188,13 @@ impl Connection {
     }
 
     pub(super) fn count_unsettled(&mut self) {
-        let unsettled = self.sessions.values().map(|session| session.unsettled.len());
-        let held = self.context.transactions.leases_held() + unsettled.sum::<usize>();
-        self.context.shares.unsettled.set(held);
+        let unsettled = self.groups.values().map(|group| group.unsettled.len());
+        let held = self.context.session.transactions.leases_held() + unsettled.sum::<usize>();
+        self.context.session.shares.unsettled.set(held);
     }
 
     fn count_buffers(&mut self) {
-        let links = self.sessions.values().flat_map(|session| session.links.values());
+        let links = self.groups.values().flat_map(|group| group.links.values());
         let in_links = links.map(|link| match link {
             Link::Producer(producer) => producer.buffer_bytes(),
             Link::Consumer(consumer) => consumer.buffer_bytes(),
@@ -204,22 +204,24 @@ impl Connection {
         let elsewhere = self.input.capacity()
             + context.output.bytes.capacity()
             + context.commands.buffer_bytes();
-        context.shares.buffer_bytes.set(in_links.sum::<usize>() + elsewhere);
+        context.session.shares.buffer_bytes.set(in_links.sum::<usize>() + elsewhere);
 
         // All of a frame is set aside at once, so that whoever holds part of one can finish it.
         let missing = self.input_wanted.saturating_sub(self.input.capacity());
-        if !self.input.is_empty() && (1..=context.shares.buffer_bytes.room()).contains(&missing) {
+        if !self.input.is_empty()
+            && (1..=context.session.shares.buffer_bytes.room()).contains(&missing)
+        {
             self.input.reserve_exact(self.input_wanted - self.input.len());
-            context.shares.buffer_bytes.add(missing);
-            context.waker.wake_by_ref();
+            context.session.shares.buffer_bytes.add(missing);
+            context.session.waker.wake_by_ref();
         }
     }
 
     pub fn end_turn(&mut self) -> NextTurn {
-        let now_ns = self.context.now_ns;
+        let now_ns = self.context.session.now_ns;
         self.count_buffers();
-        self.context.report_work();
-        self.context.shares.replies.set(self.context.replies.len());
+        self.context.session.report_work();
+        self.context.session.shares.replies.set(self.context.replies.len());
         let output_is_empty = self.output().is_empty();
         if !output_is_empty {
             self.clocks.output_stuck_ns.get_or_insert(now_ns);
@@ -238,7 +240,7 @@ impl Connection {
         if give_up_ns.is_some_and(|give_up_ns| self.clocks.has_passed(give_up_ns, now_ns)) {
             return NextTurn::Never;
         }
-        if self.context.steps_left == 0
+        if self.context.session.steps_left == 0
             || (self.pause == Some(Pause::Backlog) && self.may_take_frame())
             || (self.has_more_to_write && output_is_empty)
         {
@@ -247,7 +249,9 @@ impl Connection {
         if self.waits_for_buffer() {
             self.clocks.check_at(now_ns + RECHECK_NS);
         }
-        if self.pause == Some(Pause::QueueManager) || self.context.shares.holds_shared_buffers() {
+        if self.pause == Some(Pause::QueueManager)
+            || self.context.session.shares.holds_shared_buffers()
+        {
             self.clocks.check_at(now_ns + SECOND_NS);
         }
         if self.phase == Phase::Open && output_is_empty {

@@ -10,7 +10,7 @@ use alloc::vec::Vec;
 use super::limits::ROWS_PER_PART;
 use super::overview::{queue_manager, replication};
 use super::response::{Refusal, Response};
-use super::seats::Permit;
+use super::slots::Permit;
 use catalogue::{Metric, Reading};
 use highbar_admin::{Datum, Object, survey};
 use highbar_broker::channels;

@@ -5,7 +5,7 @@
 
 use alloc::rc::Rc;
 
-use crate::amqp::limits::{RECHECK_NS, SECOND_NS};
+use super::limits::{RECHECK_NS, SECOND_NS};
 
 /// A consumer that settles in batches would wait for ever for its second message. A poison that is
 /// slow to kill must be alone for long enough, so this doubles with each loss of the suspect.
@@ -13,9 +13,7 @@ const FIRST_PATIENCE_NS: u64 = SECOND_NS;
 const PATIENCE_DOUBLINGS_MAX: u32 = 6;
 
 /// Of a connection.
-#[derive(Default)]
 pub enum Probation {
-    #[default]
     Idle,
     /// A suspect waits for the other deliveries to be settled.
     Clearing {
@@ -23,7 +21,7 @@ pub enum Probation {
     },
     Alone {
         until_ns: u64,
-        _seat: Option<Rc<()>>,
+        _slot: Option<Rc<()>>,
     },
     /// The peer has outlasted our patience, so it gets suspects as it does other messages.
     Waived,
@@ -31,12 +29,9 @@ pub enum Probation {
 
 /// One suspect that has been blamed before may be out at a time. Two connections of one process
 /// would otherwise die together each time, and the message beside the poison be moved with it.
-#[derive(Clone, Default)]
-pub struct Dock(Rc<Seat>);
-
-/// Taken while it has a clone.
+/// The slot is taken while its `Rc` has a clone.
 #[derive(Default)]
-struct Seat(Rc<()>);
+pub struct SuspectSlot(Rc<()>);
 
 #[derive(Clone, Copy)]
 pub struct Suspect {
@@ -76,7 +71,7 @@ impl Probation {
         &mut self,
         suspect: Option<Suspect>,
         held: usize,
-        Dock(seat): &Dock,
+        slot: &SuspectSlot,
         now_ns: u64,
     ) -> Option<u64> {
         match (&*self, suspect) {
@@ -85,7 +80,7 @@ impl Probation {
                 *self = Self::Clearing { until_ns: now_ns + suspect.patience_ns() };
             }
             (Self::Idle | Self::Clearing { .. }, Some(suspect)) if held == 0 => {
-                let must_wait = suspect.has_backouts && Rc::strong_count(&seat.0) > 1;
+                let must_wait = suspect.has_backouts && Rc::strong_count(&slot.0) > 1;
                 return must_wait.then_some(now_ns + RECHECK_NS);
             }
             _ => {}
@@ -94,10 +89,10 @@ impl Probation {
     }
 
     /// A suspect has been sent, and `held` counts it.
-    pub fn begin(&mut self, suspect: Suspect, held: usize, Dock(seat): &Dock, now_ns: u64) {
+    pub fn begin(&mut self, suspect: Suspect, held: usize, slot: &SuspectSlot, now_ns: u64) {
         if held == 1 && !matches!(self, Self::Waived) {
-            let _seat = suspect.has_backouts.then(|| seat.0.clone());
-            *self = Self::Alone { until_ns: now_ns + suspect.patience_ns(), _seat };
+            let _slot = suspect.has_backouts.then(|| Rc::clone(&slot.0));
+            *self = Self::Alone { until_ns: now_ns + suspect.patience_ns(), _slot };
         }
     }
 }

@@ -6,15 +6,13 @@ use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::task::{Poll, ready};
 
-use highbar_amqp::{Front, Value, condition};
-use highbar_broker::registry::OpenQueue;
+use highbar_amqp::condition;
 use highbar_queues::OpenOptions;
 
-use super::context::Context;
 use super::limits::{RELAY_IDLE_NS, RELAY_QUEUES_MAX};
-use super::numbered;
-use super::open::{Made, no_topics};
-use super::refusal::Refusal;
+use super::{Made, Refusal, Session, no_topics};
+use crate::message::{Front, arrival};
+use crate::registry::OpenQueue;
 
 /// What an open queue takes on the heap, near enough, with its address.
 const RELAYED_BYTES: usize = 512;
@@ -32,9 +30,9 @@ pub enum Outlet {
 }
 
 pub struct Target {
-    pub queue: OpenQueue,
+    pub(super) queue: OpenQueue,
     /// The series that its messages are numbered in, for duplicate detection.
-    pub series: Option<Rc<str>>,
+    pub(super) series: Option<Rc<str>>,
 }
 
 pub struct Relayed {
@@ -44,11 +42,11 @@ pub struct Relayed {
 }
 
 impl Outlet {
-    pub fn open(address: &str, made: Made, context: &mut Context) -> Result<Self, Refusal> {
-        Ok(match numbered::split(address, context)? {
+    pub fn open(address: &str, made: Made, session: &Session) -> Result<Self, Refusal> {
+        Ok(match session.split_series(address)? {
             ("", series) => Self::Relay { open: Vec::new(), series, is_channel: false },
             (name, series) => Self::Fixed(Target {
-                queue: context.open_queue(name, OpenOptions::OUTPUT, made)?,
+                queue: session.open(name, OpenOptions::OUTPUT, made)?,
                 series,
             }),
         })
@@ -56,30 +54,30 @@ impl Outlet {
 
     /// The queue for the message that has this front. It is the current one until the next call.
     #[inline]
-    pub fn choose(
+    pub(super) fn choose(
         &mut self,
         front: &Front<'_>,
-        context: &mut Context,
+        session: &mut Session,
     ) -> Poll<Result<&Target, Refusal>> {
         match self {
             Self::Fixed(target) => Poll::Ready(Ok(target)),
-            Self::Relay { .. } => self.choose_by_name(addressee(front)?, context),
+            Self::Relay { .. } => self.choose_by_name(addressee(front)?, session),
         }
     }
 
-    pub fn choose_by_name(
+    pub(super) fn choose_by_name(
         &mut self,
         name: &str,
-        context: &mut Context,
+        session: &mut Session,
     ) -> Poll<Result<&Target, Refusal>> {
         if let Self::Relay { open, series, .. } = self {
-            ready!(relay(open, series.as_ref(), name, context))?;
+            ready!(relay(open, series.as_ref(), name, session))?;
         }
         Poll::Ready(Ok(self.current()))
     }
 
     #[inline]
-    pub fn current(&self) -> &Target {
+    pub(super) fn current(&self) -> &Target {
         match self {
             Self::Fixed(target) => target,
             Self::Relay { open, .. } => &open.last().expect("a message has chosen it").target,
@@ -87,7 +85,7 @@ impl Outlet {
     }
 
     /// How much credit the link may have, by what is known of where its messages go.
-    pub fn credit_allowed(&self, Context { system, waker, .. }: &Context) -> u32 {
+    pub fn credit_allowed(&self, Session { system, waker, .. }: &Session) -> u32 {
         let (target, is_relay) = match self {
             Self::Fixed(target) => (Some(target), false),
             Self::Relay { open, .. } => (open.last().map(|it| &it.target), true),
@@ -118,8 +116,7 @@ fn addressee<'a>(front: &Front<'a>) -> Result<&'a str, Refusal> {
         let cause = "a message on a link without an address must name its queue in `to`";
         return Err(Refusal::new(condition::PRECONDITION_FAILED, cause));
     };
-    // How JMS marks a topic, or a temporary one, which may share its name with a queue.
-    if let Some(Value::Byte(1 | 3)) = front.annotation("x-opt-jms-dest") {
+    if arrival::is_for_topic(front) {
         return Err(no_topics());
     }
     Ok(address)
@@ -129,24 +126,24 @@ fn relay(
     open: &mut Vec<Relayed>,
     series: Option<&Rc<str>>,
     address: &str,
-    context: &mut Context,
+    session: &mut Session,
 ) -> Poll<Result<(), Refusal>> {
     let relayed = match open.iter().rposition(|it| *it.address == *address) {
-        Some(index) => Relayed { used_ns: context.now_ns, ..open.remove(index) },
+        Some(index) => Relayed { used_ns: session.now_ns, ..open.remove(index) },
         None => {
-            let (name, own_series) = numbered::split(address, context)?;
-            let made = ready!(context.make_on_demand(name, OpenOptions::OUTPUT));
-            let mut queue = context.open_queue(name, OpenOptions::OUTPUT, made)?;
+            let (name, own_series) = session.split_series(address)?;
+            let made = ready!(session.make_on_demand(name, OpenOptions::OUTPUT));
+            let mut queue = session.open(name, OpenOptions::OUTPUT, made)?;
             queue.excuse();
             let has_room =
-                open.len() < RELAY_QUEUES_MAX && context.shares.buffer_bytes.room() > RELAYED_BYTES;
+                open.len() < RELAY_QUEUES_MAX && session.shares.buffer_bytes.room() > RELAYED_BYTES;
             if has_room {
-                context.shares.buffer_bytes.add(RELAYED_BYTES);
+                session.shares.buffer_bytes.add(RELAYED_BYTES);
             } else if !open.is_empty() {
                 open.remove(0);
             }
             let target = Target { queue, series: series.cloned().or(own_series) };
-            Relayed { address: address.into(), target, used_ns: context.now_ns }
+            Relayed { address: address.into(), target, used_ns: session.now_ns }
         }
     };
     open.push(relayed);

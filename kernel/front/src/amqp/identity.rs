@@ -1,13 +1,14 @@
-//! A connection's dealings with the registry: who it says it is, and whether it may stay.
+//! What a client's `open` says: the channel that it wants, and who it is.
 
 use alloc::rc::Rc;
 
-use highbar_amqp::{Open, Value, condition};
-use highbar_broker::registry::{Identity, Origin, Work};
-use highbar_broker::security::rules::Switch;
+use highbar_amqp::{Open, Value, condition, extension};
+use highbar_broker::registry::{Identity, Origin};
+use highbar_broker::security::DEFAULT_CHANNEL;
+use highbar_broker::security::rules::ChannelKind;
+use highbar_broker::session::{COMMANDS_ONLY_KEY, Refusal};
 
 use super::context::Context;
-use super::refusal::Refusal;
 
 /// As in MQ.
 const APPLTAG_BYTES_MAX: usize = 28;
@@ -15,54 +16,41 @@ const CLIENT_ID_BYTES_MAX: usize = 128;
 /// Ours, then what Qpid's, OpenStack's and RabbitMQ's clients send.
 const APPLTAG_KEYS: &[&str] = &["appltag", "qpid.client_process", "process", "connection_name"];
 const PID_KEYS: &[&str] = &["pid", "qpid.client_pid"];
-pub const COMMANDS_ONLY_KEY: &str = "commands-only";
+const CHANNEL_PROPERTY: &str = "channel";
+/// For clients that can set a virtual host but no property.
+const CHANNEL_HOST_PREFIX: &str = "channel:";
 const UNNAMED: &str = "AMQP client";
 
 impl Context {
-    /// Enters the connection, unless a limit forbids it.
-    pub fn register(&mut self, open: &Open<'_>) -> Result<(), Refusal> {
-        let identity = identify(open, self.origin.clone());
-        self.program = identity.appltag.clone();
-        let (name, rules) = (&self.origin.channel, self.system.security.rules());
-        // Commands get in, or nobody could start it again.
-        if rules.channels.get(&**name).is_some_and(|it| it.switch == Switch::Stopped)
-            && !identity.is_commands_only
-        {
-            let cause = format_args!("2537 MQRC_CHANNEL_NOT_AVAILABLE: channel {name} is stopped");
-            return Err(Refusal::new(condition::NOT_ALLOWED, cause));
-        }
-        let limits = self.system.instance_limits(&self.origin.channel);
-        self.conn.enter(identity, limits).map_err(|limit| {
-            Refusal::over_limit(format_args!("2537 MQRC_CHANNEL_NOT_AVAILABLE: {limit} is reached"))
-        })
+    /// A sender that has no receiver of its name comes in as any client does.
+    fn receiver_for<'a>(&self, open: &Open<'a>) -> Option<&'a str> {
+        let Value::String(name) = extension::find(open.properties, extension::SENDER)? else {
+            return None;
+        };
+        let rules = self.session.system.security.rules();
+        rules.channels.get(name).filter(|it| it.kind == ChannelKind::Receiver).and(Some(name))
     }
 
-    pub fn check_may_open(&self) -> Result<(), Refusal> {
-        if self.conn.is_commands_only() {
-            let cause = format_args!("a connection that is {COMMANDS_ONLY_KEY} cannot open queues");
-            return Err(Refusal::new(condition::NOT_ALLOWED, cause));
-        }
-        Ok(())
-    }
-
-    /// What to tell the client, if an operator has stopped its connection.
-    pub fn stop_notice(&self) -> Option<Refusal> {
-        let cause = "2009 MQRC_CONNECTION_BROKEN: an operator ended the connection with STOP CONN \
-                     or STOP CHANNEL, and its uncommitted work was backed out";
-        let stopped = self.conn.poll_stopped(&self.waker);
-        stopped.is_ready().then(|| Refusal::new(condition::CONNECTION_FORCED, cause))
-    }
-
-    /// Once a turn.
-    pub fn report_work(&mut self) {
-        self.conn.set_work(Work {
-            unit_started_ns: self.transactions.oldest_work_ns(self.now_ns),
-            unsettled: self.shares.unsettled.held(),
-        });
+    pub fn connect(&mut self, open: &Open<'_>) -> Result<(), Refusal> {
+        let channel = self.receiver_for(open).map_or_else(|| channel_of(open), Ok)?;
+        self.session.connect(channel, identify(open))
     }
 }
 
-fn identify(open: &Open<'_>, origin: Origin) -> Identity {
+pub fn channel_of<'a>(open: &Open<'a>) -> Result<&'a str, Refusal> {
+    let is_channel =
+        |key| matches!(key, Value::Symbol(CHANNEL_PROPERTY) | Value::String(CHANNEL_PROPERTY));
+    match open.properties.into_iter().flatten().flatten().find(|(key, _)| is_channel(*key)) {
+        Some((_, Value::String(name) | Value::Symbol(name))) => Ok(name),
+        Some(_) => Err(Refusal::new(condition::INVALID_FIELD, "the channel property must be text")),
+        None => {
+            let named = open.hostname.and_then(|host| host.strip_prefix(CHANNEL_HOST_PREFIX));
+            Ok(named.unwrap_or(DEFAULT_CHANNEL))
+        }
+    }
+}
+
+fn identify(open: &Open<'_>) -> Identity {
     let property = |key: &str| {
         let mut properties = open.properties.into_iter().flatten().flatten();
         properties.find(|(name, _)| as_text(*name) == Some(key)).map(|(_, value)| value)
@@ -70,7 +58,7 @@ fn identify(open: &Open<'_>, origin: Origin) -> Identity {
     let text = |key: &str| property(key).and_then(as_text).filter(|text| !text.is_empty());
     let name = APPLTAG_KEYS.iter().find_map(|key| text(key)).or(chosen_part(open.container_id));
     Identity {
-        origin,
+        origin: Origin::default(),
         appltag: cut(name.or(text("product")).unwrap_or(UNNAMED), APPLTAG_BYTES_MAX),
         is_named: name.is_some(),
         pid: PID_KEYS.iter().find_map(|key| as_pid(property(key)?)).unwrap_or(0),

@@ -1,4 +1,4 @@
-//! A session: its window, its links, and the frames that go to them.
+//! What AMQP calls a session: a group of links, their window, and the frames that go to them.
 //!
 //! We answer on the peer's own channel and handle numbers, so one number names both ends.
 
@@ -7,20 +7,21 @@ use alloc::collections::BTreeMap;
 use core::task::{Poll, ready};
 
 use highbar_amqp::{Begin, Detach, Flow, Transfer, condition};
+use highbar_broker::session::{Delivery, Parting, Refusal};
 
 use super::consumer::{Consumer, Sent};
 use super::context::Context;
+use super::coordinator;
 use super::limits::LINKS;
 use super::output::Output;
 use super::producer::{Producer, Sink};
-use super::refusal::Refusal;
 use super::replies::Ending;
-use super::settle::{Parting, Unsettled};
+use super::settle::parting_of;
 
 /// Link credit and TCP hold a peer back, so our window is as wide as may be.
 const WINDOW: u32 = i32::MAX.cast_unsigned();
 
-/// A session's counts of transfer frames and deliveries.
+/// A group's counts of transfer frames and deliveries.
 pub struct Window {
     pub channel: u16,
     pub next_incoming_id: u32,
@@ -37,12 +38,15 @@ pub enum Link {
     Detached,
 }
 
-pub struct Session {
+/// By channel.
+pub type LinkGroups = BTreeMap<u16, Box<LinkGroup>>;
+
+pub struct LinkGroup {
     pub window: Window,
     pub handle_max: u32,
     pub links: BTreeMap<u32, Link>,
     /// By delivery ID.
-    pub unsettled: BTreeMap<u32, Unsettled>,
+    pub unsettled: BTreeMap<u32, Delivery>,
     /// We have ended it, and ignore what the peer sends until it does too.
     pub ended: bool,
     /// A link has ended that had unsettled deliveries, which the peer may yet try to accept.
@@ -64,7 +68,7 @@ impl Link {
 }
 
 impl Window {
-    /// Sends the session's state, with whatever `link` says of a link.
+    /// Sends the group's state, with whatever `link` says of a link.
     pub fn write_flow(&self, link: Flow<'_>, output: &mut Output) {
         let flow = Flow {
             next_incoming_id: Some(self.next_incoming_id),
@@ -77,7 +81,7 @@ impl Window {
     }
 }
 
-impl Session {
+impl LinkGroup {
     pub fn begin(channel: u16, begin: &Begin<'_>, output: &mut Output) -> Self {
         let handle_max = begin.handle_max.min(LINKS.each as u32 - 1);
         let answer = Begin {
@@ -165,12 +169,10 @@ impl Session {
         let Some(link) = self.links.remove(&handle) else {
             return if self.has_refused { Ok(()) } else { Err(unattached(handle)) };
         };
-        context.shares.links.set(context.shares.links.held() - 1);
+        context.session.shares.links.set(context.session.shares.links.held() - 1);
         if !matches!(link, Link::Detached) {
-            self.wind_up(handle, link, Parting::by_peer(detach.error), context);
-            context
-                .replies
-                .end(Ending::Link { channel: self.window.channel, handle, closed }, None);
+            self.wind_up(handle, link, parting_of(detach.error), context);
+            context.end(Ending::Link { channel: self.window.channel, handle, closed }, None);
         }
         Ok(())
     }
@@ -181,25 +183,25 @@ impl Session {
             self.wind_up(handle, link, Parting::Interrupted, context);
         }
         let ending = Ending::Link { channel: self.window.channel, handle, closed: true };
-        context.replies.end(ending, Some(refusal));
+        context.end(ending, Some(refusal));
     }
 
-    /// A frame that names no link ends only its session. Other errors are left to the connection.
+    /// A frame that names no link ends only its group. Other errors are left to the connection.
     pub fn contain(&mut self, refusal: Refusal, context: &mut Context) -> Result<(), Refusal> {
-        if !refusal.is(condition::UNATTACHED_HANDLE) {
+        if refusal.condition != condition::UNATTACHED_HANDLE {
             return Err(refusal);
         }
         self.end(Parting::Interrupted, context);
         self.ended = true;
-        context.replies.end(Ending::Session { channel: self.window.channel }, Some(refusal));
+        context.end(Ending::LinkGroup { channel: self.window.channel }, Some(refusal));
         Ok(())
     }
 
-    /// Gives back everything that the session holds.
+    /// Gives back everything that the group holds.
     pub fn end(&mut self, parting: Parting, context: &mut Context) {
         self.give_back(None, self.unsettled.len(), parting, context);
         while let Some((handle, link)) = self.links.pop_first() {
-            context.shares.links.set(context.shares.links.held() - 1);
+            context.session.shares.links.set(context.session.shares.links.held() - 1);
             self.wind_up(handle, link, parting, context);
         }
     }
@@ -211,7 +213,7 @@ impl Session {
                 consumer.wind_up(context);
             }
             Link::Producer(producer) => match producer.sink {
-                Sink::Coordinator => context.transactions.orphan((self.window.channel, handle)),
+                Sink::Coordinator => coordinator::orphan(self.window.channel, handle, context),
                 Sink::Admin => context.commands.has_sender = false,
                 Sink::Queue(_) => producer.wind_up(context),
             },

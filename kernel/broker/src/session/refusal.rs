@@ -1,27 +1,27 @@
-//! Errors as clients are told them.
+//! Errors as clients are told them. AMQP's names for their kinds serve every protocol.
 
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::{String, ToString};
 use core::fmt::{self, Display};
 
-use highbar_amqp::{DecodeError, Encode, Error, Reader, Symbol, Value, condition};
+use highbar_amqp::{DecodeError, condition};
 use highbar_queues::Reason;
 
-use super::quota::Share;
+use super::shares::Share;
+use crate::security::Denial;
+use crate::services::duplicates::Failure;
 
 /// With this much, any frame that carries an error fits the smallest frame size.
 const DESCRIPTION_BYTES_MAX: usize = 360;
-/// The standard's limit on a delivery tag.
-pub const TAG_BYTES_MAX: usize = 32;
 const QUOTED_BYTES_MAX: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
-    condition: &'static str,
-    description: String,
-    /// An encoded map.
-    info: Option<Box<[u8]>>,
+    pub condition: &'static str,
+    pub description: String,
+    /// More about it, as the client's protocol encodes that.
+    pub info: Option<Box<[u8]>>,
 }
 
 impl Refusal {
@@ -57,27 +57,19 @@ impl Refusal {
         Self::new(condition::DECODE_ERROR, format_args!("malformed message: {error}"))
     }
 
+    pub fn in_doubt(reason: Reason) -> Self {
+        Self::from(reason).and("whatever has not been confirmed is in doubt")
+    }
+
     /// Adds to the description.
     pub fn and(self, detail: impl Display) -> Self {
         Self::new(self.condition, format_args!("{}: {detail}", self.description))
     }
 
-    /// Names the message that it is about, as a relay must.
-    pub fn about(mut self, tag: &[u8]) -> Self {
-        let tag = Value::Binary(&tag[..tag.len().min(TAG_BYTES_MAX)]);
-        let info = [(Symbol("delivery-tag"), tag)].to_bytes();
+    pub fn with_info(mut self, info: &[u8]) -> Self {
         let room = DESCRIPTION_BYTES_MAX - info.len();
         self.description.truncate(self.description.floor_char_boundary(room));
         Self { info: Some(info.into()), ..self }
-    }
-
-    pub fn is(&self, condition: &str) -> bool {
-        self.condition == condition
-    }
-
-    pub fn error(&self) -> Error<'_> {
-        let info = self.info.as_ref().and_then(|info| Reader::new(info).read().ok());
-        Error { info, ..Error::new(self.condition, &self.description) }
     }
 }
 
@@ -95,6 +87,24 @@ impl From<Reason> for Refusal {
             _ => condition::INTERNAL_ERROR,
         };
         Self::new(condition, reason)
+    }
+}
+
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        Self::new(condition::UNAUTHORIZED_ACCESS, denial)
+    }
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Refused(reason) => reason.into(),
+            Failure::Overtaken => Self::new(
+                condition::PRECONDITION_FAILED,
+                "another put has meanwhile taken one of its sequence numbers, or made it too old",
+            ),
+        }
     }
 }
 

@@ -6,8 +6,9 @@ use alloc::vec::Vec;
 use core::fmt::{self, Write};
 
 use highbar_amqp::{Fault, Map, Properties, Reader, Section, Symbol, Timestamp, Value};
-use highbar_broker::selector::id_spelling;
 use serde::Serialize;
+
+use super::id;
 
 /// Of a body that is not text.
 const HEX_BYTES_MAX: usize = 1024;
@@ -80,7 +81,7 @@ impl Preview {
         let symbol = |Symbol(text)| Value::String(text);
         let time = |Timestamp(ms)| Value::Timestamp(ms);
         // As a selector or `highbar get --message-id` takes them.
-        let ids = [id_spelling(it.message_id, true), id_spelling(it.correlation_id, false)];
+        let ids = [id::spelling(it.message_id, true), id::spelling(it.correlation_id, false)];
         for (name, value) in [
             ("message-id", ids[0].as_deref().map(Value::String)),
             ("correlation-id", ids[1].as_deref().map(Value::String)),

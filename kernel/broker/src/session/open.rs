@@ -5,25 +5,26 @@
 use alloc::string::String;
 use core::task::{Poll, ready};
 
-use highbar_broker::registry::OpenQueue;
-use highbar_broker::security::{Authority, ObjectType};
-use highbar_broker::services::dynamic::{self, Opening};
 use highbar_queues::{Handle, Kind, OpenOptions, Reason};
 
-use super::context::Context;
-use super::numbered;
-use super::refusal::{Quoted, Refusal};
+use super::{Quoted, Refusal, Session};
+use crate::registry::OpenQueue;
+use crate::security::{Authority, Denial, ObjectType};
+use crate::services::dynamic::{self, Opening};
 
 /// The dynamic queue that was made for a link, with its name, if the link asked for one.
 pub type Made = Option<Result<(String, Handle), Refusal>>;
 
-impl Context {
-    /// Whether this client may open `name`. For a dynamic queue, that is the model's name.
-    fn check_open(&self, name: &str, options: OpenOptions) -> Result<(), Refusal> {
+impl Session {
+    fn check_address(&self, name: &str) -> Result<(), Refusal> {
         self.check_may_open()?;
-        if name.starts_with("topic://") && !self.system.qmgr.has_queue(name) {
-            return Err(no_topics());
-        }
+        let is_topic = name.starts_with("topic://") && !self.system.qmgr.has_queue(name);
+        if is_topic { Err(no_topics()) } else { Ok(()) }
+    }
+
+    /// For a queue that is yet to be made. For a dynamic one, `name` is the model's.
+    fn check_open(&self, name: &str, options: OpenOptions) -> Result<(), Refusal> {
+        self.check_address(name)?;
         Ok(self.system.security.check_open(&self.caller, name, options)?)
     }
 
@@ -33,7 +34,7 @@ impl Context {
     }
 
     /// Makes a dynamic queue if the address names a model, or else the queue itself if it is one
-    /// to be made on demand. [`Self::open_queue`] must be given the result.
+    /// to be made on demand. The open must be given the result.
     pub fn make_for_link(
         &mut self,
         address: &str,
@@ -46,29 +47,29 @@ impl Context {
         let name = self.system.qmgr.queue_name(address);
         let model = self.system.qmgr.definition(Kind::ModelQueue, &name);
         let Some(model) = model.filter(|_| options != OpenOptions::BROWSE) else {
-            let numbered = numbered::split(address, self).ok();
+            let numbered = self.split_series(address).ok();
             let queue = numbered.filter(|_| options == OpenOptions::OUTPUT).map(|it| it.0);
             return self.make_on_demand(queue.unwrap_or(address), options);
         };
-        self.make(&name, |context| {
-            context.check_open(&name, options)?;
+        self.make(&name, |session| {
+            session.check_open(&name, options)?;
             if let Some(chosen) = pattern.filter(|it| !it.ends_with('*')) {
-                context.check_create(chosen)?;
+                session.check_create(chosen)?;
             }
-            Ok(Some(Opening::start(&context.system, context.caller.own(model), pattern, options)))
+            Ok(Some(Opening::start(&session.system, session.caller.own(model), pattern, options)))
         })
     }
 
     /// Whoever comes first gains no authority over the queue, which is for many clients.
-    pub fn make_on_demand(&mut self, address: &str, options: OpenOptions) -> Poll<Made> {
+    pub(super) fn make_on_demand(&mut self, address: &str, options: OpenOptions) -> Poll<Made> {
         let name = self.system.qmgr.queue_name(address);
-        self.make(&name, |context| {
-            let Some(model) = dynamic::model_on_demand(&context.system, &name) else {
+        self.make(&name, |session| {
+            let Some(model) = dynamic::model_on_demand(&session.system, &name) else {
                 return Ok(None);
             };
-            context.check_open(&name, options)?;
-            context.check_create(&name)?;
-            Ok(Some(Opening::on_demand(&context.system, model, &name)))
+            session.check_open(&name, options)?;
+            session.check_create(&name)?;
+            Ok(Some(Opening::on_demand(&session.system, model, &name)))
         })
     }
 
@@ -91,8 +92,8 @@ impl Context {
         Poll::Ready(made.map_err(|reason| not_opened(name, reason)).transpose())
     }
 
-    pub fn open_queue(
-        &mut self,
+    pub(super) fn open(
+        &self,
         address: &str,
         options: OpenOptions,
         made: Made,
@@ -101,12 +102,24 @@ impl Context {
         let mut queue = match made {
             Some(made) => made?.1,
             None => {
-                self.check_open(name, options)?;
-                self.system.qmgr.open(name, options).map_err(|reason| not_opened(name, reason))?
+                self.check_address(name)?;
+                self.open_named(name, options)?.map_err(|reason| not_opened(name, reason))?
             }
         };
         queue.set_program(self.program.clone());
         Ok(self.conn.track(name, queue))
+    }
+
+    /// For a session of one request, which has no entry in the registry to count on.
+    pub fn open_to_browse(&self, name: &str) -> Result<Result<Handle, Reason>, Denial> {
+        let mut opened = self.open_named(name, OpenOptions::BROWSE)?;
+        opened.iter_mut().for_each(|queue| queue.set_program(self.program.clone()));
+        Ok(opened)
+    }
+
+    fn open_named(&self, name: &str, how: OpenOptions) -> Result<Result<Handle, Reason>, Denial> {
+        self.system.security.check_open(&self.caller, name, how)?;
+        Ok(self.system.qmgr.open(name, how))
     }
 }
 

@@ -9,13 +9,13 @@ use highbar_runtime::ecb::WaitList;
 
 /// A place for each connection. When all are taken, the one that has been longest without an
 /// admitted request loses its own, so silent or slow clients cannot keep others out.
-pub struct Seats {
+pub struct Slots {
     most: usize,
-    taken: RefCell<Vec<Weak<Seat>>>,
+    taken: RefCell<Vec<Weak<Slot>>>,
     clock: Rc<Cell<u64>>,
 }
 
-pub struct Seat {
+pub struct Slot {
     clock: Rc<Cell<u64>>,
     /// Whether it is answering a caller who was admitted, and since when that has been as it is.
     claim: Cell<(bool, u64)>,
@@ -23,34 +23,34 @@ pub struct Seat {
     holder: WaitList,
 }
 
-impl Seats {
+impl Slots {
     pub fn new(most: usize) -> Self {
         Self { most, taken: RefCell::default(), clock: Rc::default() }
     }
 
-    pub fn take(&self) -> Rc<Seat> {
+    pub fn take(&self) -> Rc<Slot> {
         let mut taken = self.taken.borrow_mut();
-        taken.retain(|seat| seat.upgrade().is_some_and(|seat| !seat.is_lost.get()));
+        taken.retain(|slot| slot.upgrade().is_some_and(|slot| !slot.is_lost.get()));
         if taken.len() >= self.most
             && let Some(weakest) =
-                taken.iter().filter_map(Weak::upgrade).min_by_key(|seat| seat.claim.get())
+                taken.iter().filter_map(Weak::upgrade).min_by_key(|slot| slot.claim.get())
         {
             weakest.is_lost.set(true);
             weakest.holder.wake_all();
         }
-        let seat = Rc::new(Seat {
+        let slot = Rc::new(Slot {
             clock: self.clock.clone(),
             claim: Cell::default(),
             is_lost: Cell::new(false),
             holder: WaitList::default(),
         });
-        seat.set_busy(false);
-        taken.push(Rc::downgrade(&seat));
-        seat
+        slot.set_busy(false);
+        taken.push(Rc::downgrade(&slot));
+        slot
     }
 }
 
-impl Seat {
+impl Slot {
     pub fn set_busy(&self, is_busy: bool) {
         self.claim.set((is_busy, self.clock.replace(self.clock.get() + 1)));
     }
@@ -100,16 +100,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_longest_idle_loses_its_seat_and_a_busy_one_only_if_all_are() {
-        let seats = Seats::new(2);
-        let is_lost = |seat: &Rc<Seat>| seat.poll_lost(Waker::noop()).is_ready();
-        let busy = seats.take();
+    fn the_longest_idle_loses_its_slot_and_a_busy_one_only_if_all_are() {
+        let slots = Slots::new(2);
+        let is_lost = |slot: &Rc<Slot>| slot.poll_lost(Waker::noop()).is_ready();
+        let busy = slots.take();
         busy.set_busy(true);
-        let [idle, next] = [seats.take(), seats.take()];
+        let [idle, next] = [slots.take(), slots.take()];
         assert_eq!([&busy, &idle, &next].map(is_lost), [false, true, false]);
         next.set_busy(true);
-        drop(seats.take());
+        drop(slots.take());
         assert_eq!([&busy, &next].map(is_lost), [true, false]);
-        assert!(!is_lost(&seats.take()) && !is_lost(&next));
+        assert!(!is_lost(&slots.take()) && !is_lost(&next));
     }
 }

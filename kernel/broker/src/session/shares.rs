@@ -4,10 +4,9 @@ use alloc::rc::Rc;
 use core::cell::Cell;
 use core::task::Poll;
 
-use highbar_broker::services::duplicates::Duplicates;
-
 use super::limits::{self, BATCH_BYTES_MAX, STALL_NS};
-use super::probation::Dock;
+use super::probation::SuspectSlot;
+use crate::services::duplicates::Duplicates;
 
 #[derive(Clone, Copy)]
 pub struct Limit {
@@ -85,22 +84,22 @@ impl Drop for Share {
 
 /// One connection's part of everything.
 pub struct Shares {
-    pub sessions: Share,
+    pub link_groups: Share,
     pub links: Share,
     pub units_of_work: Share,
     pub unsettled: Share,
     pub replies: Share,
     pub buffer_bytes: Share,
     pub selector_bytes: Share,
-    pub duplicates: Duplicates,
-    pub dock: Dock,
+    pub(super) duplicates: Duplicates,
+    pub(super) suspect_slot: Rc<SuspectSlot>,
     staging_wanted_until_ns: Rc<Cell<u64>>,
 }
 
 impl Default for Shares {
     fn default() -> Self {
         Self {
-            sessions: Share::new(limits::SESSIONS),
+            link_groups: Share::new(limits::LINK_GROUPS),
             links: Share::new(limits::LINKS),
             units_of_work: Share::new(limits::UNITS_OF_WORK),
             unsettled: Share::new(limits::UNSETTLED),
@@ -108,7 +107,7 @@ impl Default for Shares {
             buffer_bytes: Share::new(limits::BUFFER_BYTES),
             selector_bytes: Share::new(limits::SELECTOR_BYTES),
             duplicates: Duplicates::default(),
-            dock: Dock::default(),
+            suspect_slot: Rc::default(),
             staging_wanted_until_ns: Rc::default(),
         }
     }
@@ -118,7 +117,7 @@ impl Shares {
     /// Empty shares of the same whole, for another connection.
     pub fn another(&self) -> Self {
         Self {
-            sessions: self.sessions.another(),
+            link_groups: self.link_groups.another(),
             links: self.links.another(),
             units_of_work: self.units_of_work.another(),
             unsettled: self.unsettled.another(),
@@ -126,7 +125,7 @@ impl Shares {
             buffer_bytes: self.buffer_bytes.another(),
             selector_bytes: self.selector_bytes.another(),
             duplicates: self.duplicates.clone(),
-            dock: self.dock.clone(),
+            suspect_slot: self.suspect_slot.clone(),
             staging_wanted_until_ns: self.staging_wanted_until_ns.clone(),
         }
     }
@@ -147,7 +146,7 @@ impl Shares {
     }
 
     /// A producer that has to wait may be waiting for memory that half-sent messages hold.
-    pub fn note_if_waiting<T>(&self, staged: Poll<T>, now_ns: u64) -> Poll<T> {
+    pub(super) fn note_if_waiting<T>(&self, staged: Poll<T>, now_ns: u64) -> Poll<T> {
         if staged.is_pending() {
             self.staging_wanted_until_ns.set(now_ns + STALL_NS);
         }
@@ -179,7 +178,7 @@ mod tests {
         let whole = Shares::default();
         let mut stuck = alloc::vec::Vec::new();
         assert_eq!(whole.batch_bytes(), BATCH_BYTES_MAX);
-        for _ in 0..limits::CONNECTIONS_MAX {
+        for _ in 0..crate::registry::CONNECTIONS_MAX {
             let mut shares = whole.another();
             shares.buffer_bytes.add(2 * shares.batch_bytes());
             stuck.push(shares);

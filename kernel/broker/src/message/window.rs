@@ -5,6 +5,7 @@ use core::cell::Cell;
 use core::ops::Range;
 use core::task::{Poll, Waker};
 
+use highbar_amqp::Head;
 use highbar_queues::Reason;
 use highbar_runtime::ecb::{defer, wait_for};
 
@@ -12,6 +13,8 @@ use highbar_runtime::ecb::{defer, wait_for};
 pub const WINDOW_BYTES: usize = 16 << 10;
 /// Comparing or copying a byte is 1. After this much, other work gets a turn.
 pub const WORK_PER_TURN: usize = 1 << 18;
+/// The work of visiting a node or a property, where comparing a byte is 1.
+pub const STEP_WORK: usize = 16;
 
 /// Appends up to so many bytes from an offset, as [`highbar_queues::Qmgr::read`] does.
 pub type Read<'a> = &'a dyn Fn(u32, usize, &mut Vec<u8>, &Waker) -> Poll<Result<usize, Reason>>;
@@ -27,8 +30,13 @@ pub struct Message<'a> {
     pub work: &'a Cell<usize>,
 }
 
-impl Message<'_> {
-    pub(super) async fn spend(&self, work: usize) {
+impl<'a> Message<'a> {
+    /// `None` if it is not an AMQP message, which only an ECB of our own can have put.
+    pub fn head(&self) -> Option<Head<'a>> {
+        Head::of(self.start, self.start.len() == self.length as usize, false).ok()?
+    }
+
+    pub async fn spend(&self, work: usize) {
         self.work.update(|total| total + work);
         if self.work.get() >= WORK_PER_TURN {
             defer().await;
@@ -45,7 +53,7 @@ pub enum Text<'a> {
 }
 
 impl Text<'_> {
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         match self {
             Self::Held(text) => text.len(),
             Self::Stored(place) => place.len(),

@@ -6,12 +6,38 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use highbar_amqp::{Form, OUTLINE_BYTES_MAX, Outline, Reader};
+use highbar_amqp::{Form, OUTLINE_BYTES_MAX, Outline, Reader, Value};
 use highbar_queues::Reason;
 
-use super::field::Operand;
-use super::message::{Message, Text, Window};
-use super::{SELECTOR_BYTES_MAX, STEP_WORK};
+use super::window::{Message, STEP_WORK, Text, WINDOW_BYTES, Window};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Operand<'a> {
+    /// Also the truth value "unknown".
+    #[default]
+    Null,
+    Boolean(bool),
+    /// Wide enough for both a long and a ulong.
+    Exact(i128),
+    Approximate(f64),
+    Text(Text<'a>),
+    /// It is there, but of a type that a selector cannot compare.
+    Opaque,
+}
+
+impl Operand<'_> {
+    /// For a value of a type with a fixed width.
+    fn of_fixed(value: Value<'_>) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Boolean(truth) => Self::Boolean(truth),
+            Value::Timestamp(ms) => Self::Exact(ms.into()),
+            Value::Float(number) => Self::Approximate(number.into()),
+            Value::Double(number) => Self::Approximate(number),
+            other => other.integer().map_or(Self::Opaque, Self::Exact),
+        }
+    }
+}
 
 /// By their numbers in `names`. `map_at` is where the section's value starts.
 pub async fn find(
@@ -28,7 +54,7 @@ pub async fn find(
         && let Some(key) = walk.value().await?
     {
         let number = match key {
-            Operand::Text(Text::Stored(name)) if name.len() <= SELECTOR_BYTES_MAX => {
+            Operand::Text(Text::Stored(name)) if name.len() <= WINDOW_BYTES => {
                 let name = &walk.window.from(name.start, name.len()).await?[..name.len()];
                 str::from_utf8(name).ok().and_then(|name| names.get(name).copied())
             }

@@ -1,0 +1,187 @@
+//! What an arriving message's first bytes ask for, and what is stored in their place.
+
+use alloc::borrow::Cow;
+use alloc::vec::Vec;
+
+use highbar_amqp::{DecodeError, Front, Head, Header, Scanner, Timestamp, Value};
+use highbar_queues::{Handle, IdHash, PutOptions};
+use highbar_runtime::ecb::Ecbs;
+
+use super::{PRIORITY_IF_ABSENT, PRIORITY_MAX, hash, routing};
+
+/// Qpid JMS puts it on every message, and leaves the header out to mean NON_PERSISTENT.
+const JMS_ANNOTATION: &str = "x-opt-jms-msg-type";
+/// It is for one hop, and is not stored. False stands for a message that is never sent again.
+pub const NUMBER_ANNOTATION: &str = "x-opt-highbar-sequence";
+/// For JMS, which cannot set annotations.
+pub const NUMBER_PROPERTY: &str = "highbar_sequence";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Application,
+    Channel { goes_further: bool },
+}
+
+/// A message's place in its producer's series.
+#[derive(Clone, Copy)]
+pub enum Number {
+    Given(u64),
+    Waived,
+    Missing,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Arrival {
+    message_id: IdHash,
+    correlation_id: IdHash,
+    /// It does not say, and DEFPSIST makes it so.
+    is_made_durable: bool,
+    /// DEFPRTY, if it has asked for that.
+    given_priority: Option<u8>,
+    /// What its `absolute-expiry-time` leaves it.
+    time_left_ms: Option<u64>,
+    /// A channel brings it for the dead-letter queue.
+    is_dead: bool,
+    /// What we have added to its annotations.
+    added_bytes: i64,
+    /// Its place in its producer's series, if it is in one.
+    pub number: Option<u64>,
+}
+
+impl Arrival {
+    /// Also returns what to store in place of `start`. A message has a `number` if its address
+    /// names a series.
+    #[inline]
+    pub fn of<'a>(
+        (front, start): (&Front<'_>, &'a [u8]),
+        (source, number): (Source, Option<Number>),
+        queue: &Handle,
+        ecbs: &Ecbs,
+    ) -> Result<(Self, Cow<'a, [u8]>), DecodeError> {
+        let is_channel = source != Source::Application;
+        let is_dead = is_channel && routing::is_dead(front);
+        let mut stored = Cow::Borrowed(start);
+        if number.is_some() && front.annotation(NUMBER_ANNOTATION).is_some() {
+            stored = Cow::Owned(front.annotated(start, NUMBER_ANNOTATION, &[]));
+        } else if source == (Source::Channel { goes_further: false }) {
+            stored = Cow::Owned(routing::arrived(front, start));
+        }
+        if let Some(destination) = queue.destination() {
+            rewrite(&mut stored, |now, start| match is_channel && !is_dead {
+                true => routing::passed_on(destination, front, now, start),
+                false => routing::bound_for(destination, now, start),
+            })?;
+        }
+        if is_dead {
+            rewrite(&mut stored, |front, start| front.without_expiry(start))?;
+        }
+        let asks_for_defaults = front.annotation(Front::QUEUE_DEFAULTS).is_some();
+        let is_made_durable = !front.states_durability()
+            && !is_channel
+            && queue.defaults().0
+            && (asks_for_defaults || front.annotation(JMS_ANNOTATION).is_none());
+        let given_priority =
+            (asks_for_defaults && !front.states_priority()).then(|| queue.defaults().1);
+        if asks_for_defaults {
+            rewrite(&mut stored, |front, start| {
+                front.annotated(start, Front::QUEUE_DEFAULTS, &[])
+            })?;
+        }
+        if is_made_durable || given_priority.is_some() || front.has_delivery_annotations() {
+            rewrite(&mut stored, |front, start| {
+                front.relayed(start, is_made_durable, given_priority)
+            })?;
+        }
+        // Some clients write zero for a message that never expires.
+        let expiry_ms = front.absolute_expiry_time.map(|Timestamp(ms)| ms).filter(|ms| *ms != 0);
+        let arrival = Self {
+            message_id: hash(front.message_id),
+            correlation_id: hash(front.correlation_id),
+            is_made_durable,
+            given_priority,
+            time_left_ms: expiry_ms
+                .map(|ms| u64::try_from(ms).unwrap_or(0).saturating_sub(ecbs.wall_ms())),
+            is_dead,
+            added_bytes: stored.len() as i64 - start.len() as i64,
+            number: if let Some(Number::Given(number)) = number { Some(number) } else { None },
+        };
+        Ok((arrival, stored))
+    }
+
+    /// Once the scanner has seen all of the message.
+    #[inline]
+    pub fn put_options(self, header: Header, scanner: &Scanner) -> PutOptions {
+        let envelope_bytes = scanner.envelope_bytes().saturating_add_signed(self.added_bytes);
+        let ttl_ms = header.ttl_ms.filter(|ttl_ms| *ttl_ms > 0).map(u64::from);
+        PutOptions {
+            persistent: Some(header.durable || self.is_made_durable),
+            priority: header
+                .priority
+                .map(|priority| priority.min(PRIORITY_MAX))
+                .or(self.given_priority),
+            protocol_priority: PRIORITY_IF_ABSENT,
+            time_to_live_ms: ttl_ms
+                .into_iter()
+                .chain(self.time_left_ms)
+                .min()
+                .filter(|_| !self.is_dead),
+            envelope_bytes: envelope_bytes.try_into().unwrap_or(u32::MAX),
+            message_id: self.message_id,
+            correlation_id: self.correlation_id,
+            after: None,
+        }
+    }
+}
+
+fn rewrite(
+    stored: &mut Cow<'_, [u8]>,
+    change: impl FnOnce(&Front<'_>, &[u8]) -> Vec<u8>,
+) -> Result<(), DecodeError> {
+    // All that it needs has arrived, as only sections of the front can have changed.
+    let front = Front::of(stored, true)?;
+    *stored = Cow::Owned(change(&front.unwrap_or_default(), stored));
+    Ok(())
+}
+
+/// `None` if more of the message is needed.
+pub fn number(
+    front: &Front<'_>,
+    start: &[u8],
+    is_whole: bool,
+) -> Result<Option<Number>, DecodeError> {
+    let given = match front.annotation(NUMBER_ANNOTATION) {
+        Some(Value::Boolean(false)) => return Ok(Some(Number::Waived)),
+        None => match Head::of(start, is_whole, true)? {
+            Some(head) => head.application_property(NUMBER_PROPERTY),
+            None => return Ok(None),
+        },
+        annotated => annotated,
+    };
+    let number = given.and_then(Value::integer).filter(|it| (0..=i64::MAX.into()).contains(it));
+    Ok(Some(number.map_or(Number::Missing, |number| Number::Given(number as u64))))
+}
+
+/// The key of an annotation that asks for the message to be delivered later.
+#[inline]
+pub fn delay<'a>(front: &Front<'a>, ecbs: &Ecbs) -> Option<&'a str> {
+    front.annotations().find_map(|(key, value)| {
+        let (key, start_ms) = match key {
+            Value::Symbol(key @ "x-opt-delivery-delay") => (key, 0),
+            Value::Symbol(key @ ("x-opt-delivery-time" | "x-opt-scheduled-enqueue-time")) => {
+                (key, ecbs.wall_ms())
+            }
+            _ => return None,
+        };
+        let due_ms = match value {
+            Value::Null => Some(0),
+            Value::Timestamp(ms) => Some(ms.into()),
+            other => other.integer(),
+        };
+        due_ms.is_none_or(|due_ms| due_ms > start_ms.into()).then_some(key)
+    })
+}
+
+/// How JMS marks a topic, or a temporary one, which may share its name with a queue.
+pub fn is_for_topic(front: &Front<'_>) -> bool {
+    matches!(front.annotation("x-opt-jms-dest"), Some(Value::Byte(1 | 3)))
+}

@@ -1,0 +1,102 @@
+//! Who a session is for, and whether it may begin and go on.
+
+use alloc::rc::Rc;
+
+use highbar_amqp::condition;
+use highbar_queues::Reason;
+
+use super::{Quoted, Refusal, Session, Shares};
+use crate::registry::{HeldWork, Identity, Origin};
+use crate::security::rules::Switch;
+use crate::security::{Authority, Caller, ObjectType, subject};
+use crate::system::System;
+
+pub const COMMANDS_ONLY_KEY: &str = "commands-only";
+
+impl Session {
+    /// Admits the applicant to a channel, and enters it in the registry unless a limit forbids
+    /// that. The origin in `identity` is replaced by what has been established.
+    pub fn connect(&mut self, channel: &str, identity: Identity) -> Result<(), Refusal> {
+        let (applicant, security) = (&self.applicant, &self.system.security);
+        let caller = security.admit(applicant, channel).ok_or_else(|| {
+            let cause = "2540 MQRC_UNKNOWN_CHANNEL_NAME: no channel has that name";
+            Refusal::new(condition::NOT_FOUND, cause).and(Quoted(channel))
+        })??;
+        let held = security.authority(&caller, ObjectType::QueueManager, "");
+        let cipher = applicant.tls.as_ref().map_or("", |tls| tls.cipher.as_str());
+        let origin = Origin {
+            user: caller.user.clone(),
+            channel: caller.channel.clone(),
+            address: caller.address,
+            cipher: cipher.into(),
+            peer_name: applicant.subject().map(subject::spelt).unwrap_or_default().into(),
+            is_operator: held.contains(Authority::DSP),
+        };
+        if let Some(channel) = security.rules().channels.get(channel) {
+            self.message_bytes_max = channel.message_bytes_max;
+        }
+        (self.caller, self.program) = (Rc::new(caller), identity.appltag.clone());
+        // Commands get in, or nobody could start it again.
+        if !identity.is_commands_only {
+            self.check_not_stopped()?;
+        }
+        let limits = self.system.instance_limits(&origin.channel);
+        self.conn.enter(Identity { origin, ..identity }, limits).map_err(|limit| {
+            Refusal::over_limit(format_args!("2537 MQRC_CHANNEL_NOT_AVAILABLE: {limit} is reached"))
+        })
+    }
+
+    /// For one request of a caller that has been admitted. It is not among the connections.
+    pub fn for_request(system: &System, caller: Caller, program: &str) -> Result<Self, Refusal> {
+        let mut session = Self::new(system.clone(), Shares::default(), system.ecbs.now_ns());
+        (session.caller, session.program) = (Rc::new(caller), program.into());
+        session.check_not_stopped().map(|()| session)
+    }
+
+    fn check_not_stopped(&self) -> Result<(), Refusal> {
+        let (name, rules) = (&*self.caller.channel, self.system.security.rules());
+        if rules.channels.get(name).is_some_and(|it| it.switch == Switch::Stopped) {
+            let cause = format_args!("2537 MQRC_CHANNEL_NOT_AVAILABLE: channel {name} is stopped");
+            return Err(Refusal::new(condition::NOT_ALLOWED, cause));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_may_open(&self) -> Result<(), Refusal> {
+        if self.conn.is_commands_only() {
+            let cause = format_args!("a connection that is {COMMANDS_ONLY_KEY} cannot open queues");
+            return Err(Refusal::new(condition::NOT_ALLOWED, cause));
+        }
+        Ok(())
+    }
+
+    /// Why an operator or the system wants it ended, if one does. A session that only gives
+    /// commands outlasts a failed volume, so that the operator can ask about it.
+    pub fn notice(&self, has_queue: impl FnOnce() -> bool) -> Option<Refusal> {
+        let Self { system, waker, .. } = self;
+        let cause = if self.conn.poll_stopped(waker).is_ready() {
+            "2009 MQRC_CONNECTION_BROKEN: an operator ended the connection with STOP CONN or STOP \
+             CHANNEL, and its uncommitted work was backed out"
+        } else if system.qmgr.poll_fault(waker).is_ready() && has_queue() {
+            return Some(Refusal::in_doubt(Reason::VolumeFailed));
+        } else if system.poll_stopping(waker).is_ready() {
+            "2162 MQRC_Q_MGR_STOPPING: the queue manager is stopping"
+        } else {
+            return None;
+        };
+        Some(Refusal::new(condition::CONNECTION_FORCED, cause))
+    }
+
+    /// Once a turn.
+    pub fn report_work(&mut self) {
+        self.conn.set_work(HeldWork {
+            unit_started_ns: self.transactions.oldest_work_ns(self.now_ns),
+            unsettled: self.shares.unsettled.held(),
+        });
+    }
+
+    /// Once it has given back all that it held.
+    pub fn disconnect(&mut self) {
+        self.conn.leave();
+    }
+}

@@ -1,0 +1,176 @@
+//! A get: which message a getter has next, when that may be sent, and what holds it afterwards.
+
+use alloc::boxed::Box;
+use core::task::{Poll, ready};
+
+use highbar_queues::{Got, OpenOptions, PlaceInLine, Reason};
+
+use super::{Action, Delivery, Made, Outbound, Refusal, Search, Session};
+use crate::registry::OpenQueue;
+
+/// A queue that is open for input or for browsing.
+pub struct Getter {
+    pub queue: OpenQueue,
+    search: Option<Box<Search>>,
+    /// False for a browser.
+    pub takes: bool,
+    /// What becomes of a message that gets no outcome. `None` if sending it is final.
+    default_action: Option<Action>,
+    pub(super) declines: u32,
+    /// While it wants a message, and waits for its queue or for the log.
+    pub place_in_line: Option<PlaceInLine>,
+    /// How many more it may take in this turn, once that is known.
+    turn_share: Option<u64>,
+    /// When what it holds back may be sent.
+    pub wake_ns: u64,
+}
+
+impl Getter {
+    pub fn open(
+        (address, options, made): (&str, OpenOptions, Made),
+        search: Option<Search>,
+        default_action: Option<Action>,
+        session: &Session,
+    ) -> Result<Self, Refusal> {
+        let mut queue = session.open(address, options, made)?;
+        search.iter().for_each(|search| queue.select(search.selection()));
+        let (search, takes) = (search.map(Box::new), options != OpenOptions::BROWSE);
+        let (declines, place_in_line, turn_share, wake_ns) = (0, None, None, u64::MAX);
+        Ok(Self {
+            queue,
+            search,
+            takes,
+            default_action,
+            declines,
+            place_in_line,
+            turn_share,
+            wake_ns,
+        })
+    }
+
+    pub fn search_for(&mut self, search: Option<Search>) {
+        self.search = search.map(Box::new);
+        self.queue.reselect(self.search.as_ref().map(|search| search.selection()));
+    }
+
+    pub fn buffer_bytes(&self) -> usize {
+        self.search.as_ref().map_or(0, |search| search.buffer_bytes())
+    }
+
+    pub fn begin_turn(&mut self) {
+        (self.turn_share, self.wake_ns) = (None, u64::MAX);
+    }
+
+    fn join_line<T>(&mut self, session: &Session) -> Poll<T> {
+        if self.takes && self.search.is_none() {
+            self.place_in_line = session.system.qmgr.join_line(&self.queue);
+        }
+        Poll::Pending
+    }
+}
+
+impl Session {
+    /// A getter that `drains` gets `None` from an empty queue. Any other waits.
+    #[inline]
+    pub fn get(
+        &mut self,
+        getter: &mut Getter,
+        drains: bool,
+    ) -> Poll<Result<Option<Outbound>, Reason>> {
+        let Getter { queue, takes, turn_share, .. } = getter;
+        if *takes {
+            getter.place_in_line = None;
+            let share =
+                turn_share.get_or_insert_with(|| self.system.qmgr.share(queue).unwrap_or(u64::MAX));
+            if *share == 0 {
+                // The others have been woken, so they come first.
+                self.waker.wake_by_ref();
+                return Poll::Pending;
+            }
+            *share -= 1;
+            if getter.default_action.is_some() && self.shares.unsettled.room() == 0 {
+                return Poll::Pending;
+            }
+        }
+        let got = match &mut getter.search {
+            Some(search) => ready!(search.get(queue, *takes, self)),
+            None => self.system.qmgr.get(queue, &self.waker),
+        };
+        match got? {
+            Got::Message(lease) => {
+                let caution = takes.then(|| self.system.qmgr.caution(&lease));
+                Poll::Ready(Ok(Some(Outbound::of_message(lease, caution))))
+            }
+            Got::Empty if drains => Poll::Ready(Ok(None)),
+            Got::Empty | Got::NotYet => getter.join_line(self),
+        }
+    }
+
+    /// Ready once the message may be read and sent. The getter has asked for `wanted` more.
+    #[inline]
+    pub fn prepare(
+        &mut self,
+        getter: &mut Getter,
+        message: &mut Outbound,
+        (wanted, drains): (u32, bool),
+    ) -> Poll<Result<(), Reason>> {
+        if let Outbound { lease: Some(lease), caution: Some(caution), suspect, .. } = message {
+            let Self { system, shares, probation, waker, now_ns, .. } = self;
+            let wait_ns = Some(caution.due_ns).filter(|due_ns| due_ns > now_ns).or_else(|| {
+                // One that drains has asked for whatever there is.
+                let is_exempt = getter.default_action.is_none() || drains;
+                let (held, slot) = (shares.unsettled.held(), &shares.suspect_slot);
+                (!is_exempt).then(|| probation.holds_back(*suspect, held, slot, *now_ns))?
+            });
+            if let Some(wait_ns) = wait_ns {
+                getter.wake_ns = wait_ns;
+                return Poll::Pending;
+            }
+            if system.qmgr.poll_offer(lease, wanted, waker)?.is_pending() {
+                return getter.join_line(self);
+            }
+            (getter.place_in_line, message.caution) = (None, None);
+            if let Some(lease) = message.lease.take_if(|lease| system.qmgr.has_expired(lease)) {
+                system.qmgr.expire(lease);
+                return Poll::Ready(Err(Reason::MessageGone));
+            }
+        }
+        message.renew_header(self)
+    }
+
+    /// Once all of the message has been sent. Returns it if it awaits the client's outcome.
+    #[inline]
+    pub fn hand_over(
+        &mut self,
+        getter: &Getter,
+        handle: u32,
+        message: Outbound,
+    ) -> Option<Delivery> {
+        let lease = message.lease?;
+        getter.queue.count_delivery(lease.length() as usize, self.now_ns);
+        match getter.default_action {
+            _ if !getter.takes => {}
+            None => self.apply(Action::Remove, lease),
+            Some(default_action) => {
+                let Self { shares, probation, now_ns, .. } = self;
+                shares.unsettled.add(1);
+                if let Some(suspect) = message.suspect {
+                    probation.begin(
+                        suspect,
+                        shares.unsettled.held(),
+                        &shares.suspect_slot,
+                        *now_ns,
+                    );
+                }
+                return Some(Delivery::new(handle, lease, default_action));
+            }
+        }
+        None
+    }
+
+    pub fn close(&mut self, getter: Getter) {
+        if getter.takes {
+            self.draw(self.system.qmgr.withdraw_offers(&getter.queue));
+        }
+    }
+}

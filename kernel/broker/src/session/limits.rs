@@ -1,0 +1,35 @@
+//! The limits of a session. `docs/clients.md` lists them.
+
+use super::shares::Limit;
+use crate::registry::HANDLES_MAX;
+
+pub const MILLISECOND_NS: u64 = 1_000_000;
+pub const SECOND_NS: u64 = 1000 * MILLISECOND_NS;
+
+pub const LINK_GROUPS: Limit = Limit { assured: 2, each: 1024, shared: 8192 };
+pub const LINKS: Limit = Limit { assured: 4, each: HANDLES_MAX, shared: 16_384 };
+pub const UNITS_OF_WORK: Limit = Limit { assured: 1, each: 1024, shared: 8192 };
+/// Messages that have been sent and await the consumer's outcome.
+pub const UNSETTLED: Limit = Limit { assured: 4, each: 16_384, shared: 49_152 };
+/// Each backout count takes memory, and a link that declines can walk the whole of a deep queue.
+pub const DECLINES_COUNTED_MAX: u32 = 65_536;
+/// Outcomes that await the recovery log.
+pub const REPLIES: Limit = Limit { assured: 8, each: 8192, shared: 32_768 };
+/// Input not yet acted on, output not yet taken, and commands with their replies.
+pub const BUFFER_BYTES: Limit = Limit { assured: 2048, each: usize::MAX, shared: 12 << 20 };
+/// Parsed selectors. These amounts are for each selector, not each connection.
+pub const SELECTOR_BYTES: Limit = Limit { assured: 1024, each: usize::MAX, shared: 8 << 20 };
+
+/// The most that is read, or gathered for one write, in a turn.
+pub const BATCH_BYTES_MAX: usize = 256 << 10;
+/// So much reading and matching for a selector counts as one step.
+pub const SELECTOR_WORK_PER_STEP: usize = 512;
+/// A command with its properties, or a request to the transaction coordinator.
+pub const REQUEST_BYTES_MAX: usize = 128 << 10;
+/// Queues that a link without an address keeps open, and for how long after their last message.
+pub const RELAY_QUEUES_MAX: usize = 16;
+pub const RELAY_IDLE_NS: u64 = 2 * SECOND_NS;
+/// How long a peer may sit on memory while others are short of it.
+pub const STALL_NS: u64 = 5 * SECOND_NS;
+/// How often a connection looks again at memory that it wants, or that others may want.
+pub const RECHECK_NS: u64 = 100 * MILLISECOND_NS;

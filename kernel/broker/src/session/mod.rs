@@ -1,0 +1,114 @@
+//! A client's only way to a queue, whatever protocol it speaks.
+//!
+//! - A session has a caller, whose authority every open checks (`connect`, `open`).
+//! - Puts and gets are counted on the handle that they pass through (`put`, `get`).
+//! - A message that a client holds is a lease, so however a session ends, the message goes back to
+//!   its place unless the client asked otherwise (`settle`, `transaction`).
+//! - Whatever a client can make us hold is counted against a limit (`limits`, `shares`).
+//! - Nothing may be confirmed to the client until [`Session::ticket`] has completed.
+//!
+//! A call that returns `Pending` must be made again with the same arguments, once `waker` is woken.
+
+mod connect;
+mod get;
+pub mod limits;
+mod numbered;
+mod open;
+mod outbound;
+mod outlet;
+mod probation;
+mod put;
+mod receiver;
+mod refusal;
+mod search;
+mod settle;
+mod shares;
+mod transaction;
+
+use alloc::boxed::Box;
+use alloc::rc::Rc;
+use core::task::Waker;
+
+pub use connect::COMMANDS_ONLY_KEY;
+pub use get::Getter;
+use highbar_queues::Ticket;
+pub use numbered::NumberedUnit;
+pub use open::{Made, no_topics};
+pub use outbound::Outbound;
+pub use outlet::Outlet;
+use probation::Probation;
+pub use put::{Parts, Syncpoint};
+pub use receiver::Receiver;
+pub use refusal::{Quoted, Refusal};
+pub use search::Search;
+pub use settle::{Action, Delivery, Parting};
+pub use shares::Shares;
+pub use transaction::{TransactionId, Transactions};
+
+use crate::message::Scanner;
+use crate::registry::Conn;
+use crate::security::{Applicant, Caller};
+use crate::services::dynamic::Opening;
+use crate::system::System;
+
+pub struct Session {
+    pub system: System,
+    pub waker: Waker,
+    pub now_ns: u64,
+    /// What is left of this turn.
+    pub steps_left: usize,
+    pub shares: Shares,
+    /// The latest that its work has drawn.
+    pub ticket: Ticket,
+    pub transactions: Transactions,
+    pub probation: Probation,
+    pub applicant: Applicant,
+    /// Nobody, until it is admitted.
+    caller: Rc<Caller>,
+    /// Its channel's MAXMSGL.
+    message_bytes_max: u32,
+    conn: Conn,
+    /// The application's tag, which names it in diagnostics.
+    program: Rc<str>,
+    /// For messages that come in one piece.
+    scanner: Scanner,
+    /// The dynamic queue that an open is waiting for.
+    opening: Option<Opening>,
+    /// While a sender channel puts through it.
+    pub receiver: Option<Box<Receiver>>,
+}
+
+impl Session {
+    pub fn new(system: System, shares: Shares, now_ns: u64) -> Self {
+        Self {
+            conn: Conn::new(&system.registry),
+            system,
+            waker: Waker::noop().clone(),
+            now_ns,
+            steps_left: 0,
+            shares,
+            ticket: Ticket::default(),
+            transactions: Transactions::default(),
+            probation: Probation::Idle,
+            applicant: Applicant::in_process(),
+            caller: Rc::new(Caller::nobody()),
+            message_bytes_max: u32::MAX,
+            program: Rc::default(),
+            scanner: Scanner::default(),
+            opening: None,
+            receiver: None,
+        }
+    }
+
+    pub fn caller(&self) -> &Rc<Caller> {
+        &self.caller
+    }
+
+    pub fn spend(&mut self, steps: usize) {
+        self.steps_left = self.steps_left.saturating_sub(steps);
+    }
+
+    fn draw(&mut self, ticket: Ticket) {
+        self.ticket = self.ticket.max(ticket);
+    }
+}
