@@ -89,7 +89,7 @@ impl Store {
     /// Gives a run to the next root.
     pub(super) async fn adopt(&self, extent: Extent) {
         self.logged_records.borrow_mut().remove(extent.clone());
-        self.pool.own(extent).await;
+        self.pool.assign(extent, true).await;
     }
 
     /// Those of `passed` whose messages were all gone before a checkpoint came to them.

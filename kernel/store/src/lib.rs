@@ -38,14 +38,12 @@ use core::cell::{Cell, Ref, RefCell};
 
 use highbar_hal::Frame;
 
-pub use anchor::read_root;
-pub use anchor::{OpenError, alter_ctka, read_ctka, read_ctka_quietly, write_ctka};
+pub use anchor::{OpenError, alter_ctka, read_ctka, read_ctka_quietly, read_root, write_ctka};
 pub use damage::{Damage, Place};
 pub use direct::{DirectRun, DirectWrite};
 pub use directory::Bits;
 pub use filing::{Filed, Filing, LaneChanges, RunImage};
-pub use fixed_file::FixedFile;
-pub use fixed_file::expectation;
+pub use fixed_file::{FixedFile, expectation};
 pub use index::{Indexes, RunRead, Tree};
 pub use kept::Kept;
 pub use log::{LogBatch, Records, Sealed};

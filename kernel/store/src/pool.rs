@@ -220,10 +220,6 @@ impl Pool {
         true
     }
 
-    pub(super) async fn own(&self, extent: Extent) {
-        self.assign(extent, true).await;
-    }
-
     /// Leaves records out of the next root. They stay busy until they are retired.
     pub(super) async fn disown(&self, extent: Extent) {
         for (group, bits) in self.volume.geometry.by_group(extent) {
@@ -264,7 +260,7 @@ impl Pool {
         Some(start..start + records)
     }
 
-    async fn assign(&self, extent: Extent, in_use: bool) {
+    pub(super) async fn assign(&self, extent: Extent, in_use: bool) {
         for (group, bits) in self.volume.geometry.by_group(extent) {
             self.load(group).await;
             let mut map = self.map.borrow_mut();

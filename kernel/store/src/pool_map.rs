@@ -20,6 +20,7 @@ pub struct Page {
     pub busy: Bits,
 }
 
+#[derive(Default)]
 pub struct PoolMap {
     geometry: Geometry,
     /// Every ordinal below this can be written.
@@ -43,22 +44,8 @@ impl PoolMap {
     pub fn new(geometry: Geometry, records: u64, owned_in: impl Fn(usize) -> u64) -> Self {
         let busy_by_group: Vec<_> =
             geometry.by_group(0..records).map(|it| owned_in(it.0)).collect();
-        let (pages, changed_pages, pins_by_era, held, inherited) = Default::default();
         let busy_records = busy_by_group.iter().sum();
-        Self {
-            geometry,
-            records,
-            busy_records,
-            busy_by_group,
-            pages,
-            changed_pages,
-            current_group: 0,
-            era: 0,
-            pins_by_era,
-            unbroken_era: 0,
-            held,
-            inherited,
-        }
+        Self { geometry, records, busy_records, busy_by_group, ..Self::default() }
     }
 
     pub fn grow_to(&mut self, records: u64) {

@@ -89,7 +89,7 @@ impl fmt::Debug for FileAddress {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Geometry {
     /// How many QCCRs the fixed file has.
     pub qccrs: u32,
