@@ -26,6 +26,9 @@ pub use memory::{
 pub use network::{Account, Endpoint, NetError, Network, SocketId};
 pub use tls::{TlsAcceptor, TlsBuffers, TlsConnector, TlsFacts, TlsSession, tls_file};
 
+pub const MILLISECOND_NS: u64 = 1_000_000;
+pub const SECOND_NS: u64 = 1000 * MILLISECOND_NS;
+
 /// A whole machine. Anything that has all the parts is one.
 pub trait Platform: Clock + Console + Disk + Memory + Network + Processor {}
 

@@ -26,14 +26,13 @@ use std::rc::Rc;
 use highbar_hal::{DiskError, DiskTag, Event, Proportions};
 
 pub use disk::{DiskCounts, DiskTraits, Harm, Mishap, ReadErrors};
+pub use highbar_hal::{MILLISECOND_NS, SECOND_NS};
 pub use lan::Lan;
 pub use medium::{Contents, Medium, SECTOR_BYTES};
 pub use network::LINKS;
 pub use random::Random;
 pub use wire::{ClientSocket, Route, WireTraits};
 
-pub const MILLISECOND_NS: u64 = 1_000_000;
-pub const SECOND_NS: u64 = 1000 * MILLISECOND_NS;
 pub const AMQP_PORT: u16 = 5672;
 const WALL_START_MS: u64 = 1_800_000_000_000;
 

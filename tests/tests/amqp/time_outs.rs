@@ -6,6 +6,7 @@ use std::task::Waker;
 
 use highbar_amqp::frame::{self, Frame};
 use highbar_amqp::*;
+use highbar_hal::SECOND_NS;
 use highbar_kernel::ecb::Class;
 use highbar_kernel::front::amqp::{Connection, NextTurn, Shares};
 use highbar_kernel::ipl::{IplOptions, Machine, write_ctka};
@@ -14,8 +15,6 @@ use highbar_linux::{Linux, Volume};
 use highbar_tests::scratch_folder;
 
 use crate::peer::{assert_error, framed, sender};
-
-const SECOND_NS: u64 = 1_000_000_000;
 
 /// Runs `test` on a connection that, at time zero, has a link to the queue Q.
 fn with_connection(test: impl FnOnce(&mut Connection)) {

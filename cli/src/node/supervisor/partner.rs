@@ -10,6 +10,7 @@ use std::sync::{Arc, LazyLock};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, anyhow, bail, ensure};
+use highbar_hal::SECOND_NS;
 use highbar_kernel::ecb::{Class, Ecbs, Socket, wait_for};
 use highbar_kernel::replica::link::{self, Key, Link, LinkError};
 use highbar_linux::{Linux, Volume};
@@ -21,7 +22,6 @@ use crate::node::protocol::{
 };
 
 const PURPOSE: &str = "node";
-const SECOND_NS: u64 = 1_000_000_000;
 /// A short secret is slow to stretch.
 const HANDSHAKE_NS: u64 = 8 * SECOND_NS;
 /// Longer than a queue manager is given to stop.

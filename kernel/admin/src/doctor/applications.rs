@@ -7,11 +7,11 @@ use alloc::vec::Vec;
 
 use highbar_broker::registry::{Application, BRIEF_NS, REMEMBERED_NS};
 use highbar_broker::system::System;
+use highbar_hal::SECOND_NS;
 
 use super::{Finding, FindingKind, Findings};
 use crate::lexer::quote;
 
-const SECOND_NS: u64 = 1_000_000_000;
 const REMEMBERED_MINUTES: u64 = REMEMBERED_NS / SECOND_NS / 60;
 /// More than a person at a keyboard, or a job that runs each minute, would make.
 const BRIEF_CONNECTIONS_LEAST: u64 = 20;

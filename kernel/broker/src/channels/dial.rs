@@ -8,10 +8,9 @@ use core::net::IpAddr;
 
 use highbar_amqp::client::protocol::{Event, Settings, SignIn};
 use highbar_amqp::extension;
-use highbar_hal::{Endpoint, NetError};
+use highbar_hal::{Endpoint, NetError, SECOND_NS};
 use highbar_queues::Reason;
 
-use super::SECOND_NS;
 use super::wire::Wire;
 use crate::security::rules::Channel;
 use crate::security::{check_partner, subject};

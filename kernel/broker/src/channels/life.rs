@@ -7,6 +7,7 @@ use core::pin::pin;
 use core::task::{Context, Poll};
 
 use highbar_amqp::client::protocol::{Event, LinkId};
+use highbar_hal::{MILLISECOND_NS, SECOND_NS};
 use highbar_queues::attribute::{TRIGDATA, TRIGDPTH, TRIGGER, TRIGMPRI, TRIGTYPE};
 use highbar_queues::{Handle, Kind, OpenOptions, Outflow, Reason};
 use highbar_runtime::ecb::wait_for;
@@ -17,7 +18,7 @@ use super::dial::{self, Partner, in_time};
 use super::ledger::{Claim, count_in_doubt};
 use super::reservation::Reservation;
 use super::wire::Wire;
-use super::{End, MILLISECOND_NS, SECOND_NS, must_stop, report, set_state};
+use super::{End, must_stop, report, set_state};
 use crate::registry::{Ledger, Order, Sender, SenderState};
 use crate::security::rules::{Channel, Sending};
 use crate::services::transmission::{Introduction, Position};

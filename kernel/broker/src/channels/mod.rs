@@ -27,6 +27,7 @@ pub use dial::{Partner, addresses, ping};
 pub use ledger::{back_out, count_in_doubt, is_claimed, store_doubts_for_stop};
 pub use swing::check_swing;
 
+use highbar_hal::SECOND_NS;
 use highbar_queues::attribute::USAGE;
 use highbar_queues::{Kind, Outflow, Reason};
 use highbar_runtime::ecb::{Class, EcbLimit};
@@ -36,8 +37,6 @@ use crate::registry::{Order, Sender, SenderState, SenderStatus};
 use crate::security::rules::{Channel, ChannelKind, Switch};
 use crate::system::System;
 
-const SECOND_NS: u64 = 1_000_000_000;
-const MILLISECOND_NS: u64 = 1_000_000;
 /// The same trouble is told to the console again after this long.
 const REPORT_INTERVAL_NS: u64 = 600 * SECOND_NS;
 const ERROR_BYTES_MAX: usize = 600;

@@ -7,11 +7,12 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use core::task::Poll;
 
+use highbar_hal::MILLISECOND_NS;
 use highbar_queues::attribute::SWINGTO;
 use highbar_queues::{Got, Kind, OpenOptions, Outflow, Reason, Selection};
 use highbar_runtime::ecb::{Class, EcbLimit, defer, wait_for};
 
-use super::{MILLISECOND_NS, check_transmission_queue, ledger};
+use super::{check_transmission_queue, ledger};
 use crate::message::Parcel;
 use crate::services::transfer::Mover;
 use crate::system::System;

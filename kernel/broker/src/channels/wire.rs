@@ -6,10 +6,9 @@ use core::task::{Poll, Waker};
 
 use highbar_amqp::client::protocol::{Event, Protocol, Settings};
 use highbar_amqp::client::{Error, Refusal};
+use highbar_hal::{MILLISECOND_NS, SECOND_NS};
 use highbar_runtime::ecb::{Ecbs, Sleep, wait_for};
 use highbar_runtime::stream::Stream;
-
-use super::{MILLISECOND_NS, SECOND_NS};
 
 /// Only outcomes and credit come this way.
 const READ_BYTES: usize = 4096;

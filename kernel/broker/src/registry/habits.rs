@@ -4,9 +4,10 @@ use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use core::net::IpAddr;
 
+use highbar_hal::SECOND_NS;
+
 use super::{Counts, HandleRecord, Identity, Scope};
 
-const SECOND_NS: u64 = 1_000_000_000;
 /// Nothing is remembered for longer than this, or for less than half of it.
 pub const REMEMBERED_NS: u64 = 600 * SECOND_NS;
 /// A pool keeps a connection or a handle for longer than this.

@@ -5,12 +5,12 @@ use alloc::rc::Rc;
 use alloc::string::String;
 use core::net::{Ipv4Addr, SocketAddr};
 
-use highbar_hal::{Account, NetError, TlsFacts};
+use highbar_hal::{Account, NetError, SECOND_NS, TlsFacts};
 use highbar_runtime::ecb::Socket;
 use highbar_runtime::stream::{Entrance, Stream};
 
 use super::subject::Subject;
-use super::{SECOND_NS, Security, WithoutUsers};
+use super::{Security, WithoutUsers};
 
 pub const PASSWORD_NEEDS_TLS: &str = "a password from another machine needs TLS, unless the queue \
                                       manager is started with --allow-plaintext-passwords";

@@ -28,6 +28,7 @@ pub use admission::{ANY_ADMINISTRATOR, Admission, CIPHERS, check_partner};
 pub use applicant::{Applicant, PASSWORD_NEEDS_TLS};
 pub use authority::{Authority, Grant, Holder, ObjectType};
 pub use check::{Caller, Denial};
+use highbar_hal::SECOND_NS;
 use highbar_queues::{AdminTurn, AttributeId, Qmgr, Reason};
 use highbar_runtime::console::Console;
 use highbar_runtime::ecb::Ecbs;
@@ -42,7 +43,6 @@ pub const NAME_BYTES_MAX: usize = 64;
 pub const RECORDS_MAX: usize = 65_536;
 /// So that clients cannot flood the console. What is left out is counted.
 const REFUSALS_LOGGED_PER_S_MAX: u32 = 50;
-const SECOND_NS: u64 = 1_000_000_000;
 const BRIEF_REFRESH_NS: u64 = 2 * SECOND_NS;
 
 /// What a machine's options say. The rest is on the volume.

@@ -1,10 +1,9 @@
 //! The limits of a session. `docs/clients.md` lists them.
 
+use highbar_hal::{MILLISECOND_NS, SECOND_NS};
+
 use super::shares::Limit;
 use crate::registry::HANDLES_MAX;
-
-pub const MILLISECOND_NS: u64 = 1_000_000;
-pub const SECOND_NS: u64 = 1000 * MILLISECOND_NS;
 
 pub const LINK_GROUPS: Limit = Limit { assured: 2, each: 1024, shared: 8192 };
 pub const LINKS: Limit = Limit { assured: 4, each: HANDLES_MAX, shared: 16_384 };

@@ -5,7 +5,9 @@
 
 use alloc::rc::Rc;
 
-use super::limits::{RECHECK_NS, SECOND_NS};
+use highbar_hal::SECOND_NS;
+
+use super::limits::RECHECK_NS;
 
 /// A consumer that settles in batches would wait for ever for its second message. A poison that is
 /// slow to kill must be alone for long enough, so this doubles with each loss of the suspect.

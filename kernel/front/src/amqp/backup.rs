@@ -13,9 +13,10 @@ use highbar_broker::offline::{ToolError, back_up};
 use highbar_broker::security::{Authority, Caller, ObjectType};
 use highbar_broker::session::Refusal;
 use highbar_broker::system::System;
+use highbar_hal::SECOND_NS;
 use highbar_runtime::ecb::{Class, Ecbs, WaitList, wait_for};
 
-use super::limits::{BACKUP_STALL_NS, SECOND_NS};
+use super::limits::BACKUP_STALL_NS;
 
 pub const BACKUP_ADDRESS: &str = "$backup";
 

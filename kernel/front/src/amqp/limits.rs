@@ -1,5 +1,7 @@
 //! Every limit that an AMQP client can meet, with those of its session. `docs/clients.md` lists them.
 
+use highbar_hal::SECOND_NS;
+
 pub use highbar_broker::registry::CONNECTIONS_MAX;
 pub use highbar_broker::session::limits::*;
 

@@ -34,9 +34,10 @@ pub use connection::{Connection, NextTurn};
 use highbar_broker::security::Applicant;
 pub use highbar_broker::session::Shares;
 use highbar_broker::system::System;
+use highbar_hal::SECOND_NS;
 use highbar_runtime::ecb::{Class, Socket, defer, race, wait_for};
 use highbar_runtime::stream::{Entrance, Stream};
-use limits::{CONNECTIONS_MAX, HANDSHAKE_NS, RECHECK_NS, SECOND_NS, TURNED_AWAY_MAX};
+use limits::{CONNECTIONS_MAX, HANDSHAKE_NS, RECHECK_NS, TURNED_AWAY_MAX};
 use pump::{Buffers, Pump};
 
 /// Connections that are accepted before other ECBs get a turn.

@@ -7,12 +7,13 @@ use highbar_amqp::{Attach, Encode, Flow, Symbol, Transfer, Value, condition};
 use highbar_broker::session::{
     NumberedUnit, Outlet, Parts, Receiver, Refusal, Session, TransactionId,
 };
+use highbar_hal::SECOND_NS;
 
 use super::context::Context;
 use super::coordinator;
 use super::limits::{
     COMMANDS_WAITING_MAX, MESSAGE_BYTES_PER_S_LEAST, MESSAGE_PAUSE_NS, PRODUCER_CREDIT, RECHECK_NS,
-    SECOND_NS, STALL_NS,
+    STALL_NS,
 };
 use super::link_group::Window;
 use super::receipt::{Answer, Receipt, Terms};

@@ -1,6 +1,6 @@
 //! Every limit that an HTTP client can meet. `docs/monitoring.md` lists them.
 
-const SECOND_NS: u64 = 1_000_000_000;
+use highbar_hal::SECOND_NS;
 
 pub const CONNECTIONS_MAX: usize = 64;
 /// The request line and headers. A browser sends us every cookie of every server on its host.

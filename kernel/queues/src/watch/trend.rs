@@ -4,13 +4,13 @@ use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 use core::cell::OnceCell;
 
+use highbar_hal::SECOND_NS;
 use highbar_store::layout::{ObjectId, RECORD_BYTES};
 use serde::Serialize;
 
 use crate::catalog::{Life, Object};
 use crate::{Census, Kind, Qmgr, attribute, is_private};
 
-const SECOND_NS: u64 = 1_000_000_000;
 /// A rate is taken over one to two of these.
 const SPAN_NS: u64 = 3 * SECOND_NS;
 /// A quarter of an hour of the monitor's ticks.

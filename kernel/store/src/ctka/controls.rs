@@ -6,14 +6,13 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::ops::RangeInclusive;
 
+use highbar_hal::{MILLISECOND_NS, SECOND_NS};
 use zerocopy::FromZeros;
 
 use super::{M, MQM_BYTES, NONE, RECORD, Size, padded, unpadded};
 use crate::layout::keypoint::{FOLDER_BYTES, StoredControls};
 
 const MICROSECOND_NS: u64 = 1000;
-const MILLISECOND_NS: u64 = 1_000_000;
-const SECOND_NS: u64 = 1_000_000_000;
 const PERIOD_NS: RangeInclusive<u64> = 100 * MILLISECOND_NS..=3600 * SECOND_NS;
 pub const QUEUE_BYTES_LEAST: u64 = 64 << 10;
 

@@ -12,13 +12,12 @@ use highbar_kernel::ipl::IplOptions;
 use highbar_kernel::message::routing;
 use highbar_kernel::qmgr::{self, Got, OpenOptions, PutOptions, Qmgr, Reason, Unit};
 use highbar_kernel::system::System;
-use highbar_sim::{Outage, Random, Route};
+use highbar_sim::{MILLISECOND_NS, Outage, Random, Route};
 use highbar_simulation::{Body, Cluster, Job, ipl_options};
 
 const SENDER: usize = 0;
 const FAR: usize = 1;
 const SPARE: usize = 2;
-const MILLISECOND_NS: u64 = 1_000_000;
 /// The far ends have no queue C, which is addressed as a reply's is, and so makes dead letters.
 const QUEUES: [&str; 3] = ["A", "B", "C"];
 const SEEDS: u64 = 12;

@@ -9,12 +9,11 @@ use highbar_kernel::qmgr::{
     self, Definition, Kind, OpenOptions, Qmgr, Reason, Unit, Value, attribute,
 };
 use highbar_kernel::system::System;
-use highbar_sim::{DiskTraits, Outage, Random, SECOND_NS};
+use highbar_sim::{DiskTraits, MILLISECOND_NS, Outage, Random, SECOND_NS};
 use highbar_simulation::Body;
 
 use crate::site::{K, M, Site, assert_exactly, drain, get, options, put, put_all};
 
-const MILLISECOND_NS: u64 = SECOND_NS / 1000;
 const SMALL: &str = "MQM=16M LOG=4M MAXQ=16";
 
 fn site(settings: &str) -> Site {

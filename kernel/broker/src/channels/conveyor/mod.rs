@@ -15,6 +15,7 @@ use core::task::{Poll, Waker};
 
 use highbar_amqp::client::Refusal;
 use highbar_amqp::client::protocol::{DeliveryId, LinkId};
+use highbar_hal::SECOND_NS;
 use highbar_queues::{Handle, Lease, Outflow, Place};
 use highbar_runtime::ecb::{Sleep, wait_for};
 
@@ -23,7 +24,7 @@ use super::outlook::Stage;
 use super::refusals::Letter;
 use super::reservation::Reservation;
 use super::wire::Wire;
-use super::{End, Partner, SECOND_NS, must_stop, set_state};
+use super::{End, Partner, must_stop, set_state};
 use crate::registry::{Ledger, Order, Sender, SenderState};
 use crate::security::rules::Channel;
 use crate::system::System;

@@ -8,6 +8,7 @@ use core::task::Poll;
 use highbar_amqp::client::Refusal;
 use highbar_amqp::client::protocol::{DeliveryId, Event, LinkId, Outcome};
 use highbar_amqp::condition;
+use highbar_hal::MILLISECOND_NS;
 use highbar_queues::Lease;
 use highbar_runtime::ecb::wait_for;
 
@@ -15,7 +16,7 @@ use super::{Conveyor, Retry, Sent, Setback, window_max};
 use crate::channels::outgoing::Outgoing;
 use crate::channels::outlook::{self, Outlook, Stage};
 use crate::channels::refusals::Letter;
-use crate::channels::{End, MILLISECOND_NS, report, set_state};
+use crate::channels::{End, report, set_state};
 use crate::registry::SenderState;
 use crate::services::transmission::SUPERSEDED;
 

@@ -10,14 +10,14 @@ use highbar_amqp::{
     Begin, Encode, Open, Performative, Reader, Symbol, Symbols, Value, condition, extension,
 };
 use highbar_broker::session::{Parting, Refusal};
+use highbar_hal::MILLISECOND_NS;
 
 use super::{Connection, Pause, Phase};
 use crate::amqp::attach::CAPABILITIES;
 use crate::amqp::coordinator;
 use crate::amqp::handshake::Handshake;
 use crate::amqp::limits::{
-    FRAME_BYTES_MAX, LINK_GROUPS, MILLISECOND_NS, PEER_IDLE_TIME_OUT_LEAST_MS,
-    REFUSALS_UNANSWERED_MAX, SILENCE_NS,
+    FRAME_BYTES_MAX, LINK_GROUPS, PEER_IDLE_TIME_OUT_LEAST_MS, REFUSALS_UNANSWERED_MAX, SILENCE_NS,
 };
 use crate::amqp::link_group::{Link, LinkGroup};
 use crate::amqp::replies::Ending;

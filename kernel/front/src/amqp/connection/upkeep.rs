@@ -4,11 +4,10 @@ use alloc::vec::Vec;
 
 use highbar_amqp::frame::HEARTBEAT;
 use highbar_broker::session::{Parting, Refusal};
+use highbar_hal::{MILLISECOND_NS, SECOND_NS};
 
 use super::{Connection, NextTurn, Pause, Phase};
-use crate::amqp::limits::{
-    HANDSHAKE_NS, LINGER_NS, LOGIN_NS, MILLISECOND_NS, RECHECK_NS, SECOND_NS, SILENCE_NS, STALL_NS,
-};
+use crate::amqp::limits::{HANDSHAKE_NS, LINGER_NS, LOGIN_NS, RECHECK_NS, SILENCE_NS, STALL_NS};
 use crate::amqp::link_group::Link;
 
 pub struct Clocks {
