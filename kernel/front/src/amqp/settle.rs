@@ -185,7 +185,8 @@ impl LinkGroup {
         }
     }
 
-    /// Gives back the deliveries of one link, or of all. The connection has `held` in all.
+    /// Gives back the deliveries of one link, or of all.
+    /// `held` counts this group's deliveries, or the connection's if that is ending.
     pub fn give_back(
         &mut self,
         link: Option<u32>,
