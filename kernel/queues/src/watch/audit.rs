@@ -14,8 +14,8 @@ use crate::Qmgr;
 use crate::lane::Load;
 
 const PAUSE_NS: u64 = 20_000_000;
-/// Enough to outlast a disk that hangs.
-const ATTEMPTS_MAX: u32 = 5000;
+/// Enough to outlast a disk that hangs, or a slow one that is freeing a cleared backlog.
+const ATTEMPTS_MAX: u32 = 50_000;
 
 /// What an audit found, when all was well.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
