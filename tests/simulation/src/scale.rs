@@ -52,7 +52,8 @@ fn find_deep_queues(simulator: &Simulator, medium: &Medium) -> Option<Vec<String
         slots.enumerate().filter(|(_, slot)| slot.exists()).collect()
     };
     let pages = slots(FixedType::Directory).iter().filter(|it| it.1.owned_records > 0).count();
-    if pages < geometry.by_group(root.log_extent()).count() + MANY_PAGES_MIN {
+    // A misdirected write can leave a whole record here that is no root, with a log of any length.
+    if pages < geometry.by_group(root.log_extent()).take(pages).count() + MANY_PAGES_MIN {
         return None;
     }
     let read = |(ordinal, slot): (usize, LiveSlot)| {
