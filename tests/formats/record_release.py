@@ -4,7 +4,7 @@
     tests/formats/record_release.py BINARY
 
 It writes golden/release-VERSION.tar.gz, and never replaces one. Each folder in it is what one
-function below leaves. tests/tests/recovery/released.rs and tests/tests/linux/nodes/released.rs open
+function below leaves. tests/system/recovery/released.rs and tests/system/linux/nodes/released.rs open
 them with today's binary.
 """
 

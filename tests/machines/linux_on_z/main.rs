@@ -9,7 +9,7 @@ use highbar_tests::{Host, Process, Server, Setup, highbar, repository};
 
 /// The same arguments for the s390x program.
 fn on_z(command: &Command) -> Command {
-    let mut emulated = Command::new(repository().join("tests/highbar-on-z"));
+    let mut emulated = Command::new(repository().join("tests/machines/highbar-on-z"));
     emulated.args(command.get_args());
     emulated
 }

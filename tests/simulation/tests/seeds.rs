@@ -10,7 +10,7 @@ const WORKER_SEEDS: u64 = if cfg!(target_endian = "big") { 3 } else { 400 };
 fn pass(simulate: fn(u64) -> Outcome, count: u64, flags: &str) -> Tally {
     let campaign = Campaign::run(simulate, 0..count, None, 1, |_| {});
     if let Some((seed, cause)) = campaign.failures.first_key_value() {
-        panic!("seed {seed} failed: {cause}\nTo replay it: tests/simulate {flags}{seed}");
+        panic!("seed {seed} failed: {cause}\nTo replay it: tools/simulate {flags}{seed}");
     }
     assert_eq!(campaign.passed, count);
     campaign.tally
