@@ -13,8 +13,8 @@ use highbar_hal::{Frame, SharedFrames};
 
 use super::volume::Writes;
 use super::{Damage, Expected, Fault, Patience, Place, Volume};
-use crate::layout::fixed::{LiveSlot, Root, SLOTS_PER_TABLE, SlotTable};
-use crate::layout::geometry::FixedType;
+use crate::layout::fixed::{LiveSlot, Root, SlotTable};
+use crate::layout::geometry::{FixedType, SLOTS_PER_TABLE};
 use crate::layout::{self, Flaw, Record, RecordId};
 
 /// The records of one type.

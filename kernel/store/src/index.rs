@@ -10,8 +10,8 @@ use highbar_runtime::ecb::DiskIo;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{Damage, Expected, Patience, Pin, Place, Volume};
-use crate::layout::geometry::{FileAddress, Term};
-use crate::layout::index::{IndexEntry, IndexNode, NODE_ENTRIES_MAX, RUN_PAGES_MAX};
+use crate::layout::geometry::{FileAddress, NODE_ENTRIES_MAX, Term};
+use crate::layout::index::{IndexEntry, IndexNode, RUN_PAGES_MAX};
 use crate::layout::page::Page;
 use crate::layout::{self, Flaw, LaneKey, Position, Record, RecordId};
 use crate::memory::Mqm;

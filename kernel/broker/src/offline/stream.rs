@@ -9,9 +9,7 @@ use highbar_store::ctka::Ctka;
 use highbar_store::layout::keypoint::Keypoint;
 use highbar_store::layout::log::{BlockFlags, LogBlock, LogMark, LogRecord};
 use highbar_store::layout::page::{MESSAGE_BYTES_MAX, MESSAGE_HEADER_BYTES};
-use highbar_store::layout::{
-    self, FORMAT_VERSION, Flaw, HEADER_BYTES, PAYLOAD_BYTES, RECORD_BYTES,
-};
+use highbar_store::layout::{self, Flaw, HEADER_BYTES, PAYLOAD_BYTES, RECORD_BYTES};
 use highbar_store::layout::{Record, RecordId, ensure};
 use highbar_store::memory::ChainReader;
 use zerocopy::{FromZeros, IntoBytes};
@@ -156,19 +154,16 @@ pub struct BackupReader {
 
 impl BackupReader {
     pub fn new(first: &Record) -> Result<Self, ToolError> {
-        let header: &Keypoint = layout::view(first);
-        if header.header.id != RecordId::BACKUP {
+        if layout::header(first).id != RecordId::BACKUP {
             return Err(ToolError::new("it is not a Highbar backup"));
         }
-        let origin = header.header.origin.get();
-        let checksum =
-            layout::check(first, RecordId::BACKUP, origin).map_err(|flaw| damage(0, flaw))?;
+        let header = Keypoint::check(first, RecordId::BACKUP).map_err(|flaw| damage(0, flaw))?;
         Ok(Self {
             ctka: Ctka::from_keypoint(header).map_err(ToolError::new)?,
             taken_ms: header.taken_ms.get(),
             expected_blocks: header.expected_blocks.get(),
-            origin,
-            follows: LogMark { position: 0.into(), checksum: checksum.into() },
+            origin: header.header.origin.get(),
+            follows: LogMark { position: 0.into(), checksum: header.header.checksum },
             scanner: Scanner::default(),
             complete: false,
         })
@@ -211,10 +206,7 @@ impl BackupReader {
 
 fn damage(record: u64, flaw: Flaw) -> ToolError {
     ToolError(match flaw {
-        Flaw::Newer { version } => format!(
-            "the backup has format version {version}, and this release reads only up to \
-             {FORMAT_VERSION}; use a newer release"
-        ),
+        Flaw::Newer(newer) => format!("the backup {newer}"),
         _ => format!("the record at byte {} is damaged: {flaw}", record * RECORD_BYTES as u64),
     })
 }

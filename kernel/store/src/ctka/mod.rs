@@ -15,8 +15,8 @@ use highbar_hal::{Memory, SWB_BYTES};
 use zerocopy::FromZeros;
 
 use crate::layout::RECORD_BYTES;
-use crate::layout::fixed::{QCCR_TABLES_MAX, SLOTS_PER_TABLE};
 use crate::layout::geometry::Geometry;
+use crate::layout::geometry::{QCCR_TABLES_MAX, SLOTS_PER_TABLE};
 use crate::layout::keypoint::{Keypoint, QMNAME_BYTES};
 use configurations::{BASE, Change, Choice, Configurations, NONE, Sizes};
 use controls::{Controls, LogFile};

@@ -4,6 +4,7 @@ use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use super::geometry::{DIRECTORY_TABLES_MAX, QCCR_TABLES_MAX, SLOTS_PER_TABLE};
 use super::geometry::{Extent, FixedType, Geometry, POOL_RECORDS_MAX};
 use super::kept::KeptAnchor;
 use super::lineage::Standing;
@@ -13,9 +14,6 @@ use super::position::COUNT_MAX;
 use super::{Flaw, PAYLOAD_BYTES, RECORD_BYTES, Record, RecordHeader, RecordId};
 use super::{check, ensure, view};
 
-pub const SLOTS_PER_TABLE: usize = PAYLOAD_BYTES / size_of::<LiveSlot>();
-pub const QCCR_TABLES_MAX: usize = 48;
-pub const DIRECTORY_TABLES_MAX: usize = 272;
 pub const DIRECTORY_WORDS: usize = PAYLOAD_BYTES / size_of::<u64>();
 
 /// Which slot of a fixed-file record is live. It carries the checksum because the newer slot may

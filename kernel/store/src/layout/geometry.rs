@@ -15,9 +15,13 @@ use highbar_hal::Proportions;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::fixed::{DIRECTORY_TABLES_MAX, SLOTS_PER_TABLE};
-use super::index::NODE_ENTRIES_MAX;
 use super::{LaneId, PAYLOAD_BYTES};
+
+// As many as fit in a slot table, the root and an index node, whose sizes the build checks.
+pub const SLOTS_PER_TABLE: usize = 336;
+pub const QCCR_TABLES_MAX: usize = 48;
+pub const DIRECTORY_TABLES_MAX: usize = 272;
+pub const NODE_ENTRIES_MAX: usize = 31;
 
 pub const CTKA_RECORDS: [u64; 2] = [0, 1];
 pub const ROOT_RECORDS: [u64; 2] = [2, 3];

@@ -6,13 +6,12 @@ use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::geometry::{Extent, FileAddress, GROUP_RECORDS, POOL_RECORDS_MAX};
+use super::geometry::{Extent, FileAddress, GROUP_RECORDS, NODE_ENTRIES_MAX, POOL_RECORDS_MAX};
 use super::position::COUNT_MAX;
-use super::{Flaw, PAYLOAD_BYTES, Position, Record, RecordHeader, StoredPosition, ensure, view};
+use super::{Flaw, Newer, Position, Record, RecordHeader, StoredPosition, ensure, view};
 
 pub const RUN_PAGES_MAX: usize = 64;
 pub const RUN_MESSAGES_MAX: u64 = 512;
-pub const NODE_ENTRIES_MAX: usize = PAYLOAD_BYTES / size_of::<IndexEntry>();
 /// Far more than a pool can fill; it bounds the recursion.
 pub const LEVEL_MAX: u8 = 16;
 
@@ -109,7 +108,9 @@ pub struct IndexNode {
     pub level: u8,
     pub lane: u8,
     pub queue: be::U64,
-    reserved: [u8; 32],
+    /// Set aside for a link to the ID filters of its entries.
+    id_filters: [u8; 24],
+    reserved: [u8; 8],
     pub entries: [IndexEntry; NODE_ENTRIES_MAX],
 }
 const_assert_eq!(size_of::<IndexNode>(), 4032);
@@ -119,6 +120,7 @@ impl IndexNode {
     pub fn children<'a>(record: &'a Record, parent: &IndexEntry) -> Result<&'a [IndexEntry], Flaw> {
         const DISORDER: Flaw = Flaw::Malformed("index entries out of order");
         let node: &Self = view(record);
+        ensure(node.id_filters == [0; _], Flaw::Newer(Newer::Feature("ID filters")))?;
         let children = node.entries.get(..node.entry_count.get().into()).ok_or(DISORDER)?;
         ensure(children.first().is_some_and(|first| first.start == parent.start), DISORDER)?;
         let mut reached = Position::default();

@@ -7,13 +7,15 @@ use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::RecordHeader;
+use super::{Flaw, Newer, Record, RecordHeader, RecordId, check, view};
 
 pub const QMNAME_BYTES: usize = 48;
 pub const CONFIGURATION_NAME_BYTES: usize = 8;
 /// With the base one that makes eight, as on z/TPF.
 pub const NAMED_CONFIGURATIONS_MAX: usize = 7;
 pub const FOLDER_BYTES: usize = 255;
+/// What the bits of [`Keypoint::features`] stand for, from the lowest.
+const FEATURES: [&str; 4] = ["due times", "ID filters", "subscriptions", "in-doubt units"];
 
 /// The header's origin is where the volume's ID comes from. In a backup it is a nonce, which every
 /// block of the file has too.
@@ -45,8 +47,23 @@ pub struct Keypoint {
     pub log_file_id: be::U64,
     /// UTF-8, padded with zeros.
     pub log_file_folder: [u8; FOLDER_BYTES],
+    /// A release that uses room which the format sets aside first says so here, in both copies.
+    pub features: be::U64,
 }
-const_assert_eq!(size_of::<Keypoint>(), 848);
+const_assert_eq!(size_of::<Keypoint>(), 856);
+
+impl Keypoint {
+    /// Every IPL and tool starts here, so none of them meets a feature that it would misread.
+    pub fn check(record: &Record, id: RecordId) -> Result<&Self, Flaw> {
+        let keypoint: &Self = view(record);
+        check(record, id, keypoint.header.origin.get())?;
+        if keypoint.features == 0 {
+            return Ok(keypoint);
+        }
+        let name = FEATURES.get(keypoint.features.get().trailing_zeros() as usize);
+        Err(Flaw::Newer(Newer::Feature(name.unwrap_or(&"a new kind of record"))))
+    }
+}
 
 /// Zero is the default of every field.
 #[derive(Clone, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]

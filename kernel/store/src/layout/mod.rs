@@ -28,7 +28,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 pub use position::COUNT_MAX;
 pub use position::{LaneId, LaneKey, ObjectId, Position, StoredPosition};
 
-pub const FORMAT_VERSION: u16 = 1;
+pub const FORMAT_VERSION: u16 = 2;
 pub const RECORD_BYTES: usize = FRAME_BYTES;
 /// Every kind of record but the root fits its own header into this much.
 pub const HEADER_BYTES: usize = 64;
@@ -81,10 +81,30 @@ pub enum Flaw {
     Checksum,
     /// Whole, but not the record that was written there: a lost or misdirected write.
     Stranger,
-    Newer {
-        version: u16,
-    },
+    Newer(Newer),
     Malformed(&'static str),
+}
+
+/// What a later release has stored. It is not damage, and is refused by name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Newer {
+    Version(u16),
+    /// Room that this format version sets aside, and that this release does not use.
+    Feature(&'static str),
+}
+
+/// It follows the name of whatever has it.
+impl fmt::Display for Newer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Version(version) => write!(
+                f,
+                "has format version {version}, and this release reads only up to {FORMAT_VERSION}"
+            ),
+            Self::Feature(name) => write!(f, "holds {name}, which this release cannot read"),
+        }?;
+        f.write_str("; use a newer release")
+    }
 }
 
 impl fmt::Display for Flaw {
@@ -94,11 +114,7 @@ impl fmt::Display for Flaw {
             Self::GivenUp => f.write_str("the device cannot read it, and it has been given up"),
             Self::Checksum => f.write_str("its checksum is wrong"),
             Self::Stranger => f.write_str("it is not the record that was written there"),
-            Self::Newer { version } => write!(
-                f,
-                "it has format version {version}, and this release reads only up to \
-                 {FORMAT_VERSION}"
-            ),
+            Self::Newer(newer) => write!(f, "it {newer}"),
             Self::Malformed(what) => write!(f, "it holds {what}"),
         }
     }
@@ -139,7 +155,7 @@ pub fn check_whole(record: &Record) -> Result<&RecordHeader, Flaw> {
         return Err(Flaw::Checksum);
     }
     match header.version.get() {
-        version if version > FORMAT_VERSION => Err(Flaw::Newer { version }),
+        version if version > FORMAT_VERSION => Err(Flaw::Newer(Newer::Version(version))),
         _ => Ok(header),
     }
 }
@@ -178,8 +194,10 @@ mod tests {
         record[100] = 1;
         let checksum = seal(&mut record, RecordId::LOG, 0x0102_0304_0506_0708);
         assert_eq!(record[..8], checksum.to_be_bytes());
-        assert_eq!(record[8..20], *b"\x01\x02\x03\x04\x05\x06\x07\x08LG\x00\x01");
-        assert_eq!(checksum, 16_276_672_860_834_958_743, "as the reference XXH3 gives it");
+        assert_eq!(record[8..20], *b"\x01\x02\x03\x04\x05\x06\x07\x08LG\x00\x02");
+        record[19] = 1;
+        let known = 16_276_672_860_834_958_743;
+        assert_eq!(super::checksum(&record[8..]), known, "as the reference XXH3 gives it");
     }
 
     #[test]

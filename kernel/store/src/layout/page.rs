@@ -11,7 +11,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::position::COUNT_MAX;
 use super::{Flaw, HEADER_BYTES, LaneKey, PAYLOAD_BYTES, Position, Record, RecordHeader, RecordId};
-use super::{StoredPosition, ensure, take, view};
+use super::{Newer, StoredPosition, ensure, take, view};
 
 pub const MESSAGE_HEADER_BYTES: usize = size_of::<MessageHeader>();
 /// IBM MQ's 100 MB of data, and room for what a protocol wraps around it.
@@ -56,8 +56,7 @@ const_assert_eq!(size_of::<PageHeader>(), HEADER_BYTES);
 pub struct MessageHeader {
     pub body_bytes: be::U32,
     pub priority: u8,
-    /// 1 if it only stands in for a removed message, to keep a page's numbers without gaps.
-    pub is_filler: u8,
+    pub format: Format,
     /// How much of the body MAXMSGL does not count, or the most that fits here.
     pub envelope_bytes: be::U16,
     /// Rises with each commit, across all lanes.
@@ -69,6 +68,42 @@ pub struct MessageHeader {
     pub correlation_id: IdHash,
 }
 const_assert_eq!(size_of::<MessageHeader>(), 40);
+
+/// What a message's body is.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+    Unaligned,
+)]
+#[repr(C)]
+pub struct Format(u8);
+
+impl Format {
+    pub const AMQP: Self = Self(0);
+    /// No body. It stands in for a removed message, to keep a page's numbers without gaps.
+    pub const FILLER: Self = Self(1);
+    /// A record of one of the queue manager's own tables.
+    pub const TABLE: Self = Self(2);
+    /// Set aside to say that the body starts with a due time.
+    const HAS_DUE_TIME: u8 = 0x80;
+
+    fn check(self) -> Result<(), Flaw> {
+        let feature = match self {
+            Self::AMQP | Self::FILLER | Self::TABLE => return Ok(()),
+            Self(tag) if tag & Self::HAS_DUE_TIME != 0 => "due times",
+            Self(_) => "a new format of message",
+        };
+        Err(Flaw::Newer(Newer::Feature(feature)))
+    }
+}
 
 /// Lets a search pass over most messages without parsing them. Equal hashes prove nothing.
 #[derive(
@@ -102,7 +137,7 @@ impl MessageHeader {
     pub const NEVER: u64 = u64::MAX;
 
     pub fn filler() -> Self {
-        Self { is_filler: 1, ..Self::default() }
+        Self { format: Format::FILLER, ..Self::default() }
     }
 
     pub fn ids(&self) -> impl Iterator<Item = IdHash> + use<> {
@@ -114,6 +149,7 @@ impl MessageHeader {
     }
 
     pub fn check(&self) -> Result<(), Flaw> {
+        self.format.check()?;
         let possible = self.body_bytes <= MESSAGE_BYTES_MAX && self.stamp < COUNT_MAX;
         ensure(possible, Flaw::Malformed("an impossible message header"))
     }

@@ -18,7 +18,7 @@ use highbar_store::layout::keypoint::Keypoint;
 use highbar_store::layout::lineage::Mark;
 use highbar_store::layout::log::{FiledPuts, LogBlock, LogMark, LogRecord, RecordKind, Span};
 use highbar_store::layout::log_file::Stamp;
-use highbar_store::layout::page::{MessageHeader, Page};
+use highbar_store::layout::page::{Format, MessageHeader, Page};
 use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor, Qccr};
 use highbar_store::layout::{
     self, Flaw, HEADER_BYTES, Position, RECORD_BYTES, Record, RecordId, take,
@@ -99,14 +99,17 @@ fn excerpt(bytes: &[u8]) -> String {
 
 /// A header, and as much of the body as follows it.
 fn message(mut bytes: &[u8]) -> Result<String, Flaw> {
-    let MessageHeader { body_bytes, priority, is_filler, stamp, put_time_ms, expiry_ms, .. } =
-        take(&mut bytes)?;
-    if is_filler != 0 {
-        return Ok("a filler for a removed message".into());
-    }
+    let header: MessageHeader = take(&mut bytes)?;
+    let MessageHeader { body_bytes, priority, stamp, put_time_ms, expiry_ms, .. } = header;
+    let what = match (header.check(), header.format) {
+        (Err(flaw), _) => return Ok(format!("cannot be shown: {flaw}")),
+        (_, Format::FILLER) => return Ok("a filler for a removed message".into()),
+        (_, Format::TABLE) => "a table's record of ",
+        _ => "",
+    };
     Ok(format!(
-        "{body_bytes} bytes, priority {priority}, stamp {stamp}, put at {put_time_ms} ms, expiry \
-         {}, {}",
+        "{what}{body_bytes} bytes, priority {priority}, stamp {stamp}, put at {put_time_ms} ms, \
+         expiry {}, {}",
         expiry(expiry_ms.get()),
         excerpt(bytes),
     ))

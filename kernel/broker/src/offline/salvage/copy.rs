@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_queues::Entry;
-use highbar_store::layout::page::{MESSAGE_HEADER_BYTES, MessageHeader, Page};
+use highbar_store::layout::page::{Format, MESSAGE_HEADER_BYTES, MessageHeader, Page};
 use highbar_store::layout::{LaneKey, ObjectId, Position};
 
 use super::SalvagedQueue;
@@ -154,7 +154,7 @@ impl Copier<'_> {
         if number < self.reached[&key] || lane.gone.contains(number) {
             return Ok(());
         }
-        let is_filler = header.is_filler != 0;
+        let is_filler = header.format == Format::FILLER;
         let is_cleared = !is_filler && header.stamp < known.objects[&key.queue].cleared_stamp;
         // Whatever is missing before a cleared message was cleared with it.
         if !is_cleared {

@@ -9,8 +9,8 @@ use core::ops::Range;
 use highbar_hal::{FRAMES_PER_REQUEST_MAX, Frame, LOG_FILE_FIRST_RECORD, Platform};
 use highbar_runtime::ecb::Ecbs;
 use highbar_store::ctka::{Ctka, Setting};
-use highbar_store::layout::fixed::{QCCR_TABLES_MAX, Root, SLOTS_PER_TABLE};
-use highbar_store::layout::geometry::{FixedType, Geometry};
+use highbar_store::layout::fixed::Root;
+use highbar_store::layout::geometry::{FixedType, Geometry, QCCR_TABLES_MAX, SLOTS_PER_TABLE};
 use highbar_store::layout::qccr::Qccr;
 use highbar_store::layout::{self, RecordId};
 use highbar_store::memory::RangeSet;
@@ -43,7 +43,7 @@ impl Source {
         let ecbs = Ecbs::new(platform);
         let (volume, ctka) = match block_on(&ecbs, highbar_store::read_ctka_quietly(&ecbs)) {
             Ok(found) => found,
-            Err(newer @ OpenError::Newer { .. }) => return Err(ToolError::new(newer)),
+            Err(newer @ OpenError::Newer(_)) => return Err(ToolError::new(newer)),
             Err(_) => {
                 known.note("CTKA is lost: the new volume has default settings".into());
                 identify(&ecbs, records)?

@@ -15,7 +15,8 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, Unaligned};
 
 use super::key::Key;
 
-const VERSION: u16 = 1;
+/// It rises with the volume's format, since partners send each other log records.
+const VERSION: u16 = 2;
 const MAGIC: [u8; 6] = *b"HBLINK";
 const REFUSAL: Digest = [0; 32];
 

@@ -2,6 +2,8 @@
 //!
 //! The copies are written one after the other, each flushed, so a power cut can tear only one.
 
+mod migration;
+
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::String;
@@ -18,7 +20,7 @@ use crate::ctka::{Ctka, CtkaError, Setting, Size};
 use crate::layout::fixed::Root;
 use crate::layout::geometry::{CTKA_RECORDS, ROOT_RECORDS};
 use crate::layout::keypoint::Keypoint;
-use crate::layout::{self, FORMAT_VERSION, Flaw, RECORD_BYTES, RecordId};
+use crate::layout::{self, FORMAT_VERSION, Flaw, Newer, RECORD_BYTES, RecordId};
 
 /// The anchors and the first slot tables. Once a volume has been used, some of these are not zero.
 const BLANK_TEST_RECORDS: usize = 12;
@@ -29,9 +31,7 @@ const USED_BUT_BOTH_COPIES_BAD: &str =
 pub enum OpenError {
     Blank,
     Foreign,
-    Newer {
-        version: u16,
-    },
+    Newer(Newer),
     Unreadable(DiskError),
     /// Of both copies.
     Damage(Damage),
@@ -49,11 +49,7 @@ impl fmt::Display for OpenError {
                 "the volume is not blank and has no Highbar CTKA record; if it was a Highbar \
                  volume, run highbar salvage",
             ),
-            Self::Newer { version } => write!(
-                f,
-                "the volume has format version {version}, and this release reads only up to \
-                 {FORMAT_VERSION}; use a newer release"
-            ),
+            Self::Newer(newer) => write!(f, "the volume {newer}"),
             Self::Unreadable(error) => write!(f, "the volume cannot be read: {error}"),
             Self::Damage(damage) if damage.may_pass() => write!(f, "{damage}. {WAY_FORWARD}"),
             Self::Damage(damage) => write!(f, "{damage}, and {USED_BUT_BOTH_COPIES_BAD}"),
@@ -74,7 +70,7 @@ impl core::error::Error for OpenError {}
 impl From<Damage> for OpenError {
     fn from(damage: Damage) -> Self {
         match damage.flaw {
-            Flaw::Newer { version } => Self::Newer { version },
+            Flaw::Newer(newer) => Self::Newer(newer),
             _ => Self::Damage(damage),
         }
     }
@@ -111,7 +107,7 @@ async fn read_newest(
     for record in records {
         match volume.read_one(record).await.and_then(|frame| Ok((generation(&frame)?, frame))) {
             Ok(copy) => assert!(whole.push(copy).is_ok()),
-            Err(flaw @ Flaw::Newer { .. }) => return Err(Damage { record, place, flaw }),
+            Err(flaw @ Flaw::Newer(_)) => return Err(Damage { record, place, flaw }),
             // While either copy cannot be read, the record is not known to be lost.
             Err(flaw) if bad_copy.is_none() || flaw == Flaw::Unreadable => {
                 bad_copy = Some(Damage { record, place: place.clone(), flaw });
@@ -167,7 +163,8 @@ pub async fn read_root(volume: &Volume) -> Result<(Box<Root>, bool), Damage> {
 }
 
 pub async fn repair_root(volume: &Volume, root: &Root) -> Result<(), Fault> {
-    let frame = sealed(root.as_bytes(), RecordId::ROOT, volume.id);
+    let mut frame = Frame::on_heap();
+    frame.copy_from_slice(root.as_bytes());
     converge(volume, ROOT_RECORDS, frame, root.as_bytes()).await
 }
 
@@ -184,10 +181,7 @@ pub async fn write_roots(volume: &Volume, root: &mut Root) -> Result<(), Fault> 
 async fn read_keypoint(ecbs: &Ecbs) -> Result<(Volume, Newest), OpenError> {
     // CTKA is at the same place whatever the ID and geometry, which it is about to give.
     let unknown = Volume::new(ecbs.clone(), 0, 0);
-    let generation = |frame: &Frame| {
-        layout::check(frame, RecordId::CTKA, layout::header(frame).origin.get())?;
-        Ok(layout::view::<Keypoint>(frame).generation.get())
-    };
+    let generation = |frame: &Frame| Ok(Keypoint::check(frame, RecordId::CTKA)?.generation.get());
     match read_newest(&unknown, CTKA_RECORDS, Place::Ctka, generation).await {
         Ok(newest) => {
             let keypoint: &Keypoint = layout::view(&newest.frame);
@@ -218,7 +212,7 @@ async fn why_no_keypoint(volume: &Volume, damage: Damage) -> OpenError {
         .map(|frame| version(frame))
         .min();
     if let Some(version) = newer.filter(|version| *version > FORMAT_VERSION) {
-        return OpenError::Newer { version };
+        return OpenError::Newer(Newer::Version(version));
     }
     // Formatting writes both roots, then CTKA. This is what it leaves if the power fails.
     let is_fresh = |frame: &&Frame| {
@@ -274,8 +268,7 @@ async fn replace_keypoint(
     newest: Newest,
     settings: &[Setting],
 ) -> Result<Ctka, OpenError> {
-    let stored: &Keypoint = layout::view(&newest.frame);
-    let before = Ctka::from_keypoint(stored)?;
+    let before = Ctka::from_keypoint(layout::view(&newest.frame))?;
     let ctka = before.altered(settings)?;
     if ctka.volume_bytes != before.volume_bytes {
         let pool_records = read_root(volume).await?.0.pool_records.get();
@@ -289,16 +282,25 @@ async fn replace_keypoint(
         }
     }
     if ctka != before || !newest.agreed {
-        if let Some(damage) = &newest.bad_copy {
-            volume.report(damage, "a power cut can do that; it is rewritten from its other copy");
-        }
-        let mut keypoint = ctka.to_keypoint();
-        keypoint.generation = stored.generation.get().saturating_add(1).into();
-        let frame = sealed(keypoint.as_bytes(), RecordId::CTKA, volume.id);
-        volume.flush().await?;
-        converge(volume, CTKA_RECORDS, frame, &newest.frame[..]).await?;
+        write_keypoint(volume, &newest, ctka.to_keypoint()).await?;
     }
     Ok(ctka)
+}
+
+/// Makes `keypoint` the generation after `newest`, in both copies.
+async fn write_keypoint(
+    volume: &Volume,
+    newest: &Newest,
+    mut keypoint: Keypoint,
+) -> Result<(), Fault> {
+    if let Some(damage) = &newest.bad_copy {
+        volume.report(damage, "a power cut can do that; it is rewritten from its other copy");
+    }
+    let stored: &Keypoint = layout::view(&newest.frame);
+    keypoint.generation = stored.generation.get().saturating_add(1).into();
+    let frame = sealed(keypoint.as_bytes(), RecordId::CTKA, volume.id);
+    volume.flush().await?;
+    converge(volume, CTKA_RECORDS, frame, &newest.frame[..]).await
 }
 
 /// Writes only the anchors. The first IPL finds a log of no length, and allocates one.
