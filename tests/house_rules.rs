@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use highbar_kernel::console::is_message_id;
+use highbar_hal::console::MessageId;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
@@ -117,7 +117,7 @@ fn the_core_needs_no_operating_system_and_no_unsafe_code() {
 #[test]
 fn the_manual_lists_every_message_id_and_no_other() {
     fn ids(text: &str) -> Vec<String> {
-        words(text).filter(|word| is_message_id(word)).map(String::from).collect()
+        words(text).filter(|word| MessageId::parse(word).is_some()).map(String::from).collect()
     }
     let said: BTreeSet<_> = sources("*.rs").flat_map(|(_, text)| ids(&text)).collect();
     let pages = files("docs/*.md");

@@ -13,7 +13,7 @@ use highbar_tls::Tls;
 
 use crate::address::resolve;
 use crate::keypoint::write_ctka;
-use crate::log_format::warn;
+use crate::log_format::log;
 use crate::password_key;
 use crate::replication::ReplicationOptions;
 use crate::small_file::read_file;
@@ -117,7 +117,7 @@ impl Options {
 pub fn command_socket(volume: &Volume) -> Option<CommandSocket> {
     let report = |cause: &_| {
         let text = format_args!("highbar mqsc --data will not work, for want of a socket: {cause}");
-        warn("HBAR0170W", text);
+        log(id!("HBAR0170W"), text);
     };
     CommandSocket::beside(volume).inspect_err(report).ok()
 }

@@ -10,7 +10,7 @@ use highbar_kernel::stream::PASSWORD_KEY_FILE;
 use highbar_linux::Volume;
 use tempfile::NamedTempFile;
 
-use crate::log_format::warn;
+use crate::log_format::log;
 use crate::offline::sync_folders_above;
 use crate::small_file::read_file;
 
@@ -30,7 +30,7 @@ pub fn of_machine(volume: &Volume, replication: &replica::Options) -> anyhow::Re
     if !path.exists()
         && let Err(cause) = make()
     {
-        warn("HBAR0171W", format_args!("{path:?} cannot be made: {cause}"));
+        log(id!("HBAR0171W"), format_args!("{path:?} cannot be made: {cause}"));
     }
     let mut keys = read(path.parent().unwrap_or(&path))?;
     let ha = replication.ha.iter().map(|ha| &ha.peering);

@@ -10,6 +10,9 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 use std::{mem, thread};
 
+use highbar_hal::console::Message;
+use highbar_linux::{laid_out, write_patiently};
+
 use crate::dump::Recorder;
 
 /// Past this many unread lines, more are counted and dropped. The guest must not wait for a reader.
@@ -17,7 +20,6 @@ const BACKLOG_LINES_MAX: usize = 50_000;
 const LAST_LINES_WAIT: Duration = Duration::from_secs(2);
 /// How often a job in the background looks whether the terminal is its own again.
 const INPUT_RETRY: Duration = Duration::from_millis(500);
-const OUTPUT_RETRY: Duration = Duration::from_millis(10);
 
 pub struct Terminal {
     /// Disconnects when the last line has been shown.
@@ -43,7 +45,11 @@ impl Terminal {
         crate::spawn("console-read", move || read_lines(console, &backlog, dumps, watch))?;
         let (showing, shown) = mpsc::channel();
         crate::spawn("console-out", move || {
-            lines.iter().for_each(|line| show(&line));
+            for text in lines {
+                let text: String =
+                    text.split_terminator('\n').map(Message::read).map(laid_out).collect();
+                write_patiently(&mut io::stdout(), text.as_bytes());
+            }
             drop(showing);
         })?;
         Ok(Self { shown })
@@ -98,18 +104,6 @@ fn read_lines(
         let earlier = mem::take(&mut dropped);
         if backlog.try_send(text).is_err() {
             dropped = earlier + 1;
-        }
-    }
-}
-
-/// Gives up silently on a closed pipe or a full disk: there is nowhere left to complain.
-fn show(text: &str) {
-    let mut bytes = text.as_bytes();
-    while !bytes.is_empty() {
-        match rustix::io::write(io::stdout(), bytes) {
-            Ok(count) if count > 0 => bytes = &bytes[count..],
-            Err(rustix::io::Errno::INTR | rustix::io::Errno::AGAIN) => thread::sleep(OUTPUT_RETRY),
-            _ => return,
         }
     }
 }

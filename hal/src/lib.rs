@@ -6,6 +6,7 @@
 
 extern crate alloc;
 
+pub mod console;
 mod disk;
 mod free_set;
 mod memory;
@@ -16,6 +17,7 @@ mod tls;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+pub use console::Console;
 pub use disk::{
     Disk, DiskError, DiskRequest, DiskTag, DiskUse, FRAMES_PER_REQUEST_MAX, LOG_FILE_FIRST_RECORD,
     LogFiles, Proportions, SharedFrames,
@@ -40,12 +42,6 @@ pub trait Clock {
 
     /// Milliseconds since 1970 in UTC. An operator may set it back.
     fn wall_ms(&self) -> u64;
-}
-
-/// The operator's console. What the operator types arrives as [`Event::ConsoleLine`].
-pub trait Console {
-    /// Shows one line, which holds no control characters.
-    fn write_line(&self, line: &str);
 }
 
 pub trait Processor {

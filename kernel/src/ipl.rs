@@ -121,7 +121,7 @@ impl Machine {
         let life = async move {
             let ending = lasting.live().await.unwrap_or_else(|cause| {
                 Console::new(lasting.ecbs.clone())
-                    .say("HBAR0101E", format!("IPL stopped: {cause}"));
+                    .say(id!("HBAR0101E"), format!("IPL stopped: {cause}"));
                 Ending::Exit(Exit::Failed(cause))
             });
             lasting.ending.set(Some(ending));
@@ -345,7 +345,7 @@ impl Lasting {
             (true, false) => format!("READY amqp://{address} and amqps://{address}"),
             (true, true) => format!("READY amqp://{address} with TLS only: amqps://{address}"),
         };
-        system.console.say("HBAR0100I", ready);
+        system.console.say(id!("HBAR0100I"), ready);
     }
 }
 
@@ -368,11 +368,11 @@ fn announce(system: &System) {
         kilobytes(status.restart.log_blocks_replayed),
     );
     if let Some(Choice { name, reason, is_as_wished, .. }) = &ctka.choice {
-        let id = if *is_as_wished { "HBAR0120I" } else { "HBAR0121W" };
+        let id = if *is_as_wished { id!("HBAR0120I") } else { id!("HBAR0121W") };
         system.console.say(id, format!("memory configuration {name}: {reason}"));
     }
-    system.console.say("HBAR0104I", memory);
-    system.console.say("HBAR0105I", restart);
+    system.console.say(id!("HBAR0104I"), memory);
+    system.console.say(id!("HBAR0105I"), restart);
 }
 
 /// Waits for a request to stop, or for the volume to fail.
@@ -416,13 +416,13 @@ async fn end_stop(ecbs: &Ecbs, qmgr: &Qmgr) -> Exit {
     if let Err(fault) = qmgr.keep_nonpersistent().await {
         return Exit::Failed(announce_fault(&console, fault));
     }
-    console.say("HBAR0106I", "queue manager stopped");
+    console.say(id!("HBAR0106I"), "queue manager stopped");
     Exit::Stopped
 }
 
 fn announce_fault(console: &Console, fault: Fault) -> String {
     let cause = format!("the volume has stopped: {fault}");
     let text = format!("{cause}. Nothing more is confirmed; what was confirmed is safe");
-    console.say("HBAR0300E", text);
+    console.say(id!("HBAR0300E"), text);
     cause
 }

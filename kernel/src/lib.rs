@@ -5,6 +5,8 @@
 #![forbid(unsafe_code)]
 
 extern crate alloc;
+#[macro_use(id)]
+extern crate highbar_hal;
 
 pub mod carried;
 pub mod ipl;

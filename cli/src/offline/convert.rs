@@ -25,6 +25,7 @@ use tempfile::TempPath;
 use super::new_volume::{Changes, sync_folders_above};
 use super::{Meter, say};
 use crate::keypoint::write_ctka;
+use crate::log_format::log;
 
 const RECORD: u64 = RECORD_BYTES as u64;
 /// A 3390 model 2, for a volume whose CTKA has no `VOLUME`.
@@ -97,10 +98,9 @@ pub fn prepare_for_hercules(
     if volume.is_eckd() {
         let cylinders = CkdFile::open(volume.file())?.cylinders()?;
         if ctka.volume_bytes.is_some() && cylinders < wanted_cylinders(&ctka, 0) {
-            say(format_args!(
-                "CIPL0027W the 3390 is smaller than VOLUME; to enlarge it, run: highbar convert \
-                 --data {data:?} --to eckd"
-            ))?;
+            let cure =
+                format_args!("to enlarge it, run: highbar convert --data {data:?} --to eckd");
+            log(id!("CIPL0027W"), format_args!("the 3390 is smaller than VOLUME; {cure}"));
         }
     }
     Ok((volume, ctka))

@@ -1,10 +1,12 @@
 //! Console output that never makes the dispatcher wait, whoever is (or is not) reading it.
 
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{mem, thread};
+
+use highbar_hal::console::Message;
+use highbar_hal::id;
 
 use crate::lock;
 
@@ -14,6 +16,14 @@ const BACKLOG_BYTES_MAX: usize = 4 << 20;
 const STOP_WAIT: Duration = Duration::from_secs(2);
 /// The pause when somebody has made our output non-blocking and it is full.
 const FULL_RETRY: Duration = Duration::from_millis(10);
+
+/// How every console of this process writes a message, if not as text. They share one output.
+pub static LAYOUT: OnceLock<fn(Message<'_>) -> String> = OnceLock::new();
+
+/// The line for standard output, with its end.
+pub fn laid_out(message: Message<'_>) -> String {
+    LAYOUT.get().map_or_else(|| message.to_string(), |layout| layout(message)) + "\n"
+}
 
 /// Owns the writing thread, and lets it finish when dropped.
 pub struct Output(Arc<Screen>);
@@ -40,8 +50,8 @@ impl Output {
         Ok(Self(screen))
     }
 
-    pub fn write_line(&self, line: &str) {
-        self.0.write_line(line);
+    pub fn write(&self, message: Message<'_>) {
+        self.0.write(message);
     }
 
     pub fn screen(&self) -> Arc<Screen> {
@@ -59,7 +69,7 @@ impl Drop for Output {
 }
 
 impl Screen {
-    pub fn write_line(&self, line: &str) {
+    pub fn write(&self, message: Message<'_>) {
         let mut backlog = lock(&self.backlog);
         if backlog.text.len() >= BACKLOG_BYTES_MAX {
             backlog.dropped_lines += 1;
@@ -68,8 +78,7 @@ impl Screen {
         if backlog.text.is_empty() {
             self.changed.notify_all();
         }
-        backlog.text.push_str(line);
-        backlog.text.push('\n');
+        backlog.text += &laid_out(message);
     }
 
     fn copy_to(&self, mut sink: impl Write) {
@@ -85,7 +94,8 @@ impl Screen {
             let dropped = mem::take(&mut backlog.dropped_lines);
             drop(backlog);
             if dropped > 0 {
-                text += &format!("LNUX0001W {dropped} console lines were dropped unread\n");
+                let news = format!("{dropped} console lines were dropped unread");
+                text += &laid_out(Message::new(id!("LNUX0001W"), &news));
             }
             write_patiently(&mut sink, text.as_bytes());
         }
@@ -105,15 +115,6 @@ pub fn write_patiently(sink: &mut impl Write, mut bytes: &[u8]) {
     let _ = sink.flush();
 }
 
-/// From now on, whatever this process writes to standard output goes to `sink`.
-pub fn redirect_stdout(sink: BorrowedFd<'_>) -> io::Result<()> {
-    // SAFETY: `sink` is open, and standard output stays open: it is replaced in one step.
-    match unsafe { libc::dup2(sink.as_raw_fd(), libc::STDOUT_FILENO) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -124,7 +125,7 @@ mod tests {
         let (reader, writer) = io::pipe().unwrap();
         let output = Output::start(writer).unwrap();
         let line = "x".repeat(1000);
-        (0..LINES).for_each(|_| output.write_line(&line));
+        (0..LINES).for_each(|_| output.write(Message::row(&line)));
 
         let reading = thread::spawn(|| io::read_to_string(reader).unwrap());
         drop(output);

@@ -24,6 +24,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use highbar_hal::console::Message;
 use highbar_hal::{
     Account, Clock, Console, Disk, DiskError, DiskRequest, DiskTag, DiskUse, Endpoint, Event,
     LogFiles, Memory, MemoryShortage, NetError, Network, Processor, Region, SocketId, Zone,
@@ -32,7 +33,7 @@ use mio::{Events, Poll, Token};
 
 use bell::Bell;
 pub use command_socket::CommandSocket;
-pub use console::{redirect_stdout, write_patiently};
+pub use console::{LAYOUT, laid_out, write_patiently};
 pub use dial::connect_within;
 pub use peer::account_of;
 pub use volume::{CKD_MAGIC, VOLUME_FILE_NAME, Volume, VolumeError};
@@ -160,7 +161,11 @@ impl Clock for Linux {
 
 impl Console for Linux {
     fn write_line(&self, line: &str) {
-        self.console.write_line(line);
+        self.console.write(Message::row(line));
+    }
+
+    fn write_message(&self, message: Message<'_>) {
+        self.console.write(message);
     }
 }
 

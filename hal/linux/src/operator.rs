@@ -6,6 +6,8 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
+use highbar_hal::console::Message;
+use highbar_hal::id;
 use mio::net::UnixStream;
 use mio::{Interest, Registry};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGTTIN, SIGTTOU};
@@ -46,7 +48,8 @@ impl Operator {
                 match line.map(|line| sender.send(line)) {
                     Ok(Ok(())) => bell.ring(),
                     Ok(Err(_)) => return,
-                    Err(fault) => screen.write_line(&format!("LNUX0002E line ignored: {fault}")),
+                    Err(fault) => screen
+                        .write(Message::new(id!("LNUX0002E"), &format!("line ignored: {fault}"))),
                 }
             }
         })?;

@@ -20,7 +20,10 @@ const OUTLETS: [AttributeId; 7] = [BOQNAME, INITQ, DEADQ, DLQ64, DEFXMITQ, TARGE
 
 impl From<Denial> for Reply {
     fn from(denial: Denial) -> Self {
-        Self { reason: Some(Denial::REASON), ..Self::failed("AMQ8135E", format_args!("{denial}.")) }
+        Self {
+            reason: Some(Denial::REASON),
+            ..Self::failed(id!("AMQ8135E"), format_args!("{denial}."))
+        }
     }
 }
 

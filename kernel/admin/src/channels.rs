@@ -8,6 +8,7 @@ use highbar_broker::channels;
 use highbar_broker::registry::{Order, SenderState};
 use highbar_broker::security::rules::{self, Channel, ChannelKind, Switch};
 use highbar_broker::system::System;
+use highbar_hal::console::MessageId;
 use highbar_queues::{Kind, Reason, Value};
 use highbar_runtime::ecb::{EcbLimit, wait_for};
 
@@ -20,7 +21,7 @@ use super::{attributes, lexer};
 const PATIENCE_NS: u64 = 10_000_000_000;
 /// So that the reply comes before the client gives up.
 const PING_NS: u64 = 25_000_000_000;
-const NOTICE: &str = "MQSC9051W";
+const NOTICE: MessageId = id!("MQSC9051W");
 
 #[derive(Debug, PartialEq)]
 pub enum Request {
@@ -71,7 +72,7 @@ pub async fn run(system: &System, request: Request) -> Result<Reply, Reply> {
         }
         Action::Reset => {
             channels::reset(system, &name).map_err(no_ecb)?;
-            Ok(Reply::done("AMQ8023I", format_args!("Channel reset: {name}")))
+            Ok(Reply::done(id!("AMQ8023I"), format_args!("Channel reset: {name}")))
         }
         _ if !is_sender => Err(Reply::failed(
             id::WRONG_TYPE,
@@ -84,7 +85,7 @@ pub async fn run(system: &System, request: Request) -> Result<Reply, Reply> {
                 count.map_err(|cause| cannot(format_args!("{name} was not resolved"), &cause))?;
             channels::review(system, &name).map_err(no_ecb)?;
             let text = format_args!("Channel resolved: {count} messages are no longer in doubt.");
-            Ok(Reply::done("AMQ8021I", text))
+            Ok(Reply::done(id!("AMQ8021I"), text))
         }
     }
 }
@@ -125,7 +126,7 @@ async fn start(system: &System, name: &str, channel: &Channel) -> Result<Reply, 
         channels::check_transmission_queue(system, &channel.sending.xmitq)
             .map_err(|cause| cannot(format_args!("{name} was not started"), &cause))?;
     }
-    let reply = Reply::done("AMQ8018I", format_args!("Start of channel accepted: {name}"));
+    let reply = Reply::done(id!("AMQ8018I"), format_args!("Start of channel accepted: {name}"));
     let reply = switch(system, name, Switch::Started, reply).await?;
     channels::set_order(system, name, Order::Run).map_err(no_ecb)?;
     Ok(reply)
@@ -137,7 +138,7 @@ async fn stop(
     at_once: bool,
     may_be_triggered: bool,
 ) -> Result<Reply, Reply> {
-    let reply = Reply::done("AMQ8019I", format_args!("Stop of channel accepted: {name}"));
+    let reply = Reply::done(id!("AMQ8019I"), format_args!("Stop of channel accepted: {name}"));
     let to = if may_be_triggered { Switch::Unset } else { Switch::Stopped };
     let reply = switch(system, name, to, reply).await?;
     for conn in system.registry.connections() {
@@ -164,9 +165,9 @@ async fn ping(system: &System, name: &str, channel: &Channel) -> Result<Reply, R
     let answered = system.ecbs.within(PING_NS, channels::ping(system, name, channel)).await;
     let channels::Partner { name, product, address, .. } = answered
         .unwrap_or_else(|| Err("no address has answered in time".into()))
-        .map_err(|cause| Reply::failed("AMQ9202E", format_args!("Ping failed: {cause}.")))?;
+        .map_err(|cause| Reply::failed(id!("AMQ9202E"), format_args!("Ping failed: {cause}.")))?;
     let text = format_args!("Ping of channel complete: {name} ({product}) answers at {address}.");
-    Ok(Reply::done("AMQ8020I", text))
+    Ok(Reply::done(id!("AMQ8020I"), text))
 }
 
 /// The ALTER that a swing comes to.
@@ -189,7 +190,7 @@ async fn swing(system: &System, from: &str, to: &str) -> Result<Reply, Reply> {
         .await
         .map_err(|reason| refused("Nothing moves", reason))?;
     let mut reply = Reply::done(
-        "MQSC9050I",
+        id!("MQSC9050I"),
         match to {
             "" => format!("{from} is no longer swung."),
             _ => format!("{from} is swung to {to}: its messages move there, and new ones follow."),

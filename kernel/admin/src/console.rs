@@ -2,12 +2,13 @@
 
 use highbar_broker::security::Caller;
 use highbar_broker::system::System;
+use highbar_hal::console::Message;
 use highbar_runtime::ecb::defer;
 
 use super::command::Command;
 use super::lexer::Spelling;
 use super::parse::{Parsed, parse};
-use super::render::{TpfLine, mqsc_lines, tpf_lines};
+use super::render::{Line, mqsc_layout, printable, tpf_lines};
 use super::reply::{Reply, id};
 use super::script::{Splitter, Statement};
 
@@ -43,16 +44,23 @@ async fn run_and_show(system: &System, statement: &Statement) {
 }
 
 pub(super) async fn show_pages(system: &System, spelling: Spelling, mut reply: Reply) {
-    let mut is_first_page = true;
+    let (console, mut is_first_page) = (&system.console, true);
     loop {
         let lines = match spelling {
-            Spelling::Mqsc => mqsc_lines(&reply).into_iter().map(TpfLine::Plain).collect(),
+            Spelling::Mqsc => mqsc_layout(&reply),
             Spelling::Tpf => tpf_lines(&reply, is_first_page),
         };
         for line in lines {
-            match line {
-                TpfLine::Numbered(id, text) => system.console.say(&id, text),
-                TpfLine::Plain(text) => system.console.line(&text),
+            match (line, spelling) {
+                (Line::Numbered(id, text), Spelling::Tpf) => console.say(id, text),
+                (Line::Plain(text), Spelling::Tpf) => console.show(Message::row(&text)),
+                (Line::Numbered(id, text), Spelling::Mqsc) => {
+                    console
+                        .show(Message { separator: ": ", ..Message::new(id, &printable(&text)) });
+                }
+                (Line::Plain(text), Spelling::Mqsc) => {
+                    console.show(Message::row(&printable(&text)))
+                }
             }
             // A console can be slow, and clients must not wait for a long display.
             defer().await;

@@ -7,6 +7,8 @@
 #![forbid(unsafe_code)]
 
 extern crate alloc;
+#[macro_use(id)]
+extern crate highbar_hal;
 
 mod attributes;
 mod authority;

@@ -7,6 +7,7 @@ use core::fmt::Display;
 
 use highbar_broker::services::records;
 use highbar_broker::system::System;
+use highbar_hal::console::MessageId;
 use highbar_queues::{Definition, GetDiagnostics, Kind, Qmgr, Reason, Value, attribute};
 
 use super::attributes::{self, ALTERED_MS, CREATED_MS};
@@ -246,6 +247,6 @@ pub fn warning(without_effect: &[String]) -> Option<Message> {
     (!without_effect.is_empty()).then(|| Message::new(id::NO_EFFECT, text))
 }
 
-fn done(id: &str, target: &Target, deed: &str) -> Reply {
+fn done(id: MessageId, target: &Target, deed: &str) -> Reply {
     Reply::done(id, format_args!("{} {deed}: {}", object_type(target.kind).title, target.name))
 }

@@ -4,6 +4,8 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
+use highbar_hal::console::MessageId;
+
 use super::fields;
 use super::lexer::is_unprintable;
 use super::reply::{Datum, Message, Object, Reply, View};
@@ -14,47 +16,51 @@ const COLUMN_WIDTH: usize = 40;
 const CLIENTS_WORDS: [&str; 8] =
     ["APPLTAG", "CLIENTID", "LASTERR", "LASTPROG", "RAPPLTAG", "RPRODUCT", "RQMNAME", "RVERSION"];
 
-/// The message number and title of a display in each layout.
-struct Headings {
-    mqsc: &'static str,
-    tpf_id: &'static str,
-    tpf_title: &'static str,
+/// The message number and title of a display in MQSC's layout, and then in z/TPF's.
+#[rustfmt::skip]
+fn headings(view: View) -> (MessageId, &'static str, MessageId, &'static str) {
+    match view {
+        View::Queue => (id!("AMQ8409I"), "Display Queue details.", id!("MQSC0282I"), "LOCAL QUEUE DISPLAY:"),
+        View::QueueStatus => (id!("AMQ8450I"), "Display queue status details.", id!("MQSC0285I"), "LOCAL QUEUE STATISTICS DISPLAY:"),
+        View::GetDiagnostics => (id!("MQSC0278I"), "Display get diagnostics.", id!("MQSC0278I"), "LOCAL QUEUE MQGET DIAGNOSTICS DISPLAY"),
+        View::Process => (id!("AMQ8407I"), "Display Process details.", id!("MQSC8407I"), "PROCESS DISPLAY:"),
+        View::QueueManager => (id!("AMQ8408I"), "Display Queue Manager details.", id!("MQSC0283I"), "QUEUE MANAGER DISPLAY"),
+        View::QueueManagerStatus => (id!("AMQ8705I"), "Display Queue Manager Status details.", id!("MQSC8705I"), "QUEUE MANAGER STATUS DISPLAY"),
+        View::HaStatus => (id!("MQSC9060I"), "Display high availability status.", id!("MQSC9060I"), "HIGH AVAILABILITY STATUS DISPLAY"),
+        View::DrStatus => (id!("MQSC9061I"), "Display disaster recovery status.", id!("MQSC9061I"), "DISASTER RECOVERY STATUS DISPLAY"),
+        View::Connection => (id!("AMQ8276I"), "Display Connection details.", id!("MQSC8276I"), "CONNECTION DISPLAY"),
+        View::QueueHandle => (id!("AMQ8450I"), "Display queue status details.", id!("MQSC8450I"), "QUEUE HANDLE DISPLAY"),
+        View::ChannelStatus => (id!("AMQ8417I"), "Display Channel Status details.", id!("MQSC8417I"), "CHANNEL STATUS DISPLAY"),
+        View::Holding => (id!("MQSC9021I"), "Display handles by application.", id!("MQSC9021I"), "HANDLES BY APPLICATION DISPLAY"),
+        View::Finding => (id!("MQSC9022I"), "Display a finding of the doctor.", id!("MQSC9022I"), "DOCTOR FINDING DISPLAY"),
+        View::User => (id!("MQSC9042I"), "Display user details.", id!("MQSC9042I"), "USER DISPLAY"),
+        View::Channel => (id!("AMQ8414I"), "Display Channel details.", id!("MQSC8414I"), "CHANNEL DISPLAY"),
+        View::Authority => (id!("AMQ8864I"), "Display authority record details.", id!("MQSC8864I"), "AUTHORITY RECORD DISPLAY"),
+        View::ChannelRule => (id!("AMQ8878I"), "Display channel authentication record details.", id!("MQSC8878I"), "CHANNEL AUTHENTICATION DISPLAY"),
+        View::Usage => (id!("STAT9001I"), "Display memory and ECB use.", id!("STAT9001I"), "MEMORY AND ECB USE DISPLAY"),
+        View::Keypoint => (id!("CTKA9001I"), "Display keypoint A.", id!("CTKA9001I"), "KEYPOINT A DISPLAY"),
+        View::SystemState => (id!("DSYS0001I"), "Display system state.", id!("DSYS0001I"), "THE SYSTEM IS IN"),
+    }
 }
 
-#[rustfmt::skip]
-fn headings(view: View) -> Headings {
-    let (mqsc, tpf_id, tpf_title) = match view {
-        View::Queue => ("AMQ8409I: Display Queue details.", "MQSC0282I", "LOCAL QUEUE DISPLAY:"),
-        View::QueueStatus => ("AMQ8450I: Display queue status details.", "MQSC0285I", "LOCAL QUEUE STATISTICS DISPLAY:"),
-        View::GetDiagnostics => ("MQSC0278I: Display get diagnostics.", "MQSC0278I", "LOCAL QUEUE MQGET DIAGNOSTICS DISPLAY"),
-        View::Process => ("AMQ8407I: Display Process details.", "MQSC8407I", "PROCESS DISPLAY:"),
-        View::QueueManager => ("AMQ8408I: Display Queue Manager details.", "MQSC0283I", "QUEUE MANAGER DISPLAY"),
-        View::QueueManagerStatus => ("AMQ8705I: Display Queue Manager Status details.", "MQSC8705I", "QUEUE MANAGER STATUS DISPLAY"),
-        View::HaStatus => ("MQSC9060I: Display high availability status.", "MQSC9060I", "HIGH AVAILABILITY STATUS DISPLAY"),
-        View::DrStatus => ("MQSC9061I: Display disaster recovery status.", "MQSC9061I", "DISASTER RECOVERY STATUS DISPLAY"),
-        View::Connection => ("AMQ8276I: Display Connection details.", "MQSC8276I", "CONNECTION DISPLAY"),
-        View::QueueHandle => ("AMQ8450I: Display queue status details.", "MQSC8450I", "QUEUE HANDLE DISPLAY"),
-        View::ChannelStatus => ("AMQ8417I: Display Channel Status details.", "MQSC8417I", "CHANNEL STATUS DISPLAY"),
-        View::Holding => ("MQSC9021I: Display handles by application.", "MQSC9021I", "HANDLES BY APPLICATION DISPLAY"),
-        View::Finding => ("MQSC9022I: Display a finding of the doctor.", "MQSC9022I", "DOCTOR FINDING DISPLAY"),
-        View::User => ("MQSC9042I: Display user details.", "MQSC9042I", "USER DISPLAY"),
-        View::Channel => ("AMQ8414I: Display Channel details.", "MQSC8414I", "CHANNEL DISPLAY"),
-        View::Authority => ("AMQ8864I: Display authority record details.", "MQSC8864I", "AUTHORITY RECORD DISPLAY"),
-        View::ChannelRule => ("AMQ8878I: Display channel authentication record details.", "MQSC8878I", "CHANNEL AUTHENTICATION DISPLAY"),
-        View::Usage => ("STAT9001I: Display memory and ECB use.", "STAT9001I", "MEMORY AND ECB USE DISPLAY"),
-        View::Keypoint => ("CTKA9001I: Display keypoint A.", "CTKA9001I", "KEYPOINT A DISPLAY"),
-        View::SystemState => ("DSYS0001I: Display system state.", "DSYS0001I", "THE SYSTEM IS IN"),
-    };
-    Headings { mqsc, tpf_id, tpf_title }
+#[derive(Debug, PartialEq, Eq)]
+pub enum Line {
+    Numbered(MessageId, String),
+    Plain(String),
 }
 
 /// runmqsc's layout. No line holds a control character, whoever made the reply.
 pub fn mqsc_lines(reply: &Reply) -> Vec<String> {
-    let mut lines: Vec<String> = reply
-        .messages
-        .iter()
-        .map(|message| format!("{}: {}", message.id, message_text(reply, message)))
-        .collect();
+    let text = |line| match line {
+        Line::Numbered(id, text) => printable(&format!("{id}: {text}")),
+        Line::Plain(text) => printable(&text),
+    };
+    mqsc_layout(reply).into_iter().map(text).collect()
+}
+
+pub fn mqsc_layout(reply: &Reply) -> Vec<Line> {
+    let numbered = |message: &Message| Line::Numbered(message.id, message_text(reply, message));
+    let mut lines: Vec<_> = reply.messages.iter().map(numbered).collect();
     let mut last_connection = None;
     for Object(items) in &reply.objects {
         // A connection is shown once, with its handles after it.
@@ -62,14 +68,16 @@ pub fn mqsc_lines(reply: &Reply) -> Vec<String> {
         let handle_at = items.iter().position(|(keyword, _)| is_connection && keyword == "OBJNAME");
         let (own, handle) = items.split_at(handle_at.unwrap_or(items.len()));
         if handle.is_empty() || last_connection.replace(own.first()) != Some(own.first()) {
-            lines.extend(reply.view.map(|view| headings(view).mqsc.into()));
+            lines.extend(
+                reply.view.map(headings).map(|(id, title, ..)| Line::Numbered(id, title.into())),
+            );
             push_columns(own, &mut lines);
         }
-        lines.extend((!handle.is_empty()).then(String::new));
+        lines.extend((!handle.is_empty()).then(|| Line::Plain(String::new())));
         push_columns(handle, &mut lines);
     }
-    lines.extend(reply.lines.iter().cloned());
-    lines.iter().map(|line| printable(line)).collect()
+    lines.extend(reply.lines.iter().cloned().map(Line::Plain));
+    lines
 }
 
 pub fn printable(text: &str) -> String {
@@ -85,7 +93,8 @@ fn message_text(reply: &Reply, message: &Message) -> String {
     }
 }
 
-fn push_columns(items: &[(String, Datum)], lines: &mut Vec<String>) {
+fn push_columns(items: &[(String, Datum)], lines: &mut Vec<Line>) {
+    let indented = |text: String| Line::Plain(format!("{INDENT}{text}"));
     let mut left: Option<String> = None;
     for (keyword, datum) in items {
         let item = match datum {
@@ -98,41 +107,30 @@ fn push_columns(items: &[(String, Datum)], lines: &mut Vec<String>) {
             _ => format!("{keyword}({datum})"),
         };
         if item.chars().count() >= COLUMN_WIDTH {
-            lines.extend(
-                left.take().into_iter().chain([item]).map(|item| format!("{INDENT}{item}")),
-            );
+            lines.extend(left.take().into_iter().chain([item]).map(indented));
         } else if let Some(left) = left.take() {
-            lines.push(format!("{INDENT}{left:COLUMN_WIDTH$}{item}"));
+            lines.push(indented(format!("{left:COLUMN_WIDTH$}{item}")));
         } else {
             left = Some(item);
         }
     }
-    lines.extend(left.map(|item| format!("{INDENT}{item}")));
-}
-
-/// A console line. One that has a message number is stamped with the time.
-#[derive(Debug, PartialEq, Eq)]
-pub enum TpfLine {
-    Numbered(String, String),
-    Plain(String),
+    lines.extend(left.map(indented));
 }
 
 /// z/TPF's layout. A display that comes in pages has its head on the first and its end on the last.
-pub fn tpf_lines(reply: &Reply, is_first_page: bool) -> Vec<TpfLine> {
+pub fn tpf_lines(reply: &Reply, is_first_page: bool) -> Vec<Line> {
     let mut lines = Vec::new();
     if is_first_page {
-        lines.push(TpfLine::Numbered("CSMP0097I".into(), "CPU-A SS-BSS IS-01".into()));
+        lines.push(Line::Numbered(id!("CSMP0097I"), "CPU-A SS-BSS IS-01".into()));
     }
     for message in &reply.messages {
-        lines.push(TpfLine::Numbered(
-            message.id.replace("AMQ", "MQSC"),
-            message_text(reply, message),
-        ));
+        let id = MessageId::parse(&message.id.as_str().replace("AMQ", "MQSC"));
+        lines.push(Line::Numbered(id.unwrap_or(message.id), message_text(reply, message)));
     }
-    lines.extend(reply.lines.iter().cloned().map(TpfLine::Plain));
+    lines.extend(reply.lines.iter().cloned().map(Line::Plain));
     let Some(view) = reply.view else { return lines };
-    let Headings { tpf_id, tpf_title, .. } = headings(view);
-    let heading = |title: String| TpfLine::Numbered(tpf_id.into(), title);
+    let (.., tpf_id, tpf_title) = headings(view);
+    let heading = |title: String| Line::Numbered(tpf_id, title);
     if view == View::GetDiagnostics && is_first_page {
         lines.push(heading(tpf_title.into()));
         lines.push(diagnostics_row(["Queue Name", "SEARCH/BROWSE", "XMITQ GET", "LAST PROG"]));
@@ -169,16 +167,16 @@ pub fn tpf_lines(reply: &Reply, is_first_page: bool) -> Vec<TpfLine> {
         }
     }
     if reply.next.is_none() {
-        lines.push(TpfLine::Plain("END OF DISPLAY+".into()));
+        lines.push(Line::Plain("END OF DISPLAY+".into()));
     }
     lines
 }
 
-fn diagnostics_row([name, search, transmission, program]: [&str; 4]) -> TpfLine {
-    TpfLine::Plain(format!("{name:48} {search:13} {transmission:9} {program}").trim_end().into())
+fn diagnostics_row([name, search, transmission, program]: [&str; 4]) -> Line {
+    Line::Plain(format!("{name:48} {search:13} {transmission:9} {program}").trim_end().into())
 }
 
-fn push_labelled(view: View, object: &Object, lines: &mut Vec<TpfLine>) {
+fn push_labelled(view: View, object: &Object, lines: &mut Vec<Line>) {
     let rows: Vec<_> = object
         .0
         .iter()
@@ -186,6 +184,6 @@ fn push_labelled(view: View, object: &Object, lines: &mut Vec<TpfLine>) {
         .collect();
     let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
     for (label, value) in rows {
-        lines.push(TpfLine::Plain(format!("{label:width$} - {value}").trim_end().into()));
+        lines.push(Line::Plain(format!("{label:width$} - {value}").trim_end().into()));
     }
 }

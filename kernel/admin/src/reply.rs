@@ -4,45 +4,48 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt::{self, Display};
 
+use highbar_hal::console::MessageId;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Message numbers. Those that start with AMQ mean what they mean in IBM MQ.
 pub mod id {
-    pub const QUEUE_MANAGER_CHANGED: &str = "AMQ8005I";
-    pub const QUEUE_CREATED: &str = "AMQ8006I";
-    pub const QUEUE_DELETED: &str = "AMQ8007I";
-    pub const QUEUE_CHANGED: &str = "AMQ8008I";
-    pub const PROCESS_CREATED: &str = "AMQ8010I";
-    pub const PROCESS_DELETED: &str = "AMQ8011I";
-    pub const PROCESS_CHANGED: &str = "AMQ8012I";
-    pub const QUEUE_CLEARED: &str = "AMQ8022I";
-    pub const NOT_EMPTY: &str = "AMQ8143E";
-    pub const NOT_FOUND: &str = "AMQ8147E";
-    pub const IN_USE: &str = "AMQ8148E";
-    pub const ALREADY_EXISTS: &str = "AMQ8150E";
-    pub const WRONG_TYPE: &str = "AMQ8151E";
-    pub const SYNTAX: &str = "AMQ8405E";
-    pub const PING: &str = "AMQ8415I";
-    pub const NO_CHANNEL_STATUS: &str = "AMQ8420I";
-    pub const CONNECTION_STOPPED: &str = "AMQ8457I";
-    pub const NO_CONNECTION: &str = "AMQ8461E";
-    pub const NOT_OFFERED: &str = "MQSC9001E";
-    pub const NO_EFFECT: &str = "MQSC9002W";
-    pub const REFUSED: &str = "MQSC9003E";
-    pub const NO_MATCH: &str = "MQSC9004I";
-    pub const CHECKPOINTED: &str = "MQSC9005I";
-    pub const STOPPING: &str = "MQSC9006I";
-    pub const START_UP: &str = "MQSC9007I";
-    pub const START_UP_FAILURE: &str = "MQSC9008W";
-    pub const MOVED: &str = "MQSC9009I";
-    pub const STATISTICS_RESET: &str = "MQSC9020I";
-    pub const UNREADABLE_RESET: &str = "MQSC9028I";
-    pub const NO_RECORD_QUEUE: &str = "MQSC9023W";
-    pub const REPLICATION_CHANGED: &str = "MQSC9062I";
-    pub const KEYPOINT_CHANGED: &str = "CTKA9002I";
-    pub const KEYPOINT_PENDING: &str = "CTKA9003I";
-    pub const CYCLED: &str = "CYCL9001I";
+    use super::MessageId;
+
+    pub const QUEUE_MANAGER_CHANGED: MessageId = id!("AMQ8005I");
+    pub const QUEUE_CREATED: MessageId = id!("AMQ8006I");
+    pub const QUEUE_DELETED: MessageId = id!("AMQ8007I");
+    pub const QUEUE_CHANGED: MessageId = id!("AMQ8008I");
+    pub const PROCESS_CREATED: MessageId = id!("AMQ8010I");
+    pub const PROCESS_DELETED: MessageId = id!("AMQ8011I");
+    pub const PROCESS_CHANGED: MessageId = id!("AMQ8012I");
+    pub const QUEUE_CLEARED: MessageId = id!("AMQ8022I");
+    pub const NOT_EMPTY: MessageId = id!("AMQ8143E");
+    pub const NOT_FOUND: MessageId = id!("AMQ8147E");
+    pub const IN_USE: MessageId = id!("AMQ8148E");
+    pub const ALREADY_EXISTS: MessageId = id!("AMQ8150E");
+    pub const WRONG_TYPE: MessageId = id!("AMQ8151E");
+    pub const SYNTAX: MessageId = id!("AMQ8405E");
+    pub const PING: MessageId = id!("AMQ8415I");
+    pub const NO_CHANNEL_STATUS: MessageId = id!("AMQ8420I");
+    pub const CONNECTION_STOPPED: MessageId = id!("AMQ8457I");
+    pub const NO_CONNECTION: MessageId = id!("AMQ8461E");
+    pub const NOT_OFFERED: MessageId = id!("MQSC9001E");
+    pub const NO_EFFECT: MessageId = id!("MQSC9002W");
+    pub const REFUSED: MessageId = id!("MQSC9003E");
+    pub const NO_MATCH: MessageId = id!("MQSC9004I");
+    pub const CHECKPOINTED: MessageId = id!("MQSC9005I");
+    pub const STOPPING: MessageId = id!("MQSC9006I");
+    pub const START_UP: MessageId = id!("MQSC9007I");
+    pub const START_UP_FAILURE: MessageId = id!("MQSC9008W");
+    pub const MOVED: MessageId = id!("MQSC9009I");
+    pub const STATISTICS_RESET: MessageId = id!("MQSC9020I");
+    pub const UNREADABLE_RESET: MessageId = id!("MQSC9028I");
+    pub const NO_RECORD_QUEUE: MessageId = id!("MQSC9023W");
+    pub const REPLICATION_CHANGED: MessageId = id!("MQSC9062I");
+    pub const KEYPOINT_CHANGED: MessageId = id!("CTKA9002I");
+    pub const KEYPOINT_PENDING: MessageId = id!("CTKA9003I");
+    pub const CYCLED: MessageId = id!("CYCL9001I");
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,11 +80,11 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn done(id: &str, text: impl Display) -> Self {
+    pub fn done(id: MessageId, text: impl Display) -> Self {
         Self { messages: [Message::new(id, text)].into(), ..Self::default() }
     }
 
-    pub fn failed(id: &str, text: impl Display) -> Self {
+    pub fn failed(id: MessageId, text: impl Display) -> Self {
         Self { outcome: Outcome::Failed, ..Self::done(id, text) }
     }
 
@@ -108,14 +111,13 @@ impl Reply {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
-    /// Ends in I for information, W for a warning or E for an error.
-    pub id: String,
+    pub id: MessageId,
     pub text: String,
 }
 
 impl Message {
-    pub fn new(id: &str, text: impl Display) -> Self {
-        Self { id: id.into(), text: text.to_string() }
+    pub fn new(id: MessageId, text: impl Display) -> Self {
+        Self { id, text: text.to_string() }
     }
 }
 

@@ -10,6 +10,7 @@ use alloc::string::String;
 
 use highbar_broker::security::{CHLAUTH, Caller};
 use highbar_broker::system::System;
+use highbar_hal::console::Severity;
 
 use super::command::Command;
 use super::console::show_pages;
@@ -77,7 +78,7 @@ pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), St
                 && reply
                     .messages
                     .iter()
-                    .any(|it| [id::ALREADY_EXISTS, id::IN_USE].contains(&it.id.as_str()));
+                    .any(|it| [id::ALREADY_EXISTS, id::IN_USE].contains(&it.id));
             // Damaged records admit nobody, and the console must come up to reset them.
             if is_rule(&statement) && !was_defined && !system.security.is_damaged() {
                 return Err(not_in_force(&statement, &reply));
@@ -88,7 +89,8 @@ pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), St
                 format_args!("The start-up command at line {line} failed:"),
             );
         }
-        let is_routine = reply.messages.iter().all(|message| message.id.ends_with('I'));
+        let is_routine =
+            reply.messages.iter().all(|message| message.id.severity() == Severity::Info);
         if !is_routine || !reply.objects.is_empty() || !reply.lines.is_empty() {
             show_pages(system, spelling, reply).await;
         }

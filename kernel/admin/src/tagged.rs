@@ -5,6 +5,7 @@ use alloc::string::String;
 
 use highbar_broker::security::Caller;
 use highbar_broker::system::System;
+use highbar_hal::console::Message;
 use highbar_runtime::ecb::Class;
 
 use super::reply::{Reply, id};
@@ -35,5 +36,5 @@ fn show(system: &System, tag: u64, json: &str) {
             false => line.push(character),
         }
     }
-    system.console.line(&line);
+    system.console.show(Message::row(&line));
 }

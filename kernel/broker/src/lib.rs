@@ -4,6 +4,8 @@
 #![forbid(unsafe_code)]
 
 extern crate alloc;
+#[macro_use(id)]
+extern crate highbar_hal;
 
 pub mod channels;
 pub mod message;

@@ -3,6 +3,8 @@
 #![forbid(unsafe_code)]
 
 extern crate alloc;
+#[macro_use(id)]
+extern crate highbar_hal;
 
 pub mod console;
 pub mod ecb;

@@ -11,6 +11,8 @@
 #![forbid(unsafe_code)]
 
 extern crate alloc;
+#[macro_use(id)]
+extern crate highbar_hal;
 
 mod anchor;
 pub mod ctka;

@@ -152,7 +152,7 @@ impl Store {
             && let Some(Err(cause)) = ecbs.platform().log_files().map(|it| it.remove(&left.path()))
         {
             let text = format!("the former log {:?} cannot be removed: {cause}", left.path());
-            Console::new(ecbs.clone()).say("HBAR0131W", text);
+            Console::new(ecbs.clone()).say(id!("HBAR0131W"), text);
         }
         alter_ctka(&self.volume, &[Setting::LogFile(in_use)]).await.map(drop)
     }

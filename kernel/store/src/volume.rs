@@ -132,7 +132,7 @@ impl Volume {
         self.count(|counts| counts.damaged_records += u64::from(!damage.may_pass()));
         if reported.len() < DAMAGE_REPORTS_MAX {
             reported.insert(key);
-            let id = if damage.may_pass() { "HBAR0203W" } else { "HBAR0201E" };
+            let id = if damage.may_pass() { id!("HBAR0203W") } else { id!("HBAR0201E") };
             Console::new(self.ecbs.clone()).say(id, format!("{damage}; {consequence}"));
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use highbar_kernel::console::{is_message_id, split_message};
+use highbar_hal::console::{Message, MessageId};
 use highbar_tests::{Host, Process, Setup, highbar, repository};
 use serde_json::Value;
 
@@ -24,7 +24,7 @@ fn find_ids(path: &Path, places: &mut BTreeMap<String, Vec<String>>) {
         let lines = source.lines().take_while(|line| *line != "mod tests {").zip(1..);
         for (line, number) in lines.filter(|(line, _)| !line.contains("starts_with(")) {
             let starts = line.split('"').filter_map(|text| text.split([' ', ':']).next());
-            for id in starts.filter(|word| is_message_id(word)) {
+            for id in starts.filter(|word| MessageId::parse(word).is_some()) {
                 let found = places.entry(id[..id.len() - 1].into()).or_default();
                 found.push(format!("{}:{number}", path.display()));
                 found.dedup();
@@ -48,7 +48,7 @@ fn no_message_id_has_two_meanings() {
 fn every_line_from_a_start_to_a_stop_has_an_id() {
     let setup = Setup::new(Host::Linux).set("VOLUME=32M").set("SYNCTX=NO").queue("Q");
     let output = setup.start().stop();
-    assert!(output.lines().all(|line| split_message(line).is_some()), "{output}");
+    assert!(output.lines().all(|line| Message::read(line).id.is_some()), "{output}");
 }
 
 #[test]
@@ -60,13 +60,19 @@ fn the_json_console_is_one_object_a_line_whatever_users_write() {
     let second = Process::run(setup.command(), "");
     second.assert_refusal(r#""id":"HBAR0142E","severity":"error","text":"the volume \""#);
 
-    for line in [r#"DEFINE QL(Q) DESCR('"}\')"#, "DISPLAY QL(Q) DESCR", "NONSENSE", "STOP QMGR"] {
+    for line in [r#"DEFINE QL(Q) DESCR('"}\')"#, "DISPLAY QL(Q) DESCR", "NONSENSE"] {
         process.type_line(line);
     }
+    process.type_line("ALTER QL(Q) 64BIT(NO)");
+    process.wait_for("HBAR0401I");
+    process.type_line("STOP QMGR");
     let ended = process.wait();
     let entries = ended.assert_success().lines().map(|line| serde_json::from_str(line).unwrap());
     let entries: Vec<BTreeMap<String, String>> = entries.collect();
-    assert!(entries.iter().all(|it| it.keys().eq(["id", "severity", "text", "time"])));
+    let (of_queues, others): (Vec<_>, Vec<_>) =
+        entries.iter().partition(|it| it["id"] == "HBAR0401I");
+    assert_eq!(of_queues[0]["queue"], "Q");
+    assert!(others.iter().all(|it| it.keys().eq(["id", "severity", "text", "time"])));
     assert!(entries.iter().any(|it| it["text"].contains(r#"DESCR("}\)"#)));
     assert!(entries.iter().any(|it| it["id"] == "AMQ8405E" && it["severity"] == "error"));
     assert_eq!(entries.last().unwrap()["text"], "queue manager stopped");

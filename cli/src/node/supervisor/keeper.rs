@@ -12,6 +12,7 @@ use std::sync::{PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use highbar_hal::console::{MessageId, Severity};
 use highbar_kernel::admin::split_tag;
 
 use super::manager::{Manager, Process, suspension};
@@ -28,7 +29,7 @@ const STEADY_AFTER: Duration = Duration::from_secs(30);
 const PAUSE_LEAST: Duration = Duration::from_secs(2);
 const PAUSE_MAX: Duration = Duration::from_secs(60);
 /// Said by each IPL, which ends the commands of the one before.
-const IPL_MESSAGE: &str = "HBAR0104I";
+const IPL_MESSAGE: MessageId = id!("HBAR0104I");
 
 pub fn keep(manager: &Manager, program: &OsStr, arguments: &[String]) {
     let (name, mut pause) = (manager.config().name, Duration::ZERO);
@@ -42,7 +43,10 @@ pub fn keep(manager: &Manager, program: &OsStr, arguments: &[String]) {
                 pause = Duration::ZERO;
             }
             let seconds = pause.as_secs();
-            log("NODE0005W", format_args!("{name} failed, and restarts in {seconds} s: {failure}"));
+            log(
+                id!("NODE0005W"),
+                format_args!("{name} failed, and restarts in {seconds} s: {failure}"),
+            );
             (state.failure, state.failures) = (Some(failure), state.failures + 1);
             let waited = manager.changed.wait_timeout_while(state, pause, |it| !it.is_ending);
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
@@ -51,7 +55,7 @@ pub fn keep(manager: &Manager, program: &OsStr, arguments: &[String]) {
                 continue;
             }
         }
-        log("NODE0006I", format_args!("{name} has ended"));
+        log(id!("NODE0006I"), format_args!("{name} has ended"));
         state.is_kept = false;
         return manager.changed.notify_all();
     }
@@ -78,7 +82,10 @@ fn run_once(
     let suspends = state.config.ha.as_ref().and_then(|ha| ha.suspend_at_start);
     suspends.into_iter().for_each(|it| drop(input.try_send(format!("{}\n", suspension(it)))));
     let mut child = Child::spawn(command)?;
-    log("NODE0007I", format_args!("{} is starting as process {}", state.config.name, child.id()));
+    log(
+        id!("NODE0007I"),
+        format_args!("{} is starting as process {}", state.config.name, child.id()),
+    );
     state.process = Some(Process { id: child.id(), input, waiting: BTreeMap::new() });
     drop(state);
     if suspends.is_some() {
@@ -107,11 +114,12 @@ fn follow(manager: &Manager, output: PipeReader) -> Option<String> {
             continue;
         }
         let (first_word, rest) = line.split_once(' ').unwrap_or_default();
-        if first_word == IPL_MESSAGE && std::mem::replace(&mut has_started, true) {
+        let id = MessageId::parse(first_word);
+        if id == Some(IPL_MESSAGE) && std::mem::replace(&mut has_started, true) {
             with_process(&|process| process.waiting.clear());
         } else if matches!(first_word, "highbar:" | "error:") {
             complaint = Some(rest.into());
-        } else if first_word.len() == IPL_MESSAGE.len() && first_word.ends_with('E') {
+        } else if id.is_some_and(|id| id.severity() == Severity::Error) {
             complaint = Some(line.to_string());
         }
         // A full disk must not stop the queue manager, nor the reading.

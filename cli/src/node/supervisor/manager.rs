@@ -137,7 +137,10 @@ impl Manager {
         };
         if let Some(Err(cause)) = volume.as_ref().map(separate_log::remove) {
             let name = &state.config.name;
-            log("NODE0009W", format_args!("any log that {name} has in LOGDIR stays: {cause:#}"));
+            log(
+                id!("NODE0009W"),
+                format_args!("any log that {name} has in LOGDIR stays: {cause:#}"),
+            );
         }
         // The configuration goes last, so that after a failure the command can be given again.
         let mut paths = [data, self.folder.clone()].into_iter().filter(|path| path.exists());

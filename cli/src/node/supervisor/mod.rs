@@ -6,7 +6,6 @@ mod node;
 mod partner;
 mod separate_log;
 
-use std::fmt::Display;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -21,6 +20,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::folder::Folder;
 use super::protocol::{MESSAGE_BYTES_MAX, Request, answer, decode_request, encode_answer};
 use super::session::RETRY_PAUSE;
+use crate::log_format::log;
 use node::Node;
 
 const COMMANDS_AT_ONCE_MAX: usize = 256;
@@ -44,12 +44,12 @@ pub fn run(folder: Folder) -> anyhow::Result<()> {
     });
     let listener = listener.with_context(|| format!("cannot listen in {:?}", folder.run()))?;
     node.resume_work();
-    log("NODE0001I", format_args!("the node {:?} is ready", folder.root()));
+    log(id!("NODE0001I"), format_args!("the node {:?} is ready", folder.root()));
     let (serving, stopper) = (node.clone(), Arc::new(stopper));
     thread::Builder::new().spawn(move || accept(&listener, &serving, &stopper))?;
     stop_signals.read_exact(&mut [0])?;
     node.stop();
-    log("NODE0002I", "the node has stopped");
+    log(id!("NODE0002I"), "the node has stopped");
     Ok(())
 }
 
@@ -79,11 +79,6 @@ fn serve(mut stream: &UnixStream, node: &Arc<Node>, mut stopper: &UnixStream) ->
         }
         request => stream.write_all(&encode_answer(request.and_then(|it| node.serve(it)))),
     }
-}
-
-fn log(id: &str, text: impl Display) {
-    let text = highbar_kernel::console::escape_controls(&text.to_string());
-    let _ = writeln!(io::stdout(), "{id} {text}");
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -183,5 +183,5 @@ impl Reception {
 }
 
 fn complain(cause: anyhow::Error) {
-    log("NODE0008E", format_args!("cannot listen for the other node: {cause}"));
+    log(id!("NODE0008E"), format_args!("cannot listen for the other node: {cause}"));
 }

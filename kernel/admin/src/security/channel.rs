@@ -116,7 +116,7 @@ pub fn set(security: &Security, edit: ChannelEdit) -> Plan {
     if kind == ChannelKind::Sender && name != kind.defaults() && is_unaddressed {
         return Err(Reply::failed(id::REFUSED, "A sender needs a CONNAME and an XMITQ."));
     }
-    let id = if mode == Mode::Alter { "AMQ8016I" } else { "AMQ8014I" };
+    let id = if mode == Mode::Alter { id!("AMQ8016I") } else { id!("AMQ8014I") };
     let mut reply = Reply::done(id, format_args!("Channel {}: {name}", mode.deed()));
     reply.messages.extend(warning(&without_effect));
     Ok(([Change::Channel(name, Some(channel))].into(), reply))
@@ -137,7 +137,7 @@ pub fn delete(system: &System, name: String, may_be_missing: bool) -> Plan {
             format_args!("{name} holds the defaults. It can only be altered."),
         )),
         Some(_) => {
-            let reply = Reply::done("AMQ8015I", format_args!("Channel deleted: {name}"));
+            let reply = Reply::done(id!("AMQ8015I"), format_args!("Channel deleted: {name}"));
             Ok(([Change::Channel(name, None)].into(), reply))
         }
     }

@@ -46,10 +46,10 @@ pub fn set(security: &Security, RuleEdit { key, action, mut rule }: RuleEdit) ->
     let rules = security.rules();
     let deed = if matches!(action, Action::Add | Action::Replace) { "set" } else { "removed" };
     let mut reply =
-        Reply::done("AMQ8877I", format_args!("Channel authentication record {deed}: {key}"));
+        Reply::done(id!("AMQ8877I"), format_args!("Channel authentication record {deed}: {key}"));
     if deed == "set" && !security.has_rules_enabled() {
         let text = "No rule is in force until ALTER QMGR CHLAUTH(ENABLED).";
-        reply.messages.push(Message::new("MQSC9048W", text));
+        reply.messages.push(Message::new(id!("MQSC9048W"), text));
     }
     let stored = match (action, rules.channel_rules.get(&key)) {
         (Action::RemoveAll, _) => {
@@ -71,7 +71,7 @@ pub fn set(security: &Security, RuleEdit { key, action, mut rule }: RuleEdit) ->
         }
         (Action::Add, Some(_)) => {
             let text = format!("That {key} already exists. Add ACTION(REPLACE).");
-            return Err(Reply::failed("AMQ8883E", text));
+            return Err(Reply::failed(id!("AMQ8883E"), text));
         }
         (Action::Remove, Some(old)) if rule.blocked.iter().all(|it| old.blocked.contains(it)) => {
             let mut left = old.clone();
@@ -79,7 +79,7 @@ pub fn set(security: &Security, RuleEdit { key, action, mut rule }: RuleEdit) ->
             Some(left).filter(|left| !left.blocked.is_empty())
         }
         (Action::Remove, _) => {
-            return Err(Reply::failed("AMQ8884E", format_args!("That {key} was not found.")));
+            return Err(Reply::failed(id!("AMQ8884E"), format_args!("That {key} was not found.")));
         }
     };
     if stored.as_ref().is_some_and(|rule| rule.blocked.len() > BLOCKED_MAX) {
@@ -108,7 +108,7 @@ pub fn run_check(security: &Security, channel: &str, client: &Applicant) -> Resu
         }
         Err(cause) => format!("The client would be refused: {cause}."),
     };
-    Ok(Reply::done("MQSC9041I", text))
+    Ok(Reply::done(id!("MQSC9041I"), text))
 }
 
 pub fn attributes((key, rule): (&RuleKey, &Rule)) -> Vec<Attribute> {

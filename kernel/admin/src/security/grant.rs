@@ -16,7 +16,7 @@ use crate::reply::{Message, Reply, View};
 
 pub fn set(rules: &Rules, grants: Vec<Grant>, added: Authority, removed: Authority) -> Plan {
     let text = format!("Authority set on {}: +{added} -{removed}", spelt(&grants));
-    let mut reply = Reply::done("AMQ8862I", text);
+    let mut reply = Reply::done(id!("AMQ8862I"), text);
     // Those that came as part of a set were not asked for by name.
     let unused = if added.contains(Authority::ALLMQI) || added.contains(Authority::ALLADM) {
         Authority::empty()
@@ -39,7 +39,7 @@ pub fn delete(rules: &Rules, mut grants: Vec<Grant>, may_be_missing: bool) -> Pl
         return absent(&format!("AUTHREC on {asked}"), may_be_missing);
     }
     let reply =
-        Reply::done("AMQ8863I", format_args!("Authority record deleted: {}", spelt(&grants)));
+        Reply::done(id!("AMQ8863I"), format_args!("Authority record deleted: {}", spelt(&grants)));
     Ok((grants.into_iter().map(|grant| Change::Grant(grant, None)).collect(), reply))
 }
 
@@ -57,7 +57,7 @@ pub async fn forget_object(system: &System, object: &Target) -> Option<Message> 
     }
     let reason = system.security.change(&system.qmgr.admin_turn().await, changes).await.err()?;
     let text = format!("Its authority records stay until DELETE AUTHREC: {reason}.");
-    Some(Message::new("MQSC9049W", text))
+    Some(Message::new(id!("MQSC9049W"), text))
 }
 
 /// What a user or a group may do to one object, by all the records together.

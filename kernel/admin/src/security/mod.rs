@@ -19,12 +19,13 @@ pub use user::UserEdit;
 use highbar_broker::security::rules::{Change, Rules};
 use highbar_broker::security::{Applicant, Authority, Caller, Grant, RECORDS_MAX};
 use highbar_broker::system::System;
+use highbar_hal::console::MessageId;
 use highbar_queues::AdminTurn;
 
 use super::objects::{not_found, refused};
 use super::reply::{Reply, id};
 
-const CHANGED: &str = "MQSC9040I";
+const CHANGED: MessageId = id!("MQSC9040I");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {
@@ -120,7 +121,7 @@ pub async fn run(system: &System, caller: &Caller, request: Request) -> Result<R
             return channel_rule::run_check(security, &channel, &applicant);
         }
         Request::Refresh => {
-            return Ok(Reply::done("AMQ8560I", "Every change is already in force."));
+            return Ok(Reply::done(id!("AMQ8560I"), "Every change is already in force."));
         }
         Request::Reset => return reset(system, &turn).await,
     }?;
@@ -129,7 +130,7 @@ pub async fn run(system: &System, caller: &Caller, request: Request) -> Result<R
         highbar_broker::channels::review(system, &name).map_err(super::channels::no_ecb)?;
     }
     if let Some(message) = reply.messages.first().filter(|_| caller.address.is_some()) {
-        system.console.say("SECU0020I", format_args!("{caller}: {}", message.text));
+        system.console.say(id!("SECU0020I"), format_args!("{caller}: {}", message.text));
     }
     Ok(reply)
 }

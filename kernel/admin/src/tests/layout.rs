@@ -1,7 +1,7 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use crate::render::{TpfLine, tpf_lines};
+use crate::render::{Line, tpf_lines};
 use crate::{Datum, Object, Outcome, Reply, Summary, View, mqsc_lines};
 
 fn display(view: View, items: &[(&str, Datum)]) -> Reply {
@@ -25,8 +25,8 @@ fn queue() -> Reply {
 
 fn console(reply: &Reply) -> Vec<String> {
     let text = |line| match line {
-        TpfLine::Numbered(id, text) => id + " " + &text,
-        TpfLine::Plain(text) => text,
+        Line::Numbered(id, text) => alloc::format!("{id} {text}"),
+        Line::Plain(text) => text,
     };
     tpf_lines(reply, true).into_iter().map(text).collect()
 }
@@ -80,7 +80,10 @@ fn json_keeps_the_order_and_the_types_of_attributes() {
 
 #[test]
 fn no_reply_can_drive_a_terminal_or_forge_a_line() {
-    assert_eq!(mqsc_lines(&Reply::done("X", "a\nb\u{1B}")), ["X: a\u{FFFD}b\u{FFFD}"]);
+    assert_eq!(
+        mqsc_lines(&Reply::done(crate::id::REFUSED, "a\nb\u{1B}")),
+        ["X: a\u{FFFD}b\u{FFFD}"]
+    );
 }
 
 #[test]

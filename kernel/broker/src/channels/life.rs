@@ -7,6 +7,7 @@ use core::pin::pin;
 use core::task::{Context, Poll};
 
 use highbar_amqp::client::protocol::{Event, LinkId};
+use highbar_hal::console::MessageId;
 use highbar_hal::{MILLISECOND_NS, SECOND_NS};
 use highbar_queues::attribute::{TRIGDATA, TRIGDPTH, TRIGGER, TRIGMPRI, TRIGTYPE};
 use highbar_queues::{Handle, Kind, OpenOptions, Outflow, Reason};
@@ -30,7 +31,7 @@ const LOOK_INTERVAL_NS: u64 = 500 * MILLISECOND_NS;
 const BREATH_NS: u64 = 100 * MILLISECOND_NS;
 /// A connection that has lasted this long has worked, even if it had nothing to send.
 const WORKED_NS: u64 = 5 * SECOND_NS;
-const RETRYING: (&str, &str) = ("CHNL0003W", "is retrying");
+const RETRYING: (MessageId, &str) = (id!("CHNL0003W"), "is retrying");
 
 pub struct Life {
     system: System,
@@ -92,7 +93,11 @@ impl Life {
         let state = sender.status.borrow().state;
         if matches!(sender.order.get(), Order::Stop | Order::StopAtOnce) {
             if !matches!(state, SenderState::Stopped | SenderState::Inactive) {
-                system.console.say("CHNL0002I", format_args!("channel {} is stopped", self.name));
+                system.console.say_of_channel(
+                    id!("CHNL0002I"),
+                    &self.name,
+                    format_args!("channel {} is stopped", self.name),
+                );
             }
             set_state(system, sender, SenderState::Stopped);
         }
@@ -159,7 +164,7 @@ impl Life {
             }
         };
         sender.status.borrow_mut().last_error.clear();
-        report(system, sender, ("CHNL0004E", "has stopped, and its messages stay"), &cause);
+        report(system, sender, (id!("CHNL0004E"), "has stopped, and its messages stay"), &cause);
         sender.order.set(Order::Stop);
         set_state(system, sender, SenderState::Stopped);
         0
@@ -255,7 +260,7 @@ impl Life {
                  be sent",
                 arrived + left
             );
-            system.console.say("CHNL0005I", text);
+            system.console.say_of_channel(id!("CHNL0005I"), name, text);
         }
         self.sender.status.borrow_mut().messages += arrived;
         let duplicate_identity = match partner.is_artemis() {
@@ -330,7 +335,7 @@ impl Life {
         };
         let text =
             format_args!("channel {} is running to {name} at {address}: {promise}", self.name);
-        self.system.console.say("CHNL0001I", text);
+        self.system.console.say_of_channel(id!("CHNL0001I"), &self.name, text);
     }
 }
 

@@ -28,6 +28,7 @@ pub use ledger::{back_out, count_in_doubt, is_claimed, store_doubts_for_stop};
 pub use swing::check_swing;
 
 use highbar_hal::SECOND_NS;
+use highbar_hal::console::MessageId;
 use highbar_queues::attribute::USAGE;
 use highbar_queues::{Kind, Outflow, Reason};
 use highbar_runtime::ecb::{Class, EcbLimit};
@@ -225,11 +226,15 @@ fn set_state(system: &System, sender: &Sender, state: SenderState) {
 }
 
 /// Notes a trouble, and tells the console unless it has just been told the same.
-fn report(system: &System, sender: &Sender, (id, deed): (&str, &str), cause: &str) {
+fn report(system: &System, sender: &Sender, (id, deed): (MessageId, &str), cause: &str) {
     let (status, now_ns) = (&mut *sender.status.borrow_mut(), system.ecbs.now_ns());
     let cause = &cause[..cause.floor_char_boundary(ERROR_BYTES_MAX)];
     if status.last_error != cause || now_ns >= sender.quiet_until_ns.get() {
-        system.console.say(id, format_args!("channel {} {deed}: {cause}", status.name));
+        system.console.say_of_channel(
+            id,
+            &status.name,
+            format_args!("channel {} {deed}: {cause}", status.name),
+        );
         sender.quiet_until_ns.set(now_ns + REPORT_INTERVAL_NS);
     }
     status.last_error = cause.into();

@@ -64,7 +64,7 @@ async fn serve(system: System, from: String) {
         };
         if cause != reported {
             let text = format_args!("messages wait on {from}, which is swung to {to}: {cause}");
-            system.console.say("CHNL0008W", text);
+            system.console.say_of_queue(id!("CHNL0008W"), &from, text);
             reported = cause;
         }
         system.ecbs.sleep_for(RETRY_NS).await;

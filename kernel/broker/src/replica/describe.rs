@@ -184,21 +184,24 @@ impl Narrator {
         }
         let (id, text) = match state {
             State::Normal if node.is_source(tier) => {
-                ("REPL0020I", "Normal: the copy is in sync".into())
+                (id!("REPL0020I"), "Normal: the copy is in sync".into())
             }
-            State::Normal => ("REPL0021I", "Normal: this copy is in sync".into()),
+            State::Normal => (id!("REPL0021I"), "Normal: this copy is in sync".into()),
             State::Synchronizing(Progress { percent_done, seconds_left }) => {
                 let left =
                     seconds_left.map(|seconds| format!(", {seconds} s left")).unwrap_or_default();
-                ("REPL0022I", format!("Synchronization in progress: {percent_done}% done{left}"))
+                (
+                    id!("REPL0022I"),
+                    format!("Synchronization in progress: {percent_done}% done{left}"),
+                )
             }
             State::Unavailable if node.role.stage.get() == Stage::Waiting => {
-                ("REPL0023W", "waiting for the partner, which may have later work".into())
+                (id!("REPL0023W"), "waiting for the partner, which may have later work".into())
             }
-            State::Unavailable => ("REPL0024W", "the partner is unavailable".into()),
-            State::Inactive => ("REPL0025I", "Inactive".into()),
+            State::Unavailable => (id!("REPL0024W"), "the partner is unavailable".into()),
+            State::Inactive => (id!("REPL0025I"), "Inactive".into()),
             State::Partitioned(Split { bytes_here, bytes_there }) => (
-                "REPL0026E",
+                id!("REPL0026E"),
                 format!(
                     "Partitioned: {bytes_here} bytes of work are only here, and {bytes_there} only there"
                 ),

@@ -44,7 +44,7 @@ pub async fn follow(node: Rc<Node>) {
         node.set_cause(tier, ending.into_cause());
         if node.qmgr.is_resyncing() && !node.qmgr.has_failed() {
             node.console.say(
-                "REPL0030W",
+                id!("REPL0030W"),
                 format_args!(
                     "{tier}: the resync was cut short, so the copy from before it is used"
                 ),

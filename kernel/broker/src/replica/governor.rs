@@ -143,7 +143,7 @@ impl Node {
             let wait_ticks = if is_forced { 0 } else { self.ticks_to_wait_for_standby() };
             self.role.advance(Service::DueBy(self.ticks.get().saturating_add(wait_ticks)));
             self.console
-                .say("REPL0010I", format_args!("this machine is active, in epoch {counter}"));
+                .say(id!("REPL0010I"), format_args!("this machine is active, in epoch {counter}"));
         }
         self.end_orders();
         if self.role.stage.get() == Stage::Waiting {
@@ -203,7 +203,7 @@ impl Node {
         }
         if self.role.standby.take() != Standby::Absent {
             self.console.say(
-                "REPL0011W",
+                id!("REPL0011W"),
                 format_args!("this machine goes on without its standby, in epoch {counter}"),
             );
         }
@@ -249,7 +249,7 @@ impl Node {
 
     async fn step_down(&self, reason: &str) {
         self.close_doors();
-        self.console.say("REPL0012W", format_args!("this machine steps down: {reason}"));
+        self.console.say(id!("REPL0012W"), format_args!("this machine steps down: {reason}"));
         // If the volume has failed, the IPL will say so.
         let _ = self.store_standing().await;
         self.role.stage.set(Stage::Leaving);

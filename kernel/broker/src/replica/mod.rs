@@ -74,7 +74,7 @@ impl Replica {
                 let listening = ecbs.platform().listen(*wanted);
                 let (id, address) = listening
                     .map_err(|error| format!("cannot listen for {tier} on {wanted}: {error}"))?;
-                node.console.say("REPL0001I", format_args!("{tier}: listening on {address}"));
+                node.console.say(id!("REPL0001I"), format_args!("{tier}: listening on {address}"));
                 node.spawn("PARTNERS", heartbeat::listen(node.clone(), tier, ecbs.socket(id)))?;
             }
             for index in 0..side.peering.peers.len() {

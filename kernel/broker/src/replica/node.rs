@@ -349,13 +349,13 @@ impl Node {
     fn warn_of_differences(&self, tier: Tier, theirs: &Facts) {
         let (console, name) = (&self.console, &theirs.name);
         if *name != self.identity.name {
-            console.say("REPL0002W", format_args!("{tier}: the partner's QMNAME is {name:?}"));
+            console.say(id!("REPL0002W"), format_args!("{tier}: the partner's QMNAME is {name:?}"));
         }
         if theirs.unit_bytes < self.identity.unit_bytes {
             let most = Size::rounded_up(theirs.unit_bytes);
             let risk = format_args!("a unit of work of over {most} can put it out of sync");
             console.say(
-                "REPL0003W",
+                id!("REPL0003W"),
                 format_args!("{tier}: the partner has less MQM or LOG, and {risk}"),
             );
         }

@@ -114,7 +114,7 @@ impl Node {
             }
             own.update(|rank| rank.max(theirs.saturating_add(1)));
             self.console.say(
-                "REPL0013I",
+                id!("REPL0013I"),
                 format_args!("{}: this side has been named the winner", side.tier),
             );
             self.announce();

@@ -39,7 +39,7 @@ impl Security {
     pub fn admits_address(&self, address: SocketAddr) -> bool {
         let Some((key, warns)) = self.address_block(address) else { return true };
         let deed = if warns { "would be" } else { "was" };
-        self.log("SECU0002W", format_args!("client {address} {deed} refused by {key}"));
+        self.log(id!("SECU0002W"), format_args!("client {address} {deed} refused by {key}"));
         warns
     }
 
@@ -56,7 +56,7 @@ impl Security {
 
     /// A certificate that is turned down is a failed login, so it is logged or counted as one is.
     pub fn log_failed_handshake(&self, address: SocketAddr, cause: &str) {
-        self.log("SECU0005W", format_args!("client {address} was disconnected: {cause}"));
+        self.log(id!("SECU0005W"), format_args!("client {address} was disconnected: {cause}"));
     }
 
     /// Whether the client's certificate could let it in by itself.
@@ -76,7 +76,7 @@ impl Security {
         let log = |deed: &str, cause: &dyn Display| {
             let who = name.map(|name| format!(" (user {name})")).unwrap_or_default();
             let text = format_args!("client {address}{who} {deed} refused on {shown}: {cause}");
-            self.log("SECU0002W", text);
+            self.log(id!("SECU0002W"), text);
         };
         Some(match self.judge(applicant, channel)? {
             Ok(Admission { caller, warnings }) => {

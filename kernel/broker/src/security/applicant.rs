@@ -127,7 +127,7 @@ impl Security {
                 "client {address} gave a name and password, which prove nothing, as no user is \
                  defined. It is judged as if it had given none; see DEFINE USER"
             );
-            self.say("SECU0006W", text);
+            self.console().say(id!("SECU0006W"), text);
         }
     }
 }

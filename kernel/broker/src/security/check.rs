@@ -137,7 +137,10 @@ impl Security {
     }
 
     fn deny(&self, who: &Caller, lack: impl Display) -> Denial {
-        self.log("SECU0003W", format_args!("{} MQRC_NOT_AUTHORIZED: {who} {lack}", Denial::REASON));
+        self.log(
+            id!("SECU0003W"),
+            format_args!("{} MQRC_NOT_AUTHORIZED: {who} {lack}", Denial::REASON),
+        );
         Denial(format!("user {} {lack}", who.user))
     }
 }

@@ -90,7 +90,7 @@ impl Security {
         }
         // A name that is no user's may be a password in the wrong field.
         let shown = if self.rules().users.contains_key(name) { name } else { "an unknown user" };
-        self.log("SECU0001W", format_args!("login failed for {shown} from {client}"));
+        self.log(id!("SECU0001W"), format_args!("login failed for {shown} from {client}"));
         ecbs.sleep_until(answer_ns).await;
         false
     }

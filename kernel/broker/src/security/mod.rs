@@ -29,6 +29,7 @@ pub use applicant::{Applicant, PASSWORD_NEEDS_TLS};
 pub use authority::{Authority, Grant, Holder, ObjectType};
 pub use check::{Caller, Denial};
 use highbar_hal::SECOND_NS;
+use highbar_hal::console::MessageId;
 use highbar_queues::{AdminTurn, AttributeId, Qmgr, Reason};
 use highbar_runtime::console::Console;
 use highbar_runtime::ecb::Ecbs;
@@ -105,8 +106,8 @@ impl Security {
         self.0.is_damaged.set(rules.is_none());
         self.0.rules.replace(rules.unwrap_or_default());
         if self.is_damaged() {
-            self.say(
-                "SECU0010E",
+            self.console().say(
+                id!("SECU0010E"),
                 "the security records are damaged, so no client can connect. Restore a backup, or \
                  enter RESET SECURITY here and define the users and rules again",
             );
@@ -207,22 +208,25 @@ impl Security {
         Ok(())
     }
 
-    fn say(&self, id: &str, text: impl Display) {
-        Console::new(self.0.ecbs.clone()).say(id, text);
+    fn console(&self) -> Console {
+        Console::new(self.0.ecbs.clone())
     }
 
-    fn log(&self, id: &str, refusal: impl Display) {
+    fn log(&self, id: MessageId, refusal: impl Display) {
         let (now_s, (second, mut count)) =
             (self.0.ecbs.now_ns() / SECOND_NS, self.0.refusals.get());
         if second != now_s {
             let left_out = core::mem::take(&mut count).saturating_sub(REFUSALS_LOGGED_PER_S_MAX);
             if left_out > 0 {
-                self.say("SECU0004W", format_args!("{left_out} earlier refusals were not shown"));
+                self.console().say(
+                    id!("SECU0004W"),
+                    format_args!("{left_out} earlier refusals were not shown"),
+                );
             }
         }
         self.0.refusals.set((now_s, count.saturating_add(1)));
         if count < REFUSALS_LOGGED_PER_S_MAX {
-            self.say(id, refusal);
+            self.console().say(id, refusal);
         }
     }
 }

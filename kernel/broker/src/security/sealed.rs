@@ -105,7 +105,11 @@ impl Security {
             let mut seals = match self.password(&channel.sending) {
                 Ok(password) => self.0.policy.borrow().password_keys.seal(&password),
                 Err(cause) => {
-                    self.say("SECU0011W", format_args!("channel {name} cannot sign in: {cause}"));
+                    self.console().say_of_channel(
+                        id!("SECU0011W"),
+                        name,
+                        format_args!("channel {name} cannot sign in: {cause}"),
+                    );
                     continue;
                 }
             };
@@ -133,14 +137,14 @@ impl Security {
         if let Err(reason) = self.store(&turn, changes, true).await {
             let text =
                 format_args!("channels' passwords stay as they are until a restart: {reason}");
-            return self.say("SECU0012W", text);
+            return self.console().say(id!("SECU0012W"), text);
         }
         for name in were_clear {
             let text = format_args!(
                 "the PASSWORD of channel {name} is now sealed. Older backups and the volume's free \
                  space may still hold it, so change it"
             );
-            self.say("SECU0013W", text);
+            self.console().say_of_channel(id!("SECU0013W"), &name, text);
         }
     }
 }

@@ -127,7 +127,7 @@ impl News {
             1 => format!("a message was moved {}", self.latest),
             count => format!("{count} messages were moved, the last {}", self.latest),
         };
-        system.console.say("HBAR0407W", text);
+        system.console.say(id!("HBAR0407W"), text);
         (self.count, self.quiet_until_ns) = (0, now_ns + QUIET_NS);
     }
 }
@@ -171,7 +171,11 @@ async fn divert(system: &System, mover: &mut Mover<'_>, diversion: Diversion) ->
         let failure =
             if system.qmgr.is_unreadable(&lease) { "the disk fails to read it" } else { failure };
         if system.qmgr.give_up_diversion(lease, &cause) {
-            system.console.say("HBAR0405W", format!("a message stays on {origin}, as {failure}"));
+            system.console.say_of_queue(
+                id!("HBAR0405W"),
+                &origin,
+                format!("a message stays on {origin}, as {failure}"),
+            );
         }
         None
     };

@@ -15,7 +15,7 @@ pub(super) async fn serve(system: System) {
         let trigger = wait_for(|waker| system.qmgr.poll_trigger(waker)).await;
         if let Err(reason) = fire(&system, &trigger).await {
             let text = format!("the trigger of queue {} was lost: {reason}", trigger.queue.name);
-            system.console.say("HBAR0406W", text);
+            system.console.say_of_queue(id!("HBAR0406W"), &trigger.queue.name, text);
         }
         defer().await;
     }

@@ -91,7 +91,7 @@ impl Session {
                          that queue. A producer that numbers from the start again needs a new name",
                         Quoted(series),
                     );
-                    system.console.say("HBAR0408W", text);
+                    system.console.say(id!("HBAR0408W"), text);
                 }
                 Ok(true)
             }

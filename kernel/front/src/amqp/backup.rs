@@ -41,9 +41,11 @@ impl Backup {
             let outcome = back_up(&qmgr, async |bytes| own.offer(bytes, &ecbs).await).await;
             match &outcome {
                 Ok(messages) => {
-                    console.say("HBAR0500I", format!("a backup has read {messages} messages"));
+                    console.say(id!("HBAR0500I"), format!("a backup has read {messages} messages"));
                 }
-                Err(cause) => console.say("HBAR0501W", format!("a backup has failed: {cause}")),
+                Err(cause) => {
+                    console.say(id!("HBAR0501W"), format!("a backup has failed: {cause}"))
+                }
             }
             own.outcome.replace(Some(outcome.map(drop)));
             own.link.wake_all();

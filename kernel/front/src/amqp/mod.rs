@@ -138,7 +138,7 @@ impl Server {
         let now_ns = self.system.ecbs.now_ns();
         if now_ns >= self.quiet_until_ns.get() {
             self.quiet_until_ns.set(now_ns + SECOND_NS);
-            self.system.console.say("AMQP0001W", text);
+            self.system.console.say(id!("AMQP0001W"), text);
         }
     }
 }

@@ -58,7 +58,7 @@ pub fn start(
         jobs: Permits::new(JOBS_MAX),
     };
     system.ecbs.create(Class::Client, "HTTP listener", Rc::new(server).listen(listener))?;
-    system.console.say("HBAR0160I", format!("web console at {scheme}://{address}/"));
+    system.console.say(id!("HBAR0160I"), format!("web console at {scheme}://{address}/"));
     Ok(())
 }
 
@@ -75,7 +75,7 @@ impl Server {
                 Err(cause) => {
                     if !core::mem::replace(&mut was_failing, true) {
                         let text = format!("an HTTP connection could not be accepted: {cause}");
-                        self.system.console.say("HBAR0161W", text);
+                        self.system.console.say(id!("HBAR0161W"), text);
                     }
                     self.system.ecbs.sleep_for(ACCEPT_RETRY_NS).await;
                 }

@@ -33,7 +33,7 @@ impl Qmgr {
         if !self.has_disk_ceiling() {
             let text =
                 "DISKMAX has no effect, as this machine sees no file system; VOLUME limits it";
-            self.0.console.say("HBAR0135W", text);
+            self.0.console.say(id!("HBAR0135W"), text);
         }
         self.has_disk_ceiling()
     }
@@ -113,10 +113,12 @@ impl Qmgr {
                     "the disk has reached DISKMAX={most}%: puts are {fate} until messages are got \
                      or space is freed"
                 );
-                self.0.console.say("HBAR0136W", text);
+                self.0.console.say(id!("HBAR0136W"), text);
             }
             (true, false) => {
-                self.0.console.say("HBAR0137I", format!("the disk is below DISKMAX={most}% again"));
+                self.0
+                    .console
+                    .say(id!("HBAR0137I"), format!("the disk is below DISKMAX={most}% again"));
             }
             _ => {}
         }

@@ -135,11 +135,15 @@ impl Qmgr {
                     let fate = if quota.policy == FullPolicy::Block { "held" } else { "refused" };
                     let limit = Size(quota.bytes_max);
                     let text = format!("queue {name} has reached its {limit}: puts are {fate}");
-                    self.0.console.say("HBAR0138W", text);
+                    self.0.console.say_of_queue(id!("HBAR0138W"), name, text);
                 }
                 _ if *is_reported && quota.is_none_or(|it| it.held_bytes < it.bytes_max / 2) => {
                     *is_reported = false;
-                    self.0.console.say("HBAR0139I", format!("queue {name} has room again"));
+                    self.0.console.say_of_queue(
+                        id!("HBAR0139I"),
+                        name,
+                        format!("queue {name} has room again"),
+                    );
                 }
                 _ => {}
             }

@@ -177,7 +177,7 @@ impl Qmgr {
         if core::mem::take(&mut queue.migrating) {
             let bits = if queue.settings.is_64_bit { 64 } else { 31 };
             let text = format!("queue {} is now a {bits}-bit queue", queue.name);
-            self.0.console.say("HBAR0401I", text);
+            self.0.console.say_of_queue(id!("HBAR0401I"), &queue.name, text);
         }
         Ok(())
     }

@@ -77,7 +77,7 @@ impl Qmgr {
         match stalls.get(&key) {
             Some(known) => (since_ns, is_being_retried) = (known.since_ns, known.is_being_retried),
             None => self.0.console.say(
-                "HBAR0204E",
+                id!("HBAR0204E"),
                 format!(
                     "{}. It is tried again every second, and gets wait for it. If it never reads \
                      again, {GIVE_UP} passes over its messages",
@@ -104,7 +104,9 @@ impl Qmgr {
         stall.is_being_retried = false;
         if !stall.has_failed_again {
             let record = stall.failure.first.record;
-            self.0.console.say("HBAR0205I", format!("gets no longer wait for record {record}"));
+            self.0
+                .console
+                .say(id!("HBAR0205I"), format!("gets no longer wait for record {record}"));
             stalls.remove(&key);
         }
     }

@@ -53,7 +53,7 @@ impl Qmgr {
         let unless =
             if self.0.commits.is_replicated.get() { ", unless a partner serves first" } else { "" };
         let text = format!("{messages} nonpersistent messages are kept for the next IPL{unless}");
-        self.0.console.say("HBAR0107I", text);
+        self.0.console.say(id!("HBAR0107I"), text);
         Ok(())
     }
 
@@ -145,7 +145,7 @@ impl Qmgr {
                 "{messages} nonpersistent messages are dropped: they are not replicated, and a \
                  partner may have gone on without them"
             );
-            self.0.console.say("HBAR0108W", text);
+            self.0.console.say(id!("HBAR0108W"), text);
         }
     }
 }

@@ -44,11 +44,11 @@ impl Qmgr {
         } else if must_change {
             let text =
                 "the log stays as it is until a later IPL: its last batch awaits the partner";
-            self.0.console.say("HBAR0143W", text);
+            self.0.console.say(id!("HBAR0143W"), text);
         }
         if let Some(file) = store.log_file() {
             store.claim_log_file().await?;
-            self.0.console.say("HBAR0130I", format!("the log is in {:?}", file.path()));
+            self.0.console.say(id!("HBAR0130I"), format!("the log is in {:?}", file.path()));
         }
         Ok(())
     }
@@ -80,7 +80,9 @@ impl Qmgr {
                 progress_ns = ecbs.now_ns() + PROGRESS_INTERVAL_NS;
                 let [done, all] = [position, store.log_blocks()]
                     .map(|blocks| Size::rounded_up(blocks * RECORD_BYTES as u64));
-                self.0.console.say("HBAR0132I", format!("{done} of the log's {all} are zeroed"));
+                self.0
+                    .console
+                    .say(id!("HBAR0132I"), format!("{done} of the log's {all} are zeroed"));
             }
         }
         store.note_log_zeroed().await

@@ -50,7 +50,9 @@ impl Qmgr {
             if self.0.ecbs.now_ns() >= progress_ns {
                 progress_ns = self.0.ecbs.now_ns() + PROGRESS_INTERVAL_NS;
                 let replayed = Size::rounded_up(blocks * RECORD_BYTES as u64);
-                self.0.console.say("HBAR0103I", format!("restart has replayed {replayed} of log"));
+                self.0
+                    .console
+                    .say(id!("HBAR0103I"), format!("restart has replayed {replayed} of log"));
             }
         }
     }

@@ -30,7 +30,7 @@ impl Qmgr {
         store.make_roots_agree().await?;
         if store.pool.provision(store.pool.records()) < store.pool.records() {
             let text = "the disk no longer has room for the whole volume; a write may fail";
-            self.0.console.say("HBAR0102W", text);
+            self.0.console.say(id!("HBAR0102W"), text);
         }
         let kept = self.find_kept().await?;
         self.read_qccrs().await?;
@@ -107,7 +107,7 @@ impl Qmgr {
                     catalog.restore(ordinal, qccr);
                     if mishaps() > mishaps_before {
                         let text = format!("QCCR {ordinal}, of {name:?}, will be written again");
-                        self.0.console.say("HBAR0202I", text);
+                        self.0.console.say(id!("HBAR0202I"), text);
                         catalog.mark_changed(id);
                     }
                 }

@@ -76,10 +76,10 @@ impl Qmgr {
 
     pub(crate) fn announce_syncs(&self) {
         if let Some(warning) = self.sync_warning() {
-            self.0.console.say("HBAR0133W", warning);
+            self.0.console.say(id!("HBAR0133W"), warning);
         } else if !self.ctka().controls.syncs_off().is_empty() {
             let text = "the sync switches have no effect on a replicated volume: all is flushed";
-            self.0.console.say("HBAR0134W", text);
+            self.0.console.say(id!("HBAR0134W"), text);
         }
     }
 

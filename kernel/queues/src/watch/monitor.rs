@@ -45,10 +45,10 @@ impl Qmgr {
         let hung = self.0.ecbs.oldest_io_age_ns() >= HUNG_IO_NS;
         match (*hung_ticks, hung) {
             (0, true) => self.0.console.say(
-                "HBAR0301W",
+                id!("HBAR0301W"),
                 "the volume is not answering; nothing is confirmed until it does",
             ),
-            (1.., false) => self.0.console.say("HBAR0302I", "the volume is answering again"),
+            (1.., false) => self.0.console.say(id!("HBAR0302I"), "the volume is answering again"),
             _ => {}
         }
         *hung_ticks = if hung { *hung_ticks + 1 } else { 0 };

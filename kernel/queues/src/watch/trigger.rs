@@ -117,12 +117,16 @@ impl Qmgr {
         let alarm = queue.depth_alarm.at(depth, &queue.settings);
         let (id, state) = match alarm {
             _ if alarm == queue.depth_alarm => return,
-            DepthAlarm::Quiet => ("HBAR0404I", "is down to QDEPTHLO"),
-            DepthAlarm::High => ("HBAR0402W", "has reached QDEPTHHI"),
-            DepthAlarm::Full => ("HBAR0403W", "is full"),
+            DepthAlarm::Quiet => (id!("HBAR0404I"), "is down to QDEPTHLO"),
+            DepthAlarm::High => (id!("HBAR0402W"), "has reached QDEPTHHI"),
+            DepthAlarm::Full => (id!("HBAR0403W"), "is full"),
         };
         queue.depth_alarm = alarm;
-        self.0.console.say(id, format!("queue {name} {state}: depth {depth} of {depth_max}"));
+        self.0.console.say_of_queue(
+            id,
+            name,
+            format!("queue {name} {state}: depth {depth} of {depth_max}"),
+        );
     }
 }
 

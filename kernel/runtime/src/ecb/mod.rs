@@ -22,6 +22,7 @@ use core::future::poll_fn;
 use core::pin::{Pin, pin};
 use core::task::{Context, Poll, Waker};
 
+use highbar_hal::console::Message;
 use highbar_hal::{Arena, Event, Platform, SWB_BYTES, SocketId, Swb};
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -218,9 +219,8 @@ impl Ecbs {
                 if lines.len() < CONSOLE_LINES_MAX {
                     lines.push_back(line);
                 } else {
-                    self.0
-                        .platform
-                        .write_line("HBAR0140W a console line was dropped: too many are waiting");
+                    let text = "a console line was dropped: too many are waiting";
+                    self.0.platform.write_message(Message::new(id!("HBAR0140W"), text));
                 }
                 self.0.console_readers.wake_all();
             }

@@ -112,7 +112,7 @@ impl Node {
     fn form_group(&self, state: &mut State, group: Group, secret: String) -> anyhow::Result<()> {
         folder::write(&self.folder.group_secret_file(), secret.as_bytes())?;
         folder::write_json(&self.folder.group_file(), &group)?;
-        log("NODE0004I", format_args!("an HA group is formed with {:?}", group.peers));
+        log(id!("NODE0004I"), format_args!("an HA group is formed with {:?}", group.peers));
         (state.group, state.secret) = (Some(group), secret);
         Ok(())
     }

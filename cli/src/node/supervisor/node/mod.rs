@@ -70,7 +70,7 @@ impl Node {
         let Config { name, is_started, .. } = manager.config();
         if is_started && let Err(cause) = manager.start(&self.program, state.group.as_ref(), false)
         {
-            log("NODE0003E", format_args!("{name} cannot start: {cause:#}"));
+            log(id!("NODE0003E"), format_args!("{name} cannot start: {cause:#}"));
         }
     }
 

@@ -192,7 +192,7 @@ impl Conveyor<'_> {
             }
             _ => return self.give_up(culprit, letter).await,
         };
-        let paused = ("CHNL0006W", "is paused, and will try again");
+        let paused = (id!("CHNL0006W"), "is paused, and will try again");
         report(self.system, self.sender, paused, &letter.text);
         let wait = self.system.ecbs.sleep_for(wait_ms.max(FIRST_WAIT_MS) * MILLISECOND_NS);
         let attempts = attempts.saturating_add(1);
@@ -238,6 +238,6 @@ impl Conveyor<'_> {
         }
         self.caution.quiet_until_ns = now_ns + DEAD_LETTERS_QUIET_NS;
         let deed = format!("has put a message on {queue}");
-        report(self.system, self.sender, ("CHNL0007W", &deed), &letter.text);
+        report(self.system, self.sender, (id!("CHNL0007W"), &deed), &letter.text);
     }
 }

@@ -43,7 +43,7 @@ pub async fn take_difference(inlet: &Inlet<'_>, is_rewrite: bool) -> Result<u64,
     node.memo(Tier::Ha).winner_rank.update(|own| own.max(rank));
     if is_repair {
         node.console.say(
-            "REPL0031I",
+            id!("REPL0031I"),
             format_args!("{tier}: the damaged queues have been replaced with the partner's"),
         );
     }

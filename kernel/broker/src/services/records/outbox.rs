@@ -82,7 +82,7 @@ impl Outbox {
             (sent, core::mem::replace(&mut self.is_failing, sent.is_err()))
         {
             let text = format!("records for {} are being lost: {reason}", self.queue);
-            self.system.console.say("HBAR0701W", text);
+            self.system.console.say_of_queue(id!("HBAR0701W"), self.queue, text);
         }
     }
 
