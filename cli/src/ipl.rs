@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use highbar_emu::hercules::{self, Dasd};
-use highbar_emu::{Door, Ending, Guest, Image, qemu};
+use highbar_emu::{Ending, Guest, Image, Listener, qemu};
 use highbar_kernel::carried::Callers;
 use highbar_kernel::ipl::IplOptions;
 
@@ -64,9 +64,10 @@ fn serve(args: Args) -> anyhow::Result<ExitCode> {
         })?,
     };
     ctka.check_log_is_in_volume()?;
-    let (mut doors, command_socket) = (open_doors(&mut ipl_options)?, command_socket(&volume));
+    let (mut listeners, command_socket) =
+        (bind_listeners(&mut ipl_options)?, command_socket(&volume));
     if let Some(socket) = &command_socket {
-        doors.push(Door::Commands(socket.listener()?));
+        listeners.push(Listener::Commands(socket.listener()?));
     }
     let guest = Guest {
         image,
@@ -74,7 +75,7 @@ fn serve(args: Args) -> anyhow::Result<ExitCode> {
         volume: volume.file(),
         volume_bytes: ctka.volume_bytes,
         mqm_bytes: ctka.mqm_bytes,
-        doors,
+        listeners,
         options: ipl_options.encode(),
         startup_commands: ipl_options.startup_commands,
         files,
@@ -92,16 +93,16 @@ fn serve(args: Args) -> anyhow::Result<ExitCode> {
 
 /// Listens wherever the guest is to, and replaces each port 0 by the one that it has got. Whether an
 /// address is allowed is the guest's to say.
-fn open_doors(options: &mut IplOptions) -> anyhow::Result<Vec<Door>> {
-    let mut doors = Vec::new();
+fn bind_listeners(options: &mut IplOptions) -> anyhow::Result<Vec<Listener>> {
+    let mut listeners = Vec::new();
     for (_, callers, address) in options.listeners_mut() {
         let listener =
             TcpListener::bind(*address).with_context(|| format!("cannot listen on {address}"))?;
         *address = listener.local_addr()?;
-        doors.push(match callers {
-            Callers::Clients => Door::Clients(listener),
-            Callers::Partners => Door::Partners(listener),
+        listeners.push(match callers {
+            Callers::Clients => Listener::Clients(listener),
+            Callers::Partners => Listener::Partners(listener),
         });
     }
-    Ok(doors)
+    Ok(listeners)
 }

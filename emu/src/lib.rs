@@ -22,14 +22,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::{io, thread};
 
-use anyhow::Context;
 pub use disk::free_bytes;
 use highbar_hal::relay::KEY_FILE;
 use highbar_s390x::parameters::Parameters;
 use highbar_s390x::relayed::Relayed;
 use highbar_s390x::tcp::Addressing;
 pub use image::{Flat, Image};
-pub use relay::Door;
+pub use relay::Listener;
 use relay::Relay;
 
 /// Everything about one IPL.
@@ -43,7 +42,7 @@ pub struct Guest<'a> {
     pub volume_bytes: Option<u64>,
     pub mqm_bytes: u64,
     /// One for each address that `options` say to listen on, and the command socket.
-    pub doors: Vec<Door>,
+    pub listeners: Vec<Listener>,
     /// See [`Parameters::options`].
     pub options: Vec<u8>,
     pub startup_commands: Vec<u8>,
@@ -60,13 +59,8 @@ impl Guest<'_> {
     }
 
     fn relayed(&self, outbound_port: u16) -> io::Result<Relayed> {
-        let forwarded = self.doors.iter().map(Door::address);
+        let forwarded = self.listeners.iter().map(Listener::address);
         Ok(Relayed { forwarded: forwarded.collect::<Result<_, _>>()?, outbound_port })
-    }
-
-    /// Returns how many records the guest may use.
-    fn prepare_volume(&self) -> anyhow::Result<u64> {
-        disk::prepare(self.volume, self.volume_bytes).context("cannot size the volume")
     }
 
     fn parameters(&self, usable_records: u64, relayed: Option<Relayed>) -> Parameters {

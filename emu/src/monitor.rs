@@ -13,10 +13,10 @@ const ANSWER_TIME_MAX: Duration = Duration::from_secs(120);
 pub struct Monitor(BufReader<UnixStream>);
 
 /// Sends commands without waiting for their answers.
-pub struct Buttons(UnixStream);
+pub struct Commands(UnixStream);
 
-impl Buttons {
-    pub fn press(&self, command: &str) -> io::Result<()> {
+impl Commands {
+    pub fn send(&self, command: &str) -> io::Result<()> {
         send(&self.0, &json!({ "execute": command }))
     }
 }
@@ -73,8 +73,8 @@ impl Monitor {
     }
 
     /// Stops asking. The messages that follow, events among them, end when QEMU does.
-    pub fn listen(mut self) -> io::Result<(Buttons, impl Iterator<Item = Value>)> {
+    pub fn listen(mut self) -> io::Result<(Commands, impl Iterator<Item = Value>)> {
         self.0.get_ref().set_read_timeout(None)?;
-        Ok((Buttons(self.0.get_ref().try_clone()?), std::iter::from_fn(move || self.read())))
+        Ok((Commands(self.0.get_ref().try_clone()?), std::iter::from_fn(move || self.read())))
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use highbar_hal::relay::{self, Key, REQUEST_HEAD_BYTES};
 
-use crate::relay::{Relay, Tallies, accept_all, join};
+use crate::relay::{Counts, Relay, accept_all, join};
 
 const REQUEST_TIME_MAX: Duration = Duration::from_secs(10);
 /// The guest has usually given up long before.
@@ -22,8 +22,8 @@ impl Outbound {
         let (key, delivering) = (relay.key, relay.delivering());
         crate::spawn("outbound", move || {
             let Ok(listener) = listeners.recv() else { return };
-            accept_all(listener.incoming(), &delivering, |guest, tallies| {
-                crate::spawn("outbound-dial", move || _ = connect(guest, &key, tallies))
+            accept_all(listener.incoming(), &delivering, |guest, counts| {
+                crate::spawn("outbound-dial", move || _ = connect(guest, &key, counts))
             });
         })?;
         Ok(Self(sender))
@@ -38,7 +38,7 @@ impl Outbound {
 }
 
 /// Any program on the host may connect here. One without the key is told nothing.
-fn connect(mut guest: TcpStream, key: &Key, tallies: Tallies) -> io::Result<()> {
+fn connect(mut guest: TcpStream, key: &Key, counts: Counts) -> io::Result<()> {
     guest.set_read_timeout(Some(REQUEST_TIME_MAX))?;
     let mut head = [0; REQUEST_HEAD_BYTES];
     guest.read_exact(&mut head)?;
@@ -50,7 +50,7 @@ fn connect(mut guest: TcpStream, key: &Key, tallies: Tallies) -> io::Result<()> 
     let target = (&*String::from_utf8_lossy(&host), port);
     let made = highbar_linux::connect_within(target, CONNECT_TIME_MAX);
     guest.write_all(&relay::answer(made.as_ref().err().map(io::Error::to_string).as_deref()))?;
-    join(made?, guest, tallies)
+    join(made?, guest, counts)
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use crate::monitor::Monitor;
 use crate::outbound::Outbound;
 use crate::process::{Emulator, Supervisor, memory_file};
 use crate::terminal::Terminal;
-use crate::{Ending, Guest, relay};
+use crate::{Ending, Guest, disk, relay};
 
 const PROGRAM: &str = "qemu-system-s390x";
 const PACKAGE: &str = "qemu-system-misc (qemu-system-s390x after Debian 12)";
@@ -40,20 +40,20 @@ pub fn run(mut guest: Guest<'_>) -> anyhow::Result<Ending> {
     let mut emulator = start(&guest, &relayed, their_console, their_monitor)?;
     let no_start = || format!("{PROGRAM} did not start");
     let mut monitor = Monitor::open(monitor).with_context(no_start)?;
-    for (door, (_, port)) in guest.doors.into_iter().zip(relayed.guest_ports()) {
+    for (listener, (_, port)) in guest.listeners.into_iter().zip(relayed.guest_ports()) {
         let forwarded = monitor.forwarded_address(port).with_context(no_start)?;
-        relay.forward(door, forwarded, CONNECT_ATTEMPT)?;
+        relay.forward(listener, forwarded, CONNECT_ATTEMPT)?;
     }
     let manner = if monitor.uses_kvm()? { "under KVM" } else { "by emulation" };
     let _ = writeln!(io::stderr(), "CIPL0010I QEMU runs the guest {manner}");
 
     let terminal = Terminal::attach(console, guest.data, relay.console_watcher())?;
-    let (buttons, messages) = monitor.listen()?;
+    let (commands, messages) = monitor.listen()?;
 
-    // A button that fails means that the emulator has ended, and that news follows.
-    let _ = buttons.press("cont");
+    // A command that fails means that the emulator has ended, and that news follows.
+    let _ = commands.send("cont");
     let code =
-        supervisor.run(|| Ok(last_wait_code(messages)), || _ = buttons.press("system_powerdown"));
+        supervisor.run(|| Ok(last_wait_code(messages)), || _ = commands.send("system_powerdown"));
     // It has ended or is about to, unless the operator would not wait.
     emulator.end()?;
     terminal.finish();
@@ -79,7 +79,9 @@ fn start(
     console: UnixStream,
     monitor: UnixStream,
 ) -> anyhow::Result<Emulator> {
-    let parameters = guest.parameters(guest.prepare_volume()?, Some(relayed.clone()));
+    let records = disk::prepare(guest.volume, guest.volume_bytes);
+    let records = records.context("cannot size the volume")?;
+    let parameters = guest.parameters(records, Some(relayed.clone()));
     let encoded = parameters.encode().context("the IPL parameters are too long")?;
     let (encoded, elf) =
         (memory_file("parameters", &encoded)?, memory_file("image", &guest.image.elf)?);

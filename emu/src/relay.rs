@@ -30,23 +30,23 @@ const LAST_BYTES_WAIT: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(10);
 
 /// Counts by its clones.
-type Tally = Arc<()>;
+type Count = Arc<()>;
 
 /// What a connection counts in, for as long as it does.
-pub struct Tallies {
-    open: Tally,
-    delivering: Option<Tally>,
+pub struct Counts {
+    open: Count,
+    delivering: Option<Count>,
 }
 
 /// One of the host's listeners, whose connections are for the guest.
-pub enum Door {
+pub enum Listener {
     Clients(TcpListener),
     /// They prove themselves with a secret, so the guest expects no preamble.
     Partners(TcpListener),
     Commands(UnixListener),
 }
 
-impl Door {
+impl Listener {
     /// By which the guest knows it.
     pub(crate) fn address(&self) -> io::Result<SocketAddr> {
         match self {
@@ -98,9 +98,9 @@ pub struct Relay {
     pub key: Key,
     accounts: Accounts,
     /// Connections on which the guest's bytes may still be on their way to the client.
-    delivering: Tally,
-    /// For each door, the console line that opens it.
-    latches: Vec<(String, Sender<()>)>,
+    delivering: Count,
+    /// For each listener, the console line that opens it.
+    openers: Vec<(String, Sender<()>)>,
 }
 
 /// Each connection takes two descriptors here, and one in an emulator started after this.
@@ -117,8 +117,8 @@ impl Relay {
         Ok(Self {
             key,
             accounts: Accounts::start()?,
-            delivering: Tally::default(),
-            latches: Vec::new(),
+            delivering: Count::default(),
+            openers: Vec::new(),
         })
     }
 
@@ -126,33 +126,38 @@ impl Relay {
         Arc::downgrade(&self.delivering)
     }
 
-    /// Clients wait in the door's backlog until the guest says that it listens. A connection to the
+    /// Clients wait in the host's backlog until the guest says that it listens. A connection to the
     /// guest that has not been made within `attempt` is tried afresh.
-    pub fn forward(&mut self, door: Door, guest: SocketAddr, attempt: Duration) -> io::Result<()> {
-        if let Door::Clients(listener) | Door::Partners(listener) = &door {
+    pub fn forward(
+        &mut self,
+        host: Listener,
+        guest: SocketAddr,
+        attempt: Duration,
+    ) -> io::Result<()> {
+        if let Listener::Clients(listener) | Listener::Partners(listener) = &host {
             rustix::net::listen(listener, BACKLOG_MAX)?;
         }
-        let (latch, opened) = mpsc::channel();
-        self.latches.push((listening(door.address()?), latch));
+        let (opener, opened) = mpsc::channel();
+        self.openers.push((listening(host.address()?), opener));
         let (key, accounts, delivering) = (self.key, self.accounts.clone(), self.delivering());
         crate::spawn("relay", move || {
             let Some(()) = opened.into_iter().next() else { return };
-            accept_all(iter::repeat_with(|| door.accept()), &delivering, |client, tallies| {
-                let preamble = door.preamble(&key, &client, &accounts)?;
+            accept_all(iter::repeat_with(|| host.accept()), &delivering, |client, counts| {
+                let preamble = host.preamble(&key, &client, &accounts)?;
                 let mut guest = connect(guest, attempt)?;
                 guest.write_all(&preamble)?;
-                join(client, guest, tallies)
+                join(client, guest, counts)
             });
         })
     }
 
     /// What must be shown each of the console's lines.
     pub fn console_watcher(&self) -> impl Fn(&str) + Send + use<> {
-        let latches = self.latches.clone();
+        let openers = self.openers.clone();
         move |line| {
-            for (_, latch) in latches.iter().filter(|(opening, _)| opening == line.trim_end()) {
-                // This fails if the door is open already.
-                let _ = latch.send(());
+            for (_, opener) in openers.iter().filter(|(opening, _)| opening == line.trim_end()) {
+                // This fails if the listener is open already.
+                let _ = opener.send(());
             }
         }
     }
@@ -170,13 +175,13 @@ impl Relay {
 pub fn accept_all(
     incoming: impl Iterator<Item = io::Result<TcpStream>>,
     delivering: &Weak<()>,
-    serve: impl Fn(TcpStream, Tallies) -> io::Result<()>,
+    serve: impl Fn(TcpStream, Counts) -> io::Result<()>,
 ) {
-    let open = Tally::default();
+    let open = Count::default();
     for socket in incoming {
         match socket {
             Ok(socket) if Arc::strong_count(&open) <= CONNECTIONS_MAX => {
-                _ = serve(socket, Tallies { open: open.clone(), delivering: delivering.upgrade() });
+                _ = serve(socket, Counts { open: open.clone(), delivering: delivering.upgrade() });
             }
             Ok(_) => {}
             // Out of descriptors, most likely. The client stays in the backlog.
@@ -196,8 +201,8 @@ fn connect(guest: SocketAddr, attempt: Duration) -> io::Result<TcpStream> {
 }
 
 /// `client` is the far end, whichever of the two began the connection.
-pub fn join(client: TcpStream, guest: TcpStream, tallies: Tallies) -> io::Result<()> {
-    let Tallies { open, delivering } = tallies;
+pub fn join(client: TcpStream, guest: TcpStream, counts: Counts) -> io::Result<()> {
+    let Counts { open, delivering } = counts;
     // The command socket has no such option.
     let _ = client.set_nodelay(true);
     guest.set_nodelay(true)?;

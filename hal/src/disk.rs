@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::ops::{Deref, Range};
 
-use crate::Frame;
+use crate::{Event, Frame};
 
 pub const FRAMES_PER_REQUEST_MAX: usize = 256;
 /// Records from here on are those of the log file that is attached. No volume is this long, and in
@@ -94,6 +94,14 @@ pub enum DiskRequest {
     WriteDurably { record: u64, frames: SharedFrames },
     /// Makes durable every write that completed before this was submitted.
     Flush,
+}
+
+impl DiskRequest {
+    /// The event that reports its end.
+    pub fn done(self, tag: DiskTag, outcome: Result<(), DiskError>) -> Event {
+        let frames = if let Self::Read { frames, .. } = self { frames } else { Vec::new() };
+        Event::DiskDone { tag, result: outcome.map(|()| frames) }
+    }
 }
 
 /// Frames that the core may go on reading while a device does, and that nobody can change.

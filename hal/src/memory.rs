@@ -95,7 +95,7 @@ fn allocate_zeroed(layout: Layout) -> NonNull<u8> {
     NonNull::new(unsafe { alloc_zeroed(layout) }).unwrap_or_else(|| handle_alloc_error(layout))
 }
 
-struct Shelf {
+struct ArenaState {
     region: Region,
     touched: Cell<usize>,
     in_use: Cell<usize>,
@@ -104,30 +104,30 @@ struct Shelf {
 
 /// Hands out a region in blocks of `N` bytes. Clones share the blocks.
 #[derive(Clone)]
-pub struct Arena<const N: usize>(Rc<Shelf>);
+pub struct Arena<const N: usize>(Rc<ArenaState>);
 
 impl<const N: usize> Arena<N> {
     pub fn new(region: Region) -> Self {
         const { assert!(N.is_power_of_two() && N <= FRAME_BYTES) };
         let (touched, in_use, returned) = Default::default();
-        Self(Rc::new(Shelf { region, touched, in_use, returned }))
+        Self(Rc::new(ArenaState { region, touched, in_use, returned }))
     }
 
     /// A block holding whatever its last owner left, or `None` if all are in use.
     pub fn take(&self) -> Option<Block<N>> {
-        let shelf = &*self.0;
-        let returned = &mut *shelf.returned.borrow_mut();
+        let arena = &*self.0;
+        let returned = &mut *arena.returned.borrow_mut();
         let index = returned.pop_lowest().or_else(|| {
-            let index = Some(shelf.touched.get()).filter(|index| *index < self.capacity())?;
-            shelf.touched.set(index + 1);
+            let index = Some(arena.touched.get()).filter(|index| *index < self.capacity())?;
+            arena.touched.set(index + 1);
             returned.make_room_for(index);
-            shelf.region.on_growth.iter().for_each(|report| report((index + 1) * N));
+            arena.region.on_growth.iter().for_each(|report| report((index + 1) * N));
             Some(index)
         })?;
         // SAFETY: `index` is below the capacity, so the whole block is inside the region.
-        let start = unsafe { shelf.region.base.add(index * N) };
-        shelf.in_use.set(shelf.in_use.get() + 1);
-        Some(Block { bytes: start.cast(), shelf: Some(self.0.clone()) })
+        let start = unsafe { arena.region.base.add(index * N) };
+        arena.in_use.set(arena.in_use.get() + 1);
+        Some(Block { bytes: start.cast(), arena: Some(self.0.clone()) })
     }
 
     pub fn capacity(&self) -> usize {
@@ -151,7 +151,7 @@ impl<const N: usize> Arena<N> {
 /// `N` bytes at an address that is a multiple of `N` and does not change when the block moves.
 pub struct Block<const N: usize> {
     bytes: NonNull<[u8; N]>,
-    shelf: Option<Rc<Shelf>>,
+    arena: Option<Rc<ArenaState>>,
 }
 
 impl<const N: usize> Block<N> {
@@ -162,11 +162,7 @@ impl<const N: usize> Block<N> {
 
     /// A zeroed block outside any arena, for work that must go on when the arenas are full.
     pub fn on_heap() -> Self {
-        Self { bytes: allocate_zeroed(Self::LAYOUT).cast(), shelf: None }
-    }
-
-    pub fn is_from_arena(&self) -> bool {
-        self.shelf.is_some()
+        Self { bytes: allocate_zeroed(Self::LAYOUT).cast(), arena: None }
     }
 }
 
@@ -189,13 +185,13 @@ impl<const N: usize> DerefMut for Block<N> {
 impl<const N: usize> Drop for Block<N> {
     fn drop(&mut self) {
         let start = self.bytes.cast::<u8>();
-        match &self.shelf {
-            Some(shelf) => {
-                let offset = start.addr().get() - shelf.region.base.addr().get();
-                shelf.returned.borrow_mut().insert(offset / N);
-                shelf.in_use.set(shelf.in_use.get() - 1);
+        match &self.arena {
+            Some(arena) => {
+                let offset = start.addr().get() - arena.region.base.addr().get();
+                arena.returned.borrow_mut().insert(offset / N);
+                arena.in_use.set(arena.in_use.get() - 1);
             }
-            // SAFETY: a block without a shelf came from `on_heap`, with this layout.
+            // SAFETY: a block without an arena came from `on_heap`, with this layout.
             None => unsafe { dealloc(start.as_ptr(), Self::LAYOUT) },
         }
     }

@@ -101,10 +101,10 @@ pub fn run(mut guest: Guest<'_>, dasd: Dasd) -> anyhow::Result<Ending> {
     let pipes = (their_commands, their_log);
     let mut emulator = start(&guest, dasd, &parameters, network.as_ref(), pipes)?;
 
-    // With no network there are no ports, and the doors close.
+    // With no network there are no ports, and the listeners close.
     let ports = parameters.relayed.iter().flat_map(Relayed::guest_ports);
-    for (door, (_, port)) in guest.doors.into_iter().zip(ports) {
-        relay.forward(door, (GUEST_ADDRESS, port).into(), CONNECT_ATTEMPT)?;
+    for (listener, (_, port)) in guest.listeners.into_iter().zip(ports) {
+        relay.forward(listener, (GUEST_ADDRESS, port).into(), CONNECT_ATTEMPT)?;
     }
     let (near, far) = UnixStream::pair()?;
     let terminal = Terminal::attach(near, guest.data, relay.console_watcher())?;

@@ -123,7 +123,7 @@ impl Dials {
     }
 
     /// What sending or receiving gives on a socket that has no connection.
-    pub fn excuse(&self, id: SocketId) -> NetError {
+    pub fn why_unconnected(&self, id: SocketId) -> NetError {
         match self.dials.get(&id) {
             Some(Dial::Resolving(_) | Dial::Trying(_)) => NetError::WouldBlock,
             Some(Dial::Failed(cause)) => NetError::Failed(cause.clone()),

@@ -167,7 +167,7 @@ impl Sockets {
 
     pub fn receive(&mut self, socket: SocketId, buffer: &mut [u8]) -> Result<usize, NetError> {
         let connection =
-            self.connections.get_mut(&socket).ok_or_else(|| self.dials.excuse(socket))?;
+            self.connections.get_mut(&socket).ok_or_else(|| self.dials.why_unconnected(socket))?;
         if !connection.may_receive && !connection.peer_finished {
             return Err(NetError::WouldBlock);
         }
@@ -186,7 +186,7 @@ impl Sockets {
 
     pub fn send(&mut self, socket: SocketId, bytes: &[u8]) -> Result<usize, NetError> {
         let connection =
-            self.connections.get_mut(&socket).ok_or_else(|| self.dials.excuse(socket))?;
+            self.connections.get_mut(&socket).ok_or_else(|| self.dials.why_unconnected(socket))?;
         connection.stream.write(bytes).map_err(translate)
     }
 

@@ -59,48 +59,37 @@ impl Volume {
     /// The same for a caller that can also use an ECKD disk.
     pub fn open_or_create_either(directory: &Path) -> Result<Self, VolumeError> {
         let path = directory.join(VOLUME_FILE_NAME);
-        match create_durably(directory, &path) {
-            Ok(file) => Self::lock(Locked { file, path, writable: true }),
-            Err(cause) => Err(VolumeError::Unusable(path, cause)),
-        }
+        Self::lock(create_durably(directory, &path), path, true)
     }
 
     /// Opens a stopped volume for a tool. Other readers are let in, a queue manager is not, and
     /// every write fails.
     pub fn open_read_only(directory: &Path) -> Result<Self, VolumeError> {
         let path = directory.join(VOLUME_FILE_NAME);
-        match open_regular(OpenOptions::new().read(true), &path) {
-            Ok(file) => Self::lock(Locked { file, path, writable: false })?.flat(),
-            Err(cause) => Err(VolumeError::Unusable(path, cause)),
-        }
+        Self::lock(open_regular(OpenOptions::new().read(true), &path), path, false)?.flat()
     }
 
     /// Opens a log's own file, with the same access as this volume. It is locked in the same way.
     pub(crate) fn open_log_file(&self, path: &Path) -> Result<Self, VolumeError> {
         let writable = self.is_writable();
-        match open_regular(OpenOptions::new().read(true).write(writable), path) {
-            Ok(file) => Self::lock(Locked { file, path: path.into(), writable }),
-            Err(cause) => Err(VolumeError::Unusable(path.into(), cause)),
-        }
+        let opened = open_regular(OpenOptions::new().read(true).write(writable), path);
+        Self::lock(opened, path.into(), writable)
     }
 
-    fn lock(locked: Locked) -> Result<Self, VolumeError> {
-        let attempt = if locked.writable { File::try_lock } else { File::try_lock_shared };
+    fn lock(opened: io::Result<File>, path: PathBuf, writable: bool) -> Result<Self, VolumeError> {
+        let file = opened.map_err(|cause| VolumeError::Unusable(path.clone(), cause))?;
+        let attempt = if writable { File::try_lock } else { File::try_lock_shared };
         let deadline = Instant::now() + LOCK_WAIT;
         loop {
-            match attempt(&locked.file) {
+            match attempt(&file) {
                 // Its last holder may have converted it, which puts another file in its place.
-                Ok(()) if !has_name(&locked.file, &locked.path) => {
-                    return Err(VolumeError::InUse(locked.path));
-                }
-                Ok(()) => return Ok(Self(Arc::new(locked))),
+                Ok(()) if !has_name(&file, &path) => return Err(VolumeError::InUse(path)),
+                Ok(()) => return Ok(Self(Arc::new(Locked { file, path, writable }))),
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                     thread::sleep(LOCK_RETRY);
                 }
-                Err(TryLockError::WouldBlock) => return Err(VolumeError::InUse(locked.path)),
-                Err(TryLockError::Error(cause)) => {
-                    return Err(VolumeError::Unusable(locked.path, cause));
-                }
+                Err(TryLockError::WouldBlock) => return Err(VolumeError::InUse(path)),
+                Err(TryLockError::Error(cause)) => return Err(VolumeError::Unusable(path, cause)),
             }
         }
     }

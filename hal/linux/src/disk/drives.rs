@@ -5,9 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use highbar_hal::{
-    DiskError, DiskRequest, DiskTag, DiskUse, Event, FRAME_BYTES, LOG_FILE_FIRST_RECORD,
-};
+use highbar_hal::{DiskRequest, DiskTag, DiskUse, Event, FRAME_BYTES, LOG_FILE_FIRST_RECORD};
 
 use super::worker::{Job, Operation};
 use super::{Drive, LOG_FILE_WORKERS, VOLUME_WORKERS};
@@ -65,23 +63,16 @@ impl Drives {
     }
 
     pub fn collect(&mut self, events: &mut Vec<Event>) {
-        let mut report = |tag, request, result: Result<(), DiskError>| {
-            let frames = match request {
-                DiskRequest::Read { frames, .. } => frames,
-                _ => Vec::new(),
-            };
-            events.push(Event::DiskDone { tag, result: result.map(|()| frames) });
-        };
         if let Some(log) = &mut self.log {
             log.collect(|tag, request, result| match (request, result) {
                 (DiskRequest::Flush, Ok(())) => {
                     self.volume.submit(tag, DiskRequest::Flush);
                     self.volume.hasten(tag);
                 }
-                (request, result) => report(tag, request, result),
+                (request, result) => events.push(request.done(tag, result)),
             });
         }
-        self.volume.collect(report);
+        self.volume.collect(|tag, request, result| events.push(request.done(tag, result)));
     }
 
     pub fn disk_use(&self) -> Option<DiskUse> {

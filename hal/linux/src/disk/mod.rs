@@ -1,11 +1,11 @@
-//! The volume's disk: three lanes of threads that make blocking calls.
+//! The volume's disk: three queues of jobs, each with threads that make blocking calls.
 //!
 //! Durable writes, reads and background writes never wait for one another's threads. Frames cannot
 //! leave the dispatcher's thread, so a request stays here while a worker uses its addresses.
 
 mod drives;
-mod lane;
-mod rally;
+mod job_queue;
+mod lockstep;
 mod space;
 mod transfer;
 mod worker;
@@ -21,7 +21,7 @@ use highbar_hal::{DiskError, DiskRequest, DiskTag, FRAMES_PER_REQUEST_MAX};
 use crate::bell::Bell;
 use crate::{Volume, lock};
 pub use drives::Drives;
-use lane::Lane;
+use job_queue::JobQueue;
 use transfer::Transfer;
 use worker::{Job, Operation, Outcome, Shared, Worker};
 
@@ -35,10 +35,10 @@ const STOP_WAIT: Duration = Duration::from_secs(2);
 
 struct Drive {
     shared: Arc<Shared>,
-    durable: Arc<Lane<Job>>,
-    reads: Arc<Lane<Job>>,
-    background: Arc<Lane<Job>>,
-    rally: rally::Rally,
+    durable: Arc<JobQueue<Job>>,
+    reads: Arc<JobQueue<Job>>,
+    background: Arc<JobQueue<Job>>,
+    lockstep: lockstep::Lockstep,
     /// By serial number, since nothing obliges the core's tags to be distinct.
     in_flight: BTreeMap<u64, (DiskTag, DiskRequest)>,
     next_serial: u64,
@@ -67,7 +67,7 @@ impl Drive {
             durable: Arc::default(),
             reads: Arc::default(),
             background: Arc::default(),
-            rally: Default::default(),
+            lockstep: Default::default(),
             in_flight: BTreeMap::new(),
             next_serial: 0,
             collected: Vec::new(),
@@ -79,12 +79,12 @@ impl Drive {
             ("disk-write", &drive.background, workers[2], 0),
         ]
         .into_iter()
-        .flat_map(|(name, lane, count, flags)| std::iter::repeat_n((name, lane, flags), count))
-        .try_for_each(|(name, lane, flags)| {
+        .flat_map(|(name, queue, count, flags)| std::iter::repeat_n((name, queue, flags), count))
+        .try_for_each(|(name, queue, flags)| {
             let worker = Worker { file: volume.reopen(flags)?, shared: drive.shared.clone() };
-            let (lane, alive) = (lane.clone(), alive.clone());
+            let (queue, alive) = (queue.clone(), alive.clone());
             crate::spawn(name, move || {
-                worker.serve(&lane);
+                worker.serve(&queue);
                 drop(alive);
             })
         });
@@ -94,7 +94,7 @@ impl Drive {
 
     fn submit(&mut self, tag: DiskTag, mut request: DiskRequest) {
         let mut poll_for = Duration::ZERO;
-        let (lane, operation) = match &mut request {
+        let (queue, operation) = match &mut request {
             DiskRequest::Read { record, frames } => {
                 assert!(frames.len() <= FRAMES_PER_REQUEST_MAX);
                 (&self.reads, Operation::Read(Transfer::filling(*record, frames)))
@@ -105,7 +105,7 @@ impl Drive {
             }
             DiskRequest::WriteDurably { record, frames } => {
                 assert!(frames.len() <= FRAMES_PER_REQUEST_MAX);
-                poll_for = self.rally.note_start(self.next_serial, frames.len(), Instant::now());
+                poll_for = self.lockstep.note_start(self.next_serial, frames.len(), Instant::now());
                 (&self.durable, Operation::WriteDurably(Transfer::emptying(*record, frames)))
             }
             DiskRequest::Flush => (&self.background, Operation::Flush),
@@ -113,7 +113,7 @@ impl Drive {
         let serial = self.next_serial;
         self.next_serial += 1;
         self.in_flight.insert(serial, (tag, request));
-        lane.push(Job { serial, operation, poll_for });
+        queue.push(Job { serial, operation, poll_for });
     }
 
     fn hasten(&self, tag: DiskTag) {
@@ -124,14 +124,14 @@ impl Drive {
     }
 
     fn is_worth_polling(&self) -> bool {
-        self.rally.is_worth_polling(Instant::now)
+        self.lockstep.is_worth_polling(Instant::now)
     }
 
     fn collect(&mut self, mut ended: impl FnMut(DiskTag, DiskRequest, Result<(), DiskError>)) {
         mem::swap(&mut *lock(&self.shared.outcomes), &mut self.collected);
         for Outcome { serial, result } in self.collected.drain(..) {
             let (tag, request) = self.in_flight.remove(&serial).expect("a job ends once");
-            self.rally.note_end(serial, Instant::now);
+            self.lockstep.note_end(serial, Instant::now);
             ended(tag, request, result);
         }
     }
@@ -139,8 +139,8 @@ impl Drive {
 
 impl Drop for Drive {
     fn drop(&mut self) {
-        for lane in [&self.durable, &self.reads, &self.background] {
-            lane.close();
+        for queue in [&self.durable, &self.reads, &self.background] {
+            queue.close();
         }
         if self.workers_alive.recv_timeout(STOP_WAIT) == Err(RecvTimeoutError::Timeout) {
             // The kernel may yet use these frames, so they and their regions are never released.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use highbar_hal::DiskError;
 
-use super::lane::Lane;
+use super::job_queue::JobQueue;
 use super::space::Space;
 use super::transfer::Transfer;
 use crate::bell::Bell;
@@ -74,8 +74,8 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn serve(self, lane: &Lane<Job>) {
-        let mut next = lane.pop(Duration::ZERO);
+    pub fn serve(self, queue: &JobQueue<Job>) {
+        let mut next = queue.pop(Duration::ZERO);
         while let Some(Job { serial, operation, poll_for }) = next {
             let is_awaited = !matches!(operation, Operation::Grow(_));
             let result = self.perform(operation);
@@ -83,7 +83,7 @@ impl Worker {
                 lock(&self.shared.outcomes).push(Outcome { serial, result });
                 self.shared.bell.ring();
             }
-            next = lane.pop(poll_for);
+            next = queue.pop(poll_for);
         }
     }
 

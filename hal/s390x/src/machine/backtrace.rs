@@ -23,16 +23,16 @@ impl UnwindContextStorage<usize> for OnStack {
 }
 
 #[derive(Clone, Copy)]
-pub struct Frame {
+pub struct StackFrame {
     /// Within the instruction that failed, or that made the call.
     pub address: u64,
     pub registers: [u64; 16],
 }
 
 /// This frame and then its callers. A damaged stack may make them endless.
-pub fn walk(failed: Frame, tables: &[u8]) -> impl Iterator<Item = u64> {
+pub fn walk(failed: StackFrame, tables: &[u8]) -> impl Iterator<Item = u64> {
     // Assembly routines have no tables and no frame, and a wild branch has made none yet.
-    let first_caller = failed.caller(tables).or_else(|| Frame::returned_to(failed.registers));
+    let first_caller = failed.caller(tables).or_else(|| StackFrame::returned_to(failed.registers));
     let callers = core::iter::successors(first_caller, |frame| frame.caller(tables));
     [failed].into_iter().chain(callers).map(|frame| frame.address)
 }
@@ -44,7 +44,7 @@ fn stacked(address: u64) -> Option<u64> {
         .then(|| unsafe { ptr::with_exposed_provenance::<u64>(address as usize).read_volatile() })
 }
 
-impl Frame {
+impl StackFrame {
     fn returned_to(registers: [u64; 16]) -> Option<Self> {
         let address = registers[RETURN_ADDRESS].checked_sub(INSTRUCTION_BYTES_MIN)?;
         Some(Self { address, registers })

@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use highbar_hal::FRAME_BYTES;
 
-use super::backtrace::{self, Frame, STACK_POINTER};
+use super::backtrace::{self, STACK_POINTER, StackFrame};
 use super::cpu::{self, prefix};
 use super::{protection, sclp};
 use crate::{dump_format, wait_code};
@@ -70,7 +70,7 @@ extern "C" fn fault(new_psw: usize) {
     let old_psw = new_psw - prefix::OLD_PSW_DISTANCE;
     let psw = [doubleword(old_psw), doubleword(old_psw + 8)];
     let registers = core::array::from_fn(|number| doubleword(prefix::SAVED_REGISTERS + 8 * number));
-    let mut frame = Frame { address: psw[1], registers };
+    let mut frame = StackFrame { address: psw[1], registers };
     match new_psw {
         prefix::PROGRAM_NEW_PSW => {
             let code = u16::from_be_bytes(cpu::read_prefix(prefix::PROGRAM_CODE));
@@ -138,14 +138,14 @@ fn panic(info: &PanicInfo<'_>) -> ! {
         );
     }
     let psw = [u64::from(high) << 32 | u64::from(low), address];
-    let frame = Frame { address, registers };
+    let frame = StackFrame { address, registers };
     match info.location() {
         Some(place) => dump(format_args!("panic at {place}: {}", info.message()), psw, frame),
         None => dump(format_args!("panic: {}", info.message()), psw, frame),
     }
 }
 
-fn dump(reason: Arguments<'_>, psw: [u64; 2], frame: Frame) -> ! {
+fn dump(reason: Arguments<'_>, psw: [u64; 2], frame: StackFrame) -> ! {
     static DUMPING: AtomicBool = AtomicBool::new(false);
     // A fault in the dump itself must not start another.
     if !DUMPING.swap(true, Ordering::Relaxed) {
@@ -164,7 +164,7 @@ fn dump(reason: Arguments<'_>, psw: [u64; 2], frame: Frame) -> ! {
     cpu::disabled_wait(wait_code::CRASHED)
 }
 
-fn show_calls(frame: Frame) {
+fn show_calls(frame: StackFrame) {
     // SAFETY: the linker puts each pair of symbols around constants.
     let [build_id, tables] = unsafe {
         [

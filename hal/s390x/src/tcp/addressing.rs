@@ -9,7 +9,7 @@ use smoltcp::socket::dhcpv4::{Event, Socket};
 use smoltcp::time::Instant;
 use smoltcp::wire::IpCidr;
 
-use super::link::{Link, Port};
+use super::link::{Link, LinkDevice};
 use super::{ADDRESS, GATEWAY, TIMER_MIN};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +112,7 @@ impl Lease {
     }
 
     pub fn poll(&mut self, interface: &mut Interface, link: &mut impl Link, now: Instant) {
-        interface.poll_egress(now, &mut Port { link, arrived: None }, &mut self.sockets);
+        interface.poll_egress(now, &mut LinkDevice { link, arrived: None }, &mut self.sockets);
         let next = match self.sockets.get_mut::<Socket<'_>>(self.handle).poll() {
             None => self.current,
             Some(Event::Deconfigured) => Addressing::Dhcp,

@@ -1,17 +1,16 @@
 //! One TCP connection: a smoltcp socket, and who is waiting for it.
 
+use alloc::string::String;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::mem;
 use core::net::SocketAddrV4;
 
-use highbar_hal::NetError;
+use highbar_hal::{NetError, relay};
 use smoltcp::iface::{SocketHandle, SocketSet};
 use smoltcp::socket::tcp::{CongestionControl, RecvError, Socket, SocketBuffer, State};
 use smoltcp::time::Instant;
 use smoltcp::wire::{EthernetFrame, EthernetProtocol, IpProtocol, Ipv4Packet, TcpPacket};
-
-use super::dial::Dial;
 
 /// For each direction. The largest window that needs no scaling, which QEMU's network lacks.
 const BUFFER_BYTES: usize = u16::MAX as usize;
@@ -47,6 +46,43 @@ pub(super) enum Phase {
     Lingering {
         until: Instant,
     },
+}
+
+/// How far a connection is from carrying the core's bytes.
+enum Dial {
+    /// TCP's handshake, after which comes the request to a relay, if there is one.
+    Connecting(Option<Vec<u8>>),
+    AwaitingAnswer,
+    Failed(String),
+    Made,
+}
+
+impl Dial {
+    fn advance(&mut self, socket: &mut Socket<'_>) {
+        *self = match (&*self, socket.state()) {
+            (Self::Made | Self::Failed(_), _) => return,
+            (Self::Connecting(_), State::SynSent | State::SynReceived) => return,
+            (Self::Connecting(_), State::Closed) => Self::Failed("Connection refused".into()),
+            (Self::Connecting(None), _) => Self::Made,
+            (Self::Connecting(Some(request)), _) => {
+                // The buffer is empty. If the relay has gone already, no answer comes.
+                let _ = socket.send_slice(request);
+                Self::AwaitingAnswer
+            }
+            (Self::AwaitingAnswer, state) => {
+                let mut bytes = [0; relay::ANSWER_BYTES_MAX];
+                let count = socket.peek_slice(&mut bytes).unwrap_or(0);
+                match relay::answered(&bytes[..count]) {
+                    Some((outcome, length)) => {
+                        let _ = socket.recv_slice(&mut bytes[..length]);
+                        outcome.map_or_else(Self::Failed, |()| Self::Made)
+                    }
+                    None if state == State::Established => return,
+                    None => Self::Failed("the host's relay hung up".into()),
+                }
+            }
+        }
+    }
 }
 
 pub(super) struct Connection {

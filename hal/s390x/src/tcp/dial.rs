@@ -1,13 +1,11 @@
 //! Connections that this machine opens.
 
 use alloc::format;
-use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::{Ipv4Addr, SocketAddrV4};
 use core::ops::RangeInclusive;
 
 use highbar_hal::{Endpoint, NetError, SocketId, relay};
-use smoltcp::socket::tcp::{Socket, State};
 
 use super::connection::{Connection, Ends};
 use super::{CONNECTIONS_MAX, GATEWAY, Link, Stack};
@@ -15,43 +13,6 @@ use super::{CONNECTIONS_MAX, GATEWAY, Link, Stack};
 const LOCAL_PORTS: RangeInclusive<u16> = 49_152..=65_535;
 /// Of both directions. It is above what the listeners can take, so clients cannot keep us in.
 const ALL_CONNECTIONS_MAX: usize = 2 * CONNECTIONS_MAX;
-
-/// How far a connection is from carrying the core's bytes.
-pub(super) enum Dial {
-    /// TCP's handshake, after which comes the request to a relay, if there is one.
-    Connecting(Option<Vec<u8>>),
-    AwaitingAnswer,
-    Failed(String),
-    Made,
-}
-
-impl Dial {
-    pub fn advance(&mut self, socket: &mut Socket<'_>) {
-        *self = match (&*self, socket.state()) {
-            (Self::Made | Self::Failed(_), _) => return,
-            (Self::Connecting(_), State::SynSent | State::SynReceived) => return,
-            (Self::Connecting(_), State::Closed) => Self::Failed("Connection refused".into()),
-            (Self::Connecting(None), _) => Self::Made,
-            (Self::Connecting(Some(request)), _) => {
-                // The buffer is empty. If the relay has gone already, no answer comes.
-                let _ = socket.send_slice(request);
-                Self::AwaitingAnswer
-            }
-            (Self::AwaitingAnswer, state) => {
-                let mut bytes = [0; relay::ANSWER_BYTES_MAX];
-                let count = socket.peek_slice(&mut bytes).unwrap_or(0);
-                match relay::answered(&bytes[..count]) {
-                    Some((outcome, length)) => {
-                        let _ = socket.recv_slice(&mut bytes[..length]);
-                        outcome.map_or_else(Self::Failed, |()| Self::Made)
-                    }
-                    None if state == State::Established => return,
-                    None => Self::Failed("the host's relay hung up".into()),
-                }
-            }
-        }
-    }
-}
 
 fn refusal(cause: &str) -> NetError {
     NetError::Failed(cause.into())
@@ -97,7 +58,7 @@ impl<L: Link> Stack<L> {
         let id = self.new_id();
         self.connections.insert(id, connection);
         self.routes.insert(ends, id);
-        self.stirred.insert(id);
+        self.to_poll.insert(id);
         Ok(id)
     }
 

@@ -19,30 +19,30 @@ pub trait Link {
 }
 
 /// A device that receives only the frame it is given, which we have already looked at.
-pub(super) struct Port<'a, L> {
+pub(super) struct LinkDevice<'a, L> {
     pub link: &'a mut L,
     pub arrived: Option<&'a [u8]>,
 }
 
-pub(super) struct Arrived<'a>(&'a [u8]);
-pub(super) struct Room<'a, L>(&'a mut L);
+pub(super) struct Arriving<'a>(&'a [u8]);
+pub(super) struct Departing<'a, L>(&'a mut L);
 
-impl<L: Link> Device for Port<'_, L> {
+impl<L: Link> Device for LinkDevice<'_, L> {
     type RxToken<'a>
-        = Arrived<'a>
+        = Arriving<'a>
     where
         Self: 'a;
     type TxToken<'a>
-        = Room<'a, L>
+        = Departing<'a, L>
     where
         Self: 'a;
 
-    fn receive(&mut self, now: Instant) -> Option<(Arrived<'_>, Room<'_, L>)> {
-        Some((Arrived(self.arrived.take()?), self.transmit(now)?))
+    fn receive(&mut self, now: Instant) -> Option<(Arriving<'_>, Departing<'_, L>)> {
+        Some((Arriving(self.arrived.take()?), self.transmit(now)?))
     }
 
-    fn transmit(&mut self, _: Instant) -> Option<Room<'_, L>> {
-        self.link.can_transmit().then_some(Room(self.link))
+    fn transmit(&mut self, _: Instant) -> Option<Departing<'_, L>> {
+        self.link.can_transmit().then_some(Departing(self.link))
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
@@ -53,13 +53,13 @@ impl<L: Link> Device for Port<'_, L> {
     }
 }
 
-impl RxToken for Arrived<'_> {
+impl RxToken for Arriving<'_> {
     fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
         read(self.0)
     }
 }
 
-impl<L: Link> TxToken for Room<'_, L> {
+impl<L: Link> TxToken for Departing<'_, L> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, fill: F) -> R {
         self.0.transmit(length, fill)
     }

@@ -27,7 +27,7 @@ use addressing::Lease;
 pub use addressing::{Addressing, Subnet};
 use connection::{Connection, Ends, Phase};
 pub use dial::direct_address;
-use link::Port;
+use link::LinkDevice;
 pub use link::{ETHERNET_FRAME_BYTES_MAX, Link};
 
 /// The addresses of QEMU's user-mode network.
@@ -66,7 +66,7 @@ pub struct Stack<L> {
     lingering: BTreeSet<SocketId>,
     timers: BTreeSet<(Instant, SocketId)>,
     /// Connections that may have something to send.
-    stirred: BTreeSet<SocketId>,
+    to_poll: BTreeSet<SocketId>,
 }
 
 fn instant(ns: u64) -> Instant {
@@ -77,11 +77,11 @@ impl<L: Link> Stack<L> {
     pub fn new(mut link: L, mac_address: [u8; 6], seed: u64) -> Self {
         let mut config = Config::new(EthernetAddress(mac_address).into());
         config.random_seed = seed;
-        let mut port = Port { link: &mut link, arrived: None };
-        let mut interface = Interface::new(config, &mut port, Instant::ZERO);
+        let mut device = LinkDevice { link: &mut link, arrived: None };
+        let mut interface = Interface::new(config, &mut device, Instant::ZERO);
         addressing::apply(&mut interface, Addressing::RELAYED);
         let (frame, last_id, listeners, connections, routes) = Default::default();
-        let (lingering, timers, stirred) = Default::default();
+        let (lingering, timers, to_poll) = Default::default();
         Self {
             link,
             interface,
@@ -94,7 +94,7 @@ impl<L: Link> Stack<L> {
             routes,
             lingering,
             timers,
-            stirred,
+            to_poll,
         }
     }
 
@@ -127,13 +127,13 @@ impl<L: Link> Stack<L> {
 
     pub fn receive(&mut self, id: SocketId, buffer: &mut [u8]) -> Result<usize, NetError> {
         let count = self.connections.get_mut(&id).ok_or(NetError::Closed)?.receive(buffer)?;
-        self.stirred.insert(id);
+        self.to_poll.insert(id);
         Ok(count)
     }
 
     pub fn send(&mut self, id: SocketId, bytes: &[u8]) -> Result<usize, NetError> {
         let count = self.connections.get_mut(&id).ok_or(NetError::Closed)?.send(bytes)?;
-        self.stirred.insert(id);
+        self.to_poll.insert(id);
         Ok(count)
     }
 
@@ -141,7 +141,7 @@ impl<L: Link> Stack<L> {
         if let Some(connection) = self.connections.get_mut(&id) {
             connection.socket().close();
             connection.phase = Phase::Lingering { until: instant(now_ns) + LINGER_TIME_MAX };
-            self.stirred.insert(id);
+            self.to_poll.insert(id);
             if self.lingering.len() == LINGERING_MAX {
                 self.forget(*self.lingering.first().expect("the set is full"));
             }
@@ -164,7 +164,7 @@ impl<L: Link> Stack<L> {
     pub fn deadline_ns(&mut self) -> u64 {
         if !self.link.can_transmit() {
             u64::MAX
-        } else if !self.stirred.is_empty() || !self.frame.is_empty() {
+        } else if !self.to_poll.is_empty() || !self.frame.is_empty() {
             0
         } else {
             let timer = self.timers.first().map(|(due, _)| *due);
@@ -180,9 +180,9 @@ impl<L: Link> Stack<L> {
             lease.poll(&mut self.interface, &mut self.link, now);
         }
         let due = self.timers.iter().take_while(|(due, _)| *due <= now);
-        self.stirred.extend(due.map(|(_, id)| id));
+        self.to_poll.extend(due.map(|(_, id)| id));
         while self.link.can_transmit()
-            && let Some(id) = self.stirred.pop_first()
+            && let Some(id) = self.to_poll.pop_first()
         {
             self.transmit(id, now, events);
         }
@@ -212,14 +212,14 @@ impl<L: Link> Stack<L> {
         } else if self.lingering.contains(&id) {
             connection.discard_input();
         }
-        let mut port = Port { link: &mut self.link, arrived: None };
+        let mut device = LinkDevice { link: &mut self.link, arrived: None };
         let sockets = &mut connection.sockets;
-        while self.interface.poll_egress(now, &mut port, sockets) != PollResult::None {}
+        while self.interface.poll_egress(now, &mut device, sockets) != PollResult::None {}
         if connection.take_readiness() {
             events.push(Event::SocketReady(id));
         }
         if !self.link.can_transmit() {
-            self.stirred.insert(id);
+            self.to_poll.insert(id);
         } else if connection.phase != Phase::Open && connection.has_ended() {
             self.forget(id);
         } else {
@@ -235,7 +235,7 @@ impl<L: Link> Stack<L> {
 
     fn deliver(&mut self, frame: &[u8], now: Instant, events: &mut Vec<Event>) {
         let id = Ends::of(frame).and_then(|(ends, opening)| self.route(ends, opening, now));
-        let mut port = Port { link: &mut self.link, arrived: Some(frame) };
+        let mut device = LinkDevice { link: &mut self.link, arrived: Some(frame) };
         let Some((id, connection)) = id.and_then(|id| Some((id, self.connections.get_mut(&id)?)))
         else {
             // With no socket to take a segment, smoltcp answers it with a reset.
@@ -244,16 +244,16 @@ impl<L: Link> Stack<L> {
                 lease.due = now;
                 &mut lease.sockets
             });
-            self.interface.poll_ingress_single(now, &mut port, sockets);
+            self.interface.poll_ingress_single(now, &mut device, sockets);
             let frame = EthernetFrame::new_checked(frame);
             if frame.is_ok_and(|frame| frame.ethertype() == EthernetProtocol::Arp) {
                 // Whoever was waiting for this address is waiting on a timer.
-                self.stirred.extend(self.timers.iter().map(|(_, id)| id));
+                self.to_poll.extend(self.timers.iter().map(|(_, id)| id));
             }
             return;
         };
-        self.interface.poll_ingress_single(now, &mut port, &mut connection.sockets);
-        self.stirred.insert(id);
+        self.interface.poll_ingress_single(now, &mut device, &mut connection.sockets);
+        self.to_poll.insert(id);
         if connection.take_readiness() {
             events.push(Event::SocketReady(id));
         }

@@ -53,8 +53,8 @@ impl Rig {
         let listener = stack.listen(PORT).unwrap();
         let mut cable = Cable::default();
         let config = Config::new(EthernetAddress([2, 0, 0, 0, 0, 2]).into());
-        let mut port = Port { link: &mut cable, arrived: None };
-        let mut interface = Interface::new(config, &mut port, Instant::ZERO);
+        let mut device = LinkDevice { link: &mut cable, arrived: None };
+        let mut interface = Interface::new(config, &mut device, Instant::ZERO);
         interface.update_ip_addrs(|list| list.extend([IpCidr::new(GATEWAY.into(), 24)]));
         let clients = SocketSet::new(vec![]);
         Self { stack, listener, cable, interface, clients, now_ns: 0, events: vec![] }
@@ -90,8 +90,8 @@ impl Rig {
     fn settle(&mut self) {
         let now = instant(self.now_ns);
         loop {
-            let mut port = Port { link: &mut self.cable, arrived: None };
-            self.interface.poll_egress(now, &mut port, &mut self.clients);
+            let mut device = LinkDevice { link: &mut self.cable, arrived: None };
+            self.interface.poll_egress(now, &mut device, &mut self.clients);
             let quiet = self.cable.sent.is_empty();
             self.stack.link.arrived.extend(self.cable.sent.drain(..));
             if quiet && self.stack.deadline_ns() > self.now_ns {
@@ -99,8 +99,8 @@ impl Rig {
             }
             self.stack.poll(self.now_ns, &mut self.events);
             for frame in mem::take(&mut self.stack.link.sent) {
-                let mut port = Port { link: &mut self.cable, arrived: Some(&frame) };
-                self.interface.poll_ingress_single(now, &mut port, &mut self.clients);
+                let mut device = LinkDevice { link: &mut self.cable, arrived: Some(&frame) };
+                self.interface.poll_ingress_single(now, &mut device, &mut self.clients);
             }
         }
     }
@@ -220,8 +220,8 @@ fn cut_and_damaged_frames_leave_nothing_behind() {
     rig.connect(1000);
     let id = rig.accept();
     rig.connect(1001);
-    let mut port = Port { link: &mut rig.cable, arrived: None };
-    rig.interface.poll_egress(Instant::ZERO, &mut port, &mut rig.clients);
+    let mut device = LinkDevice { link: &mut rig.cable, arrived: None };
+    rig.interface.poll_egress(Instant::ZERO, &mut device, &mut rig.clients);
     let opening = rig.cable.sent.pop().unwrap();
     for index in EthernetFrame::<&[u8]>::header_len()..opening.len() {
         let mut damaged = opening.clone();

@@ -95,32 +95,28 @@ impl Block {
     pub fn poll(&mut self, events: &mut Vec<Event>) {
         while let Some((done, _)) = self.ring.reclaim() {
             match (done.next_frame, done.envelope.status) {
-                (Some(frame), STATUS_OK) => self.start_at(done.job, frame),
+                (Some(frame), STATUS_OK) => self.start(done.job, frame),
                 (_, status) => self.finish(done.job, status, events),
             }
         }
         if !self.flushing && !self.awaiting_flush.is_empty() && !self.ring.is_full() {
             self.flushing = true;
             let tags = mem::take(&mut self.awaiting_flush);
-            self.start(Job::Flush(tags));
+            self.start(Job::Flush(tags), 0);
         }
         while !self.ring.is_full()
             && let Some(job) = self.urgent.pop_front()
         {
-            self.start(job);
+            self.start(job, 0);
         }
         while self.ring.in_flight() < ORDINARY_IN_FLIGHT_MAX
             && let Some(job) = self.ordinary.pop_front()
         {
-            self.start(job);
+            self.start(job, 0);
         }
     }
 
-    fn start(&mut self, job: Job) {
-        self.start_at(job, 0);
-    }
-
-    fn start_at(&mut self, job: Job, first_frame: usize) {
+    fn start(&mut self, job: Job, first_frame: usize) {
         let (operation, record, frames) = job.parts();
         assert!(frames.len() <= FRAMES_PER_REQUEST_MAX);
         // Even an indirect chain may not be longer than the ring, and the envelope takes two links.
@@ -169,12 +165,7 @@ impl Block {
             Job::Transfer(tag, DiskRequest::WriteDurably { .. }) if outcome.is_ok() => {
                 self.awaiting_flush.push(tag);
             }
-            Job::Transfer(tag, DiskRequest::Read { frames, .. }) => {
-                events.push(Event::DiskDone { tag, result: outcome.map(|()| frames) });
-            }
-            Job::Transfer(tag, _) => {
-                events.push(Event::DiskDone { tag, result: outcome.map(|()| Vec::new()) });
-            }
+            Job::Transfer(tag, request) => events.push(request.done(tag, outcome)),
         }
     }
 

@@ -177,10 +177,7 @@ impl<P: Port> Dasd<P> {
         match (outcome, job.parts().0) {
             (Ok(()), _) => match job.request {
                 DiskRequest::WriteDurably { .. } => self.awaiting_sync.push(tag),
-                DiskRequest::Read { frames, .. } => {
-                    events.push(Event::DiskDone { tag, result: Ok(frames) });
-                }
-                _ => events.push(Event::DiskDone { tag, result: Ok(Vec::new()) }),
+                request => events.push(request.done(tag, Ok(()))),
             },
             // Only a read. What a failed write has left on the disk is unknown.
             (Err(Fault::UnitCheck(sense)), Direction::Read)

@@ -1,7 +1,8 @@
 //! Tells when the dispatcher and the log's worker should poll for each other, and not sleep.
 //!
 //! Waking a sleeping thread adds a quarter to a fast disk's flush. That matters only to a client
-//! that sends one message as soon as the last is confirmed, so only such a rally is polled for.
+//! that sends one message as soon as the last is confirmed, so only such a client, in lockstep with
+//! the log, is polled for.
 
 use std::time::{Duration, Instant};
 
@@ -10,26 +11,26 @@ const SHORT_WRITE_FRAMES_MAX: usize = 4;
 const TURNAROUND_MAX: Duration = Duration::from_micros(200);
 /// A disk that takes longer gains too little.
 const FLUSH_MAX: Duration = Duration::from_micros(400);
-const STROKES_TO_BEGIN: u32 = 8;
+const PROMPT_WRITES_MIN: u32 = 8;
 
 #[derive(Default)]
-pub struct Rally {
-    /// Prompt, short writes in a row.
-    strokes: u32,
+pub struct Lockstep {
+    /// How many have come in a row.
+    prompt_writes: u32,
     /// The one that is under way, by its serial number.
     writing: Option<(u64, Instant)>,
     last_end: Option<Instant>,
     last_was_quick: bool,
 }
 
-impl Rally {
+impl Lockstep {
     /// Returns how long the worker should poll for the next write, once it has made this one.
     pub fn note_start(&mut self, serial: u64, frames: usize, now: Instant) -> Duration {
         if frames > SHORT_WRITE_FRAMES_MAX {
             return Duration::ZERO;
         }
         let is_prompt = self.last_end.is_some_and(|end| now - end <= TURNAROUND_MAX);
-        self.strokes = if is_prompt { self.strokes.saturating_add(1) } else { 0 };
+        self.prompt_writes = if is_prompt { self.prompt_writes.saturating_add(1) } else { 0 };
         self.writing = Some((serial, now));
         if self.is_worth_polling(|| now) { TURNAROUND_MAX } else { Duration::ZERO }
     }
@@ -46,7 +47,7 @@ impl Rally {
             Some((_, start)) => Some(start + FLUSH_MAX),
             None => self.last_end.map(|end| end + TURNAROUND_MAX),
         };
-        self.strokes >= STROKES_TO_BEGIN
+        self.prompt_writes >= PROMPT_WRITES_MIN
             && self.last_was_quick
             && next_event_by.is_some_and(|due| now() <= due)
     }
@@ -58,15 +59,15 @@ mod tests {
 
     /// How many of 20 writes are polled for.
     fn polled(frames: usize, flush_us: u64, turnaround_us: u64) -> usize {
-        let (mut rally, mut now) = (Rally::default(), Instant::now());
+        let (mut lockstep, mut now) = (Lockstep::default(), Instant::now());
         let write = |serial: &u64| {
-            let worker_polls_for = rally.note_start(*serial, frames, now);
-            let is_polled = rally.is_worth_polling(|| now);
+            let worker_polls_for = lockstep.note_start(*serial, frames, now);
+            let is_polled = lockstep.is_worth_polling(|| now);
             assert_eq!(worker_polls_for > Duration::ZERO, is_polled);
-            assert!(!rally.is_worth_polling(|| now + 2 * FLUSH_MAX), "a hung disk is not");
+            assert!(!lockstep.is_worth_polling(|| now + 2 * FLUSH_MAX), "a hung disk is not");
             now += Duration::from_micros(flush_us);
-            rally.note_end(*serial, || now);
-            assert!(!rally.is_worth_polling(|| now + 2 * TURNAROUND_MAX), "nor a silent client");
+            lockstep.note_end(*serial, || now);
+            assert!(!lockstep.is_worth_polling(|| now + 2 * TURNAROUND_MAX), "nor a silent client");
             now += Duration::from_micros(turnaround_us);
             is_polled
         };

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::lock;
 
-pub struct Lane<T> {
+pub struct JobQueue<T> {
     state: Mutex<State<T>>,
     changed: Condvar,
 }
@@ -18,14 +18,14 @@ struct State<T> {
     closed: bool,
 }
 
-impl<T> Default for Lane<T> {
+impl<T> Default for JobQueue<T> {
     fn default() -> Self {
         let state = State { jobs: VecDeque::new(), sleepers: 0, pollers: 0, closed: false };
         Self { state: Mutex::new(state), changed: Condvar::new() }
     }
 }
 
-impl<T> Lane<T> {
+impl<T> JobQueue<T> {
     pub fn push(&self, job: T) {
         let mut state = lock(&self.state);
         // The pollers take the first jobs. Each other has woken a sleeper, or found none to wake.
@@ -46,7 +46,7 @@ impl<T> Lane<T> {
         }
     }
 
-    /// Waits for a job, at first without sleeping. `None` means that the lane is closed.
+    /// Waits for a job, at first without sleeping. `None` means that the queue is closed.
     pub fn pop(&self, poll_for: Duration) -> Option<T> {
         let (mut state, began) = (lock(&self.state), Instant::now());
         state.pollers += 1;
@@ -82,16 +82,16 @@ mod tests {
 
     #[test]
     fn a_second_job_wakes_a_sleeper_while_the_poller_has_the_first() {
-        let (lane, both_have_one) = (&Lane::default(), &Barrier::new(2));
+        let (queue, both_have_one) = (&JobQueue::default(), &Barrier::new(2));
         thread::scope(|scope| {
             let workers = [Duration::ZERO, Duration::MAX].map(|poll_for| {
-                scope.spawn(move || lane.pop(poll_for).inspect(|_| _ = both_have_one.wait()))
+                scope.spawn(move || queue.pop(poll_for).inspect(|_| _ = both_have_one.wait()))
             });
-            while !matches!(*lock(&lane.state), State { sleepers: 1, pollers: 1, .. }) {
+            while !matches!(*lock(&queue.state), State { sleepers: 1, pollers: 1, .. }) {
                 thread::yield_now();
             }
-            lane.push(1);
-            lane.push(2);
+            queue.push(1);
+            queue.push(2);
             assert_eq!(workers.map(|it| it.join().unwrap().unwrap()).iter().sum::<u8>(), 3);
         });
     }
