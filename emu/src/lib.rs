@@ -19,11 +19,12 @@ mod terminal;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
+use std::io;
 use std::path::Path;
-use std::{io, thread};
 
 pub use disk::free_bytes;
 use highbar_hal::relay::KEY_FILE;
+use highbar_linux::spawn;
 use highbar_s390x::parameters::Parameters;
 use highbar_s390x::relayed::Relayed;
 use highbar_s390x::tcp::Addressing;
@@ -96,8 +97,4 @@ pub fn default_parameters() -> Parameters {
 pub enum Ending {
     Stopped,
     Failed,
-}
-
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    thread::Builder::new().name(name.into()).spawn(work).map(drop)
 }

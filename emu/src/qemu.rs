@@ -18,7 +18,7 @@ use crate::monitor::Monitor;
 use crate::outbound::Outbound;
 use crate::process::{Emulator, Supervisor, memory_file};
 use crate::terminal::Terminal;
-use crate::{Ending, Guest, disk, relay};
+use crate::{Ending, Guest, disk};
 
 const PROGRAM: &str = "qemu-system-s390x";
 const PACKAGE: &str = "qemu-system-misc (qemu-system-s390x after Debian 12)";
@@ -29,7 +29,6 @@ const CONNECT_ATTEMPT: Duration = Duration::from_millis(2);
 /// input and output are its console, and SIGTERM and SIGINT ask it to stop.
 pub fn run(mut guest: Guest<'_>) -> anyhow::Result<Ending> {
     let supervisor = Supervisor::new()?;
-    relay::raise_descriptor_limit();
     let mut relay = guest.expect_relay()?;
     // The guest's gateway is the host's loopback.
     let requests = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;

@@ -15,9 +15,8 @@ use std::{iter, thread};
 
 use highbar_hal::Account;
 use highbar_hal::relay::{Key, preamble};
-use highbar_linux::account_of;
+use highbar_linux::{account_of, raise_file_limit};
 use highbar_s390x::relayed::{COMMAND_SOCKET, listening};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// More than the guest takes, which resets the rest. Beyond this they are closed here.
 const CONNECTIONS_MAX: usize = 4 * highbar_s390x::tcp::CONNECTIONS_MAX;
@@ -103,15 +102,10 @@ pub struct Relay {
     openers: Vec<(String, Sender<()>)>,
 }
 
-/// Each connection takes two descriptors here, and one in an emulator started after this.
-pub fn raise_descriptor_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    // A lower limit only means that fewer clients get in.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-}
-
 impl Relay {
     pub fn new() -> io::Result<Self> {
+        // Each connection takes two descriptors here, and one in an emulator started after this.
+        raise_file_limit();
         let mut key = Key::default();
         File::open("/dev/urandom")?.read_exact(&mut key)?;
         Ok(Self {

@@ -9,6 +9,7 @@ extern crate alloc;
 pub mod console;
 mod disk;
 mod free_set;
+pub mod lines;
 mod memory;
 mod network;
 pub mod relay;

@@ -27,7 +27,7 @@ use crate::ckd::{self, CkdFile};
 use crate::outbound::Outbound;
 use crate::process::{Emulator, Supervisor, memory_file};
 use crate::terminal::Terminal;
-use crate::{Ending, Guest, disk, relay};
+use crate::{Ending, Guest, disk};
 
 const PROGRAM: &str = "hercules";
 const BOOT_DEVICE: u16 = 0x100;
@@ -81,7 +81,6 @@ impl Network {
 /// may be in a network namespace that leads nowhere else.
 pub fn run(mut guest: Guest<'_>, dasd: Dasd) -> anyhow::Result<Ending> {
     let supervisor = Supervisor::new()?;
-    relay::raise_descriptor_limit();
     let mut relay = guest.expect_relay()?;
     let usable_records = prepare_volume(&guest, dasd).context("cannot use the volume")?;
     // First, so that it stays in the host's namespace.

@@ -5,8 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{mem, thread};
 
-use highbar_hal::console::Message;
-use highbar_hal::id;
+use highbar_hal::console::{Message, MessageId};
 
 use crate::lock;
 
@@ -43,10 +42,11 @@ struct Backlog {
 }
 
 impl Output {
-    pub fn start(sink: impl Write + Send + 'static) -> io::Result<Self> {
+    /// `loss` is the ID of the message that counts the lines that were dropped.
+    pub fn start(sink: impl Write + Send + 'static, loss: MessageId) -> io::Result<Self> {
         let screen = Arc::<Screen>::default();
         let shared = screen.clone();
-        crate::spawn("console-out", move || shared.copy_to(sink))?;
+        crate::spawn("console-out", move || shared.copy_to(sink, loss))?;
         Ok(Self(screen))
     }
 
@@ -54,7 +54,7 @@ impl Output {
         self.0.write(message);
     }
 
-    pub fn screen(&self) -> Arc<Screen> {
+    pub(crate) fn screen(&self) -> Arc<Screen> {
         self.0.clone()
     }
 }
@@ -81,7 +81,7 @@ impl Screen {
         backlog.text += &laid_out(message);
     }
 
-    fn copy_to(&self, mut sink: impl Write) {
+    fn copy_to(&self, mut sink: impl Write, loss: MessageId) {
         loop {
             let idle = |backlog: &mut Backlog| backlog.text.is_empty() && !backlog.closing;
             let waited = self.changed.wait_while(lock(&self.backlog), idle);
@@ -95,7 +95,7 @@ impl Screen {
             drop(backlog);
             if dropped > 0 {
                 let news = format!("{dropped} console lines were dropped unread");
-                text += &laid_out(Message::new(id!("LNUX0001W"), &news));
+                text += &laid_out(Message::new(loss, &news));
             }
             write_patiently(&mut sink, text.as_bytes());
         }
@@ -103,7 +103,7 @@ impl Screen {
 }
 
 /// Gives up silently on a closed pipe or a full disk: there is nowhere left to complain.
-pub fn write_patiently(sink: &mut impl Write, mut bytes: &[u8]) {
+fn write_patiently(sink: &mut impl Write, mut bytes: &[u8]) {
     while !bytes.is_empty() {
         match sink.write(bytes) {
             Ok(count) if count > 0 => bytes = &bytes[count..],
@@ -123,7 +123,7 @@ mod tests {
     fn lines_that_nobody_reads_are_counted_and_the_rest_arrive_by_the_stop() {
         const LINES: usize = 20_000;
         let (reader, writer) = io::pipe().unwrap();
-        let output = Output::start(writer).unwrap();
+        let output = Output::start(writer, highbar_hal::id!("LNUX0001W")).unwrap();
         let line = "x".repeat(1000);
         (0..LINES).for_each(|_| output.write(Message::row(&line)));
 

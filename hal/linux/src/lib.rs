@@ -10,6 +10,7 @@ mod command_socket;
 mod console;
 mod dial;
 mod disk;
+mod keyboard;
 mod memory;
 mod network;
 mod operator;
@@ -27,14 +28,16 @@ use std::time::{Duration, Instant, SystemTime};
 use highbar_hal::console::Message;
 use highbar_hal::{
     Account, Clock, Console, Disk, DiskError, DiskRequest, DiskTag, DiskUse, Endpoint, Event,
-    LogFiles, Memory, MemoryShortage, NetError, Network, Processor, Region, SocketId, Zone,
+    LogFiles, Memory, MemoryShortage, NetError, Network, Processor, Region, SocketId, Zone, id,
 };
 use mio::{Events, Poll, Token};
 
 use bell::Bell;
 pub use command_socket::CommandSocket;
-pub use console::{LAYOUT, laid_out, write_patiently};
+pub use console::{LAYOUT, Output, laid_out};
 pub use dial::connect_within;
+pub use keyboard::follow_keyboard;
+pub use network::raise_file_limit;
 pub use peer::account_of;
 pub use volume::{CKD_MAGIC, VOLUME_FILE_NAME, Volume, VolumeError};
 
@@ -53,7 +56,7 @@ pub struct Linux {
     ready: RefCell<Events>,
     bell: Arc<Bell>,
     // Dropped before the disk, so that the last lines do not wait for a hung one.
-    console: console::Output,
+    console: Output,
     disk: RefCell<disk::Drives>,
     sockets: RefCell<network::Sockets>,
     operator: Option<operator::Operator>,
@@ -68,7 +71,7 @@ impl Linux {
         Ok(Self {
             started: Instant::now(),
             ready: RefCell::new(Events::with_capacity(EVENTS_PER_WAIT_MAX)),
-            console: console::Output::start(io::stdout())?,
+            console: Output::start(io::stdout(), id!("LNUX0001W"))?,
             disk: RefCell::new(disk::Drives::start(volume, &bell)?),
             sockets: RefCell::new(network::Sockets::new(
                 poll.registry().try_clone()?,
@@ -275,7 +278,8 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+/// Starts a thread that nobody joins.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     std::thread::Builder::new().name(name.into()).spawn(work).map(drop)
 }
 

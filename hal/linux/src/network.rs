@@ -262,8 +262,8 @@ fn translate(error: io::Error) -> NetError {
     }
 }
 
-/// Returns the limit then in force.
-fn raise_file_limit() -> usize {
+/// Raises the limit on open files as far as it goes, and returns the limit then in force.
+pub fn raise_file_limit() -> usize {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let raised = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let limit = if raised.is_ok() { maximum } else { current };

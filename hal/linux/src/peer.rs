@@ -3,25 +3,21 @@
 //! The other end is a socket in the same network namespace, and Linux knows who made it. A socket
 //! that its program has closed has no inode and may show user 0, so it counts as nobody's.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
-use std::ptr;
 
 use highbar_hal::Account;
+use nix::unistd::{Group, User, getegid, geteuid, getgrouplist};
 use rustix::net::{
     AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, getpeername, getsockname, netlink,
 };
-use rustix::process::{getegid, geteuid};
 
 /// The members of this group are owners too, of a queue manager that runs in it. Any other group
 /// may be one that every account has.
-const SERVICE_GROUP: &CStr = c"highbar";
-const ENTRY_BYTES_MAX: usize = 256 << 10;
-const GROUPS_MAX: usize = 4096;
+const SERVICE_GROUP: &str = "highbar";
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const REQUEST_BYTES: u32 = 72;
 const TCP_LISTEN: u8 = 10;
@@ -118,38 +114,15 @@ fn address_in(field: &str, order: fn(u32) -> [u8; 4]) -> Option<SocketAddr> {
     Some(SocketAddr::new(address, u16::from_str_radix(port, 16).ok()?))
 }
 
+/// As the account database has it now.
 fn is_in_service_group(user: u32) -> bool {
-    let own = getegid().as_raw();
-    service_group() == Some(own) && groups_of(user).is_some_and(|groups| groups.contains(&own))
-}
-
-fn service_group() -> Option<u32> {
-    let (mut entry, mut found) = (MaybeUninit::uninit(), ptr::null_mut());
-    let mut texts = vec![0; ENTRY_BYTES_MAX];
-    // SAFETY: the name ends in NUL, and the call writes only to `entry`, `found`, and as much of
-    // `texts` as it is told of. `found` is then null, or points to `entry`, which has been filled.
-    unsafe {
-        let (name, room) = (SERVICE_GROUP.as_ptr(), texts.as_mut_ptr());
-        libc::getgrnam_r(name, entry.as_mut_ptr(), room, ENTRY_BYTES_MAX, &raw mut found);
-        found.as_ref().map(|group| group.gr_gid)
-    }
-}
-
-/// As the account database has them now.
-fn groups_of(user: u32) -> Option<Vec<u32>> {
-    let (mut entry, mut found) = (MaybeUninit::uninit(), ptr::null_mut());
-    let mut texts = vec![0; ENTRY_BYTES_MAX];
-    // SAFETY: as in `service_group`. The entry's name ends in NUL, and lies in `texts`.
-    let (name, primary): (CString, _) = unsafe {
-        let room = texts.as_mut_ptr();
-        libc::getpwuid_r(user, entry.as_mut_ptr(), room, ENTRY_BYTES_MAX, &raw mut found);
-        found.as_ref().map(|it| (CStr::from_ptr(it.pw_name).into(), it.pw_gid))?
+    let own = getegid();
+    let groups = || {
+        Group::from_name(SERVICE_GROUP).ok()?.filter(|service| service.gid == own)?;
+        let user = User::from_uid(user.into()).ok()??;
+        getgrouplist(&CString::new(user.name).ok()?, user.gid).ok()
     };
-    let (mut groups, mut count) = (vec![0; GROUPS_MAX], GROUPS_MAX as libc::c_int);
-    // SAFETY: the name ends in NUL, and `count` says how many groups there is room for.
-    unsafe { libc::getgrouplist(name.as_ptr(), primary, groups.as_mut_ptr(), &raw mut count) };
-    groups.truncate(count.try_into().ok()?);
-    Some(groups)
+    groups().is_some_and(|groups| groups.contains(&own))
 }
 
 #[cfg(test)]

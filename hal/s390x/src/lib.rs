@@ -11,7 +11,6 @@ pub mod dump_format;
 pub mod facilities;
 pub mod heap;
 pub mod line_mode;
-pub mod lines;
 #[cfg(target_os = "none")]
 pub mod machine;
 pub mod parameters;

@@ -7,6 +7,7 @@ use core::cell::{Cell, RefCell};
 use core::net::SocketAddr;
 use core::ptr::{self, NonNull};
 
+use highbar_hal::lines::Lines;
 use highbar_hal::relay::{KEY_FILE, Key};
 use highbar_hal::{
     Clock, Console, Disk, DiskRequest, DiskTag, Endpoint, Event, Memory, MemoryShortage, NetError,
@@ -21,7 +22,6 @@ use super::machine_check::MachineChecks;
 use super::sclp::{self, Input};
 use super::virtio_ccw;
 use super::volume::Volume;
-use crate::lines::Lines;
 use crate::parameters::Parameters;
 use crate::relayed::{COMMAND_SOCKET, Relayed, listening};
 use crate::storage::FreeStorage;

@@ -45,6 +45,8 @@ impl Lines {
 
 #[cfg(test)]
 mod tests {
+    use alloc::format;
+
     use super::*;
 
     #[test]
