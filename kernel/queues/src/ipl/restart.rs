@@ -28,6 +28,7 @@ impl Qmgr {
     ) -> Result<(), RestartError> {
         let (store, commits) = (&self.0.store, &self.0.commits);
         store.make_roots_agree().await?;
+        store.migrate().await?;
         if store.pool.provision(store.pool.records()) < store.pool.records() {
             let text = "the disk no longer has room for the whole volume; a write may fail";
             self.0.console.say(id!("HBAR0102W"), text);

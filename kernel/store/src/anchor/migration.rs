@@ -31,7 +31,7 @@ impl Store {
             "the volume now has format version {FORMAT_VERSION}; releases that read only version \
              {version} will refuse it"
         );
-        Console::new(ecbs.clone()).say("HBAR0109I", text);
+        Console::new(ecbs.clone()).say(id!("HBAR0109I"), text);
         Ok(())
     }
 }

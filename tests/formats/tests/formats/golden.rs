@@ -66,25 +66,55 @@ fn the_recipe_still_makes_those_contents() {
     assert_golden(&golden::build().drain());
 }
 
-#[test]
-fn a_newer_format_is_refused_by_name() {
-    let newer = FORMAT_VERSION + 1;
-    let mark = |record: &mut layout::Record| record[18..20].copy_from_slice(&newer.to_be_bytes());
-    let name =
-        format!("format version {newer}, and this release reads only up to {FORMAT_VERSION}");
+/// With that change to CTKA, or to the header of a backup.
+#[track_caller]
+fn assert_refused(name: &str, mark: impl Fn(&mut layout::Record)) {
     let mut volume = golden::volume();
-    volume.forge(0, mark);
+    volume.forge(0, &mark);
     let machine = volume.mount();
     let changes = machine.disk_counts().changes;
-    assert!(Rig::ipl(machine.clone()).err().unwrap().contains(&name));
+    assert!(Rig::ipl(machine.clone()).err().unwrap().contains(name));
     assert_eq!(machine.disk_counts().changes, changes);
-    assert!(volume.verify().unwrap_err().to_string().contains(&name));
-    assert!(volume.salvage().err().unwrap().0.contains(&name));
+    assert!(volume.verify().unwrap_err().to_string().contains(name));
+    assert!(volume.salvage().err().unwrap().to_string().contains(name));
 
     let mut backup = golden::BACKUP.to_vec();
     let header = &mut backup.as_chunks_mut().0[0];
     mark(header);
     let checksum = layout::checksum(&header[8..]);
     header[..8].copy_from_slice(&checksum.to_be_bytes());
-    assert!(restore(&backup).err().unwrap().0.contains(&name));
+    assert!(restore(&backup).err().unwrap().to_string().contains(name));
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    let newer = FORMAT_VERSION + 1;
+    let name =
+        format!("format version {newer}, and this release reads only up to {FORMAT_VERSION}");
+    assert_refused(&name, |record| record[18..20].copy_from_slice(&newer.to_be_bytes()));
+}
+
+#[test]
+fn a_feature_that_has_only_room_is_refused_by_name() {
+    let names = ["due times", "ID filters", "subscriptions", "in-doubt units", "a new kind"];
+    for (bit, name) in names.into_iter().enumerate() {
+        assert_refused(name, |record| record[855] = 1 << bit);
+    }
+}
+
+#[test]
+fn a_record_that_uses_such_room_is_named_and_not_read() {
+    let first_format = layout::HEADER_BYTES + 5;
+    for (id, offset, value, name) in [
+        (RecordId::PAGE, first_format, 0x80, "due times"),
+        (RecordId::PAGE, first_format, 3, "a new format of message"),
+        (RecordId::INDEX, 32, 1, "ID filters"),
+    ] {
+        let mut volume = golden::volume();
+        for record in volume.records_of(id) {
+            volume.forge(record, |record| record[offset] = value);
+        }
+        let findings = volume.verify().unwrap().findings;
+        assert!(findings.iter().any(|it| it.to_string().contains(name)), "{findings:?}");
+    }
 }

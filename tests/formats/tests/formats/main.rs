@@ -3,6 +3,7 @@
 mod backup;
 mod golden;
 mod history;
+mod migration;
 mod parsers;
 mod salvage;
 mod verify;
