@@ -13,7 +13,8 @@ pub mod ipl;
 
 pub use highbar_admin as admin;
 pub use highbar_broker::{
-    channels, message, offline, registry, replica, security, selector, services, session, system,
+    channels, message, offline, registry, replica, security, selector, services, session, snapshot,
+    system,
 };
 pub use highbar_front as front;
 pub use highbar_queues as qmgr;

@@ -16,4 +16,5 @@ pub mod security;
 pub mod selector;
 pub mod services;
 pub mod session;
+pub mod snapshot;
 pub mod system;

@@ -34,6 +34,7 @@ pub struct DirectWrite {
 impl Store {
     /// Takes sealed pages, lane after lane. The pool must have room.
     pub async fn start_direct(&self, pages: Vec<Frame>) -> Result<DirectWrite, Fault> {
+        assert!(self.roots_agree.get(), "the older root may reach records that count as free");
         let pages = SharedFrames::from(pages);
         let (mut entries, mut writes, mut next) = (Vec::new(), Vec::new(), 0);
         while next < pages.len() {

@@ -63,7 +63,7 @@ pub struct Filed {
 pub struct Filing<'a> {
     store: &'a Store,
     pub(super) writes: Writes<'a>,
-    freed: Vec<Extent>,
+    freed: Freed,
     prune_budget: usize,
     unpruned: bool,
     records_change: i64,
@@ -71,9 +71,17 @@ pub struct Filing<'a> {
 
 impl<'a> Filing<'a> {
     pub fn new(store: &'a Store) -> Self {
+        assert!(store.roots_agree.get(), "the older root may reach records that count as free");
         let writes = Writes::new(&store.volume, store.writes_in_flight_max);
         let prune_budget = store.volume.proportions.pruned_nodes;
-        Self { store, writes, freed: Vec::new(), prune_budget, unpruned: false, records_change: 0 }
+        Self {
+            store,
+            writes,
+            freed: Freed::default(),
+            prune_budget,
+            unpruned: false,
+            records_change: 0,
+        }
     }
 
     /// Nothing that it returns may be read until the filing is finished or published.
@@ -123,7 +131,7 @@ impl<'a> Filing<'a> {
 
     pub async fn finish(mut self) -> Result<Freed, Fault> {
         self.wait_for_writes().await?;
-        Ok(Freed(self.freed))
+        Ok(self.freed)
     }
 
     /// Writes the pages that still hold a message, in as many pieces as the pool's holes dictate.
@@ -290,6 +298,7 @@ impl<'a> Filing<'a> {
     async fn free(&mut self, tree: &Tree, entry: &IndexEntry) {
         for extent in entry.extents().filter(|extent| extent.end <= self.store.pool.records()) {
             if tree.term() == Term::Long {
+                self.freed.is_reached_by_root = true;
                 self.store.pool.disown(extent.clone()).await;
             } else {
                 self.store.pool.load_groups(extent.clone()).await;
@@ -298,7 +307,7 @@ impl<'a> Filing<'a> {
                 self.store.indexes.counter(tree.term()).update(|records| records.saturating_sub(1));
             }
             self.records_change -= (extent.end - extent.start) as i64;
-            self.freed.push(extent);
+            self.freed.extents.push(extent);
         }
     }
 }

@@ -12,7 +12,7 @@ use core::cell::RefCell;
 use highbar_hal::{Frame, SharedFrames};
 
 use super::volume::Writes;
-use super::{Damage, Expected, Fault, Patience, Place, Volume};
+use super::{Copies, Damage, Expected, Fault, Patience, Place, Volume};
 use crate::layout::fixed::{LiveSlot, Root, SlotTable};
 use crate::layout::geometry::{FixedType, SLOTS_PER_TABLE};
 use crate::layout::{self, Flaw, Record, RecordId};
@@ -31,18 +31,27 @@ pub struct FixedFile {
 impl FixedFile {
     pub async fn load(volume: Rc<Volume>, root: &Root, kind: FixedType) -> Result<Self, Damage> {
         let mut slots = Vec::new();
-        for (table, live) in root.tables(kind).iter().enumerate().filter(|(_, live)| live.exists())
-        {
-            let prime = volume.geometry.table_record(kind, table, live.live());
-            let expected = expectation(&volume, RecordId::SLOT_TABLE, *live);
+        for (table, copies) in Self::locate_tables(&volume, root, kind) {
             let decode = |record: &Record| Ok(layout::view::<SlotTable>(record).slots.to_vec());
-            let copies = ([prime, prime + 1], expected, Place::SlotTable);
             let read = volume.read_duplicated(copies, Patience::Brief, decode);
             slots.resize(table * SLOTS_PER_TABLE, LiveSlot::default());
             slots.extend(read.await?);
         }
         let (changed_tables, written) = Default::default();
         Ok(Self { volume, kind, slots: RefCell::new(slots), changed_tables, written })
+    }
+
+    /// The slot tables that exist, each with its number.
+    pub fn locate_tables(
+        volume: &Volume,
+        root: &Root,
+        kind: FixedType,
+    ) -> impl Iterator<Item = (usize, Copies)> {
+        root.tables(kind).iter().enumerate().filter(|it| it.1.exists()).map(move |(table, live)| {
+            let prime = volume.geometry.table_record(kind, table, live.live());
+            let expected = expectation(volume, RecordId::SLOT_TABLE, *live);
+            (table, ([prime, prime + 1], expected, Place::SlotTable))
+        })
     }
 
     pub fn slot(&self, ordinal: usize) -> LiveSlot {
@@ -55,8 +64,7 @@ impl FixedFile {
         (0..slots.len()).filter(|ordinal| slots[*ordinal].exists()).collect()
     }
 
-    /// Where a record's prime and duplicate are, and what they must be.
-    pub fn locate(&self, ordinal: usize) -> ([u64; 2], Expected, Place) {
+    pub fn locate(&self, ordinal: usize) -> Copies {
         let live = self.slot(ordinal);
         let prime = self.volume.geometry.fixed_record(self.kind, ordinal, live.live());
         let place = match self.kind {
@@ -145,6 +153,6 @@ impl FixedFile {
     }
 }
 
-pub fn expectation(volume: &Volume, id: RecordId, live: LiveSlot) -> Expected {
+fn expectation(volume: &Volume, id: RecordId, live: LiveSlot) -> Expected {
     Expected { id, origin: volume.id, checksum: live.checksum.get() }
 }

@@ -9,7 +9,7 @@ use highbar_hal::Frame;
 use highbar_runtime::ecb::DiskIo;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::{Damage, Expected, Patience, Pin, Place, Volume};
+use super::{Copies, Damage, Expected, Patience, Pin, Place, Volume};
 use crate::layout::geometry::{FileAddress, NODE_ENTRIES_MAX, Term};
 use crate::layout::index::{IndexEntry, IndexNode, RUN_PAGES_MAX};
 use crate::layout::page::Page;
@@ -96,8 +96,7 @@ impl Indexes {
         }
     }
 
-    /// Where a node's prime and duplicate are, and what they must be.
-    pub fn locate(&self, tree: &Tree, node: &IndexEntry) -> ([u64; 2], Expected, Place) {
+    pub fn locate(&self, tree: &Tree, node: &IndexEntry) -> Copies {
         let records =
             [node.address, node.duplicate].map(|at| self.volume.geometry.pool_record(at.ordinal()));
         let origin = self.volume.origin(tree.term());

@@ -10,7 +10,7 @@ use alloc::vec::Vec;
 use highbar_hal::{Frame, SharedFrames};
 use zerocopy::FromZeros;
 
-use super::{Damage, Expected, Fault, Filing, Patience, Place, Store, Volume};
+use super::{Copies, Damage, Expected, Fault, Filing, Patience, Place, Store, Volume};
 use crate::layout::fixed::Root;
 use crate::layout::geometry::{FileAddress, Term};
 use crate::layout::kept::{KeptAnchor, KeptLane, KeptLink, KeptList};
@@ -42,8 +42,7 @@ impl Kept {
         Ok(kept)
     }
 
-    /// Where a record's prime and duplicate are, and what they must be.
-    pub fn locate(volume: &Volume, link: KeptLink) -> ([u64; 2], Expected, Place) {
+    pub fn locate(volume: &Volume, link: KeptLink) -> Copies {
         let records = link.copies.map(|copy| volume.geometry.pool_record(copy.ordinal()));
         let checksum = link.checksum.get();
         (records, Expected { id: RecordId::KEPT, origin: volume.id, checksum }, Place::Kept)
@@ -67,9 +66,7 @@ impl Store {
     /// After this, a crash loses the messages. Frees the list's own records.
     pub async fn disown_kept(&self, links: &[KeptLink]) -> Result<(), Fault> {
         if self.root().kept().is_some() {
-            let mut root = self.root.borrow().clone();
-            root.kept_anchor.zero();
-            self.replace_root(root).await?;
+            self.change_root(|root| root.kept_anchor.zero()).await?;
         }
         for extent in links.iter().flat_map(|link| link.copies).map(|copy| copy.extent(1)) {
             self.pool.load_groups(extent.clone()).await;

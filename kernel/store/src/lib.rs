@@ -33,6 +33,7 @@ mod pool_map;
 mod reading;
 mod unflushed;
 mod volume;
+pub mod walk;
 
 use alloc::boxed::Box;
 use alloc::rc::Rc;
@@ -45,14 +46,14 @@ pub use damage::{Damage, Place};
 pub use direct::{DirectRun, DirectWrite};
 pub use directory::Bits;
 pub use filing::{Filed, Filing, LaneChanges, RunImage};
-pub use fixed_file::{FixedFile, expectation};
+pub use fixed_file::FixedFile;
 pub use index::{Indexes, RunRead, Tree};
 pub use kept::Kept;
 pub use log::{LogBatch, Records, Sealed};
 pub use log_file::{attach_any_log_file, attach_log_file};
 pub use log_reader::{LogReader, PartialBatch};
 pub use pool::{Pin, Pool};
-pub use reading::{BRIEF_PATIENCE_NS, Expected, Patience, WAY_FORWARD};
+pub use reading::{BRIEF_PATIENCE_NS, Copies, Expected, Patience, WAY_FORWARD};
 pub use volume::{Fault, IoCounts, Volume};
 
 use crate::ctka::controls::LogFile;
@@ -138,16 +139,13 @@ impl Store {
 
     /// Disowns whatever lies in the ring after `end`, by giving the blocks from there on a new nonce.
     pub async fn resume_log_at(&self, end: LogMark, nonce: u64) -> Result<(), Fault> {
-        let mut root = self.root.borrow().clone();
-        (root.ipl_start, root.ipl_nonce) = (end, nonce.into());
-        root.ipl_tag = ((root.generation.get() + 1) as u32).max(1).into();
-        self.replace_root(root).await
+        let tag = ((self.root().generation.get() + 1) as u32).max(1).into();
+        self.change_root(|it| (it.ipl_start, it.ipl_nonce, it.ipl_tag) = (end, nonce.into(), tag))
+            .await
     }
 
     pub async fn write_standing(&self, standing: Standing) -> Result<(), Fault> {
-        let mut root = self.root.borrow().clone();
-        root.standing = standing;
-        self.replace_root(root).await
+        self.change_root(|root| root.standing = standing).await
     }
 
     /// Moves or resizes the log, which must be empty. Returns false if the pool has no such room.
@@ -176,9 +174,7 @@ impl Store {
     }
 
     pub async fn note_log_zeroed(&self) -> Result<(), Fault> {
-        let mut root = self.root.borrow().clone();
-        root.log_is_zeroed = 1;
-        self.replace_root(root).await
+        self.change_root(|root| root.log_is_zeroed = 1).await
     }
 
     /// Makes everything filed part of the root. The caller then passes the result to
@@ -192,7 +188,7 @@ impl Store {
         }
         (root.next_object, root.next_stamp) = (cut.next_object.into(), cut.next_stamp.into());
         let mut freed = self.publish_root(root, filing).await?;
-        freed.0.extend(self.take_unadopted(&cut.logged_records));
+        freed.extents.extend(self.take_unadopted(&cut.logged_records));
         Ok(freed)
     }
 
@@ -208,7 +204,13 @@ impl Store {
         self.volume.flush().await?;
         self.replace_root(root).await?;
         self.pool.trim_directory_cache();
-        Ok(freed)
+        Ok(Freed { is_reached_by_root: false, ..freed })
+    }
+
+    async fn change_root(&self, change: impl FnOnce(&mut Root)) -> Result<(), Fault> {
+        let mut root = self.root.borrow().clone();
+        change(&mut root);
+        self.replace_root(root).await
     }
 
     async fn replace_root(&self, mut root: Box<Root>) -> Result<(), Fault> {
@@ -216,12 +218,14 @@ impl Store {
         root.generation += 1;
         self.stamp_log_file(&root).await?;
         anchor::write_roots(&self.volume, &mut root).await?;
-        *self.root.borrow_mut() = root;
+        let (generation, former) = (root.generation, self.root.replace(root));
+        assert_eq!(former.generation + 1, generation, "two ECBs have written roots at once");
         Ok(())
     }
 
     /// Lets freed records be used again, once the reads that are under way have ended.
-    pub fn retire(&self, Freed(extents): Freed) {
+    pub fn retire(&self, Freed { extents, is_reached_by_root }: Freed) {
+        assert!(!is_reached_by_root, "records would be used again before both roots are past them");
         extents.iter().for_each(|extent| self.indexes.forget(extent.start));
         self.pool.retire(extents);
     }
@@ -229,7 +233,12 @@ impl Store {
 
 /// Pool records that no new index points to.
 #[must_use]
-pub struct Freed(alloc::vec::Vec<Extent>);
+#[derive(Default)]
+pub struct Freed {
+    extents: alloc::vec::Vec<Extent>,
+    /// Some were long-term records, and no root has been published since.
+    is_reached_by_root: bool,
+}
 
 pub fn heap_frames(count: usize) -> alloc::vec::Vec<Frame> {
     (0..count).map(|_| Frame::on_heap()).collect()

@@ -9,7 +9,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::{Fault, Store, heap_frames};
 use crate::layout::lineage::Mark;
 use crate::layout::log::{BlockFlags, FLUSH_BLOCKS_MAX, LogBlock, LogMark, LogRecord, RecordKind};
-use crate::layout::{self, Flaw, HEADER_BYTES, ObjectId, PAYLOAD_BYTES, RecordId};
+use crate::layout::{Flaw, ObjectId, PAYLOAD_BYTES};
 use crate::memory::{Chain, ChainReader};
 
 const SHORT_FLUSH_BLOCKS_MAX: u64 = 8;
@@ -160,9 +160,7 @@ impl Store {
                 flags.set(BlockFlags::NAMES_RUNS, batch.names_runs);
                 let first_record_at = batch.first_record_at.get(index).copied();
                 let unflushed_before = unflushed.map_or(index - next, |earlier| earlier + index);
-                let frame = &mut frames[index];
-                frame[HEADER_BYTES + used..].fill(0);
-                *layout::view_mut(frame) = LogBlock {
+                let header = LogBlock {
                     used_bytes: (used as u16).into(),
                     first_record_at: first_record_at.unwrap_or(LogBlock::NO_RECORD_STARTS).into(),
                     follows: mark,
@@ -172,8 +170,7 @@ impl Store {
                     flags: flags.bits().into(),
                     ..LogBlock::new_zeroed()
                 };
-                layout::seal(frame, RecordId::LOG, self.volume.id);
-                mark = layout::view::<LogBlock>(frame).mark_after();
+                mark = header.seal(&mut frames[index], self.volume.id);
             }
             flushes.push((record, blocks));
         }

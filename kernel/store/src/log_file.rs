@@ -115,8 +115,7 @@ impl Store {
     /// it would pass, and write over the work that is confirmed from now on. With the root that
     /// resumes the log, this one replaces both stamps.
     pub async fn claim_log_file(&self) -> Result<(), Fault> {
-        let root = self.root.borrow().clone();
-        self.replace_root(root).await
+        self.change_root(|_| {}).await
     }
 
     /// `None` if the log is in the volume.

@@ -48,6 +48,9 @@ pub struct Expected {
     pub checksum: u64,
 }
 
+/// Where the prime and the duplicate of a record are, what they must be, and what it is for.
+pub type Copies = ([u64; 2], Expected, Place);
+
 impl Expected {
     fn check(self, frame: Frame) -> Result<Frame, Flaw> {
         let checksum = layout::check(&frame, self.id, self.origin)?;
@@ -127,7 +130,7 @@ impl Volume {
     /// Reads a record that is kept twice. A bad prime is reported, and costs nothing.
     pub async fn read_duplicated<T>(
         &self,
-        (records, expected, place): ([u64; 2], Expected, Place),
+        (records, expected, place): Copies,
         patience: Patience,
         decode: impl FnOnce(&Record) -> Result<T, Flaw>,
     ) -> Result<T, Damage> {

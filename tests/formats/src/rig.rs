@@ -8,10 +8,11 @@ use std::task::{Context, Poll, Waker};
 use highbar_kernel::ctka;
 use highbar_kernel::ecb::{Class, Ecbs, wait_for};
 use highbar_kernel::ipl;
-use highbar_kernel::offline::{self, BackupReader, Restore, ToolError};
+use highbar_kernel::offline::{BackupReader, Restore, ToolError};
 use highbar_kernel::qmgr::{
     Body, Definition, Got, Handle, Kind, Lease, OpenOptions, PutOptions, Qmgr, Reason,
 };
+use highbar_kernel::snapshot::{SnapshotError, back_up};
 use highbar_kernel::system::System;
 use highbar_sim::{Outage, Random, Simulator};
 
@@ -165,13 +166,13 @@ impl Rig {
         contents
     }
 
-    pub fn back_up(&self) -> Result<Vec<u8>, ToolError> {
+    pub fn back_up(&self) -> Result<Vec<u8>, SnapshotError> {
         let mut file = Vec::new();
         let keep = async |part: &[u8]| {
             file.extend_from_slice(part);
             Ok(())
         };
-        self.run(offline::back_up(self.qmgr(), keep)).map(|_| file)
+        self.run(back_up(self.qmgr(), keep)).map(|_| file)
     }
 
     /// What `kill -9` would leave.

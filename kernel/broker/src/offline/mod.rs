@@ -1,17 +1,14 @@
-//! Tools that work on a whole volume.
+//! Tools that work on a whole volume that no queue manager is using.
 //!
-//! None of them writes to the volume that it reads. The backup is an ECB of a running queue
-//! manager. Each of the others runs a dispatcher of its own, and returns when it is done.
+//! None of them writes to the volume that it reads. Each runs a dispatcher of its own, and returns
+//! when it is done.
 
-mod backup;
 mod dump;
-pub(crate) mod frozen;
 mod loader;
 mod restore;
 mod salvage;
 mod stream;
 mod verify;
-mod walk;
 
 use alloc::string::{String, ToString};
 use alloc::sync::Arc;
@@ -21,7 +18,6 @@ use core::pin::pin;
 use core::sync::atomic::{AtomicBool, Ordering};
 use core::task::{Context, Poll, Waker};
 
-pub use backup::back_up;
 pub use dump::{describe_record, dump_map, dump_record};
 pub use loader::Loaded;
 pub use restore::Restore;

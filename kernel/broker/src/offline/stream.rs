@@ -1,4 +1,4 @@
-//! Log records in log blocks, outside the running log: backup files, and what salvage finds.
+//! Reading log records outside the running log: backup files, and what salvage finds.
 
 use alloc::format;
 use alloc::vec::Vec;
@@ -7,12 +7,11 @@ use highbar_hal::Frame;
 use highbar_queues::Entry;
 use highbar_store::ctka::Ctka;
 use highbar_store::layout::keypoint::Keypoint;
-use highbar_store::layout::log::{BlockFlags, LogBlock, LogMark, LogRecord};
+use highbar_store::layout::log::{LogBlock, LogMark, LogRecord};
 use highbar_store::layout::page::{MESSAGE_BYTES_MAX, MESSAGE_HEADER_BYTES};
-use highbar_store::layout::{self, Flaw, HEADER_BYTES, PAYLOAD_BYTES, RECORD_BYTES};
+use highbar_store::layout::{self, Flaw, PAYLOAD_BYTES, RECORD_BYTES};
 use highbar_store::layout::{Record, RecordId, ensure};
 use highbar_store::memory::ChainReader;
-use zerocopy::{FromZeros, IntoBytes};
 
 use super::ToolError;
 
@@ -68,76 +67,6 @@ impl Scanner {
         let position = self.position + (self.at / PAYLOAD_BYTES) as u64;
         self.at += bytes.remaining();
         Ok(Some((position, Entry::decode(&mut bytes)?)))
-    }
-}
-
-pub struct BackupWriter {
-    origin: u64,
-    follows: LogMark,
-    block: Frame,
-    used: usize,
-    first_record_at: u16,
-    /// Whole records of the file, for the caller to take.
-    pub output: Vec<u8>,
-}
-
-impl BackupWriter {
-    pub fn new(header: &Keypoint, origin: u64) -> Self {
-        let mut block = Frame::on_heap();
-        *layout::view_mut(&mut block) = header.clone();
-        let checksum = layout::seal(&mut block, RecordId::BACKUP, origin).into();
-        let (follows, output) = (LogMark { position: 0.into(), checksum }, block.to_vec());
-        Self {
-            origin,
-            follows,
-            block,
-            used: 0,
-            first_record_at: LogBlock::NO_RECORD_STARTS,
-            output,
-        }
-    }
-
-    /// The caller appends the record's payload next.
-    pub fn begin(&mut self, record: LogRecord) {
-        self.make_room();
-        self.first_record_at = self.first_record_at.min(self.used as u16);
-        self.append(record.as_bytes());
-    }
-
-    pub fn append(&mut self, mut bytes: &[u8]) {
-        while !bytes.is_empty() {
-            self.make_room();
-            let (part, rest) = bytes.split_at(bytes.len().min(PAYLOAD_BYTES - self.used));
-            self.block[HEADER_BYTES + self.used..][..part.len()].copy_from_slice(part);
-            (self.used, bytes) = (self.used + part.len(), rest);
-        }
-    }
-
-    pub fn finish(mut self) -> Vec<u8> {
-        self.seal(BlockFlags::ENDS_BATCH);
-        self.output
-    }
-
-    /// A full block waits until more comes, since it may turn out to be the last.
-    fn make_room(&mut self) {
-        if self.used == PAYLOAD_BYTES {
-            self.seal(BlockFlags::empty());
-        }
-    }
-
-    fn seal(&mut self, flags: BlockFlags) {
-        self.block[HEADER_BYTES + self.used..].fill(0);
-        *layout::view_mut(&mut self.block) = LogBlock {
-            used_bytes: (self.used as u16).into(),
-            first_record_at: self.first_record_at.into(),
-            follows: self.follows,
-            flags: flags.bits().into(),
-            ..LogBlock::new_zeroed()
-        };
-        layout::seal(&mut self.block, RecordId::LOG, self.origin);
-        self.follows = layout::view::<LogBlock>(&self.block).mark_after();
-        self.output.extend_from_slice(&self.block[..]);
-        (self.used, self.first_record_at) = (0, LogBlock::NO_RECORD_STARTS);
     }
 }
 

@@ -8,7 +8,7 @@ use highbar_store::layout::Flaw;
 use zerocopy::TryFromBytes;
 
 use super::link::{Link, LinkError};
-use crate::offline::ToolError;
+use crate::snapshot::SnapshotError;
 
 /// The most records in one message.
 pub const DATA_BYTES_MAX: usize = 128 << 10;
@@ -88,9 +88,9 @@ impl From<Flaw> for Break {
     }
 }
 
-impl From<ToolError> for Break {
-    fn from(ToolError(cause): ToolError) -> Self {
-        Self::Unable(cause)
+impl From<SnapshotError> for Break {
+    fn from(error: SnapshotError) -> Self {
+        Self::Unable(error.to_string())
     }
 }
 

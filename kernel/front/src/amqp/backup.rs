@@ -9,9 +9,9 @@ use core::cell::{Cell, RefCell};
 use core::task::{Poll, Waker};
 
 use highbar_amqp::{Encode, Section, condition};
-use highbar_broker::offline::{ToolError, back_up};
 use highbar_broker::security::{Authority, Caller, ObjectType};
 use highbar_broker::session::Refusal;
+use highbar_broker::snapshot::{SnapshotError, back_up};
 use highbar_broker::system::System;
 use highbar_hal::SECOND_NS;
 use highbar_runtime::ecb::{Class, Ecbs, WaitList, wait_for};
@@ -26,7 +26,7 @@ pub struct Backup(Rc<Handover>);
 #[derive(Default)]
 struct Handover {
     part: RefCell<Option<Vec<u8>>>,
-    outcome: RefCell<Option<Result<(), ToolError>>>,
+    outcome: RefCell<Option<Result<(), SnapshotError>>>,
     abandoned: Cell<bool>,
     reader: WaitList,
     link: WaitList,
@@ -77,11 +77,11 @@ impl Drop for Backup {
 
 impl Handover {
     /// A backup keeps pool records from being freed, so it does not wait long for its client.
-    async fn offer(&self, bytes: &[u8], ecbs: &Ecbs) -> Result<(), ToolError> {
+    async fn offer(&self, bytes: &[u8], ecbs: &Ecbs) -> Result<(), SnapshotError> {
         let patience = ecbs.sleep_for(BACKUP_STALL_NS);
         let room = wait_for(|waker| {
             if self.abandoned.get() {
-                return Poll::Ready(Err(ToolError::new("its client has gone")));
+                return Poll::Ready(Err(SnapshotError::NotTaken("its client has gone".into())));
             }
             if self.part.borrow().is_none() {
                 return Poll::Ready(Ok(()));
@@ -89,7 +89,7 @@ impl Handover {
             self.reader.add(waker);
             patience.poll_elapsed(waker).map(|()| {
                 let seconds = BACKUP_STALL_NS / SECOND_NS;
-                Err(ToolError(format!("its client took nothing for {seconds} s")))
+                Err(SnapshotError::NotTaken(format!("its client took nothing for {seconds} s")))
             })
         });
         room.await?;

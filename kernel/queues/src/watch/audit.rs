@@ -5,10 +5,11 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_runtime::ecb::defer;
+use highbar_store::Tree;
 use highbar_store::layout::geometry::{Extent, Term};
 use highbar_store::layout::index::IndexEntry;
 use highbar_store::memory::RangeSet;
-use highbar_store::{Patience, Tree};
+use highbar_store::walk::IndexWalk;
 
 use crate::Qmgr;
 use crate::lane::Load;
@@ -114,8 +115,11 @@ impl Qmgr {
         let logged = store.logged_records();
         logged.overlapping(&(0..u64::MAX)).try_for_each(|extent| claim(extent, Term::Short))?;
         for (tree, index, pool_records) in self.filed_lanes() {
-            let (mut entries, mut records) = (Vec::from_iter(index), 0);
-            while let Some(entry) = entries.pop() {
+            let mut walk =
+                IndexWalk::new(&store.indexes, &tree, index.as_slice(), IndexWalk::EVERY_NUMBER);
+            let mut records = 0;
+            while let Some((entry, read)) = walk.next().await {
+                read.map_err(|damage| format!("{damage}"))?;
                 for extent in entry.extents() {
                     records += extent.end - extent.start;
                     node_records += u64::from(!entry.is_run());
@@ -123,11 +127,6 @@ impl Qmgr {
                 }
                 audit.runs += u64::from(entry.is_run());
                 audit.index_levels = audit.index_levels.max(entry.level);
-                if !entry.is_run() {
-                    let children =
-                        store.indexes.children(&tree, &entry, None, Patience::Brief).await;
-                    entries.extend(children.map_err(|damage| format!("{damage}"))?);
-                }
             }
             agree(&format!("pool records of {}", tree.queue_name), pool_records, records)?;
         }

@@ -12,23 +12,13 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::position::COUNT_MAX;
 use super::{Flaw, HEADER_BYTES, LaneId, LaneKey, ObjectId, PAYLOAD_BYTES, Record, RecordHeader};
-use super::{RecordId, check, ensure, view};
+use super::{RecordId, check, ensure, seal, view, view_mut};
 
 pub const FLUSH_BLOCKS_MAX: usize = 256;
 
 /// A place between two blocks.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-    Unaligned,
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned,
 )]
 #[repr(C)]
 pub struct LogMark {
@@ -77,6 +67,14 @@ impl LogBlock {
         let possible = used == PAYLOAD_BYTES || (used < PAYLOAD_BYTES && block.ends_batch());
         ensure(possible, Flaw::Malformed("an impossible length"))?;
         Ok(block)
+    }
+
+    /// Makes it the header of a record that holds its payload. Returns the mark after that block.
+    pub fn seal(self, record: &mut Record, origin: u64) -> LogMark {
+        record[HEADER_BYTES + usize::from(self.used_bytes.get())..].fill(0);
+        *view_mut(record) = self;
+        seal(record, RecordId::LOG, origin);
+        view::<Self>(record).mark_after()
     }
 
     pub fn ends_batch(&self) -> bool {

@@ -7,8 +7,8 @@ use std::task::{Context, Poll, Waker};
 
 use highbar_formats::{Rig, golden, restore};
 use highbar_kernel::layout::{RECORD_BYTES, RecordId};
-use highbar_kernel::offline::{ToolError, back_up};
 use highbar_kernel::qmgr::PutOptions;
+use highbar_kernel::snapshot::{SnapshotError, back_up};
 
 use crate::history::{body, seeds, used};
 
@@ -23,7 +23,7 @@ fn a_restored_volume_holds_what_an_ipl_of_the_original_would_find() {
 }
 
 /// Backs up 300 messages, and stalls after the first part while `rounds` times as many come and go.
-fn back_up_during_churn(volume: &str, rounds: u64) -> Result<Vec<u8>, ToolError> {
+fn back_up_during_churn(volume: &str, rounds: u64) -> Result<Vec<u8>, SnapshotError> {
     let rig = Rig::format(0, &format!("MQM=2M\nLOG=1M\nMAXQ=16\nVOLUME={volume}"));
     let put = |round: u64| {
         let bodies = (0..300).map(|serial| body(round * 300 + serial, 8000));
@@ -42,12 +42,7 @@ fn back_up_during_churn(volume: &str, rounds: u64) -> Result<Vec<u8>, ToolError>
             assert!(backup.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
             if has_begun.get() { Poll::Ready(()) } else { Poll::Pending }
         }));
-        assert_eq!(
-            rig.back_up(),
-            Err(ToolError::new(
-                "another backup is under way, or a partner is being resynchronized"
-            ))
-        );
+        assert_eq!(rig.back_up(), Err(SnapshotError::Busy));
         for round in 1..=rounds {
             rig.settle("Q", 300, |_| Some(true));
             put(round);
@@ -68,14 +63,16 @@ fn messages_that_are_got_during_a_backup_are_in_it_and_later_puts_are_not() {
 
 #[test]
 fn a_volume_that_runs_short_fails_the_backup_and_no_put() {
-    assert!(back_up_during_churn("8M", 4).unwrap_err().0.contains("ran short of space"));
+    assert_eq!(back_up_during_churn("8M", 4), Err(SnapshotError::Reclaimed));
 }
 
 #[test]
 fn a_backup_never_leaves_out_a_damaged_message_in_silence() {
     let volume = golden::volume();
     let rig = Rig::ipl(volume.damaged(&volume.records_of(RecordId::PAGE)).mount()).unwrap();
-    assert!(rig.back_up().unwrap_err().0.contains("(messages of queue ORDERS) is damaged"));
+    assert!(
+        rig.back_up().unwrap_err().to_string().contains("(messages of queue ORDERS) is damaged")
+    );
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use highbar_kernel::offline;
 use highbar_kernel::qmgr::{AttributeId, Definition, Kind, Reason, Value, attribute};
+use highbar_kernel::snapshot::back_up;
 use highbar_kernel::system::System;
 use highbar_sim::{Random, SECOND_NS};
 
@@ -64,7 +64,7 @@ impl Administrator {
         ecbs.sleep_for(self.random.skewed(latency_ns..=1000 * latency_ns)).await;
         let (mut file, mut snapshot) = (Vec::new(), world.model().begin_snapshot());
         let mut is_at_scale = false;
-        let taken = offline::back_up(qmgr, async |part: &[u8]| {
+        let taken = back_up(qmgr, async |part: &[u8]| {
             is_at_scale |= file.is_empty() && !scale::deep_queues(&world.simulator).is_empty();
             file.extend_from_slice(part);
             ecbs.sleep_for(self.random.skewed(1..=100 * latency_ns)).await;

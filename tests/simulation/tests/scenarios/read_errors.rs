@@ -7,8 +7,8 @@ use highbar_kernel::ecb::wait_for;
 use highbar_kernel::ipl::Exit;
 use highbar_kernel::layout::page::Page;
 use highbar_kernel::layout::{self, RecordId};
-use highbar_kernel::offline;
 use highbar_kernel::qmgr::{GIVE_UP, Got, OpenOptions};
+use highbar_kernel::snapshot::back_up;
 use highbar_kernel::system::System;
 use highbar_sim::{Outage, ReadErrors, SECOND_NS};
 use highbar_simulation::Ending;
@@ -142,7 +142,7 @@ fn an_ipl_that_cannot_read_a_qccr_stops_and_leaves_no_queue_out() {
 fn a_backup_and_a_move_outlast_reads_that_fail() {
     let site = with_backlog("64BIT(YES)");
     fail_reads(&site, 5);
-    let backup = async |it: System| offline::back_up(&it.qmgr, async |_: &[u8]| Ok(())).await;
+    let backup = async |it: System| back_up(&it.qmgr, async |_: &[u8]| Ok(())).await;
     assert_eq!(site.run(backup), Ok(3000));
     fail_reads(&site, 5);
     let before = site.rig.simulator.disk_counts().passing_read_errors;

@@ -23,8 +23,7 @@ use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor, Qccr};
 use highbar_store::layout::{
     self, Flaw, HEADER_BYTES, Position, RECORD_BYTES, Record, RecordId, take,
 };
-
-use crate::offline::walk::pieces;
+use highbar_store::walk::pieces;
 
 const BODY_BYTES_SHOWN_MAX: usize = 64;
 

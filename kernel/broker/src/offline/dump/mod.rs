@@ -79,9 +79,8 @@ impl Map {
         let geometry = volume.geometry;
         self.add(ROOT_RECORDS, format!("root, generation {}", root.generation));
         for (kind, name) in [(FixedType::Qccr, "QCCR"), (FixedType::Directory, "pool directory")] {
-            for (table, live) in root.tables(kind).iter().enumerate().filter(|it| it.1.exists()) {
-                let prime = geometry.table_record(kind, table, live.live());
-                self.add([prime, prime + 1], format!("{name} slot table {table}"));
+            for (table, (records, ..)) in FixedFile::locate_tables(volume, root, kind) {
+                self.add(records, format!("{name} slot table {table}"));
             }
             match FixedFile::load(volume.clone(), root, kind).await {
                 Ok(file) => self.add_fixed_file(&file, kind, geometry).await,

@@ -9,6 +9,7 @@ use core::ops::Range;
 use highbar_queues::Entry;
 use highbar_store::layout::page::{Format, MESSAGE_HEADER_BYTES, MessageHeader, Page};
 use highbar_store::layout::{LaneKey, ObjectId, Position};
+use highbar_store::walk::{Assembly, pieces};
 
 use super::SalvagedQueue;
 use super::history::blocks_from;
@@ -16,7 +17,6 @@ use super::knowledge::{Knowledge, Lane, Pages};
 use super::source::Source;
 use crate::offline::loader::Loader;
 use crate::offline::stream::Scanner;
-use crate::offline::walk::{Assembly, pieces};
 use crate::offline::{Progress, ToolError, Watcher};
 
 const LOST_STRETCHES_LISTED_MAX: usize = 20;

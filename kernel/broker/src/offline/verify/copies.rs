@@ -4,16 +4,12 @@ use highbar_store::layout::fixed::Root;
 use highbar_store::layout::geometry::{CTKA_RECORDS, FixedType, ROOT_RECORDS};
 use highbar_store::layout::keypoint::Keypoint;
 use highbar_store::layout::{self, Flaw, Record, RecordId};
-use highbar_store::{Damage, Expected, Place, Store, Volume, expectation};
+use highbar_store::{Copies, Damage, FixedFile, Place, Store, Volume};
 
 use super::{Finding, Remnant, Report};
 
 /// Reports a bad copy if the other is whole. Whoever reads the record finds out if both are bad.
-pub async fn check_pair(
-    volume: &Volume,
-    (records, expected, place): ([u64; 2], Expected, Place),
-    report: &mut Report,
-) {
+pub async fn check_pair(volume: &Volume, (records, expected, place): Copies, report: &mut Report) {
     let prime = volume.read_copy(records[0], expected).await;
     let (record, flaw) = match (prime, volume.read_copy(records[1], expected).await) {
         (Err(flaw), Ok(_)) => (records[0], flaw),
@@ -26,11 +22,8 @@ pub async fn check_pair(
 pub async fn check_slot_tables(store: &Store, report: &mut Report) {
     let (volume, root) = (&store.volume, store.root().clone());
     for kind in [FixedType::Qccr, FixedType::Directory] {
-        for (table, live) in root.tables(kind).iter().enumerate().filter(|(_, live)| live.exists())
-        {
-            let prime = volume.geometry.table_record(kind, table, live.live());
-            let expected = expectation(volume, RecordId::SLOT_TABLE, *live);
-            check_pair(volume, ([prime, prime + 1], expected, Place::SlotTable), report).await;
+        for (_, copies) in FixedFile::locate_tables(volume, &root, kind) {
+            check_pair(volume, copies, report).await;
         }
     }
 }

@@ -10,7 +10,8 @@ use highbar_store::layout::index::IndexEntry;
 use highbar_store::layout::log::LogBlock;
 use highbar_store::layout::{self, Flaw, LaneKey, RecordId, ensure};
 use highbar_store::memory::{ChainReader, RangeSet};
-use highbar_store::{LogReader, PartialBatch, Patience, Tree, heap_frames};
+use highbar_store::walk::{Found, IndexWalk};
+use highbar_store::{LogReader, PartialBatch, Tree};
 
 use super::{Check, Finding, Lane, Object, Remnant, Tally};
 use crate::offline::Progress;
@@ -144,13 +145,12 @@ impl Check<'_> {
         let Some(queue) = self.objects.get(&key.queue) else { return };
         let tree = Tree { key, queue_name: queue.name.as_str().into() };
         let mut tally = Tally::default();
-        for run in runs {
+        let mut walk =
+            IndexWalk::new(&self.store.indexes, &tree, runs, numbers.clone()).with_pages();
+        while let Some((run, Found::Run { pages, damages })) = walk.next().await {
             run.extents()
                 .for_each(|it| self.claims.claim_for_log(it, &tree.queue_name, self.report));
-            let frames = heap_frames(run.record_count.get().into());
-            let (pages, damages) =
-                self.store.indexes.read_run(&tree, *run, frames).finish(Patience::Brief).await;
-            tally.add_run(run, &pages, damages, 0, self.report);
+            tally.add_run(&run, &pages, damages, 0, self.report);
         }
         let missing = (numbers.end - numbers.start).saturating_sub(tally.whole_messages);
         self.lane(key).into_iter().for_each(|lane| lane.damaged_messages += missing);

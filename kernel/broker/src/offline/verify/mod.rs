@@ -21,12 +21,12 @@ use highbar_store::layout::index::IndexEntry;
 use highbar_store::layout::qccr::{LaneAnchor, Qccr, QccrFlags};
 use highbar_store::layout::{LaneId, LaneKey, ObjectId};
 use highbar_store::memory::Mqm;
+use highbar_store::walk::{Assembly, Found, IndexWalk, live_pieces};
 use highbar_store::{Damage, OpenError, Store, Tree};
 
 use ownership::Claims;
 pub use report::{Finding, QueueSummary, Remnant, Report};
 
-use super::walk::{Assembly, Found, LaneWalk, live_pieces};
 use super::{Progress, Watcher, block_on};
 
 /// Checks a volume that nothing else is using. `Err` means that it is not one that can be checked.
@@ -171,7 +171,13 @@ impl Check<'_> {
 
     async fn tally(&mut self, tree: &Tree, anchor: &LaneAnchor) -> Tally {
         let (store, mut tally) = (self.store, Tally::default());
-        let mut walk = LaneWalk::new(store, tree, anchor.index());
+        let mut walk = IndexWalk::new(
+            &store.indexes,
+            tree,
+            anchor.index().as_slice(),
+            IndexWalk::EVERY_NUMBER,
+        )
+        .with_pages();
         while let Some((entry, found)) = walk.next().await {
             for extent in entry.extents() {
                 tally.pool_records += extent.end - extent.start;

@@ -10,13 +10,13 @@ use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor};
 use highbar_store::layout::{LaneKey, ObjectId, PAYLOAD_BYTES};
 use zerocopy::IntoBytes;
 
-use crate::offline::frozen::{Frozen, Object};
 use crate::replica::link::Link;
 use crate::replica::message::{
     Break, Kind, LIST_NUMBERS_MAX, NO_LANE, flush, receive, send, send_data,
 };
 use crate::replica::node::Node;
 use crate::replica::side::{Feed, Meter};
+use crate::snapshot::contents::{Contents, Object};
 
 /// More than the most objects have lanes.
 const HOLDINGS_MAX: usize = 1 << 19;
@@ -26,21 +26,22 @@ const FILLERS_MAX: u64 = 48;
 /// Where each of the follower's lanes ends, by object and lane. Each object has [`NO_LANE`] too.
 type Ends = BTreeMap<(ObjectId, u64), u64>;
 
-/// Returns the sequence that the follower will then have. `on_frozen` is told its place in the log.
+/// Returns the sequence that the follower will then have. `on_snapshot` is told its place in the log.
 pub async fn send_difference(
     node: &Node,
     link: &Link,
     feed: &Feed,
     batch_bytes: usize,
-    on_frozen: impl FnOnce(u64),
+    on_snapshot: impl FnOnce(u64),
 ) -> Result<u64, Break> {
     let ends = receive_ends(link).await?;
-    let frozen = Frozen::take(&node.qmgr).await?;
-    on_frozen(frozen.log_position);
+    let contents = Contents::take(&node.qmgr).await?;
+    on_snapshot(contents.log_position);
     let first_lacking = |object: &Object, anchor: &LaneAnchor| {
         ends.get(&(object.id, anchor.lane.into())).copied().unwrap_or(0)
     };
-    let lanes = || frozen.objects.iter().flat_map(|it| it.lanes.iter().map(move |lane| (it, lane)));
+    let lanes =
+        || contents.objects.iter().flat_map(|it| it.lanes.iter().map(move |lane| (it, lane)));
     let total_bytes = lanes()
         .map(|(object, anchor)| stored_bytes_from(anchor, first_lacking(object, anchor)))
         .sum();
@@ -49,13 +50,13 @@ pub async fn send_difference(
 
     let mut part =
         Part { link, feed, batch_bytes, records: Vec::new(), last_start: None, weight: 0 };
-    let existing: BTreeSet<ObjectId> = frozen.objects.iter().map(|object| object.id).collect();
+    let existing: BTreeSet<ObjectId> = contents.objects.iter().map(|object| object.id).collect();
     for (id, _) in ends.keys().filter(|(id, lane)| *lane == NO_LANE && !existing.contains(id)) {
         part.add(LogRecord::for_object(RecordKind::Delete, *id, 0), &[]);
     }
     // Before the definitions, which may need their names and their QCCRs.
     part.end().await?;
-    for Object { id, definition, .. } in &frozen.objects {
+    for Object { id, definition, .. } in &contents.objects {
         part.add(LogRecord::for_object(RecordKind::Define, *id, definition.len()), definition);
         part.hand_on().await?;
     }
@@ -67,12 +68,12 @@ pub async fn send_difference(
                 "the follower has messages that this volume never had".into(),
             ));
         }
-        send_gaps(link, &frozen, object, anchor, first).await?;
-        send_messages(&mut part, &frozen, object, anchor, first).await?;
+        send_gaps(link, &contents, object, anchor, first).await?;
+        send_messages(&mut part, &contents, object, anchor, first).await?;
         send(link, Kind::Anchor, &[object.id.0], anchor.as_bytes());
     }
-    send(link, Kind::Finish, &[frozen.next_object], &frozen.lineage.encode());
-    Ok(frozen.lineage.reached().sequence.get())
+    send(link, Kind::Finish, &[contents.next_object], &contents.lineage.encode());
+    Ok(contents.lineage.reached().sequence.get())
 }
 
 async fn receive_ends(link: &Link) -> Result<Ends, Break> {
@@ -100,13 +101,13 @@ fn stored_bytes_from(anchor: &LaneAnchor, first: u64) -> u64 {
 
 async fn send_gaps(
     link: &Link,
-    frozen: &Frozen<'_>,
+    contents: &Contents<'_>,
     object: &Object,
     anchor: &LaneAnchor,
     end: u64,
 ) -> Result<(), Break> {
     let (tree, lane) = (object.tree(anchor), [object.id.0, anchor.lane.into()]);
-    let (mut gaps, mut numbers) = (frozen.gaps(&tree, anchor, end), Vec::from(lane));
+    let (mut gaps, mut numbers) = (contents.gaps(&tree, anchor, end), Vec::from(lane));
     loop {
         let more = gaps.next_run().await?;
         numbers.extend(more.iter().flatten().flat_map(|gap| [gap.start, gap.end]));
@@ -123,13 +124,13 @@ async fn send_gaps(
 
 async fn send_messages(
     part: &mut Part<'_>,
-    frozen: &Frozen<'_>,
+    contents: &Contents<'_>,
     object: &Object,
     anchor: &LaneAnchor,
     first: u64,
 ) -> Result<(), Break> {
     let (tree, mut next) = (object.tree(anchor), first);
-    let (key, mut messages) = (tree.key, frozen.messages(&tree, anchor, first));
+    let (key, mut messages) = (tree.key, contents.messages(&tree, anchor, first));
     while messages
         .next_run(|start, bytes| {
             if let Some((number, header)) = start {

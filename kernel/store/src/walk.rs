@@ -2,13 +2,15 @@
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use highbar_hal::Frame;
-use highbar_store::layout::Position;
-use highbar_store::layout::index::IndexEntry;
-use highbar_store::layout::page::{MessageHeader, Page};
-use highbar_store::{Damage, Patience, RunRead, Store, Tree, heap_frames};
 use zerocopy::FromBytes;
+
+use super::{Damage, Indexes, Patience, RunRead, Tree, heap_frames};
+use crate::layout::Position;
+use crate::layout::index::IndexEntry;
+use crate::layout::page::{MessageHeader, Page};
 
 /// A megabyte of reads under way.
 const RUNS_AHEAD_MAX: usize = 4;
@@ -23,50 +25,72 @@ pub enum Found {
     },
 }
 
-/// Holds one path of the index, whatever the depth of the lane.
-pub struct LaneWalk<'a> {
-    store: &'a Store,
+/// Visits an index's entries in order, each node before what is under it. It holds one path of the
+/// index, whatever the depth of the lane.
+pub struct IndexWalk<'a> {
+    indexes: &'a Indexes,
     tree: &'a Tree,
     /// The next is last.
     unvisited: Vec<IndexEntry>,
-    reads: VecDeque<(IndexEntry, RunRead)>,
-    first_wanted: u64,
+    wanted: Range<u64>,
 }
 
-impl<'a> LaneWalk<'a> {
-    pub fn new(store: &'a Store, tree: &'a Tree, index: Option<IndexEntry>) -> Self {
-        Self::from_number(store, tree, index, 0)
-    }
+impl<'a> IndexWalk<'a> {
+    pub const EVERY_NUMBER: Range<u64> = 0..u64::MAX;
 
-    /// Leaves out whatever holds only earlier messages.
-    pub fn from_number(
-        store: &'a Store,
+    /// Leaves out whatever holds none of the `wanted` messages.
+    pub fn new(
+        indexes: &'a Indexes,
         tree: &'a Tree,
-        index: Option<IndexEntry>,
-        first_wanted: u64,
+        tops: &[IndexEntry],
+        wanted: Range<u64>,
     ) -> Self {
-        let unvisited = index.into_iter().filter(|it| it.numbers().end > first_wanted).collect();
-        Self { store, tree, unvisited, reads: VecDeque::new(), first_wanted }
+        let mut walk = Self { indexes, tree, unvisited: Vec::new(), wanted };
+        walk.visit_next(tops);
+        walk
     }
 
+    fn visit_next(&mut self, entries: &[IndexEntry]) {
+        let Range { start, end } = self.wanted;
+        let is_wanted = |it: &&IndexEntry| it.numbers().end > start && it.numbers().start < end;
+        self.unvisited.extend(entries.iter().rev().filter(is_wanted));
+    }
+
+    /// An entry comes with damage if it is a node whose copies are both bad.
+    pub async fn next(&mut self) -> Option<(IndexEntry, Result<(), Damage>)> {
+        let entry = self.unvisited.pop()?;
+        if entry.is_run() {
+            return Some((entry, Ok(())));
+        }
+        let children = self.indexes.children(self.tree, &entry, None, Patience::Brief).await;
+        Some((entry, children.map(|children| self.visit_next(&children))))
+    }
+
+    pub fn with_pages(self) -> PageWalk<'a> {
+        PageWalk { index: self, reads: VecDeque::new() }
+    }
+}
+
+/// The same walk, reading each run too.
+pub struct PageWalk<'a> {
+    index: IndexWalk<'a>,
+    reads: VecDeque<(IndexEntry, RunRead)>,
+}
+
+impl PageWalk<'_> {
     pub async fn next(&mut self) -> Option<(IndexEntry, Found)> {
-        let indexes = &self.store.indexes;
         while self.reads.len() < RUNS_AHEAD_MAX
-            && let Some(run) = self.unvisited.pop_if(|entry| entry.is_run())
+            && let Some(run) = self.index.unvisited.pop_if(|entry| entry.is_run())
         {
             let frames = heap_frames(run.record_count.get().into());
-            self.reads.push_back((run, indexes.read_run(self.tree, run, frames)));
+            self.reads.push_back((run, self.index.indexes.read_run(self.index.tree, run, frames)));
         }
         if let Some((run, read)) = self.reads.pop_front() {
             let (pages, damages) = read.finish(Patience::Brief).await;
             return Some((run, Found::Run { pages, damages }));
         }
-        let node = self.unvisited.pop()?;
-        let children = indexes.children(self.tree, &node, None, Patience::Brief).await;
-        let is_wanted = |child: &IndexEntry| child.numbers().end > self.first_wanted;
-        let children =
-            children.map(|it| self.unvisited.extend(it.into_iter().rev().filter(is_wanted)));
-        Some((node, children.map_or_else(Found::LostNode, |()| Found::Node)))
+        let (node, read) = self.index.next().await?;
+        Some((node, read.map_or_else(Found::LostNode, |()| Found::Node)))
     }
 }
 
