@@ -2,8 +2,7 @@
 
 use alloc::vec::Vec;
 
-use highbar_kernel::message::reading::Start;
-use highbar_kernel::qmgr::{OpenOptions, Status};
+use highbar_kernel::qmgr::Status;
 use serde::{Deserialize, Serialize};
 
 use crate::queue::Queue;
@@ -30,14 +29,14 @@ pub struct Point {
 }
 
 pub(crate) async fn run(rig: &Rig, plan: &Plan) -> Result<Vec<Point>, Failure> {
-    let queue = Queue::define(&rig.qmgr, plan.width, plan.body_bytes).await?;
-    let handle = queue.open(OpenOptions::INPUT | OpenOptions::OUTPUT)?;
+    let queue = Queue::define(&rig.system, plan.width, plan.body_bytes).await?;
+    let (mut putter, mut getter) = (queue.putter()?, queue.getter()?);
     rig.qmgr.checkpoint().await?;
     let mut points = Vec::new();
     for done in 0..plan.checkpoints {
         rig.observer.progress(done, plan.checkpoints)?;
         let Status { checkpoints, io, .. } = rig.qmgr.status();
-        queue.fill(&handle, plan.messages_per_checkpoint).await?;
+        queue.fill(&mut putter, plan.messages_per_checkpoint).await?;
 
         let (before, started_ns) = (rig.qmgr.status(), rig.ecbs.now_ns());
         rig.qmgr.checkpoint().await?;
@@ -54,6 +53,6 @@ pub(crate) async fn run(rig: &Rig, plan: &Plan) -> Result<Vec<Point>, Failure> {
     if counts.sweeps.count + counts.swb_sweeps.count > 0 {
         return Err("the queue was swept, so its checkpoints are not those of its depth".into());
     }
-    queue.empty(&handle, &mut Start::default()).await?;
+    queue.empty(&mut getter).await?;
     Ok(points)
 }

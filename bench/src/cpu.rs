@@ -6,8 +6,6 @@
 use alloc::vec::Vec;
 
 use highbar_kernel::layout::RECORD_BYTES;
-use highbar_kernel::message::reading::Start;
-use highbar_kernel::qmgr::OpenOptions;
 use serde::{Deserialize, Serialize};
 
 use crate::queue::Queue;
@@ -34,8 +32,8 @@ pub struct Round {
 
 pub(crate) async fn run(rig: &Rig, plan: &Plan) -> Result<Vec<Round>, Failure> {
     let queues = [
-        Queue::define(&rig.qmgr, Width::Bits31, plan.body_bytes).await?,
-        Queue::define(&rig.qmgr, Width::Bits64, plan.body_bytes).await?,
+        Queue::define(&rig.system, Width::Bits31, plan.body_bytes).await?,
+        Queue::define(&rig.system, Width::Bits64, plan.body_bytes).await?,
     ];
     // A file system charges for the first write to each block, so the log goes round once.
     let log_records = rig.qmgr.ctka().log_bytes() / RECORD_BYTES as u64;
@@ -56,13 +54,12 @@ pub(crate) async fn run(rig: &Rig, plan: &Plan) -> Result<Vec<Round>, Failure> {
 }
 
 async fn take_round(rig: &Rig, plan: &Plan, width: Width, queue: &Queue) -> Result<Round, Failure> {
-    let handle = queue.open(OpenOptions::INPUT | OpenOptions::OUTPUT)?;
-    let mut body = Start(Vec::with_capacity(plan.body_bytes as usize));
+    let (mut putter, mut getter) = (queue.putter()?, queue.getter()?);
     let (before, gets_before) = (rig.qmgr.status(), queue.gets());
     let (started_ns, cpu_before_ns) = (rig.ecbs.now_ns(), rig.observer.cpu_ns());
     for _ in 0..plan.bursts_per_round {
-        queue.fill(&handle, plan.burst_messages).await?;
-        queue.empty(&handle, &mut body).await?;
+        queue.fill(&mut putter, plan.burst_messages).await?;
+        queue.empty(&mut getter).await?;
     }
     // Or the next round would pay for what this one has put off.
     rig.qmgr.checkpoint().await?;

@@ -5,8 +5,7 @@ use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 
 use highbar_hal::{FRAME_BYTES, SWB_BYTES};
-use highbar_kernel::message::reading::Start;
-use highbar_kernel::qmgr::{OpenOptions, QueueCounts};
+use highbar_kernel::qmgr::QueueCounts;
 use serde::{Deserialize, Serialize};
 
 use crate::queue::Queue;
@@ -98,7 +97,7 @@ struct Race {
 }
 
 pub(crate) async fn run(rig: &Rig, plan: Plan) -> Result<Drain, Failure> {
-    let queue = Queue::define(&rig.qmgr, plan.width, plan.body_bytes).await?;
+    let queue = Queue::define(&rig.system, plan.width, plan.body_bytes).await?;
     let (end, get_ns, getter_sleep_ns, put_ns, putter_sleep_ns) = Default::default();
     let rig = rig.clone();
     let race = Race { rig, plan, queue, end, get_ns, getter_sleep_ns, put_ns, putter_sleep_ns };
@@ -122,8 +121,7 @@ pub(crate) async fn run(rig: &Rig, plan: Plan) -> Result<Drain, Failure> {
     for application in applications {
         application.join().await?;
     }
-    race.queue.flush().await?;
-    race.queue.empty(&race.queue.open(OpenOptions::INPUT)?, &mut Start::default()).await?;
+    race.queue.empty(&mut race.queue.getter()?).await?;
 
     let reactive = |reading: Reading| reading.counts.reactive_unsweeps.count;
     Ok(Drain {
@@ -149,11 +147,11 @@ impl Race {
     /// Returns how many messages are swept.
     async fn fill(&self) -> Result<u64, Failure> {
         let Plan { backlog_messages, body_bytes, .. } = self.plan;
-        let handle = self.queue.open(OpenOptions::OUTPUT)?;
+        let mut putter = self.queue.putter()?;
         while self.queue.puts() < backlog_messages {
             self.rig.observer.progress(0, backlog_messages)?;
             let left = backlog_messages - self.queue.puts();
-            self.queue.fill(&handle, left.min(FILL_STEP_MESSAGES)).await?;
+            self.queue.fill(&mut putter, left.min(FILL_STEP_MESSAGES)).await?;
         }
         self.rig.qmgr.checkpoint().await?;
         // The sweeper may still be at the fill's work.
@@ -166,7 +164,7 @@ impl Race {
     }
 
     fn read(&self) -> Reading {
-        let Rig { ecbs, qmgr, observer } = &self.rig;
+        let Rig { ecbs, qmgr, observer, .. } = &self.rig;
         let (now_ns, cpu_ns, io) = (ecbs.now_ns(), observer.cpu_ns(), qmgr.status().io);
         let (records_read, records_written) = (io.records_read, io.records_written);
         let counts = self.queue.status().counts;
@@ -212,13 +210,12 @@ impl Race {
     }
 
     async fn get_all(&self) -> Result<(), Failure> {
-        let handle = self.queue.open(OpenOptions::INPUT)?;
-        let mut body = Start(Vec::with_capacity(self.plan.body_bytes as usize));
+        let mut getter = self.queue.getter()?;
         while !self.is_over() {
-            let (got, get_ns) = self.time(self.queue.get(&handle, &mut body)).await;
+            let (got, get_ns) = self.time(self.queue.get(&mut getter)).await;
             let Some(number) = got? else { break };
             self.get_ns.borrow_mut().push(get_ns);
-            self.queue.check(number, &body.0)?;
+            self.queue.check(number, &getter)?;
             self.sleep(self.plan.getter_sleep_ns, &self.getter_sleep_ns).await;
         }
         self.finish();
@@ -228,11 +225,12 @@ impl Race {
     /// A putter sleeps while its put is flushed. Were it to wait first, a slow disk would mean
     /// fewer arrivals, and so a quicker drain.
     async fn keep_putting(&self) -> Result<(), Failure> {
-        let handle = self.queue.open(OpenOptions::OUTPUT)?;
+        let mut putter = self.queue.putter()?;
         while !self.is_over() && self.takes_more_puts() {
-            let (ticket, put_ns) = self.time(self.queue.put(&handle)).await;
+            let (put, put_ns) = self.time(self.queue.put(&mut putter)).await;
+            put?;
             self.sleep(self.plan.putter_sleep_ns, &self.putter_sleep_ns).await;
-            let (flushed, flush_ns) = self.time(self.rig.qmgr.wait_for_ticket(ticket?)).await;
+            let (flushed, flush_ns) = self.time(putter.session.commit()).await;
             flushed?;
             self.put_ns.borrow_mut().push(put_ns + flush_ns);
         }

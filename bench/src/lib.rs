@@ -1,5 +1,5 @@
-//! The experiments that IBM published for z/TPF's 64-bit queues, with ECBs that call the queue
-//! manager directly.
+//! The experiments that IBM published for z/TPF's 64-bit queues, with ECBs that each have a
+//! session and no connection.
 //!
 //! A [`Trial`] is one IPL of a blank volume. This crate only measures: `highbar bench` chooses the
 //! trials and judges what they find.
@@ -25,6 +25,7 @@ use core::fmt::Display;
 use highbar_hal::Platform;
 use highbar_kernel::ecb::{Class, Ecbs, WaitList};
 use highbar_kernel::qmgr::Qmgr;
+use highbar_kernel::system::System;
 use serde::{Deserialize, Serialize};
 
 pub use pattern::Pattern;
@@ -97,7 +98,8 @@ pub fn run(
 ) -> Result<Finding, Failure> {
     let ecbs = Ecbs::new(platform);
     ecbs.clone().run("IPL", async move {
-        let rig = Rig { qmgr: Qmgr::start(&ecbs).await?, ecbs, observer };
+        let qmgr = Qmgr::start(&ecbs).await?;
+        let rig = Rig { system: System::new(&ecbs, qmgr.clone()), ecbs, qmgr, observer };
         let application = rig.clone().spawn("bench", async move {
             Ok(match trial {
                 Trial::Cpu(plan) => Finding::Cpu(cpu::run(&rig, &plan).await?),
@@ -111,6 +113,7 @@ pub fn run(
 
 #[derive(Clone)]
 struct Rig {
+    system: System,
     ecbs: Ecbs,
     qmgr: Qmgr,
     observer: Rc<dyn Observer>,

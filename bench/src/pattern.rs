@@ -11,35 +11,46 @@ const STARTS: u64 = 509;
 
 pub struct Pattern {
     noise: Vec<u8>,
-    body_bytes: usize,
+    /// With the envelope.
+    message_bytes: usize,
+    /// What comes before each body, and then room for its number.
+    start: Vec<u8>,
 }
 
 impl Pattern {
     pub fn new(body_bytes: usize) -> Self {
+        Self::behind(&[], body_bytes)
+    }
+
+    /// Each body comes with `envelope` before it.
+    pub fn behind(envelope: &[u8], body_bytes: usize) -> Self {
         assert!(body_bytes >= NUMBER_BYTES);
-        let words = 1..=STARTS + body_bytes.div_ceil(NUMBER_BYTES) as u64;
+        let message_bytes = envelope.len() + body_bytes;
+        let words = 1..=STARTS + message_bytes.div_ceil(NUMBER_BYTES) as u64;
         let noise = words.flat_map(|word| word.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_be_bytes());
-        Self { noise: noise.collect(), body_bytes }
+        let start = [envelope, &[0; NUMBER_BYTES]].concat();
+        Self { noise: noise.collect(), message_bytes, start }
     }
 
     fn stretch(&self, number: u64) -> Range<usize> {
         let start = (number % STARTS) as usize * NUMBER_BYTES;
-        start..start + self.body_bytes
+        start..start + self.message_bytes
     }
 
     pub fn with_body<T>(&mut self, number: u64, act: impl FnOnce(&[u8]) -> T) -> T {
-        let stretch = self.stretch(number);
+        let (stretch, covered) = (self.stretch(number), self.start.len());
         let body = &mut self.noise[stretch];
-        let mut covered = number.to_be_bytes();
-        body[..NUMBER_BYTES].swap_with_slice(&mut covered);
+        self.start[covered - NUMBER_BYTES..].copy_from_slice(&number.to_be_bytes());
+        body[..covered].swap_with_slice(&mut self.start);
         let result = act(body);
-        body[..NUMBER_BYTES].copy_from_slice(&covered);
+        body[..covered].swap_with_slice(&mut self.start);
         result
     }
 
     pub fn is_body(&self, number: u64, body: &[u8]) -> bool {
-        let rest = &self.noise[self.stretch(number)][NUMBER_BYTES..];
-        body.strip_prefix(&number.to_be_bytes()) == Some(rest)
+        let body = body.strip_prefix(&self.start[..self.start.len() - NUMBER_BYTES]);
+        let rest = &self.noise[self.stretch(number)][self.start.len()..];
+        body.and_then(|body| body.strip_prefix(&number.to_be_bytes())) == Some(rest)
     }
 }
 

@@ -1,4 +1,5 @@
-//! The keys of the connection, link and flow properties that the standard does not name.
+//! The keys of the connection, link and flow properties, and of errors' `info`, that the
+//! standard does not name.
 
 use crate::{Map, Value};
 
@@ -8,6 +9,10 @@ pub const CHANNELS: &str = "HIGHBAR-CHANNELS";
 pub fn find<'a>(properties: Option<Map<'a>>, key: &str) -> Option<Value<'a>> {
     let mut properties = properties?.map_while(Result::ok);
     properties.find(|(its_key, _)| *its_key == Value::Symbol(key)).map(|(_, value)| value)
+}
+
+pub fn is_set(properties: Option<Map<'_>>, key: &str) -> bool {
+    find(properties, key) == Some(Value::Boolean(true))
 }
 
 /// On a receiver's attach: true for sole input, false to share it whatever DEFSOPT says.
@@ -36,6 +41,10 @@ pub const REPEAT: &str = "highbar:repeat";
 pub const KEEPS_LINK: &str = "highbar:keeps-link";
 /// On the flow that then uses up the link's credit: the description of that refusal.
 pub const REFUSED: &str = "highbar:refused";
+/// On that flow too, and in an error's `info`: MQ's reason code, as a `uint`.
+pub const REASON: &str = "highbar:reason";
+/// In an error's `info`: true if the message's `user-id` is another's, and SETID would allow that.
+pub const LACKS_SETID: &str = "highbar:lacks-setid";
 /// On a client's open: it is an administrator's tool, which a standby admits.
 pub const ADMIN: &str = "highbar:admin";
 /// On the server's open: it is an HA standby or a DR secondary.

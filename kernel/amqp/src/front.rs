@@ -9,7 +9,7 @@ use core::ops::Range;
 use crate::encode::describe;
 use crate::message::SectionKind;
 use crate::{
-    Compound, DecodeError, Encode, Fault, List, Map, Properties, Reader, Symbol, Timestamp, Value,
+    Compound, DecodeError, Encode, Fault, List, Map, Properties, Reader, Timestamp, Value,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -20,7 +20,8 @@ pub struct Front<'a> {
     annotations_at: Range<usize>,
     annotations: Map<'a>,
     properties: List<'a>,
-    properties_at: Range<usize>,
+    /// The properties lie between the annotations and this.
+    properties_end: usize,
     pub message_id: Value<'a>,
     pub correlation_id: Value<'a>,
     pub user_id: Option<&'a [u8]>,
@@ -28,10 +29,24 @@ pub struct Front<'a> {
     pub absolute_expiry_time: Option<Timestamp>,
 }
 
+/// Changes to a [`Front`], apart from those to its message annotations.
+#[derive(Clone, Copy, Default)]
+pub struct Edit {
+    pub durable: Option<bool>,
+    pub priority: Option<u8>,
+    pub ttl_ms: Option<u32>,
+    pub drops_ttl: bool,
+    /// They are for one hop.
+    pub drops_delivery_annotations: bool,
+    pub drops_user_id: bool,
+    pub drops_absolute_expiry: bool,
+}
+
 /// Places among the fields of the header, and of the properties.
 const DURABLE_FIELD: usize = 0;
 const PRIORITY_FIELD: usize = 1;
 const TTL_FIELD: usize = 2;
+const USER_ID_FIELD: usize = 1;
 const ABSOLUTE_EXPIRY_FIELD: usize = 8;
 
 impl<'a> Front<'a> {
@@ -40,17 +55,13 @@ impl<'a> Front<'a> {
 
     /// Reads the `start` of a message. `None` if it takes more than that to tell.
     pub fn of(start: &'a [u8], is_whole: bool) -> Result<Option<Self>, DecodeError> {
-        match Self::read(start, is_whole) {
-            Err(error) if error.fault == Fault::Truncated && !is_whole => Ok(None),
-            other => other.map(Some),
-        }
+        unless_cut(Self::read(start, is_whole), is_whole)
     }
 
     fn read(start: &'a [u8], is_whole: bool) -> Result<Self, DecodeError> {
         let (mut front, mut reader) = (Self::default(), Reader::new(start));
         let offset = |reader: &Reader<'_>| start.len() - reader.rest().len();
         while !(is_whole && reader.rest().is_empty()) {
-            let section_start = offset(&reader);
             match SectionKind::named_by(reader.descriptor()?)? {
                 SectionKind::Header => {
                     (front.header, front.header_end) = (reader.read()?, offset(&reader));
@@ -65,9 +76,8 @@ impl<'a> Front<'a> {
                     front.annotations_at.end = offset(&reader);
                 }
                 SectionKind::Properties => {
-                    front.properties = reader.read()?;
-                    front.properties_at = section_start..offset(&reader);
-                    let properties = Properties::tolerating(front.properties);
+                    (front.properties, front.properties_end) = (reader.read()?, offset(&reader));
+                    let properties = front.properties();
                     front.user_id = properties.user_id;
                     front.absolute_expiry_time = properties.absolute_expiry_time;
                     front.message_id = properties.message_id;
@@ -81,6 +91,16 @@ impl<'a> Front<'a> {
         Ok(front)
     }
 
+    /// Where the sections after it begin.
+    pub fn end(&self) -> usize {
+        self.properties_end.max(self.annotations_at.end)
+    }
+
+    #[inline]
+    pub fn properties(&self) -> Properties<'a> {
+        Properties::tolerating(self.properties)
+    }
+
     pub fn annotations(&self) -> impl Iterator<Item = (Value<'a>, Value<'a>)> + use<'a> {
         self.annotations.map_while(Result::ok)
     }
@@ -91,110 +111,107 @@ impl<'a> Front<'a> {
 
     /// Whether its header gives `durable` a value.
     pub fn states_durability(&self) -> bool {
-        !matches!({ self.header }.next(), None | Some(Ok(Value::Null)))
+        field(self.header, DURABLE_FIELD) != Value::Null
     }
 
     pub fn states_priority(&self) -> bool {
-        !matches!({ self.header }.nth(PRIORITY_FIELD), None | Some(Ok(Value::Null)))
+        field(self.header, PRIORITY_FIELD) != Value::Null
     }
 
     pub fn has_delivery_annotations(&self) -> bool {
         self.header_end < self.annotations_at.start
     }
 
-    /// Copies `start`, from which this was read, without its delivery annotations, which are for
-    /// one hop. If `makes_durable`, the copy says that it is durable, and it has any `priority`.
-    pub fn relayed(&self, start: &[u8], makes_durable: bool, priority: Option<u8>) -> Vec<u8> {
-        let mut out = Vec::with_capacity(start.len());
-        if makes_durable || priority.is_some() {
-            let durable = makes_durable.then_some((DURABLE_FIELD, Value::Boolean(true)));
-            let priority = priority.map(|priority| (PRIORITY_FIELD, Value::Ubyte(priority)));
-            write_with(
-                SectionKind::Header,
-                self.header,
-                durable.into_iter().chain(priority),
-                &mut out,
-            );
-        } else {
-            out.extend_from_slice(&start[..self.header_end]);
-        }
-        out.extend_from_slice(&start[self.annotations_at.start..]);
-        out
-    }
-
-    /// Copies `start`, from which this was read, with neither `ttl` nor `absolute-expiry-time`.
-    pub fn without_expiry(&self, start: &[u8]) -> Vec<u8> {
-        self.without(start, &[SectionKind::Header, SectionKind::Properties])
-    }
-
-    /// The same, but it keeps its `ttl`, which then counts from its next put.
-    pub fn without_absolute_expiry(&self, start: &[u8]) -> Vec<u8> {
-        self.without(start, &[SectionKind::Properties])
-    }
-
-    fn without(&self, start: &[u8], kinds: &[SectionKind]) -> Vec<u8> {
-        let (mut out, mut copied) = (Vec::with_capacity(start.len()), 0);
-        for (kind, fields, at, field) in [
-            (SectionKind::Header, self.header, 0..self.header_end, TTL_FIELD),
-            (
-                SectionKind::Properties,
-                self.properties,
-                self.properties_at.clone(),
-                ABSOLUTE_EXPIRY_FIELD,
-            ),
-        ] {
-            if kinds.contains(&kind)
-                && !matches!({ fields }.nth(field), None | Some(Ok(Value::Null)))
-            {
-                out.extend_from_slice(&start[copied..at.start]);
-                write_with(kind, fields, [(field, Value::Null)], &mut out);
-                copied = at.end;
-            }
-        }
-        out.extend_from_slice(&start[copied..]);
-        out
-    }
-
     /// Copies `start`, from which this was read, with `added` in place of the annotations whose
     /// keys begin with `prefix`. The bare message does not change by a byte.
     pub fn annotated(&self, start: &[u8], prefix: &str, added: &[(&str, Value<'_>)]) -> Vec<u8> {
-        let is_ours =
-            |key: &Value<'_>| matches!(key, Value::Symbol(key) if key.starts_with(prefix));
-        let kept = self.annotations.map_while(Result::ok).filter(|(key, _)| !is_ours(key));
-        let mut out = start[..self.annotations_at.start].to_vec();
-        let count = kept.clone().count() + added.len();
-        if count > 0 {
-            describe(&mut out, SectionKind::MessageAnnotations.code());
-            let map = Compound::map(&mut out);
-            for (key, value) in kept {
-                key.encode(&mut out);
-                value.encode(&mut out);
-            }
-            for (key, value) in added {
-                Symbol(key).encode(&mut out);
-                value.encode(&mut out);
-            }
-            map.end(&mut out, 2 * count as u32);
+        self.edited(start, Edit::default(), |key| key.starts_with(prefix), added.iter().copied())
+    }
+
+    /// It keeps its `ttl`, which then counts from its next put.
+    pub fn without_absolute_expiry(&self, start: &[u8]) -> Vec<u8> {
+        self.edited(start, Edit { drops_absolute_expiry: true, ..Edit::default() }, |_| false, [])
+    }
+
+    /// Copies `start`, from which this was read, with `added` in place of the annotations whose keys
+    /// are `removed`. A section that has no change keeps its bytes.
+    pub fn edited<'e>(
+        &self,
+        start: &[u8],
+        edit: Edit,
+        removed: impl Fn(&str) -> bool,
+        added: impl IntoIterator<Item = (&'e str, Value<'e>)>,
+    ) -> Vec<u8> {
+        let (mut out, null) = (Vec::with_capacity(start.len()), Some(Value::Null));
+        let header = [
+            (DURABLE_FIELD, edit.durable.map(Value::Boolean)),
+            (PRIORITY_FIELD, edit.priority.map(Value::Ubyte)),
+            (TTL_FIELD, if edit.drops_ttl { null } else { edit.ttl_ms.map(Value::Uint) }),
+        ];
+        copy_list(SectionKind::Header, (self.header, &start[..self.header_end]), header, &mut out);
+        if !edit.drops_delivery_annotations {
+            out.extend_from_slice(&start[self.header_end..self.annotations_at.start]);
         }
-        out.extend_from_slice(&start[self.annotations_at.end..]);
+
+        let is_kept = |&(key, _): &_| !matches!(key, Value::Symbol(key) if removed(key));
+        let mut added = added.into_iter().map(|(key, it)| (Value::Symbol(key), it)).peekable();
+        if added.peek().is_none() && self.annotations().all(|it| is_kept(&it)) {
+            out.extend_from_slice(&start[self.annotations_at.clone()]);
+        } else {
+            let mut annotations: Vec<_> = self.annotations().filter(is_kept).collect();
+            added.for_each(|annotation| annotations.push(annotation));
+            if !annotations.is_empty() {
+                describe(&mut out, SectionKind::MessageAnnotations.code());
+                annotations.encode(&mut out);
+            }
+        }
+
+        let properties = [
+            (USER_ID_FIELD, null.filter(|_| edit.drops_user_id)),
+            (ABSOLUTE_EXPIRY_FIELD, null.filter(|_| edit.drops_absolute_expiry)),
+        ];
+        let stored = (self.properties, &start[self.annotations_at.end..self.end()]);
+        copy_list(SectionKind::Properties, stored, properties, &mut out);
+        out.extend_from_slice(&start[self.end()..]);
         out
     }
 }
 
-/// Writes a section that is a list, with other values for some of its fields.
-fn write_with<'a>(
+/// `None` if what was read ends too soon, and more of the message is to come.
+pub(crate) fn unless_cut<T>(
+    read: Result<T, DecodeError>,
+    is_whole: bool,
+) -> Result<Option<T>, DecodeError> {
+    match read {
+        Err(error) if error.fault == Fault::Truncated && !is_whole => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+#[inline]
+fn field(mut fields: List<'_>, at: usize) -> Value<'_> {
+    fields.nth(at).and_then(Result::ok).unwrap_or_default()
+}
+
+/// Copies a section that is a list, with other values for some of its fields.
+fn copy_list<'a>(
     kind: SectionKind,
-    fields: List<'a>,
-    changes: impl IntoIterator<Item = (usize, Value<'a>)>,
+    (stored, bytes): (List<'a>, &[u8]),
+    changes: impl IntoIterator<Item = (usize, Option<Value<'a>>)>,
     out: &mut Vec<u8>,
 ) {
-    describe(out, kind.code());
-    let (list, mut fields) =
-        (Compound::list(out), fields.map_while(Result::ok).collect::<Vec<_>>());
+    let changes = changes.into_iter().filter_map(|(at, new)| Some((at, new?)));
+    let mut changes = changes.filter(|(at, new)| field(stored, *at) != *new).peekable();
+    if changes.peek().is_none() {
+        return out.extend_from_slice(bytes);
+    }
+    let mut fields: Vec<_> = stored.map_while(Result::ok).collect();
     for (at, new) in changes {
         fields.resize(fields.len().max(at + 1), Value::Null);
         fields[at] = new;
     }
+    describe(out, kind.code());
+    let list = Compound::list(out);
     fields.iter().for_each(|field| field.encode(out));
     list.end(out, fields.len() as u32);
 }

@@ -11,6 +11,7 @@ extern crate alloc;
 #[macro_use]
 mod composite;
 
+mod application;
 pub mod client;
 pub mod condition;
 mod decode;
@@ -20,21 +21,22 @@ pub mod extension;
 mod format;
 pub mod frame;
 mod front;
-mod head;
+pub mod id;
 mod message;
 mod messaging;
+pub mod mq;
 mod outline;
 mod sasl;
 mod scanner;
 mod transport;
 mod value;
 
+pub use application::ApplicationProperties;
 pub use decode::{Decode, Reader};
 pub use encode::{Compound, Encode};
 pub use error::{DecodeError, Fault};
 pub use format::{DESCRIBED, NESTING_MAX, ZERO_WIDTH_ELEMENTS_MAX};
-pub use front::Front;
-pub use head::Head;
+pub use front::{Edit, Front};
 pub use message::{HEADER_BYTES_MAX, Header, Properties, Section, Sections};
 pub use messaging::{
     Accepted, Coordinator, Declare, Declared, DeliveryState, Discharge, Modified, Outcome,

@@ -32,6 +32,7 @@ reasons! {
     MessageTooBigForQmgr = 2031, "MQRC_MSG_TOO_BIG_FOR_Q_MGR",
         "the message is longer than the queue manager's MAXMSGL, or a quarter of MQM or of the log";
     MessageGone = 2033, "MQRC_NO_MSG_AVAILABLE", "the message was removed while it was being read";
+    NotAuthorized = 2035, "MQRC_NOT_AUTHORIZED", "the user lacks authority; the console says which";
     NotOpenForInput = 2037, "MQRC_NOT_OPEN_FOR_INPUT", "the queue is not open for input";
     NotOpenForOutput = 2039, "MQRC_NOT_OPEN_FOR_OUTPUT", "the queue is not open for output";
     ObjectInUse = 2042, "MQRC_OBJECT_IN_USE", "the queue is open, or has uncommitted messages";

@@ -5,12 +5,11 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use highbar_amqp::client::Outline;
 use highbar_amqp::frame::{self, Frame, Layer};
 use highbar_amqp::{
-    Accepted, Attach, Begin, Close, Detach, Disposition, Encode, End, Error, Flow, Open, Outcome,
-    Performative, Reader, Rejected, Released, Role, SaslMechanisms, SaslOutcome, Symbol, Symbols,
-    TargetKind, Value, condition,
+    Accepted, ApplicationProperties, Attach, Begin, Close, Detach, Disposition, Encode, End, Error,
+    Flow, Front, Open, Outcome, Performative, Reader, Rejected, Released, Role, SaslMechanisms,
+    SaslOutcome, Symbol, Symbols, TargetKind, Value, condition,
 };
 use highbar_client::message;
 
@@ -76,15 +75,20 @@ impl Mock {
     }
 }
 
-fn fatal_flaw(outline: &Outline<'_>, body: &str, product: &str) -> Option<Error<'static>> {
+fn fatal_flaw(
+    front: &Front<'_>,
+    has_body: bool,
+    body: &str,
+    product: &str,
+) -> Option<Error<'static>> {
     let is_usual = |key| matches!(key, Value::Symbol(key) if key.starts_with("x-"));
     let (condition, description) = match body {
         "fatal" => (condition::DECODE_ERROR, "it is fatal"),
-        _ if outline.has_body == Some(false) => (condition::DECODE_ERROR, "it has no body"),
-        _ if outline.properties.user_id.is_some() && product == "RabbitMQ" => {
+        _ if !has_body => (condition::DECODE_ERROR, "it has no body"),
+        _ if front.user_id.is_some() && product == "RabbitMQ" => {
             (condition::UNAUTHORIZED_ACCESS, "it has another's user-id")
         }
-        _ if outline.annotations.flatten().all(|(key, _)| is_usual(key)) => return None,
+        _ if front.annotations().all(|(key, _)| is_usual(key)) => return None,
         _ => (condition::INTERNAL_ERROR, "it has a strange annotation"),
     };
     Some(Error::new(condition, description))
@@ -163,9 +167,10 @@ impl Broker {
     }
 
     fn take(&mut self, handle: u32, payload: &[u8]) -> Option<Outcome<'static>> {
-        let (outline, shared) = (Outline::of(payload, true), self.state.clone());
+        let (front, shared) = (Front::of(payload, true).unwrap().unwrap(), self.state.clone());
+        let properties = ApplicationProperties::of(&front, payload, true).unwrap().unwrap();
         let body = String::from_utf8(message::body(payload).unwrap_or_default().into()).unwrap();
-        if let error @ Some(_) = fatal_flaw(&outline, &body, self.product) {
+        if let error @ Some(_) = fatal_flaw(&front, properties.precede_body, &body, self.product) {
             (self.has_ended, self.outcomes) = (true, Vec::new());
             self.write(Layer::Amqp, &End { error });
             let error = Some(Error::new(condition::ILLEGAL_STATE, "a later complaint"));
@@ -173,7 +178,7 @@ impl Broker {
             return None;
         }
         let state = &mut *shared.lock().unwrap();
-        let duplicate_id = outline.application_entries().find_map(|entry| match entry {
+        let duplicate_id = properties.entries().find_map(|entry| match entry {
             (Value::String("_AMQ_DUPL_ID"), Value::String(id)) => Some(id),
             _ => None,
         });

@@ -5,13 +5,16 @@ use alloc::string::{String, ToString};
 use core::fmt;
 use core::time::Duration;
 
-use crate::DecodeError;
+use crate::{DecodeError, Map, Value, extension};
 
 /// An error in the peer's own words.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Refusal {
     pub condition: String,
     pub description: String,
+    reason: Option<u32>,
+    /// See [`extension::LACKS_SETID`].
+    pub lacks_setid: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,16 +49,32 @@ pub enum Error {
 }
 
 impl Refusal {
-    /// The MQ reason code that Highbar puts first in a description: `2053 MQRC_Q_FULL: ...`.
+    /// One that our own end makes.
+    pub fn new(condition: &str, reason: Option<u32>, description: impl ToString) -> Self {
+        let (condition, description) = (condition.into(), description.to_string());
+        Self { condition, description, reason, lacks_setid: false }
+    }
+
+    pub(super) fn told(condition: &str, description: &str, info: Option<Map<'_>>) -> Self {
+        let reason = match extension::find(info, extension::REASON) {
+            Some(Value::Uint(reason)) => Some(reason),
+            // A partner that has yet to be upgraded gives it only so. Without it, a channel would
+            // make dead letters of the messages for a full queue.
+            _ => description.split_once(" MQRC_").and_then(|(code, _)| code.parse().ok()),
+        };
+        let lacks_setid = extension::is_set(info, extension::LACKS_SETID);
+        Self { lacks_setid, ..Self::new(condition, reason, description) }
+    }
+
+    /// MQ's reason code.
     pub fn reason(&self) -> Option<u32> {
-        self.description.split_once(" MQRC_")?.0.parse().ok()
+        self.reason
     }
 }
 
 impl From<crate::Error<'_>> for Refusal {
     fn from(error: crate::Error<'_>) -> Self {
-        let description = error.description.unwrap_or_default().into();
-        Self { condition: error.condition.0.into(), description }
+        Self::told(error.condition.0, error.description.unwrap_or_default(), error.info)
     }
 }
 
@@ -109,3 +128,18 @@ impl fmt::Display for Error {
 }
 
 impl core::error::Error for Error {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Encode, Reader, Symbol};
+
+    #[test]
+    fn the_reason_is_that_in_the_info_unless_the_peer_gives_none_there() {
+        let info = [(Symbol(extension::REASON), Value::Uint(2051))].to_bytes();
+        let reason = |description, info| Refusal::told("", description, info).reason();
+        assert_eq!(reason("2053 MQRC_Q_FULL: full", Reader::new(&info).read().ok()), Some(2051));
+        assert_eq!(reason("2053 MQRC_Q_FULL: full", None), Some(2053));
+        assert_eq!(reason("full", None), None);
+    }
+}

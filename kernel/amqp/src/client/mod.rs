@@ -2,9 +2,7 @@
 
 mod error;
 mod opening;
-mod outline;
 pub mod protocol;
 
 pub use error::{Error, Refusal};
 pub use opening::{Access, Dynamic, Opening, Search};
-pub use outline::Outline;

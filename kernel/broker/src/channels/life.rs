@@ -10,19 +10,21 @@ use highbar_amqp::client::protocol::{Event, LinkId};
 use highbar_hal::console::MessageId;
 use highbar_hal::{MILLISECOND_NS, SECOND_NS};
 use highbar_queues::attribute::{TRIGDATA, TRIGDPTH, TRIGGER, TRIGMPRI, TRIGTYPE};
-use highbar_queues::{Handle, Kind, OpenOptions, Outflow, Reason};
+use highbar_queues::{Kind, OpenOptions, Outflow, Reason};
 use highbar_runtime::ecb::wait_for;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::conveyor::{Caution, Conveyor, Plan};
+use super::conveyor::{Caution, Conveyor};
 use super::dial::{self, Partner, in_time};
 use super::ledger::{Claim, count_in_doubt};
+use super::outgoing::Plan;
 use super::reservation::Reservation;
 use super::wire::Wire;
 use super::{End, must_stop, report, set_state};
-use crate::registry::{Ledger, Order, Sender, SenderState};
+use crate::registry::{Ledger, OpenQueue, Order, Sender, SenderState};
 use crate::security::rules::{Channel, Sending};
 use crate::services::transmission::{Introduction, Position};
+use crate::session::LocalSession;
 use crate::system::System;
 
 /// How often an inactive channel looks at its queue.
@@ -304,18 +306,18 @@ impl Life {
         end
     }
 
-    fn open_queue(&self, xmitq: &str) -> Result<Handle, End> {
-        let qmgr = &self.system.qmgr;
+    fn open_queue(&self, xmitq: &str) -> Result<(LocalSession, OpenQueue), End> {
+        let (qmgr, session) = (&self.system.qmgr, LocalSession::own(&self.system));
         if qmgr.outflow(xmitq) == Outflow::Swung {
             return Err(End::WoundDown);
         }
         let in_use = |reason| End::Failed(format!("{xmitq} cannot be opened: {reason}"));
         let options = OpenOptions::INPUT | OpenOptions::EXCLUSIVE;
-        let mut queue = qmgr.open(xmitq, options).map_err(in_use)?;
+        let mut queue = session.open(xmitq, options).map_err(Reason::from)?.map_err(in_use)?;
         queue.set_internal();
         // One that came back later would be behind a mark, and pass for sent.
         match qmgr.queue_status(xmitq).map(|queue| queue.counts.leased_messages) {
-            Some(0) => Ok(queue),
+            Some(0) => Ok((session, queue)),
             _ => Err(in_use(Reason::ObjectInUse)),
         }
     }

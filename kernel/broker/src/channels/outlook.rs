@@ -1,15 +1,12 @@
 //! What a refusal means: whether waiting can help, and whether it is about the message or its queue.
 
-use alloc::string::String;
-
 use highbar_amqp::client::Refusal;
 use highbar_amqp::condition;
 
 use super::Partner;
-use super::outgoing::Oddities;
+use crate::message::departure::Oddities;
+use crate::services::dead_letter::REJECTED;
 
-/// MQFB_APPL_FIRST, as for a message that a consumer rejects.
-const REJECTED: u32 = 65_536;
 /// Highbar's reasons that no wait would change for this message.
 const MESSAGE_REASONS: [u32; 5] = [2024, 2030, 2031, 2218, 2260];
 /// And those that every message for its queue would get.
@@ -63,16 +60,6 @@ fn known(refusal: &Refusal) -> Option<(Outlook, u32)> {
 /// For a dead letter.
 pub fn reason(refusal: &Refusal) -> u32 {
     refusal.reason().or(known(refusal).map(|(_, reason)| reason)).unwrap_or(REJECTED)
-}
-
-/// For a message that was released, not rejected.
-pub fn not_taken() -> Refusal {
-    Refusal { condition: String::new(), description: "the message was not taken".into() }
-}
-
-/// Whether a Highbar wants SETID of the channel's user, as it would for a reply to any queue.
-pub fn lacks_setid(refusal: &Refusal) -> bool {
-    refusal.reason() == Some(2035) && refusal.description.contains("the message's user-id")
 }
 
 /// `oddities` are those of the message that the partner has never accepted.

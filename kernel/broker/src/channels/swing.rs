@@ -15,6 +15,7 @@ use highbar_runtime::ecb::{Class, EcbLimit, defer, wait_for};
 use super::{check_transmission_queue, ledger};
 use crate::message::Parcel;
 use crate::services::transfer::Mover;
+use crate::session::LocalSession;
 use crate::system::System;
 
 const RETRY_NS: u64 = 200 * MILLISECOND_NS;
@@ -74,11 +75,11 @@ async fn serve(system: System, from: String) {
 
 /// Goes on until the swing changes, or fewer messages are in doubt.
 async fn forward(system: &System, from: &str, to: &str) -> Result<(), Reason> {
-    let (qmgr, senders) = (&system.qmgr, system.registry.senders());
-    let mut source = qmgr.open(from, OpenOptions::INPUT | OpenOptions::EXCLUSIVE)?;
+    let (session, senders) = (LocalSession::own(system), system.registry.senders());
+    let mut source = session.open(from, OpenOptions::INPUT | OpenOptions::EXCLUSIVE)??;
     source.set_internal();
     source.select(Selection::default());
-    let (onward, mut mover) = (qmgr.open(to, OpenOptions::OUTPUT)?, Mover::new(system));
+    let (onward, mut mover) = (session.open(to, OpenOptions::OUTPUT)??, Mover::new(system));
     let (ledger, resolutions) = (ledger::load(system, from), senders.resolutions.get());
     let is_current = || {
         senders.resolutions.get() == resolutions
@@ -92,7 +93,7 @@ async fn forward(system: &System, from: &str, to: &str) -> Result<(), Reason> {
                 if !mover.has_uncommitted() && !is_current() {
                     return Poll::Ready(Ok(None));
                 }
-                match qmgr.get(&source, waker) {
+                match session.try_get(&source, waker) {
                     Ok(Got::Empty | Got::NotYet) if !mover.has_uncommitted() => {
                         senders.watchers.wait(waker)
                     }
@@ -104,7 +105,7 @@ async fn forward(system: &System, from: &str, to: &str) -> Result<(), Reason> {
                 None => return Ok(()),
                 Some(Got::Message(lease)) if ledger.doubts(lease.place()) => {}
                 Some(Got::Message(mut lease)) => {
-                    if wait_for(|waker| qmgr.lock(&mut lease, waker)).await {
+                    if session.lock(&mut lease).await {
                         let parcel = Parcel::open(&system.qmgr, lease).await?;
                         mover.add(parcel, &onward).await.map_err(|(reason, _)| reason)?;
                     }

@@ -1,16 +1,16 @@
 //! What an arriving message's first bytes ask for, and what is stored in their place.
 
 use alloc::borrow::Cow;
-use alloc::vec::Vec;
 
-use highbar_amqp::{DecodeError, Front, Head, Header, Scanner, Timestamp, Value};
+use highbar_amqp::mq::JMS_TYPE_ANNOTATION;
+use highbar_amqp::{
+    ApplicationProperties, DecodeError, Edit, Front, Header, Scanner, Timestamp, Value,
+};
 use highbar_queues::{Handle, IdHash, PutOptions};
 use highbar_runtime::ecb::Ecbs;
 
 use super::{PRIORITY_IF_ABSENT, PRIORITY_MAX, hash, routing};
 
-/// Qpid JMS puts it on every message, and leaves the header out to mean NON_PERSISTENT.
-const JMS_ANNOTATION: &str = "x-opt-jms-msg-type";
 /// It is for one hop, and is not stored. False stands for a message that is never sent again.
 pub const NUMBER_ANNOTATION: &str = "x-opt-highbar-sequence";
 /// For JMS, which cannot set annotations.
@@ -57,40 +57,41 @@ impl Arrival {
         (source, number): (Source, Option<Number>),
         queue: &Handle,
         ecbs: &Ecbs,
-    ) -> Result<(Self, Cow<'a, [u8]>), DecodeError> {
+    ) -> (Self, Cow<'a, [u8]>) {
         let is_channel = source != Source::Application;
         let is_dead = is_channel && routing::is_dead(front);
-        let mut stored = Cow::Borrowed(start);
-        if number.is_some() && front.annotation(NUMBER_ANNOTATION).is_some() {
-            stored = Cow::Owned(front.annotated(start, NUMBER_ANNOTATION, &[]));
-        } else if source == (Source::Channel { goes_further: false }) {
-            stored = Cow::Owned(routing::arrived(front, start));
-        }
-        if let Some(destination) = queue.destination() {
-            rewrite(&mut stored, |now, start| match is_channel && !is_dead {
-                true => routing::passed_on(destination, front, now, start),
-                false => routing::bound_for(destination, now, start),
-            })?;
-        }
-        if is_dead {
-            rewrite(&mut stored, |front, start| front.without_expiry(start))?;
-        }
         let asks_for_defaults = front.annotation(Front::QUEUE_DEFAULTS).is_some();
         let is_made_durable = !front.states_durability()
             && !is_channel
             && queue.defaults().0
-            && (asks_for_defaults || front.annotation(JMS_ANNOTATION).is_none());
+            && (asks_for_defaults || front.annotation(JMS_TYPE_ANNOTATION).is_none());
         let given_priority =
             (asks_for_defaults && !front.states_priority()).then(|| queue.defaults().1);
-        if asks_for_defaults {
-            rewrite(&mut stored, |front, start| {
-                front.annotated(start, Front::QUEUE_DEFAULTS, &[])
-            })?;
-        }
-        if is_made_durable || given_priority.is_some() || front.has_delivery_annotations() {
-            rewrite(&mut stored, |front, start| {
-                front.relayed(start, is_made_durable, given_priority)
-            })?;
+        let has_number = number.is_some() && front.annotation(NUMBER_ANNOTATION).is_some();
+        let destination = queue.destination();
+        let is_routed =
+            destination.is_some() || source == (Source::Channel { goes_further: false });
+        let changes_header = is_made_durable || given_priority.is_some() || is_dead;
+        let changes_annotations =
+            has_number || is_routed || asks_for_defaults || front.has_delivery_annotations();
+        let mut stored = Cow::Borrowed(start);
+        if changes_header || changes_annotations {
+            let edit = Edit {
+                durable: is_made_durable.then_some(true),
+                priority: given_priority,
+                drops_ttl: is_dead,
+                drops_absolute_expiry: is_dead,
+                drops_delivery_annotations: true,
+                ..Edit::default()
+            };
+            let is_spent = |key: &str| {
+                (has_number && key == NUMBER_ANNOTATION)
+                    || (is_routed && key.starts_with(routing::REMOTE_PREFIX))
+                    || key == Front::QUEUE_DEFAULTS
+            };
+            let came = Some(front).filter(|_| is_channel && !is_dead);
+            let added = destination.into_iter().flat_map(|it| routing::annotations(it, came));
+            stored = Cow::Owned(front.edited(start, edit, is_spent, added));
         }
         // Some clients write zero for a message that never expires.
         let expiry_ms = front.absolute_expiry_time.map(|Timestamp(ms)| ms).filter(|ms| *ms != 0);
@@ -105,7 +106,7 @@ impl Arrival {
             added_bytes: stored.len() as i64 - start.len() as i64,
             number: if let Some(Number::Given(number)) = number { Some(number) } else { None },
         };
-        Ok((arrival, stored))
+        (arrival, stored)
     }
 
     /// Once the scanner has seen all of the message.
@@ -133,16 +134,6 @@ impl Arrival {
     }
 }
 
-fn rewrite(
-    stored: &mut Cow<'_, [u8]>,
-    change: impl FnOnce(&Front<'_>, &[u8]) -> Vec<u8>,
-) -> Result<(), DecodeError> {
-    // All that it needs has arrived, as only sections of the front can have changed.
-    let front = Front::of(stored, true)?;
-    *stored = Cow::Owned(change(&front.unwrap_or_default(), stored));
-    Ok(())
-}
-
 /// `None` if more of the message is needed.
 pub fn number(
     front: &Front<'_>,
@@ -151,8 +142,8 @@ pub fn number(
 ) -> Result<Option<Number>, DecodeError> {
     let given = match front.annotation(NUMBER_ANNOTATION) {
         Some(Value::Boolean(false)) => return Ok(Some(Number::Waived)),
-        None => match Head::of(start, is_whole, true)? {
-            Some(head) => head.application_property(NUMBER_PROPERTY),
+        None => match ApplicationProperties::of(front, start, is_whole)? {
+            Some(properties) => properties.get(NUMBER_PROPERTY),
             None => return Ok(None),
         },
         annotated => annotated,

@@ -2,7 +2,7 @@
 //! module finds, changes and writes them. To the queues below, a message is only bytes.
 
 pub mod arrival;
-pub mod id;
+pub mod departure;
 mod parcel;
 mod preview;
 pub mod properties;
@@ -13,7 +13,7 @@ pub mod window;
 use alloc::vec::Vec;
 
 use highbar_amqp::{Encode, Reader, Section};
-pub use highbar_amqp::{Front, Head, Header, Properties, Scanner, Symbol, Timestamp, Value};
+pub use highbar_amqp::{Front, Header, Properties, Scanner, Symbol, Timestamp, Value, id};
 use highbar_queues::IdHash;
 pub use parcel::{IfUnreadable, Parcel};
 pub use preview::Preview;

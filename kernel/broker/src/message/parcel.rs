@@ -2,7 +2,7 @@
 
 use core::task::Poll;
 
-use highbar_amqp::{Front, Value};
+use highbar_amqp::{Edit, Front, Value};
 use highbar_queues::{Lease, Qmgr, Reason};
 use highbar_runtime::ecb::wait_for;
 
@@ -75,7 +75,8 @@ impl Parcel {
     /// Its own fields go too, or a JMS client would drop it on arrival.
     pub fn cancel_expiry(&mut self) {
         self.expires = false;
-        if let Some(start) = self.front().map(|front| front.without_expiry(&self.start.0)) {
+        let edit = Edit { drops_ttl: true, drops_absolute_expiry: true, ..Edit::default() };
+        if let Some(start) = self.front().map(|it| it.edited(&self.start.0, edit, |_| false, [])) {
             self.start.0 = start;
         }
     }

@@ -3,13 +3,15 @@
 use alloc::vec::Vec;
 use core::task::{Poll, Waker, ready};
 
-use highbar_amqp::{Encode, Front, HEADER_BYTES_MAX, Head, Header};
+use highbar_amqp::{Encode, Front, HEADER_BYTES_MAX, Header};
 use highbar_queues::{Got, Handle, Lease, Qmgr, Reason};
 use highbar_runtime::ecb::wait_for;
 
 /// With what a transmission or dead-letter queue adds.
 const STORED_FRONT_BYTES_MAX: usize = 2 * super::FRONT_BYTES_MAX;
 const FIRST_READ_BYTES: usize = 1024;
+/// Of a section, even if it is spelt as a symbol.
+const DESCRIPTOR_BYTES_MAX: usize = 64;
 
 /// Waits for a message that is swept. `None` if the queue has no more.
 pub async fn next(qmgr: &Qmgr, queue: &Handle) -> Result<Option<Lease>, Reason> {
@@ -40,14 +42,18 @@ impl Start {
         Poll::Ready(Ok(()))
     }
 
-    /// Reads up to the application properties at least.
+    /// Reads its front, and enough to tell which section comes next.
     pub fn poll_read(
         &mut self,
         qmgr: &Qmgr,
         lease: &Lease,
         waker: &Waker,
     ) -> Poll<Result<(), Reason>> {
-        let is_short = |bytes: &[u8]| matches!(Front::of(bytes, false), Ok(None));
+        let is_short = |bytes: &[u8]| {
+            Front::of(bytes, false).is_ok_and(|front| {
+                front.is_none_or(|it| bytes.len() < it.end() + DESCRIPTOR_BYTES_MAX)
+            })
+        };
         self.poll_read_while(is_short, qmgr, lease, waker)
     }
 
@@ -98,9 +104,4 @@ impl Start {
         }
         Poll::Ready(Ok(if self.0.is_empty() { 0 } else { header_bytes }))
     }
-}
-
-/// For [`Start::poll_read_while`].
-pub fn lacks_head(start: &[u8]) -> bool {
-    matches!(Head::of(start, false, false), Ok(None))
 }

@@ -5,7 +5,7 @@ use core::cell::Cell;
 use core::ops::Range;
 use core::task::{Poll, Waker};
 
-use highbar_amqp::Head;
+use highbar_amqp::{ApplicationProperties, Front, Header, Properties};
 use highbar_queues::Reason;
 use highbar_runtime::ecb::{defer, wait_for};
 
@@ -30,10 +30,23 @@ pub struct Message<'a> {
     pub work: &'a Cell<usize>,
 }
 
+/// What a message says about itself before its application properties.
+pub struct Head<'a> {
+    pub header: Header,
+    pub properties: Properties<'a>,
+    /// Where their map starts, if there are any.
+    pub application_properties_at: Option<usize>,
+}
+
 impl<'a> Message<'a> {
     /// `None` if it is not an AMQP message, which only an ECB of our own can have put.
     pub fn head(&self) -> Option<Head<'a>> {
-        Head::of(self.start, self.start.len() == self.length as usize, false).ok()?
+        let front = Front::of(self.start, self.start.len() == self.length as usize).ok()??;
+        Some(Head {
+            header: Header::of(self.start).unwrap_or_default().0,
+            properties: front.properties(),
+            application_properties_at: ApplicationProperties::map_at(&front, self.start),
+        })
     }
 
     pub async fn spend(&self, work: usize) {

@@ -121,11 +121,11 @@ pub struct ConnRecord {
     work: Cell<HeldWork>,
     is_stopped: Cell<bool>,
     own_ecb: WaitList,
-    ledger: RefCell<Ledger>,
+    tally: RefCell<Tally>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Tally {
     /// By number.
     handles: BTreeMap<u64, Rc<HandleRecord>>,
     last_handle: u64,
@@ -159,7 +159,7 @@ impl ConnRecord {
             work: Cell::default(),
             is_stopped: Cell::new(false),
             own_ecb: WaitList::default(),
-            ledger: RefCell::new(Ledger { accounted_ms: connected_ms, ..Ledger::default() }),
+            tally: RefCell::new(Tally { accounted_ms: connected_ms, ..Tally::default() }),
         }
     }
 
@@ -169,24 +169,24 @@ impl ConnRecord {
 
     /// In the order in which they were opened.
     pub fn handles(&self) -> Vec<Rc<HandleRecord>> {
-        self.ledger.borrow().handles.values().cloned().collect()
+        self.tally.borrow().handles.values().cloned().collect()
     }
 
     pub fn handle_count(&self) -> usize {
-        self.ledger.borrow().handles.len()
+        self.tally.borrow().handles.len()
     }
 
     pub fn usage(&self) -> Usage {
-        let ledger = self.ledger.borrow();
-        let mut usage = ledger.usage;
-        ledger.handles.values().for_each(|handle| usage.counts += handle.counts());
+        let tally = self.tally.borrow();
+        let mut usage = tally.usage;
+        tally.handles.values().for_each(|handle| usage.counts += handle.counts());
         usage
     }
 
     pub fn last_message_ns(&self) -> Option<u64> {
-        let ledger = self.ledger.borrow();
-        let of_open = ledger.handles.values().filter_map(|handle| handle.last_message_ns());
-        of_open.chain(ledger.last_message_ns).max()
+        let tally = self.tally.borrow();
+        let of_open = tally.handles.values().filter_map(|handle| handle.last_message_ns());
+        of_open.chain(tally.last_message_ns).max()
     }
 
     /// Asks the connection's ECB to end it.
@@ -196,30 +196,30 @@ impl ConnRecord {
     }
 
     pub fn accounted_ms(&self) -> u64 {
-        self.ledger.borrow().accounted_ms
+        self.tally.borrow().accounted_ms
     }
 
     /// Ends one accounting interval and begins the next.
     pub fn take_account(&self, now_ms: u64) -> Account {
-        let (usage, ledger) = (self.usage(), &mut *self.ledger.borrow_mut());
-        let mut queues = core::mem::take(&mut ledger.unaccounted);
-        ledger.handles.values().for_each(|handle| add_to_account(&mut queues, handle));
+        let (usage, tally) = (self.usage(), &mut *self.tally.borrow_mut());
+        let mut queues = core::mem::take(&mut tally.unaccounted);
+        tally.handles.values().for_each(|handle| add_to_account(&mut queues, handle));
         Account {
-            since_ms: core::mem::replace(&mut ledger.accounted_ms, now_ms),
-            usage: usage - core::mem::replace(&mut ledger.accounted, usage),
+            since_ms: core::mem::replace(&mut tally.accounted_ms, now_ms),
+            usage: usage - core::mem::replace(&mut tally.accounted, usage),
             queues,
         }
     }
 
     pub(super) fn close(&self, handle: &HandleRecord) {
-        let ledger = &mut *self.ledger.borrow_mut();
-        ledger.handles.remove(&handle.number);
-        ledger.usage.counts += handle.counts();
-        ledger.last_message_ns = ledger.last_message_ns.max(handle.last_message_ns());
-        add_to_account(&mut ledger.unaccounted, handle);
-        if !ledger.closed_names.contains(&handle.name) {
-            ledger.closed_names.truncate(CLOSED_NAMES_MAX - 1);
-            ledger.closed_names.push_front(handle.name.clone());
+        let tally = &mut *self.tally.borrow_mut();
+        tally.handles.remove(&handle.number);
+        tally.usage.counts += handle.counts();
+        tally.last_message_ns = tally.last_message_ns.max(handle.last_message_ns());
+        add_to_account(&mut tally.unaccounted, handle);
+        if !tally.closed_names.contains(&handle.name) {
+            tally.closed_names.truncate(CLOSED_NAMES_MAX - 1);
+            tally.closed_names.push_front(handle.name.clone());
         }
     }
 }
@@ -248,10 +248,6 @@ impl Conn {
         }
     }
 
-    pub fn has_client_id(&self, id: &str) -> bool {
-        self.record.as_ref().is_some_and(|record| *record.identity.client_id == *id)
-    }
-
     pub fn is_commands_only(&self) -> bool {
         self.record.as_ref().is_some_and(|record| record.identity.is_commands_only)
     }
@@ -270,24 +266,29 @@ impl Conn {
     }
 
     pub fn count_commit(&self) {
-        self.record.iter().for_each(|record| record.ledger.borrow_mut().usage.commits += 1);
+        self.record.iter().for_each(|record| record.tally.borrow_mut().usage.commits += 1);
     }
 
     pub fn count_backout(&self) {
-        self.record.iter().for_each(|record| record.ledger.borrow_mut().usage.backouts += 1);
+        self.record.iter().for_each(|record| record.tally.borrow_mut().usage.backouts += 1);
     }
 
-    /// Enters a handle under the name that the client asked for.
+    /// Enters a handle under the name that the client asked for. Outside the registry it is counted
+    /// on all the same, but shown nowhere.
     pub fn track(&self, name: &str, handle: Handle) -> OpenQueue {
-        let connection = self.record.clone().expect("only an open connection has links");
-        let (record, is_reopen) = {
-            let ledger = &mut *connection.ledger.borrow_mut();
-            ledger.last_handle += 1;
-            let record = HandleRecord::new(ledger.last_handle, name, &handle, &self.registry);
-            let is_reopen = ledger.closed_names.contains(&record.name);
-            (ledger.handles.entry(record.number).or_insert(Rc::new(record)).clone(), is_reopen)
+        let mut record = HandleRecord::new(name, &handle, &self.registry);
+        let (connection, registry) = (self.record.clone(), self.registry.clone());
+        let (record, is_reopen) = match &self.record {
+            Some(connection) => {
+                let tally = &mut *connection.tally.borrow_mut();
+                tally.last_handle += 1;
+                record.number = tally.last_handle;
+                let is_reopen = tally.closed_names.contains(&record.name);
+                (tally.handles.entry(record.number).or_insert(Rc::new(record)).clone(), is_reopen)
+            }
+            None => (Rc::new(record), false),
         };
-        OpenQueue::new(handle, record, connection, self.registry.clone(), is_reopen)
+        OpenQueue { handle, record, connection, registry, is_reopen }
     }
 }
 

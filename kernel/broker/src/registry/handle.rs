@@ -70,10 +70,10 @@ pub struct HandleRecord {
 }
 
 impl HandleRecord {
-    pub(super) fn new(number: u64, name: &str, handle: &Handle, registry: &Registry) -> Self {
+    pub(super) fn new(name: &str, handle: &Handle, registry: &Registry) -> Self {
         let opened = registry.0.qmgr.opened(handle);
         Self {
-            number,
+            number: 0,
             name: if *opened.queue == *name { opened.queue.clone() } else { name.into() },
             queue: opened.queue,
             options: opened.options,
@@ -100,25 +100,15 @@ impl HandleRecord {
 
 /// A client's [`Handle`], in the registry for as long as it is open.
 pub struct OpenQueue {
-    handle: Handle,
-    record: Rc<HandleRecord>,
-    connection: Rc<ConnRecord>,
-    registry: Registry,
+    pub(super) handle: Handle,
+    pub(super) record: Rc<HandleRecord>,
+    pub(super) connection: Option<Rc<ConnRecord>>,
+    pub(super) registry: Registry,
     /// The connection had closed the same name, and could have kept it open instead.
-    is_reopen: bool,
+    pub(super) is_reopen: bool,
 }
 
 impl OpenQueue {
-    pub(super) fn new(
-        handle: Handle,
-        record: Rc<HandleRecord>,
-        connection: Rc<ConnRecord>,
-        registry: Registry,
-        is_reopen: bool,
-    ) -> Self {
-        Self { handle, record, connection, registry, is_reopen }
-    }
-
     /// As the client gave it.
     pub fn name(&self) -> &str {
         &self.record.name
@@ -167,7 +157,7 @@ impl DerefMut for OpenQueue {
 
 impl Drop for OpenQueue {
     fn drop(&mut self) {
-        let Self { record, connection, registry, .. } = &*self;
+        let Self { record, connection: Some(connection), registry, .. } = &*self else { return };
         record.counts.borrow_mut().closes = 1;
         connection.close(record);
         // AMQP fixes a selector, and a browser's start, when the link is attached.

@@ -9,9 +9,9 @@ use highbar_queues::Reason;
 
 use super::field::Spellings;
 use super::{Comparison, Expression, Operator, TextTest};
+use crate::message::Value;
 use crate::message::properties::Operand;
-use crate::message::window::{Message, STEP_WORK, Text};
-use crate::message::{Head, Value};
+use crate::message::window::{Head, Message, STEP_WORK, Text};
 
 pub struct Evaluation<'a> {
     pub message: &'a Message<'a>,

@@ -5,8 +5,8 @@ use alloc::borrow::Cow;
 use core::cell::OnceCell;
 
 use crate::message::properties::Operand;
-use crate::message::window::Text;
-use crate::message::{Head, PRIORITY_IF_ABSENT, PRIORITY_MAX, Timestamp, Value, id};
+use crate::message::window::{Head, Text};
+use crate::message::{PRIORITY_IF_ABSENT, PRIORITY_MAX, Timestamp, Value, id};
 
 /// The message ID and the correlation ID as texts, made once however often they are named.
 pub type Spellings<'a> = [OnceCell<Option<Cow<'a, str>>>; 2];

@@ -6,6 +6,7 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::task::Poll;
 
+use highbar_amqp::mq::DATA_BYTES_MAX;
 use highbar_queues::attribute::{ALTERED_MS, CREATED_MS, DEADQ, DLQ64, MAXMSGL};
 use highbar_queues::{
     Cause, Definition, Diversion, Handle, Kind, Lease, OpenOptions, Reason,
@@ -20,8 +21,8 @@ use crate::system::System;
 pub const PREFIX: &str = "x-opt-mq-dead-";
 const REASON: &str = "x-opt-mq-dead-reason";
 const QUEUE: &str = "x-opt-mq-dead-queue";
-/// No queue's MAXMSGL is higher.
-const MESSAGE_BYTES_MAX: i64 = 100 << 20;
+/// MQFB_APPL_FIRST: the reason for a message that an application or another broker rejects.
+pub const REJECTED: u32 = 65_536;
 /// The console hears of moves at most this often.
 const QUIET_NS: u64 = 10_000_000_000;
 
@@ -83,7 +84,7 @@ pub async fn provide_queue(system: &System) -> Result<(), Reason> {
     let _turn = qmgr.admin_turn().await;
     let now = highbar_queues::Value::Number(system.ecbs.wall_ms().try_into().unwrap_or(i64::MAX));
     let queue = Definition::new(Kind::LocalQueue, SYSTEM_DEAD_LETTER_QUEUE)
-        .with(MAXMSGL, highbar_queues::Value::Number(MESSAGE_BYTES_MAX))
+        .with(MAXMSGL, highbar_queues::Value::Number(DATA_BYTES_MAX.into()))
         .with(CREATED_MS, now.clone())
         .with(ALTERED_MS, now);
     match qmgr.create(queue).await {
@@ -188,11 +189,11 @@ async fn divert(system: &System, mover: &mut Mover<'_>, diversion: Diversion) ->
         // It is damaged or cleared, and no getter will see it again.
         Err(_) => return None,
     };
-    const REJECTED: &str = "MQFB_APPL_FIRST: a consumer rejected it";
+    const REJECTION: &str = "MQFB_APPL_FIRST: a consumer rejected it";
     let (code, text) = match &cause {
         Cause::BackoutThreshold => (2362, "MQRC_BACKOUT_THRESHOLD_REACHED".into()),
-        Cause::Rejected(None) => (65_536, REJECTED.into()),
-        Cause::Rejected(Some(words)) => (65_536, format!("{REJECTED} with {words}")),
+        Cause::Rejected(None) => (REJECTED, REJECTION.into()),
+        Cause::Rejected(Some(words)) => (REJECTED, format!("{REJECTION} with {words}")),
     };
     let annotations = annotations(system, (code, &text), &origin, &parcel.lease);
     DeadLetter::mark(&mut parcel, &annotations);

@@ -5,11 +5,10 @@ use alloc::rc::Rc;
 use highbar_amqp::condition;
 use highbar_queues::Reason;
 
-use super::{Quoted, Refusal, Session, Shares};
+use super::{Code, Quoted, Refusal, Session};
 use crate::registry::{HeldWork, Identity, Origin};
 use crate::security::rules::Switch;
-use crate::security::{Authority, Caller, ObjectType, subject};
-use crate::system::System;
+use crate::security::{Authority, ObjectType, subject};
 
 pub const COMMANDS_ONLY_KEY: &str = "commands-only";
 
@@ -19,8 +18,9 @@ impl Session {
     pub fn connect(&mut self, channel: &str, identity: Identity) -> Result<(), Refusal> {
         let (applicant, security) = (&self.applicant, &self.system.security);
         let caller = security.admit(applicant, channel).ok_or_else(|| {
-            let cause = "2540 MQRC_UNKNOWN_CHANNEL_NAME: no channel has that name";
-            Refusal::new(condition::NOT_FOUND, cause).and(Quoted(channel))
+            let cause = "no channel has that name";
+            Refusal::coded(condition::NOT_FOUND, Code::UNKNOWN_CHANNEL_NAME, cause)
+                .and(Quoted(channel))
         })??;
         let held = security.authority(&caller, ObjectType::QueueManager, "");
         let cipher = applicant.tls.as_ref().map_or("", |tls| tls.cipher.as_str());
@@ -40,24 +40,22 @@ impl Session {
         if !identity.is_commands_only {
             self.check_not_stopped()?;
         }
-        let limits = self.system.instance_limits(&origin.channel);
-        self.conn.enter(Identity { origin, ..identity }, limits).map_err(|limit| {
-            Refusal::over_limit(format_args!("2537 MQRC_CHANNEL_NOT_AVAILABLE: {limit} is reached"))
+        self.enter(Identity { origin, ..identity })
+    }
+
+    pub(super) fn enter(&mut self, identity: Identity) -> Result<(), Refusal> {
+        let limits = self.system.instance_limits(&identity.origin.channel);
+        self.conn.enter(identity, limits).map_err(|limit| {
+            let cause = format_args!("{limit} is reached");
+            Refusal::coded(condition::RESOURCE_LIMIT_EXCEEDED, Code::CHANNEL_NOT_AVAILABLE, cause)
         })
     }
 
-    /// For one request of a caller that has been admitted. It is not among the connections.
-    pub fn for_request(system: &System, caller: Caller, program: &str) -> Result<Self, Refusal> {
-        let mut session = Self::new(system.clone(), Shares::default(), system.ecbs.now_ns());
-        (session.caller, session.program) = (Rc::new(caller), program.into());
-        session.check_not_stopped().map(|()| session)
-    }
-
-    fn check_not_stopped(&self) -> Result<(), Refusal> {
+    pub(super) fn check_not_stopped(&self) -> Result<(), Refusal> {
         let (name, rules) = (&*self.caller.channel, self.system.security.rules());
         if rules.channels.get(name).is_some_and(|it| it.switch == Switch::Stopped) {
-            let cause = format_args!("2537 MQRC_CHANNEL_NOT_AVAILABLE: channel {name} is stopped");
-            return Err(Refusal::new(condition::NOT_ALLOWED, cause));
+            let cause = format_args!("channel {name} is stopped");
+            return Err(Refusal::coded(condition::NOT_ALLOWED, Code::CHANNEL_NOT_AVAILABLE, cause));
         }
         Ok(())
     }
@@ -74,17 +72,17 @@ impl Session {
     /// commands outlasts a failed volume, so that the operator can ask about it.
     pub fn notice(&self, has_queue: impl FnOnce() -> bool) -> Option<Refusal> {
         let Self { system, waker, .. } = self;
-        let cause = if self.conn.poll_stopped(waker).is_ready() {
-            "2009 MQRC_CONNECTION_BROKEN: an operator ended the connection with STOP CONN or STOP \
-             CHANNEL, and its uncommitted work was backed out"
+        let forced = |code, cause| Refusal::coded(condition::CONNECTION_FORCED, code, cause);
+        if self.conn.poll_stopped(waker).is_ready() {
+            let cause = "an operator ended the connection with STOP CONN or STOP CHANNEL, and its \
+                         uncommitted work was backed out";
+            Some(forced(Code::CONNECTION_BROKEN, cause))
         } else if system.qmgr.poll_fault(waker).is_ready() && has_queue() {
-            return Some(Refusal::in_doubt(Reason::VolumeFailed));
-        } else if system.poll_stopping(waker).is_ready() {
-            "2162 MQRC_Q_MGR_STOPPING: the queue manager is stopping"
+            Some(Refusal::in_doubt(Reason::VolumeFailed))
         } else {
-            return None;
-        };
-        Some(Refusal::new(condition::CONNECTION_FORCED, cause))
+            let is_stopping = system.poll_stopping(waker).is_ready();
+            is_stopping.then(|| forced(Code::Q_MGR_STOPPING, "the queue manager is stopping"))
+        }
     }
 
     /// Once a turn.

@@ -34,17 +34,15 @@ impl Getter {
     ) -> Result<Self, Refusal> {
         let mut queue = session.open(address, options, made)?;
         search.iter().for_each(|search| queue.select(search.selection()));
-        let (search, takes) = (search.map(Box::new), options != OpenOptions::BROWSE);
-        let (declines, place_in_line, turn_share, wake_ns) = (0, None, None, u64::MAX);
         Ok(Self {
             queue,
-            search,
-            takes,
+            search: search.map(Box::new),
+            takes: options != OpenOptions::BROWSE,
             default_action,
-            declines,
-            place_in_line,
-            turn_share,
-            wake_ns,
+            declines: 0,
+            place_in_line: None,
+            turn_share: None,
+            wake_ns: u64::MAX,
         })
     }
 

@@ -2,22 +2,32 @@
 
 use highbar_hal::{MILLISECOND_NS, SECOND_NS};
 
-use super::shares::Limit;
 use crate::registry::HANDLES_MAX;
 
-pub const LINK_GROUPS: Limit = Limit { assured: 2, each: 1024, shared: 8192 };
-pub const LINKS: Limit = Limit { assured: 4, each: HANDLES_MAX, shared: 16_384 };
-pub const UNITS_OF_WORK: Limit = Limit { assured: 1, each: 1024, shared: 8192 };
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    /// What a connection can always have.
+    pub assured: usize,
+    /// The most that one connection can have.
+    pub each: usize,
+    /// What all connections together can have beyond their assured amounts.
+    pub shared: usize,
+}
+
+pub const LINK_GROUPS: Allowance = Allowance { assured: 2, each: 1024, shared: 8192 };
+pub const LINKS: Allowance = Allowance { assured: 4, each: HANDLES_MAX, shared: 16_384 };
+pub const UNITS_OF_WORK: Allowance = Allowance { assured: 1, each: 1024, shared: 8192 };
 /// Messages that have been sent and await the consumer's outcome.
-pub const UNSETTLED: Limit = Limit { assured: 4, each: 16_384, shared: 49_152 };
+pub const UNSETTLED: Allowance = Allowance { assured: 4, each: 16_384, shared: 49_152 };
 /// Each backout count takes memory, and a link that declines can walk the whole of a deep queue.
 pub const DECLINES_COUNTED_MAX: u32 = 65_536;
 /// Outcomes that await the recovery log.
-pub const REPLIES: Limit = Limit { assured: 8, each: 8192, shared: 32_768 };
+pub const REPLIES: Allowance = Allowance { assured: 8, each: 8192, shared: 32_768 };
 /// Input not yet acted on, output not yet taken, and commands with their replies.
-pub const BUFFER_BYTES: Limit = Limit { assured: 2048, each: usize::MAX, shared: 12 << 20 };
+pub const BUFFER_BYTES: Allowance = Allowance { assured: 2048, each: usize::MAX, shared: 12 << 20 };
 /// Parsed selectors. These amounts are for each selector, not each connection.
-pub const SELECTOR_BYTES: Limit = Limit { assured: 1024, each: usize::MAX, shared: 8 << 20 };
+pub const SELECTOR_BYTES: Allowance =
+    Allowance { assured: 1024, each: usize::MAX, shared: 8 << 20 };
 
 /// The most that is read, or gathered for one write, in a turn.
 pub const BATCH_BYTES_MAX: usize = 256 << 10;

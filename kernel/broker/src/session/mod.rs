@@ -7,11 +7,14 @@
 //! - Whatever a client can make us hold is counted against a limit (`limits`, `shares`).
 //! - Nothing may be confirmed to the client until [`Session::ticket`] has completed.
 //!
+//! An ECB of this program has a [`LocalSession`], whose calls can be awaited.
+//!
 //! A call that returns `Pending` must be made again with the same arguments, once `waker` is woken.
 
 mod connect;
 mod get;
 pub mod limits;
+mod local;
 mod numbered;
 mod open;
 mod outbound;
@@ -32,6 +35,7 @@ use core::task::Waker;
 pub use connect::COMMANDS_ONLY_KEY;
 pub use get::Getter;
 use highbar_queues::Ticket;
+pub use local::LocalSession;
 pub use numbered::NumberedUnit;
 pub use open::{Made, no_topics};
 pub use outbound::Outbound;
@@ -39,7 +43,7 @@ pub use outlet::Outlet;
 use probation::Probation;
 pub use put::{Parts, Syncpoint};
 pub use receiver::Receiver;
-pub use refusal::{Quoted, Refusal};
+pub use refusal::{Code, Quoted, Refusal};
 pub use search::Search;
 pub use settle::{Action, Delivery, Parting};
 pub use shares::Shares;
@@ -52,7 +56,7 @@ use crate::services::dynamic::Opening;
 use crate::system::System;
 
 pub struct Session {
-    pub system: System,
+    system: System,
     pub waker: Waker,
     pub now_ns: u64,
     /// What is left of this turn.

@@ -15,6 +15,15 @@ use crate::services::dynamic::{self, Opening};
 /// The dynamic queue that was made for a link, with its name, if the link asked for one.
 pub type Made = Option<Result<(String, Handle), Refusal>>;
 
+/// Authority is checked first, so that a caller without any learns nothing of the queue.
+pub type Opened = Result<Result<OpenQueue, Reason>, Denial>;
+
+impl From<Denial> for Reason {
+    fn from(_: Denial) -> Self {
+        Self::NotAuthorized
+    }
+}
+
 impl Session {
     fn check_address(&self, name: &str) -> Result<(), Refusal> {
         self.check_may_open()?;
@@ -99,27 +108,23 @@ impl Session {
         made: Made,
     ) -> Result<OpenQueue, Refusal> {
         let name = &*self.system.qmgr.queue_name(address);
-        let mut queue = match made {
-            Some(made) => made?.1,
+        match made {
+            Some(made) => Ok(self.track(name, made?.1)),
             None => {
                 self.check_address(name)?;
-                self.open_named(name, options)?.map_err(|reason| not_opened(name, reason))?
+                self.open_named(name, options)?.map_err(|reason| not_opened(name, reason))
             }
-        };
+        }
+    }
+
+    pub(super) fn open_named(&self, name: &str, options: OpenOptions) -> Opened {
+        self.system.security.check_open(&self.caller, name, options)?;
+        Ok(self.system.qmgr.open(name, options).map(|queue| self.track(name, queue)))
+    }
+
+    fn track(&self, name: &str, mut queue: Handle) -> OpenQueue {
         queue.set_program(self.program.clone());
-        Ok(self.conn.track(name, queue))
-    }
-
-    /// For a session of one request, which has no entry in the registry to count on.
-    pub fn open_to_browse(&self, name: &str) -> Result<Result<Handle, Reason>, Denial> {
-        let mut opened = self.open_named(name, OpenOptions::BROWSE)?;
-        opened.iter_mut().for_each(|queue| queue.set_program(self.program.clone()));
-        Ok(opened)
-    }
-
-    fn open_named(&self, name: &str, how: OpenOptions) -> Result<Result<Handle, Reason>, Denial> {
-        self.system.security.check_open(&self.caller, name, how)?;
-        Ok(self.system.qmgr.open(name, how))
+        self.conn.track(name, queue)
     }
 }
 

@@ -41,6 +41,12 @@ pub struct Relayed {
     used_ns: u64,
 }
 
+impl From<OpenQueue> for Outlet {
+    fn from(queue: OpenQueue) -> Self {
+        Self::Fixed(Target { queue, series: None })
+    }
+}
+
 impl Outlet {
     pub fn open(address: &str, made: Made, session: &Session) -> Result<Self, Refusal> {
         Ok(match session.split_series(address)? {

@@ -185,8 +185,7 @@ impl Session {
         if !is_channel && let Some(key) = arrival::delay(&front, ecbs) {
             return Poll::Ready(Err(Refusal::not_offered("delivery delays").and(key)));
         }
-        let known = Arrival::of((&front, start), (source, number), queue, ecbs);
-        Poll::Ready(known.map(Some).map_err(malformed))
+        Poll::Ready(Ok(Some(Arrival::of((&front, start), (source, number), queue, ecbs))))
     }
 
     /// Consumers take `user-id` for proof of who sent a message.
@@ -206,8 +205,8 @@ impl Session {
         let allowed = names.try_for_each(|name| {
             system.security.check(caller, ObjectType::Queue, name, Authority::SETID)
         });
-        allowed
-            .map_err(|denial| Refusal::from(denial).and("the message's user-id is another user's"))
+        let refusal = |denial| Refusal { lacks_setid: true, ..Refusal::from(denial) };
+        allowed.map_err(|denial| refusal(denial).and("the message's user-id is another user's"))
     }
 
     #[inline]

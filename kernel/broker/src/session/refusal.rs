@@ -12,7 +12,6 @@ use super::shares::Share;
 use crate::security::Denial;
 use crate::services::duplicates::Failure;
 
-/// With this much, any frame that carries an error fits the smallest frame size.
 const DESCRIPTION_BYTES_MAX: usize = 360;
 const QUOTED_BYTES_MAX: usize = 64;
 
@@ -20,15 +19,38 @@ const QUOTED_BYTES_MAX: usize = 64;
 pub struct Refusal {
     pub condition: &'static str,
     pub description: String,
-    /// More about it, as the client's protocol encodes that.
-    pub info: Option<Box<[u8]>>,
+    /// MQ's reason code, with which the description begins too.
+    pub reason: Option<u32>,
+    /// The message's `user-id` is another's, and SETID would allow that.
+    pub lacks_setid: bool,
+    /// What the client calls the message that is refused, if it must be told.
+    pub message_tag: Option<Box<[u8]>>,
+}
+
+/// One of MQ's reasons that the queues have no [`Reason`] for.
+#[derive(Clone, Copy)]
+pub struct Code(u32, &'static str);
+
+impl Code {
+    pub const BACKED_OUT: Self = Self(2003, "MQRC_BACKED_OUT");
+    pub const CONNECTION_BROKEN: Self = Self(2009, "MQRC_CONNECTION_BROKEN");
+    pub const TRUNCATED_MSG_FAILED: Self = Self(2080, "MQRC_TRUNCATED_MSG_FAILED");
+    pub const Q_MGR_STOPPING: Self = Self(2162, "MQRC_Q_MGR_STOPPING");
+    pub const SELECTOR_SYNTAX_ERROR: Self = Self(2459, "MQRC_SELECTOR_SYNTAX_ERROR");
+    pub const CHANNEL_NOT_AVAILABLE: Self = Self(2537, "MQRC_CHANNEL_NOT_AVAILABLE");
+    pub const UNKNOWN_CHANNEL_NAME: Self = Self(2540, "MQRC_UNKNOWN_CHANNEL_NAME");
+    pub const STANDBY_Q_MGR: Self = Self(2543, "MQRC_STANDBY_Q_MGR");
 }
 
 impl Refusal {
     pub fn new(condition: &'static str, description: impl Display) -> Self {
         let mut description = description.to_string();
         description.truncate(description.floor_char_boundary(DESCRIPTION_BYTES_MAX));
-        Self { condition, description, info: None }
+        Self { condition, description, reason: None, lacks_setid: false, message_tag: None }
+    }
+
+    pub fn coded(condition: &'static str, Code(code, name): Code, cause: impl Display) -> Self {
+        Self { reason: Some(code), ..Self::new(condition, format_args!("{code} {name}: {cause}")) }
     }
 
     pub fn not_offered(what: impl Display) -> Self {
@@ -63,13 +85,8 @@ impl Refusal {
 
     /// Adds to the description.
     pub fn and(self, detail: impl Display) -> Self {
-        Self::new(self.condition, format_args!("{}: {detail}", self.description))
-    }
-
-    pub fn with_info(mut self, info: &[u8]) -> Self {
-        let room = DESCRIPTION_BYTES_MAX - info.len();
-        self.description.truncate(self.description.floor_char_boundary(room));
-        Self { info: Some(info.into()), ..self }
+        let longer = Self::new(self.condition, format_args!("{}: {detail}", self.description));
+        Self { description: longer.description, ..self }
     }
 }
 
@@ -78,21 +95,19 @@ impl From<Reason> for Refusal {
         let condition = match reason.code() {
             2082 | 2085 | 2087 | 2152 | 2184 | 2196 => condition::NOT_FOUND,
             2052 => condition::RESOURCE_DELETED,
-
             2042 | 2100 => condition::RESOURCE_LOCKED,
             2001 | 2016 | 2043 | 2045 | 2051 | 2092 | 2161 | 2543 => condition::NOT_ALLOWED,
             2030 | 2031 | 2218 => condition::MESSAGE_SIZE_EXCEEDED,
             2024 | 2053 | 2071 | 2192 => condition::RESOURCE_LIMIT_EXCEEDED,
-
             _ => condition::INTERNAL_ERROR,
         };
-        Self::new(condition, reason)
+        Self { reason: Some(reason.code()), ..Self::new(condition, reason) }
     }
 }
 
 impl From<Denial> for Refusal {
     fn from(denial: Denial) -> Self {
-        Self::new(condition::UNAUTHORIZED_ACCESS, denial)
+        Self { reason: Some(Denial::REASON), ..Self::new(condition::UNAUTHORIZED_ACCESS, denial) }
     }
 }
 

@@ -14,9 +14,9 @@ use highbar_runtime::ecb::wait_for;
 
 use super::limits::SELECTOR_WORK_PER_STEP;
 use super::shares::Share;
-use super::{Quoted, Refusal, Session, Shares};
+use super::{Code, Quoted, Refusal, Session, Shares};
 use crate::message::hash;
-use crate::message::reading::{Start, lacks_head};
+use crate::message::reading::Start;
 use crate::message::window::{Message, WINDOW_BYTES};
 use crate::selector::Selector;
 
@@ -40,7 +40,7 @@ impl Judge {
     async fn is_wanted(&self, qmgr: &Qmgr, lease: &Lease) -> Result<bool, Reason> {
         let (mut start, length) = (Start::default(), lease.length());
         wait_for(|waker| {
-            let read = start.poll_read_while(lacks_head, qmgr, lease, waker);
+            let read = start.poll_read(qmgr, lease, waker);
             self.buffer_bytes.set(start.0.capacity() + (2 * WINDOW_BYTES).min(length as usize));
             read
         })
@@ -68,8 +68,8 @@ impl Search {
     /// `None` if the selector asks for nothing.
     pub fn of(text: &str, shares: &Shares) -> Result<Option<Self>, Refusal> {
         let parsed = Selector::parse(text).map_err(|error| {
-            let cause = format_args!("2459 MQRC_SELECTOR_SYNTAX_ERROR: {error}");
-            Refusal::new(condition::INVALID_FIELD, cause).and(Quoted(text))
+            Refusal::coded(condition::INVALID_FIELD, Code::SELECTOR_SYNTAX_ERROR, error)
+                .and(Quoted(text))
         });
         let Some(condition) = parsed? else { return Ok(None) };
         let mut memory = shares.selector_bytes.another();

@@ -4,29 +4,19 @@ use alloc::rc::Rc;
 use core::cell::Cell;
 use core::task::Poll;
 
-use super::limits::{self, BATCH_BYTES_MAX, STALL_NS};
+use super::limits::{self, Allowance, BATCH_BYTES_MAX, STALL_NS};
 use super::probation::SuspectSlot;
 use crate::services::duplicates::Duplicates;
 
-#[derive(Clone, Copy)]
-pub struct Limit {
-    /// What a connection can always have.
-    pub assured: usize,
-    /// The most that one connection can have.
-    pub each: usize,
-    /// What all connections together can have beyond their assured amounts.
-    pub shared: usize,
-}
-
-/// One connection's part of a [`Limit`]. It is given back when dropped.
+/// One connection's part of an [`Allowance`]. It is given back when dropped.
 pub struct Share {
-    limit: Limit,
+    limit: Allowance,
     drawn_by_all: Rc<Cell<usize>>,
     held: usize,
 }
 
 impl Share {
-    fn new(limit: Limit) -> Self {
+    fn new(limit: Allowance) -> Self {
         Self { limit, drawn_by_all: Rc::default(), held: 0 }
     }
 
@@ -71,7 +61,7 @@ impl Share {
         self.drawn_by_all.get() > self.limit.shared
     }
 
-    pub fn limit(&self) -> Limit {
+    pub fn limit(&self) -> Allowance {
         self.limit
     }
 }
@@ -133,7 +123,7 @@ impl Shares {
     /// How much to read or to write at once. Any batch may get stuck in its buffer, so batches
     /// shrink with what is left, and it takes hundreds of stuck ones to use that up.
     pub fn batch_bytes(&self) -> usize {
-        let Limit { assured, shared, .. } = self.buffer_bytes.limit;
+        let Allowance { assured, shared, .. } = self.buffer_bytes.limit;
         (self.buffer_bytes.undrawn() / (shared / BATCH_BYTES_MAX)).max(assured / 2)
     }
 
@@ -164,7 +154,7 @@ mod tests {
 
     #[test]
     fn greedy_connections_leave_another_its_assured_amount() {
-        let mut first = Share::new(Limit { assured: 2, each: 10, shared: 12 });
+        let mut first = Share::new(Allowance { assured: 2, each: 10, shared: 12 });
         let (mut second, third) = (first.another(), first.another());
         first.add(first.room());
         second.add(second.room());

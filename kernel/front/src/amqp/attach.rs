@@ -156,7 +156,7 @@ fn answer<'a>(
             // An outcome is final once it is sent, and some clients wait for ever to see it settled.
             (answer.role, answer.rcv_settle_mode) = (Role::Receiver, ReceiverSettleMode::First);
             answer.max_message_size = match producer.sink {
-                Sink::Queue(_) => context.session.system.qmgr.message_bytes_max().into(),
+                Sink::Queue(_) => context.system.qmgr.message_bytes_max().into(),
                 Sink::Admin | Sink::Coordinator => REQUEST_BYTES_MAX as u64,
             };
         }
@@ -230,7 +230,7 @@ fn consumer(
         (ADMIN_ADDRESS, _) => {
             claim(&mut context.commands.has_receiver, "receiver").map(|()| Origin::Admin)?
         }
-        (BACKUP_ADDRESS, _) => Origin::Backup(Backup::start(&session.system, session.caller())?),
+        (BACKUP_ADDRESS, _) => Origin::Backup(Backup::start(&context.system, session.caller())?),
         (_, None | Some(Symbol("move"))) => Origin::Queue(open(extensions::input_options(attach))?),
         (_, Some(Symbol("copy"))) => Origin::Queue(open(OpenOptions::BROWSE)?),
         (_, Some(Symbol(other))) => {

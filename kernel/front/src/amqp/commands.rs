@@ -17,7 +17,6 @@ use highbar_broker::session::{Refusal, Session};
 use highbar_broker::system::System;
 use highbar_runtime::ecb::Class;
 
-use super::context::Context;
 use super::limits::COMMANDS_WAITING_MAX;
 
 /// Runs a command and gives its reply. The command processor is a layer above this one.
@@ -68,15 +67,13 @@ impl Commands {
         let waiting = self.waiting.iter().map(|command| command.text.len() + command.reply.len());
         waiting.sum::<usize>() + reply.unwrap_or(0)
     }
-}
 
-impl Context {
-    pub fn take_command(&mut self, message: &[u8]) -> Result<(), Refusal> {
-        if !self.commands.has_receiver {
+    pub fn take(&mut self, message: &[u8], session: &mut Session) -> Result<(), Refusal> {
+        if !self.has_receiver {
             let cause = "attach a receiver to $admin, for the replies, before sending a command";
             return Err(Refusal::new(condition::PRECONDITION_FAILED, cause));
         }
-        if self.commands.waiting() >= COMMANDS_WAITING_MAX {
+        if self.waiting() >= COMMANDS_WAITING_MAX {
             return Err(Refusal::over_limit(format_args!(
                 "{COMMANDS_WAITING_MAX} commands are waiting"
             )));
@@ -88,28 +85,25 @@ impl Context {
             Refusal::new(condition::DECODE_ERROR, "a command must be an amqp-value string")
                 .and(error)
         })?;
-        self.session.charge_buffer(message.len())?;
+        session.charge_buffer(message.len())?;
         let reply = Properties { correlation_id, ..Properties::default() }.to_bytes();
-        self.commands.waiting.push_back(Command { text: text.into(), reply });
+        self.waiting.push_back(Command { text: text.into(), reply });
         Ok(())
     }
 
     /// Returns false if a command has to wait for memory or for an ECB.
-    pub fn start_command(&mut self) -> bool {
-        let Some(command) =
-            self.commands.waiting.front().filter(|_| self.commands.running.is_none())
-        else {
+    pub fn start(&mut self, interpreter: Interpreter, system: &System, session: &Session) -> bool {
+        let Some(command) = self.waiting.front().filter(|_| self.running.is_none()) else {
             return true;
         };
-        let Session { system, shares, waker, .. } = &self.session;
+        let Session { shares, waker, .. } = session;
         // A reply can be of any length, and is charged only when it exists.
         if shares.buffer_bytes.is_overdrawn() {
             return false;
         }
         let slot = Rc::new(RefCell::new(None));
         let (mut reply, waker, finished) = (command.reply.clone(), waker.clone(), slot.clone());
-        let answer =
-            (self.interpreter)(system.clone(), self.session.caller().clone(), command.text.clone());
+        let answer = interpreter(system.clone(), session.caller().clone(), command.text.clone());
         let work = async move {
             Section::encode_value(&answer.await.as_str(), &mut reply);
             finished.replace(Some(reply));
@@ -117,8 +111,8 @@ impl Context {
         };
         let started = system.ecbs.create(Class::Client, "command", work).is_ok();
         if started {
-            self.commands.waiting.pop_front();
-            self.commands.running = Some(slot);
+            self.waiting.pop_front();
+            self.running = Some(slot);
         }
         started
     }

@@ -8,13 +8,13 @@ use highbar_amqp::frame::{self, Layer, OpenTransfer};
 use highbar_amqp::{
     Attach, Encode, Flow, Reader, SenderSettleMode, Symbol, Transfer, Value, condition, extension,
 };
-use highbar_broker::session::{Delivery, Getter, Outbound, Refusal};
+use highbar_broker::session::{Code, Delivery, Getter, Outbound, Refusal};
 use highbar_queues::Reason;
 
 use super::backup::Backup;
 use super::context::Context;
 use super::extensions;
-use super::link_group::Window;
+use super::window::Window;
 
 pub enum Origin {
     Queue(Getter),
@@ -96,7 +96,7 @@ impl Consumer {
         if let Some(getter) = self.getter() {
             extensions::search_anew(flow, getter, &context.session.shares)?;
         }
-        self.keeps_link |= extensions::is_set(flow.properties, extension::KEEPS_LINK);
+        self.keeps_link |= extension::is_set(flow.properties, extension::KEEPS_LINK);
         self.credit = flow.credit_left(self.delivery_count).unwrap_or(self.credit);
         (self.drain, self.owes_drain_answer) = (flow.drain, flow.drain);
         // Another consumer may want the message that was waiting for the window.
@@ -159,7 +159,8 @@ impl Consumer {
 
     fn answer_drain(&mut self, window: &Window, context: &mut Context) {
         let refused = self.refused.take().map(|reason| {
-            [(Symbol(extension::REFUSED), Value::String(&reason.to_string()))].to_bytes()
+            let code = (Symbol(extension::REASON), Value::Uint(reason.code()));
+            [(Symbol(extension::REFUSED), Value::String(&reason.to_string())), code].to_bytes()
         });
         let properties = refused.as_ref().and_then(|it| Reader::new(it).read().ok());
         window.write_flow(Flow { properties, ..self.state() }, &mut context.output);
@@ -270,17 +271,10 @@ impl Consumer {
     }
 }
 
-impl Window {
-    fn count_frame(&mut self) {
-        self.next_outgoing_id = self.next_outgoing_id.wrapping_add(1);
-        self.peer_room -= 1;
-    }
-}
-
 fn too_long(bytes: usize, bytes_max: u64) -> Refusal {
     let cause = format_args!(
-        "2080 MQRC_TRUNCATED_MSG_FAILED: the next message is {bytes} bytes, over the link's \
-         max-message-size of {bytes_max}; it stays on the queue"
+        "the next message is {bytes} bytes, over the link's max-message-size of {bytes_max}; it \
+         stays on the queue"
     );
-    Refusal::new(condition::MESSAGE_SIZE_EXCEEDED, cause)
+    Refusal::coded(condition::MESSAGE_SIZE_EXCEEDED, Code::TRUNCATED_MSG_FAILED, cause)
 }

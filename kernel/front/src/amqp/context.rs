@@ -1,16 +1,20 @@
 //! The part of a connection that its links work with.
 
+use alloc::boxed::Box;
+use alloc::rc::Rc;
 use alloc::vec::Vec;
+use core::pin::Pin;
 
-use highbar_broker::session::Session;
+use highbar_broker::session::{Refusal, Session, Shares, TransactionId};
+use highbar_broker::system::System;
 
 use super::commands::{Commands, Interpreter};
-use super::coordinator::Discharge;
-use super::handshake::Login;
 use super::output::Output;
-use super::replies::Replies;
+use super::receipt::Receipt;
+use super::replies::{Ending, Replies, Settlement};
 
 pub struct Context {
+    pub system: System,
     pub session: Session,
     pub interpreter: Interpreter,
     pub output: Output,
@@ -18,13 +22,33 @@ pub struct Context {
     pub discharges: Vec<Discharge>,
     pub commands: Commands,
     pub login: Option<Login>,
-    /// The first delivery of a sender channel's open batch.
-    pub batch_start: Option<u32>,
+}
+
+/// A password being checked. It gives the user, if the password is right.
+type Login = Pin<Box<dyn Future<Output = Option<Rc<str>>>>>;
+
+/// A discharge under way. No input is taken until it is done.
+pub struct Discharge {
+    pub id: TransactionId,
+    pub commits: bool,
+    /// `None` if its coordinator link has gone.
+    pub receipt: Option<Receipt>,
+    /// What to tell consumers that have left its deliveries unsettled.
+    pub settlements: Vec<Settlement>,
 }
 
 impl Context {
-    pub fn new(session: Session, interpreter: Interpreter) -> Self {
-        let (output, replies, discharges, commands, login, batch_start) = Default::default();
-        Self { session, interpreter, output, replies, discharges, commands, login, batch_start }
+    pub fn new(system: System, interpreter: Interpreter, shares: Shares, now_ns: u64) -> Self {
+        let session = Session::new(system.clone(), shares, now_ns);
+        let (output, replies, discharges, commands, login) = Default::default();
+        Self { system, session, interpreter, output, replies, discharges, commands, login }
+    }
+
+    pub fn reply(&mut self, settlement: Settlement) {
+        self.replies.settle(self.session.ticket, settlement);
+    }
+
+    pub fn end(&mut self, ending: Ending, refusal: Option<Refusal>) {
+        self.replies.end(self.session.ticket, ending, refusal);
     }
 }

@@ -1,17 +1,13 @@
 //! What the MQI needs and AMQP has no field for. It travels as link and flow properties, and in
 //! filters.
 
-use highbar_amqp::extension::find as property;
+use highbar_amqp::extension::{find as property, is_set};
 use highbar_amqp::{Attach, Flow, Map, SELECTOR_FILTER, Value, condition, extension};
 use highbar_broker::session::{Getter, Quoted, Refusal, Search, Shares};
 use highbar_queues::OpenOptions;
 
 const DESCRIPTORS: [Value<'_>; 2] =
     [Value::Ulong(SELECTOR_FILTER), Value::Symbol("apache.org:selector-filter:string")];
-
-pub fn is_set(properties: Option<Map<'_>>, key: &str) -> bool {
-    property(properties, key) == Some(Value::Boolean(true))
-}
 
 /// How a receiver that takes messages opens its queue.
 pub fn input_options(attach: &Attach<'_>) -> OpenOptions {
@@ -27,10 +23,6 @@ pub fn dynamic_name<'a>(attach: &Attach<'a>) -> Option<&'a str> {
         Value::String(pattern) => Some(pattern),
         _ => None,
     }
-}
-
-pub fn checks_outcomes(attach: &Attach<'_>) -> bool {
-    is_set(attach.properties, extension::CHECKS_OUTCOMES)
 }
 
 /// Lets one link serve gets that each look for something else, as those of an MQI handle do.

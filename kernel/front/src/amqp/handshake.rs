@@ -5,7 +5,6 @@
 
 use alloc::boxed::Box;
 use alloc::rc::Rc;
-use core::pin::Pin;
 use core::task::{self, Poll, ready};
 
 use highbar_amqp::frame::{AMQP_PROTOCOL, Frame, HEAD_BYTES, Layer, SASL_PROTOCOL};
@@ -16,9 +15,6 @@ use highbar_broker::session::{Quoted, Refusal, Session};
 use super::context::Context;
 
 const TLS_PROTOCOL: [u8; HEAD_BYTES] = *b"AMQP\x02\x01\x00\x00";
-
-/// A password being checked. It gives the user, if the password is right.
-pub type Login = Pin<Box<dyn Future<Output = Option<Rc<str>>>>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Handshake {
@@ -48,7 +44,7 @@ impl Handshake {
                 Err(Refusal::new(condition::FRAMING_ERROR, "it did not use TLS (amqps://)"))
             }
             (Self::FirstHeader, SASL_PROTOCOL) => {
-                let mechanisms = Symbols::Slice(mechanisms(&context.session));
+                let mechanisms = Symbols::Slice(mechanisms(context));
                 context.output.raw(&SASL_PROTOCOL);
                 context.output.sasl(&SaslMechanisms { mechanisms });
                 Ok(Self::SaslInit)
@@ -85,7 +81,7 @@ impl Handshake {
                 return Poll::Ready(next);
             }
             // Its users may be behind the active's, and a client that is told "no" stops trying.
-            Err(_) if !context.session.system.replica.is_serving() => SaslOutcome::TRY_LATER,
+            Err(_) if !context.system.replica.is_serving() => SaslOutcome::TRY_LATER,
             Err(_) => SaslOutcome::AUTHENTICATION_FAILED,
         };
         context.output.sasl(&SaslOutcome { code, additional_data: None });
@@ -95,7 +91,7 @@ impl Handshake {
     fn authenticate(self, frame: &Frame<'_>, context: &mut Context) -> Poll<Result<Self, Refusal>> {
         let (sasl, _) =
             frame.decode().map_err(|error| Refusal::new(condition::DECODE_ERROR, error))?;
-        let Session { system, applicant, .. } = &context.session;
+        let (system, applicant) = (&context.system, &context.session.applicant);
         let checked = match (self, frame.layer, sasl) {
             (Self::SaslInit, Layer::Sasl, Sasl::Init(init)) => {
                 match (init.mechanism.0, init.initial_response.unwrap_or_default()) {
@@ -123,8 +119,8 @@ impl Handshake {
 
 /// In order of preference. Clients take EXTERNAL whenever it is offered, even if they have a
 /// password that would do better. One that is not offered PLAIN keeps its password to itself.
-fn mechanisms(Session { system, applicant, .. }: &Session) -> &'static [&'static str] {
-    let security = &system.security;
+fn mechanisms(context: &Context) -> &'static [&'static str] {
+    let (security, applicant) = (&context.system.security, &context.session.applicant);
     if security.knows_certificate(applicant) {
         &["EXTERNAL", "PLAIN", "ANONYMOUS"]
     } else if !security.takes_password_from(applicant) {
@@ -159,8 +155,8 @@ fn plain(response: &[u8], context: &mut Context) -> Poll<Result<(), Refusal>> {
     else {
         return Poll::Ready(Err(unauthorized("malformed SASL PLAIN response")));
     };
-    let Session { system, applicant, waker, .. } = &mut context.session;
-    let security = &system.security;
+    let Session { applicant, waker, .. } = &mut context.session;
+    let security = &context.system.security;
     if context.login.is_none() && !security.has_users() {
         security.pass_over_password(applicant);
         return Poll::Ready(Ok(()));

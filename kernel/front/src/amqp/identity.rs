@@ -27,7 +27,7 @@ impl Context {
         let Value::String(name) = extension::find(open.properties, extension::SENDER)? else {
             return None;
         };
-        let rules = self.session.system.security.rules();
+        let rules = self.system.security.rules();
         rules.channels.get(name).filter(|it| it.kind == ChannelKind::Receiver).and(Some(name))
     }
 
@@ -81,16 +81,9 @@ fn as_text(value: Value<'_>) -> Option<&str> {
 }
 
 fn as_pid(value: Value<'_>) -> Option<u32> {
-    match value {
-        Value::Ubyte(pid) => Some(pid.into()),
-        Value::Ushort(pid) => Some(pid.into()),
-        Value::Uint(pid) => Some(pid),
-        Value::Ulong(pid) => pid.try_into().ok(),
-        Value::Byte(pid) => pid.try_into().ok(),
-        Value::Short(pid) => pid.try_into().ok(),
-        Value::Int(pid) => pid.try_into().ok(),
-        Value::Long(pid) => pid.try_into().ok(),
-        other => as_text(other)?.parse().ok(),
+    match value.integer() {
+        Some(pid) => pid.try_into().ok(),
+        None => as_text(value)?.parse().ok(),
     }
 }
 

@@ -6,7 +6,7 @@ use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use core::task::{Poll, ready};
 
-use highbar_amqp::{Begin, Detach, Flow, Transfer, condition};
+use highbar_amqp::{Begin, Detach, Error, Flow, Transfer, condition};
 use highbar_broker::session::{Delivery, Parting, Refusal};
 
 use super::consumer::{Consumer, Sent};
@@ -16,20 +16,7 @@ use super::limits::LINKS;
 use super::output::Output;
 use super::producer::{Producer, Sink};
 use super::replies::Ending;
-use super::settle::parting_of;
-
-/// Link credit and TCP hold a peer back, so our window is as wide as may be.
-const WINDOW: u32 = i32::MAX.cast_unsigned();
-
-/// A group's counts of transfer frames and deliveries.
-pub struct Window {
-    pub channel: u16,
-    pub next_incoming_id: u32,
-    pub next_outgoing_id: u32,
-    pub next_delivery_id: u32,
-    /// How many more transfer frames the peer has room for.
-    pub peer_room: u32,
-}
+use super::window::{WINDOW, Window};
 
 pub enum Link {
     Producer(Box<Producer>),
@@ -41,6 +28,7 @@ pub enum Link {
 /// By channel.
 pub type LinkGroups = BTreeMap<u16, Box<LinkGroup>>;
 
+#[derive(Default)]
 pub struct LinkGroup {
     pub window: Window,
     pub handle_max: u32,
@@ -67,20 +55,6 @@ impl Link {
     }
 }
 
-impl Window {
-    /// Sends the group's state, with whatever `link` says of a link.
-    pub fn write_flow(&self, link: Flow<'_>, output: &mut Output) {
-        let flow = Flow {
-            next_incoming_id: Some(self.next_incoming_id),
-            incoming_window: WINDOW,
-            next_outgoing_id: self.next_outgoing_id,
-            outgoing_window: WINDOW,
-            ..link
-        };
-        output.frame(self.channel, &flow);
-    }
-}
-
 impl LinkGroup {
     pub fn begin(channel: u16, begin: &Begin<'_>, output: &mut Output) -> Self {
         let handle_max = begin.handle_max.min(LINKS.each as u32 - 1);
@@ -92,24 +66,9 @@ impl LinkGroup {
             ..Begin::default()
         };
         output.frame(channel, &answer);
-        let window = Window {
-            channel,
-            next_incoming_id: begin.next_outgoing_id,
-            next_outgoing_id: 0,
-            next_delivery_id: 0,
-            peer_room: begin.incoming_window,
-        };
-        let (links, unsettled) = Default::default();
-        Self {
-            window,
-            handle_max,
-            links,
-            unsettled,
-            ended: false,
-            has_revoked: false,
-            has_refused: false,
-            is_transacted: false,
-        }
+        let (next_incoming_id, peer_room) = (begin.next_outgoing_id, begin.incoming_window);
+        let window = Window { channel, next_incoming_id, peer_room, ..Window::default() };
+        Self { window, handle_max, ..Self::default() }
     }
 
     pub fn on_flow(&mut self, flow: &Flow<'_>, context: &mut Context) -> Result<(), Refusal> {
@@ -247,6 +206,10 @@ impl LinkGroup {
             from = handle;
         }
     }
+}
+
+pub fn parting_of(error: Option<Error<'_>>) -> Parting {
+    if error.is_some() { Parting::Lost } else { Parting::Orderly }
 }
 
 fn unattached(handle: u32) -> Refusal {

@@ -22,6 +22,7 @@ mod receipt;
 mod replies;
 mod settle;
 mod standby;
+mod window;
 
 use alloc::boxed::Box;
 use alloc::rc::Rc;

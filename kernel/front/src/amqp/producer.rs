@@ -3,7 +3,7 @@
 use alloc::boxed::Box;
 use core::task::{Poll, ready};
 
-use highbar_amqp::{Attach, Encode, Flow, Symbol, Transfer, Value, condition};
+use highbar_amqp::{Attach, Flow, Transfer, condition};
 use highbar_broker::session::{
     NumberedUnit, Outlet, Parts, Receiver, Refusal, Session, TransactionId,
 };
@@ -15,9 +15,9 @@ use super::limits::{
     COMMANDS_WAITING_MAX, MESSAGE_BYTES_PER_S_LEAST, MESSAGE_PAUSE_NS, PRODUCER_CREDIT, RECHECK_NS,
     STALL_NS,
 };
-use super::link_group::Window;
 use super::receipt::{Answer, Receipt, Terms};
 use super::replies::Verdict;
+use super::window::Window;
 
 /// The standard's limit on a delivery tag.
 const TAG_BYTES_MAX: usize = 32;
@@ -55,8 +55,7 @@ impl Sink {
     /// Names the message that a refusal is about, as a relay must.
     fn explain(&self, refusal: Refusal, tag: &[u8]) -> Refusal {
         let Self::Queue(Outlet::Relay { .. }) = self else { return refusal };
-        let tag = Value::Binary(&tag[..tag.len().min(TAG_BYTES_MAX)]);
-        refusal.with_info(&[(Symbol("delivery-tag"), tag)].to_bytes())
+        Refusal { message_tag: Some(tag[..tag.len().min(TAG_BYTES_MAX)].into()), ..refusal }
     }
 }
 
@@ -78,7 +77,7 @@ impl Producer {
         attach: &Attach<'_>,
         context: &mut Context,
     ) -> Box<Self> {
-        (context.session.receiver, context.batch_start) = (Some(receiver), None);
+        (context.session.receiver, context.replies.batch_start) = (Some(receiver), None);
         let outlet = Outlet::Relay { open: Default::default(), series: None, is_channel: true };
         let mut producer = Box::new(Self::new(Sink::Queue(outlet), attach));
         producer.terms.is_channel = true;
@@ -150,7 +149,7 @@ impl Producer {
             return Poll::Ready(Err(Refusal::new(condition::TRANSFER_LIMIT_EXCEEDED, cause)));
         }
         let (admitted, tag) =
-            (receipt.admit(transfer, context), transfer.delivery_tag.unwrap_or_default());
+            (receipt.admit(transfer, &context.session), transfer.delivery_tag.unwrap_or_default());
         if transfer.more || transfer.aborted {
             self.use_credit();
             self.partial = Some(Box::new(Partial {
@@ -177,7 +176,7 @@ impl Producer {
         self.held = None;
         self.use_credit();
         let verdict = verdict.map_err(|refusal| self.sink.explain(refusal, tag));
-        Poll::Ready(receipt.answer(verdict, context))
+        Poll::Ready(receipt.answer(verdict, &mut context.session, &mut context.replies))
     }
 
     fn use_credit(&mut self) {
@@ -196,7 +195,7 @@ impl Producer {
             return Poll::Ready(Ok(()));
         };
         partial.receipt.follow(transfer)?;
-        if let Err(refusal) = partial.receipt.admit(transfer, context) {
+        if let Err(refusal) = partial.receipt.admit(transfer, &context.session) {
             partial.content = Err(refusal);
         }
         let verdict = partial.take(&mut self.sink, payload, transfer.more, context);
@@ -213,7 +212,7 @@ impl Producer {
         let verdict = verdict.map_err(|refusal| self.sink.explain(refusal, &partial.tag));
         let receipt = partial.receipt;
         self.partial = None;
-        Poll::Ready(receipt.answer(verdict, context))
+        Poll::Ready(receipt.answer(verdict, &mut context.session, &mut context.replies))
     }
 
     pub fn buffer_bytes(&self) -> usize {
@@ -316,6 +315,6 @@ fn request(sink: &Sink, message: &[u8], receipt: Receipt, context: &mut Context)
             Err(Refusal::not_offered("requests inside a transaction"))
         }
         Sink::Coordinator => coordinator::on_request(message, receipt, context),
-        _ => context.take_command(message).map(|()| Some(Verdict::Accepted)),
+        _ => context.commands.take(message, &mut context.session).map(|()| Some(Verdict::Accepted)),
     }
 }

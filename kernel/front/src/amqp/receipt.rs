@@ -2,13 +2,13 @@
 
 use alloc::boxed::Box;
 
-use highbar_amqp::{Attach, DeliveryState, ReceiverSettleMode, Role, Transfer, condition};
+use highbar_amqp::{
+    Attach, DeliveryState, ReceiverSettleMode, Role, Transfer, condition, extension,
+};
 use highbar_broker::services::transmission::Tag;
-use highbar_broker::session::{Refusal, Syncpoint, TransactionId};
+use highbar_broker::session::{Refusal, Session, Syncpoint, TransactionId};
 
-use super::context::Context;
-use super::extensions;
-use super::replies::{Settlement, Verdict};
+use super::replies::{Replies, Settlement, Verdict};
 
 /// `None` if the answer comes later.
 pub type Answer = Result<Option<Verdict>, Refusal>;
@@ -47,7 +47,7 @@ impl Terms {
         Self {
             handle: attach.handle,
             settle_mode: attach.rcv_settle_mode,
-            checks_outcomes: extensions::checks_outcomes(attach),
+            checks_outcomes: extension::is_set(attach.properties, extension::CHECKS_OUTCOMES),
             knows_rejected: outcomes.count() == 0 || outcomes.contains("amqp:rejected:list"),
             is_channel: false,
         }
@@ -88,13 +88,13 @@ impl Receipt {
 
     /// Takes note of a frame's transaction. An error refuses only this message.
     #[inline]
-    pub fn admit(&mut self, transfer: &Transfer<'_>, context: &Context) -> Result<(), Refusal> {
-        let receiver = context.session.receiver.as_ref();
+    pub fn admit(&mut self, transfer: &Transfer<'_>, session: &Session) -> Result<(), Refusal> {
+        let receiver = session.receiver.as_ref();
         if self.tag.zip(receiver).is_some_and(|(tag, it)| it.passes_over(tag)) {
             return Err(Refusal::illegal("an earlier message was refused"));
         }
         if let Some(DeliveryState::Transactional(state)) = &transfer.state {
-            self.transaction = Some(context.session.transactions.find(state.txn_id)?);
+            self.transaction = Some(session.transactions.find(state.txn_id)?);
         }
         match self.format {
             _ if transfer.resume => Err(Refusal::not_offered("resumed deliveries")),
@@ -117,9 +117,14 @@ impl Receipt {
 
     /// Returns a refusal that must end the link.
     #[inline]
-    pub fn answer(self, answer: Answer, context: &mut Context) -> Result<(), Refusal> {
-        if let Some((tag, receiver)) = self.tag.zip(context.session.receiver.as_mut()) {
-            let first = *context.batch_start.get_or_insert(self.id);
+    pub fn answer(
+        self,
+        answer: Answer,
+        session: &mut Session,
+        replies: &mut Replies,
+    ) -> Result<(), Refusal> {
+        if let Some((tag, receiver)) = self.tag.zip(session.receiver.as_mut()) {
+            let first = *replies.batch_start.get_or_insert(self.id);
             let is_passed_over = receiver.passes_over(tag);
             receiver.conclude(tag, answer.is_err());
             let verdict = match answer {
@@ -128,14 +133,14 @@ impl Receipt {
                 Err(_) if is_passed_over => Verdict::Released,
                 Err(refusal) => Verdict::Rejected(Some(Box::new(refusal))),
             };
-            context.batch_start = None;
-            context.reply(self.settlement(first, verdict));
+            replies.batch_start = None;
+            replies.settle(session.ticket, self.settlement(first, verdict));
             return Ok(());
         }
         if let (Err(refusal), Some(id)) = (&answer, self.transaction)
             && (self.presettled || !self.terms.checks_outcomes)
         {
-            context.session.transactions.doom(id, refusal);
+            session.transactions.doom(id, refusal);
         }
         let verdict = match answer {
             Err(refusal) if self.refusal_ends_link() => return Err(refusal),
@@ -144,7 +149,7 @@ impl Receipt {
             Ok(Some(verdict)) => verdict,
             Err(refusal) => Verdict::Rejected(Some(Box::new(refusal))),
         };
-        context.reply(self.settlement(self.id, verdict));
+        replies.settle(session.ticket, self.settlement(self.id, verdict));
         Ok(())
     }
 

@@ -5,20 +5,22 @@
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
+use alloc::vec::Vec;
 use core::task::{Poll, Waker};
 
 use highbar_amqp::{
-    Accepted, Close, Declared, DeliveryState, Detach, Disposition, End, Error, Modified, Outcome,
-    Reader, Rejected, Released, Role, TransactionalState,
+    Accepted, Close, Declared, DeliveryState, Detach, Disposition, Encode, End, Error, Modified,
+    Outcome, Reader, Rejected, Released, Role, Symbol, TransactionalState, Value, extension,
 };
 use highbar_broker::session::{Refusal, TransactionId};
 use highbar_queues::{Qmgr, Reason, Ticket};
 
-use super::context::Context;
 use super::output::Output;
 
 /// An empty queue keeps room for this many.
 const IDLE_CAPACITY: usize = 4;
+/// Of a description and an `info` together, so that any frame with an error fits the smallest size.
+const ERROR_BYTES_MAX: usize = 384;
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Verdict {
@@ -55,28 +57,28 @@ enum Reply {
 pub struct Replies {
     queue: VecDeque<(Ticket, Reply)>,
     endings: usize,
+    /// The first delivery of a sender channel's open batch.
+    pub batch_start: Option<u32>,
 }
 
-impl Context {
-    pub fn reply(&mut self, settlement: Settlement) {
+impl Replies {
+    /// `after` is the session's latest ticket, here and below.
+    pub fn settle(&mut self, after: Ticket, settlement: Settlement) {
         // Joining a range that has an earlier ticket would hold that range back.
-        if let Some((ticket, Reply::Settlement(earlier))) = self.replies.queue.back_mut()
-            && *ticket == self.session.ticket
+        if let Some((ticket, Reply::Settlement(earlier))) = self.queue.back_mut()
+            && *ticket == after
             && earlier.absorb(&settlement)
         {
             return;
         }
-        self.replies.queue.push_back((self.session.ticket, Reply::Settlement(settlement)));
+        self.queue.push_back((after, Reply::Settlement(settlement)));
     }
 
-    pub fn end(&mut self, ending: Ending, refusal: Option<Refusal>) {
-        self.replies.endings += 1;
-        let reply = Reply::Ending(ending, refusal.map(Box::new));
-        self.replies.queue.push_back((self.session.ticket, reply));
+    pub fn end(&mut self, after: Ticket, ending: Ending, refusal: Option<Refusal>) {
+        self.endings += 1;
+        self.queue.push_back((after, Reply::Ending(ending, refusal.map(Box::new))));
     }
-}
 
-impl Replies {
     pub fn len(&self) -> usize {
         self.queue.len()
     }
@@ -136,13 +138,14 @@ impl Settlement {
     }
 
     fn write(&self, output: &mut Output) {
+        let mut info = Vec::new();
         let state = match &self.verdict {
             Verdict::Declared(id) => DeliveryState::Declared(Declared { txn_id: id.bytes() }),
             Verdict::Accepted => self.state(Outcome::Accepted(Accepted {})),
             Verdict::Released => self.state(Outcome::Released(Released {})),
             Verdict::Modified => self.state(Outcome::Modified(Modified::default())),
             Verdict::Rejected(refusal) => {
-                let error = refusal.as_deref().map(error_of);
+                let error = refusal.as_deref().map(|it| error_of(it, &mut info));
                 self.state(Outcome::Rejected(Rejected { error }))
             }
         };
@@ -167,7 +170,8 @@ impl Settlement {
 
 impl Ending {
     fn write(&self, refusal: Option<&Refusal>, output: &mut Output) {
-        let error = refusal.map(error_of);
+        let mut info = Vec::new();
+        let error = refusal.map(|it| error_of(it, &mut info));
         match *self {
             Self::Link { channel, handle, closed } => {
                 output.frame(channel, &Detach { handle, closed, error });
@@ -178,7 +182,17 @@ impl Ending {
     }
 }
 
-fn error_of(refusal: &Refusal) -> Error<'_> {
-    let info = refusal.info.as_ref().and_then(|info| Reader::new(info).read().ok());
-    Error { info, ..Error::new(refusal.condition, &refusal.description) }
+/// `info` is where its map is encoded.
+fn error_of<'a>(refusal: &'a Refusal, info: &'a mut Vec<u8>) -> Error<'a> {
+    let Refusal { condition, description, reason, lacks_setid, message_tag } = refusal;
+    let facts = [
+        message_tag.as_deref().map(|tag| (Symbol("delivery-tag"), Value::Binary(tag))),
+        reason.map(|reason| (Symbol(extension::REASON), Value::Uint(reason))),
+        lacks_setid.then_some((Symbol(extension::LACKS_SETID), Value::Boolean(true))),
+    ];
+    let facts: Vec<_> = facts.into_iter().flatten().collect();
+    facts.encode(info);
+    let description = &description[..description.floor_char_boundary(ERROR_BYTES_MAX - info.len())];
+    let info = Reader::new(info).read().ok().filter(|_| !facts.is_empty());
+    Error { info, ..Error::new(condition, description) }
 }

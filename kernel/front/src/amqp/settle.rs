@@ -16,10 +16,6 @@ use super::replies::{Settlement, Verdict};
 /// Of a consumer's error, in a dead letter.
 const WORDS_BYTES_MAX: usize = 400;
 
-pub fn parting_of(error: Option<Error<'_>>) -> Parting {
-    if error.is_some() { Parting::Lost } else { Parting::Orderly }
-}
-
 pub fn action_of(outcome: Outcome<'_>) -> Action {
     match outcome {
         Outcome::Accepted(_) => Action::Remove,

@@ -3,13 +3,12 @@
 use alloc::format;
 use alloc::vec::Vec;
 
-use highbar_amqp::{Compound, Encode, Open, Symbol, condition, extension};
+use highbar_amqp::{Compound, Encode, Open, Symbol, Value, condition, extension};
 use highbar_broker::replica::{DrRole, HaRole};
-use highbar_broker::session::{COMMANDS_ONLY_KEY, Refusal, Session};
+use highbar_broker::session::{COMMANDS_ONLY_KEY, Code, Refusal};
 use highbar_hal::Endpoint;
 
 use super::context::Context;
-use super::extensions::is_set;
 
 /// Our `open` is shorter than this without the partner's host.
 const OPEN_BYTES_MAX: usize = 384;
@@ -17,8 +16,9 @@ const OPEN_BYTES_MAX: usize = 384;
 impl Context {
     /// Turning an application away at once sends it on down its list of addresses.
     pub fn standby_notice(&self, open: &Open<'_>) -> Option<Refusal> {
-        let Session { system, applicant, .. } = &self.session;
-        let is_tool = [extension::ADMIN, COMMANDS_ONLY_KEY].map(|key| is_set(open.properties, key));
+        let (system, applicant) = (&self.system, &self.session.applicant);
+        let is_tool = [extension::ADMIN, COMMANDS_ONLY_KEY]
+            .map(|key| extension::is_set(open.properties, key));
         if system.replica.is_serving() || is_tool.contains(&true) {
             return None;
         }
@@ -31,25 +31,22 @@ impl Context {
             (_, Some(address)) => format!("a standby, and the active is at {address}"),
             _ => "a standby".into(),
         };
-        let cause = format_args!("2543 MQRC_STANDBY_Q_MGR: this queue manager is {detail}");
-        Some(Refusal::new(condition::CONNECTION_FORCED, cause))
+        let cause = format_args!("this queue manager is {detail}");
+        Some(Refusal::coded(condition::CONNECTION_FORCED, Code::STANDBY_Q_MGR, cause))
     }
 
     /// The value of the property `failover-server-list`. By default Qpid JMS forgets every other
     /// address for these, so there is none with DR, whose site would be among the forgotten.
     pub fn failover_servers(&self) -> Option<Vec<u8>> {
-        let status = self.session.system.replica.status();
+        let status = self.system.replica.status();
         let Endpoint { host, port } = status.ha.filter(|_| status.dr.is_none())?.partner_address?;
         if OPEN_BYTES_MAX + host.len() > self.output.frame_bytes_max {
             return None;
         }
         let mut bytes = Vec::new();
-        let (list, map) = (Compound::list(&mut bytes), Compound::map(&mut bytes));
-        Symbol(extension::NETWORK_HOST).encode(&mut bytes);
-        host.as_str().encode(&mut bytes);
-        Symbol(extension::PORT).encode(&mut bytes);
-        i32::from(port).encode(&mut bytes);
-        map.end(&mut bytes, 4);
+        let list = Compound::list(&mut bytes);
+        let host = (Symbol(extension::NETWORK_HOST), Value::String(&host));
+        [host, (Symbol(extension::PORT), Value::Int(port.into()))].encode(&mut bytes);
         list.end(&mut bytes, 1);
         Some(bytes)
     }

@@ -4,11 +4,11 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_broker::message::Preview;
-use highbar_broker::message::reading::{self, Start};
-use highbar_broker::session::Session;
-use highbar_broker::system::System;
-use highbar_queues::{Handle, Lease, Qmgr, Reason};
-use highbar_runtime::ecb::{defer, wait_for};
+use highbar_broker::message::reading::Start;
+use highbar_broker::registry::OpenQueue;
+use highbar_broker::session::LocalSession;
+use highbar_queues::{Lease, OpenOptions, Reason};
+use highbar_runtime::ecb::{Ecbs, defer};
 use serde::{Deserialize, Serialize};
 
 use super::limits::{BROWSE_NS, MESSAGES_PER_PAGE, PREVIEW_BYTES_MAX, SKIPPED_MESSAGES_MAX};
@@ -50,29 +50,32 @@ impl From<Reason> for Refusal {
     }
 }
 
-pub async fn page(session: &Session, asked: Parameters) -> Result<String, Refusal> {
-    let System { ecbs, qmgr, .. } = &session.system;
+pub async fn page(
+    ecbs: &Ecbs,
+    session: &LocalSession,
+    asked: Parameters,
+) -> Result<String, Refusal> {
     if asked.skip > SKIPPED_MESSAGES_MAX {
         let cause = format_args!("at most {SKIPPED_MESSAGES_MAX} messages can be skipped");
         return Err(Refusal::new(Status::BAD_REQUEST, cause));
     }
-    let opened = session.open_to_browse(&asked.queue);
-    let handle = opened.map_err(|denial| Refusal::new(Status::FORBIDDEN, denial))??;
-    let page = ecbs.within(BROWSE_NS, read_page(qmgr, &handle, asked.skip)).await;
+    let opened = session.open(&asked.queue, OpenOptions::BROWSE);
+    let queue = opened.map_err(|denial| Refusal::new(Status::FORBIDDEN, denial))??;
+    let page = ecbs.within(BROWSE_NS, read_page(session, &queue, asked.skip)).await;
     let late = || Refusal::new(Status::UNAVAILABLE, "the messages could not be read in time");
     Ok(to_json(&page.ok_or_else(late)??))
 }
 
-async fn read_page(qmgr: &Qmgr, handle: &Handle, skip: usize) -> Result<Page, Reason> {
+async fn read_page(session: &LocalSession, queue: &OpenQueue, skip: usize) -> Result<Page, Reason> {
     let mut page = Page::default();
     for index in 0.. {
-        let Some(lease) = reading::next(qmgr, handle).await? else { break };
+        let Some(lease) = session.get(queue, 0).await? else { break };
         if index == skip + MESSAGES_PER_PAGE {
             page.next = Some(index).filter(|index| *index <= SKIPPED_MESSAGES_MAX);
             break;
         }
         if index >= skip {
-            match describe(qmgr, &lease).await {
+            match describe(session, &lease).await {
                 Err(Reason::MessageGone | Reason::ObjectDamaged) => {}
                 described => page.messages.push(described?),
             }
@@ -84,9 +87,9 @@ async fn read_page(qmgr: &Qmgr, handle: &Handle, skip: usize) -> Result<Page, Re
     Ok(page)
 }
 
-async fn describe(qmgr: &Qmgr, lease: &Lease) -> Result<Message, Reason> {
+async fn describe(session: &LocalSession, lease: &Lease) -> Result<Message, Reason> {
     let mut start = Start::default();
-    wait_for(|waker| start.poll_read_to(PREVIEW_BYTES_MAX, qmgr, lease, waker)).await?;
+    session.read(lease, PREVIEW_BYTES_MAX, &mut start).await?;
     Ok(Message {
         bytes: lease.length(),
         persistent: lease.persistent(),

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use core::cell::Cell;
 
 use highbar_broker::security::Applicant;
-use highbar_broker::session::Session;
+use highbar_broker::session::LocalSession;
 use highbar_broker::system::System;
 use highbar_runtime::ecb::{Class, WaitList};
 use serde::de::DeserializeOwned;
@@ -110,9 +110,9 @@ impl Server {
             }
             Route::Browse => {
                 let (caller, asked) = (admit().await?, from_json(&body)?);
-                let session = Session::for_request(&system, caller, "web console");
+                let session = LocalSession::for_request(&system, caller, "web console");
                 let session = session.map_err(|it| Refusal::new(Status::FORBIDDEN, it))?;
-                self.run_job(async move { browse::page(&session, asked).await }).await
+                self.run_job(async move { browse::page(&system.ecbs, &session, asked).await }).await
             }
         }
     }

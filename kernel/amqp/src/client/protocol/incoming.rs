@@ -115,8 +115,7 @@ impl Protocol {
             Sasl::Outcome(SaslOutcome { code: SaslOutcome::TRY_LATER, .. }) => {
                 let description = "the server refused the credentials for now, as a standby does \
                                    if they are wrong or have not reached it";
-                let condition = condition::CONNECTION_FORCED.into();
-                let refusal = Refusal { condition, description: description.into() };
+                let refusal = Refusal::new(condition::CONNECTION_FORCED, None, description);
                 return Err(Error::Closed(Some(refusal)));
             }
             Sasl::Outcome(outcome) => format!("the server gave SASL code {}", outcome.code),
@@ -224,7 +223,8 @@ impl Protocol {
                 if let Some(Value::String(cause)) =
                     extension::find(flow.properties, extension::REFUSED)
                 {
-                    (link.refused, link.draining) = (Some(cause.into()), true);
+                    let refusal = Refusal::told(condition::NOT_ALLOWED, cause, flow.properties);
+                    (link.refused, link.draining) = (Some(refusal), true);
                 }
                 self.notice_drained(id);
             }

@@ -177,7 +177,7 @@ struct Link {
     credit: u32,
     draining: bool,
     /// Why the last search ended, if the peer refused it and kept the link.
-    refused: Option<String>,
+    refused: Option<Refusal>,
     detaching: bool,
     /// The peer's limit. Zero means none.
     message_bytes_max: u64,
@@ -407,8 +407,7 @@ impl Protocol {
 
     /// Once a [`Self::search`] is drained: the peer's refusal, if that is what ended it.
     pub fn take_refusal(&mut self, link: LinkId) -> Option<Refusal> {
-        let description = self.links.get_mut(&link)?.refused.take()?;
-        Some(Refusal { condition: crate::condition::NOT_ALLOWED.into(), description })
+        self.links.get_mut(&link)?.refused.take()
     }
 
     /// The longest message that the peer takes on the link, if it has named a limit.

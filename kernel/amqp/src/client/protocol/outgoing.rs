@@ -47,7 +47,7 @@ impl Protocol {
         let description = format!(
             "2031 MQRC_MSG_TOO_BIG_FOR_Q_MGR: the message is {bytes} bytes and the limit is {limit}"
         );
-        Err(Refusal { condition: condition::MESSAGE_SIZE_EXCEEDED.into(), description })
+        Err(Refusal::new(condition::MESSAGE_SIZE_EXCEEDED, Some(2031), description))
     }
 
     /// As [`Self::send`], for a message that is not all at hand. If there is `more`, nothing else

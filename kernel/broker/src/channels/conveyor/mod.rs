@@ -16,17 +16,19 @@ use core::task::{Poll, Waker};
 use highbar_amqp::client::Refusal;
 use highbar_amqp::client::protocol::{DeliveryId, LinkId};
 use highbar_hal::SECOND_NS;
-use highbar_queues::{Handle, Lease, Outflow, Place};
+use highbar_queues::{Lease, Outflow, Place};
 use highbar_runtime::ecb::{Sleep, wait_for};
 
-use super::outgoing::{Oddities, Outgoing};
+use super::outgoing::{Outgoing, Plan};
 use super::outlook::Stage;
 use super::refusals::Letter;
 use super::reservation::Reservation;
 use super::wire::Wire;
-use super::{End, Partner, must_stop, set_state};
-use crate::registry::{Ledger, Order, Sender, SenderState};
+use super::{End, must_stop, set_state};
+use crate::message::departure::Oddities;
+use crate::registry::{Ledger, OpenQueue, Order, Sender, SenderState};
 use crate::security::rules::Channel;
+use crate::session::LocalSession;
 use crate::system::System;
 
 /// On their way at once.
@@ -34,14 +36,6 @@ const BATCHES_MAX: usize = 32;
 const MESSAGES_MAX: usize = 8192;
 /// How long outcomes are awaited by a channel that is to stop. A clean stop allows three seconds.
 const WIND_DOWN_NS: u64 = 2 * SECOND_NS;
-
-pub struct Plan<'a> {
-    pub channel: &'a Channel,
-    pub xmitq: &'a str,
-    pub partner: &'a Partner,
-    /// For Artemis: what the duplicate IDs of this transmission queue begin with.
-    pub duplicate_identity: Option<u64>,
-}
 
 /// What refusals have taught a channel. It outlasts a connection, since a refusal may end one.
 #[derive(Default)]
@@ -96,7 +90,8 @@ pub struct Conveyor<'a> {
     sender: &'a Sender,
     plan: Plan<'a>,
     wire: &'a mut Wire,
-    queue: Handle,
+    session: LocalSession,
+    queue: OpenQueue,
     /// For a Highbar, which takes every message on one link.
     epoch: Option<(LinkId, Reservation<'a>)>,
     /// For other brokers: by address, with whether the attach has been answered.
@@ -126,7 +121,7 @@ impl<'a> Conveyor<'a> {
         (sender, caution): (&'a Sender, &'a mut Caution),
         plan: Plan<'a>,
         wire: &'a mut Wire,
-        queue: Handle,
+        (session, queue): (LocalSession, OpenQueue),
         epoch: Option<(LinkId, Reservation<'a>)>,
     ) -> Self {
         Self {
@@ -139,6 +134,7 @@ impl<'a> Conveyor<'a> {
             sender,
             plan,
             wire,
+            session,
             queue,
             epoch,
             links: BTreeMap::new(),

@@ -17,8 +17,10 @@ use crate::channels::outgoing::Outgoing;
 use crate::channels::outlook::{self, Outlook, Stage};
 use crate::channels::refusals::Letter;
 use crate::channels::{End, report, set_state};
+use crate::message::routing;
 use crate::registry::SenderState;
 use crate::services::transmission::SUPERSEDED;
+use crate::session::Action;
 
 /// The wait after a passing refusal doubles from this up to MRTMR.
 const FIRST_WAIT_MS: u64 = 20;
@@ -50,7 +52,9 @@ impl Conveyor<'_> {
         let refusal = match outcome {
             Outcome::Accepted => None,
             Outcome::Rejected(refusal) => Some(refusal),
-            Outcome::NotTaken | Outcome::Declared(_) => Some(outlook::not_taken()),
+            Outcome::NotTaken | Outcome::Declared(_) => {
+                Some(Refusal::new("", None, "the message was not taken"))
+            }
         };
         if self.unfinished.as_ref().is_some_and(|it| it.id == id) {
             let cause = refusal.as_ref().map_or("it was accepted".into(), |it| it.to_string());
@@ -82,7 +86,7 @@ impl Conveyor<'_> {
         status.bytes += u64::from(lease.length());
         status.batches += u64::from(ends_batch);
         (status.failures, status.last_message_ms) = (0, Some(self.system.ecbs.wall_ms()));
-        self.system.qmgr.remove(lease);
+        self.session.settle(lease, Action::Remove);
         self.caution.retry = None;
         self.caution.tolerated |= oddities;
         self.caution.suspects = self.caution.suspects.saturating_sub(1);
@@ -97,7 +101,7 @@ impl Conveyor<'_> {
             return;
         };
         let refusal = refusal.unwrap_or_default();
-        let wanted = self.current.as_ref().and_then(|it| it.address(self.plan.partner));
+        let wanted = self.current.as_ref().and_then(|it| self.plan.address(&it.departure()));
         if self.flight.is_empty() && wanted == Some(address) {
             let _ = self.refuse_current(refusal, Stage::Attach);
             return;
@@ -130,7 +134,7 @@ impl Conveyor<'_> {
         self.caution.suspects = self.caution.suspects.max(self.flight.len());
         let (lease, stage) = match self.flight.len() {
             0 => {
-                let address = self.current.as_ref()?.address(self.plan.partner)?;
+                let address = self.plan.address(&self.current.as_ref()?.departure())?;
                 self.links.get(&address).filter(|(_, is_answered)| !is_answered)?;
                 (self.current.take()?.lease, Stage::Attach)
             }
@@ -175,17 +179,23 @@ impl Conveyor<'_> {
         let (attempts, most_ms) =
             (retry.map_or(0, |it| it.attempts), channel.sending.message_wait_ms);
         let doubling_ms = (FIRST_WAIT_MS << attempts.min(32)).min(most_ms.into());
-        let oddities = culprit.oddities(&self.plan) - self.caution.tolerated;
+        let message = culprit.departure();
+        let oddities = self.plan.oddities(&message) - self.caution.tolerated;
         let outlook = outlook::outlook(&refusal, stage, oddities, self.plan.partner);
-        if outlook == Outlook::Unknown {
-            self.detach_link_of(&culprit);
+        // Artemis says only `failed` if the address of an open link is deleted. A new attach is told why.
+        if outlook == Outlook::Unknown
+            && let Some((link, _)) =
+                self.plan.address(&message).and_then(|it| self.links.remove(&it))
+        {
+            self.wire.protocol.detach(link);
         }
-        // A reply to a queue that has gone with its program must not hold up the others.
-        let is_stray = culprit.is_ad_hoc() && !outlook::lacks_setid(&refusal);
+        // A reply to a queue that has gone with its program must not hold up the others. Without
+        // SETID, a reply to any other queue would be refused too.
+        let is_stray = routing::is_ad_hoc(&message.front) && !refusal.lacks_setid;
         let (wait_ms, unusable_queue) = match outlook {
             Outlook::Passing => (doubling_ms, None),
             Outlook::UnusableQueue if !channel.sending.gives_up_on_queue && !is_stray => {
-                (doubling_ms, culprit.queue().map(Into::into))
+                (doubling_ms, message.queue().map(Into::into))
             }
             Outlook::Unknown if attempts < channel.sending.message_retries => {
                 (most_ms.into(), None)
@@ -202,14 +212,6 @@ impl Conveyor<'_> {
         Ok(())
     }
 
-    /// Artemis says only `failed` if the address of an open link is deleted. A new attach is told why.
-    fn detach_link_of(&mut self, culprit: &Outgoing) {
-        let address = culprit.address(self.plan.partner);
-        if let Some((link, _)) = address.and_then(|address| self.links.remove(&address)) {
-            self.wire.protocol.detach(link);
-        }
-    }
-
     async fn give_up(&mut self, culprit: Outgoing, letter: Letter) -> Result<(), End> {
         if self.plan.channel.spares_dead_letter_queue {
             let text = letter.text;
@@ -217,7 +219,7 @@ impl Conveyor<'_> {
                 "it has USEDLQ(NO), and a message was refused with {text}"
             )));
         }
-        if self.epoch.is_none() || culprit.queue().is_none() {
+        if self.epoch.is_none() || culprit.departure().queue().is_none() {
             return self.post_here(culprit.lease, &letter).await;
         }
         self.current = Some(Outgoing { letter: Some(letter), ..culprit });

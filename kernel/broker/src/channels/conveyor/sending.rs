@@ -1,6 +1,6 @@
 //! Takes messages from the transmission queue and writes them, a part at a time.
 
-use alloc::string::{String, ToString};
+use alloc::string::String;
 use core::task::{Poll, Waker, ready};
 
 use highbar_amqp::client::Refusal;
@@ -57,7 +57,7 @@ impl Conveyor<'_> {
     fn poll_next(&mut self, waker: &Waker) -> Poll<Result<u64, Reason>> {
         let qmgr = &self.system.qmgr;
         if self.next.is_none() {
-            match qmgr.get(&self.queue, waker)? {
+            match self.session.try_get(&self.queue, waker)? {
                 Got::Message(lease) => self.next = Some(lease),
                 // The message that was refused has expired, or been cleared.
                 Got::Empty if self.flight.is_empty() => self.caution.retry = None,
@@ -83,21 +83,22 @@ impl Conveyor<'_> {
         }
         let current = self.current.as_mut().expect("it was just taken");
         ready!(current.poll_read(&self.system.qmgr, waker))?;
-        let oddities = current.oddities(&self.plan);
+        let (current, message) = (&*current, current.departure());
+        let (oddities, address) = (self.plan.oddities(&message), self.plan.address(&message));
         if !self.caution.tolerated.contains(oddities) {
             if !self.flight.is_empty() {
                 return Poll::Pending;
             }
             self.window = 1;
         }
-        let link = match ready!(self.poll_link()) {
+        let mut part = self.plan.head(self.system, current, &message);
+        let mut offset = current.start.0.len() as u32;
+        let link = match ready!(self.poll_link(address)) {
             Ok(link) if self.wire.protocol.can_send(link) => link,
             Ok(_) => return Poll::Pending,
             Err(refusal) => return self.refuse_current(refusal, Stage::Attach).map(Ok),
         };
         let current = self.current.as_ref().expect("it is still there");
-        let (mut part, mut offset) =
-            (current.head(self.system, &self.plan), current.start.0.len() as u32);
         let length = current.lease.length();
         let checked =
             self.wire.protocol.check_length(link, u64::from(length - offset) + part.len() as u64);
@@ -107,9 +108,8 @@ impl Conveyor<'_> {
         }
         let Outgoing { lease, letter, .. } = self.current.take().expect("it is still there");
         let room = PART_BYTES.saturating_sub(part.len());
-        if let Poll::Ready(read) = self.system.qmgr.read(&lease, offset, room, &mut part, waker) {
-            offset += read? as u32;
-        }
+        // What is swept follows in later parts.
+        _ = self.session.poll_read_part((&lease, &mut offset), room, &mut part, waker)?;
         let ends_batch = self.add_to_batch(link, length, waker)?;
         let tag = Tag { place: lease.place(), ends_batch, resumes: self.flight.is_empty() };
         let more = offset < length;
@@ -125,8 +125,7 @@ impl Conveyor<'_> {
         if lease.length().saturating_sub(lease.put_options(0).envelope_bytes) <= most {
             return Ok(());
         }
-        let description = Reason::MessageTooBigForChannel.to_string();
-        Err(Refusal { condition: String::new(), description })
+        Err(own_refusal(Reason::MessageTooBigForChannel))
     }
 
     /// Returns whether the batch ends with this message. It goes on only if the next is at hand.
@@ -151,9 +150,7 @@ impl Conveyor<'_> {
         let Unfinished { id, offset } = self.unfinished.as_mut().expect("the caller has looked");
         let Sent { lease, link, .. } = &self.flight[id];
         self.chunk.clear();
-        let read =
-            ready!(self.system.qmgr.read(lease, *offset, PART_BYTES, &mut self.chunk, waker));
-        *offset += read? as u32;
+        ready!(self.session.poll_read_part((lease, offset), PART_BYTES, &mut self.chunk, waker))?;
         let more = *offset < lease.length();
         self.wire.protocol.send_next_part(*link, &self.chunk, more);
         if !more {
@@ -164,13 +161,11 @@ impl Conveyor<'_> {
 
     /// The link for `current`. A new one is attached only while nothing is on its way, as a broker
     /// may answer a bad address by ending the session.
-    fn poll_link(&mut self) -> Poll<Result<LinkId, Refusal>> {
+    fn poll_link(&mut self, address: Option<String>) -> Poll<Result<LinkId, Refusal>> {
         if let Some((link, _)) = self.epoch {
             return Poll::Ready(Ok(link));
         }
-        let refusal = |description| Refusal { condition: String::new(), description };
-        let address = self.current.as_ref().and_then(|it| it.address(self.plan.partner));
-        let address = address.ok_or_else(|| refusal(Reason::NoDestination.to_string()))?;
+        let address = address.ok_or_else(|| own_refusal(Reason::NoDestination))?;
         match self.links.get(&address) {
             Some(&(link, true)) => return Poll::Ready(Ok(link)),
             None if self.flight.is_empty() => {
@@ -180,11 +175,15 @@ impl Conveyor<'_> {
                     self.wire.protocol.detach(link);
                 }
                 let link = self.wire.protocol.attach_forwarder(&address);
-                let link = link.map_err(|error| refusal(error.to_string()))?;
+                let link = link.map_err(|error| Refusal::new("", None, error))?;
                 self.links.insert(address, (link, false));
             }
             _ => {}
         }
         Poll::Pending
     }
+}
+
+fn own_refusal(reason: Reason) -> Refusal {
+    Refusal::new("", Some(reason.code()), reason)
 }

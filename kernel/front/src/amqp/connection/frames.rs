@@ -12,16 +12,15 @@ use highbar_amqp::{
 use highbar_broker::session::{Parting, Refusal};
 use highbar_hal::MILLISECOND_NS;
 
-use super::{Connection, Pause, Phase};
+use super::{Connection, Pause, Phase, discharge};
 use crate::amqp::attach::CAPABILITIES;
-use crate::amqp::coordinator;
+
 use crate::amqp::handshake::Handshake;
 use crate::amqp::limits::{
     FRAME_BYTES_MAX, LINK_GROUPS, PEER_IDLE_TIME_OUT_LEAST_MS, REFUSALS_UNANSWERED_MAX, SILENCE_NS,
 };
-use crate::amqp::link_group::{Link, LinkGroup};
+use crate::amqp::link_group::{Link, LinkGroup, parting_of};
 use crate::amqp::replies::Ending;
-use crate::amqp::settle::parting_of;
 
 impl Connection {
     /// Acts on whole frames until none is left or input is paused. Returns the bytes used.
@@ -29,7 +28,7 @@ impl Connection {
         let mut used = 0;
         while !self.is_ending() {
             if !self.context.discharges.is_empty()
-                && coordinator::discharge(&mut self.groups, &mut self.context).is_pending()
+                && discharge::carry_out(&mut self.groups, &mut self.context).is_pending()
             {
                 self.pause = Some(Pause::QueueManager);
                 return used;
@@ -172,7 +171,7 @@ impl Connection {
             ("product", Some(Value::String("Highbar"))),
             ("version", Some(Value::String(env!("CARGO_PKG_VERSION")))),
             ("amqp:connection-establishment-failed", flag(will_close)),
-            (extension::STANDBY, flag(!self.context.session.system.replica.is_serving())),
+            (extension::STANDBY, flag(!self.context.system.replica.is_serving())),
             (
                 extension::FAILOVER_SERVERS,
                 servers.as_ref().and_then(|it| Reader::new(it).value().ok()),
@@ -181,7 +180,7 @@ impl Connection {
         let given = properties.into_iter().filter_map(|(key, value)| Some((Symbol(key), value?)));
         let properties = given.collect::<Vec<_>>().to_bytes();
         let open = Open {
-            container_id: &self.context.session.system.qmgr.ctka().qmname,
+            container_id: &self.context.system.qmgr.ctka().qmname,
             max_frame_size: FRAME_BYTES_MAX,
             channel_max: self.channel_max,
             idle_time_out_ms: (SILENCE_NS / 2 / MILLISECOND_NS) as u32,

@@ -4,6 +4,7 @@
 //! [`Connection::input_room`] bytes, [`Connection::produce`], taking what one can of
 //! [`Connection::output`], and [`Connection::end_turn`].
 
+mod discharge;
 mod frames;
 mod upkeep;
 
@@ -19,7 +20,7 @@ use highbar_queues::{Reason, Ticket};
 
 use super::commands::Interpreter;
 use super::context::Context;
-use super::coordinator;
+
 use super::handshake::Handshake;
 use super::limits::STEPS_PER_TURN;
 use super::link_group::{Link, LinkGroups};
@@ -77,7 +78,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(system: System, interpreter: Interpreter, shares: Shares, now_ns: u64) -> Self {
         Self {
-            context: Context::new(Session::new(system, shares, now_ns), interpreter),
+            context: Context::new(system, interpreter, shares, now_ns),
             phase: Phase::Handshake(Handshake::FirstHeader),
             groups: LinkGroups::new(),
             input: Vec::new(),
@@ -166,7 +167,7 @@ impl Connection {
         self.keep_up();
         // A link that has just been detached may have left a transaction to roll back.
         if self.pause.is_none()
-            && coordinator::discharge(&mut self.groups, &mut self.context).is_pending()
+            && discharge::carry_out(&mut self.groups, &mut self.context).is_pending()
         {
             self.pause = Some(Pause::QueueManager);
         }
@@ -238,7 +239,7 @@ impl Connection {
 
     fn write_replies(&mut self) {
         let Context {
-            session: Session { system, shares, waker, now_ns, .. }, replies, output, ..
+            system, session: Session { shares, waker, now_ns, .. }, replies, output, ..
         } = &mut self.context;
         let written = replies.write_due(&system.qmgr, output, shares.batch_bytes(), waker);
         self.has_more_to_write |= output.answer_bytes() >= shares.batch_bytes();

@@ -127,7 +127,8 @@ impl Connection {
         }
         self.clocks.reply_stuck_ns = (reply_is_going || context.commands.has_reply())
             .then(|| self.clocks.reply_stuck_ns.unwrap_or(context.session.now_ns));
-        if !reply_is_going && !context.start_command() {
+        let (system, session) = (&context.system, &context.session);
+        if !reply_is_going && !context.commands.start(context.interpreter, system, session) {
             self.clocks.check_at(context.session.now_ns + RECHECK_NS);
         }
         if context.commands.has_sender {

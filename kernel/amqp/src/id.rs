@@ -5,7 +5,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use highbar_amqp::Value;
+use crate::Value;
 
 const TYPES: [&str; 5] = ["ULONG", "UUID", "BINARY", "STRING", "NO_PREFIX"];
 
