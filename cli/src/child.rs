@@ -1,7 +1,8 @@
 //! A child process that cannot outlive its owner.
 
+use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::process::{self, Command, ExitStatus};
+use std::process::{self, Command, ExitStatus, Stdio};
 use std::{env, io};
 
 use rustix::process::{Signal, set_parent_process_death_signal};
@@ -24,6 +25,13 @@ impl Child {
         // SAFETY: the closure makes one system call, and neither allocates nor locks.
         unsafe { command.pre_exec(die_with_us) };
         command.process_group(0).spawn().map(Self)
+    }
+
+    /// With no input. Also returns the lines of both its output streams.
+    pub fn with_console(mut command: Command) -> io::Result<(Self, impl Iterator<Item = String>)> {
+        let (console, writer) = io::pipe()?;
+        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        Ok((Self::spawn(command)?, BufReader::new(console).lines().map_while(Result::ok)))
     }
 
     pub fn id(&self) -> u32 {

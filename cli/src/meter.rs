@@ -1,5 +1,6 @@
-//! Progress on standard error: a bar on a terminal, and otherwise a line now and then.
+//! Tells how long work is going. A meter is a bar on a terminal, and otherwise a line now and then.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,12 @@ use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 const FIRST_LINE_AFTER: Duration = Duration::from_secs(2);
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Dropping it clears the bar.
+/// To standard output. A closed pipe must not end the work.
+pub fn say(line: impl Display) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+/// On standard error. Dropping it clears the bar.
 pub struct Meter {
     bar: ProgressBar,
     stage: &'static str,

@@ -1,12 +1,11 @@
 //! The options of every command that is a client: where to connect, and as whom.
 
-use std::ffi::OsString;
-use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use highbar_client::{Connection, Credentials, DEFAULT_URL, Options, Tls};
 
+// It has no `Debug`, as the URL may hold a password.
 #[derive(clap::Args)]
 pub struct UrlOption {
     /// The queue manager, as amqp[s]://[USER:PASSWORD@]HOST:PORT; of several, with commas between
@@ -52,33 +51,25 @@ impl UrlOption {
         let mut options = Options { credentials, channel, tls, ..self.url.parse()? };
         options.channels.retain(|_, _| self.channel.is_none());
         // One that is in the environment may be meant for other commands.
-        let is_typed = |word: OsString| word.as_encoded_bytes().starts_with(b"--tls-");
+        let asks_for_tls = Self::typed().iter().any(|name| name.starts_with("tls-"));
         ensure!(
-            options.urls.iter().any(|url| url.uses_tls) || !std::env::args_os().any(is_typed),
+            options.urls.iter().any(|url| url.uses_tls) || !asks_for_tls,
             "a --tls- option has no effect on an amqp:// address, which is not encrypted; use amqps://"
         );
         Ok(options)
     }
 
-    /// Whether the command line has one of these options. To clap, one that is only in the
+    /// Those of these options that the command line has. To clap, one that is only in the
     /// environment would conflict with another option too.
-    pub fn is_typed() -> bool {
+    pub fn typed() -> Vec<String> {
         let options = <Self as clap::Args>::augment_args(clap::Command::default());
-        std::env::args_os().any(|word| {
-            let name = word.to_str().and_then(|word| word.strip_prefix("--")?.split('=').next());
-            name.is_some() && options.get_arguments().any(|option| option.get_long() == name)
-        })
+        let name = |word: &str| Some(word.strip_prefix("--")?.split('=').next()?.to_owned());
+        let names = std::env::args_os().filter_map(|word| name(&word.to_string_lossy()));
+        names.filter(|name| options.get_arguments().any(|it| it.get_long() == Some(name))).collect()
     }
 
     /// For a command that changes nothing, and so can make do with a standby.
     pub fn connect_to_read(&self) -> anyhow::Result<Connection> {
         Ok(Connection::connect(&Options { accepts_standby: true, ..self.parse()? })?)
-    }
-}
-
-/// The URL may hold a password.
-impl fmt::Debug for UrlOption {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("UrlOption").finish_non_exhaustive()
     }
 }

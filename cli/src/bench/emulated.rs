@@ -1,17 +1,15 @@
 //! Runs a trial on the bare-metal image: a child `highbar ipl`, whose console carries the result.
 
-use std::io::{self, BufRead, BufReader};
 use std::path::Path;
-use std::process::Stdio;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, ensure};
-use highbar_bench::Trial;
 use highbar_bench::console::Line;
+use highbar_bench::{Finding, Trial};
 
-use super::lab::{Outcome, Progress};
+use super::progress::Progress;
 use crate::child::{self, Child};
 
 pub const IMAGE_NAME: &str = "highbar-s390x-bench";
@@ -25,22 +23,20 @@ pub fn run(
     folder: &Path,
     trial: &Trial,
     progress: &Progress,
-) -> anyhow::Result<Outcome> {
+) -> anyhow::Result<Finding> {
     let commands = folder.join("trial.json");
     fs::write(&commands, serde_json::to_vec(trial)?)?;
-    let (console, writer) = io::pipe()?;
     let mut command = child::highbar()?;
     command.args(["ipl", "--on", "qemu", "--listen", "127.0.0.1:0", "--image"]).arg(image);
     command.arg("--data").arg(folder).arg("--mqsc").arg(commands);
-    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-    let mut child = Child::spawn(command).context("cannot start the emulator")?;
+    let (mut child, mut read) =
+        Child::with_console(command).context("cannot start the emulator")?;
 
     let (sender, lines) = mpsc::channel();
-    let mut read = BufReader::new(console).lines().map_while(Result::ok);
     thread::spawn(move || read.try_for_each(|line| sender.send(line)));
     let (mut json, mut others) = (String::new(), Vec::new());
     loop {
-        progress.check_for_interrupt()?;
+        progress.interrupt.check()?;
         match lines.recv_timeout(SILENCE) {
             Ok(line) => match Line::parse(&line) {
                 Line::Progress { done, total } => progress.show(done, total)?,
@@ -54,7 +50,5 @@ pub fn run(
     }
     let console = others.join("\n  ");
     ensure!(child.wait()?.success(), "the guest failed:\n  {console}");
-    let finding = serde_json::from_str(&json);
-    let finding = finding.with_context(|| format!("{image:?} gave no result:\n  {console}"))?;
-    Ok(Outcome { finding, device_read_bytes: None })
+    serde_json::from_str(&json).with_context(|| format!("{image:?} gave no result:\n  {console}"))
 }

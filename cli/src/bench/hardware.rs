@@ -7,9 +7,11 @@ use std::{fmt, fs, thread};
 use rustix::fs::{major, minor};
 use serde::Serialize;
 
+use crate::proc;
+
 const UNKNOWN: &str = "unknown";
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Hardware {
     architecture: &'static str,
     processor: String,
@@ -26,19 +28,19 @@ pub struct Hardware {
 impl Hardware {
     /// With the file system that holds `folder`.
     pub fn under(folder: &Path) -> Self {
-        let cpu = |label| proc_field("/proc/cpuinfo", label);
+        let cpu = |label| proc::field("/proc/cpuinfo", label);
         let (file_system, device) = mount_of(folder).unwrap_or((UNKNOWN.into(), UNKNOWN.into()));
         let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
         let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or(UNKNOWN.into());
         // Linux on Z gives a machine type and no name, and lists its hypervisors apart.
-        let machine_type = || Some(format!("IBM Z {}", proc_field("/proc/sysinfo", "Type")?));
+        let machine_type = || Some(format!("IBM Z {}", proc::field("/proc/sysinfo", "Type")?));
         Self {
             architecture: std::env::consts::ARCH,
             processor: cpu("model name").or_else(machine_type).unwrap_or(UNKNOWN.into()),
             processors: thread::available_parallelism().map_or(1, usize::from),
-            memory_bytes: proc_number("/proc/meminfo", "MemTotal").unwrap_or(0) << 10,
+            memory_bytes: proc::number("/proc/meminfo", "MemTotal").unwrap_or(0) << 10,
             is_virtual: cpu("flags").is_some_and(|flags| flags.contains("hypervisor"))
-                || proc_field("/proc/sysinfo", "VM00 Name").is_some(),
+                || proc::field("/proc/sysinfo", "VM00 Name").is_some(),
             kernel: kernel.trim().into(),
             file_system,
             device,
@@ -66,15 +68,4 @@ fn mount_of(folder: &Path) -> Option<(String, String)> {
     let mount = mounts.lines().find(|line| line.split(' ').nth(2) == Some(&device))?;
     let mut words = mount.split_once(" - ")?.1.split(' ');
     Some((words.next()?.into(), words.next()?.into()))
-}
-
-/// The value on the first line of the form `label: value`.
-fn proc_field(path: &str, label: &str) -> Option<String> {
-    let text = fs::read_to_string(path).ok()?;
-    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
-    fields.find(|(found, _)| found.trim() == label).map(|(_, value)| value.trim().into())
-}
-
-pub(super) fn proc_number(path: &str, label: &str) -> Option<u64> {
-    proc_field(path, label)?.split(' ').next()?.parse().ok()
 }

@@ -5,14 +5,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use highbar_bench::{Failure, Observer, Trial};
+use highbar_bench::{Failure, Finding, Observer, Trial};
 use highbar_linux::{Linux, Volume};
 use rustix::fs::{Advice, fadvise};
 use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
 
-use super::hardware::proc_number;
-use super::lab::{Outcome, Progress};
+use super::progress::Progress;
+use crate::proc;
 
 struct Process {
     volume: Volume,
@@ -41,14 +41,17 @@ pub fn has_direct_io(folder: &Path) -> anyhow::Result<bool> {
     Ok(Volume::open_or_create(folder.path())?.bypasses_page_cache()?)
 }
 
-pub fn run(folder: &Path, trial: Trial, progress: Progress) -> anyhow::Result<Outcome> {
-    let volume = Volume::open_or_create(folder)?;
+/// With how many bytes the host's kernel read from the device, where that is known.
+pub fn run(
+    data: &Path,
+    trial: Trial,
+    progress: Progress,
+) -> anyhow::Result<(Finding, Option<u64>)> {
+    let volume = Volume::open_or_create(data)?;
     let linux = Rc::new(Linux::new(&volume).context("cannot start the volume's I/O")?);
-    let device_read_bytes = || proc_number("/proc/self/io", "read_bytes");
+    let device_read_bytes = || proc::number("/proc/self/io", "read_bytes");
     let before = device_read_bytes();
     let finding = highbar_bench::run(linux, Rc::new(Process { volume, progress }), trial);
-    Ok(Outcome {
-        finding: finding.map_err(|Failure(cause)| anyhow!(cause))?,
-        device_read_bytes: device_read_bytes().zip(before).map(|(after, before)| after - before),
-    })
+    let finding = finding.map_err(|Failure(cause)| anyhow!(cause))?;
+    Ok((finding, device_read_bytes().zip(before).map(|(after, before)| after - before)))
 }

@@ -1,37 +1,30 @@
 //! Gives each trial a blank volume, shows its progress, and cleans up whatever happens.
 
-use std::fs;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io};
 
 use anyhow::{Context, anyhow, ensure};
 use highbar_bench::{Finding, Trial};
 use highbar_kernel::ctka::{Setting, Size};
 use highbar_kernel::ipl::write_ctka;
 use highbar_linux::{Linux, Volume};
-use indicatif::{ProgressBar, ProgressStyle};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
 
-use super::hardware::proc_number;
+use super::progress::Progress;
 use super::report::Report;
 use super::{Scale, emulated, hosted};
+use crate::interrupt::Interrupt;
+use crate::proc;
 
 pub const MIB: u64 = 1 << 20;
-const BAR: &str = "{bar:24.cyan/blue} {percent:>3}% {elapsed:>4} {msg}";
-/// Where no bar can be drawn, a line stands for each quarter of a trial that is this slow.
-const PLAIN_STEPS: u64 = 4;
-const PLAIN_QUIET_S: u64 = 10;
 
 pub struct Lab {
     pub scale: Scale,
     /// The bare-metal image, if trials are to run under QEMU.
     image: Option<PathBuf>,
     folder: TempDir,
-    interrupted: Arc<AtomicBool>,
+    interrupt: Interrupt,
 }
 
 pub struct Outcome {
@@ -43,14 +36,11 @@ pub struct Outcome {
 impl Lab {
     /// From now on a signal ends the run with an error, so that it still cleans up.
     pub fn open(data: &Path, scale: Scale, image: Option<PathBuf>) -> anyhow::Result<Self> {
-        let interrupted = Arc::<AtomicBool>::default();
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
-            signal_hook::flag::register(signal, interrupted.clone())?;
-        }
+        let interrupt = Interrupt::catch()?;
         let folder = fs::create_dir_all(data)
             .and_then(|()| TempDir::with_prefix_in("highbar-bench-", data))
             .with_context(|| format!("cannot make a folder in {data:?}"))?;
-        Ok(Self { scale, image, folder, interrupted })
+        Ok(Self { scale, image, folder, interrupt })
     }
 
     pub fn folder(&self) -> &Path {
@@ -82,14 +72,17 @@ impl Lab {
         let folder = TempDir::new_in(self.folder())?;
         // The default log, scaled, so that a small trial still takes it round.
         let settings = [settings, &[Setting::Log(Some(self.scale.of(512, 8) * MIB))]].concat();
-        let progress = Progress::start(label, self.interrupted.clone());
+        let progress = Progress::start(label, self.interrupt.clone());
         let outcome = format(folder.path(), &settings).and_then(|()| match &self.image {
-            Some(image) => emulated::run(image, folder.path(), &trial, &progress),
+            Some(image) => {
+                emulated::run(image, folder.path(), &trial, &progress).map(|it| (it, None))
+            }
             None => hosted::run(folder.path(), trial, progress.clone()),
         });
         progress.bar.finish_and_clear();
         folder.close()?;
-        outcome.with_context(|| label.to_owned())
+        let (finding, device_read_bytes) = outcome.with_context(|| label.to_owned())?;
+        Ok(Outcome { finding, device_read_bytes })
     }
 
     pub fn close(self) -> io::Result<()> {
@@ -100,7 +93,7 @@ impl Lab {
 fn format(folder: &Path, settings: &[Setting]) -> anyhow::Result<()> {
     let linux = Linux::new(&Volume::open_or_create(folder)?)?;
     let ctka = write_ctka(Rc::new(linux), settings).map_err(|cause| anyhow!("{cause}"))?;
-    let free_bytes = proc_number("/proc/meminfo", "MemAvailable").map_or(u64::MAX, |kb| kb << 10);
+    let free_bytes = proc::number("/proc/meminfo", "MemAvailable").map_or(u64::MAX, |kb| kb << 10);
     ensure!(
         ctka.mqm_bytes <= free_bytes,
         "MQM={} is more than the {} of memory that is free; use --scale",
@@ -108,39 +101,4 @@ fn format(folder: &Path, settings: &[Setting]) -> anyhow::Result<()> {
         Size::rounded_up(free_bytes),
     );
     Ok(())
-}
-
-#[derive(Clone)]
-pub struct Progress {
-    bar: ProgressBar,
-    interrupted: Arc<AtomicBool>,
-}
-
-impl Progress {
-    fn start(label: &str, interrupted: Arc<AtomicBool>) -> Self {
-        let style = ProgressStyle::with_template(BAR).expect("a valid template");
-        let bar = ProgressBar::new(1).with_style(style).with_message(label.to_owned());
-        if bar.is_hidden() {
-            let _ = writeln!(io::stderr(), "{label}");
-        }
-        Self { bar, interrupted }
-    }
-
-    pub fn check_for_interrupt(&self) -> anyhow::Result<()> {
-        ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
-        Ok(())
-    }
-
-    /// Fails if the user has asked to stop.
-    pub fn show(&self, done: u64, total: u64) -> anyhow::Result<()> {
-        self.check_for_interrupt()?;
-        let step = |done| done * PLAIN_STEPS / total.max(1);
-        let is_new_step = step(done) > step(self.bar.position());
-        if self.bar.is_hidden() && is_new_step && self.bar.elapsed().as_secs() >= PLAIN_QUIET_S {
-            let _ = writeln!(io::stderr(), "  {}%", step(done) * 100 / PLAIN_STEPS);
-        }
-        self.bar.set_length(total);
-        self.bar.set_position(done);
-        Ok(())
-    }
 }

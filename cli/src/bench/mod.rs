@@ -8,6 +8,7 @@ mod emulated;
 pub mod hardware;
 mod hosted;
 mod lab;
+mod progress;
 pub mod report;
 pub mod table;
 
@@ -77,7 +78,7 @@ enum Experiment {
 }
 
 /// The share of the full size that is run.
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
 pub struct Scale(f64);
 
 impl Scale {

@@ -1,8 +1,7 @@
 //! Prints and saves each result as it comes, so that a run that is cut short has still told it.
 
-use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -12,8 +11,9 @@ use super::Scale;
 use super::chart::Chart;
 use super::hardware::Hardware;
 use super::table::Table;
+use crate::meter::say;
 
-#[derive(clap::Args, Clone, Debug)]
+#[derive(clap::Args, Clone, Debug, Default)]
 pub struct Outputs {
     /// Also write every figure to this file
     #[arg(long, value_name = "FILE")]
@@ -53,7 +53,7 @@ pub struct Section {
     pub chart: Chart,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Report {
     version: &'static str,
     hardware: Hardware,
@@ -70,19 +70,8 @@ pub struct Report {
 
 impl Report {
     pub fn new(outputs: Outputs, hardware: Hardware, scale: Scale) -> Self {
-        let (version, notes, experiments) = (env!("CARGO_PKG_VERSION"), Vec::new(), Vec::new());
-        let (emulated, optimised, direct_io) = (false, true, None);
-        Self {
-            version,
-            hardware,
-            scale,
-            emulated,
-            optimised,
-            direct_io,
-            notes,
-            experiments,
-            outputs,
-        }
+        let version = env!("CARGO_PKG_VERSION");
+        Self { version, hardware, scale, optimised: true, outputs, ..Self::default() }
     }
 
     /// Finds out now, not after half an hour, whether the files can be written.
@@ -141,11 +130,6 @@ impl Report {
         let Some(path) = &self.outputs.json else { return Ok(()) };
         save(path, &(serde_json::to_string_pretty(self)? + "\n"))
     }
-}
-
-fn say(line: impl Display) {
-    // A closed pipe must not cost the files.
-    let _ = writeln!(io::stdout(), "{line}");
 }
 
 /// Replaces only a file that starts as `text` does, so that a slip cannot destroy a volume.

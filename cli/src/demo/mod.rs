@@ -1,7 +1,7 @@
 //! `highbar demo`: a stalled consumer, a backlog far larger than memory, a crash, and a drain.
 
-mod child;
-mod stage;
+mod progress;
+mod queue_manager;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -11,8 +11,10 @@ use anyhow::{Context, ensure};
 use highbar_client::{Connection, message};
 use indicatif::{HumanBytes, HumanCount};
 
-use child::QueueManager;
-use stage::Stage;
+use crate::interrupt::Interrupt;
+use crate::meter::say;
+use progress::Progress;
+use queue_manager::QueueManager;
 
 const QUEUE: &str = "ORDERS";
 const WINDOW_MESSAGES_MAX: u64 = 1000;
@@ -53,44 +55,44 @@ impl Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let stage = Stage::new()?;
+    let interrupt = Interrupt::catch()?;
     // Declared before any queue manager, so that it is removed after they have ended.
     let folder = tempfile::TempDir::with_prefix_in("highbar-demo-", &args.dir)
         .with_context(|| format!("cannot make a folder in {:?}", args.dir))?;
 
-    stage.say(format_args!("1. A queue manager starts with MQM={} for messages.", args.mqm));
+    say(format_args!("1. A queue manager starts with MQM={} for messages.", args.mqm));
     let first = QueueManager::start(folder.path(), &args.mqm, QUEUE)?;
 
-    stage.say("2. Its consumer stalls, and persistent messages pile up.");
+    say("2. Its consumer stalls, and persistent messages pile up.");
     let mut stalled = Connection::open(&first.url)?;
     let receiver = stalled.receiver(QUEUE)?;
     stalled.grant(receiver, 1);
     stalled.flush()?;
     let mut producer = Connection::open(&first.url)?;
-    let sent = fill(&mut producer, &args, &stage).map_err(|error| first.explain(error))?;
-    stage.say(format_args!(
+    let sent = fill(&mut producer, &args, &interrupt).map_err(|error| first.explain(error))?;
+    say(format_args!(
         "   The backlog is {}; the process never held more than {}.",
         HumanBytes(args.messages * args.size),
         HumanBytes(first.resident_peak_bytes()?),
     ));
 
-    stage.say(format_args!("3. kill -9, with {} more in flight.", sent - args.messages));
+    say(format_args!("3. kill -9, with {} more in flight.", sent - args.messages));
     drop(first);
     drop((stalled, producer));
 
     let started = Instant::now();
     let second = QueueManager::start(folder.path(), &args.mqm, QUEUE)?;
-    stage.say(format_args!(
+    say(format_args!(
         "4. It is back in {:.2} s, having read {}.",
         started.elapsed().as_secs_f64(),
         HumanBytes(second.read_bytes()?),
     ));
 
-    stage.say("5. A new consumer drains the queue and checks every byte.");
+    say("5. A new consumer drains the queue and checks every byte.");
     let consumer = Connection::open(&second.url)?;
-    let received = drain(consumer, &args, &stage).map_err(|error| second.explain(error))?;
+    let received = drain(consumer, &args, &interrupt).map_err(|error| second.explain(error))?;
     ensure!(received <= sent, "{received} messages came out, but only {sent} went in");
-    stage.say(format_args!(
+    say(format_args!(
         "All {} confirmed messages came back intact and in order, and {} of those in flight.",
         HumanCount(args.messages),
         received - args.messages,
@@ -102,9 +104,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// Returns how many were sent. It keeps the window full to the end, so the crash is mid-stream.
-fn fill(connection: &mut Connection, args: &Args, stage: &Stage) -> anyhow::Result<u64> {
+fn fill(connection: &mut Connection, args: &Args, interrupt: &Interrupt) -> anyhow::Result<u64> {
     let sender = connection.sender(QUEUE)?;
-    let mut progress = stage.progress("confirmed", args.messages, args.size);
+    let progress = Progress::start("confirmed", args.messages, args.size);
     let mut body = vec![0; args.size as usize];
     let mut sent = 0;
     for confirmed in 0..args.messages {
@@ -117,16 +119,17 @@ fn fill(connection: &mut Connection, args: &Args, stage: &Stage) -> anyhow::Resu
         }
         let (_, outcome) = connection.outcome(sender)?.context("nothing is in flight")?;
         outcome.into_result().with_context(|| format!("message {confirmed} was refused"))?;
-        progress.advance()?;
+        interrupt.check()?;
+        progress.advance();
     }
     progress.finish();
     Ok(sent)
 }
 
 /// Returns how many came.
-fn drain(mut connection: Connection, args: &Args, stage: &Stage) -> anyhow::Result<u64> {
+fn drain(mut connection: Connection, args: &Args, interrupt: &Interrupt) -> anyhow::Result<u64> {
     let receiver = connection.receiver(QUEUE)?;
-    let mut progress = stage.progress("checked", args.messages, args.size);
+    let progress = Progress::start("checked", args.messages, args.size);
     let mut expected = vec![0; args.size as usize];
     let mut check = |number, message: &[u8]| {
         write_body(&mut expected, number);
@@ -144,7 +147,8 @@ fn drain(mut connection: Connection, args: &Args, stage: &Stage) -> anyhow::Resu
             delivery.with_context(|| format!("confirmed message {number} never came"))?;
         check(number, &delivery.message)?;
         connection.accept(delivery.id);
-        progress.advance()?;
+        interrupt.check()?;
+        progress.advance();
     }
     progress.finish();
 

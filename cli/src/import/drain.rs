@@ -7,8 +7,6 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
@@ -19,8 +17,8 @@ use highbar_client::{
 use highbar_kernel::admin::Reply;
 use highbar_kernel::layout::definition::is_name;
 use percent_encoding::percent_decode_str;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
+use crate::interrupt::Interrupt;
 use crate::messages::get::{next_batch, next_batch_messages};
 use crate::messages::parse_seconds;
 use crate::meter::Meter;
@@ -32,6 +30,7 @@ const DRAIN_REPEAT: Duration = Duration::from_secs(1);
 const DRAIN_TRIES: u32 = 60;
 const MULTICAST_HINT: &str = "on Artemis, give a multicast queue as ADDRESS::QUEUE";
 
+// It has no `Debug`, as the URLs may hold passwords.
 #[derive(clap::Args)]
 #[group(id = "messages")]
 pub struct Options {
@@ -93,13 +92,6 @@ impl Options {
     }
 }
 
-/// The URLs may hold passwords.
-impl std::fmt::Debug for Options {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Options").finish_non_exhaustive()
-    }
-}
-
 struct Drain {
     source: Connection,
     receiver: Receiver,
@@ -131,7 +123,7 @@ pub fn run(address: &str, options: &Options) -> anyhow::Result<()> {
     let receiver =
         source.receiver(address).with_context(|| format!("cannot get from {address:?}{hint}"))?;
     let mut drain = Drain { source, receiver, target, sender, confirmed: 0, not_durable: 0 };
-    let moved = drain.move_all(options, &*catch_signals()?);
+    let moved = drain.move_all(options, &Interrupt::catch_first()?);
 
     let Drain { mut source, confirmed, not_durable, .. } = drain;
     let closed = source.close_receiver(receiver).and_then(|()| source.close());
@@ -205,22 +197,12 @@ fn fetch(source: &mut Connection, receiver: Receiver, count: u32) -> Result<Vec<
     Err(Error::TimedOut { waiting_for: "a drain", after: DRAIN_TRIES * DRAIN_REPEAT })
 }
 
-/// The first asks for an orderly end. A second ends the process.
-fn catch_signals() -> io::Result<Arc<AtomicBool>> {
-    let is_interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, is_interrupted.clone())?;
-        signal_hook::flag::register(signal, is_interrupted.clone())?;
-    }
-    Ok(is_interrupted)
-}
-
 impl Drain {
-    fn move_all(&mut self, options: &Options, is_interrupted: &AtomicBool) -> anyhow::Result<()> {
+    fn move_all(&mut self, options: &Options, interrupt: &Interrupt) -> anyhow::Result<()> {
         let (count, mut batch_messages) = (options.count.unwrap_or(u64::MAX), 1);
         let (mut last_heard, mut meter) = (Instant::now(), Meter::new());
         while self.confirmed < count {
-            ensure!(!is_interrupted.load(Ordering::Relaxed), "interrupted");
+            interrupt.check()?;
             let wanted = batch_messages.min(count - self.confirmed) as u32;
             // A broker that is reading pages from disk may say that it has nothing.
             let (receiver, wait) = (self.receiver, options.wait.min(POLL));

@@ -30,7 +30,7 @@ const EXAMPLES: &str = "Examples:
   highbar import etc/broker.xml
   highbar import orders --from amqp://user:password@artemis:61616 --queue ORDERS";
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Artemis's broker.xml or ActiveMQ's activemq.xml; with --from, the address of a queue there
@@ -44,7 +44,7 @@ pub struct Args {
     messages: drain::Options,
 }
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 #[group(conflicts_with = "from")]
 struct SettingsOptions {
     /// Where to write the .ctka and .mqsc files, which are named after FILE
@@ -101,7 +101,8 @@ fn import_settings(file: &Path, options: &SettingsOptions) -> anyhow::Result<()>
     let [ctka, mqsc] = ["ctka", "mqsc"].map(|kind| options.out.join(name.with_extension(kind)));
     write_files(options, [(&ctka, plan.ctka()?), (&mqsc, plan.mqsc())])?;
 
-    let (rows, mut output) = (report::rows(&root, rules, &plan.notes), io::stdout().lock());
+    let (mut rows, mut output) = (report::rows(&root, rules), io::stdout().lock());
+    rows.extend(plan.notes.into_rows(&root));
     if options.json {
         return Ok(report::write_json(&rows, &mut output)?);
     }

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use highbar_kernel::layout::definition::{NAME_BYTES_MAX, is_name};
 
+use super::node::Node;
+
 pub const MODEL_PREFIX: &str = "SYSTEM.IMPORT.MODEL.";
 /// The queue manager's own queues have these.
 const RESERVED: [&str; 4] = [MODEL_PREFIX, "SYSTEM.DEFAULT.", "SYSTEM.PRIVATE.", "SYSTEM.ADMIN."];
@@ -46,6 +48,11 @@ impl Names {
     pub fn changes(&self) -> impl Iterator<Item = (&String, &String)> {
         self.given.iter().filter(|(old, new)| old != new)
     }
+}
+
+/// A prefix or a suffix, which makes the name of a queue's own dead-letter queue from the queue's.
+pub fn dead_letter_affix<'a>(node: Option<&'a Node>, default: &'a str) -> anyhow::Result<&'a str> {
+    node.inspect(|node| node.mapped("Part of each BOQNAME")).map_or(Ok(default), Node::text)
 }
 
 /// Cut to length, with `_` for each character that `is_name` does not allow.

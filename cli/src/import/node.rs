@@ -4,18 +4,36 @@ use std::cell::RefCell;
 
 use anyhow::{anyhow, bail};
 use highbar_kernel::ctka::Size;
+use serde::Serialize;
 
 pub const USUAL: &str = "Highbar behaves so without being told";
 
 /// From the best news to the worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(into = "&str")]
 pub enum Outcome {
     NotNeeded,
     Mapped,
     Unsupported,
 }
 
-#[derive(Clone, Debug)]
+impl Outcome {
+    pub fn with(self, detail: impl Into<String>) -> Verdict {
+        Verdict { outcome: self, detail: detail.into() }
+    }
+}
+
+impl From<Outcome> for &str {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::NotNeeded => "not needed",
+            Outcome::Mapped => "mapped",
+            Outcome::Unsupported => "unsupported",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Verdict {
     pub outcome: Outcome,
     pub detail: String,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use highbar_kernel::ctka::{self, Ctka, Size};
 use highbar_kernel::layout::keypoint::QMNAME_BYTES;
 use highbar_kernel::services::dynamic::DEFAULT_MODEL;
@@ -141,7 +141,8 @@ impl Plan {
         fitted
     }
 
-    pub fn set_name(&mut self, node: &Node) -> anyhow::Result<()> {
+    pub fn set_name(&mut self, node: Option<&Node>) -> anyhow::Result<()> {
+        let Some(node) = node else { return Ok(()) };
         match names::allowed(node.text()?, ctka::is_name, QMNAME_BYTES) {
             name if name.is_empty() => node.usual(),
             name if name == node.value => self.set(node, "QMNAME", &name, ""),
@@ -163,13 +164,15 @@ impl Plan {
         self.set_size(node, "VOLUME", bytes, least..=VOLUME_BYTES_MAX, "");
     }
 
-    pub fn set_batch(&mut self, node: &Node) -> anyhow::Result<()> {
+    pub fn set_batch(&mut self, node: Option<&Node>) -> anyhow::Result<()> {
+        let Some(node) = node else { return Ok(()) };
         let bytes = node.bytes()?.ok_or_else(|| node.expected("a size"))?;
         self.set_size(node, "BATCHSIZE", bytes, BATCH_BYTES, "; AUTO is usually faster");
         Ok(())
     }
 
-    pub fn set_io_depth(&mut self, node: &Node) -> anyhow::Result<()> {
+    pub fn set_io_depth(&mut self, node: Option<&Node>) -> anyhow::Result<()> {
+        let Some(node) = node else { return Ok(()) };
         match node.number()? {
             Some(count @ 2..) => self.set_within(node, "IODEPTH", (count, ""), IO_DEPTH, ""),
             _ => node.not_needed("Only Java's NIO needs writes to go one at a time"),
@@ -177,7 +180,8 @@ impl Plan {
         Ok(())
     }
 
-    pub fn set_interval(&mut self, node: &Node, key: &'static str) -> anyhow::Result<()> {
+    pub fn set_interval(&mut self, node: Option<&Node>, key: &'static str) -> anyhow::Result<()> {
+        let Some(node) = node else { return Ok(()) };
         // Both brokers take 0 for never.
         let time_ms = node.number()?.filter(|time_ms| *time_ms > 0).unwrap_or(u64::MAX);
         self.set_within(node, key, (time_ms, "ms"), INTERVAL_MS, "");
@@ -228,7 +232,7 @@ impl Plan {
 
     /// What Artemis and ActiveMQ have in common. Last, as it depends on the settings.
     pub fn note_common_defaults(&mut self) -> anyhow::Result<()> {
-        let ctka = Ctka::new(&ctka::parse_file(self.ctka()?.as_bytes())?)?;
+        let ctka = checked(&self.ctka()?)?;
         // A page has a header, so a little less than a quarter.
         let fitting_bytes = ctka.mqm_bytes.min(ctka.log_bytes()) / 4 / 100 * 98;
         let limit = match fitting_bytes < MESSAGE_BYTES_MAX {
@@ -236,9 +240,10 @@ impl Plan {
             false => Size(MESSAGE_BYTES_MAX).to_string(),
         };
         let longest = format!("A message may be at most {limit}");
-        self.notes.usual("message length", "any", Outcome::Unsupported, &longest);
+        self.notes.by_default("message length=any", Outcome::Unsupported.with(longest));
         let kept = "They outlive a clean stop, unless their queue has NPMCLASS(NORMAL)";
-        self.notes.usual("nonpersistent messages", "lost at a stop", Outcome::Unsupported, kept);
+        self.notes
+            .by_default("nonpersistent messages=lost at a stop", Outcome::Unsupported.with(kept));
         Ok(())
     }
 
@@ -247,18 +252,13 @@ impl Plan {
         for (key, value) in &self.settings {
             text += &format!("{key} = {value}\n");
         }
-        let check = |text: &str| Ctka::new(&ctka::parse_file(text.as_bytes())?);
-        let impossible = "these settings would not start a queue manager";
         // The last eighth of the objects is not for dynamic queues.
         let objects = self.queues.len() + self.aliases.len() + self.on_demand.len();
         let objects = (objects + SPARE_OBJECTS) * 8 / 7;
-        if objects > check(&text).context(impossible)?.objects_max as usize {
-            anyhow::ensure!(
-                objects <= OBJECTS_MAX,
-                "there are too many queues for one queue manager"
-            );
+        if objects > checked(&text)?.objects_max as usize {
+            ensure!(objects <= OBJECTS_MAX, "there are too many queues for one queue manager");
             text += &format!("MAXQ = {}\n", (2 * objects).min(OBJECTS_MAX));
-            check(&text).context(impossible)?;
+            checked(&text)?;
         }
         Ok(text)
     }
@@ -310,6 +310,11 @@ impl Plan {
         };
         (1..).zip(&self.on_demand).filter(|_| makes_any).map(model).collect()
     }
+}
+
+fn checked(settings: &str) -> anyhow::Result<Ctka> {
+    let ctka = ctka::parse_file(settings.as_bytes()).and_then(|settings| Ctka::new(&settings));
+    ctka.context("these settings would not start a queue manager")
 }
 
 fn description(old_name: &str) -> String {

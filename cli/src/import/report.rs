@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::node::{Node, Outcome, USUAL, Verdict};
-use super::notes::{Note, Notes};
 
 /// The same verdict for properties that need no translation, with white space between their names.
 /// One that is written `name=value` is switched off by that value, and is then not needed.
+///
+/// Among a broker's defaults, a rule is about one property, and gives its default value that way.
 pub struct Rule {
     pub names: &'static str,
     pub outcome: Outcome,
@@ -19,11 +20,10 @@ pub const UNKNOWN: &str = "Highbar has no such setting";
 /// They hold everything, so would say nothing in a property's name.
 const OUTERMOST: [&str; 4] = ["configuration", "core", "beans", "broker"];
 const SECRET_WORDS: [&str; 4] = ["password", "passwd", "pwd", "secret"];
-const OUTCOMES: [(Outcome, &str); 3] = [
-    (Outcome::Mapped, "mapped"),
-    (Outcome::NotNeeded, "not needed"),
-    (Outcome::Unsupported, "unsupported"),
-];
+
+pub const fn mapped(names: &'static str, detail: &'static str) -> Rule {
+    Rule { names, outcome: Outcome::Mapped, detail }
+}
 
 pub const fn not_needed(names: &'static str, detail: &'static str) -> Rule {
     Rule { names, outcome: Outcome::NotNeeded, detail }
@@ -34,25 +34,20 @@ pub const fn unsupported(names: &'static str, detail: &'static str) -> Rule {
 }
 
 #[derive(Serialize)]
-pub struct Row<'a> {
-    file: &'a str,
+pub struct Row {
+    pub file: String,
     /// Zero for a default that the file does not spell out.
-    line: usize,
-    property: String,
-    value: String,
-    outcome: &'static str,
-    detail: String,
+    pub line: usize,
+    pub property: String,
+    pub value: String,
+    #[serde(flatten)]
+    pub verdict: Verdict,
 }
 
-/// In the order of the file, and then the notes.
-pub fn rows<'a>(root: &'a Node, rules: &[Rule], notes: &'a Notes) -> Vec<Row<'a>> {
+/// In the order of the file.
+pub fn rows(root: &Node, rules: &[Rule]) -> Vec<Row> {
     let mut rows = Vec::new();
     add_rows(root, &Context { path: "", is_keyed: false, verdict: None }, rules, &mut rows);
-    for Note { place, property, value, verdict } in &notes.0 {
-        let (file, line) = place.as_ref().map_or((&root.file, 0), |(file, line)| (file, *line));
-        let (property, value, detail) = (property.clone(), value.clone(), verdict.detail.clone());
-        rows.push(Row { file, line, property, value, outcome: word_for(verdict.outcome), detail });
-    }
     rows
 }
 
@@ -62,7 +57,7 @@ struct Context<'a> {
     verdict: Option<&'a Verdict>,
 }
 
-fn add_rows<'a>(node: &'a Node, outer: &Context<'_>, rules: &[Rule], rows: &mut Vec<Row<'a>>) {
+fn add_rows(node: &Node, outer: &Context<'_>, rules: &[Rule], rows: &mut Vec<Row>) {
     let is_outermost = outer.path.is_empty() && OUTERMOST.contains(&&*node.name);
     let key = node.children.iter().find(|child| child.is_key && !is_outermost);
     let path = match key {
@@ -99,14 +94,14 @@ fn look_up(node: &Node, rules: &[Rule]) -> Option<Verdict> {
     let is_off =
         node.children.is_empty() && off.is_some_and(|it| it.eq_ignore_ascii_case(&node.value));
     match (is_off, rule.detail) {
-        (true, _) => Some(Verdict { outcome: Outcome::NotNeeded, detail: USUAL.into() }),
+        (true, _) => Some(Outcome::NotNeeded.with(USUAL)),
         // Such a list has no verdict of its own to hand down.
         (false, UNKNOWN) => None,
-        (false, detail) => Some(Verdict { outcome: rule.outcome, detail: detail.into() }),
+        (false, detail) => Some(rule.outcome.with(detail)),
     }
 }
 
-fn row<'a>(node: &'a Node, path: &str, verdict: Option<&Verdict>) -> Row<'a> {
+fn row(node: &Node, path: &str, verdict: Option<&Verdict>) -> Row {
     let mut value = match &node.written {
         Some(written) => format!("{} (from {written})", node.value),
         None => node.value.clone(),
@@ -116,26 +111,21 @@ fn row<'a>(node: &'a Node, path: &str, verdict: Option<&Verdict>) -> Row<'a> {
     if is_secret && !value.is_empty() {
         value = "(hidden)".into();
     }
-    let (outcome, detail) =
-        verdict.map_or((Outcome::Unsupported, UNKNOWN), |it| (it.outcome, &it.detail));
-    let (file, line, outcome) = (&*node.file, node.line, word_for(outcome));
-    Row { file, line, property: path.into(), value, outcome, detail: detail.into() }
+    let verdict = verdict.cloned().unwrap_or_else(|| Outcome::Unsupported.with(UNKNOWN));
+    Row { file: node.file.clone(), line: node.line, property: path.into(), value, verdict }
 }
 
-fn word_for(outcome: Outcome) -> &'static str {
-    OUTCOMES.iter().find(|it| it.0 == outcome).map_or("", |it| it.1)
-}
-
-pub fn write_json(rows: &[Row<'_>], output: &mut impl Write) -> io::Result<()> {
+pub fn write_json(rows: &[Row], output: &mut impl Write) -> io::Result<()> {
     rows.iter().try_for_each(|row| writeln!(output, "{}", serde_json::json!(row)))
 }
 
 /// What is unsupported comes last, where a terminal leaves it in view.
-pub fn write_table(rows: &[Row<'_>], output: &mut impl Write) -> io::Result<()> {
+pub fn write_table(rows: &[Row], output: &mut impl Write) -> io::Result<()> {
     let mut counts = Vec::new();
-    for (_, outcome) in OUTCOMES {
-        let group = || rows.iter().filter(|row| row.outcome == outcome);
-        for Row { file, line, property, value, detail, .. } in group() {
+    for outcome in [Outcome::Mapped, Outcome::NotNeeded, Outcome::Unsupported] {
+        let group = || rows.iter().filter(|row| row.verdict.outcome == outcome);
+        let outcome: &str = outcome.into();
+        for Row { file, line, property, value, verdict: Verdict { detail, .. } } in group() {
             let equals = if value.is_empty() { "" } else { " = " };
             let place = if *line == 0 { "by default".into() } else { format!("{file}:{line:<4}") };
             let text = format!("{outcome:11} {place} {property}{equals}{value} -> {detail}");

@@ -9,11 +9,13 @@ pub const SHARED_JOURNAL: &str = "A journal is never shared over NFS or GFS2. Ru
     each half with a local disk: see --ha-peer";
 pub const JDBC_STORE: &str = "There is no JDBC store. For failover, run an HA pair, each half \
     with a local disk: see --ha-peer";
+pub const ONE_VOLUME: &str = "--data: one volume holds it all, so name a new folder on this disk";
 
-/// Says so if, on this machine, the folder that the node names is on a shared file system.
-pub fn refuse_if_shared(folder: &Node) -> bool {
+/// Says so if the broker `shares` the folder that the node names, or if on this machine that is on
+/// a shared file system.
+pub fn refuse_if_shared(folder: &Node, shares: bool) -> bool {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
-    let is_shared = is_shared(&mounts, Path::new(&folder.value));
+    let is_shared = shares || is_shared(&mounts, Path::new(&folder.value));
     if is_shared {
         folder.unsupported(SHARED_JOURNAL);
     }

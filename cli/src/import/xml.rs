@@ -27,8 +27,10 @@ struct Reader {
     bytes: usize,
 }
 
-struct Source<'a> {
-    path: &'a Path,
+type Element<'a> = roxmltree::Node<'a, 'a>;
+
+struct Source {
+    path: PathBuf,
     name: String,
     line_starts: Vec<usize>,
 }
@@ -67,7 +69,7 @@ impl Reader {
         let document = roxmltree::Document::parse(&text)
             .with_context(|| format!("cannot read {path:?} as XML"))?;
         let source = Source {
-            path,
+            path: path.into(),
             name: path.file_name().unwrap_or_default().to_string_lossy().escape_debug().collect(),
             line_starts: text.match_indices('\n').map(|(at, _)| at + 1).collect(),
         };
@@ -76,8 +78,8 @@ impl Reader {
 
     fn element(
         &mut self,
-        source: &Source<'_>,
-        element: roxmltree::Node<'_, '_>,
+        source: &Source,
+        element: Element<'_>,
         depth: usize,
     ) -> anyhow::Result<Node> {
         let (mut children, mut text) = (Vec::new(), String::new());
@@ -97,13 +99,13 @@ impl Reader {
 
     fn content(
         &mut self,
-        source: &Source<'_>,
-        parent: roxmltree::Node<'_, '_>,
+        source: &Source,
+        parent: Element<'_>,
         depth: usize,
         children: &mut Vec<Node>,
         text: &mut String,
     ) -> anyhow::Result<()> {
-        let path = source.path;
+        let path = &source.path;
         ensure!(depth < DEPTH_MAX, "{path:?} is nested over {DEPTH_MAX} deep, or includes itself");
         for child in parent.children() {
             if child.has_tag_name((XINCLUDE, "include")) {
@@ -126,11 +128,7 @@ impl Reader {
         Ok(())
     }
 
-    fn included(
-        &self,
-        source: &Source<'_>,
-        include: roxmltree::Node<'_, '_>,
-    ) -> anyhow::Result<PathBuf> {
+    fn included(&self, source: &Source, include: Element<'_>) -> anyhow::Result<PathBuf> {
         let href = include.attribute("href").unwrap_or_default();
         let href = self.node(source, include.range().start, "href", href);
         let text = href.text()?;
@@ -144,7 +142,7 @@ impl Reader {
         Ok(if !beside.exists() && in_instance.exists() { in_instance } else { beside })
     }
 
-    fn node(&self, source: &Source<'_>, start: usize, name: &str, written: &str) -> Node {
+    fn node(&self, source: &Source, start: usize, name: &str, written: &str) -> Node {
         let line = source.line_starts.partition_point(|line_start| *line_start <= start) + 1;
         let leaf = |name: &str, written: &str| {
             let (value, undefined) = self.substitute(written);

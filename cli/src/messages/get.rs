@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use highbar_client::{Connection, Delivery, Options, Receiver, Settlement, message};
+use highbar_client::{Connection, Delivery, Error, Options, Receiver, Settlement, message};
 
 use super::withheld::Watch;
 use super::{Queue, Reconnection, parse_seconds, unloaded};
@@ -21,7 +21,7 @@ const BATCH_MESSAGES_MAX: u64 = 256;
 /// Batches are sized to about this, going by the batch before.
 const BATCH_BYTES: u64 = 8 << 20;
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 struct Wanted {
     #[command(flatten)]
     queue: Queue,
@@ -50,7 +50,7 @@ struct Wanted {
     reconnection: Reconnection,
 }
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     wanted: Wanted,
@@ -60,7 +60,7 @@ pub struct Args {
     to: Option<PathBuf>,
 }
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 pub struct UnloadArgs {
     #[command(flatten)]
     wanted: Wanted,
@@ -85,15 +85,10 @@ pub fn get(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 pub fn browse(args: Args) -> anyhow::Result<ExitCode> {
+    let is_broken_pipe = |error: &io::Error| error.kind() == ErrorKind::BrokenPipe;
     match run(&args.wanted, true, || Destination::open(args.to.as_deref())) {
         // As in `highbar browse Q | head`: the reader has seen enough, and nothing is at stake.
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|it: &io::Error| it.kind() == ErrorKind::BrokenPipe) =>
-        {
-            Ok(ExitCode::SUCCESS)
-        }
+        Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => Ok(ExitCode::SUCCESS),
         other => other,
     }
 }
@@ -107,22 +102,14 @@ pub fn unload(UnloadArgs { wanted, file, remove }: UnloadArgs) -> anyhow::Result
 }
 
 impl Wanted {
-    fn attach(
-        &self,
-        connection: &mut Connection,
-        browses: bool,
-    ) -> Result<Receiver, highbar_client::Error> {
+    fn attach(&self, connection: &mut Connection, browses: bool) -> Result<Receiver, Error> {
         let ids = [("JMSMessageID", &self.message_id), ("JMSCorrelationID", &self.correlation_id)];
         let term = |(name, id): (_, &Option<String>)| {
             Some(format!("{name} = '{}'", id.as_ref()?.replace('\'', "''")))
         };
         let by_ids = || ids.into_iter().filter_map(term).collect::<Vec<_>>().join(" AND ");
         let selector = self.selector.clone().unwrap_or_else(by_ids);
-        match (selector.is_empty(), browses) {
-            (true, false) => connection.receiver(&self.queue.name),
-            (true, true) => connection.browser(&self.queue.name),
-            (false, _) => connection.selecting(&self.queue.name, browses, &selector),
-        }
+        connection.selecting(&self.queue.name, browses, &selector)
     }
 }
 
@@ -220,12 +207,12 @@ pub(crate) fn next_batch_messages(batch: &[Delivery], count: u64) -> u64 {
 
 /// `fetch` returns `None` if there is no use in waiting.
 pub(crate) fn next_batch(
-    mut fetch: impl FnMut(&mut Connection, u32) -> Result<Option<Vec<Delivery>>, highbar_client::Error>,
+    mut fetch: impl FnMut(&mut Connection, u32) -> Result<Option<Vec<Delivery>>, Error>,
     connection: &mut Connection,
     receiver: Receiver,
     count: u32,
     wait: Duration,
-) -> Result<Vec<Delivery>, highbar_client::Error> {
+) -> Result<Vec<Delivery>, Error> {
     let Some(batch) = fetch(connection, count)? else { return Ok(Vec::new()) };
     if !batch.is_empty() || wait.is_zero() {
         return Ok(batch);

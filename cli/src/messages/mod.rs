@@ -11,7 +11,7 @@ use crate::url::UrlOption;
 
 const RECONNECT_FOR: Duration = Duration::from_secs(60);
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 struct Queue {
     /// The queue's name; case matters
     #[arg(value_name = "QUEUE")]
@@ -21,7 +21,7 @@ struct Queue {
     url: UrlOption,
 }
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 struct Reconnection {
     /// For how long to replace a lost connection [default: 60 with several addresses or an HA
     /// pair, and otherwise 0]

@@ -21,7 +21,7 @@ const BATCH_BYTES: usize = 8 << 20;
 const MESSAGE_BYTES_MAX: u64 = 1 << 30;
 const RAW_HINT: &str = "(--raw takes any bytes)";
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 #[command(after_help = "The exit status is 0 only if the queue manager confirmed every message.")]
 pub struct Args {
     #[command(flatten)]
@@ -47,7 +47,7 @@ pub struct Args {
     reconnection: Reconnection,
 }
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 #[command(after_help = "The exit status is 0 only if the queue manager confirmed every message.")]
 pub struct ReloadArgs {
     #[command(flatten)]
@@ -76,7 +76,12 @@ struct Putter {
     bytes_max: u64,
     batch: Vec<Vec<u8>>,
     batch_bytes: usize,
-    /// How many messages of the input came before the batch.
+    tally: Tally,
+}
+
+/// Of the messages that came before the batch.
+#[derive(Default)]
+struct Tally {
     sent: usize,
     accepted: usize,
     in_doubt: usize,
@@ -130,7 +135,7 @@ pub fn reload(args: ReloadArgs) -> anyhow::Result<ExitCode> {
     let (mut reader, mut putter) =
         (open()?, Putter::connect(&queue, &reconnection, Header::default())?);
     let mut send_all = || {
-        while count > 0 && reader.count < skip + count && putter.first_failure.is_none() {
+        while count > 0 && reader.count < skip + count && putter.tally.first_failure.is_none() {
             ensure!(reader.next_into(&mut message)?, "the file changed while it was being read");
             if reader.count > skip {
                 // The time has gone on while it lay in the file, and it would expire on arrival.
@@ -159,22 +164,22 @@ fn finish(
     name: impl Fn(usize) -> String,
 ) -> anyhow::Result<ExitCode> {
     putter.put_batch();
-    let (place, cause) = match (putter.first_failure.take(), sent) {
+    let Tally { sent: count, accepted, in_doubt, last_accepted, first_failure } = putter.tally;
+    let (place, cause) = match (first_failure, sent) {
         (None, Ok(())) => {
             // Everything is confirmed. Failing now would invite a script to put it all again.
             let _ = putter.client.close();
             return Ok(ExitCode::SUCCESS);
         }
         (Some((place, failure)), _) => (place, failure.into()),
-        (None, Err(cause)) => (putter.sent + 1, cause),
+        (None, Err(cause)) => (count + 1, cause),
     };
-    let mut tally = format!("{} put", putter.accepted);
-    if putter.last_accepted > place {
-        tally +=
-            &format!(", some of them later in the input, up to {}", name(putter.last_accepted));
+    let mut tally = format!("{accepted} put");
+    if last_accepted > place {
+        tally += &format!(", some of them later in the input, up to {}", name(last_accepted));
     }
-    if putter.in_doubt > 0 {
-        tally += &format!(", {} in doubt", putter.in_doubt);
+    if in_doubt > 0 {
+        tally += &format!(", {in_doubt} in doubt");
     }
     bail!("{}: {cause:#}; {tally}", name(place))
 }
@@ -186,19 +191,9 @@ impl Putter {
             client.reconnect_for(limit);
         }
         let queue = client.open(&queue.name, Access::Put)?;
-        Ok(Self {
-            bytes_max: client.message_bytes_max(queue).unwrap_or(u64::MAX).min(MESSAGE_BYTES_MAX),
-            client,
-            queue,
-            header,
-            batch: Vec::new(),
-            batch_bytes: 0,
-            sent: 0,
-            accepted: 0,
-            in_doubt: 0,
-            last_accepted: 0,
-            first_failure: None,
-        })
+        let bytes_max = client.message_bytes_max(queue).unwrap_or(u64::MAX).min(MESSAGE_BYTES_MAX);
+        let (batch, batch_bytes, tally) = Default::default();
+        Ok(Self { client, queue, header, bytes_max, batch, batch_bytes, tally })
     }
 
     /// Text goes as a string, which other clients expect, and anything else as bytes.
@@ -213,7 +208,7 @@ impl Putter {
             if !input.buffer().contains(&b'\n') && ioctl_fionread(io::stdin()).unwrap_or(0) == 0 {
                 self.put_batch();
             }
-            if self.first_failure.is_some() {
+            if self.tally.first_failure.is_some() {
                 break;
             }
             line.clear();
@@ -237,7 +232,7 @@ impl Putter {
             let mut body = Vec::new();
             File::open(path)?.take(self.bytes_max + 1).read_to_end(&mut body)?;
             self.send(message::data(self.header, self.checked(&body)?));
-            if self.first_failure.is_some() {
+            if self.tally.first_failure.is_some() {
                 break;
             }
         }
@@ -267,16 +262,17 @@ impl Putter {
         if batch.is_empty() {
             return;
         }
+        let tally = &mut self.tally;
         for result in self.client.put_all(self.queue, &batch, Unit::Outside) {
-            self.sent += 1;
+            tally.sent += 1;
             let Err(failure) = result else {
-                (self.accepted, self.last_accepted) = (self.accepted + 1, self.sent);
+                (tally.accepted, tally.last_accepted) = (tally.accepted + 1, tally.sent);
                 continue;
             };
             let is_in_doubt = matches!(failure, Error::InDoubt(_));
-            self.in_doubt += usize::from(is_in_doubt);
+            tally.in_doubt += usize::from(is_in_doubt);
             let cause = self.client.broken().filter(|_| is_in_doubt).cloned();
-            self.first_failure.get_or_insert((self.sent, cause.unwrap_or(failure)));
+            tally.first_failure.get_or_insert((tally.sent, cause.unwrap_or(failure)));
         }
     }
 }

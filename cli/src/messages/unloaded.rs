@@ -13,6 +13,8 @@ use anyhow::{Context, bail, ensure};
 use highbar_kernel::layout::checksum;
 use highbar_kernel::layout::page::MESSAGE_BYTES_MAX;
 
+use crate::offline::sync_folders_above;
+
 const MAGIC: [u8; 8] = *b"HBUNLOAD";
 const VERSION: u32 = 1;
 const END: u32 = u32::MAX;
@@ -27,9 +29,7 @@ impl Writer {
     pub fn create(path: &Path) -> io::Result<Self> {
         let mut file = BufWriter::new(File::create_new(path)?);
         file.write_all(&[&MAGIC[..], &VERSION.to_be_bytes()].concat())?;
-        if let Some(folder) = path.canonicalize()?.parent() {
-            File::open(folder)?.sync_all()?;
-        }
+        sync_folders_above(path)?;
         Ok(Self { file, count: 0 })
     }
 

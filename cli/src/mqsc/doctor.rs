@@ -2,30 +2,22 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
-use highbar_client::Connection;
+use highbar_kernel::admin::Object;
 use highbar_kernel::admin::doctor::STALLED_AFTER_S;
-use highbar_kernel::admin::{self, Datum, Object};
 use serde::Serialize;
 
-use super::{all_pages, connect, exit_status, print};
+use super::display::{aligned, objects, shown};
+use super::{connect, exit_status, print};
 use crate::url::UrlOption;
 
 const LINE_WIDTH: usize = 100;
-/// Each keyword with its heading. Those after the third are numbers.
-const COLUMNS: [(&str, &str); 8] = [
-    ("QUEUE", "QUEUE"),
-    ("USERID", "USER"),
-    ("APPLTAG", "APPLICATION"),
-    ("CONNS", "CONNS"),
-    ("HANDLES", "HANDLES"),
-    ("IPPROCS", "INPUT"),
-    ("OPPROCS", "OUTPUT"),
-    ("BROWSERS", "BROWSE"),
-];
-const TEXT_COLUMNS: usize = 3;
+const KEYWORDS: [&str; 8] =
+    ["QUEUE", "USERID", "APPLTAG", "CONNS", "HANDLES", "IPPROCS", "OPPROCS", "BROWSERS"];
+const HEADINGS: [&str; 8] =
+    ["QUEUE", "USER", "APPLICATION", "CONNS", "HANDLES", "INPUT", "OUTPUT", "BROWSE"];
+const TEXT_COLUMNS: [usize; 3] = [0, 1, 2];
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 no findings, 10 some findings, 20 could not run.")]
 pub struct Args {
     #[command(flatten)]
@@ -66,34 +58,12 @@ fn examine(args: &Args) -> anyhow::Result<bool> {
     Ok(report.findings.is_empty())
 }
 
-pub(super) fn objects(connection: &mut Connection, command: &str) -> anyhow::Result<Vec<Object>> {
-    let reply = all_pages(connection, command).context("the queue manager did not answer")?;
-    ensure!(reply.is_ok(), "{}", admin::mqsc_lines(&reply).join(" "));
-    Ok(reply.objects)
-}
-
-pub(super) fn shown(object: &Object, keyword: &str) -> String {
-    admin::printable(&object.get(keyword).map(Datum::to_string).unwrap_or_default())
-}
-
 fn table(handles: &[Object]) -> Vec<String> {
     if handles.is_empty() {
         return ["No application has a queue open.".into()].into();
     }
-    let headings = COLUMNS.map(|(_, heading)| heading.to_owned());
-    let cells = handles.iter().map(|sum| COLUMNS.map(|(keyword, _)| shown(sum, keyword)));
-    let rows: Vec<_> = [headings].into_iter().chain(cells).collect();
-    let widths: [usize; COLUMNS.len()] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    let padded = |(column, (cell, width)): (usize, (&String, usize))| match column {
-        ..TEXT_COLUMNS => format!("{cell:<width$}"),
-        _ => format!("{cell:>width$}"),
-    };
-    let line = |row: &[String; COLUMNS.len()]| {
-        row.iter().zip(widths).enumerate().map(padded).collect::<Vec<_>>().join("  ")
-    };
-    rows.iter().map(line).collect()
+    let rows = handles.iter().map(|sum| KEYWORDS.map(|keyword| shown(sum, keyword)));
+    aligned(HEADINGS, rows, &TEXT_COLUMNS, usize::MAX)
 }
 
 fn paragraphs(findings: &[Object]) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! `highbar mqsc`: runs commands as runmqsc does. The language itself is the kernel's.
 
+mod display;
 pub mod doctor;
 mod echo;
 mod folder;
@@ -7,6 +8,7 @@ mod input;
 pub mod top;
 
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -24,7 +26,7 @@ use crate::url::UrlOption;
 const SOME_FAILED: u8 = 10;
 const COULD_NOT_RUN: u8 = 20;
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 all succeeded, 10 some failed, 20 could not run.\n\
                         The command HELP lists the commands.")]
 pub struct Args {
@@ -66,7 +68,10 @@ pub struct Script {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(args.script.run(|| match &args.data {
         Some(data) => {
-            ensure!(!UrlOption::is_typed(), "--data takes no URL, user, channel or TLS option");
+            ensure!(
+                UrlOption::typed().is_empty(),
+                "--data takes no URL, user, channel or TLS option"
+            );
             let failure = || format!("AMQ8146E: no queue manager is available in {data:?}");
             Ok(Box::new(Folder::connect(data).with_context(failure)?))
         }
@@ -117,7 +122,7 @@ pub fn exit_on_usage<T>(usage: clap::Error) -> T {
 }
 
 fn run_script(args: &Script, connection: Option<Box<dyn Interpreter>>) -> anyhow::Result<Summary> {
-    let mut session = Session { connection, json: args.json, summary: Summary::default() };
+    let mut runner = Runner { connection, json: args.json, summary: Summary::default() };
     let mut input =
         if args.dump { Input::of_text("DUMP") } else { Input::open(args.file.as_deref())? };
     let is_plain = args.json || args.dump;
@@ -129,10 +134,7 @@ fn run_script(args: &Script, connection: Option<Box<dyn Interpreter>>) -> anyhow
         }
         let statement = match input.next_line(splitter.is_continuing())? {
             Line::Text(line) => {
-                echo.hold(
-                    splitter.starts_command(&line).then_some(session.summary.read + 1),
-                    &line,
-                );
+                echo.hold(splitter.starts_command(&line).then_some(runner.summary.read + 1), &line);
                 let statement = splitter.push(&line);
                 if !splitter.is_continuing() {
                     echo.release(statement.as_ref(), &mut input)?;
@@ -146,21 +148,21 @@ fn run_script(args: &Script, connection: Option<Box<dyn Interpreter>>) -> anyhow
             Line::End => {
                 if let Some(unfinished) = splitter.finish() {
                     echo.release(Some(&unfinished), &mut input)?;
-                    session.run(&unfinished)?;
+                    _ = runner.run(&unfinished)?;
                 }
                 break;
             }
         };
         if let Some(statement) = statement
-            && session.run(&statement)? == Flow::End
+            && runner.run(&statement)?.is_break()
         {
             break;
         }
     }
     if !is_plain {
-        print(session.summary.lines())?;
+        print(runner.summary.lines())?;
     }
-    Ok(session.summary)
+    Ok(runner.summary)
 }
 
 fn connect(url: &UrlOption) -> anyhow::Result<Connection> {
@@ -175,13 +177,7 @@ fn print(lines: impl IntoIterator<Item = String>) -> anyhow::Result<()> {
     io::stdout().write_all(text.as_bytes()).context("cannot write to standard output")
 }
 
-#[derive(PartialEq)]
-enum Flow {
-    Continue,
-    End,
-}
-
-struct Session {
+struct Runner {
     /// None when commands are only checked.
     connection: Option<Box<dyn Interpreter>>,
     json: bool,
@@ -196,30 +192,27 @@ struct JsonLine<'a> {
     reply: &'a Reply,
 }
 
-impl Session {
-    fn run(&mut self, statement: &Statement) -> anyhow::Result<Flow> {
-        let Some(checked) = admin::check(statement) else { return Ok(Flow::End) };
+impl Runner {
+    fn run(&mut self, statement: &Statement) -> anyhow::Result<ControlFlow<()>> {
+        let Some(checked) = admin::check(statement) else { return Ok(ControlFlow::Break(())) };
         // The queue manager judges whatever can be sent, as it may be newer than this program.
-        let reply = match &mut self.connection {
-            Some(connection) if statement.fault().is_none() => ask(&mut **connection, statement)
-                .with_context(|| {
-                    let line = statement.first_line();
-                    format!(
-                        "the command at line {line} may or may not have run, and no later one has"
-                    )
-                })?,
-            _ => checked,
+        let connection = self.connection.as_mut().filter(|_| statement.fault().is_none());
+        let line = statement.first_line();
+        let in_doubt =
+            || format!("the command at line {line} may or may not have run, and no later one has");
+        let reply = match connection {
+            Some(connection) => ask(&mut **connection, statement).with_context(in_doubt)?,
+            None => checked,
         };
         self.summary.count(reply.outcome);
         if self.json {
             let hidden = admin::without_secrets(statement.text());
             let command = hidden.as_deref().unwrap_or(statement.text());
-            let line = JsonLine { line: statement.first_line(), command, reply: &reply };
-            print([serde_json::to_string(&line)?])?;
+            print([serde_json::to_string(&JsonLine { line, command, reply: &reply })?])?;
         } else {
             print(admin::mqsc_lines(&reply))?;
         }
-        Ok(Flow::Continue)
+        Ok(ControlFlow::Continue(()))
     }
 }
 

@@ -18,7 +18,7 @@ use crate::url::UrlOption;
 const SOURCE: &str = "$backup";
 const PARTS_AHEAD: u32 = 32;
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 pub struct Args {
     /// Where the backup goes; it appears only once it is complete
     file: PathBuf,

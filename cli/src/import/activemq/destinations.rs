@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::defaults::DEFAULTS;
-use super::security;
+use super::rules::DEFAULTS;
 use crate::import::grants::ANY_QUEUE;
+use crate::import::names::dead_letter_affix;
 use crate::import::node::Node;
 use crate::import::plan::{Attributes, Plan};
 use crate::import::wildcard::{NO_QUEUE_MATCHES, Pattern, Syntax};
@@ -21,7 +21,12 @@ const DELIVERIES_DEFAULT: u64 = 7;
 
 pub type Entries<'a> = Vec<(Pattern, &'a Node)>;
 
-pub fn translate(broker: &Node, more: &[String], plan: &mut Plan) -> anyhow::Result<()> {
+/// Returns the names that the queues have there.
+pub fn translate<'a>(
+    broker: &'a Node,
+    more: &'a [String],
+    plan: &mut Plan,
+) -> anyhow::Result<BTreeSet<&'a str>> {
     let (nodes, mut queues) = (broker.all_at("destinations/queue"), BTreeSet::new());
     for node in &nodes {
         queues.extend(listed(node.required("physicalName")?));
@@ -53,7 +58,7 @@ pub fn translate(broker: &Node, more: &[String], plan: &mut Plan) -> anyhow::Res
         let names = listed(node.required("physicalName")?).map(|name| plan.names.of(name));
         node.mapped(Vec::from_iter(names.map(|name| format!("QLOCAL('{name}')"))).join(", "));
     }
-    security::translate(broker, &queues, plan)
+    Ok(queues)
 }
 
 /// ActiveMQ makes any queue that a client names.
@@ -147,18 +152,14 @@ fn dead_letter_queue(
     let at = |path: &str| strategy.and_then(|strategy| strategy.at(path));
     let mut source = SHARED_DEAD_LETTERS.to_owned();
     if let Some(individual) = at("individualDeadLetterStrategy") {
-        let mut parts = [DEAD_LETTER_PREFIX, ""];
-        for (part, name) in parts.iter_mut().zip(["queuePrefix", "queueSuffix"]) {
-            if let Some(node) = individual.at(name) {
-                node.mapped("Part of each BOQNAME");
-                *part = node.text()?;
-            }
-        }
+        let prefix = dead_letter_affix(individual.at("queuePrefix"), DEAD_LETTER_PREFIX)?;
+        let suffix = dead_letter_affix(individual.at("queueSuffix"), "")?;
         individual.mapped(format!(
             "A BOQNAME of its own for each queue in the file; others share {SHARED_DEAD_LETTERS}"
         ));
-        let is_dead = |queue: &&str| queue.starts_with(parts[0]) && queue.ends_with(parts[1]);
-        source = queue.map_or(source, |it| if is_dead(&it) { it.into() } else { parts.join(it) });
+        let is_dead = |queue: &str| queue.starts_with(prefix) && queue.ends_with(suffix);
+        source = queue
+            .map_or(source, |it| if is_dead(it) { it.into() } else { [prefix, suffix].join(it) });
     } else if let Some(shared) = at("sharedDeadLetterStrategy") {
         if let Some(node) = shared.at("deadLetterQueue/queue") {
             source = node.required("physicalName")?.into();

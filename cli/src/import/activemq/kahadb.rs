@@ -2,7 +2,7 @@
 
 use crate::import::node::Node;
 use crate::import::plan::{MQM_BYTES, Plan};
-use crate::import::shared_store::{self, SHARED_JOURNAL};
+use crate::import::shared_store::{ONE_VOLUME, refuse_if_shared};
 
 const USAGE: &str = "systemUsage/systemUsage";
 
@@ -10,13 +10,10 @@ pub fn translate(broker: &Node, plan: &mut Plan) -> anyhow::Result<()> {
     let store = broker.at("persistenceAdapter/kahaDB");
     // Only brokers that share a store have reason to choose how it is locked.
     let shares = store.is_some_and(|store| store.at("locker").is_some());
-    for node in
-        [broker.at("dataDirectory"), store.and_then(|it| it.at("directory"))].iter().flatten()
-    {
-        if shares && node.name == "directory" {
-            node.unsupported(SHARED_JOURNAL);
-        } else if !shared_store::refuse_if_shared(node) {
-            node.mapped("--data: one volume holds it all, so name a new folder on this disk");
+    let folders = [broker.at("dataDirectory"), store.and_then(|it| it.at("directory"))];
+    for node in folders.into_iter().flatten() {
+        if !refuse_if_shared(node, shares && node.name == "directory") {
+            node.mapped(ONE_VOLUME);
         }
     }
     if let Some(store) = store {
@@ -35,9 +32,7 @@ pub fn translate(broker: &Node, plan: &mut Plan) -> anyhow::Result<()> {
         let percent = node.number()?.filter(|percent| *percent > 0).unwrap_or(100);
         plan.set_within(node, "DISKMAX", (percent, ""), 1..=100, "");
     }
-    if let Some(node) = broker.at("diskUsageCheckPeriod") {
-        plan.set_interval(node, "DISKSCAN")?;
-    }
+    plan.set_interval(broker.at("diskUsageCheckPeriod"), "DISKSCAN")?;
     Ok(())
 }
 
@@ -47,22 +42,12 @@ fn journal(store: &Node, plan: &mut Plan) -> anyhow::Result<()> {
     }
     if let Some(node) = store.at("preallocationStrategy") {
         let strategy = node.choice(&["sparse_file", "os_kernel_copy", "zeros", "chunked_zeros"])?;
-        plan.set(
-            node,
-            "LOGPREALLOC",
-            if strategy.ends_with("zeros") { "ZEROS" } else { "RESERVE" },
-            "",
-        );
+        let value = if strategy.ends_with("zeros") { "ZEROS" } else { "RESERVE" };
+        plan.set(node, "LOGPREALLOC", value, "");
     }
-    if let Some(node) = store.at("checkpointInterval") {
-        plan.set_interval(node, "CKPTINT")?;
-    }
-    if let Some(node) = store.at("journalMaxWriteBatchSize") {
-        plan.set_batch(node)?;
-    }
-    if let Some(node) = store.at("maxAsyncJobs") {
-        plan.set_io_depth(node)?;
-    }
+    plan.set_interval(store.at("checkpointInterval"), "CKPTINT")?;
+    plan.set_batch(store.at("journalMaxWriteBatchSize"))?;
+    plan.set_io_depth(store.at("maxAsyncJobs"))?;
     match (store.at("journalDiskSyncStrategy"), store.at("enableJournalDiskSyncs")) {
         (Some(node), older) => {
             let strategy = node.choice(&["always", "periodic", "never"])?;

@@ -1,6 +1,5 @@
 //! Apache ActiveMQ Classic and AMQ 6: activemq.xml.
 
-mod defaults;
 mod destinations;
 mod kahadb;
 mod rules;
@@ -14,11 +13,10 @@ use super::plan::Plan;
 
 pub fn translate(root: &Node, broker: &Node, more_queues: &[String]) -> anyhow::Result<Plan> {
     let mut plan = Plan::default();
-    if let Some(name) = broker.at("brokerName") {
-        plan.set_name(name)?;
-    }
+    plan.set_name(broker.at("brokerName"))?;
     kahadb::translate(broker, &mut plan)?;
-    destinations::translate(broker, more_queues, &mut plan)?;
+    let queues = destinations::translate(broker, more_queues, &mut plan)?;
+    security::translate(broker, &queues, &mut plan)?;
     let connectors = broker.all_at("transportConnectors/transportConnector").into_iter();
     let connectors = connectors.filter_map(|element| {
         let url = element.at("uri")?;

@@ -1,7 +1,40 @@
 //! What becomes of each property of ActiveMQ that is not translated.
 
-use crate::import::report::{Rule, UNKNOWN, not_needed, unsupported};
+use crate::import::report::{Rule, UNKNOWN, mapped, not_needed, unsupported};
 use crate::import::shared_store::{JDBC_STORE, SHARED_JOURNAL};
+
+/// What ActiveMQ does when its file says nothing, where Highbar would do otherwise.
+pub const DEFAULTS: &[Rule] = &[
+    mapped("queues on demand=on", "A QMODEL with ONDEMAND('**')"),
+    mapped("prioritizedMessages=false", "MSGDLVSQ(FIFO)"),
+    mapped("deadLetterStrategy=shared", "BOQNAME('ActiveMQ.DLQ')"),
+    mapped("maximumRedeliveries=6, in its clients", "BOTHRESH(7)"),
+    unsupported(
+        "processExpired=true",
+        "ActiveMQ keeps an expired persistent message as a dead letter. Here it is dropped, and \
+         counted in EXPIRED",
+    ),
+    unsupported("processNonPersistent=false", "Nonpersistent messages become dead letters too"),
+    unsupported(
+        "messageGroupMapFactory=cached",
+        "ActiveMQ keeps a group's messages to one consumer, and Highbar does not; use one \
+         consumer, or a selector on JMSXGroupID",
+    ),
+    unsupported(
+        "enableAudit=true",
+        "Duplicates are not found by message ID; producers can number their messages instead",
+    ),
+    unsupported("useVirtualTopics=true", "Nothing feeds a Consumer.*.VirtualTopic.> queue"),
+    unsupported("wildcard and composite destinations=on", "An address names one queue"),
+    unsupported("advisorySupport=true", "There are no advisory topics; see /metrics"),
+    unsupported("sendFailIfNoSpace=false", "A put to a full volume is rejected, not held"),
+    mapped("memoryUsage=1 gb", "MQM is 512M unless it is set"),
+    unsupported("storeUsage=100 gb", "The volume may fill its disk; set VOLUME"),
+    unsupported(
+        "authorizationPlugin=none",
+        "A client of ActiveMQ may do anything. Here each needs a user, and authority by SET AUTHREC",
+    ),
+];
 
 pub const RULES: &[Rule] = &[
     // The store

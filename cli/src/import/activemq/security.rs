@@ -6,7 +6,7 @@ use highbar_kernel::security::Authority;
 
 use super::destinations::entries;
 use crate::import::grants::{MAKES_TEMPORARY, Roles};
-use crate::import::node::{Node, Outcome};
+use crate::import::node::Node;
 use crate::import::plan::Plan;
 use crate::import::wildcard::Pattern;
 
@@ -34,7 +34,7 @@ pub fn translate(broker: &Node, queues: &BTreeSet<&str>, plan: &mut Plan) -> any
         if pattern.has_wildcards() && entries.iter().any(|(other, _)| is_hidden(other)) {
             let detail = "On a queue that is not in the file, an entry that only overlaps this \
                 one adds nothing to it; name such queues with --add-queue";
-            plan.notes.about(entry, Outcome::Unsupported, detail);
+            plan.notes.unsupported(entry, detail);
         }
     }
     for queue in queues {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use highbar_kernel::layout::definition::is_name;
 
-use super::defaults::DEFAULTS;
 use super::matches::Matches;
 use super::policies::{self, Policy};
+use super::rules::DEFAULTS;
 use super::security::{self, Binding};
 use crate::import::node::Node;
 use crate::import::plan::{Attributes, Plan};

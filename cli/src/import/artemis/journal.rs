@@ -6,7 +6,7 @@ use highbar_kernel::ctka::Setting;
 
 use crate::import::node::Node;
 use crate::import::plan::{MQM_BYTES, Plan};
-use crate::import::shared_store::{self, SHARED_JOURNAL};
+use crate::import::shared_store::{ONE_VOLUME, refuse_if_shared};
 
 const FILE_BYTES_DEFAULT: u64 = 10 << 20;
 const MIN_FILES_DEFAULT: u64 = 2;
@@ -38,12 +38,8 @@ pub fn translate(core: &Node, plan: &mut Plan) -> anyhow::Result<()> {
         let remark = "; 0 is usually faster";
         plan.set_within(node, "BATCHWAIT", (wait_us, "us"), 0..=BATCH_WAIT_US_MAX, remark);
     }
-    if let Some(node) = core.at("journal-buffer-size") {
-        plan.set_batch(node)?;
-    }
-    if let Some(node) = core.at("journal-max-io") {
-        plan.set_io_depth(node)?;
-    }
+    plan.set_batch(core.at("journal-buffer-size"))?;
+    plan.set_io_depth(core.at("journal-max-io"))?;
     if let Some(node) = core.at("global-max-size") {
         match node.bytes()? {
             Some(bytes) => _ = plan.set_size(node, "MQM", bytes, MQM_BYTES, ""),
@@ -70,9 +66,7 @@ fn log_size(core: &Node, plan: &mut Plan) -> anyhow::Result<()> {
 }
 
 fn disk(core: &Node, plan: &mut Plan) -> anyhow::Result<()> {
-    if let Some(node) = core.at("disk-scan-period") {
-        plan.set_interval(node, "DISKSCAN")?;
-    }
+    plan.set_interval(core.at("disk-scan-period"), "DISKSCAN")?;
     let (ceiling, policy) = (core.at("max-disk-usage"), core.at("disk-full-policy"));
     if let Some(node) = ceiling {
         let remark = if policy.is_none() { ", DISKFULL=BLOCK" } else { "" };
@@ -90,15 +84,10 @@ fn disk(core: &Node, plan: &mut Plan) -> anyhow::Result<()> {
 
 fn folders(core: &Node, plan: &mut Plan) -> anyhow::Result<()> {
     let shares = core.at("ha-policy/shared-store").is_some();
-    let is_shared = |node: &Node| {
-        if shares {
-            node.unsupported(SHARED_JOURNAL);
-        }
-        shares || shared_store::refuse_if_shared(node)
-    };
+    let is_shared = |node: &Node| refuse_if_shared(node, shares);
     let others = VOLUME_FOLDERS.map(|name| core.at(name));
     for node in others.into_iter().flatten().filter(|node| !is_shared(node)) {
-        node.mapped("--data: one volume holds it all, so name a new folder on this disk");
+        node.mapped(ONE_VOLUME);
     }
     let Some(node) = core.at("journal-directory").filter(|node| !is_shared(node)) else {
         return Ok(());

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::import::node::{Node, Outcome};
+use crate::import::node::Node;
 use crate::import::plan::Plan;
 use crate::import::wildcard::{NO_QUEUE_MATCHES, Pattern, Syntax};
 
@@ -40,7 +40,7 @@ impl<'a> Matches<'a> {
                 (true, None) if pattern.has_wildcards() => {
                     let detail = "It cannot be a generic name here, so it applies only to the \
                         queues in the file; name others with --add-queue";
-                    plan.notes.about(node, Outcome::Unsupported, detail);
+                    plan.notes.unsupported(node, detail);
                 }
                 _ => {}
             }

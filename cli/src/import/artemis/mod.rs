@@ -1,7 +1,6 @@
 //! Apache Artemis and AMQ Broker 7: broker.xml.
 
 mod addresses;
-mod defaults;
 mod journal;
 mod matches;
 mod policies;
@@ -16,9 +15,7 @@ use super::plan::Plan;
 
 pub fn translate(root: &Node, core: &Node, more_queues: &[String]) -> anyhow::Result<Plan> {
     let mut plan = Plan::default();
-    if let Some(name) = core.at("name") {
-        plan.set_name(name)?;
-    }
+    plan.set_name(core.at("name"))?;
     journal::translate(core, &mut plan)?;
     addresses::translate(root, core, more_queues, &mut plan)?;
     let acceptors = core.all_at("acceptors/acceptor").into_iter().map(|acceptor| {

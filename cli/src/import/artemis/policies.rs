@@ -1,5 +1,6 @@
 //! Address settings, as the attributes of a queue.
 
+use crate::import::names::dead_letter_affix;
 use crate::import::node::Node;
 use crate::import::plan::{Attributes, Plan};
 
@@ -97,16 +98,11 @@ impl<'a> Policy<'a> {
         };
         let queue = match (address, self.at("auto-create-dead-letter-resources")) {
             (Some(address), Some(switch)) if switch.flag()? && address != node.text()? => {
-                let mut parts = ["DLQ.", ""];
                 switch.mapped("A BOQNAME of its own for each queue that the file names");
-                for (part, end) in parts.iter_mut().zip(["prefix", "suffix"]) {
-                    if let Some(node) = self.at(&format!("dead-letter-queue-{end}")) {
-                        node.mapped("Part of each BOQNAME");
-                        *part = node.text()?;
-                    }
-                }
+                let prefix = dead_letter_affix(self.at("dead-letter-queue-prefix"), "DLQ.")?;
+                let suffix = dead_letter_affix(self.at("dead-letter-queue-suffix"), "")?;
                 node.mapped("BOQNAME, and a queue for it");
-                plan.ensure_queue(&parts.join(address))
+                plan.ensure_queue(&[prefix, suffix].join(address))
             }
             (None, Some(switch)) if switch.flag()? => {
                 switch.unsupported("Queues that are made on demand share the dead-letter address");

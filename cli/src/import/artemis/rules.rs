@@ -1,7 +1,44 @@
 //! What becomes of each property of Artemis that is not translated.
 
-use crate::import::report::{Rule, UNKNOWN, not_needed, unsupported};
+use crate::import::report::{Rule, UNKNOWN, mapped, not_needed, unsupported};
 use crate::import::shared_store::{JDBC_STORE, SHARED_JOURNAL};
+
+/// What Artemis does when its file says nothing, where Highbar would do otherwise.
+pub const DEFAULTS: &[Rule] = &[
+    mapped("auto-create-queues=true", "A QMODEL with ONDEMAND('**')"),
+    unsupported("auto-delete-queues=true", "A queue made on demand stays until DELETE"),
+    unsupported(
+        "default-address-routing-type=MULTICAST",
+        "An unknown address becomes a queue, and its consumers share the messages",
+    ),
+    unsupported("wildcard-addresses=on", "A consumer names one queue, not a pattern"),
+    unsupported(
+        "default-group-buckets=-1",
+        "Artemis keeps a group's messages to one consumer, and Highbar does not; use one \
+         consumer, or a selector on JMSXGroupID",
+    ),
+    unsupported(
+        "dead-letter-address=none",
+        "Artemis drops a message that is rejected, or fails too often. Here the first goes to the \
+         dead-letter queue, and the second stays on its queue",
+    ),
+    mapped("max-delivery-attempts=10", "BOTHRESH(10) where there is a dead-letter address"),
+    unsupported(
+        "id-cache-size=20000",
+        "_AMQ_DUPL_ID is not read; producers can number their messages instead",
+    ),
+    unsupported("scheduled delivery=on", "Messages cannot be delayed"),
+    unsupported(
+        "transaction-timeout=300000",
+        "There is no XA, and a unit of work lasts until its connection ends",
+    ),
+    unsupported(
+        "connection-ttl-override=60 s of silence",
+        "A connection is closed after 120 s of silence",
+    ),
+    unsupported("max-disk-usage=90", "The volume may fill its disk; set DISKMAX"),
+    mapped("global-max-size=half the heap", "MQM is 512M unless it is set"),
+];
 
 pub const RULES: &[Rule] = &[
     // The store

@@ -4,7 +4,7 @@ use highbar_kernel::security::Authority;
 
 use super::matches::{MANAGEMENT, Matches};
 use crate::import::grants::Roles;
-use crate::import::node::{Node, Outcome};
+use crate::import::node::Node;
 use crate::import::plan::Plan;
 use crate::import::wildcard::{ANY_WORD, Pattern};
 
@@ -84,7 +84,7 @@ fn for_later_queues(settings: &Matches<'_>, plan: &mut Plan) -> anyhow::Result<(
         if roles != written {
             let detail = "On a queue that is not in the file, a role has only what the settings \
                 that overlap this one give it too; name such queues with --add-queue";
-            plan.notes.about(setting, Outcome::Unsupported, detail);
+            plan.notes.unsupported(setting, detail);
         }
         plan.grants.set(profile, roles);
     }

@@ -7,11 +7,9 @@ use highbar_kernel::admin::{self, Datum, Object};
 use highbar_kernel::layout::RECORD_BYTES;
 use indicatif::{BinaryBytes, HumanDuration};
 
-use crate::mqsc::doctor::shown;
+use crate::mqsc::display::{aligned, shown};
 
 const BAR_COLUMNS: u64 = 12;
-/// The server chooses the cells, and `format!` panics at a width beyond 65,535.
-const PADDING_MAX: usize = 256;
 /// A narrow terminal leaves out the last of them.
 const HEADINGS: [&str; 9] =
     ["QUEUE", "DEPTH", "PUT/S", "GOT/S", "OUTLOOK", "WHERE", "SIZE", "INPUT", "OUTPUT"];
@@ -50,19 +48,18 @@ pub struct Figures {
     pub queues: Vec<Object>,
 }
 
-/// Of a terminal.
-pub struct Room<'a> {
+pub struct Terminal<'a> {
     pub columns: usize,
     pub rows: usize,
     pub trouble: &'a Option<String>,
 }
 
 impl Figures {
-    pub fn lines(&self, order: Order, room: Option<Room<'_>>) -> Vec<String> {
+    pub fn lines(&self, order: Order, terminal: Option<Terminal<'_>>) -> Vec<String> {
         let mut queues: Vec<_> = self.queues.iter().collect();
         queues.sort_by_cached_key(|queue| Reverse(order.weight(queue)));
         let mut lines = summary(&self.qmgr);
-        let Some(Room { columns, rows, trouble }) = room else {
+        let Some(Terminal { columns, rows, trouble }) = terminal else {
             lines.push(String::new());
             lines.extend(table(&queues, usize::MAX));
             return lines;
@@ -131,22 +128,7 @@ fn table(queues: &[&Object], columns_max: usize) -> Vec<String> {
         let [name, depth, puts, gets] = ["QUEUE", "CURDEPTH", "PUTRATE", "GETRATE"].map(it);
         [name, depth, puts, gets, outlook(queue), bar(queue), size, it("IPPROCS"), it("OPPROCS")]
     };
-    let rows: Vec<_> =
-        [HEADINGS.map(String::from)].into_iter().chain(queues.iter().map(cells)).collect();
-    let mut lines = vec![String::new(); rows.len()];
-    for column in 0..HEADINGS.len() {
-        let width = rows.iter().map(|row| row[column].len()).max().unwrap_or(0).min(PADDING_MAX);
-        if column > 0 && lines[0].len() + width > columns_max {
-            break;
-        }
-        for (line, row) in lines.iter_mut().zip(&rows) {
-            *line += &match TEXT_COLUMNS.contains(&column) {
-                true => format!("{:<width$}  ", row[column]),
-                false => format!("{:>width$}  ", row[column]),
-            };
-        }
-    }
-    lines.iter().map(|line| line.trim_end().into()).collect()
+    aligned(HEADINGS, queues.iter().map(cells), &TEXT_COLUMNS, columns_max)
 }
 
 #[cfg(test)]

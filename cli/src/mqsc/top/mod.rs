@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use highbar_client::Connection;
 
-use super::{connect, doctor::objects, print};
+use super::{connect, display::objects, print};
 use crate::url::UrlOption;
-use frame::{Figures, Order, Room};
+use frame::{Figures, Order, Terminal};
 use screen::Screen;
 
 const QUEUES: &str = "DISPLAY QSTATUS(*) CURDEPTH CURBYTES RESMSGS CHKMSGS SWPMSGS PUTRATE \
@@ -21,7 +21,7 @@ const QUEUES: &str = "DISPLAY QSTATUS(*) CURDEPTH CURBYTES RESMSGS CHKMSGS SWPMS
 /// Beyond the longest rest between two askings.
 const SILENCE: Duration = Duration::from_secs(20);
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 #[command(after_help = "Keys: d, p, g and n sort by depth, puts, gets and name; q quits.")]
 pub struct Args {
     #[command(flatten)]
@@ -96,7 +96,7 @@ fn watch(args: Args, mut first: Connection, interval: Duration) -> anyhow::Resul
             Err(_) => {}
         }
         let (columns, rows) = screen.size();
-        screen.show(figures.lines(order, Some(Room { columns, rows, trouble: &trouble })))?;
+        screen.show(figures.lines(order, Some(Terminal { columns, rows, trouble: &trouble })))?;
         match screen.key()? {
             Some(screen::QUIT) => return Ok(()),
             Some(key) => order = Order::of_key(key).unwrap_or(order),

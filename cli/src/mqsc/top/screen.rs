@@ -1,11 +1,10 @@
 //! The terminal while `top` has it. It is given back as it was, also after a signal.
 
 use std::io::{self, Write};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::interrupt::Interrupt;
 
 pub const QUIT: u8 = b'q';
 const CONTROL_C: u8 = 3;
@@ -18,7 +17,7 @@ const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 
 pub struct Screen {
     modes: Termios,
-    is_told_to_end: Arc<AtomicBool>,
+    interrupt: Interrupt,
     shown: Vec<String>,
 }
 
@@ -33,10 +32,7 @@ impl Screen {
         keyed.local_modes -= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ISIG;
         keyed.special_codes[SpecialCodeIndex::VMIN] = 0;
         keyed.special_codes[SpecialCodeIndex::VTIME] = KEY_WAIT;
-        let screen = Self { modes, is_told_to_end: Arc::default(), shown: Vec::new() };
-        for signal in [SIGHUP, SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, screen.is_told_to_end.clone())?;
-        }
+        let screen = Self { modes, interrupt: Interrupt::catch()?, shown: Vec::new() };
         termios::tcsetattr(io::stdin(), OptionalActions::Now, &keyed)?;
         write(ENTER).map(|()| screen)
     }
@@ -59,7 +55,7 @@ impl Screen {
     pub fn key(&self) -> io::Result<Option<u8>> {
         let mut key = [0];
         let read = rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut key))?;
-        let must_end = key == [CONTROL_C] || self.is_told_to_end.load(Ordering::Relaxed);
+        let must_end = key == [CONTROL_C] || self.interrupt.check().is_err();
         Ok(if must_end { Some(QUIT) } else { (read > 0).then_some(key[0]) })
     }
 }

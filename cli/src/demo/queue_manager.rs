@@ -1,8 +1,6 @@
 //! The demo's queue manager: a real `highbar run`, in a process that can be killed.
 
-use std::io::{self, BufRead, BufReader};
 use std::path::Path;
-use std::process::Stdio;
 use std::sync::mpsc::{self, Receiver};
 use std::{fs, thread};
 
@@ -10,6 +8,7 @@ use anyhow::{Context, bail};
 use highbar_client::Url;
 
 use crate::child::{self, Child};
+use crate::proc;
 
 /// Console lines kept to explain a failure. A healthy run shows only a handful.
 const LINES_KEPT_MAX: usize = 100;
@@ -25,14 +24,11 @@ impl QueueManager {
     pub fn start(folder: &Path, mqm: &str, queue: &str) -> anyhow::Result<Self> {
         let script = folder.join("start.mqsc");
         fs::write(&script, format!("DEFINE QLOCAL({queue}) REPLACE\n"))?;
-        let (output, writer) = io::pipe()?;
         let mut command = child::highbar()?;
         command.args(["run", "--listen", "127.0.0.1:0", "--set", &format!("MQM={mqm}")]);
         command.arg("--data").arg(folder).arg("--mqsc").arg(script);
-        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-        let process = Child::spawn(command).context("cannot start a queue manager")?;
-
-        let mut lines = BufReader::new(output).lines().map_while(Result::ok);
+        let (process, mut lines) =
+            Child::with_console(command).context("cannot start a queue manager")?;
         let mut shown = String::new();
         let url = loop {
             let Some(line) = lines.next() else { bail!("the queue manager did not start:{shown}") };
@@ -53,18 +49,15 @@ impl QueueManager {
     }
 
     pub fn resident_peak_bytes(&self) -> anyhow::Result<u64> {
-        Ok(self.counter("status", "VmHWM:")? * 1024)
+        Ok(self.counter("status", "VmHWM")? * 1024)
     }
 
     pub fn read_bytes(&self) -> anyhow::Result<u64> {
-        self.counter("io", "rchar:")
+        self.counter("io", "rchar")
     }
 
     fn counter(&self, file: &str, label: &str) -> anyhow::Result<u64> {
         let path = format!("/proc/{}/{file}", self.process.id());
-        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
-        let rest = text.lines().find_map(|line| line.strip_prefix(label));
-        rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok())
-            .with_context(|| format!("{path} has no {label}"))
+        proc::number(&path, label).with_context(|| format!("cannot read {label} in {path}"))
     }
 }
