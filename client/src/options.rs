@@ -12,6 +12,7 @@ use crate::{Credentials, DEFAULT_TIMEOUT, Error, Table, Tls, Url};
 pub const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
 /// MQ's own default.
 pub const RECONNECT_FOR: Duration = Duration::from_secs(1800);
+const NO_PASSWORD: &str = "the user has no password: name a password file, or set HIGHBAR_PASSWORD";
 
 /// Parse one from a URL, from several with commas between them, or from `file:PATH#QMNAME`, which
 /// names a [`Table`] and, if it has several, a queue manager in it.
@@ -77,11 +78,8 @@ impl Options {
 
     /// `HIGHBAR_URL`, and all that [`Self::with_environment`] reads.
     pub fn from_environment() -> Result<Self, Error> {
-        variable("HIGHBAR_URL")?
-            .as_deref()
-            .unwrap_or(DEFAULT_URL)
-            .parse::<Self>()?
-            .with_environment()
+        let url = variable("HIGHBAR_URL")?;
+        url.as_deref().unwrap_or(DEFAULT_URL).parse::<Self>()?.with_environment()
     }
 
     /// Fills what is unset from `HIGHBAR_USER` with `HIGHBAR_PASSWORD` or `HIGHBAR_PASSWORD_FILE`,
@@ -108,6 +106,17 @@ impl Options {
             self.idle_time_out = Duration::from_secs(seconds.parse().map_err(malformed)?);
         }
         Ok(self)
+    }
+
+    pub(crate) fn of_list(text: &str) -> Result<Self, Error> {
+        // A password may hold a comma, so only one that a scheme follows ends a URL.
+        let lower = text.to_ascii_lowercase();
+        let starts_url = |rest: &str| ["amqp://", "amqps://"].iter().any(|it| rest.starts_with(it));
+        let commas = lower.match_indices(',').map(|(at, _)| at);
+        let ends = commas.filter(|at| starts_url(lower[at + 1..].trim_start())).chain([text.len()]);
+        let mut start = 0;
+        let urls = ends.map(|end| text[std::mem::replace(&mut start, end + 1)..end].trim().parse());
+        urls.collect::<Result<_, _>>().map(Self::new)
     }
 
     pub(crate) fn settings(&self, url: &Url) -> Settings {
@@ -145,19 +154,6 @@ impl FromStr for Options {
     }
 }
 
-impl Options {
-    pub(crate) fn of_list(text: &str) -> Result<Self, Error> {
-        // A password may hold a comma, so only one that a scheme follows ends a URL.
-        let lower = text.to_ascii_lowercase();
-        let starts_url = |rest: &str| ["amqp://", "amqps://"].iter().any(|it| rest.starts_with(it));
-        let commas = lower.match_indices(',').map(|(at, _)| at);
-        let ends = commas.filter(|at| starts_url(lower[at + 1..].trim_start())).chain([text.len()]);
-        let mut start = 0;
-        let urls = ends.map(|end| text[std::mem::replace(&mut start, end + 1)..end].trim().parse());
-        urls.collect::<Result<_, _>>().map(Self::new)
-    }
-}
-
 impl Credentials {
     /// The password is the first line of `file`, or else of `HIGHBAR_PASSWORD_FILE`, or else is
     /// `HIGHBAR_PASSWORD`.
@@ -166,12 +162,9 @@ impl Credentials {
         let password = match file.or(named.as_deref().map(Path::new)) {
             Some(file) => first_line(file)
                 .map_err(|error| Error::Settings(format!("cannot read {file:?}: {error}")))?,
-            None => variable("HIGHBAR_PASSWORD")?.ok_or_else(|| {
-                Error::Settings(
-                    "the user has no password: name a password file, or set HIGHBAR_PASSWORD"
-                        .into(),
-                )
-            })?,
+            None => {
+                variable("HIGHBAR_PASSWORD")?.ok_or_else(|| Error::Settings(NO_PASSWORD.into()))?
+            }
         };
         Ok(Self { user, password })
     }

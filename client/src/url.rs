@@ -41,11 +41,10 @@ impl FromStr for Url {
         };
         let address = address.strip_suffix('/').unwrap_or(address);
         let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
-            Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)),
-            None => (address, Some(if uses_tls { DEFAULT_TLS_PORT } else { DEFAULT_PORT })),
+            Some((host, port)) => (host, Some(port.parse().map_err(|_| BAD_PORT)?)),
+            None => (address, None),
         };
-        let port = port.ok_or(BAD_PORT)?;
-        Ok(Self { credentials, host: parse_host(host)?.into(), port, uses_tls })
+        Ok(Self { credentials, ..Self::of(parse_host(host)?, port, uses_tls)? })
     }
 }
 
@@ -86,12 +85,8 @@ fn parse_credentials(text: &str) -> Result<Credentials, Error> {
 
 impl From<SocketAddr> for Url {
     fn from(address: SocketAddr) -> Self {
-        Self {
-            credentials: None,
-            host: address.ip().to_string(),
-            port: address.port(),
-            uses_tls: false,
-        }
+        let (host, port) = (address.ip().to_string(), address.port());
+        Self { credentials: None, host, port, uses_tls: false }
     }
 }
 

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use serde_json::{Value, json};
 
 use crate::charset::UTF_8;
+use crate::connection::{Attributes, Connection};
 use crate::constants::*;
-use crate::failure::{Result, failed, require, warning};
+use crate::failure::{OrFail, Result, require, warning};
 use crate::open::on_open_queue;
-use crate::session::{Attributes, Session};
 use crate::{field, names};
 
 pub const SELECTORS_MAX: usize = 256;
@@ -136,12 +136,10 @@ fn row(object_type: i32, selector: i32) -> Result<Row> {
         _ => QUEUE_MANAGER,
     };
     let found = own.iter().chain(ANY_OBJECT).find(|(it, ..)| *it == selector).copied();
-    found.ok_or_else(|| {
-        failed(
-            MQRC_SELECTOR_ERROR,
-            format_args!("selector {selector} is not offered for this object"),
-        )
-    })
+    found.or_fail(
+        MQRC_SELECTOR_ERROR,
+        format_args!("selector {selector} is not offered for this object"),
+    )
 }
 
 #[derive(Default)]
@@ -185,22 +183,19 @@ impl Answer {
 
     /// Given the room that the program has for each kind.
     pub fn completion(&self, integer_count: usize, text_bytes: usize) -> Result {
-        match () {
-            () if self.has_gap => {
-                Err(warning(MQRC_SELECTOR_NOT_FOR_TYPE, "a selector is for another type of queue"))
-            }
-            () if integer_count < self.integers.len() => {
-                Err(warning(MQRC_INT_ATTR_COUNT_TOO_SMALL, "there are more integers"))
-            }
-            () if text_bytes < self.text.len() => {
-                Err(warning(MQRC_CHAR_ATTRS_TOO_SHORT, "there is more text"))
-            }
-            () => Ok(()),
+        if self.has_gap {
+            Err(warning(MQRC_SELECTOR_NOT_FOR_TYPE, "a selector is for another type of queue"))
+        } else if integer_count < self.integers.len() {
+            Err(warning(MQRC_INT_ATTR_COUNT_TOO_SMALL, "there are more integers"))
+        } else if text_bytes < self.text.len() {
+            Err(warning(MQRC_CHAR_ATTRS_TOO_SHORT, "there is more text"))
+        } else {
+            Ok(())
         }
     }
 }
 
-impl Session {
+impl Connection {
     pub fn attributes(&mut self, object_type: i32, name: &str) -> Result<Attributes> {
         self.ask(&match object_type {
             MQOT_Q => json!({ "inquire": { "queue": name } }),
@@ -240,11 +235,9 @@ impl Session {
             let (_, keyword, shape) = row(MQOT_Q, selector)?;
             let value = if selector == MQCA_TRIGGER_DATA {
                 let data = text.split_off(..MQ_TRIGGER_DATA_LENGTH as usize);
-                let data = data.ok_or_else(|| {
-                    failed(MQRC_CHAR_ATTR_LENGTH_ERROR, "there is too little text")
-                })?;
+                let data = data.or_fail(MQRC_CHAR_ATTR_LENGTH_ERROR, "there is too little text")?;
                 let data = str::from_utf8(field::trimmed(data));
-                data.map_err(|_| failed(MQRC_CHAR_ATTRS_ERROR, "the text is not UTF-8"))?.into()
+                data.ok().or_fail(MQRC_CHAR_ATTRS_ERROR, "the text is not UTF-8")?.into()
             } else {
                 integer(selector, shape, integers.split_off_first())?
             };
@@ -257,11 +250,9 @@ impl Session {
 
 fn integer(selector: i32, shape: Shape, number: Option<&i32>) -> Result<Value> {
     let settable = SETTABLE.iter().find(|(it, ..)| *it == selector);
-    let (_, range, reason) = settable.ok_or_else(|| {
-        failed(MQRC_SELECTOR_ERROR, format_args!("selector {selector} cannot be set"))
-    })?;
-    let number =
-        *number.ok_or_else(|| failed(MQRC_INT_ATTR_COUNT_ERROR, "there are too few integers"))?;
+    let (_, range, reason) =
+        settable.or_fail(MQRC_SELECTOR_ERROR, format_args!("selector {selector} cannot be set"))?;
+    let number = *number.or_fail(MQRC_INT_ATTR_COUNT_ERROR, "there are too few integers")?;
     require(range.contains(&number), *reason, "the value is out of range")?;
     Ok(match shape {
         Words(words) => words.iter().find(|(_, it)| *it == number).map(|(word, _)| *word).into(),

@@ -11,13 +11,14 @@ use highbar_client::Credentials;
 use crate::attributes::{SELECTORS_MAX, SET_TEXT_BYTES_MAX};
 use crate::connect::Request;
 use crate::constants::*;
-use crate::failure::{Failure, Result, failed, require, warning};
+use crate::failure::{Failure, OrFail, Result, failed, require, warning};
 use crate::memory::{self, Lent, Output};
 use crate::structures::*;
-use crate::{field, handles};
+use crate::{charset, field, handles};
 
 const BUFFER: (i32, i32) = (MQRC_BUFFER_LENGTH_ERROR, MQRC_BUFFER_ERROR);
 const INTEGERS: (i32, i32) = (MQRC_INT_ATTR_COUNT_ERROR, MQRC_INT_ATTRS_ARRAY_ERROR);
+const SELECTORS: (i32, i32) = (MQRC_SELECTOR_COUNT_ERROR, MQRC_SELECTOR_ERROR);
 const TEXT: (i32, i32) = (MQRC_CHAR_ATTR_LENGTH_ERROR, MQRC_CHAR_ATTRS_ERROR);
 
 /// Defines each call with its last two arguments, and its body as an unsafe block.
@@ -33,90 +34,90 @@ macro_rules! calls {
 }
 
 calls! {
-    fn MQCONN(name: *const u8, connection: *mut i32) {
-        connect(name, None, connection)
+    fn MQCONN(name: *const u8, hconn: *mut i32) {
+        connect(name, None, hconn)
     }
 
-    fn MQCONNX(name: *const u8, cno: *mut MQCNO, connection: *mut i32) {
-        connect(name, Some(cno), connection)
+    fn MQCONNX(name: *const u8, cno: *mut MQCNO, hconn: *mut i32) {
+        connect(name, Some(cno), hconn)
     }
 
-    fn MQDISC(connection: *mut i32) {
-        let session = handles::remove(handle_at(connection, MQRC_HCONN_ERROR)?)?;
-        Output::one(connection, MQRC_HCONN_ERROR)?.fill(&[MQHC_UNUSABLE_HCONN]);
-        session.disconnect()
+    fn MQDISC(hconn: *mut i32) {
+        let connection = handles::remove(handle_at(hconn, MQRC_HCONN_ERROR)?)?;
+        Output::one(hconn, MQRC_HCONN_ERROR)?.fill(&[MQHC_UNUSABLE_HCONN]);
+        connection.disconnect()
     }
 
-    fn MQOPEN(connection: i32, od: *mut MQOD, options: i32, object: *mut i32) {
+    fn MQOPEN(hconn: i32, od: *mut MQOD, options: i32, object: *mut i32) {
         let object = Output::one(object, MQRC_HOBJ_ERROR)?;
         object.fill(&[MQHO_UNUSABLE_HOBJ]);
-        handles::with(connection, |session| {
+        handles::with(hconn, |connection| {
             let mut od = Lent::new(od)?;
             let selector = selection_string(&od)?;
-            object.fill(&[session.open(&mut od, options, selector)?]);
+            object.fill(&[connection.open(&mut od, options, selector, true)?]);
             Ok(())
         })
     }
 
-    fn MQCLOSE(connection: i32, object: *mut i32, options: i32) {
-        handles::with(connection, |session| {
-            session.close(handle_at(object, MQRC_HOBJ_ERROR)?, options)?;
+    fn MQCLOSE(hconn: i32, object: *mut i32, options: i32) {
+        handles::with(hconn, |connection| {
+            connection.close(handle_at(object, MQRC_HOBJ_ERROR)?, options)?;
             Output::one(object, MQRC_HOBJ_ERROR).map(|object| object.fill(&[MQHO_UNUSABLE_HOBJ]))
         })
     }
 
     fn MQPUT(
-        connection: i32, object: i32, md: *mut MQMD, pmo: *mut MQPMO,
+        hconn: i32, object: i32, md: *mut MQMD, pmo: *mut MQPMO,
         length: i32, buffer: *const u8,
     ) {
-        handles::with(connection, |session| {
+        handles::with(hconn, |connection| {
             let (mut md, mut pmo) = (Lent::new(md)?, Lent::new(pmo)?);
-            session.put(object, &mut md, &mut pmo, memory::bytes(buffer, length, BUFFER)?)
+            connection.put(object, &mut md, &mut pmo, memory::bytes(buffer, length, BUFFER)?)
         })
     }
 
     fn MQPUT1(
-        connection: i32, od: *mut MQOD, md: *mut MQMD, pmo: *mut MQPMO,
+        hconn: i32, od: *mut MQOD, md: *mut MQMD, pmo: *mut MQPMO,
         length: i32, buffer: *const u8,
     ) {
-        handles::with(connection, |session| {
+        handles::with(hconn, |connection| {
             let (mut od, mut md, mut pmo) = (Lent::new(od)?, Lent::new(md)?, Lent::new(pmo)?);
-            session.put_one(&mut od, &mut md, &mut pmo, memory::bytes(buffer, length, BUFFER)?)
+            connection.put_one(&mut od, &mut md, &mut pmo, memory::bytes(buffer, length, BUFFER)?)
         })
     }
 
     fn MQGET(
-        connection: i32, object: i32, md: *mut MQMD, gmo: *mut MQGMO,
+        hconn: i32, object: i32, md: *mut MQMD, gmo: *mut MQGMO,
         length: i32, buffer: *mut u8, data_length: *mut i32,
     ) {
-        handles::with(connection, |session| {
+        handles::with(hconn, |connection| {
             let (mut md, mut gmo) = (Lent::new(md)?, Lent::new(gmo)?);
             let buffer = Output::new(buffer, length, BUFFER)?;
             let data_length = Output::one(data_length, MQRC_DATA_LENGTH_ERROR)?;
-            session.get(object, &mut md, &mut gmo, buffer.count(), &mut |data| {
+            connection.get(object, &mut md, &mut gmo, buffer.count(), &mut |data| {
                 buffer.fill(data);
                 data_length.fill(&[data.len().try_into().unwrap_or(i32::MAX)]);
             })
         })
     }
 
-    fn MQCMIT(connection: i32) {
-        handles::with(connection, |session| session.commit())
+    fn MQCMIT(hconn: i32) {
+        handles::with(hconn, |connection| connection.commit())
     }
 
-    fn MQBACK(connection: i32) {
-        handles::with(connection, |session| session.back_out())
+    fn MQBACK(hconn: i32) {
+        handles::with(hconn, |connection| connection.back_out())
     }
 
     fn MQINQ(
-        connection: i32, object: i32, selector_count: i32, selectors: *const i32,
+        hconn: i32, object: i32, selector_count: i32, selectors: *const i32,
         integer_count: i32, integers: *mut i32, text_length: i32, text: *mut u8,
     ) {
-        handles::with(connection, |session| {
+        handles::with(hconn, |connection| {
             let selectors = selectors_at(selectors, selector_count)?;
             let integers = Output::new(integers, integer_count, INTEGERS)?;
             let text = Output::new(text, text_length, TEXT)?;
-            let answer = session.inquire(object, &selectors)?;
+            let answer = connection.inquire(object, &selectors)?;
             integers.fill(&answer.integers);
             text.fill(&answer.text);
             answer.completion(integers.count(), text.count())
@@ -124,14 +125,14 @@ calls! {
     }
 
     fn MQSET(
-        connection: i32, object: i32, selector_count: i32, selectors: *const i32,
+        hconn: i32, object: i32, selector_count: i32, selectors: *const i32,
         integer_count: i32, integers: *const i32, text_length: i32, text: *const u8,
     ) {
-        handles::with(connection, |session| {
+        handles::with(hconn, |connection| {
             let selectors = selectors_at(selectors, selector_count)?;
             let integers = memory::values(integers, integer_count, selectors.len(), INTEGERS)?;
             let text = memory::values(text, text_length, SET_TEXT_BYTES_MAX, TEXT)?;
-            session.set(object, &selectors, &integers, &text)
+            connection.set(object, &selectors, &integers, &text)
         })
     }
 }
@@ -181,20 +182,10 @@ unsafe fn handle_at(place: *const i32, reason: i32) -> Result<i32> {
 }
 
 unsafe fn selectors_at(start: *const i32, count: i32) -> Result<Vec<i32>> {
-    require(
-        count <= SELECTORS_MAX as i32,
-        MQRC_SELECTOR_LIMIT_EXCEEDED,
-        "there are too many selectors",
-    )?;
+    let is_within_limit = count <= SELECTORS_MAX as i32;
+    require(is_within_limit, MQRC_SELECTOR_LIMIT_EXCEEDED, "there are too many selectors")?;
     // SAFETY: the caller's promise.
-    unsafe {
-        memory::values(
-            start,
-            count,
-            SELECTORS_MAX,
-            (MQRC_SELECTOR_COUNT_ERROR, MQRC_SELECTOR_ERROR),
-        )
-    }
+    unsafe { memory::values(start, count, SELECTORS_MAX, SELECTORS) }
 }
 
 unsafe fn selection_string(od: &Lent<MQOD>) -> Result<String> {
@@ -212,25 +203,21 @@ unsafe fn selection_string(od: &Lent<MQOD>) -> Result<String> {
         }
     }?;
     require(bytes.len() <= BYTES_MAX, REASON, "SelectionString is too long")?;
-    let text =
-        crate::charset::decode(&bytes, if VSCCSID == MQCCSI_APPL { MQCCSI_Q_MGR } else { VSCCSID });
-    Ok(text
-        .ok_or_else(|| failed(REASON, "SelectionString is not text in its VSCCSID"))?
-        .trim()
-        .into())
+    let text = charset::decode(&bytes, if VSCCSID == MQCCSI_APPL { MQCCSI_Q_MGR } else { VSCCSID });
+    Ok(text.or_fail(REASON, "SelectionString is not text in its VSCCSID")?.trim().into())
 }
 
-unsafe fn connect(name: *const u8, cno: Option<*mut MQCNO>, connection: *mut i32) -> Result {
+unsafe fn connect(name: *const u8, cno: Option<*mut MQCNO>, hconn: *mut i32) -> Result {
     // SAFETY: the caller's promise, which covers what the MQCNO points to.
-    let (connection, mut cno, request) = unsafe {
-        let connection = Output::one(connection, MQRC_HCONN_ERROR)?;
-        connection.fill(&[MQHC_UNUSABLE_HCONN]);
+    let (hconn, mut cno, request) = unsafe {
+        let hconn = Output::one(hconn, MQRC_HCONN_ERROR)?;
+        hconn.fill(&[MQHC_UNUSABLE_HCONN]);
         let if_null = failed(MQRC_Q_MGR_NAME_ERROR, "the name is a null pointer");
         let name = memory::terminated(name, MQ_Q_MGR_NAME_LENGTH as usize, if_null)?;
-        let mut request = Request::new(field::text(&name));
+        let mut request = Request { queue_manager: field::text(&name), ..Request::default() };
         let cno = cno.map(|cno| Lent::new(cno)).transpose()?;
         if let Some(cno) = &cno {
-            request.cno = **cno;
+            (request.flags, request.application) = (cno.Options, field::text(&cno.ApplName));
             request.cd = cno.nested(cno.ClientConnPtr, cno.ClientConnOffset)?.map(|cd| *cd);
             request.sco = cno.nested(cno.SSLConfigPtr, cno.SSLConfigOffset)?.map(|sco| *sco);
             let table = cno.follow::<u8>(cno.CCDTUrlPtr, cno.CCDTUrlOffset);
@@ -241,46 +228,37 @@ unsafe fn connect(name: *const u8, cno: Option<*mut MQCNO>, connection: *mut i32
                 request.credentials = credentials(&csp)?;
             }
         }
-        (connection, cno, request)
+        (hconn, cno, request)
     };
     let plan = request.plan()?;
     if let Some(existing) = handles::find(&plan) {
-        connection.fill(&[existing]);
+        hconn.fill(&[existing]);
         return Err(warning(MQRC_ALREADY_CONNECTED, "this thread has that connection"));
     }
-    let mut session = plan.connect()?;
+    let mut connection = plan.connect()?;
     if let Some(cno) = &mut cno {
-        cno.ConnectionId = session.ids.next();
+        cno.ConnectionId = connection.ids.next();
     }
-    connection.fill(&[handles::add(&plan, session)]);
+    hconn.fill(&[handles::add(&plan, connection)]);
     Ok(())
 }
 
 unsafe fn credentials(csp: &Lent<MQCSP>) -> Result<Option<Credentials>> {
-    let text = |pointer, offset, length, length_max| {
+    let text = |(pointer, offset, length), length_max| {
         require(length <= length_max, MQRC_CSP_ERROR, "the user or password is too long")?;
         let start = csp.follow::<u8>(pointer, offset);
         // SAFETY: the caller's promise, which covers what the MQCSP points to.
         let bytes = unsafe { memory::bytes(start, length, (MQRC_CSP_ERROR, MQRC_CSP_ERROR)) }?;
         let bytes = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
-        str::from_utf8(bytes)
-            .map_err(|_| failed(MQRC_CSP_ERROR, "the user or password is not UTF-8"))
+        str::from_utf8(bytes).ok().or_fail(MQRC_CSP_ERROR, "the user or password is not UTF-8")
     };
     match csp.AuthenticationType {
         MQCSP_AUTH_NONE => Ok(None),
         MQCSP_AUTH_USER_ID_AND_PWD => {
-            let user = text(
-                csp.CSPUserIdPtr,
-                csp.CSPUserIdOffset,
-                csp.CSPUserIdLength,
-                MQ_CLIENT_USER_ID_LENGTH,
-            )?;
-            let password = text(
-                csp.CSPPasswordPtr,
-                csp.CSPPasswordOffset,
-                csp.CSPPasswordLength,
-                MQ_CSP_PASSWORD_LENGTH,
-            )?;
+            let user = (csp.CSPUserIdPtr, csp.CSPUserIdOffset, csp.CSPUserIdLength);
+            let password = (csp.CSPPasswordPtr, csp.CSPPasswordOffset, csp.CSPPasswordLength);
+            let user = text(user, MQ_CLIENT_USER_ID_LENGTH)?;
+            let password = text(password, MQ_CSP_PASSWORD_LENGTH)?;
             Ok(Some(Credentials { user: user.trim_end().into(), password: password.into() }))
         }
         MQCSP_AUTH_ID_TOKEN => Err(failed(MQRC_FUNCTION_NOT_SUPPORTED, "tokens are not offered")),

@@ -11,10 +11,10 @@ pub const UTF_8: i32 = 1208;
 const LATIN_1: i32 = 819;
 
 /// For each byte, its character.
-type Table = [u8; 256];
+type CodePage = [u8; 256];
 
 #[rustfmt::skip]
-const CCSID_37: Table = [
+const CCSID_37: CodePage = [
     0x00, 0x01, 0x02, 0x03, 0x9C, 0x09, 0x86, 0x7F, 0x97, 0x8D, 0x8E, 0x0B, 0x0C, 0x0D, 0x0E, 0x0F,
     0x10, 0x11, 0x12, 0x13, 0x9D, 0x85, 0x08, 0x87, 0x18, 0x19, 0x92, 0x8F, 0x1C, 0x1D, 0x1E, 0x1F,
     0x80, 0x81, 0x82, 0x83, 0x84, 0x0A, 0x17, 0x1B, 0x88, 0x89, 0x8A, 0x8B, 0x8C, 0x05, 0x06, 0x07,
@@ -32,47 +32,27 @@ const CCSID_37: Table = [
     0x5C, 0xF7, 0x53, 0x54, 0x55, 0x56, 0x57, 0x58, 0x59, 0x5A, 0xB2, 0xD4, 0xD6, 0xD2, 0xD3, 0xD5,
     0x30, 0x31, 0x32, 0x33, 0x34, 0x35, 0x36, 0x37, 0x38, 0x39, 0xB3, 0xDB, 0xDC, 0xD9, 0xDA, 0x9F,
 ];
-const CCSID_500: Table = like_37(&[
-    (0x4A, '['),
-    (0x4F, '!'),
-    (0x5A, ']'),
-    (0x5F, '^'),
-    (0xB0, '¢'),
-    (0xBA, '¬'),
-    (0xBB, '|'),
-]);
-const CCSID_1047: Table =
-    like_37(&[(0x5F, '^'), (0xAD, '['), (0xB0, '¬'), (0xBA, 'Ý'), (0xBB, '¨'), (0xBD, ']')]);
-const CCSID_819: Table = {
-    let (mut table, mut byte) = ([0; 256], 0);
-    while byte < table.len() {
-        table[byte] = byte as u8;
-        byte += 1;
-    }
-    table
-};
+/// Where the other EBCDIC sets differ from it.
+const CCSID_500: &[(usize, char)] =
+    &[(0x4A, '['), (0x4F, '!'), (0x5A, ']'), (0x5F, '^'), (0xB0, '¢'), (0xBA, '¬'), (0xBB, '|')];
+const CCSID_1047: &[(usize, char)] =
+    &[(0x5F, '^'), (0xAD, '['), (0xB0, '¬'), (0xBA, 'Ý'), (0xBB, '¨'), (0xBD, ']')];
 
-const fn like_37(mut differences: &[(usize, char)]) -> Table {
-    let mut table = CCSID_37;
-    while let [(byte, character), rest @ ..] = differences {
-        table[*byte] = *character as u8;
-        differences = rest;
-    }
-    table
-}
-
-fn table(ccsid: i32) -> Option<&'static Table> {
-    match ccsid {
-        37 => Some(&CCSID_37),
-        500 => Some(&CCSID_500),
-        1047 => Some(&CCSID_1047),
-        LATIN_1 => Some(&CCSID_819),
-        _ => None,
-    }
+fn code_page(ccsid: i32) -> Option<CodePage> {
+    let differences = match ccsid {
+        37 => &[],
+        500 => CCSID_500,
+        1047 => CCSID_1047,
+        LATIN_1 => return Some(std::array::from_fn(|byte| byte as u8)),
+        _ => return None,
+    };
+    let mut code_page = CCSID_37;
+    differences.iter().for_each(|(byte, character)| code_page[*byte] = *character as u8);
+    Some(code_page)
 }
 
 pub fn is_known(ccsid: i32) -> bool {
-    ccsid == UTF_8 || table(ccsid).is_some()
+    ccsid == UTF_8 || code_page(ccsid).is_some()
 }
 
 /// `None` if the set is unknown, or the bytes are not of it.
@@ -80,8 +60,8 @@ pub fn decode(bytes: &[u8], ccsid: i32) -> Option<Cow<'_, str>> {
     if matches!(ccsid, UTF_8 | MQCCSI_Q_MGR) {
         return str::from_utf8(bytes).ok().map(Cow::Borrowed);
     }
-    let table = table(ccsid)?;
-    Some(bytes.iter().map(|byte| char::from(table[usize::from(*byte)])).collect())
+    let code_page = code_page(ccsid)?;
+    Some(bytes.iter().map(|byte| char::from(code_page[usize::from(*byte)])).collect())
 }
 
 /// `None` if the set is unknown, or lacks one of the characters.
@@ -90,7 +70,7 @@ pub fn encode(text: &str, ccsid: i32) -> Option<Cow<'_, [u8]>> {
         return Some(text.as_bytes().into());
     }
     let mut bytes = [0; 256];
-    for (byte, character) in table(ccsid)?.iter().enumerate() {
+    for (byte, character) in code_page(ccsid)?.iter().enumerate() {
         bytes[usize::from(*character)] = byte as u8;
     }
     text.chars().map(|character| bytes.get(character as usize).copied()).collect()

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use highbar_client::{Client, Credentials, Error, Options, RECONNECT_FOR, Table, Url};
+use highbar_client::{
+    Client, Credentials, Error, Options, RECONNECT_FOR, Table, Url, cipher_suites,
+};
 
+use crate::connection::Connection;
 use crate::constants::*;
 use crate::environment::variable;
-use crate::failure::{Failure, Result, check_options, failed, reason_of, require};
-use crate::session::Session;
-use crate::structures::{MQCD, MQCNO, MQSCO, Versioned};
+use crate::failure::{Failure, OrFail, Result, check_options, failed, reason_of, require};
+use crate::structures::{MQCD, MQSCO};
 use crate::{field, tls};
 
 const DEFAULT_TABLE: &str = "AMQCLCHL.TAB";
@@ -27,9 +29,12 @@ const WITHOUT_EFFECT: [i32; 7] = [
 ];
 
 /// What the program gave.
+#[derive(Default)]
 pub struct Request {
-    queue_manager: String,
-    pub cno: MQCNO,
+    pub queue_manager: String,
+    /// MQCNO's options.
+    pub flags: i32,
+    pub application: String,
     pub cd: Option<MQCD>,
     pub sco: Option<MQSCO>,
     pub credentials: Option<Credentials>,
@@ -47,17 +52,6 @@ pub struct Plan {
 }
 
 impl Request {
-    pub fn new(queue_manager: String) -> Self {
-        Self {
-            queue_manager,
-            cno: MQCNO::initial(),
-            cd: None,
-            sco: None,
-            credentials: None,
-            table: None,
-        }
-    }
-
     pub fn plan(self) -> Result<Plan> {
         let table = self.table()?;
         let flags = self.flags(table.as_ref())?;
@@ -75,11 +69,8 @@ impl Request {
         options.credentials = self.credentials.or(options.credentials);
         let is_any = self.queue_manager.is_empty() || self.queue_manager.starts_with('*');
         options.queue_manager = (!is_any).then_some(self.queue_manager).or(options.queue_manager);
-        if !field::is_blank(&self.cno.ApplName) {
-            options.application = field::text(&self.cno.ApplName);
-        } else if let Some(name) = variable("MQAPPLNAME") {
-            options.application = name;
-        }
+        let application = Some(self.application).filter(|name| !name.is_empty());
+        options.application = application.or(variable("MQAPPLNAME")).unwrap_or(options.application);
         options.keeps_queue_manager = flags & MQCNO_RECONNECT_Q_MGR != 0;
         options.reconnect_for = (flags & RECONNECTS != 0).then(reconnect_for).transpose()?;
         let options = options.with_environment().map_err(bad_environment)?;
@@ -99,7 +90,7 @@ impl Request {
         let sharing =
             MQCNO_HANDLE_SHARE_NONE | MQCNO_HANDLE_SHARE_BLOCK | MQCNO_HANDLE_SHARE_NO_BLOCK;
         let reconnection = RECONNECTS | MQCNO_RECONNECT_DISABLED;
-        let flags = self.cno.Options;
+        let flags = self.flags;
         check_options(flags, 0, &[&WITHOUT_EFFECT[..], &[sharing, reconnection]].concat())?;
         let by_table = match table.map(|table| &*table.default_reconnect) {
             Some("yes") => MQRCN_YES,
@@ -145,9 +136,9 @@ impl Request {
                 }
                 _ => None,
             };
-            let malformed =
-                || failed(MQRC_Q_MGR_NAME_ERROR, "MQSERVER is not CHANNEL/TCP/HOST(PORT)");
-            return Ok((options.ok_or_else(malformed)?, MQRC_HOST_NOT_AVAILABLE));
+            let options =
+                options.or_fail(MQRC_Q_MGR_NAME_ERROR, "MQSERVER is not CHANNEL/TCP/HOST(PORT)")?;
+            return Ok((options, MQRC_HOST_NOT_AVAILABLE));
         }
         let url = variable("HIGHBAR_URL").unwrap_or(highbar_client::DEFAULT_URL.into());
         Ok((url.parse().map_err(bad_environment)?, MQRC_Q_MGR_NOT_AVAILABLE))
@@ -176,9 +167,9 @@ fn channel_definition(cd: &MQCD) -> Result<Options> {
         field::text(if cd.Version == 1 { &cd.ShortConnectionName } else { &cd.ConnectionName });
     let cipher = field::text(&cd.SSLCipherSpec);
     let options = channel(&field::text(&cd.ChannelName), &addresses, !cipher.is_empty());
-    let mut options =
-        options.ok_or_else(|| failed(MQRC_CD_ERROR, "ConnectionName is not HOST(PORT),..."))?;
-    options.cipher_suites = tls::cipher_suites(&cipher)?;
+    let mut options = options.or_fail(MQRC_CD_ERROR, "ConnectionName is not HOST(PORT),...")?;
+    options.cipher_suites =
+        cipher_suites(&cipher).map_err(|error| failed(MQRC_SSL_INITIALIZATION_ERROR, error))?;
     options.credentials = (!field::is_blank(&cd.Password)).then(|| Credentials {
         user: field::text(&cd.UserIdentifier),
         password: field::text(&cd.Password),
@@ -200,7 +191,7 @@ fn channel(name: &str, addresses: &str, uses_tls: bool) -> Option<Options> {
 }
 
 impl Plan {
-    pub fn connect(&self) -> Result<Session> {
+    pub fn connect(&self) -> Result<Connection> {
         let client = Client::connect(self.options.clone()).map_err(|error| {
             let reason = match &error {
                 Error::Authentication(_) => MQRC_NOT_AUTHORIZED,
@@ -215,7 +206,7 @@ impl Plan {
             };
             failed(reason, error)
         })?;
-        Ok(Session::new(client, &self.options, self.data_bytes_max))
+        Ok(Connection::new(client, &self.options, self.data_bytes_max))
     }
 }
 

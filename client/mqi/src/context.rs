@@ -1,12 +1,12 @@
 //! A message's context: who put it, and from where.
 
+use crate::connection::Connection;
 use crate::constants::*;
-use crate::descriptor;
-use crate::failure::{Result, failed, require};
+use crate::descriptor::with_context;
+use crate::failure::{OrFail, Result, require};
 use crate::field::{self, padded};
 use crate::object::Saved;
-use crate::session::Session;
-use crate::structures::{MQMD, MQPMO, Versioned};
+use crate::structures::{MQMD, MQPMO};
 
 /// For these four, MQPMO and MQOPEN use the same bits.
 pub const GIVEN: i32 = MQPMO_PASS_IDENTITY_CONTEXT
@@ -33,7 +33,7 @@ pub fn copy(identity: &MQMD, origin: &MQMD, to: &mut MQMD) {
     to.ApplOriginData = origin.ApplOriginData;
 }
 
-impl Session {
+impl Connection {
     /// Returns the whole name of the user that `md` then has.
     pub fn give_context(
         &self,
@@ -59,7 +59,10 @@ impl Session {
             reason,
             "MQOPEN's options do not allow that context",
         )?;
-        let default = self.default_context((asked != MQPMO_NO_CONTEXT).then_some(now_ms));
+        let default = match asked {
+            MQPMO_NO_CONTEXT => with_context(b"", MQAT_NO_CONTEXT, "", None),
+            _ => with_context(self.user.as_bytes(), MQAT_UNIX, &self.application, Some(now_ms)),
+        };
         let passes = asked & (MQPMO_PASS_IDENTITY_CONTEXT | MQPMO_PASS_ALL_CONTEXT) != 0;
         let saved = passes.then(|| self.saved_context(pmo.Context)).transpose()?;
         let given = saved.map_or(*md, |saved| saved.md);
@@ -73,33 +76,10 @@ impl Session {
         })
     }
 
-    /// Without a time, it is blank.
-    fn default_context(&self, now_ms: Option<i64>) -> MQMD {
-        let (date, time) = descriptor::date_and_time(now_ms);
-        let (user, application, kind) = match now_ms {
-            Some(_) => (&*self.user, &*self.application, MQAT_UNIX),
-            None => ("", "", MQAT_NO_CONTEXT),
-        };
-        MQMD {
-            UserIdentifier: padded(user),
-            ApplIdentityData: padded(""),
-            PutApplType: kind,
-            PutApplName: padded(application),
-            PutDate: date,
-            PutTime: time,
-            ApplOriginData: padded(""),
-            ..MQMD::initial()
-        }
-    }
-
     pub fn saved_context(&self, handle: i32) -> Result<&Saved> {
         let input = self.objects.get(&handle).filter(|it| it.options & MQOO_SAVE_ALL_CONTEXT != 0);
-        let input = input.ok_or_else(|| {
-            failed(MQRC_CONTEXT_HANDLE_ERROR, "Context is no handle that saves context")
-        })?;
-        input
-            .context
-            .as_ref()
-            .ok_or_else(|| failed(MQRC_CONTEXT_NOT_AVAILABLE, "its last call took no message"))
+        let input =
+            input.or_fail(MQRC_CONTEXT_HANDLE_ERROR, "Context is no handle that saves context")?;
+        input.context.as_ref().or_fail(MQRC_CONTEXT_NOT_AVAILABLE, "its last call took no message")
     }
 }

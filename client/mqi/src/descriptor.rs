@@ -71,7 +71,7 @@ pub fn now_ms() -> i64 {
 }
 
 /// PutDate and PutTime, in UTC.
-pub fn date_and_time(ms: Option<i64>) -> ([u8; 8], [u8; 8]) {
+fn date_and_time(ms: Option<i64>) -> ([u8; 8], [u8; 8]) {
     let at = ms
         .and_then(|ms| OffsetDateTime::from_unix_timestamp_nanos(i128::from(ms) * 1_000_000).ok());
     let Some(at) = at.filter(|at| at.year() >= 0) else { return (padded(""), padded("")) };
@@ -81,9 +81,24 @@ pub fn date_and_time(ms: Option<i64>) -> ([u8; 8], [u8; 8]) {
     (padded(date), padded(time))
 }
 
+/// An MQMD with nothing but a context. The fields that the arguments do not give are blank.
+pub fn with_context(user: &[u8], kind: i32, application: &str, put_ms: Option<i64>) -> MQMD {
+    let (date, time) = date_and_time(put_ms);
+    MQMD {
+        UserIdentifier: padded(user),
+        ApplIdentityData: padded(""),
+        PutApplType: kind,
+        PutApplName: padded(application),
+        PutDate: date,
+        PutTime: time,
+        ApplOriginData: padded(""),
+        ..MQMD::initial()
+    }
+}
+
 /// The MQMD of a message that has none of our properties.
 fn assumed(header: &Header, properties: &Properties<'_>, format: [u8; 8]) -> MQMD {
-    let (date, time) = date_and_time(properties.creation_time.map(|it| it.0).filter(|ms| *ms != 0));
+    let put_ms = properties.creation_time.map(|it| it.0).filter(|ms| *ms != 0);
     let (reply_queue, reply_qmgr) = names::split(properties.reply_to.unwrap_or_default());
     MQMD {
         MsgType: if properties.reply_to.is_some() { MQMT_REQUEST } else { MQMT_DATAGRAM },
@@ -95,14 +110,7 @@ fn assumed(header: &Header, properties: &Properties<'_>, format: [u8; 8]) -> MQM
         BackoutCount: header.delivery_count.try_into().unwrap_or(i32::MAX),
         ReplyToQ: reply_queue,
         ReplyToQMgr: reply_qmgr,
-        UserIdentifier: padded(properties.user_id.unwrap_or_default()),
-        ApplIdentityData: padded(""),
-        PutApplType: MQAT_AMQP,
-        PutApplName: padded(""),
-        PutDate: date,
-        PutTime: time,
-        ApplOriginData: padded(""),
-        ..MQMD::initial()
+        ..with_context(properties.user_id.unwrap_or_default(), MQAT_AMQP, "", put_ms)
     }
 }
 
@@ -282,10 +290,8 @@ fn apply(properties: Map<'_>, md: &mut MQMD) {
     for (key, value) in properties.map_while(Result::ok) {
         let name = if let Value::String(key) = key { key.strip_prefix(FIELD_PREFIX) } else { None };
         let fill = |field: &mut [u8], text: &[u8]| {
-            field
-                .iter_mut()
-                .zip(text.iter().chain([b' '].iter().cycle()))
-                .for_each(|(to, from)| *to = *from);
+            let padded = text.iter().chain(std::iter::repeat(&b' '));
+            field.iter_mut().zip(padded).for_each(|(to, from)| *to = *from);
         };
         match (fields.iter_mut().find(|(it, _)| Some(*it) == name).map(|(_, field)| field), value) {
             (Some(Field::Number(field)), Value::Int(number)) => **field = number,

@@ -26,25 +26,28 @@ pub fn warning(reason: i32, cause: impl Display) -> Failure {
     Failure { completion: MQCC_WARNING, ..failed(reason, cause) }
 }
 
-pub fn require(holds: bool, reason: i32, cause: &str) -> Result {
-    if holds { Ok(()) } else { Err(failed(reason, cause)) }
+pub fn require(holds: bool, reason: i32, cause: impl Display) -> Result {
+    holds.then_some(()).or_fail(reason, cause)
+}
+
+pub trait OrFail<T> {
+    fn or_fail(self, reason: i32, cause: impl Display) -> Result<T>;
+}
+
+impl<T> OrFail<T> for Option<T> {
+    fn or_fail(self, reason: i32, cause: impl Display) -> Result<T> {
+        self.ok_or_else(|| failed(reason, cause))
+    }
 }
 
 /// Refuses any option outside `offered`, and more than one from any group of `alternatives`.
 pub fn check_options(options: i32, offered: i32, alternatives: &[i32]) -> Result {
-    let all = alternatives.iter().fold(offered, |all, group| all | group);
-    if options & !all != 0 {
-        return Err(failed(
-            MQRC_OPTIONS_ERROR,
-            format_args!("option {:#X} is not offered", options & !all),
-        ));
-    }
-    match alternatives.iter().map(|group| options & group).find(|given| given.count_ones() > 1) {
-        Some(given) => {
-            Err(failed(MQRC_OPTIONS_ERROR, format_args!("options {given:#X} exclude each other")))
-        }
-        None => Ok(()),
-    }
+    let others = options & !alternatives.iter().fold(offered, |all, group| all | group);
+    require(others == 0, MQRC_OPTIONS_ERROR, format_args!("option {others:#X} is not offered"))?;
+    alternatives.iter().map(|group| options & group).try_for_each(|given| {
+        let cause = format_args!("options {given:#X} exclude each other");
+        require(given.count_ones() <= 1, MQRC_OPTIONS_ERROR, cause)
+    })
 }
 
 pub fn reason_of(refusal: &Refusal) -> i32 {

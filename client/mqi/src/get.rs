@@ -7,15 +7,15 @@ use std::time::Duration;
 use highbar_client::amqp::{Header, Sections};
 use highbar_client::{Access, Error, Queue, Received, Search, Settlement, Unit};
 
+use crate::connection::Connection;
 use crate::constants::*;
 use crate::convert::Target;
 use crate::descriptor::{self, Message};
-use crate::failure::{Failure, Result, check_options, failed, require, warning};
+use crate::failure::{Failure, OrFail, Result, check_options, failed, require, warning};
 use crate::field::{self, padded};
 use crate::ids::{self, Id};
 use crate::object::{Cursor, Saved};
 use crate::open::on_open_queue;
-use crate::session::Session;
 use crate::structures::{MQGMO, MQMD};
 use crate::{folders, forwarding, names, rfh2};
 
@@ -47,7 +47,7 @@ struct Get<'a> {
     handle: i32,
     md: &'a mut MQMD,
     gmo: &'a mut MQGMO,
-    room_bytes: usize,
+    buffer_bytes: usize,
     data_bytes_max: usize,
     /// One of [`PROPERTIES`].
     property_option: i32,
@@ -117,7 +117,7 @@ impl Get<'_> {
         let accepts = self.has(MQGMO_ACCEPT_TRUNCATED_MSG);
         let target = self.has(MQGMO_CONVERT).then(|| Target::of(self.md));
         let header_bytes = folders.as_deref().map_or(0, rfh2::length);
-        let fits = |data: &[u8]| header_bytes + data.len() <= self.room_bytes;
+        let fits = |data: &[u8]| header_bytes + data.len() <= self.buffer_bytes;
         let mut completion = Ok(());
         match target.map(|target| (target, target.convert(md, data))) {
             Some((_, Ok(Some(converted)))) if fits(data) && !fits(&converted) && !accepts => {
@@ -134,10 +134,10 @@ impl Get<'_> {
             *data = rfh2::prepend(md, data, folders, target.unwrap_or(Target::NATIVE)).into();
         }
         let cause = format_args!("the data is {} bytes", data.len());
-        if data.len().min(self.room_bytes) > self.data_bytes_max {
+        if data.len().min(self.buffer_bytes) > self.data_bytes_max {
             completion =
                 Err(failed(MQRC_DATA_LENGTH_ERROR, format_args!("{cause}, over MaxMsgLength")));
-        } else if data.len() > self.room_bytes {
+        } else if data.len() > self.buffer_bytes {
             let reason =
                 if accepts { MQRC_TRUNCATED_MSG_ACCEPTED } else { MQRC_TRUNCATED_MSG_FAILED };
             completion = Err(warning(reason, cause));
@@ -145,19 +145,19 @@ impl Get<'_> {
         Answer { message, has_header: folders.is_some(), completion }
     }
 
-    fn hand_over(&mut self, answer: Answer<'_>, session: &mut Session) -> Result {
+    fn hand_over(&mut self, answer: Answer<'_>, connection: &mut Connection) -> Result {
         let takes = !self.has(BROWSES) && !answer.leaves_message();
         let Answer { message: Message { md, data, user, extras }, has_header, completion } = answer;
         *self.md = MQMD { StrucId: self.md.StrucId, Version: self.md.Version, ..md };
         if field::is_blank(&self.md.ReplyToQMgr) {
-            self.md.ReplyToQMgr = padded(session.client.queue_manager());
+            self.md.ReplyToQMgr = padded(connection.client.queue_manager());
         }
         forwarding::remember(self.md, &data, &extras);
-        let object = session.object(self.handle)?;
+        let object = connection.object(self.handle)?;
         object.context =
             takes.then(|| Saved { md, user: user.into(), extras, had_header: has_header });
         self.gmo.ResolvedQName = names::short(&object.resolved.0);
-        self.gmo.ReturnedLength = data.len().min(self.room_bytes) as i32;
+        self.gmo.ReturnedLength = data.len().min(self.buffer_bytes) as i32;
         let may_be_split = md.MsgFlags & MQMF_SEGMENTATION_ALLOWED != 0;
         self.gmo.Segmentation = if may_be_split { b'A' } else { b' ' };
         (self.gmo.GroupStatus, self.gmo.SegmentStatus) = (b' ', b' ');
@@ -165,10 +165,6 @@ impl Get<'_> {
         (self.deliver)(&data);
         completion
     }
-}
-
-fn no_message() -> Failure {
-    failed(MQRC_NO_MSG_AVAILABLE, "no message was there or came")
 }
 
 fn nothing_under_cursor() -> Failure {
@@ -180,13 +176,13 @@ fn identity(message: &[u8]) -> &[u8] {
     &message[Header::of(message).map_or(0, |(_, bytes)| bytes)..]
 }
 
-impl Session {
+impl Connection {
     pub fn get(
         &mut self,
         handle: i32,
         md: &mut MQMD,
         gmo: &mut MQGMO,
-        room_bytes: usize,
+        buffer_bytes: usize,
         deliver: &mut dyn FnMut(&[u8]),
     ) -> Result {
         let (reconnections, data_bytes_max) = (self.client.reconnections(), self.data_bytes_max);
@@ -196,8 +192,14 @@ impl Session {
         object.cursor.take_if(|cursor| cursor.reconnections != reconnections);
         let asked = Some(gmo.Options & PROPERTIES).filter(|option| *option != 0);
         let property_option = asked.unwrap_or(object.property_option);
-        let mut get = Get { handle, md, gmo, room_bytes, data_bytes_max, property_option, deliver };
+        let mut get =
+            Get { handle, md, gmo, buffer_bytes, data_bytes_max, property_option, deliver };
         if get.has(BROWSES) { self.browse(&mut get) } else { self.take(&mut get) }
+    }
+
+    fn next_message(&mut self, queue: Queue, search: Search<'_>) -> Result<Received> {
+        let found = self.client.get(queue, search).map_err(on_open_queue)?;
+        found.or_fail(MQRC_NO_MSG_AVAILABLE, "no message was there or came")
     }
 
     fn browse(&mut self, get: &mut Get<'_>) -> Result {
@@ -216,8 +218,7 @@ impl Session {
             None if stays => return Err(nothing_under_cursor()),
             None => {
                 self.object(get.handle)?.cursor.take_if(|_| !is_next);
-                let found = self.client.get(queue, get.search(&selector, !is_next));
-                found.map_err(on_open_queue)?.ok_or_else(no_message)?
+                self.next_message(queue, get.search(&selector, !is_next))?
             }
         };
         let reconnections = self.client.reconnections();
@@ -233,14 +234,10 @@ impl Session {
         let queue = self.object(get.handle)?.link(Access::Get)?;
         let (selector, is_under_cursor) = (get.selector(), get.has(MQGMO_MSG_UNDER_CURSOR));
         loop {
-            self.check_room(if get.has(IN_UNIT) { Unit::Inside } else { Unit::Outside })?;
+            self.check_unit_limit(if get.has(IN_UNIT) { Unit::Inside } else { Unit::Outside })?;
             let received = match is_under_cursor {
                 true => self.lock_under_cursor(get.handle, queue)?,
-                false => self
-                    .client
-                    .get(queue, get.search(&selector, false))
-                    .map_err(on_open_queue)?
-                    .ok_or_else(no_message)?,
+                false => self.next_message(queue, get.search(&selector, false))?,
             };
             let answer = get.answer(&received.message);
             if answer.leaves_message() {

@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::thread::{self, ThreadId};
 
 use crate::connect::Plan;
+use crate::connection::Connection;
 use crate::constants::*;
 use crate::failure::{Failure, Result, failed};
-use crate::session::Session;
 
-struct Connection {
+struct Entry {
     /// `None` once it is disconnected.
-    session: Mutex<Option<Session>>,
+    connection: Mutex<Option<Connection>>,
     /// A forked child must not speak on its parent's socket.
     process: u32,
     waits_its_turn: bool,
@@ -21,9 +21,9 @@ struct Connection {
     owner: Option<(ThreadId, String)>,
 }
 
-static CONNECTIONS: Mutex<BTreeMap<i32, Arc<Connection>>> = Mutex::new(BTreeMap::new());
+static CONNECTIONS: Mutex<BTreeMap<i32, Arc<Entry>>> = Mutex::new(BTreeMap::new());
 
-fn connections() -> MutexGuard<'static, BTreeMap<i32, Arc<Connection>>> {
+fn connections() -> MutexGuard<'static, BTreeMap<i32, Arc<Entry>>> {
     CONNECTIONS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -43,16 +43,16 @@ fn owner(plan: &Plan) -> Option<(ThreadId, String)> {
     (!is_shared).then(|| (thread::current().id(), format!("{:?}", plan.options)))
 }
 
-pub fn add(plan: &Plan, session: Session) -> i32 {
-    let connection = Connection {
-        session: Mutex::new(Some(session)),
+pub fn add(plan: &Plan, connection: Connection) -> i32 {
+    let entry = Entry {
+        connection: Mutex::new(Some(connection)),
         process: process::id(),
         waits_its_turn: plan.flags & MQCNO_HANDLE_SHARE_NO_BLOCK == 0,
         owner: owner(plan),
     };
     let mut connections = connections();
     let handle = unused(&connections);
-    connections.insert(handle, Arc::new(connection));
+    connections.insert(handle, Arc::new(entry));
     handle
 }
 
@@ -63,8 +63,8 @@ pub fn find(plan: &Plan) -> Option<i32> {
     let mut connections = connections();
     let (&handle, found) =
         connections.iter().find(|(_, it)| it.owner == owner && it.process == process)?;
-    let is_alive = match found.session.try_lock() {
-        Ok(session) => session.as_ref().is_some_and(|session| session.client.broken().is_none()),
+    let is_alive = match found.connection.try_lock() {
+        Ok(connection) => connection.as_ref().is_some_and(|it| it.client.broken().is_none()),
         Err(error) => matches!(error, TryLockError::WouldBlock),
     };
     if !is_alive {
@@ -77,32 +77,32 @@ fn unknown() -> Failure {
     failed(MQRC_HCONN_ERROR, "this process has no such connection")
 }
 
-fn locked<T>(handle: i32, action: impl FnOnce(&mut Option<Session>) -> Result<T>) -> Result<T> {
-    let connection = connections().get(&handle).filter(|it| it.process == process::id()).cloned();
-    let connection = connection.ok_or_else(unknown)?;
-    let session = match connection.waits_its_turn {
-        true => connection.session.lock().map_err(TryLockError::from),
-        false => connection.session.try_lock(),
+fn locked<T>(handle: i32, action: impl FnOnce(&mut Option<Connection>) -> Result<T>) -> Result<T> {
+    let entry = connections().get(&handle).filter(|it| it.process == process::id()).cloned();
+    let entry = entry.ok_or_else(unknown)?;
+    let connection = match entry.waits_its_turn {
+        true => entry.connection.lock().map_err(TryLockError::from),
+        false => entry.connection.try_lock(),
     };
-    match session {
-        Ok(mut session) => action(&mut session),
+    match connection {
+        Ok(mut connection) => action(&mut connection),
         Err(TryLockError::WouldBlock) => {
             Err(failed(MQRC_CALL_IN_PROGRESS, "another thread is using the connection"))
         }
-        Err(TryLockError::Poisoned(session)) => {
+        Err(TryLockError::Poisoned(connection)) => {
             // Cutting the connection backs out whatever the call that panicked had half done.
-            *session.into_inner() = None;
+            *connection.into_inner() = None;
             Err(failed(MQRC_CONNECTION_BROKEN, "an earlier call met a fault in the library"))
         }
     }
 }
 
-pub fn with(handle: i32, call: impl FnOnce(&mut Session) -> Result) -> Result {
-    locked(handle, |session| session.as_mut().ok_or_else(unknown)?.run(call))
+pub fn with(handle: i32, call: impl FnOnce(&mut Connection) -> Result) -> Result {
+    locked(handle, |connection| connection.as_mut().ok_or_else(unknown)?.run(call))
 }
 
-pub fn remove(handle: i32) -> Result<Session> {
-    let session = locked(handle, |session| session.take().ok_or_else(unknown))?;
+pub fn remove(handle: i32) -> Result<Connection> {
+    let connection = locked(handle, |connection| connection.take().ok_or_else(unknown))?;
     connections().remove(&handle);
-    Ok(session)
+    Ok(connection)
 }

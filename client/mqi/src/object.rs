@@ -7,7 +7,7 @@ use highbar_client::{Access, Queue};
 
 use crate::constants::*;
 use crate::extras::Extras;
-use crate::failure::{Result, failed};
+use crate::failure::{OrFail, Result};
 use crate::structures::MQMD;
 
 pub const INPUT: i32 = MQOO_INPUT_AS_Q_DEF | MQOO_INPUT_SHARED | MQOO_INPUT_EXCLUSIVE;
@@ -69,8 +69,7 @@ impl Object {
         };
         let wanted = accesses(self.options & options).next();
         let link = self.links.iter().find(|(access, _)| Some(*access) == wanted);
-        link.map(|(_, queue)| *queue)
-            .ok_or_else(|| failed(reason, "MQOPEN's options do not allow it"))
+        link.map(|(_, queue)| *queue).or_fail(reason, "MQOPEN's options do not allow it")
     }
 }
 

@@ -4,10 +4,10 @@ use highbar_client::amqp::condition;
 use highbar_client::{Access, Dynamic, Error, Opening};
 use serde_json::{Value, json};
 
+use crate::connection::{Attributes, Connection};
 use crate::constants::*;
 use crate::failure::{Failure, Result, check_options, failed, require};
 use crate::object::{INPUT, Lifetime, Object, accesses};
-use crate::session::{Attributes, Session};
 use crate::structures::MQOD;
 use crate::{context, field, handles, names};
 
@@ -98,12 +98,8 @@ fn dynamic_name(od: &MQOD) -> Result<String> {
         .map(|()| name)
 }
 
-impl Session {
-    pub fn open(&mut self, od: &mut MQOD, options: i32, selector: String) -> Result<i32> {
-        self.open_if(od, options, selector, true)
-    }
-
-    pub fn open_if(
+impl Connection {
+    pub fn open(
         &mut self,
         od: &mut MQOD,
         options: i32,

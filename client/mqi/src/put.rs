@@ -5,6 +5,7 @@ use std::sync::Arc;
 use highbar_client::{Access, Unit};
 
 use crate::charset::UTF_8;
+use crate::connection::Connection;
 use crate::constants::*;
 use crate::descriptor::{self, Message};
 use crate::extras::Extras;
@@ -12,7 +13,6 @@ use crate::failure::{Result, check_options, require, warning};
 use crate::field::{self, padded};
 use crate::object::Lifetime;
 use crate::open::on_open_queue;
-use crate::session::Session;
 use crate::structures::{MQMD, MQOD, MQPMO};
 use crate::{context, folders, forwarding, ids, names, rfh2};
 
@@ -44,18 +44,18 @@ fn check_md(md: &MQMD) -> Result {
     let has_reply_queue = !field::is_blank(&md.ReplyToQ);
     let asks_for_reports =
         md.Report & (MQRO_EXCEPTION | MQRO_EXPIRATION | MQRO_PAN | MQRO_NAN) != 0;
-    require(
-        (1..=NUMBER_MAX).contains(&md.MsgType),
-        MQRC_MSG_TYPE_ERROR,
-        "MsgType is out of range",
-    )?;
-    let is_expiry = md.Expiry == MQEI_UNLIMITED || (1..=NUMBER_MAX).contains(&md.Expiry);
-    require(is_expiry, MQRC_EXPIRY_ERROR, "Expiry is out of range")?;
-    require(
-        (0..=NUMBER_MAX).contains(&md.Feedback),
-        MQRC_FEEDBACK_ERROR,
-        "Feedback is out of range",
-    )?;
+    let in_range = |name, value, least, reason| {
+        require(
+            (least..=NUMBER_MAX).contains(&value),
+            reason,
+            format_args!("{name} is out of range"),
+        )
+    };
+    in_range("MsgType", md.MsgType, 1, MQRC_MSG_TYPE_ERROR)?;
+    if md.Expiry != MQEI_UNLIMITED {
+        in_range("Expiry", md.Expiry, 1, MQRC_EXPIRY_ERROR)?;
+    }
+    in_range("Feedback", md.Feedback, 0, MQRC_FEEDBACK_ERROR)?;
     require(md.Priority >= MQPRI_PRIORITY_AS_Q_DEF, MQRC_PRIORITY_ERROR, "Priority is negative")?;
     require(
         (0..=MQPER_PERSISTENCE_AS_Q_DEF).contains(&md.Persistence),
@@ -76,21 +76,18 @@ fn check_md(md: &MQMD) -> Result {
 
 /// Only a channel can owe a report of an exception: a local put that fails says so itself.
 fn check_report(md: &MQMD, is_remote: bool) -> Result {
-    let refused = [
-        (
-            MQRO_COA_WITH_FULL_DATA | MQRO_COD_WITH_FULL_DATA,
-            "reports of arrival and delivery are not offered",
-        ),
-        (
-            if is_remote { MQRO_EXCEPTION } else { 0 },
-            "MQRO_EXCEPTION is not offered for a remote queue",
-        ),
-        (MQRO_DISCARD_MSG, "MQRO_DISCARD_MSG is not offered: the message would be a dead letter"),
-        (MQRO_REJECT_UNSUP_MASK, "a report option is unknown"),
-    ];
-    refused.into_iter().try_for_each(|(options, cause)| {
-        require(md.Report & options == 0, MQRC_REPORT_OPTIONS_ERROR, cause)
-    })
+    let refuse =
+        |options: i32, cause| require(md.Report & options == 0, MQRC_REPORT_OPTIONS_ERROR, cause);
+    let confirmations = MQRO_COA_WITH_FULL_DATA | MQRO_COD_WITH_FULL_DATA;
+    refuse(confirmations, "reports of arrival and delivery are not offered")?;
+    if is_remote {
+        refuse(MQRO_EXCEPTION, "MQRO_EXCEPTION is not offered for a remote queue")?;
+    }
+    refuse(
+        MQRO_DISCARD_MSG,
+        "MQRO_DISCARD_MSG is not offered: the message would be a dead letter",
+    )?;
+    refuse(MQRO_REJECT_UNSUP_MASK, "a report option is unknown")
 }
 
 fn warnings(md: &MQMD) -> Result {
@@ -108,7 +105,7 @@ fn warnings(md: &MQMD) -> Result {
     Ok(())
 }
 
-impl Session {
+impl Connection {
     pub fn put(&mut self, handle: i32, md: &mut MQMD, pmo: &mut MQPMO, data: &[u8]) -> Result {
         let (local, data_bytes_max) = (self.client.queue_manager(), self.data_bytes_max);
         let object = self.object(handle)?;
@@ -134,7 +131,7 @@ impl Session {
         let extras = self.extras(forwarded.clone(), pmo, folders, &mut sent)?;
         self.fill_blanks(&mut sent, pmo, &local);
         let unit = if pmo.Options & MQPMO_SYNCPOINT != 0 { Unit::Inside } else { Unit::Outside };
-        self.check_room(unit)?;
+        self.check_unit_limit(unit)?;
         let message = Message { md: sent, data: body.into(), user: &user, extras };
         let put = self.client.put(queue, &descriptor::encode(&message, &local, now_ms), unit);
         // A program can look for a message that is in doubt only if it is told the IDs.
@@ -203,7 +200,7 @@ impl Session {
     ) -> Result {
         require(od.ObjectType == MQOT_Q, MQRC_OBJECT_TYPE_ERROR, "only a queue can be put to")?;
         let handle =
-            self.open_if(od, MQOO_OUTPUT | (pmo.Options & context::GIVEN), String::new(), false)?;
+            self.open(od, MQOO_OUTPUT | (pmo.Options & context::GIVEN), String::new(), false)?;
         let put = self.put(handle, md, pmo, data);
         // Only a lost connection fails it, and that must not hide whether the message was put.
         let _ = self.close(handle, MQCO_NONE);

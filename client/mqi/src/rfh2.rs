@@ -4,7 +4,7 @@
 use crate::charset::{self, UTF_8};
 use crate::constants::*;
 use crate::convert::Target;
-use crate::failure::{Failure, Result, failed, require};
+use crate::failure::{Failure, OrFail, Result, failed, require};
 use crate::field::{self, padded};
 use crate::structures::MQMD;
 
@@ -53,7 +53,7 @@ impl<'a> Fields<'a> {
             require(ccsid == UTF_8, MQRC_RFH_ERROR, "NameValueCCSID is not UTF-8 or UTF-16")?;
             String::from_utf8(field::trimmed(bytes).into()).ok()
         };
-        text.ok_or_else(|| failed(MQRC_RFH_FORMAT_ERROR, "a folder is not in its NameValueCCSID"))
+        text.or_fail(MQRC_RFH_FORMAT_ERROR, "a folder is not in its NameValueCCSID")
     }
 }
 

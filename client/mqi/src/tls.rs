@@ -12,12 +12,6 @@ use crate::structures::{MQSCO, Versioned};
 
 const DEFAULT_LABEL: &str = "client";
 
-/// Empty for any.
-pub fn cipher_suites(cipher_spec: &str) -> Result<Vec<u16>> {
-    highbar_client::cipher_suites(cipher_spec)
-        .map_err(|error| failed(MQRC_SSL_INITIALIZATION_ERROR, error))
-}
-
 /// A key repository is a stem: `STEM.pem` holds the authorities to trust, and `STEM.LABEL.pem` a
 /// certificate with its key.
 pub fn files(sco: Option<&MQSCO>, channel_label: Option<String>) -> Result<Tls> {

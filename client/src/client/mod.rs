@@ -82,9 +82,13 @@ struct Opened {
 
 impl Client {
     /// Tries each address once.
-    pub fn connect(options: Options) -> Result<Self, Error> {
-        let mut client = Self {
-            connection: reconnect::connect(&options)?,
+    pub fn connect(mut options: Options) -> Result<Self, Error> {
+        let connection = reconnect::connect(&options)?;
+        if options.keeps_queue_manager {
+            options.queue_manager = Some(connection.queue_manager());
+        }
+        Ok(Self {
+            connection,
             options,
             broken: None,
             reconnections: 0,
@@ -94,21 +98,12 @@ impl Client {
             queues: BTreeMap::new(),
             queues_opened: 0,
             series: Series::new(),
-        };
-        if client.options.keeps_queue_manager {
-            client.keep_queue_manager();
-        }
-        Ok(client)
+        })
     }
 
     /// The name of the queue manager that it is connected to.
     pub fn queue_manager(&self) -> String {
         self.connection.queue_manager()
-    }
-
-    /// From now on, a reconnection must be to the same queue manager.
-    pub fn keep_queue_manager(&mut self) {
-        self.options.queue_manager = Some(self.queue_manager());
     }
 
     /// Whether there is another address to go to: one of its own, or one that the server gave.
@@ -123,7 +118,7 @@ impl Client {
 
     /// The longest message, all sections counted, that the server takes on this queue.
     pub fn message_bytes_max(&self, queue: Queue) -> Option<u64> {
-        self.connection.link_bytes_max(self.queues.get(&queue)?.link?)
+        self.connection.message_bytes_max(self.queues.get(&queue)?.link?)
     }
 
     /// How many times the connection has been replaced.

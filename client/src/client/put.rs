@@ -103,7 +103,7 @@ impl Client {
             }
             let Some(id) = unconfirmed.pop_front() else { break };
             let is_resent = batch.results.len() < sent_before;
-            batch.results.push(match id.map(|id| self.connection.await_outcome(link, id)) {
+            batch.results.push(match id.map(|id| self.connection.outcome_of(link, id)) {
                 Ok(Err(error)) if self.connection.has_ended() => return Err(error),
                 Ok(Ok(outcome)) => outcome.into_result().map_err(|error| match error {
                     // The server no longer knows whether it has had that number.

@@ -148,11 +148,6 @@ impl Connection {
         self.attach(|protocol| protocol.attach_selecting(queue, browses, selector)).map(Receiver)
     }
 
-    /// The longest message, all sections counted, that the server takes from this sender.
-    pub fn message_bytes_max(&self, Sender(link): Sender) -> Option<u64> {
-        self.link_bytes_max(link)
-    }
-
     /// Sends without waiting for the outcome; waits only for credit. Collect outcomes with
     /// [`Self::outcome`].
     pub fn send(&mut self, Sender(link): Sender, message: &[u8]) -> Result<DeliveryId, Error> {
@@ -160,15 +155,10 @@ impl Connection {
         self.transfer(link, |protocol| protocol.send(link, message, transaction.as_ref()))
     }
 
-    /// How many sent messages [`Self::outcome`] has yet to report.
-    pub fn in_flight(&mut self, Sender(link): Sender) -> usize {
-        self.inbox(link).in_flight
-    }
-
     /// Waits for the next outcome. `None` if every message sent has been reported.
     pub fn outcome(&mut self, sender: Sender) -> Result<Option<(DeliveryId, Outcome)>, Error> {
         let Sender(link) = sender;
-        if self.in_flight(sender) == 0 {
+        if self.inbox(link).in_flight == 0 {
             return Ok(None);
         }
         let outcome =
@@ -195,10 +185,9 @@ impl Connection {
     /// The next message under the credit granted, or `None` if none comes within `wait`.
     pub fn receive(
         &mut self,
-        receiver: Receiver,
+        Receiver(link): Receiver,
         wait: Duration,
     ) -> Result<Option<Delivery>, Error> {
-        let Receiver(link) = receiver;
         self.wait_for(wait, Some(link), |this| this.inbox(link).messages.pop_front())
     }
 
@@ -370,7 +359,11 @@ impl Connection {
         Ok(delivery)
     }
 
-    fn outcome_of(&mut self, link: LinkId, delivery: DeliveryId) -> Result<Outcome, Error> {
+    pub(crate) fn outcome_of(
+        &mut self,
+        link: LinkId,
+        delivery: DeliveryId,
+    ) -> Result<Outcome, Error> {
         self.wait("an outcome", Some(link), |this| {
             let inbox = this.inbox(link);
             let index = inbox.outcomes.iter().rposition(|(id, _)| *id == delivery)?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Connection;
 use crate::protocol::{LinkId, NewSearch, TransactionId};
-use crate::{Delivery, DeliveryId, Error, Opening, Outcome, Settlement, Unit};
+use crate::{Delivery, DeliveryId, Error, Opening, Settlement, Unit};
 
 /// More than the heartbeats of a long pause take.
 const READS_TO_CATCH_UP_MAX: usize = 64;
@@ -44,7 +44,7 @@ impl Connection {
         Ok((link, self.wire.lock().protocol.address(link).unwrap_or(&opening.queue).into()))
     }
 
-    pub(crate) fn link_bytes_max(&self, link: LinkId) -> Option<u64> {
+    pub(crate) fn message_bytes_max(&self, link: LinkId) -> Option<u64> {
         self.wire.lock().protocol.message_bytes_max(link)
     }
 
@@ -72,10 +72,6 @@ impl Connection {
     ) -> Result<DeliveryId, Error> {
         let transaction = self.transaction_of(unit)?;
         self.transfer(link, |protocol| protocol.send(link, message, transaction.as_ref()))
-    }
-
-    pub(crate) fn await_outcome(&mut self, link: LinkId, id: DeliveryId) -> Result<Outcome, Error> {
-        self.outcome_of(link, id)
     }
 
     /// Asks for one message, and leaves no credit.

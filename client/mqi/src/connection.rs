@@ -6,14 +6,14 @@ use highbar_client::{Client, Error, Options, Unit};
 use serde_json::{Map, Value, json};
 
 use crate::constants::*;
-use crate::failure::{Failure, Result, failed, require};
+use crate::failure::{Failure, OrFail, Result, failed, reason_of, require};
 use crate::ids::Generator;
 use crate::object::Object;
 
 /// An object's attributes, by their MQSC keywords.
 pub type Attributes = Map<String, Value>;
 
-pub struct Session {
+pub struct Connection {
     pub client: Client,
     pub objects: BTreeMap<i32, Object>,
     pub ids: Generator,
@@ -28,7 +28,7 @@ pub struct Session {
     unit_messages_max: Option<u64>,
 }
 
-impl Session {
+impl Connection {
     pub fn new(client: Client, options: &Options, data_bytes_max: usize) -> Self {
         Self {
             client,
@@ -46,29 +46,23 @@ impl Session {
     /// Once the connection is lost for good, that is the reason for every failure.
     pub fn run(&mut self, call: impl FnOnce(&mut Self) -> Result) -> Result {
         self.client.check(Unit::Outside)?;
-        call(self).map_err(|failure| match self.client.broken() {
-            None => failure,
-            Some(error) if !self.reconnects => failed(MQRC_CONNECTION_BROKEN, error),
-            Some(error) => failed(
-                match error {
-                    Error::Closed(Some(it))
-                        if it.reason() == Some(MQRC_CONNECTION_BROKEN as u32) =>
-                    {
-                        MQRC_CONNECTION_BROKEN
-                    }
-                    Error::WrongQueueManager(_) => MQRC_RECONNECT_QMID_MISMATCH,
-                    Error::Network(_) | Error::TimedOut { .. } => MQRC_RECONNECT_TIMED_OUT,
-                    _ => MQRC_RECONNECT_FAILED,
-                },
-                error,
-            ),
+        call(self).map_err(|failure| {
+            let Some(error) = self.client.broken() else { return failure };
+            let reason = match error {
+                _ if !self.reconnects => MQRC_CONNECTION_BROKEN,
+                Error::Closed(Some(it)) if reason_of(it) == MQRC_CONNECTION_BROKEN => reason_of(it),
+                Error::WrongQueueManager(_) => MQRC_RECONNECT_QMID_MISMATCH,
+                Error::Network(_) | Error::TimedOut { .. } => MQRC_RECONNECT_TIMED_OUT,
+                _ => MQRC_RECONNECT_FAILED,
+            };
+            failed(reason, error)
         })
     }
 
     pub fn object(&mut self, handle: i32) -> Result<&mut Object> {
         self.objects
             .get_mut(&handle)
-            .ok_or_else(|| failed(MQRC_HOBJ_ERROR, "the connection has no such object open"))
+            .or_fail(MQRC_HOBJ_ERROR, "the connection has no such object open")
     }
 
     /// Asks the queue manager for something that AMQP's links cannot do. It may be asked twice.
@@ -88,7 +82,7 @@ impl Session {
     }
 
     /// The server would tell of a get too many only at the commit, by backing everything out.
-    pub fn check_room(&mut self, unit: Unit) -> Result {
+    pub fn check_unit_limit(&mut self, unit: Unit) -> Result {
         self.client.check(unit)?;
         if unit == Unit::Outside {
             return Ok(());
