@@ -3,7 +3,7 @@
 //! The file system is its only guard: whoever can connect has the console's authority.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use crate::Volume;
+use crate::volume::{Volume, remove_if_present};
 
 const FILE_NAME: &str = "mqsc.sock";
 const BACKLOG: i32 = 64;
@@ -27,10 +27,7 @@ pub struct CommandSocket {
 impl CommandSocket {
     pub fn beside(volume: &Volume) -> io::Result<Self> {
         let path = volume.path().with_file_name(FILE_NAME);
-        match fs::remove_file(&path) {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-            _ => {}
-        }
+        remove_if_present(&path)?;
         let (family, kind) = (AddressFamily::UNIX, SocketType::STREAM);
         let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
         by_short_name(path.parent().unwrap_or(&path), |name| {

@@ -173,6 +173,13 @@ fn open_regular(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
+pub(crate) fn remove_if_present(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
+}
+
 /// A flush of the file does not cover its name, or the names of new folders above it.
 pub(crate) fn create_durably(directory: &Path, path: &Path) -> io::Result<File> {
     let directory = std::path::absolute(directory)?;

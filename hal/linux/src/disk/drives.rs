@@ -1,16 +1,16 @@
 //! The volume's drive and, if the log has a file of its own, a second drive for that.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
 
 use highbar_hal::{DiskRequest, DiskTag, DiskUse, Event, FRAME_BYTES, LOG_FILE_FIRST_RECORD};
 
 use super::worker::{Job, Operation};
 use super::{Drive, LOG_FILE_WORKERS, VOLUME_WORKERS};
 use crate::bell::Bell;
-use crate::volume::{Volume, VolumeError, create_durably};
+use crate::volume::{Volume, VolumeError, create_durably, remove_if_present};
 
 pub struct Drives {
     volume: Drive,
@@ -109,10 +109,7 @@ impl Drives {
 
     pub fn remove_log(&mut self, path: &Path) -> io::Result<()> {
         self.detach_log(path);
-        match fs::remove_file(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed,
-        }
+        remove_if_present(path)
     }
 
     fn detach_log(&mut self, path: &Path) {

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use highbar_hal::{DiskError, DiskRequest, DiskTag, FRAMES_PER_REQUEST_MAX};
+use highbar_hal::{DiskError, DiskRequest, DiskTag};
 
 use crate::bell::Bell;
 use crate::{Volume, lock};
@@ -96,15 +96,12 @@ impl Drive {
         let mut poll_for = Duration::ZERO;
         let (queue, operation) = match &mut request {
             DiskRequest::Read { record, frames } => {
-                assert!(frames.len() <= FRAMES_PER_REQUEST_MAX);
                 (&self.reads, Operation::Read(Transfer::filling(*record, frames)))
             }
             DiskRequest::Write { record, frames } => {
-                assert!(frames.len() <= FRAMES_PER_REQUEST_MAX);
                 (&self.background, Operation::Write(Transfer::emptying(*record, frames)))
             }
             DiskRequest::WriteDurably { record, frames } => {
-                assert!(frames.len() <= FRAMES_PER_REQUEST_MAX);
                 poll_for = self.lockstep.note_start(self.next_serial, frames.len(), Instant::now());
                 (&self.durable, Operation::WriteDurably(Transfer::emptying(*record, frames)))
             }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 
-use highbar_hal::{FRAME_BYTES, Frame};
+use highbar_hal::{FRAME_BYTES, FRAMES_PER_REQUEST_MAX, Frame};
 use libc::{c_int, iovec, off_t};
 
 /// The addresses of a request's frames, which [`super::Drive`] keeps alive and leaves alone until
@@ -28,10 +28,10 @@ impl Transfer {
         Self::new(record, frames.iter().map(|frame| frame.as_ptr().cast_mut()))
     }
 
-    fn new(record: u64, frames: impl Iterator<Item = *mut u8>) -> Self {
-        let (mut spans, mut records) = (Vec::<iovec>::new(), 0);
+    fn new(record: u64, frames: impl ExactSizeIterator<Item = *mut u8>) -> Self {
+        assert!(frames.len() <= FRAMES_PER_REQUEST_MAX);
+        let (mut spans, records) = (Vec::<iovec>::new(), frames.len() as u64);
         for start in frames {
-            records += 1;
             match spans.last_mut() {
                 Some(last) if last.iov_base.addr() + last.iov_len == start.addr() => {
                     last.iov_len += FRAME_BYTES;
