@@ -227,7 +227,17 @@ impl<'a> Filing<'a> {
             return Ok(vec![entry]);
         }
         self.free(&changes.tree, &entry).await;
-        if collapses { Ok(revised) } else { self.write_nodes(&changes.tree, &revised).await }
+        if collapses {
+            return Ok(revised);
+        }
+        let is_appended_to = revised.last().is_some_and(|last| last.end.get() > entry.end.get());
+        let entries_max = self.store.volume.proportions.node_entries;
+        let mut parents = Vec::new();
+        for children in revised.chunks(entries_per_node(revised.len(), entries_max, is_appended_to))
+        {
+            parents.extend(self.write_nodes(&changes.tree, children).await?);
+        }
+        Ok(parents)
     }
 
     /// Keeps a damaged node, for salvage, until all its messages are gone.
@@ -298,7 +308,7 @@ impl<'a> Filing<'a> {
     async fn free(&mut self, tree: &Tree, entry: &IndexEntry) {
         for extent in entry.extents().filter(|extent| extent.end <= self.store.pool.records()) {
             if tree.term() == Term::Long {
-                self.freed.is_reached_by_root = true;
+                self.freed.reached_by_generation = Some(self.store.root().generation.get());
                 self.store.pool.disown(extent.clone()).await;
             } else {
                 self.store.pool.load_groups(extent.clone()).await;
@@ -312,7 +322,40 @@ impl<'a> Filing<'a> {
     }
 }
 
+/// How a node that has outgrown its record is split. One that grows at its end is left full, as
+/// nothing more will come to it. One that grows within, as a 31-bit queue's can, is split evenly:
+/// left full, it would shed a node of one entry at each filing.
+fn entries_per_node(entries: usize, entries_max: usize, is_appended_to: bool) -> usize {
+    if is_appended_to || entries <= entries_max {
+        return entries_max;
+    }
+    entries.div_ceil(entries.div_ceil(entries_max))
+}
+
 /// How many of `entries` come before `entry`.
 fn place_of(entry: &IndexEntry, entries: &[IndexEntry]) -> usize {
     entries.partition_point(|other| other.start.get() < entry.start.get())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The sizes of the nodes, after 300 filings that each add an entry to the first or the last.
+    fn grow(is_appended_to: bool) -> Vec<usize> {
+        let mut nodes = vec![31];
+        for _ in 0..300 {
+            let at = if is_appended_to { nodes.len() - 1 } else { 0 };
+            let entries = vec![(); nodes[at] + 1];
+            let parts = entries.chunks(entries_per_node(entries.len(), 31, is_appended_to));
+            nodes.splice(at..=at, parts.map(<[()]>::len));
+        }
+        nodes
+    }
+
+    #[test]
+    fn a_backlog_fills_its_nodes_and_growth_within_leaves_them_half_full() {
+        assert_eq!(grow(true), [&[31; 10][..], &[21]].concat());
+        assert!(grow(false).iter().all(|entries| (16..=31).contains(entries)));
+    }
 }

@@ -204,7 +204,7 @@ impl Store {
         self.volume.flush().await?;
         self.replace_root(root).await?;
         self.pool.trim_directory_cache();
-        Ok(Freed { is_reached_by_root: false, ..freed })
+        Ok(freed)
     }
 
     async fn change_root(&self, change: impl FnOnce(&mut Root)) -> Result<(), Fault> {
@@ -224,8 +224,9 @@ impl Store {
     }
 
     /// Lets freed records be used again, once the reads that are under way have ended.
-    pub fn retire(&self, Freed { extents, is_reached_by_root }: Freed) {
-        assert!(!is_reached_by_root, "records would be used again before both roots are past them");
+    pub fn retire(&self, Freed { extents, reached_by_generation }: Freed) {
+        let is_past = reached_by_generation < Some(self.root().generation.get());
+        assert!(is_past, "records would be used again before both roots are past them");
         extents.iter().for_each(|extent| self.indexes.forget(extent.start));
         self.pool.retire(extents);
     }
@@ -236,8 +237,8 @@ impl Store {
 #[derive(Default)]
 pub struct Freed {
     extents: alloc::vec::Vec<Extent>,
-    /// Some were long-term records, and no root has been published since.
-    is_reached_by_root: bool,
+    /// If some are long-term records, the root that was in force when they were freed.
+    reached_by_generation: Option<u64>,
 }
 
 pub fn heap_frames(count: usize) -> alloc::vec::Vec<Frame> {
