@@ -7,7 +7,7 @@ use highbar_kernel::layout::geometry::{
 };
 use highbar_kernel::layout::keypoint::Keypoint;
 use highbar_kernel::layout::qccr::Qccr;
-use highbar_kernel::layout::{self, Record};
+use highbar_kernel::layout::{self, Record, RecordId};
 use highbar_sim::{Medium, Random, Simulator};
 
 const DEEP_LEVELS_MIN: u8 = 3;
@@ -39,25 +39,28 @@ pub fn deep_queues(simulator: &Simulator) -> Vec<String> {
 
 /// `None` where damage is in the way.
 fn find_deep_queues(simulator: &Simulator, medium: &Medium) -> Option<Vec<String>> {
-    let whole = |record| -> Option<&Record> {
-        medium.get(record).map(|it| &**it).filter(|it| layout::check_whole(it).is_ok())
+    // A misdirected write leaves a whole record of another kind, whose numbers may be of any size.
+    let keypoint = Keypoint::check(medium.get(CTKA_RECORDS[0])?, RecordId::CTKA).ok()?;
+    let (origin, geometry) =
+        (keypoint.header.origin.get(), geometry(simulator, keypoint.qccrs.get()));
+    let root = Root::check(medium.get(ROOT_RECORDS[0])?, origin).ok()?;
+    let whole = |record, id| -> Option<&Record> {
+        medium.get(record).map(|it| &**it).filter(|it| layout::check(it, id, origin).is_ok())
     };
-    let geometry =
-        geometry(simulator, layout::view::<Keypoint>(whole(CTKA_RECORDS[0])?).qccrs.get());
-    let root: &Root = layout::view(whole(ROOT_RECORDS[0])?);
     let slots = |kind| -> Vec<(usize, LiveSlot)> {
         let live = root.tables(kind)[0];
-        let table = whole(geometry.table_record(kind, 0, live.live())).filter(|_| live.exists());
+        let table = whole(geometry.table_record(kind, 0, live.live()), RecordId::SLOT_TABLE)
+            .filter(|_| live.exists());
         let slots = table.into_iter().flat_map(|it| layout::view::<SlotTable>(it).slots);
         slots.enumerate().filter(|(_, slot)| slot.exists()).collect()
     };
     let pages = slots(FixedType::Directory).iter().filter(|it| it.1.owned_records > 0).count();
-    // A misdirected write can leave a whole record here that is no root, with a log of any length.
     if pages < geometry.by_group(root.log_extent()).take(pages).count() + MANY_PAGES_MIN {
         return None;
     }
     let read = |(ordinal, slot): (usize, LiveSlot)| {
-        Qccr::decode(whole(geometry.fixed_record(FixedType::Qccr, ordinal, slot.live()))?).ok()
+        let record = geometry.fixed_record(FixedType::Qccr, ordinal, slot.live());
+        Qccr::decode(whole(record, RecordId::QCCR)?).ok()
     };
     let is_deep = |qccr: &Qccr| {
         let lanes = qccr.lanes.iter().filter(|lane| lane.depth > 0);

@@ -9,7 +9,7 @@ use highbar_sim::{Random, SECOND_NS};
 
 use super::Taker::{Anyone, Consumer, Producer};
 use super::{Crowd, Doing, Promise, Role, Row, Stopped, habits};
-use crate::model::{Id, Work};
+use crate::model::{Id, UnitOfWork};
 use crate::plan::Shape;
 use crate::world::World;
 
@@ -52,7 +52,7 @@ const STEPS: &[Row<Step>] = &[
 #[derive(Default)]
 pub(super) struct OpenUnit {
     pub unit: Unit,
-    pub work: Work,
+    pub work: UnitOfWork,
     /// Of each of the gets.
     pub backout_counts: Vec<u32>,
 }

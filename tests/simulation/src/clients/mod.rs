@@ -23,7 +23,7 @@ pub use admin::Administrator;
 pub use local::Local;
 pub use local_put::tag_of;
 
-use crate::model::{Id, UnitId, Work};
+use crate::model::{Id, UnitId, UnitOfWork};
 use crate::plan::Shape;
 use crate::world::World;
 
@@ -34,7 +34,7 @@ pub struct Stopped;
 enum Promise {
     Put(Id),
     Removal(Id),
-    Commit(UnitId, Work),
+    Commit(UnitId, UnitOfWork),
 }
 
 /// What a client is doing, for the report of a hang. `None` once it has ended.

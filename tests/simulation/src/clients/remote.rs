@@ -10,7 +10,7 @@ use highbar_sim::{MILLISECOND_NS, Random, SECOND_NS};
 use super::Taker::{Anyone, Consumer, Producer};
 use super::wire::{Broken, Wire, pause};
 use super::{Doing, Role, Row, habits};
-use crate::model::{Browse, Getter, Id, UnitId, Work};
+use crate::model::{Browse, Getter, Id, UnitId, UnitOfWork};
 use crate::world::World;
 
 /// A message that is cleared or found damaged on its way is aborted, and uses credit unseen.
@@ -53,8 +53,8 @@ enum Awaited {
     /// Only the outcome of its commit counts.
     PutInUnit,
     Declare,
-    Commit(UnitId, Work),
-    BackOut(Work),
+    Commit(UnitId, UnitOfWork),
+    BackOut(UnitOfWork),
 }
 
 /// A receiver or a browser, and its latest grant of credit.
@@ -76,7 +76,7 @@ struct Visit<'a> {
     coordinator: Option<LinkId>,
     /// At most one that is not a browser.
     receivers: Vec<Receiver>,
-    unit: Option<(TransactionId, Work)>,
+    unit: Option<(TransactionId, UnitOfWork)>,
     awaited: BTreeMap<DeliveryId, Awaited>,
     held: Vec<(DeliveryId, Id)>,
     /// Only a clean close confirms these.
@@ -212,7 +212,9 @@ impl<'a> Visit<'a> {
             (Awaited::Put(id), Outcome::Accepted) => model.confirm(id),
             (Awaited::Put(id), Outcome::Rejected(_)) => model.refuse(id),
             (Awaited::PutInUnit, Outcome::Accepted | Outcome::Rejected(_)) => {}
-            (Awaited::Declare, Outcome::Declared(id)) => self.unit = Some((id, Work::default())),
+            (Awaited::Declare, Outcome::Declared(id)) => {
+                self.unit = Some((id, UnitOfWork::default()))
+            }
             (Awaited::Commit(unit, work), Outcome::Accepted) => {
                 self.world.count("units committed over AMQP");
                 model.confirm_unit(unit, &work);

@@ -21,7 +21,7 @@ use highbar_sim::Simulator;
 pub use copy::Snapshot;
 pub use get::{Browse, Getter};
 pub use put::Draft;
-pub use unit::{UnitId, Work};
+pub use unit::{UnitId, UnitOfWork};
 
 use crate::damage::Excuses;
 use crate::plan::{Plan, QueuePlan};
@@ -113,7 +113,7 @@ pub struct Model {
     messages: Vec<Message>,
     queues: Vec<Queue>,
     /// Those whose commit has been asked for and not answered.
-    units: BTreeMap<UnitId, Work>,
+    units: BTreeMap<UnitId, UnitOfWork>,
     pub excuses: Excuses,
     pub messages_damaged: u64,
     pub keeping: Keeping,

@@ -9,13 +9,13 @@ pub struct UnitId(Tick);
 
 /// The unit has a claim on each message that it got.
 #[derive(Clone, Debug, Default)]
-pub struct Work {
+pub struct UnitOfWork {
     pub puts: Vec<Id>,
     pub gets: Vec<Id>,
 }
 
 impl Model {
-    pub fn offer_unit(&mut self, work: Work, connection: Option<u64>) -> UnitId {
+    pub fn offer_unit(&mut self, work: UnitOfWork, connection: Option<u64>) -> UnitId {
         let unit = UnitId(self.tick());
         self.simulator.trace(format_args!("model: {unit:?} is {work:?}"));
         work.puts.iter().for_each(|id| self.offer(*id, connection));
@@ -26,7 +26,7 @@ impl Model {
         unit
     }
 
-    pub fn confirm_unit(&mut self, unit: UnitId, work: &Work) {
+    pub fn confirm_unit(&mut self, unit: UnitId, work: &UnitOfWork) {
         if self.units.remove(&unit).is_some() {
             work.puts.iter().for_each(|id| self.confirm(*id));
             work.gets.iter().for_each(|id| self.confirm_removal(*id));
@@ -40,14 +40,14 @@ impl Model {
         assert!(undone.is_none(), "atomicity: {unit:?} is confirmed without {undone:?}");
     }
 
-    pub fn refuse_unit(&mut self, unit: UnitId, work: &Work) {
+    pub fn refuse_unit(&mut self, unit: UnitId, work: &UnitOfWork) {
         let seen = work.puts.iter().find(|id| self.message(**id).arrived);
         assert!(seen.is_none(), "atomicity: {unit:?} is refused, but {seen:?} was delivered");
         self.decide(unit, false);
     }
 
     /// For a unit whose commit was never asked for, or has failed.
-    pub fn back_out_unit(&mut self, work: &Work) {
+    pub fn back_out_unit(&mut self, work: &UnitOfWork) {
         work.puts.iter().for_each(|id| self.end(*id, Fate::BackedOut));
         work.gets.iter().for_each(|id| self.release(*id));
     }
@@ -68,7 +68,7 @@ impl Model {
     }
 
     pub(super) fn learn_from_presence(&mut self, id: Id, asked: Tick) {
-        let verdict = |(unit, work): (&UnitId, &Work)| match work.puts.contains(&id) {
+        let verdict = |(unit, work): (&UnitId, &UnitOfWork)| match work.puts.contains(&id) {
             true => Some((*unit, true)),
             false => (unit.0 < asked && work.gets.contains(&id)).then_some((*unit, false)),
         };
@@ -83,7 +83,7 @@ impl Model {
             let message = self.message(*id);
             message.draft.queue == getter.queue && message.claims == claims && self.is_safe(message)
         };
-        let verdict = |(unit, work): (&UnitId, &Work)| {
+        let verdict = |(unit, work): (&UnitId, &UnitOfWork)| {
             let put_absent = work.puts.iter().any(|id| is_absent(id, 0));
             let get_absent = work.gets.iter().any(|id| is_absent(id, 1));
             assert!(!(put_absent && get_absent), "atomicity: {unit:?} has got, but not put");

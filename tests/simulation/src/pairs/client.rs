@@ -96,14 +96,14 @@ impl Books {
 
 /// Where one machine's clients take their orders. One that is begun ends with its spell.
 #[derive(Default)]
-pub struct Desk {
+pub struct Inbox {
     orders: RefCell<VecDeque<Order>>,
     client: WaitList,
     /// While the client waits for an order, the state that it has had confirmed.
     pub resting_at: Cell<Option<StateId>>,
 }
 
-impl Desk {
+impl Inbox {
     pub fn order(&self, order: Order) {
         self.orders.borrow_mut().push_back(order);
         self.resting_at.set(None);
@@ -155,7 +155,7 @@ impl Client {
     }
 
     /// Tells the history of each ticket at the first moment that a client could learn of it.
-    pub async fn run(self, desk: Rc<Desk>) {
+    pub async fn run(self, inbox: Rc<Inbox>) {
         let (books, system, simulator, unconfirmed) = (
             self.books.clone(),
             self.system.clone(),
@@ -172,18 +172,18 @@ impl Client {
                 books.count("commits confirmed");
             }
         };
-        let mut spell = pin!(self.serve(&desk));
+        let mut spell = pin!(self.serve(&inbox));
         poll_fn(|context| {
             let progress = spell.as_mut().poll(context);
             confirm(context.waker());
             if progress.is_ready() { progress } else { system.poll_stopping(context.waker()) }
         })
         .await;
-        desk.resting_at.set(None);
+        inbox.resting_at.set(None);
     }
 
-    async fn serve(mut self, desk: &Desk) {
-        let Err(reason) = self.take_orders(desk).await;
+    async fn serve(mut self, inbox: &Inbox) {
+        let Err(reason) = self.take_orders(inbox).await;
         self.simulator.trace(format_args!("client: {reason}"));
         let is_damage = reason == Reason::ObjectDamaged && !self.simulator.harms().is_empty();
         let is_end = matches!(reason, Reason::Standby | Reason::Quiescing | Reason::VolumeFailed);
@@ -192,21 +192,21 @@ impl Client {
         self.system.ecbs.sleep_for(REST_NS).await;
     }
 
-    async fn take_orders(&mut self, desk: &Desk) -> Result<std::convert::Infallible, Reason> {
+    async fn take_orders(&mut self, inbox: &Inbox) -> Result<std::convert::Infallible, Reason> {
         let found = Contents::browse(&self.qmgr).await?;
         (_, self.state) = self.books.history.borrow().identify(&found, self.machine);
         self.simulator.trace(format_args!("model: a spell starts at {:?}", self.state));
         self.books.count("spells");
         loop {
-            if desk.orders.borrow().is_empty() {
+            if inbox.orders.borrow().is_empty() {
                 self.await_tickets().await?;
             }
             let next_order = || {
-                let order = desk.orders.borrow_mut().pop_front();
-                desk.resting_at.set(order.is_none().then_some(self.state));
+                let order = inbox.orders.borrow_mut().pop_front();
+                inbox.resting_at.set(order.is_none().then_some(self.state));
                 order
             };
-            let order = desk.client.until(next_order).await;
+            let order = inbox.client.until(next_order).await;
             self.obey(order).await?;
         }
     }

@@ -7,7 +7,7 @@ use highbar_kernel::offline;
 use highbar_kernel::replica::{Mode, Status};
 use highbar_sim::{Outage, Random};
 
-use super::client::{Books, Client, Desk};
+use super::client::{Books, Client, Inbox};
 use super::etcd::Etcd;
 use super::history::StateId;
 use super::{Contents, Layout, Order, Weather};
@@ -21,7 +21,7 @@ const TURNS_MAX: u64 = 2_000_000;
 
 #[derive(Default)]
 pub(super) struct Post {
-    pub desk: Rc<Desk>,
+    pub inbox: Rc<Inbox>,
     client: Option<Job<()>>,
     pub disk_may_fail: bool,
     pub is_asked_to_stop: bool,
@@ -115,15 +115,15 @@ impl Estate {
     /// It waits for the machine's next spell, if need be.
     pub fn order(&self, node: usize, order: Order) {
         self.trace(format_args!("machine {node} is ordered: {order:?}"));
-        self.posts[node].desk.order(order);
+        self.posts[node].inbox.order(order);
         self.cluster.simulator(node).wake_at(0);
     }
 
     /// The state that the machine's client has had confirmed, if it has nothing left to do.
     pub(super) fn resting_at(&self, node: usize) -> Option<StateId> {
-        let Post { desk, client, .. } = &self.posts[node];
+        let Post { inbox, client, .. } = &self.posts[node];
         let is_there = client.as_ref().is_some_and(|client| !client.has_ended());
-        desk.resting_at.get().filter(|_| is_there && self.cluster.is_running(node))
+        inbox.resting_at.get().filter(|_| is_there && self.cluster.is_running(node))
     }
 
     /// What the machine's client has had confirmed, if it has nothing left to do.
@@ -140,11 +140,12 @@ impl Estate {
         }
         let is_vacant = post.client.as_ref().is_none_or(Job::has_ended);
         if is_vacant && !post.is_asked_to_stop && self.is_serving(node) {
-            let (books, desk, random) = (self.books.clone(), post.desk.clone(), self.random.fork());
+            let (books, inbox, random) =
+                (self.books.clone(), post.inbox.clone(), self.random.fork());
             let simulator = self.cluster.simulator(node).clone();
-            desk.resting_at.set(None);
+            inbox.resting_at.set(None);
             let work = async move |system| {
-                Client::new(books, node, simulator, system, random).run(desk).await;
+                Client::new(books, node, simulator, system, random).run(inbox).await;
             };
             self.posts[node].client = Some(self.cluster.spawn(node, "client", work));
         }

@@ -78,7 +78,7 @@ impl Estate {
         self.set_weather(Weather::default());
         for node in self.layout.nodes() {
             let post = &self.posts[node];
-            post.desk.cancel_orders();
+            post.inbox.cancel_orders();
             if post.disk_may_fail || post.is_asked_to_stop || !self.cluster.is_running(node) {
                 self.start(node);
             }

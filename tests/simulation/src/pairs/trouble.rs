@@ -68,7 +68,7 @@ impl Estate {
         for _ in 0..self.random.within(2..=14) {
             for node in self.layout.nodes() {
                 if self.random.percent(busy_percent) {
-                    self.posts[node].desk.cancel_orders();
+                    self.posts[node].inbox.cancel_orders();
                     let steps = self.random.skewed(1..=20);
                     self.order(node, Order::Work(steps));
                 }

@@ -13,7 +13,7 @@ use highbar_store::walk::{Assembly, pieces};
 
 use super::SalvagedQueue;
 use super::history::blocks_from;
-use super::knowledge::{Knowledge, Lane, Pages};
+use super::knowledge::{Knowledge, KnownLane, Pages};
 use super::source::Source;
 use crate::offline::loader::Loader;
 use crate::offline::stream::Scanner;
@@ -69,7 +69,7 @@ pub fn copy_messages(
 }
 
 impl Copier<'_> {
-    fn copy_pages(&mut self, key: LaneKey, lane: &Lane) -> Result<(), ToolError> {
+    fn copy_pages(&mut self, key: LaneKey, lane: &KnownLane) -> Result<(), ToolError> {
         let (source, mut from) = (self.source, Position::default());
         let (mut assembly, mut message) = (Assembly::default(), Vec::new());
         for Pages { positions, records, ipl_tag, .. } in &lane.pages {
@@ -189,7 +189,7 @@ impl Copier<'_> {
 }
 
 /// Whether its put was confirmed, and any get of it would have been seen.
-fn is_certain(known: &Knowledge, lane: &Lane, number: u64) -> bool {
+fn is_certain(known: &Knowledge, lane: &KnownLane, number: u64) -> bool {
     let since_cut = lane.accounted.contains(number) && !known.lacks_recent_log;
     let first_unbroken = lane.landmarks.partition_point(|(_, at)| *at < known.unbroken_from);
     let since_put = lane.landmarks.get(first_unbroken).is_some_and(|(first, _)| *first <= number);

@@ -19,7 +19,7 @@ const NOTES_MAX: usize = 1000;
 #[derive(Default)]
 pub struct Knowledge {
     pub objects: BTreeMap<ObjectId, Object>,
-    pub lanes: BTreeMap<LaneKey, Lane>,
+    pub lanes: BTreeMap<LaneKey, KnownLane>,
     /// In order of position, once the survey is over.
     pub log: Vec<Blocks>,
     /// The tops of indexes that have yet to be read, and whether the root reaches them.
@@ -51,7 +51,7 @@ pub struct Object {
 }
 
 #[derive(Default)]
-pub struct Lane {
+pub struct KnownLane {
     /// After the highest number that anything names.
     pub end: u64,
     /// After the highest that is known to have been put before the root's cut.
@@ -88,7 +88,7 @@ pub struct Blocks {
     pub first_record: u64,
 }
 
-impl Lane {
+impl KnownLane {
     pub fn remove(&mut self, numbers: Range<u64>) {
         if !numbers.is_empty() {
             self.backout_counts.extract_if(numbers.clone(), |_, _| true).for_each(drop);
@@ -179,7 +179,7 @@ impl Knowledge {
         }
     }
 
-    pub fn lane(&mut self, key: LaneKey) -> &mut Lane {
+    pub fn lane(&mut self, key: LaneKey) -> &mut KnownLane {
         self.objects.entry(key.queue).or_default();
         self.lanes.entry(key).or_default()
     }

@@ -26,7 +26,7 @@ use highbar_store::ctka::Setting;
 
 use super::loader::Loader;
 use super::{Loaded, ToolError, Watcher};
-use knowledge::{Knowledge, Lane};
+use knowledge::{Knowledge, KnownLane};
 use source::Source;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -67,7 +67,7 @@ pub fn salvage(
     if known.lacks_recent_log || known.ends_in_bad_block {
         survey::read_unowned_pages(&source, &mut known);
     }
-    known.lanes.values_mut().for_each(Lane::settle_pages);
+    known.lanes.values_mut().for_each(KnownLane::settle_pages);
     for (id, definition) in known.settle_definitions() {
         loader.define(id, definition)?;
     }

@@ -13,7 +13,7 @@ use highbar_store::memory::{ChainReader, RangeSet};
 use highbar_store::walk::{Found, IndexWalk};
 use highbar_store::{LogReader, PartialBatch, Tree};
 
-use super::{Check, Finding, Lane, Object, Remnant, Tally};
+use super::{Check, Finding, LaneCounts, Object, Remnant, Tally};
 use crate::offline::Progress;
 
 impl Check<'_> {
@@ -116,7 +116,8 @@ impl Check<'_> {
                 Entry::Clear { id } => {
                     let queue = self.objects.get_mut(&id).into_iter();
                     for lane in queue.flat_map(|queue| queue.lanes.values_mut()) {
-                        *lane = Lane { floor: lane.end, end: lane.end, ..Lane::default() };
+                        *lane =
+                            LaneCounts { floor: lane.end, end: lane.end, ..LaneCounts::default() };
                     }
                 }
                 Entry::Delete { id } => {
@@ -160,7 +161,7 @@ impl Check<'_> {
         }
     }
 
-    fn lane(&mut self, key: LaneKey) -> Option<&mut Lane> {
+    fn lane(&mut self, key: LaneKey) -> Option<&mut LaneCounts> {
         Some(self.objects.get_mut(&key.queue)?.lanes.entry(key.lane).or_default())
     }
 }

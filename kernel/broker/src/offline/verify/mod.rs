@@ -85,11 +85,11 @@ struct Check<'a> {
 struct Object {
     kind: Kind,
     name: String,
-    lanes: BTreeMap<LaneId, Lane>,
+    lanes: BTreeMap<LaneId, LaneCounts>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Lane {
+struct LaneCounts {
     floor: u64,
     end: u64,
     depth: u64,
@@ -161,12 +161,22 @@ impl Check<'_> {
         }
     }
 
-    async fn filed_lane(&mut self, key: LaneKey, queue_name: Rc<str>, anchor: &LaneAnchor) -> Lane {
+    async fn filed_lane(
+        &mut self,
+        key: LaneKey,
+        queue_name: Rc<str>,
+        anchor: &LaneAnchor,
+    ) -> LaneCounts {
         let tree = Tree { key, queue_name };
         let tally = self.tally(&tree, anchor).await;
         self.compare(&tree, anchor, &tally);
         let (floor, end, depth) = (anchor.floor.get(), anchor.end.get(), anchor.depth.get());
-        Lane { floor, end, depth, damaged_messages: depth.saturating_sub(tally.whole_messages) }
+        LaneCounts {
+            floor,
+            end,
+            depth,
+            damaged_messages: depth.saturating_sub(tally.whole_messages),
+        }
     }
 
     async fn tally(&mut self, tree: &Tree, anchor: &LaneAnchor) -> Tally {
