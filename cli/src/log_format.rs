@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
+use highbar_hal::Utc;
 use highbar_hal::console::{Message, MessageId, Severity};
 use highbar_kernel::console::escape_controls;
 use highbar_linux::{LAYOUT, laid_out};
 use serde::Serialize;
-use time::UtcDateTime;
 
 /// For a line that goes on from a message, such as a row of a display or of a dump.
 const CONTINUATION: MessageId = id!("HBAR0141I");
@@ -64,10 +64,7 @@ impl LogOptions {
 fn to_json(Message { id, text, queue, channel, .. }: Message<'_>, now: SystemTime) -> String {
     let (id, text) = (id.unwrap_or(CONTINUATION), text.trim_end());
     let since_1970 = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    let at = UtcDateTime::from_unix_timestamp(since_1970.as_secs() as i64);
-    let at = at.unwrap_or(UtcDateTime::UNIX_EPOCH);
-    let ((hour, minute, second), ms) = (at.as_hms(), since_1970.subsec_millis());
-    let time = format!("{}T{hour:02}:{minute:02}:{second:02}.{ms:03}Z", at.date());
+    let time = Utc::at(since_1970.as_millis() as u64).map(Utc::rfc_3339).unwrap_or_default();
     let entry = Entry { time: &time, id, severity: id.severity(), text, queue, channel };
     serde_json::to_string(&entry).expect("it is all text")
 }

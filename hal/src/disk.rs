@@ -6,7 +6,6 @@
 use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::fmt;
 use core::ops::{Deref, Range};
 
 use crate::{Event, Frame};
@@ -146,13 +145,6 @@ impl Deref for SharedFrames {
 }
 
 /// The device's or host's own account of a failure, for the operator.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub struct DiskError(pub String);
-
-impl fmt::Display for DiskError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl core::error::Error for DiskError {}

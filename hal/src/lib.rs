@@ -14,6 +14,7 @@ mod memory;
 mod network;
 pub mod relay;
 mod tls;
+mod utc;
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -28,6 +29,7 @@ pub use memory::{
 };
 pub use network::{Account, Endpoint, NetError, Network, SocketId};
 pub use tls::{TlsAcceptor, TlsBuffers, TlsConnector, TlsFacts, TlsSession, tls_file};
+pub use utc::Utc;
 
 pub const MILLISECOND_NS: u64 = 1_000_000;
 pub const SECOND_NS: u64 = 1000 * MILLISECOND_NS;

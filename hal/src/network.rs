@@ -99,21 +99,12 @@ pub trait Network {
     fn connections_max(&self) -> usize;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NetError {
+    #[error("not ready")]
     WouldBlock,
+    #[error("closed by the peer")]
     Closed,
+    #[error("{0}")]
     Failed(String),
 }
-
-impl fmt::Display for NetError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::WouldBlock => f.write_str("not ready"),
-            Self::Closed => f.write_str("closed by the peer"),
-            Self::Failed(cause) => f.write_str(cause),
-        }
-    }
-}
-
-impl core::error::Error for NetError {}

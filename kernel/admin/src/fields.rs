@@ -37,6 +37,7 @@ pub enum Read {
 use Read::{MaybeNumber, Number, QueueNumber, QueueText, Text};
 use highbar_broker::services::duplicates;
 use highbar_broker::system::System;
+use highbar_hal::Utc;
 use highbar_queues::{
     AttributeId, Census, Definition, GetDiagnostics, GetHabits, Kind, Outlook, QueueStatus, Status,
     VolumeState, attribute,
@@ -383,24 +384,20 @@ fn stored_ms(source: &Source<'_>, id: AttributeId) -> Option<u64> {
 }
 
 /// Blank for never, as in MQ, and for a clock that is beyond the calendar.
-fn formatted(wall_ms: Option<u64>, format: fn(::time::UtcDateTime) -> String) -> String {
-    let moment =
-        wall_ms.and_then(|ms| ::time::UtcDateTime::from_unix_timestamp((ms / 1000) as i64).ok());
-    moment.map(format).unwrap_or_default()
+fn formatted(wall_ms: Option<u64>, format: fn(Utc) -> String) -> String {
+    wall_ms.and_then(Utc::at).map(format).unwrap_or_default()
 }
 
 pub fn date(wall_ms: Option<u64>) -> String {
-    formatted(wall_ms, |at| at.date().to_string())
+    formatted(wall_ms, Utc::date)
 }
 
 pub fn time(wall_ms: Option<u64>) -> String {
-    formatted(wall_ms, |at| format!("{:02}.{:02}.{:02}", at.hour(), at.minute(), at.second()))
+    formatted(wall_ms, |at| at.time('.'))
 }
 
 fn stamp(wall_ms: Option<u64>) -> String {
-    formatted(wall_ms, |at| {
-        format!("{} {:02}:{:02}:{:02}", at.date(), at.hour(), at.minute(), at.second())
-    })
+    formatted(wall_ms, Utc::date_and_time)
 }
 
 #[cfg(test)]

@@ -5,8 +5,7 @@ use alloc::vec::Vec;
 use core::fmt::{self, Display};
 
 use highbar_hal::console::MessageId;
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 /// Message numbers. Those that start with AMQ mean what they mean in IBM MQ.
 pub mod id {
@@ -178,39 +177,13 @@ pub(super) fn yes_or_no(yes: bool) -> &'static str {
 }
 
 /// Keywords and values in the order of display. In JSON it is an object.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Object(pub Vec<(String, Datum)>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Object(#[serde(with = "tuple_vec_map")] pub Vec<(String, Datum)>);
 
 impl Object {
     pub fn get(&self, keyword: &str) -> Option<&Datum> {
         self.0.iter().find(|(name, _)| name == keyword).map(|(_, datum)| datum)
-    }
-}
-
-impl Serialize for Object {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(keyword, datum)| (keyword, datum)))
-    }
-}
-
-impl<'de> Deserialize<'de> for Object {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Object {
-    type Value = Self;
-
-    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("keywords with their values")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(entry) = map.next_entry()? {
-            self.0.push(entry);
-        }
-        Ok(self)
     }
 }
 

@@ -4,6 +4,7 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use core::fmt::Display;
 
+use highbar_hal::Utc;
 use highbar_hal::console::{Message, MessageId};
 
 use crate::ecb::Ecbs;
@@ -30,12 +31,8 @@ impl Console {
     }
 
     fn stamp(&self, message: Message<'_>) {
-        let seconds = self.0.wall_ms() / 1000;
-        let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-        self.show(Message {
-            separator: &format!(" {hour:02}.{minute:02}.{second:02} "),
-            ..message
-        });
+        let time = Utc::at(self.0.wall_ms()).map(|at| at.time('.')).unwrap_or_default();
+        self.show(Message { separator: &format!(" {time} "), ..message });
     }
 
     /// Without the time.

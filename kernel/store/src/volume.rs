@@ -20,14 +20,9 @@ use crate::layout::geometry::{FULL_SIZE, GROUP_RECORDS, Geometry, Term};
 const DAMAGE_REPORTS_MAX: usize = 10_000;
 
 /// Why the volume has stopped.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub struct Fault(pub String);
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 /// Since IPL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -54,20 +54,13 @@ impl fmt::Display for Fault {
 
 impl core::error::Error for Fault {}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {fault}")]
 pub struct TextError {
     /// From 1.
     pub line: usize,
     pub fault: Fault,
 }
-
-impl fmt::Display for TextError {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "line {}: {}", self.line, self.fault)
-    }
-}
-
-impl core::error::Error for TextError {}
 
 /// For text that comes in pieces, which may end inside a character.
 struct Decoder(encoding_rs::Decoder);

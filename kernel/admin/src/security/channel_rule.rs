@@ -92,7 +92,8 @@ pub fn set(security: &Security, RuleEdit { key, action, mut rule }: RuleEdit) ->
 }
 
 pub fn run_check(security: &Security, channel: &str, client: &Applicant) -> Result<Reply, Reply> {
-    let mut judged = security.judge(client, channel).ok_or_else(|| not_found(channel))?;
+    let judged = security.judge(client, channel).ok_or_else(|| not_found(channel))?;
+    let mut judged = judged.map_err(|cause| format!("{cause}"));
     if let Some((key, false)) = security.address_block(client.address) {
         judged = Err(format!("blocked by {key}"));
     }

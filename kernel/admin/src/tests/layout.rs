@@ -82,7 +82,7 @@ fn json_keeps_the_order_and_the_types_of_attributes() {
 fn no_reply_can_drive_a_terminal_or_forge_a_line() {
     assert_eq!(
         mqsc_lines(&Reply::done(crate::id::REFUSED, "a\nb\u{1B}")),
-        ["X: a\u{FFFD}b\u{FFFD}"]
+        ["MQSC9003E: a\u{FFFD}b\u{FFFD}"]
     );
 }
 

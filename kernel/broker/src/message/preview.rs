@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::fmt::{self, Write};
 
 use highbar_amqp::{Fault, Map, Properties, Reader, Section, Symbol, Timestamp, Value};
+use highbar_hal::Utc;
 use serde::Serialize;
 
 use super::id;
@@ -167,18 +168,9 @@ fn spell(value: Value<'_>, depth: usize, out: &mut Bounded) -> fmt::Result {
         Value::Decimal128(bytes) | Value::Uuid(bytes) => hex(&bytes, out),
         Value::Binary(bytes) => hex(bytes, out),
         Value::Char(code) => out.write_char(char::from_u32(code).unwrap_or('\u{fffd}')),
-        Value::Timestamp(ms) => match time::UtcDateTime::from_unix_timestamp(ms.div_euclid(1000)) {
-            Ok(at) => {
-                write!(
-                    out,
-                    "{} {:02}:{:02}:{:02} UTC",
-                    at.date(),
-                    at.hour(),
-                    at.minute(),
-                    at.second()
-                )
-            }
-            Err(_) => write!(out, "{ms} ms"),
+        Value::Timestamp(ms) => match Utc::at(ms) {
+            Some(at) => write!(out, "{} UTC", at.date_and_time()),
+            None => write!(out, "{ms} ms"),
         },
         Value::String(text) | Value::Symbol(text) if depth == 0 => out.write_str(text),
         Value::String(text) | Value::Symbol(text) => write!(out, "{text:?}"),

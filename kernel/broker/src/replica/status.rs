@@ -2,7 +2,6 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::fmt;
 
 use highbar_hal::Endpoint;
 use highbar_store::Fault;
@@ -114,42 +113,31 @@ pub enum Command {
 }
 
 /// Why a [`Command`] was not carried out.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     /// The command may well be taken after the coming IPL.
+    #[error("this machine is stepping down or stopping")]
     SteppingDown,
+    #[error("this queue manager is not replicated in that way")]
     NotConfigured,
+    #[error("this is the HA standby: enter the command on the active half")]
     NotActive,
+    #[error("no standby is in sync, so nothing could take over")]
     NoStandby,
+    #[error("this machine is suspended: resume it first")]
     Suspended,
+    #[error("this volume's log is damaged: highbar salvage recovers its messages")]
     LogDamaged,
+    #[error("the partner is active: suspend it, or make this the preferred location")]
     PartnerActive,
+    #[error("the other site is primary: make it secondary first")]
     OtherSitePrimary,
+    #[error("this site has no copy yet: its first synchronization has not ended")]
     NoCopy,
+    #[error("the partner has already been named the winner")]
     PartnerNamed,
+    #[error("it could not take over: {0}")]
     NoTakeover(String),
+    #[error("{0}")]
     Volume(Fault),
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::SteppingDown => "this machine is stepping down or stopping",
-            Self::NotConfigured => "this queue manager is not replicated in that way",
-            Self::NotActive => "this is the HA standby: enter the command on the active half",
-            Self::NoStandby => "no standby is in sync, so nothing could take over",
-            Self::Suspended => "this machine is suspended: resume it first",
-            Self::LogDamaged => {
-                "this volume's log is damaged: highbar salvage recovers its messages"
-            }
-            Self::PartnerActive => {
-                "the partner is active: suspend it, or make this the preferred location"
-            }
-            Self::OtherSitePrimary => "the other site is primary: make it secondary first",
-            Self::NoCopy => "this site has no copy yet: its first synchronization has not ended",
-            Self::PartnerNamed => "the partner has already been named the winner",
-            Self::NoTakeover(cause) => return write!(out, "it could not take over: {cause}"),
-            Self::Volume(fault) => &fault.0,
-        })
-    }
 }

@@ -1,7 +1,7 @@
 //! Decides whether a client may connect, and whose authority it then has.
 
 use alloc::format;
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt::Display;
 use core::net::SocketAddr;
@@ -31,7 +31,25 @@ pub const CIPHERS: [(&str, bool); 4] = [
 pub struct Admission {
     pub caller: Caller,
     /// Rules with WARN(YES) that would have refused it.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Rejection>,
+}
+
+/// Why the rules keep a client out.
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    #[error("the security records are damaged; see the console")]
+    Damaged,
+    #[error("blocked by {0}")]
+    Blocked(RuleKey),
+    #[error("the channel needs TLS, with SSLCIPH({0})")]
+    NoTls(String),
+    #[error("the channel needs a client certificate: SSLCAUTH(REQUIRED)")]
+    NoCertificate,
+    #[error("the channel needs a client certificate that matches its SSLPEER")]
+    WrongCertificate,
+    /// With the advice that suits this client.
+    #[error("{0}")]
+    NoProof(String),
 }
 
 impl Security {
@@ -86,16 +104,16 @@ impl Security {
             }
             Err(cause) => {
                 log("was", &cause);
-                Err(Denial(cause))
+                Err(Denial(cause.to_string()))
             }
         })
     }
 
     /// As [`Self::admit`], but it logs nothing, and looks neither for CONNECT authority nor at
     /// BLOCKADDR.
-    pub fn judge(&self, applicant: &Applicant, name: &str) -> Option<Result<Admission, String>> {
+    pub fn judge(&self, applicant: &Applicant, name: &str) -> Option<Result<Admission, Rejection>> {
         if self.is_damaged() {
-            return Some(Err("the security records are damaged; see the console".into()));
+            return Some(Err(Rejection::Damaged));
         }
         let rules = self.rules();
         // Until it is altered, SYSTEM.DEF.SVRCONN would be a way round the default channel's rules.
@@ -113,14 +131,14 @@ impl Security {
         applicant: &Applicant,
         name: &str,
         channel: Channel,
-    ) -> Result<Admission, String> {
+    ) -> Result<Admission, Rejection> {
         let certified = applicant.subject().and_then(subject::common_name);
         let certified = certified.filter(|name| rules.users.contains_key(*name));
         let client_user = applicant.logged_in_as.as_deref().or(certified);
         let mut warnings = Vec::new();
         let mut refuse = |key: &RuleKey, rule: &Rule| {
-            warnings.push(format!("blocked by {key}"));
-            if rule.warns { Ok(()) } else { Err(format!("blocked by {key}")) }
+            warnings.push(Rejection::Blocked(key.clone()));
+            if rule.warns { Ok(()) } else { Err(Rejection::Blocked(key.clone())) }
         };
         let of_channel = self.rules_in_force(rules);
         let of_channel = of_channel.filter(|(key, _)| generic::matches(&key.channel, name));
@@ -151,10 +169,10 @@ impl Security {
         };
         if needs_password && applicant.logged_in_as.is_none() {
             let cause = "a user name and password are required";
-            return Err(self.with_password_advice(cause, applicant));
+            return Err(Rejection::NoProof(self.with_password_advice(cause, applicant)));
         }
         if (user.is_none() || (needs_proof && !has_proof)) && !self.trusts(applicant) {
-            return Err(self.want_of_proof(applicant));
+            return Err(Rejection::NoProof(self.want_of_proof(applicant)));
         }
 
         let blocks = of_channel.filter(|(key, _)| key.kind == RuleType::BlockUser);
@@ -189,17 +207,17 @@ impl Security {
     }
 }
 
-fn check_tls(channel: &Channel, applicant: &Applicant) -> Result<(), String> {
+fn check_tls(channel: &Channel, applicant: &Applicant) -> Result<(), Rejection> {
     if let Some((_, needs_1_3)) = CIPHERS.iter().find(|(name, _)| *name == channel.cipher) {
         if !applicant.tls.as_ref().is_some_and(|tls| tls.is_version_1_3 || !needs_1_3) {
-            return Err(format!("the channel needs TLS, with SSLCIPH({})", channel.cipher));
+            return Err(Rejection::NoTls(channel.cipher.clone()));
         }
         if channel.needs_certificate && applicant.subject().is_none() {
-            return Err("the channel needs a client certificate: SSLCAUTH(REQUIRED)".into());
+            return Err(Rejection::NoCertificate);
         }
     }
     if !channel.subject.is_empty() && !subject_matches(&channel.subject, applicant) {
-        return Err("the channel needs a client certificate that matches its SSLPEER".into());
+        return Err(Rejection::WrongCertificate);
     }
     Ok(())
 }

@@ -51,17 +51,12 @@ impl Display for Caller {
 }
 
 /// Why something was refused. It has been logged.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{code} MQRC_NOT_AUTHORIZED: {0}", code = Self::REASON)]
 pub struct Denial(pub(super) String);
 
 impl Denial {
     pub const REASON: u32 = 2035;
-}
-
-impl Display for Denial {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} MQRC_NOT_AUTHORIZED: {}", Self::REASON, self.0)
-    }
 }
 
 impl Security {

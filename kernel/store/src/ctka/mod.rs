@@ -82,16 +82,9 @@ pub enum Setting {
 }
 
 /// Its text begins with the field or the line that is wrong.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub struct CtkaError(pub String);
-
-impl fmt::Display for CtkaError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl core::error::Error for CtkaError {}
 
 /// A number of bytes as a setting would give it, such as `64M`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,8 +17,6 @@ pub mod page;
 mod position;
 pub mod qccr;
 
-use core::fmt;
-
 use highbar_hal::FRAME_BYTES;
 use static_assertions::const_assert_eq;
 use twox_hash::XxHash3_64;
@@ -72,54 +70,39 @@ pub struct RecordHeader {
 const_assert_eq!(size_of::<RecordHeader>(), 20);
 
 /// What is wrong with a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
     /// An I/O error, which may pass. The record may well be whole.
+    #[error("the device cannot read it")]
     Unreadable,
     /// The same, once an operator has said not to wait for it.
+    #[error("the device cannot read it, and it has been given up")]
     GivenUp,
+    #[error("its checksum is wrong")]
     Checksum,
     /// Whole, but not the record that was written there: a lost or misdirected write.
+    #[error("it is not the record that was written there")]
     Stranger,
+    #[error("it {0}")]
     Newer(Newer),
+    #[error("it holds {0}")]
     Malformed(&'static str),
 }
 
 /// What a later release has stored. It is not damage, and is refused by name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Newer {
+    #[error(
+        "has format version {0}, and this release reads only up to {FORMAT_VERSION}; use a newer \
+         release"
+    )]
     Version(u16),
     /// Room that this format version sets aside, and that this release does not use.
+    #[error("holds {0}, which this release cannot read; use a newer release")]
     Feature(&'static str),
 }
 
 /// It follows the name of whatever has it.
-impl fmt::Display for Newer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Version(version) => write!(
-                f,
-                "has format version {version}, and this release reads only up to {FORMAT_VERSION}"
-            ),
-            Self::Feature(name) => write!(f, "holds {name}, which this release cannot read"),
-        }?;
-        f.write_str("; use a newer release")
-    }
-}
-
-impl fmt::Display for Flaw {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unreadable => f.write_str("the device cannot read it"),
-            Self::GivenUp => f.write_str("the device cannot read it, and it has been given up"),
-            Self::Checksum => f.write_str("its checksum is wrong"),
-            Self::Stranger => f.write_str("it is not the record that was written there"),
-            Self::Newer(newer) => write!(f, "it {newer}"),
-            Self::Malformed(what) => write!(f, "it holds {what}"),
-        }
-    }
-}
-
 pub fn checksum(bytes: &[u8]) -> u64 {
     XxHash3_64::oneshot(bytes)
 }

@@ -5,8 +5,6 @@
 //! who dials gets nothing to try guesses against. Greetings need only be unique, which lets a
 //! machine without entropy take part; the price is that the secret opens recorded traffic.
 
-use core::fmt;
-
 use highbar_hal::NetError;
 use highbar_runtime::ecb::{Ecbs, Socket};
 use highbar_seal::Digest;
@@ -20,15 +18,21 @@ const VERSION: u16 = 2;
 const MAGIC: [u8; 6] = *b"HBLINK";
 const REFUSAL: Digest = [0; 32];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LinkError {
+    #[error("{0}")]
     Net(NetError),
+    #[error("the other end is not a Highbar replication link")]
     NotALink,
     /// The other end's, which is not ours.
+    #[error("the other end has version {0} of the link, and this has {VERSION}")]
     Version(u16),
     /// Both ends hold clones of one [`Key`].
+    #[error("the address leads back to this queue manager")]
     Itself,
+    #[error("the two ends have different secrets")]
     WrongSecret,
+    #[error("a message was damaged or forged on its way")]
     Forged,
 }
 
@@ -37,26 +41,6 @@ impl From<NetError> for LinkError {
         Self::Net(error)
     }
 }
-
-impl fmt::Display for LinkError {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Net(error) => error.fmt(out),
-            Self::NotALink => out.write_str("the other end is not a Highbar replication link"),
-            Self::Version(theirs) => {
-                write!(
-                    out,
-                    "the other end has version {theirs} of the link, and this has {VERSION}"
-                )
-            }
-            Self::Itself => out.write_str("the address leads back to this queue manager"),
-            Self::WrongSecret => out.write_str("the two ends have different secrets"),
-            Self::Forged => out.write_str("a message was damaged or forged on its way"),
-        }
-    }
-}
-
-impl core::error::Error for LinkError {}
 
 #[derive(Clone, Copy)]
 pub enum End {

@@ -4,10 +4,10 @@ mod accounting;
 mod outbox;
 mod statistics;
 
-use alloc::format;
 use alloc::string::String;
 use core::task::Poll;
 
+use highbar_hal::Utc;
 use highbar_queues::attribute::{ACCTMQI, ACCTQ, STATINT, STATMQI, STATQ};
 use highbar_queues::{AttributeId, Definition, Kind, Reason};
 use highbar_runtime::ecb::{defer, wait_for};
@@ -107,12 +107,6 @@ impl<'a> Switches<'a> {
     }
 }
 
-/// As RFC 3339 has it.
 fn timestamp(wall_ms: u64) -> String {
-    let moment = time::UtcDateTime::from_unix_timestamp((wall_ms / 1000) as i64);
-    let written = moment.map(|at| {
-        let (hour, minute, second) = at.as_hms();
-        format!("{}T{hour:02}:{minute:02}:{second:02}.{:03}Z", at.date(), wall_ms % 1000)
-    });
-    written.unwrap_or_default()
+    Utc::at(wall_ms).map(Utc::rfc_3339).unwrap_or_default()
 }
