@@ -3,7 +3,6 @@
 //! A message is accepted at the source only after the queue manager has confirmed it. So a failure
 //! can leave a message in both places, but never in neither.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
@@ -16,7 +15,7 @@ use highbar_client::{
 };
 use highbar_kernel::admin::Reply;
 use highbar_kernel::layout::definition::is_name;
-use percent_encoding::percent_decode_str;
+use highbar_kernel::qmgr::Qmgr;
 
 use crate::interrupt::Interrupt;
 use crate::messages::get::{next_batch, next_batch_messages};
@@ -102,7 +101,8 @@ struct Drain {
 }
 
 pub fn run(address: &str, options: &Options) -> anyhow::Result<()> {
-    let named = queue_in(address);
+    let qualified = address.split_once("::").map_or(address, |(_, queue)| queue);
+    let named = Qmgr::name_after_prefix(address).unwrap_or(qualified.into());
     let queue = options.queue.as_deref().unwrap_or(&named);
     ensure!(is_name(queue), "{queue:?} cannot be a queue's name here; give one with --queue");
     let (from, to) = (options.source()?, options.url.parse()?);
@@ -155,15 +155,6 @@ fn is_sure_of(source: &mut Connection, queue: &str) -> bool {
         }
         _ => false,
     }
-}
-
-/// The name within an address of RabbitMQ, ActiveMQ or Artemis.
-fn queue_in(address: &str) -> Cow<'_, str> {
-    if let Some(encoded) = address.strip_prefix("/queues/") {
-        return percent_decode_str(encoded).decode_utf8_lossy();
-    }
-    let qualified = || Some(address.split_once("::")?.1);
-    address.strip_prefix("queue://").or_else(qualified).unwrap_or(address).into()
 }
 
 /// Opening a model makes a queue, which may go, with its messages, when the import ends.

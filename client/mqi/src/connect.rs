@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use highbar_client::amqp::mq::DATA_BYTES_MAX;
 use highbar_client::{
     Client, Credentials, Error, Options, RECONNECT_FOR, Table, Url, cipher_suites,
 };
@@ -14,8 +15,6 @@ use crate::structures::{MQCD, MQSCO};
 use crate::{field, tls};
 
 const DEFAULT_TABLE: &str = "AMQCLCHL.TAB";
-/// The most that any MAXMSGL allows.
-const DATA_BYTES_MAX: usize = 100 << 20;
 const RECONNECTS: i32 = MQCNO_RECONNECT | MQCNO_RECONNECT_Q_MGR;
 /// They choose how MQ carries the calls, or what an administrator may let it record.
 const WITHOUT_EFFECT: [i32; 7] = [
@@ -83,7 +82,7 @@ impl Request {
             by_channel.map_err(|_| failed(MQRC_CD_ERROR, "MaxMsgLength is negative"))?;
         let stated = by_channel.or(table.map(|table| table.data_bytes_max));
         // As in MQ, zero leaves it to the queue manager.
-        Ok(stated.filter(|bytes| *bytes != 0).unwrap_or(DATA_BYTES_MAX).min(DATA_BYTES_MAX))
+        Ok(stated.filter(|bytes| *bytes != 0).unwrap_or(usize::MAX).min(DATA_BYTES_MAX as usize))
     }
 
     fn flags(&self, table: Option<&Table>) -> Result<i32> {

@@ -7,23 +7,22 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use highbar_client::amqp::id::{Id, from_hex};
+use highbar_client::amqp::mq::{DESCRIPTOR_PREFIX, ORIGIN_ANNOTATION};
 use highbar_client::amqp::{
-    Compound, DESCRIBED, Encode, Header, Map, Properties, Reader, Section, Sections, Timestamp,
-    Value, extension,
+    Edit, Encode, Front, Header, Map, Properties, Reader, Section, Sections, Timestamp, Value,
+    extension,
 };
 use highbar_client::message;
 use time::OffsetDateTime;
 
 use crate::charset::{self, UTF_8};
 use crate::constants::*;
-use crate::extras::{Body, Encoded, Extras, FIELD_PREFIX};
+use crate::extras::{Body, Encoded, Extras};
 use crate::field::{self, padded};
-use crate::ids::{self, Id};
-use crate::names;
 use crate::structures::{MQMD, Versioned};
+use crate::{ids, names};
 
-/// A sender channel adds it: the queue manager that the message was put on.
-const ORIGIN: &str = "x-opt-mq-reply-to-qmgr";
 /// AMQP's, for a message that states none.
 const PRIORITY_IF_ABSENT: u8 = 4;
 const MS_PER_TENTH: i64 = 100;
@@ -130,7 +129,7 @@ pub fn encode(
     };
     // An absolute time is by this machine's clock, so it is only for a life too long for `ttl`.
     let end_ms = life_ms.filter(|_| header.ttl_ms.is_none()).map(|ms| now_ms + ms);
-    let (message_id, correlation_id) = (Id::of_bytes(&md.MsgId), Id::of_bytes(&md.CorrelId));
+    let (message_id, correlation_id) = (ids::of_bytes(&md.MsgId), ids::of_bytes(&md.CorrelId));
     let reply_to = names::address(&md.ReplyToQ, &md.ReplyToQMgr, local);
     let properties = Properties {
         message_id: message_id.as_ref().map(Id::value).unwrap_or_default(),
@@ -165,16 +164,9 @@ pub fn encode(
     message
 }
 
-/// A [`Header`] always states it.
+/// A [`Header`] always states it. With nothing else to state, there is no header.
 fn without_durable(Header { priority, ttl_ms, .. }: Header) -> Vec<u8> {
-    const HEADER_CODE: u64 = 0x70;
-    let mut section = vec![DESCRIBED];
-    HEADER_CODE.encode(&mut section);
-    let list = Compound::list(&mut section);
-    let fields = [None, priority.map(Value::Ubyte), ttl_ms.map(Value::Uint)];
-    fields.iter().for_each(|field| field.encode(&mut section));
-    list.end(&mut section, fields.len() as u32);
-    section
+    Front::default().edited(&[], Edit { priority, ttl_ms, ..Edit::default() }, |_| false, [])
 }
 
 /// At least one.
@@ -231,7 +223,7 @@ fn differences(mut md: MQMD, mut assumed: MQMD) -> Vec<(String, Encoded)> {
             }
             _ => return None,
         };
-        Some((format!("{FIELD_PREFIX}{name}"), value))
+        Some((format!("{DESCRIPTOR_PREFIX}{name}"), value))
     });
     entries.collect()
 }
@@ -253,10 +245,10 @@ pub fn decode(message: &[u8], now_ms: i64) -> Message<'_> {
         }
     }
     let mut md = assumed(&header, &properties, format_of(body, &properties));
-    let bytes = |id| Id::of_value(id).map_or(ids::NONE, Id::into_bytes);
+    let bytes = |id| Id::of_value(id).map_or(ids::NONE, ids::to_bytes);
     (md.MsgId, md.CorrelId) = (bytes(properties.message_id), bytes(properties.correlation_id));
     md.Expiry = tenths_left(&header, &properties, now_ms);
-    if let Some(Value::String(origin)) = extension::find(Some(annotations), ORIGIN)
+    if let Some(Value::String(origin)) = extension::find(Some(annotations), ORIGIN_ANNOTATION)
         && field::is_blank(&md.ReplyToQMgr)
     {
         md.ReplyToQMgr = padded(origin);
@@ -288,7 +280,8 @@ fn tenths_left(header: &Header, properties: &Properties<'_>, now_ms: i64) -> i32
 fn apply(properties: Map<'_>, md: &mut MQMD) {
     let mut fields = fields(md);
     for (key, value) in properties.map_while(Result::ok) {
-        let name = if let Value::String(key) = key { key.strip_prefix(FIELD_PREFIX) } else { None };
+        let name =
+            if let Value::String(key) = key { key.strip_prefix(DESCRIPTOR_PREFIX) } else { None };
         let fill = |field: &mut [u8], text: &[u8]| {
             let padded = text.iter().chain(std::iter::repeat(&b' '));
             field.iter_mut().zip(padded).for_each(|(to, from)| *to = *from);
@@ -298,7 +291,7 @@ fn apply(properties: Map<'_>, md: &mut MQMD) {
             (Some(Field::Text(field)), Value::String(text)) => fill(field, text.as_bytes()),
             (Some(Field::Text(field)), Value::Binary(bytes)) => fill(field, bytes),
             (Some(Field::Bytes(field)), Value::String(digits)) => {
-                let bytes = field::from_hex(digits).unwrap_or_default();
+                let bytes = from_hex(digits).unwrap_or_default();
                 field.iter_mut().zip(bytes).for_each(|(to, from)| *to = from);
             }
             _ => {}

@@ -1,15 +1,13 @@
 //! What an AMQP message holds that neither an MQMD nor its data does.
 
+use highbar_client::amqp::mq::{DESCRIPTOR_PREFIX, JMS_TYPE_ANNOTATION};
 use highbar_client::amqp::{Encode, Front, Map, Properties, Reader, Section, Symbol, Value};
 
-/// Before the name of a field of the MQMD, as an application property.
-pub const FIELD_PREFIX: &str = "JMS_IBM_MQMD_";
 /// The folders of the MQRFH2 that the message was put with, each ended by a NUL.
 const FOLDERS: &str = "x-opt-mq-rfh2";
 /// These annotations tell of one journey, and would be false of the next.
 const JOURNEY_PREFIXES: [&str; 5] =
     ["x-opt-mq-", "x-opt-highbar-", "x-opt-delivery-", "x-opt-jms-dest", "x-opt-jms-reply-to"];
-const JMS_TYPE: &str = "x-opt-jms-msg-type";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Encoded(Vec<u8>);
@@ -72,7 +70,7 @@ impl Extras {
             Section::ApplicationProperties(properties) => {
                 for (key, value) in properties.map_while(Result::ok) {
                     if let Value::String(name) | Value::Symbol(name) = key
-                        && !name.starts_with(FIELD_PREFIX)
+                        && !name.starts_with(DESCRIPTOR_PREFIX)
                     {
                         self.properties.push((name.into(), Encoded::of(value)));
                     }
@@ -103,7 +101,7 @@ impl Extras {
     /// For a message with other data: without what told the kind of the old body, or vouched for it.
     pub fn for_other_data(&self) -> Self {
         let mut extras = Self { body: Body::Usual, footer: None, ..self.clone() };
-        extras.annotations.retain(|(key, _)| key.value() != Value::Symbol(JMS_TYPE));
+        extras.annotations.retain(|(key, _)| key.value() != Value::Symbol(JMS_TYPE_ANNOTATION));
         extras
     }
 

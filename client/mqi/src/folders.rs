@@ -1,15 +1,16 @@
 //! Between the folders of an MQRFH2, which are XML, and a message's properties.
 
 use highbar_client::amqp::Value;
+use highbar_client::amqp::id::{Id, from_hex};
+use highbar_client::amqp::mq::DESCRIPTOR_PREFIX;
 use roxmltree::{Document, Node};
 
 use crate::constants::*;
-use crate::extras::{Encoded, Extras, FIELD_PREFIX};
+use crate::extras::{Encoded, Extras};
 use crate::failure::{Failure, Result, failed};
 use crate::field::{self, padded};
-use crate::ids::{self, Id};
-use crate::names;
 use crate::structures::MQMD;
+use crate::{ids, names};
 
 /// A folder uses this prefix without declaring it.
 const XSI: &str = "http://www.w3.org/2001/XMLSchema-instance";
@@ -57,8 +58,8 @@ pub fn read(folders: Vec<String>, md: &mut MQMD, extras: &mut Extras) -> Result 
 }
 
 fn correlation_id(text: &str) -> ids::Bytes {
-    let bytes = text.strip_prefix("ID:").and_then(field::from_hex);
-    bytes.map_or_else(|| Id::Text(text.into()), Id::Binary).into_bytes()
+    let bytes = text.strip_prefix("ID:").and_then(from_hex);
+    ids::to_bytes(bytes.map_or_else(|| Id::String(text.into()), Id::Binary))
 }
 
 /// From `queue://QMGR/QUEUE?OPTIONS`.
@@ -71,7 +72,7 @@ fn set_reply_queue(uri: &str, md: &mut MQMD) -> Result {
 
 fn set_property(name: String, element: Node<'_, '_>, extras: &mut Extras) -> Result {
     let (text, kind) = (element.text().unwrap_or_default(), element.attribute("dt"));
-    let (word, bytes) = (text.trim(), field::from_hex(text.trim()));
+    let (word, bytes) = (text.trim(), from_hex(text.trim()));
     let value = match kind.unwrap_or_default() {
         _ if element.attribute((XSI, "nil")) == Some("true") => Some(Value::Null),
         "boolean" if matches!(word, "0" | "1") => Some(Value::Boolean(word == "1")),
@@ -86,7 +87,7 @@ fn set_property(name: String, element: Node<'_, '_>, extras: &mut Extras) -> Res
         _ => Some(Value::String(text)),
     };
     let value = value.ok_or_else(|| malformed(format_args!("{name} is not of its type")))?;
-    if name.starts_with(FIELD_PREFIX) {
+    if name.starts_with(DESCRIPTOR_PREFIX) {
         return Err(malformed(format_args!("{name} is a field of the MQMD")));
     }
     extras.properties.retain(|(other, _)| *other != name);

@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use highbar_client::amqp::id::Id;
 use highbar_client::amqp::{Header, Sections};
 use highbar_client::{Access, Error, Queue, Received, Search, Settlement, Unit};
 
@@ -13,11 +14,10 @@ use crate::convert::Target;
 use crate::descriptor::{self, Message};
 use crate::failure::{Failure, OrFail, Result, check_options, failed, require, warning};
 use crate::field::{self, padded};
-use crate::ids::{self, Id};
 use crate::object::{Cursor, Saved};
 use crate::open::on_open_queue;
 use crate::structures::{MQGMO, MQMD};
-use crate::{folders, forwarding, names, rfh2};
+use crate::{folders, forwarding, ids, names, rfh2};
 
 const BROWSES: i32 = MQGMO_BROWSE_FIRST | MQGMO_BROWSE_NEXT | MQGMO_BROWSE_MSG_UNDER_CURSOR;
 const IN_UNIT: i32 = MQGMO_SYNCPOINT | MQGMO_SYNCPOINT_IF_PERSISTENT;
@@ -83,7 +83,7 @@ impl Get<'_> {
 
     fn selector(&self) -> String {
         let wanted = |option, id| {
-            if self.gmo.MatchOptions & option != 0 { Id::forms(id) } else { Vec::new() }
+            if self.gmo.MatchOptions & option != 0 { ids::forms(id) } else { Vec::new() }
         };
         ids::selector(
             &wanted(MQMO_MATCH_MSG_ID, &self.md.MsgId),

@@ -7,10 +7,10 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
 
-use highbar_client::amqp::{Encode, Value};
+use highbar_client::amqp::Encode;
+use highbar_client::amqp::id::{Id, spelling};
 use ring::digest::{SHA256, digest};
 
-use crate::field::hex;
 use crate::remembered::Remembered;
 
 pub type Bytes = [u8; 24];
@@ -21,113 +21,63 @@ const REMEMBERED_BYTES_MAX: usize = 512;
 /// No text holds this byte.
 const NOT_TEXT: u8 = 0xFF;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Id {
-    Binary(Vec<u8>),
-    Text(String),
-    Ulong(u64),
-    Uuid([u8; 16]),
-}
-
 static ORIGINALS: Remembered<Bytes, Id> = Remembered::new(REMEMBERED_LEAST);
 
 fn unpadded(bytes: &Bytes) -> &[u8] {
     &bytes[..bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)]
 }
 
-impl Id {
-    pub fn of_value(value: Value<'_>) -> Option<Self> {
-        match value {
-            Value::Binary(bytes) => Some(Self::Binary(bytes.into())),
-            Value::String(text) => Some(Self::Text(text.into())),
-            Value::Ulong(number) => Some(Self::Ulong(number)),
-            Value::Uuid(bytes) => Some(Self::Uuid(bytes)),
-            _ => None,
-        }
-    }
+pub fn of_bytes(bytes: &Bytes) -> Option<Id> {
+    (*bytes != NONE).then(|| ORIGINALS.get(bytes).unwrap_or_else(|| usual(bytes)))
+}
 
-    pub fn of_bytes(bytes: &Bytes) -> Option<Self> {
-        (*bytes != NONE).then(|| ORIGINALS.get(bytes).unwrap_or_else(|| Self::usual(bytes)))
-    }
-
-    /// Every ID that a search for these bytes must find. The server's index serves two hashes,
-    /// so a binary ID with only some of the final zeros is found only once it has been seen.
-    pub fn forms(bytes: &Bytes) -> Vec<Self> {
-        let content = unpadded(bytes);
-        let text = str::from_utf8(content).ok().map(|text| Self::Text(text.into()));
-        let plain =
-            [Self::Binary(bytes.into()), Self::Binary(content.into())].into_iter().chain(text);
-        match Self::of_bytes(bytes) {
-            None => Vec::new(),
-            Some(id) if plain.clone().any(|form| form == id) => plain.collect(),
-            Some(original) => vec![original, Self::Binary(bytes.into())],
-        }
-    }
-
-    fn usual(bytes: &Bytes) -> Self {
-        match str::from_utf8(unpadded(bytes)) {
-            Ok(text) if !text.contains(char::is_control) => Self::Text(text.into()),
-            _ => Self::Binary(bytes.into()),
-        }
-    }
-
-    pub fn value(&self) -> Value<'_> {
-        match self {
-            Self::Binary(bytes) => Value::Binary(bytes),
-            Self::Text(text) => Value::String(text),
-            Self::Ulong(number) => Value::Ulong(*number),
-            Self::Uuid(bytes) => Value::Uuid(*bytes),
-        }
-    }
-
-    pub fn into_bytes(self) -> Bytes {
-        let mut bytes = NONE;
-        let content = match &self {
-            Self::Binary(content) => Some(&content[..]),
-            Self::Text(text) => Some(text.as_bytes()),
-            _ => None,
-        };
-        if let Some(content) = content.filter(|content| content.len() <= bytes.len()) {
-            bytes[..content.len()].copy_from_slice(content);
-        } else {
-            bytes
-                .copy_from_slice(&digest(&SHA256, &self.value().to_bytes()).as_ref()[..NONE.len()]);
-            bytes[0] = NOT_TEXT;
-        }
-        if self == Self::usual(&bytes) {
-            ORIGINALS.remove(&bytes);
-        } else if content.is_none_or(|content| content.len() <= REMEMBERED_BYTES_MAX) {
-            ORIGINALS.insert(bytes, self, 1);
-        }
-        bytes
-    }
-
-    /// As a selector has it, spelt as Qpid JMS shows IDs.
-    fn literal(&self, field: &str) -> String {
-        let shown = match self {
-            Self::Binary(bytes) => format!("ID:AMQP_BINARY:{}", hex(bytes)),
-            Self::Ulong(number) => format!("ID:AMQP_ULONG:{number}"),
-            Self::Uuid(bytes) => {
-                let groups = [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex(&bytes[group]));
-                format!("ID:AMQP_UUID:{}", groups.join("-").to_lowercase())
-            }
-            Self::Text(text) if text.starts_with("ID:AMQP_") => format!("ID:AMQP_STRING:{text}"),
-            Self::Text(text) if field == MESSAGE_ID && !text.starts_with("ID:") => {
-                format!("ID:AMQP_NO_PREFIX:{text}")
-            }
-            Self::Text(text) => text.clone(),
-        };
-        format!("'{}'", shown.replace('\'', "''"))
+/// Every ID that a search for these bytes must find. The server's index serves two hashes,
+/// so a binary ID with only some of the final zeros is found only once it has been seen.
+pub fn forms(bytes: &Bytes) -> Vec<Id> {
+    let content = unpadded(bytes);
+    let text = str::from_utf8(content).ok().map(|text| Id::String(text.into()));
+    let plain = [Id::Binary(bytes.into()), Id::Binary(content.into())].into_iter().chain(text);
+    match of_bytes(bytes) {
+        None => Vec::new(),
+        Some(id) if plain.clone().any(|form| form == id) => plain.collect(),
+        Some(original) => vec![original, Id::Binary(bytes.into())],
     }
 }
 
-const MESSAGE_ID: &str = "JMSMessageID";
+fn usual(bytes: &Bytes) -> Id {
+    match str::from_utf8(unpadded(bytes)) {
+        Ok(text) if !text.contains(char::is_control) => Id::String(text.into()),
+        _ => Id::Binary(bytes.into()),
+    }
+}
+
+pub fn to_bytes(id: Id) -> Bytes {
+    let mut bytes = NONE;
+    let content = match &id {
+        Id::Binary(content) => Some(&content[..]),
+        Id::String(text) => Some(text.as_bytes()),
+        _ => None,
+    };
+    if let Some(content) = content.filter(|content| content.len() <= bytes.len()) {
+        bytes[..content.len()].copy_from_slice(content);
+    } else {
+        bytes.copy_from_slice(&digest(&SHA256, &id.value().to_bytes()).as_ref()[..NONE.len()]);
+        bytes[0] = NOT_TEXT;
+    }
+    if id == usual(&bytes) {
+        ORIGINALS.remove(&bytes);
+    } else if content.is_none_or(|content| content.len() <= REMEMBERED_BYTES_MAX) {
+        ORIGINALS.insert(bytes, id, 1);
+    }
+    bytes
+}
 
 /// For a message with one of each. Empty if there are none of either.
 pub fn selector(message_ids: &[Id], correlation_ids: &[Id]) -> String {
-    let fields = [(MESSAGE_ID, message_ids), ("JMSCorrelationID", correlation_ids)];
+    let fields = [("JMSMessageID", message_ids), ("JMSCorrelationID", correlation_ids)];
     let terms = fields.into_iter().filter(|(_, ids)| !ids.is_empty()).map(|(field, ids)| {
-        let literals: Vec<_> = ids.iter().map(|id| id.literal(field)).collect();
+        let spelt = ids.iter().filter_map(|id| spelling(id.value(), field == "JMSMessageID"));
+        let literals: Vec<_> = spelt.map(|id| format!("'{}'", id.replace('\'', "''"))).collect();
         format!("{field} IN ({})", literals.join(", "))
     });
     terms.collect::<Vec<_>>().join(" AND ")
@@ -163,7 +113,7 @@ mod tests {
 
     #[test]
     fn an_id_of_any_form_comes_back_from_its_24_bytes() {
-        let text = |text: &str| Id::Text(text.into());
+        let text = |text: &str| Id::String(text.into());
         for id in [
             text("order-17"),
             text("ID:0b7e1c5a-3f0e-4d0b-9d53-0c2f4f3f8a11:1:1:1-1"),
@@ -174,13 +124,13 @@ mod tests {
             Id::Ulong(0),
             Id::Uuid([0; 16]),
         ] {
-            assert_eq!(Id::of_bytes(&id.clone().into_bytes()), Some(id));
+            assert_eq!(of_bytes(&to_bytes(id.clone())), Some(id));
         }
     }
 
     #[test]
     fn a_quote_in_an_id_stays_inside_its_literal() {
-        let id = Id::Text("a' OR 'b".into());
+        let id = Id::String("a' OR 'b".into());
         assert_eq!(selector(&[], &[id]), "JMSCorrelationID IN ('a'' OR ''b')");
     }
 }

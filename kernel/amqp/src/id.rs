@@ -33,6 +33,17 @@ impl Id {
         typed.unwrap_or_else(|| Self::String(text.into()))
     }
 
+    /// `None` if it is not of a type that an ID may have.
+    pub fn of_value(value: Value<'_>) -> Option<Self> {
+        match value {
+            Value::Ulong(number) => Some(Self::Ulong(number)),
+            Value::Uuid(bytes) => Some(Self::Uuid(bytes)),
+            Value::Binary(bytes) => Some(Self::Binary(bytes.into())),
+            Value::String(text) => Some(Self::String(text.into())),
+            _ => None,
+        }
+    }
+
     pub fn value(&self) -> Value<'_> {
         match self {
             Self::Ulong(number) => Value::Ulong(*number),
@@ -61,12 +72,13 @@ pub fn spelling(id: Value<'_>, needs_prefix: bool) -> Option<Cow<'_, str>> {
     }))
 }
 
-fn to_hex(bytes: &[u8]) -> String {
+/// In lower case.
+pub fn to_hex(bytes: &[u8]) -> String {
     let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
     digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }
 
-fn from_hex(digits: &str) -> Option<Vec<u8>> {
+pub fn from_hex(digits: &str) -> Option<Vec<u8>> {
     let (pairs, []) = digits.as_bytes().as_chunks::<2>() else { return None };
     let digit = |byte: u8| char::from(byte).to_digit(16);
     pairs.iter().map(|[high, low]| Some((digit(*high)? << 4 | digit(*low)?) as u8)).collect()

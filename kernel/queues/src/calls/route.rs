@@ -96,12 +96,18 @@ impl Qmgr {
         if self.has_queue(address) {
             return address.into();
         }
-        // RabbitMQ 4
-        if let Some(encoded) = address.strip_prefix("/queues/") {
-            return percent_decode_str(encoded).decode_utf8_lossy();
+        Self::name_after_prefix(address)
+            .unwrap_or_else(|| self.qualified_queue(address).unwrap_or(address).into())
+    }
+
+    /// The queue in an address of RabbitMQ 4 or of ActiveMQ, or in a URL.
+    pub fn name_after_prefix(address: &str) -> Option<Cow<'_, str>> {
+        match address.strip_prefix("/queues/") {
+            Some(encoded) => Some(percent_decode_str(encoded).decode_utf8_lossy()),
+            None => {
+                address.strip_prefix("queue://").or_else(|| path_of_url(address)).map(Cow::from)
+            }
         }
-        let name = address.strip_prefix("queue://").or_else(|| path_of_url(address));
-        name.or_else(|| self.qualified_queue(address)).unwrap_or(address).into()
     }
 
     /// Artemis's `ADDRESS::QUEUE`. An address with another name than its queue is an alias here or,
