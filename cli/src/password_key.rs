@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use highbar_client::amqp::id::to_hex;
 use highbar_kernel::replica::{self, link::Key};
 use highbar_kernel::stream::PASSWORD_KEY_FILE;
 use highbar_linux::Volume;
@@ -24,7 +25,9 @@ pub fn of_machine(volume: &Volume, replication: &replica::Options) -> anyhow::Re
     let make = || match path.is_symlink() {
         // Its disk may not be mounted yet, and a new key would take the place of the link.
         true => Err(io::Error::other("it is a link to a file that is missing")),
-        false => write(&path, new_key()?.as_bytes()).and_then(|()| volume.share_access(&path)),
+        false => {
+            write(&path, (new_key()? + "\n").as_bytes()).and_then(|()| volume.share_access(&path))
+        }
     };
     // A full disk must not keep a queue manager from starting and draining.
     if !path.exists()
@@ -35,7 +38,7 @@ pub fn of_machine(volume: &Volume, replication: &replica::Options) -> anyhow::Re
     let mut keys = read(path.parent().unwrap_or(&path))?;
     let ha = replication.ha.iter().map(|ha| &ha.peering);
     for peering in ha.chain(replication.dr.iter().map(|dr| &dr.peering)) {
-        keys.push(line(&Key::derive(&peering.secret, "passwords").digest(&[])));
+        keys.push(to_hex(&Key::derive(&peering.secret, "passwords").digest(&[])) + "\n");
     }
     keys.sort();
     keys.dedup();
@@ -81,12 +84,9 @@ fn write(path: &Path, keys: &[u8]) -> io::Result<()> {
     sync_folders_above(&path)
 }
 
-fn new_key() -> io::Result<String> {
+/// 256 random bits, in hexadecimal.
+pub fn new_key() -> io::Result<String> {
     let mut key = [0; KEY_BYTES];
     File::open("/dev/urandom")?.read_exact(&mut key)?;
-    Ok(line(&key))
-}
-
-fn line(key: &[u8; KEY_BYTES]) -> String {
-    key.iter().map(|byte| format!("{byte:02x}")).chain(["\n".into()]).collect()
+    Ok(to_hex(&key))
 }

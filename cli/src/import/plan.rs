@@ -29,7 +29,7 @@ const INTERVAL_MS: RangeInclusive<u64> = 100..=3_600_000;
 const CONNECTIONS: RangeInclusive<u64> = 1..=4096;
 const ATTRIBUTE_MAX: u64 = 999_999_999;
 /// Neither broker limits the length of a message by default.
-const MESSAGE_BYTES_MAX: u64 = 100 * M;
+const MESSAGE_BYTES_MAX: u64 = highbar_client::amqp::mq::DATA_BYTES_MAX as u64;
 const DESCR_BYTES: usize = 64;
 const OBJECTS_MAX: usize = 16_128;
 /// The queue manager's own, and some to come.

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use highbar_client::{Connection, Delivery, Error, Options, Receiver, Settlement, message};
+use highbar_kernel::console::escape_controls;
 
 use super::withheld::Watch;
 use super::{Queue, Reconnection, parse_seconds, unloaded};
@@ -293,17 +294,11 @@ fn write_lines(output: &File, bodies: &[impl AsRef<[u8]>]) -> io::Result<()> {
 
 /// Spells out whatever is not printable, so that a message cannot drive the terminal.
 fn harmless(body: &[u8]) -> String {
-    let mut shown = String::with_capacity(body.len());
-    for chunk in body.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            match character.is_control() && character != '\t' {
-                true => shown.extend(character.escape_default()),
-                false => shown.push(character),
-            }
-        }
-        shown.extend(chunk.invalid().escape_ascii().map(char::from));
-    }
-    shown
+    let shown = body.utf8_chunks().map(|chunk| {
+        let between_tabs: Vec<_> = chunk.valid().split('\t').map(escape_controls).collect();
+        format!("{}{}", between_tabs.join("\t"), chunk.invalid().escape_ascii())
+    });
+    shown.collect()
 }
 
 #[cfg(test)]

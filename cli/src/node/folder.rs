@@ -1,7 +1,7 @@
 //! Where a node keeps things. Only its owner can read the files, or reach the supervisor.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -145,10 +145,7 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
 
 /// 256 random bits, in hexadecimal.
 pub fn new_secret() -> anyhow::Result<String> {
-    let mut bytes = [0; 32];
-    let read = File::open("/dev/urandom").and_then(|mut random| random.read_exact(&mut bytes));
-    read.context("cannot read /dev/urandom")?;
-    Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+    crate::password_key::new_key().context("cannot read /dev/urandom")
 }
 
 #[cfg(test)]

@@ -206,11 +206,8 @@ impl Connection {
 
     pub fn inquire(&mut self, handle: i32, selectors: &[i32]) -> Result<Answer> {
         let object = self.object(handle)?;
-        require(
-            object.options & MQOO_INQUIRE != 0,
-            MQRC_NOT_OPEN_FOR_INQUIRE,
-            "MQOO_INQUIRE was not given",
-        )?;
+        let may_inquire = object.options & MQOO_INQUIRE != 0;
+        require(may_inquire, MQRC_NOT_OPEN_FOR_INQUIRE, "MQOO_INQUIRE was not given")?;
         let (object_type, name) = (object.object_type, object.name.clone());
         let rows: Vec<_> =
             selectors.iter().map(|it| row(object_type, *it)).collect::<Result<_>>()?;

@@ -94,11 +94,8 @@ impl Connection {
             self.unit_messages_max =
                 Some(limits.get("MAXUMSGS").and_then(Value::as_u64).unwrap_or(u64::MAX));
         }
-        require(
-            !is_full(self),
-            MQRC_SYNCPOINT_LIMIT_REACHED,
-            "the unit of work has MAXUMSGS messages",
-        )
+        let has_room = !is_full(self);
+        require(has_room, MQRC_SYNCPOINT_LIMIT_REACHED, "the unit of work has MAXUMSGS messages")
     }
 
     pub fn count_in(&mut self, unit: Unit) {

@@ -54,11 +54,8 @@ impl Connection {
             MQPMO_SET_ALL_CONTEXT => (MQOO_SET_ALL_CONTEXT, MQRC_NOT_OPEN_FOR_SET_ALL),
             _ => (MQOO_OUTPUT, MQRC_NOT_OPEN_FOR_OUTPUT),
         };
-        require(
-            opened_with & allowed_by != 0,
-            reason,
-            "MQOPEN's options do not allow that context",
-        )?;
+        let is_allowed = opened_with & allowed_by != 0;
+        require(is_allowed, reason, "MQOPEN's options do not allow that context")?;
         let default = match asked {
             MQPMO_NO_CONTEXT => with_context(b"", MQAT_NO_CONTEXT, "", None),
             _ => with_context(self.user.as_bytes(), MQAT_UNIX, &self.application, Some(now_ms)),

@@ -68,11 +68,8 @@ fn check(gmo: &MQGMO) -> Result {
     check_options(gmo.Options, offered, &alternatives)?;
     let by_id = gmo.MatchOptions & !(MQMO_MATCH_MSG_ID | MQMO_MATCH_CORREL_ID) == 0;
     require(by_id, MQRC_MATCH_OPTIONS_ERROR, "only MsgId and CorrelId can be matched")?;
-    require(
-        gmo.Options & MQGMO_WAIT == 0 || gmo.WaitInterval >= MQWI_UNLIMITED,
-        MQRC_WAIT_INTERVAL_ERROR,
-        "WaitInterval is negative",
-    )?;
+    let is_interval = gmo.Options & MQGMO_WAIT == 0 || gmo.WaitInterval >= MQWI_UNLIMITED;
+    require(is_interval, MQRC_WAIT_INTERVAL_ERROR, "WaitInterval is negative")?;
     require(gmo.MsgHandle == 0, MQRC_HMSG_ERROR, "message handles are not offered")
 }
 
@@ -284,10 +281,8 @@ impl Connection {
                     other.message = Vec::new();
                     others.push(other);
                     if others.len() > NAMESAKES_MAX {
-                        break Err(failed(
-                            MQRC_RESOURCE_PROBLEM,
-                            "too many messages with the same IDs come before it",
-                        ));
+                        let cause = "too many messages with the same IDs come before it";
+                        break Err(failed(MQRC_RESOURCE_PROBLEM, cause));
                     }
                 }
                 Ok(None) => break Err(nothing_under_cursor()),

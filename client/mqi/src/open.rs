@@ -39,11 +39,8 @@ fn check(od: &MQOD, options: i32, selector: &str) -> Result {
     require(options & USES != 0, MQRC_OPTIONS_ERROR, "no option says what the object is for")?;
     needs(context::GIVEN, MQOO_OUTPUT, "passing or setting context needs MQOO_OUTPUT")?;
     needs(MQOO_SAVE_ALL_CONTEXT, INPUT, "saving context needs input")?;
-    require(
-        options & MQOO_ALTERNATE_USER_AUTHORITY == 0,
-        MQRC_NOT_AUTHORIZED,
-        "alternate users are not offered",
-    )?;
+    let is_own_user = options & MQOO_ALTERNATE_USER_AUTHORITY == 0;
+    require(is_own_user, MQRC_NOT_AUTHORIZED, "alternate users are not offered")?;
     require(od.RecsPresent == 0, MQRC_RECS_PRESENT_ERROR, "distribution lists are not offered")?;
     let is_offered = [MQOT_Q, MQOT_PROCESS, MQOT_Q_MGR].contains(&od.ObjectType);
     require(
@@ -51,29 +48,18 @@ fn check(od: &MQOD, options: i32, selector: &str) -> Result {
         MQRC_OBJECT_TYPE_ERROR,
         "only queues, processes and the queue manager can be opened",
     )?;
-    let is_inquiry = options & USES == MQOO_INQUIRE;
-    require(
-        od.ObjectType == MQOT_Q || is_inquiry,
-        MQRC_OPTION_NOT_VALID_FOR_TYPE,
-        "it can only be inquired on",
-    )?;
-    let selects = options & (INPUT | MQOO_BROWSE) != 0;
-    require(
-        selector.is_empty() || selects,
-        MQRC_SELECTION_STRING_ERROR,
-        "a selector needs input or browsing",
-    )
+    let suits_type = od.ObjectType == MQOT_Q || options & USES == MQOO_INQUIRE;
+    require(suits_type, MQRC_OPTION_NOT_VALID_FOR_TYPE, "it can only be inquired on")?;
+    let is_usable = selector.is_empty() || options & (INPUT | MQOO_BROWSE) != 0;
+    require(is_usable, MQRC_SELECTION_STRING_ERROR, "a selector needs input or browsing")
 }
 
 /// For a queue, its address.
 fn object_name(od: &MQOD, options: i32, local: &str) -> Result<String> {
     let is_local = |name: &[u8]| field::is_blank(name) || field::text(name) == local;
     if !is_local(&od.ObjectQMgrName) {
-        require(
-            od.ObjectType == MQOT_Q,
-            MQRC_UNKNOWN_OBJECT_Q_MGR,
-            "it is not this queue manager",
-        )?;
+        let is_queue = od.ObjectType == MQOT_Q;
+        require(is_queue, MQRC_UNKNOWN_OBJECT_Q_MGR, "it is not this queue manager")?;
         let cause = "a queue of another queue manager can only be put to";
         require(options & USES == MQOO_OUTPUT, MQRC_OPTION_NOT_VALID_FOR_TYPE, cause)?;
     }
@@ -212,9 +198,9 @@ impl Connection {
         check_options(options, MQCO_QUIESCE, &[deletions])?;
         let deletes = options & deletions != 0
             && !(object.is_creator && object.lifetime == Lifetime::Temporary);
-        let may_delete = object.lifetime == Lifetime::Permanent;
+        let is_allowed = !deletes || object.lifetime == Lifetime::Permanent;
         require(
-            !deletes || may_delete,
+            is_allowed,
             MQRC_OPTION_NOT_VALID_FOR_TYPE,
             "this handle cannot delete its object",
         )?;

@@ -26,18 +26,12 @@ fn check_pmo(pmo: &MQPMO) -> Result {
         context::GIVEN | MQPMO_NO_CONTEXT | MQPMO_DEFAULT_CONTEXT,
     ];
     let offered = MQPMO_NEW_MSG_ID | MQPMO_NEW_CORREL_ID | MQPMO_FAIL_IF_QUIESCING;
-    require(
-        pmo.Options & MQPMO_ALTERNATE_USER_AUTHORITY == 0,
-        MQRC_NOT_AUTHORIZED,
-        "alternate users are not offered",
-    )?;
+    let is_own_user = pmo.Options & MQPMO_ALTERNATE_USER_AUTHORITY == 0;
+    require(is_own_user, MQRC_NOT_AUTHORIZED, "alternate users are not offered")?;
     check_options(pmo.Options, offered, &alternatives)?;
     require(pmo.RecsPresent == 0, MQRC_RECS_PRESENT_ERROR, "distribution lists are not offered")?;
-    require(
-        (pmo.OriginalMsgHandle, pmo.NewMsgHandle) == (0, 0),
-        MQRC_HMSG_ERROR,
-        "message handles are not offered",
-    )
+    let has_no_handle = (pmo.OriginalMsgHandle, pmo.NewMsgHandle) == (0, 0);
+    require(has_no_handle, MQRC_HMSG_ERROR, "message handles are not offered")
 }
 
 fn check_md(md: &MQMD) -> Result {
@@ -45,11 +39,8 @@ fn check_md(md: &MQMD) -> Result {
     let asks_for_reports =
         md.Report & (MQRO_EXCEPTION | MQRO_EXPIRATION | MQRO_PAN | MQRO_NAN) != 0;
     let in_range = |name, value, least, reason| {
-        require(
-            (least..=NUMBER_MAX).contains(&value),
-            reason,
-            format_args!("{name} is out of range"),
-        )
+        let is_in_range = (least..=NUMBER_MAX).contains(&value);
+        require(is_in_range, reason, format_args!("{name} is out of range"))
     };
     in_range("MsgType", md.MsgType, 1, MQRC_MSG_TYPE_ERROR)?;
     if md.Expiry != MQEI_UNLIMITED {
@@ -57,21 +48,12 @@ fn check_md(md: &MQMD) -> Result {
     }
     in_range("Feedback", md.Feedback, 0, MQRC_FEEDBACK_ERROR)?;
     require(md.Priority >= MQPRI_PRIORITY_AS_Q_DEF, MQRC_PRIORITY_ERROR, "Priority is negative")?;
-    require(
-        (0..=MQPER_PERSISTENCE_AS_Q_DEF).contains(&md.Persistence),
-        MQRC_PERSISTENCE_ERROR,
-        "Persistence is unknown",
-    )?;
-    require(
-        has_reply_queue || !(md.MsgType == MQMT_REQUEST || asks_for_reports),
-        MQRC_MISSING_REPLY_TO_Q,
-        "ReplyToQ is blank",
-    )?;
-    require(
-        md.MsgFlags & !MQMF_SEGMENTATION_ALLOWED == 0,
-        MQRC_MSG_FLAGS_ERROR,
-        "groups and segments are not offered",
-    )
+    let is_known = (0..=MQPER_PERSISTENCE_AS_Q_DEF).contains(&md.Persistence);
+    require(is_known, MQRC_PERSISTENCE_ERROR, "Persistence is unknown")?;
+    let can_be_answered = has_reply_queue || !(md.MsgType == MQMT_REQUEST || asks_for_reports);
+    require(can_be_answered, MQRC_MISSING_REPLY_TO_Q, "ReplyToQ is blank")?;
+    let stands_alone = md.MsgFlags & !MQMF_SEGMENTATION_ALLOWED == 0;
+    require(stands_alone, MQRC_MSG_FLAGS_ERROR, "groups and segments are not offered")
 }
 
 /// Only a channel can owe a report of an exception: a local put that fails says so itself.

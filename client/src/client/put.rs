@@ -5,13 +5,12 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
 
+use highbar_amqp::extension::NUMBER_ANNOTATION;
 use highbar_amqp::{Front, Value, condition};
 
 use super::{Client, Queue, Unit};
 use crate::Error;
 
-pub const DUPLICATE_DETECTION: &str = "HIGHBAR-DUPLICATE-DETECTION";
-const SEQUENCE: &str = "x-opt-highbar-sequence";
 const UNCONFIRMED_MAX: usize = 1024;
 
 /// One for all of a client's queues, so that a closed queue leaves nothing to remember.
@@ -142,7 +141,7 @@ impl<M> Batch<'_, M> {
 fn numbered<'a>(message: &'a [u8], number: Option<Value<'_>>) -> Cow<'a, [u8]> {
     match number.map(|number| (number, Front::of(message, true))) {
         Some((number, Ok(Some(front)))) => {
-            front.annotated(message, SEQUENCE, &[(SEQUENCE, number)]).into()
+            front.annotated(message, NUMBER_ANNOTATION, &[(NUMBER_ANNOTATION, number)]).into()
         }
         _ => message.into(),
     }

@@ -134,7 +134,7 @@ impl Client {
         opened.is_numbered = self.options.reconnect_for.is_some()
             && (opening.access, &opening.dynamic) == (Access::Put, &None)
             && !opening.queue.contains('?')
-            && self.connection.offers(super::put::DUPLICATE_DETECTION);
+            && self.connection.offers(highbar_amqp::extension::DUPLICATE_DETECTION);
         let suffix = if opened.is_numbered { self.series.address_suffix() } else { String::new() };
         opening.queue += &suffix;
         let (link, address) = self.connection.open_link(&opening)?;

@@ -5,6 +5,7 @@ mod steps;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use highbar_amqp::extension::ADMIN_ADDRESS;
 use highbar_amqp::{Encode, Properties, Section, Sections, Value};
 
 use crate::protocol::{Event, LinkId, Protocol, Settings, TransactionId};
@@ -16,7 +17,6 @@ use crate::{Delivery, DeliveryId, Error, Options, Outcome, Refusal, Settlement, 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Sends are gathered until there is this much to write, or until a call must wait.
 const BATCH_BYTES: usize = 128 << 10;
-const ADMIN_ADDRESS: &str = "$admin";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sender(LinkId);

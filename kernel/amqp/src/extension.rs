@@ -1,10 +1,15 @@
-//! The keys of the connection, link and flow properties, and of errors' `info`, that the
-//! standard does not name.
+//! What the standard does not name: capabilities, addresses, and the keys of properties, of
+//! annotations and of errors' `info`.
 
 use crate::{Map, Value};
 
 /// Among the server's capabilities: it takes a link with an [`INTRODUCTION`].
 pub const CHANNELS: &str = "HIGHBAR-CHANNELS";
+/// Among the server's capabilities: it drops a put whose [`NUMBER_ANNOTATION`] it has had.
+pub const DUPLICATE_DETECTION: &str = "HIGHBAR-DUPLICATE-DETECTION";
+/// It is for one hop, and is not stored. False stands for a message that is never sent again.
+pub const NUMBER_ANNOTATION: &str = "x-opt-highbar-sequence";
+pub const ADMIN_ADDRESS: &str = "$admin";
 
 pub fn find<'a>(properties: Option<Map<'a>>, key: &str) -> Option<Value<'a>> {
     let mut properties = properties?.map_while(Result::ok);

@@ -2,6 +2,7 @@
 
 use alloc::borrow::Cow;
 
+pub use highbar_amqp::extension::NUMBER_ANNOTATION;
 use highbar_amqp::mq::JMS_TYPE_ANNOTATION;
 use highbar_amqp::{
     ApplicationProperties, DecodeError, Edit, Front, Header, Scanner, Timestamp, Value,
@@ -11,8 +12,6 @@ use highbar_runtime::ecb::Ecbs;
 
 use super::{PRIORITY_IF_ABSENT, PRIORITY_MAX, hash, routing};
 
-/// It is for one hop, and is not stored. False stands for a message that is never sent again.
-pub const NUMBER_ANNOTATION: &str = "x-opt-highbar-sequence";
 /// For JMS, which cannot set annotations.
 pub const NUMBER_PROPERTY: &str = "highbar_sequence";
 

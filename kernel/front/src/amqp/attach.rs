@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use core::task::{Poll, ready};
 
+use highbar_amqp::extension::ADMIN_ADDRESS;
 use highbar_amqp::{
     Attach, Coordinator, Encode, Map, Reader, ReceiverSettleMode, Role, SenderSettleMode, Source,
     Symbol, Symbols, Target, TargetKind, Value, condition, extension,
@@ -26,8 +27,7 @@ use super::settle::{action_of, outcome_of};
 
 /// What our `open` offers.
 pub const CAPABILITIES: &[&str] =
-    &["ANONYMOUS-RELAY", "HIGHBAR-DUPLICATE-DETECTION", extension::CHANNELS];
-const ADMIN_ADDRESS: &str = "$admin";
+    &["ANONYMOUS-RELAY", extension::DUPLICATE_DETECTION, extension::CHANNELS];
 const OUTCOMES: &[&str] =
     &["amqp:accepted:list", "amqp:rejected:list", "amqp:released:list", "amqp:modified:list"];
 const TRANSACTION_CAPABILITIES: &[&str] =
