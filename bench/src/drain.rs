@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 
 use highbar_hal::{FRAME_BYTES, SWB_BYTES};
+use highbar_kernel::ecb::Class;
 use highbar_kernel::qmgr::QueueCounts;
 use serde::{Deserialize, Serialize};
 
@@ -107,13 +108,11 @@ pub(crate) async fn run(rig: &Rig, plan: Plan) -> Result<Drain, Failure> {
     let start = race.read();
     for index in 0..plan.getters + plan.putters {
         let (own, is_getter) = (race.clone(), index < plan.getters);
-        applications.push(race.rig.spawn(
-            if is_getter { "getter" } else { "putter" },
-            async move {
-                let ended = if is_getter { own.get_all().await } else { own.keep_putting().await };
-                ended.inspect_err(|_| own.finish())
-            },
-        )?);
+        let program = if is_getter { "getter" } else { "putter" };
+        applications.push(race.rig.ecbs.spawn(Class::Client, program, async move {
+            let ended = if is_getter { own.get_all().await } else { own.keep_putting().await };
+            ended.inspect_err(|_| own.finish())
+        })?);
     }
     race.rig.ecbs.sleep_until(start.now_ns + FIRST_SECOND_NS).await;
     let first_second = race.end.get().unwrap_or_else(|| race.read());

@@ -19,11 +19,10 @@ use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
-use core::cell::Cell;
 use core::fmt::Display;
 
 use highbar_hal::Platform;
-use highbar_kernel::ecb::{Class, Ecbs, WaitList};
+use highbar_kernel::ecb::{Class, Ecbs};
 use highbar_kernel::qmgr::Qmgr;
 use highbar_kernel::system::System;
 use serde::{Deserialize, Serialize};
@@ -100,7 +99,7 @@ pub fn run(
     ecbs.clone().run("IPL", async move {
         let qmgr = Qmgr::start(&ecbs).await?;
         let rig = Rig { system: System::new(&ecbs, qmgr.clone()), ecbs, qmgr, observer };
-        let application = rig.clone().spawn("bench", async move {
+        let application = rig.ecbs.clone().spawn(Class::Client, "bench", async move {
             Ok(match trial {
                 Trial::Cpu(plan) => Finding::Cpu(cpu::run(&rig, &plan).await?),
                 Trial::Checkpoint(plan) => Finding::Checkpoint(checkpoint::run(&rig, &plan).await?),
@@ -117,30 +116,4 @@ struct Rig {
     ecbs: Ecbs,
     qmgr: Qmgr,
     observer: Rc<dyn Observer>,
-}
-
-/// An application ECB, and the result that it will have.
-struct Application<T>(Rc<(Cell<Option<T>>, WaitList)>);
-
-impl Rig {
-    fn spawn<T: 'static>(
-        &self,
-        program: &'static str,
-        work: impl Future<Output = T> + 'static,
-    ) -> Result<Application<T>, Failure> {
-        let shared = Rc::new((Cell::new(None), WaitList::default()));
-        let application = Application(shared.clone());
-        self.ecbs.create(Class::Client, program, async move {
-            shared.0.set(Some(work.await));
-            shared.1.wake_all();
-        })?;
-        Ok(application)
-    }
-}
-
-impl<T> Application<T> {
-    async fn join(self) -> T {
-        let (result, joiners) = &*self.0;
-        joiners.until(|| result.take()).await
-    }
 }

@@ -290,6 +290,7 @@ impl Lasting {
     /// Starts all that changes the queues.
     async fn activate(&self, system: &System, script: &str) -> Result<(), String> {
         services::dynamic::delete_leftovers(system).await.map_err(|reason| reason.to_string())?;
+        highbar_broker::dead_letter::start(system).map_err(|limit| limit.to_string())?;
         services::start(system).map_err(|limit| limit.to_string())?;
         system.security.seal_passwords().await;
         channels::start(system, &self.options.entrance).map_err(|limit| limit.to_string())?;

@@ -12,7 +12,7 @@ pub const NAME_RULE: &str = "a name of 1 to 255 letters, digits and . / _ % - :"
 pub const GENERIC_NAME_RULE: &str =
     "a name in which * and ? may stand for characters, and ** for qualifiers";
 pub const DEPTH_MAX: i64 = 999_999_999;
-const MESSAGE_BYTES_MAX: i64 = 100 * 1024 * 1024;
+const MESSAGE_BYTES_MAX: i64 = highbar_broker::security::rules::MESSAGE_BYTES_MAX as i64;
 const MESSAGE_BYTES_USUAL: &str = "4194304";
 
 pub use highbar_queues::attribute::{ALTERED_MS, CREATED_MS};

@@ -96,21 +96,12 @@ impl Gate<'_> {
         query.kinds.is_empty() || !query.pattern.is_generic || held().contains(Authority::DSP)
     }
 
-    pub fn object(self, kind: Kind, name: &str, needed: Authority) -> Result<(), Reply> {
+    fn object(self, kind: Kind, name: &str, needed: Authority) -> Result<(), Reply> {
         Ok(self.0.security.check(self.1, ObjectType::of(kind), name, needed)?)
     }
 
-    pub fn qmgr(self, needed: Authority) -> Result<(), Reply> {
+    fn qmgr(self, needed: Authority) -> Result<(), Reply> {
         self.object(Kind::QueueManager, "", needed)
-    }
-
-    /// Any authority with which a program could open the queue.
-    pub fn may_open(self, queue: &str) -> Result<(), Reply> {
-        let any = Authority::PUT | Authority::GET | Authority::BROWSE | Authority::SET;
-        if self.0.security.authority(self.1, ObjectType::Queue, queue).intersects(any) {
-            return Ok(());
-        }
-        self.object(Kind::LocalQueue, queue, Authority::INQ)
     }
 
     fn administrator(self, deed: &str) -> Result<(), Reply> {

@@ -146,7 +146,9 @@ async fn run(system: &System, caller: &Caller, command: Command) -> Reply {
             }
         }
         Command::Clear { queue } => objects::clear(system, &queue).await,
-        Command::Move { from, to, add } => moving::move_messages(system, &from, &to, add).await,
+        Command::Move { from, to, add } => {
+            moving::move_messages(system, caller, &from, &to, add).await
+        }
         Command::Replay(replay) => moving::replay(system, caller, &replay).await,
         Command::Display(query) => Ok(display::display(gate, &query).await),
         Command::Security(request) => security::run(system, caller, request).await,

@@ -3,16 +3,16 @@
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
-use core::task::Poll;
 
+use highbar_broker::dead_letter::DeadLetter;
 use highbar_broker::message::{Parcel, routing};
+use highbar_broker::registry::OpenQueue;
 use highbar_broker::security::{Caller, Denial};
-use highbar_broker::services::dead_letter::DeadLetter;
-use highbar_broker::services::transfer::Mover;
+use highbar_broker::session::{LocalSession, Mover};
 use highbar_broker::system::System;
 use highbar_queues::attribute::RNAME;
-use highbar_queues::{Got, Handle, Kind, Lease, OpenOptions, Reason, Selection};
-use highbar_runtime::ecb::{defer, wait_for};
+use highbar_queues::{Kind, OpenOptions, Reason, Selection};
+use highbar_runtime::ecb::defer;
 
 use super::command::Replay;
 use super::lexer::quote;
@@ -23,6 +23,7 @@ const REPLY_NS_MAX: u64 = 5_000_000_000;
 
 pub async fn move_messages(
     system: &System,
+    caller: &Caller,
     from: &str,
     to: &str,
     add: bool,
@@ -47,19 +48,13 @@ pub async fn move_messages(
             format_args!("{to} holds messages. Add TYPE(ADD) to move these behind them."),
         ));
     }
-    let source = open_source(system, from).map_err(not_moved)?;
-    let target = qmgr.open(to, OpenOptions::OUTPUT).map_err(not_moved)?;
-    let mut mover = Mover::new(system);
+    let (mut mover, source) = open_source(system, caller, from, not_moved)?;
+    let target = mover.session.open(to, OpenOptions::OUTPUT)?.map_err(not_moved)?;
     let ran = async {
         let deadline_ns = system.ecbs.now_ns() + REPLY_NS_MAX;
         while system.ecbs.now_ns() < deadline_ns {
-            let Some(lease) = next_message(system, &source, &mut mover).await? else {
-                return Ok(true);
-            };
-            mover
-                .add(Parcel::open(qmgr, lease).await?, &target)
-                .await
-                .map_err(|(reason, _)| reason)?;
+            let Some(lease) = mover.next(&source).await? else { return Ok(true) };
+            mover.add_unchanged(lease, &target).await?;
         }
         Ok(false)
     };
@@ -79,20 +74,19 @@ pub async fn move_messages(
 pub async fn replay(system: &System, caller: &Caller, command: &Replay) -> Result<Reply, Reply> {
     let from = &command.from;
     existing(&system.qmgr, Kind::LocalQueue, from)?;
-    let mut source =
-        open_source(system, from).map_err(|reason| refused("Nothing was replayed", reason))?;
+    let not_replayed = |reason| refused("Nothing was replayed", reason);
+    let (mover, mut source) = open_source(system, caller, from, not_replayed)?;
     source.select(Selection::default());
     let remote =
         command.origin.as_ref().and_then(|it| system.qmgr.definition(Kind::RemoteQueue, it));
     let mut replayer = Replayer {
         system,
-        caller,
         command,
         rname: remote.and_then(|remote| remote.text(RNAME).map(Into::into)),
         denial: None,
         // A message that fails again comes back later than this, and is not sent round for ever.
         until_ms: command.until_ms.unwrap_or_else(|| system.ecbs.wall_ms()),
-        mover: Mover::new(system),
+        mover,
         refusals: BTreeMap::new(),
         strangers: 0,
     };
@@ -146,14 +140,13 @@ const REFUSALS_MAX: usize = 1024;
 
 struct Replayer<'a> {
     system: &'a System,
-    caller: &'a Caller,
     command: &'a Replay,
     /// If ORIGIN is a remote queue: where that leads.
     rname: Option<String>,
     /// It ends the replay.
     denial: Option<Denial>,
     until_ms: u64,
-    mover: Mover<'a>,
+    mover: Mover,
     /// Once a queue has refused one message the rest for it stay too, and so keep their order.
     refusals: BTreeMap<String, Reason>,
     strangers: u64,
@@ -161,12 +154,12 @@ struct Replayer<'a> {
 
 impl Replayer<'_> {
     /// Returns whether it came to the end of the queue.
-    async fn run(&mut self, source: &Handle) -> Result<bool, Reason> {
+    async fn run(&mut self, source: &OpenQueue) -> Result<bool, Reason> {
         let System { ecbs, .. } = self.system;
         let deadline_ns = ecbs.now_ns() + REPLY_NS_MAX;
         // The next reply starts from the head again, so this one must get something done.
         while ecbs.now_ns() < deadline_ns || self.mover.moved == 0 {
-            let Some(lease) = next_message(self.system, source, &mut self.mover).await? else {
+            let Some(lease) = self.mover.next(source).await? else {
                 return Ok(true);
             };
             if lease.put_time_ms() <= self.until_ms {
@@ -185,7 +178,7 @@ impl Replayer<'_> {
     }
 
     async fn offer(&mut self, mut parcel: Parcel) -> Result<(), Reason> {
-        let (Replay { from, to, origin, reason, .. }, qmgr) = (self.command, &self.system.qmgr);
+        let Replay { from, to, origin, reason, .. } = self.command;
         let Some(letter) = DeadLetter::of(&parcel) else {
             self.strangers += 1;
             return Ok(());
@@ -203,18 +196,17 @@ impl Replayer<'_> {
             return Ok(());
         }
         // The command was checked against ORIGIN, which need not be this queue.
-        self.denial =
-            self.system.security.check_open(self.caller, &name, OpenOptions::OUTPUT).err();
-        if self.denial.is_some() {
-            return Ok(());
-        }
-        let outcome = match qmgr.open(&name, OpenOptions::OUTPUT) {
-            Ok(_) if !wait_for(|waker| qmgr.lock(&mut parcel.lease, waker)).await => Ok(()),
-            Ok(target) => {
+        let outcome = match self.mover.session.open(&name, OpenOptions::OUTPUT) {
+            Ok(Ok(_)) if !self.mover.session.lock(&mut parcel.lease).await => Ok(()),
+            Ok(Ok(target)) => {
                 DeadLetter::strip(&mut parcel);
                 self.mover.add(parcel, &target).await.map_err(|(reason, _)| reason)
             }
-            Err(reason) => Err(reason),
+            Ok(Err(reason)) => Err(reason),
+            Err(denial) => {
+                self.denial = Some(denial);
+                Ok(())
+            }
         };
         match outcome {
             Err(reason) if self.refusals.len() < REFUSALS_MAX => {
@@ -226,27 +218,14 @@ impl Replayer<'_> {
     }
 }
 
-fn open_source(system: &System, name: &str) -> Result<Handle, Reason> {
-    let mut source = system.qmgr.open(name, OpenOptions::INPUT)?;
-    source.set_internal();
-    Ok(source)
-}
-
-async fn next_message(
+fn open_source(
     system: &System,
-    source: &Handle,
-    mover: &mut Mover<'_>,
-) -> Result<Option<Lease>, Reason> {
-    loop {
-        let got = wait_for(|waker| match system.qmgr.get(source, waker) {
-            Ok(Got::NotYet) if !mover.has_uncommitted() => Poll::Pending,
-            got => Poll::Ready(got),
-        });
-        match got.await? {
-            Got::Message(lease) => return Ok(Some(lease)),
-            Got::Empty => return Ok(None),
-            // It may be our own leases that are in the way.
-            Got::NotYet => mover.commit().await?,
-        }
-    }
+    caller: &Caller,
+    name: &str,
+    refused: impl FnOnce(Reason) -> Reply,
+) -> Result<(Mover, OpenQueue), Reply> {
+    let session = LocalSession::new(system, caller.clone(), "");
+    let mut source = session.open(name, OpenOptions::INPUT)?.map_err(refused)?;
+    source.set_internal();
+    Ok((Mover::new(session), source))
 }

@@ -4,11 +4,11 @@
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
-use highbar_broker::security::{Authority, ObjectType};
+use highbar_broker::security::Authority;
 use highbar_broker::services::dynamic;
-use highbar_broker::system::System;
+use highbar_broker::session::{ContextUse, LocalSession};
 use highbar_queues::attribute::{DEFTYPE, TEMPDYN};
-use highbar_queues::{Definition, Kind, OpenOptions, Withheld};
+use highbar_queues::{Definition, Kind, Withheld};
 use serde::Deserialize;
 
 use super::authority::Gate;
@@ -30,7 +30,7 @@ enum Request {
     Open {
         queue: String,
         #[serde(default)]
-        context: Vec<Context>,
+        context: Vec<ContextUse>,
     },
     Inquire {
         queue: String,
@@ -53,30 +53,6 @@ enum Request {
     },
 }
 
-/// What a program means to do with the context of its messages.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-enum Context {
-    PassId,
-    PassAll,
-    SetId,
-    SetAll,
-}
-
-impl Context {
-    /// The authority for it, and the greater ones that will also do.
-    fn authorities(self) -> (Authority, Authority) {
-        match self {
-            Self::PassId => {
-                (Authority::PASSID, Authority::PASSALL | Authority::SETID | Authority::SETALL)
-            }
-            Self::PassAll => (Authority::PASSALL, Authority::SETALL),
-            Self::SetId => (Authority::SETID, Authority::SETALL),
-            Self::SetAll => (Authority::SETALL, Authority::empty()),
-        }
-    }
-}
-
 pub fn is_request(text: &str) -> bool {
     text.starts_with('{')
 }
@@ -89,48 +65,24 @@ pub async fn answer(gate: Gate<'_>, request: &str) -> Reply {
     result.unwrap_or_else(|failure| failure)
 }
 
-fn check(gate: Gate<'_>, request: &Request) -> Result<(), Reply> {
-    match request {
-        Request::Connect {} => Ok(()),
-        Request::Open { queue, context } => check_open(gate, queue, context),
-        Request::Withheld { queue } => gate.may_open(&gate.0.qmgr.queue_name(queue)),
-        Request::Inquire { queue } => gate.object(Kind::LocalQueue, queue, Authority::INQ),
-        Request::InquireProcess { process } => gate.object(Kind::Process, process, Authority::INQ),
-        Request::InquireQmgr {} => gate.qmgr(Authority::INQ),
-        Request::Set { queue, .. } => gate.object(Kind::LocalQueue, queue, Authority::SET),
-        Request::Delete { queue, .. } => gate.object(Kind::LocalQueue, queue, Authority::DLT),
-    }
-}
-
-fn check_open(
-    gate @ Gate(system, caller): Gate<'_>,
-    address: &str,
-    context: &[Context],
-) -> Result<(), Reply> {
-    let names = system.qmgr.guarded_names(&system.qmgr.queue_name(address));
-    names.first().map_or(Ok(()), |name| gate.may_open(name))?;
-    for name in &names {
-        let held = system.security.authority(caller, ObjectType::Queue, name);
-        let wanted = context.iter().map(|context| context.authorities());
-        let lacked = wanted.filter(|(_, greater)| !held.intersects(*greater));
-        gate.object(Kind::LocalQueue, name, lacked.map(|(needed, _)| needed).collect())?;
-    }
-    Ok(())
-}
-
 /// The link that follows says why an address leads nowhere.
-async fn open(gate @ Gate(system, caller): Gate<'_>, address: &str) -> Result<Reply, Reply> {
+async fn open(
+    gate @ Gate(system, caller): Gate<'_>,
+    session: &LocalSession,
+    address: &str,
+    context: &[ContextUse],
+) -> Result<Reply, Reply> {
     let (qmgr, name) = (&system.qmgr, &*system.qmgr.queue_name(address));
-    let names = qmgr.guarded_names(name);
+    let (names, far) = session.resolve(name, context)?;
     let on_demand = dynamic::model_on_demand(system, name);
     let shown = if on_demand.is_some() { &SHOWN_AT_OPEN[1..] } else { SHOWN_AT_OPEN };
-    let first = on_demand.map(Ok).or_else(|| Some(find_queue(system, names.first()?)));
-    let mut facts = match first.transpose()? {
+    let first = on_demand
+        .or_else(|| QUEUE_KINDS.iter().find_map(|&kind| qmgr.definition(kind, names.first()?)));
+    let mut facts = match first {
         Some(first) => only(shown, show(gate, View::Queue, &first).await).objects.pop(),
         None => None,
     }
     .unwrap_or_default();
-    let far = qmgr.open(name, OpenOptions::OUTPUT).ok().and_then(|it| it.destination().cloned());
     let (queue, queue_manager) = match &far {
         Some(far) => (&*far.queue, &*far.qmgr),
         None => (names.last().map_or(name, |last| last), &*qmgr.ctka().qmname),
@@ -142,41 +94,47 @@ async fn open(gate @ Gate(system, caller): Gate<'_>, address: &str) -> Result<Re
     Ok(Reply { objects: [facts].into(), ..Reply::default() })
 }
 
-async fn run(gate @ Gate(system, _): Gate<'_>, request: Request) -> Result<Reply, Reply> {
-    check(gate, &request)?;
+async fn run(gate @ Gate(system, caller): Gate<'_>, request: Request) -> Result<Reply, Reply> {
+    let session = LocalSession::new(system, caller.clone(), "");
+    let object = |kinds, name: &str, needed| {
+        session.object(kinds, name, needed)?.ok_or_else(|| objects::not_found(name))
+    };
     match request {
         Request::Connect {} => {
             let qmgr = objects::existing(&system.qmgr, Kind::QueueManager, "")?;
             Ok(only(&["MAXUMSGS"], show(gate, View::QueueManager, &qmgr).await))
         }
-        Request::Open { queue, .. } => open(gate, &queue).await,
+        Request::Open { queue, context } => open(gate, &session, &queue, &context).await,
         Request::Inquire { queue } => {
-            Ok(show(gate, View::Queue, &find_queue(system, &queue)?).await)
+            Ok(show(gate, View::Queue, &object(QUEUE_KINDS, &queue, Authority::INQ)?).await)
         }
         Request::Withheld { queue } => {
-            let Withheld { unreadable, damaged } =
-                system.qmgr.withheld_from(&system.qmgr.queue_name(&queue));
+            let name = system.qmgr.queue_name(&queue);
+            session.check_any_use(&name)?;
+            let Withheld { unreadable, damaged } = system.qmgr.withheld_from(&name);
             let counts = [("UNREAD", unreadable), ("DAMAGED", damaged)];
             let fields =
                 counts.map(|(keyword, count)| (keyword.into(), Datum::Number(count as i64)));
             Ok(Reply { objects: [Object(fields.into())].into(), ..Reply::default() })
         }
         Request::InquireProcess { process } => {
-            let process = objects::existing(&system.qmgr, Kind::Process, &process)?;
-            Ok(show(gate, View::Process, &process).await)
+            Ok(show(gate, View::Process, &object(&[Kind::Process], &process, Authority::INQ)?)
+                .await)
         }
         Request::InquireQmgr {} => {
-            let qmgr = objects::existing(&system.qmgr, Kind::QueueManager, "")?;
+            let qmgr = object(&[Kind::QueueManager], "", Authority::INQ)?;
             Ok(show(gate, View::QueueManager, &qmgr).await)
         }
         // MQOPEN asks so, only to have its authority checked.
-        Request::Set { attributes, .. } if attributes.0.is_empty() => Ok(Reply::default()),
+        Request::Set { queue, attributes } if attributes.0.is_empty() => {
+            Ok(session.object(QUEUE_KINDS, &queue, Authority::SET).map(|_| Reply::default())?)
+        }
         Request::Set { queue, attributes } => {
-            let Definition { kind, name, .. } = find_queue(system, &queue)?;
+            let Definition { kind, name, .. } = object(QUEUE_KINDS, &queue, Authority::SET)?;
             objects::alter(system, &Target { kind, name }, false, change(kind, attributes)?).await
         }
         Request::Delete { queue, purge } => {
-            let queue = find_queue(system, &queue)?;
+            let queue = object(QUEUE_KINDS, &queue, Authority::DLT)?;
             if queue.kind != Kind::LocalQueue || !matches!(queue.number(DEFTYPE), Some(1..TEMPDYN))
             {
                 return Err(refused(2045, "Only a permanent dynamic queue is deleted by a close."));
@@ -196,11 +154,6 @@ fn only(keywords: &[&str], mut reply: Reply) -> Reply {
 
 fn refused(reason: u32, text: impl core::fmt::Display) -> Reply {
     Reply { reason: Some(reason), ..Reply::failed(id::REFUSED, text) }
-}
-
-fn find_queue(system: &System, name: &str) -> Result<Definition, Reply> {
-    let found = QUEUE_KINDS.iter().find_map(|&kind| system.qmgr.definition(kind, name));
-    found.ok_or_else(|| objects::not_found(name))
 }
 
 /// Every attribute, even one that has no effect and so is left out of `ALL`.

@@ -30,7 +30,7 @@ pub async fn define_defaults(system: &System) -> Result<(), Reason> {
         }
     }
     drop(turn);
-    highbar_broker::services::dead_letter::provide_queue(system).await
+    highbar_broker::dead_letter::provide_queue(system).await
 }
 
 pub async fn define(

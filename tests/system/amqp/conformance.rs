@@ -98,8 +98,9 @@ fn a_relay_names_the_message_that_it_refuses_by_whatever_means_the_sender_unders
             other => panic!("{other:?}"),
         };
         assert_error(error, condition::NOT_FOUND, "2085");
-        let info = error.unwrap().info.unwrap().next().unwrap();
-        assert_eq!(info, Ok((Value::Symbol("delivery-tag"), Value::Binary(&tag))));
+        let info: Vec<_> = error.unwrap().info.unwrap().flatten().collect();
+        let reason = (Value::Symbol("highbar:reason"), Value::Uint(2085));
+        assert_eq!(info, [(Value::Symbol("delivery-tag"), Value::Binary(&tag)), reason]);
     }
 }
 

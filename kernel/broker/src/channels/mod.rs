@@ -9,6 +9,7 @@
 
 mod conveyor;
 mod dial;
+#[allow(clippy::disallowed_methods, reason = "it visits messages by their places")]
 mod ledger;
 mod life;
 mod outgoing;

@@ -10,10 +10,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Partner;
 use super::refusals::Letter;
+use crate::dead_letter;
 use crate::message::departure::{Departure, Oddities};
 use crate::message::reading::Start;
 use crate::security::rules::Channel;
-use crate::services::dead_letter;
 use crate::system::System;
 
 /// All but what RFC 3986 calls unreserved.

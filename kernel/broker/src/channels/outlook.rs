@@ -4,8 +4,8 @@ use highbar_amqp::client::Refusal;
 use highbar_amqp::condition;
 
 use super::Partner;
+use crate::dead_letter::REJECTED;
 use crate::message::departure::Oddities;
-use crate::services::dead_letter::REJECTED;
 
 /// Highbar's reasons that no wait would change for this message.
 const MESSAGE_REASONS: [u32; 5] = [2024, 2030, 2031, 2218, 2260];

@@ -7,9 +7,9 @@ use highbar_amqp::client::Refusal;
 use highbar_queues::Lease;
 
 use super::{End, outlook};
+use crate::dead_letter::{self, DeadLetter};
 use crate::message::Parcel;
-use crate::services::dead_letter::{self, DeadLetter};
-use crate::services::transfer::Mover;
+use crate::session::{LocalSession, Mover};
 use crate::system::System;
 
 const TEXT_BYTES_MAX: usize = 400;
@@ -38,10 +38,10 @@ impl Letter {
             return Err(stuck("its XMITQ is the dead-letter queue"));
         }
         let unusable = |reason| stuck(&format!("{name} cannot be used ({reason})"));
-        let target = dead_letter::open(system, &name).await.map_err(unusable)?;
+        let mut mover = Mover::new(LocalSession::own(system));
+        let target = dead_letter::open(system, &mover, &name).await.map_err(unusable)?;
         let added = dead_letter::annotations(system, (self.code, &self.text), xmitq, &lease);
-        let (mut parcel, mut mover) =
-            (Parcel::open(&system.qmgr, lease).await?, Mover::new(system));
+        let mut parcel = Parcel::open(&system.qmgr, lease).await?;
         DeadLetter::mark(&mut parcel, &added);
         mover.add(parcel, &target).await.map_err(|(reason, _)| unusable(reason))?;
         mover.commit().await?;

@@ -13,9 +13,7 @@ use highbar_queues::{Got, Kind, OpenOptions, Outflow, Reason, Selection};
 use highbar_runtime::ecb::{Class, EcbLimit, defer, wait_for};
 
 use super::{check_transmission_queue, ledger};
-use crate::message::Parcel;
-use crate::services::transfer::Mover;
-use crate::session::LocalSession;
+use crate::session::{LocalSession, Mover};
 use crate::system::System;
 
 const RETRY_NS: u64 = 200 * MILLISECOND_NS;
@@ -79,7 +77,7 @@ async fn forward(system: &System, from: &str, to: &str) -> Result<(), Reason> {
     let mut source = session.open(from, OpenOptions::INPUT | OpenOptions::EXCLUSIVE)??;
     source.set_internal();
     source.select(Selection::default());
-    let (onward, mut mover) = (session.open(to, OpenOptions::OUTPUT)??, Mover::new(system));
+    let (onward, mut mover) = (session.open(to, OpenOptions::OUTPUT)??, Mover::new(session));
     let (ledger, resolutions) = (ledger::load(system, from), senders.resolutions.get());
     let is_current = || {
         senders.resolutions.get() == resolutions
@@ -93,7 +91,7 @@ async fn forward(system: &System, from: &str, to: &str) -> Result<(), Reason> {
                 if !mover.has_uncommitted() && !is_current() {
                     return Poll::Ready(Ok(None));
                 }
-                match session.try_get(&source, waker) {
+                match mover.session.try_get(&source, waker) {
                     Ok(Got::Empty | Got::NotYet) if !mover.has_uncommitted() => {
                         senders.watchers.wait(waker)
                     }
@@ -105,9 +103,8 @@ async fn forward(system: &System, from: &str, to: &str) -> Result<(), Reason> {
                 None => return Ok(()),
                 Some(Got::Message(lease)) if ledger.doubts(lease.place()) => {}
                 Some(Got::Message(mut lease)) => {
-                    if session.lock(&mut lease).await {
-                        let parcel = Parcel::open(&system.qmgr, lease).await?;
-                        mover.add(parcel, &onward).await.map_err(|(reason, _)| reason)?;
+                    if mover.session.lock(&mut lease).await {
+                        mover.add_unchanged(lease, &onward).await?;
                     }
                 }
                 Some(_) => mover.commit().await?,

@@ -5,16 +5,13 @@
 //! its creator closes it, or else at the next IPL.
 
 use alloc::format;
-use alloc::rc::Rc;
 use alloc::string::String;
-use core::cell::Cell;
-use core::task::{Poll, Waker};
 
 use highbar_queues::attribute::{
     ALTERED_MS, CREATED_MS, DEFTYPE, GET, ONDEMAND, PUT, TEMPDYN, is_temporary,
 };
 use highbar_queues::{Definition, Handle, Kind, OpenOptions, Reason, Value};
-use highbar_runtime::ecb::{Class, WaitList, wait_for};
+use highbar_runtime::ecb::{Class, EcbLimit, Job, wait_for};
 use highbar_store::layout::definition::is_name;
 
 use crate::security::generic;
@@ -26,65 +23,38 @@ const DEFAULT_PATTERN: &str = "AMQ.*";
 /// The queue manager's own names, and those of temporary queues, to which a reply may come late.
 const NEVER_ON_DEMAND: [&str; 2] = ["SYSTEM.", "AMQ."];
 
-/// A dynamic queue on its way. It is made by an ECB of its own, which no client can hold up.
-pub struct Opening {
-    /// The name that the client gave: the model's, or that of the queue made on demand.
-    pub asked: String,
-    outcome: Rc<Outcome>,
-}
-
 /// The new queue's name and the creator's handle, unless the queue was made on demand.
-type Opened = Result<Option<(String, Handle)>, Reason>;
+pub type Opened = Result<Option<(String, Handle)>, Reason>;
 
-#[derive(Default)]
-struct Outcome {
-    opened: Cell<Option<Opened>>,
-    opener: WaitList,
+/// Makes a queue from a model, and opens it. A final `*` in `pattern` is replaced to make the name
+/// unique. It takes an ECB of its own, which no client can hold up.
+pub fn make(
+    system: &System,
+    model: Definition,
+    pattern: Option<&str>,
+    options: OpenOptions,
+) -> Result<Job<Opened>, EcbLimit> {
+    let pattern = pattern.unwrap_or(DEFAULT_PATTERN);
+    let name = match pattern.strip_suffix('*') {
+        Some(prefix) => format!("{prefix}{:016X}", system.ecbs.platform().nonce()),
+        None => pattern.into(),
+    };
+    system.ecbs.spawn(Class::Client, "MODEL", open(system.clone(), model, name, options))
 }
 
-impl Opening {
-    /// A final `*` in `pattern` is replaced to make the name unique.
-    pub fn start(
-        system: &System,
-        model: Definition,
-        pattern: Option<&str>,
-        options: OpenOptions,
-    ) -> Self {
-        let pattern = pattern.unwrap_or(DEFAULT_PATTERN);
-        let name = match pattern.strip_suffix('*') {
-            Some(prefix) => format!("{prefix}{:016X}", system.ecbs.platform().nonce()),
-            None => pattern.into(),
-        };
-        Self::spawn(system, model.name.clone(), open(system.clone(), model, name, options))
-    }
-
-    pub fn on_demand(system: &System, model: Definition, name: &str) -> Self {
-        let (own, queue) = (system.clone(), from_model(system, model, name));
-        Self::spawn(system, name.into(), async move {
-            match create(&own, queue).await {
-                // Another client may have asked at the same time.
-                Ok(()) | Err(Reason::ObjectAlreadyExists) => Ok(None),
-                Err(reason) => Err(reason),
-            }
-        })
-    }
-
-    fn spawn(system: &System, asked: String, work: impl Future<Output = Opened> + 'static) -> Self {
-        let outcome = Rc::<Outcome>::default();
-        let report = outcome.clone();
-        let work = async move {
-            report.opened.set(Some(work.await));
-            report.opener.wake_all();
-        };
-        if system.ecbs.create(Class::Client, "MODEL", work).is_err() {
-            outcome.opened.set(Some(Err(Reason::NoEcb)));
+pub fn make_on_demand(
+    system: &System,
+    model: Definition,
+    name: &str,
+) -> Result<Job<Opened>, EcbLimit> {
+    let (own, queue) = (system.clone(), from_model(system, model, name));
+    system.ecbs.spawn(Class::Client, "MODEL", async move {
+        match create(&own, queue).await {
+            // Another client may have asked at the same time.
+            Ok(()) | Err(Reason::ObjectAlreadyExists) => Ok(None),
+            Err(reason) => Err(reason),
         }
-        Self { asked, outcome }
-    }
-
-    pub fn poll(&self, waker: &Waker) -> Poll<Opened> {
-        self.outcome.opened.take().map_or_else(|| self.outcome.opener.wait(waker), Poll::Ready)
-    }
+    })
 }
 
 /// The model from which a queue of this name is to be made, if there is no such queue. The most

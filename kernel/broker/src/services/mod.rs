@@ -1,10 +1,8 @@
 //! What the queue manager does with messages and queues on its own account.
 
-pub mod dead_letter;
 pub mod duplicates;
 pub mod dynamic;
 pub mod records;
-pub mod transfer;
 pub mod transmission;
 mod trigger;
 
@@ -13,7 +11,6 @@ use highbar_runtime::ecb::{Class, EcbLimit};
 use crate::system::System;
 
 pub fn start(system: &System) -> Result<(), EcbLimit> {
-    system.ecbs.create(Class::Background, "DEADLETTER", dead_letter::serve(system.clone()))?;
     system.ecbs.create(Class::Background, "TRIGGER", trigger::serve(system.clone()))?;
     system.ecbs.create(Class::Background, "RECORDS", records::serve(system.clone()))?;
     system.ecbs.create(Class::Background, "DYNAMIC", dynamic::serve(system.clone()))

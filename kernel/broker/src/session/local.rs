@@ -49,6 +49,10 @@ impl LocalSession {
         Ok(local)
     }
 
+    pub(super) fn system(&self) -> &System {
+        &self.session.system
+    }
+
     pub fn open(&self, name: &str, options: OpenOptions) -> Opened {
         self.session.open_named(name, options)
     }
@@ -61,14 +65,14 @@ impl LocalSession {
         waker: &Waker,
     ) -> Poll<Result<(), Refusal>> {
         let syncpoint = self.transaction.map_or(Syncpoint::None, Syncpoint::Transaction);
-        self.session.now_ns = self.session.system.ecbs.now_ns();
+        self.session.now_ns = self.system().ecbs.now_ns();
         self.session.waker.clone_from(waker);
         self.session.put(queue, message, syncpoint, &mut None)
     }
 
     /// Waits for a message that is swept, and up to `wait_ns` for one to be put.
     pub async fn get(&self, queue: &OpenQueue, wait_ns: u64) -> Result<Option<Lease>, Reason> {
-        let patience = (wait_ns > 0).then(|| self.session.system.ecbs.sleep_for(wait_ns));
+        let patience = (wait_ns > 0).then(|| self.system().ecbs.sleep_for(wait_ns));
         wait_for(|waker| match (self.try_get(queue, waker)?, &patience) {
             (Got::Message(lease), _) => Poll::Ready(Ok(Some(lease))),
             (Got::Empty, None) => Poll::Ready(Ok(None)),
@@ -80,7 +84,7 @@ impl LocalSession {
 
     /// Unless it returns a message, the waker is woken when there may be one.
     pub fn try_get(&self, queue: &OpenQueue, waker: &Waker) -> Result<Got, Reason> {
-        let System { ecbs, qmgr, .. } = &self.session.system;
+        let System { ecbs, qmgr, .. } = self.system();
         let got = qmgr.get(queue, waker)?;
         if let Got::Message(lease) = &got {
             queue.count_delivery(lease.length() as usize, ecbs.now_ns());
@@ -90,7 +94,7 @@ impl LocalSession {
 
     /// Takes a message that was only offered or browsed. False if another getter was quicker.
     pub async fn lock(&self, lease: &mut Lease) -> bool {
-        wait_for(|waker| self.session.system.qmgr.lock(lease, waker)).await
+        wait_for(|waker| self.system().qmgr.lock(lease, waker)).await
     }
 
     /// Fills `into` with the message, or with its first `bytes_max`.
@@ -101,8 +105,7 @@ impl LocalSession {
         into: &mut Start,
     ) -> Result<(), Reason> {
         into.0.clear();
-        wait_for(|waker| into.poll_read_to(bytes_max, &self.session.system.qmgr, lease, waker))
-            .await
+        wait_for(|waker| into.poll_read_to(bytes_max, &self.system().qmgr, lease, waker)).await
     }
 
     /// Appends up to `bytes_max` from `offset`, and moves that on.
@@ -113,7 +116,7 @@ impl LocalSession {
         into: &mut Vec<u8>,
         waker: &Waker,
     ) -> Poll<Result<(), Reason>> {
-        let read = self.session.system.qmgr.read(lease, *offset, bytes_max, into, waker);
+        let read = self.system().qmgr.read(lease, *offset, bytes_max, into, waker);
         read.map_ok(|bytes| *offset += bytes as u32)
     }
 
@@ -140,7 +143,7 @@ impl LocalSession {
             committed.await.inspect_err(|_| self.back_out())?;
             self.transaction = None;
         }
-        let flushed = self.session.system.qmgr.wait_for_ticket(self.session.ticket);
+        let flushed = self.system().qmgr.wait_for_ticket(self.session.ticket);
         flushed.await.map_err(Refusal::in_doubt)
     }
 

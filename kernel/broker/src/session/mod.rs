@@ -15,7 +15,9 @@ mod connect;
 mod get;
 pub mod limits;
 mod local;
+mod mover;
 mod numbered;
+mod object;
 mod open;
 mod outbound;
 mod outlet;
@@ -35,8 +37,11 @@ use core::task::Waker;
 pub use connect::COMMANDS_ONLY_KEY;
 pub use get::Getter;
 use highbar_queues::Ticket;
+use highbar_runtime::ecb::Job;
 pub use local::LocalSession;
+pub use mover::Mover;
 pub use numbered::NumberedUnit;
+pub use object::ContextUse;
 pub use open::{Made, no_topics};
 pub use outbound::Outbound;
 pub use outlet::Outlet;
@@ -52,7 +57,7 @@ pub use transaction::{TransactionId, Transactions};
 use crate::message::Scanner;
 use crate::registry::Conn;
 use crate::security::{Applicant, Caller};
-use crate::services::dynamic::Opening;
+use crate::services::dynamic;
 use crate::system::System;
 
 pub struct Session {
@@ -76,8 +81,8 @@ pub struct Session {
     program: Rc<str>,
     /// For messages that come in one piece.
     scanner: Scanner,
-    /// The dynamic queue that an open is waiting for.
-    opening: Option<Opening>,
+    /// The dynamic queue that an open is waiting for, with the name that the client gave.
+    opening: Option<(Box<str>, Job<dynamic::Opened>)>,
     /// While a sender channel puts through it.
     pub receiver: Option<Box<Receiver>>,
 }

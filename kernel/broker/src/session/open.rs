@@ -6,11 +6,12 @@ use alloc::string::String;
 use core::task::{Poll, ready};
 
 use highbar_queues::{Handle, Kind, OpenOptions, Reason};
+use highbar_runtime::ecb::{EcbLimit, Job};
 
 use super::{Quoted, Refusal, Session};
 use crate::registry::OpenQueue;
 use crate::security::{Authority, Denial, ObjectType};
-use crate::services::dynamic::{self, Opening};
+use crate::services::dynamic;
 
 /// The dynamic queue that was made for a link, with its name, if the link asked for one.
 pub type Made = Option<Result<(String, Handle), Refusal>>;
@@ -65,7 +66,7 @@ impl Session {
             if let Some(chosen) = pattern.filter(|it| !it.ends_with('*')) {
                 session.check_create(chosen)?;
             }
-            Ok(Some(Opening::start(&session.system, session.caller.own(model), pattern, options)))
+            Ok(Some(dynamic::make(&session.system, session.caller.own(model), pattern, options)))
         })
     }
 
@@ -78,7 +79,7 @@ impl Session {
             };
             session.check_open(&name, options)?;
             session.check_create(&name)?;
-            Ok(Some(Opening::on_demand(&session.system, model, &name)))
+            Ok(Some(dynamic::make_on_demand(&session.system, model, &name)))
         })
     }
 
@@ -86,17 +87,15 @@ impl Session {
     fn make(
         &mut self,
         name: &str,
-        start: impl FnOnce(&Self) -> Result<Option<Opening>, Refusal>,
+        start: impl FnOnce(&Self) -> Result<Option<Result<Job<dynamic::Opened>, EcbLimit>>, Refusal>,
     ) -> Poll<Made> {
         // A relay's link may have ended while its message waited.
-        if self.opening.as_ref().is_none_or(|opening| opening.asked != name) {
-            match start(self) {
-                Ok(opening) => self.opening = opening,
-                Err(refusal) => return Poll::Ready(Some(Err(refusal))),
-            }
+        if self.opening.as_ref().is_none_or(|(asked, _)| **asked != *name) {
+            let job = start(self)?.transpose().map_err(|_| not_opened(name, Reason::NoEcb))?;
+            self.opening = job.map(|job| (name.into(), job));
         }
-        let Some(opening) = &self.opening else { return Poll::Ready(None) };
-        let made = ready!(opening.poll(&self.waker));
+        let Some((_, job)) = &self.opening else { return Poll::Ready(None) };
+        let made = ready!(job.poll(&self.waker));
         self.opening = None;
         Poll::Ready(made.map_err(|reason| not_opened(name, reason)).transpose())
     }

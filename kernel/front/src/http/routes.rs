@@ -1,14 +1,12 @@
 //! What each path does, and what it asks of a request first.
 
-use alloc::rc::Rc;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
-use core::cell::Cell;
 
 use highbar_broker::security::Applicant;
 use highbar_broker::session::LocalSession;
 use highbar_broker::system::System;
-use highbar_runtime::ecb::{Class, WaitList};
+use highbar_runtime::ecb::Class;
 use serde::de::DeserializeOwned;
 
 use super::limits::JOBS_MAX;
@@ -126,15 +124,13 @@ impl Server {
             let cause = format_args!("{JOBS_MAX} commands or browses are running: try again");
             Refusal::new(Status::UNAVAILABLE, cause)
         })?;
-        let outcome = Rc::new((Cell::new(None), WaitList::default()));
-        let sender = outcome.clone();
-        let job = async move {
-            sender.0.set(Some(work.await));
-            sender.1.wake_all();
-            drop(permit);
-        };
-        let created = self.system.ecbs.create(Class::Client, "HTTP command", job);
-        created.map_err(|limit| Refusal::new(Status::UNAVAILABLE, limit))?;
-        outcome.1.until(|| outcome.0.take()).await.map(|json| Response::whole(JSON, json))
+        let job = self.system.ecbs.spawn(Class::Client, "HTTP command", async move {
+            let _permit = permit;
+            work.await
+        });
+        job.map_err(|limit| Refusal::new(Status::UNAVAILABLE, limit))?
+            .join()
+            .await
+            .map(|json| Response::whole(JSON, json))
     }
 }

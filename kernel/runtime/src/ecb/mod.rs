@@ -5,6 +5,7 @@
 //! order of events, which lets the simulator replay a seed.
 
 mod disk;
+mod job;
 mod ready;
 mod socket;
 mod timer;
@@ -28,6 +29,7 @@ use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 pub use disk::DiskIo;
+pub use job::Job;
 use ready::{ReadyList, Signal};
 pub use socket::Socket;
 pub use timer::Sleep;

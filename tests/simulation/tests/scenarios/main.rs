@@ -7,6 +7,7 @@ mod direct;
 mod disk;
 mod duplicates;
 mod keeping;
+mod local_sessions;
 mod log_file;
 mod logins;
 mod loss;

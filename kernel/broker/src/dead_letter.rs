@@ -1,7 +1,6 @@
 //! The ECB that moves poison and rejected messages, and the annotations that do the job of MQDLH.
 
 use alloc::format;
-use alloc::rc::Rc;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::task::Poll;
@@ -9,13 +8,13 @@ use core::task::Poll;
 use highbar_amqp::mq::DATA_BYTES_MAX;
 use highbar_queues::attribute::{ALTERED_MS, CREATED_MS, DEADQ, DLQ64, MAXMSGL};
 use highbar_queues::{
-    Cause, Definition, Diversion, Handle, Kind, Lease, OpenOptions, Reason,
-    SYSTEM_DEAD_LETTER_QUEUE,
+    Cause, Definition, Diversion, Kind, Lease, OpenOptions, Reason, SYSTEM_DEAD_LETTER_QUEUE,
 };
-use highbar_runtime::ecb::{defer, wait_for};
+use highbar_runtime::ecb::{Class, EcbLimit, defer, wait_for};
 
-use super::transfer::Mover;
 use crate::message::{IfUnreadable, Parcel, Value};
+use crate::registry::OpenQueue;
+use crate::session::{LocalSession, Mover};
 use crate::system::System;
 
 pub const PREFIX: &str = "x-opt-mq-dead-";
@@ -104,11 +103,11 @@ pub async fn provide_queue(system: &System) -> Result<(), Reason> {
 }
 
 /// Opens a queue for dead letters. The system's own is made again if it has been deleted.
-pub async fn open(system: &System, name: &str) -> Result<Handle, Reason> {
+pub async fn open(system: &System, mover: &Mover, name: &str) -> Result<OpenQueue, Reason> {
     if name == SYSTEM_DEAD_LETTER_QUEUE {
         provide_queue(system).await?;
     }
-    system.qmgr.open(name, OpenOptions::OUTPUT)
+    mover.session.open(name, OpenOptions::OUTPUT)?
 }
 
 /// The moves that the operator has not been told of.
@@ -133,10 +132,14 @@ impl News {
     }
 }
 
-pub(super) async fn serve(system: System) {
+pub fn start(system: &System) -> Result<(), EcbLimit> {
+    system.ecbs.create(Class::Background, "DEADLETTER", serve(system.clone()))
+}
+
+async fn serve(system: System) {
     let mut news = News::default();
     loop {
-        let (mut mover, mut origins) = (Mover::new(&system), Vec::<Rc<str>>::new());
+        let (mut mover, mut origins) = (Mover::new(LocalSession::own(&system)), Vec::new());
         let quiet = (news.count > 0).then(|| system.ecbs.sleep_until(news.quiet_until_ns));
         // Those that come together share a flush.
         while mover.moved == 0
@@ -166,7 +169,7 @@ pub(super) async fn serve(system: System) {
 }
 
 /// Says where the message is going and why, unless it stays.
-async fn divert(system: &System, mover: &mut Mover<'_>, diversion: Diversion) -> Option<String> {
+async fn divert(system: &System, mover: &mut Mover, diversion: Diversion) -> Option<String> {
     let Diversion { lease, cause, origin, targets } = diversion;
     let leave = |lease: Lease, failure: &str| {
         let failure =
@@ -200,7 +203,7 @@ async fn divert(system: &System, mover: &mut Mover<'_>, diversion: Diversion) ->
 
     let mut failure = String::from("it is a dead-letter queue");
     for name in targets {
-        let reason = match open(system, &name).await {
+        let reason = match open(system, mover, &name).await {
             Ok(target) => match mover.add(parcel, &target).await {
                 Ok(()) => return Some(format!("from {origin} to {name}: {code} {text}")),
                 Err((reason, returned)) => {

@@ -2,11 +2,14 @@
 //! crash never loses or doubles it.
 
 use alloc::vec::Vec;
+use core::task::Poll;
 
-use highbar_queues::{Body, Handle, Kind, PutOptions, Reason, Staged, Unit, attribute};
+use highbar_queues::{Body, Got, Kind, Lease, PutOptions, Reason, Staged, Unit, attribute};
 use highbar_runtime::ecb::{defer, wait_for};
 
+use super::LocalSession;
 use crate::message::{Parcel, routing};
+use crate::registry::OpenQueue;
 use crate::system::System;
 
 const UNIT_MESSAGES_MAX: u64 = 500;
@@ -14,8 +17,9 @@ const UNIT_BYTES_MAX: u64 = 1 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// Gathers moves into units of work of a modest size.
-pub struct Mover<'a> {
-    system: &'a System,
+pub struct Mover {
+    /// It opens the queues.
+    pub session: LocalSession,
     unit: Unit,
     unit_messages: u64,
     unit_bytes: u64,
@@ -24,28 +28,44 @@ pub struct Mover<'a> {
     pub moved: u64,
 }
 
-impl<'a> Mover<'a> {
-    pub fn new(system: &'a System) -> Self {
-        let own = system.qmgr.definition(Kind::QueueManager, "");
+impl Mover {
+    pub fn new(session: LocalSession) -> Self {
+        let own = session.system().qmgr.definition(Kind::QueueManager, "");
         let allowed = own.and_then(|own| own.number(attribute::MAXUMSGS));
         let messages_max =
             allowed.map_or(u64::MAX, |count| count.unsigned_abs() / 2).min(UNIT_MESSAGES_MAX);
-        Self {
-            system,
-            unit: Unit::default(),
-            unit_messages: 0,
-            unit_bytes: 0,
-            messages_max,
-            moved: 0,
-        }
+        let (unit, unit_messages, unit_bytes, moved) = Default::default();
+        Self { session, unit, unit_messages, unit_bytes, messages_max, moved }
     }
 
     pub fn has_uncommitted(&self) -> bool {
         self.unit_messages > 0
     }
 
+    /// `None` if the queue has no more.
+    pub async fn next(&mut self, source: &OpenQueue) -> Result<Option<Lease>, Reason> {
+        if self.has_uncommitted() {
+            match wait_for(|waker| Poll::Ready(self.session.try_get(source, waker))).await? {
+                Got::Message(lease) => return Ok(Some(lease)),
+                // It may be our own leases that are in the way.
+                Got::NotYet => self.commit().await?,
+                Got::Empty => return Ok(None),
+            }
+        }
+        self.session.get(source, 0).await
+    }
+
+    pub async fn add_unchanged(&mut self, lease: Lease, target: &OpenQueue) -> Result<(), Reason> {
+        let parcel = Parcel::open(&self.session.system().qmgr, lease).await?;
+        self.add(parcel, target).await.map_err(|(reason, _)| reason)
+    }
+
     /// After `Err` the caller has the message back, and the earlier moves stand.
-    pub async fn add(&mut self, parcel: Parcel, target: &Handle) -> Result<(), (Reason, Parcel)> {
+    pub async fn add(
+        &mut self,
+        parcel: Parcel,
+        target: &OpenQueue,
+    ) -> Result<(), (Reason, Parcel)> {
         if let Err(reason) = self.put(&parcel, target).await {
             return Err((reason, parcel));
         }
@@ -55,17 +75,19 @@ impl<'a> Mover<'a> {
         Ok(())
     }
 
-    async fn put(&mut self, parcel: &Parcel, target: &Handle) -> Result<(), Reason> {
-        let (System { ecbs, qmgr, .. }, lease) = (self.system, &parcel.lease);
+    async fn put(&mut self, parcel: &Parcel, target: &OpenQueue) -> Result<(), Reason> {
+        let lease = &parcel.lease;
         if lease.persistent() && target.is_temporary() {
             return Err(Reason::PersistentNotAllowed);
         }
-        let bytes_max = UNIT_BYTES_MAX.min(u64::from(qmgr.message_bytes_max()) / 2);
+        let bytes_max =
+            UNIT_BYTES_MAX.min(u64::from(self.session.system().qmgr.message_bytes_max()) / 2);
         if self.unit_messages >= self.messages_max
             || self.unit_bytes + u64::from(lease.length()) > bytes_max
         {
             self.commit().await?;
         }
+        let System { ecbs, qmgr, .. } = self.session.system();
         let mut chunk: Vec<u8> = match (target.destination(), parcel.front()) {
             (Some(destination), Some(front)) => {
                 routing::bound_for(destination, &front, &parcel.start.0)
@@ -94,13 +116,15 @@ impl<'a> Mover<'a> {
         wait_for(|waker| {
             let body =
                 if staged.is_empty() { Body::Bytes(&chunk) } else { Body::Staged(&mut staged) };
-            qmgr.put_in(&mut self.unit, target, &options, body, waker)
+            let bytes = body.len();
+            let put = qmgr.put_in(&mut self.unit, target, &options, body, waker);
+            put.map_ok(|()| target.count_put(bytes, ecbs.now_ns()))
         })
         .await
     }
 
     pub async fn commit(&mut self) -> Result<(), Reason> {
-        let qmgr = &self.system.qmgr;
+        let qmgr = &self.session.system().qmgr;
         if self.has_uncommitted() {
             let ticket = wait_for(|waker| qmgr.commit(&mut self.unit, waker)).await?;
             qmgr.wait_for_ticket(ticket).await?;
