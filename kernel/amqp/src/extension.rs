@@ -1,7 +1,9 @@
 //! What the standard does not name: capabilities, addresses, and the keys of properties, of
 //! annotations and of errors' `info`.
 
-use crate::{Map, Value};
+use alloc::vec::Vec;
+
+use crate::{Encode, Map, Symbol, Value};
 
 /// Among the server's capabilities: it takes a link with an [`INTRODUCTION`].
 pub const CHANNELS: &str = "HIGHBAR-CHANNELS";
@@ -14,6 +16,13 @@ pub const ADMIN_ADDRESS: &str = "$admin";
 pub fn find<'a>(properties: Option<Map<'a>>, key: &str) -> Option<Value<'a>> {
     let mut properties = properties?.map_while(Result::ok);
     properties.find(|(its_key, _)| *its_key == Value::Symbol(key)).map(|(_, value)| value)
+}
+
+/// Encodes the entries that have a value. If none has, it gives no bytes, which read as no map.
+pub fn map(entries: &[(&str, Option<Value<'_>>)]) -> Vec<u8> {
+    let present: Vec<_> =
+        entries.iter().filter_map(|(key, value)| Some((Symbol(key), (*value)?))).collect();
+    if present.is_empty() { Vec::new() } else { present.to_bytes() }
 }
 
 pub fn is_set(properties: Option<Map<'_>>, key: &str) -> bool {

@@ -9,8 +9,8 @@ use alloc::vec::Vec;
 use core::task::{Poll, Waker};
 
 use highbar_amqp::{
-    Accepted, Close, Declared, DeliveryState, Detach, Disposition, Encode, End, Error, Modified,
-    Outcome, Reader, Rejected, Released, Role, Symbol, TransactionalState, Value, extension,
+    Accepted, Close, Declared, DeliveryState, Detach, Disposition, End, Error, Modified, Outcome,
+    Reader, Rejected, Released, Role, TransactionalState, Value, extension,
 };
 use highbar_broker::session::{Refusal, TransactionId};
 use highbar_queues::{Qmgr, Reason, Ticket};
@@ -185,14 +185,11 @@ impl Ending {
 /// `info` is where its map is encoded.
 fn error_of<'a>(refusal: &'a Refusal, info: &'a mut Vec<u8>) -> Error<'a> {
     let Refusal { condition, description, reason, lacks_setid, message_tag } = refusal;
-    let facts = [
-        message_tag.as_deref().map(|tag| (Symbol("delivery-tag"), Value::Binary(tag))),
-        reason.map(|reason| (Symbol(extension::REASON), Value::Uint(reason))),
-        lacks_setid.then_some((Symbol(extension::LACKS_SETID), Value::Boolean(true))),
-    ];
-    let facts: Vec<_> = facts.into_iter().flatten().collect();
-    facts.encode(info);
+    *info = extension::map(&[
+        ("delivery-tag", message_tag.as_deref().map(Value::Binary)),
+        (extension::REASON, reason.map(Value::Uint)),
+        (extension::LACKS_SETID, lacks_setid.then_some(Value::Boolean(true))),
+    ]);
     let description = &description[..description.floor_char_boundary(ERROR_BYTES_MAX - info.len())];
-    let info = Reader::new(info).read().ok().filter(|_| !facts.is_empty());
-    Error { info, ..Error::new(condition, description) }
+    Error { info: Reader::new(info).read().ok(), ..Error::new(condition, description) }
 }

@@ -3,6 +3,7 @@
 use alloc::string::ToString;
 use alloc::vec::Vec;
 
+use crate::extension::map;
 use crate::{
     Attach, Compound, Coordinator, DESCRIBED, Encode, Reader, Role, SELECTOR_FILTER,
     SenderSettleMode, Source, Symbol, Symbols, Target, TargetKind, Value, extension,
@@ -149,11 +150,4 @@ pub(super) fn filter_set(selector: &str) -> Result<Vec<u8>, Error> {
     }
     map.end(&mut filters, if selector.is_empty() { 0 } else { 2 });
     Ok(filters)
-}
-
-/// Encodes the entries that have a value. If none has, it gives no bytes, which read as no map.
-pub(super) fn map(entries: &[(&str, Option<Value<'_>>)]) -> Vec<u8> {
-    let present: Vec<_> =
-        entries.iter().filter_map(|(key, value)| Some((Symbol(key), (*value)?))).collect();
-    if present.is_empty() { Vec::new() } else { present.to_bytes() }
 }

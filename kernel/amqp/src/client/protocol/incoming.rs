@@ -139,8 +139,7 @@ impl Protocol {
                 self.peer_capabilities =
                     open.offered_capabilities.take(CAPABILITIES_MAX).map(Into::into).collect();
                 self.peer_idle_time_out_ms = open.idle_time_out_ms;
-                self.peer_is_standby =
-                    property(open.properties, extension::STANDBY) == Some(Value::Boolean(true));
+                self.peer_is_standby = extension::is_set(open.properties, extension::STANDBY);
                 self.failover_servers = failover_servers(open.properties);
             }
             (Performative::Begin(begin), true) => {

@@ -151,8 +151,9 @@ pub enum Event {
     Closed(Option<Refusal>),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Phase {
+    #[default]
     SaslProtocol,
     Sasl,
     AmqpProtocol,
@@ -198,6 +199,8 @@ struct SettledRange {
     transaction: Option<TransactionId>,
 }
 
+/// Make one with [`Self::new`], which writes its first bytes.
+#[derive(Default)]
 pub struct Protocol {
     settings: Settings,
     phase: Phase,
@@ -254,33 +257,10 @@ impl Protocol {
     pub fn new(settings: Settings, now_ms: u64) -> Self {
         let mut protocol = Self {
             settings,
-            phase: Phase::SaslProtocol,
-            input: Vec::new(),
-            output: Vec::new(),
-            output_written: 0,
-            held: VecDeque::new(),
-            events: VecDeque::new(),
             last_received_ms: now_ms,
             last_written_ms: now_ms,
-            peer_container_id: String::new(),
-            peer_product: String::new(),
-            peer_capabilities: Vec::new(),
-            peer_is_standby: false,
-            failover_servers: Vec::new(),
-            peer_idle_time_out_ms: 0,
             peer_frame_bytes_max: FRAME_BYTES_LEAST_MAX,
-            peer_window: 0,
-            session_refusal: None,
-            next_incoming_id: 0,
-            next_outgoing_id: 0,
-            next_delivery_id: 0,
-            links_attached: 0,
-            free_handles: BTreeSet::new(),
-            links: BTreeMap::new(),
-            peer_handles: BTreeMap::new(),
-            unsettled: BTreeMap::new(),
-            settled: None,
-            proposed: BTreeSet::new(),
+            ..Self::default()
         };
         match protocol.settings.sign_in {
             SignIn::NoSasl => protocol.open(),

@@ -3,6 +3,7 @@
 use alloc::format;
 use alloc::vec::Vec;
 
+use crate::extension::map;
 use crate::frame::{self, Layer};
 use crate::{
     Accepted, Begin, Close, Declare, DeliveryState, Detach, Discharge, Disposition, Encode, Flow,
@@ -10,7 +11,7 @@ use crate::{
     Transfer, Value, condition, extension,
 };
 
-use super::attach::{filter_set, map};
+use super::attach::filter_set;
 use super::{
     DeliveryId, Held, Link, LinkId, NewSearch, Phase, Protocol, Settings, SettledRange, Settlement,
     TransactionId,

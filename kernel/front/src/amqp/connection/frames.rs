@@ -2,13 +2,10 @@
 
 use alloc::boxed::Box;
 use alloc::format;
-use alloc::vec::Vec;
 use core::task::{Poll, ready};
 
 use highbar_amqp::frame::{FRAME_BYTES_LEAST_MAX, Frame, HEAD_BYTES, Layer};
-use highbar_amqp::{
-    Begin, Encode, Open, Performative, Reader, Symbol, Symbols, Value, condition, extension,
-};
+use highbar_amqp::{Begin, Open, Performative, Reader, Symbols, Value, condition, extension};
 use highbar_broker::session::{Parting, Refusal};
 use highbar_hal::MILLISECOND_NS;
 
@@ -167,7 +164,7 @@ impl Connection {
     pub(super) fn write_open(&mut self, will_close: bool) {
         let servers = self.context.failover_servers().filter(|_| !will_close);
         let flag = |is_set: bool| is_set.then_some(Value::Boolean(true));
-        let properties = [
+        let properties = extension::map(&[
             ("product", Some(Value::String("Highbar"))),
             ("version", Some(Value::String(env!("CARGO_PKG_VERSION")))),
             ("amqp:connection-establishment-failed", flag(will_close)),
@@ -176,9 +173,7 @@ impl Connection {
                 extension::FAILOVER_SERVERS,
                 servers.as_ref().and_then(|it| Reader::new(it).value().ok()),
             ),
-        ];
-        let given = properties.into_iter().filter_map(|(key, value)| Some((Symbol(key), value?)));
-        let properties = given.collect::<Vec<_>>().to_bytes();
+        ]);
         let open = Open {
             container_id: &self.context.system.qmgr.ctka().qmname,
             max_frame_size: FRAME_BYTES_MAX,
