@@ -7,8 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use highbar_emu::hercules::{self, Dasd};
 use highbar_emu::{Ending, Guest, Image, Listener, qemu};
-use highbar_kernel::carried::Callers;
-use highbar_kernel::ipl::IplOptions;
+use highbar_kernel::ipl::{Callers, IplOptions};
 
 use crate::log_format::LogOptions;
 use crate::offline::convert;

@@ -8,7 +8,6 @@ extern crate alloc;
 #[macro_use(id)]
 extern crate highbar_hal;
 
-pub mod carried;
 pub mod ipl;
 
 pub use highbar_admin as admin;

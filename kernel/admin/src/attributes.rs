@@ -3,9 +3,9 @@
 use alloc::string::{String, ToString};
 use core::fmt;
 
-use super::filter::Sort;
 use super::foreign::Restriction;
 use super::lexer::alternatives;
+use super::query::Sort;
 use super::reply::Datum;
 
 pub const NAME_RULE: &str = "a name of 1 to 255 letters, digits and . / _ % - :";

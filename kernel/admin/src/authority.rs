@@ -9,8 +9,10 @@ use highbar_queues::attribute::{
 use highbar_queues::{AttributeId, Kind, OpenOptions, Value, is_private};
 
 use super::channels::{self, Action};
-use super::command::{Change, Command, Query, Replay, Target};
+use super::command::{Command, Replay};
 use super::diagnostics;
+use super::objects::{Change, Target};
+use super::query::Query;
 use super::reply::{Reply, View, id};
 use super::security::Request;
 

@@ -12,8 +12,7 @@ use highbar_hal::console::MessageId;
 use highbar_queues::{Kind, Reason, Value};
 use highbar_runtime::ecb::{EcbLimit, wait_for};
 
-use super::command::{Change, Target};
-use super::objects::{self, not_found, refused};
+use super::objects::{self, Change, Target, not_found, refused};
 use super::reply::{Message, Reply, id};
 use super::{attributes, lexer};
 

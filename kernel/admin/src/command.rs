@@ -3,12 +3,12 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use highbar_queues::{Kind, Value};
+use highbar_queues::Kind;
 use highbar_store::ctka::Setting;
 
-use super::attributes::Attribute;
 use super::diagnostics::Request;
-use super::filter::{Filter, Pattern};
+use super::objects::{Change, Target};
+use super::query::Query;
 use super::reply::View;
 use super::vocabulary::Verb;
 
@@ -36,13 +36,6 @@ pub enum Command {
     End,
 }
 
-#[derive(Debug, PartialEq)]
-pub struct Target {
-    pub kind: Kind,
-    /// Empty for the queue manager.
-    pub name: String,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Replay {
     pub from: String,
@@ -53,52 +46,6 @@ pub struct Replay {
     pub reason: Option<u32>,
     /// Only those that had arrived by this wall-clock time.
     pub until_ms: Option<u64>,
-}
-
-#[derive(Debug, Default, PartialEq)]
-pub struct Change {
-    pub values: Vec<(&'static Attribute, Value)>,
-    /// Keywords that mean nothing here, for the warning.
-    pub without_effect: Vec<String>,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Query {
-    pub view: View,
-    /// Empty when the view is of the whole system.
-    pub kinds: Vec<Kind>,
-    pub pattern: Pattern,
-    pub filter: Option<Filter>,
-    /// Asked for by name.
-    pub keywords: Vec<String>,
-    pub all: bool,
-    /// Only later names are shown.
-    pub after: Option<String>,
-    pub without_effect: Vec<String>,
-    /// The command with no AFTER, from which the one for the next page is made.
-    pub stem: String,
-}
-
-impl Query {
-    pub fn everything(view: View) -> Self {
-        Self {
-            view,
-            kinds: Vec::new(),
-            pattern: Pattern::any(),
-            filter: None,
-            keywords: Vec::new(),
-            all: true,
-            after: None,
-            without_effect: Vec::new(),
-            stem: String::new(),
-        }
-    }
-
-    /// Whether the command mentions the keyword, if only in its condition.
-    pub fn names(&self, keyword: &str) -> bool {
-        self.keywords.iter().any(|asked| asked == keyword)
-            || self.filter.as_ref().is_some_and(|filter| filter.keyword == keyword)
-    }
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -26,9 +26,7 @@ const ACCEPT_RETRY_NS: u64 = 100_000_000;
 /// Accepts until a stop is requested.
 pub async fn serve_command_socket(system: System, listener: Socket, entrance: Entrance) {
     let sessions = Rc::new(());
-    while let Some(accepted) =
-        until_stop(&system, wait_for(|waker| listener.poll_accept(waker))).await
-    {
+    while let Some(accepted) = system.accept(&listener).await {
         let Ok((socket, peer)) = accepted else {
             system.ecbs.sleep_for(ACCEPT_RETRY_NS).await;
             continue;
@@ -55,7 +53,8 @@ async fn converse(
     };
     let (is_one_too_many, _session) = (tally.strong_count() > SESSIONS_MAX, tally.upgrade());
     let mut input = Vec::new();
-    while let Some(Ok(command)) = until_stop(&system, next_line(&socket, &mut input)).await {
+    let stop = || wait_for(|waker| system.poll_stopping(waker).map(|()| Err(NetError::Closed)));
+    while let Ok(command) = race(stop(), next_line(&socket, &mut input)).await {
         let reply = if is_one_too_many {
             let text = format!("{SESSIONS_MAX} other sessions of highbar mqsc --data are open.");
             Reply::failed(id::REFUSED, text).to_json()
@@ -67,11 +66,6 @@ async fn converse(
         }
         defer().await;
     }
-}
-
-async fn until_stop<T>(system: &System, work: impl Future<Output = T>) -> Option<T> {
-    let stop = wait_for(|waker| system.poll_stopping(waker).map(|()| None));
-    race(stop, async { Some(work.await) }).await
 }
 
 async fn next_line(socket: &Socket, input: &mut Vec<u8>) -> Result<String, NetError> {

@@ -7,10 +7,10 @@ use highbar_queues::Kind;
 use highbar_runtime::ecb::defer;
 
 use super::authority::Gate;
-use super::command::Query;
 use super::diagnostics::AgeFinder;
 use super::fields::{self, Source};
 use super::lexer::quote;
+use super::query::Query;
 use super::reply::{Message, Object, Reply, View, id};
 use super::{OBJECTS_PER_REPLY_MAX, attributes, objects};
 
@@ -44,15 +44,7 @@ pub async fn display(gate @ Gate(system, _): Gate<'_>, query: &Query) -> Reply {
         }
         let oldest_age_s = if wants_age { ages.oldest_age_s(name).await } else { None };
         let Some(definition) = system.qmgr.definition(*kind, name) else { continue };
-        let queue = system.qmgr.queue_status(name).filter(|_| *kind == Kind::LocalQueue);
-        let source = Source {
-            system,
-            status: &status,
-            definition: &definition,
-            queue: queue.as_ref(),
-            oldest_age_s,
-            census: Default::default(),
-        };
+        let source = Source::new(system, &status, &definition, oldest_age_s);
         reply.objects.extend(select(query, &source));
         if reply.objects.len() == OBJECTS_PER_REPLY_MAX && index + 1 < names.len() {
             reply.next = Some(format!("{} AFTER({})", query.stem, quote(name)));

@@ -12,8 +12,8 @@ use highbar_queues::{Definition, Kind, Withheld};
 use serde::Deserialize;
 
 use super::authority::Gate;
-use super::command::{Change, Query, Target};
-use super::filter::Pattern;
+use super::objects::{Change, Target};
+use super::query::{Pattern, Query};
 use super::reply::{Datum, Object, Reply, View, id};
 use super::vocabulary::QUEUE_KINDS;
 use super::{attributes, display, objects};

@@ -10,11 +10,24 @@ use highbar_broker::system::System;
 use highbar_hal::console::MessageId;
 use highbar_queues::{Definition, GetDiagnostics, Kind, Qmgr, Reason, Value, attribute};
 
-use super::attributes::{self, ALTERED_MS, CREATED_MS};
-use super::command::{Change, Target};
+use super::attributes::{self, ALTERED_MS, Attribute, CREATED_MS};
 use super::fields::HABITS;
 use super::reply::{Message, Reply, id};
 use super::vocabulary::{OBJECT_TYPES, QUEUE_KINDS, object_type};
+
+#[derive(Debug, PartialEq)]
+pub struct Target {
+    pub kind: Kind,
+    /// Empty for the queue manager.
+    pub name: String,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Change {
+    pub values: Vec<(&'static Attribute, Value)>,
+    /// Keywords that mean nothing here, for the warning.
+    pub without_effect: Vec<String>,
+}
 
 /// Makes the SYSTEM objects that are missing, as all are on a new volume.
 pub async fn define_defaults(system: &System) -> Result<(), Reason> {
@@ -45,11 +58,7 @@ pub async fn define(
     let _turn = qmgr.admin_turn().await;
     let mut definition = match find(qmgr, *kind, name)? {
         Some(existing) if replace => existing,
-        Some(_) => {
-            let title = object_type(*kind).title;
-            let text = format!("{title} {name} already exists. ALTER it, or add REPLACE.");
-            return Err(Reply::failed(id::ALREADY_EXISTS, text));
-        }
+        Some(_) => return Err(already_exists(object_type(*kind).title, name)),
         None => Definition::new(*kind, name),
     };
     let model = match like {
@@ -108,17 +117,10 @@ pub async fn delete(
     let Target { kind, name } = target;
     let _turn = system.qmgr.admin_turn().await;
     if object_type(*kind).defaults == Some(name) {
-        return Err(Reply::failed(
-            id::REFUSED,
-            format_args!("{name} holds the defaults. It can only be altered."),
-        ));
+        return Err(holds_defaults(name));
     }
     if find(&system.qmgr, *kind, name)?.is_none() {
-        let absent = Reply::done(
-            id::NO_MATCH,
-            format_args!("{name} does not exist, so nothing was deleted."),
-        );
-        return if may_be_missing { Ok(absent) } else { Err(not_found(name)) };
+        return nothing_to_delete(name, may_be_missing);
     }
     let deleted = system.qmgr.delete_object(*kind, name, purge).await;
     deleted.map_err(|reason| refused(format_args!("{name} was not deleted"), reason))?;
@@ -230,6 +232,20 @@ pub fn existing(qmgr: &Qmgr, kind: Kind, name: &str) -> Result<Definition, Reply
 pub fn not_found(name: &str) -> Reply {
     let reply = Reply::failed(id::NOT_FOUND, format_args!("Object {name} not found."));
     Reply { reason: Some(Reason::UnknownObjectName.code()), ..reply }
+}
+
+pub fn nothing_to_delete(name: &str, may_be_missing: bool) -> Result<Reply, Reply> {
+    let text = format_args!("{name} does not exist, so nothing was deleted.");
+    if may_be_missing { Ok(Reply::done(id::NO_MATCH, text)) } else { Err(not_found(name)) }
+}
+
+pub fn already_exists(title: &str, name: &str) -> Reply {
+    let text = format_args!("{title} {name} already exists. ALTER it, or add REPLACE.");
+    Reply::failed(id::ALREADY_EXISTS, text)
+}
+
+pub fn holds_defaults(name: &str) -> Reply {
+    Reply::failed(id::REFUSED, format_args!("{name} holds the defaults. It can only be altered."))
 }
 
 pub fn refused(what: impl Display, reason: Reason) -> Reply {

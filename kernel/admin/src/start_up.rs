@@ -5,9 +5,6 @@
 //! shown and passed over, since the script's objects exist from the second start on, and a full
 //! volume must still come up and drain.
 
-use alloc::format;
-use alloc::string::String;
-
 use highbar_broker::security::{CHLAUTH, Caller};
 use highbar_broker::system::System;
 use highbar_hal::console::Severity;
@@ -19,22 +16,38 @@ use super::parse::{Parsed, parse};
 use super::render::mqsc_lines;
 use super::reply::{Outcome, Reply, Summary, id};
 use super::script::{Statement, split};
-use super::security::{ChannelEdit, ChannelSetting, Request};
+use super::security::{ChannelEdit, Request};
 use super::vocabulary::{self, NOUNS, Verb};
 
 /// The objects that say who may do what, whether or not they are offered.
 const RULE_NOUNS: [&str; 7] =
     ["USER", "AUTHREC", "CHANNEL", "CHLAUTH", "QMGR", "AUTHINFO", "POLICY"];
 
+/// Each has the line of the command that stops the start.
+#[derive(Debug, thiserror::Error)]
+pub enum ScriptError {
+    #[error("at line {} has a syntax error: {}", .0, mqsc_lines(.1).join(" "))]
+    Syntax(usize, Reply),
+    #[error("at line {} did not take effect: {}", .0, mqsc_lines(.1).join(" "))]
+    NotInForce(usize, Reply),
+    #[error(
+        "at line {0} did not take effect: the queue manager has CHLAUTH(DISABLED). Say in the \
+         script which is meant: ALTER QMGR CHLAUTH(ENABLED), or CHLAUTH(DISABLED)"
+    )]
+    RulesDisabled(usize),
+}
+
 /// Finds what is wrong with a script before any of it runs, and before a copy begins to wait.
-pub fn check_start_up_script(script: &str) -> Result<(), String> {
+pub fn check_start_up_script(script: &str) -> Result<(), ScriptError> {
     for statement in split(script) {
         match parse(&statement).command {
             Ok(Command::End) => break,
             Err(reply) if reply.outcome == Outcome::SyntaxError => {
-                return Err(stoppage(&statement, "has a syntax error", &reply));
+                return Err(ScriptError::Syntax(statement.first_line(), reply));
             }
-            Err(reply) if is_rule(&statement) => return Err(not_in_force(&statement, &reply)),
+            Err(reply) if is_rule(&statement) => {
+                return Err(ScriptError::NotInForce(statement.first_line(), reply));
+            }
             _ => {}
         }
     }
@@ -42,7 +55,7 @@ pub fn check_start_up_script(script: &str) -> Result<(), String> {
 }
 
 /// It must have passed [`check_start_up_script`].
-pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), String> {
+pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), ScriptError> {
     if let Err(reason) = super::objects::define_defaults(system).await {
         system.console.say(
             id::START_UP_FAILURE,
@@ -81,7 +94,7 @@ pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), St
                     .any(|it| [id::ALREADY_EXISTS, id::IN_USE].contains(&it.id));
             // Damaged records admit nobody, and the console must come up to reset them.
             if is_rule(&statement) && !was_defined && !system.security.is_damaged() {
-                return Err(not_in_force(&statement, &reply));
+                return Err(ScriptError::NotInForce(statement.first_line(), reply));
             }
             let line = statement.first_line();
             system.console.say(
@@ -98,11 +111,7 @@ pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), St
     if let Some(line) =
         first_channel_rule.filter(|_| !sets_switch && !system.security.has_rules_enabled())
     {
-        return Err(format!(
-            "the start-up command (--mqsc) at line {line} did not take effect: the queue manager \
-             has CHLAUTH(DISABLED). Say in the script which is meant: ALTER QMGR CHLAUTH(ENABLED), \
-             or CHLAUTH(DISABLED)"
-        ));
+        return Err(ScriptError::RulesDisabled(line));
     }
     if summary.read > 0 {
         system
@@ -115,13 +124,11 @@ pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), St
 /// Whether it asks for a protection that the channel of its name lacks.
 fn guards_more(system: &System, edit: &ChannelEdit) -> bool {
     let Some(channel) = system.security.rules().channel(&edit.name) else { return false };
-    edit.settings.iter().any(|setting| match setting {
-        ChannelSetting::AgentUser(user) => !user.is_empty() && channel.agent_user.is_empty(),
-        ChannelSetting::Cipher(cipher) => !cipher.is_empty() && channel.cipher.is_empty(),
-        ChannelSetting::Subject(pattern) => !pattern.is_empty() && channel.subject.is_empty(),
-        ChannelSetting::NeedsCertificate(needs) => *needs && !channel.needs_certificate,
-        _ => false,
-    })
+    let adds = |asked: &str, held: &str| !asked.is_empty() && held.is_empty();
+    adds(&edit.given.agent_user, &channel.agent_user)
+        || adds(&edit.given.cipher, &channel.cipher)
+        || adds(&edit.given.subject, &channel.subject)
+        || (edit.asks_for_certificate() && !channel.needs_certificate)
 }
 
 /// Whether the rules are already as the request would leave them, so that it could only fail.
@@ -151,13 +158,4 @@ fn is_rule(statement: &Statement) -> bool {
     let noun = lexer.keyword().ok().flatten().and_then(|it| vocabulary::find(NOUNS, &it.text));
     vocabulary::find_verb(&verb, spelling).is_some_and(|verb| changes(verb.2))
         && noun.is_some_and(|noun| RULE_NOUNS.contains(&noun.0))
-}
-
-fn not_in_force(statement: &Statement, reply: &Reply) -> String {
-    stoppage(statement, "did not take effect", reply)
-}
-
-fn stoppage(statement: &Statement, fault: &str, reply: &Reply) -> String {
-    let (line, cause) = (statement.first_line(), mqsc_lines(reply).join(" "));
-    format!("the start-up command (--mqsc) at line {line} {fault}: {cause}")
 }

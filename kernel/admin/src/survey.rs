@@ -1,4 +1,4 @@
-//! The status of every queue at once, for those that would otherwise page through it each second.
+//! Status for programs that ask each second, with no command to parse and no pages.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -9,13 +9,28 @@ use highbar_queues::Kind;
 use highbar_runtime::ecb::defer;
 
 use super::attributes;
+use super::command::Command;
 use super::diagnostics::AgeFinder;
 use super::fields::{self, Source};
-use super::reply::{Datum, View};
+use super::query::Query;
+use super::reply::{Datum, Object, Reply, View};
 
 const QUEUES_PER_TURN: usize = 64;
 /// For all swept queues' ages together. One that is missed is read meanwhile, for the next survey.
 const AGES_PATIENCE_NS: u64 = 250_000_000;
+
+/// The one object of a view of the whole system, if there is any. No keywords means all.
+pub async fn whole(
+    system: &System,
+    caller: &Caller,
+    view: View,
+    keywords: &[&str],
+) -> Result<Option<Object>, Reply> {
+    let (all, keywords) = (keywords.is_empty(), keywords.iter().map(|it| (*it).into()).collect());
+    let query = Query { all, keywords, ..Query::everything(view) };
+    let mut reply = super::run(system, caller, Command::Display(query)).await;
+    if reply.is_ok() { Ok(reply.objects.pop()) } else { Err(reply) }
+}
 
 /// A row for each local queue that the caller may display, in order of name. A keyword is one of
 /// DISPLAY QSTATUS or a queue's attribute. The caller must have DSP on the queue manager.
@@ -38,15 +53,7 @@ pub async fn queues(system: &System, caller: &Caller, keywords: &[&str]) -> Vec<
         }
         let oldest_age_s = ages.oldest_age_s(name).await;
         let Some(definition) = &qmgr.definition(Kind::LocalQueue, name) else { continue };
-        let queue = qmgr.queue_status(name);
-        let source = Source {
-            system,
-            status: &status,
-            definition,
-            queue: queue.as_ref(),
-            oldest_age_s,
-            census: Default::default(),
-        };
+        let source = Source::new(system, &status, definition, oldest_age_s);
         let row = columns.iter().map(|column| match column {
             Ok(field) => field.read(&source).unwrap_or(Datum::Text(String::new())),
             Err(attribute) => attribute.shape.show(attribute.value_in(definition)),

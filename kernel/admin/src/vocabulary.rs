@@ -4,7 +4,6 @@ use highbar_queues::Kind;
 
 use super::lexer::Spelling;
 use super::reply::View;
-use super::security::Subject;
 
 /// A keyword, the synonym that MQSC allows for it, and its meaning.
 pub struct Word<T>(pub &'static str, pub &'static str, pub T);
@@ -84,6 +83,16 @@ pub enum Noun {
     Security(Subject),
     /// IBM has it and we do not. The text says what that means for the user.
     Foreign(&'static str),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    User,
+    Channel,
+    AuthorityRecord,
+    EntityAuthority,
+    ChannelRule,
+    Security,
 }
 
 const SECURITY: Noun = Noun::Foreign("no security rule was set or changed");

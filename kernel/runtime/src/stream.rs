@@ -65,10 +65,6 @@ impl Entrance {
         Self { connector, ..self }
     }
 
-    pub fn can_dial_tls(&self) -> bool {
-        self.connector.is_some()
-    }
-
     pub fn offers_tls(&self) -> bool {
         self.tls.is_some()
     }
@@ -85,10 +81,8 @@ impl Entrance {
         peer: SocketAddr,
     ) -> Result<(SocketAddr, Account), NetError> {
         let Some(key) = &self.relay_key else { return Ok((peer, Account::Unknown)) };
-        let (mut preamble, mut filled) = ([0; relay::PREAMBLE_BYTES], 0);
-        while filled < preamble.len() {
-            filled += wait_for(|waker| socket.poll_receive(&mut preamble[filled..], waker)).await?;
-        }
+        let mut preamble = [0; relay::PREAMBLE_BYTES];
+        socket.receive_exactly(&mut preamble).await?;
         relay::client_of(&preamble, key)
             .ok_or_else(|| NetError::Failed("it did not come through the relay".into()))
     }

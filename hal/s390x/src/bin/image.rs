@@ -19,7 +19,8 @@ fn options(parameters: Parameters) -> Result<IplOptions, String> {
     Ok(IplOptions {
         entrance: Entrance::new(acceptor, &parameters.files).with_connector(connector),
         startup_commands: parameters.startup_commands,
-        ..IplOptions::decode(&parameters.options)?
+        ..IplOptions::decode(&parameters.options)
+            .map_err(|error| format!("the options are from another version of Highbar: {error}"))?
     })
 }
 

@@ -8,8 +8,9 @@ use alloc::vec::Vec;
 use crate::attributes::NO_YES;
 use crate::doctor::{Finding, Holding};
 use crate::fields::{date, time};
-use crate::filter::Sort;
+use crate::query::Sort;
 use crate::reply::{Datum, Object, View, yes_or_no};
+use crate::status::Keyword;
 
 /// A connection, with one of its handles if the display is of handles.
 pub struct Held<'a> {

@@ -14,8 +14,8 @@ use highbar_runtime::ecb::defer;
 
 use super::columns::{self, CONNECTION, CONNECTION_HANDLE, Column, Held, Subject};
 use super::no_connection;
-use crate::command::Query;
 use crate::lexer::quote;
+use crate::query::Query;
 use crate::reply::{Message, Reply, View, id};
 use crate::{OBJECTS_PER_REPLY_MAX, doctor, objects};
 

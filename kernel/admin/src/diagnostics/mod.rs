@@ -1,16 +1,14 @@
 //! The commands that answer "who holds this queue?", and act on the answer.
 
-mod columns;
+pub mod columns;
 mod listing;
-mod parse;
 
 use alloc::boxed::Box;
 use alloc::format;
 use core::task::Poll;
 
 pub use columns::keywords;
-pub use listing::Listing;
-pub use parse::{display, handle_status, reset, stop};
+pub use listing::{Choice, Listing, Parts};
 
 use highbar_broker::registry::ConnId;
 use highbar_broker::system::System;

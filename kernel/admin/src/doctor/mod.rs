@@ -18,61 +18,37 @@ use core::cmp::Reverse;
 use highbar_broker::system::System;
 use highbar_queues::OpenOptions;
 
+use crate::status::keywords;
+
 /// How long a queue or a unit of work may stand still, unless the caller says otherwise.
 pub const STALLED_AFTER_S: u64 = 60;
 /// The worst are kept. With more, one kind of trouble would bury the others.
 const FINDINGS_OF_A_KIND_MAX: usize = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum FindingKind {
-    Unreadable,
-    Damaged,
-    Ha,
-    Dr,
-    NotSyncing,
-    Limit,
-    Channel,
-    Poison,
-    StalledQueue,
-    LongUnit,
-    NotPooled,
-    Reopened,
-    SharedPool,
-}
-
-impl FindingKind {
-    pub fn keyword(self) -> &'static str {
-        match self {
-            Self::Unreadable => "UNREADABLE",
-            Self::Damaged => "DAMAGED",
-            Self::Ha => "HA",
-            Self::Dr => "DR",
-            Self::NotSyncing => "NOSYNC",
-            Self::Limit => "LIMIT",
-            Self::Channel => "CHANNEL",
-            Self::Poison => "POISON",
-            Self::StalledQueue => "STALLED",
-            Self::LongUnit => "LONGUOW",
-            Self::NotPooled => "NOTPOOLED",
-            Self::Reopened => "REOPENED",
-            Self::SharedPool => "SHAREDPOOL",
-        }
+keywords! {
+    FindingKind {
+        Unreadable = "UNREADABLE",
+        Damaged = "DAMAGED",
+        Ha = "HA",
+        Dr = "DR",
+        NotSyncing = "NOSYNC",
+        Limit = "LIMIT",
+        Channel = "CHANNEL",
+        Poison = "POISON",
+        StalledQueue = "STALLED",
+        LongUnit = "LONGUOW",
+        NotPooled = "NOTPOOLED",
+        Reopened = "REOPENED",
+        SharedPool = "SHAREDPOOL",
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
-    /// Applications are being refused, messages cannot be had, or two copies of the messages have parted.
-    Critical,
-    Warning,
-}
-
-impl Severity {
-    pub fn keyword(self) -> &'static str {
-        match self {
-            Self::Critical => "CRITICAL",
-            Self::Warning => "WARNING",
-        }
+keywords! {
+    /// It is critical if applications are being refused, messages cannot be had, or two copies of
+    /// the messages have parted.
+    Severity {
+        Critical = "CRITICAL",
+        Warning = "WARNING",
     }
 }
 

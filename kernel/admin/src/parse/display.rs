@@ -6,13 +6,13 @@ use alloc::vec::Vec;
 
 use highbar_queues::Kind;
 
-use super::Refusal;
-use crate::command::{Command, Query};
-use crate::filter::{Filter, Pattern};
+use super::{Refusal, diagnostics};
+use crate::command::Command;
 use crate::lexer::{Lexer, Parameter, Spelling, SyntaxError, Token};
+use crate::query::{Filter, Pattern, Query};
 use crate::reply::View;
 use crate::vocabulary::{self, NOUNS, Noun, QUEUE_KINDS};
-use crate::{attributes, diagnostics, fields, foreign};
+use crate::{attributes, fields, foreign};
 
 pub fn view_of(noun: Noun) -> Option<View> {
     match noun {

@@ -1,7 +1,8 @@
 //! Turns the text of one command into a [`Command`]. It needs no queue manager.
 
 mod channels;
-pub(super) mod display;
+mod diagnostics;
+mod display;
 mod object;
 mod operator;
 mod security;
@@ -12,14 +13,13 @@ use alloc::vec::Vec;
 
 use highbar_queues::Kind;
 
-use super::command::{Command, Query, Topic};
-use super::diagnostics;
+use super::command::{Command, Topic};
 use super::lexer::{Lexer, Spelling, SyntaxError, Token, alternatives};
+use super::query::Query;
 use super::reply::{Reply, View, id};
 use super::script::Statement;
 use super::secrets::without_secrets;
-use super::security::Subject;
-use super::vocabulary::{self, NOUNS, Noun, OBJECT_TYPES, VERBS, Verb, Word};
+use super::vocabulary::{self, NOUNS, Noun, OBJECT_TYPES, Subject, VERBS, Verb, Word};
 
 #[derive(Debug, PartialEq)]
 pub struct Parsed {

@@ -9,9 +9,10 @@ use highbar_queues::{ADDRESS_BYTES_MAX, Kind, Value};
 
 use super::Refusal;
 use crate::attributes::{self, Attribute, DEPTH_MAX, Shape};
-use crate::command::{Change, Command, Replay, Target};
+use crate::command::{Command, Replay};
 use crate::foreign::{self, Foreign, Restriction};
 use crate::lexer::{Lexer, Parameter, Spelling, SyntaxError, Token};
+use crate::objects::{Change, Target};
 use crate::vocabulary::object_type;
 
 pub fn define(kind: Kind, word: Token, lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {

@@ -1,68 +1,90 @@
 //! DEFINE, ALTER and DELETE CHANNEL.
 
+use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_broker::channels;
 use highbar_broker::registry::SenderState;
 use highbar_broker::security::Security;
-use highbar_broker::security::rules::{Change, Channel, ChannelKind, Secret, Sending};
+use highbar_broker::security::rules::{
+    Change, Channel, ChannelKind, INSTANCES_MAX, MESSAGE_BYTES_MAX, Secret,
+};
 use highbar_broker::system::System;
 
+use self::Place::{Flag, Number, Text};
 use super::{Attribute, Mode, Plan, absent, one};
-use crate::objects::{not_found, warning};
-use crate::reply::{Reply, id, yes_or_no};
+use crate::objects::{holds_defaults, not_found, warning};
+use crate::reply::{Reply, id};
 
 const MOST: u32 = 999_999_999;
 
-/// A keyword, its least and its most, and where it is kept.
-pub type SenderNumber = (&'static str, u32, u32, fn(&mut Sending) -> &mut u32);
+/// Where a channel keeps an attribute.
+pub enum Place {
+    Text(fn(&mut Channel) -> &mut String),
+    /// With its least and its most.
+    Number(u32, u32, fn(&mut Channel) -> &mut u32),
+    /// With the words for false and for true.
+    Flag([&'static str; 2], fn(&mut Channel) -> &mut bool),
+}
 
-pub const SENDER_NUMBERS: [SenderNumber; 9] = [
-    ("BATCHSZ", 1, 9999, |it| &mut it.batch_messages),
-    ("DISCINT", 0, 999_999, |it| &mut it.disconnect_s),
-    ("HBINT", 0, 999_999, |it| &mut it.heartbeat_s),
-    ("LONGRTY", 0, MOST, |it| &mut it.long_retries),
-    ("LONGTMR", 0, MOST, |it| &mut it.long_wait_s),
-    ("MRRTY", 0, MOST, |it| &mut it.message_retries),
-    ("MRTMR", 0, MOST, |it| &mut it.message_wait_ms),
-    ("SHORTRTY", 0, MOST, |it| &mut it.short_retries),
-    ("SHORTTMR", 0, MOST, |it| &mut it.short_wait_s),
+/// A keyword, whether a kind of channel has it, and its place.
+pub type ChannelAttribute = (&'static str, fn(ChannelKind) -> bool, Place);
+
+const ANY: fn(ChannelKind) -> bool = |_| true;
+const SENDER: fn(ChannelKind) -> bool = |kind| kind == ChannelKind::Sender;
+const LISTENER: fn(ChannelKind) -> bool = |kind| kind != ChannelKind::Sender;
+
+/// Commands, displays and dumps all read it. PASSWORD is not here, as it is never shown.
+#[rustfmt::skip]
+pub static CHANNEL_ATTRIBUTES: &[ChannelAttribute] = &[
+    ("BATCHSZ",  SENDER,   Number(1, 9999, |it| &mut it.sending.batch_messages)),
+    ("CONNAME",  SENDER,   Text(|it| &mut it.sending.conname)),
+    ("DESCR",    ANY,      Text(|it| &mut it.description)),
+    ("DESTERR",  SENDER,   Flag(["PAUSE", "DEADQ"], |it| &mut it.sending.gives_up_on_queue)),
+    ("DISCINT",  SENDER,   Number(0, 999_999, |it| &mut it.sending.disconnect_s)),
+    ("HBINT",    SENDER,   Number(0, 999_999, |it| &mut it.sending.heartbeat_s)),
+    ("LONGRTY",  SENDER,   Number(0, MOST, |it| &mut it.sending.long_retries)),
+    ("LONGTMR",  SENDER,   Number(0, MOST, |it| &mut it.sending.long_wait_s)),
+    ("MAXINST",  LISTENER, Number(0, INSTANCES_MAX, |it| &mut it.instances_max)),
+    ("MAXINSTC", LISTENER, Number(0, INSTANCES_MAX, |it| &mut it.instances_per_client_max)),
+    ("MAXMSGL",  ANY,      Number(0, MESSAGE_BYTES_MAX, |it| &mut it.message_bytes_max)),
+    ("MCAUSER",  LISTENER, Text(|it| &mut it.agent_user)),
+    ("MRRTY",    SENDER,   Number(0, MOST, |it| &mut it.sending.message_retries)),
+    ("MRTMR",    SENDER,   Number(0, MOST, |it| &mut it.sending.message_wait_ms)),
+    ("SHORTRTY", SENDER,   Number(0, MOST, |it| &mut it.sending.short_retries)),
+    ("SHORTTMR", SENDER,   Number(0, MOST, |it| &mut it.sending.short_wait_s)),
+    ("SSLCAUTH", LISTENER, Flag(["OPTIONAL", "REQUIRED"], |it| &mut it.needs_certificate)),
+    ("SSLCIPH",  ANY,      Text(|it| &mut it.cipher)),
+    ("SSLPEER",  ANY,      Text(|it| &mut it.subject)),
+    ("USEDLQ",   ChannelKind::joins_queue_managers, Flag(["YES", "NO"], |it| &mut it.spares_dead_letter_queue)),
+    ("USERID",   SENDER,   Text(|it| &mut it.sending.user)),
+    ("XMITQ",    SENDER,   Text(|it| &mut it.sending.xmitq)),
 ];
 
 #[derive(Debug, PartialEq)]
 pub struct ChannelEdit {
     pub name: String,
-    pub kind: ChannelKind,
     pub mode: Mode,
     pub like: Option<String>,
-    pub settings: Vec<ChannelSetting>,
+    /// Those that the command has. Their values are in `given`.
+    pub keywords: Vec<&'static str>,
+    pub given: Box<Channel>,
+    pub password: Option<Secret>,
     pub without_effect: Vec<String>,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum ChannelSetting {
-    Description(String),
-    AgentUser(String),
-    InstancesMax(u32),
-    InstancesPerClientMax(u32),
-    Cipher(String),
-    NeedsCertificate(bool),
-    Subject(String),
-    UsesDeadLetterQueue(bool),
-    MessageBytesMax(u32),
-    GivesUpOnQueue(bool),
-    ConnectionName(String),
-    TransmissionQueue(String),
-    User(String),
-    Password(Secret),
-    /// With its index in [`SENDER_NUMBERS`].
-    Number(usize, u32),
+impl ChannelEdit {
+    pub fn asks_for_certificate(&self) -> bool {
+        self.keywords.contains(&"SSLCAUTH") && self.given.needs_certificate
+    }
 }
 
 pub fn set(security: &Security, edit: ChannelEdit) -> Plan {
-    let rules = security.rules();
-    let ChannelEdit { name, kind, mode, like, settings, without_effect } = edit;
+    // A dump gives SSLCAUTH(REQUIRED) with a blank SSLCIPH, and means nothing by it.
+    let asks_for_certificate = edit.asks_for_certificate() && !edit.keywords.contains(&"SSLCIPH");
+    let ChannelEdit { name, mode, like, keywords, mut given, password, without_effect } = edit;
+    let (rules, kind) = (security.rules(), given.kind);
     let find = |name: &str| match rules.channel(name) {
         Some(other) if other.kind != kind => Err(Reply::failed(
             id::WRONG_TYPE,
@@ -75,40 +97,22 @@ pub fn set(security: &Security, edit: ChannelEdit) -> Plan {
         Some(existing) => existing,
         None => find(like)?.ok_or_else(|| not_found(like))?,
     };
-    // A dump gives SSLCAUTH(REQUIRED) with a blank SSLCIPH, and means nothing by it.
-    let asks_for_certificate = settings.contains(&ChannelSetting::NeedsCertificate(true))
-        && !settings.iter().any(|it| matches!(it, ChannelSetting::Cipher(_)));
     if asks_for_certificate && channel.cipher.is_empty() {
         return Err(Reply::failed(id::REFUSED, "SSLCAUTH(REQUIRED) needs SSLCIPH."));
     }
-    let sets_password = settings.iter().any(|it| matches!(it, ChannelSetting::Password(_)));
-    for setting in settings {
-        match setting {
-            ChannelSetting::Description(text) => channel.description = text,
-            ChannelSetting::AgentUser(user) => channel.agent_user = user,
-            ChannelSetting::InstancesMax(most) => channel.instances_max = most,
-            ChannelSetting::InstancesPerClientMax(most) => channel.instances_per_client_max = most,
-            ChannelSetting::Cipher(cipher) => channel.cipher = cipher,
-            ChannelSetting::NeedsCertificate(needs) => channel.needs_certificate = needs,
-            ChannelSetting::Subject(pattern) => channel.subject = pattern,
-            ChannelSetting::UsesDeadLetterQueue(uses) => channel.spares_dead_letter_queue = !uses,
-            ChannelSetting::MessageBytesMax(most) => channel.message_bytes_max = most,
-            ChannelSetting::GivesUpOnQueue(gives_up) => {
-                channel.sending.gives_up_on_queue = gives_up
-            }
-            ChannelSetting::ConnectionName(list) => channel.sending.conname = list,
-            ChannelSetting::TransmissionQueue(queue) => channel.sending.xmitq = queue,
-            ChannelSetting::User(user) => channel.sending.user = user,
-            ChannelSetting::Password(Secret(password)) => security
-                .set_password(&mut channel.sending, &password)
-                .map_err(|cause| Reply::failed(id::REFUSED, cause))?,
-            ChannelSetting::Number(index, number) => {
-                *SENDER_NUMBERS[index].3(&mut channel.sending) = number;
-            }
+    for (.., place) in CHANNEL_ATTRIBUTES.iter().filter(|it| keywords.contains(&it.0)) {
+        match place {
+            Text(of) => of(&mut channel).clone_from(of(&mut given)),
+            Number(.., of) => *of(&mut channel) = *of(&mut given),
+            Flag(_, of) => *of(&mut channel) = *of(&mut given),
         }
     }
-    if sets_password && channel.sending.has_password() && channel.sending.user.is_empty() {
-        return Err(Reply::failed(id::REFUSED, "A PASSWORD needs a USERID."));
+    if let Some(Secret(password)) = password {
+        let sealed = security.set_password(&mut channel.sending, &password);
+        sealed.map_err(|cause| Reply::failed(id::REFUSED, cause))?;
+        if channel.sending.has_password() && channel.sending.user.is_empty() {
+            return Err(Reply::failed(id::REFUSED, "A PASSWORD needs a USERID."));
+        }
     }
     // It is no attribute, so neither REPLACE nor LIKE has a say.
     channel.switch = rules.channels.get(&name).map(|it| it.switch).unwrap_or_default();
@@ -132,10 +136,7 @@ pub fn delete(system: &System, name: String, may_be_missing: bool) -> Plan {
     }
     match system.security.rules().channel(&name) {
         None => absent(&name, may_be_missing),
-        Some(channel) if channel.kind.defaults() == name => Err(Reply::failed(
-            id::REFUSED,
-            format_args!("{name} holds the defaults. It can only be altered."),
-        )),
+        Some(channel) if channel.kind.defaults() == name => Err(holds_defaults(&name)),
         Some(_) => {
             let reply = Reply::done(id!("AMQ8015I"), format_args!("Channel deleted: {name}"));
             Ok(([Change::Channel(name, None)].into(), reply))
@@ -143,31 +144,13 @@ pub fn delete(system: &System, name: String, may_be_missing: bool) -> Plan {
     }
 }
 
-/// Never the password.
 pub fn attributes((name, channel): (&String, &Channel)) -> Vec<Attribute> {
-    let mut own = Vec::from([
-        one("DESCR", &channel.description),
-        one("MAXMSGL", channel.message_bytes_max),
-        one("SSLCIPH", &channel.cipher),
-        one("SSLPEER", &channel.subject),
-    ]);
-    if channel.kind == ChannelKind::Sender {
-        let mut sending = channel.sending.clone();
-        own.extend(SENDER_NUMBERS.map(|(keyword, _, _, field)| one(keyword, field(&mut sending))));
-        own.push(one("DESTERR", if sending.gives_up_on_queue { "DEADQ" } else { "PAUSE" }));
-        let Sending { conname, user, xmitq, .. } = sending;
-        own.extend([one("CONNAME", conname), one("USERID", user), one("XMITQ", xmitq)]);
-    } else {
-        own.extend([
-            one("MAXINST", channel.instances_max),
-            one("MAXINSTC", channel.instances_per_client_max),
-            one("MCAUSER", &channel.agent_user),
-            one("SSLCAUTH", if channel.needs_certificate { "REQUIRED" } else { "OPTIONAL" }),
-        ]);
-    }
-    if channel.kind.joins_queue_managers() {
-        own.push(one("USEDLQ", yes_or_no(!channel.spares_dead_letter_queue)));
-    }
-    own.sort();
-    [one("CHANNEL", name), one("CHLTYPE", channel.kind.keyword())].into_iter().chain(own).collect()
+    let (kind, mut copy) = (channel.kind, channel.clone());
+    let own = CHANNEL_ATTRIBUTES.iter().filter(|(_, has, _)| has(kind));
+    let own = own.map(|(keyword, _, place)| match place {
+        Text(of) => one(keyword, of(&mut copy)),
+        Number(.., of) => one(keyword, of(&mut copy)),
+        Flag(words, of) => one(keyword, words[usize::from(*of(&mut copy))]),
+    });
+    [one("CHANNEL", name), one("CHLTYPE", kind.keyword())].into_iter().chain(own).collect()
 }

@@ -8,10 +8,8 @@ use highbar_broker::security::rules::{ADMINISTRATORS, Change, Rules};
 use highbar_broker::security::{Authority, Grant, Holder, ObjectType};
 use highbar_broker::system::System;
 
-use super::listing::object;
-use super::{Attribute, Plan, absent, one};
-use crate::command::Target;
-use crate::objects::warning;
+use super::{Attribute, Plan, absent, object, one};
+use crate::objects::{Target, warning};
 use crate::reply::{Message, Reply, View};
 
 pub fn set(rules: &Rules, grants: Vec<Grant>, added: Authority, removed: Authority) -> Plan {

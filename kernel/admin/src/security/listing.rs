@@ -8,17 +8,12 @@ use highbar_broker::security::rules::{Channel, ChannelKind, Rules};
 use highbar_broker::security::{Authority, Caller, ObjectType};
 use highbar_broker::system::System;
 
-use super::{Attribute, channel, channel_rule, grant, user};
+use super::{Attribute, CHANNEL_ATTRIBUTES, channel, channel_rule, grant, is_number, object, user};
 use crate::OBJECTS_PER_REPLY_MAX;
-use crate::filter::{Filter, Pattern, Sort};
 use crate::lexer::quote;
 use crate::objects::not_found;
-use crate::reply::{Datum, Message, Object, Reply, View, id};
-
-fn is_number(keyword: &str) -> bool {
-    ["MAXINST", "MAXINSTC", "MAXMSGL", "ROUNDS"].contains(&keyword)
-        || channel::SENDER_NUMBERS.iter().any(|row| row.0 == keyword)
-}
+use crate::query::{Filter, Pattern, Sort};
+use crate::reply::{Message, Object, Reply, View, id};
 
 #[derive(Debug, PartialEq)]
 pub struct Listing {
@@ -39,27 +34,18 @@ pub struct Listing {
 pub fn keywords_of(view: View) -> impl Iterator<Item = (&'static str, Sort)> {
     let keywords = match view {
         View::User => "USER DESCR GROUPS HASPWD ROUNDS",
-        View::Channel => {
-            "CHANNEL CHLTYPE BATCHSZ CONNAME DESCR DESTERR DISCINT HBINT LONGRTY LONGTMR MAXINST \
-             MAXINSTC MAXMSGL MCAUSER MRRTY MRTMR SHORTRTY SHORTTMR SSLCAUTH SSLCIPH SSLPEER USEDLQ \
-             USERID XMITQ"
-        }
+        View::Channel => "CHANNEL CHLTYPE",
         View::Authority => "PROFILE ENTITY ENTTYPE OBJTYPE AUTHLIST",
         _ => {
             "CHLAUTH TYPE SSLPEER CLNTUSER USERLIST ADDRLIST ADDRESS USERSRC MCAUSER CHCKCLNT WARN \
              DESCR"
         }
     };
-    keywords.split(' ').map(|it| (it, if is_number(it) { Sort::Number } else { Sort::Text }))
-}
-
-pub fn object(attributes: Vec<Attribute>) -> Object {
-    let field = |(keyword, values): Attribute| {
-        let text = values.join(",");
-        let number = text.parse().ok().filter(|_| is_number(keyword));
-        (keyword.into(), number.map_or(Datum::Text(text), Datum::Number))
-    };
-    Object(attributes.into_iter().map(field).collect())
+    let more = CHANNEL_ATTRIBUTES.iter().filter(move |_| view == View::Channel).map(|it| it.0);
+    keywords
+        .split(' ')
+        .chain(more)
+        .map(|it| (it, if is_number(it) { Sort::Number } else { Sort::Text }))
 }
 
 pub fn display(system: &System, caller: &Caller, listing: &Listing) -> Reply {

@@ -10,7 +10,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-pub use channel::{ChannelEdit, ChannelSetting, SENDER_NUMBERS};
+pub use channel::{CHANNEL_ATTRIBUTES, ChannelAttribute, ChannelEdit, Place};
 pub use channel_rule::{Action, RuleEdit};
 pub use grant::forget_object;
 pub use listing::{Listing, dump, keywords_of};
@@ -22,20 +22,10 @@ use highbar_broker::system::System;
 use highbar_hal::console::MessageId;
 use highbar_queues::AdminTurn;
 
-use super::objects::{not_found, refused};
-use super::reply::{Reply, id};
+use super::objects::{already_exists, not_found, nothing_to_delete, refused};
+use super::reply::{Datum, Object, Reply, id};
 
 const CHANGED: MessageId = id!("MQSC9040I");
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Subject {
-    User,
-    Channel,
-    AuthorityRecord,
-    EntityAuthority,
-    ChannelRule,
-    Security,
-}
 
 #[derive(Debug, PartialEq)]
 pub enum Request {
@@ -159,10 +149,7 @@ impl Mode {
     /// Returns what an ALTER starts from.
     fn start<T>(self, title: &str, name: &str, existing: Option<T>) -> Result<Option<T>, Reply> {
         match (self, existing) {
-            (Self::Create, Some(_)) => Err(Reply::failed(
-                id::ALREADY_EXISTS,
-                format_args!("{title} {name} already exists. ALTER it, or add REPLACE."),
-            )),
+            (Self::Create, Some(_)) => Err(already_exists(title, name)),
             (Self::Alter, None) => Err(not_found(name)),
             (_, existing) => Ok(existing.filter(|_| self == Self::Alter)),
         }
@@ -174,12 +161,7 @@ impl Mode {
 }
 
 fn absent(name: &str, may_be_missing: bool) -> Plan {
-    let text = format!("{name} does not exist, so nothing was deleted.");
-    if may_be_missing {
-        Ok((Vec::new(), Reply::done(id::NO_MATCH, text)))
-    } else {
-        Err(not_found(name))
-    }
+    Ok((Vec::new(), nothing_to_delete(name, may_be_missing)?))
 }
 
 /// A keyword with its values, from which both a display and a command are made.
@@ -187,4 +169,20 @@ type Attribute = (&'static str, Vec<String>);
 
 fn one(keyword: &'static str, value: impl core::fmt::Display) -> Attribute {
     (keyword, [format!("{value}")].into())
+}
+
+fn is_number(keyword: &str) -> bool {
+    let is_it = |(name, _, place): &ChannelAttribute| {
+        *name == keyword && matches!(place, Place::Number(..))
+    };
+    keyword == "ROUNDS" || CHANNEL_ATTRIBUTES.iter().any(is_it)
+}
+
+fn object(attributes: Vec<Attribute>) -> Object {
+    let field = |(keyword, values): Attribute| {
+        let text = values.join(",");
+        let number = text.parse().ok().filter(|_| is_number(keyword));
+        (keyword.into(), number.map_or(Datum::Text(text), Datum::Number))
+    };
+    Object(attributes.into_iter().map(field).collect())
 }

@@ -3,7 +3,7 @@
 use alloc::format;
 use alloc::vec::Vec;
 
-use highbar_admin::{Object, survey};
+use highbar_admin::{Object, Reply, View, survey};
 use highbar_broker::security::Caller;
 use highbar_broker::system::System;
 use highbar_queues::Sample;
@@ -29,24 +29,23 @@ struct Summary<'a> {
     samples: Vec<Sample>,
 }
 
-/// The object of a display that has at most one.
-async fn display(
-    system: &System,
-    caller: &Caller,
-    command: &str,
-) -> Result<Option<Object>, Refusal> {
-    let mut reply = highbar_admin::execute_for(system, caller, command).await;
-    match reply.is_ok() {
-        true => Ok(reply.objects.pop()),
-        false => Err(Refusal::new(Status::FORBIDDEN, highbar_admin::mqsc_lines(&reply).join(" "))),
+impl From<Reply> for Refusal {
+    fn from(denial: Reply) -> Self {
+        Self::new(Status::FORBIDDEN, highbar_admin::mqsc_lines(&denial).join(" "))
     }
 }
 
 /// The queue manager's status and its use of memory, as one object. It needs DSP on the QMGR.
 pub async fn queue_manager(system: &System, caller: &Caller) -> Result<Object, Refusal> {
     let mut whole = Object::default();
-    for command in ["DISPLAY QMSTATUS ALL", "DISPLAY USAGE ALL", "DISPLAY QMGR VERSION"] {
-        for item in display(system, caller, command).await?.into_iter().flat_map(|it| it.0) {
+    for (view, keywords) in [
+        (View::QueueManagerStatus, &[][..]),
+        (View::Usage, &[]),
+        (View::QueueManager, &["VERSION"]),
+    ] {
+        for item in
+            survey::whole(system, caller, view, keywords).await?.into_iter().flat_map(|it| it.0)
+        {
             if whole.get(&item.0).is_none() {
                 whole.0.push(item);
             }
@@ -60,8 +59,8 @@ pub async fn replication(system: &System, caller: &Caller) -> Result<[Option<Obj
     if !system.replica.is_replicated() {
         return Ok([None, None]);
     }
-    let ha = display(system, caller, "DISPLAY HASTATUS").await?;
-    Ok([ha, display(system, caller, "DISPLAY DRSTATUS").await?])
+    let ha = survey::whole(system, caller, View::HaStatus, &[]).await?;
+    Ok([ha, survey::whole(system, caller, View::DrStatus, &[]).await?])
 }
 
 pub async fn answer(

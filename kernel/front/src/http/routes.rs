@@ -1,8 +1,9 @@
 //! What each path does, and what it asks of a request first.
 
-use alloc::string::{String, ToString};
+use alloc::string::String;
 use alloc::vec::Vec;
 
+use highbar_admin::{Condition, Keyword};
 use highbar_broker::security::Applicant;
 use highbar_broker::session::LocalSession;
 use highbar_broker::system::System;
@@ -59,11 +60,12 @@ fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
 }
 
 /// The body is the STATUS of DISPLAY QMSTATUS.
-async fn health(system: &System, passes: fn(&str) -> bool) -> Response {
-    let reply = highbar_admin::execute(system, "DISPLAY QMSTATUS STATE").await;
-    let word = reply.objects.first().and_then(|object| object.get("STATUS"));
-    let word = word.expect("every queue manager has a status").to_string();
-    Response::line(if passes(&word) { Status::OK } else { Status::UNAVAILABLE }, &word)
+fn health(system: &System, passes: fn(Condition) -> bool) -> Response {
+    let condition = Condition::of(system);
+    Response::line(
+        if passes(condition) { Status::OK } else { Status::UNAVAILABLE },
+        condition.keyword(),
+    )
 }
 
 impl Server {
@@ -91,9 +93,9 @@ impl Server {
                 Some(word) if !system.qmgr.has_failed() => {
                     Response::line(Status::UNAVAILABLE, word)
                 }
-                _ => health(&system, |status| !matches!(status, "HUNG" | "FAILED")).await,
+                _ => health(&system, |it| !matches!(it, Condition::Hung | Condition::Failed)),
             }),
-            Route::Readiness => Ok(health(&system, |it| it == "RUNNING").await),
+            Route::Readiness => Ok(health(&system, |it| it == Condition::Running)),
             Route::Metrics => {
                 metrics::answer(&system, &admit().await?, self.reports.take().await).await
             }

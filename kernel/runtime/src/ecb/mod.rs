@@ -18,7 +18,6 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::{Cell, OnceCell, RefCell};
-use core::fmt;
 use core::future::poll_fn;
 use core::pin::{Pin, pin};
 use core::task::{Context, Poll, Waker};
@@ -53,14 +52,9 @@ pub enum Class {
 }
 
 /// Every ECB, or every SWB that could hold one, is in use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("no ECB is free: there are at most {ECBS_MAX}, and each needs an SWB")]
 pub struct EcbLimit;
-
-impl fmt::Display for EcbLimit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "no ECB is free: there are at most {ECBS_MAX}, and each needs an SWB")
-    }
-}
 
 /// What an ECB keeps in its SWB.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -77,10 +71,10 @@ struct Ecb {
     is_pooled: bool,
     signal: Arc<Signal>,
     /// Absent while it runs, and once it has ended.
-    work: Option<(Waker, Work)>,
+    work: Option<(Waker, Program)>,
 }
 
-type Work = Pin<Box<dyn Future<Output = ()>>>;
+type Program = Pin<Box<dyn Future<Output = ()>>>;
 
 impl Ecb {
     fn control_block(&mut self) -> &mut ControlBlock {

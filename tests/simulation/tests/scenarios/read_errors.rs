@@ -2,7 +2,7 @@
 
 use std::task::{Poll, Waker};
 
-use highbar_kernel::admin::{self, doctor};
+use highbar_kernel::admin::{self, Keyword, doctor};
 use highbar_kernel::ecb::wait_for;
 use highbar_kernel::ipl::Exit;
 use highbar_kernel::layout::page::Page;

@@ -1,19 +1,20 @@
 //! The operands of the CHANNEL commands.
 
+use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_broker::security::CIPHERS;
-use highbar_broker::security::rules::{ChannelKind, INSTANCES_MAX, MESSAGE_BYTES_MAX, Secret};
+use highbar_broker::security::rules::{Channel, ChannelKind, MESSAGE_BYTES_MAX, Secret};
 use highbar_broker::security::subject::SubjectPattern;
 
 use super::{DESCRIPTION, NAME, Refusal, TextRule, Words};
-use crate::attributes::{NAME_RULE, NO_YES, is_name_or_blank};
-use crate::filter::Pattern;
+use crate::attributes::{NAME_RULE, is_name_or_blank};
 use crate::lexer::{Parameter, alternatives};
+use crate::query::Pattern;
 use crate::reply::View;
-use crate::security::{ChannelEdit, ChannelSetting, Request, SENDER_NUMBERS};
+use crate::security::{CHANNEL_ATTRIBUTES, ChannelEdit, Place, Request};
 
 pub const NAME_BYTES_MAX: usize = 20;
 const CONNAME_BYTES_MAX: usize = 1024;
@@ -70,58 +71,43 @@ pub fn set(mut words: Words, alters: bool) -> Result<Request, Refusal> {
     let kind = kind(&words.required("CHLTYPE")?)?;
     let name = CHANNEL_NAME.read(words.head.one_value()?)?;
     let like = if alters { None } else { words.text("LIKE", CHANNEL_NAME)? };
-    let mut settings = Vec::from([
-        words.text("DESCR", DESCRIPTION)?.map(ChannelSetting::Description),
-        words.operands.take("SSLCIPH").map(cipher).transpose()?.map(ChannelSetting::Cipher),
-        words.text("SSLPEER", SUBJECT)?.map(ChannelSetting::Subject),
-        // As in IBM MQ, zero leaves it to the queue manager's.
-        (words.number("MAXMSGL", 0, MESSAGE_BYTES_MAX)?)
-            .map(|most| if most == 0 { MESSAGE_BYTES_MAX } else { most })
-            .map(ChannelSetting::MessageBytesMax),
-    ]);
-    let own = if kind == ChannelKind::Sender { of_sender } else { of_listener };
-    settings.extend(own(&mut words)?);
-    if kind.joins_queue_managers() {
-        let uses = words.operands.choice("USEDLQ", NO_YES)?;
-        settings.push(uses.map(|index| ChannelSetting::UsesDeadLetterQueue(index == 1)));
+    let (mut given, mut keywords) = (Box::new(Channel::new(kind)), Vec::new());
+    for (keyword, _, place) in CHANNEL_ATTRIBUTES.iter().filter(|(_, has, _)| has(kind)) {
+        let read = match place {
+            Place::Text(of) => text(&mut words, keyword)?.map(|text| *of(&mut given) = text),
+            Place::Number(least, most, of) => {
+                words.number(keyword, *least, *most)?.map(|number| *of(&mut given) = number)
+            }
+            Place::Flag(choices, of) => {
+                words.operands.choice(keyword, choices)?.map(|index| *of(&mut given) = index == 1)
+            }
+        };
+        keywords.extend(read.map(|()| *keyword));
     }
-    let mode = words.mode(alters)?;
+    // As in IBM MQ, zero leaves it to the queue manager's.
+    if given.message_bytes_max == 0 {
+        given.message_bytes_max = MESSAGE_BYTES_MAX;
+    }
+    let password =
+        if kind == ChannelKind::Sender { words.text("PASSWORD", CREDENTIAL)? } else { None };
+    let (mode, password) = (words.mode(alters)?, password.map(Secret));
     let unstored = words.operands.parameters.iter().map(|it| unstored(kind, it));
-    Ok(Request::SetChannel(ChannelEdit {
-        name,
-        kind,
-        mode,
-        like,
-        settings: settings.into_iter().flatten().collect(),
-        without_effect: unstored.collect::<Result<_, _>>()?,
-    }))
+    let without_effect = unstored.collect::<Result<_, _>>()?;
+    let edit = ChannelEdit { name, mode, like, keywords, given, password, without_effect };
+    Ok(Request::SetChannel(edit))
 }
 
-fn of_listener(words: &mut Words) -> Result<Vec<Option<ChannelSetting>>, Refusal> {
-    let certificate = words.operands.choice("SSLCAUTH", &["OPTIONAL", "REQUIRED"])?;
-    Ok(Vec::from([
-        words.text("MCAUSER", NAME)?.map(ChannelSetting::AgentUser),
-        words.number("MAXINST", 0, INSTANCES_MAX)?.map(ChannelSetting::InstancesMax),
-        words.number("MAXINSTC", 0, INSTANCES_MAX)?.map(ChannelSetting::InstancesPerClientMax),
-        certificate.map(|index| ChannelSetting::NeedsCertificate(index == 1)),
-    ]))
-}
-
-fn of_sender(words: &mut Words) -> Result<Vec<Option<ChannelSetting>>, Refusal> {
-    let queue_name = TextRule(NAME_RULE, is_name_or_blank);
-    let on_error = words.operands.choice("DESTERR", &["PAUSE", "DEADQ"])?;
-    let mut settings = Vec::from([
-        on_error.map(|index| ChannelSetting::GivesUpOnQueue(index == 1)),
-        words.text("CONNAME", CONNECTION_NAME)?.map(ChannelSetting::ConnectionName),
-        words.text("XMITQ", queue_name)?.map(ChannelSetting::TransmissionQueue),
-        words.text("USERID", CREDENTIAL)?.map(ChannelSetting::User),
-        words.text("PASSWORD", CREDENTIAL)?.map(|text| ChannelSetting::Password(Secret(text))),
-    ]);
-    for (index, (keyword, least, most, _)) in SENDER_NUMBERS.into_iter().enumerate() {
-        settings
-            .push(words.number(keyword, least, most)?.map(|it| ChannelSetting::Number(index, it)));
-    }
-    Ok(settings)
+fn text(words: &mut Words, keyword: &str) -> Result<Option<String>, Refusal> {
+    let rule = match keyword {
+        "CONNAME" => CONNECTION_NAME,
+        "DESCR" => DESCRIPTION,
+        "MCAUSER" => NAME,
+        "SSLCIPH" => return words.operands.take(keyword).map(cipher).transpose(),
+        "SSLPEER" => SUBJECT,
+        "XMITQ" => TextRule(NAME_RULE, is_name_or_blank),
+        _ => CREDENTIAL,
+    };
+    Ok(words.text(keyword, rule)?)
 }
 
 fn kind(parameter: &Parameter) -> Result<ChannelKind, Refusal> {

@@ -12,8 +12,8 @@ use highbar_hal::{Account, TlsFacts};
 use super::channel::{NAME_BYTES_MAX, SUBJECT};
 use super::{DESCRIPTION, NAME, Refusal, TextRule, Words};
 use crate::attributes::is_name_or_blank;
-use crate::filter::Pattern;
 use crate::lexer::{Parameter, SyntaxError};
+use crate::query::Pattern;
 use crate::reply::View;
 use crate::security::{Action, Request, RuleEdit};
 

@@ -10,8 +10,8 @@ use highbar_broker::security::{Authority, Grant, Holder, ObjectType};
 
 use super::{NAME, Refusal, TextRule, Words};
 use crate::attributes::GENERIC_NAME_RULE;
-use crate::filter::Pattern;
 use crate::lexer::Parameter;
+use crate::query::Pattern;
 use crate::reply::View;
 use crate::security::Request;
 

@@ -14,10 +14,11 @@ use highbar_broker::security::is_name;
 use super::Refusal;
 use super::object::Operands;
 use crate::attributes::NO_YES;
-use crate::filter::{Filter, Pattern};
 use crate::lexer::{Lexer, Parameter, SyntaxError, Token};
+use crate::query::{Filter, Pattern};
 use crate::reply::View;
-use crate::security::{Listing, Mode, Request, Subject, keywords_of};
+use crate::security::{Listing, Mode, Request, keywords_of};
+use crate::vocabulary::Subject;
 
 const DESCRIPTION_BYTES_MAX: usize = 64;
 const NAMES_MAX: usize = 64;

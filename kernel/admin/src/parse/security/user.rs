@@ -8,7 +8,7 @@ use highbar_broker::security::password::{
 };
 
 use super::{DESCRIPTION, NAME, Refusal, Words};
-use crate::filter::Pattern;
+use crate::query::Pattern;
 use crate::reply::View;
 use crate::security::{Request, UserEdit};
 

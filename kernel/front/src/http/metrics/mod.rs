@@ -1,6 +1,6 @@
 //! `/metrics`: MQSC's displays in Prometheus's text format.
 
-mod catalogue;
+mod table;
 
 use alloc::collections::BTreeMap;
 use alloc::format;
@@ -11,13 +11,13 @@ use super::limits::ROWS_PER_PART;
 use super::overview::{queue_manager, replication};
 use super::response::{Refusal, Response};
 use super::slots::Permit;
-use catalogue::{Metric, Reading};
-use highbar_admin::{Datum, Object, survey};
+use highbar_admin::{CopyStatus, Datum, Keyword, Object, survey};
 use highbar_broker::channels;
 use highbar_broker::registry::SenderStatus;
 use highbar_broker::security::Caller;
 use highbar_broker::system::System;
 use highbar_store::layout::RECORD_BYTES;
+use table::{Metric, Reading};
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -26,14 +26,14 @@ pub async fn answer(system: &System, caller: &Caller, permit: Permit) -> Result<
     let mut text = heading("info", "The queue manager's name and version.");
     let identity = [label_from("qmgr", &qmgr, "QMNAME"), label_from("version", &qmgr, "VERSION")];
     text += &sample("info", &[&identity[0], &identity[1]], 1);
-    text += &of_objects(catalogue::QUEUE_MANAGER, &[qmgr], |_| String::new());
+    text += &of_objects(table::QUEUE_MANAGER, &[qmgr], |_| String::new());
     text += &of_connections(system);
     let senders: Vec<_> = channels::statuses(system).into_iter().map(sender_object).collect();
-    text += &of_objects(catalogue::SENDER, &senders, |it| label_from("channel", it, "CHANNEL"));
+    text += &of_objects(table::SENDER, &senders, |it| label_from("channel", it, "CHANNEL"));
     let [ha, dr] = replication(system, caller).await?;
-    text += &of_objects(catalogue::HA, ha.as_slice(), |_| String::new());
-    text += &of_objects(catalogue::DR, dr.as_slice(), |_| String::new());
-    let keywords: Vec<_> = catalogue::QUEUE.iter().map(|it| it.keyword).chain(["QUEUE"]).collect();
+    text += &of_objects(table::HA, ha.as_slice(), |_| String::new());
+    text += &of_objects(table::DR, dr.as_slice(), |_| String::new());
+    let keywords: Vec<_> = table::QUEUE.iter().map(|it| it.keyword).chain(["QUEUE"]).collect();
     let rows = survey::queues(system, caller, &keywords).await;
     Ok(Response::in_parts(CONTENT_TYPE, [text].into_iter().chain(of_queues(rows)), permit))
 }
@@ -53,12 +53,12 @@ fn sender_object(status: SenderStatus) -> Object {
 /// Each row has a value for each metric, and then the queue's name.
 fn of_queues(rows: Vec<Vec<Datum>>) -> impl Iterator<Item = String> {
     let firsts = (0..rows.len()).step_by(ROWS_PER_PART);
-    let parts = catalogue::QUEUE.iter().enumerate();
+    let parts = table::QUEUE.iter().enumerate();
     let parts = parts.flat_map(move |column| firsts.clone().map(move |first| (column, first)));
     parts.map(move |((column, metric), first)| {
         let mut text = if first == 0 { heading(metric.name, metric.help) } else { String::new() };
         for row in rows[first..].iter().take(ROWS_PER_PART) {
-            let queue = label("queue", &row[catalogue::QUEUE.len()].to_string());
+            let queue = label("queue", &row[table::QUEUE.len()].to_string());
             text += &samples(metric, &queue, &row[column]);
         }
         text
@@ -108,12 +108,14 @@ fn heading(name: &str, help: &str) -> String {
 fn samples(metric: &Metric, subject: &str, datum: &Datum) -> String {
     let (name, labels) = (metric.name, [subject, metric.label]);
     let is = |word: &str| u8::from(matches!(datum, Datum::Text(text) if text == word));
+    let state = |word: &str| {
+        let state = label("state", &word.to_lowercase().replace(' ', "_"));
+        sample(name, &[subject, &state], is(word))
+    };
     match (metric.reading, datum) {
         (Reading::Is(word), _) => sample(name, &labels, is(word)),
-        (Reading::States(words), _) => {
-            let state = |word: &str| label("state", &word.to_lowercase().replace(' ', "_"));
-            words.iter().map(|word| sample(name, &[subject, &state(word)], is(word))).collect()
-        }
+        (Reading::States(words), _) => words.iter().copied().map(state).collect(),
+        (Reading::CopyStates, _) => CopyStatus::WORDS.iter().map(|(_, word)| state(word)).collect(),
         (Reading::Number, Datum::Number(number)) => sample(name, &labels, number),
         (Reading::Records, Datum::Number(records)) => {
             sample(name, &labels, records.saturating_mul(RECORD_BYTES as i64))

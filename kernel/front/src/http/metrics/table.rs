@@ -1,6 +1,6 @@
 //! Each metric, and the MQSC keyword that it is read from.
 
-use Reading::{Is, Milliseconds, Number, Percent, Records, States};
+use Reading::{CopyStates, Is, Milliseconds, Number, Percent, Records, States};
 
 pub struct Metric {
     /// After `highbar_`. A counter's ends in `_total`.
@@ -25,6 +25,8 @@ pub enum Reading {
     Is(&'static str),
     /// A series for each word, under the label `state`, of which one is 1.
     States(&'static [&'static str]),
+    /// The same, for those of HA and DR.
+    CopyStates,
 }
 
 const fn metric(
@@ -108,7 +110,7 @@ pub const QUEUE: &[Metric] = &[
 #[rustfmt::skip]
 pub const HA: &[Metric] = &[
     metric("ha_active",            "HAROLE",    Is("Primary"), "Whether this is the active half of its pair."),
-    metric("ha_state",             "HASTATUS",  States(REPLICATION), "The state of the pair."),
+    metric("ha_state",             "HASTATUS",  CopyStates, "The state of the pair."),
     metric("ha_out_of_sync_bytes", "OUTOFSYNC", Number, "Logged work that the standby lacks."),
     metric("ha_links_up",          "LINKSUP",   Number, "Links on which the partner answers."),
     metric("ha_witness_lost",      "WITNESS",   Is("Unavailable"), "Whether there is a witness that does not answer."),
@@ -118,7 +120,7 @@ pub const HA: &[Metric] = &[
 #[rustfmt::skip]
 pub const DR: &[Metric] = &[
     metric("dr_primary",           "DRROLE",    Is("Primary"), "Whether this is the primary site."),
-    metric("dr_state",             "DRSTATUS",  States(REPLICATION), "The state of disaster recovery."),
+    metric("dr_state",             "DRSTATUS",  CopyStates, "The state of disaster recovery."),
     metric("dr_out_of_sync_bytes", "OUTOFSYNC", Number, "Logged work that the secondary lacks."),
 ];
 
@@ -131,14 +133,3 @@ pub const SENDER: &[Metric] = &[
 
 const SENDING: &[&str] =
     &["INACTIVE", "BINDING", "RUNNING", "PAUSED", "RETRYING", "STOPPING", "STOPPED"];
-
-const REPLICATION: &[&str] = &[
-    "Normal",
-    "Synchronization in progress",
-    "Partitioned",
-    "Remote unavailable",
-    "Suspending",
-    "Suspended",
-    "Remote suspended",
-    "Inactive",
-];

@@ -1,11 +1,53 @@
-//! Generic names and the WHERE condition.
+//! What a display asks for: names, keywords and a WHERE condition.
 
 use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 use core::cmp::Ordering;
 use core::fmt;
 
+use highbar_queues::Kind;
+
 use super::lexer::{Parameter, SyntaxError};
-use super::reply::{Datum, Object};
+use super::reply::{Datum, Object, View};
+
+#[derive(Debug, PartialEq)]
+pub struct Query {
+    pub view: View,
+    /// Empty when the view is of the whole system.
+    pub kinds: Vec<Kind>,
+    pub pattern: Pattern,
+    pub filter: Option<Filter>,
+    /// Asked for by name.
+    pub keywords: Vec<String>,
+    pub all: bool,
+    /// Only later names are shown.
+    pub after: Option<String>,
+    pub without_effect: Vec<String>,
+    /// The command with no AFTER, from which the one for the next page is made.
+    pub stem: String,
+}
+
+impl Query {
+    pub fn everything(view: View) -> Self {
+        Self {
+            view,
+            kinds: Vec::new(),
+            pattern: Pattern::any(),
+            filter: None,
+            keywords: Vec::new(),
+            all: true,
+            after: None,
+            without_effect: Vec::new(),
+            stem: String::new(),
+        }
+    }
+
+    /// Whether the command mentions the keyword, if only in its condition.
+    pub fn names(&self, keyword: &str) -> bool {
+        self.keywords.iter().any(|asked| asked == keyword)
+            || self.filter.as_ref().is_some_and(|filter| filter.keyword == keyword)
+    }
+}
 
 /// A whole name, or the start of one and a star.
 #[derive(Clone, Debug, PartialEq, Eq)]

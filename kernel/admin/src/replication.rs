@@ -1,11 +1,10 @@
 //! The commands and displays of high availability and disaster recovery.
 
-pub mod fields;
-
 use alloc::format;
 
-use highbar_broker::replica::Command;
+use highbar_broker::replica::{Command, Refusal};
 use highbar_broker::system::System;
+use highbar_queues::Reason;
 
 use super::lexer::{Lexer, SyntaxError, Token};
 use super::reply::{Reply, View, id};
@@ -58,7 +57,10 @@ pub async fn run(system: &System, command: Command) -> Result<Reply, Reply> {
     }
     system.replica.command(command).await.map_err(|refusal| {
         let cause = format!("{refusal}");
-        Reply::failed(id::REFUSED, format!("That was refused: {}.", cause.trim_end_matches('.')))
+        let text = format!("That was refused: {}.", cause.trim_end_matches('.'));
+        // By this a node knows to try again.
+        let reason = (refusal == Refusal::SteppingDown).then(|| Reason::Quiescing.code());
+        Reply { reason, ..Reply::failed(id::REFUSED, text) }
     })?;
     Ok(Reply::done(id::REPLICATION_CHANGED, done))
 }

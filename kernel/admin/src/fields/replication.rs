@@ -5,23 +5,24 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
 use highbar_broker::replica::{
-    DrRole, DrStatus, HaRole, HaStatus, Location, Mode, Progress, Replication, Split, State,
+    DrStatus, HaStatus, Location, Mode, Progress, Replication, Split, State,
 };
 
-use crate::fields::Read::{MaybeNumber, Text};
-use crate::fields::{Field, Source, field};
+use super::Read::{MaybeNumber, Text};
+use super::{Field, Source, field};
 use crate::reply::yes_or_no;
+use crate::status::{CopyStatus, Keyword};
 
 #[rustfmt::skip]
 pub const HA_SUMMARY: &[Field] = &[
-    field("HAROLE",   "HA Role",   Text(|s| of_ha(s, |ha| ha_role(Some(ha.role)).into()))),
-    field("HASTATUS", "HA Status", Text(|s| of_ha(s, |ha| ha_state(ha).into()))),
+    field("HAROLE",   "HA Role",   Text(|s| of_ha(s, |ha| ha.role.keyword().into()))),
+    field("HASTATUS", "HA Status", Text(|s| of_ha(s, |ha| CopyStatus::of_pair(ha).keyword().into()))),
 ];
 
 #[rustfmt::skip]
 pub const DR_SUMMARY: &[Field] = &[
-    field("DRROLE",   "DR Role",   Text(|s| of_dr(s, |dr| dr_role(dr.role).into()))),
-    field("DRSTATUS", "DR Status", Text(|s| of_dr(s, |dr| state(&dr.replication.state).into()))),
+    field("DRROLE",   "DR Role",   Text(|s| of_dr(s, |dr| dr.role.keyword().into()))),
+    field("DRSTATUS", "DR Status", Text(|s| of_dr(s, |dr| CopyStatus::of(&dr.replication.state).keyword().into()))),
 ];
 
 /// What HA and DR both show, of the replication that `$of` finds.
@@ -43,7 +44,7 @@ pub const DR_PROGRESS: &[Field] = progress_fields!(dr_replication);
 #[rustfmt::skip]
 pub const HA: &[Field] = &[
     field("HAMODE",    "HA Mode",            Text(|s| of_ha(s, |ha| mode(ha.mode).into()))),
-    field("PARTROLE",  "Partner Role",       Text(|s| of_ha(s, |ha| ha_role(ha.partner_role).into()))),
+    field("PARTROLE",  "Partner Role",       Text(|s| of_ha(s, |ha| ha.partner_role.map_or("Unknown", Keyword::keyword).into()))),
     field("PREFLOC",   "Preferred Location", Text(|s| of_ha(s, |ha| location(ha.preferred).into()))),
     field("SUSPENDED", "Suspended",          Text(|s| of_ha(s, |ha| yes_or_no(ha.is_suspended).into()))),
     field("PARTSUSP",  "Partner Suspended",  Text(|s| of_ha(s, |ha| yes_or_no(ha.partner_is_suspended).into()))),
@@ -82,42 +83,6 @@ fn progress(replication: Replication) -> Option<Progress> {
 
 fn split(replication: Replication) -> Option<Split> {
     if let State::Partitioned(split) = replication.state { Some(split) } else { None }
-}
-
-fn state(state: &State) -> &'static str {
-    match state {
-        State::Normal => "Normal",
-        State::Synchronizing(_) => "Synchronization in progress",
-        State::Unavailable => "Remote unavailable",
-        State::Inactive => "Inactive",
-        State::Partitioned(_) => "Partitioned",
-    }
-}
-
-/// Nothing hides a split.
-fn ha_state(ha: &HaStatus) -> &'static str {
-    match &ha.replication.state {
-        split @ State::Partitioned(_) => state(split),
-        _ if ha.is_suspended && ha.is_waiting => "Suspended",
-        _ if ha.is_suspended => "Suspending",
-        _ if ha.partner_is_suspended && ha.partner_role.is_some() => "Remote suspended",
-        other => state(other),
-    }
-}
-
-fn ha_role(role: Option<HaRole>) -> &'static str {
-    match role {
-        Some(HaRole::Active) => "Primary",
-        Some(HaRole::Standby) => "Secondary",
-        None => "Unknown",
-    }
-}
-
-fn dr_role(role: DrRole) -> &'static str {
-    match role {
-        DrRole::Primary => "Primary",
-        DrRole::Secondary => "Secondary",
-    }
 }
 
 fn mode(mode: Mode) -> &'static str {

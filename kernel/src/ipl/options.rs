@@ -1,14 +1,29 @@
-//! The options of an IPL on their way from a host to its guest.
+//! The options of an IPL, and their way from a host to its guest.
 
-use alloc::format;
-use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
 use highbar_broker::replica;
+use highbar_broker::security::WithoutUsers;
 use highbar_hal::Endpoint;
+use highbar_runtime::stream::Entrance;
+use serde::{Deserialize, Serialize};
 
-use crate::ipl::IplOptions;
+/// A guest is given these as JSON.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct IplOptions {
+    pub listen: SocketAddr,
+    /// For the web console, metrics and health checks.
+    pub http: Option<SocketAddr>,
+    /// An MQSC script to run before serving, as it was in its file.
+    #[serde(skip)]
+    pub startup_commands: Vec<u8>,
+    pub allow_anonymous_remote: bool,
+    #[serde(skip)]
+    pub entrance: Entrance,
+    pub replication: replica::Options,
+}
 
 /// Who connects to a listener.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,9 +40,8 @@ impl IplOptions {
         serde_json::to_vec(self).expect("every key is a field's name")
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Self, String> {
+    pub fn decode(bytes: &[u8]) -> serde_json::Result<Self> {
         serde_json::from_slice(bytes)
-            .map_err(|error| format!("the options are from another version of Highbar: {error}"))
     }
 
     /// Every address that is listened on, with the option that gives it.
@@ -41,6 +55,21 @@ impl IplOptions {
             .chain(ha.map(|address| ("--ha-listen", Callers::Partners, address)))
             .chain(dr.map(|address| ("--dr-listen", Callers::Partners, address)))
             .collect()
+    }
+
+    /// One on which clients could come from other machines.
+    pub(super) fn remote_address(&self) -> Option<SocketAddr> {
+        let mut addresses = [self.listen].into_iter().chain(self.http);
+        addresses.find(|address| !address.ip().to_canonical().is_loopback())
+    }
+
+    pub(super) fn without_users(&self) -> WithoutUsers {
+        match (self.allow_anonymous_remote, self.remote_address()) {
+            (true, _) => WithoutUsers::Anyone,
+            (false, None) => WithoutUsers::Owners,
+            // It is meant for other machines, so a proxy of root's may stand in front of it.
+            (false, Some(_)) => WithoutUsers::Nobody,
+        }
     }
 
     /// Every machine that the options say to connect to.

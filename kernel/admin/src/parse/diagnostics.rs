@@ -6,13 +6,12 @@ use alloc::vec::Vec;
 use highbar_broker::registry::ConnId;
 use highbar_queues::OpenOptions;
 
-use super::listing::{Choice, Listing, Parts};
-use super::{Request, columns};
-use crate::command::{Command, Query};
+use super::display::{pattern, stem};
+use crate::command::Command;
+use crate::diagnostics::{Choice, Listing, Parts, Request, columns};
 use crate::doctor::STALLED_AFTER_S;
-use crate::filter::{Filter, Pattern};
 use crate::lexer::{Lexer, Parameter, SyntaxError, Token};
-use crate::parse::display::{pattern, stem};
+use crate::query::{Filter, Pattern, Query};
 use crate::reply::View;
 
 const CONN_ID_DIGITS: usize = 16;

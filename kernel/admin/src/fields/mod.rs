@@ -1,13 +1,16 @@
 //! What displays show beside attributes: names, dates and the queue manager's counters.
 
+mod replication;
+
 use alloc::format;
 use alloc::string::{String, ToString};
 use core::cell::OnceCell;
 
+use self::replication::{DR, DR_PROGRESS, DR_SUMMARY, HA, HA_PROGRESS, HA_SUMMARY};
 use super::attributes::{self, ALTERED_MS, CREATED_MS, NO_YES};
-use super::filter::Sort;
-use super::replication::fields::{DR, DR_PROGRESS, DR_SUMMARY, HA, HA_PROGRESS, HA_SUMMARY};
+use super::query::Sort;
 use super::reply::{Datum, Object, View, yes_or_no};
+use super::status::{Condition, Keyword};
 use super::vocabulary::object_type;
 
 const NS_PER_MS: u64 = 1_000_000;
@@ -18,14 +21,27 @@ pub struct Source<'a> {
     pub status: &'a Status,
     pub definition: &'a Definition,
     /// Only a local queue has it.
-    pub queue: Option<&'a QueueStatus>,
+    queue: Option<QueueStatus>,
     /// If it was asked for and could be found.
     pub oldest_age_s: Option<u64>,
     /// Taken when it is first wanted.
-    pub census: OnceCell<Census>,
+    census: OnceCell<Census>,
 }
 
-pub enum Read {
+impl<'a> Source<'a> {
+    pub fn new(
+        system: &'a System,
+        status: &'a Status,
+        definition: &'a Definition,
+        oldest_age_s: Option<u64>,
+    ) -> Self {
+        let is_local = definition.kind == Kind::LocalQueue;
+        let queue = system.qmgr.queue_status(&definition.name).filter(|_| is_local);
+        Self { system, status, definition, queue, oldest_age_s, census: OnceCell::new() }
+    }
+}
+
+enum Read {
     Number(fn(&Source<'_>) -> u64),
     /// Blank if it is not known.
     MaybeNumber(fn(&Source<'_>) -> Option<u64>),
@@ -61,8 +77,8 @@ impl Field {
             Number(read) => number(read(source)),
             MaybeNumber(read) => read(source).map_or(Datum::Text(String::new()), number),
             Text(read) => Datum::Text(read(source)),
-            QueueNumber(read) => number(read(source.queue?)),
-            QueueText(read) => Datum::Text(read(source.queue?, source.definition)),
+            QueueNumber(read) => number(read(source.queue.as_ref()?)),
+            QueueText(read) => Datum::Text(read(source.queue.as_ref()?, source.definition)),
         })
     }
 }
@@ -71,7 +87,7 @@ const fn key(keyword: &'static str, label: &'static str, read: Read) -> Field {
     Field { keyword, label, identifies: true, read }
 }
 
-pub const fn field(keyword: &'static str, label: &'static str, read: Read) -> Field {
+const fn field(keyword: &'static str, label: &'static str, read: Read) -> Field {
     Field { keyword, label, identifies: false, read }
 }
 
@@ -184,7 +200,7 @@ const STATE: Field = field("STATE", "System State", Text(|s| state(s.status.serv
 #[rustfmt::skip]
 const QUEUE_MANAGER_STATUS: &[Field] = &[
     QMGR_NAME,
-    key("STATUS",     "Status",               Text(|s| status(s).into())),
+    key("STATUS",     "Status",               Text(|s| Condition::of(s.system).keyword().into())),
     STATE,
     field("VOLUME",   "Volume",               Text(|s| volume(&s.status.volume))),
     field("SYNC",     "Log Syncing",          Text(|s| syncing(&s.system.qmgr.syncs_off()))),
@@ -299,16 +315,6 @@ pub fn tpf_row(
 
 pub fn state(serving: bool) -> &'static str {
     if serving { "NORM" } else { "1052" }
-}
-
-fn status(Source { system, status, .. }: &Source<'_>) -> &'static str {
-    match status.volume {
-        VolumeState::Failed(_) => "FAILED",
-        VolumeState::Hung { .. } => "HUNG",
-        VolumeState::Running if !system.replica.is_serving() => "STANDBY",
-        VolumeState::Running if status.serving => "RUNNING",
-        VolumeState::Running => "QUIESCING",
-    }
 }
 
 fn volume(state: &VolumeState) -> String {
