@@ -75,7 +75,8 @@ pub fn add(folder: &Path, keys: &[u8]) -> anyhow::Result<()> {
     write(&path, &all).with_context(|| format!("cannot write {path:?}"))
 }
 
-fn write(path: &Path, keys: &[u8]) -> io::Result<()> {
+/// Replaces the file whole or not at all, with one of mode 0600.
+pub fn write(path: &Path, keys: &[u8]) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let mut file = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
     file.write_all(keys)?;

@@ -10,7 +10,7 @@ use crate::address::resolve;
 const PORTS_TRIED_MAX: usize = 1000;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Wish {
+pub struct PortPlan {
     /// `None` leaves it to the node.
     pub host: Option<IpAddr>,
     pub port: u16,
@@ -18,13 +18,13 @@ pub struct Wish {
     pub is_firm: bool,
 }
 
-impl From<SocketAddr> for Wish {
+impl From<SocketAddr> for PortPlan {
     fn from(address: SocketAddr) -> Self {
         Self { host: Some(address.ip()), port: address.port(), is_firm: true }
     }
 }
 
-impl Wish {
+impl PortPlan {
     /// A port that is free on all of `hosts`. `taken` are in use, or will be.
     pub fn port_on(&self, hosts: &[IpAddr], taken: &[SocketAddr]) -> anyhow::Result<u16> {
         let check = |address: SocketAddr| {

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 
 use anyhow::Context;
-use highbar_kernel::admin::Object;
+use highbar_kernel::admin::{Condition, CopyStatus, Keyword, Object};
 use highbar_kernel::ctka;
+use highbar_kernel::replica::{DrRole, HaRole};
 use serde::{Deserialize, Serialize};
 
 use crate::replication::Policy;
@@ -15,6 +16,8 @@ use crate::replication::Policy;
 pub const DATA: &str = "data";
 pub const HA_SECRET: &str = "ha.secret";
 pub const DR_SECRET: &str = "dr.secret";
+
+pub const NO_GROUP: &str = "this node is in no HA group: see prepareha and crthagrp";
 
 /// A queue manager's name. Whoever it comes from, it has been checked.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -100,8 +103,28 @@ pub struct Displays {
 }
 
 impl Displays {
-    pub fn qm(&self, keyword: &str) -> String {
-        shown(self.qmstatus.as_ref(), keyword)
+    pub fn condition(&self) -> Option<Condition> {
+        Keyword::named(&shown(self.qmstatus.as_ref(), "STATUS"))
+    }
+
+    pub fn ha_role(&self) -> Option<HaRole> {
+        Keyword::named(&self.ha("HAROLE"))
+    }
+
+    pub fn is_ha_primary(&self) -> bool {
+        self.ha_role() == Some(HaRole::Active)
+    }
+
+    pub fn partner_is_primary(&self) -> bool {
+        Keyword::named(&self.ha("PARTROLE")) == Some(HaRole::Active)
+    }
+
+    pub fn ha_is(&self, status: CopyStatus) -> bool {
+        Keyword::named(&self.ha("HASTATUS")) == Some(status)
+    }
+
+    pub fn dr_role(&self) -> Option<DrRole> {
+        Keyword::named(&self.dr("DRROLE"))
     }
 
     pub fn ha(&self, keyword: &str) -> String {

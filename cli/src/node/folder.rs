@@ -1,7 +1,7 @@
 //! Where a node keeps things. Only its owner can read the files, or reach the supervisor.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,6 @@ use anyhow::Context;
 use highbar_text::decode;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tempfile::NamedTempFile;
 
 use super::config::{Config, Group, Name};
 
@@ -107,16 +106,8 @@ fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }
 
-/// Replaces the file whole or not at all, with one of mode 0600.
 pub fn write(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
-    let replace = || -> io::Result<()> {
-        let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        sync_parent(path)
-    };
-    replace().with_context(|| format!("cannot write {path:?}"))
+    crate::password_key::write(path, bytes).with_context(|| format!("cannot write {path:?}"))
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> anyhow::Result<()> {

@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 
 use anyhow::Context;
+use highbar_kernel::admin::Condition;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::addresses::Wish;
+use super::addresses::PortPlan;
 use super::config::{Config, Displays, Group, Name};
 use crate::replication::Policy;
 
@@ -77,7 +78,7 @@ pub enum Action {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub name: Name,
-    pub listen: Wish,
+    pub listen: PortPlan,
     pub settings: Vec<String>,
     pub script: Option<String>,
     pub allows_anonymous: bool,
@@ -99,7 +100,7 @@ pub struct HaPlan {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct DrPlan {
-    pub listen: Wish,
+    pub listen: PortPlan,
     pub peers: Vec<SocketAddr>,
     pub secret: String,
     pub is_secondary: bool,
@@ -144,7 +145,7 @@ impl Report {
     }
 
     pub fn serves(&self) -> bool {
-        self.answers() && self.displays.qm("STATUS") != "STANDBY"
+        self.answers() && self.displays.condition() != Some(Condition::Standby)
     }
 
     /// What it shows, or else what it showed when it was ended.

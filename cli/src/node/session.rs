@@ -14,7 +14,7 @@ use anyhow::{Context, bail, ensure};
 use serde::de::DeserializeOwned;
 
 use super::addresses::is_this_machine;
-use super::config::{Config, Name};
+use super::config::{Config, Group, NO_GROUP, Name};
 use super::folder::Folder;
 use super::protocol::{Action, Overview, Report, Request, decode_answer};
 use super::say;
@@ -129,6 +129,10 @@ impl Session {
 
     pub fn overview(&self) -> anyhow::Result<Overview> {
         Ok(Overview { group: self.folder.group()?, configs: self.folder.configs()? })
+    }
+
+    pub fn group(&self) -> anyhow::Result<Group> {
+        self.folder.group()?.context(NO_GROUP)
     }
 
     pub fn config(&self, name: &Name) -> anyhow::Result<Config> {

@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use highbar_kernel::admin::CopyStatus;
 use highbar_kernel::ctka::Setting;
 
-use super::group::group_of;
 use super::sides;
-use crate::node::addresses::{Wish, listen_address};
+use crate::node::addresses::{PortPlan, listen_address};
 use crate::node::config::{Config, Name};
 use crate::node::folder::{self, SCRIPT};
 use crate::node::protocol::{Action, DrPlan, HaPlan, Plan, Request, is_portable};
@@ -77,7 +77,7 @@ pub fn crtmqm(session: &Session, args: Crtmqm) -> anyhow::Result<()> {
     let Crtmqm { name, shared, port, creation } = args;
     let mut plan = creation.plan(session, name)?;
     if let Some(port) = port {
-        plan.listen = Wish { host: None, port: port.get(), is_firm: true };
+        plan.listen = PortPlan { host: None, port: port.get(), is_firm: true };
     }
     for address in creation.listen.iter().chain(&creation.other_half.partner_listen) {
         ensure!(
@@ -92,7 +92,7 @@ pub fn crtmqm(session: &Session, args: Crtmqm) -> anyhow::Result<()> {
         return say(format!("{name} is created. strmqm {name} starts it."));
     }
     session.start(&config, sides(&config), false)?;
-    session.wait(&config, "in sync", |it| it.serves() && it.displays.ha("HASTATUS") == "Normal")?;
+    session.wait(&config, "in sync", |it| it.serves() && it.displays.ha_is(CopyStatus::Normal))?;
     say(format!("{name} is created, and is running on this node."))
 }
 
@@ -106,10 +106,10 @@ impl Creation {
             let text = highbar_text::decode(&read_file("--mqsc", path)?);
             text.with_context(|| format!("the --mqsc file {path:?}"))
         });
-        let first_free = Wish { host: None, port: AMQP_PORT, is_firm: false };
+        let first_free = PortPlan { host: None, port: AMQP_PORT, is_firm: false };
         Ok(Plan {
             name,
-            listen: self.listen.map_or(first_free, Wish::from),
+            listen: self.listen.map_or(first_free, PortPlan::from),
             settings: self.settings.iter().map(|it| it.trim().to_owned()).collect(),
             script: script.transpose()?,
             allows_anonymous: self.allow_anonymous_remote,
@@ -154,7 +154,7 @@ pub fn say_addresses(here: &Config, partner: Option<&Config>) -> anyhow::Result<
 impl OtherHalf {
     /// What the command says, and for the rest what the group has been told.
     pub fn policy_in(&self, session: &Session) -> anyhow::Result<Policy> {
-        let policy = self.policy.or(&group_of(session)?.policy);
+        let policy = self.policy.or(&session.group()?.policy);
         policy.check_in_group().map(|()| policy)
     }
 
@@ -200,12 +200,14 @@ impl OtherHalf {
     }
 
     /// For one address of this machine, the other node's own on the first link.
-    fn listen_there(&self, session: &Session, here: SocketAddr) -> anyhow::Result<Wish> {
+    fn listen_there(&self, session: &Session, here: SocketAddr) -> anyhow::Result<PortPlan> {
         let host = match here.ip() {
             host if host.is_unspecified() => Some(host),
             host if host.is_loopback() => None,
             _ => session.folder.group()?.and_then(|group| Some(group.peers.first()?.ip())),
         };
-        Ok(self.partner_listen.map_or(Wish { host, port: here.port(), is_firm: false }, Wish::from))
+        Ok(self
+            .partner_listen
+            .map_or(PortPlan { host, port: here.port(), is_firm: false }, PortPlan::from))
     }
 }

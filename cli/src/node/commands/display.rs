@@ -1,5 +1,7 @@
 //! `dspmq` and `status`.
 
+use highbar_kernel::admin::Condition::{Failed, Hung, Quiescing, Running, Standby};
+use highbar_kernel::replica::DrRole;
 use indicatif::{HumanBytes, HumanDuration};
 
 use crate::node::config::{Displays, Name};
@@ -42,18 +44,18 @@ fn reports(session: &Session, name: Option<&Name>) -> anyhow::Result<Vec<Report>
 
 pub fn summary(report: &Report) -> &'static str {
     let displays = &report.displays;
-    match &*displays.qm("STATUS") {
-        "" if report.is_kept && report.process_id.is_none() => "Ended unexpectedly",
-        "" if report.is_kept => "Starting",
-        "" if report.config.lacks_ha_mode() => "Needs sethagrp --ha-mode or --ha-witness",
-        "" if report.config.is_started => "Ended until the node starts",
-        "" => "Ended normally",
-        "STANDBY" if displays.dr("DRROLE") == "Secondary" => "Running as DR secondary",
-        "STANDBY" if displays.ha("PARTROLE") == "Primary" => "Running elsewhere",
-        "STANDBY" => "Running as standby",
-        "QUIESCING" => "Quiescing",
-        "HUNG" | "FAILED" => "Volume not working",
-        _ => "Running",
+    match displays.condition() {
+        None if report.is_kept && report.process_id.is_none() => "Ended unexpectedly",
+        None if report.is_kept => "Starting",
+        None if report.config.lacks_ha_mode() => "Needs sethagrp --ha-mode or --ha-witness",
+        None if report.config.is_started => "Ended until the node starts",
+        None => "Ended normally",
+        Some(Standby) if displays.dr_role() == Some(DrRole::Secondary) => "Running as DR secondary",
+        Some(Standby) if displays.partner_is_primary() => "Running elsewhere",
+        Some(Standby) => "Running as standby",
+        Some(Quiescing) => "Quiescing",
+        Some(Hung | Failed) => "Volume not working",
+        Some(Running) => "Running",
     }
 }
 

@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use highbar_kernel::replica::Mode;
+use highbar_kernel::admin::CopyStatus;
+use highbar_kernel::replica::{HaRole, Mode};
 
 use super::create::{OtherHalf, say_addresses};
 use super::{Named, sides};
 use crate::node::addresses::{facing, with_default_port};
-use crate::node::config::{Config, Group, Name};
+use crate::node::config::{Config, Displays, Group, Name};
 use crate::node::protocol::{Action, Overview, Report, Request};
 use crate::node::say;
 use crate::node::session::{Session, Side};
@@ -150,13 +151,9 @@ pub fn crthagrp(session: &Session, args: Crthagrp) -> anyhow::Result<()> {
     dsphagrp(session, Nothing {})
 }
 
-pub fn group_of(session: &Session) -> anyhow::Result<Group> {
-    session.folder.group()?.context("this node is in no HA group: see prepareha and crthagrp")
-}
-
 pub fn dsphagrp(session: &Session, _: Nothing) -> anyhow::Result<()> {
     let word = |group: &Group| if group.is_suspended { "Standby" } else { "Online" }.to_owned();
-    let group = group_of(session)?;
+    let group = session.group()?;
     let (here, there) = match session.is_supervised()? {
         false => ("Offline".into(), "Unknown".into()),
         true => match session.ask(Side::Partner, Request::Describe) {
@@ -174,7 +171,7 @@ pub fn dsphagrp(session: &Session, _: Nothing) -> anyhow::Result<()> {
 }
 
 pub fn dlthagrp(session: &Session, _: Nothing) -> anyhow::Result<()> {
-    group_of(session)?;
+    session.group()?;
     // With an HA queue manager here, this node refuses below, and the other must stay too.
     if session.overview()?.configs.iter().all(|config| config.ha.is_none()) {
         match session.ask::<Overview>(Side::Partner, Request::Describe) {
@@ -187,7 +184,7 @@ pub fn dlthagrp(session: &Session, _: Nothing) -> anyhow::Result<()> {
 }
 
 pub fn sethagrp(session: &Session, args: Sethagrp) -> anyhow::Result<()> {
-    let group = group_of(session)?;
+    let group = session.group()?;
     if let Some(name) = args.include {
         return include(session, &session.config(&name)?, &args.other_half);
     }
@@ -227,7 +224,8 @@ fn suspend(session: &Session, suspends: bool) -> anyhow::Result<()> {
     let change = |config: &Config| {
         session.act::<()>(Side::Here, config, Action::Suspend(suspends))?;
         if suspends && session.inspect(Side::Here, config)?.is_kept {
-            session.wait(config, "handed over", |it| it.displays.ha("HAROLE") == "Secondary")?;
+            session
+                .wait(config, "handed over", |it| it.displays.ha_role() == Some(HaRole::Standby))?;
         }
         anyhow::Ok(())
     };
@@ -278,8 +276,8 @@ fn exclude(session: &Session, config: &Config, force: bool) -> anyhow::Result<()
 fn has_everything(here: &Report, there: &Report) -> bool {
     let halves = [here.last_known(), there.last_known()];
     let [own, other] = halves.map(|half| half.ha("EPOCH").parse::<u64>().ok());
-    halves.map(|half| half.ha("HAROLE")) == ["Primary", "Secondary"]
-        && halves.iter().all(|half| half.ha("HASTATUS") != "Partitioned")
+    halves.map(Displays::ha_role) == [Some(HaRole::Active), Some(HaRole::Standby)]
+        && halves.iter().all(|half| !half.ha_is(CopyStatus::Partitioned))
         && own >= other
 }
 
@@ -308,9 +306,8 @@ pub fn makehaprimary(session: &Session, Named { name }: Named) -> anyhow::Result
     session.start(&ha_config(session, &name)?, &[Side::Here], false)?;
     let config = order(session, &name, "SET HA ROLE(PRIMARY)")?;
     // Once the other half is in sync, it takes the work back if it is the preferred one.
-    let is_settled = |it: &Report| {
-        it.displays.ha("HAROLE") == "Primary" || it.displays.ha("HASTATUS") == "Normal"
-    };
+    let is_settled =
+        |it: &Report| it.displays.is_ha_primary() || it.displays.ha_is(CopyStatus::Normal);
     session.wait(&config, "the primary", is_settled)?;
     say(format!("This node is the HA primary of {name}."))
 }

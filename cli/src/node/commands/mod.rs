@@ -10,6 +10,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use highbar_kernel::admin::CopyStatus;
+use highbar_kernel::replica::DrRole;
 
 use super::config::{Config, Name};
 use super::protocol::{Action, Report};
@@ -91,12 +93,12 @@ impl Session {
 
     fn wait_for_leader(&self, config: &Config) -> anyhow::Result<Report> {
         let has_leader = |report: &Report| {
-            let shown = |keyword| report.displays.ha(keyword);
-            let is_recovery = report.displays.dr("DRROLE") == "Secondary";
+            let displays = &report.displays;
             report.serves()
-                || (is_recovery && shown("HAROLE") == "Primary")
-                || shown("PARTROLE") == "Primary"
-                || matches!(&*shown("HASTATUS"), "Partitioned" | "Suspended")
+                || (displays.dr_role() == Some(DrRole::Secondary) && displays.is_ha_primary())
+                || displays.partner_is_primary()
+                || displays.ha_is(CopyStatus::Partitioned)
+                || displays.ha_is(CopyStatus::Suspended)
         };
         let failure_there = || {
             let there = self.inspect(Side::Partner, config).ok()?;
@@ -114,7 +116,7 @@ impl Session {
     fn end(&self, config: &Config, sides: &[Side]) -> anyhow::Result<bool> {
         let inspect = |side: &Side| Ok((*side, self.inspect(*side, config)?));
         let mut halves = sides.iter().map(inspect).collect::<anyhow::Result<Vec<_>>>()?;
-        halves.sort_by_key(|(_, report)| report.displays.ha("HAROLE") == "Primary");
+        halves.sort_by_key(|(_, report)| report.displays.is_ha_primary());
         for (side, _) in &halves {
             self.act::<()>(*side, config, Action::End)?;
         }

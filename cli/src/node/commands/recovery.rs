@@ -5,11 +5,13 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use highbar_kernel::admin::Keyword;
+use highbar_kernel::replica::DrRole;
 
 use super::create::Creation;
 use super::group::{listed, secret_of};
 use super::{NamedByOption, sides};
-use crate::node::addresses::{Wish, listen_address, with_default_port};
+use crate::node::addresses::{PortPlan, listen_address, with_default_port};
 use crate::node::config::{Config, Name};
 use crate::node::folder;
 use crate::node::protocol::{Action, DrPlan, Plan, Report, is_portable};
@@ -91,7 +93,7 @@ pub fn crtdrprimary(session: &Session, args: Crtdrprimary) -> anyhow::Result<()>
     let add = |side: &Side| {
         let is_here = *side == Side::Here;
         let plan = DrPlan {
-            listen: Wish { host: args.host.filter(|_| is_here), port, is_firm: is_here },
+            listen: PortPlan { host: args.host.filter(|_| is_here), port, is_firm: is_here },
             peers: peers.clone(),
             secret: secret.clone(),
             is_secondary: false,
@@ -154,7 +156,7 @@ fn on_active_half(
 ) -> anyhow::Result<()> {
     let active = || {
         let is_there = sides.contains(&Side::Partner)
-            && session.wait_for_leader(config)?.displays.ha("HAROLE") != "Primary";
+            && !session.wait_for_leader(config)?.displays.is_ha_primary();
         anyhow::Ok(if is_there { Side::Partner } else { Side::Here })
     };
     let first = active()?;
@@ -164,22 +166,21 @@ fn on_active_half(
     })
 }
 
-fn set_role(session: &Session, name: &Name, is_primary: bool) -> anyhow::Result<()> {
-    let config = dr_config(session, name)?;
+fn set_role(session: &Session, name: &Name, role: DrRole) -> anyhow::Result<()> {
+    let (config, is_primary) = (dr_config(session, name)?, role == DrRole::Primary);
     let sides = session.reachable(&config, "Going on with this half.")?;
     let is_ended = |side: &Side| session.inspect(*side, &config).is_ok_and(|it| !it.is_kept);
     // One that is to lose its own messages must not take more on its way to becoming a secondary.
     let is_hidden = !is_primary && sides.iter().all(is_ended);
     let started = session.start(&config, sides, is_hidden);
-    let role = if is_primary { "Primary" } else { "Secondary" };
     // A new primary may at once hand over to its preferred half.
     let has_role = |report: &Report| {
-        let is_ready = report.serves() == is_primary || report.displays.ha("PARTROLE") == "Primary";
-        report.displays.dr("DRROLE") == role && is_ready
+        let is_ready = report.serves() == is_primary || report.displays.partner_is_primary();
+        report.displays.dr_role() == Some(role) && is_ready
     };
     let changed = started
         .and_then(|_| on_active_half(session, &config, sides, Action::SetDrRole { is_primary }))
-        .and_then(|()| session.wait(&config, &format!("the DR {role}"), has_role));
+        .and_then(|()| session.wait(&config, &format!("the DR {}", role.keyword()), has_role));
     if is_hidden {
         session.end(&config, sides)?;
     }
@@ -187,26 +188,26 @@ fn set_role(session: &Session, name: &Name, is_primary: bool) -> anyhow::Result<
     if is_hidden {
         session.start(&config, sides, false)?;
     }
-    say(format!("{name} is the DR {} here.", role.to_lowercase()))
+    say(format!("{name} is the DR {} here.", role.keyword().to_lowercase()))
 }
 
 pub fn makedrprimary(session: &Session, named: NamedByOption) -> anyhow::Result<()> {
-    set_role(session, &named.name, true)
+    set_role(session, &named.name, DrRole::Primary)
 }
 
 pub fn makedrsecondary(session: &Session, named: NamedByOption) -> anyhow::Result<()> {
-    set_role(session, &named.name, false)
+    set_role(session, &named.name, DrRole::Secondary)
 }
 
 /// The halves that a command to remove DR can reach, if they have the role.
-fn with_role(session: &Session, config: &Config, role: &str) -> anyhow::Result<&'static [Side]> {
+fn with_role(session: &Session, config: &Config, role: DrRole) -> anyhow::Result<&'static [Side]> {
     let (name, sides) = (&config.name, session.reachable(config, "Run this there too.")?);
     for side in sides {
         let report = session.inspect(*side, config)?;
-        let known = report.last_known().dr("DRROLE");
         if report.config.dr.is_some() {
-            ensure!(!known.is_empty(), "the DR role of {name} is not known: start it first");
-            ensure!(known == role, "{name} is the DR {} here", known.to_lowercase());
+            let unknown = || format!("the DR role of {name} is not known: start it first");
+            let known = report.last_known().dr_role().with_context(unknown)?;
+            ensure!(known == role, "{name} is the DR {} here", known.keyword().to_lowercase());
         }
     }
     Ok(sides)
@@ -214,14 +215,14 @@ fn with_role(session: &Session, config: &Config, role: &str) -> anyhow::Result<&
 
 pub fn dltdrprimary(session: &Session, named: NamedByOption) -> anyhow::Result<()> {
     let (name, config) = (&named.name, dr_config(session, &named.name)?);
-    let sides = with_role(session, &config, "Primary")?;
+    let sides = with_role(session, &config, DrRole::Primary)?;
     session.while_ended(&config, sides, || remove_dr(session, &config, sides))?;
     say(format!("{name} has no disaster recovery now. dltdrsecondary deletes the other copy."))
 }
 
 pub fn dltdrsecondary(session: &Session, named: NamedByOption) -> anyhow::Result<()> {
     let config = dr_config(session, &named.name)?;
-    let sides = with_role(session, &config, "Secondary")?;
+    let sides = with_role(session, &config, DrRole::Secondary)?;
     // It may have taken over, and given up DR, while this half was away.
     ensure!(
         !sides.contains(&Side::Partner)

@@ -1,6 +1,5 @@
 //! `highbar node`: answers commands on a socket in the node's folder, until it is told to stop.
 
-mod keeper;
 mod manager;
 mod node;
 mod partner;

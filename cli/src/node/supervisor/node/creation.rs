@@ -9,7 +9,7 @@ use highbar_linux::Volume;
 
 use super::{Manager, Node, State, lock};
 use crate::keypoint::write_ctka;
-use crate::node::addresses::{Wish, facing};
+use crate::node::addresses::{PortPlan, facing};
 use crate::node::config::{Config, DATA, DR_SECRET, Displays, Dr, HA_SECRET, Ha};
 use crate::node::folder::{self, CONFIG, SCRIPT};
 use crate::node::protocol::{DrPlan, HaPlan, Plan};
@@ -67,7 +67,8 @@ impl Node {
         let taken = [plan.taken.clone(), overview.addresses(), config.addresses(None)].concat();
         let hosts: Vec<_> = group.listen.iter().map(SocketAddr::ip).collect();
         let after_ours = group.listen.first().map_or(0, |own| own.port().saturating_add(1));
-        let port = Wish { host: None, port: after_ours, is_firm: false }.port_on(&hosts, &taken)?;
+        let port =
+            PortPlan { host: None, port: after_ours, is_firm: false }.port_on(&hosts, &taken)?;
         folder::write(&self.folder.manager(&config.name).join(HA_SECRET), plan.secret.as_bytes())?;
         let HaPlan { pair, policy, is_preferred, partner_port, .. } = plan.clone();
         config.ha =

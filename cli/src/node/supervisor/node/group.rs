@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 
 use super::{Listener, Node, State, lock, log, partner};
-use crate::node::addresses::Wish;
+use crate::node::addresses::PortPlan;
 use crate::node::config::Group;
 use crate::node::folder;
 use crate::node::protocol::{Action, Answer, Request, answer, is_portable};
@@ -104,7 +104,7 @@ impl Node {
         listener.into_iter().for_each(Listener::finish);
         let state = lock(&self.state);
         for address in &group.listen {
-            Wish::from(*address).address(address.ip(), &state.overview().addresses())?;
+            PortPlan::from(*address).address(address.ip(), &state.overview().addresses())?;
         }
         Ok(state)
     }

@@ -2,6 +2,7 @@
 
 mod creation;
 mod group;
+mod listener;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -13,12 +14,12 @@ use anyhow::{Context, bail, ensure};
 use highbar_linux::Volume;
 
 use super::manager::Manager;
-use super::partner::{self, Listener};
-use super::{lock, log};
-use crate::node::config::{Config, DR_SECRET, Group, HA_SECRET, Name};
+use super::{lock, log, partner};
+use crate::node::config::{Config, DR_SECRET, Group, HA_SECRET, NO_GROUP, Name};
 use crate::node::folder::{self, Folder};
 use crate::node::protocol::{Action, Answer, Overview, Request, answer};
 use group::Invitation;
+use listener::Listener;
 
 pub struct Node {
     folder: Folder,
@@ -157,7 +158,7 @@ impl Node {
 
 impl State {
     fn group(&self) -> anyhow::Result<&Group> {
-        self.group.as_ref().context("this node is in no HA group: see prepareha and crthagrp")
+        self.group.as_ref().context(NO_GROUP)
     }
 
     fn overview(&self) -> Overview {

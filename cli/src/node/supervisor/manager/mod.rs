@@ -1,5 +1,7 @@
 //! One queue manager of a node. Commands go to its console, so they need no user.
 
+mod keeper;
+
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -10,11 +12,11 @@ use std::{fs, thread};
 
 use anyhow::{Context, bail, ensure};
 use highbar_kernel::admin::{Object, Reply, mqsc_lines};
-use highbar_kernel::replica::Refusal;
+use highbar_kernel::qmgr::Reason;
 use highbar_linux::{Volume, VolumeError};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{keeper, lock, log, separate_log};
+use super::{lock, log, separate_log};
 use crate::node::config::{Config, DATA, Displays, Group};
 use crate::node::folder::{self, CONFIG, SCRIPT};
 use crate::node::protocol::Report;
@@ -30,26 +32,26 @@ const COMMAND_BYTES_MAX: usize = (32 << 10) - 32;
 
 pub struct Manager {
     pub folder: PathBuf,
-    pub state: Mutex<State>,
-    pub changed: Condvar,
+    state: Mutex<State>,
+    changed: Condvar,
 }
 
-pub struct State {
-    pub config: Config,
+struct State {
+    config: Config,
     /// A keeper's thread is alive.
-    pub is_kept: bool,
-    pub is_ending: bool,
-    pub process: Option<Process>,
-    pub failure: Option<String>,
-    pub failures: u64,
+    is_kept: bool,
+    is_ending: bool,
+    process: Option<Process>,
+    failure: Option<String>,
+    failures: u64,
     tags_used: u64,
 }
 
 /// It has not been waited for, so its ID is still its own.
-pub struct Process {
-    pub id: u32,
-    pub input: SyncSender<String>,
-    pub waiting: BTreeMap<u64, Sender<String>>,
+struct Process {
+    id: u32,
+    input: SyncSender<String>,
+    waiting: BTreeMap<u64, Sender<String>>,
 }
 
 impl Manager {
@@ -201,7 +203,7 @@ impl Manager {
                 Ok(reply) if reply.is_ok() => return Ok(()),
                 Ok(reply) => {
                     let text = mqsc_lines(&reply).join(" ");
-                    (text.contains(&Refusal::SteppingDown.to_string()), anyhow::Error::msg(text))
+                    (reply.reason == Some(Reason::Quiescing.code()), anyhow::Error::msg(text))
                 }
                 Err(failure) => (lock(&self.state).process.is_some(), failure),
             };
@@ -222,6 +224,6 @@ impl Manager {
     }
 }
 
-pub fn suspension(suspends: bool) -> &'static str {
+fn suspension(suspends: bool) -> &'static str {
     if suspends { "SUSPEND HA" } else { "RESUME HA" }
 }

@@ -15,8 +15,7 @@ use std::time::{Duration, Instant};
 use highbar_hal::console::{MessageId, Severity};
 use highbar_kernel::admin::split_tag;
 
-use super::manager::{Manager, Process, suspension};
-use super::{lock, log};
+use super::{Manager, Process, lock, log, suspension};
 use crate::child::Child;
 use crate::node::folder::CONSOLE_LOG;
 
