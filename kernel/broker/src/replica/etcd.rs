@@ -6,6 +6,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::cell::Cell;
+use core::fmt;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -53,6 +54,35 @@ impl Roles {
     }
 }
 
+/// Why a member's answer was of no use.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+enum Cause {
+    #[error("no answer in {0} ms")]
+    Late(u64),
+    #[error(transparent)]
+    Http(#[from] http::HttpError),
+    #[error("the reply is not from the v3 gateway of etcd 3.4 or later")]
+    NotEtcd,
+    #[error("HTTP status {0}: {cause}", cause = Self::NotEtcd)]
+    Status(u16),
+    #[error("{0}")]
+    Refused(String),
+    #[error("the key holds something other than the roles of a pair")]
+    ForeignKey,
+}
+
+/// Each member that was asked, and what came of it.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Unanswered(Vec<(Endpoint, Cause)>);
+
+impl fmt::Display for Unanswered {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let each = self.0.iter().map(|(member, cause)| format!("etcd at {member}: {cause}"));
+        let all = each.collect::<Vec<_>>().join("; ");
+        out.write_str(if all.is_empty() { "no etcd member is named" } else { &all })
+    }
+}
+
 pub struct Etcd {
     ecbs: Ecbs,
     members: Vec<Endpoint>,
@@ -70,23 +100,24 @@ impl Etcd {
     }
 
     /// Linearizable. Tries each member once.
-    pub async fn read(&self) -> Result<Seen, String> {
-        let request = json!({"key": self.key_base64});
-        let mut causes = Vec::new();
-        loop {
+    pub async fn read(&self) -> Result<Seen, Unanswered> {
+        let (request, mut causes) = (json!({"key": self.key_base64}), Vec::new());
+        for _ in &self.members {
             match self.ask("/v3/kv/range", &request, |reply| seen(&reply.kvs)).await {
                 Ok(seen) => return Ok(seen),
-                Err(cause) => causes.push(cause),
-            }
-            if causes.len() >= self.members.len() {
-                return Err(causes.join("; "));
+                Err(Unanswered(cause)) => causes.extend(cause),
             }
         }
+        Err(Unanswered(causes))
     }
 
     /// Writes `roles` if the key is still at `revision`, and otherwise gives what is there. After
     /// an outer error the write may have been made, or may yet be.
-    pub async fn swap(&self, revision: u64, roles: Roles) -> Result<Result<Seen, Seen>, String> {
+    pub async fn swap(
+        &self,
+        revision: u64,
+        roles: Roles,
+    ) -> Result<Result<Seen, Seen>, Unanswered> {
         let (key, value) = (&self.key_base64, BASE64.encode(roles.to_json()));
         let seen = format!("{revision}");
         let request = json!({
@@ -101,16 +132,16 @@ impl Etcd {
         &self,
         path: &str,
         request: &Value,
-        interpret: impl FnOnce(Reply) -> Result<T, String>,
-    ) -> Result<T, String> {
+        interpret: impl FnOnce(Reply) -> Result<T, Cause>,
+    ) -> Result<T, Unanswered> {
         let index = self.current.get();
-        let member = self.members.get(index).ok_or("no etcd member is named")?;
+        let member = self.members.get(index).ok_or_else(Unanswered::default)?;
         let exchange = http::post(&self.ecbs, member, path, request);
         let response = self.ecbs.within(self.patience_ns, exchange).await;
-        let is_late = || Err(format!("no answer in {} ms", self.patience_ns / 1_000_000));
-        response.unwrap_or_else(is_late).and_then(reply).and_then(interpret).map_err(|cause| {
+        let response = response.ok_or(Cause::Late(self.patience_ns / 1_000_000));
+        response.and_then(|response| reply(response?)).and_then(interpret).map_err(|cause| {
             self.current.set((index + 1) % self.members.len());
-            format!("etcd at {member}: {cause}")
+            Unanswered(Vec::from([(member.clone(), cause)]))
         })
     }
 }
@@ -144,47 +175,45 @@ struct Nested {
     response_range: Option<Reply>,
 }
 
-const NOT_ETCD: &str = "the reply is not from the v3 gateway of etcd 3.4 or later";
-
-fn reply(response: http::Response) -> Result<Reply, String> {
+fn reply(response: http::Response) -> Result<Reply, Cause> {
     let reply: Reply = serde_json::from_slice(&response.body).unwrap_or_default();
     match response.status {
         // Without the header, any web server's `{}` would pass for a key that is absent.
         200 if reply.header.is_some() => Ok(reply),
-        200 => Err(NOT_ETCD.into()),
-        status if reply.message.is_empty() => Err(format!("HTTP status {status}: {NOT_ETCD}")),
+        200 => Err(Cause::NotEtcd),
+        status if reply.message.is_empty() => Err(Cause::Status(status)),
         _ => {
             let shown = reply.message.chars().filter(|character| !character.is_control());
-            Err(shown.take(CAUSE_CHARACTERS_MAX).collect())
+            Err(Cause::Refused(shown.take(CAUSE_CHARACTERS_MAX).collect()))
         }
     }
 }
 
-fn revision(text: &str) -> Result<u64, String> {
-    text.parse().map_err(|_| NOT_ETCD.into())
+fn revision(text: &str) -> Result<u64, Cause> {
+    text.parse().map_err(|_| Cause::NotEtcd)
 }
 
-fn seen(entries: &[Entry]) -> Result<Seen, String> {
+fn seen(entries: &[Entry]) -> Result<Seen, Cause> {
     let Some(entry) = entries.first() else { return Ok(Seen { roles: None, revision: 0 }) };
     let roles = BASE64.decode(&entry.value).ok().and_then(|json| Roles::from_json(&json));
-    let roles = roles.ok_or("the key holds something other than the roles of a pair")?;
+    let roles = roles.ok_or(Cause::ForeignKey)?;
     Ok(Seen { roles: Some(roles), revision: revision(&entry.mod_revision)? })
 }
 
-fn swapped(reply: Reply, roles: Roles) -> Result<Result<Seen, Seen>, String> {
+fn swapped(reply: Reply, roles: Roles) -> Result<Result<Seen, Seen>, Cause> {
     if reply.succeeded {
-        let revision = revision(&reply.header.ok_or(NOT_ETCD)?.revision)?;
+        let revision = revision(&reply.header.ok_or(Cause::NotEtcd)?.revision)?;
         return Ok(Ok(Seen { roles: Some(roles), revision }));
     }
     let range = reply.responses.first().and_then(|nested| nested.response_range.as_ref());
-    Ok(Err(seen(&range.ok_or(NOT_ETCD)?.kvs)?))
+    Ok(Err(seen(&range.ok_or(Cause::NotEtcd)?.kvs)?))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn read(status: u16, body: &str) -> Result<Seen, String> {
+    fn read(status: u16, body: &str) -> Result<Seen, Cause> {
         reply(http::Response { status, body: body.into() }).and_then(|reply| seen(&reply.kvs))
     }
 
@@ -203,10 +232,13 @@ mod tests {
         let absent = read(200, r#"{"header":{"revision":"1"}}"#);
         assert_eq!(absent, Ok(Seen { roles: None, revision: 0 }));
         for body in ["{}", "", "<html>", r#"{"header":{"revision":"1"},"kvs":7}"#] {
-            assert_eq!(read(200, body), Err(NOT_ETCD.into()));
+            assert_eq!(read(200, body), Err(Cause::NotEtcd));
         }
         let foreign = r#"{"header":{"revision":"2"},"kvs":[{"mod_revision":"2","value":"eA=="}]}"#;
-        assert!(read(200, foreign).unwrap_err().contains("something other"));
-        assert_eq!(read(503, r#"{"message":"no\n leader"}"#), Err("no leader".into()));
+        assert_eq!(read(200, foreign), Err(Cause::ForeignKey));
+        assert_eq!(
+            read(503, r#"{"message":"no\n leader"}"#),
+            Err(Cause::Refused("no leader".into()))
+        );
     }
 }

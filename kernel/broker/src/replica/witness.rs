@@ -7,7 +7,7 @@ use alloc::format;
 use alloc::string::String;
 use core::cell::Cell;
 
-use super::etcd::{Etcd, Roles, Seen};
+use super::etcd::{Etcd, Roles, Seen, Unanswered};
 
 pub struct Witness {
     etcd: Etcd,
@@ -54,7 +54,7 @@ impl Witness {
         self.roles.get().is_some_and(|roles| roles.primary != self.volume && roles.epoch > counter)
     }
 
-    fn note<T>(&self, outcome: Result<T, String>) -> Result<T, Denial> {
+    fn note<T>(&self, outcome: Result<T, Unanswered>) -> Result<T, Denial> {
         self.answers.set(Some(outcome.is_ok()));
         outcome.map_err(|cause| Denial::Unknown(format!("the witness does not answer: {cause}")))
     }

@@ -5,14 +5,15 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_runtime::ecb::defer;
+use highbar_store::Damage;
 use highbar_store::Tree;
 use highbar_store::layout::geometry::{Extent, Term};
 use highbar_store::layout::index::IndexEntry;
 use highbar_store::memory::RangeSet;
 use highbar_store::walk::IndexWalk;
 
-use crate::Qmgr;
 use crate::lane::Load;
+use crate::{Qmgr, Reason};
 
 const PAUSE_NS: u64 = 20_000_000;
 /// Enough to outlast a disk that hangs, or a slow one that is freeing a cleared backlog.
@@ -27,21 +28,33 @@ pub struct Audit {
     pub index_levels: u8,
 }
 
-fn agree<T: PartialEq + core::fmt::Debug>(what: &str, kept: T, found: T) -> Result<(), String> {
-    if kept == found {
-        Ok(())
-    } else {
-        Err(format!("{what}: {kept:?} is recorded, {found:?} found"))
-    }
+#[derive(Debug, thiserror::Error)]
+pub enum AuditError {
+    #[error(transparent)]
+    Stopped(#[from] Reason),
+    #[error("the system never came to rest")]
+    NeverAtRest,
+    #[error(transparent)]
+    Damaged(#[from] Damage),
+    #[error("pool records {0:?} have two owners")]
+    TwoOwners(Extent),
+    #[error("{0}")]
+    Miscount(String),
+}
+
+fn agree<T: PartialEq + core::fmt::Debug>(what: &str, kept: T, found: T) -> Result<(), AuditError> {
+    let miscount =
+        || AuditError::Miscount(format!("{what}: {kept:?} is recorded, {found:?} found"));
+    (kept == found).then_some(()).ok_or_else(miscount)
 }
 
 impl Qmgr {
     /// Waits for the system to rest, so no client may be putting or have a unit of work open. Reads
     /// every index node, and no message.
-    pub async fn audit(&self) -> Result<Audit, String> {
+    pub async fn audit(&self) -> Result<Audit, AuditError> {
         let volume = &self.0.store.volume;
         for _ in 0..ATTEMPTS_MAX {
-            self.check_volume().map_err(|reason| format!("{reason}"))?;
+            self.check_volume()?;
             let (was_at_rest, io) = (self.is_at_rest(), volume.counts());
             // An ECB whose I/O has just ended holds its frames until it runs.
             defer().await;
@@ -54,7 +67,7 @@ impl Qmgr {
             }
             self.0.ecbs.sleep_for(PAUSE_NS).await;
         }
-        Err("the system never came to rest".into())
+        Err(AuditError::NeverAtRest)
     }
 
     fn is_at_rest(&self) -> bool {
@@ -67,7 +80,7 @@ impl Qmgr {
             && !catalog.lanes().any(|lane| lane.index.is_being_filed())
     }
 
-    fn audit_memory(&self) -> Result<(), String> {
+    fn audit_memory(&self) -> Result<(), AuditError> {
         let (catalog, mqm) = (self.0.catalog.borrow(), &self.0.mqm);
         let (mut entries, mut load) = (self.0.store.indexes.cached_entries(), Load::default());
         for object in catalog.iter() {
@@ -100,12 +113,12 @@ impl Qmgr {
         lanes
     }
 
-    async fn audit_pool(&self) -> Result<Audit, String> {
+    async fn audit_pool(&self) -> Result<Audit, AuditError> {
         let (store, mut audit) = (&self.0.store, Audit::default());
         let (mut busy, mut owned, mut node_records) = (RangeSet::default(), RangeSet::default(), 0);
         let mut claim = |extent: Extent, term| {
             if busy.overlapping(&extent).next().is_some() {
-                return Err(format!("pool records {extent:?} have two owners"));
+                return Err(AuditError::TwoOwners(extent));
             }
             busy.insert(extent.clone());
             owned.insert(if term == Term::Long { extent } else { 0..0 });
@@ -119,7 +132,7 @@ impl Qmgr {
                 IndexWalk::new(&store.indexes, &tree, index.as_slice(), IndexWalk::EVERY_NUMBER);
             let mut records = 0;
             while let Some((entry, read)) = walk.next().await {
-                read.map_err(|damage| format!("{damage}"))?;
+                read?;
                 for extent in entry.extents() {
                     records += extent.end - extent.start;
                     node_records += u64::from(!entry.is_run());

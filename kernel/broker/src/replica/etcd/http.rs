@@ -1,7 +1,7 @@
 //! One HTTP request on a connection of its own.
 
 use alloc::format;
-use alloc::string::{String, ToString};
+use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::future::poll_fn;
 
@@ -10,10 +10,21 @@ use highbar_runtime::ecb::Ecbs;
 use httparse::Status::{Complete, Partial};
 use serde_json::Value;
 
+use self::HttpError::NotHttp;
+
 /// Many times what etcd says about one short key.
 const RESPONSE_BYTES_MAX: usize = 16 << 10;
 const HEADERS_MAX: usize = 48;
-const NOT_HTTP: &str = "the reply is not plain HTTP";
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HttpError {
+    #[error(transparent)]
+    Net(#[from] NetError),
+    #[error("the reply is not plain HTTP")]
+    NotHttp,
+    #[error("the reply is longer than {RESPONSE_BYTES_MAX} bytes")]
+    TooLong,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Response {
@@ -26,7 +37,7 @@ pub async fn post(
     to: &Endpoint,
     path: &str,
     body: &Value,
-) -> Result<Response, String> {
+) -> Result<Response, HttpError> {
     let json = body.to_string();
     // `hasleader` makes a member that is cut off refuse at once, where it would otherwise wait.
     let request = format!(
@@ -34,8 +45,8 @@ pub async fn post(
          Grpc-Metadata-hasleader: true\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{json}",
         json.len()
     );
-    let socket = ecbs.connect(to).map_err(|error| error.to_string())?;
-    socket.send_all(request.as_bytes()).await.map_err(|error| error.to_string())?;
+    let socket = ecbs.connect(to)?;
+    socket.send_all(request.as_bytes()).await?;
     let (mut bytes, mut filled) = (alloc::vec![0; RESPONSE_BYTES_MAX], 0);
     while filled < bytes.len() {
         let room = &mut bytes[filled..];
@@ -44,34 +55,34 @@ pub async fn post(
         if let Some(response) = parse(&bytes[..filled], received == Err(NetError::Closed))? {
             return Ok(response);
         }
-        received.map_err(|error| error.to_string())?;
+        received?;
     }
-    Err(format!("the reply is longer than {RESPONSE_BYTES_MAX} bytes"))
+    Err(HttpError::TooLong)
 }
 
 /// `None` until all of it is there.
-fn parse(bytes: &[u8], has_ended: bool) -> Result<Option<Response>, &'static str> {
+fn parse(bytes: &[u8], has_ended: bool) -> Result<Option<Response>, HttpError> {
     let mut headers = [httparse::EMPTY_HEADER; HEADERS_MAX];
     let mut head = httparse::Response::new(&mut headers);
-    let Complete(head_bytes) = head.parse(bytes).map_err(|_| NOT_HTTP)? else { return Ok(None) };
+    let Complete(head_bytes) = head.parse(bytes).map_err(|_| NotHttp)? else { return Ok(None) };
     let header = |name: &str| head.headers.iter().find(|it| it.name.eq_ignore_ascii_case(name));
     let rest = &bytes[head_bytes..];
     let body = if header("Transfer-Encoding").is_some() {
         join_chunks(rest)?
     } else if let Some(length) = header("Content-Length") {
         let length = str::from_utf8(length.value).ok().and_then(|text| text.parse::<usize>().ok());
-        rest.get(..length.ok_or(NOT_HTTP)?).map(Vec::from)
+        rest.get(..length.ok_or(NotHttp)?).map(Vec::from)
     } else {
         has_ended.then(|| rest.into())
     };
-    let status = head.code.ok_or(NOT_HTTP)?;
+    let status = head.code.ok_or(NotHttp)?;
     Ok(body.map(|body| Response { status, body }))
 }
 
-fn join_chunks(mut rest: &[u8]) -> Result<Option<Vec<u8>>, &'static str> {
+fn join_chunks(mut rest: &[u8]) -> Result<Option<Vec<u8>>, HttpError> {
     let mut body = Vec::new();
     loop {
-        let (start, length) = match httparse::parse_chunk_size(rest).map_err(|_| NOT_HTTP)? {
+        let (start, length) = match httparse::parse_chunk_size(rest).map_err(|_| NotHttp)? {
             Partial => return Ok(None),
             Complete((_, 0)) => return Ok(Some(body)),
             Complete((start, length)) => (start, length.min(RESPONSE_BYTES_MAX as u64) as usize),
@@ -106,8 +117,8 @@ mod tests {
 
     #[test]
     fn nonsense_is_refused() {
-        assert_eq!(parse(b"\x15\x03\x01\x00\x02", false), Err(NOT_HTTP));
-        assert_eq!(parse(b"HTTP/1.1 200 OK\r\nContent-Length: -1\r\n\r\n", false), Err(NOT_HTTP));
+        assert_eq!(parse(b"\x15\x03\x01\x00\x02", false), Err(NotHttp));
+        assert_eq!(parse(b"HTTP/1.1 200 OK\r\nContent-Length: -1\r\n\r\n", false), Err(NotHttp));
         assert_eq!(join_chunks(b"ffffffffffffffff\r\nx"), Ok(None));
     }
 }
