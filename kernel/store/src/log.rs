@@ -9,7 +9,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::{Fault, Store, heap_frames};
 use crate::layout::lineage::Mark;
 use crate::layout::log::{BlockFlags, FLUSH_BLOCKS_MAX, LogBlock, LogMark, LogRecord, RecordKind};
-use crate::layout::{Flaw, ObjectId, PAYLOAD_BYTES};
+use crate::layout::{self, Flaw, HEADER_BYTES, ObjectId, PAYLOAD_BYTES, RecordId};
 use crate::memory::{Chain, ChainReader};
 
 const SHORT_FLUSH_BLOCKS_MAX: u64 = 8;
@@ -81,6 +81,37 @@ impl LogBatch {
         self.chain.reader()
     }
 
+    /// What a block's header says of the batch, which holds `bytes`.
+    fn block_header(&self, index: usize, bytes: usize) -> LogBlock {
+        let remaining = bytes - index * PAYLOAD_BYTES;
+        let mut flags = BlockFlags::empty();
+        flags.set(BlockFlags::ENDS_BATCH, remaining <= PAYLOAD_BYTES);
+        flags.set(BlockFlags::NAMES_RUNS, self.names_runs);
+        let first_record_at = self.first_record_at.get(index).copied();
+        LogBlock {
+            used_bytes: (remaining.min(PAYLOAD_BYTES) as u16).into(),
+            first_record_at: first_record_at.unwrap_or(LogBlock::NO_RECORD_STARTS).into(),
+            epoch: self.epoch_counter.into(),
+            flags: flags.bits().into(),
+            ..LogBlock::new_zeroed()
+        }
+    }
+
+    /// Seals its first blocks onto a backup's file, whose one batch may be as long as the volume.
+    /// The batch's last block ends the file.
+    pub fn move_blocks(&mut self, count: usize, end: &mut LogMark, origin: u64, to: &mut Vec<u8>) {
+        let (mut frame, bytes) = (Frame::on_heap(), self.bytes());
+        for index in 0..count {
+            let header = LogBlock { follows: *end, ..self.block_header(index, bytes) };
+            let used = header.used_bytes.get().into();
+            self.chain
+                .drain(used, |payload| frame[HEADER_BYTES..][..used].copy_from_slice(payload));
+            *end = seal_block(header, &mut frame, origin);
+            to.extend_from_slice(&frame[..]);
+        }
+        self.first_record_at.drain(..count.min(self.first_record_at.len()));
+    }
+
     /// For records that are applied without being logged.
     pub fn unlogged(self) -> Records {
         Records { bytes: self.bytes(), frames: self.chain.into_frames().into() }
@@ -141,11 +172,11 @@ impl Store {
     }
 
     /// Makes a batch into the blocks that follow `end`. The ring must have room.
-    pub fn seal(&self, end: LogMark, batch: LogBatch) -> Sealed {
+    pub fn seal(&self, end: LogMark, mut batch: LogBatch) -> Sealed {
         assert!(self.log_blocks_in_use(end) + batch.blocks() as u64 <= self.log_blocks());
         let unflushed = self.unflushed_before(&batch);
         let bytes = batch.bytes();
-        let mut frames = batch.chain.into_frames();
+        let mut frames = core::mem::take(&mut batch.chain).into_frames();
         let mut flushes = Vec::new();
         let mut mark = end;
         while let next = flushes.last().map_or(0, |(_, blocks): &(u64, Range<usize>)| blocks.end)
@@ -154,23 +185,14 @@ impl Store {
             let (record, adjacent) = self.locate_block(mark.position.get());
             let blocks = next..frames.len().min(next + adjacent);
             for index in blocks.clone() {
-                let used = (bytes - index * PAYLOAD_BYTES).min(PAYLOAD_BYTES);
-                let mut flags = BlockFlags::empty();
-                flags.set(BlockFlags::ENDS_BATCH, index + 1 == frames.len());
-                flags.set(BlockFlags::NAMES_RUNS, batch.names_runs);
-                let first_record_at = batch.first_record_at.get(index).copied();
                 let unflushed_before = unflushed.map_or(index - next, |earlier| earlier + index);
                 let header = LogBlock {
-                    used_bytes: (used as u16).into(),
-                    first_record_at: first_record_at.unwrap_or(LogBlock::NO_RECORD_STARTS).into(),
                     follows: mark,
-                    epoch: batch.epoch_counter.into(),
                     ipl_nonce: self.root().ipl_nonce,
                     unflushed_before: (unflushed_before as u16).into(),
-                    flags: flags.bits().into(),
-                    ..LogBlock::new_zeroed()
+                    ..batch.block_header(index, bytes)
                 };
-                mark = header.seal(&mut frames[index], self.volume.id);
+                mark = seal_block(header, &mut frames[index], self.volume.id);
             }
             flushes.push((record, blocks));
         }
@@ -216,4 +238,12 @@ impl Store {
         }
         Some(frames)
     }
+}
+
+/// Puts `header` on a frame that holds its payload. Returns the mark after that block.
+fn seal_block(header: LogBlock, frame: &mut Frame, origin: u64) -> LogMark {
+    frame[HEADER_BYTES + usize::from(header.used_bytes.get())..].fill(0);
+    *layout::view_mut(frame) = header;
+    layout::seal(frame, RecordId::LOG, origin);
+    layout::view::<LogBlock>(frame).mark_after()
 }

@@ -28,7 +28,8 @@ pub use verify::{Finding, QueueSummary, Remnant, Report, verify};
 use highbar_runtime::ecb::Ecbs;
 
 /// Why a tool gave up, for the operator.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub struct ToolError(pub String);
 
 impl ToolError {
@@ -36,14 +37,6 @@ impl ToolError {
         Self(cause.to_string())
     }
 }
-
-impl fmt::Display for ToolError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl core::error::Error for ToolError {}
 
 /// How far one stage of a tool has come, in records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,15 +1,14 @@
 //! Writing a backup of a running queue manager.
 
-use alloc::vec::Vec;
-
 use highbar_hal::Frame;
 use highbar_queues::Qmgr;
+use highbar_store::LogBatch;
 use highbar_store::layout::keypoint::Keypoint;
-use highbar_store::layout::log::{BlockFlags, LogBlock, LogMark, LogRecord, RecordKind, Span};
+use highbar_store::layout::log::{LogMark, LogRecord, RecordKind, Span};
 use highbar_store::layout::page::MESSAGE_HEADER_BYTES;
 use highbar_store::layout::qccr::BackoutSpan;
-use highbar_store::layout::{self, HEADER_BYTES, LaneKey, PAYLOAD_BYTES, RecordId};
-use zerocopy::{FromZeros, IntoBytes};
+use highbar_store::layout::{self, LaneKey, PAYLOAD_BYTES, RecordId};
+use zerocopy::IntoBytes;
 
 use super::SnapshotError;
 use super::contents::{Contents, Object};
@@ -27,12 +26,27 @@ pub async fn back_up(
     let (contents, ecbs) = (Contents::take(qmgr).await?, &qmgr.store().volume.ecbs);
     let (taken_ms, expected_blocks) =
         (ecbs.wall_ms().into(), expected_blocks(&contents.objects).into());
-    let header = Keypoint { taken_ms, expected_blocks, ..ctka.to_keypoint() };
-    let (mut writer, mut count) = (BackupWriter::new(&header, ecbs.platform().nonce()), 0);
+    let (mut header, origin) = (Frame::on_heap(), ecbs.platform().nonce());
+    *layout::view_mut(&mut header) = Keypoint { taken_ms, expected_blocks, ..ctka.to_keypoint() };
+    let checksum = layout::seal(&mut header, RecordId::BACKUP, origin).into();
+    let (mut end, mut part) = (LogMark { position: 0.into(), checksum }, header.to_vec());
+    // Until the end a block is kept back, since it may turn out to be the last.
+    let mut hand_on = async |batch: &mut LogBatch, is_end: bool| {
+        if is_end || batch.bytes() >= PART_BYTES {
+            batch.move_blocks(batch.blocks() - usize::from(!is_end), &mut end, origin, &mut part);
+            sink(&part).await?;
+            part.clear();
+        }
+        Ok(())
+    };
+    let (mut batch, mut count) = (LogBatch::default(), 0);
     for Object { id, definition, .. } in &contents.objects {
-        writer.begin(LogRecord::for_object(RecordKind::Define, *id, definition.len()));
-        writer.append(definition);
-        hand_on(&mut writer, &mut sink).await?;
+        batch.begin(
+            LogRecord::for_object(RecordKind::Define, *id, definition.len()),
+            Frame::on_heap,
+        );
+        batch.append(definition, Frame::on_heap);
+        hand_on(&mut batch, false).await?;
     }
     for object in &contents.objects {
         for anchor in &object.lanes {
@@ -41,19 +55,19 @@ pub async fn back_up(
             while messages
                 .next_run(|start, bytes| {
                     if let Some((number, header)) = start {
-                        begin_message(&mut writer, object, tree.key, number, header.stored_bytes());
+                        begin_message(&mut batch, object, tree.key, number, header.stored_bytes());
                         count += 1;
                     }
-                    writer.append(bytes);
+                    batch.append(bytes, Frame::on_heap);
                 })
                 .await?
             {
-                hand_on(&mut writer, &mut sink).await?;
+                hand_on(&mut batch, false).await?;
             }
         }
     }
     drop(contents);
-    sink(&writer.finish()).await.map(|()| count)
+    hand_on(&mut batch, true).await.map(|()| count)
 }
 
 fn expected_blocks(objects: &[Object]) -> u64 {
@@ -65,94 +79,15 @@ fn expected_blocks(objects: &[Object]) -> u64 {
 }
 
 /// A backout count goes ahead of its message, so that the two can be loaded as one.
-fn begin_message(
-    writer: &mut BackupWriter,
-    object: &Object,
-    key: LaneKey,
-    number: u64,
-    stored_bytes: usize,
-) {
+fn begin_message(batch: &mut LogBatch, object: &Object, key: LaneKey, number: u64, bytes: usize) {
     let backout = object.backouts.iter().find(|backout| {
         let numbers = backout.span.numbers(backout.first.get()).unwrap_or_default();
         backout.lane == key.lane.byte() && numbers.contains(&number)
     });
     if let Some(BackoutSpan { span, .. }) = backout {
-        writer.begin(LogRecord::for_lane(RecordKind::Backout, key, number, size_of::<Span>()));
-        writer.append(Span { count: 1.into(), ..*span }.as_bytes());
+        let record = LogRecord::for_lane(RecordKind::Backout, key, number, size_of::<Span>());
+        batch.begin(record, Frame::on_heap);
+        batch.append(Span { count: 1.into(), ..*span }.as_bytes(), Frame::on_heap);
     }
-    writer.begin(LogRecord::for_lane(RecordKind::Put, key, number, stored_bytes));
-}
-
-async fn hand_on(
-    writer: &mut BackupWriter,
-    sink: &mut impl AsyncFnMut(&[u8]) -> Result<(), SnapshotError>,
-) -> Result<(), SnapshotError> {
-    if writer.output.len() >= PART_BYTES {
-        sink(&writer.output).await?;
-        writer.output.clear();
-    }
-    Ok(())
-}
-
-/// Fills log blocks as they come, since the one batch of a backup may be as long as the volume.
-struct BackupWriter {
-    origin: u64,
-    follows: LogMark,
-    block: Frame,
-    used: usize,
-    first_record_at: u16,
-    /// Whole records of the file, for the caller to take.
-    output: Vec<u8>,
-}
-
-impl BackupWriter {
-    fn new(header: &Keypoint, origin: u64) -> Self {
-        let mut block = Frame::on_heap();
-        *layout::view_mut(&mut block) = header.clone();
-        let checksum = layout::seal(&mut block, RecordId::BACKUP, origin).into();
-        let (follows, output) = (LogMark { position: 0.into(), checksum }, block.to_vec());
-        let first_record_at = LogBlock::NO_RECORD_STARTS;
-        Self { origin, follows, block, used: 0, first_record_at, output }
-    }
-
-    /// The caller appends the record's payload next.
-    fn begin(&mut self, record: LogRecord) {
-        self.make_room();
-        self.first_record_at = self.first_record_at.min(self.used as u16);
-        self.append(record.as_bytes());
-    }
-
-    fn append(&mut self, mut bytes: &[u8]) {
-        while !bytes.is_empty() {
-            self.make_room();
-            let (part, rest) = bytes.split_at(bytes.len().min(PAYLOAD_BYTES - self.used));
-            self.block[HEADER_BYTES + self.used..][..part.len()].copy_from_slice(part);
-            (self.used, bytes) = (self.used + part.len(), rest);
-        }
-    }
-
-    fn finish(mut self) -> Vec<u8> {
-        self.seal(BlockFlags::ENDS_BATCH);
-        self.output
-    }
-
-    /// A full block waits until more comes, since it may turn out to be the last.
-    fn make_room(&mut self) {
-        if self.used == PAYLOAD_BYTES {
-            self.seal(BlockFlags::empty());
-        }
-    }
-
-    fn seal(&mut self, flags: BlockFlags) {
-        let header = LogBlock {
-            used_bytes: (self.used as u16).into(),
-            first_record_at: self.first_record_at.into(),
-            follows: self.follows,
-            flags: flags.bits().into(),
-            ..LogBlock::new_zeroed()
-        };
-        self.follows = header.seal(&mut self.block, self.origin);
-        self.output.extend_from_slice(&self.block[..]);
-        (self.used, self.first_record_at) = (0, LogBlock::NO_RECORD_STARTS);
-    }
+    batch.begin(LogRecord::for_lane(RecordKind::Put, key, number, bytes), Frame::on_heap);
 }

@@ -5,42 +5,34 @@ pub(crate) mod contents;
 
 use alloc::rc::Rc;
 use alloc::string::String;
-use core::fmt;
 
 pub use backup::back_up;
 use highbar_queues::Reason;
 use highbar_store::{Damage, OpenError};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SnapshotError {
+    #[error("another backup is under way, or a partner is being resynchronized")]
     Busy,
+    #[error("{0}")]
     Refused(Reason),
+    #[error("{0}")]
     Ctka(OpenError),
+    #[error("{0}. {advice}", advice = advice(.0))]
     Damage(Damage),
     /// Puts come first, so a full volume does not keep freed records for a reader.
+    #[error("the volume ran short of space, and took back the records that it was reading")]
     Reclaimed,
-    PartOfMessage {
-        queue: Rc<str>,
-    },
+    #[error("queue {queue} holds part of a message")]
+    PartOfMessage { queue: Rc<str> },
     /// Why whoever takes the backup has not taken a part.
+    #[error("{0}")]
     NotTaken(String),
 }
 
-impl fmt::Display for SnapshotError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Busy => {
-                f.write_str("another backup is under way, or a partner is being resynchronized")
-            }
-            Self::Refused(reason) => write!(f, "{reason}"),
-            Self::Ctka(error) => write!(f, "{error}"),
-            Self::Damage(it) if it.may_pass() => write!(f, "{it}. Try again once the disk is well"),
-            Self::Damage(it) => write!(f, "{it}. Stop the queue manager and run highbar verify"),
-            Self::Reclaimed => f.write_str(
-                "the volume ran short of space, and took back the records that it was reading",
-            ),
-            Self::PartOfMessage { queue } => write!(f, "queue {queue} holds part of a message"),
-            Self::NotTaken(cause) => f.write_str(cause),
-        }
+fn advice(damage: &Damage) -> &'static str {
+    match damage.may_pass() {
+        true => "Try again once the disk is well",
+        false => "Stop the queue manager and run highbar verify",
     }
 }

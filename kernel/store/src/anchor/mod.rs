@@ -9,7 +9,6 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec;
 use alloc::vec::Vec;
-use core::fmt;
 
 use highbar_hal::{DiskError, Frame, SharedFrames};
 use highbar_runtime::ecb::Ecbs;
@@ -24,48 +23,42 @@ use crate::layout::{self, FORMAT_VERSION, Flaw, Newer, RECORD_BYTES, RecordId};
 
 /// The anchors and the first slot tables. Once a volume has been used, some of these are not zero.
 const BLANK_TEST_RECORDS: usize = 12;
-const USED_BUT_BOTH_COPIES_BAD: &str =
-    "so is its other copy; restore a backup or run highbar salvage";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum OpenError {
+    #[error("the volume has not been formatted")]
     Blank,
+    #[error(
+        "the volume is not blank and has no Highbar CTKA record; if it was a Highbar volume, run \
+         highbar salvage"
+    )]
     Foreign,
+    #[error("the volume {0}")]
     Newer(Newer),
+    #[error("the volume cannot be read: {0}")]
     Unreadable(DiskError),
     /// Of both copies.
+    #[error("{0}{advice}", advice = advice(.0))]
     Damage(Damage),
     /// Each place where the log's own file should be, and what is wrong with it.
+    #[error(
+        "the volume's log is in a file of its own, and that may hold confirmed work: {0}. Put the \
+         right file back, or name its folder with LOGDIR. If it is lost, highbar salvage recovers \
+         what was checkpointed"
+    )]
     LogFile(String),
+    #[error("CTKA {0}")]
     Ctka(CtkaError),
-    Fault(Fault),
+    #[error(transparent)]
+    Fault(#[from] Fault),
 }
 
-impl fmt::Display for OpenError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Blank => f.write_str("the volume has not been formatted"),
-            Self::Foreign => f.write_str(
-                "the volume is not blank and has no Highbar CTKA record; if it was a Highbar \
-                 volume, run highbar salvage",
-            ),
-            Self::Newer(newer) => write!(f, "the volume {newer}"),
-            Self::Unreadable(error) => write!(f, "the volume cannot be read: {error}"),
-            Self::Damage(damage) if damage.may_pass() => write!(f, "{damage}. {WAY_FORWARD}"),
-            Self::Damage(damage) => write!(f, "{damage}, and {USED_BUT_BOTH_COPIES_BAD}"),
-            Self::LogFile(causes) => write!(
-                f,
-                "the volume's log is in a file of its own, and that may hold confirmed work: \
-                 {causes}. Put the right file back, or name its folder with LOGDIR. If it is \
-                 lost, highbar salvage recovers what was checkpointed"
-            ),
-            Self::Ctka(error) => write!(f, "CTKA {error}"),
-            Self::Fault(fault) => fault.fmt(f),
-        }
+fn advice(damage: &Damage) -> String {
+    match damage.may_pass() {
+        true => format!(". {WAY_FORWARD}"),
+        false => ", and so is its other copy; restore a backup or run highbar salvage".into(),
     }
 }
-
-impl core::error::Error for OpenError {}
 
 impl From<Damage> for OpenError {
     fn from(damage: Damage) -> Self {
@@ -79,12 +72,6 @@ impl From<Damage> for OpenError {
 impl From<CtkaError> for OpenError {
     fn from(error: CtkaError) -> Self {
         Self::Ctka(error)
-    }
-}
-
-impl From<Fault> for OpenError {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
     }
 }
 

@@ -9,6 +9,7 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use zerocopy::TryFromBytes;
 use zerocopy::byteorder::big_endian as be;
 
 use super::{Flaw, take, take_bytes};
@@ -26,7 +27,8 @@ pub fn is_name(text: &str) -> bool {
     (1..=NAME_BYTES_MAX).contains(&text.len()) && text.bytes().all(allowed)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, TryFromBytes)]
+#[repr(u8)]
 pub enum Kind {
     /// There is one, and its name is empty.
     QueueManager = 1,
@@ -38,15 +40,6 @@ pub enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 6] = [
-        Self::QueueManager,
-        Self::LocalQueue,
-        Self::AliasQueue,
-        Self::RemoteQueue,
-        Self::ModelQueue,
-        Self::Process,
-    ];
-
     /// Queues of every kind share one set of names; this is the kind that stands for the set.
     pub fn namespace(self) -> Self {
         match self {
@@ -134,8 +127,7 @@ impl Definition {
             Flaw::Malformed("too long a definition"),
         )?;
         let bytes = &mut bytes;
-        let code = take::<u8>(bytes)?;
-        let kind = Kind::ALL.into_iter().find(|kind| *kind as u8 == code);
+        let kind = Kind::try_read_from_bytes(take_bytes(bytes, 1)?).ok();
         let kind = kind.ok_or(Flaw::Malformed("an unknown kind of object"))?;
         let mut definition = Self::new(kind, take_text(bytes)?);
         while !bytes.is_empty() {

@@ -8,11 +8,11 @@ use core::ops::Range;
 use bitflags::bitflags;
 use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
 use super::position::COUNT_MAX;
 use super::{Flaw, HEADER_BYTES, LaneId, LaneKey, ObjectId, PAYLOAD_BYTES, Record, RecordHeader};
-use super::{RecordId, check, ensure, seal, view, view_mut};
+use super::{RecordId, check, ensure, view};
 
 pub const FLUSH_BLOCKS_MAX: usize = 256;
 
@@ -69,14 +69,6 @@ impl LogBlock {
         Ok(block)
     }
 
-    /// Makes it the header of a record that holds its payload. Returns the mark after that block.
-    pub fn seal(self, record: &mut Record, origin: u64) -> LogMark {
-        record[HEADER_BYTES + usize::from(self.used_bytes.get())..].fill(0);
-        *view_mut(record) = self;
-        seal(record, RecordId::LOG, origin);
-        view::<Self>(record).mark_after()
-    }
-
     pub fn ends_batch(&self) -> bool {
         BlockFlags::from_bits_retain(self.flags.get()).contains(BlockFlags::ENDS_BATCH)
     }
@@ -95,7 +87,8 @@ impl LogBlock {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
 pub enum RecordKind {
     /// Then a message header and the body.
     Put = 1,
@@ -149,18 +142,12 @@ impl LogRecord {
     }
 
     pub fn check(&self) -> Result<(RecordKind, LaneKey), Flaw> {
-        use RecordKind::*;
-        let mut kinds =
-            [Put, Remove, Backout, Define, Delete, Clear, Unswept, Filed, Mark, Offered]
-                .into_iter();
-        let kind = kinds.find(|kind| *kind as u8 == self.kind);
+        let kind = RecordKind::try_read_from_bytes(&[self.kind]).ok();
         let kind = kind.ok_or(Flaw::Malformed("an unknown kind of log record"))?;
         let possible = self.object < COUNT_MAX && self.number < COUNT_MAX;
         ensure(possible, Flaw::Malformed("an impossible number"))?;
-        Ok((
-            kind,
-            LaneKey { queue: ObjectId(self.object.get()), lane: LaneId::from_byte(self.lane)? },
-        ))
+        let lane = LaneId::from_byte(self.lane)?;
+        Ok((kind, LaneKey { queue: ObjectId(self.object.get()), lane }))
     }
 }
 

@@ -89,7 +89,8 @@ pub enum Flaw {
     Malformed(&'static str),
 }
 
-/// What a later release has stored. It is not damage, and is refused by name.
+/// What a later release has stored. It is not damage, and is refused by name. Its text follows the
+/// name of whatever has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Newer {
     #[error(
@@ -102,7 +103,6 @@ pub enum Newer {
     Feature(&'static str),
 }
 
-/// It follows the name of whatever has it.
 pub fn checksum(bytes: &[u8]) -> u64 {
     XxHash3_64::oneshot(bytes)
 }
