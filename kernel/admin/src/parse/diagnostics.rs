@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use highbar_broker::registry::ConnId;
 use highbar_queues::OpenOptions;
 
-use super::display::{pattern, stem};
+use super::{pattern, stem};
 use crate::command::Command;
 use crate::diagnostics::{Choice, Listing, Parts, Request, columns};
 use crate::doctor::STALLED_AFTER_S;

@@ -1,14 +1,12 @@
 //! The operands of DISPLAY.
 
-use alloc::format;
-use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_queues::Kind;
 
-use super::{Refusal, diagnostics};
+use super::{Refusal, diagnostics, pattern, stem};
 use crate::command::Command;
-use crate::lexer::{Lexer, Parameter, Spelling, SyntaxError, Token};
+use crate::lexer::{Lexer, Parameter, SyntaxError, Token};
 use crate::query::{Filter, Pattern, Query};
 use crate::reply::View;
 use crate::vocabulary::{self, NOUNS, Noun, QUEUE_KINDS};
@@ -127,27 +125,4 @@ fn narrow(query: &mut Query, queue_type: &Token) -> Result<(), SyntaxError> {
         }
     }
     Ok(())
-}
-
-pub fn pattern(name: &Token, spelling: Spelling) -> Result<Pattern, SyntaxError> {
-    if spelling == Spelling::Tpf && name.text == "ALL" && !name.quoted {
-        return Ok(Pattern::any());
-    }
-    let pattern = Pattern::new(&name.text);
-    if name.text.is_empty() || !attributes::is_name_or_blank(&pattern.stem) {
-        return Err(
-            name.unexpected(format!("{}, or the start of one and a star", attributes::NAME_RULE))
-        );
-    }
-    Ok(pattern)
-}
-
-pub fn stem(lexer: &Lexer<'_>, subject: &Parameter, parameters: &[Parameter]) -> String {
-    let text = lexer.text();
-    let mut stem = String::from(&text[..subject.end]);
-    for parameter in parameters.iter().filter(|parameter| parameter.name() != "AFTER") {
-        stem.push(' ');
-        stem.push_str(&text[parameter.keyword.offset..parameter.end]);
-    }
-    stem
 }

@@ -13,9 +13,10 @@ use alloc::vec::Vec;
 
 use highbar_queues::Kind;
 
+use super::attributes;
 use super::command::{Command, Topic};
-use super::lexer::{Lexer, Spelling, SyntaxError, Token, alternatives};
-use super::query::Query;
+use super::lexer::{Lexer, Parameter, Spelling, SyntaxError, Token, alternatives};
+use super::query::{Pattern, Query};
 use super::reply::{Reply, View, id};
 use super::script::Statement;
 use super::secrets::without_secrets;
@@ -200,4 +201,27 @@ fn dump(lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
         after = Some((OBJECT_TYPES[index].kind, name.text.clone()));
     }
     Ok(Command::Dump { after })
+}
+
+fn pattern(name: &Token, spelling: Spelling) -> Result<Pattern, SyntaxError> {
+    if spelling == Spelling::Tpf && name.text == "ALL" && !name.quoted {
+        return Ok(Pattern::any());
+    }
+    let pattern = Pattern::new(&name.text);
+    if name.text.is_empty() || !attributes::is_name_or_blank(&pattern.stem) {
+        return Err(
+            name.unexpected(format!("{}, or the start of one and a star", attributes::NAME_RULE))
+        );
+    }
+    Ok(pattern)
+}
+
+fn stem(lexer: &Lexer<'_>, subject: &Parameter, parameters: &[Parameter]) -> String {
+    let text = lexer.text();
+    let mut stem = String::from(&text[..subject.end]);
+    for parameter in parameters.iter().filter(|parameter| parameter.name() != "AFTER") {
+        stem.push(' ');
+        stem.push_str(&text[parameter.keyword.offset..parameter.end]);
+    }
+    stem
 }

@@ -58,7 +58,7 @@ pub fn request(
         _ => return Err(Refusal::NotOffered(format!("{verb} {noun} is not offered."))),
     };
     let (head, operands) = (lexer.operand(word)?, Operands::read(lexer)?);
-    let stem = super::display::stem(lexer, &head, &operands.parameters);
+    let stem = super::stem(lexer, &head, &operands.parameters);
     parse(Words { head, operands, stem, end: lexer.text().len() })
 }
 
