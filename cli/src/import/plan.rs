@@ -16,13 +16,10 @@ use super::report::printable;
 
 const K: u64 = 1 << 10;
 const M: u64 = 1 << 20;
-const G: u64 = 1 << 30;
-pub const MQM_BYTES: RangeInclusive<u64> = 2 * M..=9 * K * G;
 /// Another broker's journal grows as it must. Our log is fixed, and a message may take a quarter
 /// of it, so it is never made smaller than AUTO would be.
-const LOG_BYTES: RangeInclusive<u64> = 512 * M..=64 * G;
+const LOG_BYTES: RangeInclusive<u64> = 512 * M..=*ctka::LOG_BYTES.end();
 const VOLUME_BYTES_LEAST: u64 = 128 * M;
-const VOLUME_BYTES_MAX: u64 = 10 * K * G;
 const BATCH_BYTES: RangeInclusive<u64> = 4 * K..=4 * M;
 const IO_DEPTH: RangeInclusive<u64> = 1..=4096;
 const INTERVAL_MS: RangeInclusive<u64> = 100..=3_600_000;
@@ -31,7 +28,7 @@ const ATTRIBUTE_MAX: u64 = 999_999_999;
 /// Neither broker limits the length of a message by default.
 const MESSAGE_BYTES_MAX: u64 = highbar_client::amqp::mq::DATA_BYTES_MAX as u64;
 const DESCR_BYTES: usize = 64;
-const OBJECTS_MAX: usize = 16_128;
+const OBJECTS_MAX: usize = *ctka::MAXQ.end() as usize;
 /// The queue manager's own, and some to come.
 const SPARE_OBJECTS: usize = 32;
 const CLAMPED: &str = ", the nearest that will do";
@@ -161,7 +158,7 @@ impl Plan {
     /// After [`Self::set_log`], since it must hold the log.
     pub fn set_volume(&mut self, node: &Node, bytes: u64) {
         let least = self.log_bytes.map_or(VOLUME_BYTES_LEAST, |bytes| 4 * bytes);
-        self.set_size(node, "VOLUME", bytes, least..=VOLUME_BYTES_MAX, "");
+        self.set_size(node, "VOLUME", bytes, least..=*ctka::VOLUME_BYTES.end(), "");
     }
 
     pub fn set_batch(&mut self, node: Option<&Node>) -> anyhow::Result<()> {

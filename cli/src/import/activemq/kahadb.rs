@@ -1,7 +1,9 @@
 //! The store, memory and the disk.
 
+use highbar_kernel::ctka::MQM_BYTES;
+
 use crate::import::node::Node;
-use crate::import::plan::{MQM_BYTES, Plan};
+use crate::import::plan::Plan;
 use crate::import::shared_store::{ONE_VOLUME, refuse_if_shared};
 
 const USAGE: &str = "systemUsage/systemUsage";

@@ -2,10 +2,10 @@
 
 use std::path::{Component, Path};
 
-use highbar_kernel::ctka::Setting;
+use highbar_kernel::ctka::{MQM_BYTES, Setting};
 
 use crate::import::node::Node;
-use crate::import::plan::{MQM_BYTES, Plan};
+use crate::import::plan::Plan;
 use crate::import::shared_store::{ONE_VOLUME, refuse_if_shared};
 
 const FILE_BYTES_DEFAULT: u64 = 10 << 20;

@@ -26,13 +26,13 @@ const G: u64 = 1 << 30;
 const T: u64 = 1 << 40;
 const RECORD: u64 = RECORD_BYTES as u64;
 
-const MQM_BYTES: RangeInclusive<u64> = 2 * M..=9 * T;
-const LOG_BYTES: RangeInclusive<u64> = M..=64 * G;
-const VOLUME_BYTES: RangeInclusive<u64> = 4 * M..=10 * T;
+pub const MQM_BYTES: RangeInclusive<u64> = 2 * M..=9 * T;
+pub const LOG_BYTES: RangeInclusive<u64> = M..=64 * G;
+pub const VOLUME_BYTES: RangeInclusive<u64> = 4 * M..=10 * T;
 /// The rest of the storage below the bar is for the image and its heap.
 const SWB_COUNT: RangeInclusive<u64> = 256..=3 * G / 2 / SWB_BYTES as u64;
 pub const DEFAULT_QMNAME: &str = "HIGHBAR";
-const MAXQ: RangeInclusive<u64> = 16..=(QCCR_TABLES_MAX * SLOTS_PER_TABLE) as u64;
+pub const MAXQ: RangeInclusive<u64> = 16..=(QCCR_TABLES_MAX * SLOTS_PER_TABLE) as u64;
 /// What a volume needs beside its log before it can take a put.
 pub const POOL_BYTES_MIN: u64 = M;
 
