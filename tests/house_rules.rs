@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use highbar_hal::console::MessageId;
@@ -103,6 +103,67 @@ fn the_cores_modules_import_only_what_is_below_them() {
         }
     }
     assert!(upward.is_empty(), "{upward:#?}");
+}
+
+/// A file's module, as a path: `hal/src/disk` for `hal/src/disk.rs` and for `hal/src/disk/mod.rs`.
+fn module_of(file: &str) -> PathBuf {
+    let endings = ["/mod.rs", "/lib.rs", "/main.rs", ".rs"];
+    endings.into_iter().find_map(|ending| file.strip_suffix(ending)).unwrap().into()
+}
+
+/// What a file names from `crate::` or `super::`, each as a path in the manner of [`module_of`].
+fn imports(file: &str, text: &str) -> Vec<PathBuf> {
+    let code: Vec<_> = text.lines().filter_map(|line| line.split("//").next()).collect();
+    let root = Path::new(file.split_once("/src/").unwrap().0).join("src");
+    let mut imports = Vec::new();
+    for statement in code.join("\n").split(';') {
+        let names = statement.split(|it: char| !it.is_alphanumeric() && !"_:".contains(it));
+        for name in names.filter(|it| it.starts_with("crate::") || it.starts_with("super::")) {
+            let mut path = module_of(file);
+            for part in name.split("::") {
+                match part {
+                    "crate" => path = root.clone(),
+                    "super" => _ = path.pop(),
+                    _ => path.push(part),
+                }
+            }
+            if let Some((_, list)) = statement.split_once(&format!("{name}{{"))
+                && name.ends_with("::")
+            {
+                imports.extend(words(list).map(|item| path.join(item)));
+            }
+            imports.push(path);
+        }
+    }
+    imports
+}
+
+/// A module's use of those that hold it does not count.
+#[test]
+fn no_files_import_each_other_in_a_cycle() {
+    let files: Vec<_> = sources("*/src/*.rs").collect();
+    let modules: BTreeSet<_> = files.iter().map(|(file, _)| module_of(file)).collect();
+    let mut uses = BTreeSet::new();
+    for (file, text) in &files {
+        let user = module_of(file);
+        for import in imports(file, text) {
+            let used = import.ancestors().find_map(|module| modules.get(module));
+            let used = used.filter(|used| !user.starts_with(used));
+            uses.extend(used.map(|used| (user.clone(), used.clone())));
+        }
+    }
+    assert!(uses.contains(&("emu/src/qemu".into(), "emu/src/monitor".into())));
+    // Each use in a cycle follows one use and leads to another. The rest are peeled away.
+    loop {
+        let (users, used): (BTreeSet<_>, BTreeSet<_>) = uses.iter().cloned().unzip();
+        let count = uses.len();
+        uses.retain(|(from, to)| used.contains(from) && users.contains(to));
+        if uses.len() == count {
+            break;
+        }
+    }
+    let cycles: Vec<_> = uses.iter().map(|(from, to)| format!("{from:?} uses {to:?}")).collect();
+    assert!(cycles.is_empty(), "{}", cycles.join("\n"));
 }
 
 #[test]
