@@ -12,6 +12,7 @@ pub mod dead_letter;
 #[allow(clippy::disallowed_methods, reason = "it reads messages that its callers have got")]
 pub mod message;
 #[allow(clippy::disallowed_methods, reason = "it has no clients")]
+pub mod migration;
 pub mod offline;
 pub mod registry;
 pub mod replica;

@@ -11,6 +11,7 @@ extern crate alloc;
 extern crate highbar_hal;
 
 mod lane;
+pub mod migration;
 mod reason;
 mod ticket;
 mod turnstile;
@@ -22,6 +23,7 @@ mod catalog {
     mod object;
     mod objects;
     pub mod returns;
+    pub mod table;
     pub mod thresholds;
 
     pub use object::{Life, Object};
@@ -37,9 +39,9 @@ mod calls {
     pub mod offers;
     pub mod outcomes;
     pub mod places;
-    pub mod private;
     pub mod put;
     pub mod route;
+    pub mod table;
     pub mod unit;
 }
 /// Whether there is memory and disk for a put.
@@ -113,10 +115,10 @@ pub use calls::divert::{Cause, Diversion, SYSTEM_DEAD_LETTER_QUEUE};
 pub use calls::get::Got;
 pub use calls::handle::Handle;
 pub use calls::lease::Lease;
-pub use calls::places::{Outflow, SENT_PREFIX};
-pub use calls::private::is_private;
+pub use calls::places::Outflow;
 pub use calls::put::{Body, PutOptions};
 pub use calls::route::{ADDRESS_BYTES_MAX, Destination, NAMESAKE, OpenOptions};
+pub use calls::table::{SECURITY_DIGEST, is_private};
 pub use calls::unit::Unit;
 pub use catalog::attribute;
 pub use catalog::counts::{
@@ -124,6 +126,7 @@ pub use catalog::counts::{
 };
 pub use catalog::cursor::{Place, Selection};
 pub use catalog::returns::{Caution, PlaceInLine, Poison};
+pub use catalog::table::{Table, TableChange, TableKind, TableRecord};
 pub use filing::snapshot::Snapshot;
 pub use filing::unreadable::{GIVE_UP, Withheld};
 pub use ipl::error::RestartError;
@@ -177,6 +180,7 @@ struct Shared {
     diversions: calls::divert::Diversions,
     triggers: watch::trigger::Triggers,
     abandoned: calls::handle::Abandoned,
+    table_keeper: calls::table::TableKeeper,
     role: Cell<Role>,
     serving: Cell<bool>,
     /// The most MQM entries ever in use, and when.
@@ -259,6 +263,7 @@ impl Qmgr {
             diversions: Default::default(),
             triggers: Default::default(),
             abandoned: Default::default(),
+            table_keeper: Default::default(),
             role: Cell::new(Role::Recovering),
             serving: Cell::new(true),
             high_water: Cell::new((0, ecbs.wall_ms())),

@@ -64,6 +64,8 @@ reasons! {
     TooManyObjects = 2102, "MQRC_RESOURCE_PROBLEM", "every QCCR is in use; CTKA's MAXQ sets how many";
     TooManyDynamicQueues = 2102, "MQRC_RESOURCE_PROBLEM",
         "the last eighth of CTKA's MAXQ is kept from dynamic queues";
+    TableFull = 2102, "MQRC_RESOURCE_PROBLEM",
+        "users, channels, rules, ledgers and series may take 64 MB in all";
     NoEcb = 2102, "MQRC_RESOURCE_PROBLEM", "no ECB is free";
     ObjectNameError = 2152, "MQRC_OBJECT_NAME_ERROR", "a name is 1 to 255 letters, digits or . / _ % - :";
     Quiescing = 2161, "MQRC_Q_MGR_QUIESCING", "the system is not in NORM state";

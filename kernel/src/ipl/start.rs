@@ -11,7 +11,7 @@ use highbar_admin::ScriptError;
 use highbar_broker::replica::Replica;
 use highbar_broker::security::{PasswordKeys, Policy, WithoutUsers};
 use highbar_broker::system::System;
-use highbar_broker::{channels, services};
+use highbar_broker::{channels, migration, services};
 use highbar_front::{amqp, http};
 use highbar_hal::NetError;
 use highbar_queues::{FAILED_IO_NS, Qmgr, Reason, RestartError};
@@ -40,6 +40,8 @@ pub(super) enum StartError {
     Restart(#[from] RestartError),
     #[error("the security records cannot be read: {0}")]
     Security(Reason),
+    #[error("the volume cannot be brought to format 2: {0}")]
+    Migration(Reason),
     #[error("{0}")]
     Replication(String),
     #[error(transparent)]
@@ -175,6 +177,7 @@ impl Lasting {
         highbar_broker::dead_letter::start(system)?;
         services::start(system)?;
         system.security.seal_passwords().await;
+        migration::run(&system.qmgr).await.map_err(StartError::Migration)?;
         channels::start(system, &self.options.entrance)?;
         highbar_admin::run_start_up_script(system, script).await.map_err(Box::new)?;
         if !system.security.has_users() && self.options.without_users() == WithoutUsers::Nobody {

@@ -9,7 +9,7 @@ use highbar_kernel::qmgr::{FAILED_IO_NS, Kind, Qmgr, VolumeState};
 use highbar_kernel::system::System;
 use highbar_sim::{Mishap, Outage, SECOND_NS};
 
-use crate::clients::{Administrator, Crowd, Local, Stopped};
+use crate::clients::{Administrator, Crowd, Local, Stopped, records};
 use crate::model::Keeping;
 use crate::seed::Seed;
 use crate::world::World;
@@ -81,6 +81,10 @@ impl Seed {
     fn serve(&mut self, crowd: &Rc<Crowd>, is_last: bool) -> Result<(), Ending> {
         let mut administrator = Administrator::new(crowd.clone(), self.random.fork());
         self.audit()?;
+        let world = self.world.clone();
+        self.perform("RESET", async move |system| {
+            records::reset_if_damaged(&world, &system).await
+        })?;
         self.perform("DEFINE", async move |_| administrator.define_all(false).await)?;
         if !is_last {
             self.serve_clients(crowd)?;
@@ -140,7 +144,9 @@ impl Seed {
         let mut administrator = Administrator::new(crowd.clone(), self.random.fork());
         let (mut drainer, world) =
             (Local::new(crowd.clone(), self.random.fork()), self.world.clone());
-        self.perform("the drain", async move |System { qmgr, .. }| {
+        self.perform("the drain", async move |system| {
+            records::delete_all(&world, &system).await?;
+            let qmgr = system.qmgr;
             administrator.define_all(true).await?;
             drainer.drain().await?;
             qmgr.checkpoint().await.map_err(|_| Stopped)?;

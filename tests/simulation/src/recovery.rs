@@ -133,6 +133,7 @@ impl Seed {
             model.doubt_everything();
         }
         let in_doubt = std::mem::take(&mut self.definitions_in_doubt) || undone;
+        self.world.records.borrow_mut().check_recovery(&self.world, system, in_doubt);
         for (index, queue) in self.world.plan.queues.iter().enumerate() {
             let found = system.qmgr.definition(Kind::LocalQueue, &queue.name);
             model.check_definition(index, found, in_doubt);

@@ -21,7 +21,7 @@ pub fn simulate(seed: u64, tracing: bool) -> Outcome {
     let rig = Rig::new(random.fork());
     let plan = Plan::new(scale::proportions(seed), &mut random);
     rig.simulator.set_proportions(plan.proportions);
-    let world = World::new(rig.simulator.clone(), plan);
+    let world = World::new(rig.simulator.clone(), plan, seed % 2 == 1);
     world.simulator.set_tracing(tracing);
     world.simulator.trace(format_args!("{:#?}", world.plan));
     let mut seed = Seed {

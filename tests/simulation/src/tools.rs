@@ -56,6 +56,7 @@ impl Seed {
         model.keeping = Keeping::None;
         model.outage();
         model.salvaged(may_undo);
+        self.world.records.borrow_mut().salvaged();
         self.definitions_in_doubt = may_undo;
         // A lost DELETE or CLEAR leaves it open which queue a message belongs to.
         self.work_may_be_undone = may_undo && self.world.plan.administered;
@@ -83,6 +84,7 @@ impl Seed {
 
         let world = self.world.clone();
         let checked = rig.perform("the restored queues", async move |system| {
+            world.records.borrow().check_restored(&system);
             for (index, queue) in world.plan.queues.iter().enumerate() {
                 if let Some(found) = contents(&world, &system.qmgr, &queue.name).await {
                     world.model().check_restored(&snapshot, index, &found);

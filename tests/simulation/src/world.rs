@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use highbar_sim::{Random, Simulator};
 
+use crate::clients::records::Records;
 use crate::model::{Draft, Id, Model};
 use crate::plan::Plan;
 use crate::tools::Backup;
@@ -14,6 +15,9 @@ pub struct World {
     pub simulator: Rc<Simulator>,
     pub plan: Plan,
     model: RefCell<Model>,
+    /// Half of the seeds change the table.
+    pub changes_table: bool,
+    pub records: RefCell<Records>,
     pub tally: RefCell<Tally>,
     /// One that was taken in this life.
     pub backup: Cell<Option<Backup>>,
@@ -22,10 +26,10 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(simulator: Rc<Simulator>, plan: Plan) -> Rc<Self> {
+    pub fn new(simulator: Rc<Simulator>, plan: Plan, changes_table: bool) -> Rc<Self> {
         let model = RefCell::new(Model::new(simulator.clone(), &plan));
-        let (tally, backup, allowance) = Default::default();
-        Rc::new(Self { simulator, plan, model, tally, backup, allowance })
+        let (records, tally, backup, allowance) = Default::default();
+        Rc::new(Self { simulator, plan, model, changes_table, records, tally, backup, allowance })
     }
 
     pub fn model(&self) -> RefMut<'_, Model> {

@@ -4,7 +4,7 @@ use highbar_client::{Access, Client, Dynamic, Opening, message};
 
 use crate::*;
 
-const STORE: &str = "SYSTEM.PRIVATE.SECURITY";
+const STORE: &str = "SYSTEM.PRIVATE.TABLE";
 
 #[test]
 fn the_most_specific_profile_of_each_holder_counts() {
@@ -138,11 +138,12 @@ fn the_end_of_a_name_that_no_object_could_have_is_not_looked_at() {
 }
 
 #[test]
-fn a_queue_that_is_deleted_on_a_full_volume_is_said_to_be() {
+fn access_can_be_taken_away_on_a_full_volume() {
     let setup = with_app(Host::Linux).queue("EMPTY");
     let server = setup.start();
     let mut admin = administrator(&server);
     run(&mut admin, "SET AUTHREC PROFILE(EMPTY) OBJTYPE(QUEUE) GROUP(G) AUTHADD(PUT)");
+    run(&mut admin, "SET AUTHREC PROFILE(Q) OBJTYPE(QUEUE) PRINCIPAL('app') AUTHADD(PUT)");
     let sender = admin.sender("Q").unwrap();
     for bytes in [1 << 19, 1 << 12, 1] {
         let message = message::persistent(&vec![0; bytes]);
@@ -150,7 +151,13 @@ fn a_queue_that_is_deleted_on_a_full_volume_is_said_to_be() {
         assert_eq!(reason(&full.unwrap()), Some(2192));
     }
     let reply = run(&mut admin, "DELETE QLOCAL(EMPTY)").to_string();
-    assert!(reply.contains("AMQ8007I") && reply.contains("MQSC9049W"), "{reply}");
+    assert!(reply.contains("AMQ8007I") && !reply.contains("MQSC9049W"), "{reply}");
+    run(&mut admin, "SET AUTHREC PROFILE(Q) OBJTYPE(QUEUE) PRINCIPAL('app') AUTHRMV(PUT)");
+    assert_denied(app(&server).sender("Q"), "lacks PUT");
+    run(&mut admin, "ALTER USER('app') PASSWORD('another') ROUNDS(1000)");
+    connect(&login(&server, "app", "another"));
+    run(&mut admin, "DELETE USER('app')");
+    assert!(Connection::connect(&login(&server, "app", "another")).is_err());
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn the_records_survive_a_crash_a_backup_a_salvage_and_a_dump() {
     let (server, backup) = (original.start(), original.folder().join("backup"));
     let mut admin = administrator(&server);
     run(&mut admin, RULES);
-    // Enough for the journal to be rewritten, twice.
+    // The log then holds many old forms of one record, of which salvage must take none.
     for count in 0..150 {
         run(&mut admin, &format!("ALTER USER('app') DESCR('{count}')"));
     }

@@ -1,30 +1,18 @@
-//! Keeps each transmission queue's [`Ledger`] as a private definition. That is logged and shipped
-//! as any other is, and can be written on a full volume, which a message could not.
+//! Keeps each transmission queue's [`Ledger`] in the table, under the queue's name.
 
 use alloc::format;
 use alloc::string::{String, ToString};
 
-use highbar_queues::{
-    AttributeId, Definition, Kind, OpenOptions, Place, Reason, SENT_PREFIX, Value,
-};
+use highbar_queues::{OpenOptions, Place, Reason, TableChange, TableKind};
 use highbar_runtime::ecb::{defer, wait_for};
 use highbar_store::layout::LaneId;
-use twox_hash::XxHash3_64;
+use zerocopy::byteorder::big_endian as be;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::registry::Ledger;
 use crate::services::transmission::Position;
 use crate::system::System;
 
-// Out of the range of a queue's own attributes.
-const QUEUE_ID: AttributeId = AttributeId(1000);
-const IDENTITY: AttributeId = AttributeId(1001);
-const EPOCH: AttributeId = AttributeId(1002);
-const PARTNER: AttributeId = AttributeId(1003);
-const PARTNER_ID: AttributeId = AttributeId(1004);
-/// In which the spans of nonpersistent lanes count.
-const NUMBERING: AttributeId = AttributeId(1009);
-/// Then two for each lane: the start and the end of its span.
-const FIRST_SPAN: u16 = 1010;
 const MESSAGES_PER_TURN: u64 = 1024;
 const STOP_PATIENCE_NS: u64 = 10_000_000_000;
 
@@ -38,56 +26,66 @@ pub fn lanes() -> impl Iterator<Item = LaneId> {
     (0..LaneId::COUNT as u8).filter_map(|byte| LaneId::from_byte(byte).ok())
 }
 
-fn span_ids(lane: LaneId) -> [AttributeId; 2] {
-    [0, 1].map(|end| AttributeId(FIRST_SPAN + 2 * u16::from(lane.byte()) + end))
+/// Followed by the partner's name. It does not grow with the spans, so a full volume has room.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Stored {
+    queue_id: be::U64,
+    identity: be::U64,
+    epoch: be::U64,
+    /// In which the spans of nonpersistent lanes count.
+    numbering: be::U64,
+    spans: [[be::U64; 2]; LaneId::COUNT],
+    partner_id: be::U64,
+    has_partner_id: u8,
 }
 
-/// A queue's own name may be too long to follow the prefix.
-fn private_name(xmitq: &str) -> String {
-    format!("{SENT_PREFIX}{:016X}", XxHash3_64::oneshot(xmitq.as_bytes()))
-}
-
-fn to_definition(xmitq: &str, ledger: &Ledger, numbering: u64) -> Definition {
-    let number = |number: u64| Value::Number(number.cast_signed());
-    let mut definition = Definition::new(Kind::LocalQueue, &private_name(xmitq))
-        .with(QUEUE_ID, number(ledger.queue_id))
-        .with(IDENTITY, number(ledger.identity))
-        .with(NUMBERING, number(numbering))
-        .with(EPOCH, number(ledger.epoch))
-        .with(PARTNER, Value::Text(ledger.partner.clone()));
-    definition.attributes.extend(ledger.partner_id.map(|id| (PARTNER_ID, number(id))));
-    for (lane, span) in lanes().zip(&ledger.spans) {
-        if !span.is_empty() {
-            let [start, end] = span_ids(lane);
-            definition = definition.with(start, number(span.start)).with(end, number(span.end));
-        }
-    }
-    definition
+pub fn to_record(xmitq: &str, ledger: &Ledger, numbering: u64) -> TableChange {
+    let stored = Stored {
+        queue_id: ledger.queue_id.into(),
+        identity: ledger.identity.into(),
+        epoch: ledger.epoch.into(),
+        numbering: numbering.into(),
+        spans: ledger.spans.each_ref().map(|span| [span.start.into(), span.end.into()]),
+        partner_id: ledger.partner_id.unwrap_or(0).into(),
+        has_partner_id: ledger.partner_id.is_some().into(),
+    };
+    let value = Some([stored.as_bytes(), ledger.partner.as_bytes()].concat());
+    TableChange { kind: TableKind::Ledger, key: xmitq.as_bytes().into(), value }
 }
 
 /// Leaves out the nonpersistent lanes if they have been numbered afresh since.
-fn from_definition(definition: &Definition, numbering: u64) -> Ledger {
-    let number = |id| definition.number(id).unwrap_or(0).cast_unsigned();
-    let mut ledger = Ledger {
-        queue_id: number(QUEUE_ID),
-        identity: number(IDENTITY),
-        epoch: number(EPOCH),
-        partner: definition.text(PARTNER).unwrap_or_default().into(),
-        partner_id: definition.number(PARTNER_ID).map(i64::cast_unsigned),
-        ..Ledger::default()
-    };
-    for (lane, span) in lanes().zip(&mut ledger.spans) {
-        if lane.is_persistent() || number(NUMBERING) == numbering {
-            let [start, end] = span_ids(lane).map(number);
-            *span = start..end;
-        }
+fn from_record(value: &[u8], numbering: u64) -> Option<Ledger> {
+    let (stored, partner) = Stored::read_from_prefix(value).ok()?;
+    let mut spans = stored.spans.map(|[start, end]| start.get()..end.get());
+    for lane in lanes().filter(|lane| !lane.is_persistent() && stored.numbering != numbering) {
+        spans[usize::from(lane.byte())] = 0..0;
     }
-    ledger
+    Some(Ledger {
+        queue_id: stored.queue_id.get(),
+        identity: stored.identity.get(),
+        epoch: stored.epoch.get(),
+        partner: str::from_utf8(partner).ok()?.into(),
+        partner_id: (stored.has_partner_id != 0).then_some(stored.partner_id.get()),
+        spans,
+    })
 }
 
+/// It may not be flushed yet.
 fn stored(system: &System, xmitq: &str) -> Option<Ledger> {
-    let definition = system.qmgr.private_definition(&private_name(xmitq))?;
-    Some(from_definition(&definition, system.qmgr.nonpersistent_numbering()))
+    let numbering = system.qmgr.nonpersistent_numbering();
+    from_record(&system.qmgr.table().get(TableKind::Ledger, xmitq.as_bytes())?.value, numbering)
+}
+
+/// It is logged after every removal that has been made so far.
+fn store(
+    system: &System,
+    xmitq: &str,
+    ledger: &Ledger,
+) -> impl Future<Output = Result<(), Reason>> + use<> {
+    let qmgr = system.qmgr.clone();
+    let record = to_record(xmitq, ledger, qmgr.nonpersistent_numbering());
+    async move { qmgr.change_table([record].into()).await }
 }
 
 /// An empty one, if the queue has not been sent from since it was defined.
@@ -109,9 +107,8 @@ pub async fn store_doubts_for_stop(system: &System) {
         for (xmitq, ledger) in ledgers {
             if lanes().zip(&ledger.spans).any(|(lane, it)| !lane.is_persistent() && !it.is_empty())
             {
-                let numbering = system.qmgr.nonpersistent_numbering();
                 // If the volume has failed, nothing is kept.
-                _ = system.qmgr.define(to_definition(&xmitq, &ledger, numbering)).await;
+                _ = store(system, &xmitq, &ledger).await;
             }
         }
     };
@@ -122,8 +119,10 @@ pub async fn store_doubts_for_stop(system: &System) {
 /// For a queue that has been deleted.
 pub async fn forget(system: &System, xmitq: &str) -> Result<(), Reason> {
     system.registry.senders().ledgers.borrow_mut().remove(xmitq);
-    match system.qmgr.private_definition(&private_name(xmitq)) {
-        Some(ledger) => system.qmgr.delete(&ledger.name, true).await,
+    let deletion =
+        TableChange { kind: TableKind::Ledger, key: xmitq.as_bytes().into(), value: None };
+    match stored(system, xmitq) {
+        Some(_) => system.qmgr.change_table([deletion].into()).await,
         None => Ok(()),
     }
 }
@@ -150,11 +149,8 @@ impl Claim {
         ledgers.borrow_mut().insert(self.xmitq.clone(), ledger.clone());
     }
 
-    /// It is logged after every removal that has been made so far.
     pub fn store(&self, ledger: &Ledger) -> impl Future<Output = Result<(), Reason>> + use<> {
-        let qmgr = self.system.qmgr.clone();
-        let definition = to_definition(&self.xmitq, ledger, qmgr.nonpersistent_numbering());
-        async move { qmgr.define(definition).await }
+        store(&self.system, &self.xmitq, ledger)
     }
 
     /// The ledger's `identity`, once that will be the same after a crash.
@@ -164,7 +160,7 @@ impl Claim {
             self.store(&ledger).await?;
             self.publish(&ledger);
         }
-        Ok(ledger.identity)
+        self.system.qmgr.wait_for_commits().await.map(|()| ledger.identity)
     }
 
     /// Replaces it with one that doubts no more than it does.
@@ -254,9 +250,9 @@ mod tests {
         let (partner, partner_id) = ("Q".repeat(128), Some(u64::MAX));
         let mut ledger =
             Ledger { queue_id: 7, identity: u64::MAX, epoch: 1 << 63, partner, partner_id, spans };
-        let stored = to_definition(&"X".repeat(48), &ledger, 5).encode().unwrap();
-        assert_eq!(from_definition(&Definition::decode(&stored).unwrap(), 5), ledger);
+        let stored = to_record("X", &ledger, 5).value.unwrap();
+        assert_eq!(from_record(&stored, 5).unwrap(), ledger);
         ledger.spans.iter_mut().step_by(2).for_each(|span| *span = 0..0);
-        assert_eq!(from_definition(&Definition::decode(&stored).unwrap(), 6), ledger);
+        assert_eq!(from_record(&stored, 6).unwrap(), ledger);
     }
 }

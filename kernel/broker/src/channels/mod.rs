@@ -10,7 +10,7 @@
 mod conveyor;
 mod dial;
 #[allow(clippy::disallowed_methods, reason = "it visits messages by their places")]
-mod ledger;
+pub(crate) mod ledger;
 mod life;
 mod outgoing;
 mod outlook;

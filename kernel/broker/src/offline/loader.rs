@@ -8,14 +8,14 @@ use alloc::rc::Rc;
 use alloc::vec::Vec;
 
 use highbar_hal::Platform;
-use highbar_queues::{Handle, OpenOptions, Qmgr, Reason, SENT_PREFIX};
+use highbar_queues::{Handle, OpenOptions, Qmgr, Reason, TableKind, migration};
 use highbar_runtime::ecb::{Ecbs, wait_for};
 use highbar_store::OpenError;
 use highbar_store::ctka::configurations::BASE;
 use highbar_store::ctka::controls::Controls;
 use highbar_store::ctka::{Ctka, Setting};
 use highbar_store::layout::definition::{Definition, Kind};
-use highbar_store::layout::page::MessageHeader;
+use highbar_store::layout::page::{Format, MessageHeader};
 use highbar_store::layout::{LaneKey, ObjectId};
 
 use super::{ToolError, block_on};
@@ -84,11 +84,8 @@ impl Loader {
     }
 
     pub fn define(&mut self, id: ObjectId, definition: Definition) -> Result<(), ToolError> {
+        let Some(definition) = migration::without_ledger(definition) else { return Ok(()) };
         let (kind, name) = (definition.kind, definition.name.clone());
-        // It names messages by numbers that will be other messages' here.
-        if name.starts_with(SENT_PREFIX) {
-            return Ok(());
-        }
         let refused = |reason| self.refusal(&format!("{name:?} cannot be defined"), reason);
         block_on(&self.dispatcher.0, self.qmgr.define(definition)).map_err(refused)?;
         if kind == Kind::LocalQueue {
@@ -104,9 +101,15 @@ impl Loader {
         &mut self,
         key: LaneKey,
         header: MessageHeader,
-        mut body: impl Iterator<Item = &'a [u8]>,
+        body: impl Iterator<Item = &'a [u8]>,
         backout_count: u64,
     ) -> Result<(), ToolError> {
+        let mut body = body.peekable();
+        let kind = body.peek().and_then(|start| start.first());
+        // It names messages by numbers that will be other messages' here.
+        if header.format == Format::TABLE && kind == Some(&(TableKind::Ledger as u8)) {
+            return Ok(());
+        }
         let queue = self.queues.get(&key.queue).filter(|_| key.lane.is_persistent());
         let queue = queue.ok_or_else(|| ToolError::new("a message belongs to no queue"))?;
         let put = wait_for(|waker| {

@@ -2,7 +2,7 @@
 //!
 //! - A client is judged once, when it opens (`admission`). Its authority is looked up afresh for
 //!   each queue that it opens and each command that it gives (`check`), and never for a message.
-//! - The rules in memory change only after the change is flushed (`journal`).
+//! - The rules in memory change only after the change is flushed (`stored`).
 //! - If any of the stored rules is missing, no client is admitted.
 
 mod address;
@@ -11,11 +11,12 @@ mod applicant;
 mod authority;
 mod check;
 pub mod generic;
-mod journal;
 mod login;
+pub(crate) mod migration;
 pub mod password;
 pub mod rules;
 mod sealed;
+mod stored;
 pub mod subject;
 
 use alloc::rc::Rc;
@@ -33,7 +34,6 @@ use highbar_hal::console::MessageId;
 use highbar_queues::{AdminTurn, AttributeId, Qmgr, Reason};
 use highbar_runtime::console::Console;
 use highbar_runtime::ecb::Ecbs;
-use journal::Journal;
 pub use rules::DEFAULT_CHANNEL;
 use rules::{Change, Rules};
 pub use sealed::PasswordKeys;
@@ -72,9 +72,9 @@ struct Shared {
     ecbs: Ecbs,
     qmgr: Qmgr,
     rules: RefCell<Rules>,
-    journal: Cell<Journal>,
+    /// The digest that the table had when the rules were last read from it.
+    digest: Cell<Option<u64>>,
     is_damaged: Cell<bool>,
-    refreshed_ns: Cell<u64>,
     policy: RefCell<Policy>,
     next_reminder_ns: Cell<u64>,
     logins: login::Logins,
@@ -89,9 +89,8 @@ impl Security {
             ecbs: ecbs.clone(),
             qmgr: qmgr.clone(),
             rules: RefCell::default(),
-            journal: Cell::default(),
+            digest: Cell::default(),
             is_damaged: Cell::new(false),
-            refreshed_ns: Cell::new(0),
             policy: RefCell::default(),
             next_reminder_ns: Cell::new(0),
             logins: login::Logins::default(),
@@ -100,11 +99,9 @@ impl Security {
     }
 
     pub async fn load(&self, policy: Policy) -> Result<(), Reason> {
-        let (journal, rules) = Journal::read(&self.0.qmgr).await?;
         self.0.policy.replace(policy);
-        self.0.journal.set(journal);
-        self.0.is_damaged.set(rules.is_none());
-        self.0.rules.replace(rules.unwrap_or_default());
+        let rules = self.read().await?;
+        self.adopt(rules);
         if self.is_damaged() {
             self.console().say(
                 id!("SECU0010E"),
@@ -118,27 +115,31 @@ impl Security {
     /// On a standby or a DR secondary, takes up the changes that replication has brought. It must
     /// come before a client or a command is judged.
     pub async fn refresh(&self) {
-        let (qmgr, now_ns) = (&self.0.qmgr, self.0.ecbs.now_ns());
+        let qmgr = &self.0.qmgr;
         // Half-way through a resync nothing can be read, and the operator most wants to look.
         let is_readable_copy = || qmgr.is_copy() && !qmgr.is_resyncing();
-        if !is_readable_copy() {
-            return;
+        let is_fresh = !migration::has_old_rules(qmgr)
+            && qmgr.security_digest().is_some_and(|digest| self.0.digest.get() == Some(digest));
+        if is_readable_copy() && !is_fresh {
+            let rules = self.read().await.unwrap_or_default();
+            // After a promotion, what was read may be out of date.
+            if is_readable_copy() {
+                self.adopt(rules);
+            }
         }
-        // After a resync the same generation may stand for other rules.
-        let is_fresh =
-            self.0.journal.get().is_latest(qmgr) && now_ns < self.0.refreshed_ns.get() + SECOND_NS;
-        if is_fresh {
-            return;
-        }
-        self.0.refreshed_ns.set(now_ns);
-        let (before, read) = (self.0.journal.get(), Journal::read(qmgr).await);
-        // After a promotion, or a refresh that began later, what was read may be out of date.
-        if is_readable_copy() && before == self.0.journal.get() {
-            let (journal, rules) = read.unwrap_or_default();
-            self.0.journal.set(journal);
-            self.0.is_damaged.set(rules.is_none());
-            self.0.rules.replace(rules.unwrap_or_default());
-        }
+    }
+
+    /// There are no rules if any part of them is missing.
+    async fn read(&self) -> Result<Option<Rules>, Reason> {
+        let old_rules = migration::old_rules(&self.0.qmgr).await?;
+        Ok(old_rules.unwrap_or_else(|| stored::read(&self.0.qmgr)))
+    }
+
+    fn adopt(&self, rules: Option<Rules>) {
+        let qmgr = &self.0.qmgr;
+        self.0.digest.set(qmgr.security_digest().filter(|_| !migration::has_old_rules(qmgr)));
+        self.0.is_damaged.set(rules.is_none());
+        self.0.rules.replace(rules.unwrap_or_default());
     }
 
     /// For operators, who must be answered even if the volume hangs. The known rules then stay.
@@ -161,23 +162,15 @@ impl Security {
     }
 
     /// Makes all of the changes durable and then current, or none.
-    pub async fn change(&self, turn: &AdminTurn, changes: Vec<Change>) -> Result<(), Reason> {
-        self.store(turn, changes, false).await
-    }
-
-    async fn store(
-        &self,
-        _: &AdminTurn,
-        mut changes: Vec<Change>,
-        needs_base: bool,
-    ) -> Result<(), Reason> {
+    pub async fn change(&self, turn: &AdminTurn, mut changes: Vec<Change>) -> Result<(), Reason> {
         assert!(!self.is_damaged());
         changes.retain(|change| !self.rules().already_has(change));
         if changes.is_empty() {
             return Ok(());
         }
-        let (qmgr, mut journal) = (&self.0.qmgr, self.0.journal.get());
-        journal.append(qmgr, changes.clone(), false).await?;
+        if !migration::move_rules(&self.0.qmgr, turn, &changes).await? {
+            self.0.qmgr.change_table(changes.iter().map(stored::to_record).collect()).await?;
+        }
         let mut deleted_users = Vec::new();
         for change in changes {
             if let Change::User(name, None) = &change {
@@ -186,12 +179,6 @@ impl Security {
             }
             self.0.rules.borrow_mut().apply(change);
         }
-        if needs_base || journal.wants_base(&self.rules()) {
-            let base = self.rules().as_changes();
-            // If there is no room for it, the journal only stays longer.
-            let _ = journal.append(qmgr, base, true).await;
-        }
-        self.0.journal.set(journal);
         for name in deleted_users {
             self.disown(&name).await?;
         }
@@ -199,11 +186,10 @@ impl Security {
     }
 
     /// Gives up damaged records, and starts again with none.
-    pub async fn reset(&self, _: &AdminTurn) -> Result<(), Reason> {
+    pub async fn reset(&self, turn: &AdminTurn) -> Result<(), Reason> {
         assert!(self.is_damaged());
-        let mut journal = self.0.journal.get();
-        journal.append(&self.0.qmgr, Vec::new(), true).await?;
-        self.0.journal.set(journal);
+        migration::move_rules(&self.0.qmgr, turn, &[]).await?;
+        stored::reset(&self.0.qmgr).await?;
         self.0.is_damaged.set(false);
         Ok(())
     }

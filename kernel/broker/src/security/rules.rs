@@ -311,19 +311,6 @@ impl Rules {
         }
     }
 
-    /// The changes that make these rules from none.
-    pub fn as_changes(&self) -> Vec<Change> {
-        fn each<K: Clone, V: Clone>(
-            map: &BTreeMap<K, V>,
-            change: fn(K, Option<V>) -> Change,
-        ) -> impl Iterator<Item = Change> {
-            map.iter().map(move |(key, value)| change(key.clone(), Some(value.clone())))
-        }
-        let users = each(&self.users, Change::User).chain(each(&self.grants, Change::Grant));
-        let channels = each(&self.channels, Change::Channel);
-        users.chain(channels).chain(each(&self.channel_rules, Change::Rule)).collect()
-    }
-
     pub fn record_count(&self) -> usize {
         self.users.len() + self.grants.len() + self.channels.len() + self.channel_rules.len()
     }

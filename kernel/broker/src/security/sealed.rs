@@ -129,15 +129,14 @@ impl Security {
         if changes.is_empty() {
             return;
         }
-        // A base does away with the messages that held a password in the clear. After a checkpoint
-        // it shares no page with them, so their pages are freed. A failure shows in the store too.
-        if !were_clear.is_empty() {
-            let _ = self.0.qmgr.checkpoint().await;
-        }
-        if let Err(reason) = self.store(&turn, changes, true).await {
+        if let Err(reason) = self.change(&turn, changes).await {
             let text =
                 format_args!("channels' passwords stay as they are until a restart: {reason}");
             return self.console().say(id!("SECU0012W"), text);
+        }
+        if !were_clear.is_empty() {
+            // This frees the pages that held them. A failure leaves those to a later compaction.
+            let _ = self.0.qmgr.compact_table().await;
         }
         for name in were_clear {
             let text = format_args!(

@@ -12,7 +12,7 @@ use highbar_queues::{Handle, Reason, Unit};
 
 use super::{Quoted, Refusal, Session};
 use crate::message::arrival::{NUMBER_ANNOTATION, NUMBER_PROPERTY};
-use crate::services::duplicates::{Claims, RUNS_MAX, Standing};
+use crate::services::duplicates::{self, Claims, RUNS_MAX, Standing};
 
 const PRODUCER_BYTES_MAX: usize = 64;
 
@@ -75,10 +75,9 @@ impl Session {
         &mut self,
         queue: &Handle,
         (series, number): (&Rc<str>, u64),
-    ) -> Poll<Result<bool, Refusal>> {
-        let Self { system, shares, waker, .. } = self;
-        let standing = ready!(shares.duplicates.standing(system, series, number, waker))?;
-        Poll::Ready(match standing {
+    ) -> Result<bool, Refusal> {
+        let system = &self.system;
+        match duplicates::standing(&system.qmgr, series, number) {
             Standing::New => Ok(false),
             Standing::Seen(ticket) => {
                 self.ticket = self.ticket.max(ticket);
@@ -102,6 +101,6 @@ impl Session {
                 );
                 Err(Refusal::new(condition::PRECONDITION_FAILED, cause))
             }
-        })
+        }
     }
 }

@@ -225,7 +225,7 @@ impl Session {
         let number =
             series.as_ref().zip(number).filter(|_| !matches!(syncpoint, Syncpoint::Batch(_)));
         if let Some(number) = number
-            && ready!(self.is_duplicate(queue, number))?
+            && self.is_duplicate(queue, number)?
         {
             return Poll::Ready(Ok(()));
         }

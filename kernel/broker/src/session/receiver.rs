@@ -93,7 +93,6 @@ impl Receiver {
     pub fn conclude(&mut self, tag: Tag, is_refused: bool) {
         if is_refused && !self.passes_over(tag) {
             (self.unit, self.reached) = (Unit::default(), self.committed);
-            self.tenancy.back_out();
         }
         (self.has_refused, self.is_committing) = (is_refused, false);
     }

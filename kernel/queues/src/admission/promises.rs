@@ -17,7 +17,8 @@ use crate::{Qmgr, Reason};
 
 /// Two copies of a new node at each level of a tall index, and as much again to copy them.
 const PATH_RECORDS: u64 = 24;
-/// For replay, which does not cut runs where the first run of the same work did.
+/// What puts leave: for replay, which does not cut runs where the first run of the same work did,
+/// and for changes to the table.
 const SPARE_RECORDS: u64 = 2 * RUN_PAGES_MAX as u64;
 /// A put is refused when this many checkpoints in a row have not made room for it.
 const FRUITLESS_CHECKPOINTS_MAX: u32 = 3;
@@ -30,6 +31,8 @@ pub struct Admission {
     /// admitted, or small ones would starve a large one.
     pub shortage_entries: Cell<usize>,
     pub waiting_for_memory: WaitList,
+    /// What puts leave besides for a large table.
+    pub table_records: Cell<u64>,
     largest_unmet: Cell<Option<Demand>>,
     fruitless_checkpoints: Cell<u32>,
     pub waiting_for_pool: WaitList,
@@ -81,9 +84,13 @@ impl Qmgr {
         self.poll_memory_for_put(entries, waker)
     }
 
+    pub(crate) fn pool_has_room(&self, demand: Demand) -> bool {
+        self.pool_has_room_leaving(demand, SPARE_RECORDS + self.0.admission.table_records.get())
+    }
+
     /// Whether everything accepted so far, and `demand` too, could be filed in the worst case:
     /// every run a single record, and every index node copied.
-    pub(crate) fn pool_has_room(&self, demand: Demand) -> bool {
+    pub(crate) fn pool_has_room_leaving(&self, demand: Demand, spare_records: u64) -> bool {
         let (load, store) = (self.0.load.get(), &self.0.store);
         let promised = self.0.admission.promised_pool.get().plus(demand);
         let unfiled = load.unfiled_persistent_entries + load.unfiled_nonpersistent_entries;
@@ -98,7 +105,7 @@ impl Qmgr {
         // The kept list's extents take far less than the nodes that point to them.
         let kept_list = (2 * load.nonpersistent_lanes / KEPT_LANES_PER_RECORD_MIN) as u64;
         let new_nodes = store.indexes.records_above(pages);
-        store.pool.ensure_free(pages + new_nodes + paths + nodes + kept_list + SPARE_RECORDS)
+        store.pool.ensure_free(pages + new_nodes + paths + nodes + kept_list + spare_records)
     }
 
     pub(crate) fn poll_pool(&self, demand: Demand, waker: &Waker) -> Poll<Result<(), Reason>> {

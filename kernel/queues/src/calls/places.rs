@@ -1,7 +1,7 @@
 //! Messages by their places, for a sender channel, which must name them across restarts.
 //!
 //! A persistent message keeps its place for as long as its queue has the same ID. A restore or a
-//! salvage gives new places, and so leaves out [`SENT_PREFIX`]'s definitions.
+//! salvage gives new places, and so leaves out the senders' ledgers.
 
 use core::task::{Poll, Waker, ready};
 
@@ -9,10 +9,7 @@ use highbar_store::layout::{LaneId, LaneKey};
 
 use crate::catalog::attribute::SWINGTO;
 use crate::lane::{Lane, Next};
-use crate::{Definition, Handle, Kind, Lease, Place, Qmgr, Reason};
-
-/// Of the private definitions that hold places.
-pub const SENT_PREFIX: &str = "SYSTEM.PRIVATE.SENT.";
+use crate::{Handle, Kind, Lease, Place, Qmgr, Reason};
 
 /// What a transmission queue's attributes let its channel do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,11 +20,6 @@ pub enum Outflow {
 }
 
 impl Qmgr {
-    /// One that [`Self::definition`] hides.
-    pub fn private_definition(&self, name: &str) -> Option<Definition> {
-        self.with_queue(name, |queue| queue.definition.clone())
-    }
-
     pub fn outflow(&self, name: &str) -> Outflow {
         match self.0.catalog.borrow().find(Kind::LocalQueue, name) {
             Some(queue) if queue.definition.text(SWINGTO).is_some() => Outflow::Swung,
@@ -56,10 +48,19 @@ impl Qmgr {
     ) -> Poll<Result<Option<Lease>, Reason>> {
         self.check_serving()?;
         ready!(self.poll_get_room(waker));
+        self.offer_in(LaneKey { queue: handle.route.queue, lane }, number, waker)
+    }
+
+    pub(crate) fn offer_in(
+        &self,
+        key: LaneKey,
+        number: u64,
+        waker: &Waker,
+    ) -> Poll<Result<Option<Lease>, Reason>> {
+        self.check_volume()?;
         let catalog = &mut *self.0.catalog.borrow_mut();
-        let queue = catalog.get_mut(handle.route.queue).ok_or(Reason::QueueDeleted)?;
-        let key = LaneKey { queue: queue.id, lane };
-        match queue.lanes.get_mut(&lane).map(|lane| lane.next_available(number, None)) {
+        let queue = catalog.get_mut(key.queue).ok_or(Reason::QueueDeleted)?;
+        match queue.lanes.get_mut(&key.lane).map(|lane| lane.next_available(number, None)) {
             Some(Next::Message { number, header }) => {
                 Poll::Ready(Ok(Some(Lease::offer(self, key, number, header))))
             }

@@ -13,9 +13,10 @@ use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::put::{PUT_OVERHEAD_BYTES, SLACK_ENTRIES};
+use super::table;
 use crate::admission::demand::Demand;
 use crate::log::batch::{Contents, NOTE_BYTES};
-use crate::{Body, Handle, Lease, PutOptions, Qmgr, Reason, Staged, Ticket};
+use crate::{Body, Handle, Lease, PutOptions, Qmgr, Reason, Staged, TableChange, Ticket};
 
 /// Puts and gets that happen together or not at all. Dropping it backs it out, and counts a
 /// backout against each message that it got.
@@ -56,7 +57,7 @@ impl Unit {
 
     /// After `Err` the message has been released.
     pub fn add_get(&mut self, lease: Lease) -> Result<(), Reason> {
-        self.check_room(&lease.qmgr, NOTE_BYTES)?;
+        self.check_room(&lease.qmgr, 1, NOTE_BYTES)?;
         self.gets.push(lease);
         Ok(())
     }
@@ -66,13 +67,13 @@ impl Unit {
         self.gets.push(lease);
     }
 
-    fn check_room(&self, qmgr: &Qmgr, more_log_bytes: usize) -> Result<(), Reason> {
+    fn check_room(&self, qmgr: &Qmgr, more: usize, more_log_bytes: usize) -> Result<(), Reason> {
         let messages_max = qmgr.0.catalog.borrow().qmgr().settings.unit_messages_max;
         let log_bytes = self.staged.len()
             + self.put_count * (PUT_OVERHEAD_BYTES - size_of::<HeldPut>())
             + self.gets.len() * NOTE_BYTES
             + self.demand.lanes.saturating_sub(1) * PAYLOAD_BYTES;
-        let fits = ((self.put_count + self.gets.len()) as u64) < messages_max
+        let fits = ((self.put_count + self.gets.len() + more) as u64) <= messages_max
             && log_bytes + more_log_bytes <= qmgr.0.limits.unit_bytes;
         if fits { Ok(()) } else { Err(Reason::SyncpointLimitReached) }
     }
@@ -104,7 +105,7 @@ impl Qmgr {
         waker: &Waker,
     ) -> Poll<Result<(), Reason>> {
         let (key, header) = self.check_put(handle, options, body.len())?;
-        unit.check_room(self, PUT_OVERHEAD_BYTES + body.len())?;
+        unit.check_room(self, 1, PUT_OVERHEAD_BYTES + body.len())?;
         ready!(self.poll_quotas(handle, body.len(), waker))?;
         let lanes = usize::from(!unit.puts_by_lane.contains_key(&key));
         let demand = ready!(self.poll_demand(key.queue, &header, lanes, waker))?;
@@ -138,12 +139,31 @@ impl Qmgr {
 
     /// Leaves the unit empty, unless it is `Pending` or `Err`.
     pub fn commit(&self, unit: &mut Unit, waker: &Waker) -> Poll<Result<Ticket, Reason>> {
+        self.commit_with(unit, Vec::new(), waker)
+    }
+
+    /// Changes the table in the same batch. Each change is admitted as one more put would be.
+    pub fn commit_with(
+        &self,
+        unit: &mut Unit,
+        changes: Vec<TableChange>,
+        waker: &Waker,
+    ) -> Poll<Result<Ticket, Reason>> {
         self.check_volume()?;
-        if unit.put_count > 0 {
+        let records = table::demand_of(&changes);
+        if !changes.is_empty() {
+            assert!(changes.iter().all(|it| !it.kind.is_security()), "those need their digest");
+            let puts = changes.iter().filter(|change| change.value.is_some()).count();
+            unit.check_room(self, puts, table::log_bytes_of(&changes))?;
+            ready!(self.poll_table_queue(waker))?;
+            ready!(self.poll_pool(records, waker))?;
+        }
+        if unit.put_count + changes.len() > 0 {
             // A log record's header is longer than a held put's.
             let growth =
                 unit.put_count * (PUT_OVERHEAD_BYTES - size_of::<HeldPut>()) / PAYLOAD_BYTES;
-            ready!(self.poll_batch(unit.demand.entries() + growth + 2 * SLACK_ENTRIES, waker));
+            let entries = unit.demand.entries() + growth + table::entries_for(records);
+            ready!(self.poll_batch(entries + 2 * SLACK_ENTRIES, waker));
         }
         let mut batch = self.batch_for(Contents::UNITS);
         self.release_pool(core::mem::take(&mut unit.demand));
@@ -163,6 +183,7 @@ impl Qmgr {
         for lease in unit.gets.drain(..) {
             self.add_removal(&mut batch, lease);
         }
+        self.add_table_changes(&mut batch, changes);
         unit.puts_by_lane.clear();
         *unit = Unit::default();
         Poll::Ready(Ok(batch.ticket))

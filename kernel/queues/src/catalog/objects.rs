@@ -14,6 +14,7 @@ use highbar_store::layout::{LaneKey, ObjectId};
 use highbar_store::memory::RangeSet;
 
 use super::object::{Life, Object};
+use super::table::Table;
 use crate::lane::{Lane, Load};
 
 /// It is in every volume, with the first QCCR.
@@ -29,12 +30,13 @@ pub struct Catalog {
     changed: Vec<ObjectId>,
     load: Rc<Cell<Load>>,
     pub next_object: u64,
+    pub table: Table,
 }
 
 impl Catalog {
     pub fn new(volume: Rc<Volume>, load: Rc<Cell<Load>>, next_object: u64) -> Self {
-        let (objects, names, models, used_ordinals, changed) = Default::default();
-        Self { volume, objects, names, models, used_ordinals, changed, load, next_object }
+        let (objects, names, models, used_ordinals, changed, table) = Default::default();
+        Self { volume, objects, names, models, used_ordinals, changed, load, next_object, table }
     }
 
     pub fn get(&self, id: ObjectId) -> Option<&Object> {
@@ -107,6 +109,7 @@ impl Catalog {
     }
 
     pub fn insert(&mut self, id: ObjectId, ordinal: usize, definition: Definition) {
+        self.table.note_definition(id, &definition);
         let object = Box::new(Object::new(id, ordinal, definition));
         self.occupy(ordinal);
         self.next_object = self.next_object.max(id.0 + 1);
@@ -146,6 +149,10 @@ impl Catalog {
         let Some(object) = self.objects.get_mut(&id) else { return };
         object.life = Life::Deleted;
         self.models.remove(&id);
+        // A resync replaces it.
+        if self.table.lane.is_some_and(|lane| lane.queue == id) {
+            self.table = Table::default();
+        }
         let names = self.names.entry(object.definition.kind.namespace()).or_default();
         if names.get(&object.name) == Some(&id) {
             names.remove(&object.name);

@@ -1,8 +1,8 @@
-//! Restart: the root, the QCCRs, then the log. No queue is loaded, so depth costs nothing.
+//! Restart: the root, the QCCRs, the log, then the table. No queue is loaded, so depth costs nothing.
 
 use alloc::format;
 
-use highbar_runtime::ecb::Class;
+use highbar_runtime::ecb::{Class, race};
 use highbar_store::layout::definition::{Definition, Kind};
 use highbar_store::layout::lineage::MarkFlags;
 use highbar_store::{Damage, Fault};
@@ -68,6 +68,7 @@ impl Qmgr {
         self.announce_syncs();
         self.0.role.set(Role::Copy);
         self.allow_checkpoints();
+        race(self.load_table(), self.give_up_unattended()).await?;
         if self.has_unshipped_work(topology) {
             self.mark_unshipped_work().await?;
         }
@@ -147,6 +148,7 @@ impl Qmgr {
         start(self, Class::Background, "CHECKPOINT", Self::take_checkpoints);
         start(self, Class::Background, "SWEEP31", Self::sweep_swbs);
         start(self, Class::Background, "EXPIRY", Self::drop_expired);
+        start(self, Class::Background, "TABLE", Self::keep_table);
         if !self.syncs_off().is_empty() {
             start(self, Class::Urgent, "FLUSH", Self::flush_now_and_then);
         }

@@ -10,7 +10,7 @@ use highbar_hal::Frame;
 use highbar_store::layout::definition::{Definition, Kind};
 use highbar_store::layout::index::IndexEntry;
 use highbar_store::layout::log::FiledPuts;
-use highbar_store::layout::page::MessageHeader;
+use highbar_store::layout::page::{Format, MessageHeader};
 use highbar_store::layout::{Flaw, LaneKey, ObjectId, ensure};
 use highbar_store::memory::ChainReader;
 
@@ -44,6 +44,7 @@ impl Qmgr {
                 }
                 Entry::Unswept { .. } => {}
                 Entry::Remove { key, numbers, body_bytes } => {
+                    catalog.table.note_removal(key, &numbers);
                     change_queue(catalog, key, |lane| lane.remove(numbers, body_bytes));
                 }
                 Entry::Backout { key, numbers, count } => {
@@ -79,6 +80,9 @@ impl Qmgr {
             return Ok(());
         };
         let is_31_bit = !queue.settings.is_64_bit;
+        if header.format == Format::TABLE && self.is_copy() && catalog.table.lane == Some(key) {
+            catalog.table.note_put(number, &Vec::from_iter(body.clone().flatten().copied()))?;
+        }
         let appended = change_queue(catalog, key, |lane| {
             if number > lane.end() && self.is_resyncing() {
                 lane.skip_to(number);
@@ -148,6 +152,9 @@ impl Qmgr {
     ) -> Result<(), Flaw> {
         let settings = Settings::of(&definition);
         self.0.triggers.any_defined.update(|any| any || settings.trigger.is_some());
+        if catalog.get(id).is_some() {
+            catalog.table.note_definition(id, &definition);
+        }
         if let Some(object) = catalog.get_mut(id) {
             let before = core::mem::replace(&mut object.settings, settings);
             object.definition.attributes = definition.attributes;

@@ -12,12 +12,13 @@ use core::cell::{Cell, RefCell};
 use highbar_store::ctka::Size;
 use highbar_store::layout::lineage::{Mark, MarkFlags, Standing};
 use highbar_store::layout::log::LogMark;
-use highbar_store::layout::{Flaw, ObjectId, PAYLOAD_BYTES, RECORD_BYTES, ensure};
+use highbar_store::layout::{Flaw, LaneKey, ObjectId, PAYLOAD_BYTES, RECORD_BYTES, ensure};
 use highbar_store::memory::Chain;
 use highbar_store::{Fault, LogBatch, Records};
 
 use super::shipping::MARK_BLOCKS;
 use crate::admission::demand::Demand;
+use crate::calls::table::LEFT_BY_COMPACTION;
 use crate::catalog::Life;
 use crate::lane::Lane;
 use crate::log::apply::OUT_OF_SEQUENCE;
@@ -56,6 +57,7 @@ impl Qmgr {
         for queue in self.0.catalog.borrow_mut().iter_mut() {
             queue.lanes.values_mut().for_each(|lane| lane.offers.inherit(lane.end()));
         }
+        self.remove_superseded_records();
         self.0.swb_sweeper.sweeper.wake_all();
     }
 
@@ -185,7 +187,11 @@ impl Qmgr {
             }
             self.checkpoint().await.map_err(|reason| reason.to_string())?;
         }
-        if survey.demand.lanes > 0 {
+        let is_table = |key: &LaneKey| self.table().lane == Some(*key);
+        if survey.demand.lanes > 0 && survey.puts.keys().all(is_table) {
+            let pool = self.admit_to_table(survey.demand, LEFT_BY_COMPACTION);
+            pool.await.map_err(|reason| reason.to_string())?;
+        } else if survey.demand.lanes > 0 {
             let pool = self.wait_unless_failed(|waker| {
                 core::task::ready!(self.poll_ceiling(waker))?;
                 self.poll_pool(survey.demand, waker)

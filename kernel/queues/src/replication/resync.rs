@@ -111,7 +111,9 @@ impl Qmgr {
     /// Some of the messages may have gone already.
     pub async fn resync_gap(&self, key: LaneKey, numbers: Range<u64>) -> Result<(), String> {
         self.wait_for_removal_room().await?;
-        change_queue(&mut self.0.catalog.borrow_mut(), key, |lane| lane.remove(numbers, 0));
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        catalog.table.note_removal(key, &numbers);
+        change_queue(catalog, key, |lane| lane.remove(numbers, 0));
         Ok(())
     }
 

@@ -40,7 +40,7 @@ fn a_bad_request_is_told_what_is_wrong_and_the_next_is_served() {
     }
     let browse = |wish| web.post("/api/browse", "", wish);
     browse(json!({"queue": "NONE"})).assert(404, "2085");
-    browse(json!({"queue": "SYSTEM.PRIVATE.SECURITY"})).assert(404, "2085");
+    browse(json!({"queue": "SYSTEM.PRIVATE.TABLE"})).assert(404, "2085");
     browse(json!({"queue": "Q", "skip": u64::MAX})).assert(400, "at most 10000");
 
     let ahead = "HEAD /healthz HTTP/1.1\r\nHost: a\r\n\r\n\

@@ -4,6 +4,7 @@ mod admin;
 mod local;
 mod local_get;
 mod local_put;
+pub mod records;
 mod remote;
 pub mod wire;
 
@@ -98,6 +99,9 @@ impl Crowd {
         if !plan.damaging && random.percent(plan.tool_percent(6)) {
             let administrator = Administrator::new(self.clone(), random.fork());
             self.start(self.enrol(), administrator.back_up());
+        }
+        if self.world.changes_table {
+            self.start(self.enrol(), records::change(self.clone(), random.fork()));
         }
         outsiders
     }

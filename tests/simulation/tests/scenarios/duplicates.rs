@@ -7,10 +7,10 @@ use highbar_client::amqp::{Encode, Header, Properties, Reader, Section, Sections
 use highbar_client::protocol::{Event, LinkId, Outcome, Protocol, Settings, TransactionId};
 use highbar_kernel::ecb::wait_for;
 use highbar_kernel::message::reading::Start;
-use highbar_kernel::qmgr::{Got, Handle, OpenOptions, Qmgr};
-use highbar_kernel::services::duplicates::{QUEUE, SERIES_MAX};
+use highbar_kernel::qmgr::{Got, Handle, OpenOptions, Qmgr, TableKind};
+use highbar_kernel::services::duplicates::SERIES_MAX;
 use highbar_kernel::system::System;
-use highbar_sim::{ClientSocket, MILLISECOND_NS, Outage, SECOND_NS, WireTraits};
+use highbar_sim::{ClientSocket, MILLISECOND_NS, Outage, WireTraits};
 use highbar_simulation::Ending;
 
 use crate::site::{K, Site, assert_exactly};
@@ -149,12 +149,11 @@ fn numbers_on_a(site: &Site) -> Vec<u32> {
     starts.iter().map(|start| id(start).unwrap() as u32).collect()
 }
 
-/// Once the keeper has caught up.
+/// No message is left of a series' earlier states.
 fn records(site: &Site) -> usize {
-    site.run(async |System { qmgr, ecbs, .. }| {
-        ecbs.sleep_for(SECOND_NS).await;
-        browse(&qmgr, &qmgr.open_private(QUEUE).unwrap()).await.len()
-    })
+    let series = site.qmgr.table().iter(TableKind::Series).len();
+    assert_eq!(site.qmgr.queue_status("SYSTEM.PRIVATE.TABLE").unwrap().depth, series as u64);
+    series
 }
 
 #[test]

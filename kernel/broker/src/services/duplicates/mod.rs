@@ -1,72 +1,49 @@
 //! Duplicate detection for producers that number their messages and send again what is in doubt.
 //!
 //! Invariants:
-//! - A number is seen only if its message was committed: the series' new state is put on a private
-//!   queue in the same unit of work. So it is logged, backed up and shipped as any message is.
-//! - The table changes as that unit joins the log, so it may be ahead of the flush. Whoever acts
-//!   on it waits for the series' ticket.
-//! - A series' last record holds all of its state. The `keeper` removes the others.
+//! - A number is seen only if its message was committed: the series' record in the table changes
+//!   in the same batch.
+//! - The table may be ahead of the flush. Whoever acts on a series waits for its ticket.
 //! - Nothing is guessed: a number that is too old to tell is refused.
 
-mod keeper;
 mod series;
 mod tenancy;
 
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
-use core::cell::{Cell, OnceCell, RefCell};
+use alloc::vec::Vec;
+use core::cell::{OnceCell, RefCell};
 use core::task::{Poll, Waker, ready};
 
-use highbar_queues::{Body, Handle, PutOptions, Qmgr, Reason, Ticket, Unit};
-use highbar_runtime::ecb::{Class, WaitList};
+use highbar_queues::{Qmgr, Reason, TableChange, TableKind, Ticket, Unit};
 use highbar_store::memory::RangeSet;
-use series::Series;
-pub use series::{RUNS_MAX, Standing};
+pub use series::{RUNS_MAX, Series, Standing};
 pub use tenancy::Tenancy;
 
-use crate::system::System;
-
-pub const QUEUE: &str = "SYSTEM.PRIVATE.DUPLICATES";
 /// Past it, the series that has gone longest without a put is forgotten. Up to half as many
 /// sender channels' are spared.
 pub const SERIES_MAX: usize = 4096;
-/// Producers wait while the keeper is this many records behind, which bounds the table too.
-const RECORDS_UNREAD_MAX: usize = 8192;
 
-/// Since IPL. They are counted as what the private queue has dropped.
+/// Since IPL.
 pub fn series_forgotten(qmgr: &Qmgr) -> u64 {
-    qmgr.queue_status(QUEUE).map_or(0, |queue| queue.counts.duplicates_dropped)
+    qmgr.table().deletions(TableKind::Series)
 }
 
-/// Clones share one table. It is read from the volume when it is first needed.
+/// Clones share one.
 #[derive(Clone, Default)]
-pub struct Duplicates(Rc<Table>);
+pub struct Duplicates(Rc<Shared>);
 
 #[derive(Default)]
-struct Table {
-    series: RefCell<BTreeMap<Rc<str>, Series>>,
-    last_serial: Cell<u64>,
-    /// Set once `series` has been loaded.
-    queue: OnceCell<Handle>,
-    records_unread: Cell<usize>,
-    has_keeper: Cell<bool>,
-    /// Why the keeper ended, until a producer has been told.
-    failure: Cell<Option<Reason>>,
-    producers: WaitList,
+struct Shared {
+    /// Each series by its serial. It is made at the first commit, when this is no longer a copy.
+    names: OnceCell<RefCell<BTreeMap<u64, Rc<[u8]>>>>,
     /// For each sender channel's series, the token of its [`Tenancy`].
     tenants: RefCell<BTreeMap<Rc<str>, Rc<()>>>,
 }
 
 /// The numbers of the messages in one unit of work, by series.
 #[derive(Default)]
-pub struct Claims(BTreeMap<Rc<str>, Claim>);
-
-#[derive(Default)]
-struct Claim {
-    numbers: RangeSet,
-    /// The state whose record is in the unit, and the serial of the one that it was made from.
-    recorded: Option<(Series, u64)>,
-}
+pub struct Claims(BTreeMap<Rc<str>, RangeSet>);
 
 pub enum Failure {
     /// Since it was claimed, a number has been committed by someone else or has become too old.
@@ -82,46 +59,28 @@ impl From<Reason> for Failure {
 
 impl Claims {
     pub fn has(&self, series: &str, number: u64) -> bool {
-        self.0.get(series).is_some_and(|claim| claim.numbers.contains(number))
+        self.0.get(series).is_some_and(|numbers| numbers.contains(number))
     }
 
     /// Once the message is in the unit. `number` is at most `i64::MAX`.
     pub fn add(&mut self, series: &Rc<str>, number: u64) {
-        self.0.entry(series.clone()).or_default().numbers.insert(number..number + 1);
+        self.0.entry(series.clone()).or_default().insert(number..number + 1);
     }
 }
 
+/// What is known of a number, among the puts that have been committed.
+pub fn standing(qmgr: &Qmgr, series: &str, number: u64) -> Standing {
+    let (series, ticket) = find(qmgr, series).unwrap_or_default();
+    series.standing(number, ticket)
+}
+
+fn find(qmgr: &Qmgr, name: &str) -> Option<(Series, Ticket)> {
+    let table = qmgr.table();
+    let record = table.get(TableKind::Series, name.as_bytes())?;
+    Some((Series::decode(&record.value)?, record.ticket))
+}
+
 impl Duplicates {
-    /// What is known of a number, among the puts that have been committed.
-    pub fn standing(
-        &self,
-        system: &System,
-        series: &str,
-        number: u64,
-        waker: &Waker,
-    ) -> Poll<Result<Standing, Reason>> {
-        ready!(self.poll_table(system, waker))?;
-        let all = self.0.series.borrow();
-        Poll::Ready(Ok(all.get(series).map_or(Standing::New, |series| series.standing(number))))
-    }
-
-    /// Ready once the table is loaded, and has room.
-    fn poll_table(&self, system: &System, waker: &Waker) -> Poll<Result<(), Reason>> {
-        let table = &self.0;
-        if let Some(reason) = table.failure.take() {
-            return Poll::Ready(Err(reason));
-        }
-        if !table.has_keeper.get() {
-            let keeper = keeper::serve(system.clone(), table.clone());
-            system.ecbs.create(Class::Background, "DUPLICATES", keeper).or(Err(Reason::NoEcb))?;
-            table.has_keeper.set(true);
-        }
-        if table.queue.get().is_none() || table.records_unread.get() >= RECORDS_UNREAD_MAX {
-            return table.producers.wait(waker);
-        }
-        Poll::Ready(Ok(()))
-    }
-
     /// Commits a unit of work together with the numbers of its messages.
     pub fn commit(
         &self,
@@ -130,60 +89,60 @@ impl Duplicates {
         claims: &mut Claims,
         waker: &Waker,
     ) -> Poll<Result<Ticket, Failure>> {
-        for (name, claim) in &mut claims.0 {
-            ready!(self.0.record(qmgr, unit, name, claim, waker))?;
+        let mut changed = Vec::new();
+        for (name, numbers) in &claims.0 {
+            let (mut series, _) = find(qmgr, name).unwrap_or_default();
+            if !series.add_if_new(numbers) {
+                return Poll::Ready(Err(Failure::Overtaken));
+            }
+            changed.push((name.clone().into(), series));
         }
-        let ticket = ready!(qmgr.commit(unit, waker))?;
-        for (name, claim) in core::mem::take(&mut claims.0) {
-            let (series, _) = claim.recorded.expect("each has just been recorded");
-            self.0.enter(name, series, ticket);
+        let ticket = ready!(self.commit_series(qmgr, unit, &changed, waker))?;
+        claims.0.clear();
+        Poll::Ready(Ok(ticket))
+    }
+
+    /// Gives each series the next serial, and forgets those that are then too many.
+    fn commit_series(
+        &self,
+        qmgr: &Qmgr,
+        unit: &mut Unit,
+        changed: &[(Rc<[u8]>, Series)],
+        waker: &Waker,
+    ) -> Poll<Result<Ticket, Reason>> {
+        if changed.is_empty() {
+            return qmgr.commit(unit, waker);
+        }
+        let names = &mut *self.0.names.get_or_init(|| by_serial(qmgr).into()).borrow_mut();
+        let first_serial = names.last_key_value().map_or(1, |(last, _)| last + 1);
+        let added = changed.iter().filter(|(_, series)| series.serial == 0).count();
+        let is_kept = |name: &Rc<[u8]>| changed.iter().any(|(changed, _)| changed == name);
+        let oldest = || names.iter().take(SERIES_MAX / 2).filter(|(_, name)| !is_kept(name));
+        let is_channel = |(_, name): &(_, &Rc<[u8]>)| name.starts_with(tenancy::PREFIX.as_bytes());
+        let in_order = oldest().filter(|it| !is_channel(it)).chain(oldest().filter(is_channel));
+        let excess = (names.len() + added).saturating_sub(SERIES_MAX);
+        let forgotten: Vec<u64> = in_order.take(excess).map(|(serial, _)| *serial).collect();
+
+        let change = |key: &Rc<[u8]>, value| TableChange {
+            kind: TableKind::Series,
+            key: key.clone(),
+            value,
+        };
+        let records = || (first_serial..).zip(changed);
+        let puts =
+            records().map(|(serial, (name, series))| change(name, Some(series.encode(serial))));
+        let changes = puts.chain(forgotten.iter().map(|serial| change(&names[serial], None)));
+        let ticket = ready!(qmgr.commit_with(unit, changes.collect(), waker))?;
+        forgotten.iter().for_each(|serial| drop(names.remove(serial)));
+        for (serial, (name, series)) in records() {
+            names.remove(&series.serial);
+            names.insert(serial, name.clone());
         }
         Poll::Ready(Ok(ticket))
     }
 }
 
-impl Table {
-    /// If the series has moved on while the unit waited, a second record supersedes the first.
-    fn record(
-        &self,
-        qmgr: &Qmgr,
-        unit: &mut Unit,
-        name: &str,
-        claim: &mut Claim,
-        waker: &Waker,
-    ) -> Poll<Result<(), Failure>> {
-        let mut series = self.series.borrow().get(name).cloned().unwrap_or_default();
-        let made_from = series.serial;
-        if claim.recorded.as_ref().is_some_and(|(_, serial)| *serial == made_from) {
-            return Poll::Ready(Ok(()));
-        }
-        if !series.add_if_new(&claim.numbers) {
-            return Poll::Ready(Err(Failure::Overtaken));
-        }
-        ready!(self.put(qmgr, unit, name, &mut series, waker))?;
-        claim.recorded = Some((series, made_from));
-        Poll::Ready(Ok(()))
-    }
-
-    fn enter(&self, name: Rc<str>, series: Series, ticket: Ticket) {
-        self.series.borrow_mut().insert(name, Series { ticket, ..series });
-        self.records_unread.update(|count| count + 1);
-    }
-
-    /// Gives the series its next serial, and puts its record.
-    fn put(
-        &self,
-        qmgr: &Qmgr,
-        unit: &mut Unit,
-        name: &str,
-        series: &mut Series,
-        waker: &Waker,
-    ) -> Poll<Result<(), Reason>> {
-        series.serial = self.last_serial.get().saturating_add(1);
-        let queue = self.queue.get().expect("a number is looked up before it is claimed");
-        let options = PutOptions { persistent: Some(true), ..PutOptions::default() };
-        ready!(qmgr.put_in(unit, queue, &options, Body::Bytes(&series.to_record(name)), waker))?;
-        self.last_serial.set(series.serial);
-        Poll::Ready(Ok(()))
-    }
+fn by_serial(qmgr: &Qmgr) -> BTreeMap<u64, Rc<[u8]>> {
+    let entry = |(name, value): (&Rc<[u8]>, _)| Some((Series::decode(value)?.serial, name.clone()));
+    qmgr.table().iter(TableKind::Series).filter_map(entry).collect()
 }

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_queues::Ticket;
+use highbar_store::layout::COUNT_MAX;
 use highbar_store::memory::RangeSet;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -13,9 +14,6 @@ use crate::services::transmission::Position;
 
 /// Runs of consecutive numbers. A producer that counts up by one needs one.
 pub const RUNS_MAX: usize = 32;
-const VERSION: u8 = 1;
-/// A position comes between the runs and the name.
-const VERSION_WITH_POSITION: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -29,7 +27,6 @@ pub enum Standing {
 pub struct Series {
     /// Rises with each record, across all series. Zero for one that has none.
     pub serial: u64,
-    pub ticket: Ticket,
     /// Nothing is remembered of the numbers below it.
     pub floor: u64,
     pub numbers: RangeSet,
@@ -37,11 +34,10 @@ pub struct Series {
     pub position: Option<Box<Position>>,
 }
 
-/// Followed by the start and the end of each run, and then by the series' name.
+/// Followed by the start and the end of each run, and then by the position if there is one.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 struct RecordHead {
-    version: u8,
     run_count: u8,
     serial: be::U64,
     floor: be::U64,
@@ -52,9 +48,9 @@ fn runs(numbers: &RangeSet) -> impl Iterator<Item = Range<u64>> {
 }
 
 impl Series {
-    pub fn standing(&self, number: u64) -> Standing {
+    pub fn standing(&self, number: u64, ticket: Ticket) -> Standing {
         match self.numbers.contains(number) {
-            true => Standing::Seen(self.ticket),
+            true => Standing::Seen(ticket),
             false if number < self.floor => Standing::TooOld,
             false => Standing::New,
         }
@@ -75,39 +71,27 @@ impl Series {
         true
     }
 
-    pub fn to_record(&self, name: &str) -> Vec<u8> {
-        let head = RecordHead {
-            version: if self.position.is_some() { VERSION_WITH_POSITION } else { VERSION },
-            run_count: self.numbers.range_count() as u8,
-            serial: self.serial.into(),
-            floor: self.floor.into(),
-        };
+    /// As it will be with a new serial.
+    pub fn encode(&self, serial: u64) -> Vec<u8> {
+        let run_count = self.numbers.range_count() as u8;
+        let head = RecordHead { run_count, serial: serial.into(), floor: self.floor.into() };
         let mut record = head.as_bytes().to_vec();
         for run in runs(&self.numbers) {
             record.extend_from_slice([run.start, run.end].map(be::U64::new).as_bytes());
         }
         record.extend_from_slice(self.position.as_deref().map_or(&[], Position::as_bytes));
-        record.extend_from_slice(name.as_bytes());
         record
     }
 
-    pub fn from_record(record: &[u8]) -> Option<(&str, Self)> {
+    pub fn decode(record: &[u8]) -> Option<Self> {
         let (head, rest) = RecordHead::ref_from_prefix(record).ok()?;
-        let (runs, name) =
+        let (runs, position) =
             <[[be::U64; 2]]>::ref_from_prefix_with_elems(rest, head.run_count.into()).ok()?;
-        let mut series =
-            Self { serial: head.serial.get(), floor: head.floor.get(), ..Self::default() };
-        runs.iter().for_each(|[start, end]| series.numbers.insert(start.get()..end.get()));
-        let name = match head.version {
-            VERSION => name,
-            VERSION_WITH_POSITION => {
-                let (position, name) = Position::read_from_prefix(name).ok()?;
-                series.position = Some(Box::new(position));
-                name
-            }
-            _ => return None,
-        };
-        Some((str::from_utf8(name).ok()?, series))
+        let mut numbers = RangeSet::default();
+        runs.iter().for_each(|[start, end]| numbers.insert(start.get()..end.get()));
+        let position = Position::read_from_bytes(position).ok().map(Box::new);
+        let (serial, floor) = (head.serial.get(), head.floor.get());
+        (serial < COUNT_MAX).then_some(Self { serial, floor, numbers, position })
     }
 }
 
@@ -119,12 +103,10 @@ mod tests {
     fn a_record_has_the_same_bytes_on_every_machine() {
         let mut series = Series { serial: 0x0102, floor: 3, ..Series::default() };
         series.numbers.insert(5..0x0607);
-        let record = b"\x01\x01\0\0\0\0\0\0\x01\x02\0\0\0\0\0\0\0\x03\
-                       \0\0\0\0\0\0\0\x05\0\0\0\0\0\0\x06\x07Q";
-        assert_eq!(series.to_record("Q"), record);
-        assert_eq!(Series::from_record(record), Some(("Q", series)));
-        assert!(
-            (0..record.len() - 1).all(|length| Series::from_record(&record[..length]).is_none())
-        );
+        let record = b"\x01\0\0\0\0\0\0\x01\x02\0\0\0\0\0\0\0\x03\
+                       \0\0\0\0\0\0\0\x05\0\0\0\0\0\0\x06\x07";
+        assert_eq!(series.encode(series.serial), record);
+        assert_eq!(Series::decode(record), Some(series));
+        assert!((0..record.len()).all(|length| Series::decode(&record[..length]).is_none()));
     }
 }

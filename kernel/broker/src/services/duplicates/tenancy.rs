@@ -7,7 +7,7 @@ use core::task::{Poll, Waker, ready};
 
 use highbar_queues::{Ticket, Unit};
 
-use super::{Duplicates, Failure, Series};
+use super::{Duplicates, Failure, Series, find};
 use crate::services::transmission::{Introduction, Position};
 use crate::system::System;
 
@@ -21,8 +21,6 @@ pub struct Tenancy {
     name: Rc<str>,
     /// Tells it from every other.
     token: Rc<()>,
-    /// The state whose record is in the unit.
-    recorded: Option<Series>,
 }
 
 impl Duplicates {
@@ -37,15 +35,14 @@ impl Duplicates {
         (user, agent_user): (&str, &str),
         waker: &Waker,
     ) -> Poll<Result<(Tenancy, Position), Failure>> {
-        ready!(self.poll_table(system, waker))?;
         let [name, former_name]: [Rc<str>; 2] = [user, agent_user]
             .map(|user| format!("{PREFIX}{:016x} {user}", introduction.identity.get()).into());
-        let find = |name| self.0.series.borrow().get(name).cloned();
-        let series = find(&name).or_else(|| find(&former_name)).unwrap_or_default();
-        ready!(system.qmgr.poll_ticket(series.ticket, waker))?;
+        let find = |name| find(&system.qmgr, name);
+        let (series, ticket) = find(&name).or_else(|| find(&former_name)).unwrap_or_default();
+        ready!(system.qmgr.poll_ticket(ticket, waker))?;
         let token = Rc::new(());
         self.0.tenants.borrow_mut().insert(name.clone(), token.clone());
-        let tenancy = Tenancy { duplicates: self.clone(), name, token, recorded: None };
+        let tenancy = Tenancy { duplicates: self.clone(), name, token };
         Poll::Ready(Ok((tenancy, series.position.map(|it| *it).unwrap_or_default())))
     }
 }
@@ -56,28 +53,8 @@ impl Tenancy {
         tenants.get(&self.name).is_some_and(|token| Rc::ptr_eq(token, &self.token))
     }
 
-    /// After `Pending` it must be given the same again, and after `Err` another unit.
     pub fn commit(
-        &mut self,
-        system: &System,
-        unit: &mut Unit,
-        position: &Position,
-        waker: &Waker,
-    ) -> Poll<Result<Ticket, Failure>> {
-        let committed = ready!(self.poll_commit(system, unit, position, waker));
-        if let (Some(series), Ok(ticket)) = (self.recorded.take(), &committed) {
-            self.duplicates.0.enter(self.name.clone(), series, *ticket);
-        }
-        Poll::Ready(committed)
-    }
-
-    /// The unit of a commit that was waiting has been dropped, and its record with it.
-    pub fn back_out(&mut self) {
-        self.recorded = None;
-    }
-
-    fn poll_commit(
-        &mut self,
+        &self,
         system: &System,
         unit: &mut Unit,
         position: &Position,
@@ -86,13 +63,10 @@ impl Tenancy {
         if !self.is_current() {
             return Poll::Ready(Err(Failure::Overtaken));
         }
-        if self.recorded.is_none() {
-            ready!(self.duplicates.poll_table(system, waker))?;
-            let mut series = Series { position: Some(Box::new(*position)), ..Series::default() };
-            ready!(self.duplicates.0.put(&system.qmgr, unit, &self.name, &mut series, waker))?;
-            self.recorded = Some(series);
-        }
-        system.qmgr.commit(unit, waker).map_err(Failure::Refused)
+        let (series, _) = find(&system.qmgr, &self.name).unwrap_or_default();
+        let series = Series { position: Some(Box::new(*position)), ..series };
+        let changed = [(self.name.clone().into(), series)];
+        self.duplicates.commit_series(&system.qmgr, unit, &changed, waker).map_err(Failure::Refused)
     }
 }
 
