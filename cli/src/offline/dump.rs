@@ -5,9 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use highbar_hal::LOG_FILE_FIRST_RECORD;
-use highbar_kernel::channels::may_hold_password;
-use highbar_kernel::offline;
-use highbar_kernel::security::password::may_hold_hash;
+use highbar_kernel::offline::{self, Secret};
 
 use super::{Stopped, failure, records_in, say};
 
@@ -59,22 +57,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         );
         let (fields, bytes) = offline::dump_record(linux.clone(), record)?;
         say(format!("record {record}"))?;
-        let (has_hash, has_password) = (may_hold_hash(&bytes[..]), may_hold_password(&bytes[..]));
-        for field in &fields {
-            match field.split_once('"') {
-                // An excerpt from the middle of a message may begin at the secret.
-                Some((before, _)) if (has_hash || has_password) && before.contains("continued") => {
-                    say(format!("  {before}not shown"))?;
-                }
-                _ => say(format!("  {field}"))?,
+        fields.iter().try_for_each(|field| say(format!("  {field}")))?;
+        match offline::secret_in(&bytes) {
+            _ if !args.hex => {}
+            Some(Secret::Hash) => {
+                say("  its bytes are not shown, as they hold the hash of a password")?
             }
-        }
-        if args.hex && has_hash {
-            say("  its bytes are not shown, as they hold the hash of a password")?;
-        } else if args.hex && has_password {
-            say("  its bytes are not shown, as they may hold a channel's password")?;
-        } else if args.hex {
-            bytes.chunks(BYTES_PER_LINE).enumerate().map(hex_line).try_for_each(say)?;
+            Some(Secret::ChannelPassword) => {
+                say("  its bytes are not shown, as they may hold a channel's password")?
+            }
+            None => bytes.chunks(BYTES_PER_LINE).enumerate().map(hex_line).try_for_each(say)?,
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -18,7 +18,7 @@ use core::pin::pin;
 use core::sync::atomic::{AtomicBool, Ordering};
 use core::task::{Context, Poll, Waker};
 
-pub use dump::{describe_record, dump_map, dump_record};
+pub use dump::{Secret, describe_record, dump_map, dump_record, secret_in};
 pub use loader::Loaded;
 pub use restore::Restore;
 pub use salvage::{SalvageReport, SalvagedQueue, salvage};

@@ -25,7 +25,22 @@ use highbar_store::layout::{
 };
 use highbar_store::walk::pieces;
 
+use crate::channels::may_hold_password;
+use crate::security::password::may_hold_hash;
+
 const BODY_BYTES_SHOWN_MAX: usize = 64;
+
+#[derive(Clone, Copy)]
+pub enum Secret {
+    Hash,
+    ChannelPassword,
+}
+
+/// It goes by the bytes, as nothing says whose the start of a log block is, or a freed page was.
+pub fn secret_in(record: &Record) -> Option<Secret> {
+    let password = may_hold_password(record).then_some(Secret::ChannelPassword);
+    may_hold_hash(record).then_some(Secret::Hash).or(password)
+}
 
 struct Fields {
     lines: Vec<String>,
@@ -94,6 +109,11 @@ fn expiry(expiry_ms: u64) -> String {
 fn excerpt(bytes: &[u8]) -> String {
     let (shown, rest) = bytes.split_at(bytes.len().min(BODY_BYTES_SHOWN_MAX));
     format!("\"{}\"{}", shown.escape_ascii(), if rest.is_empty() { "" } else { "..." })
+}
+
+/// An excerpt from the middle of a message may begin at a secret.
+fn continuation(record: &Record, bytes: &[u8]) -> String {
+    if secret_in(record).is_some() { "not shown".into() } else { excerpt(bytes) }
 }
 
 /// A header, and as much of the body as follows it.
@@ -285,7 +305,7 @@ impl Fields {
         for (at, bytes) in pieces(page.check_contents()?, Position::default()) {
             let value = match at.offset {
                 0 => message(bytes)?,
-                offset => format!("continued at byte {offset}, {}", excerpt(bytes)),
+                offset => format!("continued at byte {offset}, {}", continuation(record, bytes)),
             };
             self.add(format!("message {}", at.number), value);
         }
@@ -304,7 +324,10 @@ impl Fields {
         let payload = payload.ok_or(Flaw::Malformed("an impossible length"))?;
         let (continued, mut rest) =
             payload.split_at(payload.len().min(block.first_record_at.get().into()));
-        self.add("continued bytes", format!("{}, {}", continued.len(), excerpt(continued)));
+        self.add(
+            "continued bytes",
+            format!("{}, {}", continued.len(), continuation(record, continued)),
+        );
         while let Ok(record) = take::<LogRecord>(&mut rest) {
             let (payload, after) =
                 rest.split_at(rest.len().min(record.payload_bytes.get() as usize));

@@ -15,7 +15,7 @@ use highbar_store::layout::log_file::STAMP_RECORDS;
 use highbar_store::layout::qccr::{LaneAnchor, Qccr};
 use highbar_store::{FixedFile, Kept, Volume};
 
-pub use fields::describe_record;
+pub use fields::{Secret, describe_record, secret_in};
 
 use super::{ToolError, block_on};
 
