@@ -29,6 +29,8 @@ pub fn build() -> Image {
             PutOptions { priority: Some(priority), time_to_live_ms, ..Default::default() };
         rig.put(queue, options, numbers.map(body)).unwrap();
     };
+    // A record of the table, which format 1 does not have.
+    rig.command("DEFINE CHANNEL(GOLDEN.IN) CHLTYPE(SVRCONN)");
     rig.command("DEFINE QLOCAL(ORDERS) DESCR('Caf\u{e9}') MAXDEPTH(77)");
     rig.command("DEFINE QLOCAL(OLD) 64BIT(NO)");
     rig.command("DEFINE QLOCAL(CLEARED)");

@@ -1,6 +1,6 @@
 //! The stored format does not change by accident.
 
-use highbar_formats::{Contents, Rig, golden, restore};
+use highbar_formats::{Contents, Image, Rig, golden, restore};
 use highbar_kernel::layout::{self, FORMAT_VERSION, RecordId};
 use highbar_kernel::qmgr::attribute;
 
@@ -46,7 +46,8 @@ fn the_golden_volume_opens_and_drains() {
 
 #[test]
 fn the_golden_backlog_opens_and_drains_and_so_does_its_recipe() {
-    for volume in [golden::backlog_volume(), golden::build_backlog()] {
+    let second = Image::unpack(include_bytes!("../../golden/version-2-backlog.volume"));
+    for volume in [golden::backlog_volume(), second, golden::build_backlog()] {
         let report = volume.verify().unwrap();
         assert!(report.is_whole() && report.log_blocks == 1, "{report:?}");
         assert_eq!(volume.records_of(RecordId::PAGE).len(), 2 * 18);
@@ -59,6 +60,18 @@ fn the_golden_backlog_opens_and_drains_and_so_does_its_recipe() {
 #[test]
 fn the_golden_backup_restores() {
     assert_golden(&restore(golden::BACKUP).unwrap().drain());
+}
+
+#[test]
+fn the_golden_files_of_version_2_hold_the_same_and_a_record_of_the_table() {
+    let volume = Image::unpack(include_bytes!("../../golden/version-2.volume"));
+    for volume in [volume, restore(include_bytes!("../../golden/version-2.backup")).unwrap()] {
+        assert_eq!(volume.verify().unwrap().findings, []);
+        let rig = Rig::ipl(volume.mount()).unwrap();
+        rig.run(rig.system.security.load(Default::default())).unwrap();
+        rig.command("DISPLAY CHANNEL(GOLDEN.IN)");
+        assert_golden(&rig.drain());
+    }
 }
 
 #[test]
