@@ -11,12 +11,11 @@ pub mod channels;
 pub mod dead_letter;
 #[allow(clippy::disallowed_methods, reason = "it reads messages that its callers have got")]
 pub mod message;
-#[allow(clippy::disallowed_methods, reason = "it has no clients")]
 pub mod migration;
+#[allow(clippy::disallowed_methods, reason = "it has no clients")]
 pub mod offline;
 pub mod registry;
 pub mod replica;
-#[allow(clippy::disallowed_methods, reason = "it keeps its own records")]
 pub mod security;
 pub mod selector;
 #[allow(clippy::disallowed_methods, reason = "they work on the queue manager's own account")]
