@@ -8,7 +8,9 @@ use highbar_kernel::ecb::{Ecbs, wait_for};
 use highbar_kernel::layout::{RECORD_BYTES, RecordId, header};
 use highbar_kernel::offline;
 use highbar_kernel::qmgr::migration::private_definitions;
-use highbar_kernel::qmgr::{Body, Definition, Kind, OpenOptions, Qmgr, Reason, TableKind};
+use highbar_kernel::qmgr::{
+    Body, Definition, Kind, OpenOptions, Qmgr, Reason, TableKind, attribute,
+};
 use highbar_kernel::security::rules::Change;
 use highbar_kernel::system::System;
 use highbar_sim::{Medium, Outage, Random};
@@ -80,14 +82,15 @@ impl Contents {
             records
                 .extend(qmgr.table().iter(kind).map(|(key, it)| (kind, key.to_vec(), it.to_vec())));
         }
-        // That one is made at the start, and has the time in it.
+        // The start makes the dead-letter queue and names it, which is no part of the migration.
+        let mut own = qmgr.definition(Kind::QueueManager, "");
+        own.iter_mut().for_each(|own| own.attributes.retain(|id, _| *id != attribute::DEADQ));
         let queues = qmgr
             .names(Kind::LocalQueue)
             .into_iter()
             .filter(|name| name != "SYSTEM.DEAD.LETTER.QUEUE");
         let queues = queues.filter_map(|name| qmgr.definition(Kind::LocalQueue, &name));
-        let objects =
-            queues.chain(private_definitions(qmgr)).chain(qmgr.definition(Kind::QueueManager, ""));
+        let objects = queues.chain(private_definitions(qmgr)).chain(own);
         let depth = |name: &str| qmgr.queue_status(name).map_or(0, |queue| queue.depth);
         Self {
             is_closed: security.is_damaged(),
