@@ -22,12 +22,15 @@ mod catalog {
     pub mod cursor;
     mod object;
     mod objects;
+    mod queue;
     pub mod returns;
     pub mod table;
     pub mod thresholds;
+    pub mod width;
 
-    pub use object::{Life, Object};
+    pub use object::{Life, Object, is_private};
     pub use objects::{Catalog, QMGR_OBJECT};
+    pub use queue::Queue;
 }
 /// What applications and commands ask for.
 mod calls {
@@ -118,15 +121,15 @@ pub use calls::lease::Lease;
 pub use calls::places::Outflow;
 pub use calls::put::{Body, PutOptions};
 pub use calls::route::{ADDRESS_BYTES_MAX, Destination, NAMESAKE, OpenOptions};
-pub use calls::table::{SECURITY_DIGEST, is_private};
+pub use calls::table::SECURITY_DIGEST;
 pub use calls::unit::Unit;
-pub use catalog::attribute;
 pub use catalog::counts::{
     CheckpointCounts, GetDiagnostics, GetHabits, QueueCounts, Tally, Traffic,
 };
 pub use catalog::cursor::{Place, Selection};
 pub use catalog::returns::{Caution, PlaceInLine, Poison};
 pub use catalog::table::{Table, TableChange, TableKind, TableRecord};
+pub use catalog::{attribute, is_private};
 pub use filing::snapshot::Snapshot;
 pub use filing::unreadable::{GIVE_UP, Withheld};
 pub use ipl::error::RestartError;
@@ -134,8 +137,8 @@ pub use ipl::restart::Topology;
 pub use lane::Census;
 pub use log::entry::Entry;
 pub use reason::Reason;
-pub use replication::resync::Holding;
-pub use replication::shipping::{Retention, Shipment};
+pub use replication::following::{FollowError, Follower};
+pub use replication::shipping::{Leader, Retention, Shipment};
 pub use ticket::Ticket;
 pub use turnstile::AdminTurn;
 pub use watch::audit::Audit;
@@ -156,6 +159,7 @@ struct Shared {
     ecbs: Ecbs,
     console: Console,
     ctka: Ctka,
+    topology: Topology,
     limits: admission::demand::Limits,
     mqm: Rc<Mqm>,
     swbs: SwbPool,
@@ -164,10 +168,12 @@ struct Shared {
     catalog: RefCell<catalog::Catalog>,
     load: Rc<Cell<lane::Load>>,
     commits: log::commit::Commits,
+    overtaking: log::overtaking::Overtaking,
     shipping: replication::shipping::Shipping,
     following: replication::following::Following,
     admission: admission::promises::Admission,
     quotas: admission::quota::Quotas,
+    ceiling: admission::ceiling::Ceiling,
     staging: admission::staging::Staging,
     checkpoints: filing::checkpoint::Checkpoints,
     sweeper: filing::sweep::Sweeper,
@@ -176,6 +182,7 @@ struct Shared {
     administrators: Rc<turnstile::Turnstile>,
     catalog_changes: Rc<turnstile::Turnstile>,
     long_term_filings: Rc<turnstile::Turnstile>,
+    snapshots: Rc<turnstile::Turnstile>,
     swb_sweeper: filing::swbs::SwbSweeper,
     diversions: calls::divert::Diversions,
     triggers: watch::trigger::Triggers,
@@ -185,7 +192,7 @@ struct Shared {
     serving: Cell<bool>,
     /// The most MQM entries ever in use, and when.
     high_water: Cell<(usize, u64)>,
-    restart: Cell<Restart>,
+    figures: watch::status::Figures,
     history: RefCell<watch::trend::History>,
 }
 
@@ -231,26 +238,29 @@ impl Qmgr {
         let mqm = Rc::new(Mqm::new(entries));
         let store = Store::open(volume, &ctka, mqm.clone()).await?;
 
-        let (load, commits) = (Rc::<Cell<_>>::default(), log::commit::Commits::default());
-        commits.log_end.set(store.root().cut);
-        commits.next_stamp.set(store.root().next_stamp.get());
+        let (load, limits) = (Rc::<Cell<_>>::default(), admission::demand::Limits::new(&ctka));
+        let commits =
+            log::commit::Commits::new(limits, store.root().cut, store.root().next_stamp.get());
         let next_object = store.root().next_object.get();
         let catalog = catalog::Catalog::new(store.volume.clone(), load.clone(), next_object);
         let qmgr = Self(Rc::new(Shared {
             ecbs: ecbs.clone(),
             console: Console::new(ecbs.clone()),
-            limits: admission::demand::Limits::new(&ctka),
             ctka,
+            topology,
+            limits,
             mqm,
             swbs,
             store,
             catalog: RefCell::new(catalog),
             load,
             commits,
+            overtaking: Default::default(),
             shipping: Default::default(),
             following: Default::default(),
             admission: Default::default(),
             quotas: Default::default(),
+            ceiling: Default::default(),
             staging: Default::default(),
             checkpoints: Default::default(),
             sweeper: Default::default(),
@@ -259,6 +269,7 @@ impl Qmgr {
             administrators: Default::default(),
             catalog_changes: Default::default(),
             long_term_filings: Default::default(),
+            snapshots: Default::default(),
             swb_sweeper: Default::default(),
             diversions: Default::default(),
             triggers: Default::default(),
@@ -267,10 +278,10 @@ impl Qmgr {
             role: Cell::new(Role::Recovering),
             serving: Cell::new(true),
             high_water: Cell::new((0, ecbs.wall_ms())),
-            restart: Cell::default(),
+            figures: Default::default(),
             history: RefCell::default(),
         }));
-        qmgr.restart(started_ns, topology).await?;
+        qmgr.restart(started_ns).await?;
         Ok(qmgr)
     }
 
@@ -290,7 +301,7 @@ impl Qmgr {
     /// While it is not serving, which is any state below NORM, opens, puts and gets are refused.
     pub fn set_serving(&self, serving: bool) {
         self.0.serving.set(serving);
-        self.wake_everyone();
+        self.0.ecbs.wake_all();
     }
 
     /// Ready once the volume has stopped.
@@ -302,8 +313,8 @@ impl Qmgr {
         self.0.store.volume.has_failed()
     }
 
-    fn with_queue<T>(&self, name: &str, ask: impl FnOnce(&catalog::Object) -> T) -> Option<T> {
-        self.0.catalog.borrow().find(Kind::LocalQueue, name).map(ask)
+    fn with_queue<T>(&self, name: &str, ask: impl FnOnce(&catalog::Queue) -> T) -> Option<T> {
+        self.0.catalog.borrow().find_queue(name).map(ask)
     }
 
     /// Waits until `poll` is ready, or the volume stops.
@@ -313,6 +324,10 @@ impl Qmgr {
 
     fn check_volume(&self) -> Result<(), Reason> {
         if self.has_failed() { Err(Reason::VolumeFailed) } else { Ok(()) }
+    }
+
+    fn is_replicated(&self) -> bool {
+        self.0.topology != Topology::Alone
     }
 
     /// While this holds, the queue manager changes nothing on its own account.

@@ -16,8 +16,11 @@ pub struct AdminTurn(Rc<Turnstile>);
 
 impl Turnstile {
     pub async fn pass(self: &Rc<Self>) -> AdminTurn {
-        self.waiting.until(|| (!self.taken.replace(true)).then_some(())).await;
-        AdminTurn(self.clone())
+        self.waiting.until(|| self.try_pass()).await
+    }
+
+    pub fn try_pass(self: &Rc<Self>) -> Option<AdminTurn> {
+        (!self.taken.replace(true)).then(|| AdminTurn(self.clone()))
     }
 }
 

@@ -19,14 +19,14 @@ pub async fn tick(node: Rc<Node>) {
 
         let has_stream = node.ha.as_ref().is_some_and(|ha| ha.feed.follower.get().is_some());
         node.role.ticks_without_stream.update(|ticks| if has_stream { 0 } else { ticks + 1 });
-        let before = core::mem::replace(&mut acknowledged, node.qmgr.acknowledged());
+        let before = core::mem::replace(&mut acknowledged, node.leader.acknowledged());
         let is_owed =
-            node.qmgr.shipment().is_some_and(|it| it.mark.reaches.sequence > acknowledged);
-        let is_stalled = is_owed && before == acknowledged && node.qmgr.awaits_standby();
+            node.leader.shipment().is_some_and(|it| it.mark.reaches.sequence > acknowledged);
+        let is_stalled = is_owed && before == acknowledged && node.leader.awaits_standby();
         node.role.ticks_without_flush.update(|ticks| if is_stalled { ticks + 1 } else { 0 });
 
         if node.ticks.get().is_multiple_of(TICKS_PER_DAMAGE_CHECK) {
-            node.recollection.damaged.borrow_mut().extend(node.qmgr.damaged_queues());
+            node.recollection.damaged.borrow_mut().extend(node.follower.damaged_queues());
         }
         node.sides().zip(&mut narrators).for_each(|(side, narrator)| narrator.tell(&node, side));
         node.stir();

@@ -118,7 +118,7 @@ impl Outlet<'_> {
             feed.resyncs.update(|count| count.saturating_add(1));
             self.holds_log.set(self.side.tier == Tier::Ha && feed.resyncs.get() > RESYNCS_MAX);
             let retain = |position| {
-                retention = self.holds_log.get().then(|| node.qmgr.retain_log_from(position))
+                retention = self.holds_log.get().then(|| node.leader.retain_log_from(position))
             };
             from = resync::send_difference(node, self.link, feed, self.batch_bytes, retain).await?;
         }
@@ -126,7 +126,7 @@ impl Outlet<'_> {
     }
 
     fn plan(&self, theirs: &Report, wants_resync: bool) -> Result<Plan, Break> {
-        let (Node { qmgr, role, .. }, tier) = (self.node, self.side.tier);
+        let (Node { qmgr, leader, role, .. }, tier) = (self.node, self.side.tier);
         let mine = self.node.report(tier);
         let is_rewrite = election::split(&mine, theirs).bytes_there > 0;
         if is_rewrite && !election::overrules(&mine, theirs) {
@@ -137,12 +137,12 @@ impl Outlet<'_> {
         let is_prefix = from == their_log.reached().sequence.get();
         let is_behind = from < qmgr.committed_sequence();
         let needs_resync =
-            is_rewrite || wants_resync || is_behind && qmgr.log_after(from).is_none();
+            is_rewrite || wants_resync || is_behind && leader.log_after(from).is_none();
 
         // Commits must not wait for a resync, nor may the witness go on naming a volume that lacks work.
         let is_as_awaited = role.standby.get().awaited() == Some(theirs.facts.volume)
             && theirs.facts.lost_counter.is_none();
-        let must_give_up = qmgr.awaits_standby() && (needs_resync || is_behind || !is_as_awaited);
+        let must_give_up = leader.awaits_standby() && (needs_resync || is_behind || !is_as_awaited);
         // If it has led since, only the witness can tell whether this machine still does.
         let may_be_deposed = !is_prefix
             && theirs.lineage.counter() >= mine.lineage.counter()
@@ -189,7 +189,7 @@ impl Outlet<'_> {
         let node = self.node;
         self.side.feed.flushed.set(sequence);
         if self.side.tier == Tier::Ha {
-            node.qmgr.acknowledge(sequence);
+            node.leader.acknowledge(sequence);
         }
         let is_new_standby = matches!(node.role.standby.get(), Standby::Awaited(_));
         let may_serve = matches!(node.role.service(), Service::Starting | Service::Open);
@@ -203,7 +203,7 @@ impl Outlet<'_> {
         mut sent: u64,
         mut retention: Option<Retention<'_>>,
     ) -> Result<Infallible, Break> {
-        let (Node { qmgr, ecbs, .. }, tier) = (self.node, self.side.tier);
+        let (Node { qmgr, leader, ecbs, .. }, tier) = (self.node, self.side.tier);
         let mut passes = 0_u32;
         loop {
             let live = wait_for(|waker| {
@@ -214,9 +214,10 @@ impl Outlet<'_> {
                 let is_next = |it: &Shipment| {
                     tier == Tier::Ha && it.mark.has(MarkFlags::AWAITED) && it.mark.follows == sent
                 };
-                qmgr.shipment()
+                leader
+                    .shipment()
                     .filter(is_next)
-                    .map_or_else(|| qmgr.poll_batches(waker), |it| Poll::Ready(Some(it)))
+                    .map_or_else(|| leader.poll_batches(waker), |it| Poll::Ready(Some(it)))
             });
             if let Some(shipment) = live.await {
                 self.ship_live(&shipment).await?;
@@ -226,7 +227,7 @@ impl Outlet<'_> {
             if self.side.feed.is_caught_up.get() && !(tier == Tier::Ha && qmgr.leads()) {
                 ecbs.sleep_for(GATHERING_NS).await;
             }
-            let (start, end) = qmgr.log_after(sent).ok_or(Break::Passing)?;
+            let (start, end) = leader.log_after(sent).ok_or(Break::Passing)?;
             sent = qmgr.committed_sequence();
             self.ship_logged(start, end, retention.as_ref()).await?;
             passes = passes.saturating_add(1);
@@ -266,7 +267,7 @@ impl Outlet<'_> {
         end: LogMark,
         retention: Option<&Retention<'_>>,
     ) -> Result<(), Break> {
-        let (Node { qmgr, ecbs, .. }, feed) = (self.node, &self.side.feed);
+        let (Node { qmgr, leader, ecbs, .. }, feed) = (self.node, &self.side.feed);
         let total_bytes = (end.position - at.position).get() * PAYLOAD_BYTES as u64;
         feed.meter.update(|meter| match meter.total_bytes {
             0 => Meter { started_ns: ecbs.now_ns(), done_bytes: 0, total_bytes },
@@ -277,7 +278,7 @@ impl Outlet<'_> {
         while at.position < end.position {
             let Some(frames) = qmgr.store().reread_log(&mut at, end).await else {
                 // It was written over, or is damaged. The follower asks again, and gets a resync.
-                qmgr.forget_log_through((at.position + 1).get());
+                leader.forget_log_through((at.position + 1).get());
                 return Err(Break::Passing);
             };
             retention.inspect(|it| it.advance_to(at.position.get()));

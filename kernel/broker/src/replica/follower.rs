@@ -85,19 +85,19 @@ impl Inlet<'_> {
     }
 
     async fn run(&self) -> Result<Infallible, Break> {
-        let (node, qmgr) = (self.node, &self.node.qmgr);
+        let node @ Node { qmgr, follower, .. } = self.node;
         let wants_resync = node.wants_repair() || node.recollection.wants_resync.get();
-        let asked = [qmgr.batch_limits().0 as u64, wants_resync.into()];
+        let asked = [follower.batch_limits().0 as u64, wants_resync.into()];
         send(self.link, Kind::Follow, &asked, &node.report_to_send(self.source.side.tier));
         let [mut sequence, keeps_tail, needs_resync, is_rewrite] =
             self.receive().await?.of_kind(Kind::Accept)?.numbers()?;
         if keeps_tail == 0 || qmgr.lost_counter().is_some() {
             node.role.was_in_sync.update(|was| was && qmgr.lost_counter().is_none());
-            qmgr.drop_tail().await.map_err(|fault| Break::Unable(fault.0))?;
+            follower.drop_tail().await.map_err(|fault| Break::Unable(fault.0))?;
         }
         if needs_resync != 0 {
             node.role.was_in_sync.set(false);
-            qmgr.settle_tail();
+            follower.settle_tail();
             sequence = resync::take_difference(self, is_rewrite != 0).await?;
             self.is_repairing.set(false);
             send(self.link, Kind::Flushed, &[sequence], &[]);
@@ -106,17 +106,15 @@ impl Inlet<'_> {
         loop {
             let mut message = self.receive().await?;
             // The leader sends no more until it has committed the last.
-            qmgr.settle_tail();
+            follower.settle_tail();
             match message.kind {
-                Kind::Data => {
-                    qmgr.take_in(&mut batches, message.rest()).await.map_err(Break::Unable)?
-                }
+                Kind::Data => follower.take_in(&mut batches, message.rest()).await?,
                 Kind::End => {
                     let ([is_awaited], goes_back) =
                         (message.numbers()?, sequence != qmgr.committed_sequence());
                     let flushed =
-                        qmgr.follow(core::mem::take(&mut batches), sequence, is_awaited != 0);
-                    sequence = flushed.await.map_err(Break::Unable)?;
+                        follower.follow(core::mem::take(&mut batches), sequence, is_awaited != 0);
+                    sequence = flushed.await?;
                     send(self.link, Kind::Flushed, &[sequence], &[]);
                     if goes_back {
                         node.end_feeds();

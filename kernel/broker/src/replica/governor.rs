@@ -29,7 +29,7 @@ pub async fn govern(node: Rc<Node>) {
             node.role.advance(Service::Starting);
             node.stir();
         }
-        assert_eq!(node.role.standby.get().awaited().is_some(), node.qmgr.awaits_standby());
+        assert_eq!(node.role.standby.get().awaited().is_some(), node.leader.awaits_standby());
         if let Some(action) = node.situation().decide() {
             node.carry_out(action).await;
         }
@@ -88,9 +88,9 @@ impl Node {
             Action::GoAlone => self.go_alone().await,
             Action::Await(volume) => {
                 self.role.standby.set(Standby::Awaited(volume));
-                self.qmgr.await_standby();
+                self.leader.await_standby();
             }
-            Action::Vouch(volume) if self.qmgr.standby_is_in_sync() => self.vouch(volume).await,
+            Action::Vouch(volume) if self.leader.standby_is_in_sync() => self.vouch(volume).await,
             Action::Vouch(_) => {}
         }
     }
@@ -121,10 +121,10 @@ impl Node {
             // No witness is asked here, and keeping a stale tail would make a split out of nothing.
             let is_stale = |it: Rc<Report>| election::is_tail_stale(&self.report(Tier::Ha), &it);
             let partner = self.ha.as_ref().and_then(|ha| ha.last_heard());
-            if partner.is_some_and(is_stale) && self.qmgr.drop_tail().await.is_err() {
+            if partner.is_some_and(is_stale) && self.follower.drop_tail().await.is_err() {
                 return false;
             }
-            self.qmgr.settle_tail();
+            self.follower.settle_tail();
         } else {
             let claim = Claim { as_standby: true, may_found: self.partner().is_some(), is_forced };
             let Ok(counter) = self.next_counter(claim).await else { return false };
@@ -136,7 +136,8 @@ impl Node {
             if is_made_primary && self.is_dr_secondary() {
                 self.change_standing(|standing| standing.is_dr_secondary.set(0));
             }
-            if self.store_standing().await.is_err() || self.qmgr.begin_epoch(counter).await.is_err()
+            if self.store_standing().await.is_err()
+                || self.leader.begin_epoch(counter).await.is_err()
             {
                 return false;
             }
@@ -207,7 +208,7 @@ impl Node {
                 format_args!("this machine goes on without its standby, in epoch {counter}"),
             );
         }
-        if self.qmgr.begin_epoch(counter).await.is_err() {
+        if self.leader.begin_epoch(counter).await.is_err() {
             return core::future::pending().await;
         }
         self.role.wants_new_epoch.set(false);
@@ -233,17 +234,17 @@ impl Node {
             let is_behind = |feed: &Feed| {
                 feed.follower.get().is_some() && feed.flushed.get() < self.qmgr.committed_sequence()
             };
-            self.qmgr.shipment().is_none() && !self.sides().any(|side| is_behind(&side.feed))
+            self.leader.shipment().is_none() && !self.sides().any(|side| is_behind(&side.feed))
         };
         let rest = wait_for(|waker| {
             self.changes.add(waker);
-            if is_sent() { Poll::Ready(()) } else { self.qmgr.poll_batches(waker) }
+            if is_sent() { Poll::Ready(()) } else { self.leader.poll_batches(waker) }
         });
         self.ecbs.within(self.detection_ns(), rest).await;
     }
 
     fn close_doors(&self) {
-        self.qmgr.halt();
+        self.leader.halt();
         self.role.advance(Service::Closed);
     }
 

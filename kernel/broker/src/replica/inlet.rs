@@ -82,7 +82,7 @@ impl Inlet<'_> {
             if message.kind == Kind::Committed {
                 let [committed] = message.numbers()?;
                 if node.qmgr.tail().is_some_and(|tail| tail.reaches.sequence <= committed) {
-                    node.qmgr.settle_tail();
+                    node.follower.settle_tail();
                 }
                 continue;
             }

@@ -3,6 +3,7 @@
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
+use highbar_queues::FollowError;
 use highbar_runtime::ecb::{defer, wait_for};
 use highbar_store::layout::Flaw;
 use zerocopy::TryFromBytes;
@@ -85,6 +86,12 @@ impl From<LinkError> for Break {
 impl From<Flaw> for Break {
     fn from(_: Flaw) -> Self {
         Self::unexpected()
+    }
+}
+
+impl From<FollowError> for Break {
+    fn from(error: FollowError) -> Self {
+        Self::Unable(error.to_string())
     }
 }
 

@@ -31,12 +31,9 @@ mod side;
 mod status;
 mod witness;
 
-use alloc::format;
 use alloc::rc::Rc;
-use alloc::string::String;
 use core::future::pending;
 use core::net::SocketAddr;
-use core::task::{Poll, Waker};
 
 pub use node::Recollection;
 pub use options::{DETECTION_MS, DrOptions, HaOptions, Mode, Options, Peering};
@@ -45,10 +42,23 @@ pub use status::{
     State, Status,
 };
 
-use highbar_queues::{Qmgr, Topology};
-use highbar_runtime::ecb::Ecbs;
+use highbar_hal::NetError;
+use highbar_queues::Qmgr;
+use highbar_runtime::ecb::{EcbLimit, Ecbs};
+use highbar_store::Fault;
 use node::Node;
+use report::Tier;
 use role::Service;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{0}")]
+    Volume(Fault),
+    #[error("cannot listen for {0} on {1}: {2}")]
+    Listen(Tier, SocketAddr, NetError),
+    #[error(transparent)]
+    NoEcb(#[from] EcbLimit),
+}
 
 /// This machine's part in replication; by default, none. Clones share it.
 #[derive(Clone, Default)]
@@ -62,18 +72,16 @@ impl Replica {
         options: &Options,
         address: SocketAddr,
         recollection: Rc<Recollection>,
-    ) -> Result<Self, String> {
-        if options.topology() == Topology::Alone {
-            return Ok(Self(None));
-        }
-        let node = Rc::new(Node::new(ecbs, qmgr, options, address, recollection));
-        node.store_standing().await.map_err(|fault| fault.0)?;
+    ) -> Result<Self, StartError> {
+        let Some(powers) = qmgr.take_replication() else { return Ok(Self(None)) };
+        let node = Rc::new(Node::new(ecbs, qmgr, powers, options, address, recollection));
+        node.store_standing().await.map_err(StartError::Volume)?;
         for side in node.sides() {
             let tier = side.tier;
             for wanted in &side.peering.listen {
                 let listening = ecbs.platform().listen(*wanted);
-                let (id, address) = listening
-                    .map_err(|error| format!("cannot listen for {tier} on {wanted}: {error}"))?;
+                let (id, address) =
+                    listening.map_err(|error| StartError::Listen(tier, *wanted, error))?;
                 node.console.say(id!("REPL0001I"), format_args!("{tier}: listening on {address}"));
                 node.spawn("PARTNERS", heartbeat::listen(node.clone(), tier, ecbs.socket(id)))?;
             }
@@ -105,13 +113,6 @@ impl Replica {
     /// Whether applications are welcome.
     pub fn is_serving(&self) -> bool {
         self.0.as_ref().is_none_or(|node| node.is_serving())
-    }
-
-    pub fn poll_serving(&self, waker: &Waker) -> Poll<()> {
-        match &self.0 {
-            Some(node) if !node.is_serving() => node.changes.wait(waker),
-            _ => Poll::Ready(()),
-        }
     }
 
     /// Returns once this machine is to serve. IPL then readies it, and calls [`Self::open_doors`].

@@ -9,9 +9,9 @@ use core::cell::{Cell, RefCell};
 use core::net::SocketAddr;
 use core::task::Waker;
 
-use highbar_queues::Qmgr;
+use highbar_queues::{Follower, Leader, Qmgr};
 use highbar_runtime::console::Console;
-use highbar_runtime::ecb::{Class, Ecbs, WaitList};
+use highbar_runtime::ecb::{Class, EcbLimit, Ecbs, WaitList};
 use highbar_store::Fault;
 use highbar_store::ctka::Size;
 use highbar_store::layout::ObjectId;
@@ -62,6 +62,8 @@ pub struct Memo {
 pub struct Node {
     pub ecbs: Ecbs,
     pub qmgr: Qmgr,
+    pub leader: Leader,
+    pub follower: Follower,
     pub console: Console,
     pub recollection: Rc<Recollection>,
     pub ha: Option<Side>,
@@ -91,6 +93,7 @@ impl Node {
     pub fn new(
         ecbs: &Ecbs,
         qmgr: &Qmgr,
+        (leader, follower): (Leader, Follower),
         options: &Options,
         address: SocketAddr,
         recollection: Rc<Recollection>,
@@ -120,13 +123,15 @@ impl Node {
             name,
             mode: pair.map(|it| it.mode),
             client_address: advertised.unwrap_or(address.into()).to_string(),
-            unit_bytes: qmgr.batch_limits().1 as u64,
+            unit_bytes: follower.batch_limits().1 as u64,
             asks_to_be_preferred: pair.is_some_and(|it| it.is_preferred),
             ..Facts::default()
         };
         Self {
             ecbs: ecbs.clone(),
             qmgr: qmgr.clone(),
+            leader,
+            follower,
             console: Console::new(ecbs.clone()),
             recollection,
             ha,
@@ -151,8 +156,8 @@ impl Node {
         &self,
         program: &'static str,
         work: impl Future<Output = ()> + 'static,
-    ) -> Result<(), String> {
-        self.ecbs.create(Class::Urgent, program, work).map_err(|limit| limit.to_string())
+    ) -> Result<(), EcbLimit> {
+        self.ecbs.create(Class::Urgent, program, work)
     }
 
     pub fn sides(&self) -> impl Iterator<Item = &Side> {
@@ -216,7 +221,7 @@ impl Node {
     }
 
     pub async fn store_standing(&self) -> Result<(), Fault> {
-        self.qmgr.store_standing(|| self.standing.get()).await
+        self.follower.store_standing(|| self.standing.get()).await
     }
 
     pub fn is_suspended(&self) -> bool {
@@ -283,7 +288,7 @@ impl Node {
             feeding: self.feeding(tier),
             ..self.identity.clone()
         };
-        let tail = qmgr.tail().or_else(|| qmgr.shipment().map(|shipment| shipment.mark));
+        let tail = qmgr.tail().or_else(|| self.leader.shipment().map(|shipment| shipment.mark));
         Report { standing: self.standing.get(), lineage: qmgr.lineage(), tail, facts }
     }
 

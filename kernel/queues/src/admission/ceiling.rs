@@ -58,18 +58,18 @@ impl Qmgr {
 
     fn scan_disk(&self) {
         let Some(allowed) = self.records_disk_allows() else { return };
-        self.0.quotas.ceiling.records_allowed.set(Some(allowed));
+        self.0.ceiling.records_allowed.set(Some(allowed));
         self.0.store.pool.grow_sparingly_beyond(allowed);
         self.review_ceiling();
     }
 
     pub(crate) fn has_disk_ceiling(&self) -> bool {
-        self.0.quotas.ceiling.records_allowed.get().is_some()
+        self.0.ceiling.records_allowed.get().is_some()
     }
 
     /// Whether the pool would be at the ceiling with so many more records.
     fn reaches_ceiling_with(&self, records: usize) -> bool {
-        self.0.quotas.ceiling.records_allowed.get().is_some_and(|allowed| {
+        self.0.ceiling.records_allowed.get().is_some_and(|allowed| {
             let load = self.0.load.get();
             let to_come = load.unfiled_nonpersistent_entries + load.swb_pages + records;
             self.0.store.pool.busy_records() + to_come as u64 >= allowed
@@ -87,8 +87,7 @@ impl Qmgr {
         }
         if self.reaches_ceiling_with(self.0.load.get().unfiled_persistent_entries) {
             // Some of those are in the pool already, and some will never be. A checkpoint tells.
-            self.request_checkpoint();
-            return self.0.checkpoints.watchers.wait(waker);
+            return self.0.checkpoints.request_and_wait(waker);
         }
         Poll::Ready(Ok(()))
     }
@@ -103,10 +102,10 @@ impl Qmgr {
         let (is_reached, controls) = (self.is_at_disk_ceiling(), &self.ctka().controls);
         if is_reached && (self.0.load.get().has_garbage() || self.0.store.has_logged_records()) {
             // Only a checkpoint frees the records of messages that have been got.
-            self.request_checkpoint();
+            self.0.checkpoints.request();
         }
         let most = controls.disk_percent_max;
-        match (self.0.quotas.ceiling.is_reported.replace(is_reached), is_reached) {
+        match (self.0.ceiling.is_reported.replace(is_reached), is_reached) {
             (false, true) => {
                 let fate = if controls.disk_blocks { "held" } else { "refused" };
                 let text = format!(

@@ -7,6 +7,7 @@ use highbar_store::layout::page::PAGE_FILL_BYTES;
 use highbar_store::layout::{PAYLOAD_BYTES, RECORD_BYTES};
 
 /// Shares of MQM and of the log.
+#[derive(Clone, Copy, Default)]
 pub struct Limits {
     /// What one message or unit of work may take, with its log records.
     pub unit_bytes: usize,

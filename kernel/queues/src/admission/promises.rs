@@ -5,7 +5,7 @@
 //! never take the reserves that let a full system drain.
 
 use core::cell::Cell;
-use core::task::{Poll, Waker};
+use core::task::{Poll, Waker, ready};
 
 use highbar_runtime::ecb::WaitList;
 use highbar_store::layout::geometry::Term;
@@ -26,23 +26,59 @@ const FRUITLESS_CHECKPOINTS_MAX: u32 = 3;
 #[derive(Default)]
 pub struct Admission {
     /// Of batches and of units of work.
-    pub promised_pool: Cell<Demand>,
+    promised_pool: Cell<Demand>,
     /// How many entries must be available before those who wait can go on. Until then no put is
     /// admitted, or small ones would starve a large one.
-    pub shortage_entries: Cell<usize>,
-    pub waiting_for_memory: WaitList,
+    shortage_entries: Cell<usize>,
+    waiting_for_memory: WaitList,
     /// What puts leave besides for a large table.
-    pub table_records: Cell<u64>,
+    table_records: Cell<u64>,
     largest_unmet: Cell<Option<Demand>>,
     fruitless_checkpoints: Cell<u32>,
-    pub waiting_for_pool: WaitList,
+    waiting_for_pool: WaitList,
+}
+
+impl Admission {
+    pub fn shortage_entries(&self) -> usize {
+        self.shortage_entries.get()
+    }
+
+    /// Whoever asked for the most may have gone; those who have not will ask again.
+    pub fn forget_shortage(&self) {
+        self.shortage_entries.set(0);
+    }
+
+    pub fn promised(&self) -> Demand {
+        self.promised_pool.get()
+    }
+
+    pub fn is_short_of_pool(&self) -> bool {
+        self.largest_unmet.get().is_some()
+    }
+
+    pub fn promise_pool(&self, demand: Demand) {
+        self.promised_pool.update(|promised| promised.plus(demand));
+    }
+
+    pub fn release_pool(&self, demand: Demand) {
+        self.promised_pool.update(|promised| promised.minus(demand));
+    }
+
+    /// Wakes when a sweep or a checkpoint may have made some.
+    pub fn wait_for_memory<T>(&self, waker: &Waker) -> Poll<T> {
+        self.waiting_for_memory.wait(waker)
+    }
+
+    pub fn leave_for_table(&self, records: u64) {
+        self.table_records.set(records);
+    }
 }
 
 impl Qmgr {
     /// Ready once the caller may take `entries` of MQM for a put.
     pub(crate) fn poll_memory_for_put(&self, entries: usize, waker: &Waker) -> Poll<()> {
         let needed = entries + self.0.limits.reserve_entries;
-        if self.0.admission.shortage_entries.get() > 0 {
+        if self.0.admission.shortage_entries() > 0 {
             return self.wait_for_memory(needed, waker);
         }
         self.poll_memory(needed, waker)
@@ -67,7 +103,7 @@ impl Qmgr {
     /// Call whenever entries have been freed, taken, or made sweepable.
     pub(crate) fn review_memory(&self) {
         let admission = &self.0.admission;
-        if self.0.mqm.available() >= admission.shortage_entries.get() {
+        if self.0.mqm.available() >= admission.shortage_entries() {
             admission.shortage_entries.set(0);
             admission.waiting_for_memory.wake_all();
         }
@@ -78,9 +114,7 @@ impl Qmgr {
 
     /// Ready once the open batch can take puts that need `entries` of MQM in all.
     pub(crate) fn poll_batch(&self, entries: usize, waker: &Waker) -> Poll<()> {
-        if self.batch_is_full() {
-            return self.0.commits.waiting_for_batch.wait(waker);
-        }
+        ready!(self.0.commits.poll_room_for_puts(waker));
         self.poll_memory_for_put(entries, waker)
     }
 
@@ -92,7 +126,7 @@ impl Qmgr {
     /// every run a single record, and every index node copied.
     pub(crate) fn pool_has_room_leaving(&self, demand: Demand, spare_records: u64) -> bool {
         let (load, store) = (self.0.load.get(), &self.0.store);
-        let promised = self.0.admission.promised_pool.get().plus(demand);
+        let promised = self.0.admission.promised().plus(demand);
         let unfiled = load.unfiled_persistent_entries + load.unfiled_nonpersistent_entries;
         // A full-replace checkpoint writes a new copy before it frees the last. A promised put has
         // one copy among its entries already.
@@ -129,12 +163,8 @@ impl Qmgr {
             admission.largest_unmet.get().filter(|unmet| unmet.entries() > demand.entries());
         admission.largest_unmet.set(Some(larger.unwrap_or(demand)));
         self.review_swbs();
-        self.request_checkpoint();
+        self.0.checkpoints.request();
         admission.waiting_for_pool.wait(waker)
-    }
-
-    pub(crate) fn is_short_of_pool(&self) -> bool {
-        self.0.admission.largest_unmet.get().is_some()
     }
 
     /// Call after each checkpoint.
@@ -148,28 +178,16 @@ impl Qmgr {
         admission.waiting_for_pool.wake_all();
     }
 
-    pub(crate) fn promised_swbs(&self) -> usize {
-        self.0.admission.promised_pool.get().swbs
-    }
-
-    pub(crate) fn promise_pool(&self, demand: Demand) {
-        self.0.admission.promised_pool.update(|promised| promised.plus(demand));
-    }
-
-    pub(crate) fn release_pool(&self, demand: Demand) {
-        self.0.admission.promised_pool.update(|promised| promised.minus(demand));
-    }
-
     /// Adds a put to what a batch has been promised.
     pub(crate) fn promise(&self, batch: &mut Demand, put: Demand) {
         self.0.mqm.promise(batch.plus(put).entries() - batch.entries());
-        self.promise_pool(put);
+        self.0.admission.promise_pool(put);
         *batch = batch.plus(put);
     }
 
     /// Just before a batch is applied.
     pub(crate) fn redeem(&self, batch: Demand, redeemed_entries: usize) {
         self.0.mqm.redeem(batch.entries() - redeemed_entries);
-        self.release_pool(batch);
+        self.0.admission.release_pool(batch);
     }
 }

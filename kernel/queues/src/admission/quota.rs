@@ -3,28 +3,22 @@
 //! BLOCK never makes a call wait: that would hold up the gets on the same connection, which may be
 //! the very ones that make room. The channel withholds the producer's credit instead.
 
-use alloc::collections::BTreeSet;
 use alloc::format;
-use core::cell::RefCell;
 use core::task::{Poll, Waker, ready};
 
 use highbar_runtime::ecb::WaitList;
 use highbar_store::ctka::Size;
 use highbar_store::ctka::controls::{FullPolicy, QUEUE_BYTES_LEAST};
-use highbar_store::layout::{ObjectId, RECORD_BYTES};
+use highbar_store::layout::RECORD_BYTES;
 
-use super::ceiling::Ceiling;
-use crate::catalog::Object;
-use crate::{Handle, Kind, OpenOptions, Qmgr, Reason, is_private};
+use crate::catalog::{Object, Queue};
+use crate::{Handle, OpenOptions, Qmgr, Reason, is_private};
 
 /// The most credit that a producer has where BLOCK applies, and so how far it can overshoot.
 const BLOCKING_CREDIT_MAX: u32 = 100;
 
 #[derive(Default)]
 pub struct Quotas {
-    pub ceiling: Ceiling,
-    /// Queues that the sweeper must bring down to their limits.
-    pub overweight: RefCell<BTreeSet<ObjectId>>,
     held_producers: WaitList,
 }
 
@@ -37,22 +31,24 @@ pub struct Quota {
 }
 
 impl Qmgr {
-    fn quota_of(&self, queue: &Object) -> Option<Quota> {
-        let controls = &self.ctka().controls;
-        let bytes_max = queue.settings.memory_bytes_max.or(controls.queue_bytes_max)?;
-        (!is_private(&queue.name)).then(|| Quota {
-            bytes_max,
-            policy: queue.settings.full_policy.unwrap_or(controls.queue_policy),
-            held_bytes: queue.body_bytes(),
-        })
+    fn limit_of(&self, object: &Object) -> Option<(u64, FullPolicy)> {
+        let (settings, controls) = (&object.settings, &self.ctka().controls);
+        let bytes_max = settings.memory_bytes_max.or(controls.queue_bytes_max)?;
+        let policy = settings.full_policy.unwrap_or(controls.queue_policy);
+        (!is_private(&object.name)).then_some((bytes_max, policy))
+    }
+
+    fn quota_of(&self, queue: &Queue) -> Option<Quota> {
+        let (bytes_max, policy) = self.limit_of(queue)?;
+        Some(Quota { bytes_max, policy, held_bytes: queue.body_bytes() })
     }
 
     pub fn quota(&self, name: &str) -> Option<Quota> {
-        self.quota_of(self.0.catalog.borrow().find(Kind::LocalQueue, name)?)
+        self.with_queue(name, |queue| self.quota_of(queue))?
     }
 
     /// How much of MQM the queue may keep, if its policy is PAGE.
-    pub(crate) fn paging_entries_max(&self, queue: &Object) -> Option<usize> {
+    pub(crate) fn paging_entries_max(&self, queue: &Queue) -> Option<usize> {
         let quota = self.quota_of(queue).filter(|quota| quota.policy == FullPolicy::Page)?;
         Some(quota.bytes_max.max(QUEUE_BYTES_LEAST) as usize / RECORD_BYTES)
     }
@@ -73,7 +69,7 @@ impl Qmgr {
             return Poll::Ready(Err(reason));
         }
         let catalog = &mut *self.0.catalog.borrow_mut();
-        let queue = catalog.get_mut(handle.route.queue).ok_or(Reason::QueueDeleted)?;
+        let queue = catalog.queue_mut(handle.route.queue).ok_or(Reason::QueueDeleted)?;
         let Some(quota) = self.quota_of(queue) else { return Poll::Ready(Ok(())) };
         let puts = queue.counts.uncommitted_puts;
         let bytes = queue.intake.bytes_of(puts);
@@ -84,31 +80,25 @@ impl Qmgr {
         self.review_weight(queue);
         // What is filed can be dropped at once. For the rest, the producer waits for the disk.
         if self.paging_entries_max(queue).is_some_and(|most| queue.unfiled_entries() > most) {
-            return self.0.admission.waiting_for_memory.wait(waker);
+            return self.0.admission.wait_for_memory(waker);
         }
         Poll::Ready(Ok(()))
-    }
-
-    pub(crate) fn review_weight(&self, queue: &Object) {
-        if self.paging_entries_max(queue).is_some_and(|most| queue.resident_entries() > most) {
-            self.0.quotas.overweight.borrow_mut().insert(queue.id);
-            self.review_sweep();
-        }
     }
 
     /// How many puts a producer may have credit for. At 0, `waker` is woken when to ask again.
     /// A relay's next message may be for any queue; `queue` is where its last one went.
     pub fn credit_allowed(&self, queue: Option<&Handle>, is_relay: bool, waker: &Waker) -> u32 {
         let catalog = self.0.catalog.borrow();
-        let blocking = |queue| self.quota_of(queue).filter(|it| it.policy == FullPolicy::Block);
+        let blocks = |object| matches!(self.limit_of(object), Some((_, FullPolicy::Block)));
         let disk_blocks = self.ctka().controls.disk_blocks && self.has_disk_ceiling();
-        let queue = queue.and_then(|handle| catalog.get(handle.route.queue));
-        let credit = match queue.and_then(|queue| Some((queue, blocking(queue)?))) {
+        let queue = queue.and_then(|handle| catalog.queue(handle.route.queue));
+        let credit = match queue
+            .filter(|it| blocks(it))
+            .and_then(|it| Some((it, self.quota_of(it)?)))
+        {
             _ if disk_blocks && self.is_at_disk_ceiling() => 0,
             Some((queue, quota)) => credit_within(queue, quota),
-            None if disk_blocks || is_relay && catalog.iter().any(|it| blocking(it).is_some()) => {
-                BLOCKING_CREDIT_MAX
-            }
+            None if disk_blocks || is_relay && catalog.objects().any(blocks) => BLOCKING_CREDIT_MAX,
             None => u32::MAX,
         };
         if credit == 0 {
@@ -125,34 +115,34 @@ impl Qmgr {
     /// At each tick of the monitor.
     pub(crate) fn review_quotas(&self) {
         self.review_ceiling();
-        for queue in self.0.catalog.borrow_mut().iter_mut() {
+        for queue in self.0.catalog.borrow_mut().queues_mut() {
             self.review_weight(queue);
             let quota = self.quota_of(queue).filter(|quota| quota.policy != FullPolicy::Page);
-            let (name, is_reported) = (&queue.name, &mut queue.intake.is_reported_full);
+            let is_reported = queue.intake.is_reported_full;
+            let name = &queue.name;
             match quota {
-                Some(quota) if !*is_reported && quota.held_bytes >= quota.bytes_max => {
-                    *is_reported = true;
+                Some(quota) if !is_reported && quota.held_bytes >= quota.bytes_max => {
                     let fate = if quota.policy == FullPolicy::Block { "held" } else { "refused" };
                     let limit = Size(quota.bytes_max);
                     let text = format!("queue {name} has reached its {limit}: puts are {fate}");
                     self.0.console.say_of_queue(id!("HBAR0138W"), name, text);
                 }
-                _ if *is_reported && quota.is_none_or(|it| it.held_bytes < it.bytes_max / 2) => {
-                    *is_reported = false;
+                _ if is_reported && quota.is_none_or(|it| it.held_bytes < it.bytes_max / 2) => {
                     self.0.console.say_of_queue(
                         id!("HBAR0139I"),
                         name,
                         format!("queue {name} has room again"),
                     );
                 }
-                _ => {}
+                _ => continue,
             }
+            queue.intake.is_reported_full = !is_reported;
         }
     }
 }
 
 /// Puts in a unit of work are left out: one that is longer than the limit could never end.
-fn credit_within(queue: &Object, quota: Quota) -> u32 {
+fn credit_within(queue: &Queue, quota: Quota) -> u32 {
     let being_logged = queue.lanes.values().map(|lane| lane.next_number - lane.end()).sum();
     let room =
         quota.bytes_max.saturating_sub(quota.held_bytes + queue.intake.bytes_of(being_logged));

@@ -17,7 +17,14 @@ const STAGING_WAIT_NS_MAX: u64 = 30_000_000_000;
 pub struct Staging {
     shared_entries: Cell<usize>,
     overdraft_taken: Cell<bool>,
-    pub waiting: WaitList,
+    waiting: WaitList,
+}
+
+impl Staging {
+    /// So that those who have waited too long find out.
+    pub fn wake_waiters(&self) {
+        self.waiting.wake_all();
+    }
 }
 
 /// Bytes in MQM, freed when this is dropped.

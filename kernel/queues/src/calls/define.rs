@@ -7,7 +7,7 @@ use highbar_store::layout::ObjectId;
 use highbar_store::layout::definition::{Definition, Kind, is_name};
 use highbar_store::layout::log::{LogRecord, RecordKind};
 
-use crate::catalog::Life;
+use crate::catalog::{Life, QMGR_OBJECT};
 use crate::lane::Lane;
 use crate::log::batch::Contents;
 use crate::{AdminTurn, Qmgr, Reason, is_private};
@@ -52,7 +52,7 @@ impl Qmgr {
     }
 
     pub fn object_count(&self) -> usize {
-        self.0.catalog.borrow().iter().filter(|object| object.life != Life::Deleted).count()
+        self.0.catalog.borrow().objects().filter(|object| object.life != Life::Deleted).count()
     }
 
     /// In order.
@@ -112,41 +112,40 @@ impl Qmgr {
     pub async fn delete_object(&self, kind: Kind, name: &str, purge: bool) -> Result<(), Reason> {
         let _turn = self.change_turn().await?;
         let id = {
-            let catalog = &mut *self.0.catalog.borrow_mut();
-            let object = catalog.find_mut(kind, name).ok_or(Reason::UnknownObjectName)?;
-            let is_qmgr = object.definition.kind == Kind::QueueManager;
-            if is_qmgr || object.is_in_use() || object.counts.leased_messages > 0 {
+            let catalog = self.0.catalog.borrow();
+            let object = catalog.find(kind, name).ok_or(Reason::UnknownObjectName)?;
+            let queue = catalog.queue(object.id);
+            let is_leased = queue.is_some_and(|queue| queue.counts.leased_messages > 0);
+            if object.id == QMGR_OBJECT || catalog.is_in_use(object) || is_leased {
                 return Err(Reason::ObjectInUse);
             }
             let holds_any = |lane: &Lane| lane.depth() + lane.damaged_messages() > 0;
-            if !purge && object.lanes.values().any(holds_any) {
+            if !purge && queue.is_some_and(|queue| queue.lanes.values().any(holds_any)) {
                 return Err(Reason::QueueNotEmpty);
             }
-            object.life = Life::Deleting;
             object.id
         };
-        self.log_change(RecordKind::Delete, id, &[]).await
+        self.log_deletion(id).await
     }
 
     /// Deletes a queue with its messages, whoever has it open.
     pub async fn delete_regardless(&self, name: &str) -> Result<(), Reason> {
         let _turn = self.change_turn().await?;
-        let id = self.0.catalog.borrow_mut().find_mut(Kind::LocalQueue, name).map(|queue| {
-            queue.life = Life::Deleting;
-            queue.id
-        });
-        let id = id.ok_or(Reason::UnknownObjectName)?;
+        self.log_deletion(ObjectId(self.queue_id(name).ok_or(Reason::UnknownObjectName)?)).await
+    }
+
+    async fn log_deletion(&self, id: ObjectId) -> Result<(), Reason> {
+        self.0.catalog.borrow_mut().object_mut(id).expect("it was just found").life =
+            Life::Deleting;
         self.log_change(RecordKind::Delete, id, &[]).await
     }
 
     /// Takes the same time at any depth. The queue may be open.
     pub async fn clear(&self, name: &str) -> Result<(), Reason> {
         let _turn = self.change_turn().await?;
-        let id = match self.with_queue(name, |queue| (queue.definition.kind, queue.id)) {
-            Some((Kind::LocalQueue, id)) => id,
-            Some(_) => return Err(Reason::ObjectTypeError),
-            None => return Err(Reason::UnknownObjectName),
-        };
+        let missing =
+            if self.has_queue(name) { Reason::ObjectTypeError } else { Reason::UnknownObjectName };
+        let id = self.with_queue(name, |queue| queue.id).ok_or(missing)?;
         self.log_change(RecordKind::Clear, id, &[]).await
     }
 
@@ -158,10 +157,14 @@ impl Qmgr {
     ) -> Result<(), Reason> {
         let record = LogRecord::for_object(kind, id, payload.len());
         let contents = Contents::DEFINITIONS;
-        self.log_control_record(&mut self.batch_for(contents).persistent, record, payload);
+        self.log_control_record(
+            &mut self.0.commits.batch_for(contents).persistent,
+            record,
+            payload,
+        );
         let ticket = self.0.commits.last_ticket();
         if kind == RecordKind::Clear {
-            self.0.commits.overtaking.last_clear.set(ticket);
+            self.0.overtaking.note_clear(ticket);
         }
         self.wait_for_ticket(ticket).await
     }

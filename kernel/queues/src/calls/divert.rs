@@ -14,7 +14,8 @@ use highbar_runtime::ecb::WaitList;
 use super::lease::Held;
 use crate::catalog::attribute::{BOQNAME, DEADQ, DLQ64};
 use crate::catalog::returns::FIRST_RESTING_FAILURE;
-use crate::catalog::{Catalog, Object};
+use crate::catalog::width::Width;
+use crate::catalog::{Catalog, Queue};
 use crate::{Kind, Lease, Qmgr};
 
 /// It serves when the queue manager names no other that exists.
@@ -43,11 +44,18 @@ pub struct Diversion {
 pub struct Diversions {
     waiting: RefCell<VecDeque<(Held, Cause)>>,
     mover: WaitList,
-    pub getters: WaitList,
+    getters: WaitList,
 }
 
-fn dead_letter_queue(catalog: &Catalog, is_64_bit: bool) -> &str {
-    let choices = if is_64_bit { [DLQ64, DEADQ] } else { [DEADQ, DLQ64] };
+impl Diversions {
+    pub fn poll_room(&self, waker: &Waker) -> Poll<()> {
+        let has_room = self.waiting.borrow().len() < DIVERSIONS_WAITING_MAX;
+        if has_room { Poll::Ready(()) } else { self.getters.wait(waker) }
+    }
+}
+
+fn dead_letter_queue(catalog: &Catalog, width: Width) -> &str {
+    let choices = width.dead_letter_queues();
     let mut names = choices.into_iter().filter_map(|id| catalog.qmgr().definition.text(id));
     let is_own = |name: &&str| {
         *name != SYSTEM_DEAD_LETTER_QUEUE && catalog.find(Kind::LocalQueue, name).is_some()
@@ -60,17 +68,17 @@ fn is_dead_letter_queue(catalog: &Catalog, name: &str) -> bool {
         || [DEADQ, DLQ64].iter().any(|id| catalog.qmgr().definition.text(*id) == Some(name))
 }
 
-fn targets<'a>(catalog: &'a Catalog, queue: &'a Object) -> impl Iterator<Item = &'a str> {
+fn targets<'a>(catalog: &'a Catalog, queue: &'a Queue) -> impl Iterator<Item = &'a str> {
     // What is already a dead letter has nowhere further to go.
     let dead = (!is_dead_letter_queue(catalog, &queue.name))
-        .then(|| dead_letter_queue(catalog, queue.settings.is_64_bit));
+        .then(|| dead_letter_queue(catalog, queue.width));
     queue.definition.text(BOQNAME).into_iter().chain(dead).filter(|name| **name != *queue.name)
 }
 
 impl Qmgr {
     /// The one for messages that come from no queue, or from a 64-bit one.
     pub fn dead_letter_queue(&self) -> String {
-        dead_letter_queue(&self.0.catalog.borrow(), true).into()
+        dead_letter_queue(&self.0.catalog.borrow(), Width::default()).into()
     }
 
     pub fn is_dead_letter_queue(&self, name: &str) -> bool {
@@ -79,7 +87,7 @@ impl Qmgr {
 
     pub(crate) fn is_past_threshold(&self, lease: &Lease) -> bool {
         let catalog = self.0.catalog.borrow();
-        catalog.get(lease.key.queue).is_some_and(|queue| {
+        catalog.queue(lease.key.queue).is_some_and(|queue| {
             (1..=u64::from(lease.backout_count())).contains(&queue.settings.backout_threshold)
         })
     }
@@ -90,7 +98,7 @@ impl Qmgr {
             return false;
         }
         let catalog = self.0.catalog.borrow();
-        catalog.get(lease.key.queue).is_some_and(|queue| {
+        catalog.queue(lease.key.queue).is_some_and(|queue| {
             queue.returns.divert_again_ns <= self.0.ecbs.now_ns()
                 && targets(&catalog, queue).next().is_some()
         })
@@ -109,15 +117,6 @@ impl Qmgr {
         self.0.diversions.mover.wake_all();
     }
 
-    pub(crate) fn poll_diversion_room(&self, waker: &Waker) -> Poll<()> {
-        let Diversions { waiting, getters, .. } = &self.0.diversions;
-        if waiting.borrow().len() < DIVERSIONS_WAITING_MAX {
-            Poll::Ready(())
-        } else {
-            getters.wait(waker)
-        }
-    }
-
     pub fn poll_diversion(&self, waker: &Waker) -> Poll<Diversion> {
         let diversions = &self.0.diversions;
         let Some((held, cause)) = diversions.waiting.borrow_mut().pop_front() else {
@@ -126,7 +125,7 @@ impl Qmgr {
         diversions.getters.wake_all();
         let lease = Lease::from_held(self, held);
         let catalog = self.0.catalog.borrow();
-        let queue = catalog.get(lease.key.queue);
+        let queue = catalog.queue(lease.key.queue);
         let targets =
             queue.into_iter().flat_map(|queue| targets(&catalog, queue)).map(String::from);
         let origin = queue.map(|queue| queue.name.clone()).unwrap_or_default();
@@ -136,7 +135,7 @@ impl Qmgr {
     /// The message stays on its queue. True the first time in a while, for the operator's sake.
     pub fn give_up_diversion(&self, mut lease: Lease, cause: &Cause) -> bool {
         let (mut catalog, now_ns) = (self.0.catalog.borrow_mut(), self.0.ecbs.now_ns());
-        let returns = catalog.get_mut(lease.key.queue).map(|queue| &mut queue.returns);
+        let returns = catalog.queue_mut(lease.key.queue).map(|queue| &mut queue.returns);
         let returns = returns.filter(|it| it.divert_again_ns <= now_ns);
         let is_news = returns.map(|it| it.divert_again_ns = now_ns + RETRY_NS).is_some();
         drop(catalog);
@@ -149,7 +148,10 @@ impl Qmgr {
     }
 
     pub fn count_dead_letter(&self, origin: &str) {
-        if let Some(queue) = self.0.catalog.borrow_mut().find_mut(Kind::LocalQueue, origin) {
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        if let Some(queue) =
+            catalog.find_queue(origin).map(|it| it.id).and_then(|id| catalog.queue_mut(id))
+        {
             queue.counts.dead_letters += 1;
         }
     }

@@ -1,6 +1,7 @@
 //! MQGET. A get is a lease in memory; only its outcome is logged.
 
 use alloc::vec::Vec;
+use core::ops::DerefMut;
 use core::task::{Poll, Waker, ready};
 
 use highbar_store::layout::log::RecordKind;
@@ -8,18 +9,16 @@ use highbar_store::layout::page::{IdHash, MESSAGE_HEADER_BYTES, MessageHeader};
 use highbar_store::layout::{LaneId, LaneKey, Position};
 
 use crate::catalog::cursor::{Cursor, Repeat};
-use crate::catalog::{Life, Object};
+use crate::catalog::{Life, Queue};
 use crate::lane::{Next, Part};
 use crate::log::apply::change_queue;
 use crate::log::batch::Batch;
-use crate::{Cause, Handle, Lease, OpenOptions, Qmgr, Reason, Ticket};
+use crate::{Cause, Handle, Lease, OpenOptions, Place, Qmgr, Reason, Ticket};
 
 /// A get that has dropped this many expired messages lets other ECBs run.
 const EXPIRED_PER_GET_MAX: usize = 1024;
 /// And so does one that has searched past this many.
 const SEARCHED_PER_GET_MAX: usize = 4096;
-/// Gets wait when this many batches are waiting for the log.
-const BATCHES_WAITING_MAX: usize = 4;
 
 pub enum Got {
     Message(Lease),
@@ -31,7 +30,7 @@ pub enum Got {
 /// The highest priority wins, and within it the earlier commit. A lane that is not resident
 /// holds up those that it might beat.
 fn choose(
-    queue: &mut Object,
+    queue: &mut Queue,
     cursor: &Cursor,
     wanted: Option<[IdHash; 2]>,
 ) -> Option<(LaneId, Next)> {
@@ -93,17 +92,16 @@ impl Qmgr {
 
     /// Ready unless the outcomes of earlier gets are piling up.
     pub(crate) fn poll_get_room(&self, waker: &Waker) -> Poll<()> {
-        if self.0.commits.backlog() >= BATCHES_WAITING_MAX {
-            return self.0.commits.waiting_for_batch.wait(waker);
-        }
+        ready!(self.0.commits.poll_room_for_gets(waker));
         ready!(self.poll_removal_room(waker));
-        self.poll_diversion_room(waker)
+        self.0.diversions.poll_room(waker)
     }
 
     fn lease_next(&self, handle: &Handle, waker: &Waker) -> Result<Got, Reason> {
         let mut catalog = self.0.catalog.borrow_mut();
         let is_inhibited = handle.route.steps(&catalog).any(|alias| !alias.settings.get_enabled);
-        let queue = catalog.get_mut(handle.route.queue).filter(|queue| queue.life != Life::Deleted);
+        let queue =
+            catalog.queue_mut(handle.route.queue).filter(|queue| queue.life != Life::Deleted);
         let queue = queue.ok_or(Reason::QueueDeleted)?;
         if (is_inhibited || !queue.settings.get_enabled) && !handle.is_internal {
             return Err(Reason::GetInhibited);
@@ -114,15 +112,9 @@ impl Qmgr {
             Err(nothing) => return Ok(nothing),
         };
         let locks = handle.takes_at_once();
-        let lane = queue.lanes.get_mut(&key.lane).expect("it was just chosen");
-        if locks {
-            lane.reader.lease(number);
-            queue.counts.leased_messages += 1;
-        }
-        let backout_count = lane.reader.backout_count(number);
-        let is_doubtful = queue.is_doubtful(key.lane, number);
-        if locks && entered_run && !queue.settings.is_64_bit {
-            drop(catalog);
+        let (backout_count, is_doubtful) = queue.offer(Place { lane: key.lane, number }, locks);
+        drop(catalog);
+        if locks && entered_run {
             self.unsweep_to_swbs(key, number);
         }
         let qmgr = self.clone();
@@ -132,11 +124,11 @@ impl Qmgr {
     /// Also returns whether the message is the first that a getter has come to in its run.
     fn search(
         &self,
-        queue: &mut Object,
+        queue: &mut Queue,
         handle: &Handle,
         waker: &Waker,
     ) -> Result<(LaneKey, u64, MessageHeader, bool), Got> {
-        if queue.held {
+        if queue.width.is_held {
             queue.getters.add(waker);
             return Err(Got::NotYet);
         }
@@ -153,7 +145,7 @@ impl Qmgr {
                 return Err(Got::NotYet);
             };
             let lane = queue.lanes.get_mut(&lane_id).expect("it was just chosen");
-            let entered_run = self.follow_reader(lane, key, Position::start_of(number));
+            let entered_run = self.0.unsweeper.follow_reader(lane, Position::start_of(number));
             queue.got_bytes += header.stored_bytes() as u64;
             if handle.cursor.repeat.get() != Repeat::Off {
                 handle.cursor.repeat.set(Repeat::Done);
@@ -172,16 +164,14 @@ impl Qmgr {
     /// Takes a message that was only offered or browsed. False if another getter was quicker.
     pub fn lock(&self, lease: &mut Lease, waker: &Waker) -> Poll<bool> {
         let catalog = &mut *self.0.catalog.borrow_mut();
-        let Some(queue) = catalog.get_mut(lease.key.queue).filter(|_| !lease.locks) else {
+        let Some(queue) = catalog.queue_mut(lease.key.queue).filter(|_| !lease.locks) else {
             return Poll::Ready(lease.locks);
         };
         let lane = queue.lanes.get_mut(&lease.key.lane).expect("lanes last as long as their queue");
         match lane.next_available(lease.number, None) {
             Next::Message { number, .. } if number == lease.number => {
-                lane.reader.lease(number);
-                (lease.locks, lease.backout_count) = (true, lane.reader.backout_count(number));
-                lease.is_doubtful = queue.is_doubtful(lease.key.lane, number);
-                queue.counts.leased_messages += 1;
+                lease.locks = true;
+                (lease.backout_count, lease.is_doubtful) = queue.offer(lease.place(), true);
                 Poll::Ready(true)
             }
             Next::Message { .. } | Next::End => Poll::Ready(false),
@@ -199,15 +189,11 @@ impl Qmgr {
 
     /// A lease that locks nothing must have been offered in this turn, or another may have it.
     pub fn expire(&self, mut lease: Lease) {
-        if let Some(queue) = self.0.catalog.borrow_mut().get_mut(lease.key.queue) {
+        if let Some(queue) = self.0.catalog.borrow_mut().queue_mut(lease.key.queue) {
             queue.counts.expired_messages += 1;
-            if let Some(lane) = queue.lanes.get_mut(&lease.key.lane).filter(|_| !lease.locks) {
-                lane.reader.lease(lease.number);
-                queue.counts.leased_messages += 1;
-                lease.locks = true;
-            }
+            queue.offer(lease.place(), !core::mem::replace(&mut lease.locks, true));
         }
-        self.discard(lease, || self.open_batch());
+        self.discard(lease, || self.0.commits.open_batch());
     }
 
     /// Appends up to `max` bytes of the body, from `offset`. Returns how many: 0 only at the end
@@ -222,7 +208,7 @@ impl Qmgr {
     ) -> Poll<Result<usize, Reason>> {
         let wanted = max.min(lease.length().saturating_sub(offset) as usize);
         let catalog = &mut *self.0.catalog.borrow_mut();
-        let queue = catalog.get_mut(lease.key.queue).ok_or(Reason::QueueDeleted)?;
+        let queue = catalog.queue_mut(lease.key.queue).ok_or(Reason::QueueDeleted)?;
         let mut copied = 0;
         while copied < wanted {
             let lane = queue.lanes.get_mut(&lease.key.lane).ok_or(Reason::MessageGone)?;
@@ -231,7 +217,7 @@ impl Qmgr {
             let swept =
                 match lane.read(position, wanted - copied, |bytes| into.extend_from_slice(bytes)) {
                     Part::Copied(count) => {
-                        self.follow_reader(lane, lease.key, position);
+                        self.0.unsweeper.follow_reader(lane, position);
                         copied += count;
                         continue;
                     }
@@ -250,35 +236,31 @@ impl Qmgr {
 
     /// Makes a get final. Until the ticket completes, a crash may bring the message back.
     pub fn remove(&self, lease: Lease) -> Ticket {
-        self.count_get(&lease);
-        self.discard(lease, || self.open_batch());
+        self.remove_in(lease, || self.0.commits.open_batch());
         self.0.commits.last_ticket()
     }
 
-    pub(crate) fn add_removal(&self, batch: &mut Batch, lease: Lease) {
-        self.count_get(&lease);
-        self.discard(lease, || batch);
-    }
-
-    fn count_get(&self, lease: &Lease) {
-        let catalog = &mut *self.0.catalog.borrow_mut();
-        if let Some(queue) = catalog.get_mut(lease.key.queue).filter(|_| lease.locks) {
-            queue.counts.gets.add(lease.persistent(), lease.length());
-        }
-    }
-
-    fn discard<B: core::ops::DerefMut<Target = Batch>>(
+    pub(crate) fn remove_in<B: DerefMut<Target = Batch>>(
         &self,
-        mut lease: Lease,
+        lease: Lease,
         batch: impl FnOnce() -> B,
     ) {
+        if let Some(queue) =
+            self.0.catalog.borrow_mut().queue_mut(lease.key.queue).filter(|_| lease.locks)
+        {
+            queue.counts.gets.add(lease.persistent(), lease.length());
+        }
+        self.discard(lease, batch);
+    }
+
+    fn discard<B: DerefMut<Target = Batch>>(&self, mut lease: Lease, batch: impl FnOnce() -> B) {
         if !core::mem::take(&mut lease.locks) {
             return;
         }
         let Lease { key, number, .. } = lease;
         let body_bytes = lease.length().into();
         let mut catalog = self.0.catalog.borrow_mut();
-        if let Some(queue) = catalog.get_mut(key.queue) {
+        if let Some(queue) = catalog.queue_mut(key.queue) {
             queue.counts.leased_messages -= 1;
             queue.returns.forget(lease.place());
         }
@@ -287,7 +269,7 @@ impl Qmgr {
         } else {
             change_queue(&mut catalog, key, |lane| lane.remove(number..number + 1, body_bytes));
             self.wake_held_producers();
-            if self.0.admission.shortage_entries.get() > 0 {
+            if self.0.admission.shortage_entries() > 0 {
                 self.review_memory();
             }
         }

@@ -9,7 +9,7 @@ use highbar_runtime::ecb::WaitList;
 
 use super::route::Route;
 use crate::catalog::cursor::{Cursor, Repeat};
-use crate::catalog::{Catalog, Object};
+use crate::catalog::{Catalog, Object, Queue};
 use crate::{Destination, GetHabits, Lease, OpenOptions, Qmgr, Reason, Selection};
 
 /// An open queue. It cannot be deleted until this is dropped.
@@ -83,7 +83,7 @@ impl Handle {
     /// Whether its queue will be gone after an IPL.
     pub fn is_temporary(&self) -> bool {
         let catalog = self.qmgr.0.catalog.borrow();
-        catalog.get(self.route.queue).is_some_and(|queue| queue.settings.is_temporary)
+        catalog.queue(self.route.queue).is_some_and(|queue| queue.settings.is_temporary)
     }
 
     /// Makes closing this handle abandon its queue.
@@ -96,7 +96,7 @@ impl Handle {
     /// those of an inhibited queue.
     pub fn set_internal(&mut self) {
         self.is_internal = true;
-        if let Some(queue) = self.qmgr.0.catalog.borrow_mut().get_mut(self.route.queue) {
+        if let Some(queue) = self.qmgr.0.catalog.borrow_mut().queue_mut(self.route.queue) {
             queue.end_rests_due_by(u64::MAX);
         }
     }
@@ -109,7 +109,7 @@ impl Handle {
     /// DEFPSIST and DEFPRTY, for a message that does not say.
     pub fn defaults(&self) -> (bool, u8) {
         let catalog = self.qmgr.0.catalog.borrow();
-        let first = self.route.steps(&catalog).next().or(catalog.get(self.route.queue));
+        let first = self.route.steps(&catalog).next().or(catalog.object(self.route.queue));
         let settings = first.map(|queue| &queue.settings);
         settings.map_or((false, 0), |it| (it.persistent_by_default, it.default_priority))
     }
@@ -117,7 +117,7 @@ impl Handle {
     /// Counts a message for it that was not stored, and returns how many there have been.
     pub fn count_duplicate(&self) -> u64 {
         let catalog = &mut *self.qmgr.0.catalog.borrow_mut();
-        catalog.get_mut(self.route.queue).map_or(0, |queue| {
+        catalog.queue_mut(self.route.queue).map_or(0, |queue| {
             queue.counts.duplicates_dropped += 1;
             queue.counts.duplicates_dropped
         })
@@ -128,7 +128,7 @@ impl Handle {
     }
 
     /// Notes the kind of get. A search that takes messages also wants those that come back.
-    pub(crate) fn begin_get(&self, queue: &mut Object) {
+    pub(crate) fn begin_get(&self, queue: &mut Queue) {
         let (browses, selection) =
             (self.options.contains(OpenOptions::BROWSE), self.cursor.selection.get());
         if (selection.is_some() || self.cursor.has_declined_any()) && !browses && !self.is_internal
@@ -148,17 +148,19 @@ impl Handle {
     }
 }
 
-fn count_handle(catalog: &mut Catalog, route: &Route, options: OpenOptions, change: i64) {
-    for id in route.through.iter().chain([&route.queue]) {
-        let Some(Object { counts, .. }) = catalog.get_mut(*id) else { continue };
-        for (option, count) in [
-            (OpenOptions::INPUT, &mut counts.input_handles),
-            (OpenOptions::OUTPUT, &mut counts.output_handles),
-            (OpenOptions::BROWSE, &mut counts.browse_handles),
-        ] {
-            if options.contains(option) {
-                *count = count.strict_add_signed(change);
-            }
+fn count_handle(catalog: &mut Catalog, route: &Route, options: OpenOptions, change: i32) {
+    for id in &route.through {
+        let Some(Object { passing_handles, .. }) = catalog.object_mut(*id) else { continue };
+        *passing_handles = passing_handles.strict_add_signed(change);
+    }
+    let Some(Queue { counts, .. }) = catalog.queue_mut(route.queue) else { return };
+    for (option, count) in [
+        (OpenOptions::INPUT, &mut counts.input_handles),
+        (OpenOptions::OUTPUT, &mut counts.output_handles),
+        (OpenOptions::BROWSE, &mut counts.browse_handles),
+    ] {
+        if options.contains(option) {
+            *count = count.strict_add_signed(change.into());
         }
     }
 }
@@ -174,13 +176,13 @@ impl Qmgr {
         }
         let catalog = &mut *self.0.catalog.borrow_mut();
         let route = Route::resolve(catalog, &self.ctka().qmname, name, options)?;
-        let queue = catalog.get_mut(route.queue).expect("it was just found");
+        let queue = catalog.queue_mut(route.queue).expect("it was just found");
         if options.contains(OpenOptions::INPUT) {
             let exclusive = !queue.settings.is_shareable
                 || options.contains(OpenOptions::EXCLUSIVE)
                 || (queue.settings.exclusive_by_default && !options.contains(OpenOptions::SHARED));
             match queue.counts.input_handles {
-                0 => self.note_first_getter(queue.id),
+                0 => self.0.triggers.note_first_getter(queue.id),
                 _ if exclusive || queue.input_is_exclusive => return Err(Reason::InputIsExclusive),
                 _ => {}
             }
@@ -208,7 +210,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         let (qmgr, catalog) = (&self.qmgr, &mut *self.qmgr.0.catalog.borrow_mut());
         count_handle(catalog, &self.route, self.options, -1);
-        let Some(queue) = catalog.get_mut(self.route.queue) else { return };
+        let Some(queue) = catalog.queue_mut(self.route.queue) else { return };
         queue.releases.forget(&self.cursor);
         if !queue.has_readers() {
             // Otherwise an idle queue would keep the wakers of ECBs that have ended.

@@ -22,12 +22,7 @@ pub struct Lease {
 }
 
 /// A lease that the queue manager itself keeps. As a [`Lease`] it would keep the queue manager.
-pub struct Held {
-    key: LaneKey,
-    number: u64,
-    header: MessageHeader,
-    backout_count: u32,
-}
+pub struct Held(LaneKey, u64, MessageHeader, u32);
 
 impl Lease {
     pub fn place(&self) -> Place {
@@ -77,12 +72,11 @@ impl Lease {
 
     pub(crate) fn into_held(mut self) -> Held {
         assert!(core::mem::take(&mut self.locks));
-        let Self { key, number, header, backout_count, .. } = self;
-        Held { key, number, header, backout_count }
+        Held(self.key, self.number, self.header, self.backout_count)
     }
 
     pub(crate) fn from_held(qmgr: &Qmgr, held: Held) -> Self {
-        let (qmgr, Held { key, number, header, backout_count }) = (qmgr.clone(), held);
+        let (qmgr, Held(key, number, header, backout_count)) = (qmgr.clone(), held);
         Self { qmgr, key, number, header, backout_count, is_doubtful: false, locks: true }
     }
 }
@@ -90,7 +84,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if self.locks
-            && let Some(queue) = self.qmgr.0.catalog.borrow_mut().get_mut(self.key.queue)
+            && let Some(queue) = self.qmgr.0.catalog.borrow_mut().queue_mut(self.key.queue)
         {
             queue.counts.leased_messages -= 1;
             queue.give_back(self.place(), &self.header);

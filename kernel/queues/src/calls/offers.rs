@@ -21,9 +21,10 @@ impl Qmgr {
         waker: &Waker,
     ) -> Poll<Result<(), Reason>> {
         let (Lease { key, number, .. }, catalog) = (lease, &mut *self.0.catalog.borrow_mut());
-        let queue = catalog.get_mut(key.queue).ok_or(Reason::QueueDeleted)?;
+        let queue = catalog.queue_mut(key.queue).ok_or(Reason::QueueDeleted)?;
+        let is_logged = lease.persistent() && !queue.settings.is_temporary;
         let offers = &mut queue.lanes.get_mut(&key.lane).ok_or(Reason::MessageGone)?.offers;
-        if !lease.persistent() || queue.settings.is_temporary {
+        if !is_logged {
             offers.logged_end = offers.logged_end.max(number + 1);
         } else {
             let lead = u64::from(credit.clamp(1, CREDIT_MAX))
@@ -31,7 +32,7 @@ impl Qmgr {
             while offers.safe_end < number + lead.div_ceil(2) {
                 let raise = || (number + lead, self.log_offers(*key, number + lead));
                 let (end, ticket) = *offers.raising.get_or_insert_with(raise);
-                if *number < offers.safe_end && !self.is_complete(ticket) {
+                if *number < offers.safe_end && !self.0.commits.is_complete(ticket) {
                     break;
                 }
                 ready!(self.poll_ticket(ticket, waker))?;
@@ -46,19 +47,19 @@ impl Qmgr {
     /// Call before a consumer's handle is closed, once it has given its messages back.
     pub fn withdraw_offers(&self, handle: &Handle) -> Ticket {
         let (mut catalog, mut ticket) = (self.0.catalog.borrow_mut(), Ticket::default());
-        let Some(queue) = catalog.get_mut(handle.route.queue) else { return ticket };
+        let Some(queue) = catalog.queue_mut(handle.route.queue) else { return ticket };
         if queue.counts.input_handles > 1 || queue.counts.leased_messages > 0 || self.has_failed() {
             return ticket;
         }
         for lane in queue.lanes.values_mut() {
-            let lowered = lane.offers.withdraw(lane.key.lane.is_persistent());
-            ticket = lowered.map_or(ticket, |end| self.log_offers(lane.key, end));
+            let lowered = lane.offers.withdraw(lane.key().lane.is_persistent());
+            ticket = lowered.map_or(ticket, |end| self.log_offers(lane.key(), end));
         }
         ticket
     }
 
     fn log_offers(&self, key: LaneKey, end: u64) -> Ticket {
-        let mut batch = self.open_batch();
+        let mut batch = self.0.commits.open_batch();
         batch.note(RecordKind::Offered, key, 0, end);
         batch.ticket
     }

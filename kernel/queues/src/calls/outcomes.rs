@@ -2,7 +2,7 @@
 
 use highbar_store::layout::log::RecordKind;
 
-use crate::catalog::Object;
+use crate::catalog::Queue;
 use crate::catalog::returns::FIRST_RESTING_FAILURE;
 use crate::{Cause, Caution, Handle, Lease, PlaceInLine, Poison, Qmgr};
 
@@ -11,10 +11,10 @@ impl Qmgr {
     fn with_queue_of<T>(
         &self,
         lease: &mut Lease,
-        change: impl FnOnce(&mut Object, &mut Lease) -> T,
+        change: impl FnOnce(&mut Queue, &mut Lease) -> T,
     ) -> Option<T> {
         let catalog = &mut *self.0.catalog.borrow_mut();
-        catalog.get_mut(lease.key.queue).filter(|_| lease.locks).map(|queue| change(queue, lease))
+        catalog.queue_mut(lease.key.queue).filter(|_| lease.locks).map(|queue| change(queue, lease))
     }
 
     /// An application has failed on the message. It goes back with one more backout against it or,
@@ -43,7 +43,7 @@ impl Qmgr {
             lane.raise_backout_counts(number..number + 1, count);
         }
         if lease.persistent() && !self.0.store.volume.has_failed() {
-            self.open_batch().note(RecordKind::Backout, key, number, count);
+            self.0.commits.open_batch().note(RecordKind::Backout, key, number, count);
         }
     }
 
@@ -81,21 +81,21 @@ impl Qmgr {
     #[inline]
     pub fn caution(&self, lease: &Lease) -> Caution {
         let (catalog, Lease { key, number, .. }) = (self.0.catalog.borrow(), lease);
-        let Some(queue) = catalog.get(key.queue) else { return Caution::default() };
+        let Some(queue) = catalog.queue(key.queue) else { return Caution::default() };
         let lane = queue.lanes.get(&key.lane);
         let may_have_been_sent = lane.is_some_and(|lane| *number < lane.offers.sent_end);
         queue.returns.caution(lease.place(), may_have_been_sent)
     }
 
     pub fn join_line(&self, handle: &Handle) -> Option<PlaceInLine> {
-        Some(self.0.catalog.borrow().get(handle.route.queue)?.returns.join_line())
+        Some(self.0.catalog.borrow().queue(handle.route.queue)?.returns.join_line())
     }
 
     /// How many messages a consumer that is not in the line may take before those that are have
     /// had their turn. `None` if it may take all.
     pub fn share(&self, handle: &Handle) -> Option<u64> {
         let catalog = self.0.catalog.borrow();
-        let queue = catalog.get(handle.route.queue)?;
+        let queue = catalog.queue(handle.route.queue)?;
         let consumers = 1 + Some(queue.returns.idle_consumers()).filter(|idle| *idle > 0)?;
         let taken = queue.counts.leased_messages + queue.counts.resting_messages;
         let available = queue.depth().saturating_sub(taken);

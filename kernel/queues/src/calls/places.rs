@@ -59,7 +59,7 @@ impl Qmgr {
     ) -> Poll<Result<Option<Lease>, Reason>> {
         self.check_volume()?;
         let catalog = &mut *self.0.catalog.borrow_mut();
-        let queue = catalog.get_mut(key.queue).ok_or(Reason::QueueDeleted)?;
+        let queue = catalog.queue_mut(key.queue).ok_or(Reason::QueueDeleted)?;
         match queue.lanes.get_mut(&key.lane).map(|lane| lane.next_available(number, None)) {
             Some(Next::Message { number, header }) => {
                 Poll::Ready(Ok(Some(Lease::offer(self, key, number, header))))

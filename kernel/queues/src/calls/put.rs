@@ -140,10 +140,11 @@ impl Qmgr {
         let overtakes = |after| self.may_overtake(key.queue, demand.stored_bytes, after);
         let batch = if after.is_some_and(overtakes) {
             ready!(self.poll_memory_for_put(entries, waker));
-            self.overtaking_batch()
+            self.0.commits.backlog_batch.note_short_put();
+            self.0.overtaking.batch()
         } else {
             ready!(self.poll_batch(entries, waker));
-            self.open_batch()
+            self.0.commits.open_batch()
         };
         self.count_put(key, header);
         Poll::Ready(Ok((batch, demand.swbs)))
@@ -158,12 +159,12 @@ impl Qmgr {
     ) -> Result<(LaneKey, MessageHeader), Reason> {
         self.check_serving()?;
         let catalog = self.0.catalog.borrow();
-        let queue = catalog.get(handle.route.queue).filter(|queue| queue.life == Life::Defined);
+        let queue = catalog.queue(handle.route.queue).filter(|queue| queue.life == Life::Defined);
         let queue = queue.ok_or(Reason::QueueDeleted)?;
         let settings = &queue.settings;
-        let defaults = &handle.route.steps(&catalog).next().unwrap_or(queue).settings;
+        let defaults = &handle.route.steps(&catalog).next().unwrap_or(&**queue).settings;
         let is_inhibited =
-            handle.route.steps(&catalog).chain([queue]).any(|it| !it.settings.put_enabled);
+            handle.route.steps(&catalog).chain([&**queue]).any(|it| !it.settings.put_enabled);
         let data_bytes = (body_bytes as u64).saturating_sub(options.envelope_bytes.into());
         let too_big_for_qmgr = data_bytes > catalog.qmgr().settings.data_bytes_max
             || body_bytes > self.message_bytes_max() as usize;
@@ -202,7 +203,7 @@ impl Qmgr {
     }
 
     pub(crate) fn count_put(&self, key: LaneKey, header: &MessageHeader) {
-        if let Some(queue) = self.0.catalog.borrow_mut().get_mut(key.queue) {
+        if let Some(queue) = self.0.catalog.borrow_mut().queue_mut(key.queue) {
             let counts = &mut queue.counts;
             counts.uncommitted_puts += 1;
             counts.puts.add(key.lane.is_persistent(), header.body_bytes.get());
@@ -234,8 +235,7 @@ impl Qmgr {
         }
         let stored_bytes = header.stored_bytes();
         self.promise(&mut batch.demand, Demand { stored_bytes, lanes, swbs });
-        let stamps = &self.0.commits.next_stamp;
-        header.stamp = stamps.replace(stamps.get() + 1).into();
+        header.stamp = self.0.commits.take_stamp().into();
 
         let records =
             if key.lane.is_persistent() { &mut batch.persistent } else { &mut batch.nonpersistent };

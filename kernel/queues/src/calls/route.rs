@@ -81,7 +81,7 @@ impl Route {
 
     /// The aliases and the remote queue, if they are still defined.
     pub fn steps<'a>(&self, catalog: &'a Catalog) -> impl Iterator<Item = &'a Object> {
-        self.through.iter().filter_map(|id| catalog.get(*id))
+        self.through.iter().filter_map(|id| catalog.object(*id))
     }
 }
 
@@ -133,7 +133,7 @@ impl Qmgr {
 
     /// Whether it is a remote queue with no RNAME.
     pub fn is_qmgr_alias(&self, name: &str) -> bool {
-        self.with_queue(name, is_qmgr_alias) == Some(true)
+        self.0.catalog.borrow().find(Kind::LocalQueue, name).is_some_and(is_qmgr_alias)
     }
 }
 

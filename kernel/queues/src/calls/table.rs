@@ -17,7 +17,7 @@ use alloc::vec::Vec;
 use core::cell::{Cell, Ref};
 use core::task::{Poll, Waker, ready};
 
-use highbar_runtime::ecb::wait_for;
+use highbar_runtime::ecb::{WaitList, wait_for};
 use highbar_store::Fault;
 use highbar_store::layout::LaneKey;
 use highbar_store::layout::index::RUN_PAGES_MAX;
@@ -43,15 +43,13 @@ pub const LEFT_BY_COMPACTION: u64 = 12;
 const LEFT_BY_CHANGE: u64 = LEFT_BY_COMPACTION + RUN_PAGES_MAX as u64 + 12;
 const LEFT_BY_GROWTH: u64 = LEFT_BY_CHANGE + 12;
 
-pub fn is_private(name: &str) -> bool {
-    name.starts_with("SYSTEM.PRIVATE.")
-}
-
 #[derive(Default)]
 pub struct TableKeeper {
     is_queue_wanted: Cell<bool>,
     /// Why the queue could not be defined, until a caller has been told.
     failure: Cell<Option<Reason>>,
+    /// The table's ECB and its callers, who wake each other.
+    waiting: WaitList,
 }
 
 pub fn demand_of(changes: &[TableChange]) -> Demand {
@@ -111,7 +109,7 @@ impl Qmgr {
             self.admit_to_table(demand, spare_records).await?;
         }
         let ticket = {
-            let mut batch = self.batch_for(Contents::DEFINITIONS);
+            let mut batch = self.0.commits.batch_for(Contents::DEFINITIONS);
             if is_security {
                 self.add_security_changes(&mut batch, changes)?;
             } else {
@@ -131,9 +129,9 @@ impl Qmgr {
         }
         self.0.table_keeper.failure.take().map_or(Ok(()), Err)?;
         if !self.0.table_keeper.is_queue_wanted.replace(true) {
-            self.0.checkpoints.watchers.wake_all();
+            self.0.table_keeper.waiting.wake_all();
         }
-        self.0.commits.ticket_holders.wait(waker)
+        self.0.table_keeper.waiting.wait(waker)
     }
 
     /// After `Ok` there is MQM and pool for `demand`, until the caller next waits.
@@ -216,7 +214,7 @@ impl Qmgr {
                 left.checked_sub(change.stored_bytes()).map(|rest| left = rest).is_some()
             };
             let step = self.table().rewrites(end).take_while(fits).collect();
-            self.add_table_changes(&mut self.batch_for(Contents::DEFINITIONS), step);
+            self.add_table_changes(&mut self.0.commits.batch_for(Contents::DEFINITIONS), step);
         }
         self.checkpoint().await
     }
@@ -233,18 +231,22 @@ impl Qmgr {
             let is_due = || {
                 let pages = (self.table().stored_bytes / PAGE_FILL_BYTES) as u64;
                 // However tightly it was packed, compaction may leave it a little longer.
-                self.0.admission.table_records.set(pages / 8);
+                self.0.admission.leave_for_table(pages / 8);
                 let is_wasteful = records() > 2 * pages.max(compact_records) + RUN_PAGES_MAX as u64;
                 keeper.is_queue_wanted.get()
                     || is_wasteful && self.check_serving().and(self.check_changeable()).is_ok()
             };
-            self.0.checkpoints.watchers.until(|| is_due().then_some(())).await;
+            wait_for(|waker| {
+                keeper.waiting.add(waker);
+                if is_due() { Poll::Ready(()) } else { self.0.checkpoints.wait_for_end(waker) }
+            })
+            .await;
             if keeper.is_queue_wanted.get() {
                 let queue = Definition::new(Kind::LocalQueue, QUEUE);
                 let defined = self.define(queue.with(HOLDS_TABLE, Value::Number(1))).await;
                 keeper.failure.set(defined.err());
                 keeper.is_queue_wanted.set(false);
-                self.0.commits.ticket_holders.wake_all();
+                keeper.waiting.wake_all();
             } else {
                 // What it cannot free, such as a damaged run, is not waste to be tried again.
                 _ = self.compact_table().await;
@@ -296,7 +298,7 @@ impl Qmgr {
         let table = &mut self.0.catalog.borrow_mut().table;
         let Some(lane) = table.lane else { return };
         for (number, body_bytes) in core::mem::take(&mut table.superseded) {
-            self.open_batch().note(RecordKind::Remove, lane, number, body_bytes);
+            self.0.commits.open_batch().note(RecordKind::Remove, lane, number, body_bytes);
         }
     }
 }

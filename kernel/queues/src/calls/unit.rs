@@ -85,9 +85,9 @@ impl Drop for Unit {
             lease.qmgr.clone().back_out(lease);
         }
         let Some(qmgr) = &self.qmgr else { return };
-        qmgr.release_pool(self.demand);
+        qmgr.0.admission.release_pool(self.demand);
         for (key, count) in &self.puts_by_lane {
-            if let Some(queue) = qmgr.0.catalog.borrow_mut().get_mut(key.queue) {
+            if let Some(queue) = qmgr.0.catalog.borrow_mut().queue_mut(key.queue) {
                 queue.counts.uncommitted_puts -= count;
             }
         }
@@ -129,7 +129,7 @@ impl Qmgr {
             unit.staged.absorb(staged);
         }
         self.count_put(key, &header);
-        self.promise_pool(demand);
+        self.0.admission.promise_pool(demand);
         unit.demand = unit.demand.plus(demand);
         unit.put_count += 1;
         *unit.puts_by_lane.entry(key).or_default() += 1;
@@ -165,8 +165,8 @@ impl Qmgr {
             let entries = unit.demand.entries() + growth + table::entries_for(records);
             ready!(self.poll_batch(entries + 2 * SLACK_ENTRIES, waker));
         }
-        let mut batch = self.batch_for(Contents::UNITS);
-        self.release_pool(core::mem::take(&mut unit.demand));
+        let mut batch = self.0.commits.batch_for(Contents::UNITS);
+        self.0.admission.release_pool(core::mem::take(&mut unit.demand));
         let chain = &mut unit.staged.chain;
         for _ in 0..unit.put_count {
             let (mut held, mut filled) = (HeldPut::new_zeroed(), 0);
@@ -181,7 +181,7 @@ impl Qmgr {
             self.add_put(&mut batch, key, held.header, swbs, |sink| chain.drain(body_bytes, sink));
         }
         for lease in unit.gets.drain(..) {
-            self.add_removal(&mut batch, lease);
+            self.remove_in(lease, || &mut *batch);
         }
         self.add_table_changes(&mut batch, changes);
         unit.puts_by_lane.clear();

@@ -14,15 +14,38 @@ use highbar_store::layout::{LaneKey, ObjectId};
 use highbar_store::memory::RangeSet;
 
 use super::object::{Life, Object};
+use super::queue::Queue;
 use super::table::Table;
 use crate::lane::{Lane, Load};
 
 /// It is in every volume, with the first QCCR.
 pub const QMGR_OBJECT: ObjectId = ObjectId(0);
 
+enum Member {
+    Queue(Box<Queue>),
+    Other(Box<Object>),
+}
+
+impl Member {
+    fn object(&self) -> &Object {
+        match self {
+            Self::Queue(queue) => queue,
+            Self::Other(object) => object,
+        }
+    }
+
+    fn queue(&self) -> Option<&Queue> {
+        if let Self::Queue(queue) = self { Some(queue) } else { None }
+    }
+
+    fn queue_mut(&mut self) -> Option<&mut Queue> {
+        if let Self::Queue(queue) = self { Some(queue) } else { None }
+    }
+}
+
 pub struct Catalog {
     volume: Rc<Volume>,
-    objects: BTreeMap<ObjectId, Box<Object>>,
+    objects: BTreeMap<ObjectId, Member>,
     names: BTreeMap<Kind, BTreeMap<Rc<str>, ObjectId>>,
     /// They are searched for each unknown address, which must not cost a visit to every queue.
     models: BTreeSet<ObjectId>,
@@ -39,51 +62,66 @@ impl Catalog {
         Self { volume, objects, names, models, used_ordinals, changed, load, next_object, table }
     }
 
-    pub fn get(&self, id: ObjectId) -> Option<&Object> {
-        self.objects.get(&id).map(|object| &**object)
+    pub fn object(&self, id: ObjectId) -> Option<&Object> {
+        self.objects.get(&id).map(Member::object)
     }
 
-    pub fn get_mut(&mut self, id: ObjectId) -> Option<&mut Object> {
-        self.objects.get_mut(&id).map(|object| &mut **object)
+    pub fn object_mut(&mut self, id: ObjectId) -> Option<&mut Object> {
+        Some(match self.objects.get_mut(&id)? {
+            Member::Queue(queue) => &mut queue.object,
+            Member::Other(object) => object,
+        })
+    }
+
+    pub fn queue(&self, id: ObjectId) -> Option<&Queue> {
+        self.objects.get(&id)?.queue()
+    }
+
+    pub fn queue_mut(&mut self, id: ObjectId) -> Option<&mut Queue> {
+        self.objects.get_mut(&id)?.queue_mut()
     }
 
     /// `kind` picks only the set of names, so the object found may be another kind of queue.
     pub fn find(&self, kind: Kind, name: &str) -> Option<&Object> {
-        self.get(*self.names.get(&kind.namespace())?.get(name)?)
+        self.object(*self.names.get(&kind.namespace())?.get(name)?)
     }
 
-    pub fn find_mut(&mut self, kind: Kind, name: &str) -> Option<&mut Object> {
-        self.get_mut(self.find(kind, name)?.id)
+    pub fn find_queue(&self, name: &str) -> Option<&Queue> {
+        self.queue(*self.names.get(&Kind::LocalQueue.namespace())?.get(name)?)
     }
 
     /// In order of name.
     pub fn named(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         let ids = self.names.get(&kind.namespace()).into_iter().flat_map(BTreeMap::values);
-        ids.filter_map(|id| self.get(*id)).filter(move |object| object.definition.kind == kind)
+        ids.filter_map(|id| self.object(*id)).filter(move |object| object.definition.kind == kind)
     }
 
     pub fn models(&self) -> impl Iterator<Item = &Definition> {
-        self.models.iter().filter_map(|id| Some(&self.get(*id)?.definition))
+        self.models.iter().filter_map(|id| Some(&self.object(*id)?.definition))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Object> {
-        self.objects.values().map(|object| &**object)
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.objects.values().map(Member::object)
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Object> {
-        self.objects.values_mut().map(|object| &mut **object)
+    pub fn queues(&self) -> impl Iterator<Item = &Queue> {
+        self.objects.values().filter_map(Member::queue)
+    }
+
+    pub fn queues_mut(&mut self) -> impl Iterator<Item = &mut Queue> {
+        self.objects.values_mut().filter_map(Member::queue_mut)
     }
 
     pub fn lanes(&self) -> impl Iterator<Item = &Lane> {
-        self.iter().flat_map(|queue| queue.lanes.values())
+        self.queues().flat_map(|queue| queue.lanes.values())
     }
 
     pub fn lane(&self, key: LaneKey) -> Option<&Lane> {
-        self.get(key.queue)?.lanes.get(&key.lane)
+        self.queue(key.queue)?.lanes.get(&key.lane)
     }
 
     pub fn qmgr(&self) -> &Object {
-        self.get(QMGR_OBJECT).expect("it is made at IPL and never deleted")
+        self.object(QMGR_OBJECT).expect("it is made at IPL and never deleted")
     }
 
     pub fn free_ordinal(&self) -> Option<usize> {
@@ -105,12 +143,12 @@ impl Catalog {
     }
 
     pub fn has_deleted_objects(&self) -> bool {
-        self.iter().any(|object| object.life == Life::Deleted)
+        self.objects().any(|object| object.life == Life::Deleted)
     }
 
     pub fn insert(&mut self, id: ObjectId, ordinal: usize, definition: Definition) {
         self.table.note_definition(id, &definition);
-        let object = Box::new(Object::new(id, ordinal, definition));
+        let object = Object::new(id, ordinal, definition);
         self.occupy(ordinal);
         self.next_object = self.next_object.max(id.0 + 1);
         let names = self.names.entry(object.definition.kind.namespace()).or_default();
@@ -118,7 +156,11 @@ impl Catalog {
         if object.definition.kind == Kind::ModelQueue {
             self.models.insert(id);
         }
-        self.objects.insert(id, object);
+        let member = match object.definition.kind {
+            Kind::LocalQueue => Member::Queue(Box::new(Queue::new(object))),
+            _ => Member::Other(Box::new(object)),
+        };
+        assert!(self.objects.insert(id, member).is_none(), "an ID has one object");
     }
 
     pub fn restore(&mut self, ordinal: usize, qccr: Qccr) {
@@ -146,31 +188,32 @@ impl Catalog {
     }
 
     pub fn unname(&mut self, id: ObjectId) {
-        let Some(object) = self.objects.get_mut(&id) else { return };
+        let Some(object) = self.object_mut(id) else { return };
         object.life = Life::Deleted;
+        let (kind, name) = (object.definition.kind, object.name.clone());
         self.models.remove(&id);
         // A resync replaces it.
         if self.table.lane.is_some_and(|lane| lane.queue == id) {
             self.table = Table::default();
         }
-        let names = self.names.entry(object.definition.kind.namespace()).or_default();
-        if names.get(&object.name) == Some(&id) {
-            names.remove(&object.name);
+        let names = self.names.entry(kind.namespace()).or_default();
+        if names.get(&name) == Some(&id) {
+            names.remove(&name);
         }
     }
 
     /// Forgets a deleted object once no root has its QCCR.
     pub fn forget(&mut self, id: ObjectId) {
-        if let Some(object) = self.objects.remove(&id) {
-            self.vacate(object.ordinal);
-            let mut total = self.load.get();
-            object.lanes.values().for_each(|lane| total.replace(lane.load(), Load::default()));
-            self.load.set(total);
+        let Some(member) = self.objects.remove(&id) else { return };
+        assert_eq!(member.object().life, Life::Deleted);
+        self.vacate(member.object().ordinal);
+        for lane in member.queue().iter().flat_map(|queue| queue.lanes.values()) {
+            self.load.update(|total| total.replaced(lane.load(), Load::default()));
         }
     }
 
     pub fn mark_changed(&mut self, id: ObjectId) {
-        if let Some(object) = self.objects.get_mut(&id).filter(|object| !object.changed) {
+        if let Some(object) = self.object_mut(id).filter(|object| !object.changed) {
             object.changed = true;
             self.changed.push(id);
         }
@@ -183,31 +226,30 @@ impl Catalog {
     pub fn take_changed(&mut self) -> Vec<ObjectId> {
         let changed = core::mem::take(&mut self.changed);
         for id in &changed {
-            self.objects.entry(*id).and_modify(|object| object.changed = false);
+            self.object_mut(*id).into_iter().for_each(|object| object.changed = false);
         }
         changed
     }
 
     /// For changes that leave a lane's [`Load`] as it is.
     pub fn lane_mut(&mut self, key: LaneKey) -> Option<&mut Lane> {
-        self.get_mut(key.queue)?.lanes.get_mut(&key.lane)
+        self.queue_mut(key.queue)?.lanes.get_mut(&key.lane)
     }
 
-    /// Makes the lane if need be. `None` if the object is gone.
+    /// Makes the lane if need be. `None` if there is no such queue.
     pub fn change_lane<T>(
         &mut self,
         key: LaneKey,
         change: impl FnOnce(&mut Lane) -> T,
     ) -> Option<T> {
         let term = Term::of(key.lane);
-        let lanes = &mut self.objects.get_mut(&key.queue)?.lanes;
+        let lanes = &mut self.objects.get_mut(&key.queue)?.queue_mut()?.lanes;
         let lane =
             lanes.entry(key.lane).or_insert_with(|| Lane::new(key, self.volume.origin(term)));
         let before = lane.load();
         let outcome = change(lane);
-        let (after, mut total) = (lane.load(), self.load.get());
-        total.replace(before, after);
-        self.load.set(total);
+        let after = lane.load();
+        self.load.update(|total| total.replaced(before, after));
         if after.has_garbage() {
             self.mark_changed(key.queue);
         }
@@ -215,6 +257,11 @@ impl Catalog {
     }
 
     pub fn lane_keys(&self, queue: ObjectId) -> Vec<LaneKey> {
-        self.get(queue).iter().flat_map(|it| it.lanes.values()).map(|lane| lane.key).collect()
+        self.queue(queue).iter().flat_map(|it| it.lanes.values()).map(|lane| lane.key()).collect()
+    }
+
+    /// Whether any handle or unit of work needs the object.
+    pub fn is_in_use(&self, object: &Object) -> bool {
+        object.passing_handles > 0 || self.queue(object.id).is_some_and(Queue::is_in_use)
     }
 }

@@ -3,7 +3,8 @@
 //! One that keeps coming back is paced. At first it keeps its place, and its next consumer waits
 //! for it, so that a passing failure changes no order. Later it rests, and others go by.
 
-use alloc::collections::BTreeMap;
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::rc::Rc;
 
 use highbar_store::layout::page::MessageHeader;
@@ -34,12 +35,26 @@ struct Setback {
     losses: u32,
 }
 
+impl Setback {
+    fn failures_or_losses(&self) -> u32 {
+        self.failures.max(self.losses)
+    }
+}
+
+#[derive(Default)]
+struct Trouble {
+    setbacks: BTreeMap<Place, Setback>,
+    /// Those that the doctor is told of, the worst last.
+    poison: BTreeSet<(u32, Place)>,
+    /// By when each is due. No getter sees them, but nobody has a lease on them.
+    resting: BTreeMap<(u64, Place), MessageHeader>,
+}
+
 /// What a queue remembers of its consumers. None of it is stored.
 #[derive(Default)]
 pub struct Returns {
-    setbacks: BTreeMap<Place, Setback>,
-    /// By when each is due. No getter sees them, but nobody has a lease on them.
-    resting: BTreeMap<(u64, Place), MessageHeader>,
+    /// Most queues never have any.
+    trouble: Option<Box<Trouble>>,
     /// Halved each second.
     pub recent_offers: u64,
     /// Each idle consumer has a clone.
@@ -69,39 +84,61 @@ pub struct Poison {
 
 impl Returns {
     #[inline]
+    fn setback(&self, place: Place) -> Setback {
+        self.trouble.as_ref().and_then(|it| it.setbacks.get(&place)).copied().unwrap_or_default()
+    }
+
+    fn change<T>(&mut self, place: Place, change: impl FnOnce(&mut Setback) -> T) -> T {
+        let Trouble { setbacks, poison, .. } = &mut **self.trouble.get_or_insert_default();
+        let setback = setbacks.entry(place).or_default();
+        poison.remove(&(setback.failures_or_losses(), place));
+        let outcome = change(setback);
+        if setback.failures_or_losses() >= FIRST_REPORTED_FAILURE {
+            poison.insert((setback.failures_or_losses(), place));
+        }
+        outcome
+    }
+
+    #[inline]
     pub fn forget(&mut self, place: Place) {
-        self.setbacks.remove(&place);
+        if let Some(trouble) = &mut self.trouble
+            && let Some(setback) = trouble.setbacks.remove(&place)
+        {
+            trouble.poison.remove(&(setback.failures_or_losses(), place));
+        }
     }
 
     pub fn clear(&mut self) {
-        self.setbacks.clear();
+        assert!(self.trouble.take().is_none_or(|it| it.resting.is_empty()), "rests end first");
     }
 
     #[inline]
     pub fn is_doubtful(&self, place: Place) -> bool {
-        self.setbacks.get(&place).is_some_and(|it| it.is_doubtful)
+        self.setback(place).is_doubtful
     }
 
     #[inline]
     pub fn caution(&self, place: Place, may_have_been_sent: bool) -> Caution {
-        let Setback { due_ns, losses, .. } = self.setbacks.get(&place).copied().unwrap_or_default();
+        let Setback { due_ns, losses, .. } = self.setback(place);
         Caution { due_ns, losses, may_have_been_sent }
     }
 
     pub fn doubt(&mut self, place: Place, is_lost: bool) {
-        let setback = self.setbacks.entry(place).or_default();
-        setback.is_doubtful = true;
-        setback.losses = setback.losses.saturating_add(is_lost.into());
+        self.change(place, |setback| {
+            setback.is_doubtful = true;
+            setback.losses = setback.losses.saturating_add(is_lost.into());
+        });
     }
 
     /// Returns how many failures its releases count as. `gets` is the queue's count of them.
     pub fn release(&mut self, place: Place, gets: u64) -> u32 {
-        let setback = self.setbacks.entry(place).or_default();
-        let stands_still = setback.gets_at_release.replace(gets) == Some(gets);
-        setback.releases = setback.releases.saturating_add(stands_still.into());
-        // One that has rested goes on resting, however well the others do.
-        let counts = stands_still || setback.failures >= FIRST_RESTING_FAILURE;
-        if counts { setback.releases.saturating_sub(RELEASES_EXCUSED) } else { 0 }
+        self.change(place, |setback| {
+            let stands_still = setback.gets_at_release.replace(gets) == Some(gets);
+            setback.releases = setback.releases.saturating_add(stands_still.into());
+            // One that has rested goes on resting, however well the others do.
+            let counts = stands_still || setback.failures >= FIRST_RESTING_FAILURE;
+            if counts { setback.releases.saturating_sub(RELEASES_EXCUSED) } else { 0 }
+        })
     }
 
     /// Returns whether the message now rests here.
@@ -114,18 +151,21 @@ impl Returns {
     ) -> bool {
         let Some(doublings) = failures.checked_sub(FIRST_PAUSED_FAILURE) else { return false };
         let due_ns = now_ns + (FIRST_PAUSE_NS << doublings.min(16)).min(PAUSE_NS_MAX);
-        let rests = failures >= FIRST_RESTING_FAILURE && self.resting.len() < RESTING_MAX;
+        let resting = &mut self.trouble.get_or_insert_default().resting;
+        let rests = failures >= FIRST_RESTING_FAILURE && resting.len() < RESTING_MAX;
         if rests {
-            self.resting.insert((due_ns, place), header);
+            resting.insert((due_ns, place), header);
         }
-        let setback = self.setbacks.entry(place).or_default();
-        setback.due_ns = if rests { 0 } else { due_ns };
-        setback.failures = setback.failures.max(failures);
+        self.change(place, |setback| {
+            setback.due_ns = if rests { 0 } else { due_ns };
+            setback.failures = setback.failures.max(failures);
+        });
         rests
     }
 
     pub fn end_rest_due_by(&mut self, time_ns: u64) -> Option<(Place, MessageHeader)> {
-        let rest = self.resting.first_entry().filter(|it| it.key().0 <= time_ns)?;
+        let rest =
+            self.trouble.as_mut()?.resting.first_entry().filter(|it| it.key().0 <= time_ns)?;
         Some((rest.key().1, rest.remove()))
     }
 
@@ -138,9 +178,31 @@ impl Returns {
     }
 
     pub fn poison(&self) -> Poison {
-        let failures = self.setbacks.values().map(|it| it.failures.max(it.losses));
-        let failures = failures.filter(|it| *it >= FIRST_REPORTED_FAILURE);
-        let failures_max = failures.clone().max().unwrap_or(0);
-        Poison { messages: failures.count() as u64, failures_max }
+        let Some(Trouble { poison, .. }) = self.trouble.as_deref() else { return <_>::default() };
+        Poison { messages: poison.len() as u64, failures_max: poison.last().map_or(0, |it| it.0) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use highbar_store::layout::LaneId;
+
+    use super::*;
+
+    #[test]
+    fn poison_counts_each_failing_message_once_until_it_has_gone() {
+        let [one, other] = [1, 2].map(|number| Place { lane: LaneId::new(0, true), number });
+        let mut returns = Returns::default();
+        for failures in 1..=7 {
+            returns.pace(one, MessageHeader::default(), failures, 0);
+        }
+        (0..4).for_each(|_| returns.doubt(other, true));
+        assert_eq!(returns.poison(), Poison { messages: 1, failures_max: 7 });
+        returns.doubt(other, true);
+        assert_eq!(returns.poison(), Poison { messages: 2, failures_max: 7 });
+        returns.forget(one);
+        assert_eq!(returns.poison(), Poison { messages: 1, failures_max: 5 });
+        returns.clear();
+        assert_eq!(returns.poison(), Poison::default());
     }
 }

@@ -15,6 +15,7 @@ use highbar_store::layout::qccr::{Qccr, QccrFlags};
 use highbar_store::layout::{LaneKey, ObjectId};
 use highbar_store::{Cut, Fault, Filed, Filing, Freed, LaneChanges};
 
+use super::swbs::SwbSweeper;
 use crate::catalog::{Catalog, Life, QMGR_OBJECT};
 use crate::{CheckpointCounts, Qmgr, Reason, Role};
 
@@ -28,24 +29,68 @@ const REMOVAL_RANGES_MAX: usize = 16_384;
 #[derive(Default)]
 pub struct Checkpoints {
     requested: Cell<bool>,
-    /// Set while IPL writes the root itself, or does not yet know which records are free.
-    pub held: Cell<bool>,
-    /// Set while a backup is under way.
-    pub has_snapshot: Cell<bool>,
+    /// Not while IPL writes the root itself, or does not yet know which records are free.
+    are_allowed: Cell<bool>,
     started: Cell<u64>,
     finished: Cell<u64>,
-    pub counts: Cell<CheckpointCounts>,
+    counts: Cell<CheckpointCounts>,
     /// What has been freed, and the published root still reaches.
-    pub awaiting_root: RefCell<Vec<Freed>>,
+    awaiting_root: RefCell<Vec<Freed>>,
     /// For the next root: see [`Cut::starts_history`].
-    pub starts_history: Cell<bool>,
+    starts_history: Cell<bool>,
     taker: WaitList,
-    pub watchers: WaitList,
+    watchers: WaitList,
 }
 
 impl Checkpoints {
     pub fn is_running(&self) -> bool {
         self.started != self.finished
+    }
+
+    /// Also, the root reaches nothing that has been freed.
+    pub fn is_at_rest(&self) -> bool {
+        !self.is_running() && self.awaiting_root.borrow().is_empty()
+    }
+
+    pub fn counts(&self) -> CheckpointCounts {
+        self.counts.get()
+    }
+
+    pub fn request(&self) {
+        self.requested.set(true);
+        self.taker.wake_all();
+    }
+
+    pub fn request_unless_running(&self) {
+        if !self.is_running() {
+            self.request();
+        }
+    }
+
+    pub fn wait_for_end<T>(&self, waker: &Waker) -> Poll<T> {
+        self.watchers.wait(waker)
+    }
+
+    pub fn request_and_wait<T>(&self, waker: &Waker) -> Poll<T> {
+        self.request();
+        self.wait_for_end(waker)
+    }
+
+    pub fn are_allowed(&self) -> bool {
+        self.are_allowed.get()
+    }
+
+    pub fn allow(&self) {
+        self.are_allowed.set(true);
+        self.taker.wake_all();
+    }
+
+    pub fn retire_with_next_root(&self, freed: Freed) {
+        self.awaiting_root.borrow_mut().push(freed);
+    }
+
+    pub fn start_history(&self) {
+        self.starts_history.set(true);
     }
 }
 
@@ -68,16 +113,11 @@ struct ObjectFiled {
 }
 
 impl Qmgr {
-    pub(crate) fn request_checkpoint(&self) {
-        self.0.checkpoints.requested.set(true);
-        self.0.checkpoints.taker.wake_all();
-    }
-
     /// Waits for a checkpoint that starts after this call.
     pub(crate) async fn next_checkpoint(&self) {
         let checkpoints = &self.0.checkpoints;
         let wanted = checkpoints.started.get() + 1;
-        self.request_checkpoint();
+        self.0.checkpoints.request();
         let over = || checkpoints.finished.get() >= wanted || self.0.store.volume.has_failed();
         checkpoints.watchers.until(|| over().then_some(())).await;
     }
@@ -89,10 +129,17 @@ impl Qmgr {
         self.check_volume()
     }
 
+    /// What follows from each batch that is applied, and from each checkpoint.
+    pub(crate) fn review_all(&self) {
+        self.wake_held_producers();
+        self.review_checkpoint();
+        self.review_memory();
+    }
+
     /// Starts a checkpoint early if the log, MQM or the removal sets are filling.
-    pub(crate) fn review_checkpoint(&self) {
+    fn review_checkpoint(&self) {
         let (load, store) = (self.0.load.get(), &self.0.store);
-        let log_blocks = store.log_blocks_in_use(self.0.commits.log_end.get());
+        let log_blocks = store.log_blocks_in_use(self.0.commits.log_end());
         // A backlog must be filed anyway. What getters are about to take, or a 31-bit queue that is
         // written whole each time, would pay dearly for a short replay.
         let changed_objects = self.0.catalog.borrow().changed_count() as u64;
@@ -104,8 +151,9 @@ impl Qmgr {
             || load.unfiled_persistent_entries >= self.0.mqm.capacity() / 4
             || load.removal_ranges >= REMOVAL_RANGES_MAX
             || load.unpruned_lanes > 0;
-        if due && !self.0.checkpoints.is_running() {
-            self.request_checkpoint();
+        // Replay checkpoints only for want of memory: the log keeps the rest safe.
+        if due && self.0.role.get() != Role::Recovering {
+            self.0.checkpoints.request_unless_running();
         }
     }
 
@@ -113,8 +161,7 @@ impl Qmgr {
         if self.0.load.get().removal_ranges < 4 * REMOVAL_RANGES_MAX {
             return Poll::Ready(());
         }
-        self.request_checkpoint();
-        self.0.checkpoints.watchers.wait(waker)
+        self.0.checkpoints.request_and_wait(waker)
     }
 
     /// The checkpoint's ECB.
@@ -125,12 +172,11 @@ impl Qmgr {
         loop {
             wait_for(|waker| {
                 checkpoints.taker.add(waker);
-                if checkpoints.held.get() {
+                if !checkpoints.are_allowed() {
                     Poll::Pending
                 } else if checkpoints.requested.get() {
                     Poll::Ready(())
                 } else if self.0.role.get() == Role::Recovering {
-                    // Replay checkpoints only for want of memory: the log keeps the rest safe.
                     Poll::Pending
                 } else {
                     interval.poll_elapsed(waker)
@@ -138,7 +184,7 @@ impl Qmgr {
             })
             .await;
             interval = self.0.ecbs.sleep_for(interval_ns);
-            if self.is_short_of_pool() && !self.0.commits.is_idle() {
+            if self.0.admission.is_short_of_pool() && !self.0.commits.is_idle() {
                 self.let_removals_land().await;
             }
             let turn = self.filing_turn().await;
@@ -149,19 +195,25 @@ impl Qmgr {
             drop(turn);
             checkpoints.watchers.wake_all();
             self.review_pool();
-            self.wake_held_producers();
-            self.review_memory();
-            if self.0.role.get() != Role::Recovering {
-                self.review_checkpoint();
-            }
+            self.review_all();
             // The 31-bit sweeper may be waiting for its turn.
             defer().await;
         }
     }
 
-    pub(crate) fn allow_checkpoints(&self) {
-        self.0.checkpoints.held.set(false);
-        self.0.checkpoints.taker.wake_all();
+    /// IPL is about to write the root itself, which only one ECB at a time may do.
+    pub(crate) async fn wait_for_checkpoint_to_rest(&self) -> Result<(), Fault> {
+        let (checkpoints, volume) = (&self.0.checkpoints, &self.0.store.volume);
+        checkpoints.are_allowed.set(false);
+        let rests = || !checkpoints.is_running() || volume.has_failed();
+        checkpoints.watchers.until(|| rests().then_some(())).await;
+        volume.fault().map_or(Ok(()), Err)
+    }
+
+    pub(crate) async fn checkpoint_once(&self) -> Result<(), Fault> {
+        self.0.checkpoints.are_allowed.set(true);
+        self.next_checkpoint().await;
+        self.wait_for_checkpoint_to_rest().await
     }
 
     /// A put must not be refused for space that a get has already given up. The log may itself be
@@ -170,7 +222,7 @@ impl Qmgr {
         let ticket = self.0.commits.last_ticket();
         wait_for(|waker| {
             self.0.checkpoints.taker.add(waker);
-            if self.0.commits.waits_for_log_space.get() {
+            if self.0.commits.waits_for_log_space() {
                 return Poll::Ready(());
             }
             self.poll_ticket(ticket, waker).map(drop)
@@ -207,14 +259,13 @@ impl Qmgr {
             }
             if object.vanished {
                 catalog.forget(object.id);
-            } else if let Some(queue) = catalog.get_mut(object.id) {
+            } else if catalog.object(object.id).is_some_and(|it| it.life == Life::Deleted) {
+                catalog.mark_changed(object.id);
+            } else if let Some(queue) = catalog.queue_mut(object.id) {
                 queue.counts.checkpoints.record(duration_ns, object.records_written);
-                if queue.life == Life::Deleted {
-                    catalog.mark_changed(object.id);
-                }
             }
         }
-        checkpoints.awaiting_root.borrow_mut().push(freed);
+        checkpoints.retire_with_next_root(freed);
         if !is_resyncing {
             checkpoints.awaiting_root.take().into_iter().for_each(|freed| store.retire(freed));
         }
@@ -226,13 +277,16 @@ impl Qmgr {
 
     fn cut(&self) -> (Cut, Vec<ObjectCut>) {
         let (catalog, commits) = (&mut *self.0.catalog.borrow_mut(), &self.0.commits);
-        let (next_object, next_stamp) = (catalog.next_object, commits.next_stamp.get());
-        let mut objects: Vec<_> =
-            catalog.take_changed().into_iter().filter_map(|id| cut_object(catalog, id)).collect();
+        let (next_object, next_stamp) = (catalog.next_object, commits.next_stamp());
+        let mut objects: Vec<_> = catalog
+            .take_changed()
+            .into_iter()
+            .filter_map(|id| cut_object(catalog, id, &self.0.swb_sweeper))
+            .collect();
         if let Some(own) = objects.iter_mut().find(|it| it.qccr.object == QMGR_OBJECT) {
             own.qccr.lineage = Some(self.lineage()).filter(|it| it.epoch().is_some());
         }
-        let (log, logged_records) = (commits.log_end.get(), self.0.store.logged_records());
+        let (log, logged_records) = (commits.log_end(), self.0.store.logged_records());
         let starts_history = self.0.checkpoints.starts_history.take();
         (Cut { log, logged_records, next_object, next_stamp, starts_history }, objects)
     }
@@ -255,7 +309,10 @@ impl Qmgr {
         }
         if cut.held {
             filing.wait_for_writes().await?;
-            self.release_queue(qccr.object);
+            let catalog = &mut *self.0.catalog.borrow_mut();
+            self.0
+                .swb_sweeper
+                .release(catalog.queue_mut(qccr.object).expect("only a checkpoint forgets it"));
         }
         // While there is a kept list, it may have lanes of this queue.
         let may_vanish = may_vanish && self.0.store.root().kept().is_none();
@@ -268,23 +325,15 @@ impl Qmgr {
         let records_written = filing.records_written() - written_before;
         Ok(ObjectFiled { id: qccr.object, lanes, vanished, records_written })
     }
-
-    fn release_queue(&self, id: ObjectId) {
-        if let Some(queue) = self.0.catalog.borrow_mut().get_mut(id) {
-            queue.held = false;
-            queue.getters.wake_all();
-        }
-        self.0.swb_sweeper.waiting.wake_all();
-    }
 }
 
-fn cut_object(catalog: &mut Catalog, id: ObjectId) -> Option<ObjectCut> {
-    let object = catalog.get_mut(id)?;
-    object.counts.checkpoints.in_progress = true;
-    let has_persistent_swbs =
-        object.lanes.iter().any(|(id, lane)| id.is_persistent() && lane.swbs.in_use > 0);
-    let held = !object.settings.is_64_bit && has_persistent_swbs;
-    object.held = held;
+fn cut_object(catalog: &mut Catalog, id: ObjectId, swbs: &SwbSweeper) -> Option<ObjectCut> {
+    let (mut held, mut uncommitted_puts) = (false, 0);
+    if let Some(queue) = catalog.queue_mut(id) {
+        queue.counts.checkpoints.in_progress = true;
+        (held, uncommitted_puts) = (swbs.hold(queue), queue.counts.uncommitted_puts);
+    }
+    let object = catalog.object(id)?;
     let (ordinal, name) = (object.ordinal, object.name.clone());
     let deleted = object.life == Life::Deleted;
     let mut qccr = Qccr {
@@ -296,7 +345,7 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId) -> Option<ObjectCut> {
         lineage: None,
     };
     // A unit of work may still hold puts for a temporary queue that has gone.
-    let (mut lanes, mut may_vanish) = (Vec::new(), deleted && object.counts.uncommitted_puts == 0);
+    let (mut lanes, mut may_vanish) = (Vec::new(), deleted && uncommitted_puts == 0);
     for key in catalog.lane_keys(id).into_iter().rev() {
         catalog.change_lane(key, |lane| {
             if key.lane.is_persistent() {

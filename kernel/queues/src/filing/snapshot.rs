@@ -14,6 +14,7 @@ use crate::{AdminTurn, Handle, Qmgr, Reason};
 pub struct Snapshot<'a> {
     qmgr: &'a Qmgr,
     pin: Option<Pin<'a>>,
+    _turn: AdminTurn,
 }
 
 impl Snapshot<'_> {
@@ -35,12 +36,6 @@ impl Snapshot<'_> {
     }
 }
 
-impl Drop for Snapshot<'_> {
-    fn drop(&mut self) {
-        self.qmgr.0.checkpoints.has_snapshot.set(false);
-    }
-}
-
 impl Qmgr {
     pub fn store(&self) -> &Store {
         &self.0.store
@@ -48,8 +43,7 @@ impl Qmgr {
 
     /// `None` while there is another.
     pub fn snapshot(&self) -> Option<Snapshot<'_>> {
-        let is_first = !self.0.checkpoints.has_snapshot.replace(true);
-        is_first.then(|| Snapshot { qmgr: self, pin: None })
+        Some(Snapshot { qmgr: self, pin: None, _turn: self.0.snapshots.try_pass()? })
     }
 
     /// Puts a message that was accepted once before, as it was then. The queue's attributes have

@@ -13,12 +13,14 @@ use highbar_runtime::ecb::{WaitList, defer};
 use highbar_store::layout::log::{LogRecord, RecordKind};
 use highbar_store::layout::page::MessageHeader;
 use highbar_store::layout::{LaneKey, ObjectId};
+use highbar_store::memory::ChainReader;
 use highbar_store::{Fault, Filing};
 use zerocopy::IntoBytes;
 
 use crate::Qmgr;
 use crate::admission::demand::Demand;
-use crate::catalog::Object;
+use crate::catalog::Queue;
+use crate::catalog::width::Width;
 use crate::lane::{Lane, swbs_for};
 
 /// How much one filing sweeps, which is how long a checkpoint may have to wait for it.
@@ -32,8 +34,32 @@ pub struct SwbSweeper {
     sweeping: Cell<bool>,
     /// How many SWBs must be available before the puts that wait can go on.
     shortage_swbs: Cell<usize>,
-    pub waiting: WaitList,
-    pub sweeper: WaitList,
+    waiting: WaitList,
+    sweeper: WaitList,
+}
+
+impl SwbSweeper {
+    pub fn note_misplaced(&self, queue: ObjectId) {
+        self.misplaced.borrow_mut().insert(queue);
+        self.wake();
+    }
+
+    pub fn wake(&self) {
+        self.sweeper.wake_all();
+    }
+
+    /// At a checkpoint's cut. Returns whether puts and gets must wait for [`Self::release`].
+    pub fn hold(&self, queue: &mut Queue) -> bool {
+        let is_rewritten = |lane: &Lane| lane.key().lane.is_persistent() && lane.swbs.in_use > 0;
+        queue.width.is_held = queue.width.uses_swbs() && queue.lanes.values().any(is_rewritten);
+        queue.width.is_held
+    }
+
+    pub fn release(&self, queue: &mut Queue) {
+        assert!(core::mem::take(&mut queue.width.is_held));
+        queue.getters.wake_all();
+        self.waiting.wake_all();
+    }
 }
 
 impl Qmgr {
@@ -48,10 +74,24 @@ impl Qmgr {
         swbs <= self.0.swbs.capacity() / 4
     }
 
-    /// Whether `apply` should put a message of a 31-bit queue in SWBs.
-    pub(crate) fn can_store_in_swbs(&self, header: &MessageHeader) -> bool {
-        let swbs = swbs_for(header);
-        !self.is_copy() && self.fits_in_swbs(swbs) && swbs <= self.available_swbs()
+    /// For `apply`. What a 31-bit queue cannot have in SWBs goes to MQM, for the sweeper to file.
+    #[inline]
+    pub(crate) fn append_to_lane(
+        &self,
+        lane: &mut Lane,
+        width: Width,
+        header: &MessageHeader,
+        body: ChainReader<'_>,
+    ) {
+        if width.uses_swbs() {
+            let swbs = swbs_for(header);
+            let has_room = self.fits_in_swbs(swbs) && swbs <= self.available_swbs();
+            if has_room && lane.can_append_to_swbs() && !self.is_copy() {
+                return lane.append_to_swbs(header, body, &self.0.swbs);
+            }
+            self.0.swb_sweeper.note_misplaced(lane.key().queue);
+        }
+        lane.append(header, body, || self.0.mqm.take());
     }
 
     /// A put to a 31-bit queue waits while the queue is checkpointed, or SWBs are being freed.
@@ -63,28 +103,23 @@ impl Qmgr {
         waker: &Waker,
     ) -> Poll<usize> {
         let catalog = self.0.catalog.borrow();
-        let Some(queue) = catalog.get(queue).filter(|queue| !queue.settings.is_64_bit) else {
+        let Some(queue) = catalog.queue(queue).filter(|queue| queue.width.uses_swbs()) else {
             return Poll::Ready(0);
         };
         let (state, swbs) = (&self.0.swb_sweeper, swbs_for(header));
-        if queue.held {
+        if queue.width.is_held {
             return state.waiting.wait(waker);
         }
         if !self.fits_in_swbs(swbs) {
             return Poll::Ready(0);
         }
-        let needed = swbs + self.promised_swbs();
+        let needed = swbs + self.0.admission.promised().swbs;
         if needed > self.available_swbs() && self.0.load.get().swbs > 0 {
             state.shortage_swbs.update(|shortage| shortage.max(needed));
             self.review_swbs();
             return state.waiting.wait(waker);
         }
         Poll::Ready(swbs)
-    }
-
-    pub(crate) fn note_misplaced(&self, queue: ObjectId) {
-        self.0.swb_sweeper.misplaced.borrow_mut().insert(queue);
-        self.0.swb_sweeper.sweeper.wake_all();
     }
 
     /// Call whenever SWBs have been taken or freed.
@@ -98,7 +133,9 @@ impl Qmgr {
         }
         let level = self.swb_percent(self.ctka().sweep_level_percent);
         if in_messages > 0
-            && (in_messages > level || state.shortage_swbs.get() > 0 || self.is_short_of_pool())
+            && (in_messages > level
+                || state.shortage_swbs.get() > 0
+                || self.0.admission.is_short_of_pool())
         {
             state.sweeping.set(true);
             state.sweeper.wake_all();
@@ -112,7 +149,7 @@ impl Qmgr {
 
     fn excess_swbs(&self) -> usize {
         let in_messages = self.0.load.get().swbs;
-        if self.is_short_of_pool() {
+        if self.0.admission.is_short_of_pool() {
             // In SWBs a message needs pool for two checkpoints' copies; swept, for one.
             return in_messages;
         }
@@ -134,11 +171,12 @@ impl Qmgr {
                 self.vacate(queue).await?;
             }
             match self.fullest_lane().filter(|_| state.sweeping.get() && self.excess_swbs() > 0) {
-                Some(key) if self.is_short_of_pool() => self.file_swbs(key, usize::MAX).await?,
+                Some(key) if self.0.admission.is_short_of_pool() => {
+                    self.file_swbs(key, usize::MAX).await?
+                }
                 Some(key) => self.file_swbs(key, self.excess_swbs().min(STEP_SWBS_MAX)).await?,
                 None => state.sweeping.set(false),
             }
-            self.review_swbs();
             self.review_memory();
             defer().await;
         }
@@ -146,7 +184,7 @@ impl Qmgr {
 
     fn fullest_lane(&self) -> Option<LaneKey> {
         let catalog = self.0.catalog.borrow();
-        let lanes = catalog.lanes().map(|lane| (lane.swbs.in_use, lane.key));
+        let lanes = catalog.lanes().map(|lane| (lane.swbs.in_use, lane.key()));
         lanes.max().filter(|(swbs, _)| *swbs > 0).map(|(_, key)| key)
     }
 
@@ -154,28 +192,27 @@ impl Qmgr {
     async fn vacate(&self, id: ObjectId) -> Result<(), Fault> {
         let keys = self.0.catalog.borrow().lane_keys(id);
         for key in keys {
-            let swbs = self.0.catalog.borrow().get(id).and_then(|queue| {
-                queue.lanes.get(&key.lane).filter(|lane| is_misplaced(queue, lane))?;
-                Some(if queue.settings.is_64_bit { usize::MAX } else { 0 })
+            let swbs = self.0.catalog.borrow().queue(id).and_then(|queue| {
+                queue.lanes.get(&key.lane).filter(|lane| queue.width.misplaces(lane))?;
+                Some(if queue.width.uses_swbs() { 0 } else { usize::MAX })
             });
             if let Some(swbs) = swbs {
                 self.file_swbs(key, swbs).await?;
             }
         }
         let catalog = &mut *self.0.catalog.borrow_mut();
-        let Some(queue) = catalog.get_mut(id) else { return Ok(()) };
-        if queue.lanes.values().any(|lane| is_misplaced(queue, lane)) {
-            self.note_misplaced(id);
+        let Some(queue) = catalog.queue_mut(id) else { return Ok(()) };
+        if queue.lanes.values().any(|lane| queue.width.misplaces(lane)) {
+            self.0.swb_sweeper.note_misplaced(id);
             return Ok(());
         }
-        if !queue.settings.is_64_bit {
+        if queue.width.uses_swbs() {
             let now_ns = self.0.ecbs.now_ns();
             for lane in queue.lanes.values_mut() {
                 lane.pages.sweep(lane.reader.at, usize::MAX, 0, now_ns);
             }
         }
-        if core::mem::take(&mut queue.migrating) {
-            let bits = if queue.settings.is_64_bit { 64 } else { 31 };
+        if let Some(bits) = queue.width.end_migration() {
             let text = format!("queue {} is now a {bits}-bit queue", queue.name);
             self.0.console.say_of_queue(id!("HBAR0401I"), &queue.name, text);
         }
@@ -189,7 +226,7 @@ impl Qmgr {
         let _turn = if persistent { Some(self.filing_turn().await) } else { None };
         let (changes, swbs_before) = {
             let catalog = &mut *self.0.catalog.borrow_mut();
-            let Some(queue) = catalog.get(key.queue) else { return Ok(()) };
+            let Some(queue) = catalog.queue(key.queue) else { return Ok(()) };
             let name = queue.name.clone();
             let begin = |lane: &mut Lane| {
                 (!lane.index.is_being_filed()).then(|| lane.begin_swb_sweep(name, swbs))
@@ -206,12 +243,12 @@ impl Qmgr {
 
         let catalog = &mut *self.0.catalog.borrow_mut();
         catalog.change_lane(key, |lane| lane.finish_filing(&filed));
-        if let Some(queue) = catalog.get_mut(key.queue).filter(|_| swbs > 0) {
+        if let Some(queue) = catalog.queue_mut(key.queue).filter(|_| swbs > 0) {
             queue.counts.swb_sweeps.record(swbs.min(swbs_before), self.0.ecbs.wall_ms());
         }
         if persistent {
             catalog.mark_changed(key.queue);
-            self.0.checkpoints.awaiting_root.borrow_mut().push(freed);
+            self.0.checkpoints.retire_with_next_root(freed);
         } else {
             self.0.store.retire(freed);
         }
@@ -222,12 +259,14 @@ impl Qmgr {
     /// it is. As on z/TPF, its persistent messages leave the swept copy and are logged again.
     pub(crate) fn unsweep_to_swbs(&self, key: LaneKey, number: u64) {
         let catalog = &mut *self.0.catalog.borrow_mut();
-        let Some(swbs) = catalog.lane_mut(key).and_then(|lane| lane.swbs_to_unsweep(number)) else {
+        let queue = catalog.queue(key.queue).filter(|queue| queue.width.uses_swbs());
+        let Some(swbs) = queue.and_then(|it| it.lanes.get(&key.lane)?.swbs_to_unsweep(number))
+        else {
             return;
         };
         let demand = Demand { stored_bytes: swbs * highbar_hal::SWB_BYTES, lanes: 1, swbs };
         let log_is_behind = key.lane.is_persistent() && self.0.commits.backlog() > 1;
-        if swbs + self.promised_swbs() > self.available_swbs()
+        if swbs + self.0.admission.promised().swbs > self.available_swbs()
             || log_is_behind
             || !self.pool_has_room(demand)
         {
@@ -239,15 +278,11 @@ impl Qmgr {
                 let message = lane.swbs.get(number).expect("it was just moved");
                 let bytes = message.header.stored_bytes();
                 let record = LogRecord::for_lane(RecordKind::Unswept, key, number, bytes);
-                let batch = &mut self.open_batch().persistent;
+                let batch = &mut self.0.commits.open_batch().persistent;
                 self.log_control_record(batch, record, message.header.as_bytes());
                 message.body_from(0).for_each(|bytes| batch.append(bytes, || self.spare_frame()));
             }
         });
         self.review_swbs();
     }
-}
-
-fn is_misplaced(queue: &Object, lane: &Lane) -> bool {
-    if queue.settings.is_64_bit { lane.swbs.in_use > 0 } else { lane.pages.unfiled_entries() > 0 }
 }

@@ -4,6 +4,7 @@
 //! swept copy. Newer ones wait for a checkpoint. Nonpersistent ones are filed first.
 
 use alloc::boxed::Box;
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::task::{Poll, Waker};
@@ -14,7 +15,7 @@ use highbar_store::layout::{LaneKey, ObjectId, RECORD_BYTES};
 use highbar_store::{Fault, Filing, LaneChanges};
 
 use crate::Qmgr;
-use crate::catalog::{Catalog, Object};
+use crate::catalog::{Catalog, Queue};
 
 pub const SWEEP_ECBS: usize = 4;
 /// How many seconds of gets a queue keeps in memory.
@@ -32,8 +33,16 @@ pub struct Sweeper {
     /// Being filed, and so as good as free.
     filing_entries: Cell<usize>,
     /// Queues whose getters were busy at the monitor's last tick.
-    pub busy_queues: Cell<usize>,
+    busy_queues: Cell<usize>,
+    /// Queues that must be brought down to their own limits.
+    overweight: RefCell<BTreeSet<ObjectId>>,
     idle_ecbs: WaitList,
+}
+
+impl Sweeper {
+    pub fn note_busy_queues(&self, count: usize) {
+        self.busy_queues.set(count);
+    }
 }
 
 enum Step {
@@ -49,19 +58,26 @@ fn kept_entries(get_bytes_per_s: u64, has_readers: bool, share_entries: usize) -
 
 impl Qmgr {
     /// All queues together keep at most half of MQMSWPT, so that the sweeper can reach it.
-    pub(crate) fn kept_entries(&self, queue: &Object) -> usize {
+    pub(crate) fn kept_entries(&self, queue: &Queue) -> usize {
         let share =
             self.0.limits.sweep_target_entries / 2 / self.0.sweeper.busy_queues.get().max(1);
         let share = self.paging_entries_max(queue).map_or(share, |most| share.min(most / 2));
         kept_entries(queue.get_bytes_per_s(), queue.has_readers(), share)
     }
 
+    pub(crate) fn review_weight(&self, queue: &Queue) {
+        if self.paging_entries_max(queue).is_some_and(|most| queue.resident_entries() > most) {
+            self.0.sweeper.overweight.borrow_mut().insert(queue.id);
+            self.review_sweep();
+        }
+    }
+
     pub(crate) fn review_sweep(&self) {
         let sweeper = &self.0.sweeper;
         let pressed = self.0.mqm.committed() > self.0.limits.sweep_level_entries
-            || self.0.admission.shortage_entries.get() > 0;
+            || self.0.admission.shortage_entries() > 0;
         sweeper.active.update(|active| active || pressed);
-        if sweeper.active.get() || !self.0.quotas.overweight.borrow().is_empty() {
+        if sweeper.active.get() || !self.0.sweeper.overweight.borrow().is_empty() {
             sweeper.idle_ecbs.wake_all();
         }
     }
@@ -80,7 +96,8 @@ impl Qmgr {
                 catalog.change_lane(key, |lane| lane.finish_filing(&filed));
                 store.retire(freed);
                 sweeper.filing_entries.update(|filing| filing - entries);
-                if let Some(queue) = catalog.get_mut(key.queue).filter(|queue| queue.depth() == 0) {
+                if let Some(queue) = catalog.queue_mut(key.queue).filter(|queue| queue.depth() == 0)
+                {
                     queue.counts.aborted_sweeps += 1;
                 }
                 if sweeper.active.get() {
@@ -93,8 +110,7 @@ impl Qmgr {
     }
 
     fn excess_entries(&self) -> usize {
-        let for_waiters =
-            self.0.mqm.capacity().saturating_sub(self.0.admission.shortage_entries.get());
+        let for_waiters = self.0.mqm.capacity().saturating_sub(self.0.admission.shortage_entries());
         self.0.mqm.committed().saturating_sub(self.0.limits.sweep_target_entries.min(for_waiters))
     }
 
@@ -116,10 +132,8 @@ impl Qmgr {
         }
         if step.is_none() && sweeper.filing_entries.get() == 0 {
             if self.0.load.get().unfiled_persistent_entries > 0 {
-                if !self.0.checkpoints.is_running() {
-                    self.request_checkpoint();
-                }
-            } else if self.0.admission.shortage_entries.get() > 0 {
+                self.0.checkpoints.request_unless_running();
+            } else if self.0.admission.shortage_entries() > 0 {
                 step = self.take_what_readers_keep(catalog, wanted);
             } else {
                 sweeper.active.set(false);
@@ -131,8 +145,8 @@ impl Qmgr {
     /// Takes a step for a queue that is above its own limit, however much of MQM is free.
     fn sweep_overweight(&self) -> Option<Step> {
         let (catalog, mut step) = (&mut *self.0.catalog.borrow_mut(), None);
-        self.0.quotas.overweight.borrow_mut().retain(|&id| {
-            let queue = catalog.get(id);
+        self.0.sweeper.overweight.borrow_mut().retain(|&id| {
+            let queue = catalog.queue(id);
             let most = queue.and_then(|queue| self.paging_entries_max(queue));
             let Some((queue, most)) = queue.zip(most) else { return false };
             let excess = queue.resident_entries().saturating_sub(most);
@@ -143,8 +157,8 @@ impl Qmgr {
             let needs_checkpoint =
                 queue.lanes.values().any(|lane| lane.load().unfiled_persistent_entries > 0);
             step = self.sweep_queue(catalog, id, excess, true);
-            if step.is_none() && needs_checkpoint && !self.0.checkpoints.is_running() {
-                self.request_checkpoint();
+            if step.is_none() && needs_checkpoint {
+                self.0.checkpoints.request_unless_running();
             }
             step.is_some() || has_unfiled
         });
@@ -163,14 +177,14 @@ impl Qmgr {
         })
     }
 
-    fn surplus_entries(&self, queue: &Object, spare_readers: bool) -> usize {
+    fn surplus_entries(&self, queue: &Queue, spare_readers: bool) -> usize {
         let kept = if spare_readers { self.kept_entries(queue) } else { 0 };
         queue.resident_entries().saturating_sub(kept)
     }
 
     fn plan_round(&self, catalog: &Catalog, spare_readers: bool) {
         let surpluses =
-            catalog.iter().map(|queue| (self.surplus_entries(queue, spare_readers), queue.id));
+            catalog.queues().map(|queue| (self.surplus_entries(queue, spare_readers), queue.id));
         let mut surpluses: Vec<_> = surpluses.filter(|(surplus, _)| *surplus > 0).collect();
         surpluses.sort_unstable();
         *self.0.sweeper.round.borrow_mut() = surpluses.into_iter().map(|(_, id)| id).collect();
@@ -204,7 +218,7 @@ impl Qmgr {
         wanted: usize,
         spare_readers: bool,
     ) -> Option<Step> {
-        let queue = catalog.get_mut(id)?;
+        let queue = catalog.queue_mut(id)?;
         let wanted = wanted.min(self.surplus_entries(queue, spare_readers)).min(STEP_ENTRIES_MAX);
         let kept = if spare_readers { self.kept_entries(queue) } else { 0 };
         let now_ns = self.0.ecbs.now_ns();

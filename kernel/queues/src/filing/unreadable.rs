@@ -10,11 +10,12 @@ use alloc::vec::Vec;
 use core::cell::RefCell;
 use core::ops::Range;
 
+use highbar_runtime::console::Console;
 use highbar_store::layout::{LaneKey, ObjectId, Position};
 use highbar_store::{BRIEF_PATIENCE_NS, Damage};
 
 use crate::calls::route::Route;
-use crate::catalog::{Life, Object};
+use crate::catalog::{Life, Queue};
 use crate::lane::Lane;
 use crate::{Lease, OpenOptions, Qmgr};
 
@@ -58,6 +59,43 @@ impl Stalls {
         let of_queue = stalls.iter().filter(|((key, _), _)| key.queue == queue);
         of_queue.map(|(_, stall)| stall.failure.messages).sum()
     }
+
+    /// Whether a partner's copy of the lane would serve better than more waiting.
+    pub fn is_long_unreadable(&self, lane: LaneKey, now_ns: u64) -> bool {
+        let stalls = self.0.borrow();
+        let mut of_lane = stalls.iter().filter(|((key, _), _)| *key == lane);
+        of_lane.any(|(_, stall)| now_ns - stall.since_ns >= BRIEF_PATIENCE_NS)
+    }
+
+    pub fn note_failure(&self, key: LaneKey, failure: Failure, now_ns: u64, console: &Console) {
+        let stalls = &mut *self.0.borrow_mut();
+        let (key, mut since_ns) = ((key, failure.positions.start), now_ns);
+        let mut is_being_retried = false;
+        match stalls.get(&key) {
+            Some(known) => (since_ns, is_being_retried) = (known.since_ns, known.is_being_retried),
+            None => console.say(
+                id!("HBAR0204E"),
+                format!(
+                    "{}. It is tried again every second, and gets wait for it. If it never reads \
+                     again, {GIVE_UP} passes over its messages",
+                    failure.first
+                ),
+            ),
+        }
+        stalls.insert(key, Stall { failure, since_ns, is_being_retried, has_failed_again: true });
+    }
+
+    /// If it has not failed again, it has been read or given up, or its messages have gone.
+    pub fn end_retry(&self, key: StallKey, console: &Console) {
+        let stalls = &mut *self.0.borrow_mut();
+        let stall = stalls.get_mut(&key).expect("only its retry ends it");
+        stall.is_being_retried = false;
+        if !stall.has_failed_again {
+            let record = stall.failure.first.record;
+            console.say(id!("HBAR0205I"), format!("gets no longer wait for record {record}"));
+            stalls.remove(&key);
+        }
+    }
 }
 
 /// Messages that no getter can have.
@@ -70,44 +108,12 @@ pub struct Withheld {
 }
 
 impl Qmgr {
-    pub(crate) fn note_failure(&self, key: LaneKey, failure: Failure) {
-        let stalls = &mut *self.0.stalls.0.borrow_mut();
-        let (key, mut since_ns) = ((key, failure.positions.start), self.0.ecbs.now_ns());
-        let mut is_being_retried = false;
-        match stalls.get(&key) {
-            Some(known) => (since_ns, is_being_retried) = (known.since_ns, known.is_being_retried),
-            None => self.0.console.say(
-                id!("HBAR0204E"),
-                format!(
-                    "{}. It is tried again every second, and gets wait for it. If it never reads \
-                     again, {GIVE_UP} passes over its messages",
-                    failure.first
-                ),
-            ),
-        }
-        stalls.insert(key, Stall { failure, since_ns, is_being_retried, has_failed_again: true });
-    }
-
     pub(crate) fn retry_failed_reads(&self) {
         for (key, stall) in self.0.stalls.0.borrow_mut().iter_mut() {
             if !core::mem::replace(&mut stall.is_being_retried, true) {
                 stall.has_failed_again = false;
-                self.request_retry(*key, stall.failure.from);
+                self.0.unsweeper.request_retry(*key, stall.failure.from);
             }
-        }
-    }
-
-    /// If it has not failed again, it has been read or given up, or its messages have gone.
-    pub(crate) fn end_retry(&self, key: StallKey) {
-        let stalls = &mut *self.0.stalls.0.borrow_mut();
-        let stall = stalls.get_mut(&key).expect("only its retry ends it");
-        stall.is_being_retried = false;
-        if !stall.has_failed_again {
-            let record = stall.failure.first.record;
-            self.0
-                .console
-                .say(id!("HBAR0205I"), format!("gets no longer wait for record {record}"));
-            stalls.remove(&key);
         }
     }
 
@@ -142,14 +148,7 @@ impl Qmgr {
         }
     }
 
-    /// Whether a partner's copy of the lane would serve better than more waiting.
-    pub(crate) fn is_long_unreadable(&self, lane: LaneKey) -> bool {
-        let (stalls, now_ns) = (self.0.stalls.0.borrow(), self.0.ecbs.now_ns());
-        let mut of_lane = stalls.iter().filter(|((key, _), _)| *key == lane);
-        of_lane.any(|(_, stall)| now_ns - stall.since_ns >= BRIEF_PATIENCE_NS)
-    }
-
-    pub(crate) fn withheld_on(&self, queue: &Object) -> Withheld {
+    pub(crate) fn withheld_on(&self, queue: &Queue) -> Withheld {
         Withheld {
             unreadable: self.0.stalls.messages_of(queue.id).min(queue.depth()),
             damaged: queue.lanes.values().map(Lane::damaged_messages).sum(),
@@ -160,14 +159,14 @@ impl Qmgr {
     pub fn withheld_from(&self, name: &str) -> Withheld {
         let catalog = self.0.catalog.borrow();
         let route = Route::resolve(&catalog, &self.ctka().qmname, name, OpenOptions::BROWSE);
-        let queue = route.ok().and_then(|route| catalog.get(route.queue));
+        let queue = route.ok().and_then(|route| catalog.queue(route.queue));
         queue.map(|queue| self.withheld_on(queue)).unwrap_or_default()
     }
 
     /// Each queue that has any, private ones too.
     pub fn withheld(&self) -> Vec<(Rc<str>, Withheld)> {
         let catalog = self.0.catalog.borrow();
-        let queues = catalog.iter().filter(|queue| queue.life != Life::Deleted);
+        let queues = catalog.queues().filter(|queue| queue.life != Life::Deleted);
         let counted = queues.map(|queue| (queue, self.withheld_on(queue)));
         let some = counted.filter(|(_, withheld)| *withheld != Withheld::default());
         some.map(|(queue, withheld)| (queue.name.clone(), withheld)).collect()

@@ -12,14 +12,12 @@ use highbar_store::layout::{LaneKey, Position};
 use highbar_store::{Damage, Fault, Patience, Pin, RunRead, Tree};
 
 use super::unreadable::{Failure, StallKey};
-use crate::catalog::Object;
+use crate::catalog::Queue;
 use crate::lane::Lane;
 use crate::{Qmgr, QueueCounts};
 
 pub const UNSWEEP_ECBS: usize = 8;
 const READS_PER_ECB_MAX: usize = 16;
-/// 32 MB: enough to keep any disk busy.
-const READ_AHEAD_ENTRIES_MAX: usize = 8192;
 /// How long the sweeper leaves a run alone for the getter that it was read for.
 const SPARED_NS: u64 = 100_000_000;
 
@@ -40,6 +38,25 @@ pub struct Unsweeper {
     idle_ecbs: WaitList,
 }
 
+impl Unsweeper {
+    /// Returns whether the reader has come to a new run.
+    pub fn follow_reader(&self, lane: &mut Lane, position: Position) -> bool {
+        lane.reader.at = position;
+        let entered = lane.pages.enter(position);
+        let read_ahead_asked = &mut lane.reader.read_ahead_asked;
+        if entered && lane.index.root.is_some() && !core::mem::replace(read_ahead_asked, true) {
+            self.requests.borrow_mut().push_back(Request::Proactive(lane.key()));
+            self.idle_ecbs.wake_all();
+        }
+        entered
+    }
+
+    pub fn request_retry(&self, stall: StallKey, from: Position) {
+        self.requests.borrow_mut().push_back(Request::Retry(stall, from));
+        self.idle_ecbs.wake_all();
+    }
+}
+
 /// Where to look in which index.
 struct Search {
     tree: Tree,
@@ -57,22 +74,10 @@ enum Reads {
 }
 
 impl Qmgr {
-    /// Returns whether the reader has come to a new run.
-    pub(crate) fn follow_reader(&self, lane: &mut Lane, key: LaneKey, position: Position) -> bool {
-        lane.reader.at = position;
-        let entered = lane.pages.enter(position);
-        let read_ahead_asked = &mut lane.reader.read_ahead_asked;
-        if entered && lane.index.root.is_some() && !core::mem::replace(read_ahead_asked, true) {
-            self.0.unsweeper.requests.borrow_mut().push_back(Request::Proactive(key));
-            self.0.unsweeper.idle_ecbs.wake_all();
-        }
-        entered
-    }
-
     /// `swept` is `None` if the run is already being read.
     pub(crate) fn wait_for_unsweep(
         &self,
-        queue: &mut Object,
+        queue: &mut Queue,
         key: LaneKey,
         swept: Option<Position>,
         waker: &Waker,
@@ -87,11 +92,6 @@ impl Qmgr {
             unsweeper.requests.borrow_mut().push_front(Request::Reactive(key, position));
             unsweeper.idle_ecbs.wake_all();
         }
-    }
-
-    pub(crate) fn request_retry(&self, stall: StallKey, from: Position) {
-        self.0.unsweeper.requests.borrow_mut().push_back(Request::Retry(stall, from));
-        self.0.unsweeper.idle_ecbs.wake_all();
     }
 
     /// One of the unsweep ECBs.
@@ -117,7 +117,7 @@ impl Qmgr {
                     self.wake_getters(key);
                 }
                 Request::Retry(stall @ (key, _), _) => {
-                    self.end_retry(stall);
+                    self.0.stalls.end_retry(stall, &self.0.console);
                     self.wake_getters(key);
                 }
                 Request::Proactive(_) => {}
@@ -126,7 +126,7 @@ impl Qmgr {
     }
 
     fn wake_getters(&self, key: LaneKey) {
-        if let Some(queue) = self.0.catalog.borrow().get(key.queue) {
+        if let Some(queue) = self.0.catalog.borrow().queue(key.queue) {
             queue.getters.wake_all();
         }
     }
@@ -136,11 +136,9 @@ impl Qmgr {
         let (Request::Reactive(key, _) | Request::Proactive(key) | Request::Retry((key, _), _)) =
             request;
         let catalog = self.0.catalog.borrow();
-        let queue = catalog.get(key.queue)?;
+        let queue = catalog.queue(key.queue)?;
         let lane = queue.lanes.get(&key.lane)?;
-        // A 31-bit queue is unswept only on demand, a run at a time.
-        let ahead_max = if queue.settings.is_64_bit { READ_AHEAD_ENTRIES_MAX } else { 0 };
-        let entries = self.kept_entries(queue).min(ahead_max);
+        let entries = self.kept_entries(queue).min(queue.width.read_ahead_entries_max());
         let (from, entries, reactive) = match request {
             Request::Reactive(_, position) => (lane.first_swept(position, 1)?.0, entries, true),
             Request::Retry(_, position) => (lane.first_swept(position, 1)?.0, 1, true),
@@ -174,7 +172,7 @@ impl Qmgr {
                 for (run, read) in reads {
                     self.finish_read(&search, &run, read, &pin).await;
                 }
-                self.0.catalog.borrow().get(key.queue).inspect(|queue| self.review_weight(queue));
+                self.0.catalog.borrow().queue(key.queue).inspect(|queue| self.review_weight(queue));
                 only_gaps || !search.reactive
             }
             Ok(Reads::NoMemory(entries)) if search.reactive => {
@@ -188,7 +186,8 @@ impl Qmgr {
                 let (from, records) = (search.from, store.indexes.locate(&search.tree, &node).0);
                 let messages = node.numbers().end - from.max(node.start.get()).number;
                 let records = records.into();
-                self.note_failure(key, Failure { positions, from, first, records, messages });
+                let failure = Failure { positions, from, first, records, messages };
+                self.0.stalls.note_failure(key, failure, self.0.ecbs.now_ns(), &self.0.console);
                 false
             }
             Err((node, damage)) => {
@@ -200,7 +199,7 @@ impl Qmgr {
 
     fn start_reads(&self, search: &Search, runs: &[IndexEntry]) -> Reads {
         let (catalog, mqm) = (&mut *self.0.catalog.borrow_mut(), &self.0.mqm);
-        let queue = catalog.get_mut(search.tree.key.queue).expect("its index was just seen");
+        let queue = catalog.queue_mut(search.tree.key.queue).expect("its index was just seen");
         let lane = queue.lanes.get_mut(&search.tree.key.lane).expect("its index was just seen");
         let (mut reads, mut after, mut taken) = (Vec::new(), search.from, 0);
         for run in runs {
@@ -250,7 +249,12 @@ impl Qmgr {
                 let records = unread.iter().map(|damage| damage.record).collect();
                 let failure =
                     Failure { positions: from..run.end.get(), from, first, records, messages };
-                self.note_failure(search.tree.key, failure);
+                self.0.stalls.note_failure(
+                    search.tree.key,
+                    failure,
+                    self.0.ecbs.now_ns(),
+                    &self.0.console,
+                );
             } else {
                 let lost = lane.finish_loading(run, pages, self.0.ecbs.now_ns() + SPARED_NS);
                 for damage in &damages {

@@ -12,17 +12,17 @@ use highbar_store::layout::geometry::Term;
 use highbar_store::layout::kept::KeptLane;
 use highbar_store::{Damage, Fault, Filing, Kept};
 
-use crate::catalog::{Life, Object};
+use crate::catalog::{Life, Queue};
 use crate::lane::Lane;
 use crate::{Qmgr, Role};
 
 const REST_CHECK_NS: u64 = 1_000_000;
 
-fn keeps(queue: &Object) -> bool {
+fn keeps(queue: &Queue) -> bool {
     queue.settings.keeps_nonpersistent && queue.life != Life::Deleted
 }
 
-fn nonpersistent_depth(queue: &Object) -> u64 {
+fn nonpersistent_depth(queue: &Queue) -> u64 {
     queue.lanes.iter().filter(|(id, _)| !id.is_persistent()).map(|(_, lane)| lane.depth()).sum()
 }
 
@@ -34,7 +34,7 @@ impl Qmgr {
 
     fn nonpersistent_lanes(&self) -> Vec<LaneKey> {
         let catalog = self.0.catalog.borrow();
-        catalog.lanes().map(|lane| lane.key).filter(|key| !key.lane.is_persistent()).collect()
+        catalog.lanes().map(|lane| lane.key()).filter(|key| !key.lane.is_persistent()).collect()
     }
 
     /// The last thing that an IPL does, once it no longer serves. If there is anything to keep it
@@ -42,7 +42,7 @@ impl Qmgr {
     pub async fn keep_nonpersistent(&self) -> Result<(), Fault> {
         self.wait_for_rest().await?;
         let messages: u64 =
-            self.0.catalog.borrow().iter().filter(|it| keeps(it)).map(nonpersistent_depth).sum();
+            self.0.catalog.borrow().queues().filter(|it| keeps(it)).map(nonpersistent_depth).sum();
         if messages == 0 || self.is_resyncing() {
             return Ok(());
         }
@@ -50,8 +50,7 @@ impl Qmgr {
         self.0.ecbs.end_others();
         // The monitor stops the volume if the disk hangs.
         race(self.file_nonpersistent(), self.monitor()).await?;
-        let unless =
-            if self.0.commits.is_replicated.get() { ", unless a partner serves first" } else { "" };
+        let unless = if self.is_replicated() { ", unless a partner serves first" } else { "" };
         let text = format!("{messages} nonpersistent messages are kept for the next IPL{unless}");
         self.0.console.say(id!("HBAR0107I"), text);
         Ok(())
@@ -63,7 +62,7 @@ impl Qmgr {
             let turn = self.filing_turn().await;
             self.0.store.volume.fault().map_or(Ok(()), Err)?;
             let is_filing = |lane: &Lane| lane.index.is_being_filed();
-            let is_logging = !self.0.commits.is_idle() && !self.0.commits.is_replicated.get();
+            let is_logging = !self.0.commits.is_idle() && !self.is_replicated();
             if !is_logging && !self.0.catalog.borrow().lanes().any(is_filing) {
                 return Ok(());
             }
@@ -79,7 +78,7 @@ impl Qmgr {
         for key in keys {
             let changes = {
                 let catalog = &mut *self.0.catalog.borrow_mut();
-                let queue = catalog.get(key.queue).expect("nothing else runs");
+                let queue = catalog.queue(key.queue).expect("nothing else runs");
                 let (name, keeps) = (queue.name.clone(), keeps(queue));
                 catalog.change_lane(key, |lane| {
                     // The others are listed too, so that the next IPL frees their records.
@@ -98,7 +97,7 @@ impl Qmgr {
             }));
         }
         store.retire(filing.finish().await?);
-        store.keep(lanes, self.0.commits.next_stamp.get()).await
+        store.keep(lanes, self.0.commits.next_stamp()).await
     }
 
     /// At the start of an IPL. A damaged list costs what a crash would.
@@ -119,7 +118,7 @@ impl Qmgr {
         let catalog = &mut *self.0.catalog.borrow_mut();
         for KeptLane { queue, anchor, backouts } in &list.lanes {
             catalog.restore_lane(*queue, anchor, backouts);
-            if catalog.get(*queue).is_some_and(|queue| queue.life == Life::Deleted) {
+            if catalog.queue(*queue).is_some_and(|queue| queue.life == Life::Deleted) {
                 catalog.change_lane(LaneKey { queue: *queue, lane: anchor.lane() }, Lane::clear);
             }
         }

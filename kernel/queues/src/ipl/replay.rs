@@ -15,7 +15,7 @@ use highbar_store::{LogReader, PartialBatch, Records};
 
 use crate::admission::demand::Demand;
 use crate::log::survey::Survey;
-use crate::replication::following::Tail;
+use crate::replication::following::{Tail, Unapplied};
 use crate::{Qmgr, RestartError};
 
 const PROGRESS_INTERVAL_NS: u64 = 1_000_000_000;
@@ -36,7 +36,8 @@ impl Qmgr {
                     self.settle_tail();
                     let cost = "what follows it must come from the partner";
                     self.0.store.volume.report(&damage, cost);
-                    self.0.following.lost_counter.set(Some(reader.last_epoch_counter().await));
+                    let counter = reader.last_epoch_counter().await;
+                    self.0.following.hold_back(Unapplied::Lost(counter));
                     return Ok(());
                 }
                 Err(damage) => return Err(RestartError::LogDamage(damage)),
@@ -73,7 +74,7 @@ impl Qmgr {
         };
         let mut demand = Demand::default();
         self.promise(&mut demand, survey.demand);
-        self.0.following.tail.replace(Some(Tail { records, end, mark, demand }));
+        self.0.following.hold_back(Unapplied::Tail(Tail { records, end, mark, demand }));
         Ok(())
     }
 
@@ -96,9 +97,9 @@ impl Qmgr {
             ))
             .into());
         }
-        if self.0.mqm.available() < more && self.0.checkpoints.held.get() {
+        if self.0.mqm.available() < more && !self.0.checkpoints.are_allowed() {
             self.reserve_all_runs().await?;
-            self.allow_checkpoints();
+            self.0.checkpoints.allow();
         }
         let volume = &self.0.store.volume;
         let waited = wait_for(|waker| match volume.fault() {

@@ -21,12 +21,8 @@ pub enum Topology {
 }
 
 impl Qmgr {
-    pub(crate) async fn restart(
-        &self,
-        started_ns: u64,
-        topology: Topology,
-    ) -> Result<(), RestartError> {
-        let (store, commits) = (&self.0.store, &self.0.commits);
+    pub(crate) async fn restart(&self, started_ns: u64) -> Result<(), RestartError> {
+        let (store, commits, topology) = (&self.0.store, &self.0.commits, self.0.topology);
         store.make_roots_agree().await?;
         store.migrate().await?;
         if store.pool.provision(store.pool.records()) < store.pool.records() {
@@ -35,11 +31,9 @@ impl Qmgr {
         }
         let kept = self.find_kept().await?;
         self.read_qccrs().await?;
-        self.0.checkpoints.held.set(true);
-        commits.is_replicated.set(topology != Topology::Alone);
         self.start_ecbs();
 
-        let first_position = commits.log_end.get().position.get();
+        let first_position = commits.log_end().position.get();
         self.replay(topology == Topology::Pair).await?;
         if topology == Topology::Alone {
             self.settle_tail();
@@ -49,25 +43,23 @@ impl Qmgr {
             self.checkpoint_once().await?;
         }
         self.wait_for_checkpoint_to_rest().await?;
-        let tail_end = self.0.following.tail.borrow().as_ref().map(|tail| tail.end);
+        let tail_end = self.0.following.tail(|tail| tail.end);
         if self.lost_counter().is_none() {
             self.place_log(tail_end.is_none()).await?;
-            let end = tail_end.unwrap_or(commits.log_end.get());
+            let end = tail_end.unwrap_or(commits.log_end());
             store.resume_log_at(end, store.volume.ipl_nonce).await?;
         }
         self.restore_kept(kept).await?;
-        self.0.restart.set(Restart {
+        self.0.figures.restart.set(Restart {
             finished_ms: self.0.ecbs.wall_ms(),
             duration_ns: self.0.ecbs.now_ns() - started_ns,
-            log_blocks_replayed: commits.log_end.get().position.get() - first_position,
+            log_blocks_replayed: commits.log_end().position.get() - first_position,
             records_read: store.volume.counts().records_read,
         });
-        let any_triggers =
-            self.0.catalog.borrow().iter().any(|queue| queue.settings.trigger.is_some());
-        self.0.triggers.any_defined.set(any_triggers);
+        self.0.catalog.borrow().queues().for_each(|it| self.0.triggers.note_defined(&it.settings));
         self.announce_syncs();
         self.0.role.set(Role::Copy);
-        self.allow_checkpoints();
+        self.0.checkpoints.allow();
         race(self.load_table(), self.give_up_unattended()).await?;
         if self.has_unshipped_work(topology) {
             self.mark_unshipped_work().await?;
@@ -101,9 +93,9 @@ impl Qmgr {
             let catalog = &mut *self.0.catalog.borrow_mut();
             catalog.occupy(ordinal);
             match read {
-                Ok(mut qccr) if catalog.get(qccr.object).is_none() => {
+                Ok(mut qccr) if catalog.object(qccr.object).is_none() => {
                     if let Some(lineage) = qccr.lineage.take() {
-                        self.0.shipping.lineage.replace(lineage);
+                        self.0.shipping.restore(lineage);
                     }
                     let (id, name) = (qccr.object, qccr.definition.name.clone());
                     catalog.restore(ordinal, qccr);
@@ -119,12 +111,12 @@ impl Qmgr {
                 Err(damage) => {
                     const LOSS: &str = "so is its duplicate; its queue is left out, and highbar salvage recovers the messages";
                     store.volume.report(&damage, LOSS);
-                    self.0.following.lost_ordinals.borrow_mut().push(ordinal);
+                    self.0.following.note_lost(ordinal);
                 }
             }
         }
         let catalog = &mut *self.0.catalog.borrow_mut();
-        if catalog.get(QMGR_OBJECT).is_none() {
+        if catalog.object(QMGR_OBJECT).is_none() {
             catalog.insert(QMGR_OBJECT, 0, Definition::new(Kind::QueueManager, ""));
             catalog.mark_changed(QMGR_OBJECT);
         }
@@ -161,20 +153,5 @@ impl Qmgr {
         for _ in 0..UNSWEEP_ECBS {
             start(self, Class::Background, "UNSWEEP", Self::unsweep);
         }
-    }
-
-    /// IPL is about to write the root itself, which only one ECB at a time may do.
-    async fn wait_for_checkpoint_to_rest(&self) -> Result<(), Fault> {
-        let (checkpoints, volume) = (&self.0.checkpoints, &self.0.store.volume);
-        checkpoints.held.set(true);
-        let rests = || !checkpoints.is_running() || volume.has_failed();
-        checkpoints.watchers.until(|| rests().then_some(())).await;
-        volume.fault().map_or(Ok(()), Err)
-    }
-
-    pub(crate) async fn checkpoint_once(&self) -> Result<(), Fault> {
-        self.0.checkpoints.held.set(false);
-        self.next_checkpoint().await;
-        self.wait_for_checkpoint_to_rest().await
     }
 }

@@ -17,7 +17,7 @@ impl Lane {
     pub fn anchor(&self) -> LaneAnchor {
         let [_, offered @ ..] = self.offers.logged_end.min(COUNT_MAX - 1).to_be_bytes();
         LaneAnchor {
-            lane: self.key.lane.byte(),
+            lane: self.key().lane.byte(),
             offered,
             end: self.end.into(),
             floor: self.floor.into(),
@@ -37,7 +37,7 @@ impl Lane {
             self.index.removals.insert(claim);
         }
         self.swbs.trim_claims();
-        let (tree, removals) = (Tree { key: self.key, queue_name }, self.index.begin_filing());
+        let (tree, removals) = (Tree { key: self.key(), queue_name }, self.index.begin_filing());
         let (index, floor) = (self.index.root, self.floor);
         LaneChanges { tree, index, floor, removals, runs, packed: None }
     }
@@ -60,7 +60,7 @@ impl Lane {
         let stretches = self.swbs.stretches_from(from);
         if !stretches.is_empty() {
             self.pages.cut_end = Position::start_of(self.end);
-            let writer = PageWriter::new(self.key, self.pages.writer.origin, 0);
+            let writer = PageWriter::new(self.key(), self.pages.writer.origin, 0);
             changes.packed = Some(Box::new(pack_swbs(writer, stretches)));
         }
         changes

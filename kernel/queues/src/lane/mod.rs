@@ -41,7 +41,6 @@ pub use packer::DirectPacker;
 pub use swb_messages::swbs_for;
 
 pub struct Lane {
-    pub key: LaneKey,
     /// Every message below this has been cleared.
     floor: u64,
     end: u64,
@@ -91,9 +90,9 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn replace(&mut self, old: Self, new: Self) {
-        let adjust = |field: fn(&Self) -> usize| field(self) + field(&new) - field(&old);
-        *self = Self {
+    pub fn replaced(self, old: Self, new: Self) -> Self {
+        let adjust = |field: fn(&Self) -> usize| field(&self) + field(&new) - field(&old);
+        Self {
             unfiled_persistent_entries: adjust(|load| load.unfiled_persistent_entries),
             unfiled_nonpersistent_entries: adjust(|load| load.unfiled_nonpersistent_entries),
             unfiled_lanes: adjust(|load| load.unfiled_lanes),
@@ -102,7 +101,7 @@ impl Load {
             unpruned_lanes: adjust(|load| load.unpruned_lanes),
             swbs: adjust(|load| load.swbs),
             swb_pages: adjust(|load| load.swb_pages),
-        };
+        }
     }
 
     /// Whether a checkpoint would give pool records back.
@@ -122,7 +121,6 @@ impl Lane {
         let may_expire =
             anchor.index().is_some_and(|index| index.latest_expiry_ms != MessageHeader::NEVER);
         Self {
-            key,
             floor: anchor.floor.get(),
             end,
             next_number: end,
@@ -138,6 +136,10 @@ impl Lane {
             may_expire,
             expiry_check_ms: if may_expire { 0 } else { u64::MAX },
         }
+    }
+
+    pub fn key(&self) -> LaneKey {
+        self.pages.writer.key
     }
 
     pub fn end(&self) -> u64 {
@@ -170,12 +172,12 @@ impl Lane {
 
     pub fn load(&self) -> Load {
         let unfiled_entries = self.pages.unfiled_entries();
-        let persistent_entries = if self.key.lane.is_persistent() { unfiled_entries } else { 0 };
+        let persistent_entries = if self.key().lane.is_persistent() { unfiled_entries } else { 0 };
         Load {
             unfiled_persistent_entries: persistent_entries,
             unfiled_nonpersistent_entries: unfiled_entries - persistent_entries,
             unfiled_lanes: usize::from(unfiled_entries + self.swbs.in_use > 0),
-            nonpersistent_lanes: usize::from(self.end > 0 && !self.key.lane.is_persistent()),
+            nonpersistent_lanes: usize::from(self.end > 0 && !self.key().lane.is_persistent()),
             removal_ranges: self.index.removals.range_count(),
             unpruned_lanes: usize::from(self.index.unpruned),
             swbs: self.swbs.in_use,

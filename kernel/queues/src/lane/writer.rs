@@ -8,7 +8,7 @@ use zerocopy::IntoBytes;
 use super::run::{Run, Runs};
 
 pub struct PageWriter {
-    key: LaneKey,
+    pub key: LaneKey,
     pub origin: u64,
     /// It is 0 except for pages that are filed directly.
     ipl_tag: u32,

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_hal::Frame;
-use highbar_store::layout::definition::{Definition, Kind};
+use highbar_store::layout::definition::Definition;
 use highbar_store::layout::index::IndexEntry;
 use highbar_store::layout::log::FiledPuts;
 use highbar_store::layout::page::{Format, MessageHeader};
@@ -16,7 +16,7 @@ use highbar_store::memory::ChainReader;
 
 use crate::catalog::attribute::Settings;
 use crate::catalog::thresholds::Occasion;
-use crate::catalog::{Catalog, Life, Object, QMGR_OBJECT};
+use crate::catalog::{Catalog, Life, QMGR_OBJECT, Queue};
 use crate::lane::Lane;
 use crate::{Entry, Qmgr};
 
@@ -79,7 +79,7 @@ impl Qmgr {
         let Some(queue) = self.note_arrivals(catalog, key, 1, header.stamp.get()) else {
             return Ok(());
         };
-        let is_31_bit = !queue.settings.is_64_bit;
+        let width = queue.width;
         if header.format == Format::TABLE && self.is_copy() && catalog.table.lane == Some(key) {
             catalog.table.note_put(number, &Vec::from_iter(body.clone().flatten().copied()))?;
         }
@@ -88,14 +88,7 @@ impl Qmgr {
                 lane.skip_to(number);
             }
             ensure(number == lane.end(), OUT_OF_SEQUENCE)?;
-            if is_31_bit && lane.can_append_to_swbs() && self.can_store_in_swbs(header) {
-                lane.append_to_swbs(header, body, &self.0.swbs);
-                return Ok(());
-            }
-            lane.append(header, body, || self.0.mqm.take());
-            if is_31_bit {
-                self.note_misplaced(key.queue);
-            }
+            self.append_to_lane(lane, width, header, body);
             Ok(())
         });
         self.review_arrival(catalog, key);
@@ -127,9 +120,9 @@ impl Qmgr {
         key: LaneKey,
         messages: u64,
         last_stamp: u64,
-    ) -> Option<&'a Object> {
-        self.0.commits.next_stamp.update(|next| next.max(last_stamp + 1));
-        let queue = catalog.get_mut(key.queue)?;
+    ) -> Option<&'a Queue> {
+        self.0.commits.note_stamp(last_stamp);
+        let queue = catalog.queue_mut(key.queue)?;
         // Puts from replay or from a leader were never counted.
         queue.counts.uncommitted_puts = queue.counts.uncommitted_puts.saturating_sub(messages);
         queue.getters.wake_in_rotation();
@@ -137,7 +130,7 @@ impl Qmgr {
     }
 
     fn review_arrival(&self, catalog: &mut Catalog, key: LaneKey) {
-        if let Some(queue) = catalog.get_mut(key.queue).filter(|_| !self.is_copy()) {
+        if let Some(queue) = catalog.queue_mut(key.queue).filter(|_| !self.is_copy()) {
             self.review_depth(queue);
         }
         let priority = key.lane.priority();
@@ -151,25 +144,25 @@ impl Qmgr {
         definition: Definition,
     ) -> Result<(), Flaw> {
         let settings = Settings::of(&definition);
-        self.0.triggers.any_defined.update(|any| any || settings.trigger.is_some());
-        if catalog.get(id).is_some() {
+        self.0.triggers.note_defined(&settings);
+        if catalog.object(id).is_some() {
             catalog.table.note_definition(id, &definition);
         }
-        if let Some(object) = catalog.get_mut(id) {
+        if let Some(queue) = catalog.queue_mut(id) {
+            queue.triggering.is_spent = false;
+            if queue.width.redefine(&definition) {
+                self.0.swb_sweeper.note_misplaced(id);
+            }
+        }
+        if let Some(object) = catalog.object_mut(id) {
             let before = core::mem::replace(&mut object.settings, settings);
             object.definition.attributes = definition.attributes;
-            object.triggering.is_spent = false;
-            if before.is_64_bit != settings.is_64_bit && object.definition.kind == Kind::LocalQueue
-            {
-                object.migrating = true;
-                self.note_misplaced(id);
-            }
             if (before.trigger, before.get_enabled) != (settings.trigger, settings.get_enabled) {
                 self.consider_trigger(catalog, id, Occasion::Review);
             }
             if before.get_enabled != settings.get_enabled {
                 // An alias's getters wait on its target.
-                catalog.iter().for_each(|queue| queue.getters.wake_all());
+                catalog.queues().for_each(|queue| queue.getters.wake_all());
             }
         } else if id.0 >= catalog.next_object || self.is_resyncing() {
             let ordinal =
@@ -187,7 +180,7 @@ pub(crate) fn change_queue<T>(
     key: LaneKey,
     change: impl FnOnce(&mut Lane) -> T,
 ) -> Option<T> {
-    catalog.get(key.queue).filter(|queue| queue.life != Life::Deleted)?;
+    catalog.queue(key.queue).filter(|queue| queue.life != Life::Deleted)?;
     if key.lane.is_persistent() {
         catalog.mark_changed(key.queue);
     }
@@ -204,7 +197,7 @@ fn clear(catalog: &mut Catalog, id: ObjectId) {
         catalog.change_lane(key, Lane::clear);
     }
     catalog.mark_changed(id);
-    if let Some(queue) = catalog.get_mut(id) {
+    if let Some(queue) = catalog.queue_mut(id) {
         queue.end_rests_due_by(u64::MAX);
         queue.returns.clear();
         queue.getters.wake_all();

@@ -10,6 +10,7 @@ use highbar_store::layout::log::{LogRecord, RecordKind, Span};
 use crate::admission::demand::Demand;
 use crate::ticket::Ticket;
 
+pub const OURS: &str = "we wrote these records";
 pub const NOTE_BYTES: usize = size_of::<LogRecord>() + size_of::<Span>();
 
 bitflags! {

@@ -13,7 +13,7 @@ use core::cell::{Cell, RefCell, RefMut};
 use core::task::{Poll, Waker};
 
 use highbar_hal::Frame;
-use highbar_runtime::ecb::{WaitList, join, wait_for};
+use highbar_runtime::ecb::{Ecbs, WaitList, join, wait_for};
 use highbar_store::layout::Flaw;
 use highbar_store::layout::log::{LogMark, LogRecord, Span};
 use highbar_store::memory::ChainReader;
@@ -21,34 +21,61 @@ use highbar_store::{Fault, LogBatch, Sealed};
 use zerocopy::IntoBytes;
 
 use super::backlog_batch::BacklogBatch;
-use super::batch::{Batch, Contents, Note};
-use super::overtaking::{Overtaking, TICKET_STEP};
+use super::batch::{Batch, Contents, Note, OURS};
+use super::overtaking::TICKET_STEP;
+use crate::admission::demand::{Demand, Limits};
 use crate::{Qmgr, Reason, Ticket};
 
-pub const OURS: &str = "we wrote these records";
+/// Gets wait when this many batches are waiting for the log.
+const BATCHES_WAITING_MAX: usize = 4;
+/// How long removals that nobody waits for may gather. Without this, a consumer that settles each
+/// message as it comes would keep the disk and a processor busy with the shortest of flushes.
+const UNAWAITED_NS: u64 = 2_000_000;
 
 #[derive(Default)]
 pub struct Commits {
     /// More than one only if gets alone have overfilled a batch.
-    pub waiting: RefCell<VecDeque<Batch>>,
-    pub overtaking: Overtaking,
+    waiting: RefCell<VecDeque<Batch>>,
+    limits: Limits,
     pub backlog_batch: BacklogBatch,
     issued: Cell<Ticket>,
     applied: Cell<Ticket>,
-    pub log_end: Cell<LogMark>,
-    pub next_stamp: Cell<u64>,
-    pub batches_logged: Cell<u64>,
-    pub runs_filed_directly: Cell<u64>,
-    pub waits_for_log_space: Cell<bool>,
-    pub is_replicated: Cell<bool>,
-    pub writer: WaitList,
+    log_end: Cell<LogMark>,
+    next_stamp: Cell<u64>,
+    waits_for_log_space: Cell<bool>,
+    writer: WaitList,
     /// The writer again, while it lets a batch gather.
-    pub gatherer: WaitList,
-    pub ticket_holders: WaitList,
-    pub waiting_for_batch: WaitList,
+    gatherer: WaitList,
+    ticket_holders: WaitList,
+    waiting_for_batch: WaitList,
 }
 
 impl Commits {
+    pub fn new(limits: Limits, log_end: LogMark, next_stamp: u64) -> Self {
+        Self { limits, log_end: log_end.into(), next_stamp: next_stamp.into(), ..Self::default() }
+    }
+
+    pub fn log_end(&self) -> LogMark {
+        self.log_end.get()
+    }
+
+    pub fn waits_for_log_space(&self) -> bool {
+        self.waits_for_log_space.get()
+    }
+
+    pub fn next_stamp(&self) -> u64 {
+        self.next_stamp.get()
+    }
+
+    pub fn take_stamp(&self) -> u64 {
+        self.next_stamp.replace(self.next_stamp() + 1)
+    }
+
+    /// For one that an earlier IPL, or a leader, may have given out.
+    pub fn note_stamp(&self, stamp: u64) {
+        self.next_stamp.update(|next| next.max(stamp + 1));
+    }
+
     /// Completes once everything committed so far has.
     pub fn last_ticket(&self) -> Ticket {
         self.issued.get()
@@ -66,34 +93,34 @@ impl Commits {
     pub fn backlog(&self) -> usize {
         self.waiting.borrow().len()
     }
-}
 
-impl Qmgr {
+    pub fn with_next_batch<T>(&self, look: impl FnOnce(&mut Batch) -> T) -> Option<T> {
+        self.waiting.borrow_mut().front_mut().map(look)
+    }
+
     fn is_full(&self, batch: &Batch) -> bool {
-        let (bytes, limits) = (batch.bytes(), &self.0.limits);
+        let (bytes, limits) = (batch.bytes(), &self.limits);
         let is_all_backlog = batch.backlog.is_some() && batch.notes.is_empty();
-        let backlog_bytes = self.0.commits.backlog_batch.limit_bytes(limits.backlog_batch_bytes);
+        let backlog_bytes = self.backlog_batch.limit_bytes(limits.backlog_batch_bytes);
         bytes >= if is_all_backlog { backlog_bytes } else { limits.batch_bytes }
     }
 
-    /// Whether a put must wait for the log to catch up.
-    pub(crate) fn batch_is_full(&self) -> bool {
-        self.0.commits.waiting.borrow().front().is_some_and(|batch| self.is_full(batch))
+    fn batch_is_full(&self) -> bool {
+        self.waiting.borrow().front().is_some_and(|batch| self.is_full(batch))
     }
 
-    pub(crate) fn open_batch(&self) -> RefMut<'_, Batch> {
+    pub fn open_batch(&self) -> RefMut<'_, Batch> {
         self.batch_for(Contents::SINGLE_CALLS)
     }
 
     /// All that is added through one such borrow is applied together or not at all.
-    pub(crate) fn batch_for(&self, contents: Contents) -> RefMut<'_, Batch> {
-        let commits = &self.0.commits;
-        commits.gatherer.wake_all();
-        RefMut::map(commits.waiting.borrow_mut(), |waiting| {
+    pub fn batch_for(&self, contents: Contents) -> RefMut<'_, Batch> {
+        self.gatherer.wake_all();
+        RefMut::map(self.waiting.borrow_mut(), |waiting| {
             if waiting.back().is_none_or(|batch| self.is_full(batch)) {
-                commits.issued.update(|Ticket(last)| Ticket(last + TICKET_STEP));
-                waiting.push_back(Batch { ticket: commits.issued.get(), ..Batch::default() });
-                commits.writer.wake_all();
+                self.issued.update(|Ticket(last)| Ticket(last + TICKET_STEP));
+                waiting.push_back(Batch { ticket: self.issued.get(), ..Batch::default() });
+                self.writer.wake_all();
             }
             let batch = waiting.back_mut().expect("there is one now");
             batch.contents |= contents;
@@ -101,6 +128,38 @@ impl Qmgr {
         })
     }
 
+    pub fn is_complete(&self, ticket: Ticket) -> bool {
+        ticket <= self.applied.get()
+    }
+
+    pub fn poll_room_for_puts(&self, waker: &Waker) -> Poll<()> {
+        if self.batch_is_full() { self.waiting_for_batch.wait(waker) } else { Poll::Ready(()) }
+    }
+
+    pub fn poll_room_for_gets(&self, waker: &Waker) -> Poll<()> {
+        let is_behind = self.backlog() >= BATCHES_WAITING_MAX;
+        if is_behind { self.waiting_for_batch.wait(waker) } else { Poll::Ready(()) }
+    }
+
+    /// Lets more work join the first waiting batch, until it is full or its time has passed.
+    async fn let_batch_gather(&self, ecbs: &Ecbs, batch_wait_ns: u64) {
+        let is_unawaited = || {
+            self.ticket_holders.is_empty()
+                && self.waiting.borrow().iter().all(Batch::has_only_notes)
+        };
+        self.gather_while(ecbs, UNAWAITED_NS, is_unawaited).await;
+        self.gather_while(ecbs, batch_wait_ns, || true).await;
+    }
+
+    async fn gather_while(&self, ecbs: &Ecbs, limit_ns: u64, may_wait: impl Fn() -> bool) {
+        let is_due = || !may_wait() || self.batch_is_full();
+        if limit_ns > 0 && !is_due() {
+            ecbs.within(limit_ns, self.gatherer.until(|| is_due().then_some(()))).await;
+        }
+    }
+}
+
+impl Qmgr {
     /// Gets and commands must work when MQM is full, and what they log is bounded.
     pub(crate) fn spare_frame(&self) -> Frame {
         self.0.mqm.try_take().unwrap_or_else(Frame::on_heap)
@@ -117,13 +176,9 @@ impl Qmgr {
         batch.append(payload, new_frame);
     }
 
-    pub(crate) fn is_complete(&self, ticket: Ticket) -> bool {
-        ticket <= self.0.commits.applied.get()
-    }
-
     /// `Ok` once the commit is flushed and applied. After `Err` it is in doubt.
     pub fn poll_ticket(&self, ticket: Ticket, waker: &Waker) -> Poll<Result<(), Reason>> {
-        if self.is_complete(ticket) {
+        if self.0.commits.is_complete(ticket) {
             return Poll::Ready(Ok(()));
         }
         self.check_volume()?;
@@ -146,7 +201,7 @@ impl Qmgr {
         loop {
             if filing.is_none() {
                 commits.writer.until(|| (commits.backlog() > 0).then_some(())).await;
-                self.let_batch_gather().await;
+                commits.let_batch_gather(&self.0.ecbs, self.ctka().controls.batch_wait_ns).await;
                 filing = self.start_filing().await?;
             }
             let Some(started) = filing.take() else {
@@ -182,26 +237,41 @@ impl Qmgr {
             [Some(self.append(batch.persistent).await?), None]
         };
 
-        self.redeem(batch.demand, batch.redeemed_entries);
-        self.apply(batch.nonpersistent.unlogged().reader(), Vec::new()).expect(OURS);
-        for Sealed { records, end, .. } in logged.into_iter().flatten() {
-            let filed_pages = core::mem::take(&mut filed_pages);
-            self.apply_logged(records.reader(), end, filed_pages).expect(OURS);
-            commits.batches_logged.update(|count| count + 1);
-        }
-        assert!(commits.applied.replace(batch.ticket) <= batch.ticket, "tickets complete in order");
-        commits.ticket_holders.wake_all();
-        self.wake_held_producers();
-        self.review_checkpoint();
-        self.review_memory();
+        self.apply_promised(batch.demand, batch.redeemed_entries, || {
+            self.apply(batch.nonpersistent.unlogged().reader(), Vec::new()).expect(OURS);
+            for Sealed { records, end, .. } in logged.into_iter().flatten() {
+                let filed_pages = core::mem::take(&mut filed_pages);
+                self.apply_logged(records.reader(), end, filed_pages).expect(OURS);
+                self.0.figures.batches_logged.update(|count| count + 1);
+            }
+            assert!(
+                commits.applied.replace(batch.ticket) <= batch.ticket,
+                "tickets complete in order"
+            );
+            commits.ticket_holders.wake_all();
+        });
         Ok(())
+    }
+
+    /// Runs `apply` with the room that was promised for it. It must drop the records that it applies,
+    /// since whoever waits for their memory is woken next.
+    pub(crate) fn apply_promised<T>(
+        &self,
+        demand: Demand,
+        redeemed_entries: usize,
+        apply: impl FnOnce() -> T,
+    ) -> T {
+        self.redeem(demand, redeemed_entries);
+        let outcome = apply();
+        self.review_all();
+        outcome
     }
 
     /// Flushes records after the last that were applied.
     pub(crate) async fn append(&self, records: LogBatch) -> Result<Sealed, Fault> {
         self.wait_for_log_space(records.blocks() as u64).await?;
         self.0.store.bound_unflushed(&records).await?;
-        let sealed = self.0.store.seal(self.0.commits.log_end.get(), records);
+        let sealed = self.0.store.seal(self.0.commits.log_end(), records);
         self.0.store.append_to_log(&sealed).await.map(|()| sealed)
     }
 
@@ -215,6 +285,7 @@ impl Qmgr {
         let follows = self.0.shipping.reached().sequence.get();
         self.apply(records, filed_pages)?;
         let start = self.0.commits.log_end.replace(end);
+        assert!(start.position <= end.position, "the log is applied in order");
         self.0.shipping.note_applied(follows, start, end, self.0.store.log_blocks());
         Ok(())
     }
@@ -222,7 +293,7 @@ impl Qmgr {
     /// A checkpoint needs no log, and empties it, so this always ends.
     pub(crate) async fn wait_for_log_space(&self, blocks: u64) -> Result<(), Fault> {
         let store = &self.0.store;
-        while store.log_blocks_in_use(self.0.commits.log_end.get()) + blocks > store.log_blocks() {
+        while store.log_blocks_in_use(self.0.commits.log_end()) + blocks > store.log_blocks() {
             self.0.commits.waits_for_log_space.set(true);
             self.next_checkpoint().await;
             store.volume.fault().map_or(Ok(()), Err)?;

@@ -15,8 +15,7 @@ use highbar_store::memory::ChainReader;
 use highbar_store::{DirectRun, DirectWrite, Fault, LogBatch};
 use zerocopy::IntoBytes;
 
-use super::batch::Batch;
-use super::commit::OURS;
+use super::batch::{Batch, OURS};
 use crate::catalog::Life;
 use crate::lane::DirectPacker;
 use crate::{Entry, Qmgr};
@@ -39,7 +38,7 @@ impl Qmgr {
     /// Takes the first waiting batch, if some of it is to be filed directly.
     pub(crate) async fn start_filing(&self) -> Result<Option<DirectFiling>, Fault> {
         let commits = &self.0.commits;
-        let chosen = commits.waiting.borrow_mut().front_mut().map(|it| self.choose_lanes(it));
+        let chosen = commits.with_next_batch(|batch| self.choose_lanes(batch));
         let Some(mut packers) = chosen.filter(|packers| !packers.is_empty()) else {
             return Ok(None);
         };
@@ -48,7 +47,7 @@ impl Qmgr {
         let mut all = core::mem::take(&mut batch.persistent);
         self.separate(all.reader(), &mut packers, &mut batch);
         drop(all);
-        commits.overtaking.open_before(batch.ticket);
+        self.0.overtaking.open_before(batch.ticket);
         self.review_memory();
         let pages = packers.values_mut().flat_map(DirectPacker::take_pages).collect();
         Ok(Some(DirectFiling { batch, packers, write: self.0.store.start_direct(pages).await? }))
@@ -61,7 +60,7 @@ impl Qmgr {
         DirectFiling { mut batch, packers, write }: DirectFiling,
     ) -> Result<(Batch, Vec<Vec<Frame>>), Fault> {
         let runs = self.0.store.finish_direct(write).await?;
-        self.0.commits.runs_filed_directly.update(|count| count + runs.len() as u64);
+        self.0.figures.runs_filed_directly.update(|count| count + runs.len() as u64);
         let mut rest = &runs[..];
         for (key, packer) in &packers {
             let is_last = |run: &DirectRun| run.entry.end.get().number == packer.numbers.end;
@@ -91,13 +90,13 @@ impl Qmgr {
 
     /// Whether a message put now will still be there at the next checkpoint, by its getters' rate.
     pub(crate) fn is_backlog(&self, key: LaneKey) -> bool {
-        self.0.catalog.borrow().get(key.queue).is_some_and(|queue| {
+        self.0.catalog.borrow().queue(key.queue).is_some_and(|queue| {
             let ahead_bytes = queue.lanes.get(&key.lane).map_or(0, |lane| lane.body_bytes());
             let interval_ms = self.ctka().controls.checkpoint_interval_ns / 1_000_000;
             // A partner is sent the log, and so needs the bodies there.
             !self.leads()
                 && queue.life == Life::Defined
-                && queue.settings.is_64_bit
+                && queue.width.may_file_directly()
                 // A trigger looks at each arrival.
                 && queue.settings.trigger.is_none()
                 && ahead_bytes >= queue.get_bytes_per_s().saturating_mul(interval_ms) / 1000

@@ -6,7 +6,7 @@
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell, RefMut};
 
-use highbar_runtime::ecb::join;
+use highbar_runtime::ecb::{WaitList, join};
 use highbar_store::Fault;
 use highbar_store::layout::{ObjectId, PAYLOAD_BYTES};
 
@@ -23,12 +23,29 @@ pub struct Overtaking {
     tickets: Cell<Option<(Ticket, Ticket)>>,
     batch: RefCell<Option<Batch>>,
     /// Nothing overtakes a CLEAR: salvage takes the stamps logged before one to be older than it.
-    pub last_clear: Cell<Ticket>,
+    last_clear: Cell<Ticket>,
+    writer: WaitList,
 }
 
 impl Overtaking {
     pub fn open_before(&self, filing: Ticket) {
         self.tickets.set(Some((filing, Ticket(filing.0 - TICKET_STEP))));
+    }
+
+    pub fn note_clear(&self, ticket: Ticket) {
+        self.last_clear.set(ticket);
+    }
+
+    pub fn batch(&self) -> RefMut<'_, Batch> {
+        RefMut::map(self.batch.borrow_mut(), |batch| {
+            batch.get_or_insert_with(|| {
+                let (filing, Ticket(last)) = self.tickets.get().expect("it may overtake");
+                let ticket = Ticket(last + 1);
+                self.tickets.set(Some((filing, ticket)));
+                self.writer.wake_all();
+                Batch { contents: Contents::SINGLE_CALLS, ticket, ..Batch::default() }
+            })
+        })
     }
 }
 
@@ -36,28 +53,14 @@ impl Qmgr {
     /// Nothing that the put must follow may be in a later batch: neither the caller's own work,
     /// whose last ticket is `after`, nor any put to the same queue.
     pub(crate) fn may_overtake(&self, queue: ObjectId, bytes: usize, after: Ticket) -> bool {
-        let overtaking = &self.0.commits.overtaking;
+        let overtaking = &self.0.overtaking;
         overtaking.tickets.get().is_some_and(|(filing, last)| {
             let held_bytes = overtaking.batch.borrow().as_ref().map_or(0, Batch::bytes);
             let catalog = self.0.catalog.borrow();
             after.max(overtaking.last_clear.get()) < filing
                 && last.0 + 1 < filing.0
                 && held_bytes + bytes <= BATCH_BYTES_MAX
-                && catalog.get(queue).is_some_and(|queue| queue.counts.uncommitted_puts == 0)
-        })
-    }
-
-    pub(crate) fn overtaking_batch(&self) -> RefMut<'_, Batch> {
-        let (overtaking, writer) = (&self.0.commits.overtaking, &self.0.commits.writer);
-        self.0.commits.backlog_batch.note_short_put();
-        RefMut::map(overtaking.batch.borrow_mut(), |batch| {
-            batch.get_or_insert_with(|| {
-                let (filing, Ticket(last)) = overtaking.tickets.get().expect("it may overtake");
-                let ticket = Ticket(last + 1);
-                overtaking.tickets.set(Some((filing, ticket)));
-                writer.wake_all();
-                Batch { contents: Contents::SINGLE_CALLS, ticket, ..Batch::default() }
-            })
+                && catalog.queue(queue).is_some_and(|queue| queue.counts.uncommitted_puts == 0)
         })
     }
 
@@ -66,7 +69,7 @@ impl Qmgr {
         &self,
         filing: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, Fault> {
-        let (overtaking, writer) = (&self.0.commits.overtaking, &self.0.commits.writer);
+        let overtaking = &self.0.overtaking;
         let filing = async {
             let outcome = filing.await;
             overtaking.tickets.set(None);
@@ -77,7 +80,7 @@ impl Qmgr {
             batch => Some(batch),
         };
         let logging = async {
-            while let Some(batch) = writer.until(next).await {
+            while let Some(batch) = overtaking.writer.until(next).await {
                 self.log_batch(batch, Vec::new()).await?;
             }
             Ok(())

@@ -1,4 +1,4 @@
-//! When a batch is written, and whether it waits for a flush: BATCHWAIT and the sync switches.
+//! Whether a batch waits for a flush: the sync switches.
 
 use alloc::format;
 use alloc::string::String;
@@ -7,58 +7,31 @@ use alloc::vec::Vec;
 use highbar_store::Fault;
 use highbar_store::layout::LaneKey;
 
-use super::batch::{Batch, Contents};
+use super::batch::Contents;
 use crate::Qmgr;
 
 /// How long confirmed work may stay unflushed, with a sync switch off.
 const FLUSH_INTERVAL_NS: u64 = 1_000_000_000;
-/// How long removals that nobody waits for may gather. Without this, a consumer that settles each
-/// message as it comes would keep the disk and a processor busy with the shortest of flushes.
-const UNAWAITED_NS: u64 = 2_000_000;
 
 impl Qmgr {
-    /// Lets more work join the first waiting batch, until it is full or its time has passed.
-    pub(crate) async fn let_batch_gather(&self) {
-        self.gather_while(UNAWAITED_NS, || self.batch_is_unawaited()).await;
-        self.gather_while(self.ctka().controls.batch_wait_ns, || true).await;
-    }
-
-    async fn gather_while(&self, limit_ns: u64, may_wait: impl Fn() -> bool) {
-        let is_due = || !may_wait() || self.batch_is_full();
-        if limit_ns > 0 && !is_due() {
-            let due = self.0.commits.gatherer.until(|| is_due().then_some(()));
-            self.0.ecbs.within(limit_ns, due).await;
-        }
-    }
-
-    fn batch_is_unawaited(&self) -> bool {
-        let commits = &self.0.commits;
-        commits.ticket_holders.is_empty()
-            && commits.waiting.borrow().iter().all(Batch::has_only_notes)
-    }
-
-    /// A replicated volume ignores them: partners may differ by one batch, and no more.
-    fn heeds_sync_switches(&self) -> bool {
-        !self.0.commits.is_replicated.get()
-    }
-
+    /// A replicated volume ignores the switches: partners may differ by one batch, and no more.
     pub(crate) fn skips_flush(&self, contents: Contents) -> bool {
         let controls = &self.ctka().controls;
         let mut flushed = Contents::all();
         flushed.set(Contents::UNITS, controls.syncs_data && controls.syncs_units);
         flushed.set(Contents::SINGLE_CALLS, controls.syncs_data && controls.syncs_single_calls);
-        !contents.intersects(flushed) && self.heeds_sync_switches()
+        !contents.intersects(flushed) && !self.is_replicated()
     }
 
     pub(crate) fn is_for_channel(&self, key: LaneKey) -> bool {
         let catalog = self.0.catalog.borrow();
         key.lane.is_persistent()
-            && catalog.get(key.queue).is_some_and(|queue| queue.settings.is_transmission_queue)
+            && catalog.queue(key.queue).is_some_and(|queue| queue.settings.is_transmission_queue)
     }
 
     /// The sync switches that are off, and that count.
     pub fn syncs_off(&self) -> Vec<&'static str> {
-        if self.heeds_sync_switches() { self.ctka().controls.syncs_off() } else { Vec::new() }
+        if self.is_replicated() { Vec::new() } else { self.ctka().controls.syncs_off() }
     }
 
     /// What the operator risks, if a sync switch is off.

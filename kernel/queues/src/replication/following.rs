@@ -4,8 +4,7 @@
 //! checkpoint passes it, so it can be dropped if the leader turns out never to have had it. After a
 //! restart, either half of a pair may have one.
 
-use alloc::format;
-use alloc::string::{String, ToString};
+use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 
@@ -15,8 +14,10 @@ use highbar_store::layout::log::LogMark;
 use highbar_store::layout::{Flaw, LaneKey, ObjectId, PAYLOAD_BYTES, RECORD_BYTES, ensure};
 use highbar_store::memory::Chain;
 use highbar_store::{Fault, LogBatch, Records};
+use thiserror::Error;
 
-use super::shipping::MARK_BLOCKS;
+use self::FollowError::Malformed;
+use super::shipping::{Leader, MARK_BLOCKS};
 use crate::admission::demand::Demand;
 use crate::calls::table::LEFT_BY_COMPACTION;
 use crate::catalog::Life;
@@ -33,32 +34,84 @@ pub struct Tail {
     pub demand: Demand,
 }
 
-#[derive(Default)]
-pub struct Following {
-    pub tail: RefCell<Option<Tail>>,
+/// What the log holds beyond the batches that have been applied.
+pub enum Unapplied {
+    Tail(Tail),
     /// Replay met damage. The log beyond it goes up to this epoch, and has not been touched.
-    pub lost_counter: Cell<Option<u64>>,
-    /// QCCRs that cannot be read.
-    pub lost_ordinals: RefCell<Vec<usize>>,
-    /// It has taken a batch since it last led, so it has no nonpersistent messages.
-    pub has_followed: Cell<bool>,
+    Lost(u64),
 }
 
-pub(crate) fn malformed(flaw: Flaw) -> String {
-    format!("a batch from the leader cannot be used: {flaw}")
+#[derive(Default)]
+pub struct Following {
+    unapplied: RefCell<Option<Unapplied>>,
+    /// QCCRs that cannot be read.
+    lost_ordinals: RefCell<Vec<usize>>,
+    /// It has taken a batch since it last led, so it has no nonpersistent messages.
+    has_followed: Cell<bool>,
+    is_handed_out: Cell<bool>,
+}
+
+impl Following {
+    pub fn hold_back(&self, unapplied: Unapplied) {
+        assert!(self.unapplied.replace(Some(unapplied)).is_none(), "only the last is in doubt");
+    }
+
+    pub fn tail<T>(&self, ask: impl FnOnce(&Tail) -> T) -> Option<T> {
+        let Some(Unapplied::Tail(tail)) = &*self.unapplied.borrow() else { return None };
+        Some(ask(tail))
+    }
+
+    pub fn note_lost(&self, ordinal: usize) {
+        self.lost_ordinals.borrow_mut().push(ordinal);
+    }
+
+    pub fn take_lost(&self) -> Vec<usize> {
+        self.lost_ordinals.take()
+    }
+}
+
+/// Why this volume cannot take what a leader has sent.
+#[derive(Debug, Error)]
+pub enum FollowError {
+    #[error("a batch from the leader cannot be used: {0}")]
+    Malformed(Flaw),
+    #[error(transparent)]
+    Refused(#[from] Reason),
+    #[error("{0}")]
+    Volume(Fault),
+    #[error("LOG={0} is too small for the leader's batches")]
+    LogTooSmall(Size),
+    #[error("MQM={mqm} is too small for a batch of {batch}")]
+    MqmTooSmall { mqm: Size, batch: Size },
+    #[error("the volume has no room for {0} beside the copy that it keeps meanwhile")]
+    NoRoomForResync(Size),
+    #[error("a queue that must be replaced is being browsed")]
+    Browsed,
+}
+
+/// The power to change a copy: to log and apply a leader's batches, and to resync.
+pub struct Follower {
+    pub(super) qmgr: Qmgr,
 }
 
 impl Qmgr {
+    /// Only the first caller gets them, and nobody if the volume is alone.
+    pub fn take_replication(&self) -> Option<(Leader, Follower)> {
+        let is_first = self.is_replicated() && !self.0.following.is_handed_out.replace(true);
+        is_first.then(|| (Leader { qmgr: self.clone() }, Follower { qmgr: self.clone() }))
+    }
+
     /// Lets applications and commands change the queues. A replicated volume must be leading.
     pub fn accept_changes(&self) {
+        assert!(self.leads() || !self.is_replicated());
         // Only a finished resync or an IPL makes half a copy whole.
         self.0.role.update(|role| if role == Role::Copy { Role::Active } else { role });
         self.0.following.has_followed.set(false);
-        for queue in self.0.catalog.borrow_mut().iter_mut() {
+        for queue in self.0.catalog.borrow_mut().queues_mut() {
             queue.lanes.values_mut().for_each(|lane| lane.offers.inherit(lane.end()));
         }
         self.remove_superseded_records();
-        self.0.swb_sweeper.sweeper.wake_all();
+        self.0.swb_sweeper.wake();
     }
 
     pub fn volume_id(&self) -> u64 {
@@ -69,46 +122,56 @@ impl Qmgr {
         self.0.store.root().standing
     }
 
-    /// `standing` is asked only once it is this caller's turn, so the last to be stored is the latest.
-    pub async fn store_standing(&self, standing: impl FnOnce() -> Standing) -> Result<(), Fault> {
-        let _turn = self.filing_turn().await;
-        match standing() {
-            standing if standing == self.standing() => Ok(()),
-            standing => self.0.store.write_standing(standing).await,
-        }
-    }
-
     pub fn tail(&self) -> Option<Mark> {
-        self.0.following.tail.borrow().as_ref().map(|tail| tail.mark)
+        self.0.following.tail(|tail| tail.mark)
     }
 
     pub fn lost_counter(&self) -> Option<u64> {
-        self.0.following.lost_counter.get()
+        let Some(Unapplied::Lost(it)) = *self.0.following.unapplied.borrow() else { return None };
+        Some(it)
     }
 
+    pub fn has_lost_objects(&self) -> bool {
+        !self.0.following.lost_ordinals.borrow().is_empty()
+    }
+
+    pub(crate) fn settle_tail(&self) {
+        let is_tail = |it: &mut Unapplied| matches!(it, Unapplied::Tail(_));
+        let tail = self.0.following.unapplied.borrow_mut().take_if(is_tail);
+        let Some(Unapplied::Tail(Tail { records, end, demand, .. })) = tail else { return };
+        self.apply_promised(demand, 0, move || {
+            if let Err(flaw) = self.apply_logged(records.reader(), end, Vec::new()) {
+                self.0.store.volume.fail(FollowError::Malformed(flaw).to_string());
+            }
+        });
+    }
+}
+
+impl Follower {
     /// The leader has committed the tail, or this volume is to lead.
     pub fn settle_tail(&self) {
-        let Some(Tail { records, end, demand, .. }) = self.0.following.tail.take() else { return };
-        self.redeem(demand, 0);
-        if let Err(flaw) = self.apply_logged(records.reader(), end, Vec::new()) {
-            self.0.store.volume.fail(malformed(flaw));
+        self.qmgr.settle_tail();
+    }
+
+    /// `standing` is asked only once it is this caller's turn, so the last to be stored is the latest.
+    pub async fn store_standing(&self, standing: impl FnOnce() -> Standing) -> Result<(), Fault> {
+        let _turn = self.qmgr.filing_turn().await;
+        match standing() {
+            standing if standing == self.qmgr.standing() => Ok(()),
+            standing => self.qmgr.0.store.write_standing(standing).await,
         }
-        drop(records);
-        if self.0.role.get() != Role::Recovering {
-            self.review_checkpoint();
-        }
-        self.review_memory();
     }
 
     /// Disowns whatever the log holds beyond what has been applied.
     pub async fn drop_tail(&self) -> Result<(), Fault> {
-        let following = &self.0.following;
-        if self.tail().is_some() || self.lost_counter().is_some() {
-            let _turn = self.filing_turn().await;
-            let nonce = self.0.ecbs.platform().nonce();
-            self.0.store.resume_log_at(self.0.commits.log_end.get(), nonce).await?;
-            following.tail.take().into_iter().for_each(|tail| self.redeem(tail.demand, 0));
-            following.lost_counter.set(None);
+        let unapplied = &self.qmgr.0.following.unapplied;
+        if unapplied.borrow().is_some() {
+            let _turn = self.qmgr.filing_turn().await;
+            let nonce = self.qmgr.0.ecbs.platform().nonce();
+            self.qmgr.0.store.resume_log_at(self.qmgr.0.commits.log_end(), nonce).await?;
+            if let Some(Unapplied::Tail(tail)) = unapplied.take() {
+                self.qmgr.redeem(tail.demand, 0);
+            }
         }
         Ok(())
     }
@@ -116,13 +179,13 @@ impl Qmgr {
     /// How much a leader should gather into one batch for this volume, and the most that any
     /// message or unit of work here may be.
     pub fn batch_limits(&self) -> (usize, usize) {
-        (self.0.limits.batch_bytes, self.0.limits.unit_bytes)
+        (self.qmgr.0.limits.batch_bytes, self.qmgr.0.limits.unit_bytes)
     }
 
     /// Adds to a batch that is arriving.
-    pub async fn take_in(&self, batch: &mut Chain, bytes: &[u8]) -> Result<(), String> {
+    pub async fn take_in(&self, batch: &mut Chain, bytes: &[u8]) -> Result<(), FollowError> {
         self.wait_for_entries(batch.frame_count(), batch.frames_to_grow(bytes.len())).await?;
-        batch.append(bytes, || self.0.mqm.take());
+        batch.append(bytes, || self.qmgr.0.mqm.take());
         Ok(())
     }
 
@@ -133,39 +196,39 @@ impl Qmgr {
         batches: Chain,
         sequence: u64,
         is_awaited: bool,
-    ) -> Result<u64, String> {
-        if !self.0.following.has_followed.replace(true) {
-            self.drop_nonpersistent();
+    ) -> Result<u64, FollowError> {
+        assert!(self.qmgr.is_copy() && !self.qmgr.leads(), "a volume has one writer");
+        if !self.qmgr.0.following.has_followed.replace(true) {
+            self.qmgr.drop_nonpersistent();
         }
-        let mut records = LogBatch::of(batches).map_err(malformed)?;
-        let survey = Survey::of(records.reader()).map_err(malformed)?;
-        let last = self.check_continues(&survey, sequence).map_err(malformed)?;
-        if records.blocks() as u64 + MARK_BLOCKS > self.0.store.log_blocks() {
-            let log = Size(self.ctka().log_bytes());
-            return Err(format!("LOG={log} is too small for the leader's batches"));
+        let mut records = LogBatch::of(batches).map_err(Malformed)?;
+        let survey = Survey::of(records.reader()).map_err(Malformed)?;
+        let last = self.check_continues(&survey, sequence).map_err(Malformed)?;
+        if records.blocks() as u64 + MARK_BLOCKS > self.qmgr.0.store.log_blocks() {
+            return Err(FollowError::LogTooSmall(Size(self.qmgr.ctka().log_bytes())));
         }
         let flags = if is_awaited { MarkFlags::AWAITED } else { MarkFlags::empty() };
         let mark = Mark { follows: last.reaches.sequence, flags: flags.bits().into(), ..last };
-        records.end_with(&mark, || self.spare_frame());
+        records.end_with(&mark, || self.qmgr.spare_frame());
 
         let demand = self.make_room(&survey, records.blocks()).await?;
-        let sealed = self.append(records).await.map_err(|fault| fault.0)?;
-        self.0.commits.batches_logged.update(|count| count + 1);
+        let sealed = self.qmgr.append(records).await.map_err(FollowError::Volume)?;
+        self.qmgr.0.figures.batches_logged.update(|count| count + 1);
         let tail = Tail { records: sealed.records, end: sealed.end, mark, demand };
-        assert!(self.0.following.tail.replace(Some(tail)).is_none());
+        self.qmgr.0.following.hold_back(Unapplied::Tail(tail));
         if !is_awaited {
-            self.settle_tail();
+            self.qmgr.settle_tail();
         }
         Ok(mark.reaches.sequence.get())
     }
 
     /// Nothing is logged that a restart could not apply. Returns the last mark.
     fn check_continues(&self, survey: &Survey, sequence: u64) -> Result<Mark, Flaw> {
-        let catalog = self.0.catalog.borrow();
+        let catalog = self.qmgr.0.catalog.borrow();
         // A unit of work may commit after its temporary queue has gone. Those puts are dropped.
-        let has_gone = |id: ObjectId| match catalog.get(id) {
+        let has_gone = |id: ObjectId| match catalog.object(id) {
             Some(queue) => queue.life == Life::Deleted,
-            None => id.0 < catalog.next_object && !self.has_lost_objects(),
+            None => id.0 < catalog.next_object && !self.qmgr.has_lost_objects(),
         };
         let lanes_continue = survey.puts.iter().all(|(key, numbers)| {
             let end = catalog.lane(*key).map_or(0, Lane::end);
@@ -178,53 +241,56 @@ impl Qmgr {
     }
 
     /// Finds QCCRs, pool and MQM for records that take `held` entries themselves, and promises them.
-    pub(crate) async fn make_room(&self, survey: &Survey, held: usize) -> Result<Demand, String> {
+    pub(super) async fn make_room(
+        &self,
+        survey: &Survey,
+        held: usize,
+    ) -> Result<Demand, FollowError> {
         while let (is_short, may_free) = self.lacks_qccrs(survey)
             && is_short
         {
             if !may_free {
-                return Err(Reason::TooManyObjects.to_string());
+                return Err(Reason::TooManyObjects.into());
             }
-            self.checkpoint().await.map_err(|reason| reason.to_string())?;
+            self.qmgr.checkpoint().await?;
         }
-        let is_table = |key: &LaneKey| self.table().lane == Some(*key);
+        let is_table = |key: &LaneKey| self.qmgr.table().lane == Some(*key);
         if survey.demand.lanes > 0 && survey.puts.keys().all(is_table) {
-            let pool = self.admit_to_table(survey.demand, LEFT_BY_COMPACTION);
-            pool.await.map_err(|reason| reason.to_string())?;
+            let pool = self.qmgr.admit_to_table(survey.demand, LEFT_BY_COMPACTION);
+            pool.await?;
         } else if survey.demand.lanes > 0 {
-            let pool = self.wait_unless_failed(|waker| {
-                core::task::ready!(self.poll_ceiling(waker))?;
-                self.poll_pool(survey.demand, waker)
+            let pool = self.qmgr.wait_unless_failed(|waker| {
+                core::task::ready!(self.qmgr.poll_ceiling(waker))?;
+                self.qmgr.poll_pool(survey.demand, waker)
             });
-            pool.await.flatten().map_err(|reason| reason.to_string())?;
+            pool.await.flatten()?;
         }
         self.wait_for_removal_room().await?;
         self.wait_for_entries(held, survey.demand.entries()).await?;
         let mut promised = Demand::default();
-        self.promise(&mut promised, survey.demand);
+        self.qmgr.promise(&mut promised, survey.demand);
         Ok(promised)
     }
 
     /// Also whether a checkpoint could free one.
     fn lacks_qccrs(&self, survey: &Survey) -> (bool, bool) {
-        let catalog = self.0.catalog.borrow();
-        let new = survey.defined.iter().filter(|id| catalog.get(**id).is_none()).count() as u64;
+        let catalog = self.qmgr.0.catalog.borrow();
+        let new = survey.defined.iter().filter(|id| catalog.object(**id).is_none()).count() as u64;
         let is_short = new > 0 && new > catalog.free_ordinals();
         (is_short, is_short && catalog.has_deleted_objects())
     }
 
-    pub(crate) async fn wait_for_removal_room(&self) -> Result<(), String> {
-        let room = self.wait_unless_failed(|waker| self.poll_removal_room(waker));
-        room.await.map_err(|reason| reason.to_string())
+    pub(super) async fn wait_for_removal_room(&self) -> Result<(), FollowError> {
+        let room = self.qmgr.wait_unless_failed(|waker| self.qmgr.poll_removal_room(waker));
+        Ok(room.await?)
     }
 
-    async fn wait_for_entries(&self, held: usize, more: usize) -> Result<(), String> {
-        if held + more + self.0.limits.reserve_entries > self.0.mqm.capacity() {
+    async fn wait_for_entries(&self, held: usize, more: usize) -> Result<(), FollowError> {
+        if held + more + self.qmgr.0.limits.reserve_entries > self.qmgr.0.mqm.capacity() {
             let batch = Size::rounded_up((held * PAYLOAD_BYTES + RECORD_BYTES) as u64);
-            let mqm = Size(self.ctka().mqm_bytes);
-            return Err(format!("MQM={mqm} is too small for a batch of {batch}"));
+            return Err(FollowError::MqmTooSmall { mqm: Size(self.qmgr.ctka().mqm_bytes), batch });
         }
-        let memory = self.wait_unless_failed(|waker| self.poll_memory(more, waker));
-        memory.await.map_err(|reason| reason.to_string())
+        let memory = self.qmgr.wait_unless_failed(|waker| self.qmgr.poll_memory(more, waker));
+        Ok(memory.await?)
     }
 }

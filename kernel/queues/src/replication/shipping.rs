@@ -12,8 +12,8 @@ use highbar_store::layout::lineage::{Epoch, Lineage, Mark, MarkFlags, Point};
 use highbar_store::layout::log::LogMark;
 use highbar_store::{Fault, LogBatch, Records, Sealed};
 
-use crate::catalog::Object;
-use crate::log::commit::OURS;
+use crate::catalog::Queue;
+use crate::log::batch::OURS;
 use crate::{Qmgr, Reason};
 
 /// Enough for the default log, if every batch is one block.
@@ -28,14 +28,22 @@ pub struct Shipment {
     pub records: Records,
 }
 
+/// Whether this volume writes the batches, and whom their commits wait for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Lead {
+    #[default]
+    No,
+    Alone,
+    /// With the sequence of the first batch that has waited for it.
+    WithStandby(Option<u64>),
+}
+
 #[derive(Default)]
 pub struct Shipping {
-    pub lineage: RefCell<Lineage>,
-    leads: Cell<bool>,
+    lineage: RefCell<Lineage>,
+    lead: Cell<Lead>,
     /// Of the epoch that the next batch begins.
     next_counter: Cell<Option<u64>>,
-    awaits_standby: Cell<bool>,
-    first_awaited: Cell<Option<u64>>,
     acknowledged: Cell<u64>,
     in_flight: RefCell<Option<Shipment>>,
     is_halted: Cell<bool>,
@@ -45,10 +53,15 @@ pub struct Shipping {
     landmarks: RefCell<VecDeque<(u64, LogMark)>>,
     /// Whether the marks of the batch being applied have each followed the last. `None` before one.
     is_continuous: Cell<Option<bool>>,
-    pub watchers: WaitList,
+    watchers: WaitList,
 }
 
 impl Shipping {
+    /// At IPL, and at the end of a resync.
+    pub fn restore(&self, lineage: Lineage) {
+        self.lineage.replace(lineage);
+    }
+
     pub fn reached(&self) -> Point {
         self.lineage.borrow().reached()
     }
@@ -110,7 +123,7 @@ impl Qmgr {
         let (shipping, store) = (&self.0.shipping, &self.0.store);
         let blocks = records.blocks() as u64 + MARK_BLOCKS;
         self.wait_for_log_space(blocks).await?;
-        let start = self.0.commits.log_end.get();
+        let start = self.0.commits.log_end();
         let overwritten_end = (start.position.get() + blocks).saturating_sub(store.log_blocks());
         let may_write = || {
             !shipping.is_halted.get()
@@ -152,9 +165,9 @@ impl Qmgr {
         let reaches =
             Point { sequence: start.sequence + 1, work_bytes: start.work_bytes + work_bytes };
         let mut flags = MarkFlags::OWN;
-        if shipping.awaits_standby.get() {
+        if let Lead::WithStandby(first) = shipping.lead.get() {
             flags |= MarkFlags::AWAITED;
-            shipping.first_awaited.update(|first| first.or(Some(reaches.sequence.get())));
+            shipping.lead.set(Lead::WithStandby(first.or(Some(reaches.sequence.get()))));
         }
         let epoch = begun.or(epoch).expect("a leader begins with an epoch");
         Mark {
@@ -169,7 +182,7 @@ impl Qmgr {
     /// Makes the lineage own up to work that has been, or will be, logged with no marks.
     pub(crate) async fn mark_unshipped_work(&self) -> Result<(), Fault> {
         let (lineage, mut records) = (self.lineage(), LogBatch::default());
-        let body_bytes: u64 = self.0.catalog.borrow().iter().map(Object::body_bytes).sum();
+        let body_bytes: u64 = self.0.catalog.borrow().queues().map(Queue::body_bytes).sum();
         self.0.shipping.next_counter.set(Some(lineage.counter() + 1));
         let mark = self.mark_after(None, lineage.reached(), body_bytes + 1);
         let flags = (MarkFlags::OWN | MarkFlags::OPAQUE).bits().into();
@@ -180,7 +193,7 @@ impl Qmgr {
     }
 }
 
-/// For whoever decides who leads.
+/// For anyone to ask.
 impl Qmgr {
     /// As far as it is committed.
     pub fn lineage(&self) -> Lineage {
@@ -192,68 +205,76 @@ impl Qmgr {
     }
 
     pub fn leads(&self) -> bool {
-        self.0.shipping.leads.get()
+        self.0.shipping.lead.get() != Lead::No
+    }
+}
+
+/// The power to lead: to begin epochs, to have commits wait for a standby, and to halt the log.
+pub struct Leader {
+    pub(super) qmgr: Qmgr,
+}
+
+impl Leader {
+    fn shipping(&self) -> &Shipping {
+        &self.qmgr.0.shipping
     }
 
     /// From now on this volume writes the batches, and waits for no standby. A batch that was in
     /// doubt, or was waiting, is committed.
     pub async fn begin_epoch(&self, counter: u64) -> Result<(), Reason> {
-        let shipping = &self.0.shipping;
-        self.settle_tail();
-        self.check_volume()?;
-        shipping.leads.set(true);
-        shipping.awaits_standby.set(false);
-        shipping.first_awaited.set(None);
+        let shipping = self.shipping();
+        self.qmgr.settle_tail();
+        self.qmgr.check_volume()?;
+        shipping.lead.set(Lead::Alone);
         shipping.next_counter.set(Some(counter));
         shipping.watchers.wake_all();
-        self.open_batch().needs_mark = true;
-        self.wait_for_commits().await
+        self.qmgr.0.commits.open_batch().needs_mark = true;
+        self.qmgr.wait_for_commits().await
     }
 
     /// Until the next epoch, no batch that begins from now on is committed without the standby.
     pub fn await_standby(&self) {
-        self.0.shipping.awaits_standby.set(true);
-        self.open_batch().needs_mark = true;
+        assert_eq!(self.shipping().lead.replace(Lead::WithStandby(None)), Lead::Alone);
+        self.qmgr.0.commits.open_batch().needs_mark = true;
     }
 
     pub fn awaits_standby(&self) -> bool {
-        self.0.shipping.awaits_standby.get()
+        matches!(self.shipping().lead.get(), Lead::WithStandby(_))
     }
 
     /// Whether the standby has all that was confirmed, and will have all that is.
     pub fn standby_is_in_sync(&self) -> bool {
-        let shipping = &self.0.shipping;
-        shipping.first_awaited.get().is_some_and(|first| first <= shipping.acknowledged.get())
+        matches!(self.shipping().lead.get(), Lead::WithStandby(Some(first)) if first <= self.acknowledged())
     }
 
     /// The standby has flushed everything up to `sequence`.
     pub fn acknowledge(&self, sequence: u64) {
-        self.0.shipping.acknowledged.set(sequence);
-        self.0.shipping.watchers.wake_all();
+        self.shipping().acknowledged.set(sequence);
+        self.shipping().watchers.wake_all();
     }
 
     pub fn acknowledged(&self) -> u64 {
-        self.0.shipping.acknowledged.get()
+        self.shipping().acknowledged.get()
     }
 
     /// No further batch is begun. Only an IPL undoes this.
     pub fn halt(&self) {
-        self.0.shipping.is_halted.set(true);
+        self.shipping().is_halted.set(true);
     }
 
     pub fn shipment(&self) -> Option<Shipment> {
-        self.0.shipping.in_flight.borrow().clone()
+        self.shipping().in_flight.borrow().clone()
     }
 
     /// Wakes when a batch is begun or applied.
     pub fn poll_batches<T>(&self, waker: &Waker) -> Poll<T> {
-        self.0.shipping.watchers.wait(waker)
+        self.shipping().watchers.wait(waker)
     }
 
     /// The stretch of the ring that holds every committed batch after `sequence`, if one does.
     pub fn log_after(&self, sequence: u64) -> Option<(LogMark, LogMark)> {
-        let (landmarks, end) = (self.0.shipping.landmarks.borrow(), self.0.commits.log_end.get());
-        if sequence == self.committed_sequence() {
+        let (landmarks, end) = (self.shipping().landmarks.borrow(), self.qmgr.0.commits.log_end());
+        if sequence == self.qmgr.committed_sequence() {
             return Some((end, end));
         }
         let found = landmarks.binary_search_by_key(&sequence, |(follows, _)| *follows).ok()?;
@@ -262,12 +283,12 @@ impl Qmgr {
 
     /// The ring has turned out not to have the block at `position`.
     pub fn forget_log_through(&self, position: u64) {
-        self.0.shipping.landmarks.borrow_mut().retain(|(_, start)| start.position > position);
+        self.shipping().landmarks.borrow_mut().retain(|(_, start)| start.position > position);
     }
 
     /// There is one at a time.
     pub fn retain_log_from(&self, position: u64) -> Retention<'_> {
-        let retention = Retention(&self.0.shipping);
+        let retention = Retention(self.shipping());
         retention.advance_to(position);
         retention
     }

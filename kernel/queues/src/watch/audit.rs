@@ -75,19 +75,18 @@ impl Qmgr {
         self.0.commits.is_idle()
             && self.tail().is_none()
             && self.0.ecbs.ios_in_flight() == 0
-            && !self.0.checkpoints.is_running()
-            && self.0.checkpoints.awaiting_root.borrow().is_empty()
+            && self.0.checkpoints.is_at_rest()
             && !catalog.lanes().any(|lane| lane.index.is_being_filed())
     }
 
     fn audit_memory(&self) -> Result<(), AuditError> {
         let (catalog, mqm) = (self.0.catalog.borrow(), &self.0.mqm);
         let (mut entries, mut load) = (self.0.store.indexes.cached_entries(), Load::default());
-        for object in catalog.iter() {
-            agree("uncommitted puts", object.counts.uncommitted_puts, 0)?;
-            for lane in object.lanes.values() {
+        for queue in catalog.queues() {
+            agree("uncommitted puts", queue.counts.uncommitted_puts, 0)?;
+            for lane in queue.lanes.values() {
                 entries += lane.pages.resident_entries();
-                load.replace(Load::default(), lane.load());
+                load = load.replaced(Load::default(), lane.load());
             }
         }
         agree("SWBs in use", self.0.swbs.in_use(), self.0.ecbs.pooled_swbs() + load.swbs)?;
@@ -97,16 +96,16 @@ impl Qmgr {
         }
         agree("MQM entries in use", mqm.arena().in_use(), entries)?;
         agree("MQM entries promised", mqm.committed() - entries, 0)?;
-        agree("pool records promised", self.0.admission.promised_pool.get(), Default::default())?;
+        agree("pool records promised", self.0.admission.promised(), Default::default())?;
         agree("the checkpoint's load", self.0.load.get(), load)
     }
 
     /// Each lane's index, and how many pool records it is said to have.
     fn filed_lanes(&self) -> Vec<(Tree, Option<IndexEntry>, u64)> {
         let mut lanes = Vec::new();
-        for object in self.0.catalog.borrow().iter() {
-            lanes.extend(object.lanes.values().map(|lane| {
-                let tree = Tree { key: lane.key, queue_name: object.name.clone() };
+        for queue in self.0.catalog.borrow().queues() {
+            lanes.extend(queue.lanes.values().map(|lane| {
+                let tree = Tree { key: lane.key(), queue_name: queue.name.clone() };
                 (tree, lane.index.root, lane.index.pool_records)
             }));
         }

@@ -34,14 +34,14 @@ impl Qmgr {
         let (catalog, now_ms) = (self.0.catalog.borrow(), self.0.ecbs.wall_ms());
         let is_running = self.check_serving().is_ok() && !self.is_copy();
         let lanes = is_running.then(|| catalog.lanes()).into_iter().flatten();
-        lanes.filter(|lane| lane.expiry_check_ms <= now_ms).map(|lane| lane.key).collect()
+        lanes.filter(|lane| lane.expiry_check_ms <= now_ms).map(|lane| lane.key()).collect()
     }
 
     fn poll_expire_head(&self, key: LaneKey, waker: &Waker) -> Poll<()> {
         for _ in 0..STEP_MESSAGES_MAX {
             core::task::ready!(self.poll_get_room(waker));
             let mut catalog = self.0.catalog.borrow_mut();
-            let Some(queue) = catalog.get_mut(key.queue) else { break };
+            let Some(queue) = catalog.queue_mut(key.queue) else { break };
             let Some(lane) = queue.lanes.get_mut(&key.lane) else { break };
             match lane.next_available(0, None) {
                 Next::Message { number, header } if header.expiry_ms <= self.0.ecbs.wall_ms() => {

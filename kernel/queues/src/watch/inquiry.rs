@@ -7,7 +7,7 @@ use core::task::{Poll, Waker};
 
 use highbar_store::layout::LaneKey;
 
-use crate::catalog::Object;
+use crate::catalog::Queue;
 use crate::lane::Next;
 use crate::{Handle, Kind, OpenOptions, Qmgr};
 
@@ -27,7 +27,7 @@ pub struct Ages(RefCell<BTreeMap<LaneKey, (u64, u64)>>);
 impl Qmgr {
     pub fn opened(&self, handle: &Handle) -> Opened {
         let catalog = self.0.catalog.borrow();
-        let queue = catalog.get(handle.route.queue);
+        let queue = catalog.queue(handle.route.queue);
         Opened {
             queue: queue.map(|queue| queue.name.clone()).unwrap_or_default(),
             options: handle.options,
@@ -38,22 +38,22 @@ impl Qmgr {
 
     /// It differs for a queue that is deleted and defined again.
     pub fn queue_id(&self, name: &str) -> Option<u64> {
-        self.with_queue(name, |queue| queue.id.0)
+        Some(self.0.catalog.borrow().find(Kind::LocalQueue, name)?.id.0)
     }
 
     /// Of all the messages on a local queue.
     pub fn body_bytes(&self, name: &str) -> u64 {
-        self.with_queue(name, Object::body_bytes).unwrap_or(0)
+        self.with_queue(name, Queue::body_bytes).unwrap_or(0)
     }
 
     /// When the oldest message on a local queue was put, be it leased or swept. `None` if there
     /// is none. It may wait for an unsweep.
     pub fn poll_oldest_put_ms(&self, name: &str, ages: &Ages, waker: &Waker) -> Poll<Option<u64>> {
         let (catalog, known) = (&mut *self.0.catalog.borrow_mut(), &mut *ages.0.borrow_mut());
-        let Some(queue) = catalog.find(Kind::LocalQueue, name) else { return Poll::Ready(None) };
+        let Some(queue) = catalog.find_queue(name) else { return Poll::Ready(None) };
         let (id, mut oldest_ms) = (queue.id, None);
         for key in catalog.lane_keys(id) {
-            let queue = catalog.get_mut(id).expect("it was just found");
+            let queue = catalog.queue_mut(id).expect("it was just found");
             let lane = queue.lanes.get_mut(&key.lane).expect("it was just listed");
             let gone = lane.end() - lane.depth();
             let put_ms = match known.get(&key) {
@@ -70,7 +70,7 @@ impl Qmgr {
             };
             // Often enough to bound what deleted queues leave here.
             if known.insert(key, (gone, put_ms)).is_none() && known.len().is_power_of_two() {
-                known.retain(|key, _| catalog.get(key.queue).is_some());
+                known.retain(|key, _| catalog.queue(key.queue).is_some());
             }
             oldest_ms = Some(put_ms.min(oldest_ms.unwrap_or(u64::MAX)));
         }

@@ -25,7 +25,8 @@ impl Qmgr {
                 Poll::Pending => tick.poll_elapsed(waker).map(|()| None),
             });
             if let Some(fault) = fault.await {
-                self.wake_everyone();
+                // So that each finds out that what it waits for will not come.
+                self.0.ecbs.wake_all();
                 return Err(fault);
             }
             self.watch_disk(&mut hung_ticks);
@@ -33,9 +34,8 @@ impl Qmgr {
             self.review_queues();
             self.note_trends();
             self.review_quotas();
-            self.0.staging.waiting.wake_all();
-            // Whoever asked for the most may have gone; those who have not will ask again.
-            self.0.admission.shortage_entries.set(0);
+            self.0.staging.wake_waiters();
+            self.0.admission.forget_shortage();
             self.review_memory();
         }
     }
@@ -59,30 +59,11 @@ impl Qmgr {
 
     fn review_queues(&self) {
         let (mut busy_queues, now_ms) = (0, self.0.ecbs.wall_ms());
-        for queue in self.0.catalog.borrow_mut().iter_mut() {
+        for queue in self.0.catalog.borrow_mut().queues_mut() {
             queue.tick(self.0.ecbs.now_ns(), now_ms);
             busy_queues += usize::from(queue.counts.get_bytes_per_s > 0);
             self.review_depth(queue);
         }
-        self.0.sweeper.busy_queues.set(busy_queues);
-    }
-
-    /// So that each finds out that what it waits for will not come.
-    pub(crate) fn wake_everyone(&self) {
-        let shared = &self.0;
-        for list in [
-            &shared.commits.ticket_holders,
-            &shared.commits.waiting_for_batch,
-            &shared.admission.waiting_for_memory,
-            &shared.admission.waiting_for_pool,
-            &shared.staging.waiting,
-            &shared.swb_sweeper.waiting,
-            &shared.diversions.getters,
-            &shared.checkpoints.watchers,
-            &shared.shipping.watchers,
-        ] {
-            list.wake_all();
-        }
-        shared.catalog.borrow().iter().for_each(|queue| queue.getters.wake_all());
+        self.0.sweeper.note_busy_queues(busy_queues);
     }
 }

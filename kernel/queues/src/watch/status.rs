@@ -1,9 +1,9 @@
 //! Counters for displays. Times named `_ms` are wall-clock times; counts are since IPL.
 
 use alloc::string::String;
+use core::cell::Cell;
 
 use highbar_store::IoCounts;
-use highbar_store::layout::definition::Kind;
 
 use crate::lane::Lane;
 use crate::{CheckpointCounts, GetDiagnostics, HUNG_IO_NS, Qmgr, QueueCounts};
@@ -86,20 +86,27 @@ pub struct Status {
     pub restart: Restart,
 }
 
+/// Nothing depends on these but displays.
+#[derive(Default)]
+pub struct Figures {
+    pub batches_logged: Cell<u64>,
+    pub runs_filed_directly: Cell<u64>,
+    pub restart: Cell<Restart>,
+}
+
 impl Qmgr {
     pub fn queue_status(&self, name: &str) -> Option<QueueStatus> {
         let catalog = self.0.catalog.borrow();
-        let queue = catalog.find(Kind::LocalQueue, name);
-        let queue = queue.filter(|queue| queue.definition.kind == Kind::LocalQueue)?;
+        let queue = catalog.find_queue(name)?;
         let lanes = || queue.lanes.values();
-        let persistent = || lanes().filter(|lane| lane.key.lane.is_persistent());
+        let persistent = || lanes().filter(|lane| lane.key().lane.is_persistent());
         Some(QueueStatus {
             depth: queue.depth(),
             persistent_messages: persistent().map(Lane::depth).sum(),
             persistent_bytes: persistent().map(Lane::body_bytes).sum(),
             damaged_messages: lanes().map(Lane::damaged_messages).sum(),
             unreadable_messages: self.withheld_on(queue).unreadable,
-            uses_mqm: queue.settings.is_64_bit != queue.migrating,
+            uses_mqm: queue.width.shows_as_64_bit(),
             swbs: lanes().map(|lane| lane.swbs.in_use).sum::<usize>() as u64,
             mqm_entries: queue.resident_entries() as u64,
             unfiled_entries: queue.unfiled_entries() as u64,
@@ -128,15 +135,15 @@ impl Qmgr {
             index_cache_entries: store.indexes.cached_entries() as u64,
             swbs: (&shared.swbs).into(),
             log_blocks: store.log_blocks(),
-            log_blocks_in_use: store.log_blocks_in_use(shared.commits.log_end.get()),
-            batches_logged: shared.commits.batches_logged.get(),
-            runs_filed_directly: shared.commits.runs_filed_directly.get(),
+            log_blocks_in_use: store.log_blocks_in_use(shared.commits.log_end()),
+            batches_logged: shared.figures.batches_logged.get(),
+            runs_filed_directly: shared.figures.runs_filed_directly.get(),
             pool_records: store.pool.records() - store.log_pool_records(),
             pool_records_in_use: store.pool.busy_records().saturating_sub(store.log_pool_records()),
-            checkpoints: shared.checkpoints.counts.get(),
+            checkpoints: shared.checkpoints.counts(),
             io: store.volume.counts(),
             ios_in_flight: shared.ecbs.ios_in_flight() as u64,
-            restart: shared.restart.get(),
+            restart: shared.figures.restart.get(),
         }
     }
 

@@ -8,8 +8,8 @@ use highbar_hal::SECOND_NS;
 use highbar_store::layout::{ObjectId, RECORD_BYTES};
 use serde::Serialize;
 
-use crate::catalog::{Life, Object};
-use crate::{Census, Kind, Qmgr, attribute, is_private};
+use crate::catalog::{Life, Queue};
+use crate::{Census, Qmgr, attribute, is_private};
 
 /// A rate is taken over one to two of these.
 const SPAN_NS: u64 = 3 * SECOND_NS;
@@ -108,13 +108,11 @@ impl Trend {
     }
 }
 
-fn is_listed(queue: &Object) -> bool {
-    queue.definition.kind == Kind::LocalQueue
-        && queue.life != Life::Deleted
-        && !is_private(&queue.name)
+fn is_listed(queue: &Queue) -> bool {
+    queue.life != Life::Deleted && !is_private(&queue.name)
 }
 
-fn reading_of(queue: &Object, at_ns: u64) -> Reading {
+fn reading_of(queue: &Queue, at_ns: u64) -> Reading {
     let (puts, gets) = (queue.counts.puts.messages(), queue.counts.gets.messages());
     Reading { at_ns, puts, gets, depth: queue.depth(), bytes: queue.body_bytes() }
 }
@@ -126,7 +124,7 @@ impl Qmgr {
         let history = &mut *shared.history.borrow_mut();
         history.disk_records.take();
         let mut total = Reading { at_ns, depth: 0, bytes: 0, ..history.total.latest() };
-        for queue in shared.catalog.borrow().iter().filter(|queue| is_listed(queue)) {
+        for queue in shared.catalog.borrow().queues().filter(|queue| is_listed(queue)) {
             let (trend, now) =
                 (history.queues.entry(queue.id).or_default(), reading_of(queue, at_ns));
             let is_new = trend.0.is_none();
@@ -140,7 +138,7 @@ impl Qmgr {
         history.queues.retain(|_, trend| trend.latest().at_ns == at_ns);
         let before = history.total.note(total);
         let per_s = |count| scaled(count, SECOND_NS, at_ns - before.at_ns).unwrap_or(0);
-        let checkpoints = shared.checkpoints.counts.get();
+        let checkpoints = shared.checkpoints.counts();
         let seen = core::mem::replace(&mut history.checkpoints, checkpoints.completed);
         if history.samples.len() == SAMPLES_MAX {
             history.samples.pop_front();
@@ -179,7 +177,7 @@ impl Qmgr {
     /// A queue that grows is full at its MAXDEPTH, or with the volume if that comes first.
     pub fn queue_outlook(&self, name: &str) -> Outlook {
         let catalog = self.0.catalog.borrow();
-        let Some(queue) = catalog.find(Kind::LocalQueue, name) else { return Outlook::default() };
+        let Some(queue) = catalog.find_queue(name) else { return Outlook::default() };
         let most = queue.definition.number(attribute::MAXDEPTH).and_then(|it| it.try_into().ok());
         let trend = self.0.history.borrow().queues.get(&queue.id).copied().unwrap_or_default();
         let own = trend.outlook(|reading| reading.depth, most.unwrap_or(u64::MAX));
@@ -188,7 +186,7 @@ impl Qmgr {
     }
 
     pub fn total_depth(&self) -> u64 {
-        self.0.catalog.borrow().iter().filter(|queue| is_listed(queue)).map(Object::depth).sum()
+        self.0.catalog.borrow().queues().filter(|queue| is_listed(queue)).map(Queue::depth).sum()
     }
 
     pub fn census(&self, name: &str) -> Census {

@@ -8,9 +8,9 @@ use core::task::{Poll, Waker};
 use highbar_runtime::ecb::WaitList;
 use highbar_store::layout::ObjectId;
 
-use crate::catalog::attribute::{INITQ, PROCESS, TriggerRule, TriggerType};
+use crate::catalog::attribute::{INITQ, PROCESS, Settings, TriggerRule, TriggerType};
 use crate::catalog::thresholds::{DepthAlarm, Occasion};
-use crate::catalog::{Catalog, Life, Object};
+use crate::catalog::{Catalog, Life, Queue};
 use crate::{Definition, Kind, Qmgr, Ticket};
 
 /// A queue that has fired, with what its trigger message needs.
@@ -30,11 +30,24 @@ pub struct Triggers {
     /// Queues to look at once the gets before that ticket have left their depth.
     reviews: RefCell<VecDeque<(Ticket, ObjectId)>>,
     /// Spares a system without triggers a search on each open.
-    pub any_defined: Cell<bool>,
+    any_defined: Cell<bool>,
     service: WaitList,
 }
 
-fn fires(queue: &Object, rule: TriggerRule, occasion: Occasion, interval_has_passed: bool) -> bool {
+impl Triggers {
+    pub fn note_defined(&self, settings: &Settings) {
+        self.any_defined.update(|any| any || settings.trigger.is_some());
+    }
+
+    pub fn note_first_getter(&self, id: ObjectId) {
+        if self.any_defined.get() {
+            self.newly_open.borrow_mut().insert(id);
+            self.service.wake_all();
+        }
+    }
+}
+
+fn fires(queue: &Queue, rule: TriggerRule, occasion: Occasion, interval_has_passed: bool) -> bool {
     let depth = queue.depth_from(rule.least_priority);
     let unserved = queue.counts.input_handles == 0;
     match (rule.kind, occasion) {
@@ -60,7 +73,7 @@ impl Qmgr {
         }
         let (now_ns, interval_ms) =
             (self.0.ecbs.now_ns(), catalog.qmgr().settings.trigger_interval_ms);
-        let Some(queue) = catalog.get_mut(id) else { return };
+        let Some(queue) = catalog.queue_mut(id) else { return };
         let interval_has_passed = (now_ns - queue.triggering.fired_ns) / 1_000_000 >= interval_ms;
         let Some(rule) = queue.settings.trigger else { return };
         if queue.settings.get_enabled && fires(queue, rule, occasion, interval_has_passed) {
@@ -75,23 +88,16 @@ impl Qmgr {
         self.0.triggers.service.wake_all();
     }
 
-    pub(crate) fn note_first_getter(&self, id: ObjectId) {
-        if self.0.triggers.any_defined.get() {
-            self.0.triggers.newly_open.borrow_mut().insert(id);
-            self.0.triggers.service.wake_all();
-        }
-    }
-
     /// A trigger that fires while no monitor has its INITQ open is dropped. The queue is looked at
     /// again when one opens it.
     pub fn poll_trigger(&self, waker: &Waker) -> Poll<Trigger> {
         let (triggers, catalog) = (&self.0.triggers, &mut *self.0.catalog.borrow_mut());
         let newly_open = triggers.newly_open.take();
         if !newly_open.is_empty() {
-            let is_monitored = |queue: &&Object| {
+            let is_monitored = |queue: &&Queue| {
                 initiation_queue(catalog, queue).is_some_and(|initq| newly_open.contains(&initq.id))
             };
-            let monitored = catalog.iter().filter(is_monitored);
+            let monitored = catalog.queues().filter(is_monitored);
             monitored.for_each(|queue| self.review_trigger_later(queue.id));
         }
         let is_due = |(ticket, _): &mut (Ticket, _)| self.poll_ticket(*ticket, waker).is_ready();
@@ -99,8 +105,8 @@ impl Qmgr {
             self.consider_trigger(catalog, id, Occasion::Review);
         }
         while let Some(id) = { triggers.due.borrow_mut().pop_first() } {
-            let trigger = catalog.get(id).and_then(|queue| trigger_of(catalog, queue));
-            let Some(queue) = catalog.get_mut(id) else { continue };
+            let trigger = catalog.queue(id).and_then(|queue| trigger_of(catalog, queue));
+            let Some(queue) = catalog.queue_mut(id) else { continue };
             let left = core::mem::take(&mut queue.triggering.due).saturating_sub(1);
             let Some(trigger) = trigger else { continue };
             (queue.triggering.due, queue.triggering.is_spent) = (left, trigger.switches_off);
@@ -112,7 +118,7 @@ impl Qmgr {
         triggers.service.wait(waker)
     }
 
-    pub(crate) fn review_depth(&self, queue: &mut Object) {
+    pub(crate) fn review_depth(&self, queue: &mut Queue) {
         let (name, depth, depth_max) = (&queue.name, queue.depth(), queue.settings.depth_max);
         let alarm = queue.depth_alarm.at(depth, &queue.settings);
         let (id, state) = match alarm {
@@ -121,22 +127,21 @@ impl Qmgr {
             DepthAlarm::High => (id!("HBAR0402W"), "has reached QDEPTHHI"),
             DepthAlarm::Full => (id!("HBAR0403W"), "is full"),
         };
-        queue.depth_alarm = alarm;
         self.0.console.say_of_queue(
             id,
             name,
             format!("queue {name} {state}: depth {depth} of {depth_max}"),
         );
+        queue.depth_alarm = alarm;
     }
 }
 
-fn initiation_queue<'a>(catalog: &'a Catalog, queue: &Object) -> Option<&'a Object> {
+fn initiation_queue<'a>(catalog: &'a Catalog, queue: &Queue) -> Option<&'a Queue> {
     queue.settings.trigger?;
-    let initq = catalog.find(Kind::LocalQueue, queue.definition.text(INITQ)?);
-    initq.filter(|initq| initq.definition.kind == Kind::LocalQueue)
+    catalog.find_queue(queue.definition.text(INITQ)?)
 }
 
-fn trigger_of(catalog: &Catalog, queue: &Object) -> Option<Trigger> {
+fn trigger_of(catalog: &Catalog, queue: &Queue) -> Option<Trigger> {
     let initq = initiation_queue(catalog, queue).filter(|initq| initq.counts.input_handles > 0)?;
     // Trigger messages that fired triggers could go round for ever.
     if initq.settings.trigger.is_some() || queue.life != Life::Defined {

@@ -16,6 +16,7 @@ use alloc::collections::{BTreeMap, VecDeque};
 use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::sync::Arc;
+use alloc::task::Wake;
 use alloc::vec::Vec;
 use core::cell::{Cell, OnceCell, RefCell};
 use core::future::poll_fn;
@@ -277,6 +278,11 @@ impl Ecbs {
         for ready in &self.0.ready {
             (0..ready.len()).for_each(|_| _ = ready.pop());
         }
+    }
+
+    /// For a change that any ECB may be waiting on. Each looks again at what it waits for.
+    pub fn wake_all(&self) {
+        self.0.table.borrow().iter().flatten().for_each(|ecb| Wake::wake_by_ref(&ecb.signal));
     }
 
     /// Drops every ECB but the one that calls it.

@@ -18,7 +18,7 @@ pub async fn take_difference(inlet: &Inlet<'_>, is_rewrite: bool) -> Result<u64,
     let is_repair = node.wants_repair();
     let is_kept =
         |id: &ObjectId| !(is_rewrite || is_repair && recollection.damaged.borrow().contains(id));
-    let mut holdings = node.qmgr.holdings();
+    let mut holdings = node.follower.holdings();
     holdings.retain(|(id, _)| is_kept(id));
     let mut numbers = Vec::new();
     for (id, lanes) in &holdings {
@@ -51,34 +51,28 @@ pub async fn take_difference(inlet: &Inlet<'_>, is_rewrite: bool) -> Result<u64,
 }
 
 async fn build(inlet: &Inlet<'_>, kept: &BTreeSet<ObjectId>) -> Result<u64, Break> {
-    let qmgr = &inlet.node.qmgr;
+    let follower = &inlet.node.follower;
     let [stored_bytes] = inlet.receive().await?.of_kind(Kind::Begin)?.numbers()?;
-    qmgr.prepare_resync(stored_bytes.min(COUNT_MAX)).await.map_err(Break::Unable)?;
+    follower.prepare_resync(stored_bytes.min(COUNT_MAX)).await?;
     inlet.node.end_feeds();
-    qmgr.begin_resync(kept).await.map_err(Break::Unable)?;
+    follower.begin_resync(kept).await?;
     let mut records = Chain::default();
     loop {
         let mut message = inlet.receive().await?;
         match message.kind {
-            Kind::Data => {
-                qmgr.take_in(&mut records, message.rest()).await.map_err(Break::Unable)?
-            }
-            Kind::End => {
-                qmgr.resync_records(core::mem::take(&mut records)).await.map_err(Break::Unable)?
-            }
+            Kind::Data => follower.take_in(&mut records, message.rest()).await?,
+            Kind::End => follower.resync_records(core::mem::take(&mut records)).await?,
             Kind::Gaps => take_gaps(inlet, message).await?,
             Kind::Anchor => {
                 let [object] = message.numbers()?;
                 let anchor: LaneAnchor = take(&mut message.rest())?;
                 anchor.check()?;
-                qmgr.resync_anchor(ObjectId(object), &anchor);
+                follower.resync_anchor(ObjectId(object), &anchor);
             }
             Kind::Finish => {
                 let [next_object] = message.numbers()?;
                 let lineage = Lineage::decode(&mut message.rest())?;
-                qmgr.publish_resync(&lineage, next_object.min(COUNT_MAX / 2))
-                    .await
-                    .map_err(Break::Unable)?;
+                follower.publish_resync(&lineage, next_object.min(COUNT_MAX / 2)).await?;
                 inlet.node.end_feeds();
                 return Ok(lineage.reached().sequence.get());
             }
@@ -93,7 +87,7 @@ async fn take_gaps(inlet: &Inlet<'_>, mut message: Message) -> Result<(), Break>
     let key = LaneKey { queue: ObjectId(object), lane };
     while !message.rest().is_empty() {
         let [start, end] = message.numbers()?;
-        inlet.node.qmgr.resync_gap(key, start..end).await.map_err(Break::Unable)?;
+        inlet.node.follower.resync_gap(key, start..end).await?;
     }
     Ok(())
 }

@@ -1,0 +1,164 @@
+//! A local queue: the only kind of object that has messages, getters and counts.
+
+use alloc::collections::BTreeMap;
+use core::ops::Deref;
+
+use highbar_runtime::ecb::WaitList;
+use highbar_store::layout::LaneId;
+use highbar_store::layout::page::MessageHeader;
+
+use super::counts::{GetDiagnostics, QueueCounts};
+use super::cursor::{Place, Releases};
+use super::object::Object;
+use super::returns::Returns;
+use super::thresholds::{DepthAlarm, Triggering};
+use super::width::Width;
+use crate::lane::Lane;
+
+/// What a queue with a limit remembers.
+#[derive(Default)]
+pub struct Intake {
+    /// Its uncommitted puts when the last was admitted, that one included, and their bytes.
+    puts: u64,
+    bytes: u64,
+    pub is_reported_full: bool,
+}
+
+impl Intake {
+    pub fn admit(&mut self, earlier_puts: u64, body_bytes: u64) {
+        (self.puts, self.bytes) = (earlier_puts + 1, self.bytes_of(earlier_puts) + body_bytes);
+    }
+
+    /// Exact if the messages are of one length, and once all are committed.
+    pub fn bytes_of(&self, puts: u64) -> u64 {
+        self.bytes.div_ceil(self.puts.max(1)).saturating_mul(puts)
+    }
+}
+
+pub struct Queue {
+    pub(super) object: Object,
+    pub width: Width,
+    /// Whether its one input handle, if it has one, keeps others out.
+    pub input_is_exclusive: bool,
+    pub releases: Releases,
+    pub returns: Returns,
+    pub triggering: Triggering,
+    pub depth_alarm: DepthAlarm,
+    pub lanes: BTreeMap<LaneId, Lane>,
+    /// Getters that wait for an arrival or an unsweep.
+    pub getters: WaitList,
+    pub counts: QueueCounts,
+    pub intake: Intake,
+    pub diagnostics: GetDiagnostics,
+    /// Since the last tick of the monitor.
+    pub got_bytes: u64,
+    /// How many messages had been got at that tick.
+    gets_seen: u64,
+}
+
+impl Deref for Queue {
+    type Target = Object;
+
+    fn deref(&self) -> &Object {
+        &self.object
+    }
+}
+
+impl Queue {
+    pub fn new(object: Object) -> Self {
+        Self {
+            width: Width::of(&object.definition),
+            object,
+            input_is_exclusive: false,
+            releases: Releases::default(),
+            returns: Returns::default(),
+            triggering: Triggering::default(),
+            depth_alarm: DepthAlarm::Quiet,
+            lanes: BTreeMap::new(),
+            getters: WaitList::default(),
+            counts: QueueCounts::default(),
+            intake: Intake::default(),
+            diagnostics: GetDiagnostics::default(),
+            got_bytes: 0,
+            gets_seen: 0,
+        }
+    }
+
+    pub fn depth(&self) -> u64 {
+        self.lanes.values().map(Lane::depth).sum()
+    }
+
+    /// Of the messages that have at least this priority.
+    pub fn depth_from(&self, least_priority: u8) -> u64 {
+        let lanes = self.lanes.iter().filter(|(id, _)| id.priority() >= least_priority);
+        lanes.map(|(_, lane)| lane.depth()).sum()
+    }
+
+    pub fn body_bytes(&self) -> u64 {
+        self.lanes.values().map(Lane::body_bytes).sum()
+    }
+
+    pub fn resident_entries(&self) -> usize {
+        self.lanes.values().map(|lane| lane.pages.resident_entries()).sum()
+    }
+
+    /// Those of them that are not in the pool yet.
+    pub fn unfiled_entries(&self) -> usize {
+        self.lanes.values().map(|lane| lane.pages.unfiled_entries()).sum()
+    }
+
+    /// A getter that has only just started counts at once.
+    pub fn get_bytes_per_s(&self) -> u64 {
+        self.counts.get_bytes_per_s.max(self.got_bytes)
+    }
+
+    pub fn has_readers(&self) -> bool {
+        self.counts.input_handles + self.counts.browse_handles > 0
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        let counts = &self.counts;
+        self.has_readers() || counts.output_handles + counts.uncommitted_puts > 0
+    }
+
+    /// Returns the message's backout count, and whether a consumer may have seen it without giving
+    /// it an outcome. If it `locks`, no other getter can have it.
+    #[inline]
+    pub fn offer(&mut self, place: Place, locks: bool) -> (u32, bool) {
+        let lane = self.lanes.get_mut(&place.lane).expect("lanes last as long as their queue");
+        if locks {
+            lane.reader.lease(place.number);
+            self.counts.leased_messages += 1;
+        }
+        let is_doubtful = lane.offers.is_inherited(place.number) || self.returns.is_doubtful(place);
+        (lane.reader.backout_count(place.number), is_doubtful)
+    }
+
+    /// Gives a message its place again.
+    pub fn give_back(&mut self, Place { lane, number }: Place, header: &MessageHeader) {
+        self.lanes.entry(lane).and_modify(|lane| lane.release(number));
+        self.releases.note(lane, number, header);
+        self.getters.wake_in_rotation();
+    }
+
+    pub fn end_rests_due_by(&mut self, time_ns: u64) {
+        while let Some((place, header)) = self.returns.end_rest_due_by(time_ns) {
+            self.counts.resting_messages -= 1;
+            self.give_back(place, &header);
+        }
+    }
+
+    /// At each tick of the monitor.
+    pub fn tick(&mut self, now_ns: u64, now_ms: u64) {
+        let (got_bytes, counts) = (core::mem::take(&mut self.got_bytes), &mut self.counts);
+        counts.get_bytes_per_s = counts.get_bytes_per_s.midpoint(got_bytes);
+        // A browse, or a delivery that is handed back, is no sign that the queue is moving.
+        let gets = counts.gets.messages();
+        if core::mem::replace(&mut self.gets_seen, gets) != gets {
+            counts.last_get_ms = Some(now_ms);
+        }
+        self.returns.recent_offers /= 2;
+        // With no consumer to spare, nothing need be kept from browsers and commands.
+        self.end_rests_due_by(if self.counts.input_handles > 0 { now_ns } else { u64::MAX });
+    }
+}
