@@ -37,17 +37,17 @@ impl Qmgr {
         catalog.lanes().map(|lane| lane.key()).filter(|key| !key.lane.is_persistent()).collect()
     }
 
-    /// The last thing that an IPL does, once it no longer serves. If there is anything to keep it
-    /// ends every other ECB, since a message that was got after the list was made would come back.
+    /// The last thing that an IPL does, once it no longer serves. It ends every other ECB, since a
+    /// message that was got after the count would come back, and one that was committed be lost.
     pub async fn keep_nonpersistent(&self) -> Result<(), Fault> {
         self.wait_for_rest().await?;
+        self.0.role.update(|role| if role == Role::Active { Role::Copy } else { role });
+        self.0.ecbs.end_others();
         let messages: u64 =
             self.0.catalog.borrow().queues().filter(|it| keeps(it)).map(nonpersistent_depth).sum();
         if messages == 0 || self.is_resyncing() {
             return Ok(());
         }
-        self.0.role.set(Role::Copy);
-        self.0.ecbs.end_others();
         // The monitor stops the volume if the disk hangs.
         race(self.file_nonpersistent(), self.monitor()).await?;
         let unless = if self.is_replicated() { ", unless a partner serves first" } else { "" };
