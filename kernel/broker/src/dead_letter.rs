@@ -81,24 +81,20 @@ pub async fn provide_queue(system: &System) -> Result<(), Reason> {
         return Ok(());
     }
     let _turn = qmgr.admin_turn().await;
+    // The name comes first: after a crash, only a missing queue brings a start back here.
+    let own = qmgr.definition(Kind::QueueManager, "");
+    if let Some(own) = own.filter(|own| own.text(DEADQ).or(own.text(DLQ64)).is_none()) {
+        let name = highbar_queues::Value::Text(SYSTEM_DEAD_LETTER_QUEUE.into());
+        qmgr.define(own.with(DEADQ, name)).await?;
+    }
     let now = highbar_queues::Value::Number(system.ecbs.wall_ms().try_into().unwrap_or(i64::MAX));
     let queue = Definition::new(Kind::LocalQueue, SYSTEM_DEAD_LETTER_QUEUE)
         .with(MAXMSGL, highbar_queues::Value::Number(DATA_BYTES_MAX.into()))
         .with(CREATED_MS, now.clone())
         .with(ALTERED_MS, now);
     match qmgr.create(queue).await {
-        Ok(()) | Err(Reason::ObjectAlreadyExists) => {}
-        failed => return failed,
-    }
-    let own = qmgr.definition(Kind::QueueManager, "");
-    match own.filter(|own| own.text(DEADQ).or(own.text(DLQ64)).is_none()) {
-        Some(own) => {
-            qmgr.define(
-                own.with(DEADQ, highbar_queues::Value::Text(SYSTEM_DEAD_LETTER_QUEUE.into())),
-            )
-            .await
-        }
-        None => Ok(()),
+        Err(Reason::ObjectAlreadyExists) => Ok(()),
+        created => created,
     }
 }
 

@@ -6,6 +6,7 @@ mod controls;
 mod direct;
 mod disk;
 mod duplicates;
+mod first_start;
 mod keeping;
 mod local_sessions;
 mod log_file;
