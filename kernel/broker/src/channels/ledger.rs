@@ -11,6 +11,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::registry::Ledger;
 use crate::services::transmission::Position;
+use crate::session::{Action, LocalSession};
 use crate::system::System;
 
 const MESSAGES_PER_TURN: u64 = 1024;
@@ -218,8 +219,9 @@ async fn visit(
     arrived: &Position,
 ) -> Result<(u64, u64), Reason> {
     let (qmgr, mut removed, mut left) = (&system.qmgr, 0, 0);
+    let mut session = LocalSession::own(system);
     for (lane, span) in lanes().zip(&ledger.spans).filter(|(_, span)| !span.is_empty()) {
-        let (queue, mut number) = (qmgr.open(xmitq, OpenOptions::BROWSE)?, span.start);
+        let (queue, mut number) = (session.open(xmitq, OpenOptions::BROWSE)??, span.start);
         while number < span.end
             && let Some(mut lease) =
                 wait_for(|waker| qmgr.offer_from(&queue, Place { lane, number }, waker)).await?
@@ -228,8 +230,8 @@ async fn visit(
             number = lease.place().number + 1;
             if !arrived.has(lease.place()) {
                 left += 1;
-            } else if wait_for(|waker| qmgr.lock(&mut lease, waker)).await {
-                qmgr.remove(lease);
+            } else if session.lock(&mut lease).await {
+                session.settle(lease, Action::Remove);
                 removed += 1;
             }
             if (removed + left) % MESSAGES_PER_TURN == 0 {
