@@ -28,6 +28,7 @@ use super::put::SLACK_ENTRIES;
 use crate::admission::demand::Demand;
 use crate::catalog::QMGR_OBJECT;
 use crate::catalog::table::{HOLDS_TABLE, Table, TableChange, TableRecord, body_bytes, head};
+use crate::lane::Lane;
 use crate::log::batch::{Batch, Contents, NOTE_BYTES};
 use crate::{AttributeId, Definition, Kind, Lease, Qmgr, Reason, Value};
 
@@ -255,7 +256,7 @@ impl Qmgr {
         }
     }
 
-    /// At IPL, after replay. What is damaged is left out, and has been reported.
+    /// At IPL, after replay. What is damaged is left out.
     pub(crate) async fn load_table(&self) -> Result<(), Fault> {
         let Some(lane) = self.table().lane else { return Ok(()) };
         let (mut table, mut number) = (Table::default(), 0);
@@ -268,6 +269,13 @@ impl Qmgr {
         }
         table.lane = Some(lane);
         self.0.catalog.borrow_mut().table = table;
+        if let Some(lost @ 1..) = self.0.catalog.borrow().lane(lane).map(Lane::damaged_messages) {
+            let text = format_args!(
+                "up to {lost} records of the table are damaged. If one was a sender channel's or a \
+                 numbering producer's, messages that were in doubt may arrive twice"
+            );
+            self.0.console.say(id!("HBAR0206E"), text);
+        }
         Ok(())
     }
 

@@ -1,10 +1,12 @@
 //! The table on a full volume, and what it holds of the pool.
 
+use highbar_kernel::layout::{RecordId, header};
 use highbar_kernel::qmgr::{Qmgr, Reason, TableChange, TableKind};
 use highbar_kernel::system::System;
-use highbar_sim::Outage;
+use highbar_sim::{Outage, Random};
+use highbar_simulation::Rig;
 
-use crate::site::{K, Site, put_all};
+use crate::site::{K, Site, drain, put_all};
 
 fn record(key: u32, fill: u8, bytes: usize) -> TableChange {
     TableChange {
@@ -85,4 +87,52 @@ fn growth_past_the_limit_is_refused_by_name() {
         assert_eq!(refused, Err(Reason::TableFull));
         qmgr.change_table(vec![record(6, 1, 9000 * K)]).await.unwrap();
     });
+}
+
+/// Compaction takes nearly all of the records that puts leave spare for replay.
+#[test]
+fn a_full_volume_restarts_and_drains_after_a_power_cut_at_each_write_of_a_compaction() {
+    let site = with_records(800);
+    let depth = site.run(async |System { qmgr, .. }| {
+        fill(&qmgr, "A").await;
+        for key in 800.. {
+            if qmgr.change_table(vec![record(key, 0, 1000)]).await.is_err() {
+                break;
+            }
+        }
+        qmgr.queue_status("A").unwrap().depth
+    });
+    let records = site.qmgr.table().iter(TableKind::Ledger).len();
+    let medium = site.rig.simulator.medium().clone();
+    for write in 0.. {
+        let mut rig = Rig::new(Random::new(write));
+        rig.simulator.replace_medium(medium.clone());
+        rig.ipl().unwrap();
+        rig.simulator.plan_outage(Outage::PowerCut, write, 0);
+        let compact = async |System { qmgr, .. }| qmgr.compact_table().await;
+        if rig.perform("the compaction", compact) == Ok(Ok(())) {
+            return assert!(write > 20, "{write}");
+        }
+        rig.restart(Outage::PowerCut);
+        assert_eq!(rig.ipl().unwrap().qmgr.table().iter(TableKind::Ledger).len(), records);
+        let drained = rig.perform("the drain", async |System { qmgr, .. }| {
+            qmgr.change_table(vec![record(0, 1, 1000)]).await.unwrap();
+            qmgr.checkpoint().await.unwrap();
+            drain(&qmgr, "A").await.len() as u64
+        });
+        assert_eq!(drained, Ok(depth), "write {write}");
+    }
+}
+
+#[test]
+fn a_damaged_ledger_is_reported() {
+    let mut site = with_records(100);
+    site.checkpoint();
+    let medium = site.rig.simulator.medium().clone();
+    let (page, _) = medium.records().find(|(_, it)| header(it).id == RecordId::PAGE).unwrap();
+    site.rig.simulator.flip_bit(page, 800);
+    site.restart(Outage::PowerCut);
+    let lost = 100 - site.qmgr.table().iter(TableKind::Ledger).len();
+    assert!(lost > 0 && site.has_said(&format!("up to {lost} records of the table")), "{lost}");
+    assert_eq!(site.qmgr.media_trouble(), Some("DAMAGED"));
 }
