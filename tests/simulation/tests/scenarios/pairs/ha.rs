@@ -319,14 +319,15 @@ fn a_standby_whose_disk_hangs_still_answers_its_operator() {
         assert!(estate.cluster.perform(node, "a command", work).unwrap().is_ok());
     };
     mqsc(&mut estate, 0, "SET AUTHREC PROFILE(*) OBJTYPE(QUEUE) GROUP('staff') AUTHADD(GET)");
-    // Enough to sweep the rule out of the standby's memory.
+    // Enough to sweep the rule's page. The table has its own copy, so nothing waits for the disk.
     work(&mut estate, 0, Order::Put(2000));
     estate.settle();
     estate.plan_mishap(1, Mishap::Hang { duration_ns: 3600 * SECOND_NS }, 0);
     work(&mut estate, 0, Order::Put(1));
     let began_ns = estate.cluster.now_ns();
     mqsc(&mut estate, 1, "DISPLAY HASTATUS");
-    assert_eq!((estate.cluster.now_ns() - began_ns) / SECOND_NS, 2);
+    assert_eq!((estate.cluster.now_ns() - began_ns) / SECOND_NS, 0);
+    assert_eq!(estate.cluster.system(1).unwrap().security.rules().grants.len(), 1);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod dr;
 mod ha;
 mod keeping;
+mod table;
 
 use highbar_kernel::replica::{Command, DrStatus, HaStatus, Mode, State};
 use highbar_sim::{Random, Route};
