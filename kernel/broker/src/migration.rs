@@ -3,40 +3,34 @@
 //! | Held | In format 1 |
 //! |---|---|
 //! | The rules | A journal of JSON messages on a private queue: see `security::migration` |
-//! | Producers' series | Binary messages on another, of which the last with a name counted |
+//! | Producers' series | Binary messages on another: see `services::duplicates::migration` |
 //! | Senders' ledgers | A private definition each |
 //!
 //! A store may be longer than the log, and its volume full, so it moves in steps. Each step writes
 //! to the table first and gives up the old form second, and may be repeated after a crash. No other
 //! queue is read. A copy migrates nothing: it is sent its leader's steps.
 
-use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::format;
-use alloc::vec::Vec;
 
-use highbar_queues::migration::{self as queues, LEDGER_PREFIX, as_table, give_up, remove, store};
-use highbar_queues::{AttributeId, Definition, Kind, Qmgr, Reason, TableChange, TableKind};
-use highbar_store::layout::take;
+use highbar_queues::migration::{self as queues, LEDGER_PREFIX, as_table, give_up, store};
+use highbar_queues::{AttributeId, Definition, Kind, Qmgr, Reason, TableChange};
 use twox_hash::XxHash3_64;
-use zerocopy::byteorder::big_endian as be;
 
 use crate::channels::ledger;
 use crate::registry::Ledger;
 use crate::security::migration as rules;
-use crate::services::duplicates::Series;
-
-const SERIES: &str = "SYSTEM.PRIVATE.DUPLICATES";
-
-/// How many old messages are given up together.
-const MESSAGES_PER_STEP: usize = 128;
+use crate::services::duplicates::migration::move_series;
+use crate::system::System;
 
 /// For a queue manager that has just begun to lead, before any client or channel can work.
-pub async fn run(qmgr: &Qmgr) -> Result<(), Reason> {
-    let turn = qmgr.admin_turn().await;
+pub async fn run(system: &System) -> Result<(), Reason> {
+    let (qmgr, turn) = (&system.qmgr, system.qmgr.admin_turn().await);
     rules::keep_journal_in_force(qmgr).await?;
+    // These come first, as on a full volume only the rules can wait for room.
     move_ledgers(qmgr).await?;
     move_series(qmgr).await?;
+    rules::seal_clear_passwords(&system.security, &turn).await;
     match rules::move_rules(qmgr, &turn, &[]).await {
         // The journal stays in force, so the volume can be drained. Each change tries again.
         Err(Reason::StorageMediumFull) => Ok(()),
@@ -75,45 +69,4 @@ fn ledger_record(xmitq: &str, old: &Definition) -> TableChange {
     let partner = old.text(AttributeId(1003)).unwrap_or_default().into();
     let ledger = Ledger { queue_id, identity, epoch, partner, partner_id: number(1004), spans };
     ledger::to_record(xmitq, &ledger, numbering)
-}
-
-/// Oldest first, so that each series ends as its last message has it.
-async fn move_series(qmgr: &Qmgr) -> Result<(), Reason> {
-    let mut number = 0;
-    loop {
-        let (mut leases, mut records) = (Vec::new(), Vec::new());
-        while leases.len() < MESSAGES_PER_STEP
-            && let Some((lease, body)) = queues::read_next(qmgr, SERIES, number).await?
-        {
-            number = lease.place().number + 1;
-            leases.push(lease);
-            records.extend(series_record(&body));
-        }
-        if leases.is_empty() {
-            return give_up(qmgr, SERIES).await;
-        }
-        store(qmgr, records).await?;
-        for lease in leases {
-            remove(qmgr, lease).await;
-        }
-    }
-}
-
-/// `version u8 | runs u8 | serial | floor | each run's start and end | position, in version 2 | name`
-fn series_record(mut body: &[u8]) -> Option<TableChange> {
-    let body = &mut body;
-    let [version, run_count] = take::<[u8; 2]>(body).ok()?;
-    let [serial, floor] = take::<[be::U64; 2]>(body).ok()?.map(be::U64::get);
-    let mut series = Series { floor, ..Series::default() };
-    for _ in 0..run_count {
-        let [start, end] = take::<[be::U64; 2]>(body).ok()?.map(be::U64::get);
-        series.numbers.insert(start..end);
-    }
-    series.position = match version {
-        1 => None,
-        2 => Some(Box::new(take(body).ok()?)),
-        _ => return None,
-    };
-    let key = (*body).into();
-    Some(TableChange { kind: TableKind::Series, key, value: Some(series.encode(serial)) })
 }

@@ -176,8 +176,8 @@ impl Lasting {
         services::dynamic::delete_leftovers(system).await?;
         highbar_broker::dead_letter::start(system)?;
         services::start(system)?;
+        migration::run(system).await.map_err(StartError::Migration)?;
         system.security.seal_passwords().await;
-        migration::run(&system.qmgr).await.map_err(StartError::Migration)?;
         channels::start(system, &self.options.entrance)?;
         highbar_admin::run_start_up_script(system, script).await.map_err(Box::new)?;
         if !system.security.has_users() && self.options.without_users() == WithoutUsers::Nobody {

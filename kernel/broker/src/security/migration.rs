@@ -5,6 +5,7 @@
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
+use core::mem;
 
 use highbar_queues::migration::{self as queues, HOLDS_TABLE, give_up, store};
 use highbar_queues::{
@@ -13,7 +14,7 @@ use highbar_queues::{
 use serde::Deserialize;
 
 use super::rules::{Change, Rules};
-use super::stored;
+use super::{Security, stored};
 
 pub const JOURNAL: &str = "SYSTEM.PRIVATE.SECURITY";
 /// Of the queue manager: the journal's last entry. While it is there, the journal is in force.
@@ -97,6 +98,31 @@ pub async fn move_rules(qmgr: &Qmgr, _: &AdminTurn, changes: &[Change]) -> Resul
     own.attributes.extend(rules.is_none().then_some((SECURITY_DIGEST, Value::Number(LOST))));
     qmgr.define(own).await?;
     give_up(qmgr, JOURNAL).await.map(|()| true)
+}
+
+/// 0.1.0 stored senders' passwords in the clear. They stay so on a machine that has no key.
+pub async fn seal_clear_passwords(security: &Security, turn: &AdminTurn) {
+    let (mut changes, mut names) = (Vec::new(), Vec::new());
+    for (name, channel) in &security.rules().channels {
+        let mut channel = channel.clone();
+        let password = mem::take(&mut channel.sending.password).0;
+        if !password.is_empty() && security.set_password(&mut channel.sending, &password).is_ok() {
+            changes.push(Change::Channel(name.clone(), Some(channel)));
+            names.push(name.clone());
+        }
+    }
+    if !security.store_seals(turn, changes).await {
+        return;
+    }
+    // This frees the pages that held them. A failure leaves those to a later compaction.
+    _ = security.0.qmgr.compact_table().await;
+    for name in names {
+        let text = format_args!(
+            "the PASSWORD of channel {name} is now sealed. Older backups and the volume's free \
+             space may still hold it, so change it"
+        );
+        security.console().say_of_channel(id!("SECU0013W"), &name, text);
+    }
 }
 
 /// The changes that make these rules from none.

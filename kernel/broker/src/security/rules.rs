@@ -111,7 +111,7 @@ pub struct Sending {
     pub conname: String,
     pub xmitq: String,
     pub user: String,
-    /// In the clear, as release 0.1.0 stored it. A start moves it to `sealed_password`.
+    /// In the clear. It is blank unless `migration` has had no key to seal it with.
     pub password: Secret,
     pub batch_messages: u32,
     pub short_retries: u32,

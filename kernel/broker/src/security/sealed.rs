@@ -8,9 +8,9 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::mem;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use highbar_queues::{AdminTurn, Reason};
 use highbar_runtime::stream::PASSWORD_KEY_FILE;
 use highbar_seal::{Digest, Series, TAG_BYTES, digest};
 
@@ -95,13 +95,14 @@ impl Security {
         })
     }
 
-    /// Seals each password for every key that it is not yet sealed for: all of them if it is in the
-    /// clear, or those of a partner that is new. Says which passwords it cannot open.
+    /// Seals each password for the keys of a partner that is new. Says which it cannot open.
     pub async fn seal_passwords(&self) {
-        let turn = self.0.qmgr.admin_turn().await;
-        let (mut changes, mut were_clear) = (Vec::new(), Vec::new());
-        for (name, channel) in self.rules().channels.iter().filter(|it| it.1.sending.has_password())
-        {
+        let (turn, mut changes) = (self.0.qmgr.admin_turn().await, Vec::new());
+        for (name, channel) in &self.rules().channels {
+            let old = &channel.sending.sealed_password;
+            if old.is_empty() {
+                continue;
+            }
             let mut seals = match self.password(&channel.sending) {
                 Ok(password) => self.0.policy.borrow().password_keys.seal(&password),
                 Err(cause) => {
@@ -113,7 +114,6 @@ impl Security {
                     continue;
                 }
             };
-            let old = &channel.sending.sealed_password;
             if seals.iter().all(|seal| old.contains(seal)) {
                 continue;
             }
@@ -121,30 +121,18 @@ impl Security {
             seals.extend(foreign.cloned().collect::<Vec<_>>());
             let mut channel = channel.clone();
             channel.sending.sealed_password = seals;
-            if !mem::take(&mut channel.sending.password).0.is_empty() {
-                were_clear.push(name.clone());
-            }
             changes.push(Change::Channel(name.clone(), Some(channel)));
         }
-        if changes.is_empty() {
-            return;
-        }
-        if let Err(reason) = self.change(&turn, changes).await {
-            let text =
-                format_args!("channels' passwords stay as they are until a restart: {reason}");
-            return self.console().say(id!("SECU0012W"), text);
-        }
-        if !were_clear.is_empty() {
-            // This frees the pages that held them. A failure leaves those to a later compaction.
-            let _ = self.0.qmgr.compact_table().await;
-        }
-        for name in were_clear {
-            let text = format_args!(
-                "the PASSWORD of channel {name} is now sealed. Older backups and the volume's free \
-                 space may still hold it, so change it"
-            );
-            self.console().say_of_channel(id!("SECU0013W"), &name, text);
-        }
+        self.store_seals(&turn, changes).await;
+    }
+
+    /// Returns whether they are stored.
+    pub(super) async fn store_seals(&self, turn: &AdminTurn, changes: Vec<Change>) -> bool {
+        let warn = |reason: &Reason| {
+            let text = format!("channels' passwords stay as they are until a restart: {reason}");
+            self.console().say(id!("SECU0012W"), text);
+        };
+        !changes.is_empty() && self.change(turn, changes).await.inspect_err(warn).is_ok()
     }
 }
 

@@ -60,10 +60,8 @@ impl Receiver {
             return Poll::Ready(Err(Reason::Quiescing.into()));
         }
         let own_id = ready!(transmission::poll_own_id(system, waker))?;
-        let channel = system.security.rules().channel(&caller.channel);
-        let users = (&*caller.user, channel.as_ref().map_or("", |it| &it.agent_user));
         let (tenancy, found) =
-            ready!(shares.duplicates.take_over(system, introduction, users, waker))?;
+            ready!(shares.duplicates.take_over(system, introduction, caller, waker))?;
         // Positions are kept for each user, so to another user this is another partner.
         let own_id = XxHash3_64::oneshot_with_seed(own_id, caller.user.as_bytes());
         let committed = Position { epoch: introduction.epoch, ..Position::default() };

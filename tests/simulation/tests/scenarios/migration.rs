@@ -8,9 +8,7 @@ use highbar_kernel::ecb::{Ecbs, wait_for};
 use highbar_kernel::layout::{RECORD_BYTES, RecordId, header};
 use highbar_kernel::offline;
 use highbar_kernel::qmgr::migration::private_definitions;
-use highbar_kernel::qmgr::{
-    Body, Definition, Kind, OpenOptions, Qmgr, Reason, TableKind, attribute,
-};
+use highbar_kernel::qmgr::{Body, Definition, Kind, OpenOptions, Qmgr, Reason, TableKind};
 use highbar_kernel::security::rules::Change;
 use highbar_kernel::system::System;
 use highbar_sim::{Medium, Outage, Random};
@@ -82,14 +80,11 @@ impl Contents {
             records
                 .extend(qmgr.table().iter(kind).map(|(key, it)| (kind, key.to_vec(), it.to_vec())));
         }
-        // The start makes the dead-letter queue and names it, which is no part of the migration.
-        let mut own = qmgr.definition(Kind::QueueManager, "");
-        own.iter_mut().for_each(|own| own.attributes.retain(|id, _| *id != attribute::DEADQ));
-        let queues = qmgr
-            .names(Kind::LocalQueue)
-            .into_iter()
-            .filter(|name| name != "SYSTEM.DEAD.LETTER.QUEUE");
-        let queues = queues.filter_map(|name| qmgr.definition(Kind::LocalQueue, &name));
+        // The start makes the dead-letter queue, whose time of creation varies.
+        let own = qmgr.definition(Kind::QueueManager, "");
+        let mut queues = qmgr.names(Kind::LocalQueue);
+        queues.retain(|name| name != "SYSTEM.DEAD.LETTER.QUEUE");
+        let queues = queues.iter().filter_map(|name| qmgr.definition(Kind::LocalQueue, name));
         let objects = queues.chain(private_definitions(qmgr)).chain(own);
         let depth = |name: &str| qmgr.queue_status(name).map_or(0, |queue| queue.depth);
         Self {
@@ -230,4 +225,25 @@ fn rules_that_a_full_volume_cannot_hold_twice_stay_in_force_until_there_is_room(
     let found = start(&mut rig).unwrap();
     found.assert_no_old_store();
     assert_eq!((found.users.len(), found.count(TableKind::User)), (9, 9));
+}
+
+#[test]
+fn the_most_series_at_their_longest_move_on_a_full_volume() {
+    const COUNT: u64 = 4094;
+    let medium = full(&changed(&released("stopped"), async |qmgr| {
+        let options = OpenOptions::OUTPUT | OpenOptions::PRIVATE;
+        let series = qmgr.open("SYSTEM.PRIVATE.DUPLICATES", options).unwrap();
+        for serial in 1000..1000 + COUNT {
+            let numbers = [serial, 0].into_iter().chain(1..=64).flat_map(u64::to_be_bytes);
+            let name = format!("ORDERS.{serial} orders").into_bytes();
+            let record = Vec::from_iter([1, 32].into_iter().chain(numbers).chain(name));
+            let options = crate::site::options(true);
+            wait_for(|waker| qmgr.put(&series, &options, Body::Bytes(&record), waker))
+                .await
+                .unwrap();
+        }
+    }));
+    let found = start(&mut mount(&medium, 0)).unwrap();
+    found.assert_no_old_store();
+    assert_eq!((found.count(TableKind::Series), found.users.len()), (COUNT as usize + 2, 4));
 }

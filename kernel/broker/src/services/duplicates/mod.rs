@@ -6,6 +6,7 @@
 //! - The table may be ahead of the flush. Whoever acts on a series waits for its ticket.
 //! - Nothing is guessed: a number that is too old to tell is refused.
 
+pub(crate) mod migration;
 mod series;
 mod tenancy;
 

@@ -7,7 +7,8 @@ use core::task::{Poll, Waker, ready};
 
 use highbar_queues::{Ticket, Unit};
 
-use super::{Duplicates, Failure, Series, find};
+use super::{Duplicates, Failure, Series, find, migration};
+use crate::security::Caller;
 use crate::services::transmission::{Introduction, Position};
 use crate::system::System;
 
@@ -26,19 +27,17 @@ pub struct Tenancy {
 impl Duplicates {
     /// Returns the position that the last tenant reached, once that is flushed. The series has the
     /// user in its name, so that nobody can have another's messages taken for arrived.
-    ///
-    /// Release 0.1.0 stored it under the channel's `agent_user` even for a sender that signed in.
     pub fn take_over(
         &self,
         system: &System,
         introduction: Introduction,
-        (user, agent_user): (&str, &str),
+        caller: &Caller,
         waker: &Waker,
     ) -> Poll<Result<(Tenancy, Position), Failure>> {
-        let [name, former_name]: [Rc<str>; 2] = [user, agent_user]
-            .map(|user| format!("{PREFIX}{:016x} {user}", introduction.identity.get()).into());
-        let find = |name| find(&system.qmgr, name);
-        let (series, ticket) = find(&name).or_else(|| find(&former_name)).unwrap_or_default();
+        let name_for = |user: &str| format!("{PREFIX}{:016x} {user}", introduction.identity.get());
+        let name: Rc<str> = name_for(&caller.user).into();
+        let former = || find(&system.qmgr, &name_for(&migration::former_user(system, caller)));
+        let (series, ticket) = find(&system.qmgr, &name).or_else(former).unwrap_or_default();
         ready!(system.qmgr.poll_ticket(ticket, waker))?;
         let token = Rc::new(());
         self.0.tenants.borrow_mut().insert(name.clone(), token.clone());
