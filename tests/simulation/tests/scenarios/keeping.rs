@@ -1,16 +1,20 @@
 //! NPMCLASS: what stops and crashes leave of nonpersistent messages.
 
+use std::cell::Cell;
 use std::ops::Range;
+use std::rc::Rc;
+use std::task::Poll;
 
 use highbar_hal::{Clock, Event};
+use highbar_kernel::ecb::{Class, wait_for};
 use highbar_kernel::ipl::Exit;
 use highbar_kernel::offline;
-use highbar_kernel::qmgr::{OpenOptions, Reason};
+use highbar_kernel::qmgr::{Body, OpenOptions, Reason, Unit};
 use highbar_kernel::system::System;
 use highbar_sim::Outage;
 use highbar_simulation::Ending;
 
-use crate::site::{K, Site, assert_exactly, get, put_all};
+use crate::site::{K, Site, assert_exactly, get, options, put_all};
 
 fn put(site: &Site, queue: &'static str, ids: Range<u32>, length: usize) -> Result<(), Reason> {
     site.run(async move |System { qmgr, .. }| put_all(&qmgr, queue, ids, length, false).await)
@@ -145,4 +149,29 @@ fn a_power_cut_at_any_write_of_the_stop_or_the_ipl_keeps_all_or_none() {
         outcomes.push(ids.is_empty());
     }
     assert!(outcomes.contains(&true) && outcomes.contains(&false), "{outcomes:?}");
+}
+
+#[test]
+fn a_commit_is_not_confirmed_once_a_stop_has_found_nothing_to_keep() {
+    let (mut site, is_confirmed) = (Site::new("MQM=2M"), Rc::new(Cell::new(false)));
+    let confirm = is_confirmed.clone();
+    site.run(async move |system| {
+        let System { ecbs, qmgr, .. } = system.clone();
+        let (to, mut unit) = (qmgr.open("A", OpenOptions::OUTPUT).unwrap(), Unit::default());
+        let put =
+            wait_for(|it| qmgr.put_in(&mut unit, &to, &options(false), Body::Bytes(b"x"), it));
+        put.await.unwrap();
+        let straggler = async move {
+            // The stop wakes every ECB, and then takes the checkpoint that this waits for.
+            wait_for(|_| if qmgr.status().serving { Poll::Pending } else { Poll::Ready(()) }).await;
+            qmgr.checkpoint().await.unwrap();
+            let ticket = wait_for(|waker| qmgr.commit(&mut unit, waker)).await.unwrap();
+            // Only an urgent ECB runs again in the last turn.
+            let watch = async move { confirm.set(qmgr.wait_for_ticket(ticket).await.is_ok()) };
+            ecbs.create(Class::Urgent, "watcher", watch).unwrap();
+        };
+        system.ecbs.create(Class::Client, "straggler", straggler).unwrap();
+    });
+    site.stop_and_start();
+    assert_eq!(site.qmgr.queue_status("A").unwrap().depth, u64::from(is_confirmed.get()));
 }
