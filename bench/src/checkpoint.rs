@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use highbar_kernel::ecb::nanos;
 use highbar_kernel::qmgr::Status;
 use serde::{Deserialize, Serialize};
 
@@ -38,10 +39,10 @@ pub(crate) async fn run(rig: &Rig, plan: &Plan) -> Result<Vec<Point>, Failure> {
         let Status { checkpoints, io, .. } = rig.qmgr.status();
         queue.fill(&mut putter, plan.messages_per_checkpoint).await?;
 
-        let (before, started_ns) = (rig.qmgr.status(), rig.ecbs.now_ns());
+        let (before, started) = (rig.qmgr.status(), rig.ecbs.now());
         rig.qmgr.checkpoint().await?;
         points.push(Point {
-            elapsed_ns: rig.ecbs.now_ns() - started_ns,
+            elapsed_ns: nanos(rig.ecbs.now() - started),
             depth: queue.status().depth,
             records_written: rig.qmgr.status().io.records_written - before.io.records_written,
             records_written_with_puts: rig.qmgr.status().io.records_written - io.records_written,

@@ -5,6 +5,7 @@
 
 use alloc::vec::Vec;
 
+use highbar_kernel::ecb::nanos;
 use highbar_kernel::layout::RECORD_BYTES;
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +57,7 @@ pub(crate) async fn run(rig: &Rig, plan: &Plan) -> Result<Vec<Round>, Failure> {
 async fn take_round(rig: &Rig, plan: &Plan, width: Width, queue: &Queue) -> Result<Round, Failure> {
     let (mut putter, mut getter) = (queue.putter()?, queue.getter()?);
     let (before, gets_before) = (rig.qmgr.status(), queue.gets());
-    let (started_ns, cpu_before_ns) = (rig.ecbs.now_ns(), rig.observer.cpu_ns());
+    let (started, cpu_before_ns) = (rig.ecbs.now(), rig.observer.cpu_ns());
     for _ in 0..plan.bursts_per_round {
         queue.fill(&mut putter, plan.burst_messages).await?;
         queue.empty(&mut getter).await?;
@@ -69,7 +70,7 @@ async fn take_round(rig: &Rig, plan: &Plan, width: Width, queue: &Queue) -> Resu
         width,
         messages: queue.gets() - gets_before,
         cpu_ns,
-        elapsed_ns: rig.ecbs.now_ns() - started_ns,
+        elapsed_ns: nanos(rig.ecbs.now() - started),
         checkpoints: after.checkpoints.completed - before.checkpoints.completed,
         records_written: after.io.records_written - before.io.records_written,
     })

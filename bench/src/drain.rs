@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 
 use highbar_hal::{FRAME_BYTES, SWB_BYTES};
-use highbar_kernel::ecb::Class;
+use highbar_kernel::ecb::{Class, Duration, Instant, nanos};
 use highbar_kernel::qmgr::QueueCounts;
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +13,8 @@ use crate::queue::Queue;
 use crate::{Failure, Rig, Width};
 
 const FILL_STEP_MESSAGES: u64 = 5000;
-const FIRST_SECOND_NS: u64 = 1_000_000_000;
-const PROGRESS_INTERVAL_NS: u64 = 250_000_000;
+const FIRST_SECOND: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// Putters stop at this many times the backlog, or a machine whose getters cannot gain on them
 /// would never finish.
 const ARRIVALS_PER_BACKLOG_MAX: u64 = 3;
@@ -78,7 +78,7 @@ pub struct Drain {
 /// A moment, by every counter that a drain reports.
 #[derive(Clone, Copy)]
 struct Reading {
-    now_ns: u64,
+    now: Instant,
     cpu_ns: u64,
     counts: QueueCounts,
     records_read: u64,
@@ -114,7 +114,7 @@ pub(crate) async fn run(rig: &Rig, plan: Plan) -> Result<Drain, Failure> {
             ended.inspect_err(|_| own.finish())
         })?);
     }
-    race.rig.ecbs.sleep_until(start.now_ns + FIRST_SECOND_NS).await;
+    race.rig.ecbs.sleep_until(start.now + FIRST_SECOND).await;
     let first_second = race.end.get().unwrap_or_else(|| race.read());
     let end = race.watch().await?;
     for application in applications {
@@ -125,7 +125,7 @@ pub(crate) async fn run(rig: &Rig, plan: Plan) -> Result<Drain, Failure> {
     let reactive = |reading: Reading| reading.counts.reactive_unsweeps.count;
     Ok(Drain {
         swept_messages,
-        elapsed_ns: end.now_ns - start.now_ns,
+        elapsed_ns: nanos(end.now - start.now),
         cpu_ns: end.cpu_ns - start.cpu_ns,
         gets: Times::of(race.get_ns.take()),
         getter_sleeps: Times::of(race.getter_sleep_ns.take()),
@@ -154,7 +154,7 @@ impl Race {
         }
         self.rig.qmgr.checkpoint().await?;
         // The sweeper may still be at the fill's work.
-        self.rig.ecbs.sleep_for(PROGRESS_INTERVAL_NS).await;
+        self.rig.ecbs.sleep_for(PROGRESS_INTERVAL).await;
         self.rig.observer.evict_volume();
         let status = self.queue.status();
         let resident_bytes =
@@ -164,10 +164,10 @@ impl Race {
 
     fn read(&self) -> Reading {
         let Rig { ecbs, qmgr, observer, .. } = &self.rig;
-        let (now_ns, cpu_ns, io) = (ecbs.now_ns(), observer.cpu_ns(), qmgr.status().io);
+        let (now, cpu_ns, io) = (ecbs.now(), observer.cpu_ns(), qmgr.status().io);
         let (records_read, records_written) = (io.records_read, io.records_written);
         let counts = self.queue.status().counts;
-        Reading { now_ns, cpu_ns, counts, records_read, records_written }
+        Reading { now, cpu_ns, counts, records_read, records_written }
     }
 
     fn is_over(&self) -> bool {
@@ -193,18 +193,19 @@ impl Race {
             }
             let depth = self.queue.puts() - self.queue.gets();
             self.rig.observer.progress(backlog.saturating_sub(depth), backlog)?;
-            self.rig.ecbs.sleep_for(PROGRESS_INTERVAL_NS).await;
+            self.rig.ecbs.sleep_for(PROGRESS_INTERVAL).await;
         }
     }
 
     /// Returns what `work` gave, and how long it took.
     async fn time<T>(&self, work: impl Future<Output = T>) -> (T, u64) {
-        let started_ns = self.rig.ecbs.now_ns();
-        (work.await, self.rig.ecbs.now_ns() - started_ns)
+        let started = self.rig.ecbs.now();
+        (work.await, nanos(self.rig.ecbs.now() - started))
     }
 
     async fn sleep(&self, duration_ns: u64, record: &RefCell<Vec<u64>>) {
-        let ((), slept_ns) = self.time(self.rig.ecbs.sleep_for(duration_ns)).await;
+        let sleep = self.rig.ecbs.sleep_for(Duration::from_nanos(duration_ns));
+        let ((), slept_ns) = self.time(sleep).await;
         record.borrow_mut().push(slept_ns);
     }
 

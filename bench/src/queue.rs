@@ -3,7 +3,7 @@
 use alloc::{format, vec};
 use core::cell::{Cell, RefCell};
 
-use highbar_kernel::ecb::wait_for;
+use highbar_kernel::ecb::{Duration, wait_for};
 use highbar_kernel::message::reading::Start;
 use highbar_kernel::message::{Properties, compose};
 use highbar_kernel::qmgr::{Definition, Kind, OpenOptions, QueueStatus, Value, attribute};
@@ -89,7 +89,9 @@ impl Queue {
     /// A whole MQGET, but for the flush of its removal. Returns the number that the message should
     /// have, or `None` if the queue is empty.
     pub async fn get(&self, getter: &mut Getter) -> Result<Option<u64>, Failure> {
-        let Some(lease) = getter.session.get(&getter.queue, 0).await? else { return Ok(None) };
+        let Some(lease) = getter.session.get(&getter.queue, Duration::ZERO).await? else {
+            return Ok(None);
+        };
         let number = self.gets.replace(self.gets() + 1);
         getter.session.read(&lease, usize::MAX, &mut getter.message).await?;
         getter.session.settle(lease, Action::Remove);

@@ -10,16 +10,16 @@ use highbar_broker::security::rules::{self, Channel, ChannelKind, Switch};
 use highbar_broker::system::System;
 use highbar_hal::console::MessageId;
 use highbar_queues::{Kind, Reason, Value};
-use highbar_runtime::ecb::{EcbLimit, wait_for};
+use highbar_runtime::ecb::{Duration, EcbLimit, wait_for};
 
 use super::objects::{self, Change, Target, not_found, refused};
 use super::reply::{Message, Reply, id};
 use super::{attributes, lexer};
 
 /// How long STOP waits for the channel before it answers without it.
-const PATIENCE_NS: u64 = 10_000_000_000;
+const PATIENCE: Duration = Duration::from_secs(10);
 /// So that the reply comes before the client gives up.
-const PING_NS: u64 = 25_000_000_000;
+const PING_TIME: Duration = Duration::from_secs(25);
 const NOTICE: MessageId = id!("MQSC9051W");
 
 #[derive(Debug, PartialEq)]
@@ -153,7 +153,7 @@ async fn stop(
         }
         _ => Poll::Ready(()),
     });
-    system.ecbs.within(PATIENCE_NS, stopped).await;
+    system.ecbs.within(PATIENCE, stopped).await;
     if may_be_triggered {
         channels::set_order(system, name, Order::AwaitTrigger).map_err(no_ecb)?;
     }
@@ -161,7 +161,7 @@ async fn stop(
 }
 
 async fn ping(system: &System, name: &str, channel: &Channel) -> Result<Reply, Reply> {
-    let answered = system.ecbs.within(PING_NS, channels::ping(system, name, channel)).await;
+    let answered = system.ecbs.within(PING_TIME, channels::ping(system, name, channel)).await;
     let channels::Partner { name, product, address, .. } = answered
         .unwrap_or_else(|| Err("no address has answered in time".into()))
         .map_err(|cause| Reply::failed(id!("AMQ9202E"), format_args!("Ping failed: {cause}.")))?;

@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_queues::Kind;
+use highbar_runtime::ecb::WallTime;
 use highbar_store::ctka::Setting;
 
 use super::diagnostics::Request;
@@ -44,8 +45,8 @@ pub struct Replay {
     /// Only the messages from this queue.
     pub origin: Option<String>,
     pub reason: Option<u32>,
-    /// Only those that had arrived by this wall-clock time.
-    pub until_ms: Option<u64>,
+    /// Only those that had arrived by this time.
+    pub until: Option<WallTime>,
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -12,7 +12,7 @@ use core::net::SocketAddr;
 use highbar_broker::security::Caller;
 use highbar_broker::system::System;
 use highbar_hal::NetError;
-use highbar_runtime::ecb::{Class, Socket, defer, race, wait_for};
+use highbar_runtime::ecb::{Class, Duration, Socket, defer, race, wait_for};
 use highbar_runtime::stream::Entrance;
 
 use super::reply::{Reply, id};
@@ -20,15 +20,15 @@ use super::script::COMMAND_BYTES_MAX;
 
 const SESSIONS_MAX: usize = 16;
 const READ_BYTES: usize = 1024;
-const PREAMBLE_NS: u64 = 10_000_000_000;
-const ACCEPT_RETRY_NS: u64 = 100_000_000;
+const PREAMBLE_TIME: Duration = Duration::from_secs(10);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Accepts until a stop is requested.
 pub async fn serve_command_socket(system: System, listener: Socket, entrance: Entrance) {
     let sessions = Rc::new(());
     while let Some(accepted) = system.accept(&listener).await {
         let Ok((socket, peer)) = accepted else {
-            system.ecbs.sleep_for(ACCEPT_RETRY_NS).await;
+            system.ecbs.sleep_for(ACCEPT_PAUSE).await;
             continue;
         };
         let session = converse(system.clone(), entrance.clone(), (socket, peer), sessions.clone());
@@ -48,7 +48,8 @@ async fn converse(
     let tally = Rc::downgrade(&sessions);
     drop(sessions);
     // Under an emulator, any program of the host can reach the guest's port.
-    let Some(Ok(_)) = system.ecbs.within(PREAMBLE_NS, entrance.client(&socket, peer)).await else {
+    let Some(Ok(_)) = system.ecbs.within(PREAMBLE_TIME, entrance.client(&socket, peer)).await
+    else {
         return;
     };
     let (is_one_too_many, _session) = (tally.strong_count() > SESSIONS_MAX, tally.upgrade());

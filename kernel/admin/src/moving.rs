@@ -12,14 +12,14 @@ use highbar_broker::session::{LocalSession, Mover};
 use highbar_broker::system::System;
 use highbar_queues::attribute::RNAME;
 use highbar_queues::{Kind, OpenOptions, Reason, Selection};
-use highbar_runtime::ecb::defer;
+use highbar_runtime::ecb::{Duration, WallTime, defer};
 
 use super::command::Replay;
 use super::lexer::quote;
 use super::objects::{existing, refused};
 use super::reply::{Message, Reply, id};
 
-const REPLY_NS_MAX: u64 = 5_000_000_000;
+const REPLY_TIME_MAX: Duration = Duration::from_secs(5);
 
 pub async fn move_messages(
     system: &System,
@@ -51,8 +51,8 @@ pub async fn move_messages(
     let (mut mover, source) = open_source(system, caller, from, not_moved)?;
     let target = mover.session.open(to, OpenOptions::OUTPUT)?.map_err(not_moved)?;
     let ran = async {
-        let deadline_ns = system.ecbs.now_ns() + REPLY_NS_MAX;
-        while system.ecbs.now_ns() < deadline_ns {
+        let deadline = system.ecbs.now() + REPLY_TIME_MAX;
+        while system.ecbs.now() < deadline {
             let Some(lease) = mover.next(&source).await? else { return Ok(true) };
             mover.add_unchanged(lease, &target).await?;
         }
@@ -85,7 +85,7 @@ pub async fn replay(system: &System, caller: &Caller, command: &Replay) -> Resul
         rname: remote.and_then(|remote| remote.text(RNAME).map(Into::into)),
         denial: None,
         // A message that fails again comes back later than this, and is not sent round for ever.
-        until_ms: command.until_ms.unwrap_or_else(|| system.ecbs.wall_ms()),
+        until: command.until.unwrap_or_else(|| system.ecbs.wall()),
         mover,
         refusals: BTreeMap::new(),
         strangers: 0,
@@ -105,8 +105,7 @@ pub async fn replay(system: &System, caller: &Caller, command: &Replay) -> Resul
     }
     match replayer.refusals.pop_first() {
         _ if !is_finished => {
-            let next =
-                Some(Replay { until_ms: Some(replayer.until_ms), ..command.clone() }.spelt());
+            let next = Some(Replay { until: Some(replayer.until), ..command.clone() }.spelt());
             Ok(Reply { next, ..Reply::done(id::MOVED, format_args!("{text}.")) })
         }
         Some((queue, reason)) => {
@@ -125,7 +124,7 @@ impl Replay {
             name("TOQLOCAL", &self.to),
             name("ORIGIN", &self.origin),
             self.reason.map(|reason| format!(" REASON({reason})")),
-            self.until_ms.map(|until_ms| format!(" UNTIL({until_ms})")),
+            self.until.map(|until| format!(" UNTIL({})", until.millis())),
         ];
         format!(
             "REPLAY QLOCAL({}){}",
@@ -145,7 +144,7 @@ struct Replayer<'a> {
     rname: Option<String>,
     /// It ends the replay.
     denial: Option<Denial>,
-    until_ms: u64,
+    until: WallTime,
     mover: Mover,
     /// Once a queue has refused one message the rest for it stay too, and so keep their order.
     refusals: BTreeMap<String, Reason>,
@@ -156,13 +155,13 @@ impl Replayer<'_> {
     /// Returns whether it came to the end of the queue.
     async fn run(&mut self, source: &OpenQueue) -> Result<bool, Reason> {
         let System { ecbs, .. } = self.system;
-        let deadline_ns = ecbs.now_ns() + REPLY_NS_MAX;
+        let deadline = ecbs.now() + REPLY_TIME_MAX;
         // The next reply starts from the head again, so this one must get something done.
-        while ecbs.now_ns() < deadline_ns || self.mover.moved == 0 {
+        while ecbs.now() < deadline || self.mover.moved == 0 {
             let Some(lease) = self.mover.next(source).await? else {
                 return Ok(true);
             };
-            if lease.put_time_ms() <= self.until_ms {
+            if lease.put_time() <= self.until {
                 match Parcel::open(&self.system.qmgr, lease).await {
                     Ok(parcel) => self.offer(parcel).await?,
                     Err(Reason::MessageGone | Reason::ObjectDamaged) => {}

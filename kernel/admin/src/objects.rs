@@ -199,7 +199,7 @@ async fn store(system: &System, mut definition: Definition) -> Result<(), Reason
             definition.attributes.remove(&attribute.id);
         }
     }
-    let now = Value::Number(system.ecbs.wall_ms().try_into().unwrap_or(i64::MAX));
+    let now = Value::Number(system.ecbs.wall().timestamp());
     definition.attributes.entry(CREATED_MS).or_insert(now.clone());
     definition.attributes.insert(ALTERED_MS, now);
     system.qmgr.define(definition).await

@@ -4,7 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_broker::system::System;
-use highbar_runtime::ecb::Class;
+use highbar_runtime::ecb::{Class, Duration};
 use highbar_store::ctka::configurations::BASE;
 use highbar_store::ctka::{Ctka, Setting};
 
@@ -13,7 +13,7 @@ use super::objects::refused;
 use super::reply::{Datum, Message, Object, Reply, View, id};
 
 /// A stop closes every connection, so the reply to the command is given time to leave first.
-const STOP_DELAY_NS: u64 = 100_000_000;
+const STOP_DELAY: Duration = Duration::from_millis(100);
 
 /// Shows the record on the volume, and says where the running system still differs from it.
 pub async fn display_keypoint(system: &System) -> Result<Reply, Reply> {
@@ -72,7 +72,7 @@ pub async fn checkpoint(system: &System) -> Result<Reply, Reply> {
 pub fn stop(system: &System) -> Reply {
     let stopping = system.clone();
     let work = async move {
-        stopping.ecbs.sleep_for(STOP_DELAY_NS).await;
+        stopping.ecbs.sleep_for(STOP_DELAY).await;
         stopping.request_stop();
     };
     if system.ecbs.create(Class::Background, "stop", work).is_err() {

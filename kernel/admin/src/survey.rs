@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use highbar_broker::security::{Authority, Caller, ObjectType};
 use highbar_broker::system::System;
 use highbar_queues::Kind;
-use highbar_runtime::ecb::defer;
+use highbar_runtime::ecb::{Duration, defer};
 
 use super::attributes;
 use super::command::Command;
@@ -17,7 +17,7 @@ use super::reply::{Datum, Object, Reply, View};
 
 const QUEUES_PER_TURN: usize = 64;
 /// For all swept queues' ages together. One that is missed is read meanwhile, for the next survey.
-const AGES_PATIENCE_NS: u64 = 250_000_000;
+const AGES_PATIENCE: Duration = Duration::from_millis(250);
 
 /// The one object of a view of the whole system, if there is any. No keywords means all.
 pub async fn whole(
@@ -41,7 +41,7 @@ pub async fn queues(system: &System, caller: &Caller, keywords: &[&str]) -> Vec<
         field.ok_or_else(|| attributes::find(Kind::LocalQueue, keyword).expect("a known keyword"))
     };
     let columns: Vec<_> = keywords.iter().map(find).collect();
-    let (status, ages) = (qmgr.status(), AgeFinder::with_patience(system, AGES_PATIENCE_NS));
+    let (status, ages) = (qmgr.status(), AgeFinder::with_patience(system, AGES_PATIENCE));
     let (mut names, mut rows) = (qmgr.names(Kind::LocalQueue), Vec::new());
     names.sort_unstable();
     for (index, name) in names.iter().enumerate() {

@@ -10,7 +10,7 @@ use highbar_queues::attribute::{ALTERED_MS, CREATED_MS, DEADQ, DLQ64, MAXMSGL};
 use highbar_queues::{
     Cause, Definition, Diversion, Kind, Lease, OpenOptions, Reason, SYSTEM_DEAD_LETTER_QUEUE,
 };
-use highbar_runtime::ecb::{Class, EcbLimit, defer, wait_for};
+use highbar_runtime::ecb::{Class, Duration, EcbLimit, Instant, WallTime, defer, wait_for};
 
 use crate::message::{IfUnreadable, Parcel, Value};
 use crate::registry::OpenQueue;
@@ -23,7 +23,7 @@ const QUEUE: &str = "x-opt-mq-dead-queue";
 /// MQFB_APPL_FIRST: the reason for a message that an application or another broker rejects.
 pub const REJECTED: u32 = 65_536;
 /// The console hears of moves at most this often.
-const QUIET_NS: u64 = 10_000_000_000;
+const QUIET_TIME: Duration = Duration::from_secs(10);
 
 /// Why a message is where it is, and where it was.
 pub struct DeadLetter {
@@ -61,15 +61,15 @@ pub fn annotations<'a>(
     queue: &'a str,
     lease: &Lease,
 ) -> [(&'static str, Value<'a>); 7] {
-    let time = |ms: u64| Value::Timestamp(ms.try_into().unwrap_or(i64::MAX));
+    let time = |time: WallTime| Value::Timestamp(time.timestamp());
     [
         (REASON, Value::Uint(code)),
         ("x-opt-mq-dead-reason-text", Value::String(text)),
         (QUEUE, Value::String(queue)),
         ("x-opt-mq-dead-qmgr", Value::String(&system.qmgr.ctka().qmname)),
-        ("x-opt-mq-dead-time", time(system.ecbs.wall_ms())),
+        ("x-opt-mq-dead-time", time(system.ecbs.wall())),
         ("x-opt-mq-dead-backout-count", Value::Uint(lease.backout_count())),
-        ("x-opt-mq-dead-expiry-time", lease.expiry_ms().map_or(Value::Null, time)),
+        ("x-opt-mq-dead-expiry-time", lease.expiry().map_or(Value::Null, time)),
     ]
 }
 
@@ -87,7 +87,7 @@ pub async fn provide_queue(system: &System) -> Result<(), Reason> {
         let name = highbar_queues::Value::Text(SYSTEM_DEAD_LETTER_QUEUE.into());
         qmgr.define(own.with(DEADQ, name)).await?;
     }
-    let now = highbar_queues::Value::Number(system.ecbs.wall_ms().try_into().unwrap_or(i64::MAX));
+    let now = highbar_queues::Value::Number(system.ecbs.wall().timestamp());
     let queue = Definition::new(Kind::LocalQueue, SYSTEM_DEAD_LETTER_QUEUE)
         .with(MAXMSGL, highbar_queues::Value::Number(DATA_BYTES_MAX.into()))
         .with(CREATED_MS, now.clone())
@@ -111,20 +111,20 @@ pub async fn open(system: &System, mover: &Mover, name: &str) -> Result<OpenQueu
 struct News {
     count: u64,
     latest: String,
-    quiet_until_ns: u64,
+    quiet_until: Instant,
 }
 
 impl News {
     fn tell_if_due(&mut self, system: &System) {
-        let now_ns = system.ecbs.now_ns();
+        let now = system.ecbs.now();
         let text = match self.count {
-            _ if now_ns < self.quiet_until_ns => return,
+            _ if now < self.quiet_until => return,
             0 => return,
             1 => format!("a message was moved {}", self.latest),
             count => format!("{count} messages were moved, the last {}", self.latest),
         };
         system.console.say(id!("HBAR0407W"), text);
-        (self.count, self.quiet_until_ns) = (0, now_ns + QUIET_NS);
+        (self.count, self.quiet_until) = (0, now + QUIET_TIME);
     }
 }
 
@@ -136,7 +136,7 @@ async fn serve(system: System) {
     let mut news = News::default();
     loop {
         let (mut mover, mut origins) = (Mover::new(LocalSession::own(&system)), Vec::new());
-        let quiet = (news.count > 0).then(|| system.ecbs.sleep_until(news.quiet_until_ns));
+        let quiet = (news.count > 0).then(|| system.ecbs.sleep_until(news.quiet_until));
         // Those that come together share a flush.
         while mover.moved == 0
             && let Some(diversion) = wait_for(|waker| match system.qmgr.poll_diversion(waker) {

@@ -107,7 +107,7 @@ use core::task::{Poll, Waker};
 
 use highbar_hal::{Arena, FRAME_BYTES};
 use highbar_runtime::console::Console;
-use highbar_runtime::ecb::{Ecbs, wait_for};
+use highbar_runtime::ecb::{Ecbs, WallTime, wait_for};
 use highbar_store::ctka::{Ctka, Setting};
 use highbar_store::memory::{self, Mqm, SwbPool};
 use highbar_store::{Fault, OpenError, Store};
@@ -143,7 +143,7 @@ pub use ticket::Ticket;
 pub use turnstile::AdminTurn;
 pub use watch::audit::Audit;
 pub use watch::inquiry::{Ages, Opened};
-pub use watch::monitor::{FAILED_IO_NS, HUNG_IO_NS};
+pub use watch::monitor::{FAILED_IO_AGE, HUNG_IO_AGE};
 pub use watch::status::{BlockUse, QueueStatus, Restart, Status, VolumeState};
 pub use watch::trend::{Outlook, Sample};
 pub use watch::trigger::Trigger;
@@ -191,7 +191,7 @@ struct Shared {
     role: Cell<Role>,
     serving: Cell<bool>,
     /// The most MQM entries ever in use, and when.
-    high_water: Cell<(usize, u64)>,
+    high_water: Cell<(usize, WallTime)>,
     figures: watch::status::Figures,
     history: RefCell<watch::trend::History>,
 }
@@ -224,7 +224,7 @@ impl Qmgr {
         storage: &Storage,
         topology: Topology,
     ) -> Result<Self, RestartError> {
-        let started_ns = ecbs.now_ns();
+        let started = ecbs.now();
         let (volume, ctka) = highbar_store::read_ctka(ecbs).await?;
         let (ctka, entries, swbs) = match storage.0.get() {
             Some(carved) => carved.clone(),
@@ -277,11 +277,11 @@ impl Qmgr {
             table_keeper: Default::default(),
             role: Cell::new(Role::Recovering),
             serving: Cell::new(true),
-            high_water: Cell::new((0, ecbs.wall_ms())),
+            high_water: Cell::new((0, ecbs.wall())),
             figures: Default::default(),
             history: RefCell::default(),
         }));
-        qmgr.restart(started_ns).await?;
+        qmgr.restart(started).await?;
         Ok(qmgr)
     }
 

@@ -31,7 +31,7 @@ impl Console {
     }
 
     fn stamp(&self, message: Message<'_>) {
-        let time = Utc::at(self.0.wall_ms()).map(|at| at.time('.')).unwrap_or_default();
+        let time = Utc::at(self.0.wall().millis()).map(|at| at.time('.')).unwrap_or_default();
         self.show(Message { separator: &format!(" {time} "), ..message });
     }
 

@@ -14,7 +14,7 @@ use highbar_hal::{
     relay, tls_file,
 };
 
-use crate::ecb::{Ecbs, Socket, wait_for};
+use crate::ecb::{Ecbs, Socket, WallTime, wait_for};
 
 /// The name of the keys of sender channels' passwords, in a data folder and among a machine's files.
 pub const PASSWORD_KEY_FILE: &str = "password.key";
@@ -88,14 +88,14 @@ impl Entrance {
     }
 
     /// Completes the TLS handshake, if we offer TLS and the client begins one.
-    pub async fn accept(&self, socket: Socket, wall_ms: u64) -> Result<Stream, NetError> {
+    pub async fn accept(&self, socket: Socket, now: WallTime) -> Result<Stream, NetError> {
         let Some(acceptor) = &self.tls else { return Ok(Stream::plain(socket)) };
         let mut first = [0];
         wait_for(|waker| socket.poll_receive(&mut first, waker)).await?;
         if first != [TLS_HANDSHAKE] {
             return Ok(Stream { socket, layer: Layer::Peeked(first[0]) });
         }
-        Stream::secured(socket, acceptor.accept(wall_ms)?, &first).await
+        Stream::secured(socket, acceptor.accept(now.millis())?, &first).await
     }
 
     /// With TLS it returns after the handshake. Without, it returns at once, and the first send or

@@ -14,14 +14,14 @@ use highbar_broker::system::System;
 use highbar_broker::{channels, migration, services};
 use highbar_front::{amqp, http};
 use highbar_hal::NetError;
-use highbar_queues::{FAILED_IO_NS, Qmgr, Reason, RestartError};
+use highbar_queues::{FAILED_IO_AGE, Qmgr, Reason, RestartError};
 use highbar_runtime::ecb::{Class, EcbLimit, Socket, race};
 use highbar_store::ctka::Size;
 use highbar_store::ctka::configurations::Choice;
 use highbar_store::layout::RECORD_BYTES;
 use highbar_text::TextError;
 
-use super::stop::{CLIENT_CHECK_NS, end_stop, ends_cleanly, serve};
+use super::stop::{CLIENT_CHECK, end_stop, ends_cleanly, serve};
 use super::{Ending, Exit, Lasting};
 
 #[derive(Debug, thiserror::Error)]
@@ -142,10 +142,10 @@ impl Lasting {
     /// A write that the last IPL began must not land on what this one has read, or written.
     async fn wait_for_old_ios(&self) -> Result<(), StartError> {
         while self.ecbs.ios_in_flight() > 0 {
-            if self.ecbs.oldest_io_age_ns() >= FAILED_IO_NS {
+            if self.ecbs.oldest_io_age() >= FAILED_IO_AGE {
                 return Err(StartError::Hung);
             }
-            self.ecbs.sleep_for(CLIENT_CHECK_NS).await;
+            self.ecbs.sleep_for(CLIENT_CHECK).await;
         }
         Ok(())
     }
@@ -240,7 +240,7 @@ fn announce(system: &System) {
     );
     let restart = format!(
         "restart took {} ms: read {} KB, replayed {} KB of log",
-        status.restart.duration_ns / 1_000_000,
+        status.restart.duration.as_millis(),
         kilobytes(status.restart.records_read),
         kilobytes(status.restart.log_blocks_replayed),
     );

@@ -8,16 +8,16 @@ use highbar_broker::channels;
 use highbar_broker::system::System;
 use highbar_queues::Qmgr;
 use highbar_runtime::console::Console;
-use highbar_runtime::ecb::{Class, Ecbs, wait_for};
+use highbar_runtime::ecb::{Class, Duration, Ecbs, wait_for};
 use highbar_store::Fault;
 
 use super::Exit;
 
 /// How long a clean stop waits for client ECBs to end.
-const CLIENT_GRACE_NS: u64 = 3_000_000_000;
-pub const CLIENT_CHECK_NS: u64 = 5_000_000;
+const CLIENT_GRACE: Duration = Duration::from_secs(3);
+pub const CLIENT_CHECK: Duration = Duration::from_millis(5);
 /// How long the status of a failed volume can be seen before the system ends.
-const FAULT_LINGER_NS: u64 = 10_000_000_000;
+const FAULT_LINGER: Duration = Duration::from_secs(10);
 
 /// Waits for a request to stop, or for the volume to fail.
 pub async fn ends_cleanly(system: &System) -> bool {
@@ -31,11 +31,11 @@ pub async fn ends_cleanly(system: &System) -> bool {
 pub async fn serve(system: &System) -> Exit {
     let System { ecbs, qmgr, console, replica, .. } = system;
     if ends_cleanly(system).await {
-        let deadline_ns = ecbs.now_ns() + CLIENT_GRACE_NS;
-        while ecbs.now_ns() < deadline_ns
+        let deadline = ecbs.now() + CLIENT_GRACE;
+        while ecbs.now() < deadline
             && ecbs.programs().iter().any(|used| used.class == Class::Client)
         {
-            ecbs.sleep_for(CLIENT_CHECK_NS).await;
+            ecbs.sleep_for(CLIENT_CHECK).await;
         }
         qmgr.set_serving(false);
         channels::store_doubts_for_stop(system).await;
@@ -46,7 +46,7 @@ pub async fn serve(system: &System) -> Exit {
     }
     let cause = announce_fault(console, wait_for(|waker| qmgr.poll_fault(waker)).await);
     replica.leave().await;
-    let linger = ecbs.sleep_for(FAULT_LINGER_NS);
+    let linger = ecbs.sleep_for(FAULT_LINGER);
     wait_for(|waker| match system.poll_stopping(waker) {
         Poll::Pending => linger.poll_elapsed(waker),
         stopping => stopping,

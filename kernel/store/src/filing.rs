@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_hal::{Frame, SharedFrames};
-use highbar_runtime::ecb::defer;
+use highbar_runtime::ecb::{WallTime, defer};
 use zerocopy::FromZeros;
 
 use super::index::entry_for_run;
@@ -33,7 +33,7 @@ pub struct RunImage {
     pub pages: SharedFrames,
     pub numbers: Range<u64>,
     pub removed: RemovedBits,
-    pub latest_expiry_ms: u64,
+    pub latest_expiry: WallTime,
     /// Where it is, if it was filed directly.
     pub direct: Option<IndexEntry>,
 }
@@ -164,7 +164,7 @@ impl<'a> Filing<'a> {
             next += pages.len();
 
             let mut entry = entry_for_run(&pages, FileAddress::new(term, extent.start));
-            entry.latest_expiry_ms = run.latest_expiry_ms.into();
+            entry.latest_expiry_ms = run.latest_expiry.into();
             for (bit, _) in (0..).zip(entry.numbers()).filter(|(_, number)| is_removed(*number)) {
                 entry.removed.set(bit);
             }

@@ -53,7 +53,7 @@ pub use log::{LogBatch, Records, Sealed};
 pub use log_file::{attach_any_log_file, attach_log_file};
 pub use log_reader::{LogReader, PartialBatch};
 pub use pool::{Pin, Pool};
-pub use reading::{BRIEF_PATIENCE_NS, Copies, Expected, Patience, WAY_FORWARD};
+pub use reading::{BRIEF_PATIENCE, Copies, Expected, Patience, WAY_FORWARD};
 pub use volume::{Fault, IoCounts, Volume};
 
 use crate::ctka::controls::LogFile;

@@ -6,15 +6,16 @@ use alloc::vec;
 use core::cell::{Cell, RefCell};
 
 use highbar_hal::Frame;
+use highbar_runtime::ecb::Duration;
 
 use super::{Damage, Place, Volume};
 use crate::layout::{self, Flaw, Record, RecordId};
 use crate::memory::RangeSet;
 
-const PAUSE_NS_MIN: u64 = 10_000_000;
-const PAUSE_NS_MAX: u64 = 1_000_000_000;
-pub const BRIEF_PATIENCE_NS: u64 = 10_000_000_000;
-const LONG_PATIENCE_NS: u64 = 60_000_000_000;
+const PAUSE_MIN: Duration = Duration::from_millis(10);
+const PAUSE_MAX: Duration = Duration::from_secs(1);
+pub const BRIEF_PATIENCE: Duration = Duration::from_secs(10);
+const LONG_PATIENCE: Duration = Duration::from_secs(60);
 
 /// For how long a read that fails is made again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,12 +32,12 @@ pub enum Patience {
 /// What is left of the patience of one piece of work.
 pub struct Retries {
     patience: Patience,
-    waited_ns: u64,
+    waited: Duration,
 }
 
 impl From<Patience> for Retries {
     fn from(patience: Patience) -> Self {
-        Self { patience, waited_ns: 0 }
+        Self { patience, waited: Duration::ZERO }
     }
 }
 
@@ -62,7 +63,7 @@ impl Expected {
 pub(super) struct Failures {
     pub given_up: RefCell<RangeSet>,
     /// Spent on waiting since a wait last helped.
-    fruitless_ns: Cell<u64>,
+    fruitless: Cell<Duration>,
     filings_waiting: Cell<usize>,
 }
 
@@ -79,21 +80,21 @@ impl Volume {
 
     /// Pauses, unless it is time to stop trying.
     async fn may_retry(&self, retries: &mut Retries) -> bool {
-        let fruitless_ns = &self.failures.fruitless_ns;
-        let limit_ns = match retries.patience {
-            Patience::None => 0,
+        let fruitless = &self.failures.fruitless;
+        let limit = match retries.patience {
+            Patience::None => Duration::ZERO,
             // A tool must get through a disk with thousands of bad sectors.
-            Patience::Brief if self.quiet && fruitless_ns.get() >= LONG_PATIENCE_NS => PAUSE_NS_MIN,
-            Patience::Brief => BRIEF_PATIENCE_NS,
-            Patience::Long => LONG_PATIENCE_NS,
+            Patience::Brief if self.quiet && fruitless.get() >= LONG_PATIENCE => PAUSE_MIN,
+            Patience::Brief => BRIEF_PATIENCE,
+            Patience::Long => LONG_PATIENCE,
         };
-        if retries.waited_ns >= limit_ns || self.has_failed() {
+        if retries.waited >= limit || self.has_failed() {
             return false;
         }
-        let pause_ns = retries.waited_ns.clamp(PAUSE_NS_MIN, PAUSE_NS_MAX);
-        retries.waited_ns += pause_ns;
-        fruitless_ns.update(|total| total + pause_ns);
-        self.ecbs.sleep_for(pause_ns).await;
+        let pause = retries.waited.clamp(PAUSE_MIN, PAUSE_MAX);
+        retries.waited += pause;
+        fruitless.update(|total| total + pause);
+        self.ecbs.sleep_for(pause).await;
         true
     }
 
@@ -107,12 +108,12 @@ impl Volume {
         new_frame: impl Fn() -> Frame,
         retries: &mut Retries,
     ) -> Result<Frame, Flaw> {
-        let waited_before_ns = retries.waited_ns;
+        let waited_before = retries.waited;
         loop {
             let frames = self.read(record, vec![new_frame()]).await;
             if let Some(frame) = frames.ok().and_then(|mut frames| frames.pop()) {
-                if retries.waited_ns > waited_before_ns {
-                    self.failures.fruitless_ns.set(0);
+                if retries.waited > waited_before {
+                    self.failures.fruitless.take();
                 }
                 return Ok(frame);
             }

@@ -4,12 +4,13 @@
 
 use std::ops::Range;
 
+use highbar_kernel::ecb::Duration;
 use highbar_kernel::qmgr::PutOptions;
 
 use crate::{Image, Rig};
 
 pub const SETTINGS: &str = "QMNAME=GOLDEN\nMQM=2M\nSWB=512\nVOLUME=4M";
-pub const TIME_TO_LIVE_MS: u64 = 1 << 40;
+pub const TIME_TO_LIVE: Duration = Duration::from_millis(1 << 40);
 pub const BACKUP: &[u8] = include_bytes!("../golden/version-1.backup");
 
 pub fn volume() -> Image {
@@ -24,9 +25,8 @@ pub fn body(number: u32) -> Vec<u8> {
 
 pub fn build() -> Image {
     let rig = Rig::format(1, SETTINGS);
-    let put = |queue, priority, time_to_live_ms, numbers: Range<u32>| {
-        let options =
-            PutOptions { priority: Some(priority), time_to_live_ms, ..Default::default() };
+    let put = |queue, priority, time_to_live, numbers: Range<u32>| {
+        let options = PutOptions { priority: Some(priority), time_to_live, ..Default::default() };
         rig.put(queue, options, numbers.map(body)).unwrap();
     };
     // A record of the table, which format 1 does not have.
@@ -43,7 +43,7 @@ pub fn build() -> Image {
     put("ORDERS", 4, None, 6..10);
     rig.settle("ORDERS", 4, |index| [Some(true), Some(false), Some(true), None][index]);
     rig.settle("OLD", 2, |index| (index == 1).then_some(true));
-    put("ORDERS", 9, Some(TIME_TO_LIVE_MS), 10..12);
+    put("ORDERS", 9, Some(TIME_TO_LIVE), 10..12);
     rig.checkpoint();
 
     // The rest is only in the log.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use highbar_kernel::ctka;
-use highbar_kernel::ecb::{Class, Ecbs, wait_for};
+use highbar_kernel::ecb::{Class, Ecbs, WallTime, wait_for};
 use highbar_kernel::ipl;
 use highbar_kernel::offline::{BackupReader, Restore, ToolError};
 use highbar_kernel::qmgr::{
@@ -25,8 +25,8 @@ const TURNS_MAX: usize = 1_000_000;
 pub struct Message {
     pub body: Vec<u8>,
     pub priority: u8,
-    pub put_time_ms: u64,
-    pub expiry_ms: Option<u64>,
+    pub put_time: WallTime,
+    pub expiry: Option<WallTime>,
     pub backout_count: u32,
 }
 
@@ -145,8 +145,8 @@ impl Rig {
                 .ok()?;
         }
         let (priority, backout_count) = (lease.priority(), lease.backout_count());
-        let (put_time_ms, expiry_ms) = (lease.put_time_ms(), lease.expiry_ms());
-        Some(Message { body, priority, put_time_ms, expiry_ms, backout_count })
+        let (put_time, expiry) = (lease.put_time(), lease.expiry());
+        Some(Message { body, priority, put_time, expiry, backout_count })
     }
 
     /// Takes every message off every queue.

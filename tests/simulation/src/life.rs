@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use highbar_hal::Event;
-use highbar_kernel::ecb::Class;
+use highbar_kernel::ecb::{Class, Duration, nanos};
 use highbar_kernel::ipl::Exit;
-use highbar_kernel::qmgr::{FAILED_IO_NS, Kind, Qmgr, VolumeState};
+use highbar_kernel::qmgr::{FAILED_IO_AGE, Kind, Qmgr, VolumeState};
 use highbar_kernel::system::System;
 use highbar_sim::{Mishap, Outage, SECOND_NS};
 
@@ -64,7 +64,7 @@ impl Seed {
         if self.random.percent(70) {
             self.plan_outage(changes_max);
         }
-        let duration_ns = self.random.skewed(SECOND_NS..=2 * FAILED_IO_NS);
+        let duration_ns = self.random.skewed(SECOND_NS..=2 * nanos(FAILED_IO_AGE));
         let flushes = Mishap::FailFlushes(self.random.pick(&[1, u64::MAX]));
         let mishap = if self.world.plan.damaging && self.random.percent(40) {
             self.random.pick(&[Mishap::DropWrite, Mishap::MisdirectWrite])
@@ -177,7 +177,7 @@ fn attend_to_bad_sectors(world: &World, system: &System) {
     let (simulator, System { ecbs, qmgr, .. }) = (world.simulator.clone(), system.clone());
     let work = async move {
         loop {
-            ecbs.sleep_for(2 * SECOND_NS).await;
+            ecbs.sleep_for(Duration::from_secs(2)).await;
             if qmgr.unreadable_records().into_iter().all(|record| simulator.is_ruined(record)) {
                 qmgr.give_up_unreadable();
             }

@@ -7,7 +7,7 @@ use std::task::Waker;
 use highbar_amqp::frame::{self, Frame};
 use highbar_amqp::*;
 use highbar_hal::SECOND_NS;
-use highbar_kernel::ecb::Class;
+use highbar_kernel::ecb::{Class, Instant};
 use highbar_kernel::front::amqp::{Connection, NextTurn, Shares};
 use highbar_kernel::ipl::{IplOptions, Machine, write_ctka};
 use highbar_kernel::qmgr::{Definition, Kind};
@@ -46,7 +46,8 @@ fn with_connection(test: impl FnOnce(&mut Connection)) {
         assert_eq!(machine.turn(), None);
     }
 
-    let mut connection = Connection::new(system, |_, _, _| unreachable!(), Shares::default(), 0);
+    let mut connection =
+        Connection::new(system, |_, _, _| unreachable!(), Shares::default(), Instant::PAST);
     let frames =
         [framed(0, &Open::default()), framed(0, &Begin::default()), framed(0, &sender(0, "Q"))];
     turn(&mut connection, 0, &[&frame::AMQP_PROTOCOL[..], &frames.concat()].concat());
@@ -54,7 +55,7 @@ fn with_connection(test: impl FnOnce(&mut Connection)) {
 }
 
 fn turn(connection: &mut Connection, second: u64, input: &[u8]) -> (&'static [u8], NextTurn) {
-    connection.begin_turn(second * SECOND_NS, Waker::noop());
+    connection.begin_turn(Instant::from_nanos(second * SECOND_NS), Waker::noop());
     connection.receive(input);
     connection.produce();
     let output = connection.output().to_vec().leak();
@@ -69,7 +70,8 @@ fn decoded(output: &[u8]) -> Performative<'_> {
 #[test]
 fn two_minutes_without_a_whole_frame_end_a_connection() {
     with_connection(|connection| {
-        let quiet_until = |second: u64| (&[][..], NextTurn::At(second * SECOND_NS));
+        let quiet_until =
+            |second: u64| (&[][..], NextTurn::At(Instant::from_nanos(second * SECOND_NS)));
         assert_eq!(turn(connection, 119, &frame::HEARTBEAT), quiet_until(239));
         assert_eq!(turn(connection, 238, &frame::HEARTBEAT[..7]), quiet_until(239));
         let Performative::Close(close) = decoded(turn(connection, 239, &[]).0) else { panic!() };

@@ -13,7 +13,7 @@ fn the_key_changes_only_from_the_revision_that_was_seen() {
     let etcd = Etcd::start();
     let members = vec![reserved_address().into(), etcd.address.into()];
     on_dispatcher(async |ecbs| {
-        let key = etcd::Etcd::new(&ecbs, members, "a \"key\"".into(), 60_000_000_000);
+        let key = etcd::Etcd::new(&ecbs, members, "a \"key\"".into(), Duration::from_secs(60));
         let absent = Seen { roles: None, revision: 0 };
         let roles = Roles { epoch: 1, primary: u64::MAX, in_sync: Some(2) };
         assert!(key.swap(0, roles).await.is_err(), "a swap is not tried on a second member");

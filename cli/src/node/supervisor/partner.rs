@@ -7,8 +7,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use anyhow::{Context, bail, ensure};
-use highbar_hal::SECOND_NS;
-use highbar_kernel::ecb::{Ecbs, wait_for};
+use highbar_kernel::ecb::{Duration, Ecbs, wait_for};
 use highbar_kernel::replica::link::{self, Key, Link};
 use highbar_linux::{Linux, Volume};
 
@@ -16,9 +15,9 @@ use crate::node::protocol::{Answer, MESSAGE_BYTES_MAX, Request, decode_answer};
 
 pub const PURPOSE: &str = "node";
 /// A short secret is slow to stretch.
-pub const HANDSHAKE_NS: u64 = 8 * SECOND_NS;
+pub const HANDSHAKE_TIME: Duration = Duration::from_secs(8);
 /// Longer than a queue manager is given to stop.
-pub const ANSWER_NS: u64 = 120 * SECOND_NS;
+pub const ANSWER_TIME: Duration = Duration::from_secs(120);
 
 /// Goes with each request. One that a wrong address or a relay brought back here would otherwise
 /// be obeyed, and delete this half of a pair in place of the other.
@@ -32,13 +31,13 @@ pub fn ask(volume: &Volume, peers: &[SocketAddr], secret: &str, request: &Reques
     ecbs.clone().run("node", async move {
         let mut failures = Vec::new();
         for peer in peers {
-            match ecbs.within(HANDSHAKE_NS, Link::dial(&ecbs, &peer.into(), &key)).await {
+            match ecbs.within(HANDSHAKE_TIME, Link::dial(&ecbs, &peer.into(), &key)).await {
                 Some(Ok(link)) => {
                     let exchange = async {
                         send(&link, &request).await?;
                         receive(&link).await
                     };
-                    let answer = ecbs.within(ANSWER_NS, exchange).await.context("timed out");
+                    let answer = ecbs.within(ANSWER_TIME, exchange).await.context("timed out");
                     return decode_answer(&answer.flatten().context("it did not answer")?);
                 }
                 Some(Err(error)) => failures.push(format!("{peer}: {error}")),

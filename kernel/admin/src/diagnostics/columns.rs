@@ -62,6 +62,7 @@ use highbar_broker::registry::{ConnRecord, HandleRecord, Identity, SenderStatus}
 use highbar_broker::security::rules::{ChannelKind, Sending};
 use highbar_broker::system::System;
 use highbar_queues::OpenOptions;
+use highbar_runtime::ecb::{Instant, WallTime};
 
 const CONN_ID: Read = Conn(|it| text(it.conn.id));
 const APPLTAG: Read = Conn(|it| text(&it.identity().appltag));
@@ -74,7 +75,7 @@ const TYPE: Column = key("TYPE", Text, Conn(|it| text(it.kind)));
 const UOWSTATE: Column = column(
     "UOWSTATE",
     OneOf(&["NONE", "ACTIVE"]),
-    Conn(|it| text(if it.unit_started_ms().is_some() { "ACTIVE" } else { "NONE" })),
+    Conn(|it| text(if it.unit_started().is_some() { "ACTIVE" } else { "NONE" })),
 );
 const OPEN_OPTIONS: &[&str] =
     &["MQOO_INPUT_SHARED", "MQOO_INPUT_EXCLUSIVE", "MQOO_BROWSE", "MQOO_OUTPUT"];
@@ -96,12 +97,12 @@ pub const CONNECTION: &[Column] = &[
     column("CONNAME",   Text,   CONNAME),
     column("PORT",      Number, Conn(|it| number(it.identity().origin.address.map_or(0, |at| at.port())))),
     column("USERID",    Text,   USERID),
-    column("CONNDA",    Text,   Conn(|it| text(date(Some(it.conn.connected_ms))))),
-    column("CONNTI",    Text,   Conn(|it| text(time(Some(it.conn.connected_ms))))),
+    column("CONNDA",    Text,   Conn(|it| text(date(Some(it.conn.connected_wall))))),
+    column("CONNTI",    Text,   Conn(|it| text(time(Some(it.conn.connected_wall))))),
     column("HANDLES",   Number, Conn(|it| number(it.conn.handle_count() as u64))),
     column("UNSETTLED", Number, Conn(|it| number(it.conn.work().unsettled as u64))),
-    column("UOWSTDA",   Text,   Conn(|it| text(date(it.unit_started_ms())))),
-    column("UOWSTTI",   Text,   Conn(|it| text(time(it.unit_started_ms())))),
+    column("UOWSTDA",   Text,   Conn(|it| text(date(it.unit_started())))),
+    column("UOWSTTI",   Text,   Conn(|it| text(time(it.unit_started())))),
     UOWSTATE,
     column("URTYPE",    Text,   Conn(|_| text("QMGR"))),
 ];
@@ -145,12 +146,12 @@ const CHANNEL_STATUS: &[Column] = &[
     key("STATUS",      Text,   Conn(|_| text("RUNNING"))),
     column("BYTSRCVD", Number, Conn(|it| number(it.conn.usage().counts.put_bytes))),
     column("BYTSSENT", Number, Conn(|it| number(it.conn.usage().counts.delivered_bytes()))),
-    column("CHSTADA",  Text,   Conn(|it| text(date(Some(it.conn.connected_ms))))),
-    column("CHSTATI",  Text,   Conn(|it| text(time(Some(it.conn.connected_ms))))),
+    column("CHSTADA",  Text,   Conn(|it| text(date(Some(it.conn.connected_wall))))),
+    column("CHSTATI",  Text,   Conn(|it| text(time(Some(it.conn.connected_wall))))),
     column("CLIENTID", Text,   CLIENTID),
     column("CONN",     Text,   CONN_ID),
-    column("LSTMSGDA", Text,   Conn(|it| text(date(it.wall_ms(it.conn.last_message_ns()))))),
-    column("LSTMSGTI", Text,   Conn(|it| text(time(it.wall_ms(it.conn.last_message_ns()))))),
+    column("LSTMSGDA", Text,   Conn(|it| text(date(it.wall(it.conn.last_message()))))),
+    column("LSTMSGTI", Text,   Conn(|it| text(time(it.wall(it.conn.last_message()))))),
     column("MCAUSER",  Text,   USERID),
     column("MSGS",     Number, Conn(|it| number(it.conn.usage().counts.messages()))),
     column("RAPPLTAG", Text,   APPLTAG),
@@ -172,16 +173,16 @@ const SENDER_STATUS: &[Column] = &[
     column("BATCHES",  Number, Sender(|it, _| number(it.batches))),
     column("BATCHSZ",  Number, Sender(|_, its| number(its.batch_messages))),
     column("BYTSSENT", Number, Sender(|it, _| number(it.bytes))),
-    column("CHSTADA",  Text,   Sender(|it, _| text(date(Some(it.since_ms))))),
-    column("CHSTATI",  Text,   Sender(|it, _| text(time(Some(it.since_ms))))),
+    column("CHSTADA",  Text,   Sender(|it, _| text(date(Some(it.since))))),
+    column("CHSTATI",  Text,   Sender(|it, _| text(time(Some(it.since))))),
     column("CURMSGS",  Number, Sender(|it, _| number(it.in_doubt))),
     column("DEADMSGS", Number, Sender(|it, _| number(it.dead_letters))),
     column("HBINT",    Number, Sender(|_, its| number(its.heartbeat_s))),
     column("INDOUBT",  OneOf(NO_YES), Sender(|it, _| text(yes_or_no(it.in_doubt > 0)))),
     column("LASTERR",  Text,   Sender(|it, _| text(&it.last_error))),
     column("LONGRTS",  Number, Sender(|it, its| retries_left(it, its.short_retries, its.long_retries))),
-    column("LSTMSGDA", Text,   Sender(|it, _| text(date(it.last_message_ms)))),
-    column("LSTMSGTI", Text,   Sender(|it, _| text(time(it.last_message_ms)))),
+    column("LSTMSGDA", Text,   Sender(|it, _| text(date(it.last_message)))),
+    column("LSTMSGTI", Text,   Sender(|it, _| text(time(it.last_message)))),
     column("MSGS",     Number, Sender(|it, _| number(it.messages))),
     column("RPRODUCT", Text,   Sender(|it, _| text(&it.product))),
     column("SHORTRTS", Number, Sender(|it, its| retries_left(it, 0, its.short_retries))),
@@ -268,12 +269,12 @@ impl Held<'_> {
         &self.conn.identity
     }
 
-    fn wall_ms(&self, time_ns: Option<u64>) -> Option<u64> {
-        Some(self.conn.connected_ms + time_ns?.saturating_sub(self.conn.connected_ns) / 1_000_000)
+    fn wall(&self, time: Option<Instant>) -> Option<WallTime> {
+        Some(self.conn.connected_wall + (time? - self.conn.connected))
     }
 
-    fn unit_started_ms(&self) -> Option<u64> {
-        self.wall_ms(self.conn.work().unit_started_ns)
+    fn unit_started(&self) -> Option<WallTime> {
+        self.wall(self.conn.work().unit_started)
     }
 }
 

@@ -13,12 +13,12 @@ pub use listing::{Choice, Listing, Parts};
 use highbar_broker::registry::ConnId;
 use highbar_broker::system::System;
 use highbar_queues::VolumeState;
-use highbar_runtime::ecb::wait_for;
+use highbar_runtime::ecb::{Duration, Instant, wait_for};
 
 use super::reply::{Reply, id};
 
 /// How long a command waits for another ECB before it answers without it.
-const PATIENCE_NS: u64 = 10_000_000_000;
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq)]
 pub enum Request {
@@ -51,7 +51,7 @@ pub async fn run(system: &System, request: Request) -> Result<Reply, Reply> {
 
 async fn stop_connection(system: &System, conn: ConnId) -> Result<Reply, Reply> {
     system.registry.find(conn).ok_or_else(|| no_connection(format!("{conn}")))?.stop();
-    let patience = system.ecbs.sleep_for(PATIENCE_NS);
+    let patience = system.ecbs.sleep_for(PATIENCE);
     let state = wait_for(|waker| match system.registry.poll_gone(conn, waker) {
         Poll::Ready(()) => Poll::Ready("has been stopped, and its uncommitted work backed out"),
         Poll::Pending => patience.poll_elapsed(waker).map(|()| "has been told to stop"),
@@ -66,26 +66,26 @@ fn no_connection(conn: impl core::fmt::Display) -> Reply {
 /// Finds the age of queues' oldest messages. All of them together wait only so long for the disk.
 pub struct AgeFinder<'a> {
     system: &'a System,
-    deadline_ns: u64,
+    deadline: Instant,
 }
 
 impl<'a> AgeFinder<'a> {
     pub fn new(system: &'a System) -> Self {
-        Self::with_patience(system, PATIENCE_NS)
+        Self::with_patience(system, PATIENCE)
     }
 
-    pub fn with_patience(system: &'a System, patience_ns: u64) -> Self {
+    pub fn with_patience(system: &'a System, patience: Duration) -> Self {
         let is_running = system.qmgr.status().volume == VolumeState::Running;
-        Self { system, deadline_ns: system.ecbs.now_ns() + u64::from(is_running) * patience_ns }
+        Self { system, deadline: system.ecbs.now() + u32::from(is_running) * patience }
     }
 
     /// Zero for an empty queue, and `None` if the message could not be read in time.
     pub async fn oldest_age_s(&self, queue: &str) -> Option<u64> {
         let System { ecbs, registry, .. } = self.system;
-        let age_s = |put_ms: u64| ecbs.wall_ms().saturating_sub(put_ms) / 1000;
-        let patience = ecbs.sleep_until(self.deadline_ns);
-        wait_for(|waker| match registry.poll_oldest_put_ms(queue, waker) {
-            Poll::Ready(put_ms) => Poll::Ready(Some(put_ms.map_or(0, age_s))),
+        let age_s = |put_time| (ecbs.wall() - put_time).as_secs();
+        let patience = ecbs.sleep_until(self.deadline);
+        wait_for(|waker| match registry.poll_oldest_put(queue, waker) {
+            Poll::Ready(put_time) => Poll::Ready(Some(put_time.map_or(0, age_s))),
             Poll::Pending => patience.poll_elapsed(waker).map(|()| None),
         })
         .await

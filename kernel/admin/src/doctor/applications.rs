@@ -5,14 +5,13 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use highbar_broker::registry::{Application, BRIEF_NS, REMEMBERED_NS};
+use highbar_broker::registry::{Application, BRIEF_TIME, REMEMBERED_TIME};
 use highbar_broker::system::System;
-use highbar_hal::SECOND_NS;
 
 use super::{Finding, FindingKind, Findings};
 use crate::lexer::quote;
 
-const REMEMBERED_MINUTES: u64 = REMEMBERED_NS / SECOND_NS / 60;
+const REMEMBERED_MINUTES: u64 = REMEMBERED_TIME.as_secs() / 60;
 /// More than a person at a keyboard, or a job that runs each minute, would make.
 const BRIEF_CONNECTIONS_LEAST: u64 = 20;
 const REOPENS_LEAST: u64 = 50;
@@ -70,7 +69,7 @@ fn not_pooled(application: &Application, count: u64) -> Finding {
         "{} made {count} connections in the last {REMEMBERED_MINUTES} minutes that each did \
          little and ended within {} s.",
         describe(application),
-        BRIEF_NS / SECOND_NS,
+        BRIEF_TIME.as_secs(),
     );
     let advice = "Connect once and keep the connection. With JMS, wrap the connection factory in \
                   a pool such as JmsPoolConnectionFactory, or use the application server's own; \

@@ -13,7 +13,7 @@ use crate::lexer::quote;
 
 pub fn examine(system: &System, stalled_after_s: u64, findings: &mut Findings) {
     for status in channels::statuses(system).iter().filter(|it| it.depth > 0) {
-        let age_s = system.ecbs.wall_ms().saturating_sub(status.since_ms) / 1000;
+        let age_s = (system.ecbs.wall() - status.since).as_secs();
         let is_growing =
             status.state == SenderState::Retrying && status.depth > status.depth_at_failure;
         let needs_operator = status.state == SenderState::Paused && status.unusable_queue.is_some();

@@ -19,7 +19,7 @@ use crate::lexer::quote;
 pub async fn examine(system: &System, stalled_after_s: u64, findings: &mut Findings) {
     // Of each queue's readers, the one that is most likely to be sitting on its messages.
     let mut readers = BTreeMap::<Rc<str>, Rc<ConnRecord>>::new();
-    let holds = |conn: &ConnRecord| (conn.work().unsettled, conn.work().unit_started_ns.is_some());
+    let holds = |conn: &ConnRecord| (conn.work().unsettled, conn.work().unit_started.is_some());
     for conn in system.registry.connections() {
         long_unit(system, &conn, stalled_after_s).into_iter().for_each(|it| findings.add(it));
         for handle in conn.handles().iter().filter(|it| it.options.contains(OpenOptions::INPUT)) {
@@ -41,7 +41,7 @@ pub async fn examine(system: &System, stalled_after_s: u64, findings: &mut Findi
 }
 
 fn long_unit(system: &System, conn: &ConnRecord, stalled_after_s: u64) -> Option<Finding> {
-    let age_s = system.ecbs.now_ns().saturating_sub(conn.work().unit_started_ns?) / 1_000_000_000;
+    let age_s = (system.ecbs.now() - conn.work().unit_started?).as_secs();
     let (id, appltag) = (conn.id, &conn.identity.appltag);
     (age_s >= stalled_after_s).then(|| {
         let text = format!(
@@ -96,8 +96,8 @@ async fn stalled(
         return None;
     }
     // Consumers get their time to come back after an IPL.
-    let moved_ms = status.counts.last_get_ms.unwrap_or(system.qmgr.status().restart.finished_ms);
-    let still_s = system.ecbs.wall_ms().saturating_sub(moved_ms) / 1000;
+    let moved = status.counts.last_get.unwrap_or(system.qmgr.status().restart.finished);
+    let still_s = (system.ecbs.wall() - moved).as_secs();
     if still_s < stalled_after_s {
         return None;
     }

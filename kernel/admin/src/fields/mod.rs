@@ -13,8 +13,6 @@ use super::reply::{Datum, Object, View, yes_or_no};
 use super::status::{Condition, Keyword};
 use super::vocabulary::object_type;
 
-const NS_PER_MS: u64 = 1_000_000;
-
 /// One object at one moment.
 pub struct Source<'a> {
     pub system: &'a System,
@@ -58,7 +56,7 @@ use highbar_queues::{
     AttributeId, Census, Definition, GetDiagnostics, GetHabits, Kind, Outlook, QueueStatus, Status,
     VolumeState, attribute,
 };
-use highbar_runtime::ecb::{Class, ECBS_MAX};
+use highbar_runtime::ecb::{Class, ECBS_MAX, WallTime, millis};
 use highbar_store::layout::LaneId;
 
 pub struct Field {
@@ -98,10 +96,10 @@ const PROCESS_NAME: Field = key("PROCESS", "Process Name", Text(|s| s.definition
 
 #[rustfmt::skip]
 const DATES: &[Field] = &[
-    field("CRDATE",  "Creation Date",   Text(|s| date(stored_ms(s, CREATED_MS)))),
-    field("CRTIME",  "Creation Time",   Text(|s| time(stored_ms(s, CREATED_MS)))),
-    field("ALTDATE", "Alteration Date", Text(|s| date(stored_ms(s, ALTERED_MS)))),
-    field("ALTTIME", "Alteration Time", Text(|s| time(stored_ms(s, ALTERED_MS)))),
+    field("CRDATE",  "Creation Date",   Text(|s| date(stored_time(s, CREATED_MS)))),
+    field("CRTIME",  "Creation Time",   Text(|s| time(stored_time(s, CREATED_MS)))),
+    field("ALTDATE", "Alteration Date", Text(|s| date(stored_time(s, ALTERED_MS)))),
+    field("ALTTIME", "Alteration Time", Text(|s| time(stored_time(s, ALTERED_MS)))),
 ];
 
 #[rustfmt::skip]
@@ -141,10 +139,10 @@ const STATISTICS: &[Field] = &[
     field("POISON",   "Failing Msgs",        Number(|s| s.system.qmgr.poison(&s.definition.name).messages)),
     field("DAMAGED",  "Damaged Msgs",        QueueNumber(|q| q.damaged_messages)),
     field("UNREAD",   "Unreadable Msgs",     QueueNumber(|q| q.unreadable_messages)),
-    field("LPUTDATE", "Date Last Put",       QueueText(|q, _| date(q.counts.last_put_ms))),
-    field("LPUTTIME", "Time Last Put",       QueueText(|q, _| time(q.counts.last_put_ms))),
-    field("LGETDATE", "Date Last Get",       QueueText(|q, _| date(q.counts.last_get_ms))),
-    field("LGETTIME", "Time Last Get",       QueueText(|q, _| time(q.counts.last_get_ms))),
+    field("LPUTDATE", "Date Last Put",       QueueText(|q, _| date(q.counts.last_put))),
+    field("LPUTTIME", "Time Last Put",       QueueText(|q, _| time(q.counts.last_put))),
+    field("LGETDATE", "Date Last Get",       QueueText(|q, _| date(q.counts.last_get))),
+    field("LGETTIME", "Time Last Get",       QueueText(|q, _| time(q.counts.last_get))),
     field("SWBS",     "Num of SWBs in use",  QueueNumber(|q| q.swbs)),
     field("MQMS",     "Num of MQMs in use",  QueueNumber(|q| q.mqm_entries)),
     field("UNFILED",  "Num of MQMs unfiled", QueueNumber(|q| q.unfiled_entries)),
@@ -153,12 +151,12 @@ const STATISTICS: &[Field] = &[
     field("SWPABORT", "Aborted Sweep Count", QueueNumber(|q| q.counts.aborted_sweeps)),
     field("PROUNSWP", "Proactive UnSwp Count", QueueNumber(|q| q.counts.proactive_unsweeps.count)),
     field("REAUNSWP", "Reactive UnSwp Count",  QueueNumber(|q| q.counts.reactive_unsweeps.count)),
-    field("CHKPTHI",  "Checkpoint High",     QueueNumber(|q| q.counts.checkpoints.longest_ns / NS_PER_MS)),
-    field("CHKPTLST", "Checkpoint Last",     QueueNumber(|q| q.counts.checkpoints.last_ns / NS_PER_MS)),
+    field("CHKPTHI",  "Checkpoint High",     QueueNumber(|q| millis(q.counts.checkpoints.longest))),
+    field("CHKPTLST", "Checkpoint Last",     QueueNumber(|q| millis(q.counts.checkpoints.last))),
     field("CHKPTACT", "Chkpt in Progress",   QueueText(|q, _| yes_or_no(q.counts.checkpoints.in_progress).into())),
-    field("LSWEEP",   "Time Last 64Bit Swp", QueueText(|q, _| stamp(q.counts.sweeps.last_ms))),
-    field("LPROUNSW", "Time Last 64Bit Proactive UnSwp", QueueText(|q, _| stamp(q.counts.proactive_unsweeps.last_ms))),
-    field("LREAUNSW", "Time Last 64Bit Reactive UnSwp",  QueueText(|q, _| stamp(q.counts.reactive_unsweeps.last_ms))),
+    field("LSWEEP",   "Time Last 64Bit Swp", QueueText(|q, _| stamp(q.counts.sweeps.last))),
+    field("LPROUNSW", "Time Last 64Bit Proactive UnSwp", QueueText(|q, _| stamp(q.counts.proactive_unsweeps.last))),
+    field("LREAUNSW", "Time Last 64Bit Reactive UnSwp",  QueueText(|q, _| stamp(q.counts.reactive_unsweeps.last))),
 ];
 
 /// Of a queue, or of all queues together.
@@ -190,7 +188,7 @@ const MQM: &[Field] = &[
     field("MQMTOTAL", "Total MQM",           Number(|s| s.status.mqm.total)),
     field("MQMINUSE", "In Use MQM",          Number(|s| s.status.mqm.in_use)),
     field("MQMHW",    "HW In Use Count MQM", Number(|s| s.status.mqm.high_water)),
-    field("MQMHWTIM", "HW In Use Time MQM",  Text(|s| stamp(Some(s.status.mqm_high_water_ms)))),
+    field("MQMHWTIM", "HW In Use Time MQM",  Text(|s| stamp(Some(s.status.mqm_high_water_time)))),
     field("MQMSWPL",  "MQMSWPL(%)",          Number(|s| s.system.qmgr.ctka().sweep_level_percent.into())),
     field("MQMSWPT",  "MQMSWPT(%)",          Number(|s| s.system.qmgr.ctka().sweep_target_percent.into())),
 ];
@@ -207,9 +205,9 @@ const QUEUE_MANAGER_STATUS: &[Field] = &[
     field("DISKUSE",  "Disk In Use(%)",       MaybeNumber(|s| s.system.qmgr.disk_percent())),
     field("DISKSTOP", "Puts Stopped by DISKMAX", Text(|s| yes_or_no(s.system.qmgr.is_at_disk_ceiling()).into())),
     field("CONNS",    "Connections",          Number(|s| s.system.registry.connection_count() as u64)),
-    field("STARTDA",  "Start Date",           Text(|s| date(Some(s.status.restart.finished_ms)))),
-    field("STARTTI",  "Start Time",           Text(|s| time(Some(s.status.restart.finished_ms)))),
-    field("RSTTIME",  "Restart Took",         Number(|s| s.status.restart.duration_ns / NS_PER_MS)),
+    field("STARTDA",  "Start Date",           Text(|s| date(Some(s.status.restart.finished)))),
+    field("STARTTI",  "Start Time",           Text(|s| time(Some(s.status.restart.finished)))),
+    field("RSTTIME",  "Restart Took",         Number(|s| millis(s.status.restart.duration))),
     field("RSTREAD",  "Restart Records Read", Number(|s| s.status.restart.records_read)),
     field("DUPFORGT", "Series Forgotten",     Number(|s| duplicates::series_forgotten(&s.system.qmgr))),
     field("LOGTOTAL", "Total Log Records",    Number(|s| s.status.log_blocks)),
@@ -218,8 +216,8 @@ const QUEUE_MANAGER_STATUS: &[Field] = &[
     field("POOLMAX",  "Most Pool Records",    Number(|s| s.system.qmgr.pool_records_max())),
     field("POOLUSED", "In Use Pool Records",  Number(|s| s.status.pool_records_in_use)),
     field("CHKPTS",   "Checkpoint Count",     Number(|s| s.status.checkpoints.completed)),
-    field("CHKPTHI",  "Checkpoint High",      Number(|s| s.status.checkpoints.longest_ns / NS_PER_MS)),
-    field("CHKPTLST", "Checkpoint Last",      Number(|s| s.status.checkpoints.last_ns / NS_PER_MS)),
+    field("CHKPTHI",  "Checkpoint High",      Number(|s| millis(s.status.checkpoints.longest))),
+    field("CHKPTLST", "Checkpoint Last",      Number(|s| millis(s.status.checkpoints.last))),
     field("CHKPTACT", "Chkpt in Progress",    Text(|s| yes_or_no(s.status.checkpoints.in_progress).into())),
     field("RECREAD",  "Records Read",         Number(|s| s.status.io.records_read)),
     field("RECWRITE", "Records Written",      Number(|s| s.status.io.records_written)),
@@ -320,8 +318,8 @@ pub fn state(serving: bool) -> &'static str {
 fn volume(state: &VolumeState) -> String {
     match state {
         VolumeState::Running => "OK".into(),
-        VolumeState::Hung { age_ns } => {
-            format!("HUNG: an I/O has been out for {} ms", age_ns / NS_PER_MS)
+        VolumeState::Hung { age } => {
+            format!("HUNG: an I/O has been out for {} ms", age.as_millis())
         }
         VolumeState::Failed(cause) => format!("FAILED: {cause}"),
     }
@@ -385,45 +383,47 @@ fn programs(source: &Source<'_>) -> String {
     counts.collect::<alloc::vec::Vec<_>>().join(",")
 }
 
-fn stored_ms(source: &Source<'_>, id: AttributeId) -> Option<u64> {
-    source.definition.number(id)?.try_into().ok()
+fn stored_time(source: &Source<'_>, id: AttributeId) -> Option<WallTime> {
+    source.definition.number(id)?.try_into().ok().map(WallTime::from_millis)
 }
 
 /// Blank for never, as in MQ, and for a clock that is beyond the calendar.
-fn formatted(wall_ms: Option<u64>, format: fn(Utc) -> String) -> String {
-    wall_ms.and_then(Utc::at).map(format).unwrap_or_default()
+fn formatted(when: Option<WallTime>, format: fn(Utc) -> String) -> String {
+    when.and_then(|it| Utc::at(it.millis())).map(format).unwrap_or_default()
 }
 
-pub fn date(wall_ms: Option<u64>) -> String {
-    formatted(wall_ms, Utc::date)
+pub fn date(when: Option<WallTime>) -> String {
+    formatted(when, Utc::date)
 }
 
-pub fn time(wall_ms: Option<u64>) -> String {
-    formatted(wall_ms, |at| at.time('.'))
+pub fn time(when: Option<WallTime>) -> String {
+    formatted(when, |at| at.time('.'))
 }
 
-fn stamp(wall_ms: Option<u64>) -> String {
-    formatted(wall_ms, Utc::date_and_time)
+fn stamp(when: Option<WallTime>) -> String {
+    formatted(when, Utc::date_and_time)
 }
 
 #[cfg(test)]
 mod tests {
+    use core::time::Duration;
+
     use super::*;
 
     #[test]
     fn times_are_in_utc_and_never_is_blank() {
-        let at = Some(1_708_016_701_999);
+        let at = Some(WallTime::from_millis(1_708_016_701_999));
         assert_eq!(
             [date(at), time(at), stamp(at)],
             ["2024-02-15", "17.05.01", "2024-02-15 17:05:01"]
         );
-        assert_eq!([date(None), stamp(Some(u64::MAX))], ["", ""]);
+        assert_eq!([date(None), stamp(Some(WallTime::NEVER))], ["", ""]);
     }
 
     #[test]
     fn a_hung_or_failed_volume_is_shown_with_its_cause() {
         assert_eq!(
-            volume(&VolumeState::Hung { age_ns: 12_000_000_000 }),
+            volume(&VolumeState::Hung { age: Duration::from_secs(12) }),
             "HUNG: an I/O has been out for 12000 ms"
         );
         assert_eq!(volume(&VolumeState::Failed("no space".into())), "FAILED: no space");

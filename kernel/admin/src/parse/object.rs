@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::str::FromStr;
 
 use highbar_queues::{ADDRESS_BYTES_MAX, Kind, Value};
+use highbar_runtime::ecb::WallTime;
 
 use super::Refusal;
 use crate::attributes::{self, Attribute, DEPTH_MAX, Shape};
@@ -60,9 +61,10 @@ pub fn replay(word: Token, lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
     let mut operands = Operands::read(lexer)?;
     let to = operands.take("TOQLOCAL").map(|to| name(&to)).transpose()?;
     let origin = operands.take("ORIGIN").map(|origin| address(&origin)).transpose()?;
-    let (reason, until_ms) = (operands.number("REASON")?, operands.number("UNTIL")?);
+    let reason = operands.number("REASON")?;
+    let until = operands.number("UNTIL")?.map(WallTime::from_millis);
     operands.end("TOQLOCAL, ORIGIN, REASON")?;
-    Ok(Command::Replay(Replay { from, to, origin, reason, until_ms }))
+    Ok(Command::Replay(Replay { from, to, origin, reason, until }))
 }
 
 fn address(parameter: &Parameter) -> Result<String, SyntaxError> {

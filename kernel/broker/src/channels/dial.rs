@@ -8,8 +8,9 @@ use core::net::IpAddr;
 
 use highbar_amqp::client::protocol::{Event, Settings, SignIn};
 use highbar_amqp::extension;
-use highbar_hal::{Endpoint, NetError, SECOND_NS};
+use highbar_hal::{Endpoint, NetError};
 use highbar_queues::Reason;
+use highbar_runtime::ecb::Duration;
 
 use super::wire::Wire;
 use crate::security::rules::Channel;
@@ -20,7 +21,7 @@ const ADDRESSES_MAX: usize = 16;
 const PORT: u16 = 5672;
 const TLS_PORT: u16 = 5671;
 /// For each of the TLS handshake, the AMQP open and an attach.
-pub const PATIENCE_NS: u64 = 15 * SECOND_NS;
+pub const PATIENCE: Duration = Duration::from_secs(15);
 const FRAME_BYTES_MAX: u32 = 64 << 10;
 const WORDS_BYTES_MAX: usize = 64;
 
@@ -85,8 +86,8 @@ pub async fn in_time<T>(
     system: &System,
     work: impl Future<Output = Result<T, String>>,
 ) -> Result<T, String> {
-    let late = || Err(format!("no answer in {} s", PATIENCE_NS / SECOND_NS));
-    system.ecbs.within(PATIENCE_NS, work).await.unwrap_or_else(late)
+    let late = || Err(format!("no answer in {} s", PATIENCE.as_secs()));
+    system.ecbs.within(PATIENCE, work).await.unwrap_or_else(late)
 }
 
 async fn open(

@@ -4,7 +4,7 @@ use alloc::format;
 use alloc::string::{String, ToString};
 
 use highbar_queues::{OpenOptions, Place, Reason, TableChange, TableKind};
-use highbar_runtime::ecb::{defer, wait_for};
+use highbar_runtime::ecb::{Duration, defer, wait_for};
 use highbar_store::layout::LaneId;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -15,7 +15,7 @@ use crate::session::{Action, LocalSession};
 use crate::system::System;
 
 const MESSAGES_PER_TURN: u64 = 1024;
-const STOP_PATIENCE_NS: u64 = 10_000_000_000;
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The sole right to change a transmission queue's ledger.
 pub struct Claim {
@@ -114,7 +114,7 @@ pub async fn store_doubts_for_stop(system: &System) {
         }
     };
     // A pair may be unable to commit.
-    system.ecbs.within(STOP_PATIENCE_NS, work).await;
+    system.ecbs.within(STOP_PATIENCE, work).await;
 }
 
 /// For a queue that has been deleted.

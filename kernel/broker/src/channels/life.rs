@@ -8,10 +8,9 @@ use core::task::{Context, Poll};
 
 use highbar_amqp::client::protocol::{Event, LinkId};
 use highbar_hal::console::MessageId;
-use highbar_hal::{MILLISECOND_NS, SECOND_NS};
 use highbar_queues::attribute::{TRIGDATA, TRIGDPTH, TRIGGER, TRIGMPRI, TRIGTYPE};
 use highbar_queues::{Kind, OpenOptions, Outflow, Reason};
-use highbar_runtime::ecb::wait_for;
+use highbar_runtime::ecb::{Duration, wait_for};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::conveyor::{Caution, Conveyor};
@@ -28,11 +27,11 @@ use crate::session::LocalSession;
 use crate::system::System;
 
 /// How often an inactive channel looks at its queue.
-const LOOK_INTERVAL_NS: u64 = 500 * MILLISECOND_NS;
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 /// The least wait between two attempts, and the wait after a connection that worked.
-const BREATH_NS: u64 = 100 * MILLISECOND_NS;
+const BREATH: Duration = Duration::from_millis(100);
 /// A connection that has lasted this long has worked, even if it had nothing to send.
-const WORKED_NS: u64 = 5 * SECOND_NS;
+const WORKED_TIME: Duration = Duration::from_secs(5);
 const RETRYING: (MessageId, &str) = (id!("CHNL0003W"), "is retrying");
 
 pub struct Life {
@@ -52,13 +51,13 @@ struct Bound {
 }
 
 /// How long to wait after so many failures in a row. `None` once the retries are used up.
-fn retry_wait_ns(sending: &Sending, failures: u64) -> Option<u64> {
+fn retry_wait(sending: &Sending, failures: u64) -> Option<Duration> {
     let seconds = match failures.checked_sub(u64::from(sending.short_retries) + 1) {
         None => sending.short_wait_s,
         Some(long) if long < sending.long_retries.into() => sending.long_wait_s,
         Some(_) => return None,
     };
-    Some(u64::from(seconds) * SECOND_NS)
+    Some(Duration::from_secs(seconds.into()))
 }
 
 impl Life {
@@ -84,7 +83,7 @@ impl Life {
             }
             if !self.is_due(&channel.sending.xmitq, is_idle) {
                 set_state(system, sender, SenderState::Inactive);
-                self.rest(LOOK_INTERVAL_NS).await;
+                self.rest(LOOK_INTERVAL).await;
                 continue;
             }
             let (end, has_worked) = self.attempt(&channel, &mut caution).await;
@@ -145,31 +144,29 @@ impl Life {
     }
 
     /// Returns how long to wait before the next attempt.
-    fn judge(&self, end: End, has_worked: bool, channel: &Channel) -> u64 {
+    fn judge(&self, end: End, has_worked: bool, channel: &Channel) -> Duration {
         let (system, sender) = (&self.system, &*self.sender);
         if has_worked {
             sender.status.borrow_mut().failures = 0;
         }
         let cause = match end {
-            End::WoundDown | End::Idle => return 0,
-            End::Again => return BREATH_NS,
+            End::WoundDown | End::Idle => return Duration::ZERO,
+            End::Again => return BREATH,
             End::Stuck(cause) => cause,
-            End::Failed(cause) => {
-                match retry_wait_ns(&channel.sending, self.count_failure(channel)) {
-                    None => format!("SHORTRTY and LONGRTY are used up: {cause}"),
-                    Some(wait_ns) => {
-                        report(system, sender, RETRYING, &cause);
-                        set_state(system, sender, SenderState::Retrying);
-                        return if has_worked { BREATH_NS } else { wait_ns.max(BREATH_NS) };
-                    }
+            End::Failed(cause) => match retry_wait(&channel.sending, self.count_failure(channel)) {
+                None => format!("SHORTRTY and LONGRTY are used up: {cause}"),
+                Some(wait) => {
+                    report(system, sender, RETRYING, &cause);
+                    set_state(system, sender, SenderState::Retrying);
+                    return if has_worked { BREATH } else { wait.max(BREATH) };
                 }
-            }
+            },
         };
         sender.status.borrow_mut().last_error.clear();
         report(system, sender, (id!("CHNL0004E"), "has stopped, and its messages stay"), &cause);
         sender.order.set(Order::Stop);
         set_state(system, sender, SenderState::Stopped);
-        0
+        Duration::ZERO
     }
 
     fn count_failure(&self, channel: &Channel) -> u64 {
@@ -182,8 +179,8 @@ impl Life {
         status.failures
     }
 
-    async fn rest(&self, duration_ns: u64) {
-        let (sleep, sender) = (self.system.ecbs.sleep_for(duration_ns), &self.sender);
+    async fn rest(&self, duration: Duration) {
+        let (sleep, sender) = (self.system.ecbs.sleep_for(duration), &self.sender);
         wait_for(|waker| match must_stop(&self.system, sender, waker) || sender.is_prodded.get() {
             true => Poll::Ready(()),
             false => sleep.poll_elapsed(waker),
@@ -206,14 +203,14 @@ impl Life {
             })
             .await
         };
-        let (since_ns, batches) = (system.ecbs.now_ns(), sender.status.borrow().batches);
+        let (since, batches) = (system.ecbs.now(), sender.status.borrow().batches);
         let end = match bound {
             None => return (End::WoundDown, false),
             Some(Err(cause)) => return (End::Failed(cause), false),
             Some(Ok(bound)) => self.convey(channel, bound, caution).await,
         };
         let has_sent = sender.status.borrow().batches != batches;
-        (end, has_sent || system.ecbs.now_ns() >= since_ns + WORKED_NS)
+        (end, has_sent || system.ecbs.now() >= since + WORKED_TIME)
     }
 
     async fn bind(&self, channel: &Channel) -> Result<Bound, String> {
@@ -329,7 +326,7 @@ impl Life {
         (status.xmitq, status.conname, status.in_doubt) = (xmitq.into(), address.clone(), 0);
         (status.partner, status.product) = (name.clone(), product.clone());
         (status.cipher, status.subject) = (cipher.clone(), subject.clone());
-        self.sender.quiet_until_ns.set(0);
+        self.sender.quiet_until.take();
         let promise = match is_highbar {
             true => "exactly once",
             false if partner.is_artemis() => "once, by its duplicate detection",
@@ -374,7 +371,7 @@ mod tests {
             long_wait_s,
             ..Sending::default()
         };
-        let waits_s = [1, 2, 3, 4].map(|n| Some(retry_wait_ns(&sending, n)? / SECOND_NS));
+        let waits_s = [1, 2, 3, 4].map(|n| Some(retry_wait(&sending, n)?.as_secs()));
         assert_eq!(waits_s, [Some(1), Some(1), Some(9), None]);
     }
 }

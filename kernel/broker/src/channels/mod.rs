@@ -28,11 +28,10 @@ pub use dial::{Partner, addresses, ping};
 pub use ledger::{back_out, count_in_doubt, is_claimed, store_doubts_for_stop};
 pub use swing::check_swing;
 
-use highbar_hal::SECOND_NS;
 use highbar_hal::console::MessageId;
 use highbar_queues::attribute::USAGE;
 use highbar_queues::{Kind, Outflow, Reason};
-use highbar_runtime::ecb::{Class, EcbLimit};
+use highbar_runtime::ecb::{Class, Duration, EcbLimit};
 use highbar_runtime::stream::Entrance;
 
 use crate::registry::{Order, Sender, SenderState, SenderStatus};
@@ -40,7 +39,7 @@ use crate::security::rules::{Channel, ChannelKind, Switch};
 use crate::system::System;
 
 /// The same trouble is told to the console again after this long.
-const REPORT_INTERVAL_NS: u64 = 600 * SECOND_NS;
+const REPORT_INTERVAL: Duration = Duration::from_secs(600);
 const ERROR_BYTES_MAX: usize = 600;
 
 /// Why a connection is over.
@@ -212,7 +211,7 @@ fn first_status(system: &System, name: &str, channel: &Channel) -> SenderStatus 
     SenderStatus {
         name: name.into(),
         state: if is_stopped { SenderState::Stopped } else { SenderState::Inactive },
-        since_ms: system.ecbs.wall_ms(),
+        since: system.ecbs.wall(),
         is_current: channel.switch != Switch::Unset,
         ..SenderStatus::default()
     }
@@ -221,22 +220,22 @@ fn first_status(system: &System, name: &str, channel: &Channel) -> SenderStatus 
 fn set_state(system: &System, sender: &Sender, state: SenderState) {
     let status = &mut *sender.status.borrow_mut();
     if core::mem::replace(&mut status.state, state) != state {
-        status.since_ms = system.ecbs.wall_ms();
+        status.since = system.ecbs.wall();
         system.registry.senders().watchers.wake_all();
     }
 }
 
 /// Notes a trouble, and tells the console unless it has just been told the same.
 fn report(system: &System, sender: &Sender, (id, deed): (MessageId, &str), cause: &str) {
-    let (status, now_ns) = (&mut *sender.status.borrow_mut(), system.ecbs.now_ns());
+    let (status, now) = (&mut *sender.status.borrow_mut(), system.ecbs.now());
     let cause = &cause[..cause.floor_char_boundary(ERROR_BYTES_MAX)];
-    if status.last_error != cause || now_ns >= sender.quiet_until_ns.get() {
+    if status.last_error != cause || now >= sender.quiet_until.get() {
         system.console.say_of_channel(
             id,
             &status.name,
             format_args!("channel {} {deed}: {cause}", status.name),
         );
-        sender.quiet_until_ns.set(now_ns + REPORT_INTERVAL_NS);
+        sender.quiet_until.set(now + REPORT_INTERVAL);
     }
     status.last_error = cause.into();
 }

@@ -77,9 +77,9 @@ impl Plan<'_> {
 
     /// What is sent in place of the message's `start`.
     pub fn head(&self, system: &System, outgoing: &Outgoing, message: &Departure<'_>) -> Vec<u8> {
-        let (own, now_ms) = (&system.qmgr.ctka().qmname, system.ecbs.wall_ms());
+        let (own, now) = (&system.qmgr.ctka().qmname, system.ecbs.wall());
         if !self.partner.is_highbar {
-            return message.for_other(self.drops_user_id(message), self.duplicate_identity, now_ms);
+            return message.for_other(self.drops_user_id(message), self.duplicate_identity, now);
         }
         // The partner would take its own name to mean a queue of its own.
         let origin = if self.partner.name == *own { NAMESAKE } else { own };
@@ -87,11 +87,7 @@ impl Plan<'_> {
             let queue = message.queue().unwrap_or_default();
             dead_letter::annotations(system, (*code, text), queue, &outgoing.lease)
         });
-        message.for_highbar(
-            letter.as_ref().map(|it| (&it[..], dead_letter::PREFIX)),
-            origin,
-            now_ms,
-        )
+        message.for_highbar(letter.as_ref().map(|it| (&it[..], dead_letter::PREFIX)), origin, now)
     }
 }
 

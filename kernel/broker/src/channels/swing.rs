@@ -7,16 +7,15 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use core::task::Poll;
 
-use highbar_hal::MILLISECOND_NS;
 use highbar_queues::attribute::SWINGTO;
 use highbar_queues::{Got, Kind, OpenOptions, Outflow, Reason, Selection};
-use highbar_runtime::ecb::{Class, EcbLimit, defer, wait_for};
+use highbar_runtime::ecb::{Class, Duration, EcbLimit, defer, wait_for};
 
 use super::{check_transmission_queue, ledger};
 use crate::session::{LocalSession, Mover};
 use crate::system::System;
 
-const RETRY_NS: u64 = 200 * MILLISECOND_NS;
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// Swings that follow on from each other.
 const HOPS_MAX: usize = 8;
 
@@ -66,7 +65,7 @@ async fn serve(system: System, from: String) {
             system.console.say_of_queue(id!("CHNL0008W"), &from, text);
             reported = cause;
         }
-        system.ecbs.sleep_for(RETRY_NS).await;
+        system.ecbs.sleep_for(RETRY_PAUSE).await;
     }
     system.registry.senders().swinging.borrow_mut().remove(&from);
 }

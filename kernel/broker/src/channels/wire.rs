@@ -6,8 +6,8 @@ use core::task::{Poll, Waker};
 
 use highbar_amqp::client::protocol::{Event, Protocol, Settings};
 use highbar_amqp::client::{Error, Refusal};
-use highbar_hal::{MILLISECOND_NS, SECOND_NS};
-use highbar_runtime::ecb::{Ecbs, Sleep, wait_for};
+use highbar_hal::MILLISECOND_NS;
+use highbar_runtime::ecb::{Duration, Ecbs, Instant, Sleep, wait_for};
 use highbar_runtime::stream::Stream;
 
 /// Only outcomes and credit come this way.
@@ -17,7 +17,7 @@ const READS_PER_TURN: usize = 16;
 const OUTPUT_BYTES_MAX: usize = 128 << 10;
 /// A peer that asks for answers and reads none is given up here.
 const UNREAD_BYTES_MAX: usize = 2 << 20;
-const GOODBYE_NS: u64 = SECOND_NS;
+const GOODBYE_TIME: Duration = Duration::from_secs(1);
 
 pub struct Wire {
     ecbs: Ecbs,
@@ -36,16 +36,16 @@ impl Wire {
         Self {
             ecbs: ecbs.clone(),
             stream,
-            protocol: Protocol::new(settings, ecbs.now_ns() / MILLISECOND_NS),
+            protocol: Protocol::new(settings, ecbs.now().nanos() / MILLISECOND_NS),
             buffer: alloc::vec![0; READ_BYTES],
-            heartbeat: ecbs.sleep_until(u64::MAX),
+            heartbeat: ecbs.sleep_until(Instant::NEVER),
             failure: None,
             last_words: None,
         }
     }
 
     fn now_ms(&self) -> u64 {
-        self.ecbs.now_ns() / MILLISECOND_NS
+        self.ecbs.now().nanos() / MILLISECOND_NS
     }
 
     pub fn has_room(&self) -> bool {
@@ -85,9 +85,9 @@ impl Wire {
     fn try_write(&mut self, waker: &Waker) -> Result<(), String> {
         let now_ms = self.now_ms();
         let due_ns = self.protocol.tick(now_ms).map_err(explained)?.saturating_mul(MILLISECOND_NS);
-        let armed_ns = self.heartbeat.deadline_ns();
-        if due_ns < armed_ns || armed_ns <= self.ecbs.now_ns() {
-            self.heartbeat = self.ecbs.sleep_until(due_ns);
+        let (due, armed) = (Instant::from_nanos(due_ns), self.heartbeat.deadline());
+        if due < armed || armed <= self.ecbs.now() {
+            self.heartbeat = self.ecbs.sleep_until(due);
         }
         if self.heartbeat.poll_elapsed(waker).is_ready() {
             waker.wake_by_ref();
@@ -129,7 +129,7 @@ impl Wire {
     pub async fn close(mut self) {
         self.protocol.close();
         let ecbs = self.ecbs.clone();
-        ecbs.within(GOODBYE_NS, async { while self.event().await.is_ok() {} }).await;
+        ecbs.within(GOODBYE_TIME, async { while self.event().await.is_ok() {} }).await;
     }
 }
 

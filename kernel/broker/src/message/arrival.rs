@@ -8,7 +8,7 @@ use highbar_amqp::{
     ApplicationProperties, DecodeError, Edit, Front, Header, Scanner, Timestamp, Value,
 };
 use highbar_queues::{Handle, IdHash, PutOptions};
-use highbar_runtime::ecb::Ecbs;
+use highbar_runtime::ecb::{Duration, Ecbs, WallTime};
 
 use super::{PRIORITY_IF_ABSENT, PRIORITY_MAX, hash, routing};
 
@@ -38,7 +38,7 @@ pub struct Arrival {
     /// DEFPRTY, if it has asked for that.
     given_priority: Option<u8>,
     /// What its `absolute-expiry-time` leaves it.
-    time_left_ms: Option<u64>,
+    time_left: Option<Duration>,
     /// A channel brings it for the dead-letter queue.
     is_dead: bool,
     /// What we have added to its annotations.
@@ -99,8 +99,8 @@ impl Arrival {
             correlation_id: hash(front.correlation_id),
             is_made_durable,
             given_priority,
-            time_left_ms: expiry_ms
-                .map(|ms| u64::try_from(ms).unwrap_or(0).saturating_sub(ecbs.wall_ms())),
+            time_left: expiry_ms
+                .map(|ms| WallTime::from_millis(ms.try_into().unwrap_or(0)) - ecbs.wall()),
             is_dead,
             added_bytes: stored.len() as i64 - start.len() as i64,
             number: if let Some(Number::Given(number)) = number { Some(number) } else { None },
@@ -112,7 +112,7 @@ impl Arrival {
     #[inline]
     pub fn put_options(self, header: Header, scanner: &Scanner) -> PutOptions {
         let envelope_bytes = scanner.envelope_bytes().saturating_add_signed(self.added_bytes);
-        let ttl_ms = header.ttl_ms.filter(|ttl_ms| *ttl_ms > 0).map(u64::from);
+        let ttl = header.ttl_ms.filter(|ms| *ms > 0).map(|ms| Duration::from_millis(ms.into()));
         PutOptions {
             persistent: Some(header.durable || self.is_made_durable),
             priority: header
@@ -120,11 +120,7 @@ impl Arrival {
                 .map(|priority| priority.min(PRIORITY_MAX))
                 .or(self.given_priority),
             protocol_priority: PRIORITY_IF_ABSENT,
-            time_to_live_ms: ttl_ms
-                .into_iter()
-                .chain(self.time_left_ms)
-                .min()
-                .filter(|_| !self.is_dead),
+            time_to_live: ttl.into_iter().chain(self.time_left).min().filter(|_| !self.is_dead),
             envelope_bytes: envelope_bytes.try_into().unwrap_or(u32::MAX),
             message_id: self.message_id,
             correlation_id: self.correlation_id,
@@ -158,7 +154,7 @@ pub fn delay<'a>(front: &Front<'a>, ecbs: &Ecbs) -> Option<&'a str> {
         let (key, start_ms) = match key {
             Value::Symbol(key @ "x-opt-delivery-delay") => (key, 0),
             Value::Symbol(key @ ("x-opt-delivery-time" | "x-opt-scheduled-enqueue-time")) => {
-                (key, ecbs.wall_ms())
+                (key, ecbs.wall().millis())
             }
             _ => return None,
         };

@@ -8,6 +8,7 @@ use bitflags::bitflags;
 use highbar_amqp::mq::{DESCRIPTOR_PREFIX, ORIGIN_ANNOTATION};
 use highbar_amqp::{ApplicationProperties, Edit, Front, Value};
 use highbar_queues::{Lease, Place};
+use highbar_runtime::ecb::WallTime;
 use twox_hash::XxHash3_64;
 
 use super::PRIORITY_IF_ABSENT;
@@ -83,7 +84,7 @@ impl<'a> Departure<'a> {
         &self,
         letter: Option<(&[(&str, Value<'_>)], &str)>,
         origin: &str,
-        now_ms: u64,
+        now: WallTime,
     ) -> Vec<u8> {
         let Self { front, start, .. } = self;
         let hops = (HOPS_ANNOTATION, Value::Uint(routing::hops(front).saturating_add(1)));
@@ -93,15 +94,15 @@ impl<'a> Departure<'a> {
             front.properties().reply_to.is_some() && front.annotation(ORIGIN_ANNOTATION).is_none();
         let origin = needs_origin.then_some((ORIGIN_ANNOTATION, Value::String(origin)));
         let added = annotations.iter().copied().chain([mark]).chain(origin);
-        front.edited(start, self.header(now_ms), |key| key.starts_with(replaced), added)
+        front.edited(start, self.header(now), |key| key.starts_with(replaced), added)
     }
 
     /// Given an `identity`, it gets an ID by which Artemis knows it if it comes again.
-    pub fn for_other(&self, drops_user_id: bool, identity: Option<u64>, now_ms: u64) -> Vec<u8> {
+    pub fn for_other(&self, drops_user_id: bool, identity: Option<u64>, now: WallTime) -> Vec<u8> {
         let marked = identity.and_then(|identity| self.with_duplicate_id(identity));
         // The front comes before whatever that has changed.
         let start = marked.map_or(Cow::from(self.start), Cow::from);
-        let edit = Edit { drops_user_id, ..self.header(now_ms) };
+        let edit = Edit { drops_user_id, ..self.header(now) };
         self.front.edited(&start, edit, |key| key.starts_with(REMOTE_PREFIX), [])
     }
 
@@ -114,18 +115,18 @@ impl<'a> Departure<'a> {
             self.application.as_ref().filter(|it| it.get(DUPLICATE_ID).is_none_or(is_ours))?;
         let Place { lane, number } = self.lease.place();
         let hashed = &self.start[..self.start.len().min(HASHED_BYTES)];
-        let hash = XxHash3_64::oneshot_with_seed(self.lease.put_time_ms(), hashed);
+        let hash = XxHash3_64::oneshot_with_seed(self.lease.put_time().millis(), hashed);
         let id = format!("{DUPLICATE_ID_PREFIX}{identity:x}-{:x}-{number:x}-{hash:x}", lane.byte());
         Some(properties.with(self.start, DUPLICATE_ID, &id))
     }
 
     /// With what DEFPSIST and DEFPRTY gave it, and less the time that it has waited here.
-    fn header(&self, now_ms: u64) -> Edit {
+    fn header(&self, now: WallTime) -> Edit {
         let given = Some(self.lease.priority()).filter(|it| *it != PRIORITY_IF_ABSENT);
         Edit {
             durable: Some(self.lease.persistent()),
             priority: given.filter(|_| !self.front.states_priority()),
-            ttl_ms: self.lease.time_left_ms(now_ms),
+            ttl_ms: self.lease.time_left_ms(now),
             ..Edit::default()
         }
     }

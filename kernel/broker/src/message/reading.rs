@@ -5,7 +5,7 @@ use core::task::{Poll, Waker, ready};
 
 use highbar_amqp::{Encode, Front, HEADER_BYTES_MAX, Header};
 use highbar_queues::{Got, Handle, Lease, Qmgr, Reason};
-use highbar_runtime::ecb::wait_for;
+use highbar_runtime::ecb::{WallTime, wait_for};
 
 /// With what a transmission or dead-letter queue adds.
 const STORED_FRONT_BYTES_MAX: usize = 2 * super::FRONT_BYTES_MAX;
@@ -84,14 +84,14 @@ impl Start {
     pub fn poll_renew_header(
         &mut self,
         may_have_been_sent: bool,
-        now_ms: u64,
+        now: WallTime,
         qmgr: &Qmgr,
         lease: &Lease,
         waker: &Waker,
     ) -> Poll<Result<usize, Reason>> {
         ready!(self.poll_read_to(HEADER_BYTES_MAX, qmgr, lease, waker))?;
         let (stored, header_bytes) = Header::of(&self.0).unwrap_or_default();
-        let left_ms = lease.time_left_ms(now_ms);
+        let left_ms = lease.time_left_ms(now);
         let header = Header {
             ttl_ms: stored.ttl_ms.map(|ttl_ms| left_ms.map_or(ttl_ms, |it| it.min(ttl_ms))),
             first_acquirer: stored.first_acquirer && !may_have_been_sent,

@@ -73,7 +73,6 @@ impl Scanner {
 /// Checks a backup file, a record at a time.
 pub struct BackupReader {
     pub ctka: Ctka,
-    pub taken_ms: u64,
     pub expected_blocks: u64,
     origin: u64,
     follows: LogMark,
@@ -89,7 +88,6 @@ impl BackupReader {
         let header = Keypoint::check(first, RecordId::BACKUP).map_err(|flaw| damage(0, flaw))?;
         Ok(Self {
             ctka: Ctka::from_keypoint(header).map_err(ToolError::new)?,
-            taken_ms: header.taken_ms.get(),
             expected_blocks: header.expected_blocks.get(),
             origin: header.header.origin.get(),
             follows: LogMark { position: 0.into(), checksum: header.header.checksum },

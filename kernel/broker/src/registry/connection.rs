@@ -10,7 +10,7 @@ use core::ops::{AddAssign, Sub};
 use core::task::{Poll, Waker};
 
 use highbar_queues::Handle;
-use highbar_runtime::ecb::{Ecbs, WaitList};
+use highbar_runtime::ecb::{Ecbs, Instant, WaitList, WallTime};
 use serde::Serialize;
 
 use super::{Counts, HandleRecord, InstanceLimits, Limit, OpenQueue, Registry};
@@ -71,7 +71,7 @@ pub struct Identity {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HeldWork {
     /// When the oldest of its units of work first held a message.
-    pub unit_started_ns: Option<u64>,
+    pub unit_started: Option<Instant>,
     /// Deliveries that await its outcome.
     pub unsettled: usize,
 }
@@ -106,7 +106,7 @@ impl Sub for Usage {
 
 /// What a connection has done since its last account.
 pub struct Account {
-    pub since_ms: u64,
+    pub since: WallTime,
     pub usage: Usage,
     /// By the local queue that each open came to.
     pub queues: BTreeMap<Rc<str>, Counts>,
@@ -115,8 +115,8 @@ pub struct Account {
 pub struct ConnRecord {
     pub id: ConnId,
     pub identity: Identity,
-    pub connected_ms: u64,
-    pub connected_ns: u64,
+    pub connected_wall: WallTime,
+    pub connected: Instant,
     pub(super) is_reserved: bool,
     work: Cell<HeldWork>,
     is_stopped: Cell<bool>,
@@ -131,10 +131,10 @@ struct Tally {
     last_handle: u64,
     /// Leaves out the handles that are open.
     usage: Usage,
-    last_message_ns: Option<u64>,
+    last_message: Option<Instant>,
     closed_names: VecDeque<Rc<str>>,
     accounted: Usage,
-    accounted_ms: u64,
+    accounted_until: WallTime,
     unaccounted: BTreeMap<Rc<str>, Counts>,
 }
 
@@ -149,17 +149,17 @@ fn add_to_account(queues: &mut BTreeMap<Rc<str>, Counts>, handle: &HandleRecord)
 
 impl ConnRecord {
     pub(super) fn new(id: ConnId, identity: Identity, is_reserved: bool, ecbs: &Ecbs) -> Self {
-        let connected_ms = ecbs.wall_ms();
+        let connected_wall = ecbs.wall();
         Self {
             id,
             identity,
-            connected_ms,
-            connected_ns: ecbs.now_ns(),
+            connected_wall,
+            connected: ecbs.now(),
             is_reserved,
             work: Cell::default(),
             is_stopped: Cell::new(false),
             own_ecb: WaitList::default(),
-            tally: RefCell::new(Tally { accounted_ms: connected_ms, ..Tally::default() }),
+            tally: RefCell::new(Tally { accounted_until: connected_wall, ..Tally::default() }),
         }
     }
 
@@ -183,10 +183,10 @@ impl ConnRecord {
         usage
     }
 
-    pub fn last_message_ns(&self) -> Option<u64> {
+    pub fn last_message(&self) -> Option<Instant> {
         let tally = self.tally.borrow();
-        let of_open = tally.handles.values().filter_map(|handle| handle.last_message_ns());
-        of_open.chain(tally.last_message_ns).max()
+        let of_open = tally.handles.values().filter_map(|handle| handle.last_message());
+        of_open.chain(tally.last_message).max()
     }
 
     /// Asks the connection's ECB to end it.
@@ -195,17 +195,17 @@ impl ConnRecord {
         self.own_ecb.wake_all();
     }
 
-    pub fn accounted_ms(&self) -> u64 {
-        self.tally.borrow().accounted_ms
+    pub fn accounted_until(&self) -> WallTime {
+        self.tally.borrow().accounted_until
     }
 
     /// Ends one accounting interval and begins the next.
-    pub fn take_account(&self, now_ms: u64) -> Account {
+    pub fn take_account(&self, now: WallTime) -> Account {
         let (usage, tally) = (self.usage(), &mut *self.tally.borrow_mut());
         let mut queues = core::mem::take(&mut tally.unaccounted);
         tally.handles.values().for_each(|handle| add_to_account(&mut queues, handle));
         Account {
-            since_ms: core::mem::replace(&mut tally.accounted_ms, now_ms),
+            since: core::mem::replace(&mut tally.accounted_until, now),
             usage: usage - core::mem::replace(&mut tally.accounted, usage),
             queues,
         }
@@ -215,7 +215,7 @@ impl ConnRecord {
         let tally = &mut *self.tally.borrow_mut();
         tally.handles.remove(&handle.number);
         tally.usage.counts += handle.counts();
-        tally.last_message_ns = tally.last_message_ns.max(handle.last_message_ns());
+        tally.last_message = tally.last_message.max(handle.last_message());
         add_to_account(&mut tally.unaccounted, handle);
         if !tally.closed_names.contains(&handle.name) {
             tally.closed_names.truncate(CLOSED_NAMES_MAX - 1);

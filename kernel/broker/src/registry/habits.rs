@@ -4,14 +4,14 @@ use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use core::net::IpAddr;
 
-use highbar_hal::SECOND_NS;
+use highbar_runtime::ecb::{Duration, Instant, nanos};
 
 use super::{Counts, HandleRecord, Identity, Scope};
 
 /// Nothing is remembered for longer than this, or for less than half of it.
-pub const REMEMBERED_NS: u64 = 600 * SECOND_NS;
+pub const REMEMBERED_TIME: Duration = Duration::from_secs(600);
 /// A pool keeps a connection or a handle for longer than this.
-pub const BRIEF_NS: u64 = 10 * SECOND_NS;
+pub const BRIEF_TIME: Duration = Duration::from_secs(10);
 /// A connection that carried this many messages was worth making, however briefly.
 const WORTHWHILE_MESSAGES: u64 = 100;
 /// And so was an open for this many puts. Gets prove nothing: most may have been prefetched.
@@ -33,7 +33,7 @@ impl Application {
     }
 }
 
-/// Counts for this half of [`REMEMBERED_NS`], then for the half before.
+/// Counts for this half of [`REMEMBERED_TIME`], then for the half before.
 struct Recent<K>([BTreeMap<K, u64>; 2]);
 
 impl<K> Default for Recent<K> {
@@ -74,8 +74,8 @@ pub struct Habits {
 }
 
 impl Habits {
-    pub(super) fn age(&mut self, now_ns: u64) {
-        let period = now_ns / (REMEMBERED_NS / 2);
+    pub(super) fn age(&mut self, now: Instant) {
+        let period = now.nanos() / nanos(REMEMBERED_TIME / 2);
         for _ in 0..period.saturating_sub(self.period).min(2) {
             self.brief_connections.age();
             self.reopens.age();
@@ -85,11 +85,11 @@ impl Habits {
         self.period = period;
     }
 
-    pub(super) fn note_disconnect(&mut self, identity: &Identity, counts: &Counts, life_ns: u64) {
+    pub(super) fn note_disconnect(&mut self, identity: &Identity, counts: &Counts, life: Duration) {
         if counts.opens == 0 {
             return;
         }
-        if life_ns < BRIEF_NS && counts.messages() < WORTHWHILE_MESSAGES {
+        if life < BRIEF_TIME && counts.messages() < WORTHWHILE_MESSAGES {
             self.brief_connections.count(Application::of(identity));
         }
         if identity.is_named {
@@ -97,8 +97,13 @@ impl Habits {
         }
     }
 
-    pub(super) fn note_reopen(&mut self, identity: &Identity, handle: &HandleRecord, life_ns: u64) {
-        if life_ns < BRIEF_NS && handle.counts().puts < WORTHWHILE_PUTS {
+    pub(super) fn note_reopen(
+        &mut self,
+        identity: &Identity,
+        handle: &HandleRecord,
+        life: Duration,
+    ) {
+        if life < BRIEF_TIME && handle.counts().puts < WORTHWHILE_PUTS {
             self.reopens.count((Application::of(identity), handle.name.clone()));
         }
     }
@@ -134,14 +139,14 @@ mod tests {
     #[test]
     fn a_habit_is_forgotten_after_ten_minutes_and_not_before_five() {
         let mut habits = Habits::default();
-        habits.age(299 * SECOND_NS);
+        habits.age(Instant::PAST + Duration::from_secs(299));
         habits.note_refusal(&Scope::QueueManager);
-        habits.age(599 * SECOND_NS);
+        habits.age(Instant::PAST + Duration::from_secs(599));
         habits.note_refusal(&Scope::QueueManager);
         assert_eq!(habits.refusals()[&Scope::QueueManager], 2);
-        habits.age(600 * SECOND_NS);
+        habits.age(Instant::PAST + Duration::from_secs(600));
         assert_eq!(habits.refusals()[&Scope::QueueManager], 1);
-        habits.age(9000 * SECOND_NS);
+        habits.age(Instant::PAST + Duration::from_secs(9000));
         assert!(habits.refusals().is_empty());
     }
 

@@ -5,6 +5,7 @@ use core::cell::{Cell, RefCell};
 use core::ops::{AddAssign, Deref, DerefMut, Sub};
 
 use highbar_queues::{Handle, OpenOptions};
+use highbar_runtime::ecb::Instant;
 use serde::Serialize;
 
 use super::{ConnRecord, Registry};
@@ -63,10 +64,10 @@ pub struct HandleRecord {
     pub queue: Rc<str>,
     pub options: OpenOptions,
     pub is_exclusive: bool,
-    opened_ns: u64,
+    opened: Instant,
     counts: RefCell<Counts>,
     accounted: Cell<Counts>,
-    last_message_ns: Cell<u64>,
+    last_message: Cell<Instant>,
 }
 
 impl HandleRecord {
@@ -78,10 +79,10 @@ impl HandleRecord {
             queue: opened.queue,
             options: opened.options,
             is_exclusive: opened.is_exclusive,
-            opened_ns: registry.0.ecbs.now_ns(),
+            opened: registry.0.ecbs.now(),
             counts: RefCell::new(Counts { opens: 1, ..Counts::default() }),
             accounted: Cell::default(),
-            last_message_ns: Cell::new(0),
+            last_message: Cell::new(Instant::PAST),
         }
     }
 
@@ -89,8 +90,8 @@ impl HandleRecord {
         *self.counts.borrow()
     }
 
-    pub(super) fn last_message_ns(&self) -> Option<u64> {
-        (self.counts().messages() > 0).then(|| self.last_message_ns.get())
+    pub(super) fn last_message(&self) -> Option<Instant> {
+        (self.counts().messages() > 0).then(|| self.last_message.get())
     }
 
     pub(super) fn take_unaccounted(&self) -> Counts {
@@ -121,15 +122,15 @@ impl OpenQueue {
     }
 
     #[inline]
-    pub fn count_put(&self, bytes: usize, now_ns: u64) {
+    pub fn count_put(&self, bytes: usize, now: Instant) {
         let counts = &mut *self.record.counts.borrow_mut();
         counts.puts += 1;
         counts.put_bytes += bytes as u64;
-        self.record.last_message_ns.set(now_ns);
+        self.record.last_message.set(now);
     }
 
     #[inline]
-    pub fn count_delivery(&self, bytes: usize, now_ns: u64) {
+    pub fn count_delivery(&self, bytes: usize, now: Instant) {
         let counts = &mut *self.record.counts.borrow_mut();
         let (messages, total_bytes) = match self.record.options.contains(OpenOptions::BROWSE) {
             true => (&mut counts.browses, &mut counts.browse_bytes),
@@ -137,7 +138,7 @@ impl OpenQueue {
         };
         *messages += 1;
         *total_bytes += bytes as u64;
-        self.record.last_message_ns.set(now_ns);
+        self.record.last_message.set(now);
     }
 }
 
@@ -165,8 +166,8 @@ impl Drop for OpenQueue {
             && !self.handle.is_selecting()
             && !record.options.contains(OpenOptions::BROWSE);
         if is_needless {
-            let life_ns = registry.0.ecbs.now_ns().saturating_sub(record.opened_ns);
-            registry.note(|habits| habits.note_reopen(&connection.identity, record, life_ns));
+            let life = registry.0.ecbs.now() - record.opened;
+            registry.note(|habits| habits.note_reopen(&connection.identity, record, life));
         }
     }
 }

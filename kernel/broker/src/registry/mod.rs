@@ -16,13 +16,13 @@ use core::cell::{Cell, Ref, RefCell};
 use core::task::{Poll, Waker};
 
 pub use connection::{Account, Conn, ConnId, ConnRecord, HeldWork, Identity, Origin, Usage};
-pub use habits::{Application, BRIEF_NS, Habits, REMEMBERED_NS};
+pub use habits::{Application, BRIEF_TIME, Habits, REMEMBERED_TIME};
 pub use handle::{Counts, HandleRecord, OpenQueue};
 pub use limits::{InstanceLimits, Limit, Scope};
 pub use senders::{Ledger, Order, Sender, SenderState, SenderStatus, Senders};
 
 use highbar_queues::{Ages, Qmgr};
-use highbar_runtime::ecb::{Ecbs, WaitList};
+use highbar_runtime::ecb::{Ecbs, WaitList, WallTime};
 
 /// What MAXCHL can be raised to.
 pub const CONNECTIONS_MAX: usize = 4096;
@@ -82,7 +82,7 @@ impl Registry {
             qmgr: qmgr.clone(),
             capacity: Cell::new(CONNECTIONS_MAX),
             // So that an ID noted before a restart does not name another connection after it.
-            last_id: Cell::new((ecbs.wall_ms() / 1000) << 32),
+            last_id: Cell::new((ecbs.wall().millis() / 1000) << 32),
             connections: RefCell::default(),
             reserved: Cell::new(0),
             ended: RefCell::default(),
@@ -124,13 +124,13 @@ impl Registry {
     }
 
     pub fn habits(&self) -> Ref<'_, Habits> {
-        self.0.habits.borrow_mut().age(self.0.ecbs.now_ns());
+        self.0.habits.borrow_mut().age(self.0.ecbs.now());
         self.0.habits.borrow()
     }
 
-    /// See [`Qmgr::poll_oldest_put_ms`].
-    pub fn poll_oldest_put_ms(&self, queue: &str, waker: &Waker) -> Poll<Option<u64>> {
-        self.0.qmgr.poll_oldest_put_ms(queue, &self.0.ages, waker)
+    /// See [`Qmgr::poll_oldest_put`].
+    pub fn poll_oldest_put(&self, queue: &str, waker: &Waker) -> Poll<Option<WallTime>> {
+        self.0.qmgr.poll_oldest_put(queue, &self.0.ages, waker)
     }
 
     /// Ready once the connection has given back all that it held.
@@ -156,7 +156,7 @@ impl Registry {
 
     fn note(&self, change: impl FnOnce(&mut Habits)) {
         let habits = &mut *self.0.habits.borrow_mut();
-        habits.age(self.0.ecbs.now_ns());
+        habits.age(self.0.ecbs.now());
         change(habits);
     }
 
@@ -182,8 +182,8 @@ impl Registry {
         let (usage, totals) = (record.usage(), &mut *shared.totals.borrow_mut());
         totals.disconnects += 1;
         totals.usage += usage;
-        let life_ns = shared.ecbs.now_ns().saturating_sub(record.connected_ns);
-        self.note(|habits| habits.note_disconnect(&record.identity, &usage.counts, life_ns));
+        let life = shared.ecbs.now() - record.connected;
+        self.note(|habits| habits.note_disconnect(&record.identity, &usage.counts, life));
         // Accounting falls this far behind only if the volume has stopped answering.
         if shared.ended.borrow().len() < CONNECTIONS_MAX {
             shared.ended.borrow_mut().push_back(record);

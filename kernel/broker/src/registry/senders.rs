@@ -7,7 +7,7 @@ use core::cell::{Cell, OnceCell, RefCell};
 use core::ops::Range;
 
 use highbar_queues::{Place, Reason};
-use highbar_runtime::ecb::WaitList;
+use highbar_runtime::ecb::{Instant, WaitList, WallTime};
 use highbar_runtime::stream::Entrance;
 use highbar_store::layout::LaneId;
 
@@ -56,7 +56,7 @@ pub struct SenderStatus {
     pub name: String,
     pub state: SenderState,
     /// When it came to that state.
-    pub since_ms: u64,
+    pub since: WallTime,
     /// Whether it has been started or stopped at all.
     pub is_current: bool,
     pub xmitq: String,
@@ -71,7 +71,7 @@ pub struct SenderStatus {
     pub bytes: u64,
     pub batches: u64,
     pub dead_letters: u64,
-    pub last_message_ms: Option<u64>,
+    pub last_message: Option<WallTime>,
     /// Messages that the partner may or may not have committed.
     pub in_doubt: u64,
     /// Attempts that have failed in a row.
@@ -101,7 +101,7 @@ pub struct Sender {
     pub is_prodded: Cell<bool>,
     pub has_ecb: Cell<bool>,
     /// Until then, the console is not told `last_error` again.
-    pub quiet_until_ns: Cell<u64>,
+    pub quiet_until: Cell<Instant>,
 }
 
 /// Which messages of a transmission queue may have reached another Highbar.

@@ -7,14 +7,14 @@ use super::node::Node;
 use super::report::Tier;
 use super::witness::Denial;
 
-const TICKS_PER_WITNESS_READ: u64 = 3;
+const TICKS_PER_WITNESS_READ: u32 = 3;
 const TICKS_PER_DAMAGE_CHECK: u64 = 6;
 
 pub async fn tick(node: Rc<Node>) {
     let mut narrators = [Narrator::default(), Narrator::default()];
     let mut acknowledged = 0;
     loop {
-        node.ecbs.sleep_for(node.tick_ns).await;
+        node.ecbs.sleep_for(node.tick).await;
         node.ticks.update(|ticks| ticks + 1);
 
         let has_stream = node.ha.as_ref().is_some_and(|ha| ha.feed.follower.get().is_some());
@@ -53,6 +53,6 @@ pub async fn watch_witness(node: Rc<Node>) {
         if witness.may_name_us() != before {
             node.announce();
         }
-        node.ecbs.sleep_for(node.tick_ns * TICKS_PER_WITNESS_READ).await;
+        node.ecbs.sleep_for(node.tick * TICKS_PER_WITNESS_READ).await;
     }
 }

@@ -11,7 +11,7 @@ use core::fmt;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use highbar_hal::Endpoint;
-use highbar_runtime::ecb::Ecbs;
+use highbar_runtime::ecb::{Duration, Ecbs, millis};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -89,14 +89,14 @@ pub struct Etcd {
     /// The member to ask: the same one until it fails.
     current: Cell<usize>,
     key_base64: String,
-    patience_ns: u64,
+    patience: Duration,
 }
 
 impl Etcd {
-    /// Each request to a member may take `patience_ns`.
-    pub fn new(ecbs: &Ecbs, members: Vec<Endpoint>, key: String, patience_ns: u64) -> Self {
+    /// Each request to a member may take `patience`.
+    pub fn new(ecbs: &Ecbs, members: Vec<Endpoint>, key: String, patience: Duration) -> Self {
         let key_base64 = BASE64.encode(key);
-        Self { ecbs: ecbs.clone(), members, current: Cell::new(0), key_base64, patience_ns }
+        Self { ecbs: ecbs.clone(), members, current: Cell::new(0), key_base64, patience }
     }
 
     /// Linearizable. Tries each member once.
@@ -137,8 +137,8 @@ impl Etcd {
         let index = self.current.get();
         let member = self.members.get(index).ok_or_else(Unanswered::default)?;
         let exchange = http::post(&self.ecbs, member, path, request);
-        let response = self.ecbs.within(self.patience_ns, exchange).await;
-        let response = response.ok_or(Cause::Late(self.patience_ns / 1_000_000));
+        let response = self.ecbs.within(self.patience, exchange).await;
+        let response = response.ok_or(Cause::Late(millis(self.patience)));
         response.and_then(|response| reply(response?)).and_then(interpret).map_err(|cause| {
             self.current.set((index + 1) % self.members.len());
             Unanswered(Vec::from([(member.clone(), cause)]))

@@ -10,7 +10,7 @@ use core::task::Poll;
 
 use highbar_hal::Frame;
 use highbar_queues::{Retention, Shipment};
-use highbar_runtime::ecb::{race, wait_for};
+use highbar_runtime::ecb::{Duration, race, wait_for};
 use highbar_store::layout::lineage::MarkFlags;
 use highbar_store::layout::log::{LogBlock, LogMark};
 use highbar_store::layout::{self, HEADER_BYTES, PAYLOAD_BYTES};
@@ -31,7 +31,7 @@ const NEAR_BLOCKS: u64 = 512;
 const PASSES_MAX: u32 = 3;
 const RESYNCS_MAX: u32 = 2;
 /// Lets batches gather for a follower that nobody waits for, which saves reads and its flushes.
-const GATHERING_NS: u64 = 5_000_000;
+const GATHERING_TIME: Duration = Duration::from_millis(5);
 
 struct Outlet<'a> {
     node: &'a Node,
@@ -155,7 +155,7 @@ impl Outlet<'_> {
     async fn keep_alive(&self) -> Result<Infallible, Break> {
         let (node, mut stalled_ticks, mut done_bytes) = (self.node, 0, 0);
         loop {
-            let tick = node.ecbs.sleep_for(node.tick_ns);
+            let tick = node.ecbs.sleep_for(node.tick);
             wait_for(|waker| match self.link.poll_flush(waker) {
                 Poll::Ready(Err(error)) => Poll::Ready(Err(error)),
                 _ => tick.poll_elapsed(waker).map(Ok),
@@ -225,7 +225,7 @@ impl Outlet<'_> {
                 continue;
             }
             if self.side.feed.is_caught_up.get() && !(tier == Tier::Ha && qmgr.leads()) {
-                ecbs.sleep_for(GATHERING_NS).await;
+                ecbs.sleep_for(GATHERING_TIME).await;
             }
             let (start, end) = leader.log_after(sent).ok_or(Break::Passing)?;
             sent = qmgr.committed_sequence();
@@ -270,7 +270,7 @@ impl Outlet<'_> {
         let (Node { qmgr, leader, ecbs, .. }, feed) = (self.node, &self.side.feed);
         let total_bytes = (end.position - at.position).get() * PAYLOAD_BYTES as u64;
         feed.meter.update(|meter| match meter.total_bytes {
-            0 => Meter { started_ns: ecbs.now_ns(), done_bytes: 0, total_bytes },
+            0 => Meter { started: ecbs.now(), done_bytes: 0, total_bytes },
             _ => Meter { total_bytes: meter.done_bytes + total_bytes, ..meter },
         });
         let block = |frame: &Frame| *layout::view::<LogBlock>(frame);

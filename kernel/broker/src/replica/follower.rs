@@ -14,12 +14,12 @@ use super::role::Intake;
 use super::{election, resync};
 
 /// After either end has said that it cannot go on.
-const REFUSED_DETECTIONS: u64 = 2;
+const REFUSED_DETECTIONS: u32 = 2;
 
 pub async fn follow(node: Rc<Node>) {
     let recollection = &node.recollection;
     for attempt in 0.. {
-        node.ecbs.sleep_until(recollection.follows_again_ns.get()).await;
+        node.ecbs.sleep_until(recollection.follows_again_at.get()).await;
         let source = node.changes.until(|| node.source(attempt)).await;
         let tier = source.side.tier;
         assert_eq!(node.role.intake.replace(Intake::Following(tier)), Intake::Idle);
@@ -36,11 +36,11 @@ pub async fn follow(node: Rc<Node>) {
             }
             Err(ending) => ending,
         };
-        let pause_ns = match ending {
-            Break::Passing | Break::Link(_) => node.tick_ns / 8,
-            Break::Refused(_) | Break::Unable(_) => node.detection_ns() * REFUSED_DETECTIONS,
+        let pause = match ending {
+            Break::Passing | Break::Link(_) => node.tick / 8,
+            Break::Refused(_) | Break::Unable(_) => node.detection() * REFUSED_DETECTIONS,
         };
-        recollection.follows_again_ns.set(node.ecbs.now_ns() + pause_ns);
+        recollection.follows_again_at.set(node.ecbs.now() + pause);
         node.set_cause(tier, ending.into_cause());
         if node.qmgr.is_resyncing() && !node.qmgr.has_failed() {
             node.console.say(

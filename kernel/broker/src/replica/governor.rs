@@ -7,7 +7,7 @@ use highbar_runtime::ecb::wait_for;
 
 use super::decision::{Action, DEPOSED, Situation};
 use super::election;
-use super::node::{Node, PARTING_NS, PATIENT_DETECTIONS};
+use super::node::{Node, PARTING_TIME, PATIENT_DETECTIONS};
 use super::report::{Report, Stage, Tier};
 use super::role::{Intake, Service, Standby};
 use super::side::Feed;
@@ -110,7 +110,7 @@ impl Node {
         assert_eq!(self.role.intake.replace(Intake::Idle), Intake::Barred, "a stream has begun");
         self.announce();
         if has_failed {
-            self.ecbs.sleep_for(self.tick_ns).await;
+            self.ecbs.sleep_for(self.tick).await;
         }
     }
 
@@ -184,7 +184,7 @@ impl Node {
     async fn heed(&self, denial: Denial) {
         match denial {
             Denial::NotNamed => self.step_down(DEPOSED).await,
-            Denial::Unknown(_) => self.ecbs.sleep_for(self.tick_ns).await,
+            Denial::Unknown(_) => self.ecbs.sleep_for(self.tick).await,
         }
     }
 
@@ -240,7 +240,7 @@ impl Node {
             self.changes.add(waker);
             if is_sent() { Poll::Ready(()) } else { self.leader.poll_batches(waker) }
         });
-        self.ecbs.within(self.detection_ns(), rest).await;
+        self.ecbs.within(self.detection(), rest).await;
     }
 
     fn close_doors(&self) {
@@ -264,6 +264,6 @@ impl Node {
         self.close_doors();
         self.role.stage.set(Stage::Leaving);
         self.announce();
-        self.ecbs.sleep_for(PARTING_NS).await;
+        self.ecbs.sleep_for(PARTING_TIME).await;
     }
 }

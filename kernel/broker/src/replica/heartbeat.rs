@@ -19,7 +19,7 @@ const CALLERS_MAX: usize = 32;
 const REPORTS_PER_TURN_MAX: usize = 64;
 /// Beyond this, reports to a partner that does not read them are left out.
 const UNSENT_BYTES_MAX: usize = 256 << 10;
-const DIALS_PER_TICK: u64 = 4;
+const DIALS_PER_TICK: u32 = 4;
 
 pub async fn listen(node: Rc<Node>, tier: Tier, listener: Socket) {
     let side = node.side(tier);
@@ -30,7 +30,7 @@ pub async fn listen(node: Rc<Node>, tier: Tier, listener: Socket) {
                 let _ = node.spawn("PARTNER", answer(node.clone(), tier, socket));
                 highbar_runtime::ecb::defer().await;
             }
-            _ => node.ecbs.sleep_for(node.tick_ns / DIALS_PER_TICK).await,
+            _ => node.ecbs.sleep_for(node.tick / DIALS_PER_TICK).await,
         }
     }
 }
@@ -44,7 +44,7 @@ async fn answer(node: Rc<Node>, tier: Tier, socket: Socket) {
         let first = receive(&link).await?;
         Ok::<_, Break>((link, first))
     };
-    let Some(Ok((link, first))) = node.ecbs.within(node.silence_ns(side), greeting).await else {
+    let Some(Ok((link, first))) = node.ecbs.within(node.silence(side), greeting).await else {
         return;
     };
     let ending = match first.kind {
@@ -61,7 +61,7 @@ async fn answer(node: Rc<Node>, tier: Tier, socket: Socket) {
             waker.wake_by_ref();
             Poll::<Result<(), Break>>::Pending
         });
-        node.ecbs.within(node.detection_ns(), farewell).await;
+        node.ecbs.within(node.detection(), farewell).await;
     }
 }
 
@@ -77,7 +77,7 @@ pub async fn dial(node: Rc<Node>, tier: Tier, index: usize) {
             let peer = &side.peering.peers[index];
             node.set_cause(tier, ending.into_cause().map(|cause| format!("{peer}: {cause}")));
         }
-        node.ecbs.sleep_for(node.tick_ns / DIALS_PER_TICK).await;
+        node.ecbs.sleep_for(node.tick / DIALS_PER_TICK).await;
     }
 }
 

@@ -141,7 +141,7 @@ impl Replica {
     /// Whether commits are being made. They are not if the standby and the witness are both gone.
     pub async fn can_commit(&self) -> bool {
         let Some(node) = &self.0 else { return true };
-        node.ecbs.within(node.patience_ns(), node.qmgr.wait_for_commits()).await.is_some()
+        node.ecbs.within(node.patience(), node.qmgr.wait_for_commits()).await.is_some()
     }
 
     /// Lets the partners go on at once, without this machine.

@@ -11,7 +11,7 @@ use core::task::Waker;
 
 use highbar_queues::{Follower, Leader, Qmgr};
 use highbar_runtime::console::Console;
-use highbar_runtime::ecb::{Class, EcbLimit, Ecbs, WaitList};
+use highbar_runtime::ecb::{Class, Duration, EcbLimit, Ecbs, Instant, WaitList, nanos};
 use highbar_store::Fault;
 use highbar_store::ctka::Size;
 use highbar_store::layout::ObjectId;
@@ -30,12 +30,12 @@ use super::witness::Witness;
 /// How many times the detection time is allowed for what is slow, and not dead.
 pub const PATIENT_DETECTIONS: u64 = 5;
 /// For the last report, and the last replies to clients, to be sent.
-pub const PARTING_NS: u64 = 100_000_000;
-const TICKS_PER_DETECTION_LEAST: u64 = 6;
+pub const PARTING_TIME: Duration = Duration::from_millis(100);
+const TICKS_PER_DETECTION_LEAST: u32 = 6;
 /// Heartbeats and retries go by the tick, and a partner may be less patient than this machine.
-const TICK_NS_MAX: u64 = 250_000_000;
+const TICK_MAX: Duration = Duration::from_millis(250);
 /// Nothing fails over between sites, so there is no hurry there, however hasty the pair is.
-const DR_SILENCE_NS: u64 = 3_000_000_000;
+const DR_SILENCE_MAX: Duration = Duration::from_secs(3);
 
 /// What lasts from one IPL to the next, while the machine runs.
 #[derive(Default)]
@@ -47,7 +47,7 @@ pub struct Recollection {
     pub(super) repair_has_failed: Cell<bool>,
     /// A batch could not be taken, and what it leads to may be.
     pub(super) wants_resync: Cell<bool>,
-    pub(super) follows_again_ns: Cell<u64>,
+    pub(super) follows_again_at: Cell<Instant>,
 }
 
 #[derive(Default)]
@@ -69,7 +69,7 @@ pub struct Node {
     pub ha: Option<Side>,
     pub dr: Option<Side>,
     pub witness: Option<Witness>,
-    pub tick_ns: u64,
+    pub tick: Duration,
     pub detection_ticks: u64,
     /// What never changes in a report.
     identity: Facts,
@@ -99,16 +99,16 @@ impl Node {
         recollection: Rc<Recollection>,
     ) -> Self {
         let (pair, name) = (options.ha.as_ref(), qmgr.ctka().qmname.to_string());
-        let detection_ns =
-            pair.map_or(DETECTION_MS, |it| it.detection_ms).max(1).saturating_mul(1_000_000);
-        let tick_ns = (detection_ns / TICKS_PER_DETECTION_LEAST).min(TICK_NS_MAX);
-        let detection_ticks = detection_ns / tick_ns;
+        let detection =
+            Duration::from_millis(pair.map_or(DETECTION_MS, |it| it.detection_ms).max(1));
+        let tick = (detection / TICKS_PER_DETECTION_LEAST).min(TICK_MAX);
+        let detection_ticks = nanos(detection) / nanos(tick);
         let ha = pair.map(|it| Side::new(Tier::Ha, &it.peering, detection_ticks));
         let witness =
             pair.filter(|it| it.mode == Mode::Witness).zip(ha.as_ref()).map(|(it, side)| {
                 let key = format!("highbar/{name}/{:016x}", side.key.name());
                 Witness::new(
-                    Etcd::new(ecbs, it.witnesses.clone(), key, detection_ns),
+                    Etcd::new(ecbs, it.witnesses.clone(), key, detection),
                     qmgr.volume_id(),
                 )
             });
@@ -135,9 +135,9 @@ impl Node {
             console: Console::new(ecbs.clone()),
             recollection,
             ha,
-            dr: dr.map(|it| Side::new(Tier::Dr, &it.peering, DR_SILENCE_NS / tick_ns)),
+            dr: dr.map(|it| Side::new(Tier::Dr, &it.peering, nanos(DR_SILENCE_MAX) / nanos(tick))),
             witness,
-            tick_ns,
+            tick,
             detection_ticks,
             identity,
             standing: Cell::new(standing),
@@ -168,21 +168,25 @@ impl Node {
         self.sides().find(|side| side.tier == tier).expect("only a side's own ECBs ask for it")
     }
 
-    pub fn detection_ns(&self) -> u64 {
-        self.tick_ns * self.detection_ticks
+    fn span_of(&self, ticks: u64) -> Duration {
+        Duration::from_nanos(nanos(self.tick).saturating_mul(ticks))
     }
 
-    pub fn patience_ns(&self) -> u64 {
-        self.detection_ns().saturating_mul(PATIENT_DETECTIONS)
+    pub fn detection(&self) -> Duration {
+        self.span_of(self.detection_ticks)
     }
 
-    pub fn silence_ns(&self, side: &Side) -> u64 {
-        self.tick_ns * side.silent_ticks_max
+    pub fn patience(&self) -> Duration {
+        self.span_of(self.detection_ticks * PATIENT_DETECTIONS)
+    }
+
+    pub fn silence(&self, side: &Side) -> Duration {
+        self.span_of(side.silent_ticks_max)
     }
 
     pub async fn connect(&self, side: &Side, index: usize) -> Result<Link, Break> {
         let dialled = Link::dial(&self.ecbs, &side.peering.peers[index], &side.key);
-        let link = self.ecbs.within(self.silence_ns(side), dialled).await;
+        let link = self.ecbs.within(self.silence(side), dialled).await;
         Ok(link.ok_or_else(|| Break::Link("no answer".into()))??)
     }
 
@@ -202,7 +206,7 @@ impl Node {
 
     pub async fn ipl_again(&self) {
         self.announce();
-        self.ecbs.sleep_for(PARTING_NS).await;
+        self.ecbs.sleep_for(PARTING_TIME).await;
         self.role.wants_ipl.set(true);
         self.stir();
         core::future::pending().await
@@ -303,7 +307,7 @@ impl Node {
         let keeps_up = feed.is_caught_up.get()
             && !feed.awaits_root.get()
             && (!is_awaited || self.role.standby.get().is_in_sync());
-        let progress = (!keeps_up).then(|| feed.meter.get().progress(self.ecbs.now_ns()));
+        let progress = (!keeps_up).then(|| feed.meter.get().progress(self.ecbs.now()));
         Some(Feeding { volume: feed.follower.get()?, progress })
     }
 

@@ -1,7 +1,7 @@
 //! Operators' commands. Each only records a wish, which the governor carries out, so that none is
 //! left half done if its caller goes away.
 
-use super::node::Node;
+use super::node::{Node, PATIENT_DETECTIONS};
 use super::report::{Stage, Tier};
 use super::side::Side;
 use super::status::{Command, Refusal};
@@ -93,15 +93,15 @@ impl Node {
         let is_decided = self.until(|| {
             self.role.stage.get() != Stage::Waiting || self.role.intake.get().tier().is_some()
         });
-        self.ecbs.within(self.detection_ns() + self.tick_ns, is_decided).await;
+        self.ecbs.within(self.detection() + self.tick, is_decided).await;
         if self.role.stage.get() == Stage::Leading { Ok(()) } else { Err(Refusal::NotActive) }
     }
 
     /// A partner that has only just failed is given the time to be missed.
     async fn has_no_source(&self, side: &Side) -> bool {
         let is_gone = || side.heard_if(self.ticks.get(), |it| it.is_source(side.tier)).is_none();
-        let patience_ns = self.silence_ns(side) + self.tick_ns;
-        self.ecbs.within(patience_ns, self.until(is_gone)).await.is_some()
+        let patience = self.silence(side) + self.tick;
+        self.ecbs.within(patience, self.until(is_gone)).await.is_some()
     }
 
     /// Does nothing unless the operator can have seen that there is a split.
@@ -125,7 +125,7 @@ impl Node {
     async fn force(&self, tier: Tier, is_done: impl Fn() -> bool) -> Result<(), Refusal> {
         let is_forced = &self.memo(tier).is_forced;
         is_forced.set(true);
-        self.forced_until_tick.set(self.ticks.get() + self.patience_ns() / self.tick_ns);
+        self.forced_until_tick.set(self.ticks.get() + self.detection_ticks * PATIENT_DETECTIONS);
         self.stir();
         // A resync that is cut short is undone by an IPL, and the takeover follows that.
         let is_over = || {
@@ -133,7 +133,7 @@ impl Node {
                 || self.qmgr.is_resyncing()
                 || !is_forced.get() && self.role.stage.get() != Stage::Leading
         };
-        self.ecbs.within(2 * self.patience_ns(), self.until(is_over)).await;
+        self.ecbs.within(2 * self.patience(), self.until(is_over)).await;
         if is_done() || self.qmgr.is_resyncing() || self.qmgr.leads() {
             return Ok(());
         }

@@ -5,6 +5,8 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 
+use highbar_runtime::ecb::Instant;
+
 use super::link::Key;
 use super::options::Peering;
 use super::report::{Report, Tier};
@@ -68,17 +70,17 @@ impl Feed {
 
 #[derive(Clone, Copy, Default)]
 pub struct Meter {
-    pub started_ns: u64,
+    pub started: Instant,
     pub done_bytes: u64,
     pub total_bytes: u64,
 }
 
 impl Meter {
     /// Never quite done: the total is an estimate, and the follower has yet to flush it.
-    pub fn progress(self, now_ns: u64) -> Progress {
+    pub fn progress(self, now: Instant) -> Progress {
         let (done, total) = (u128::from(self.done_bytes), u128::from(self.total_bytes));
         let left_ns =
-            (u128::from(now_ns - self.started_ns) * total.saturating_sub(done)).checked_div(done);
+            ((now - self.started).as_nanos() * total.saturating_sub(done)).checked_div(done);
         Progress {
             percent_done: (done * 100).checked_div(total).unwrap_or(0).min(99) as u8,
             seconds_left: left_ns.map(|ns| ns.div_ceil(1_000_000_000) as u64),

@@ -5,8 +5,8 @@ use alloc::rc::Rc;
 use alloc::string::String;
 use core::net::{Ipv4Addr, SocketAddr};
 
-use highbar_hal::{Account, NetError, SECOND_NS, TlsFacts};
-use highbar_runtime::ecb::Socket;
+use highbar_hal::{Account, NetError, TlsFacts};
+use highbar_runtime::ecb::{Duration, Socket};
 use highbar_runtime::stream::{Entrance, Stream};
 
 use super::subject::Subject;
@@ -15,7 +15,7 @@ use super::{Security, WithoutUsers};
 pub const PASSWORD_NEEDS_TLS: &str = "a password from another machine needs TLS, unless the queue \
                                       manager is started with --allow-plaintext-passwords";
 /// How often the console says that passwords are not being checked.
-const REMINDER_NS: u64 = 60 * SECOND_NS;
+const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Applicant {
@@ -60,7 +60,7 @@ impl Security {
         *peer = address;
         refresh.await;
         self.admits_address(address).then_some(())?;
-        let stream = entrance.accept(socket, self.0.ecbs.wall_ms()).await;
+        let stream = entrance.accept(socket, self.0.ecbs.wall()).await;
         let stream = stream.inspect_err(|it| log(address, it)).ok()?;
         let mut applicant =
             Applicant { address, account, tls: stream.tls_facts(), logged_in_as: None };
@@ -120,9 +120,9 @@ impl Security {
 
     /// For a password that comes while there is no user to check it against.
     pub fn pass_over_password(&self, Applicant { address, .. }: &Applicant) {
-        let now_ns = self.0.ecbs.now_ns();
-        if now_ns >= self.0.next_reminder_ns.get() {
-            self.0.next_reminder_ns.set(now_ns + REMINDER_NS);
+        let now = self.0.ecbs.now();
+        if now >= self.0.next_reminder.get() {
+            self.0.next_reminder.set(now + REMINDER_INTERVAL);
             let text = format_args!(
                 "client {address} gave a name and password, which prove nothing, as no user is \
                  defined. It is judged as if it had given none; see DEFINE USER"

@@ -12,12 +12,12 @@ use core::cell::{Cell, RefCell};
 use core::net::{IpAddr, SocketAddr};
 use core::task::Poll;
 
-use highbar_runtime::ecb::{WaitList, wait_for};
+use highbar_runtime::ecb::{Duration, Instant, WaitList, wait_for};
 
 use super::Security;
 use super::password::{Fingerprint, Hash, ROUNDS_LEAST};
 
-const PENALTY_NS: u64 = 1_000_000_000;
+const PENALTY: Duration = Duration::from_secs(1);
 const PENALTIES_MAX: usize = 4096;
 /// Of one login, if the password keeps being set.
 const CHECKS_MAX: usize = 3;
@@ -27,7 +27,7 @@ pub struct Logins {
     /// By user. It is of no use once the password has changed.
     passed: RefCell<BTreeMap<String, Fingerprint>>,
     /// When each address may next try each name.
-    penalties: RefCell<BTreeMap<(IpAddr, String), u64>>,
+    penalties: RefCell<BTreeMap<(IpAddr, String), Instant>>,
     pardons: WaitList,
     /// A connection or a command has at most one place.
     line: RefCell<BTreeSet<u64>>,
@@ -79,9 +79,9 @@ impl Security {
         if may_be_penalised && self.has_passed(name, password) {
             return true;
         }
-        let answer_ns = ecbs.now_ns() + PENALTY_NS;
+        let answer_at = ecbs.now() + PENALTY;
         if may_be_penalised {
-            logins.penalties.borrow_mut().insert(key.clone(), answer_ns);
+            logins.penalties.borrow_mut().insert(key.clone(), answer_at);
         }
         if self.check_slowly(name, password).await {
             logins.penalties.borrow_mut().remove(&key);
@@ -91,25 +91,25 @@ impl Security {
         // A name that is no user's may be a password in the wrong field.
         let shown = if self.rules().users.contains_key(name) { name } else { "an unknown user" };
         self.log(id!("SECU0001W"), format_args!("login failed for {shown} from {client}"));
-        ecbs.sleep_until(answer_ns).await;
+        ecbs.sleep_until(answer_at).await;
         false
     }
 
     /// Returns whether there is room to remember another penalty.
     async fn sit_out_penalty(&self, key: &(IpAddr, String)) -> bool {
         let (ecbs, Logins { penalties, pardons, .. }) = (&self.0.ecbs, &self.0.logins);
-        let penalty = || penalties.borrow().get(key).copied().filter(|end| *end > ecbs.now_ns());
-        while let Some(end_ns) = penalty() {
-            let sleep = ecbs.sleep_until(end_ns);
+        let penalty = || penalties.borrow().get(key).copied().filter(|end| *end > ecbs.now());
+        while let Some(end) = penalty() {
+            let sleep = ecbs.sleep_until(end);
             wait_for(|waker| {
                 pardons.add(waker);
-                if penalty() == Some(end_ns) { sleep.poll_elapsed(waker) } else { Poll::Ready(()) }
+                if penalty() == Some(end) { sleep.poll_elapsed(waker) } else { Poll::Ready(()) }
             })
             .await;
         }
-        let (mut penalties, now_ns) = (penalties.borrow_mut(), ecbs.now_ns());
+        let (mut penalties, now) = (penalties.borrow_mut(), ecbs.now());
         if penalties.len() >= PENALTIES_MAX {
-            penalties.retain(|_, end_ns| *end_ns > now_ns);
+            penalties.retain(|_, end| *end > now);
         }
         penalties.len() < PENALTIES_MAX
     }

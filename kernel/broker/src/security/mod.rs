@@ -33,7 +33,7 @@ use highbar_hal::SECOND_NS;
 use highbar_hal::console::MessageId;
 use highbar_queues::{AdminTurn, AttributeId, Qmgr, Reason};
 use highbar_runtime::console::Console;
-use highbar_runtime::ecb::Ecbs;
+use highbar_runtime::ecb::{Duration, Ecbs, Instant};
 pub use rules::DEFAULT_CHANNEL;
 use rules::{Change, Rules};
 pub use sealed::PasswordKeys;
@@ -44,7 +44,7 @@ pub const NAME_BYTES_MAX: usize = 64;
 pub const RECORDS_MAX: usize = 65_536;
 /// So that clients cannot flood the console. What is left out is counted.
 const REFUSALS_LOGGED_PER_S_MAX: u32 = 50;
-const BRIEF_REFRESH_NS: u64 = 2 * SECOND_NS;
+const BRIEF_REFRESH_TIME: Duration = Duration::from_secs(2);
 
 /// What a machine's options say. The rest is on the volume.
 #[derive(Default)]
@@ -76,7 +76,7 @@ struct Shared {
     digest: Cell<Option<u64>>,
     is_damaged: Cell<bool>,
     policy: RefCell<Policy>,
-    next_reminder_ns: Cell<u64>,
+    next_reminder: Cell<Instant>,
     logins: login::Logins,
     /// A second of the clock, and the refusals in it.
     refusals: Cell<(u64, u32)>,
@@ -92,7 +92,7 @@ impl Security {
             digest: Cell::default(),
             is_damaged: Cell::new(false),
             policy: RefCell::default(),
-            next_reminder_ns: Cell::new(0),
+            next_reminder: Cell::new(Instant::PAST),
             logins: login::Logins::default(),
             refusals: Cell::default(),
         }))
@@ -144,7 +144,7 @@ impl Security {
 
     /// For operators, who must be answered even if the volume hangs. The known rules then stay.
     pub async fn refresh_briefly(&self) {
-        self.0.ecbs.within(BRIEF_REFRESH_NS, self.refresh()).await;
+        self.0.ecbs.within(BRIEF_REFRESH_TIME, self.refresh()).await;
     }
 
     /// Must not be held across an `await`.
@@ -200,7 +200,7 @@ impl Security {
 
     fn log(&self, id: MessageId, refusal: impl Display) {
         let (now_s, (second, mut count)) =
-            (self.0.ecbs.now_ns() / SECOND_NS, self.0.refusals.get());
+            (self.0.ecbs.now().nanos() / SECOND_NS, self.0.refusals.get());
         if second != now_s {
             let left_out = core::mem::take(&mut count).saturating_sub(REFUSALS_LOGGED_PER_S_MAX);
             if left_out > 0 {

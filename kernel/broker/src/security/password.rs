@@ -6,7 +6,7 @@
 use alloc::string::String;
 use core::fmt;
 
-use highbar_runtime::ecb::{Ecbs, defer};
+use highbar_runtime::ecb::{Duration, Ecbs, defer};
 use hmac::digest::CtOutput;
 use hmac::{Hmac, Mac};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ pub const ROUNDS_MAX: u32 = 10_000_000;
 pub const PASSWORD_BYTES_MAX: usize = 256;
 
 /// A slice of the work ends at this time or, where the clock stands still, at this count.
-const SLICE_NS: u64 = 500_000;
+const SLICE: Duration = Duration::from_micros(500);
 const SLICE_ROUNDS_MAX: u32 = 4096;
 const ROUNDS_PER_CLOCK_READ: u32 = 16;
 
@@ -111,14 +111,14 @@ impl Derivation {
     }
 
     async fn run_to(&mut self, rounds: u32, ecbs: &Ecbs) {
-        let mut slice_end_ns = ecbs.now_ns() + SLICE_NS;
+        let mut slice_end = ecbs.now() + SLICE;
         while self.rounds < rounds {
             self.round();
             if self.rounds.is_multiple_of(ROUNDS_PER_CLOCK_READ)
-                && (ecbs.now_ns() >= slice_end_ns || self.rounds.is_multiple_of(SLICE_ROUNDS_MAX))
+                && (ecbs.now() >= slice_end || self.rounds.is_multiple_of(SLICE_ROUNDS_MAX))
             {
                 defer().await;
-                slice_end_ns = ecbs.now_ns() + SLICE_NS;
+                slice_end = ecbs.now() + SLICE;
             }
         }
     }

@@ -74,7 +74,7 @@ pub fn model_on_demand(System { qmgr, .. }: &System, name: &str) -> Option<Defin
 }
 
 fn from_model(system: &System, mut model: Definition, name: &str) -> Definition {
-    let now = Value::Number(system.ecbs.wall_ms().try_into().unwrap_or(i64::MAX));
+    let now = Value::Number(system.ecbs.wall().timestamp());
     let definition_type = Value::Number(model.number(DEFTYPE).unwrap_or(TEMPDYN));
     model.attributes.remove(&ONDEMAND);
     let queue = Definition { kind: Kind::LocalQueue, name: name.into(), ..model };

@@ -88,7 +88,7 @@ impl Session {
     /// Once a turn.
     pub fn report_work(&mut self) {
         self.conn.set_work(HeldWork {
-            unit_started_ns: self.transactions.oldest_work_ns(self.now_ns),
+            unit_started: self.transactions.oldest_work_since(self.now),
             unsettled: self.shares.unsettled.held(),
         });
     }

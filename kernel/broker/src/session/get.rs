@@ -4,6 +4,7 @@ use alloc::boxed::Box;
 use core::task::{Poll, ready};
 
 use highbar_queues::{Got, OpenOptions, PlaceInLine, Reason};
+use highbar_runtime::ecb::Instant;
 
 use super::{Action, Delivery, Made, Outbound, Refusal, Search, Session};
 use crate::registry::OpenQueue;
@@ -22,7 +23,7 @@ pub struct Getter {
     /// How many more it may take in this turn, once that is known.
     turn_share: Option<u64>,
     /// When what it holds back may be sent.
-    pub wake_ns: u64,
+    pub wake_at: Instant,
 }
 
 impl Getter {
@@ -42,7 +43,7 @@ impl Getter {
             declines: 0,
             place_in_line: None,
             turn_share: None,
-            wake_ns: u64::MAX,
+            wake_at: Instant::NEVER,
         })
     }
 
@@ -56,7 +57,7 @@ impl Getter {
     }
 
     pub fn begin_turn(&mut self) {
-        (self.turn_share, self.wake_ns) = (None, u64::MAX);
+        (self.turn_share, self.wake_at) = (None, Instant::NEVER);
     }
 
     fn join_line<T>(&mut self, session: &Session) -> Poll<T> {
@@ -113,15 +114,15 @@ impl Session {
         (wanted, drains): (u32, bool),
     ) -> Poll<Result<(), Reason>> {
         if let Outbound { lease: Some(lease), caution: Some(caution), suspect, .. } = message {
-            let Self { system, shares, probation, waker, now_ns, .. } = self;
-            let wait_ns = Some(caution.due_ns).filter(|due_ns| due_ns > now_ns).or_else(|| {
+            let Self { system, shares, probation, waker, now, .. } = self;
+            let until = Some(caution.due).filter(|due| due > now).or_else(|| {
                 // One that drains has asked for whatever there is.
                 let is_exempt = getter.default_action.is_none() || drains;
                 let (held, slot) = (shares.unsettled.held(), &shares.suspect_slot);
-                (!is_exempt).then(|| probation.holds_back(*suspect, held, slot, *now_ns))?
+                (!is_exempt).then(|| probation.holds_back(*suspect, held, slot, *now))?
             });
-            if let Some(wait_ns) = wait_ns {
-                getter.wake_ns = wait_ns;
+            if let Some(until) = until {
+                getter.wake_at = until;
                 return Poll::Pending;
             }
             if system.qmgr.poll_offer(lease, wanted, waker)?.is_pending() {
@@ -145,20 +146,15 @@ impl Session {
         message: Outbound,
     ) -> Option<Delivery> {
         let lease = message.lease?;
-        getter.queue.count_delivery(lease.length() as usize, self.now_ns);
+        getter.queue.count_delivery(lease.length() as usize, self.now);
         match getter.default_action {
             _ if !getter.takes => {}
             None => self.apply(Action::Remove, lease),
             Some(default_action) => {
-                let Self { shares, probation, now_ns, .. } = self;
+                let Self { shares, probation, now, .. } = self;
                 shares.unsettled.add(1);
                 if let Some(suspect) = message.suspect {
-                    probation.begin(
-                        suspect,
-                        shares.unsettled.held(),
-                        &shares.suspect_slot,
-                        *now_ns,
-                    );
+                    probation.begin(suspect, shares.unsettled.held(), &shares.suspect_slot, *now);
                 }
                 return Some(Delivery::new(handle, lease, default_action));
             }

@@ -1,6 +1,6 @@
 //! The limits of a session. `docs/clients.md` lists them.
 
-use highbar_hal::{MILLISECOND_NS, SECOND_NS};
+use highbar_runtime::ecb::Duration;
 
 use crate::registry::HANDLES_MAX;
 
@@ -37,8 +37,8 @@ pub const SELECTOR_WORK_PER_STEP: usize = 512;
 pub const REQUEST_BYTES_MAX: usize = 128 << 10;
 /// Queues that a link without an address keeps open, and for how long after their last message.
 pub const RELAY_QUEUES_MAX: usize = 16;
-pub const RELAY_IDLE_NS: u64 = 2 * SECOND_NS;
+pub const RELAY_IDLE_TIME: Duration = Duration::from_secs(2);
 /// How long a peer may sit on memory while others are short of it.
-pub const STALL_NS: u64 = 5 * SECOND_NS;
+pub const STALL_TIME: Duration = Duration::from_secs(5);
 /// How often a connection looks again at memory that it wants, or that others may want.
-pub const RECHECK_NS: u64 = 100 * MILLISECOND_NS;
+pub const RECHECK: Duration = Duration::from_millis(100);

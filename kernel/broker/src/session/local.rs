@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::task::{Poll, Waker};
 
 use highbar_queues::{Got, Lease, OpenOptions, Reason};
-use highbar_runtime::ecb::wait_for;
+use highbar_runtime::ecb::{Duration, Instant, wait_for};
 
 use super::open::Opened;
 use super::{Action, Outlet, Refusal, Session, Shares, Syncpoint, TransactionId};
@@ -24,7 +24,7 @@ pub struct LocalSession {
 impl LocalSession {
     /// For a piece of work, which is not among the connections. `program` names it in diagnostics.
     pub fn new(system: &System, caller: Caller, program: &str) -> Self {
-        let mut session = Session::new(system.clone(), Shares::default(), 0);
+        let mut session = Session::new(system.clone(), Shares::default(), Instant::PAST);
         (session.caller, session.program) = (Rc::new(caller), program.into());
         Self { session, transaction: None }
     }
@@ -65,14 +65,14 @@ impl LocalSession {
         waker: &Waker,
     ) -> Poll<Result<(), Refusal>> {
         let syncpoint = self.transaction.map_or(Syncpoint::None, Syncpoint::Transaction);
-        self.session.now_ns = self.system().ecbs.now_ns();
+        self.session.now = self.system().ecbs.now();
         self.session.waker.clone_from(waker);
         self.session.put(queue, message, syncpoint, &mut None)
     }
 
-    /// Waits for a message that is swept, and up to `wait_ns` for one to be put.
-    pub async fn get(&self, queue: &OpenQueue, wait_ns: u64) -> Result<Option<Lease>, Reason> {
-        let patience = (wait_ns > 0).then(|| self.system().ecbs.sleep_for(wait_ns));
+    /// Waits for a message that is swept, and up to `wait` for one to be put.
+    pub async fn get(&self, queue: &OpenQueue, wait: Duration) -> Result<Option<Lease>, Reason> {
+        let patience = (!wait.is_zero()).then(|| self.system().ecbs.sleep_for(wait));
         wait_for(|waker| match (self.try_get(queue, waker)?, &patience) {
             (Got::Message(lease), _) => Poll::Ready(Ok(Some(lease))),
             (Got::Empty, None) => Poll::Ready(Ok(None)),
@@ -87,7 +87,7 @@ impl LocalSession {
         let System { ecbs, qmgr, .. } = self.system();
         let got = qmgr.get(queue, waker)?;
         if let Got::Message(lease) = &got {
-            queue.count_delivery(lease.length() as usize, ecbs.now_ns());
+            queue.count_delivery(lease.length() as usize, ecbs.now());
         }
         Ok(got)
     }

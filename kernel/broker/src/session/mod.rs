@@ -37,7 +37,7 @@ use core::task::Waker;
 pub use connect::COMMANDS_ONLY_KEY;
 pub use get::Getter;
 use highbar_queues::Ticket;
-use highbar_runtime::ecb::Job;
+use highbar_runtime::ecb::{Instant, Job};
 pub use local::LocalSession;
 pub use mover::Mover;
 pub use numbered::NumberedUnit;
@@ -63,7 +63,7 @@ use crate::system::System;
 pub struct Session {
     system: System,
     pub waker: Waker,
-    pub now_ns: u64,
+    pub now: Instant,
     /// What is left of this turn.
     pub steps_left: usize,
     pub shares: Shares,
@@ -88,12 +88,12 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(system: System, shares: Shares, now_ns: u64) -> Self {
+    pub fn new(system: System, shares: Shares, now: Instant) -> Self {
         Self {
             conn: Conn::new(&system.registry),
             system,
             waker: Waker::noop().clone(),
-            now_ns,
+            now,
             steps_left: 0,
             shares,
             ticket: Ticket::default(),

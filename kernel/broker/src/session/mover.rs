@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::task::Poll;
 
 use highbar_queues::{Body, Got, Kind, Lease, PutOptions, Reason, Staged, Unit, attribute};
-use highbar_runtime::ecb::{defer, wait_for};
+use highbar_runtime::ecb::{Duration, defer, wait_for};
 
 use super::LocalSession;
 use crate::message::{Parcel, routing};
@@ -52,7 +52,7 @@ impl Mover {
                 Got::Empty => return Ok(None),
             }
         }
-        self.session.get(source, 0).await
+        self.session.get(source, Duration::ZERO).await
     }
 
     pub async fn add_unchanged(&mut self, lease: Lease, target: &OpenQueue) -> Result<(), Reason> {
@@ -94,11 +94,11 @@ impl Mover {
             }
             _ => parcel.start.0.clone(),
         };
-        let options = lease.put_options(ecbs.wall_ms());
+        let options = lease.put_options(ecbs.wall());
         let envelope_bytes =
             (options.envelope_bytes + chunk.len() as u32).saturating_sub(parcel.replaced_bytes);
-        let time_to_live_ms = options.time_to_live_ms.filter(|_| parcel.expires);
-        let options = PutOptions { envelope_bytes, time_to_live_ms, ..options };
+        let time_to_live = options.time_to_live.filter(|_| parcel.expires);
+        let options = PutOptions { envelope_bytes, time_to_live, ..options };
 
         let (mut staged, mut offset) = (Staged::default(), parcel.replaced_bytes);
         while offset < lease.length() {
@@ -118,7 +118,7 @@ impl Mover {
                 if staged.is_empty() { Body::Bytes(&chunk) } else { Body::Staged(&mut staged) };
             let bytes = body.len();
             let put = qmgr.put_in(&mut self.unit, target, &options, body, waker);
-            put.map_ok(|()| target.count_put(bytes, ecbs.now_ns()))
+            put.map_ok(|()| target.count_put(bytes, ecbs.now()))
         })
         .await
     }

@@ -37,7 +37,7 @@ impl Outbound {
         let (losses, has_backouts) = (caution.map_or(0, |it| it.losses), lease.backout_count() > 0);
         Self {
             suspect: (losses > 0).then_some(Suspect { losses, has_backouts }),
-            needs_new_header: may_have_been_sent || lease.expiry_ms().is_some(),
+            needs_new_header: may_have_been_sent || lease.expiry().is_some(),
             lease: Some(lease),
             caution,
             may_have_been_sent,
@@ -58,9 +58,8 @@ impl Outbound {
     pub(super) fn renew_header(&mut self, session: &Session) -> Poll<Result<(), Reason>> {
         if let Some(lease) = self.lease.as_ref().filter(|_| self.needs_new_header) {
             let Session { system, waker, .. } = session;
-            let (was_sent, now_ms) = (self.may_have_been_sent, system.ecbs.wall_ms());
-            let renewed =
-                self.prefix.poll_renew_header(was_sent, now_ms, &system.qmgr, lease, waker);
+            let (was_sent, now) = (self.may_have_been_sent, system.ecbs.wall());
+            let renewed = self.prefix.poll_renew_header(was_sent, now, &system.qmgr, lease, waker);
             (self.offset, self.needs_new_header) = (ready!(renewed)? as u32, false);
         }
         Poll::Ready(Ok(()))

@@ -8,8 +8,9 @@ use core::task::{Poll, ready};
 
 use highbar_amqp::condition;
 use highbar_queues::OpenOptions;
+use highbar_runtime::ecb::Instant;
 
-use super::limits::{RELAY_IDLE_NS, RELAY_QUEUES_MAX};
+use super::limits::{RELAY_IDLE_TIME, RELAY_QUEUES_MAX};
 use super::{Made, Refusal, Session, no_topics};
 use crate::message::{Front, arrival};
 use crate::registry::OpenQueue;
@@ -38,7 +39,7 @@ pub struct Target {
 pub struct Relayed {
     address: Box<str>,
     target: Target,
-    used_ns: u64,
+    last_used: Instant,
 }
 
 impl From<OpenQueue> for Outlet {
@@ -101,13 +102,13 @@ impl Outlet {
 
     /// An open queue cannot be deleted, and pooled producers live for ever, so a relay lets go of
     /// what it is not using. Only between messages. Returns when to call again.
-    pub fn close_idle(&mut self, now_ns: u64) -> u64 {
-        let Self::Relay { open, .. } = self else { return u64::MAX };
-        open.retain(|it| now_ns < it.used_ns + RELAY_IDLE_NS);
+    pub fn close_idle(&mut self, now: Instant) -> Instant {
+        let Self::Relay { open, .. } = self else { return Instant::NEVER };
+        open.retain(|it| now < it.last_used + RELAY_IDLE_TIME);
         if open.is_empty() {
             open.shrink_to_fit();
         }
-        open.first().map_or(u64::MAX, |it| it.used_ns + RELAY_IDLE_NS)
+        open.first().map_or(Instant::NEVER, |it| it.last_used + RELAY_IDLE_TIME)
     }
 
     /// A link may have one queue open for nothing.
@@ -135,7 +136,7 @@ fn relay(
     session: &mut Session,
 ) -> Poll<Result<(), Refusal>> {
     let relayed = match open.iter().rposition(|it| *it.address == *address) {
-        Some(index) => Relayed { used_ns: session.now_ns, ..open.remove(index) },
+        Some(index) => Relayed { last_used: session.now, ..open.remove(index) },
         None => {
             let (name, own_series) = session.split_series(address)?;
             let made = ready!(session.make_on_demand(name, OpenOptions::OUTPUT));
@@ -149,7 +150,7 @@ fn relay(
                 open.remove(0);
             }
             let target = Target { queue, series: series.cloned().or(own_series) };
-            Relayed { address: address.into(), target, used_ns: session.now_ns }
+            Relayed { address: address.into(), target, last_used: session.now }
         }
     };
     open.push(relayed);

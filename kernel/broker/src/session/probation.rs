@@ -5,13 +5,13 @@
 
 use alloc::rc::Rc;
 
-use highbar_hal::SECOND_NS;
+use highbar_runtime::ecb::{Duration, Instant};
 
-use super::limits::RECHECK_NS;
+use super::limits::RECHECK;
 
 /// A consumer that settles in batches would wait for ever for its second message. A poison that is
 /// slow to kill must be alone for long enough, so this doubles with each loss of the suspect.
-const FIRST_PATIENCE_NS: u64 = SECOND_NS;
+const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 const PATIENCE_DOUBLINGS_MAX: u32 = 6;
 
 /// Of a connection.
@@ -19,10 +19,10 @@ pub enum Probation {
     Idle,
     /// A suspect waits for the other deliveries to be settled.
     Clearing {
-        until_ns: u64,
+        until: Instant,
     },
     Alone {
-        until_ns: u64,
+        until: Instant,
         _slot: Option<Rc<()>>,
     },
     /// The peer has outlasted our patience, so it gets suspects as it does other messages.
@@ -42,28 +42,28 @@ pub struct Suspect {
 }
 
 impl Suspect {
-    fn patience_ns(self) -> u64 {
-        FIRST_PATIENCE_NS << self.losses.saturating_sub(1).min(PATIENCE_DOUBLINGS_MAX)
+    fn patience(self) -> Duration {
+        FIRST_PATIENCE * (1 << self.losses.saturating_sub(1).min(PATIENCE_DOUBLINGS_MAX))
     }
 }
 
 impl Probation {
     /// Before each round of sending. `held` counts the connection's unsettled deliveries.
     #[inline]
-    pub fn review(&mut self, held: usize, now_ns: u64) {
+    pub fn review(&mut self, held: usize, now: Instant) {
         match *self {
             Self::Alone { .. } if held == 0 => *self = Self::Idle,
-            Self::Clearing { until_ns } | Self::Alone { until_ns, .. } if now_ns >= until_ns => {
+            Self::Clearing { until } | Self::Alone { until, .. } if now >= until => {
                 *self = if held == 0 { Self::Idle } else { Self::Waived };
             }
             _ => {}
         }
     }
 
-    pub fn end_ns(&self) -> u64 {
+    pub fn end(&self) -> Instant {
         match *self {
-            Self::Clearing { until_ns } | Self::Alone { until_ns, .. } => until_ns,
-            Self::Idle | Self::Waived => u64::MAX,
+            Self::Clearing { until } | Self::Alone { until, .. } => until,
+            Self::Idle | Self::Waived => Instant::NEVER,
         }
     }
 
@@ -74,27 +74,27 @@ impl Probation {
         suspect: Option<Suspect>,
         held: usize,
         slot: &SuspectSlot,
-        now_ns: u64,
-    ) -> Option<u64> {
+        now: Instant,
+    ) -> Option<Instant> {
         match (&*self, suspect) {
             (Self::Waived, _) | (Self::Idle, None) => return None,
             (Self::Idle, Some(suspect)) if held > 0 => {
-                *self = Self::Clearing { until_ns: now_ns + suspect.patience_ns() };
+                *self = Self::Clearing { until: now + suspect.patience() };
             }
             (Self::Idle | Self::Clearing { .. }, Some(suspect)) if held == 0 => {
                 let must_wait = suspect.has_backouts && Rc::strong_count(&slot.0) > 1;
-                return must_wait.then_some(now_ns + RECHECK_NS);
+                return must_wait.then_some(now + RECHECK);
             }
             _ => {}
         }
-        Some(self.end_ns())
+        Some(self.end())
     }
 
     /// A suspect has been sent, and `held` counts it.
-    pub fn begin(&mut self, suspect: Suspect, held: usize, slot: &SuspectSlot, now_ns: u64) {
+    pub fn begin(&mut self, suspect: Suspect, held: usize, slot: &SuspectSlot, now: Instant) {
         if held == 1 && !matches!(self, Self::Waived) {
             let _slot = suspect.has_backouts.then(|| Rc::clone(&slot.0));
-            *self = Self::Alone { until_ns: now_ns + suspect.patience_ns(), _slot };
+            *self = Self::Alone { until: now + suspect.patience(), _slot };
         }
     }
 }

@@ -104,7 +104,7 @@ impl Session {
         let staged = self.system.qmgr.stage(&mut parts.staged, &stored, &self.waker);
         // If it must wait, the same part is offered again.
         parts.bytes.truncate(held_bytes);
-        ready!(self.shares.note_if_waiting(staged, self.now_ns))?;
+        ready!(self.shares.note_if_waiting(staged, self.now))?;
         (parts.arrival, parts.bytes) = (Some(arrival), Vec::new());
         Poll::Ready(parts.scanner.feed(part).map_err(Refusal::malformed_message))
     }
@@ -229,16 +229,16 @@ impl Session {
         {
             return Poll::Ready(Ok(()));
         }
-        let Self { system, shares, waker, now_ns, .. } = self;
+        let Self { system, shares, waker, now, .. } = self;
         let put_in = |unit: &mut Unit, body| {
             let put = system.qmgr.put_in(unit, queue, options, body, waker);
-            shares.note_if_waiting(put, *now_ns).map_ok(|()| queue.count_put(bytes, *now_ns))
+            shares.note_if_waiting(put, *now).map_ok(|()| queue.count_put(bytes, *now))
         };
         let ticket = match (syncpoint, number) {
             (Syncpoint::None, None) => {
                 let options = PutOptions { after: Some(self.ticket), ..*options };
                 let ticket = ready!(system.qmgr.put(queue, &options, body, waker))?;
-                queue.count_put(bytes, *now_ns);
+                queue.count_put(bytes, *now);
                 Some(ticket)
             }
             (Syncpoint::None, Some(number)) => {

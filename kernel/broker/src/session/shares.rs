@@ -4,7 +4,9 @@ use alloc::rc::Rc;
 use core::cell::Cell;
 use core::task::Poll;
 
-use super::limits::{self, Allowance, BATCH_BYTES_MAX, STALL_NS};
+use highbar_runtime::ecb::Instant;
+
+use super::limits::{self, Allowance, BATCH_BYTES_MAX, STALL_TIME};
 use super::probation::SuspectSlot;
 use crate::services::duplicates::Duplicates;
 
@@ -83,7 +85,7 @@ pub struct Shares {
     pub selector_bytes: Share,
     pub(super) duplicates: Duplicates,
     pub(super) suspect_slot: Rc<SuspectSlot>,
-    staging_wanted_until_ns: Rc<Cell<u64>>,
+    staging_wanted_until: Rc<Cell<Instant>>,
 }
 
 impl Default for Shares {
@@ -98,7 +100,7 @@ impl Default for Shares {
             selector_bytes: Share::new(limits::SELECTOR_BYTES),
             duplicates: Duplicates::default(),
             suspect_slot: Rc::default(),
-            staging_wanted_until_ns: Rc::default(),
+            staging_wanted_until: Rc::default(),
         }
     }
 }
@@ -116,7 +118,7 @@ impl Shares {
             selector_bytes: self.selector_bytes.another(),
             duplicates: self.duplicates.clone(),
             suspect_slot: self.suspect_slot.clone(),
-            staging_wanted_until_ns: self.staging_wanted_until_ns.clone(),
+            staging_wanted_until: self.staging_wanted_until.clone(),
         }
     }
 
@@ -136,15 +138,15 @@ impl Shares {
     }
 
     /// A producer that has to wait may be waiting for memory that half-sent messages hold.
-    pub(super) fn note_if_waiting<T>(&self, staged: Poll<T>, now_ns: u64) -> Poll<T> {
+    pub(super) fn note_if_waiting<T>(&self, staged: Poll<T>, now: Instant) -> Poll<T> {
         if staged.is_pending() {
-            self.staging_wanted_until_ns.set(now_ns + STALL_NS);
+            self.staging_wanted_until.set(now + STALL_TIME);
         }
         staged
     }
 
-    pub fn staging_is_wanted(&self, now_ns: u64) -> bool {
-        now_ns < self.staging_wanted_until_ns.get()
+    pub fn staging_is_wanted(&self, now: Instant) -> bool {
+        now < self.staging_wanted_until.get()
     }
 }
 

@@ -10,6 +10,7 @@ use core::task::{Poll, ready};
 
 use highbar_amqp::condition;
 use highbar_queues::Lease;
+use highbar_runtime::ecb::Instant;
 
 use super::{Action, NumberedUnit, Parting, Probation, Refusal, Session};
 
@@ -26,7 +27,7 @@ struct Transaction {
     returns: Vec<(Lease, Action)>,
     doom: Option<Refusal>,
     /// When it was first seen to hold a message.
-    working_since_ns: Option<u64>,
+    working_since: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -70,9 +71,9 @@ impl Transactions {
     }
 
     /// A transacted JMS session always has a transaction, so an empty one does not count.
-    pub(super) fn oldest_work_ns(&mut self, now_ns: u64) -> Option<u64> {
+    pub(super) fn oldest_work_since(&mut self, now: Instant) -> Option<Instant> {
         let working = self.open.values_mut().filter(|it| it.has_work());
-        working.map(|it| *it.working_since_ns.get_or_insert(now_ns)).min()
+        working.map(|it| *it.working_since.get_or_insert(now)).min()
     }
 
     pub fn leases_held(&self) -> usize {

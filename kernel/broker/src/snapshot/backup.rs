@@ -25,7 +25,7 @@ pub async fn back_up(
     let ctka = qmgr.alter_ctka(&[]).await.map_err(SnapshotError::Ctka)?;
     let (contents, ecbs) = (Contents::take(qmgr).await?, &qmgr.store().volume.ecbs);
     let (taken_ms, expected_blocks) =
-        (ecbs.wall_ms().into(), expected_blocks(&contents.objects).into());
+        (ecbs.wall().into(), expected_blocks(&contents.objects).into());
     let (mut header, origin) = (Frame::on_heap(), ecbs.platform().nonce());
     *layout::view_mut(&mut header) = Keypoint { taken_ms, expected_blocks, ..ctka.to_keypoint() };
     let checksum = layout::seal(&mut header, RecordId::BACKUP, origin).into();

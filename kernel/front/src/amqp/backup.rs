@@ -13,10 +13,9 @@ use highbar_broker::security::{Authority, Caller, ObjectType};
 use highbar_broker::session::Refusal;
 use highbar_broker::snapshot::{SnapshotError, back_up};
 use highbar_broker::system::System;
-use highbar_hal::SECOND_NS;
 use highbar_runtime::ecb::{Class, Ecbs, WaitList, wait_for};
 
-use super::limits::BACKUP_STALL_NS;
+use super::limits::BACKUP_STALL_TIME;
 
 pub const BACKUP_ADDRESS: &str = "$backup";
 
@@ -78,7 +77,7 @@ impl Drop for Backup {
 impl Handover {
     /// A backup keeps pool records from being freed, so it does not wait long for its client.
     async fn offer(&self, bytes: &[u8], ecbs: &Ecbs) -> Result<(), SnapshotError> {
-        let patience = ecbs.sleep_for(BACKUP_STALL_NS);
+        let patience = ecbs.sleep_for(BACKUP_STALL_TIME);
         let room = wait_for(|waker| {
             if self.abandoned.get() {
                 return Poll::Ready(Err(SnapshotError::NotTaken("its client has gone".into())));
@@ -88,7 +87,7 @@ impl Handover {
             }
             self.reader.add(waker);
             patience.poll_elapsed(waker).map(|()| {
-                let seconds = BACKUP_STALL_NS / SECOND_NS;
+                let seconds = BACKUP_STALL_TIME.as_secs();
                 Err(SnapshotError::NotTaken(format!("its client took nothing for {seconds} s")))
             })
         });

@@ -7,6 +7,7 @@ use core::pin::Pin;
 
 use highbar_broker::session::{Refusal, Session, Shares, TransactionId};
 use highbar_broker::system::System;
+use highbar_runtime::ecb::Instant;
 
 use super::commands::{Commands, Interpreter};
 use super::output::Output;
@@ -38,8 +39,8 @@ pub struct Discharge {
 }
 
 impl Context {
-    pub fn new(system: System, interpreter: Interpreter, shares: Shares, now_ns: u64) -> Self {
-        let session = Session::new(system.clone(), shares, now_ns);
+    pub fn new(system: System, interpreter: Interpreter, shares: Shares, now: Instant) -> Self {
+        let session = Session::new(system.clone(), shares, now);
         let (output, replies, discharges, commands, login) = Default::default();
         Self { system, session, interpreter, output, replies, discharges, commands, login }
     }

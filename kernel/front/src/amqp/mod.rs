@@ -35,10 +35,9 @@ pub use connection::{Connection, NextTurn};
 use highbar_broker::security::Applicant;
 pub use highbar_broker::session::Shares;
 use highbar_broker::system::System;
-use highbar_hal::SECOND_NS;
-use highbar_runtime::ecb::{Class, Socket, defer, race, wait_for};
+use highbar_runtime::ecb::{Class, Duration, Instant, Socket, defer, race, wait_for};
 use highbar_runtime::stream::{Entrance, Stream};
-use limits::{CONNECTIONS_MAX, HANDSHAKE_NS, RECHECK_NS, TURNED_AWAY_MAX};
+use limits::{CONNECTIONS_MAX, HANDSHAKE_TIME, RECHECK, TURNED_AWAY_MAX};
 use pump::{Buffers, Pump};
 
 /// Connections that are accepted before other ECBs get a turn.
@@ -52,7 +51,7 @@ struct Server {
     buffers: RefCell<Buffers>,
     sockets: Cell<usize>,
     sockets_max: usize,
-    quiet_until_ns: Cell<u64>,
+    quiet_until: Cell<Instant>,
 }
 
 /// Accepts clients until a stop is requested. Each connection then ends by itself.
@@ -68,7 +67,7 @@ pub async fn serve(system: System, listener: Socket, entrance: Entrance, interpr
         buffers: RefCell::default(),
         sockets: Cell::new(0),
         sockets_max,
-        quiet_until_ns: Cell::new(0),
+        quiet_until: Cell::new(Instant::PAST),
     });
     for attempt in 1.. {
         match server.system.accept(&listener).await {
@@ -76,7 +75,7 @@ pub async fn serve(system: System, listener: Socket, entrance: Entrance, interpr
             Some(Ok((socket, peer))) => server.admit(socket, peer),
             Some(Err(error)) => {
                 server.warn(format_args!("a connection could not be accepted: {error}"));
-                server.system.ecbs.sleep_for(RECHECK_NS).await;
+                server.system.ecbs.sleep_for(RECHECK).await;
             }
         }
         if usize::is_multiple_of(attempt, ACCEPTS_PER_TURN) {
@@ -112,7 +111,7 @@ impl Server {
         let System { ecbs, security, .. } = &self.system;
         let meeting = security.meet(&self.entrance, socket, &mut peer, security.refresh());
         let stopping = wait_for(|waker| self.system.poll_stopping(waker).map(|()| None));
-        let met = ecbs.within(HANDSHAKE_NS, race(meeting, stopping)).await;
+        let met = ecbs.within(HANDSHAKE_TIME, race(meeting, stopping)).await;
         if met.is_none() {
             security.log_failed_handshake(peer, "it did not finish its handshake in time");
         }
@@ -121,8 +120,8 @@ impl Server {
 
     async fn converse(&self, stream: Stream, applicant: Applicant) {
         let (system, peer) = (self.system.clone(), applicant.address);
-        let (shares, now_ns) = (self.shares.another(), system.ecbs.now_ns());
-        let mut pump = Pump::new(Connection::new(system, self.interpreter, shares, now_ns), stream);
+        let (shares, now) = (self.shares.another(), system.ecbs.now());
+        let mut pump = Pump::new(Connection::new(system, self.interpreter, shares, now), stream);
         pump.connection.introduce(applicant, self.entrance.needs_tls());
         wait_for(|waker| {
             let over = pump.poll(&self.system.ecbs, &mut self.buffers.borrow_mut(), waker);
@@ -136,9 +135,9 @@ impl Server {
 
     /// At most once a second, so that clients cannot flood the console.
     fn warn(&self, text: impl Display) {
-        let now_ns = self.system.ecbs.now_ns();
-        if now_ns >= self.quiet_until_ns.get() {
-            self.quiet_until_ns.set(now_ns + SECOND_NS);
+        let now = self.system.ecbs.now();
+        if now >= self.quiet_until.get() {
+            self.quiet_until.set(now + Duration::from_secs(1));
             self.system.console.say(id!("AMQP0001W"), text);
         }
     }

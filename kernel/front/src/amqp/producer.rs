@@ -8,12 +8,13 @@ use highbar_broker::session::{
     NumberedUnit, Outlet, Parts, Receiver, Refusal, Session, TransactionId,
 };
 use highbar_hal::SECOND_NS;
+use highbar_runtime::ecb::{Duration, Instant};
 
 use super::context::Context;
 use super::coordinator;
 use super::limits::{
-    COMMANDS_WAITING_MAX, MESSAGE_BYTES_PER_S_LEAST, MESSAGE_PAUSE_NS, PRODUCER_CREDIT, RECHECK_NS,
-    STALL_NS,
+    COMMANDS_WAITING_MAX, MESSAGE_BYTES_PER_S_LEAST, MESSAGE_PAUSE, PRODUCER_CREDIT, RECHECK,
+    STALL_TIME,
 };
 use super::receipt::{Answer, Receipt, Terms};
 use super::replies::Verdict;
@@ -46,9 +47,9 @@ struct Partial {
     content: Result<Parts, Refusal>,
     /// The last frame is in `content`, and the put must be tried again.
     is_whole: bool,
-    last_frame_ns: u64,
+    last_frame: Instant,
     /// When it will have fallen too far behind the slowest rate allowed.
-    overdue_ns: u64,
+    overdue_at: Instant,
 }
 
 impl Sink {
@@ -157,8 +158,8 @@ impl Producer {
                 tag: tag.iter().copied().take(TAG_BYTES_MAX).collect(),
                 content: admitted.map(|()| Parts::default()),
                 is_whole: false,
-                last_frame_ns: context.session.now_ns,
-                overdue_ns: context.session.now_ns + STALL_NS,
+                last_frame: context.session.now,
+                overdue_at: context.session.now + STALL_TIME,
             }));
             return self.on_part(transfer, payload, context);
         }
@@ -200,13 +201,12 @@ impl Producer {
         }
         let verdict = partial.take(&mut self.sink, payload, transfer.more, context);
         let earned_ns = payload.len() as u64 * SECOND_NS / MESSAGE_BYTES_PER_S_LEAST;
-        partial.last_frame_ns = context.session.now_ns;
-        partial.overdue_ns = match verdict {
-            Poll::Ready(_) => {
-                (partial.overdue_ns + earned_ns).min(context.session.now_ns + STALL_NS)
-            }
+        let earned = Duration::from_nanos(earned_ns);
+        partial.last_frame = context.session.now;
+        partial.overdue_at = match verdict {
+            Poll::Ready(_) => (partial.overdue_at + earned).min(context.session.now + STALL_TIME),
             // It is we who are slow.
-            Poll::Pending => context.session.now_ns + STALL_NS,
+            Poll::Pending => context.session.now + STALL_TIME,
         };
         let Some(verdict) = ready!(verdict) else { return Poll::Ready(Ok(())) };
         let verdict = verdict.map_err(|refusal| self.sink.explain(refusal, &partial.tag));
@@ -237,40 +237,39 @@ impl Producer {
 
     /// A message cannot arrive while there is no buffer to read it into. The excuse has an end,
     /// since those who hold the buffers may be waiting for this message's memory.
-    pub fn excuse_delay(&mut self, now_ns: u64) {
+    pub fn excuse_delay(&mut self, now: Instant) {
         if let Some(partial) = &mut self.partial {
-            partial.overdue_ns = (now_ns + STALL_NS).min(partial.last_frame_ns + MESSAGE_PAUSE_NS);
+            partial.overdue_at = (now + STALL_TIME).min(partial.last_frame + MESSAGE_PAUSE);
         }
     }
 
     /// Checks that a half-sent message is still arriving, or else that a relay's queues are still
     /// in use. Returns when to check again.
-    pub fn watch(&mut self, context: &Context) -> Result<u64, Refusal> {
+    pub fn watch(&mut self, context: &Context) -> Result<Instant, Refusal> {
         let Some(partial) = self.partial.as_ref().filter(|partial| partial.content.is_ok()) else {
             return Ok(match &mut self.sink {
                 // A relay that is held must not forget the queue that holds it.
-                Sink::Queue(outlet) if self.credit > 0 => outlet.close_idle(context.session.now_ns),
-                _ => u64::MAX,
+                Sink::Queue(outlet) if self.credit > 0 => outlet.close_idle(context.session.now),
+                _ => Instant::NEVER,
             });
         };
-        let Session { now_ns, ref shares, .. } = context.session;
-        if now_ns < partial.overdue_ns {
-            return Ok(partial.overdue_ns);
+        let Session { now, ref shares, .. } = context.session;
+        if now < partial.overdue_at {
+            return Ok(partial.overdue_at);
         }
-        if shares.staging_is_wanted(now_ns)
-            || (self.buffer_bytes() > 0 && shares.buffers_are_short())
+        if shares.staging_is_wanted(now) || (self.buffer_bytes() > 0 && shares.buffers_are_short())
         {
             return Err(Refusal::over_limit(
                 "a message was arriving too slowly, and others needed its memory",
             ));
         }
-        if now_ns >= partial.last_frame_ns + MESSAGE_PAUSE_NS {
-            let seconds = MESSAGE_PAUSE_NS / SECOND_NS;
+        if now >= partial.last_frame + MESSAGE_PAUSE {
+            let seconds = MESSAGE_PAUSE.as_secs();
             return Err(Refusal::over_limit(format_args!(
                 "a message was left half sent for {seconds} s"
             )));
         }
-        Ok(now_ns + RECHECK_NS)
+        Ok(now + RECHECK)
     }
 }
 

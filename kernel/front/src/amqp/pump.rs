@@ -4,7 +4,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::task::{Poll, Waker};
 
-use highbar_runtime::ecb::{Ecbs, Sleep};
+use highbar_runtime::ecb::{Ecbs, Instant, Sleep};
 use highbar_runtime::stream::Stream;
 
 use super::connection::{Connection, NextTurn};
@@ -35,9 +35,9 @@ impl Pump {
 
     /// One turn. Ready when the connection is over.
     pub fn poll(&mut self, ecbs: &Ecbs, buffers: &mut Buffers, waker: &Waker) -> Poll<()> {
-        let (now_ns, stream) = (ecbs.now_ns(), &mut self.stream);
+        let (now, stream) = (ecbs.now(), &mut self.stream);
         let read = self.connection.with_buffer(&mut buffers.output, |connection| {
-            connection.begin_turn(now_ns, waker);
+            connection.begin_turn(now, waker);
             let room = connection.input_room().min(BATCH_BYTES_MAX);
             let read = if room > 0 {
                 stream.poll_receive(&mut buffers.input[..room], waker)
@@ -56,19 +56,19 @@ impl Pump {
         match self.connection.end_turn() {
             NextTurn::Never => return Poll::Ready(()),
             // Only a read that finds nothing is promised a wake-up.
-            NextTurn::At(time_ns) if !read => self.set_alarm(ecbs, time_ns, now_ns, waker),
+            NextTurn::At(time) if !read => self.set_alarm(ecbs, time, now, waker),
             _ => waker.wake_by_ref(),
         }
         Poll::Pending
     }
 
     /// An alarm that is too early costs only a turn, so most turns leave it alone.
-    fn set_alarm(&mut self, ecbs: &Ecbs, time_ns: u64, now_ns: u64, waker: &Waker) {
+    fn set_alarm(&mut self, ecbs: &Ecbs, time: Instant, now: Instant, waker: &Waker) {
         if self
             .alarm
             .as_ref()
-            .is_none_or(|alarm| !(now_ns + 1..=time_ns).contains(&alarm.deadline_ns()))
-            && self.alarm.insert(ecbs.sleep_until(time_ns)).poll_elapsed(waker).is_ready()
+            .is_none_or(|alarm| alarm.deadline() <= now || alarm.deadline() > time)
+            && self.alarm.insert(ecbs.sleep_until(time)).poll_elapsed(waker).is_ready()
         {
             waker.wake_by_ref();
         }

@@ -8,10 +8,10 @@ use highbar_broker::message::reading::Start;
 use highbar_broker::registry::OpenQueue;
 use highbar_broker::session::LocalSession;
 use highbar_queues::{Lease, OpenOptions, Reason};
-use highbar_runtime::ecb::{Ecbs, defer};
+use highbar_runtime::ecb::{Duration, Ecbs, WallTime, defer};
 use serde::{Deserialize, Serialize};
 
-use super::limits::{BROWSE_NS, MESSAGES_PER_PAGE, PREVIEW_BYTES_MAX, SKIPPED_MESSAGES_MAX};
+use super::limits::{BROWSE_TIME, MESSAGES_PER_PAGE, PREVIEW_BYTES_MAX, SKIPPED_MESSAGES_MAX};
 use super::response::{Refusal, Status, to_json};
 
 const SKIPS_PER_TURN: usize = 256;
@@ -61,7 +61,7 @@ pub async fn page(
     }
     let opened = session.open(&asked.queue, OpenOptions::BROWSE);
     let queue = opened.map_err(|denial| Refusal::new(Status::FORBIDDEN, denial))??;
-    let page = ecbs.within(BROWSE_NS, read_page(session, &queue, asked.skip)).await;
+    let page = ecbs.within(BROWSE_TIME, read_page(session, &queue, asked.skip)).await;
     let late = || Refusal::new(Status::UNAVAILABLE, "the messages could not be read in time");
     Ok(to_json(&page.ok_or_else(late)??))
 }
@@ -69,7 +69,7 @@ pub async fn page(
 async fn read_page(session: &LocalSession, queue: &OpenQueue, skip: usize) -> Result<Page, Reason> {
     let mut page = Page::default();
     for index in 0.. {
-        let Some(lease) = session.get(queue, 0).await? else { break };
+        let Some(lease) = session.get(queue, Duration::ZERO).await? else { break };
         if index == skip + MESSAGES_PER_PAGE {
             page.next = Some(index).filter(|index| *index <= SKIPPED_MESSAGES_MAX);
             break;
@@ -95,8 +95,8 @@ async fn describe(session: &LocalSession, lease: &Lease) -> Result<Message, Reas
         persistent: lease.persistent(),
         priority: lease.priority(),
         backouts: lease.backout_count(),
-        put_ms: lease.put_time_ms(),
-        expiry_ms: lease.expiry_ms(),
+        put_ms: lease.put_time().millis(),
+        expiry_ms: lease.expiry().map(WallTime::millis),
         preview: Preview::of(&start.0, start.0.len() == lease.length() as usize),
     })
 }

@@ -10,7 +10,7 @@ use highbar_runtime::ecb::{Socket, defer, wait_for};
 use highbar_runtime::stream::Stream;
 
 use super::Server;
-use super::limits::{ANSWER_NS, IDLE_NS, LINGER_NS, READ_BYTES, REQUEST_NS, SEND_NS};
+use super::limits::{ANSWER_TIME, IDLE_TIME, LINGER_TIME, READ_BYTES, REQUEST_TIME, SEND_TIME};
 use super::request::Request;
 use super::response::{Body, Refusal, Response, Status};
 use super::slots::Slot;
@@ -26,14 +26,14 @@ impl Server {
         let (ecbs, security) = (&self.system.ecbs, &self.system.security);
         let meeting = security.meet(&self.entrance, socket, &mut peer, security.refresh_briefly());
         // A browser opens connections that it never uses, so running out of time is not logged.
-        let met = Box::pin(ecbs.within(REQUEST_NS, meeting)).await;
+        let met = Box::pin(ecbs.within(REQUEST_TIME, meeting)).await;
         let Some((stream, mut applicant)) = met.flatten() else { return };
         let mut wire = Wire { stream, input: Vec::new() };
         let refusal = loop {
-            if wire.input.is_empty() && ecbs.within(IDLE_NS, wire.fill()).await != Some(Ok(())) {
+            if wire.input.is_empty() && ecbs.within(IDLE_TIME, wire.fill()).await != Some(Ok(())) {
                 return;
             }
-            let (request, body) = match ecbs.within(REQUEST_NS, wire.request()).await {
+            let (request, body) = match ecbs.within(REQUEST_TIME, wire.request()).await {
                 Some(Ok(whole)) => whole,
                 Some(Err(refusal)) => break refusal,
                 None => break Refusal::new(Status::REQUEST_TIMEOUT, "the request came too slowly"),
@@ -41,12 +41,12 @@ impl Server {
             // The last user may have been deleted since the connection was made.
             security.find_account(&mut applicant, &wire.stream);
             let answer = Box::pin(self.answer(&request, body, applicant.clone(), slot));
-            let answer = ecbs.within(ANSWER_NS, answer).await.unwrap_or_else(|| {
+            let answer = ecbs.within(ANSWER_TIME, answer).await.unwrap_or_else(|| {
                 let cause = "there is no answer yet; a command that was given may still run";
                 Err(Refusal::new(Status::UNAVAILABLE, cause))
             });
             let response = answer.unwrap_or_else(Response::from);
-            let sent = ecbs.within(SEND_NS, wire.respond(&request, response)).await;
+            let sent = ecbs.within(SEND_TIME, wire.respond(&request, response)).await;
             if sent != Some(Ok(())) || !request.keeps_alive {
                 return;
             }
@@ -54,7 +54,7 @@ impl Server {
             // A client may have sent any number of requests ahead.
             defer().await;
         };
-        ecbs.within(LINGER_NS, wire.refuse(refusal)).await;
+        ecbs.within(LINGER_TIME, wire.refuse(refusal)).await;
     }
 }
 

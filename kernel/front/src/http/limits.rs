@@ -1,6 +1,6 @@
 //! Every limit that an HTTP client can meet. `docs/monitoring.md` lists them.
 
-use highbar_hal::SECOND_NS;
+use highbar_runtime::ecb::Duration;
 
 pub const CONNECTIONS_MAX: usize = 64;
 /// The request line and headers. A browser sends us every cookie of every server on its host.
@@ -25,14 +25,14 @@ pub const SKIPPED_MESSAGES_MAX: usize = 10_000;
 pub const PREVIEW_BYTES_MAX: usize = 32 << 10;
 
 /// For the TLS handshake, and for a request from its first byte to its last.
-pub const REQUEST_NS: u64 = 10 * SECOND_NS;
+pub const REQUEST_TIME: Duration = Duration::from_secs(10);
 /// Between requests. It outlasts Prometheus's default interval.
-pub const IDLE_NS: u64 = 75 * SECOND_NS;
+pub const IDLE_TIME: Duration = Duration::from_secs(75);
 /// For a login, a script or a browse. The script goes on.
-pub const ANSWER_NS: u64 = 60 * SECOND_NS;
-pub const BROWSE_NS: u64 = 20 * SECOND_NS;
+pub const ANSWER_TIME: Duration = Duration::from_secs(60);
+pub const BROWSE_TIME: Duration = Duration::from_secs(20);
 /// For the client to take a whole response.
-pub const SEND_NS: u64 = 30 * SECOND_NS;
+pub const SEND_TIME: Duration = Duration::from_secs(30);
 /// For the client to take a refusal and hang up.
-pub const LINGER_NS: u64 = SECOND_NS;
-pub const ACCEPT_RETRY_NS: u64 = SECOND_NS / 10;
+pub const LINGER_TIME: Duration = Duration::from_secs(1);
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);

@@ -30,7 +30,7 @@ pub use request::Request;
 use highbar_broker::system::System;
 use highbar_runtime::ecb::{Class, EcbLimit, Socket, defer, wait_for};
 use highbar_runtime::stream::Entrance;
-use limits::{ACCEPT_RETRY_NS, CONNECTIONS_MAX, JOBS_MAX, REPORTS_MAX};
+use limits::{ACCEPT_PAUSE, CONNECTIONS_MAX, JOBS_MAX, REPORTS_MAX};
 use slots::{Permits, Slots};
 
 struct Server {
@@ -77,7 +77,7 @@ impl Server {
                         let text = format!("an HTTP connection could not be accepted: {cause}");
                         self.system.console.say(id!("HBAR0161W"), text);
                     }
-                    self.system.ecbs.sleep_for(ACCEPT_RETRY_NS).await;
+                    self.system.ecbs.sleep_for(ACCEPT_PAUSE).await;
                 }
             }
             // Whoever lost its slot ends before the next is accepted.

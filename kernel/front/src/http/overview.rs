@@ -75,7 +75,7 @@ pub async fn answer(
         qmgr,
         ha,
         dr,
-        time_ms: system.ecbs.wall_ms(),
+        time_ms: system.ecbs.wall().millis(),
         user: &caller.user,
         samples: system.qmgr.samples_after(samples_after_ms),
     });

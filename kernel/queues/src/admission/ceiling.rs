@@ -41,7 +41,7 @@ impl Qmgr {
     /// The scanner's ECB.
     pub(crate) async fn scan_disk_now_and_then(&self) -> Result<(), Fault> {
         loop {
-            self.0.ecbs.sleep_for(self.ctka().controls.disk_scan_ns).await;
+            self.0.ecbs.sleep_for(self.ctka().controls.disk_scan).await;
             self.scan_disk();
         }
     }

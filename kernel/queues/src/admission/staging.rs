@@ -6,12 +6,12 @@
 use core::cell::Cell;
 use core::task::{Poll, Waker, ready};
 
-use highbar_runtime::ecb::WaitList;
+use highbar_runtime::ecb::{Duration, Instant, WaitList};
 use highbar_store::memory::Chain;
 
 use crate::{Qmgr, Reason};
 
-const STAGING_WAIT_NS_MAX: u64 = 30_000_000_000;
+const STAGING_WAIT_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Staging {
@@ -32,7 +32,7 @@ impl Staging {
 pub struct Staged {
     pub(crate) chain: Chain,
     account: Option<Account>,
-    waiting_since_ns: Option<u64>,
+    waiting_since: Option<Instant>,
 }
 
 /// What a [`Staged`] is charged with.
@@ -111,9 +111,9 @@ impl Qmgr {
         let fits = staging.shared_entries.get() + entries <= self.0.limits.staging_entries;
         if !account.has_overdraft && !fits {
             if staging.overdraft_taken.replace(true) {
-                let now_ns = self.0.ecbs.now_ns();
-                if now_ns - *staged.waiting_since_ns.get_or_insert(now_ns) > STAGING_WAIT_NS_MAX {
-                    staged.waiting_since_ns = None;
+                let now = self.0.ecbs.now();
+                if now - *staged.waiting_since.get_or_insert(now) > STAGING_WAIT_MAX {
+                    staged.waiting_since = None;
                     return Poll::Ready(Err(Reason::StorageNotAvailable));
                 }
                 return staging.waiting.wait(waker);
@@ -123,7 +123,7 @@ impl Qmgr {
             staging.shared_entries.update(|shared| shared - returned);
             staging.waiting.wake_all();
         }
-        staged.waiting_since_ns = None;
+        staged.waiting_since = None;
         ready!(self.poll_memory_for_put(entries, waker));
         if !account.has_overdraft {
             account.shared_entries += entries;

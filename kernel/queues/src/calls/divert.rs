@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use core::cell::RefCell;
 use core::task::{Poll, Waker};
 
-use highbar_runtime::ecb::WaitList;
+use highbar_runtime::ecb::{Duration, WaitList};
 
 use super::lease::Held;
 use crate::catalog::attribute::{BOQNAME, DEADQ, DLQ64};
@@ -23,7 +23,7 @@ pub const SYSTEM_DEAD_LETTER_QUEUE: &str = "SYSTEM.DEAD.LETTER.QUEUE";
 /// Gets wait while this many messages do.
 const DIVERSIONS_WAITING_MAX: usize = 1024;
 /// After a move has failed, a queue's messages are not moved at BOTHRESH for this long.
-const RETRY_NS: u64 = 10_000_000_000;
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -99,7 +99,7 @@ impl Qmgr {
         }
         let catalog = self.0.catalog.borrow();
         catalog.queue(lease.key.queue).is_some_and(|queue| {
-            queue.returns.divert_again_ns <= self.0.ecbs.now_ns()
+            queue.returns.divert_again_at <= self.0.ecbs.now()
                 && targets(&catalog, queue).next().is_some()
         })
     }
@@ -134,10 +134,10 @@ impl Qmgr {
 
     /// The message stays on its queue. True the first time in a while, for the operator's sake.
     pub fn give_up_diversion(&self, mut lease: Lease, cause: &Cause) -> bool {
-        let (mut catalog, now_ns) = (self.0.catalog.borrow_mut(), self.0.ecbs.now_ns());
+        let (mut catalog, now) = (self.0.catalog.borrow_mut(), self.0.ecbs.now());
         let returns = catalog.queue_mut(lease.key.queue).map(|queue| &mut queue.returns);
-        let returns = returns.filter(|it| it.divert_again_ns <= now_ns);
-        let is_news = returns.map(|it| it.divert_again_ns = now_ns + RETRY_NS).is_some();
+        let returns = returns.filter(|it| it.divert_again_at <= now);
+        let is_news = returns.map(|it| it.divert_again_at = now + RETRY_PAUSE).is_some();
         drop(catalog);
         if let Cause::Rejected(_) = cause {
             self.count_backout(&mut lease);

@@ -184,7 +184,7 @@ impl Qmgr {
 
     #[inline]
     pub fn has_expired(&self, lease: &Lease) -> bool {
-        lease.expiry_ms().is_some_and(|ms| ms <= self.0.ecbs.wall_ms())
+        lease.expiry().is_some_and(|expiry| expiry <= self.0.ecbs.wall())
     }
 
     /// A lease that locks nothing must have been offered in this turn, or another may have it.

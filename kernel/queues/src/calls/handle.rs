@@ -5,7 +5,7 @@ use alloc::rc::Rc;
 use core::cell::RefCell;
 use core::task::{Poll, Waker};
 
-use highbar_runtime::ecb::WaitList;
+use highbar_runtime::ecb::{Instant, WaitList};
 
 use super::route::Route;
 use crate::catalog::cursor::{Cursor, Repeat};
@@ -97,7 +97,7 @@ impl Handle {
     pub fn set_internal(&mut self) {
         self.is_internal = true;
         if let Some(queue) = self.qmgr.0.catalog.borrow_mut().queue_mut(self.route.queue) {
-            queue.end_rests_due_by(u64::MAX);
+            queue.end_rests_due_by(Instant::NEVER);
         }
     }
 

@@ -3,6 +3,7 @@
 //! A lease holds no MQM. Its message is read piece by piece, and may be swept in between, so
 //! neither a slow consumer nor a very long message can pin memory.
 
+use highbar_runtime::ecb::{WallTime, millis};
 use highbar_store::layout::LaneKey;
 use highbar_store::layout::page::MessageHeader;
 
@@ -51,17 +52,17 @@ impl Lease {
         self.header.priority
     }
 
-    pub fn put_time_ms(&self) -> u64 {
-        self.header.put_time_ms.get()
+    pub fn put_time(&self) -> WallTime {
+        self.header.put_time()
     }
 
-    pub fn expiry_ms(&self) -> Option<u64> {
-        Some(self.header.expiry_ms.get()).filter(|ms| *ms != MessageHeader::NEVER)
+    pub fn expiry(&self) -> Option<WallTime> {
+        Some(self.header.expiry()).filter(|expiry| *expiry != WallTime::NEVER)
     }
 
     /// As AMQP's `ttl`, in which zero would mean for ever.
-    pub fn time_left_ms(&self, now_ms: u64) -> Option<u32> {
-        self.expiry_ms().map(|ms| ms.saturating_sub(now_ms).try_into().unwrap_or(u32::MAX).max(1))
+    pub fn time_left_ms(&self, now: WallTime) -> Option<u32> {
+        self.expiry().map(|expiry| millis(expiry - now).try_into().unwrap_or(u32::MAX).max(1))
     }
 
     /// One that locks nothing.

@@ -68,9 +68,9 @@ impl Qmgr {
     }
 
     pub(crate) fn pace(&self, mut lease: Lease, failures: u32) {
-        let now_ns = self.0.ecbs.now_ns();
+        let now = self.0.ecbs.now();
         self.with_queue_of(&mut lease, |queue, lease| {
-            if queue.returns.pace(lease.place(), lease.header, failures, now_ns) {
+            if queue.returns.pace(lease.place(), lease.header, failures, now) {
                 lease.locks = false;
                 queue.counts.leased_messages -= 1;
                 queue.counts.resting_messages += 1;

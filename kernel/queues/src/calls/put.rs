@@ -3,6 +3,7 @@
 use core::cell::RefMut;
 use core::task::{Poll, Waker, ready};
 
+use highbar_runtime::ecb::{Duration, WallTime};
 use highbar_store::layout::log::{LogRecord, RecordKind};
 use highbar_store::layout::page::{IdHash, MESSAGE_BYTES_MAX, MESSAGE_HEADER_BYTES, MessageHeader};
 use highbar_store::layout::{LaneId, LaneKey, ObjectId, PAYLOAD_BYTES};
@@ -26,7 +27,7 @@ pub struct PutOptions {
     pub priority: Option<u8>,
     /// What the client means by no priority. It stands unless DEFPRTY has been raised.
     pub protocol_priority: u8,
-    pub time_to_live_ms: Option<u64>,
+    pub time_to_live: Option<Duration>,
     /// How much of the body is the protocol's headers, which MAXMSGL does not count.
     pub envelope_bytes: u32,
     pub message_id: IdHash,
@@ -37,12 +38,12 @@ pub struct PutOptions {
 
 impl Lease {
     /// What a put needs to make the same message again.
-    pub fn put_options(&self, now_ms: u64) -> PutOptions {
+    pub fn put_options(&self, now: WallTime) -> PutOptions {
         PutOptions {
             persistent: Some(self.persistent()),
             priority: Some(self.priority()),
             protocol_priority: 0,
-            time_to_live_ms: self.expiry_ms().map(|expiry_ms| expiry_ms.saturating_sub(now_ms)),
+            time_to_live: self.expiry().map(|expiry| expiry - now),
             envelope_bytes: match self.header.envelope_bytes.get() {
                 u16::MAX => ENVELOPE_BYTES_MAX as u32,
                 bytes => bytes.into(),
@@ -187,14 +188,14 @@ impl Qmgr {
         // As in IBM MQ, a FIFO queue holds every message at its default priority.
         let place = if settings.fifo { settings.default_priority } else { priority };
         let lane = LaneId::new(place, options.persistent.unwrap_or(defaults.persistent_by_default));
-        let now_ms = self.0.ecbs.wall_ms();
-        let expiry_ms = options.time_to_live_ms.map(|ms| now_ms.saturating_add(ms));
+        let now = self.0.ecbs.wall();
+        let expiry = options.time_to_live.map_or(WallTime::NEVER, |life| now + life);
         let header = MessageHeader {
             body_bytes: (body_bytes as u32).into(),
             priority,
             envelope_bytes: options.envelope_bytes.try_into().unwrap_or(u16::MAX).into(),
-            put_time_ms: now_ms.into(),
-            expiry_ms: expiry_ms.unwrap_or(MessageHeader::NEVER).into(),
+            put_time_ms: now.into(),
+            expiry_ms: expiry.into(),
             message_id: options.message_id,
             correlation_id: options.correlation_id,
             ..MessageHeader::default()
@@ -207,7 +208,7 @@ impl Qmgr {
             let counts = &mut queue.counts;
             counts.uncommitted_puts += 1;
             counts.puts.add(key.lane.is_persistent(), header.body_bytes.get());
-            counts.last_put_ms = Some(header.put_time_ms.get());
+            counts.last_put = Some(header.put_time());
         }
     }
 

@@ -17,7 +17,7 @@ use alloc::vec::Vec;
 use core::cell::{Cell, Ref};
 use core::task::{Poll, Waker, ready};
 
-use highbar_runtime::ecb::{WaitList, wait_for};
+use highbar_runtime::ecb::{WaitList, WallTime, wait_for};
 use highbar_store::Fault;
 use highbar_store::layout::LaneKey;
 use highbar_store::layout::index::RUN_PAGES_MAX;
@@ -189,8 +189,8 @@ impl Qmgr {
             let header = MessageHeader {
                 body_bytes: (body_bytes(&key, &value) as u32).into(),
                 format: Format::TABLE,
-                put_time_ms: self.0.ecbs.wall_ms().into(),
-                expiry_ms: MessageHeader::NEVER.into(),
+                put_time_ms: self.0.ecbs.wall().into(),
+                expiry_ms: WallTime::NEVER.into(),
                 ..MessageHeader::default()
             };
             let body = [&head(kind, &key)[..], &key, &value];

@@ -2,6 +2,7 @@
 //!
 //! A switch is the number 1 for yes or enabled, and 0 otherwise.
 
+use highbar_runtime::ecb::Duration;
 use highbar_store::ctka::controls::FullPolicy;
 use highbar_store::layout::LaneId;
 use highbar_store::layout::definition::{AttributeId, Definition, Kind};
@@ -118,7 +119,7 @@ pub(crate) struct Settings {
     pub high_percent: u64,
     pub low_percent: u64,
     pub trigger: Option<TriggerRule>,
-    pub trigger_interval_ms: u64,
+    pub trigger_interval: Duration,
 }
 
 impl Settings {
@@ -159,7 +160,7 @@ impl Settings {
             high_percent: number(QDEPTHHI, 80),
             low_percent: number(QDEPTHLO, 20),
             trigger: trigger_type.map(rule),
-            trigger_interval_ms: number(TRIGINT, 999_999_999),
+            trigger_interval: Duration::from_millis(number(TRIGINT, 999_999_999)),
         }
     }
 }

@@ -1,8 +1,9 @@
-//! What a queue counts, for displays. Times named `_ms` are wall-clock times; counts are since IPL.
+//! What a queue counts, for displays. Counts are since IPL.
 
 use alloc::rc::Rc;
 
 use bitflags::bitflags;
+use highbar_runtime::ecb::{Duration, WallTime};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
@@ -33,14 +34,14 @@ impl Traffic {
 pub struct Tally {
     pub count: u64,
     pub entries: u64,
-    pub last_ms: Option<u64>,
+    pub last: Option<WallTime>,
 }
 
 impl Tally {
-    pub(crate) fn record(&mut self, entries: usize, now_ms: u64) {
+    pub(crate) fn record(&mut self, entries: usize, now: WallTime) {
         self.count += 1;
         self.entries += entries as u64;
-        self.last_ms = Some(now_ms);
+        self.last = Some(now);
     }
 }
 
@@ -48,16 +49,16 @@ impl Tally {
 pub struct CheckpointCounts {
     /// Those that had something to write.
     pub completed: u64,
-    pub last_ns: u64,
-    pub longest_ns: u64,
+    pub last: Duration,
+    pub longest: Duration,
     pub last_records_written: u64,
     pub in_progress: bool,
 }
 
 impl CheckpointCounts {
-    pub(crate) fn record(&mut self, duration_ns: u64, records_written: u64) {
+    pub(crate) fn record(&mut self, duration: Duration, records_written: u64) {
         self.completed += 1;
-        (self.last_ns, self.longest_ns) = (duration_ns, self.longest_ns.max(duration_ns));
+        (self.last, self.longest) = (duration, self.longest.max(duration));
         (self.last_records_written, self.in_progress) = (records_written, false);
     }
 }
@@ -79,9 +80,9 @@ pub struct QueueCounts {
     pub dead_letters: u64,
     /// Accepted and not stored, as their numbers had been seen.
     pub duplicates_dropped: u64,
-    pub last_put_ms: Option<u64>,
+    pub last_put: Option<WallTime>,
     /// To the second.
-    pub last_get_ms: Option<u64>,
+    pub last_get: Option<WallTime>,
     pub get_bytes_per_s: u64,
     pub checkpoints: CheckpointCounts,
     pub sweeps: Tally,

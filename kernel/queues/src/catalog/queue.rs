@@ -3,7 +3,7 @@
 use alloc::collections::BTreeMap;
 use core::ops::Deref;
 
-use highbar_runtime::ecb::WaitList;
+use highbar_runtime::ecb::{Instant, WaitList, WallTime};
 use highbar_store::layout::LaneId;
 use highbar_store::layout::page::MessageHeader;
 
@@ -141,24 +141,24 @@ impl Queue {
         self.getters.wake_in_rotation();
     }
 
-    pub fn end_rests_due_by(&mut self, time_ns: u64) {
-        while let Some((place, header)) = self.returns.end_rest_due_by(time_ns) {
+    pub fn end_rests_due_by(&mut self, time: Instant) {
+        while let Some((place, header)) = self.returns.end_rest_due_by(time) {
             self.counts.resting_messages -= 1;
             self.give_back(place, &header);
         }
     }
 
     /// At each tick of the monitor.
-    pub fn tick(&mut self, now_ns: u64, now_ms: u64) {
+    pub fn tick(&mut self, now: Instant, wall: WallTime) {
         let (got_bytes, counts) = (core::mem::take(&mut self.got_bytes), &mut self.counts);
         counts.get_bytes_per_s = counts.get_bytes_per_s.midpoint(got_bytes);
         // A browse, or a delivery that is handed back, is no sign that the queue is moving.
         let gets = counts.gets.messages();
         if core::mem::replace(&mut self.gets_seen, gets) != gets {
-            counts.last_get_ms = Some(now_ms);
+            counts.last_get = Some(wall);
         }
         self.returns.recent_offers /= 2;
         // With no consumer to spare, nothing need be kept from browsers and commands.
-        self.end_rests_due_by(if self.counts.input_handles > 0 { now_ns } else { u64::MAX });
+        self.end_rests_due_by(if self.counts.input_handles > 0 { now } else { Instant::NEVER });
     }
 }

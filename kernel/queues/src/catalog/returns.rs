@@ -7,14 +7,15 @@ use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::rc::Rc;
 
+use highbar_runtime::ecb::{Duration, Instant};
 use highbar_store::layout::page::MessageHeader;
 
 use super::cursor::Place;
 
 /// The pause begins at this failure, and doubles with each.
 const FIRST_PAUSED_FAILURE: u32 = 3;
-const FIRST_PAUSE_NS: u64 = 10_000_000;
-const PAUSE_NS_MAX: u64 = 10_000_000_000;
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const PAUSE_MAX: Duration = Duration::from_secs(10);
 /// From this failure on a message rests. Before it, the pauses come to 1.27 s in all.
 pub(crate) const FIRST_RESTING_FAILURE: u32 = 10;
 /// Releases run this far behind, so that those released along with a failing message outlast it.
@@ -26,7 +27,7 @@ const RESTING_MAX: usize = 65_536;
 
 #[derive(Clone, Copy, Default)]
 struct Setback {
-    due_ns: u64,
+    due: Instant,
     failures: u32,
     releases: u32,
     /// How many messages its queue had given up for good, at its last release.
@@ -47,7 +48,7 @@ struct Trouble {
     /// Those that the doctor is told of, the worst last.
     poison: BTreeSet<(u32, Place)>,
     /// By when each is due. No getter sees them, but nobody has a lease on them.
-    resting: BTreeMap<(u64, Place), MessageHeader>,
+    resting: BTreeMap<(Instant, Place), MessageHeader>,
 }
 
 /// What a queue remembers of its consumers. None of it is stored.
@@ -60,13 +61,13 @@ pub struct Returns {
     /// Each idle consumer has a clone.
     line: Rc<()>,
     /// No poison message is diverted before this time.
-    pub divert_again_ns: u64,
+    pub divert_again_at: Instant,
 }
 
 /// How a message that has just been leased must be sent.
 #[derive(Clone, Copy, Default)]
 pub struct Caution {
-    pub due_ns: u64,
+    pub due: Instant,
     /// How often it was out when a consumer was lost, of which it may have been the cause.
     pub losses: u32,
     pub may_have_been_sent: bool,
@@ -119,8 +120,8 @@ impl Returns {
 
     #[inline]
     pub fn caution(&self, place: Place, may_have_been_sent: bool) -> Caution {
-        let Setback { due_ns, losses, .. } = self.setback(place);
-        Caution { due_ns, losses, may_have_been_sent }
+        let Setback { due, losses, .. } = self.setback(place);
+        Caution { due, losses, may_have_been_sent }
     }
 
     pub fn doubt(&mut self, place: Place, is_lost: bool) {
@@ -147,25 +148,24 @@ impl Returns {
         place: Place,
         header: MessageHeader,
         failures: u32,
-        now_ns: u64,
+        now: Instant,
     ) -> bool {
         let Some(doublings) = failures.checked_sub(FIRST_PAUSED_FAILURE) else { return false };
-        let due_ns = now_ns + (FIRST_PAUSE_NS << doublings.min(16)).min(PAUSE_NS_MAX);
+        let due = now + (FIRST_PAUSE * (1 << doublings.min(16))).min(PAUSE_MAX);
         let resting = &mut self.trouble.get_or_insert_default().resting;
         let rests = failures >= FIRST_RESTING_FAILURE && resting.len() < RESTING_MAX;
         if rests {
-            resting.insert((due_ns, place), header);
+            resting.insert((due, place), header);
         }
         self.change(place, |setback| {
-            setback.due_ns = if rests { 0 } else { due_ns };
+            setback.due = if rests { Instant::PAST } else { due };
             setback.failures = setback.failures.max(failures);
         });
         rests
     }
 
-    pub fn end_rest_due_by(&mut self, time_ns: u64) -> Option<(Place, MessageHeader)> {
-        let rest =
-            self.trouble.as_mut()?.resting.first_entry().filter(|it| it.key().0 <= time_ns)?;
+    pub fn end_rest_due_by(&mut self, time: Instant) -> Option<(Place, MessageHeader)> {
+        let rest = self.trouble.as_mut()?.resting.first_entry().filter(|it| it.key().0 <= time)?;
         Some((rest.key().1, rest.remove()))
     }
 
@@ -194,7 +194,7 @@ mod tests {
         let [one, other] = [1, 2].map(|number| Place { lane: LaneId::new(0, true), number });
         let mut returns = Returns::default();
         for failures in 1..=7 {
-            returns.pace(one, MessageHeader::default(), failures, 0);
+            returns.pace(one, MessageHeader::default(), failures, Instant::PAST);
         }
         (0..4).for_each(|_| returns.doubt(other, true));
         assert_eq!(returns.poison(), Poison { messages: 1, failures_max: 7 });

@@ -1,5 +1,7 @@
 //! What a queue remembers of its trigger, and of warnings about its depth.
 
+use highbar_runtime::ecb::Instant;
+
 use super::attribute::{Settings, TriggerType};
 
 /// What may set a trigger off.
@@ -16,15 +18,15 @@ pub enum Occasion {
 pub struct Triggering {
     /// How many trigger messages are owed.
     pub due: u64,
-    pub fired_ns: u64,
+    pub fired: Instant,
     /// Its depth trigger has fired, and its definition does not say so yet.
     pub is_spent: bool,
 }
 
 impl Triggering {
-    pub fn fire(&mut self, kind: TriggerType, occasion: Occasion, now_ns: u64) {
+    pub fn fire(&mut self, kind: TriggerType, occasion: Occasion, now: Instant) {
         let adds_one = kind == TriggerType::Every && occasion != Occasion::Review;
-        (self.due, self.fired_ns) = ((self.due + u64::from(adds_one)).max(1), now_ns);
+        (self.due, self.fired) = ((self.due + u64::from(adds_one)).max(1), now);
     }
 }
 

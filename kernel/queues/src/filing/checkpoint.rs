@@ -167,8 +167,8 @@ impl Qmgr {
     /// The checkpoint's ECB.
     pub(crate) async fn take_checkpoints(&self) -> Result<(), Fault> {
         let checkpoints = &self.0.checkpoints;
-        let interval_ns = self.ctka().controls.checkpoint_interval_ns;
-        let mut interval = self.0.ecbs.sleep_for(interval_ns);
+        let period = self.ctka().controls.checkpoint_interval;
+        let mut interval = self.0.ecbs.sleep_for(period);
         loop {
             wait_for(|waker| {
                 checkpoints.taker.add(waker);
@@ -183,7 +183,7 @@ impl Qmgr {
                 }
             })
             .await;
-            interval = self.0.ecbs.sleep_for(interval_ns);
+            interval = self.0.ecbs.sleep_for(period);
             if self.0.admission.is_short_of_pool() && !self.0.commits.is_idle() {
                 self.let_removals_land().await;
             }
@@ -231,7 +231,7 @@ impl Qmgr {
     }
 
     pub(crate) async fn take_checkpoint(&self) -> Result<(), Fault> {
-        let (store, started_ns) = (&self.0.store, self.0.ecbs.now_ns());
+        let (store, started) = (&self.0.store, self.0.ecbs.now());
         // A sweep that met the fault has left its lane half filed.
         store.volume.fault().map_or(Ok(()), Err)?;
         let is_resyncing = self.is_resyncing();
@@ -251,7 +251,7 @@ impl Qmgr {
         let freed =
             if is_resyncing { filing.finish().await? } else { store.publish(filing, cut).await? };
 
-        let duration_ns = self.0.ecbs.now_ns() - started_ns;
+        let duration = self.0.ecbs.now() - started;
         let catalog = &mut *self.0.catalog.borrow_mut();
         for object in filed {
             for (key, lane_filed) in &object.lanes {
@@ -262,7 +262,7 @@ impl Qmgr {
             } else if catalog.object(object.id).is_some_and(|it| it.life == Life::Deleted) {
                 catalog.mark_changed(object.id);
             } else if let Some(queue) = catalog.queue_mut(object.id) {
-                queue.counts.checkpoints.record(duration_ns, object.records_written);
+                queue.counts.checkpoints.record(duration, object.records_written);
             }
         }
         checkpoints.retire_with_next_root(freed);
@@ -270,7 +270,7 @@ impl Qmgr {
             checkpoints.awaiting_root.take().into_iter().for_each(|freed| store.retire(freed));
         }
         let mut total = counts.get();
-        total.record(duration_ns, records_written);
+        total.record(duration, records_written);
         counts.set(total);
         Ok(())
     }

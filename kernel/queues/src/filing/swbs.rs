@@ -9,7 +9,7 @@ use alloc::format;
 use core::cell::{Cell, RefCell};
 use core::task::{Poll, Waker};
 
-use highbar_runtime::ecb::{WaitList, defer};
+use highbar_runtime::ecb::{Duration, WaitList, defer};
 use highbar_store::layout::log::{LogRecord, RecordKind};
 use highbar_store::layout::page::MessageHeader;
 use highbar_store::layout::{LaneKey, ObjectId};
@@ -25,7 +25,7 @@ use crate::lane::{Lane, swbs_for};
 
 /// How much one filing sweeps, which is how long a checkpoint may have to wait for it.
 const STEP_SWBS_MAX: usize = 16_384;
-const BUSY_LANE_RETRY_NS: u64 = 1_000_000;
+const BUSY_LANE_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct SwbSweeper {
@@ -207,9 +207,9 @@ impl Qmgr {
             return Ok(());
         }
         if queue.width.uses_swbs() {
-            let now_ns = self.0.ecbs.now_ns();
+            let now = self.0.ecbs.now();
             for lane in queue.lanes.values_mut() {
-                lane.pages.sweep(lane.reader.at, usize::MAX, 0, now_ns);
+                lane.pages.sweep(lane.reader.at, usize::MAX, 0, now);
             }
         }
         if let Some(bits) = queue.width.end_migration() {
@@ -234,7 +234,7 @@ impl Qmgr {
             (catalog.change_lane(key, begin).flatten(), self.0.load.get().swbs)
         };
         let Some(changes) = changes else {
-            self.0.ecbs.sleep_for(BUSY_LANE_RETRY_NS).await;
+            self.0.ecbs.sleep_for(BUSY_LANE_PAUSE).await;
             return Ok(());
         };
         let mut filing = Filing::new(&self.0.store);
@@ -244,7 +244,7 @@ impl Qmgr {
         let catalog = &mut *self.0.catalog.borrow_mut();
         catalog.change_lane(key, |lane| lane.finish_filing(&filed));
         if let Some(queue) = catalog.queue_mut(key.queue).filter(|_| swbs > 0) {
-            queue.counts.swb_sweeps.record(swbs.min(swbs_before), self.0.ecbs.wall_ms());
+            queue.counts.swb_sweeps.record(swbs.min(swbs_before), self.0.ecbs.wall());
         }
         if persistent {
             catalog.mark_changed(key.queue);

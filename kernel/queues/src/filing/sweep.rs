@@ -221,13 +221,13 @@ impl Qmgr {
         let queue = catalog.queue_mut(id)?;
         let wanted = wanted.min(self.surplus_entries(queue, spare_readers)).min(STEP_ENTRIES_MAX);
         let kept = if spare_readers { self.kept_entries(queue) } else { 0 };
-        let now_ns = self.0.ecbs.now_ns();
+        let now = self.0.ecbs.now();
         let mut freed = 0;
         for lane in queue.lanes.values_mut() {
-            freed += lane.pages.sweep(lane.reader.at, wanted.saturating_sub(freed), kept, now_ns);
+            freed += lane.pages.sweep(lane.reader.at, wanted.saturating_sub(freed), kept, now);
         }
         if freed > 0 {
-            queue.counts.sweeps.record(freed, self.0.ecbs.wall_ms());
+            queue.counts.sweeps.record(freed, self.0.ecbs.wall());
             return Some(Step::Dropped);
         }
 

@@ -11,8 +11,9 @@ use core::cell::RefCell;
 use core::ops::Range;
 
 use highbar_runtime::console::Console;
+use highbar_runtime::ecb::{Duration, Instant};
 use highbar_store::layout::{LaneKey, ObjectId, Position};
-use highbar_store::{BRIEF_PATIENCE_NS, Damage};
+use highbar_store::{BRIEF_PATIENCE, Damage};
 
 use crate::calls::route::Route;
 use crate::catalog::{Life, Queue};
@@ -21,7 +22,7 @@ use crate::{Lease, OpenOptions, Qmgr};
 
 /// The command that gives up.
 pub const GIVE_UP: &str = "RESET QMGR TYPE(UNREADABLE)";
-const UNATTENDED_PATIENCE_NS: u64 = 60_000_000_000;
+const UNATTENDED_PATIENCE: Duration = Duration::from_secs(60);
 
 /// A run or an index node whose read has failed.
 pub struct Failure {
@@ -36,7 +37,7 @@ pub struct Failure {
 
 struct Stall {
     failure: Failure,
-    since_ns: u64,
+    since: Instant,
     is_being_retried: bool,
     has_failed_again: bool,
 }
@@ -61,18 +62,18 @@ impl Stalls {
     }
 
     /// Whether a partner's copy of the lane would serve better than more waiting.
-    pub fn is_long_unreadable(&self, lane: LaneKey, now_ns: u64) -> bool {
+    pub fn is_long_unreadable(&self, lane: LaneKey, now: Instant) -> bool {
         let stalls = self.0.borrow();
         let mut of_lane = stalls.iter().filter(|((key, _), _)| *key == lane);
-        of_lane.any(|(_, stall)| now_ns - stall.since_ns >= BRIEF_PATIENCE_NS)
+        of_lane.any(|(_, stall)| now - stall.since >= BRIEF_PATIENCE)
     }
 
-    pub fn note_failure(&self, key: LaneKey, failure: Failure, now_ns: u64, console: &Console) {
+    pub fn note_failure(&self, key: LaneKey, failure: Failure, now: Instant, console: &Console) {
         let stalls = &mut *self.0.borrow_mut();
-        let (key, mut since_ns) = ((key, failure.positions.start), now_ns);
+        let (key, mut since) = ((key, failure.positions.start), now);
         let mut is_being_retried = false;
         match stalls.get(&key) {
-            Some(known) => (since_ns, is_being_retried) = (known.since_ns, known.is_being_retried),
+            Some(known) => (since, is_being_retried) = (known.since, known.is_being_retried),
             None => console.say(
                 id!("HBAR0204E"),
                 format!(
@@ -82,7 +83,7 @@ impl Stalls {
                 ),
             ),
         }
-        stalls.insert(key, Stall { failure, since_ns, is_being_retried, has_failed_again: true });
+        stalls.insert(key, Stall { failure, since, is_being_retried, has_failed_again: true });
     }
 
     /// If it has not failed again, it has been read or given up, or its messages have gone.
@@ -143,7 +144,7 @@ impl Qmgr {
     /// To run beside reads that IPL makes before an operator can enter a command.
     pub async fn give_up_unattended<T>(&self) -> T {
         loop {
-            self.0.ecbs.sleep_for(UNATTENDED_PATIENCE_NS).await;
+            self.0.ecbs.sleep_for(UNATTENDED_PATIENCE).await;
             self.give_up_unreadable();
         }
     }

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use core::cell::RefCell;
 use core::task::Waker;
 
-use highbar_runtime::ecb::{WaitList, defer, wait_for};
+use highbar_runtime::ecb::{Duration, WaitList, defer, wait_for};
 use highbar_store::layout::index::{IndexEntry, RUN_PAGES_MAX};
 use highbar_store::layout::{LaneKey, Position};
 use highbar_store::{Damage, Fault, Patience, Pin, RunRead, Tree};
@@ -19,7 +19,7 @@ use crate::{Qmgr, QueueCounts};
 pub const UNSWEEP_ECBS: usize = 8;
 const READS_PER_ECB_MAX: usize = 16;
 /// How long the sweeper leaves a run alone for the getter that it was read for.
-const SPARED_NS: u64 = 100_000_000;
+const SPARED_TIME: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 enum Request {
@@ -187,7 +187,7 @@ impl Qmgr {
                 let messages = node.numbers().end - from.max(node.start.get()).number;
                 let records = records.into();
                 let failure = Failure { positions, from, first, records, messages };
-                self.0.stalls.note_failure(key, failure, self.0.ecbs.now_ns(), &self.0.console);
+                self.0.stalls.note_failure(key, failure, self.0.ecbs.now(), &self.0.console);
                 false
             }
             Err((node, damage)) => {
@@ -229,7 +229,7 @@ impl Qmgr {
         if taken > 0 {
             let QueueCounts { reactive_unsweeps, proactive_unsweeps, .. } = &mut queue.counts;
             let tally = if search.reactive { reactive_unsweeps } else { proactive_unsweeps };
-            tally.record(taken, self.0.ecbs.wall_ms());
+            tally.record(taken, self.0.ecbs.wall());
         }
         Reads::Started(reads)
     }
@@ -252,11 +252,11 @@ impl Qmgr {
                 self.0.stalls.note_failure(
                     search.tree.key,
                     failure,
-                    self.0.ecbs.now_ns(),
+                    self.0.ecbs.now(),
                     &self.0.console,
                 );
             } else {
-                let lost = lane.finish_loading(run, pages, self.0.ecbs.now_ns() + SPARED_NS);
+                let lost = lane.finish_loading(run, pages, self.0.ecbs.now() + SPARED_TIME);
                 for damage in &damages {
                     let cost = format!("its run has {lost} messages that cannot be delivered");
                     self.0.store.volume.report(damage, cost);

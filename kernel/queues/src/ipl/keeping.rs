@@ -6,7 +6,7 @@
 use alloc::format;
 use alloc::vec::Vec;
 
-use highbar_runtime::ecb::race;
+use highbar_runtime::ecb::{Duration, race};
 use highbar_store::layout::LaneKey;
 use highbar_store::layout::geometry::Term;
 use highbar_store::layout::kept::KeptLane;
@@ -16,7 +16,7 @@ use crate::catalog::{Life, Queue};
 use crate::lane::Lane;
 use crate::{Qmgr, Role};
 
-const REST_CHECK_NS: u64 = 1_000_000;
+const REST_CHECK: Duration = Duration::from_millis(1);
 
 fn keeps(queue: &Queue) -> bool {
     queue.settings.keeps_nonpersistent && queue.life != Life::Deleted
@@ -67,7 +67,7 @@ impl Qmgr {
                 return Ok(());
             }
             drop(turn);
-            self.0.ecbs.sleep_for(REST_CHECK_NS).await;
+            self.0.ecbs.sleep_for(REST_CHECK).await;
         }
     }
 

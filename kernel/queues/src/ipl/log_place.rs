@@ -3,6 +3,7 @@
 use alloc::format;
 
 use highbar_hal::SharedFrames;
+use highbar_runtime::ecb::Duration;
 use highbar_store::ctka::{CtkaError, Size};
 use highbar_store::layout::RECORD_BYTES;
 use highbar_store::layout::log::FLUSH_BLOCKS_MAX;
@@ -10,7 +11,7 @@ use highbar_store::{Fault, heap_frames};
 
 use crate::{Qmgr, RestartError};
 
-const PROGRESS_INTERVAL_NS: u64 = 1_000_000_000;
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Qmgr {
     fn wanted_log_blocks(&self) -> u64 {
@@ -71,13 +72,13 @@ impl Qmgr {
     async fn zero_log(&self) -> Result<(), Fault> {
         let (store, ecbs) = (&self.0.store, &self.0.ecbs);
         let zeros = SharedFrames::from(heap_frames(FLUSH_BLOCKS_MAX));
-        let (mut position, mut progress_ns) = (0, ecbs.now_ns() + PROGRESS_INTERVAL_NS);
+        let (mut position, mut next_report) = (0, ecbs.now() + PROGRESS_INTERVAL);
         while position < store.log_blocks() {
             let (record, adjacent) = store.locate_block(position);
             store.volume.write_durably(record, zeros.slice(0..adjacent)).await?;
             position += adjacent as u64;
-            if ecbs.now_ns() >= progress_ns {
-                progress_ns = ecbs.now_ns() + PROGRESS_INTERVAL_NS;
+            if ecbs.now() >= next_report {
+                next_report = ecbs.now() + PROGRESS_INTERVAL;
                 let [done, all] = [position, store.log_blocks()]
                     .map(|blocks| Size::rounded_up(blocks * RECORD_BYTES as u64));
                 self.0

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::task::Poll;
 
 use highbar_hal::Frame;
-use highbar_runtime::ecb::wait_for;
+use highbar_runtime::ecb::{Duration, wait_for};
 use highbar_store::ctka::{CtkaError, Size};
 use highbar_store::layout::lineage::MarkFlags;
 use highbar_store::layout::log::LogBlock;
@@ -18,7 +18,7 @@ use crate::log::survey::Survey;
 use crate::replication::following::{Tail, Unapplied};
 use crate::{Qmgr, RestartError};
 
-const PROGRESS_INTERVAL_NS: u64 = 1_000_000_000;
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Qmgr {
     /// A batch whose last block is missing was never confirmed, and is dropped. If a partner can
@@ -26,7 +26,7 @@ impl Qmgr {
     pub(crate) async fn replay(&self, has_partner: bool) -> Result<(), RestartError> {
         let mut reader = LogReader::new(&self.0.store);
         let mut batch = PartialBatch::default();
-        let mut progress_ns = self.0.ecbs.now_ns() + PROGRESS_INTERVAL_NS;
+        let mut next_report = self.0.ecbs.now() + PROGRESS_INTERVAL;
         let mut blocks = 0_u64;
         loop {
             let record = match reader.next_block().await {
@@ -48,8 +48,8 @@ impl Qmgr {
             if let Some(records) = batch.add(record, self.0.mqm.take()) {
                 self.replay_batch(&reader, records).await?;
             }
-            if self.0.ecbs.now_ns() >= progress_ns {
-                progress_ns = self.0.ecbs.now_ns() + PROGRESS_INTERVAL_NS;
+            if self.0.ecbs.now() >= next_report {
+                next_report = self.0.ecbs.now() + PROGRESS_INTERVAL;
                 let replayed = Size::rounded_up(blocks * RECORD_BYTES as u64);
                 self.0
                     .console

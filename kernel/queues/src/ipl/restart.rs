@@ -2,7 +2,7 @@
 
 use alloc::format;
 
-use highbar_runtime::ecb::{Class, race};
+use highbar_runtime::ecb::{Class, Instant, race};
 use highbar_store::layout::definition::{Definition, Kind};
 use highbar_store::layout::lineage::MarkFlags;
 use highbar_store::{Damage, Fault};
@@ -21,7 +21,7 @@ pub enum Topology {
 }
 
 impl Qmgr {
-    pub(crate) async fn restart(&self, started_ns: u64) -> Result<(), RestartError> {
+    pub(crate) async fn restart(&self, started: Instant) -> Result<(), RestartError> {
         let (store, commits, topology) = (&self.0.store, &self.0.commits, self.0.topology);
         store.make_roots_agree().await?;
         store.migrate().await?;
@@ -51,8 +51,8 @@ impl Qmgr {
         }
         self.restore_kept(kept).await?;
         self.0.figures.restart.set(Restart {
-            finished_ms: self.0.ecbs.wall_ms(),
-            duration_ns: self.0.ecbs.now_ns() - started_ns,
+            finished: self.0.ecbs.wall(),
+            duration: self.0.ecbs.now() - started,
             log_blocks_replayed: commits.log_end().position.get() - first_position,
             records_read: store.volume.counts().records_read,
         });

@@ -22,6 +22,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_hal::Frame;
+use highbar_runtime::ecb::WallTime;
 use highbar_store::layout::index::IndexEntry;
 use highbar_store::layout::log::FiledPuts;
 use highbar_store::layout::page::MessageHeader;
@@ -59,8 +60,8 @@ pub struct Lane {
     pub offers: Offers,
     /// Whether any message in it may have an expiry.
     may_expire: bool,
-    /// When its head may next have expired, by the wall clock.
-    pub expiry_check_ms: u64,
+    /// When its head may next have expired.
+    pub expiry_check: WallTime,
 }
 
 /// Where messages are now. The three add up to the depth.
@@ -119,7 +120,7 @@ impl Lane {
         let end = anchor.end.get();
         // The index tells only whether all of them expire. Looking would cost every restart a read.
         let may_expire =
-            anchor.index().is_some_and(|index| index.latest_expiry_ms != MessageHeader::NEVER);
+            anchor.index().is_some_and(|index| WallTime::NEVER != index.latest_expiry_ms.into());
         Self {
             floor: anchor.floor.get(),
             end,
@@ -134,7 +135,7 @@ impl Lane {
             reader: Reader::default(),
             offers: Offers::logged_to(anchor.offered_end()),
             may_expire,
-            expiry_check_ms: if may_expire { 0 } else { u64::MAX },
+            expiry_check: if may_expire { WallTime::PAST } else { WallTime::NEVER },
         }
     }
 
@@ -220,7 +221,7 @@ impl Lane {
         runs: impl Iterator<Item = (IndexEntry, Option<Vec<Frame>>)>,
     ) {
         self.pages.append_filed(runs);
-        self.count_many(messages, puts.body_bytes.get(), puts.earliest_expiry_ms.get());
+        self.count_many(messages, puts.body_bytes.get(), puts.earliest_expiry_ms.into());
     }
 
     /// For a resync, which leaves out messages that have gone.
@@ -237,12 +238,12 @@ impl Lane {
     }
 
     fn count_appended(&mut self, header: &MessageHeader) {
-        self.count_many(1, header.body_bytes.get().into(), header.expiry_ms.get());
+        self.count_many(1, header.body_bytes.get().into(), header.expiry());
     }
 
-    fn count_many(&mut self, messages: u64, body_bytes: u64, earliest_expiry_ms: u64) {
-        self.may_expire |= earliest_expiry_ms != MessageHeader::NEVER;
-        self.expiry_check_ms = self.expiry_check_ms.min(earliest_expiry_ms);
+    fn count_many(&mut self, messages: u64, body_bytes: u64, earliest_expiry: WallTime) {
+        self.may_expire |= earliest_expiry != WallTime::NEVER;
+        self.expiry_check = self.expiry_check.min(earliest_expiry);
         self.end += messages;
         self.next_number = self.next_number.max(self.end);
         self.depth += messages;
@@ -251,7 +252,7 @@ impl Lane {
 
     fn note_new_head(&mut self) {
         if self.may_expire {
-            self.expiry_check_ms = 0;
+            self.expiry_check = WallTime::PAST;
         }
     }
 

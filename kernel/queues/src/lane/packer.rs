@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_hal::Frame;
+use highbar_runtime::ecb::WallTime;
 use highbar_store::RunImage;
 use highbar_store::layout::LaneKey;
 use highbar_store::layout::index::RUN_PAGES_MAX;
@@ -22,14 +23,21 @@ pub struct DirectPacker {
     runs: Runs,
     pub numbers: Range<u64>,
     pub puts: FiledPuts,
-    pub latest_expiry_ms: u64,
+    pub latest_expiry: WallTime,
 }
 
 impl DirectPacker {
     pub fn new(key: LaneKey, first: u64, origin: u64, ipl_tag: u32) -> Self {
         let writer = PageWriter::new(key, origin, ipl_tag);
-        let puts = FiledPuts { earliest_expiry_ms: u64::MAX.into(), ..FiledPuts::new_zeroed() };
-        Self { writer, runs: Runs::new(), numbers: first..first, puts, latest_expiry_ms: 0 }
+        let puts =
+            FiledPuts { earliest_expiry_ms: WallTime::NEVER.into(), ..FiledPuts::new_zeroed() };
+        Self {
+            writer,
+            runs: Runs::new(),
+            numbers: first..first,
+            puts,
+            latest_expiry: WallTime::PAST,
+        }
     }
 
     pub fn add<'a>(
@@ -43,7 +51,7 @@ impl DirectPacker {
         self.puts.body_bytes += u64::from(header.body_bytes.get());
         self.puts.last_stamp = header.stamp;
         self.puts.earliest_expiry_ms = self.puts.earliest_expiry_ms.min(header.expiry_ms);
-        self.latest_expiry_ms = self.latest_expiry_ms.max(header.expiry_ms.get());
+        self.latest_expiry = self.latest_expiry.max(header.expiry());
     }
 
     pub fn take_pages(&mut self) -> impl Iterator<Item = Frame> {

@@ -13,6 +13,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_hal::Frame;
+use highbar_runtime::ecb::Instant;
 use highbar_store::RunImage;
 use highbar_store::layout::Position;
 use highbar_store::layout::index::IndexEntry;
@@ -107,7 +108,7 @@ impl Pages {
             let mut run = Run::loading(&entry);
             run.direct = Some(Box::new(entry));
             if let Some(pages) = pages {
-                run.loaded(pages, 0);
+                run.loaded(pages, Instant::PAST);
             }
             self.resident_entries += run.entries();
             self.unfiled_entries += run.entries();
@@ -181,7 +182,7 @@ impl Pages {
 
     /// Drops filed runs, with no I/O, until `wanted` entries are free or only the `kept` entries
     /// from the reader on are left. Returns how many it freed.
-    pub fn sweep(&mut self, reader: Position, wanted: usize, kept: usize, now_ns: u64) -> usize {
+    pub fn sweep(&mut self, reader: Position, wanted: usize, kept: usize, now: Instant) -> usize {
         let reader = self.run_at(reader).map_or(reader, |run| run.start);
         let reader = reader.min(self.filed_end);
         let mut ahead = 0;
@@ -196,8 +197,7 @@ impl Pages {
         let behind = self.runs.range(..reader);
         let farthest_first = self.runs.range(surplus_start..self.filed_end).rev();
         let (mut victims, mut freed) = (Vec::new(), 0);
-        for (start, run) in behind.chain(farthest_first).filter(|(_, run)| run.can_be_swept(now_ns))
-        {
+        for (start, run) in behind.chain(farthest_first).filter(|(_, run)| run.can_be_swept(now)) {
             if freed >= wanted {
                 break;
             }
@@ -234,11 +234,11 @@ impl Pages {
         &mut self,
         start: Position,
         pages: Vec<Frame>,
-        spared_until_ns: u64,
+        spared_until: Instant,
     ) -> Option<&Run> {
         let run = self.runs.get_mut(&start).filter(|run| run.phase == Phase::Loading)?;
         self.resident_entries += pages.len();
-        run.loaded(pages, spared_until_ns);
+        run.loaded(pages, spared_until);
         Some(run)
     }
 }

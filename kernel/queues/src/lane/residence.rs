@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_hal::Frame;
+use highbar_runtime::ecb::Instant;
 use highbar_store::layout::Position;
 use highbar_store::layout::index::{IndexEntry, RUN_PAGES_MAX};
 use highbar_store::layout::page::MESSAGE_HEADER_BYTES;
@@ -75,9 +76,9 @@ impl Lane {
         &mut self,
         entry: &IndexEntry,
         pages: Vec<Frame>,
-        spared_until_ns: u64,
+        spared_until: Instant,
     ) -> u64 {
-        let Some(run) = self.pages.load(entry.start.get(), pages, spared_until_ns) else {
+        let Some(run) = self.pages.load(entry.start.get(), pages, spared_until) else {
             return 0;
         };
         let mut lost = 0;

@@ -8,6 +8,7 @@ use core::cell::Cell;
 use core::ops::Range;
 
 use highbar_hal::{Frame, SharedFrames};
+use highbar_runtime::ecb::{Instant, WallTime};
 use highbar_store::RunImage;
 use highbar_store::layout::index::{IndexEntry, RUN_MESSAGES_MAX, RUN_PAGES_MAX, RemovedBits};
 use highbar_store::layout::page::{MESSAGES_PER_PAGE_MAX, MessageHeader, Page, PageHeader};
@@ -28,7 +29,7 @@ pub struct Run {
     /// How many of the last pages have no checksum yet.
     unsealed_pages: usize,
     pub removed: RemovedBits,
-    latest_expiry_ms: u64,
+    latest_expiry: WallTime,
     pub phase: Phase,
     /// Where it is in the pool, if it was filed directly and no index has it yet.
     pub direct: Option<Box<IndexEntry>>,
@@ -41,7 +42,7 @@ pub enum Phase {
     /// No getter has come to it. The sweeper leaves it alone until this time, or it could take
     /// back what a getter waited for before that getter runs.
     Unread {
-        spared_until_ns: u64,
+        spared_until: Instant,
     },
     Read,
 }
@@ -55,8 +56,8 @@ impl Run {
             page_last_read: Cell::new(0),
             unsealed_pages: 0,
             removed: RemovedBits::NONE,
-            latest_expiry_ms: 0,
-            phase: Phase::Unread { spared_until_ns: 0 },
+            latest_expiry: WallTime::PAST,
+            phase: Phase::Unread { spared_until: Instant::PAST },
             direct: None,
         }
     }
@@ -66,8 +67,8 @@ impl Run {
         Self { end, removed, phase: Phase::Loading, ..Self::new(entry.start.get()) }
     }
 
-    pub fn loaded(&mut self, pages: Vec<Frame>, spared_until_ns: u64) {
-        (self.pages, self.phase) = (Rc::new(pages), Phase::Unread { spared_until_ns });
+    pub fn loaded(&mut self, pages: Vec<Frame>, spared_until: Instant) {
+        (self.pages, self.phase) = (Rc::new(pages), Phase::Unread { spared_until });
     }
 
     pub fn entries(&self) -> usize {
@@ -101,10 +102,10 @@ impl Run {
         all.saturating_sub(self.removed.count() + u64::from(continued))
     }
 
-    pub fn can_be_swept(&self, now_ns: u64) -> bool {
+    pub fn can_be_swept(&self, now: Instant) -> bool {
         match self.phase {
             Phase::Loading => false,
-            Phase::Unread { spared_until_ns } => spared_until_ns <= now_ns,
+            Phase::Unread { spared_until } => spared_until <= now,
             Phase::Read => true,
         }
     }
@@ -163,7 +164,7 @@ impl Run {
             pages: SharedFrames::new(self.pages.clone()),
             numbers: self.numbers(),
             removed: self.removed,
-            latest_expiry_ms: self.latest_expiry_ms,
+            latest_expiry: self.latest_expiry,
             direct: self.direct.as_deref().copied(),
         }
     }
@@ -206,7 +207,7 @@ impl Run {
         if self.end.offset as usize == message.stored_bytes() {
             self.end = Position::start_of(number + 1);
         }
-        self.latest_expiry_ms = self.latest_expiry_ms.max(message.expiry_ms.get());
+        self.latest_expiry = self.latest_expiry.max(message.expiry());
 
         let end = self.end;
         let page = self.unshared_pages().last_mut().expect("a page was added first");

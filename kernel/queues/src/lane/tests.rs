@@ -3,6 +3,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
+use highbar_runtime::ecb::Instant;
 use highbar_store::Filed;
 use highbar_store::layout::index::RUN_PAGES_MAX;
 use highbar_store::layout::page::{MESSAGE_HEADER_BYTES, PAGE_FILL_BYTES};
@@ -112,7 +113,7 @@ fn removals_from_a_log_may_name_anything() {
 #[test]
 fn only_filed_pages_are_swept_and_removals_during_a_filing_wait_for_the_next() {
     let mut lane = lane_of(&[10; 3]);
-    assert_eq!(lane.pages.sweep(lane.reader.at, usize::MAX, 0, 0), 0);
+    assert_eq!(lane.pages.sweep(lane.reader.at, usize::MAX, 0, Instant::PAST), 0);
     let changes = lane.begin_checkpoint("Q".into());
     assert_eq!(
         changes.runs.iter().map(|run| (run.numbers.start, run.numbers.end)).next(),
@@ -123,7 +124,7 @@ fn only_filed_pages_are_swept_and_removals_during_a_filing_wait_for_the_next() {
     finish_filing(&mut lane, 3);
     assert_eq!((lane.pages.resident_entries(), lane.pages.unfiled_entries()), (2, 1));
 
-    assert_eq!(lane.pages.sweep(lane.reader.at, usize::MAX, 0, 0), 1);
+    assert_eq!(lane.pages.sweep(lane.reader.at, usize::MAX, 0, Instant::PAST), 1);
     let mut census = Census::default();
     lane.count_into(&mut census);
     assert_eq!(census, Census { resident: 1, checkpointed: 0, swept: 2 });
@@ -156,5 +157,5 @@ fn direct_filing_makes_the_pages_that_a_checkpoint_would() {
     assert!(packer.take_pages().map(|page| page.to_vec()).eq(filed));
     let FiledPuts { body_bytes, last_stamp, earliest_expiry_ms } = packer.puts;
     assert_eq!([body_bytes, last_stamp, earliest_expiry_ms].map(u64::from), [305_017, 3, 1000]);
-    assert_eq!((packer.numbers, packer.latest_expiry_ms), (0..4, 1003));
+    assert_eq!((packer.numbers, packer.latest_expiry.millis()), (0..4, 1003));
 }

@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_hal::Frame;
+use highbar_runtime::ecb::Instant;
 use highbar_store::layout::definition::Definition;
 use highbar_store::layout::index::IndexEntry;
 use highbar_store::layout::log::FiledPuts;
@@ -198,7 +199,7 @@ fn clear(catalog: &mut Catalog, id: ObjectId) {
     }
     catalog.mark_changed(id);
     if let Some(queue) = catalog.queue_mut(id) {
-        queue.end_rests_due_by(u64::MAX);
+        queue.end_rests_due_by(Instant::NEVER);
         queue.returns.clear();
         queue.getters.wake_all();
     }

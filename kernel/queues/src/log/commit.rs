@@ -13,7 +13,7 @@ use core::cell::{Cell, RefCell, RefMut};
 use core::task::{Poll, Waker};
 
 use highbar_hal::Frame;
-use highbar_runtime::ecb::{Ecbs, WaitList, join, wait_for};
+use highbar_runtime::ecb::{Duration, Ecbs, WaitList, join, wait_for};
 use highbar_store::layout::Flaw;
 use highbar_store::layout::log::{LogMark, LogRecord, Span};
 use highbar_store::memory::ChainReader;
@@ -30,7 +30,7 @@ use crate::{Qmgr, Reason, Ticket};
 const BATCHES_WAITING_MAX: usize = 4;
 /// How long removals that nobody waits for may gather. Without this, a consumer that settles each
 /// message as it comes would keep the disk and a processor busy with the shortest of flushes.
-const UNAWAITED_NS: u64 = 2_000_000;
+const UNAWAITED_TIME: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct Commits {
@@ -142,19 +142,19 @@ impl Commits {
     }
 
     /// Lets more work join the first waiting batch, until it is full or its time has passed.
-    async fn let_batch_gather(&self, ecbs: &Ecbs, batch_wait_ns: u64) {
+    async fn let_batch_gather(&self, ecbs: &Ecbs, batch_wait: Duration) {
         let is_unawaited = || {
             self.ticket_holders.is_empty()
                 && self.waiting.borrow().iter().all(Batch::has_only_notes)
         };
-        self.gather_while(ecbs, UNAWAITED_NS, is_unawaited).await;
-        self.gather_while(ecbs, batch_wait_ns, || true).await;
+        self.gather_while(ecbs, UNAWAITED_TIME, is_unawaited).await;
+        self.gather_while(ecbs, batch_wait, || true).await;
     }
 
-    async fn gather_while(&self, ecbs: &Ecbs, limit_ns: u64, may_wait: impl Fn() -> bool) {
+    async fn gather_while(&self, ecbs: &Ecbs, limit: Duration, may_wait: impl Fn() -> bool) {
         let is_due = || !may_wait() || self.batch_is_full();
-        if limit_ns > 0 && !is_due() {
-            ecbs.within(limit_ns, self.gatherer.until(|| is_due().then_some(()))).await;
+        if !limit.is_zero() && !is_due() {
+            ecbs.within(limit, self.gatherer.until(|| is_due().then_some(()))).await;
         }
     }
 }
@@ -201,7 +201,7 @@ impl Qmgr {
         loop {
             if filing.is_none() {
                 commits.writer.until(|| (commits.backlog() > 0).then_some(())).await;
-                commits.let_batch_gather(&self.0.ecbs, self.ctka().controls.batch_wait_ns).await;
+                commits.let_batch_gather(&self.0.ecbs, self.ctka().controls.batch_wait).await;
                 filing = self.start_filing().await?;
             }
             let Some(started) = filing.take() else {

@@ -8,6 +8,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 use highbar_hal::Frame;
+use highbar_runtime::ecb::millis;
 use highbar_store::layout::index::IndexEntry;
 use highbar_store::layout::log::{FLUSH_BLOCKS_MAX, FiledPuts, LogRecord, RecordKind};
 use highbar_store::layout::{LaneKey, PAYLOAD_BYTES};
@@ -92,7 +93,7 @@ impl Qmgr {
     pub(crate) fn is_backlog(&self, key: LaneKey) -> bool {
         self.0.catalog.borrow().queue(key.queue).is_some_and(|queue| {
             let ahead_bytes = queue.lanes.get(&key.lane).map_or(0, |lane| lane.body_bytes());
-            let interval_ms = self.ctka().controls.checkpoint_interval_ns / 1_000_000;
+            let interval_ms = millis(self.ctka().controls.checkpoint_interval);
             // A partner is sent the log, and so needs the bodies there.
             !self.leads()
                 && queue.life == Life::Defined
@@ -136,7 +137,7 @@ impl Qmgr {
         let record = LogRecord::for_lane(RecordKind::Filed, key, from.numbers.start, payload_bytes);
         self.log_control_record(log, record, from.puts.as_bytes());
         for run in runs {
-            let entry = IndexEntry { latest_expiry_ms: from.latest_expiry_ms.into(), ..run.entry };
+            let entry = IndexEntry { latest_expiry_ms: from.latest_expiry.into(), ..run.entry };
             log.append(entry.as_bytes(), || self.spare_frame());
         }
     }

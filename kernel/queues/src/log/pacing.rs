@@ -4,6 +4,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use highbar_runtime::ecb::Duration;
 use highbar_store::Fault;
 use highbar_store::layout::LaneKey;
 
@@ -11,7 +12,7 @@ use super::batch::Contents;
 use crate::Qmgr;
 
 /// How long confirmed work may stay unflushed, with a sync switch off.
-const FLUSH_INTERVAL_NS: u64 = 1_000_000_000;
+const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Qmgr {
     /// A replicated volume ignores the switches: partners may differ by one batch, and no more.
@@ -59,7 +60,7 @@ impl Qmgr {
     /// The ECB that bounds how long confirmed work stays unflushed.
     pub(crate) async fn flush_now_and_then(&self) -> Result<(), Fault> {
         loop {
-            let interval = self.0.ecbs.sleep_for(FLUSH_INTERVAL_NS);
+            let interval = self.0.ecbs.sleep_for(FLUSH_INTERVAL);
             self.0.store.flush_log().await?;
             interval.await;
         }

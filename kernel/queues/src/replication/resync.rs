@@ -8,6 +8,7 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use highbar_runtime::ecb::Duration;
 use highbar_store::ctka::Size;
 use highbar_store::layout::lineage::Lineage;
 use highbar_store::layout::qccr::LaneAnchor;
@@ -23,8 +24,8 @@ use crate::log::apply::{change_queue, delete};
 use crate::log::survey::Survey;
 
 /// How long those who browse an object have to notice that it is going.
-const BROWSERS_GRACE_NS: u64 = 2_000_000_000;
-const BROWSERS_CHECK_NS: u64 = 10_000_000;
+const BROWSERS_GRACE: Duration = Duration::from_secs(2);
+const BROWSERS_CHECK: Duration = Duration::from_millis(10);
 
 /// An object, and the end of each of its lanes.
 pub type Holding = (ObjectId, Vec<(LaneId, u64)>);
@@ -39,12 +40,12 @@ impl Follower {
 
     /// The queues in which damage has been met since IPL, or a read that keeps failing.
     pub fn damaged_queues(&self) -> Vec<ObjectId> {
-        let (catalog, stalls, now_ns) =
-            (self.qmgr.0.catalog.borrow(), &self.qmgr.0.stalls, self.qmgr.0.ecbs.now_ns());
+        let (catalog, stalls, now) =
+            (self.qmgr.0.catalog.borrow(), &self.qmgr.0.stalls, self.qmgr.0.ecbs.now());
         let is_damaged = |queue: &&Queue| {
             let mut lanes = queue.lanes.values().filter(|lane| lane.key().lane.is_persistent());
             lanes.any(|lane| {
-                lane.damaged_messages() > 0 || stalls.is_long_unreadable(lane.key(), now_ns)
+                lane.damaged_messages() > 0 || stalls.is_long_unreadable(lane.key(), now)
             })
         };
         catalog.queues().filter(is_damaged).map(|it| it.id).collect()
@@ -69,14 +70,14 @@ impl Follower {
         self.qmgr.0.ecbs.wake_all();
 
         let is_going = |id: &ObjectId| *id != QMGR_OBJECT && !kept.contains(id);
-        let deadline_ns = self.qmgr.0.ecbs.now_ns() + BROWSERS_GRACE_NS;
+        let deadline = self.qmgr.0.ecbs.now() + BROWSERS_GRACE;
         let is_browsed =
             |all: &Catalog| all.objects().any(|it| is_going(&it.id) && all.is_in_use(it));
         while is_browsed(&self.qmgr.0.catalog.borrow()) {
-            if self.qmgr.0.ecbs.now_ns() >= deadline_ns {
+            if self.qmgr.0.ecbs.now() >= deadline {
                 return Err(FollowError::Browsed);
             }
-            self.qmgr.0.ecbs.sleep_for(BROWSERS_CHECK_NS).await;
+            self.qmgr.0.ecbs.sleep_for(BROWSERS_CHECK).await;
         }
         for id in self.holdings().into_iter().map(|(id, _)| id).filter(is_going) {
             delete(&mut self.qmgr.0.catalog.borrow_mut(), id);

@@ -4,7 +4,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use highbar_runtime::ecb::defer;
+use highbar_runtime::ecb::{Duration, defer};
 use highbar_store::Damage;
 use highbar_store::Tree;
 use highbar_store::layout::geometry::{Extent, Term};
@@ -15,7 +15,7 @@ use highbar_store::walk::IndexWalk;
 use crate::lane::Load;
 use crate::{Qmgr, Reason};
 
-const PAUSE_NS: u64 = 20_000_000;
+const PAUSE: Duration = Duration::from_millis(20);
 /// Enough to outlast a disk that hangs, or a slow one that is freeing a cleared backlog.
 const ATTEMPTS_MAX: u32 = 50_000;
 
@@ -65,7 +65,7 @@ impl Qmgr {
                     return audit;
                 }
             }
-            self.0.ecbs.sleep_for(PAUSE_NS).await;
+            self.0.ecbs.sleep_for(PAUSE).await;
         }
         Err(AuditError::NeverAtRest)
     }

@@ -3,14 +3,14 @@
 use alloc::vec::Vec;
 use core::task::{Poll, Waker};
 
-use highbar_runtime::ecb::{defer, wait_for};
+use highbar_runtime::ecb::{Duration, WallTime, defer, wait_for};
 use highbar_store::Fault;
 use highbar_store::layout::LaneKey;
 
 use crate::lane::Next;
 use crate::{Lease, Qmgr};
 
-const INTERVAL_NS: u64 = 1_000_000_000;
+const INTERVAL: Duration = Duration::from_secs(1);
 /// From one lane in one turn.
 const STEP_MESSAGES_MAX: usize = 1024;
 
@@ -18,7 +18,7 @@ impl Qmgr {
     /// The expiry ECB.
     pub(crate) async fn drop_expired(&self) -> Result<(), Fault> {
         loop {
-            self.0.ecbs.sleep_for(INTERVAL_NS).await;
+            self.0.ecbs.sleep_for(INTERVAL).await;
             while let due = self.lanes_due_to_expire()
                 && !due.is_empty()
             {
@@ -31,10 +31,10 @@ impl Qmgr {
     }
 
     fn lanes_due_to_expire(&self) -> Vec<LaneKey> {
-        let (catalog, now_ms) = (self.0.catalog.borrow(), self.0.ecbs.wall_ms());
+        let (catalog, now) = (self.0.catalog.borrow(), self.0.ecbs.wall());
         let is_running = self.check_serving().is_ok() && !self.is_copy();
         let lanes = is_running.then(|| catalog.lanes()).into_iter().flatten();
-        lanes.filter(|lane| lane.expiry_check_ms <= now_ms).map(|lane| lane.key()).collect()
+        lanes.filter(|lane| lane.expiry_check <= now).map(|lane| lane.key()).collect()
     }
 
     fn poll_expire_head(&self, key: LaneKey, waker: &Waker) -> Poll<()> {
@@ -44,21 +44,21 @@ impl Qmgr {
             let Some(queue) = catalog.queue_mut(key.queue) else { break };
             let Some(lane) = queue.lanes.get_mut(&key.lane) else { break };
             match lane.next_available(0, None) {
-                Next::Message { number, header } if header.expiry_ms <= self.0.ecbs.wall_ms() => {
+                Next::Message { number, header } if header.expiry() <= self.0.ecbs.wall() => {
                     drop(catalog);
                     self.expire(Lease::offer(self, key, number, header));
                 }
                 Next::Message { header, .. } => {
-                    lane.expiry_check_ms = header.expiry_ms.get();
+                    lane.expiry_check = header.expiry();
                     break;
                 }
                 Next::End => {
-                    lane.expiry_check_ms = u64::MAX;
+                    lane.expiry_check = WallTime::NEVER;
                     break;
                 }
                 // The other lanes must not wait for this one's disk.
                 Next::Swept(position) if self.0.stalls.covers(key, position) => {
-                    lane.expiry_check_ms = self.0.ecbs.wall_ms() + INTERVAL_NS / 1_000_000;
+                    lane.expiry_check = self.0.ecbs.wall() + INTERVAL;
                     break;
                 }
                 absent => {

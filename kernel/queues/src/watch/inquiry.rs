@@ -5,6 +5,7 @@ use alloc::rc::Rc;
 use core::cell::RefCell;
 use core::task::{Poll, Waker};
 
+use highbar_runtime::ecb::WallTime;
 use highbar_store::layout::LaneKey;
 
 use crate::catalog::Queue;
@@ -22,7 +23,7 @@ pub struct Opened {
 /// The put time of each lane's first message, with how many had left the lane by then. It spares
 /// a stalled queue from being unswept for every display.
 #[derive(Default)]
-pub struct Ages(RefCell<BTreeMap<LaneKey, (u64, u64)>>);
+pub struct Ages(RefCell<BTreeMap<LaneKey, (u64, WallTime)>>);
 
 impl Qmgr {
     pub fn opened(&self, handle: &Handle) -> Opened {
@@ -48,19 +49,24 @@ impl Qmgr {
 
     /// When the oldest message on a local queue was put, be it leased or swept. `None` if there
     /// is none. It may wait for an unsweep.
-    pub fn poll_oldest_put_ms(&self, name: &str, ages: &Ages, waker: &Waker) -> Poll<Option<u64>> {
+    pub fn poll_oldest_put(
+        &self,
+        name: &str,
+        ages: &Ages,
+        waker: &Waker,
+    ) -> Poll<Option<WallTime>> {
         let (catalog, known) = (&mut *self.0.catalog.borrow_mut(), &mut *ages.0.borrow_mut());
         let Some(queue) = catalog.find_queue(name) else { return Poll::Ready(None) };
-        let (id, mut oldest_ms) = (queue.id, None);
+        let (id, mut oldest) = (queue.id, None);
         for key in catalog.lane_keys(id) {
             let queue = catalog.queue_mut(id).expect("it was just found");
             let lane = queue.lanes.get_mut(&key.lane).expect("it was just listed");
             let gone = lane.end() - lane.depth();
-            let put_ms = match known.get(&key) {
+            let put_time = match known.get(&key) {
                 _ if lane.depth() == 0 => continue,
-                Some(&(gone_then, put_ms)) if gone_then == gone => put_ms,
+                Some(&(gone_then, put_time)) if gone_then == gone => put_time,
                 _ => match lane.first() {
-                    Next::Message { header, .. } => header.put_time_ms.get(),
+                    Next::Message { header, .. } => header.put_time(),
                     Next::End => continue,
                     absent => {
                         self.wait_for_unsweep(queue, key, absent.swept_position(), waker);
@@ -69,11 +75,11 @@ impl Qmgr {
                 },
             };
             // Often enough to bound what deleted queues leave here.
-            if known.insert(key, (gone, put_ms)).is_none() && known.len().is_power_of_two() {
+            if known.insert(key, (gone, put_time)).is_none() && known.len().is_power_of_two() {
                 known.retain(|key, _| catalog.queue(key.queue).is_some());
             }
-            oldest_ms = Some(put_ms.min(oldest_ms.unwrap_or(u64::MAX)));
+            oldest = Some(put_time.min(oldest.unwrap_or(WallTime::NEVER)));
         }
-        Poll::Ready(oldest_ms)
+        Poll::Ready(oldest)
     }
 }

@@ -3,23 +3,23 @@
 use alloc::format;
 use core::task::Poll;
 
-use highbar_runtime::ecb::wait_for;
+use highbar_runtime::ecb::{Duration, wait_for};
 use highbar_store::Fault;
 
 use crate::Qmgr;
 
-const TICK_NS: u64 = 1_000_000_000;
+const TICK: Duration = Duration::from_secs(1);
 /// An I/O that has been out this long shows in the status.
-pub const HUNG_IO_NS: u64 = 3 * TICK_NS;
+pub const HUNG_IO_AGE: Duration = Duration::from_secs(3);
 /// And this long, stops the volume.
-pub const FAILED_IO_NS: u64 = 60 * TICK_NS;
+pub const FAILED_IO_AGE: Duration = Duration::from_secs(60);
 
 impl Qmgr {
     /// The monitor's ECB.
     pub(crate) async fn monitor(&self) -> Result<(), Fault> {
         let mut hung_ticks = 0;
         loop {
-            let tick = self.0.ecbs.sleep_for(TICK_NS);
+            let tick = self.0.ecbs.sleep_for(TICK);
             let fault = wait_for(|waker| match self.0.store.volume.poll_fault(waker) {
                 Poll::Ready(fault) => Poll::Ready(Some(fault)),
                 Poll::Pending => tick.poll_elapsed(waker).map(|()| None),
@@ -41,8 +41,8 @@ impl Qmgr {
     }
 
     /// Counts ticks, not time, so that a machine that was suspended is not taken to have hung.
-    fn watch_disk(&self, hung_ticks: &mut u64) {
-        let hung = self.0.ecbs.oldest_io_age_ns() >= HUNG_IO_NS;
+    fn watch_disk(&self, hung_ticks: &mut u32) {
+        let hung = self.0.ecbs.oldest_io_age() >= HUNG_IO_AGE;
         match (*hung_ticks, hung) {
             (0, true) => self.0.console.say(
                 id!("HBAR0301W"),
@@ -52,15 +52,15 @@ impl Qmgr {
             _ => {}
         }
         *hung_ticks = if hung { *hung_ticks + 1 } else { 0 };
-        if self.0.ecbs.oldest_io_age_ns().min(HUNG_IO_NS + *hung_ticks * TICK_NS) >= FAILED_IO_NS {
-            self.0.store.volume.fail(format!("an I/O hung for {} s", FAILED_IO_NS / TICK_NS));
+        if self.0.ecbs.oldest_io_age().min(HUNG_IO_AGE + *hung_ticks * TICK) >= FAILED_IO_AGE {
+            self.0.store.volume.fail(format!("an I/O hung for {} s", FAILED_IO_AGE.as_secs()));
         }
     }
 
     fn review_queues(&self) {
-        let (mut busy_queues, now_ms) = (0, self.0.ecbs.wall_ms());
+        let (mut busy_queues, wall) = (0, self.0.ecbs.wall());
         for queue in self.0.catalog.borrow_mut().queues_mut() {
-            queue.tick(self.0.ecbs.now_ns(), now_ms);
+            queue.tick(self.0.ecbs.now(), wall);
             busy_queues += usize::from(queue.counts.get_bytes_per_s > 0);
             self.review_depth(queue);
         }

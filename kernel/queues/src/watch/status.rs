@@ -1,12 +1,13 @@
-//! Counters for displays. Times named `_ms` are wall-clock times; counts are since IPL.
+//! Counters for displays. Counts are since IPL.
 
 use alloc::string::String;
 use core::cell::Cell;
 
+use highbar_runtime::ecb::{Duration, WallTime};
 use highbar_store::IoCounts;
 
 use crate::lane::Lane;
-use crate::{CheckpointCounts, GetDiagnostics, HUNG_IO_NS, Qmgr, QueueCounts};
+use crate::{CheckpointCounts, GetDiagnostics, HUNG_IO_AGE, Qmgr, QueueCounts};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueStatus {
@@ -33,7 +34,7 @@ pub enum VolumeState {
     Running,
     /// An I/O has been out for this long.
     Hung {
-        age_ns: u64,
+        age: Duration,
     },
     Failed(String),
 }
@@ -58,8 +59,8 @@ impl<const N: usize> From<&highbar_hal::Arena<N>> for BlockUse {
 /// What the last IPL did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Restart {
-    pub finished_ms: u64,
-    pub duration_ns: u64,
+    pub finished: WallTime,
+    pub duration: Duration,
     pub log_blocks_replayed: u64,
     pub records_read: u64,
 }
@@ -69,7 +70,7 @@ pub struct Status {
     pub volume: VolumeState,
     pub serving: bool,
     pub mqm: BlockUse,
-    pub mqm_high_water_ms: u64,
+    pub mqm_high_water_time: WallTime,
     /// Entries that hold index nodes.
     pub index_cache_entries: u64,
     pub swbs: BlockUse,
@@ -121,17 +122,17 @@ impl Qmgr {
 
     pub fn status(&self) -> Status {
         let (shared, store) = (&self.0, &self.0.store);
-        let age_ns = shared.ecbs.oldest_io_age_ns();
+        let age = shared.ecbs.oldest_io_age();
         self.note_high_water();
         Status {
             volume: match store.volume.fault() {
                 Some(fault) => VolumeState::Failed(fault.0),
-                None if age_ns >= HUNG_IO_NS => VolumeState::Hung { age_ns },
+                None if age >= HUNG_IO_AGE => VolumeState::Hung { age },
                 None => VolumeState::Running,
             },
             serving: shared.serving.get(),
             mqm: shared.mqm.arena().into(),
-            mqm_high_water_ms: shared.high_water.get().1,
+            mqm_high_water_time: shared.high_water.get().1,
             index_cache_entries: store.indexes.cached_entries() as u64,
             swbs: (&shared.swbs).into(),
             log_blocks: store.log_blocks(),
@@ -150,7 +151,7 @@ impl Qmgr {
     pub(crate) fn note_high_water(&self) {
         let entries = self.0.mqm.arena().high_water();
         if entries > self.0.high_water.get().0 {
-            self.0.high_water.set((entries, self.0.ecbs.wall_ms()));
+            self.0.high_water.set((entries, self.0.ecbs.wall()));
         }
     }
 }

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::cell::OnceCell;
 
 use highbar_hal::SECOND_NS;
+use highbar_runtime::ecb::{Duration, Instant, nanos};
 use highbar_store::layout::{ObjectId, RECORD_BYTES};
 use serde::Serialize;
 
@@ -12,14 +13,14 @@ use crate::catalog::{Life, Queue};
 use crate::{Census, Qmgr, attribute, is_private};
 
 /// A rate is taken over one to two of these.
-const SPAN_NS: u64 = 3 * SECOND_NS;
+const SPAN: Duration = Duration::from_secs(3);
 /// A quarter of an hour of the monitor's ticks.
 const SAMPLES_MAX: usize = 900;
 
 /// The counts of one moment.
 #[derive(Clone, Copy, Debug, Default)]
 struct Reading {
-    at_ns: u64,
+    at: Instant,
     puts: u64,
     gets: u64,
     depth: u64,
@@ -75,10 +76,10 @@ impl Trend {
     fn note(&mut self, now: Reading) -> Reading {
         // A resync may give a queue's ID to a new one, whose counts start again.
         if now.puts < self.latest().puts || now.gets < self.latest().gets {
-            self.0 = Some([Reading { at_ns: self.latest().at_ns, ..Reading::default() }; 3]);
+            self.0 = Some([Reading { at: self.latest().at, ..Reading::default() }; 3]);
         }
         let [oldest, middle, latest] = self.0.get_or_insert([now; 3]);
-        if now.at_ns - middle.at_ns >= SPAN_NS {
+        if now.at - middle.at >= SPAN {
             *oldest = core::mem::replace(middle, now);
         }
         core::mem::replace(latest, now)
@@ -91,7 +92,7 @@ impl Trend {
     /// It is full when `filling` has reached `most`.
     fn outlook(&self, filling: fn(&Reading) -> u64, most: u64) -> Outlook {
         let [then, _, now] = self.0.unwrap_or_default();
-        let span_ns = now.at_ns - then.at_ns;
+        let span_ns = nanos(now.at - then.at);
         let per_s = |count| scaled(count, SECOND_NS, span_ns).unwrap_or(0);
         let seconds = |left, done: u64| scaled(left, span_ns, done.saturating_mul(SECOND_NS));
         let growth = filling(&now).saturating_sub(filling(&then));
@@ -112,21 +113,20 @@ fn is_listed(queue: &Queue) -> bool {
     queue.life != Life::Deleted && !is_private(&queue.name)
 }
 
-fn reading_of(queue: &Queue, at_ns: u64) -> Reading {
+fn reading_of(queue: &Queue, at: Instant) -> Reading {
     let (puts, gets) = (queue.counts.puts.messages(), queue.counts.gets.messages());
-    Reading { at_ns, puts, gets, depth: queue.depth(), bytes: queue.body_bytes() }
+    Reading { at, puts, gets, depth: queue.depth(), bytes: queue.body_bytes() }
 }
 
 impl Qmgr {
     /// Once a tick.
     pub(crate) fn note_trends(&self) {
-        let (shared, at_ns) = (&self.0, self.0.ecbs.now_ns());
+        let (shared, at) = (&self.0, self.0.ecbs.now());
         let history = &mut *shared.history.borrow_mut();
         history.disk_records.take();
-        let mut total = Reading { at_ns, depth: 0, bytes: 0, ..history.total.latest() };
+        let mut total = Reading { at, depth: 0, bytes: 0, ..history.total.latest() };
         for queue in shared.catalog.borrow().queues().filter(|queue| is_listed(queue)) {
-            let (trend, now) =
-                (history.queues.entry(queue.id).or_default(), reading_of(queue, at_ns));
+            let (trend, now) = (history.queues.entry(queue.id).or_default(), reading_of(queue, at));
             let is_new = trend.0.is_none();
             let before = trend.note(now);
             let before = if is_new { Reading::default() } else { before };
@@ -135,21 +135,21 @@ impl Qmgr {
             total.depth += now.depth;
             total.bytes += now.bytes;
         }
-        history.queues.retain(|_, trend| trend.latest().at_ns == at_ns);
+        history.queues.retain(|_, trend| trend.latest().at == at);
         let before = history.total.note(total);
-        let per_s = |count| scaled(count, SECOND_NS, at_ns - before.at_ns).unwrap_or(0);
+        let per_s = |count| scaled(count, SECOND_NS, nanos(at - before.at)).unwrap_or(0);
         let checkpoints = shared.checkpoints.counts();
         let seen = core::mem::replace(&mut history.checkpoints, checkpoints.completed);
         if history.samples.len() == SAMPLES_MAX {
             history.samples.pop_front();
         }
         history.samples.push_back(Sample {
-            time_ms: shared.ecbs.wall_ms(),
+            time_ms: shared.ecbs.wall().millis(),
             depth: total.depth,
             puts_per_s: per_s(total.puts - before.puts),
             gets_per_s: per_s(total.gets - before.gets),
             mqm_entries: shared.mqm.arena().in_use() as u64,
-            checkpoint_us: (checkpoints.completed > seen).then_some(checkpoints.last_ns / 1000),
+            checkpoint_us: (checkpoints.completed > seen).then_some(nanos(checkpoints.last) / 1000),
         });
     }
 
@@ -206,7 +206,7 @@ mod tests {
             (Trend::default(), Reading { depth: 1000, ..Reading::default() });
         trend.note(reading);
         for (puts, gets) in seconds {
-            reading.at_ns += SECOND_NS;
+            reading.at = reading.at + Duration::from_secs(1);
             (reading.puts, reading.gets) = (reading.puts + puts, reading.gets + gets);
             reading.depth = reading.depth + puts - gets;
             trend.note(reading);
@@ -234,7 +234,11 @@ mod tests {
     fn counts_that_start_again_are_taken_from_zero() {
         let mut trend = Trend::default();
         trend.note(Reading { puts: 900, gets: 800, ..Reading::default() });
-        let before = trend.note(Reading { at_ns: SECOND_NS, puts: 7, ..Reading::default() });
+        let before = trend.note(Reading {
+            at: Instant::from_nanos(SECOND_NS),
+            puts: 7,
+            ..Reading::default()
+        });
         let outlook = trend.outlook(|reading| reading.depth, 5000);
         assert_eq!(
             [before.puts, before.gets, outlook.puts_per_s, outlook.gets_per_s],

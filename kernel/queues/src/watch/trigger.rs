@@ -71,13 +71,12 @@ impl Qmgr {
         if !self.0.triggers.any_defined.get() || self.is_copy() {
             return;
         }
-        let (now_ns, interval_ms) =
-            (self.0.ecbs.now_ns(), catalog.qmgr().settings.trigger_interval_ms);
+        let (now, interval) = (self.0.ecbs.now(), catalog.qmgr().settings.trigger_interval);
         let Some(queue) = catalog.queue_mut(id) else { return };
-        let interval_has_passed = (now_ns - queue.triggering.fired_ns) / 1_000_000 >= interval_ms;
+        let interval_has_passed = now - queue.triggering.fired >= interval;
         let Some(rule) = queue.settings.trigger else { return };
         if queue.settings.get_enabled && fires(queue, rule, occasion, interval_has_passed) {
-            queue.triggering.fire(rule.kind, occasion, now_ns);
+            queue.triggering.fire(rule.kind, occasion, now);
             self.0.triggers.due.borrow_mut().insert(id);
             self.0.triggers.service.wake_all();
         }

@@ -8,13 +8,13 @@ use core::task::{Context, Poll, Waker};
 
 use highbar_hal::{DiskError, DiskRequest, DiskTag, Frame};
 
-use super::Ecbs;
+use super::{Duration, Ecbs, Instant};
 
 type Outcome = Result<Vec<Frame>, DiskError>;
 
 #[derive(Default)]
 pub struct Requests {
-    started_ns: RefCell<BTreeMap<DiskTag, u64>>,
+    started: RefCell<BTreeMap<DiskTag, Instant>>,
     awaited: RefCell<BTreeMap<DiskTag, Awaited>>,
     next_tag: Cell<u64>,
 }
@@ -26,7 +26,7 @@ enum Awaited {
 
 impl Requests {
     pub fn complete(&self, tag: DiskTag, outcome: Outcome) {
-        self.started_ns.borrow_mut().remove(&tag);
+        self.started.borrow_mut().remove(&tag);
         if let Some(awaited) = self.awaited.borrow_mut().get_mut(&tag)
             && let Awaited::Running(waker) = core::mem::replace(awaited, Awaited::Done(outcome))
         {
@@ -45,20 +45,20 @@ impl Ecbs {
     pub fn start_io(&self, request: DiskRequest) -> DiskIo {
         let requests = &self.0.disk;
         let tag = DiskTag(requests.next_tag.replace(requests.next_tag.get() + 1));
-        requests.started_ns.borrow_mut().insert(tag, self.now_ns());
+        requests.started.borrow_mut().insert(tag, self.now());
         requests.awaited.borrow_mut().insert(tag, Awaited::Running(Waker::noop().clone()));
         self.platform().submit(tag, request);
         DiskIo { ecbs: self.clone(), tag }
     }
 
     pub fn ios_in_flight(&self) -> usize {
-        self.0.disk.started_ns.borrow().len()
+        self.0.disk.started.borrow().len()
     }
 
     /// How long the oldest unfinished request has been out.
-    pub fn oldest_io_age_ns(&self) -> u64 {
-        let started_ns = self.0.disk.started_ns.borrow();
-        started_ns.first_key_value().map_or(0, |(_, started_ns)| self.now_ns() - started_ns)
+    pub fn oldest_io_age(&self) -> Duration {
+        let started = self.0.disk.started.borrow();
+        started.first_key_value().map_or(Duration::ZERO, |(_, since)| self.now() - *since)
     }
 }
 

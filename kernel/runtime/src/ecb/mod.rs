@@ -8,6 +8,7 @@ mod disk;
 mod job;
 mod ready;
 mod socket;
+mod time;
 mod timer;
 mod wait_list;
 
@@ -32,6 +33,7 @@ pub use disk::DiskIo;
 pub use job::Job;
 use ready::{ReadyList, Signal};
 pub use socket::Socket;
+pub use time::{Duration, Instant, WallTime, millis, nanos};
 pub use timer::Sleep;
 pub use wait_list::{WaitList, wait_for};
 
@@ -90,7 +92,7 @@ pub struct ProgramUse {
     pub class: Class,
     pub ecbs: usize,
     pub dispatches: u64,
-    pub oldest_age_ns: u64,
+    pub oldest_age: Duration,
 }
 
 struct Dispatcher {
@@ -136,12 +138,12 @@ impl Ecbs {
         &*self.0.platform
     }
 
-    pub fn now_ns(&self) -> u64 {
-        self.0.platform.monotonic_ns()
+    pub fn now(&self) -> Instant {
+        Instant::from_nanos(self.0.platform.monotonic_ns())
     }
 
-    pub fn wall_ms(&self) -> u64 {
-        self.0.platform.wall_ms()
+    pub fn wall(&self) -> WallTime {
+        WallTime::from_millis(self.0.platform.wall_ms())
     }
 
     /// From now on each new ECB takes one of these. The ECB that reads CTKA has to do without.
@@ -170,7 +172,7 @@ impl Ecbs {
         let mut ecb =
             Ecb { program, class, swb, is_pooled, signal, work: Some((waker, Box::pin(work))) };
         *ecb.control_block() =
-            ControlBlock { created_ns: self.now_ns().into(), dispatches: 0.into() };
+            ControlBlock { created_ns: self.now().nanos().into(), dispatches: 0.into() };
         self.0.table.borrow_mut()[slot as usize] = Some(ecb);
         Ok(())
     }
@@ -188,12 +190,12 @@ impl Ecbs {
     /// Waits for something to do, then does a bounded amount of it.
     pub fn turn(&self) {
         let idle = self.0.ready.iter().all(|list| list.len() == 0);
-        let deadline_ns = if idle { self.0.timers.next_deadline_ns() } else { 0 };
+        let deadline = if idle { self.0.timers.next_deadline() } else { Instant::PAST };
         let mut events = self.0.events.take();
-        self.0.platform.wait(deadline_ns, &mut events);
+        self.0.platform.wait(deadline.nanos(), &mut events);
         events.drain(..).for_each(|event| self.deliver(event));
         self.0.events.set(events);
-        self.0.timers.fire(self.now_ns());
+        self.0.timers.fire(self.now());
 
         for (class, budget) in TURN {
             let ready = &self.0.ready[class as usize];
@@ -316,16 +318,16 @@ impl Ecbs {
 
     /// Live ECBs by program, in order of name.
     pub fn programs(&self) -> Vec<ProgramUse> {
-        let now_ns = self.now_ns();
+        let now = self.now();
         let mut programs = BTreeMap::new();
         for ecb in self.0.table.borrow_mut().iter_mut().flatten() {
             let (program, class) = (ecb.program, ecb.class);
-            let unused = ProgramUse { program, class, ecbs: 0, dispatches: 0, oldest_age_ns: 0 };
+            let oldest_age = now - Instant::from_nanos(ecb.control_block().created_ns.get());
+            let unused = ProgramUse { program, class, ecbs: 0, dispatches: 0, oldest_age };
             let total = programs.entry(program).or_insert(unused);
-            let block = ecb.control_block();
             total.ecbs += 1;
-            total.dispatches += block.dispatches.get();
-            total.oldest_age_ns = total.oldest_age_ns.max(now_ns - block.created_ns.get());
+            total.dispatches += ecb.control_block().dispatches.get();
+            total.oldest_age = total.oldest_age.max(oldest_age);
         }
         programs.into_values().collect()
     }

@@ -5,10 +5,10 @@ use core::cell::{Cell, RefCell};
 use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
-use super::{Ecbs, race};
+use super::{Duration, Ecbs, Instant, race};
 
 /// The deadline, then a serial number that tells equal deadlines apart.
-type Key = (u64, u64);
+type Key = (Instant, u64);
 
 #[derive(Default)]
 pub struct Timers {
@@ -17,13 +17,13 @@ pub struct Timers {
 }
 
 impl Timers {
-    pub fn next_deadline_ns(&self) -> u64 {
-        self.armed.borrow().first_key_value().map_or(u64::MAX, |(key, _)| key.0)
+    pub fn next_deadline(&self) -> Instant {
+        self.armed.borrow().first_key_value().map_or(Instant::NEVER, |(key, _)| key.0)
     }
 
-    pub fn fire(&self, now_ns: u64) {
+    pub fn fire(&self, now: Instant) {
         let mut armed = self.armed.borrow_mut();
-        while let Some(timer) = armed.first_entry().filter(|timer| timer.key().0 <= now_ns) {
+        while let Some(timer) = armed.first_entry().filter(|timer| timer.key().0 <= now) {
             timer.remove().wake();
         }
     }
@@ -36,18 +36,18 @@ pub struct Sleep {
 }
 
 impl Ecbs {
-    pub fn sleep_until(&self, deadline_ns: u64) -> Sleep {
+    pub fn sleep_until(&self, deadline: Instant) -> Sleep {
         let serial = self.0.timers.serial.replace(self.0.timers.serial.get() + 1);
-        Sleep { ecbs: self.clone(), key: (deadline_ns, serial) }
+        Sleep { ecbs: self.clone(), key: (deadline, serial) }
     }
 
-    pub fn sleep_for(&self, duration_ns: u64) -> Sleep {
-        self.sleep_until(self.now_ns().saturating_add(duration_ns))
+    pub fn sleep_for(&self, duration: Duration) -> Sleep {
+        self.sleep_until(self.now() + duration)
     }
 
     /// `None` if `work` has not ended in time. It is then dropped.
-    pub async fn within<T>(&self, duration_ns: u64, work: impl Future<Output = T>) -> Option<T> {
-        let limit = self.sleep_for(duration_ns);
+    pub async fn within<T>(&self, duration: Duration, work: impl Future<Output = T>) -> Option<T> {
+        let limit = self.sleep_for(duration);
         let time_out = async {
             limit.await;
             None
@@ -57,12 +57,12 @@ impl Ecbs {
 }
 
 impl Sleep {
-    pub fn deadline_ns(&self) -> u64 {
+    pub fn deadline(&self) -> Instant {
         self.key.0
     }
 
     pub fn poll_elapsed(&self, waker: &Waker) -> Poll<()> {
-        if self.ecbs.now_ns() >= self.deadline_ns() {
+        if self.ecbs.now() >= self.deadline() {
             return Poll::Ready(());
         }
         let mut armed = self.ecbs.0.timers.armed.borrow_mut();

@@ -7,13 +7,14 @@ use core::fmt;
 use core::ops::RangeInclusive;
 
 use highbar_hal::{MILLISECOND_NS, SECOND_NS};
+use highbar_runtime::ecb::{Duration, nanos};
 use zerocopy::FromZeros;
 
 use super::{M, MQM_BYTES, NONE, RECORD, Size, padded, unpadded};
 use crate::layout::keypoint::{FOLDER_BYTES, StoredControls};
 
 const MICROSECOND_NS: u64 = 1000;
-const PERIOD_NS: RangeInclusive<u64> = 100 * MILLISECOND_NS..=3600 * SECOND_NS;
+const PERIODS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 pub const QUEUE_BYTES_LEAST: u64 = 64 << 10;
 
 const NO_YES: [&str; 2] = ["NO", "YES"];
@@ -40,7 +41,7 @@ pub struct Controls {
     pub zeroes_log: bool,
     /// LOGDIR: where the log is wanted. `None`: in the volume.
     pub log_folder: Option<String>,
-    pub batch_wait_ns: u64,
+    pub batch_wait: Duration,
     /// `None`: as much as MQM and the log allow.
     pub batch_bytes: Option<u64>,
     pub io_depth: usize,
@@ -50,13 +51,13 @@ pub struct Controls {
     pub syncs_single_calls: bool,
     /// DATASYNC. Without it the other two count for nothing.
     pub syncs_data: bool,
-    pub checkpoint_interval_ns: u64,
+    pub checkpoint_interval: Duration,
     /// QMAXMEM.
     pub queue_bytes_max: Option<u64>,
     pub queue_policy: FullPolicy,
     /// DISKMAX. 100 is no ceiling.
     pub disk_percent_max: u8,
-    pub disk_scan_ns: u64,
+    pub disk_scan: Duration,
     /// DISKFULL=BLOCK.
     pub disk_blocks: bool,
 }
@@ -66,50 +67,50 @@ impl Default for Controls {
         Self {
             zeroes_log: false,
             log_folder: None,
-            batch_wait_ns: 0,
+            batch_wait: Duration::ZERO,
             batch_bytes: None,
             // As on z/TPF.
             io_depth: 250,
             syncs_units: true,
             syncs_single_calls: true,
             syncs_data: true,
-            checkpoint_interval_ns: 5 * SECOND_NS,
+            checkpoint_interval: Duration::from_secs(5),
             queue_bytes_max: None,
             queue_policy: FullPolicy::Page,
             disk_percent_max: 100,
-            disk_scan_ns: 5 * SECOND_NS,
+            disk_scan: Duration::from_secs(5),
             disk_blocks: false,
         }
     }
 }
 
 /// A time as a setting would give it, such as `500us`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Nanoseconds(pub u64);
+struct Span(Duration);
 
 const TIME_UNITS: [(u64, &str); 3] =
     [(SECOND_NS, "s"), (MILLISECOND_NS, "ms"), (MICROSECOND_NS, "us")];
 
-impl fmt::Display for Nanoseconds {
+impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match TIME_UNITS.iter().find(|(unit, _)| self.0 > 0 && self.0.is_multiple_of(*unit)) {
-            Some((unit, name)) => write!(f, "{}{name}", self.0 / unit),
-            None => write!(f, "{}", self.0),
+        let span_ns = nanos(self.0);
+        match TIME_UNITS.iter().find(|(unit, _)| span_ns > 0 && span_ns.is_multiple_of(*unit)) {
+            Some((unit, name)) => write!(f, "{}{name}", span_ns / unit),
+            None => write!(f, "{span_ns}"),
         }
     }
 }
 
 /// The unit must be given: other brokers count these in nanoseconds and in milliseconds.
-fn time(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+fn time(text: &str, range: RangeInclusive<Duration>) -> Result<Duration, String> {
     let (digits, name) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
     let unit = TIME_UNITS.iter().find(|(_, unit)| unit.eq_ignore_ascii_case(name.trim()));
-    let time_ns = match (digits.parse::<u64>(), unit) {
+    let span_ns = match (digits.parse::<u64>(), unit) {
         (Ok(0), None) if name.is_empty() => Some(0),
         (Ok(count), Some((unit, _))) => count.checked_mul(*unit),
         _ => None,
     };
-    time_ns.filter(|time_ns| range.contains(time_ns)).ok_or_else(|| {
-        let (least, most) = (Nanoseconds(*range.start()), Nanoseconds(*range.end()));
+    span_ns.map(Duration::from_nanos).filter(|span| range.contains(span)).ok_or_else(|| {
+        let (least, most) = (Span(*range.start()), Span(*range.end()));
         format!("give a whole number of us, ms or s, with its unit, from {least} to {most}")
     })
 }
@@ -149,19 +150,19 @@ impl Controls {
         match key {
             "LOGPREALLOC" => self.zeroes_log = second_of(PREALLOCATIONS)?,
             "LOGDIR" => self.log_folder = folder(value)?,
-            "BATCHWAIT" => self.batch_wait_ns = time(value, 0..=SECOND_NS)?,
+            "BATCHWAIT" => self.batch_wait = time(value, Duration::ZERO..=Duration::from_secs(1))?,
             "BATCHSIZE" => self.batch_bytes = size_or("AUTO", value, RECORD..=4 * M)?,
             "IODEPTH" => self.io_depth = super::number(value, 1..=4096)? as usize,
             "SYNCTX" => self.syncs_units = second_of(NO_YES)?,
             "SYNCNONTX" => self.syncs_single_calls = second_of(NO_YES)?,
             "DATASYNC" => self.syncs_data = second_of(NO_YES)?,
-            "CKPTINT" => self.checkpoint_interval_ns = time(value, PERIOD_NS)?,
+            "CKPTINT" => self.checkpoint_interval = time(value, PERIODS)?,
             "QMAXMEM" => {
                 self.queue_bytes_max = size_or(NONE, value, QUEUE_BYTES_LEAST..=*MQM_BYTES.end())?;
             }
             "QFULL" => self.queue_policy = FullPolicy::ALL[one_of(value, &QUEUE_POLICIES)?],
             "DISKMAX" => self.disk_percent_max = super::percent(value, 1..=100)?,
-            "DISKSCAN" => self.disk_scan_ns = time(value, PERIOD_NS)?,
+            "DISKSCAN" => self.disk_scan = time(value, PERIODS)?,
             "DISKFULL" => self.disk_blocks = second_of(DISK_POLICIES)?,
             _ => return Err("there is no such control".into()),
         }
@@ -176,17 +177,17 @@ impl Controls {
         [
             ("LOGPREALLOC", word(PREALLOCATIONS, self.zeroes_log)),
             ("LOGDIR", self.log_folder.clone().unwrap_or(NONE.into())),
-            ("BATCHWAIT", Nanoseconds(self.batch_wait_ns).to_string()),
+            ("BATCHWAIT", Span(self.batch_wait).to_string()),
             ("BATCHSIZE", size_or("AUTO", self.batch_bytes)),
             ("IODEPTH", self.io_depth.to_string()),
             ("SYNCTX", word(NO_YES, self.syncs_units)),
             ("SYNCNONTX", word(NO_YES, self.syncs_single_calls)),
             ("DATASYNC", word(NO_YES, self.syncs_data)),
-            ("CKPTINT", Nanoseconds(self.checkpoint_interval_ns).to_string()),
+            ("CKPTINT", Span(self.checkpoint_interval).to_string()),
             ("QMAXMEM", size_or(NONE, self.queue_bytes_max)),
             ("QFULL", QUEUE_POLICIES[self.queue_policy as usize].into()),
             ("DISKMAX", self.disk_percent_max.to_string()),
-            ("DISKSCAN", Nanoseconds(self.disk_scan_ns).to_string()),
+            ("DISKSCAN", Span(self.disk_scan).to_string()),
             ("DISKFULL", word(DISK_POLICIES, self.disk_blocks)),
         ]
     }
@@ -204,17 +205,14 @@ impl Controls {
     pub(super) fn store(&self) -> StoredControls {
         let usual = Self::default();
         let unless = |value: u64, usual: u64| if value == usual { 0 } else { value };
+        let period = |of: fn(&Self) -> Duration| unless(nanos(of(self)), nanos(of(&usual))).into();
         StoredControls {
-            batch_wait_ns: self.batch_wait_ns.into(),
+            batch_wait_ns: nanos(self.batch_wait).into(),
             batch_bytes: self.batch_bytes.unwrap_or(0).into(),
             io_depth: unless(self.io_depth as u64, usual.io_depth as u64).into(),
-            checkpoint_interval_ns: unless(
-                self.checkpoint_interval_ns,
-                usual.checkpoint_interval_ns,
-            )
-            .into(),
+            checkpoint_interval_ns: period(|it| it.checkpoint_interval),
             queue_bytes_max: self.queue_bytes_max.unwrap_or(0).into(),
-            disk_scan_ns: unless(self.disk_scan_ns, usual.disk_scan_ns).into(),
+            disk_scan_ns: period(|it| it.disk_scan),
             disk_percent_spared: 100 - self.disk_percent_max,
             disk_blocks: self.disk_blocks.into(),
             queue_policy: self.queue_policy as u8,
@@ -235,18 +233,19 @@ impl Controls {
         Self {
             zeroes_log: stored.zeroes_log != 0,
             log_folder: Some(unpadded(&stored.log_folder)).filter(|path| !path.is_empty()),
-            batch_wait_ns: stored.batch_wait_ns.get(),
+            batch_wait: Duration::from_nanos(stored.batch_wait_ns.get()),
             batch_bytes: if_set(stored.batch_bytes.get()),
             io_depth: if_set(stored.io_depth.get()).map_or(usual.io_depth, |depth| depth as usize),
             syncs_units: stored.skips_unit_syncs == 0,
             syncs_single_calls: stored.skips_single_call_syncs == 0,
             syncs_data: stored.skips_data_syncs == 0,
-            checkpoint_interval_ns: if_set(stored.checkpoint_interval_ns.get())
-                .unwrap_or(usual.checkpoint_interval_ns),
+            checkpoint_interval: if_set(stored.checkpoint_interval_ns.get())
+                .map_or(usual.checkpoint_interval, Duration::from_nanos),
             queue_bytes_max: if_set(stored.queue_bytes_max.get()),
             queue_policy: queue_policy.copied().unwrap_or(usual.queue_policy),
             disk_percent_max: 100_u8.saturating_sub(stored.disk_percent_spared),
-            disk_scan_ns: if_set(stored.disk_scan_ns.get()).unwrap_or(usual.disk_scan_ns),
+            disk_scan: if_set(stored.disk_scan_ns.get())
+                .map_or(usual.disk_scan, Duration::from_nanos),
             disk_blocks: stored.disk_blocks != 0,
         }
     }

@@ -5,6 +5,7 @@
 //! never changes once it is committed, so a whole page can be trusted even when its neighbours
 //! are damaged.
 
+use highbar_runtime::ecb::WallTime;
 use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -124,7 +125,13 @@ impl IdHash {
 }
 
 impl MessageHeader {
-    pub const NEVER: u64 = u64::MAX;
+    pub fn put_time(&self) -> WallTime {
+        self.put_time_ms.into()
+    }
+
+    pub fn expiry(&self) -> WallTime {
+        self.expiry_ms.into()
+    }
 
     pub fn filler() -> Self {
         Self { format: Format::FILLER, ..Self::default() }

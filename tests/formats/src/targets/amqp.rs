@@ -40,15 +40,11 @@ pub fn connection(mut input: &[u8]) -> bool {
     let interpreter: Interpreter = |system, caller, command| {
         Box::pin(async move { admin::answer(&system, &caller, &command).await })
     };
-    let mut connection = Connection::new(
-        rig.system.clone(),
-        interpreter,
-        Shares::default().another(),
-        ecbs.now_ns(),
-    );
+    let mut connection =
+        Connection::new(rig.system.clone(), interpreter, Shares::default().another(), ecbs.now());
     let mut idle_turns = 0;
     for _ in 0..TURNS_MAX {
-        connection.begin_turn(ecbs.now_ns(), Waker::noop());
+        connection.begin_turn(ecbs.now(), Waker::noop());
         let (piece, rest) =
             input.split_at(connection.input_room().min(PIECE_BYTES).min(input.len()));
         connection.receive(piece);
@@ -59,7 +55,7 @@ pub fn connection(mut input: &[u8]) -> bool {
         if connection.end_turn() == NextTurn::Never || idle_turns > 8 {
             break;
         }
-        rig.machine.wake_at(ecbs.now_ns() + 1_000_000);
+        rig.machine.wake_at(ecbs.now().nanos() + 1_000_000);
         ecbs.turn();
     }
     drop(connection);

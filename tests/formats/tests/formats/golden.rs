@@ -25,9 +25,9 @@ fn assert_golden(contents: &Contents) {
         let expected = expected.into_iter().map(|it| (golden::body(it.0), it.1, it.2));
         assert!(found.eq(expected), "{name}: {messages:?}");
         for message in messages {
-            assert!((WRITTEN_FROM_MS..WRITTEN_FROM_MS + 5000).contains(&message.put_time_ms));
-            let expiry_ms = message.put_time_ms + golden::TIME_TO_LIVE_MS;
-            assert_eq!(message.expiry_ms, (message.priority == 9).then_some(expiry_ms));
+            assert!((WRITTEN_FROM_MS..WRITTEN_FROM_MS + 5000).contains(&message.put_time.millis()));
+            let expiry = message.put_time + golden::TIME_TO_LIVE;
+            assert_eq!(message.expiry, (message.priority == 9).then_some(expiry));
         }
     }
     assert_eq!(contents["ORDERS"].0.number(attribute::MAXDEPTH), Some(77));

@@ -1,6 +1,7 @@
 //! Volumes that seeded use has left: a ring that has wrapped, holes in the pool, two kinds of queue.
 
 use highbar_formats::{Image, Rig};
+use highbar_kernel::ecb::Duration;
 use highbar_kernel::qmgr::PutOptions;
 use highbar_sim::Random;
 
@@ -39,8 +40,8 @@ pub fn used(seed: u64) -> Image {
             }
             _ => {
                 let priority = Some(random.pick(&[0, 0, 0, 7]));
-                let time_to_live_ms = random.pick(&[None, Some(1 << 40)]);
-                let options = PutOptions { priority, time_to_live_ms, ..Default::default() };
+                let time_to_live = random.pick(&[None, Some(Duration::from_millis(1 << 40))]);
+                let options = PutOptions { priority, time_to_live, ..Default::default() };
                 let bodies = (0..random.within(1..=20)).map(|_| {
                     serial += 1;
                     body(serial, random.skewed(0..=30_000))

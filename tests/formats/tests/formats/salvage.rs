@@ -26,8 +26,8 @@ fn compare(before: &Contents, (report, after): &(SalvageReport, Contents), case:
         assert!(queue.is_sorted_by(|one, next| one.body < next.body), "{case}: order");
     }
     let same = |one: &Message, other: &Message| {
-        (one.put_time_ms, one.expiry_ms, one.priority, &one.body)
-            == (other.put_time_ms, other.expiry_ms, other.priority, &other.body)
+        (one.put_time, one.expiry, one.priority, &one.body)
+            == (other.put_time, other.expiry, other.priority, &other.body)
     };
     let (before, after) = (messages(before), messages(after));
     let kept = before.iter().filter(|old| after.iter().any(|new| same(old, new))).count();

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use highbar_kernel::ecb::Duration;
 use highbar_kernel::qmgr::{AttributeId, Definition, Kind, Reason, Value, attribute};
 use highbar_kernel::snapshot::back_up;
 use highbar_kernel::system::System;
@@ -42,7 +43,11 @@ impl Administrator {
     pub(super) async fn run(mut self, doing: Doing) -> Result<(), Stopped> {
         let pause_ns_max = self.random.skewed(1_000_000..=5 * SECOND_NS);
         for _ in 0..self.random.skewed(1..=12) {
-            self.crowd.system.ecbs.sleep_for(self.random.within(0..=pause_ns_max)).await;
+            self.crowd
+                .system
+                .ecbs
+                .sleep_for(Duration::from_nanos(self.random.within(0..=pause_ns_max)))
+                .await;
             let queue = self.random.index(self.crowd.world.plan.queues.len());
             let exists = self.crowd.world.model().definition(queue).is_some();
             let (name, step) = if exists { self.random.weighted(STEPS) } else { STEPS[0].0 };
@@ -61,13 +66,14 @@ impl Administrator {
     pub(super) async fn back_up(mut self) -> Result<(), Stopped> {
         let (world, System { ecbs, qmgr, .. }) = (&self.crowd.world, &self.crowd.system);
         let latency_ns = world.plan.disk.latency_ns;
-        ecbs.sleep_for(self.random.skewed(latency_ns..=1000 * latency_ns)).await;
+        ecbs.sleep_for(Duration::from_nanos(self.random.skewed(latency_ns..=1000 * latency_ns)))
+            .await;
         let (mut file, mut snapshot) = (Vec::new(), world.model().begin_snapshot());
         let mut is_at_scale = false;
         let taken = back_up(qmgr, async |part: &[u8]| {
             is_at_scale |= file.is_empty() && !scale::deep_queues(&world.simulator).is_empty();
             file.extend_from_slice(part);
-            ecbs.sleep_for(self.random.skewed(1..=100 * latency_ns)).await;
+            ecbs.sleep_for(Duration::from_nanos(self.random.skewed(1..=100 * latency_ns))).await;
             Ok(())
         });
         if let Err(error) = taken.await {

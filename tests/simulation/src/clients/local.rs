@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use highbar_kernel::ecb::{defer, wait_for};
+use highbar_kernel::ecb::{Duration, Instant, defer, wait_for};
 use highbar_kernel::qmgr::{Handle, Lease, OpenOptions, Qmgr, Reason, Ticket, Unit};
 use highbar_sim::{Random, SECOND_NS};
 
@@ -119,7 +119,11 @@ impl Local {
             Step::BackOut => self.back_out(),
             Step::AwaitTicket => self.await_ticket().await?,
             Step::Pause => {
-                self.crowd.system.ecbs.sleep_for(self.random.skewed(50_000..=8 * SECOND_NS)).await;
+                self.crowd
+                    .system
+                    .ecbs
+                    .sleep_for(Duration::from_nanos(self.random.skewed(50_000..=8 * SECOND_NS)))
+                    .await;
             }
             Step::Close => self.handles.clear(),
             Step::Checkpoint => self.checkpoint().await?,
@@ -193,7 +197,7 @@ impl Local {
         self.doing.set(None);
         for queue in 0..self.world.plan.queues.len() {
             let rests_end = self.world.model().rests_end(queue);
-            self.crowd.system.ecbs.sleep_until(rests_end).await;
+            self.crowd.system.ecbs.sleep_until(Instant::from_nanos(rests_end)).await;
             self.check_depth(queue);
             self.drain_queue(queue).await?;
         }

@@ -2,7 +2,7 @@
 
 use std::task::Poll;
 
-use highbar_kernel::ecb::{defer, wait_for};
+use highbar_kernel::ecb::{Duration, defer, wait_for};
 use highbar_kernel::qmgr::{Got, Handle, IdHash, Lease, OpenOptions, Reason, Selection};
 use highbar_sim::{MILLISECOND_NS, SECOND_NS};
 
@@ -125,7 +125,7 @@ impl Local {
         wait_ns: u64,
         locks: bool,
     ) -> Result<Found, Reason> {
-        let patience = self.crowd.system.ecbs.sleep_for(wait_ns);
+        let patience = self.crowd.system.ecbs.sleep_for(Duration::from_nanos(wait_ns));
         let mut was_empty = false;
         let lease = wait_for(|waker| {
             let model = &mut self.world.model();

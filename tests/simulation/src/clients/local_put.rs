@@ -1,7 +1,7 @@
 //! An ECB's puts.
 
 use highbar_hal::Clock;
-use highbar_kernel::ecb::{defer, wait_for};
+use highbar_kernel::ecb::{Duration, defer, wait_for};
 use highbar_kernel::qmgr::{
     Body, Handle, IdHash, Lease, OpenOptions, PutOptions, Reason, Staged, Ticket,
 };
@@ -15,7 +15,7 @@ const TAGGED_EXPIRY_MS: u64 = 1 << 50;
 const TAG_STEP_MS: u64 = 1 << 20;
 
 pub fn tag_of(lease: &Lease) -> Option<Id> {
-    let tag_ms = lease.expiry_ms()?.checked_sub(TAGGED_EXPIRY_MS - TAG_STEP_MS / 2)?;
+    let tag_ms = lease.expiry()?.millis().checked_sub(TAGGED_EXPIRY_MS - TAG_STEP_MS / 2)?;
     Some(Id((tag_ms / TAG_STEP_MS) as u32))
 }
 
@@ -66,7 +66,7 @@ impl Local {
         let mut options = PutOptions {
             persistent: Some(draft.persistent).filter(|it| *it != queue.persistent_by_default),
             priority: Some(draft.priority).filter(|it| *it != queue.default_priority),
-            time_to_live_ms: draft.time_to_live_ms,
+            time_to_live: draft.time_to_live_ms.map(Duration::from_millis),
             correlation_id: draft.group.map_or(IdHash::NONE, |group| IdHash::of(&[group])),
             after: self.random.percent(50).then(Ticket::default),
             ..PutOptions::default()
@@ -74,7 +74,8 @@ impl Local {
         let ticket = wait_for(|waker| {
             if draft.data_bytes < crate::Body::NAMED_BYTES_MIN {
                 let expiry_ms = TAGGED_EXPIRY_MS + u64::from(id.0) * TAG_STEP_MS;
-                options.time_to_live_ms = Some(expiry_ms - self.world.simulator.wall_ms());
+                options.time_to_live =
+                    Some(Duration::from_millis(expiry_ms - self.world.simulator.wall_ms()));
             }
             let body = staged.as_mut().map_or(Body::Bytes(&bytes), Body::Staged);
             match &mut self.unit {

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use highbar_kernel::ecb::Duration;
 use highbar_kernel::qmgr::{Reason, TableChange, TableKind};
 use highbar_kernel::security::rules::{Change, Channel, ChannelKind};
 use highbar_kernel::system::System;
@@ -152,7 +153,7 @@ pub(super) async fn change(crowd: Rc<Crowd>, mut random: Random) -> Result<(), S
     let refusals = || world.tally.borrow().get(Reason::StorageMediumFull.name());
     let refusals_before = refusals();
     for _ in 0..random.skewed(1..=60) {
-        system.ecbs.sleep_for(random.skewed(1..=200 * latency_ns)).await;
+        system.ecbs.sleep_for(Duration::from_nanos(random.skewed(1..=200 * latency_ns))).await;
         let (which, mut edits) = (random.index(KINDS.len()), Edits::new());
         for _ in 0..random.skewed(1..=4) {
             let key = random.below(keys);

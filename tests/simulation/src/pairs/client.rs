@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
 
-use highbar_kernel::ecb::{WaitList, wait_for};
+use highbar_kernel::ecb::{Duration, WaitList, wait_for};
 use highbar_kernel::qmgr::{
     self, Definition, Kind, Lease, OpenOptions, PutOptions, Qmgr, Reason, Ticket, Unit, Value,
     attribute,
@@ -189,7 +189,7 @@ impl Client {
         let is_end = matches!(reason, Reason::Standby | Reason::Quiescing | Reason::VolumeFailed);
         assert!(is_damage || is_end, "refusal: {reason}");
         _ = self.await_tickets().await;
-        self.system.ecbs.sleep_for(REST_NS).await;
+        self.system.ecbs.sleep_for(Duration::from_nanos(REST_NS)).await;
     }
 
     async fn take_orders(&mut self, inbox: &Inbox) -> Result<std::convert::Infallible, Reason> {
@@ -248,7 +248,7 @@ impl Client {
             Step::AwaitTickets => self.await_tickets().await?,
             Step::Pause => {
                 let pause_ns = self.random.skewed(10_000..=self.books.layout.detection_ns() / 2);
-                self.system.ecbs.sleep_for(pause_ns).await;
+                self.system.ecbs.sleep_for(Duration::from_nanos(pause_ns)).await;
             }
             Step::Checkpoint => qmgr.checkpoint().await?,
             Step::Alter => self.define(queue).await?,
@@ -320,7 +320,7 @@ impl Client {
         let options = PutOptions {
             persistent: Some(expires || !is_fleeting),
             priority: Some(if may_fleet { priority } else { 4 }),
-            time_to_live_ms: expires.then(|| self.random.skewed(1..=2000)),
+            time_to_live: expires.then(|| Duration::from_millis(self.random.skewed(1..=2000))),
             ..PutOptions::default()
         };
         let message =

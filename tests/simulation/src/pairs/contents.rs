@@ -101,7 +101,7 @@ pub async fn next(qmgr: &Qmgr, handle: &Handle) -> Result<Option<Lease>, Reason>
 
 /// Checks every byte. `None` for a message that [`Contents`] leaves out.
 pub async fn read(qmgr: &Qmgr, lease: &Lease) -> Result<Option<Message>, Reason> {
-    if !lease.persistent() || lease.expiry_ms().is_some() {
+    if !lease.persistent() || lease.expiry().is_some() {
         return Ok(None);
     }
     let mut bytes = Vec::with_capacity(lease.length() as usize);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use highbar_kernel::ecb::{Class, Ecbs, Socket, wait_for};
+use highbar_kernel::ecb::{Class, Duration, Ecbs, Socket, wait_for};
 use highbar_sim::Random;
 use serde_json::{Value, json};
 
@@ -63,7 +63,7 @@ impl Etcd {
         let Weather { delay_ns_max, unanswered_percent, failed_percent } = self.weather.get();
         let chance = |percent| self.random.borrow_mut().percent(percent);
         let delay_ns = self.random.borrow_mut().within(0..=delay_ns_max);
-        ecbs.sleep_for(if chance(50) { delay_ns } else { 0 }).await;
+        ecbs.sleep_for(Duration::from_nanos(if chance(50) { delay_ns } else { 0 })).await;
 
         let fails = chance(failed_percent);
         let reply = (!fails || chance(50)).then(|| match &*path {

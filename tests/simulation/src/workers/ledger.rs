@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use highbar_client::amqp::Header;
 use highbar_client::{Settlement, message};
+use highbar_kernel::ecb::Duration;
 use highbar_kernel::qmgr::{Qmgr, SYSTEM_DEAD_LETTER_QUEUE};
 use highbar_sim::{Random, SECOND_NS, Simulator};
 
@@ -55,7 +56,11 @@ impl Ledger {
     }
 
     /// A job's ID, its message, and its time to live.
-    pub fn invent(&mut self, bytes_max: u64, random: &mut Random) -> (u32, Vec<u8>, Option<u64>) {
+    pub fn invent(
+        &mut self,
+        bytes_max: u64,
+        random: &mut Random,
+    ) -> (u32, Vec<u8>, Option<Duration>) {
         let nature = random.weighted(&[
             (Nature::Good, 200),
             (Nature::Flaky(2), 3),
@@ -81,7 +86,11 @@ impl Ledger {
         });
         let ttl_ms = time_to_live_ms.map(|ms| ms as u32);
         let header = Header { durable: true, ttl_ms, ..Header::default() };
-        (id, message::data(header, &Body { id, length }.bytes()), time_to_live_ms)
+        (
+            id,
+            message::data(header, &Body { id, length }.bytes()),
+            time_to_live_ms.map(Duration::from_millis),
+        )
     }
 
     pub fn confirm(&mut self, id: u32) {

@@ -10,7 +10,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use highbar_hal::Event;
-use highbar_kernel::ecb::{Class, wait_for};
+use highbar_kernel::ecb::{Class, Duration, wait_for};
 use highbar_kernel::qmgr::{
     Body, Definition, Got, Kind, OpenOptions, PutOptions, Qmgr, Reason, SYSTEM_DEAD_LETTER_QUEUE,
     Value, attribute,
@@ -124,9 +124,8 @@ async fn produce(System { ecbs, qmgr, .. }: System, ledger: Shared, mut random: 
     for _ in 0..random.within(1..=6) {
         let (mut burst, mut ticket) = (Vec::new(), Default::default());
         for _ in 0..random.skewed(1..=200) {
-            let (id, bytes, time_to_live_ms) = ledger.borrow_mut().invent(bytes_max, &mut random);
-            let options =
-                PutOptions { persistent: Some(true), time_to_live_ms, ..Default::default() };
+            let (id, bytes, time_to_live) = ledger.borrow_mut().invent(bytes_max, &mut random);
+            let options = PutOptions { persistent: Some(true), time_to_live, ..Default::default() };
             match wait_for(|waker| qmgr.put(&queue, &options, Body::Bytes(&bytes), waker)).await {
                 Ok(put) => (ticket, ()) = (put, burst.push(id)),
                 Err(Reason::StorageMediumFull) => {
@@ -140,7 +139,7 @@ async fn produce(System { ecbs, qmgr, .. }: System, ledger: Shared, mut random: 
             return;
         }
         burst.into_iter().for_each(|id| ledger.borrow_mut().confirm(id));
-        ecbs.sleep_for(random.skewed(1000..=2 * SECOND_NS)).await;
+        ecbs.sleep_for(Duration::from_nanos(random.skewed(1000..=2 * SECOND_NS))).await;
     }
 }
 
@@ -152,7 +151,10 @@ fn finish(rig: &Rig, ledger: &Shared, random: &mut Random) -> Result<(), Ending>
         (qmgr.queue_status(JOBS)?.depth == 0).then_some(())
     })?;
     let read = async |System { ecbs, qmgr, .. }| {
-        ecbs.sleep_for(ledger::TIME_TO_LIVE_MS_MAX * MILLISECOND_NS + 2 * SECOND_NS).await;
+        ecbs.sleep_for(Duration::from_nanos(
+            ledger::TIME_TO_LIVE_MS_MAX * MILLISECOND_NS + 2 * SECOND_NS,
+        ))
+        .await;
         let backouts = contents(&qmgr, BACKOUTS).await?;
         Ok::<_, Reason>([backouts, contents(&qmgr, SYSTEM_DEAD_LETTER_QUEUE).await?].concat())
     };

@@ -3,6 +3,7 @@
 use std::task::Waker;
 
 use highbar_client::protocol::{Event, Protocol, Settings};
+use highbar_kernel::ecb::Duration;
 use highbar_kernel::qmgr::{Got, OpenOptions};
 use highbar_kernel::system::System;
 use highbar_sim::{MILLISECOND_NS, Mishap, SECOND_NS, WireTraits};
@@ -16,7 +17,7 @@ fn puts_keep_their_pace_as_a_backlog_grows_to_ten_times_mqm() {
     let tenths = Site::new("MQM=16M").run(async |System { qmgr, ecbs, .. }| {
         let (handle, mut tenths) = (qmgr.open("A", OpenOptions::OUTPUT).unwrap(), Vec::new());
         for tenth in 0..10 {
-            let (started_ns, mut checkpoint_records) = (ecbs.now_ns(), 0);
+            let (started, mut checkpoint_records) = (ecbs.now(), 0);
             for id in tenth * TENTH..(tenth + 1) * TENTH {
                 let before = qmgr.status().checkpoints;
                 put(&qmgr, &handle, Body { id, length: K }, true).await.unwrap();
@@ -25,12 +26,12 @@ fn puts_keep_their_pace_as_a_backlog_grows_to_ten_times_mqm() {
                 assert!(!sat_through, "put {id} waited for a whole checkpoint");
                 checkpoint_records = after.last_records_written.max(checkpoint_records);
             }
-            tenths.push((ecbs.now_ns() - started_ns, checkpoint_records));
+            tenths.push((ecbs.now() - started, checkpoint_records));
         }
         tenths
     });
-    let ((first_ns, first_records), (last_ns, last_records)) = (tenths[0], tenths[9]);
-    assert!(last_ns <= 2 * first_ns, "{tenths:?}");
+    let ((first, first_records), (last, last_records)) = (tenths[0], tenths[9]);
+    assert!(last <= 2 * first, "{tenths:?}");
     assert!(first_records > 0 && last_records <= first_records * 5 / 4, "{tenths:?}");
 }
 
@@ -103,7 +104,7 @@ fn a_queue_cleared_during_an_unsweep_fills_and_drains_again_and_leaks_nothing() 
             assert!(leases.len() < COUNT as usize, "some are swept");
             // The unsweep's reads are then still out when the CLEAR is logged.
             simulator.plan_mishap(Mishap::Hang { duration_ns: MILLISECOND_NS }, 0);
-            ecbs.sleep_for(round * 10_000 + 1).await;
+            ecbs.sleep_for(Duration::from_nanos(round * 10_000 + 1)).await;
             qmgr.clear("A").await.unwrap();
             drop(leases);
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::task::Waker;
 
-use highbar_kernel::ecb::wait_for;
+use highbar_kernel::ecb::{Duration, wait_for};
 use highbar_kernel::offline;
 use highbar_kernel::qmgr::{
     self, Definition, Kind, OpenOptions, Qmgr, Reason, Unit, Value, attribute,
@@ -22,7 +22,9 @@ fn site(settings: &str) -> Site {
 
 impl Site {
     pub fn sleep(&self, duration_ns: u64) {
-        self.run(async move |System { ecbs, .. }| ecbs.sleep_for(duration_ns).await);
+        self.run(async move |System { ecbs, .. }| {
+            ecbs.sleep_for(Duration::from_nanos(duration_ns)).await
+        });
     }
 
     /// Each in a batch of its own.
@@ -159,9 +161,9 @@ fn a_batch_waits_for_batchwait_unless_it_reaches_batchsize() {
             let handle = qmgr.open("A", OpenOptions::OUTPUT).unwrap();
             for id in 0..100 {
                 put(&qmgr, &handle, Body { id, length: K }, true).await.unwrap();
-                ecbs.sleep_for(2 * MILLISECOND_NS).await;
+                ecbs.sleep_for(Duration::from_millis(2)).await;
             }
-            ecbs.sleep_for(SECOND_NS).await;
+            ecbs.sleep_for(Duration::from_secs(1)).await;
         });
         let batches = site.qmgr.status().batches_logged - before;
         assert_exactly(&site.drain("A"), 0..100);
@@ -189,7 +191,7 @@ fn removals_gather_for_two_milliseconds_unless_one_is_awaited() {
             let handle = qmgr.open("A", OpenOptions::INPUT).unwrap();
             while let Some((_, lease)) = get(&qmgr, &handle).await {
                 let ticket = qmgr.remove(lease);
-                ecbs.sleep_for(MILLISECOND_NS / 4).await;
+                ecbs.sleep_for(Duration::from_micros(250)).await;
                 if awaits_each {
                     qmgr.wait_for_ticket(ticket).await.unwrap();
                 }
@@ -258,7 +260,7 @@ fn a_paging_queue_keeps_to_its_limit_while_its_neighbour_stays_in_memory() {
                 put_all(&qmgr, "A", first..first + 50, 4 * K, persistent).await.unwrap();
                 assert!(entries("A") <= 2 * LIMIT_ENTRIES, "{} at {first}", entries("A"));
             }
-            ecbs.sleep_for(2 * SECOND_NS).await;
+            ecbs.sleep_for(Duration::from_secs(2)).await;
             assert!(entries("A") <= LIMIT_ENTRIES && entries("B") >= 1000);
 
             let handle = qmgr.open("A", OpenOptions::INPUT).unwrap();

@@ -1,7 +1,6 @@
 //! ECBs that put and get through a session of their own.
 
-use highbar_hal::SECOND_NS;
-use highbar_kernel::ecb::{join, wait_for};
+use highbar_kernel::ecb::{Duration, join, wait_for};
 use highbar_kernel::message::reading::Start;
 use highbar_kernel::message::{Properties, compose};
 use highbar_kernel::qmgr::OpenOptions;
@@ -35,7 +34,8 @@ fn a_get_and_a_put_commit_together_or_not_at_all_and_are_accounted_for() {
         let input = session.open("A", OpenOptions::INPUT).unwrap().unwrap();
         for (backouts, commits) in [(0, false), (1, true)] {
             session.begin().unwrap();
-            let (lease, mut read) = (session.get(&input, 60 * SECOND_NS).await, Start::default());
+            let (lease, mut read) =
+                (session.get(&input, Duration::from_secs(60)).await, Start::default());
             let lease = lease.unwrap().unwrap();
             session.read(&lease, usize::MAX, &mut read).await.unwrap();
             assert_eq!((&read.0, lease.backout_count()), (&message(), backouts));
@@ -61,16 +61,16 @@ fn a_get_and_a_put_commit_together_or_not_at_all_and_are_accounted_for() {
 fn a_get_waits_for_a_put_but_no_longer_than_it_was_told() {
     Site::new("").run(async |system| {
         let (getter, mut putter) = (LocalSession::own(&system), LocalSession::own(&system));
-        let (input, started_ns) =
-            (getter.open("A", OpenOptions::INPUT).unwrap().unwrap(), system.ecbs.now_ns());
-        assert!(getter.get(&input, SECOND_NS).await.unwrap().is_none());
-        assert!(system.ecbs.now_ns() >= started_ns + SECOND_NS);
+        let (input, started) =
+            (getter.open("A", OpenOptions::INPUT).unwrap().unwrap(), system.ecbs.now());
+        assert!(getter.get(&input, Duration::from_secs(1)).await.unwrap().is_none());
+        assert!(system.ecbs.now() >= started + Duration::from_secs(1));
         let late_put = async {
-            system.ecbs.sleep_for(SECOND_NS).await;
+            system.ecbs.sleep_for(Duration::from_secs(1)).await;
             put(&mut putter, "A", &message()).await.unwrap();
             putter.commit().await.unwrap();
         };
-        let (got, ()) = join(getter.get(&input, 60 * SECOND_NS), late_put).await;
+        let (got, ()) = join(getter.get(&input, Duration::from_secs(60)), late_put).await;
         assert!(got.unwrap().is_some());
         assert_eq!(system.registry.connection_count(), 0);
     });

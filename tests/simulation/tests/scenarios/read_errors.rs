@@ -3,7 +3,7 @@
 use std::task::{Poll, Waker};
 
 use highbar_kernel::admin::{self, Keyword, doctor};
-use highbar_kernel::ecb::wait_for;
+use highbar_kernel::ecb::{Duration, wait_for};
 use highbar_kernel::ipl::Exit;
 use highbar_kernel::layout::page::Page;
 use highbar_kernel::layout::{self, RecordId};
@@ -39,7 +39,7 @@ fn records(site: &Site, is_wanted: impl Fn(&layout::Record) -> bool) -> Vec<u64>
 fn drain_until_held_up(site: &Site) -> Vec<u32> {
     site.run(async |System { qmgr, ecbs, .. }| {
         let (handle, mut ids) = (qmgr.open("A", OpenOptions::INPUT).unwrap(), Vec::new());
-        while let Some(got) = ecbs.within(5 * SECOND_NS, get(&qmgr, &handle)).await {
+        while let Some(got) = ecbs.within(Duration::from_secs(5), get(&qmgr, &handle)).await {
             let (id, lease) = got.expect("the queue is not empty");
             ids.push(id);
             qmgr.remove(lease);
@@ -170,7 +170,7 @@ fn a_rejected_message_that_cannot_be_read_stays_and_holds_up_no_other_dead_lette
             });
             qmgr.reject(unread.await, None);
         }
-        ecbs.sleep_for(5 * SECOND_NS).await;
+        ecbs.sleep_for(Duration::from_secs(5)).await;
     });
     let depth = |name| site.qmgr.queue_status(name).unwrap().depth;
     assert_eq!(["A", "B", "SYSTEM.DEAD.LETTER.QUEUE"].map(depth), [1, 0, 1]);

@@ -1,5 +1,6 @@
 //! What an operator sees, in the cases that take a simulated disk or clock to bring about.
 
+use highbar_kernel::ecb::Duration;
 use highbar_kernel::front::http;
 use highbar_kernel::qmgr::Census;
 use highbar_sim::{ClientSocket, Mishap, Outage, SECOND_NS};
@@ -56,7 +57,7 @@ fn a_volume_that_hangs_holds_up_commands_but_no_health_check_or_metric() {
         send(&site, &format!("POST /api/mqsc HTTP/1.0\r\n{framing}\r\n\r\n{body}"))
     };
     let waiting: Vec<_> = (0..8).map(define).collect();
-    site.run(async |system| system.ecbs.sleep_for(5 * SECOND_NS).await);
+    site.run(async |system| system.ecbs.sleep_for(Duration::from_secs(5)).await);
 
     assert!(answer(&site, &define(8)).contains("8 commands or browses are running"));
     let health = get(&site, "/healthz");
@@ -68,7 +69,7 @@ fn a_volume_that_hangs_holds_up_commands_but_no_health_check_or_metric() {
     // A command outlives its client.
     waiting[..7].iter().for_each(ClientSocket::reset);
     assert!(answer(&site, &waiting[7]).contains("AMQ8006I"));
-    site.run(async |system| system.ecbs.sleep_for(SECOND_NS).await);
+    site.run(async |system| system.ecbs.sleep_for(Duration::from_secs(1)).await);
     assert!((0..8).all(|number| site.qmgr.queue_status(&format!("NEW{number}")).is_some()));
     assert!(get(&site, "/healthz").starts_with("HTTP/1.1 200"));
 }

@@ -8,17 +8,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{anyhow, ensure};
-use highbar_hal::SECOND_NS;
-use highbar_kernel::ecb::{Class, Ecbs, Socket, wait_for};
+use highbar_kernel::ecb::{Class, Duration, Ecbs, Socket, wait_for};
 use highbar_kernel::replica::link::{Key, Link, LinkError};
 use highbar_linux::Linux;
 
-use super::partner::{ANSWER_NS, ASKER, HANDSHAKE_NS, PURPOSE, receive, send};
+use super::partner::{ANSWER_TIME, ASKER, HANDSHAKE_TIME, PURPOSE, receive, send};
 use super::{Node, log};
 use crate::node::protocol::{Answer, Request, decode_request, encode_answer};
 
-const WORK_CHECK_NS: u64 = SECOND_NS / 200;
-const STOP_CHECK_NS: u64 = SECOND_NS / 2;
+const WORK_CHECK: Duration = Duration::from_millis(5);
+const STOP_CHECK: Duration = Duration::from_millis(500);
 const CONNECTIONS_MAX: usize = 64;
 
 pub struct Listener {
@@ -55,7 +54,7 @@ impl Listener {
             drop(trying);
             ecbs.clone().run("node", async move {
                 while !finishing.load(Relaxed) {
-                    ecbs.sleep_for(STOP_CHECK_NS).await;
+                    ecbs.sleep_for(STOP_CHECK).await;
                 }
             });
         });
@@ -79,11 +78,11 @@ impl Reception {
                 (Err(error), true) => complain(anyhow!("{address}: {error}")),
                 (Err(_), false) => {}
             }
-            self.ecbs.sleep_for(SECOND_NS).await;
+            self.ecbs.sleep_for(Duration::from_secs(1)).await;
         };
         loop {
             let Ok((socket, _)) = wait_for(|waker| listener.poll_accept(waker)).await else {
-                self.ecbs.sleep_for(STOP_CHECK_NS).await;
+                self.ecbs.sleep_for(STOP_CHECK).await;
                 continue;
             };
             let this = self.clone();
@@ -105,12 +104,12 @@ impl Reception {
         let known = self.key.take().filter(|(known, _)| *known == secret);
         let key = known.map_or_else(|| Key::derive(secret.as_bytes(), PURPOSE), |(_, key)| key);
         self.key.replace(Some((secret.clone(), key.clone())));
-        let link = ecbs.within(HANDSHAKE_NS, Link::accept(ecbs, socket, &key)).await?;
+        let link = ecbs.within(HANDSHAKE_TIME, Link::accept(ecbs, socket, &key)).await?;
         if matches!(link, Err(LinkError::WrongSecret)) {
             self.node.count_wrong_secret();
         }
         let link = link.ok()?;
-        let request = ecbs.within(ANSWER_NS, receive(&link)).await?.ok()?;
+        let request = ecbs.within(ANSWER_TIME, receive(&link)).await?.ok()?;
         let node = self.node.clone();
         let work = move || -> Answer {
             let (asker, request): (u64, Request) = decode_request(&request)?;
@@ -119,9 +118,9 @@ impl Reception {
         };
         let work = thread::Builder::new().spawn(work).ok()?;
         while !work.is_finished() {
-            ecbs.sleep_for(WORK_CHECK_NS).await;
+            ecbs.sleep_for(WORK_CHECK).await;
         }
-        ecbs.within(ANSWER_NS, send(&link, &encode_answer(work.join().ok()?))).await?.ok()
+        ecbs.within(ANSWER_TIME, send(&link, &encode_answer(work.join().ok()?))).await?.ok()
     }
 }
 

@@ -15,9 +15,8 @@ use core::task::{Poll, Waker};
 
 use highbar_amqp::client::Refusal;
 use highbar_amqp::client::protocol::{DeliveryId, LinkId};
-use highbar_hal::SECOND_NS;
 use highbar_queues::{Lease, Outflow, Place};
-use highbar_runtime::ecb::{Sleep, wait_for};
+use highbar_runtime::ecb::{Duration, Instant, Sleep, wait_for};
 
 use super::outgoing::{Outgoing, Plan};
 use super::outlook::Stage;
@@ -35,7 +34,7 @@ use crate::system::System;
 const BATCHES_MAX: usize = 32;
 const MESSAGES_MAX: usize = 8192;
 /// How long outcomes are awaited by a channel that is to stop. A clean stop allows three seconds.
-const WIND_DOWN_NS: u64 = 2 * SECOND_NS;
+const WIND_DOWN_TIME: Duration = Duration::from_secs(2);
 
 /// What refusals have taught a channel. It outlasts a connection, since a refusal may end one.
 #[derive(Default)]
@@ -46,7 +45,7 @@ pub struct Caution {
     /// Those that the far end has accepted.
     tolerated: Oddities,
     /// Until then, the console is told of no further dead letter.
-    quiet_until_ns: u64,
+    quiet_until: Instant,
 }
 
 impl Caution {
@@ -111,7 +110,7 @@ pub struct Conveyor<'a> {
     is_inhibited: bool,
     /// How the connection is to end, and when it waits no longer for that.
     winding_down: Option<(End, Sleep)>,
-    active_ns: u64,
+    last_active: Instant,
     idle_check: Sleep,
 }
 
@@ -149,8 +148,8 @@ impl<'a> Conveyor<'a> {
             caution,
             is_inhibited: false,
             winding_down: None,
-            active_ns: system.ecbs.now_ns(),
-            idle_check: system.ecbs.sleep_for(0),
+            last_active: system.ecbs.now(),
+            idle_check: system.ecbs.sleep_for(Duration::ZERO),
         }
     }
 
@@ -226,21 +225,21 @@ impl<'a> Conveyor<'a> {
             return self.wind_down(End::Again);
         }
 
-        let idle_ns = u64::from(self.plan.channel.sending.disconnect_s) * SECOND_NS;
+        let idle_time = Duration::from_secs(self.plan.channel.sending.disconnect_s.into());
         if is_paused || self.current.is_some() || self.next.is_some() || !self.flight.is_empty() {
-            self.active_ns = ecbs.now_ns();
+            self.last_active = ecbs.now();
         }
-        while idle_ns > 0 && self.idle_check.poll_elapsed(waker).is_ready() {
-            if ecbs.now_ns() >= self.active_ns + idle_ns {
+        while !idle_time.is_zero() && self.idle_check.poll_elapsed(waker).is_ready() {
+            if ecbs.now() >= self.last_active + idle_time {
                 return self.wind_down(End::Idle);
             }
-            self.idle_check = ecbs.sleep_until(self.active_ns + idle_ns);
+            self.idle_check = ecbs.sleep_until(self.last_active + idle_time);
         }
     }
 
     /// The open batch is finished, and no other is begun.
     fn wind_down(&mut self, end: End) {
-        self.winding_down.get_or_insert_with(|| (end, self.system.ecbs.sleep_for(WIND_DOWN_NS)));
+        self.winding_down.get_or_insert_with(|| (end, self.system.ecbs.sleep_for(WIND_DOWN_TIME)));
     }
 }
 

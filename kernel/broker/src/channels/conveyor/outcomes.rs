@@ -8,9 +8,8 @@ use core::task::Poll;
 use highbar_amqp::client::Refusal;
 use highbar_amqp::client::protocol::{DeliveryId, Event, LinkId, Outcome};
 use highbar_amqp::condition;
-use highbar_hal::MILLISECOND_NS;
 use highbar_queues::Lease;
-use highbar_runtime::ecb::wait_for;
+use highbar_runtime::ecb::{Duration, wait_for};
 
 use super::{Conveyor, Retry, Sent, Setback, window_max};
 use crate::channels::outgoing::Outgoing;
@@ -23,8 +22,8 @@ use crate::services::transmission::SUPERSEDED;
 use crate::session::Action;
 
 /// The wait after a passing refusal doubles from this up to MRTMR.
-const FIRST_WAIT_MS: u64 = 20;
-const DEAD_LETTERS_QUIET_NS: u64 = 10_000 * MILLISECOND_NS;
+const FIRST_WAIT: Duration = Duration::from_millis(20);
+const DEAD_LETTERS_QUIET_TIME: Duration = Duration::from_secs(10);
 
 impl Conveyor<'_> {
     pub(super) fn on_event(&mut self, event: Event) -> Result<(), End> {
@@ -44,7 +43,7 @@ impl Conveyor<'_> {
     }
 
     fn land(&mut self, id: DeliveryId) -> Option<Sent> {
-        self.active_ns = self.system.ecbs.now_ns();
+        self.last_active = self.system.ecbs.now();
         self.flight.remove(&id).inspect(|sent| self.flight_bytes -= u64::from(sent.lease.length()))
     }
 
@@ -85,7 +84,7 @@ impl Conveyor<'_> {
         status.messages += 1;
         status.bytes += u64::from(lease.length());
         status.batches += u64::from(ends_batch);
-        (status.failures, status.last_message_ms) = (0, Some(self.system.ecbs.wall_ms()));
+        (status.failures, status.last_message) = (0, Some(self.system.ecbs.wall()));
         self.session.settle(lease, Action::Remove);
         self.caution.retry = None;
         self.caution.tolerated |= oddities;
@@ -176,9 +175,9 @@ impl Conveyor<'_> {
         wait_for(|waker| culprit.poll_read(&self.system.qmgr, waker)).await?;
         let (channel, place) = (self.plan.channel, culprit.lease.place());
         let retry = self.caution.retry.take().filter(|it| it.place == place);
-        let (attempts, most_ms) =
-            (retry.map_or(0, |it| it.attempts), channel.sending.message_wait_ms);
-        let doubling_ms = (FIRST_WAIT_MS << attempts.min(32)).min(most_ms.into());
+        let attempts = retry.map_or(0, |it| it.attempts);
+        let most = Duration::from_millis(channel.sending.message_wait_ms.into());
+        let doubling = (FIRST_WAIT * (1 << attempts.min(31))).min(most);
         let message = culprit.departure();
         let oddities = self.plan.oddities(&message) - self.caution.tolerated;
         let outlook = outlook::outlook(&refusal, stage, oddities, self.plan.partner);
@@ -192,19 +191,17 @@ impl Conveyor<'_> {
         // A reply to a queue that has gone with its program must not hold up the others. Without
         // SETID, a reply to any other queue would be refused too.
         let is_stray = routing::is_ad_hoc(&message.front) && !refusal.lacks_setid;
-        let (wait_ms, unusable_queue) = match outlook {
-            Outlook::Passing => (doubling_ms, None),
+        let (pause, unusable_queue) = match outlook {
+            Outlook::Passing => (doubling, None),
             Outlook::UnusableQueue if !channel.sending.gives_up_on_queue && !is_stray => {
-                (doubling_ms, message.queue().map(Into::into))
+                (doubling, message.queue().map(Into::into))
             }
-            Outlook::Unknown if attempts < channel.sending.message_retries => {
-                (most_ms.into(), None)
-            }
+            Outlook::Unknown if attempts < channel.sending.message_retries => (most, None),
             _ => return self.give_up(culprit, letter).await,
         };
         let paused = (id!("CHNL0006W"), "is paused, and will try again");
         report(self.system, self.sender, paused, &letter.text);
-        let wait = self.system.ecbs.sleep_for(wait_ms.max(FIRST_WAIT_MS) * MILLISECOND_NS);
+        let wait = self.system.ecbs.sleep_for(pause.max(FIRST_WAIT));
         let attempts = attempts.saturating_add(1);
         self.caution.retry = Some(Retry { place, attempts, wait });
         self.sender.status.borrow_mut().unusable_queue = unusable_queue;
@@ -234,11 +231,11 @@ impl Conveyor<'_> {
 
     fn note_dead_letter(&mut self, queue: &str, letter: &Letter) {
         self.sender.status.borrow_mut().dead_letters += 1;
-        let now_ns = self.system.ecbs.now_ns();
-        if now_ns < self.caution.quiet_until_ns {
+        let now = self.system.ecbs.now();
+        if now < self.caution.quiet_until {
             return self.sender.status.borrow_mut().last_error.clone_from(&letter.text);
         }
-        self.caution.quiet_until_ns = now_ns + DEAD_LETTERS_QUIET_NS;
+        self.caution.quiet_until = now + DEAD_LETTERS_QUIET_TIME;
         let deed = format!("has put a message on {queue}");
         report(self.system, self.sender, (id!("CHNL0007W"), &deed), &letter.text);
     }

@@ -6,6 +6,7 @@ use core::task::{Poll, Waker, ready};
 use highbar_amqp::client::Refusal;
 use highbar_amqp::client::protocol::LinkId;
 use highbar_queues::{Got, Lease, Reason};
+use highbar_runtime::ecb::WallTime;
 
 use super::{Conveyor, Sent, Unfinished};
 use crate::channels::End;
@@ -122,7 +123,7 @@ impl Conveyor<'_> {
 
     fn check_own_limit(&self, lease: &Lease) -> Result<(), Refusal> {
         let most = self.plan.channel.message_bytes_max;
-        if lease.length().saturating_sub(lease.put_options(0).envelope_bytes) <= most {
+        if lease.length().saturating_sub(lease.put_options(WallTime::PAST).envelope_bytes) <= most {
             return Ok(());
         }
         Err(own_refusal(Reason::MessageTooBigForChannel))

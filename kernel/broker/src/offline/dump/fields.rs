@@ -5,6 +5,7 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt::Display;
 
+use highbar_runtime::ecb::WallTime;
 use highbar_store::Bits;
 use highbar_store::ctka::Ctka;
 use highbar_store::layout::definition::{Definition, Value};
@@ -102,8 +103,8 @@ fn mark(mark: LogMark) -> String {
     format!("position {}, after checksum {:016x}", mark.position, mark.checksum.get())
 }
 
-fn expiry(expiry_ms: u64) -> String {
-    if expiry_ms == MessageHeader::NEVER { "never".into() } else { format!("{expiry_ms} ms") }
+fn expiry(time: WallTime) -> String {
+    if time == WallTime::NEVER { "never".into() } else { format!("{} ms", time.millis()) }
 }
 
 fn excerpt(bytes: &[u8]) -> String {
@@ -129,7 +130,7 @@ fn message(mut bytes: &[u8]) -> Result<String, Flaw> {
     Ok(format!(
         "{what}{body_bytes} bytes, priority {priority}, stamp {stamp}, put at {put_time_ms} ms, \
          expiry {}, {}",
-        expiry(expiry_ms.get()),
+        expiry(expiry_ms.into()),
         excerpt(bytes),
     ))
 }
@@ -277,7 +278,7 @@ impl Fields {
             entry.end.get(),
             target(entry, self.geometry),
             entry.removed.count(),
-            expiry(entry.latest_expiry_ms.get()),
+            expiry(entry.latest_expiry_ms.into()),
             entry.checksum.get(),
         );
         self.add(name, value);

@@ -65,7 +65,7 @@ impl Greeting {
             magic: MAGIC,
             version: VERSION.into(),
             holder: key.holder(nonce()).into(),
-            unique: [nonce(), nonce(), ecbs.wall_ms(), ecbs.now_ns()].map(Into::into),
+            unique: [nonce(), nonce(), ecbs.wall().millis(), ecbs.now().nanos()].map(Into::into),
         }
     }
 

@@ -45,7 +45,7 @@ pub async fn send_difference(
     let total_bytes = lanes()
         .map(|(object, anchor)| stored_bytes_from(anchor, first_lacking(object, anchor)))
         .sum();
-    feed.meter.set(Meter { started_ns: node.ecbs.now_ns(), done_bytes: 0, total_bytes });
+    feed.meter.set(Meter { started: node.ecbs.now(), done_bytes: 0, total_bytes });
     send(link, Kind::Begin, &[total_bytes], &[]);
 
     let mut part =

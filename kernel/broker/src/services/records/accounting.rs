@@ -4,7 +4,7 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
 use highbar_queues::attribute::{ACCTINT, ACCTMQI, ACCTQ};
-use highbar_runtime::ecb::defer;
+use highbar_runtime::ecb::{defer, millis};
 use serde::Serialize;
 
 use super::outbox::Outbox;
@@ -36,8 +36,8 @@ struct QueueRecord<'a> {
 }
 
 pub async fn write(conn: &ConnRecord, is_last: bool, switches: &Switches<'_>, outbox: &mut Outbox) {
-    let now_ms = switches.system.ecbs.wall_ms();
-    let Account { since_ms, usage, queues } = conn.take_account(now_ms);
+    let now = switches.system.ecbs.wall();
+    let Account { since, usage, queues } = conn.take_account(now);
     let covered = queues.iter().filter(|(queue, _)| switches.covers(queue, ACCTQ));
     let queues: Vec<_> = covered.map(|(queue, &counts)| QueueRecord { queue, counts }).collect();
     if queues.is_empty() && !switches.is_on(ACCTMQI) {
@@ -52,18 +52,18 @@ pub async fn write(conn: &ConnRecord, is_last: bool, switches: &Switches<'_>, ou
         channel: &origin.channel,
         conname: origin.host().map(|host| host.to_string()).unwrap_or_default(),
         clientid: client_id,
-        connected: timestamp(conn.connected_ms),
-        connected_for_ms: now_ms.saturating_sub(conn.connected_ms),
+        connected: timestamp(conn.connected_wall),
+        connected_for_ms: millis(now - conn.connected_wall),
         disconnected: is_last,
         usage,
         queues,
     };
-    outbox.send("accounting", since_ms..now_ms, &record).await;
+    outbox.send("accounting", since..now, &record).await;
 }
 
 pub async fn write_intermediate(switches: &Switches<'_>, outbox: &mut Outbox) {
     let mut connections = switches.system.registry.connections();
-    connections.retain(|conn| switches.has_passed(ACCTINT, conn.accounted_ms()));
+    connections.retain(|conn| switches.has_passed(ACCTINT, conn.accounted_until()));
     for conn in connections {
         write(&conn, false, switches, outbox).await;
         defer().await;

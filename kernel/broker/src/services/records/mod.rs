@@ -10,7 +10,7 @@ use core::task::Poll;
 use highbar_hal::Utc;
 use highbar_queues::attribute::{ACCTMQI, ACCTQ, STATINT, STATMQI, STATQ};
 use highbar_queues::{AttributeId, Definition, Kind, Reason};
-use highbar_runtime::ecb::{defer, wait_for};
+use highbar_runtime::ecb::{Duration, WallTime, defer, wait_for};
 use outbox::Outbox;
 use statistics::Interval;
 
@@ -19,7 +19,7 @@ use crate::system::System;
 
 const ACCOUNTING_QUEUE: &str = "SYSTEM.ADMIN.ACCOUNTING.QUEUE";
 const STATISTICS_QUEUE: &str = "SYSTEM.ADMIN.STATISTICS.QUEUE";
-const TICK_NS: u64 = 1_000_000_000;
+const TICK: Duration = Duration::from_secs(1);
 const USUAL_INTERVAL_S: i64 = 1800;
 
 /// Such a queue is meant to be full if nobody reads it.
@@ -44,7 +44,7 @@ pub(super) async fn serve(system: System) {
     let mut accounts = Outbox::new(&system, ACCOUNTING_QUEUE);
     let mut statistics = Outbox::new(&system, STATISTICS_QUEUE);
     let mut interval = Interval::begin(&system);
-    let mut tick = system.ecbs.sleep_for(TICK_NS);
+    let mut tick = system.ecbs.sleep_for(TICK);
     loop {
         let due = wait_for(|waker| match tick.poll_elapsed(waker) {
             Poll::Ready(()) => Poll::Ready(None),
@@ -58,9 +58,9 @@ pub(super) async fn serve(system: System) {
             }
             Some(Due::Statistics) => interval.end(&switches, &mut statistics).await,
             None => {
-                tick = system.ecbs.sleep_for(TICK_NS);
+                tick = system.ecbs.sleep_for(TICK);
                 accounting::write_intermediate(&switches, &mut accounts).await;
-                if switches.has_passed(STATINT, interval.started_ms) {
+                if switches.has_passed(STATINT, interval.started) {
                     interval.end(&switches, &mut statistics).await;
                 }
             }
@@ -100,13 +100,14 @@ impl<'a> Switches<'a> {
     }
 
     /// `interval` is ACCTINT or STATINT. One of zero never passes.
-    fn has_passed(&self, interval: AttributeId, since_ms: u64) -> bool {
+    fn has_passed(&self, interval: AttributeId, since: WallTime) -> bool {
         let seconds = self.number(interval).unwrap_or(USUAL_INTERVAL_S).unsigned_abs();
         // A clock that has been set back must not hold records up until it comes round again.
-        seconds > 0 && self.system.ecbs.wall_ms().abs_diff(since_ms) / 1000 >= seconds
+        let now = self.system.ecbs.wall();
+        seconds > 0 && (now.max(since) - now.min(since)).as_secs() >= seconds
     }
 }
 
-fn timestamp(wall_ms: u64) -> String {
-    Utc::at(wall_ms).map(Utc::rfc_3339).unwrap_or_default()
+fn timestamp(time: WallTime) -> String {
+    Utc::at(time.millis()).map(Utc::rfc_3339).unwrap_or_default()
 }

@@ -6,7 +6,7 @@ use core::ops::Range;
 
 use highbar_queues::attribute::{ALTERED_MS, CREATED_MS, DEFPSIST, MAXDEPTH, QDEPTHHI};
 use highbar_queues::{Body, Definition, Kind, OpenOptions, PutOptions, Reason, Ticket, Value};
-use highbar_runtime::ecb::{defer, wait_for};
+use highbar_runtime::ecb::{WallTime, defer, wait_for};
 use serde::Serialize;
 
 use super::timestamp;
@@ -44,7 +44,7 @@ struct Framed<'a, R> {
 
 /// Makes the queue, unless its name is taken.
 pub async fn define(system: &System, name: &str) -> Result<(), Reason> {
-    let now = Value::Number(system.ecbs.wall_ms().try_into().unwrap_or(i64::MAX));
+    let now = Value::Number(system.ecbs.wall().timestamp());
     let queue = Definition::new(Kind::LocalQueue, name)
         .with(MAXDEPTH, Value::Number(USUAL_DEPTH_MAX))
         .with(QDEPTHHI, Value::Number(0))
@@ -66,14 +66,14 @@ impl Outbox {
         self.sequence += records;
     }
 
-    pub async fn send(&mut self, kind: &str, times_ms: Range<u64>, record: &impl Serialize) {
+    pub async fn send(&mut self, kind: &str, times: Range<WallTime>, record: &impl Serialize) {
         self.sequence += 1;
         let framed = Framed {
             r#type: kind,
             qmgr: &self.system.qmgr.ctka().qmname,
             sequence: self.sequence,
-            start: timestamp(times_ms.start),
-            end: timestamp(times_ms.end),
+            start: timestamp(times.start),
+            end: timestamp(times.end),
             record,
         };
         let json = serde_json::to_vec(&framed).expect("every key of a record is a string");

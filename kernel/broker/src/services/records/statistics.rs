@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use highbar_queues::attribute::{STATMQI, STATQ};
 use highbar_queues::{Kind, QueueStatus, Traffic};
-use highbar_runtime::ecb::defer;
+use highbar_runtime::ecb::{WallTime, defer};
 use serde::Serialize;
 
 use super::Switches;
@@ -19,7 +19,7 @@ const QUEUES_PER_RECORD_MAX: usize = 100;
 
 /// The counts with which the current interval began.
 pub struct Interval {
-    pub started_ms: u64,
+    pub started: WallTime,
     totals: Totals,
     /// By object ID, as a queue that is defined again counts from zero.
     queues: BTreeMap<u64, Sample>,
@@ -104,14 +104,14 @@ impl Interval {
 
     fn with(system: &System, samples: &[(u64, String, Sample)]) -> Self {
         let queues = samples.iter().map(|(id, _, sample)| (*id, *sample)).collect();
-        Self { started_ms: system.ecbs.wall_ms(), totals: system.registry.totals(), queues }
+        Self { started: system.ecbs.wall(), totals: system.registry.totals(), queues }
     }
 
     /// Writes its records and begins the next.
     pub async fn end(&mut self, switches: &Switches<'_>, outbox: &mut Outbox) {
         let (system, samples) = (switches.system, samples(switches.system));
         let ended = core::mem::replace(self, Self::with(system, &samples));
-        let times = ended.started_ms..self.started_ms;
+        let times = ended.started..self.started;
         if switches.is_on(STATMQI) {
             let record = QmgrRecord {
                 connects: self.totals.connects - ended.totals.connects,

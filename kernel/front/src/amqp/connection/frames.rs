@@ -7,14 +7,13 @@ use core::task::{Poll, ready};
 use highbar_amqp::frame::{FRAME_BYTES_LEAST_MAX, Frame, HEAD_BYTES, Layer};
 use highbar_amqp::{Begin, Open, Performative, Reader, Symbols, Value, condition, extension};
 use highbar_broker::session::{Parting, Refusal};
-use highbar_hal::MILLISECOND_NS;
 
 use super::{Connection, Pause, Phase, discharge};
 use crate::amqp::attach::CAPABILITIES;
 
 use crate::amqp::handshake::Handshake;
 use crate::amqp::limits::{
-    FRAME_BYTES_MAX, LINK_GROUPS, PEER_IDLE_TIME_OUT_LEAST_MS, REFUSALS_UNANSWERED_MAX, SILENCE_NS,
+    FRAME_BYTES_MAX, LINK_GROUPS, PEER_IDLE_TIME_OUT_LEAST_MS, REFUSALS_UNANSWERED_MAX, SILENCE_MAX,
 };
 use crate::amqp::link_group::{Link, LinkGroup, parting_of};
 use crate::amqp::replies::Ending;
@@ -41,7 +40,7 @@ impl Connection {
                 Poll::Ready(Ok(bytes)) => {
                     used += bytes;
                     self.context.session.spend(1);
-                    self.clocks.heard(self.context.session.now_ns);
+                    self.clocks.heard(self.context.session.now);
                 }
                 Poll::Ready(Err(refusal)) => self.refuse(refusal, Parting::Interrupted),
                 Poll::Pending => {
@@ -178,7 +177,7 @@ impl Connection {
             container_id: &self.context.system.qmgr.ctka().qmname,
             max_frame_size: FRAME_BYTES_MAX,
             channel_max: self.channel_max,
-            idle_time_out_ms: (SILENCE_NS / 2 / MILLISECOND_NS) as u32,
+            idle_time_out_ms: (SILENCE_MAX / 2).as_millis() as u32,
             offered_capabilities: Symbols::Slice(CAPABILITIES),
             properties: Reader::new(&properties).read().ok(),
             ..Open::default()

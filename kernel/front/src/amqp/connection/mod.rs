@@ -17,6 +17,7 @@ use highbar_broker::security::Applicant;
 use highbar_broker::session::{Parting, Refusal, Session, Shares};
 use highbar_broker::system::System;
 use highbar_queues::{Reason, Ticket};
+use highbar_runtime::ecb::Instant;
 
 use super::commands::Interpreter;
 use super::context::Context;
@@ -34,7 +35,7 @@ enum Phase {
     Closing,
     /// The output holds our last bytes.
     Closed {
-        since_ns: u64,
+        since: Instant,
     },
 }
 
@@ -51,7 +52,7 @@ enum Pause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NextTurn {
     Now,
-    At(u64),
+    At(Instant),
     Never,
 }
 
@@ -76,9 +77,9 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(system: System, interpreter: Interpreter, shares: Shares, now_ns: u64) -> Self {
+    pub fn new(system: System, interpreter: Interpreter, shares: Shares, now: Instant) -> Self {
         Self {
-            context: Context::new(system, interpreter, shares, now_ns),
+            context: Context::new(system, interpreter, shares, now),
             phase: Phase::Handshake(Handshake::FirstHeader),
             groups: LinkGroups::new(),
             input: Vec::new(),
@@ -90,7 +91,7 @@ impl Connection {
             peer_is_deaf: false,
             last_sender: (0, 0),
             has_more_to_write: false,
-            clocks: upkeep::Clocks::new(now_ns),
+            clocks: upkeep::Clocks::new(now),
         }
     }
 
@@ -106,9 +107,9 @@ impl Connection {
     }
 
     /// Picks up whatever was waiting. `waker` is woken when there is a reason for another turn.
-    pub fn begin_turn(&mut self, now_ns: u64, waker: &Waker) {
+    pub fn begin_turn(&mut self, now: Instant, waker: &Waker) {
         self.context.session.waker.clone_from(waker);
-        (self.context.session.now_ns, self.context.session.steps_left) = (now_ns, STEPS_PER_TURN);
+        (self.context.session.now, self.context.session.steps_left) = (now, STEPS_PER_TURN);
         self.has_more_to_write = false;
         self.write_replies();
         if self.pause.take().is_some() {
@@ -181,7 +182,7 @@ impl Connection {
     /// The peer has taken this much of the output.
     pub fn take_output(&mut self, bytes: usize) {
         self.context.output.take(bytes);
-        self.clocks.spoke(self.context.session.now_ns, self.output().is_empty());
+        self.clocks.spoke(self.context.session.now, self.output().is_empty());
     }
 
     /// The peer has sent its last byte. It may still be reading, so it gets what it is owed.
@@ -223,8 +224,8 @@ impl Connection {
         // Input must not be able to use up the whole turn, every turn.
         self.context.session.steps_left = STEPS_PER_TURN;
         self.count_unsettled();
-        let Session { probation, shares, now_ns, .. } = &mut self.context.session;
-        probation.review(shares.unsettled.held(), *now_ns);
+        let Session { probation, shares, now, .. } = &mut self.context.session;
+        probation.review(shares.unsettled.held(), *now);
         let (last, output_bytes_max) = (self.last_sender, shares.batch_bytes() / 2);
         for after_last in [true, false] {
             for (&channel, group) in &mut self.groups {
@@ -239,14 +240,14 @@ impl Connection {
 
     fn write_replies(&mut self) {
         let Context {
-            system, session: Session { shares, waker, now_ns, .. }, replies, output, ..
+            system, session: Session { shares, waker, now, .. }, replies, output, ..
         } = &mut self.context;
         let written = replies.write_due(&system.qmgr, output, shares.batch_bytes(), waker);
         self.has_more_to_write |= output.answer_bytes() >= shares.batch_bytes();
         if let Err(reason) = written {
             self.fail(reason);
         } else if self.phase == Phase::Closing && replies.len() == 0 {
-            self.phase = Phase::Closed { since_ns: *now_ns };
+            self.phase = Phase::Closed { since: *now };
         }
     }
 
@@ -272,7 +273,7 @@ impl Connection {
             Phase::Handshake(Handshake::Done) => self.write_open(true),
             Phase::Handshake(_) => {
                 self.context.login = None;
-                return self.phase = Phase::Closed { since_ns: self.context.session.now_ns };
+                return self.phase = Phase::Closed { since: self.context.session.now };
             }
             Phase::Closing | Phase::Closed { .. } => return,
         }

@@ -4,77 +4,79 @@ use alloc::vec::Vec;
 
 use highbar_amqp::frame::HEARTBEAT;
 use highbar_broker::session::{Parting, Refusal};
-use highbar_hal::{MILLISECOND_NS, SECOND_NS};
+use highbar_runtime::ecb::{Duration, Instant};
 
 use super::{Connection, NextTurn, Pause, Phase};
-use crate::amqp::limits::{HANDSHAKE_NS, LINGER_NS, LOGIN_NS, RECHECK_NS, SILENCE_NS, STALL_NS};
+use crate::amqp::limits::{
+    HANDSHAKE_TIME, LINGER_TIME, LOGIN_TIME, RECHECK, SILENCE_MAX, STALL_TIME,
+};
 use crate::amqp::link_group::Link;
 
 pub struct Clocks {
-    connected_ns: u64,
+    connected: Instant,
     /// When a whole frame last came, or we last went back to listening for one.
-    heard_ns: u64,
-    spoke_ns: u64,
-    heartbeat_interval_ns: u64,
+    heard: Instant,
+    spoke: Instant,
+    heartbeat_interval: Duration,
     /// Since when the peer has left output, or the reply to a command, waiting.
-    output_stuck_ns: Option<u64>,
-    reply_stuck_ns: Option<u64>,
-    next_check_ns: u64,
+    output_stuck_since: Option<Instant>,
+    reply_stuck_since: Option<Instant>,
+    next_check: Instant,
 }
 
 impl Clocks {
-    pub fn new(now_ns: u64) -> Self {
+    pub fn new(now: Instant) -> Self {
         Self {
-            connected_ns: now_ns,
-            heard_ns: now_ns,
-            spoke_ns: now_ns,
-            heartbeat_interval_ns: u64::MAX,
-            output_stuck_ns: None,
-            reply_stuck_ns: None,
-            next_check_ns: u64::MAX,
+            connected: now,
+            heard: now,
+            spoke: now,
+            heartbeat_interval: Duration::MAX,
+            output_stuck_since: None,
+            reply_stuck_since: None,
+            next_check: Instant::NEVER,
         }
     }
 
     pub fn set_peer_idle_time_out(&mut self, time_out_ms: u32) {
         if time_out_ms > 0 {
-            self.heartbeat_interval_ns = u64::from(time_out_ms) * MILLISECOND_NS / 2;
+            self.heartbeat_interval = Duration::from_millis(time_out_ms.into()) / 2;
         }
     }
 
-    pub fn heard(&mut self, now_ns: u64) {
-        self.heard_ns = now_ns;
+    pub fn heard(&mut self, now: Instant) {
+        self.heard = now;
     }
 
-    pub fn spoke(&mut self, now_ns: u64, output_is_empty: bool) {
-        self.spoke_ns = now_ns;
-        self.output_stuck_ns.take_if(|_| output_is_empty);
+    pub fn spoke(&mut self, now: Instant, output_is_empty: bool) {
+        self.spoke = now;
+        self.output_stuck_since.take_if(|_| output_is_empty);
     }
 
-    fn check_at(&mut self, time_ns: u64) {
-        self.next_check_ns = self.next_check_ns.min(time_ns);
+    fn check_at(&mut self, time: Instant) {
+        self.next_check = self.next_check.min(time);
     }
 
     /// If the deadline has not come, there will be a turn when it does.
-    fn has_passed(&mut self, deadline_ns: u64, now_ns: u64) -> bool {
-        if now_ns < deadline_ns {
-            self.check_at(deadline_ns);
+    fn has_passed(&mut self, deadline: Instant, now: Instant) -> bool {
+        if now < deadline {
+            self.check_at(deadline);
         }
-        now_ns >= deadline_ns
+        now >= deadline
     }
 }
 
 impl Connection {
     pub(super) fn keep_up(&mut self) {
-        let now_ns = self.context.session.now_ns;
-        self.clocks.next_check_ns = u64::MAX;
+        let now = self.context.session.now;
+        self.clocks.next_check = Instant::NEVER;
         let logs_in =
             self.context.login.is_some() || self.context.session.applicant.logged_in_as.is_some();
-        let handshake_ns = if logs_in { LOGIN_NS } else { HANDSHAKE_NS };
+        let handshake_time = if logs_in { LOGIN_TIME } else { HANDSHAKE_TIME };
         match self.phase {
             Phase::Handshake(_)
-                if self.clocks.has_passed(self.clocks.connected_ns + handshake_ns, now_ns) =>
+                if self.clocks.has_passed(self.clocks.connected + handshake_time, now) =>
             {
-                let seconds = handshake_ns / SECOND_NS;
+                let seconds = handshake_time.as_secs();
                 let cause = format_args!("no open frame came within {seconds} s");
                 self.refuse(Refusal::over_limit(cause), Parting::Lost);
             }
@@ -107,16 +109,17 @@ impl Connection {
                             producer.renew_credit(&group.window, context);
                         }
                         if waits_for_buffer {
-                            producer.excuse_delay(context.session.now_ns);
+                            producer.excuse_delay(context.session.now);
                         }
                         match producer.watch(context) {
-                            Ok(again_ns) => self.clocks.check_at(again_ns),
+                            Ok(again_at) => self.clocks.check_at(again_at),
                             Err(refusal) => stalled.push((handle, refusal)),
                         }
                     }
                     Link::Consumer(consumer) => {
                         reply_is_going |= consumer.is_sending_reply();
-                        self.clocks.check_at(consumer.getter().map_or(u64::MAX, |it| it.wake_ns));
+                        self.clocks
+                            .check_at(consumer.getter().map_or(Instant::NEVER, |it| it.wake_at));
                     }
                     Link::Detached => {}
                 }
@@ -125,11 +128,11 @@ impl Connection {
                 group.detach_with(handle, refusal, context);
             }
         }
-        self.clocks.reply_stuck_ns = (reply_is_going || context.commands.has_reply())
-            .then(|| self.clocks.reply_stuck_ns.unwrap_or(context.session.now_ns));
+        self.clocks.reply_stuck_since = (reply_is_going || context.commands.has_reply())
+            .then(|| self.clocks.reply_stuck_since.unwrap_or(context.session.now));
         let (system, session) = (&context.system, &context.session);
         if !reply_is_going && !context.commands.start(context.interpreter, system, session) {
-            self.clocks.check_at(context.session.now_ns + RECHECK_NS);
+            self.clocks.check_at(context.session.now + RECHECK);
         }
         if context.commands.has_sender {
             for group in self.groups.values_mut() {
@@ -140,23 +143,23 @@ impl Connection {
                 }
             }
         }
-        self.clocks.check_at(context.session.probation.end_ns());
+        self.clocks.check_at(context.session.probation.end());
         // Nothing wakes a consumer when other connections give deliveries back.
         let unsettled = &context.session.shares.unsettled;
         if unsettled.room() == 0 && !unsettled.is_at_own_limit() {
-            self.clocks.check_at(context.session.now_ns + RECHECK_NS);
+            self.clocks.check_at(context.session.now + RECHECK);
         }
     }
 
     fn send_heartbeat(&mut self) {
-        let due_ns = self.clocks.spoke_ns.saturating_add(self.clocks.heartbeat_interval_ns);
-        if self.output().is_empty() && self.context.session.now_ns >= due_ns {
+        let due = self.clocks.spoke + self.clocks.heartbeat_interval;
+        if self.output().is_empty() && self.context.session.now >= due {
             self.context.output.raw(&HEARTBEAT);
         }
     }
 
     fn watch_peer(&mut self) -> Result<(), Refusal> {
-        let now_ns = self.context.session.now_ns;
+        let now = self.context.session.now;
         // Silence says nothing about a peer that we are not listening to.
         let is_our_delay = match self.pause {
             Some(Pause::QueueManager) => true,
@@ -164,24 +167,25 @@ impl Connection {
             None => self.waits_for_buffer(),
         };
         if is_our_delay {
-            self.clocks.heard(now_ns);
+            self.clocks.heard(now);
         }
-        if self.clocks.has_passed(self.clocks.heard_ns + SILENCE_NS, now_ns) {
-            let seconds = SILENCE_NS / SECOND_NS;
+        if self.clocks.has_passed(self.clocks.heard + SILENCE_MAX, now) {
+            let seconds = SILENCE_MAX.as_secs();
             return Err(Refusal::over_limit(format_args!(
                 "idle time-out: no frame came for {seconds} s"
             )));
         }
-        let input_stuck_ns = (!self.input.is_empty()).then_some(self.clocks.heard_ns);
-        let stuck = [input_stuck_ns, self.clocks.output_stuck_ns, self.clocks.reply_stuck_ns];
+        let input_stuck_since = (!self.input.is_empty()).then_some(self.clocks.heard);
+        let stuck =
+            [input_stuck_since, self.clocks.output_stuck_since, self.clocks.reply_stuck_since];
         let shares = &self.context.session.shares;
-        if stuck.into_iter().flatten().min().is_some_and(|since_ns| now_ns >= since_ns + STALL_NS)
+        if stuck.into_iter().flatten().min().is_some_and(|since| now >= since + STALL_TIME)
             && shares.holds_shared_buffers()
             && shares.buffers_are_short()
         {
             return Err(Refusal::over_limit(format_args!(
                 "a frame was left half sent, or output unread, for {} s while buffers were short",
-                STALL_NS / SECOND_NS
+                STALL_TIME.as_secs()
             )));
         }
         Ok(())
@@ -218,26 +222,26 @@ impl Connection {
     }
 
     pub fn end_turn(&mut self) -> NextTurn {
-        let now_ns = self.context.session.now_ns;
+        let now = self.context.session.now;
         self.count_buffers();
         self.context.session.report_work();
         self.context.session.shares.replies.set(self.context.replies.len());
         let output_is_empty = self.output().is_empty();
         if !output_is_empty {
-            self.clocks.output_stuck_ns.get_or_insert(now_ns);
+            self.clocks.output_stuck_since.get_or_insert(now);
         }
-        let give_up_ns = match self.phase {
+        let give_up_at = match self.phase {
             // Hanging up while the peer is still sending could destroy the `close` on its way.
             Phase::Closed { .. }
                 if output_is_empty && (self.peer_has_closed || self.peer_is_deaf) =>
             {
-                Some(0)
+                Some(Instant::PAST)
             }
-            Phase::Closed { since_ns } => Some(since_ns + LINGER_NS),
-            Phase::Closing => self.clocks.output_stuck_ns.map(|since_ns| since_ns + LINGER_NS),
+            Phase::Closed { since } => Some(since + LINGER_TIME),
+            Phase::Closing => self.clocks.output_stuck_since.map(|since| since + LINGER_TIME),
             _ => None,
         };
-        if give_up_ns.is_some_and(|give_up_ns| self.clocks.has_passed(give_up_ns, now_ns)) {
+        if give_up_at.is_some_and(|give_up_at| self.clocks.has_passed(give_up_at, now)) {
             return NextTurn::Never;
         }
         if self.context.session.steps_left == 0
@@ -247,17 +251,16 @@ impl Connection {
             return NextTurn::Now;
         }
         if self.waits_for_buffer() {
-            self.clocks.check_at(now_ns + RECHECK_NS);
+            self.clocks.check_at(now + RECHECK);
         }
         if self.pause == Some(Pause::QueueManager)
             || self.context.session.shares.holds_shared_buffers()
         {
-            self.clocks.check_at(now_ns + SECOND_NS);
+            self.clocks.check_at(now + Duration::from_secs(1));
         }
         if self.phase == Phase::Open && output_is_empty {
-            self.clocks
-                .check_at(self.clocks.spoke_ns.saturating_add(self.clocks.heartbeat_interval_ns));
+            self.clocks.check_at(self.clocks.spoke + self.clocks.heartbeat_interval);
         }
-        NextTurn::At(self.clocks.next_check_ns)
+        NextTurn::At(self.clocks.next_check)
     }
 }
