@@ -4,9 +4,9 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_emu::hercules::{self, Dasd};
-use highbar_emu::{Ending, Guest, Image, Listener, qemu};
+use highbar_emu::{Guest, Image, Listener, qemu};
 use highbar_kernel::ipl::{Callers, IplOptions};
 
 use crate::log_format::LogOptions;
@@ -48,11 +48,11 @@ enum Disk {
     Eckd,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> Result<ExitCode> {
     args.log.around(|| serve(args))
 }
 
-fn serve(args: Args) -> anyhow::Result<ExitCode> {
+fn serve(args: Args) -> Result<ExitCode> {
     let on_hercules = args.on == Emulator::Hercules;
     ensure!(on_hercules || args.dasd.is_none(), "--dasd needs --on hercules");
     let image = args.image.as_deref().map_or_else(Image::find, Image::read)?;
@@ -75,24 +75,22 @@ fn serve(args: Args) -> anyhow::Result<ExitCode> {
         volume_bytes: ctka.volume_bytes,
         mqm_bytes: ctka.mqm_bytes,
         listeners,
-        options: ipl_options.encode(),
-        startup_commands: ipl_options.startup_commands,
-        files,
+        parameters: highbar_emu::parameters(
+            ipl_options.encode(),
+            ipl_options.startup_commands,
+            files,
+        ),
     };
-    let ending = match args.on {
-        Emulator::Qemu => qemu::run(guest)?,
-        Emulator::Hercules if volume.is_eckd() => hercules::run(guest, Dasd::Eckd)?,
-        Emulator::Hercules => hercules::run(guest, Dasd::Fba)?,
-    };
-    Ok(match ending {
-        Ending::Stopped => ExitCode::SUCCESS,
-        Ending::Failed => ExitCode::FAILURE,
-    })
+    match args.on {
+        Emulator::Qemu => qemu::run(guest),
+        Emulator::Hercules if volume.is_eckd() => hercules::run(guest, Dasd::Eckd),
+        Emulator::Hercules => hercules::run(guest, Dasd::Fba),
+    }
 }
 
 /// Listens wherever the guest is to, and replaces each port 0 by the one that it has got. Whether an
 /// address is allowed is the guest's to say.
-fn bind_listeners(options: &mut IplOptions) -> anyhow::Result<Vec<Listener>> {
+fn bind_listeners(options: &mut IplOptions) -> Result<Vec<Listener>> {
     let mut listeners = Vec::new();
     for (_, callers, address) in options.listeners_mut() {
         let listener =

@@ -3,26 +3,26 @@
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Result, anyhow};
 use highbar_emu::ckd::{self, CkdFile};
 use highbar_kernel::ctka::{Ctka, Setting};
 use highbar_kernel::{ipl, layout};
 use highbar_linux::{Linux, Volume};
 
 /// Formats a blank volume. The result has the memory configuration that suits this host.
-pub fn write_ctka(volume: &Volume, settings: &[Setting]) -> anyhow::Result<Ctka> {
+pub fn write_ctka(volume: &Volume, settings: &[Setting]) -> Result<Ctka> {
     let write = if volume.is_eckd() { write_eckd } else { write_flat };
     write(volume, settings).with_context(|| format!("{:?}", volume.path()))
 }
 
-fn write_flat(volume: &Volume, settings: &[Setting]) -> anyhow::Result<Ctka> {
+fn write_flat(volume: &Volume, settings: &[Setting]) -> Result<Ctka> {
     let linux = Rc::new(Linux::new(volume).context("cannot start the volume's I/O")?);
     let ctka = ipl::write_ctka(linux.clone(), settings).map_err(|cause| anyhow!("{cause}"))?;
     Ok(ctka.fitted(&*linux))
 }
 
 /// Linux reads only flat files, so the core is lent the first cylinder as one.
-fn write_eckd(volume: &Volume, settings: &[Setting]) -> anyhow::Result<Ctka> {
+fn write_eckd(volume: &Volume, settings: &[Setting]) -> Result<Ctka> {
     let (mut before, mut after) = (ckd::blank_cylinder(), ckd::blank_cylinder());
     let disk = CkdFile::open(volume.file())?;
     disk.read_cylinder(0, &mut before)?;

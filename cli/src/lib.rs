@@ -1,14 +1,13 @@
 //! The `highbar` command, a module to a subcommand.
 //!
-//! Each has its clap `Args` and a `run(Args) -> anyhow::Result<ExitCode>`. An error that is
-//! returned is shown with its causes on standard error, and the exit status is 1.
+//! Each has its clap `Args` and a `run`. An error that is returned is shown with its causes on
+//! standard error, and the exit status is 1.
 
 #[macro_use(id)]
 extern crate highbar_hal;
 
 mod address;
 pub mod bench;
-mod child;
 pub mod demo;
 pub mod import;
 mod interrupt;

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
+use anyhow::Result;
 use highbar_hal::Utc;
 use highbar_hal::console::{Message, MessageId, Severity};
 use highbar_kernel::console::escape_controls;
@@ -48,10 +49,7 @@ struct Entry<'a> {
 }
 
 impl LogOptions {
-    pub fn around(
-        self,
-        work: impl FnOnce() -> anyhow::Result<ExitCode>,
-    ) -> anyhow::Result<ExitCode> {
+    pub fn around(self, work: impl FnOnce() -> Result<ExitCode>) -> Result<ExitCode> {
         if self.log_format == Format::Text {
             return work();
         }

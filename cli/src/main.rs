@@ -40,7 +40,7 @@ enum Command {
     /// Turn Artemis's or ActiveMQ's settings into ours, or move the messages of any broker's queue
     Import(highbar::import::Args),
     /// Check every record of a stopped volume; exit 0 only if it is whole
-    Verify(highbar::offline::verify::Args),
+    Verify(highbar::offline::Stopped),
     /// Copy every undamaged message and definition of a stopped volume to a new one
     Salvage(highbar::offline::salvage::Args),
     /// Show the fields of a stopped volume's records, a map of it, or a guest's failure
@@ -66,12 +66,12 @@ enum Command {
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
-    match command {
-        Command::Run(args) => highbar::run::run(args),
-        Command::Ipl(args) => highbar::ipl::run(args),
+    let done = match command {
+        Command::Run(args) => return highbar::run::run(args),
+        Command::Ipl(args) => return highbar::ipl::run(args),
         Command::Disk(command) => highbar::offline::disk::run(command),
-        Command::Mqsc(args) => highbar::mqsc::run(args),
-        Command::Doctor(args) => highbar::mqsc::doctor::run(args),
+        Command::Mqsc(args) => return Ok(highbar::mqsc::run(args)),
+        Command::Doctor(args) => return Ok(highbar::mqsc::doctor::run(args)),
         Command::Top(args) => highbar::mqsc::top::run(args),
         Command::Put(args) => highbar::messages::put::run(args),
         Command::Get(args) => highbar::messages::get::get(args),
@@ -79,7 +79,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Unload(args) => highbar::messages::get::unload(args),
         Command::Reload(args) => highbar::messages::put::reload(args),
         Command::Import(args) => highbar::import::run(args),
-        Command::Verify(args) => highbar::offline::verify::run(args),
+        Command::Verify(args) => return highbar::offline::verify::run(args),
         Command::Salvage(args) => highbar::offline::salvage::run(args),
         Command::Dump(args) => highbar::offline::dump::run(args),
         Command::Backup(args) => highbar::offline::backup::run(args),
@@ -87,20 +87,17 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Convert(args) => highbar::offline::convert::run(args),
         Command::Completions(args) => highbar::manual::completions(args, Cli::command()),
         Command::Manual(args) => highbar::manual::manual(args, Cli::command()),
-        Command::Bridge { tun } => Ok(bridge::run(tun).map(|()| ExitCode::SUCCESS)?),
-        Command::Node(command) => highbar::node::run(command),
+        Command::Bridge { tun } => Ok(bridge::run(tun)?),
+        Command::Node(command) => return highbar::node::run(command),
         Command::Demo(args) => highbar::demo::run(args),
         Command::Bench(args) => highbar::bench::run(args),
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
-    dispatch(
-        Cli::try_parse_from(highbar::node::arguments())
-            .unwrap_or_else(highbar::mqsc::exit_on_usage)
-            .command,
-    )
-    .unwrap_or_else(|error| {
+    let cli = Cli::try_parse_from(highbar::node::arguments());
+    dispatch(cli.unwrap_or_else(highbar::mqsc::exit_on_usage).command).unwrap_or_else(|error| {
         // `eprintln!` would panic on a closed pipe.
         let _ = writeln!(io::stderr(), "highbar: {error:#}");
         ExitCode::FAILURE

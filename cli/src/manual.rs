@@ -3,9 +3,8 @@
 use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use clap_complete::Shell;
 
 #[derive(clap::Args, Debug)]
@@ -21,16 +20,14 @@ pub struct CompletionsArgs {
     shell: Shell,
 }
 
-pub fn manual(ManualArgs { folder }: ManualArgs, cli: clap::Command) -> anyhow::Result<ExitCode> {
+pub fn manual(ManualArgs { folder }: ManualArgs, cli: clap::Command) -> Result<()> {
     let written = fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(cli, &folder));
-    written.with_context(|| format!("cannot write to {folder:?}"))?;
-    Ok(ExitCode::SUCCESS)
+    written.with_context(|| format!("cannot write to {folder:?}"))
 }
 
-pub fn completions(args: CompletionsArgs, mut cli: clap::Command) -> anyhow::Result<ExitCode> {
+pub fn completions(args: CompletionsArgs, mut cli: clap::Command) -> Result<()> {
     // The generator would panic on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut cli, "highbar", &mut script);
-    io::stdout().write_all(&script)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(io::stdout().write_all(&script)?)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use highbar_kernel::ctka::{self, Ctka, Setting};
 use highbar_kernel::ipl::IplOptions;
 use highbar_kernel::stream::{Entrance, PASSWORD_KEY_FILE, PLAINTEXT_PASSWORDS_FILE};
@@ -73,7 +73,7 @@ pub struct Prepared {
 
 impl Options {
     /// Reads the files that the options name, then locks the volume and writes its CTKA.
-    pub fn prepare(&self) -> anyhow::Result<Prepared> {
+    pub fn prepare(&self) -> Result<Prepared> {
         self.prepare_with(|data, settings| {
             let volume = Volume::open_or_create(data)?;
             write_ctka(&volume, settings).map(|ctka| (volume, ctka))
@@ -83,8 +83,8 @@ impl Options {
     /// The same, with another way to lock the volume in a folder and write settings to it.
     pub fn prepare_with(
         &self,
-        open: impl FnOnce(&Path, &[Setting]) -> anyhow::Result<(Volume, Ctka)>,
-    ) -> anyhow::Result<Prepared> {
+        open: impl FnOnce(&Path, &[Setting]) -> Result<(Volume, Ctka)>,
+    ) -> Result<Prepared> {
         let mut settings = match &self.ctka {
             Some(path) => ctka::parse_file(&read_file("--ctka", path)?)
                 .with_context(|| format!("in the --ctka file {path:?}"))?,

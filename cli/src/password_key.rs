@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_client::amqp::id::to_hex;
 use highbar_kernel::replica::{self, link::Key};
 use highbar_kernel::stream::PASSWORD_KEY_FILE;
@@ -20,7 +20,7 @@ const KEYS_MAX: usize = 16;
 
 /// The folder's own keys, of which the first is made now if there is none, and one for each secret
 /// that is shared with a partner. Each is a line.
-pub fn of_machine(volume: &Volume, replication: &replica::Options) -> anyhow::Result<Vec<u8>> {
+pub fn of_machine(volume: &Volume, replication: &replica::Options) -> Result<Vec<u8>> {
     let path = volume.path().with_file_name(PASSWORD_KEY_FILE);
     let make = || match path.is_symlink() {
         // Its disk may not be mounted yet, and a new key would take the place of the link.
@@ -46,7 +46,7 @@ pub fn of_machine(volume: &Volume, replication: &replica::Options) -> anyhow::Re
 }
 
 /// The lines of the folder's file, if it has one.
-pub fn read(folder: &Path) -> anyhow::Result<Vec<String>> {
+pub fn read(folder: &Path) -> Result<Vec<String>> {
     let path = folder.join(PASSWORD_KEY_FILE);
     if !path.exists() {
         return Ok(Vec::new());
@@ -65,7 +65,7 @@ pub fn read(folder: &Path) -> anyhow::Result<Vec<String>> {
 }
 
 /// Gives a new volume the keys of the one that it was made from, besides any in its folder.
-pub fn add(folder: &Path, keys: &[u8]) -> anyhow::Result<()> {
+pub fn add(folder: &Path, keys: &[u8]) -> Result<()> {
     if keys.is_empty() {
         return Ok(());
     }

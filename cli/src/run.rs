@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::rc::Rc;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use highbar_kernel::ipl::{self, Exit};
 use highbar_linux::Linux;
 
@@ -19,11 +19,11 @@ pub struct Args {
     log: LogOptions,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> Result<ExitCode> {
     args.log.around(|| serve(args))
 }
 
-fn serve(args: Args) -> anyhow::Result<ExitCode> {
+fn serve(args: Args) -> Result<ExitCode> {
     let Prepared { volume, ipl_options, .. } = args.options.prepare()?;
     let linux = Linux::with_operator(&volume, command_socket(&volume))
         .context("cannot start the queue manager")?;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use highbar_client::{Connection, Credentials, DEFAULT_URL, Options, Tls};
 
 // It has no `Debug`, as the URL may hold a password.
@@ -37,7 +37,7 @@ pub struct UrlOption {
 }
 
 impl UrlOption {
-    pub fn parse(&self) -> anyhow::Result<Options> {
+    pub fn parse(&self) -> Result<Options> {
         let user = self.user.clone().filter(|user| !user.is_empty());
         let credentials =
             user.map(|user| Credentials::look_up(user, self.password_file.as_deref()));
@@ -69,7 +69,7 @@ impl UrlOption {
     }
 
     /// For a command that changes nothing, and so can make do with a standby.
-    pub fn connect_to_read(&self) -> anyhow::Result<Connection> {
+    pub fn connect_to_read(&self) -> Result<Connection> {
         Ok(Connection::connect(&Options { accepts_standby: true, ..self.parse()? })?)
     }
 }

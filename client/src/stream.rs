@@ -32,11 +32,8 @@ impl Write for Socket {
 impl Stream {
     /// The TLS handshake goes on during the first reads.
     pub fn connect(url: &Url, options: &Options, patience: Duration) -> Result<Self, Error> {
-        let Options { tls, cipher_suites, .. } = options;
-        let tls = url
-            .uses_tls
-            .then(|| tls.session(&url.host, cipher_suites).map(Box::new))
-            .transpose()?;
+        let session = || options.tls.session(&url.host, &options.cipher_suites).map(Box::new);
+        let tls = url.uses_tls.then(session).transpose()?;
         let socket = connect(url, patience.max(Duration::from_millis(1)))
             .map_err(|error| Error::Network(format!("cannot connect to {url}: {error}")))?;
         Ok(Self { socket: Socket(socket), tls })

@@ -103,12 +103,11 @@ impl Table {
             return Err(unusable(format!("it is longer than {FILE_BYTES_MAX} bytes")));
         }
         let not_text = |error| unusable(format!("{error} (a binary CCDT is not offered)"));
-        Self::parse(&highbar_text::decode(&bytes).map_err(not_text)?, queue_manager).map_err(
-            |error| match error {
-                Error::NotInTable(_) => error,
-                _ => unusable(error.to_string()),
-            },
-        )
+        let text = highbar_text::decode(&bytes).map_err(not_text)?;
+        Self::parse(&text, queue_manager).map_err(|error| match error {
+            Error::NotInTable(_) => error,
+            _ => unusable(error.to_string()),
+        })
     }
 
     fn parse(text: &str, name: &str) -> Result<Self, Error> {
@@ -132,13 +131,8 @@ impl Table {
             }
         }
         let urls = chosen(entries, |entry| entry.0, wanted)?.into_iter().flat_map(|it| it.1);
-        let options = Options::new(urls.collect());
-        Ok(Self {
-            options,
-            certificate_label: None,
-            default_reconnect: String::new(),
-            data_bytes_max: 0,
-        })
+        let (options, default_reconnect) = (Options::new(urls.collect()), String::new());
+        Ok(Self { options, certificate_label: None, default_reconnect, data_bytes_max: 0 })
     }
 
     fn of_ccdt(text: &str, wanted: &str) -> Result<Self, Error> {
@@ -192,15 +186,13 @@ impl Table {
 fn order_by_weight(channels: &mut [Channel]) {
     static FOR_PROCESS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     let for_connection = RandomState::new();
-    channels.sort_by_cached_key(
-        |Channel { name, client_connection, connection_management: it, .. }| {
-            let random = if it.affinity == "none" { &for_connection } else { &FOR_PROCESS };
-            // The least of as many draws as its weight wins in proportion to that weight.
-            let draws =
-                (0..it.client_weight).map(|draw| (name, &client_connection.connection, draw));
-            draws.map(|draw| random.hash_one(draw)).min()
-        },
-    );
+    channels.sort_by_cached_key(|channel| {
+        let Channel { name, client_connection, connection_management: it, .. } = channel;
+        let random = if it.affinity == "none" { &for_connection } else { &FOR_PROCESS };
+        // The least of as many draws as its weight wins in proportion to that weight.
+        let draws = (0..it.client_weight).map(|draw| (name, &client_connection.connection, draw));
+        draws.map(|draw| random.hash_one(draw)).min()
+    });
 }
 
 /// At least one, in the file's order.

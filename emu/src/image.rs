@@ -4,13 +4,15 @@ mod supply;
 
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, ensure};
 use highbar_hal::FRAME_BYTES;
 use highbar_s390x::parameters::{ADDRESS_SYMBOL, FORMAT, FORMAT_SECTION, Parameters};
 use object::read::elf::ElfFile64;
 use object::{Architecture, Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol};
+
+pub use supply::locate_image;
 
 const BOOT_IMAGE: &str = "highbar-s390x";
 const IMAGE_BYTES_MAX: u64 = 512 << 20;
@@ -32,12 +34,7 @@ pub struct Flat {
 
 impl Image {
     pub fn find() -> anyhow::Result<Self> {
-        Self::read(&Self::locate(BOOT_IMAGE)?)
-    }
-
-    /// The installed image of this name, or else one that is built if need be.
-    pub fn locate(name: &str) -> anyhow::Result<PathBuf> {
-        supply::locate(name)
+        Self::read(&locate_image(BOOT_IMAGE)?)
     }
 
     pub fn read(path: &Path) -> anyhow::Result<Self> {

@@ -28,9 +28,11 @@ use highbar_linux::spawn;
 use highbar_s390x::parameters::Parameters;
 use highbar_s390x::relayed::Relayed;
 use highbar_s390x::tcp::Addressing;
-pub use image::{Flat, Image};
+pub use image::{Flat, Image, locate_image};
 pub use relay::Listener;
 use relay::Relay;
+
+type Files = BTreeMap<String, Vec<u8>>;
 
 /// Everything about one IPL.
 pub struct Guest<'a> {
@@ -42,20 +44,17 @@ pub struct Guest<'a> {
     /// The most that the volume may occupy, if the operator has said.
     pub volume_bytes: Option<u64>,
     pub mqm_bytes: u64,
-    /// One for each address that `options` say to listen on, and the command socket.
+    /// One for each address that the IPL options say to listen on, and the command socket.
     pub listeners: Vec<Listener>,
-    /// See [`Parameters::options`].
-    pub options: Vec<u8>,
-    pub startup_commands: Vec<u8>,
-    /// See [`Parameters::files`].
-    pub files: BTreeMap<String, Vec<u8>>,
+    /// The emulator's runner adds what it knows of the disk and of the relay.
+    pub parameters: Parameters,
 }
 
 impl Guest<'_> {
     /// From now on the guest takes clients only from the relay that is returned.
     fn expect_relay(&mut self) -> io::Result<Relay> {
         let relay = Relay::new()?;
-        self.files.insert(KEY_FILE.into(), relay.key.into());
+        self.parameters.files.insert(KEY_FILE.into(), relay.key.into());
         Ok(relay)
     }
 
@@ -63,24 +62,13 @@ impl Guest<'_> {
         let forwarded = self.listeners.iter().map(Listener::address);
         Ok(Relayed { forwarded: forwarded.collect::<Result<_, _>>()?, outbound_port })
     }
-
-    fn parameters(&self, usable_records: u64, relayed: Option<Relayed>) -> Parameters {
-        Parameters {
-            options: self.options.clone(),
-            startup_commands: self.startup_commands.clone(),
-            usable_records,
-            relayed,
-            files: self.files.clone(),
-            ..default_parameters()
-        }
-    }
 }
 
 /// For a guest that has the whole of the first disk that it finds.
-pub fn default_parameters() -> Parameters {
+pub fn parameters(options: Vec<u8>, startup_commands: Vec<u8>, files: Files) -> Parameters {
     Parameters {
-        options: Vec::new(),
-        startup_commands: Vec::new(),
+        options,
+        startup_commands,
         usable_records: u64::MAX,
         seed: RandomState::new().hash_one(()),
         volume_device: None,
@@ -88,13 +76,6 @@ pub fn default_parameters() -> Parameters {
         volume_first_record: 0,
         addressing: Addressing::RELAYED,
         relayed: None,
-        files: BTreeMap::new(),
+        files,
     }
-}
-
-/// How the guest ended by itself. It has said why on the console.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Stopped,
-    Failed,
 }

@@ -12,15 +12,6 @@ const ANSWER_TIME_MAX: Duration = Duration::from_secs(120);
 
 pub struct Monitor(BufReader<UnixStream>);
 
-/// Sends commands without waiting for their answers.
-pub struct Commands(UnixStream);
-
-impl Commands {
-    pub fn send(&self, command: &str) -> io::Result<()> {
-        send(&self.0, &json!({ "execute": command }))
-    }
-}
-
 fn send(mut socket: &UnixStream, command: &Value) -> io::Result<()> {
     socket.write_all(format!("{command}\n").as_bytes())
 }
@@ -72,9 +63,13 @@ impl Monitor {
         Ok(self.ask(&json!({ "execute": "query-kvm" }))?["enabled"] == true)
     }
 
-    /// Stops asking. The messages that follow, events among them, end when QEMU does.
-    pub fn listen(mut self) -> io::Result<(Commands, impl Iterator<Item = Value>)> {
-        self.0.get_ref().set_read_timeout(None)?;
-        Ok((Commands(self.0.get_ref().try_clone()?), std::iter::from_fn(move || self.read())))
+    /// Stops asking. Returns what sends a command without waiting for its answer, and the messages
+    /// that follow, events among them, which end when QEMU does.
+    pub fn listen(mut self) -> io::Result<(impl Fn(&str), impl Iterator<Item = Value>)> {
+        let socket = self.0.get_ref().try_clone()?;
+        socket.set_read_timeout(None)?;
+        // A command that fails means that the emulator has ended, and that news follows.
+        let execute = move |command: &str| _ = send(&socket, &json!({ "execute": command }));
+        Ok((execute, std::iter::from_fn(move || self.read())))
     }
 }

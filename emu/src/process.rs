@@ -2,59 +2,32 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{BorrowedFd, RawFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus};
+use std::os::fd::RawFd;
+use std::process::{Command, ExitCode};
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use anyhow::{anyhow, bail};
+use highbar_linux::Child;
 use highbar_s390x::{facilities, wait_code};
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::{Ending, disk};
+use crate::disk;
 
 /// With less than this free, a failure is likely to have come from a full file system.
 const NEARLY_FULL_BYTES: u64 = 4 << 20;
 
-/// Killed when dropped, and by the host if the thread that started it ends.
 pub struct Emulator {
     program: String,
-    child: Child,
-}
-
-impl Drop for Emulator {
-    fn drop(&mut self) {
-        let _ = self.end();
-    }
+    pub child: Child,
 }
 
 impl Emulator {
-    /// `inherited` must stay open until this returns. `package` is what Debian calls the program.
-    pub fn spawn(
-        mut command: Command,
-        inherited: Vec<RawFd>,
-        package: &str,
-    ) -> anyhow::Result<Self> {
-        let (program, parent) = (command.get_program().display().to_string(), getpid());
-        let prepare_child = move || {
-            set_parent_process_death_signal(Some(Signal::KILL))?;
-            if getppid() != Some(parent) {
-                return Err(ErrorKind::Interrupted.into());
-            }
-            for &descriptor in &inherited {
-                // SAFETY: their owners stay open until `spawn` has returned.
-                fcntl_setfd(unsafe { BorrowedFd::borrow_raw(descriptor) }, FdFlags::empty())?;
-            }
-            Ok(())
-        };
-        // SAFETY: the closure only makes system calls, and neither allocates nor locks.
-        unsafe { command.pre_exec(prepare_child) };
-        // Its own process group keeps the terminal's Ctrl-C from it.
-        match command.process_group(0).spawn() {
+    /// `package` is what Debian calls the program.
+    pub fn spawn(command: Command, inherited: Vec<RawFd>, package: &str) -> anyhow::Result<Self> {
+        let program = command.get_program().display().to_string();
+        match Child::spawn(command, inherited) {
             Ok(child) => Ok(Self { program, child }),
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
                 bail!("{program} is not on PATH; run emu/ipl, or install Debian's {package}")
@@ -63,21 +36,16 @@ impl Emulator {
         }
     }
 
-    /// Kills it, unless it has ended by itself.
-    pub fn end(&mut self) -> io::Result<ExitStatus> {
-        let _ = self.child.kill();
-        self.child.wait()
-    }
-
-    /// What it means that the guest stopped with this wait code, or with none.
-    pub fn conclude(mut self, code: Option<u64>, volume: &File) -> anyhow::Result<Ending> {
-        let status = self.end()?;
+    /// What it means that the guest stopped with this wait code, or with none. If the guest has
+    /// failed, it has said why on the console.
+    pub fn conclude(mut self, code: Option<u64>, volume: &File) -> anyhow::Result<ExitCode> {
+        let status = self.child.end()?;
         match code {
-            Some(wait_code::STOPPED) => Ok(Ending::Stopped),
+            Some(wait_code::STOPPED) => Ok(ExitCode::SUCCESS),
             Some(_) if disk::free_bytes(volume)? < NEARLY_FULL_BYTES => {
                 bail!("the file system that holds the volume is full; make room and IPL again")
             }
-            Some(wait_code::FAILED | wait_code::CRASHED) => Ok(Ending::Failed),
+            Some(wait_code::FAILED | wait_code::CRASHED) => Ok(ExitCode::FAILURE),
             Some(code) => match facilities::missing(code) {
                 Some(name) => bail!("the guest's CPU lacks the {name} facility"),
                 None => bail!("the machine stopped at address {code:#x}"),

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -18,7 +18,7 @@ use crate::monitor::Monitor;
 use crate::outbound::Outbound;
 use crate::process::{Emulator, Supervisor, memory_file};
 use crate::terminal::Terminal;
-use crate::{Ending, Guest, disk};
+use crate::{Guest, disk};
 
 const PROGRAM: &str = "qemu-system-s390x";
 const PACKAGE: &str = "qemu-system-misc (qemu-system-s390x after Debian 12)";
@@ -27,7 +27,7 @@ const CONNECT_ATTEMPT: Duration = Duration::from_millis(2);
 
 /// IPLs the guest and returns when it has ended. For the rest of the process's life, standard
 /// input and output are its console, and SIGTERM and SIGINT ask it to stop.
-pub fn run(mut guest: Guest<'_>) -> anyhow::Result<Ending> {
+pub fn run(mut guest: Guest<'_>) -> anyhow::Result<ExitCode> {
     let supervisor = Supervisor::new()?;
     let mut relay = guest.expect_relay()?;
     // The guest's gateway is the host's loopback.
@@ -36,7 +36,7 @@ pub fn run(mut guest: Guest<'_>) -> anyhow::Result<Ending> {
 
     let (console, their_console) = UnixStream::pair()?;
     let (monitor, their_monitor) = UnixStream::pair()?;
-    let mut emulator = start(&guest, &relayed, their_console, their_monitor)?;
+    let mut emulator = start(&mut guest, &relayed, their_console, their_monitor)?;
     let no_start = || format!("{PROGRAM} did not start");
     let mut monitor = Monitor::open(monitor).with_context(no_start)?;
     for (listener, (_, port)) in guest.listeners.into_iter().zip(relayed.guest_ports()) {
@@ -47,14 +47,12 @@ pub fn run(mut guest: Guest<'_>) -> anyhow::Result<Ending> {
     let _ = writeln!(io::stderr(), "CIPL0010I QEMU runs the guest {manner}");
 
     let terminal = Terminal::attach(console, guest.data, relay.console_watcher())?;
-    let (commands, messages) = monitor.listen()?;
+    let (execute, messages) = monitor.listen()?;
 
-    // A command that fails means that the emulator has ended, and that news follows.
-    let _ = commands.send("cont");
-    let code =
-        supervisor.run(|| Ok(last_wait_code(messages)), || _ = commands.send("system_powerdown"));
+    execute("cont");
+    let code = supervisor.run(|| Ok(last_wait_code(messages)), || execute("system_powerdown"));
     // It has ended or is about to, unless the operator would not wait.
-    emulator.end()?;
+    emulator.child.end()?;
     terminal.finish();
     relay.finish();
     emulator.conclude(code?, guest.volume)
@@ -73,15 +71,15 @@ fn last_wait_code(messages: impl Iterator<Item = Value>) -> Option<u64> {
 
 /// Everything reaches QEMU as a descriptor, so no path needs quoting and nothing needs removing.
 fn start(
-    guest: &Guest<'_>,
+    guest: &mut Guest<'_>,
     relayed: &Relayed,
     console: UnixStream,
     monitor: UnixStream,
 ) -> anyhow::Result<Emulator> {
     let records = disk::prepare(guest.volume, guest.volume_bytes);
-    let records = records.context("cannot size the volume")?;
-    let parameters = guest.parameters(records, Some(relayed.clone()));
-    let encoded = parameters.encode().context("the IPL parameters are too long")?;
+    guest.parameters.usable_records = records.context("cannot size the volume")?;
+    guest.parameters.relayed = Some(relayed.clone());
+    let encoded = guest.parameters.encode().context("the IPL parameters are too long")?;
     let (encoded, elf) =
         (memory_file("parameters", &encoded)?, memory_file("image", &guest.image.elf)?);
     let inherited =
@@ -89,7 +87,7 @@ fn start(
 
     let mut command = Command::new(PROGRAM);
     command.args(arguments(guest, relayed, inherited).split_whitespace());
-    if tls_file::NEEDING_ENTROPY.iter().any(|name| guest.files.contains_key(*name)) {
+    if tls_file::NEEDING_ENTROPY.iter().any(|name| guest.parameters.files.contains_key(*name)) {
         command.args(["-device", "virtio-rng-ccw,devno=fe.0.0f00"]);
     }
     command.stdin(Stdio::null()).stdout(Stdio::null());

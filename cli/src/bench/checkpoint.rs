@@ -1,6 +1,6 @@
 //! The cost of each checkpoint of a stalled queue, against its depth.
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use highbar_bench::checkpoint::{Plan, Point};
 use highbar_bench::{Finding, Trial, Width};
 use highbar_hal::SWB_BYTES;
@@ -55,7 +55,7 @@ impl Queue {
     }
 }
 
-fn measure(lab: &Lab) -> anyhow::Result<[Queue; 2]> {
+fn measure(lab: &Lab) -> Result<[Queue; 2]> {
     let (messages_per_checkpoint, checkpoints) = (lab.scale.of(1000, 50), lab.scale.of(50, 10));
     let memory_bytes = 2 * messages_per_checkpoint * checkpoints * BODY_BYTES + SPARE_MEMORY_BYTES;
     let settings = [
@@ -70,8 +70,8 @@ fn measure(lab: &Lab) -> anyhow::Result<[Queue; 2]> {
         for width in Width::order_in(round) {
             let queue = &mut queues[width as usize];
             let label = format!("checkpoint: {}, round {}", width.name(), round + 1);
-            match lab.run(&label, &settings, Trial::Checkpoint(queue.plan))?.finding {
-                Finding::Checkpoint(points) => queue.rounds.push(points),
+            match lab.run(&label, &settings, Trial::Checkpoint(queue.plan))? {
+                (Finding::Checkpoint(points), _) => queue.rounds.push(points),
                 _ => bail!("{label}: the result is of another trial"),
             }
         }
@@ -79,7 +79,7 @@ fn measure(lab: &Lab) -> anyhow::Result<[Queue; 2]> {
     Ok(queues)
 }
 
-pub fn run(lab: &Lab) -> anyhow::Result<Section> {
+pub fn run(lab: &Lab) -> Result<Section> {
     let queues = measure(lab)?;
     let mut table = Table::new(["Median checkpoint", "First fifth", "Last fifth", "Ratio"]);
     let (mut chart, mut targets) = (Chart::default(), Vec::new());

@@ -1,6 +1,6 @@
 //! CPU per persistent put and get, by message size.
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use highbar_bench::cpu::{Plan, Round};
 use highbar_bench::{Finding, Trial, Width};
 use serde::Serialize;
@@ -41,10 +41,10 @@ fn cpu_us(rounds: &[Round], width: Width) -> impl Iterator<Item = f64> {
     own.map(|round| round.cpu_ns as f64 / 1e3 / round.messages as f64)
 }
 
-fn measure(lab: &Lab, body_bytes: u64) -> anyhow::Result<Size> {
+fn measure(lab: &Lab, body_bytes: u64) -> Result<Size> {
     let plan = plan(body_bytes, lab.scale);
     let label = format!("cpu: {} messages", size_name(body_bytes));
-    let Finding::Cpu(rounds) = lab.run(&label, &[], Trial::Cpu(plan))?.finding else {
+    let (Finding::Cpu(rounds), _) = lab.run(&label, &[], Trial::Cpu(plan))? else {
         bail!("{label}: the result is of another trial")
     };
     let [old, new] = Width::BOTH.map(|width| median(cpu_us(&rounds, width)));
@@ -56,9 +56,9 @@ fn size_name(bytes: u64) -> String {
     if bytes < 1024 { format!("{bytes} B") } else { format!("{} KB", bytes / 1024) }
 }
 
-pub fn run(lab: &Lab) -> anyhow::Result<Section> {
+pub fn run(lab: &Lab) -> Result<Section> {
     let sizes = SIZES_BYTES.into_iter().map(|bytes| measure(lab, bytes));
-    let sizes = sizes.collect::<anyhow::Result<Vec<_>>>()?;
+    let sizes = sizes.collect::<Result<Vec<_>>>()?;
 
     let mut table = Table::new(["Body", "31-bit µs", "64-bit µs", "64-bit takes"]);
     let mut groups = Vec::new();

@@ -1,6 +1,6 @@
 //! The two experiments that drain a swept backlog: without putters, and with them.
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use highbar_bench::drain::{Drain, Plan, Times};
 use highbar_bench::{Finding, Trial, Width};
 use highbar_hal::{FRAME_BYTES, SWB_BYTES};
@@ -79,7 +79,7 @@ fn calls_per_s(ecbs: u64, sleeps: &Times) -> f64 {
 }
 
 impl Run {
-    fn measure(lab: &Lab, width: Width, putters: u64, is_resident: bool) -> anyhow::Result<Self> {
+    fn measure(lab: &Lab, width: Width, putters: u64, is_resident: bool) -> Result<Self> {
         let plan = Plan {
             width,
             body_bytes: BODY_BYTES,
@@ -96,26 +96,17 @@ impl Run {
             Setting::Mqm(memory_bytes + if is_resident { roomy_bytes } else { 0 }),
             Setting::Swb((memory_bytes / SWB_BYTES as u64) as u32),
         ];
-        let (label, colour) = if is_resident {
-            ("64-bit, resident", GREEN)
-        } else {
-            (width.name(), colour_of(width))
-        };
+        let label = if is_resident { "64-bit, resident" } else { width.name() };
+        let colour = if is_resident { GREEN } else { colour_of(width) };
         let name = format!("{}: {label}", if putters == 0 { "unsweep" } else { "recovery" });
-        let outcome = lab.run(&name, &settings, Trial::Drain(plan))?;
-        let Finding::Drain(drain) = outcome.finding else {
+        let (finding, device_read_bytes) = lab.run(&name, &settings, Trial::Drain(plan))?;
+        let Finding::Drain(drain) = finding else {
             bail!("{name}: the result is of another trial")
         };
         if is_resident && drain.swept_messages > 0 {
             bail!("{name}: {} messages were swept", drain.swept_messages)
         }
-        Ok(Self {
-            label,
-            colour,
-            plan,
-            drain: *drain,
-            device_read_bytes: outcome.device_read_bytes,
-        })
+        Ok(Self { label, colour, plan, drain: *drain, device_read_bytes })
     }
 
     fn seconds(&self) -> f64 {
@@ -167,7 +158,7 @@ fn section(name: &'static str, title: &str, runs: &[Run], figures: &[Figure]) ->
     }
 }
 
-pub fn unsweep(lab: &Lab) -> anyhow::Result<Section> {
+pub fn unsweep(lab: &Lab) -> Result<Section> {
     let runs = [
         Run::measure(lab, Width::Bits31, 0, false)?,
         Run::measure(lab, Width::Bits64, 0, false)?,
@@ -191,7 +182,7 @@ pub fn unsweep(lab: &Lab) -> anyhow::Result<Section> {
     Ok(section)
 }
 
-pub fn recovery(lab: &Lab) -> anyhow::Result<Section> {
+pub fn recovery(lab: &Lab) -> Result<Section> {
     let runs = [
         Run::measure(lab, Width::Bits31, ECBS, false)?,
         Run::measure(lab, Width::Bits64, ECBS, false)?,

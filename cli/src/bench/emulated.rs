@@ -5,12 +5,12 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{fs, thread};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_bench::console::Line;
 use highbar_bench::{Finding, Trial};
+use highbar_linux::{Child, own_command};
 
 use super::progress::Progress;
-use crate::child::{self, Child};
 
 pub const IMAGE_NAME: &str = "highbar-s390x-bench";
 /// How soon an interrupt is noticed while the guest is silent.
@@ -18,17 +18,12 @@ const SILENCE: Duration = Duration::from_millis(250);
 /// Console lines kept to explain a failure; enough for a dump.
 const LINES_KEPT_MAX: usize = 200;
 
-pub fn run(
-    image: &Path,
-    folder: &Path,
-    trial: &Trial,
-    progress: &Progress,
-) -> anyhow::Result<Finding> {
-    let commands = folder.join("trial.json");
+pub fn run(image: &Path, data: &Path, trial: &Trial, progress: &Progress) -> Result<Finding> {
+    let commands = data.join("trial.json");
     fs::write(&commands, serde_json::to_vec(trial)?)?;
-    let mut command = child::highbar()?;
+    let mut command = own_command()?;
     command.args(["ipl", "--on", "qemu", "--listen", "127.0.0.1:0", "--image"]).arg(image);
-    command.arg("--data").arg(folder).arg("--mqsc").arg(commands);
+    command.arg("--data").arg(data).arg("--mqsc").arg(commands);
     let (mut child, mut read) =
         Child::with_console(command).context("cannot start the emulator")?;
 

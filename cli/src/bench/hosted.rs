@@ -4,12 +4,11 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Result, anyhow};
 use highbar_bench::{Failure, Finding, Observer, Trial};
 use highbar_linux::{Linux, Volume};
 use rustix::fs::{Advice, fadvise};
 use rustix::time::{ClockId, clock_gettime};
-use tempfile::TempDir;
 
 use super::progress::Progress;
 use crate::proc;
@@ -36,17 +35,8 @@ impl Observer for Process {
     }
 }
 
-pub fn has_direct_io(folder: &Path) -> anyhow::Result<bool> {
-    let folder = TempDir::new_in(folder)?;
-    Ok(Volume::open_or_create(folder.path())?.bypasses_page_cache()?)
-}
-
 /// With how many bytes the host's kernel read from the device, where that is known.
-pub fn run(
-    data: &Path,
-    trial: Trial,
-    progress: Progress,
-) -> anyhow::Result<(Finding, Option<u64>)> {
+pub fn run(data: &Path, trial: Trial, progress: Progress) -> Result<(Finding, Option<u64>)> {
     let volume = Volume::open_or_create(data)?;
     let linux = Rc::new(Linux::new(&volume).context("cannot start the volume's I/O")?);
     let device_read_bytes = || proc::number("/proc/self/io", "read_bytes");

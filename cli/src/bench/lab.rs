@@ -1,10 +1,10 @@
 //! Gives each trial a blank volume, shows its progress, and cleans up whatever happens.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::{fs, io};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use highbar_bench::{Finding, Trial};
 use highbar_kernel::ctka::{Setting, Size};
 use highbar_kernel::ipl::write_ctka;
@@ -23,19 +23,16 @@ pub struct Lab {
     pub scale: Scale,
     /// The bare-metal image, if trials are to run under QEMU.
     image: Option<PathBuf>,
-    folder: TempDir,
+    pub folder: TempDir,
     interrupt: Interrupt,
 }
 
-pub struct Outcome {
-    pub finding: Finding,
-    /// What the host's kernel read from the device for the trial, where that is known.
-    pub device_read_bytes: Option<u64>,
-}
+/// With what the host's kernel read from the device for the trial, where that is known.
+pub type Outcome = (Finding, Option<u64>);
 
 impl Lab {
     /// From now on a signal ends the run with an error, so that it still cleans up.
-    pub fn open(data: &Path, scale: Scale, image: Option<PathBuf>) -> anyhow::Result<Self> {
+    pub fn open(data: &Path, scale: Scale, image: Option<PathBuf>) -> Result<Self> {
         let interrupt = Interrupt::catch()?;
         let folder = fs::create_dir_all(data)
             .and_then(|()| TempDir::with_prefix_in("highbar-bench-", data))
@@ -43,12 +40,8 @@ impl Lab {
         Ok(Self { scale, image, folder, interrupt })
     }
 
-    pub fn folder(&self) -> &Path {
-        self.folder.path()
-    }
-
     /// Says how the volume is reached.
-    pub fn describe(&self, report: &mut Report) -> anyhow::Result<()> {
+    pub fn describe(&self, report: &mut Report) -> Result<()> {
         if self.image.is_some() {
             report.emulated = true;
             report.notes.push(String::from(
@@ -58,7 +51,8 @@ impl Lab {
             return Ok(());
         }
         report.optimised = !cfg!(debug_assertions);
-        let direct_io = hosted::has_direct_io(self.folder())?;
+        let folder = TempDir::new_in(&self.folder)?;
+        let direct_io = Volume::open_or_create(folder.path())?.bypasses_page_cache()?;
         report.direct_io = Some(direct_io);
         report.notes.push(String::from(if direct_io {
             "The volume is open with O_DIRECT, which bypasses this machine's page cache."
@@ -68,29 +62,22 @@ impl Lab {
         Ok(())
     }
 
-    pub fn run(&self, label: &str, settings: &[Setting], trial: Trial) -> anyhow::Result<Outcome> {
-        let folder = TempDir::new_in(self.folder())?;
+    pub fn run(&self, label: &str, settings: &[Setting], trial: Trial) -> Result<Outcome> {
+        let folder = TempDir::new_in(&self.folder)?;
         // The default log, scaled, so that a small trial still takes it round.
         let settings = [settings, &[Setting::Log(Some(self.scale.of(512, 8) * MIB))]].concat();
         let progress = Progress::start(label, self.interrupt.clone());
         let outcome = format(folder.path(), &settings).and_then(|()| match &self.image {
-            Some(image) => {
-                emulated::run(image, folder.path(), &trial, &progress).map(|it| (it, None))
-            }
+            Some(image) => Ok((emulated::run(image, folder.path(), &trial, &progress)?, None)),
             None => hosted::run(folder.path(), trial, progress.clone()),
         });
         progress.bar.finish_and_clear();
         folder.close()?;
-        let (finding, device_read_bytes) = outcome.with_context(|| label.to_owned())?;
-        Ok(Outcome { finding, device_read_bytes })
-    }
-
-    pub fn close(self) -> io::Result<()> {
-        self.folder.close()
+        outcome.with_context(|| label.to_owned())
     }
 }
 
-fn format(folder: &Path, settings: &[Setting]) -> anyhow::Result<()> {
+fn format(folder: &Path, settings: &[Setting]) -> Result<()> {
     let linux = Linux::new(&Volume::open_or_create(folder)?)?;
     let ctka = write_ctka(Rc::new(linux), settings).map_err(|cause| anyhow!("{cause}"))?;
     let free_bytes = proc::number("/proc/meminfo", "MemAvailable").map_or(u64::MAX, |kb| kb << 10);

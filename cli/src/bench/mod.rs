@@ -13,13 +13,12 @@ pub mod report;
 pub mod table;
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::str::FromStr;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 use highbar_bench::Width;
-use highbar_emu::Image;
+use highbar_emu::locate_image;
 
 use hardware::Hardware;
 use lab::Lab;
@@ -96,15 +95,15 @@ impl FromStr for Scale {
     }
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let image = match args.on {
         Machine::Linux => None,
-        Machine::Qemu => Some(args.image.map_or_else(|| Image::locate(emulated::IMAGE_NAME), Ok)?),
+        Machine::Qemu => Some(args.image.map_or_else(|| locate_image(emulated::IMAGE_NAME), Ok)?),
     };
     let scale =
         args.scale.unwrap_or(if args.quick || image.is_some() { QUICK_SCALE } else { Scale(1.0) });
     let lab = Lab::open(&args.data, scale, image)?;
-    let mut report = Report::new(args.outputs, Hardware::under(lab.folder()), scale);
+    let mut report = Report::new(args.outputs, Hardware::under(lab.folder.path()), scale);
     lab.describe(&mut report)?;
     report.begin()?;
     for experiment in Experiment::value_variants() {
@@ -118,8 +117,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     report.finish();
-    lab.close().context("cannot remove the scratch volumes")?;
-    Ok(ExitCode::SUCCESS)
+    lab.folder.close().context("cannot remove the scratch volumes")
 }
 
 /// The middle value, or the mean of the middle two. Not a number if there are none.

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::Scale;
@@ -75,7 +75,7 @@ impl Report {
     }
 
     /// Finds out now, not after half an hour, whether the files can be written.
-    pub fn begin(&self) -> anyhow::Result<()> {
+    pub fn begin(&self) -> Result<()> {
         if let Some(folder) = &self.outputs.svg {
             fs::create_dir_all(folder).with_context(|| format!("cannot make {folder:?}"))?;
         }
@@ -85,7 +85,7 @@ impl Report {
         Ok(())
     }
 
-    pub fn add(&mut self, section: Section) -> anyhow::Result<()> {
+    pub fn add(&mut self, section: Section) -> Result<()> {
         self.say_heading(&section.title);
         say(&section.table);
         section.notes.iter().for_each(say);
@@ -126,14 +126,14 @@ impl Report {
         }
     }
 
-    fn save_json(&self) -> anyhow::Result<()> {
+    fn save_json(&self) -> Result<()> {
         let Some(path) = &self.outputs.json else { return Ok(()) };
         save(path, &(serde_json::to_string_pretty(self)? + "\n"))
     }
 }
 
 /// Replaces only a file that starts as `text` does, so that a slip cannot destroy a volume.
-fn save(path: &Path, text: &str) -> anyhow::Result<()> {
+fn save(path: &Path, text: &str) -> Result<()> {
     let mut first = [0];
     let is_other = path.is_file()
         && File::open(path).and_then(|mut file| file.read_exact(&mut first)).is_ok()

@@ -4,16 +4,15 @@ mod progress;
 mod queue_manager;
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_client::{Connection, message};
 use indicatif::{HumanBytes, HumanCount};
 
 use crate::interrupt::Interrupt;
 use crate::meter::say;
-use progress::Progress;
+use progress::each_message;
 use queue_manager::QueueManager;
 
 const QUEUE: &str = "ORDERS";
@@ -54,7 +53,7 @@ impl Args {
     }
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let interrupt = Interrupt::catch()?;
     // Declared before any queue manager, so that it is removed after they have ended.
     let folder = tempfile::TempDir::with_prefix_in("highbar-demo-", &args.dir)
@@ -73,7 +72,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     say(format_args!(
         "   The backlog is {}; the process never held more than {}.",
         HumanBytes(args.messages * args.size),
-        HumanBytes(first.resident_peak_bytes()?),
+        HumanBytes(first.counter("status", "VmHWM")? * 1024),
     ));
 
     say(format_args!("3. kill -9, with {} more in flight.", sent - args.messages));
@@ -82,11 +81,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let started = Instant::now();
     let second = QueueManager::start(folder.path(), &args.mqm, QUEUE)?;
-    say(format_args!(
-        "4. It is back in {:.2} s, having read {}.",
-        started.elapsed().as_secs_f64(),
-        HumanBytes(second.read_bytes()?),
-    ));
+    let (seconds, read_bytes) = (started.elapsed().as_secs_f64(), second.counter("io", "rchar")?);
+    say(format_args!("4. It is back in {seconds:.2} s, having read {}.", HumanBytes(read_bytes)));
 
     say("5. A new consumer drains the queue and checks every byte.");
     let consumer = Connection::open(&second.url)?;
@@ -99,17 +95,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     ));
 
     drop(second);
-    folder.close().context("cannot remove the temporary volume")?;
-    Ok(ExitCode::SUCCESS)
+    folder.close().context("cannot remove the temporary volume")
 }
 
 /// Returns how many were sent. It keeps the window full to the end, so the crash is mid-stream.
-fn fill(connection: &mut Connection, args: &Args, interrupt: &Interrupt) -> anyhow::Result<u64> {
+fn fill(connection: &mut Connection, args: &Args, interrupt: &Interrupt) -> Result<u64> {
     let sender = connection.sender(QUEUE)?;
-    let progress = Progress::start("confirmed", args.messages, args.size);
     let mut body = vec![0; args.size as usize];
     let mut sent = 0;
-    for confirmed in 0..args.messages {
+    each_message("confirmed", args, interrupt, |confirmed| {
         if sent - confirmed <= args.window() / 2 {
             while sent - confirmed < args.window() {
                 write_body(&mut body, sent);
@@ -118,18 +112,14 @@ fn fill(connection: &mut Connection, args: &Args, interrupt: &Interrupt) -> anyh
             }
         }
         let (_, outcome) = connection.outcome(sender)?.context("nothing is in flight")?;
-        outcome.into_result().with_context(|| format!("message {confirmed} was refused"))?;
-        interrupt.check()?;
-        progress.advance();
-    }
-    progress.finish();
+        outcome.into_result().with_context(|| format!("message {confirmed} was refused"))
+    })?;
     Ok(sent)
 }
 
 /// Returns how many came.
-fn drain(mut connection: Connection, args: &Args, interrupt: &Interrupt) -> anyhow::Result<u64> {
+fn drain(mut connection: Connection, args: &Args, interrupt: &Interrupt) -> Result<u64> {
     let receiver = connection.receiver(QUEUE)?;
-    let progress = Progress::start("checked", args.messages, args.size);
     let mut expected = vec![0; args.size as usize];
     let mut check = |number, message: &[u8]| {
         write_body(&mut expected, number);
@@ -138,7 +128,7 @@ fn drain(mut connection: Connection, args: &Args, interrupt: &Interrupt) -> anyh
     };
     let half_window = args.window() / 2;
     connection.grant(receiver, half_window as u32);
-    for number in 0..args.messages {
+    each_message("checked", args, interrupt, |number| {
         if number % half_window == 0 {
             connection.grant(receiver, connection.credit(receiver) + half_window as u32);
         }
@@ -147,10 +137,8 @@ fn drain(mut connection: Connection, args: &Args, interrupt: &Interrupt) -> anyh
             delivery.with_context(|| format!("confirmed message {number} never came"))?;
         check(number, &delivery.message)?;
         connection.accept(delivery.id);
-        interrupt.check()?;
-        progress.advance();
-    }
-    progress.finish();
+        Ok(())
+    })?;
 
     let mut received = args.messages;
     for delivery in connection.fetch(receiver, args.window() as u32)? {

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 use std::{fs, thread};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result, bail};
 use highbar_client::Url;
+use highbar_linux::{Child, own_command};
 
-use crate::child::{self, Child};
 use crate::proc;
 
 /// Console lines kept to explain a failure. A healthy run shows only a handful.
@@ -21,10 +21,10 @@ pub struct QueueManager {
 
 impl QueueManager {
     /// Returns once it is serving, with `queue` defined.
-    pub fn start(folder: &Path, mqm: &str, queue: &str) -> anyhow::Result<Self> {
+    pub fn start(folder: &Path, mqm: &str, queue: &str) -> Result<Self> {
         let script = folder.join("start.mqsc");
         fs::write(&script, format!("DEFINE QLOCAL({queue}) REPLACE\n"))?;
-        let mut command = child::highbar()?;
+        let mut command = own_command()?;
         command.args(["run", "--listen", "127.0.0.1:0", "--set", &format!("MQM={mqm}")]);
         command.arg("--data").arg(folder).arg("--mqsc").arg(script);
         let (process, mut lines) =
@@ -48,15 +48,8 @@ impl QueueManager {
         anyhow::anyhow!("{error:#}{shown}")
     }
 
-    pub fn resident_peak_bytes(&self) -> anyhow::Result<u64> {
-        Ok(self.counter("status", "VmHWM")? * 1024)
-    }
-
-    pub fn read_bytes(&self) -> anyhow::Result<u64> {
-        self.counter("io", "rchar")
-    }
-
-    fn counter(&self, file: &str, label: &str) -> anyhow::Result<u64> {
+    /// From one of the process's files in /proc.
+    pub fn counter(&self, file: &str, label: &str) -> Result<u64> {
         let path = format!("/proc/{}/{file}", self.process.id());
         proc::number(&path, label).with_context(|| format!("cannot read {label} in {path}"))
     }

@@ -8,7 +8,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use highbar_client::{
     Access, Client, Connection, Credentials, Delivery, Error, Receiver, Sender, Settlement, Tls,
     message,
@@ -36,7 +36,7 @@ pub struct Options {
     /// Move the messages at ADDRESS from this broker, as amqp[s]://[USER:PASSWORD@]HOST:PORT
     // Parsed late, because clap would repeat a bad value, password and all.
     #[arg(long, value_name = "URL")]
-    from: Option<String>,
+    pub from: Option<String>,
 
     /// Sign in there as this user
     #[arg(long, value_name = "USER", requires_all = ["from", "from_password_file"])]
@@ -75,12 +75,8 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn has_source(&self) -> bool {
-        self.from.is_some()
-    }
-
     /// Nothing here comes from the environment, whose password is for Highbar.
-    fn source(&self) -> anyhow::Result<highbar_client::Options> {
+    fn source(&self) -> Result<highbar_client::Options> {
         let look_up = |user| Credentials::look_up(user, self.from_password_file.as_deref());
         let (ca_file, certificate_file) = (self.from_tls_ca.clone(), self.from_tls_cert.clone());
         Ok(highbar_client::Options {
@@ -100,7 +96,7 @@ struct Drain {
     not_durable: u64,
 }
 
-pub fn run(address: &str, options: &Options) -> anyhow::Result<()> {
+pub fn run(address: &str, options: &Options) -> Result<()> {
     let qualified = address.split_once("::").map_or(address, |(_, queue)| queue);
     let named = Qmgr::name_after_prefix(address).unwrap_or(qualified.into());
     let queue = options.queue.as_deref().unwrap_or(&named);
@@ -158,7 +154,7 @@ fn is_sure_of(source: &mut Connection, queue: &str) -> bool {
 }
 
 /// Opening a model makes a queue, which may go, with its messages, when the import ends.
-fn check_is_not_a_model(to: &highbar_client::Options, queue: &str) -> anyhow::Result<()> {
+fn check_is_not_a_model(to: &highbar_client::Options, queue: &str) -> Result<()> {
     let mut client = Client::connect(to.clone()).context("the queue manager")?;
     let opened =
         client.open(queue, Access::Put).with_context(|| format!("cannot put to {queue}"))?;
@@ -189,7 +185,7 @@ fn fetch(source: &mut Connection, receiver: Receiver, count: u32) -> Result<Vec<
 }
 
 impl Drain {
-    fn move_all(&mut self, options: &Options, interrupt: &Interrupt) -> anyhow::Result<()> {
+    fn move_all(&mut self, options: &Options, interrupt: &Interrupt) -> Result<()> {
         let (count, mut batch_messages) = (options.count.unwrap_or(u64::MAX), 1);
         let (mut last_heard, mut meter) = (Instant::now(), Meter::new());
         while self.confirmed < count {
@@ -212,7 +208,7 @@ impl Drain {
         Ok(())
     }
 
-    fn move_batch(&mut self, batch: &[Delivery]) -> anyhow::Result<()> {
+    fn move_batch(&mut self, batch: &[Delivery]) -> Result<()> {
         let before = self.confirmed;
         let put = match self.put_as_one(batch) {
             Ok(()) => {

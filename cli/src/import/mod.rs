@@ -10,7 +10,6 @@ mod grants;
 mod listener;
 mod names;
 mod node;
-mod notes;
 mod plan;
 mod report;
 mod shared_store;
@@ -21,9 +20,8 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 
 const EXAMPLES: &str = "Examples:
@@ -73,21 +71,20 @@ fn parse_definition(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.into(), value.into()))
 }
 
-pub fn run(Args { source, settings, messages }: Args) -> anyhow::Result<ExitCode> {
+pub fn run(Args { source, settings, messages }: Args) -> Result<()> {
     let text = source.to_string_lossy();
     // It is not repeated, since it may hold a password.
     ensure!(
         !text.trim_start_matches("queue://").contains("://"),
         "give the broker's URL with --from, and its queue by name"
     );
-    match messages.has_source() {
-        true => drain::run(&text, &messages)?,
-        false => import_settings(source.as_ref(), &settings)?,
+    match messages.from {
+        Some(_) => drain::run(&text, &messages),
+        None => import_settings(source.as_ref(), &settings),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
-fn import_settings(file: &Path, options: &SettingsOptions) -> anyhow::Result<()> {
+fn import_settings(file: &Path, options: &SettingsOptions) -> Result<()> {
     let root = xml::read(file, &options.define)?;
     let (mut plan, rules) = if let Some(core) = root.itself_or_child("core") {
         (artemis::translate(&root, core, &options.add_queue)?, artemis::RULES)
@@ -101,8 +98,7 @@ fn import_settings(file: &Path, options: &SettingsOptions) -> anyhow::Result<()>
     let [ctka, mqsc] = ["ctka", "mqsc"].map(|kind| options.out.join(name.with_extension(kind)));
     write_files(options, [(&ctka, plan.ctka()?), (&mqsc, plan.mqsc())])?;
 
-    let (mut rows, mut output) = (report::rows(&root, rules), io::stdout().lock());
-    rows.extend(plan.notes.into_rows(&root));
+    let (rows, mut output) = (report::rows(&root, rules, plan.notes), io::stdout().lock());
     if options.json {
         return Ok(report::write_json(&rows, &mut output)?);
     }
@@ -115,7 +111,7 @@ fn import_settings(file: &Path, options: &SettingsOptions) -> anyhow::Result<()>
     Ok(writeln!(output, "  highbar run --ctka {ctka} --mqsc {mqsc}")?)
 }
 
-fn write_files(options: &SettingsOptions, files: [(&Path, String); 2]) -> anyhow::Result<()> {
+fn write_files(options: &SettingsOptions, files: [(&Path, String); 2]) -> Result<()> {
     for (path, _) in &files {
         let is_free = options.force || path.symlink_metadata().is_err();
         ensure!(is_free, "{path:?} exists; name another folder with --out, or give --force");

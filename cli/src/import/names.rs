@@ -29,11 +29,8 @@ impl Names {
             return name.clone();
         }
         let is_reserved = RESERVED.iter().any(|prefix| source.starts_with(prefix));
-        let stem = allowed(
-            &format!("{}{source}", if is_reserved { "_" } else { "" }),
-            is_name,
-            NAME_BYTES_MAX,
-        );
+        let prefix = if is_reserved { "_" } else { "" };
+        let stem = allowed(&format!("{prefix}{source}"), is_name, NAME_BYTES_MAX);
         let mut name = stem.clone();
         while !self.taken.insert(name.clone()) {
             let number = self.numbers.entry(stem.clone()).or_insert(1);

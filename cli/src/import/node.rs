@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use anyhow::{anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use highbar_kernel::ctka::Size;
 use serde::Serialize;
 
@@ -10,8 +10,9 @@ pub const USUAL: &str = "Highbar behaves so without being told";
 
 /// From the best news to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(into = "&str")]
+#[serde(rename_all = "lowercase")]
 pub enum Outcome {
+    #[serde(rename = "not needed")]
     NotNeeded,
     Mapped,
     Unsupported,
@@ -20,16 +21,6 @@ pub enum Outcome {
 impl Outcome {
     pub fn with(self, detail: impl Into<String>) -> Verdict {
         Verdict { outcome: self, detail: detail.into() }
-    }
-}
-
-impl From<Outcome> for &str {
-    fn from(outcome: Outcome) -> Self {
-        match outcome {
-            Outcome::NotNeeded => "not needed",
-            Outcome::Mapped => "mapped",
-            Outcome::Unsupported => "unsupported",
-        }
     }
 }
 
@@ -87,7 +78,7 @@ impl Node {
     }
 
     /// The text of an attribute that the element must have.
-    pub fn required(&self, name: &str) -> anyhow::Result<&str> {
+    pub fn required(&self, name: &str) -> Result<&str> {
         match self.at(name).map(Node::text).transpose()? {
             None | Some("") => bail!("{}: <{}> has no {name}", self.place(), self.name),
             Some(text) => Ok(text),
@@ -98,7 +89,7 @@ impl Node {
         format!("{}:{}", self.file, self.line)
     }
 
-    pub fn text(&self) -> anyhow::Result<&str> {
+    pub fn text(&self) -> Result<&str> {
         let Some(variable) = &self.undefined else { return Ok(&self.value) };
         let (place, name, variable) = (self.place(), &self.name, variable.escape_debug());
         bail!("{place}: {name} needs ${{{variable}}}; give it with --define {variable}=VALUE")
@@ -109,24 +100,24 @@ impl Node {
     }
 
     /// One of `words`, in any case.
-    pub fn choice(&self, words: &[&'static str]) -> anyhow::Result<&'static str> {
+    pub fn choice(&self, words: &[&'static str]) -> Result<&'static str> {
         let text = self.text()?;
         let found = words.iter().find(|word| word.eq_ignore_ascii_case(text));
         found.copied().ok_or_else(|| self.expected(&words.join(" or ")))
     }
 
-    pub fn flag(&self) -> anyhow::Result<bool> {
+    pub fn flag(&self) -> Result<bool> {
         Ok(self.choice(&["true", "false"])? == "true")
     }
 
     /// `None` for a negative one, which to both brokers means that there is no limit.
-    pub fn number(&self) -> anyhow::Result<Option<u64>> {
+    pub fn number(&self) -> Result<Option<u64>> {
         let number: i64 = self.text()?.parse().map_err(|_| self.expected("a whole number"))?;
         Ok(number.try_into().ok())
     }
 
     /// As [`Self::number`]. Both brokers count K, M and G in powers of 1,024, however spelt.
-    pub fn bytes(&self) -> anyhow::Result<Option<u64>> {
+    pub fn bytes(&self) -> Result<Option<u64>> {
         if self.text()?.starts_with('-') {
             return self.number();
         }

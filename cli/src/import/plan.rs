@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_kernel::ctka::{self, Ctka, Size};
 use highbar_kernel::layout::keypoint::QMNAME_BYTES;
 use highbar_kernel::services::dynamic::DEFAULT_MODEL;
@@ -11,8 +11,7 @@ use highbar_kernel::services::dynamic::DEFAULT_MODEL;
 use super::grants::Grants;
 use super::names::{self, MODEL_PREFIX, Names};
 use super::node::{Node, Outcome};
-use super::notes::Notes;
-use super::report::printable;
+use super::report::{Notes, printable};
 
 const K: u64 = 1 << 10;
 const M: u64 = 1 << 20;
@@ -64,7 +63,7 @@ pub struct Plan {
 }
 
 impl Attributes {
-    pub fn limit_memory(&mut self, node: &Node) -> anyhow::Result<()> {
+    pub fn limit_memory(&mut self, node: &Node) -> Result<()> {
         match node.bytes()? {
             None => node.usual(),
             Some(bytes) => {
@@ -138,7 +137,7 @@ impl Plan {
         fitted
     }
 
-    pub fn set_name(&mut self, node: Option<&Node>) -> anyhow::Result<()> {
+    pub fn set_name(&mut self, node: Option<&Node>) -> Result<()> {
         let Some(node) = node else { return Ok(()) };
         match names::allowed(node.text()?, ctka::is_name, QMNAME_BYTES) {
             name if name.is_empty() => node.usual(),
@@ -161,14 +160,14 @@ impl Plan {
         self.set_size(node, "VOLUME", bytes, least..=*ctka::VOLUME_BYTES.end(), "");
     }
 
-    pub fn set_batch(&mut self, node: Option<&Node>) -> anyhow::Result<()> {
+    pub fn set_batch(&mut self, node: Option<&Node>) -> Result<()> {
         let Some(node) = node else { return Ok(()) };
         let bytes = node.bytes()?.ok_or_else(|| node.expected("a size"))?;
         self.set_size(node, "BATCHSIZE", bytes, BATCH_BYTES, "; AUTO is usually faster");
         Ok(())
     }
 
-    pub fn set_io_depth(&mut self, node: Option<&Node>) -> anyhow::Result<()> {
+    pub fn set_io_depth(&mut self, node: Option<&Node>) -> Result<()> {
         let Some(node) = node else { return Ok(()) };
         match node.number()? {
             Some(count @ 2..) => self.set_within(node, "IODEPTH", (count, ""), IO_DEPTH, ""),
@@ -177,7 +176,7 @@ impl Plan {
         Ok(())
     }
 
-    pub fn set_interval(&mut self, node: Option<&Node>, key: &'static str) -> anyhow::Result<()> {
+    pub fn set_interval(&mut self, node: Option<&Node>, key: &'static str) -> Result<()> {
         let Some(node) = node else { return Ok(()) };
         // Both brokers take 0 for never.
         let time_ms = node.number()?.filter(|time_ms| *time_ms > 0).unwrap_or(u64::MAX);
@@ -228,7 +227,7 @@ impl Plan {
     }
 
     /// What Artemis and ActiveMQ have in common. Last, as it depends on the settings.
-    pub fn note_common_defaults(&mut self) -> anyhow::Result<()> {
+    pub fn note_common_defaults(&mut self) -> Result<()> {
         let ctka = checked(&self.ctka()?)?;
         // A page has a header, so a little less than a quarter.
         let fitting_bytes = ctka.mqm_bytes.min(ctka.log_bytes()) / 4 / 100 * 98;
@@ -244,7 +243,7 @@ impl Plan {
         Ok(())
     }
 
-    pub fn ctka(&self) -> anyhow::Result<String> {
+    pub fn ctka(&self) -> Result<String> {
         let mut text = String::from("# Made by highbar import\n");
         for (key, value) in &self.settings {
             text += &format!("{key} = {value}\n");
@@ -280,14 +279,11 @@ impl Plan {
             lines.push(format!("DEFINE QLOCAL('{name}'){attributes}{description} REPLACE"));
         }
         for (name, target) in &self.aliases {
-            lines.push(format!(
-                "DEFINE QALIAS('{name}') TARGET('{target}'){} REPLACE",
-                described(name)
-            ));
+            let description = described(name);
+            lines.push(format!("DEFINE QALIAS('{name}') TARGET('{target}'){description} REPLACE"));
         }
-        lines.extend(
-            self.dead_letter_queue.iter().map(|name| format!("ALTER QMGR DEADQ('{name}')")),
-        );
+        let dead_letter_queue = self.dead_letter_queue.as_ref();
+        lines.extend(dead_letter_queue.map(|name| format!("ALTER QMGR DEADQ('{name}')")));
         lines.extend(self.connections_max.map(|count| format!("ALTER QMGR MAXCHL({count})")));
         lines.extend(self.models());
         lines.extend(self.grants.commands());
@@ -301,15 +297,14 @@ impl Plan {
                 Some(attributes) => attributes.beyond(&Attributes::default()),
                 None => " PUT(DISABLED) GET(DISABLED)".into(),
             };
-            format!(
-                "DEFINE QMODEL({MODEL_PREFIX}{number}) ONDEMAND('{pattern}'){attributes} REPLACE"
-            )
+            let name = format!("{MODEL_PREFIX}{number}");
+            format!("DEFINE QMODEL({name}) ONDEMAND('{pattern}'){attributes} REPLACE")
         };
         (1..).zip(&self.on_demand).filter(|_| makes_any).map(model).collect()
     }
 }
 
-fn checked(settings: &str) -> anyhow::Result<Ctka> {
+fn checked(settings: &str) -> Result<Ctka> {
     let ctka = ctka::parse_file(settings.as_bytes()).and_then(|settings| Ctka::new(&settings));
     ctka.context("these settings would not start a queue manager")
 }

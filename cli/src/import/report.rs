@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use super::node::Outcome::{Mapped, NotNeeded, Unsupported};
 use super::node::{Node, Outcome, USUAL, Verdict};
 
 /// The same verdict for properties that need no translation, with white space between their names.
@@ -22,15 +23,15 @@ const OUTERMOST: [&str; 4] = ["configuration", "core", "beans", "broker"];
 const SECRET_WORDS: [&str; 4] = ["password", "passwd", "pwd", "secret"];
 
 pub const fn mapped(names: &'static str, detail: &'static str) -> Rule {
-    Rule { names, outcome: Outcome::Mapped, detail }
+    Rule { names, outcome: Mapped, detail }
 }
 
 pub const fn not_needed(names: &'static str, detail: &'static str) -> Rule {
-    Rule { names, outcome: Outcome::NotNeeded, detail }
+    Rule { names, outcome: NotNeeded, detail }
 }
 
 pub const fn unsupported(names: &'static str, detail: &'static str) -> Rule {
-    Rule { names, outcome: Outcome::Unsupported, detail }
+    Rule { names, outcome: Unsupported, detail }
 }
 
 #[derive(Serialize)]
@@ -44,11 +45,41 @@ pub struct Row {
     pub verdict: Verdict,
 }
 
-/// In the order of the file.
-pub fn rows(root: &Node, rules: &[Rule]) -> Vec<Row> {
+/// Rows for what no single property of the file stands for.
+#[derive(Default)]
+pub struct Notes(Vec<Row>);
+
+impl Notes {
+    /// Unlike a verdict on the element, this is not handed down to what it holds.
+    pub fn unsupported(&mut self, element: &Node, advice: &str) {
+        let key = element.children.iter().find(|child| child.is_key);
+        let property = format!("{}[{}]", element.name, key.map_or("", |key| &key.value));
+        let (file, verdict) = (element.file.clone(), Unsupported.with(advice));
+        self.0.push(Row { file, line: element.line, property, value: String::new(), verdict });
+    }
+
+    /// `setting` is `property=value`.
+    pub fn by_default(&mut self, setting: &str, verdict: Verdict) {
+        let (property, value) = setting.split_once('=').expect("a default has a value");
+        let (property, value) = (property.into(), value.into());
+        self.0.push(Row { file: String::new(), line: 0, property, value, verdict });
+    }
+
+    /// A default counts unless the file replaces it for every queue.
+    pub fn defaults(&mut self, defaults: &[Rule], is_replaced: impl Fn(&str) -> bool) {
+        let counts = |rule: &&Rule| !rule.names.split('=').next().is_some_and(&is_replaced);
+        for rule in defaults.iter().filter(counts) {
+            self.by_default(rule.names, rule.outcome.with(rule.detail));
+        }
+    }
+}
+
+/// In the order of the file, and then the notes. The defaults belong to the file that `root` is in.
+pub fn rows(root: &Node, rules: &[Rule], Notes(mut notes): Notes) -> Vec<Row> {
     let mut rows = Vec::new();
     add_rows(root, &Context { path: "", is_keyed: false, verdict: None }, rules, &mut rows);
-    rows
+    notes.iter_mut().filter(|row| row.line == 0).for_each(|row| row.file = root.file.clone());
+    rows.into_iter().chain(notes).collect()
 }
 
 struct Context<'a> {
@@ -69,7 +100,7 @@ fn add_rows(node: &Node, outer: &Context<'_>, rules: &[Rule], rows: &mut Vec<Row
         None => format!("{}/{}", outer.path, node.name),
     };
     let own = node.verdict.borrow().clone();
-    let is_mapped = own.as_ref().is_some_and(|it| it.outcome == Outcome::Mapped);
+    let is_mapped = own.as_ref().is_some_and(|it| it.outcome == Mapped);
     let verdict = own.or_else(|| outer.verdict.cloned()).or_else(|| look_up(node, rules));
     let within = node.children.iter().filter(|child| !child.is_key || key.is_none());
     let is_bare = within.clone().next().is_none() && !is_outermost;
@@ -94,7 +125,7 @@ fn look_up(node: &Node, rules: &[Rule]) -> Option<Verdict> {
     let is_off =
         node.children.is_empty() && off.is_some_and(|it| it.eq_ignore_ascii_case(&node.value));
     match (is_off, rule.detail) {
-        (true, _) => Some(Outcome::NotNeeded.with(USUAL)),
+        (true, _) => Some(NotNeeded.with(USUAL)),
         // Such a list has no verdict of its own to hand down.
         (false, UNKNOWN) => None,
         (false, detail) => Some(rule.outcome.with(detail)),
@@ -111,7 +142,7 @@ fn row(node: &Node, path: &str, verdict: Option<&Verdict>) -> Row {
     if is_secret && !value.is_empty() {
         value = "(hidden)".into();
     }
-    let verdict = verdict.cloned().unwrap_or_else(|| Outcome::Unsupported.with(UNKNOWN));
+    let verdict = verdict.cloned().unwrap_or_else(|| Unsupported.with(UNKNOWN));
     Row { file: node.file.clone(), line: node.line, property: path.into(), value, verdict }
 }
 
@@ -122,16 +153,16 @@ pub fn write_json(rows: &[Row], output: &mut impl Write) -> io::Result<()> {
 /// What is unsupported comes last, where a terminal leaves it in view.
 pub fn write_table(rows: &[Row], output: &mut impl Write) -> io::Result<()> {
     let mut counts = Vec::new();
-    for outcome in [Outcome::Mapped, Outcome::NotNeeded, Outcome::Unsupported] {
+    let words = [(Mapped, "mapped"), (NotNeeded, "not needed"), (Unsupported, "unsupported")];
+    for (outcome, word) in words {
         let group = || rows.iter().filter(|row| row.verdict.outcome == outcome);
-        let outcome: &str = outcome.into();
         for Row { file, line, property, value, verdict: Verdict { detail, .. } } in group() {
             let equals = if value.is_empty() { "" } else { " = " };
             let place = if *line == 0 { "by default".into() } else { format!("{file}:{line:<4}") };
-            let text = format!("{outcome:11} {place} {property}{equals}{value} -> {detail}");
+            let text = format!("{word:11} {place} {property}{equals}{value} -> {detail}");
             writeln!(output, "{}", printable(&text))?;
         }
-        counts.push(format!("{} {outcome}", group().count()));
+        counts.push(format!("{} {word}", group().count()));
     }
     writeln!(output, "\n{}.", counts.join(", "))
 }

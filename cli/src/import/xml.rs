@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use highbar_kernel::text;
 
 use super::node::Node;
@@ -35,7 +35,7 @@ struct Source {
     line_starts: Vec<usize>,
 }
 
-pub fn read(path: &Path, definitions: &[(String, String)]) -> anyhow::Result<Node> {
+pub fn read(path: &Path, definitions: &[(String, String)]) -> Result<Node> {
     // What the brokers' own scripts define, for a file that is still in its etc or conf folder.
     let whole = path.canonicalize().or_else(|_| path::absolute(path)).unwrap_or_default();
     let folder = whole.parent().unwrap_or(&whole);
@@ -53,7 +53,7 @@ pub fn read(path: &Path, definitions: &[(String, String)]) -> anyhow::Result<Nod
 }
 
 impl Reader {
-    fn text(&mut self, path: &Path) -> anyhow::Result<String> {
+    fn text(&mut self, path: &Path) -> Result<String> {
         let bytes = read_file("XML", path)?;
         (self.files, self.bytes) = (self.files + 1, self.bytes + bytes.len());
         ensure!(
@@ -63,7 +63,7 @@ impl Reader {
         text::decode(&bytes).with_context(|| format!("cannot read {path:?}"))
     }
 
-    fn file(&mut self, path: &Path, depth: usize) -> anyhow::Result<Node> {
+    fn file(&mut self, path: &Path, depth: usize) -> Result<Node> {
         let text = self.text(path)?;
         // It refuses a DTD, whose entities could expand without limit.
         let document = roxmltree::Document::parse(&text)
@@ -76,12 +76,7 @@ impl Reader {
         self.element(&source, document.root_element(), depth)
     }
 
-    fn element(
-        &mut self,
-        source: &Source,
-        element: Element<'_>,
-        depth: usize,
-    ) -> anyhow::Result<Node> {
+    fn element(&mut self, source: &Source, element: Element<'_>, depth: usize) -> Result<Node> {
         let (mut children, mut text) = (Vec::new(), String::new());
         for attribute in element.attributes().filter(|it| it.namespace() != Some(SCHEMA_INSTANCE)) {
             let start = attribute.range().start;
@@ -104,7 +99,7 @@ impl Reader {
         depth: usize,
         children: &mut Vec<Node>,
         text: &mut String,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let path = &source.path;
         ensure!(depth < DEPTH_MAX, "{path:?} is nested over {DEPTH_MAX} deep, or includes itself");
         for child in parent.children() {
@@ -128,7 +123,7 @@ impl Reader {
         Ok(())
     }
 
-    fn included(&self, source: &Source, include: Element<'_>) -> anyhow::Result<PathBuf> {
+    fn included(&self, source: &Source, include: Element<'_>) -> Result<PathBuf> {
         let href = include.attribute("href").unwrap_or_default();
         let href = self.node(source, include.range().start, "href", href);
         let text = href.text()?;

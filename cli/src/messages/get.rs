@@ -7,15 +7,14 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_client::{Connection, Delivery, Error, Options, Receiver, Settlement, message};
 use highbar_kernel::console::escape_controls;
 
 use super::withheld::Watch;
-use super::{Queue, Reconnection, parse_seconds, unloaded};
+use super::{Queue, parse_seconds, unloaded};
 use crate::meter::Meter;
 
 const BATCH_MESSAGES_MAX: u64 = 256;
@@ -46,9 +45,6 @@ struct Wanted {
     /// When the queue is empty, wait this long for another message
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = parse_seconds)]
     wait: Duration,
-
-    #[command(flatten)]
-    reconnection: Reconnection,
 }
 
 #[derive(clap::Args)]
@@ -81,20 +77,20 @@ enum Destination {
     Files { folder: PathBuf, last_number: u64 },
 }
 
-pub fn get(args: Args) -> anyhow::Result<ExitCode> {
+pub fn get(args: Args) -> Result<()> {
     run(&args.wanted, false, || Destination::open(args.to.as_deref()))
 }
 
-pub fn browse(args: Args) -> anyhow::Result<ExitCode> {
+pub fn browse(args: Args) -> Result<()> {
     let is_broken_pipe = |error: &io::Error| error.kind() == ErrorKind::BrokenPipe;
     match run(&args.wanted, true, || Destination::open(args.to.as_deref())) {
         // As in `highbar browse Q | head`: the reader has seen enough, and nothing is at stake.
-        Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => Ok(ExitCode::SUCCESS),
+        Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => Ok(()),
         other => other,
     }
 }
 
-pub fn unload(UnloadArgs { wanted, file, remove }: UnloadArgs) -> anyhow::Result<ExitCode> {
+pub fn unload(UnloadArgs { wanted, file, remove }: UnloadArgs) -> Result<()> {
     run(&wanted, !remove, || {
         let writer =
             unloaded::Writer::create(&file).with_context(|| format!("cannot create {file:?}"))?;
@@ -114,27 +110,21 @@ impl Wanted {
     }
 }
 
-fn run(
-    args: &Wanted,
-    browses: bool,
-    open: impl FnOnce() -> anyhow::Result<Destination>,
-) -> anyhow::Result<ExitCode> {
+fn run(args: &Wanted, browses: bool, open: impl FnOnce() -> Result<Destination>) -> Result<()> {
     let mut options = Options { accepts_standby: browses, ..args.queue.url.parse()? };
     let mut connection = Connection::connect(&options)?;
     // A browse would start again at the head, and write everything twice.
     let has_other_address = options.urls.len() > 1 || !connection.failover_urls().is_empty();
-    options.reconnect_for = args.reconnection.limit(has_other_address).filter(|_| !browses);
+    options.reconnect_for = args.queue.reconnect_limit(has_other_address).filter(|_| !browses);
     let mut receiver = args.attach(&mut connection, browses)?;
     let mut destination = open()?;
     let is_whole_queue = matches!(destination, Destination::Unloaded { .. })
         && (&args.message_id, &args.correlation_id, args.count) == (&None, &None, None);
     let mut passed_over = is_whole_queue && has_uncommitted(&mut connection, &args.queue.name)?;
     if let Destination::Unloaded { total, .. } = &mut destination {
-        let is_counted = is_whole_queue && args.selector.is_none();
-        *total = if is_counted {
-            queue_status(&mut connection, &args.queue.name, "CURDEPTH")?
-        } else {
-            args.count
+        *total = match is_whole_queue && args.selector.is_none() {
+            true => queue_status(&mut connection, &args.queue.name, "CURDEPTH")?,
+            false => args.count,
         };
     }
     let (mut left, mut batch_messages) = (args.count.unwrap_or(u64::MAX), 1);
@@ -177,23 +167,17 @@ fn run(
     let all_available = watch.conclude(&mut connection);
     connection.close().context(in_doubt)?;
     all_available?;
-    ensure!(
-        !passed_over,
-        "the file may lack messages that other programs had locked or not committed"
-    );
-    Ok(ExitCode::SUCCESS)
+    let lack = "the file may lack messages that other programs had locked or not committed";
+    ensure!(!passed_over, lack);
+    Ok(())
 }
 
-fn has_uncommitted(connection: &mut Connection, queue: &str) -> anyhow::Result<bool> {
+fn has_uncommitted(connection: &mut Connection, queue: &str) -> Result<bool> {
     Ok(queue_status(connection, queue, "UNCOM")?.is_some_and(|count| count > 0))
 }
 
 /// `None` if the queue manager will not say.
-fn queue_status(
-    connection: &mut Connection,
-    queue: &str,
-    keyword: &str,
-) -> anyhow::Result<Option<u64>> {
+fn queue_status(connection: &mut Connection, queue: &str, keyword: &str) -> Result<Option<u64>> {
     // The server has opened the queue, so its name has no quote in it.
     let reply = connection.command(&format!("DISPLAY QSTATUS('{queue}') {keyword}"))?;
     let reply: serde_json::Value = serde_json::from_str(&reply)?;
@@ -227,7 +211,7 @@ pub(crate) fn next_batch(
 }
 
 impl Destination {
-    fn open(folder: Option<&Path>) -> anyhow::Result<Self> {
+    fn open(folder: Option<&Path>) -> Result<Self> {
         let Some(folder) = folder else {
             return Ok(Self::Lines(io::stdout().as_fd().try_clone_to_owned()?.into()));
         };
@@ -247,7 +231,7 @@ impl Destination {
         Ok(Self::Files { folder: folder.into(), last_number })
     }
 
-    fn write(&mut self, batch: &[Delivery]) -> anyhow::Result<()> {
+    fn write(&mut self, batch: &[Delivery]) -> Result<()> {
         let bodies = || {
             let bodies = batch.iter().map(|delivery| message::body(&delivery.message));
             bodies.collect::<Result<Vec<_>, _>>().context("a message is malformed")

@@ -19,18 +19,15 @@ struct Queue {
 
     #[command(flatten)]
     url: UrlOption,
-}
 
-#[derive(clap::Args)]
-struct Reconnection {
     /// For how long to replace a lost connection [default: 60 with several addresses or an HA
     /// pair, and otherwise 0]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     reconnect: Option<Duration>,
 }
 
-impl Reconnection {
-    fn limit(&self, has_other_address: bool) -> Option<Duration> {
+impl Queue {
+    fn reconnect_limit(&self, has_other_address: bool) -> Option<Duration> {
         let limit = self.reconnect.or(has_other_address.then_some(RECONNECT_FOR));
         limit.filter(|limit| !limit.is_zero())
     }

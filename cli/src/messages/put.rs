@@ -3,15 +3,14 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use highbar_client::amqp::{Front, Header};
 use highbar_client::{Access, Client, Error, Unit, message};
 use highbar_text::{Decoded, data_line};
 use rustix::io::ioctl_fionread;
 
-use super::{Queue, Reconnection, unloaded};
+use super::{Queue, unloaded};
 use crate::meter::Meter;
 
 /// A batch is kept until it is confirmed, so that it can be sent again after a failover.
@@ -42,9 +41,6 @@ pub struct Args {
     /// From 0, the lowest, to 9; the default is the queue's DEFPRTY, or 4 if that is 0
     #[arg(long, value_parser = clap::value_parser!(u8).range(0..=9))]
     priority: Option<u8>,
-
-    #[command(flatten)]
-    reconnection: Reconnection,
 }
 
 #[derive(clap::Args)]
@@ -64,9 +60,6 @@ pub struct ReloadArgs {
     /// If the file is damaged or cut short, put the messages that come before the fault
     #[arg(long)]
     partial: bool,
-
-    #[command(flatten)]
-    reconnection: Reconnection,
 }
 
 struct Putter {
@@ -90,7 +83,7 @@ struct Tally {
     first_failure: Option<(usize, Error)>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     // A mistyped name should stop the command before it has put anything.
     for path in &args.files {
         let metadata = path.metadata().with_context(|| format!("cannot read {path:?}"))?;
@@ -98,7 +91,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let header =
         Header { durable: !args.nonpersistent, priority: args.priority, ..Header::default() };
-    let mut putter = Putter::connect(&args.queue, &args.reconnection, header)?;
+    let mut putter = Putter::connect(&args.queue, header)?;
     let sent = match (&args.files[..], args.raw) {
         ([], true) => putter.send_lines(io::stdin(), raw_line),
         ([], false) => putter.send_lines(Decoded::new(io::stdin().lock()), text_line),
@@ -109,17 +102,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-fn raw_line(line: &[u8]) -> anyhow::Result<Option<&[u8]>> {
+fn raw_line(line: &[u8]) -> Result<Option<&[u8]>> {
     Ok(Some(line.strip_suffix(b"\n").unwrap_or(line)))
 }
 
-fn text_line(line: &[u8]) -> anyhow::Result<Option<&[u8]>> {
+fn text_line(line: &[u8]) -> Result<Option<&[u8]>> {
     let data = data_line(str::from_utf8(line)?).map_err(|it| anyhow!("{it} {RAW_HINT}"))?;
     Ok(data.map(str::as_bytes))
 }
 
-pub fn reload(args: ReloadArgs) -> anyhow::Result<ExitCode> {
-    let ReloadArgs { queue, file, skip, partial, reconnection } = args;
+pub fn reload(ReloadArgs { queue, file, skip, partial }: ReloadArgs) -> Result<()> {
     let open = || unloaded::Reader::open(&file).with_context(|| format!("cannot reload {file:?}"));
     // A bad file should stop the command before it has put anything.
     let (mut reader, mut message, mut meter) = (open()?, Vec::new(), Meter::new());
@@ -132,8 +124,7 @@ pub fn reload(args: ReloadArgs) -> anyhow::Result<ExitCode> {
         checked.with_context(|| format!("cannot reload {file:?} without --partial"))?;
     }
     let count = reader.count.saturating_sub(skip);
-    let (mut reader, mut putter) =
-        (open()?, Putter::connect(&queue, &reconnection, Header::default())?);
+    let (mut reader, mut putter) = (open()?, Putter::connect(&queue, Header::default())?);
     let mut send_all = || {
         while count > 0 && reader.count < skip + count && putter.tally.first_failure.is_none() {
             ensure!(reader.next_into(&mut message)?, "the file changed while it was being read");
@@ -152,24 +143,19 @@ pub fn reload(args: ReloadArgs) -> anyhow::Result<ExitCode> {
     };
     let sent = send_all();
     drop(meter);
-    let status = finish(putter, sent, |place| format!("message {}", skip + place as u64))?;
-    writeln!(io::stdout(), "{count} messages reloaded")?;
-    Ok(status)
+    finish(putter, sent, |place| format!("message {}", skip + place as u64))?;
+    Ok(writeln!(io::stdout(), "{count} messages reloaded")?)
 }
 
 /// Waits for every outcome. `name` says what a place in the input is to the user.
-fn finish(
-    mut putter: Putter,
-    sent: anyhow::Result<()>,
-    name: impl Fn(usize) -> String,
-) -> anyhow::Result<ExitCode> {
+fn finish(mut putter: Putter, sent: Result<()>, name: impl Fn(usize) -> String) -> Result<()> {
     putter.put_batch();
     let Tally { sent: count, accepted, in_doubt, last_accepted, first_failure } = putter.tally;
     let (place, cause) = match (first_failure, sent) {
         (None, Ok(())) => {
             // Everything is confirmed. Failing now would invite a script to put it all again.
             let _ = putter.client.close();
-            return Ok(ExitCode::SUCCESS);
+            return Ok(());
         }
         (Some((place, failure)), _) => (place, failure.into()),
         (None, Err(cause)) => (count + 1, cause),
@@ -185,9 +171,9 @@ fn finish(
 }
 
 impl Putter {
-    fn connect(queue: &Queue, reconnection: &Reconnection, header: Header) -> anyhow::Result<Self> {
+    fn connect(queue: &Queue, header: Header) -> Result<Self> {
         let mut client = Client::connect(queue.url.parse()?)?;
-        if let Some(limit) = reconnection.limit(client.has_other_address()) {
+        if let Some(limit) = queue.reconnect_limit(client.has_other_address()) {
             client.reconnect_for(limit);
         }
         let queue = client.open(&queue.name, Access::Put)?;
@@ -200,8 +186,8 @@ impl Putter {
     fn send_lines(
         &mut self,
         input: impl Read,
-        body_of: fn(&[u8]) -> anyhow::Result<Option<&[u8]>>,
-    ) -> anyhow::Result<()> {
+        body_of: fn(&[u8]) -> Result<Option<&[u8]>>,
+    ) -> Result<()> {
         let (mut input, mut line) = (BufReader::new(input), Vec::new());
         loop {
             // What has been read does not wait for a line that has yet to be written.
@@ -227,7 +213,7 @@ impl Putter {
         Ok(())
     }
 
-    fn send_files(&mut self, paths: &[PathBuf]) -> anyhow::Result<()> {
+    fn send_files(&mut self, paths: &[PathBuf]) -> Result<()> {
         for path in paths {
             let mut body = Vec::new();
             File::open(path)?.take(self.bytes_max + 1).read_to_end(&mut body)?;
@@ -239,12 +225,9 @@ impl Putter {
         Ok(())
     }
 
-    fn checked<'a>(&self, body: &'a [u8]) -> anyhow::Result<&'a [u8]> {
-        let limit = self.bytes_max;
-        ensure!(
-            body.len() as u64 <= limit,
-            "2031 MQRC_MSG_TOO_BIG_FOR_Q_MGR: it is longer than {limit} bytes"
-        );
+    fn checked<'a>(&self, body: &'a [u8]) -> Result<&'a [u8]> {
+        let (limit, reason) = (self.bytes_max, "2031 MQRC_MSG_TOO_BIG_FOR_Q_MGR");
+        ensure!(body.len() as u64 <= limit, "{reason}: it is longer than {limit} bytes");
         Ok(body)
     }
 

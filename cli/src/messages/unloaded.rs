@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use highbar_kernel::layout::checksum;
 use highbar_kernel::layout::page::MESSAGE_BYTES_MAX;
 
@@ -58,7 +58,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         let mut reader = Self { file: BufReader::new(File::open(path)?), count: 0 };
         ensure!(reader.take().is_ok_and(|magic| magic == MAGIC), "highbar unload did not write it");
         let version = u32::from_be_bytes(reader.take()?);
@@ -67,17 +67,13 @@ impl Reader {
     }
 
     /// Returns false at the file's proper end.
-    pub fn next_into(&mut self, message: &mut Vec<u8>) -> anyhow::Result<bool> {
-        let number = self.count + 1;
+    pub fn next_into(&mut self, message: &mut Vec<u8>) -> Result<bool> {
+        let (count, number) = (self.count, self.count + 1);
         let length = u32::from_be_bytes(self.take()?);
         let check = u64::from_be_bytes(self.take()?);
         if length == END {
             let is_last = self.file.read(&mut [0])? == 0;
-            ensure!(
-                check == self.count && is_last,
-                "its end does not match its {} messages",
-                self.count
-            );
+            ensure!(check == count && is_last, "its end does not match its {count} messages");
             return Ok(false);
         }
         ensure!(length <= MESSAGE_BYTES_MAX, "message {number} is damaged");
@@ -88,12 +84,12 @@ impl Reader {
         Ok(true)
     }
 
-    fn take<const N: usize>(&mut self) -> anyhow::Result<[u8; N]> {
+    fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
         let mut bytes = [0; N];
         self.fill(&mut bytes).map(|()| bytes)
     }
 
-    fn fill(&mut self, bytes: &mut [u8]) -> anyhow::Result<()> {
+    fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
         match self.file.read_exact(bytes) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                 bail!("it is cut short after {} messages", self.count)

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use highbar_client::{Connection, Delivery, Error, Receiver};
 use serde_json::json;
 
@@ -68,7 +68,7 @@ impl<'a> Watch<'a> {
         ["UNREAD", "DAMAGED"].map(|keyword| reply["objects"][0][keyword].as_u64().unwrap_or(0))
     }
 
-    pub fn conclude(self, connection: &mut Connection) -> anyhow::Result<()> {
+    pub fn conclude(self, connection: &mut Connection) -> Result<()> {
         const ADVICE: &str = "What was written is whole; highbar doctor says what to do";
         let ([unreadable, damaged], queue) = (self.counts(connection), self.queue);
         let unreadable = unreadable.max(self.given_up);

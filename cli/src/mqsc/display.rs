@@ -1,15 +1,15 @@
 //! The objects that a DISPLAY command gives, for `doctor` and `top`.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_client::Connection;
 use highbar_kernel::admin::{self, Datum, Object};
 
 /// The server chooses the cells, and `format!` panics at a width beyond 65,535.
 const PADDING_MAX: usize = 256;
 
-pub fn objects(connection: &mut Connection, command: &str) -> anyhow::Result<Vec<Object>> {
-    let reply =
-        super::all_pages(connection, command).context("the queue manager did not answer")?;
+pub fn objects(connection: &mut Connection, command: &str) -> Result<Vec<Object>> {
+    let reply = super::all_pages(|it| Ok(connection.command(it)?), command);
+    let reply = reply.context("the queue manager did not answer")?;
     ensure!(reply.is_ok(), "{}", admin::mqsc_lines(&reply).join(" "));
     Ok(reply.objects)
 }

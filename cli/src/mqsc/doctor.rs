@@ -38,8 +38,8 @@ struct Report {
     findings: Vec<Object>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    Ok(exit_status(examine(&args)))
+pub fn run(args: Args) -> ExitCode {
+    exit_status(examine(&args))
 }
 
 /// Returns whether all is well.

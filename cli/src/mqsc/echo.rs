@@ -2,6 +2,7 @@
 //!
 //! A password may be on any line of its command, so lines are held until the command is whole.
 
+use anyhow::Result;
 use highbar_kernel::admin::{self, Statement};
 
 use super::input::Input;
@@ -27,11 +28,7 @@ impl Echo {
     }
 
     /// `statement` is what the lines have made, unless they are blank or a comment.
-    pub fn release(
-        &mut self,
-        statement: Option<&Statement>,
-        input: &mut Input,
-    ) -> anyhow::Result<()> {
+    pub fn release(&mut self, statement: Option<&Statement>, input: &mut Input) -> Result<()> {
         let mut lines = std::mem::take(&mut self.held);
         let hidden = statement.and_then(|statement| admin::without_secrets(statement.text()));
         if let (Some(hidden), Some((number, _))) = (&hidden, lines.first()) {

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_text::{Decoded, TextError};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
@@ -46,7 +46,7 @@ impl Input {
     }
 
     /// A file is decoded whole before any of it runs.
-    pub fn open(path: Option<&Path>) -> anyhow::Result<Self> {
+    pub fn open(path: Option<&Path>) -> Result<Self> {
         let file = match path {
             Some(path) => File::open(path).with_context(|| format!("cannot read {path:?}"))?,
             None if io::stdin().is_terminal() => return Self::terminal(),
@@ -61,7 +61,7 @@ impl Input {
         Ok(Self::new(decode(&bytes, 0)?, More::Nothing))
     }
 
-    fn terminal() -> anyhow::Result<Self> {
+    fn terminal() -> Result<Self> {
         let mut editor = DefaultEditor::new().context("cannot use the terminal")?;
         // There is none on first use, and commands work without it.
         let _ = history_path().map(|path| editor.load_history(&path));
@@ -81,7 +81,7 @@ impl Input {
         }
     }
 
-    pub fn next_line(&mut self, is_continuing: bool) -> anyhow::Result<Line> {
+    pub fn next_line(&mut self, is_continuing: bool) -> Result<Line> {
         loop {
             if let Some(line) = self.text[self.text_used..].split_inclusive('\n').next() {
                 self.text_used += line.len();
@@ -115,7 +115,7 @@ impl Input {
 
 const UNREADABLE: &str = "cannot read the commands";
 
-fn decode(bytes: &[u8], lines_before: usize) -> anyhow::Result<String> {
+fn decode(bytes: &[u8], lines_before: usize) -> Result<String> {
     ensure!(
         bytes.len() as u64 <= BYTES_MAX,
         "{UNREADABLE}: they are longer than {BYTES_MAX} bytes"

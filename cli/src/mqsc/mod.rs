@@ -12,13 +12,12 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_client::Connection;
 use highbar_kernel::admin::{self, Reply, Splitter, Statement, Summary};
 use serde::Serialize;
 
 use echo::Echo;
-use folder::Folder;
 use input::{Input, Line};
 
 use crate::url::UrlOption;
@@ -65,41 +64,30 @@ pub struct Script {
     dump: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    Ok(args.script.run(|| match &args.data {
-        Some(data) => {
-            ensure!(
-                UrlOption::typed().is_empty(),
-                "--data takes no URL, user, channel or TLS option"
-            );
-            let failure = || format!("AMQ8146E: no queue manager is available in {data:?}");
-            Ok(Box::new(Folder::connect(data).with_context(failure)?))
-        }
-        None => Ok(Box::new(connect(&args.url)?)),
-    }))
-}
+/// A way to a queue manager's commands. It gives the reply, as JSON.
+pub type Interpreter = Box<dyn FnMut(&str) -> Result<String>>;
 
-/// A way to a queue manager's commands.
-pub trait Interpreter {
-    /// The reply, as JSON.
-    fn answer(&mut self, command: &str) -> anyhow::Result<String>;
-}
-
-impl Interpreter for Connection {
-    fn answer(&mut self, command: &str) -> anyhow::Result<String> {
-        Ok(self.command(command)?)
-    }
+pub fn run(args: Args) -> ExitCode {
+    args.script.run(|| {
+        let Some(data) = &args.data else {
+            let mut connection = connect(&args.url)?;
+            return Ok(Box::new(move |command| Ok(connection.command(command)?)));
+        };
+        ensure!(UrlOption::typed().is_empty(), "--data takes no URL, user, channel or TLS option");
+        let failure = || format!("AMQ8146E: no queue manager is available in {data:?}");
+        folder::connect(data).with_context(failure)
+    })
 }
 
 impl Script {
-    pub fn run(&self, connect: impl FnOnce() -> anyhow::Result<Box<dyn Interpreter>>) -> ExitCode {
+    pub fn run(&self, connect: impl FnOnce() -> Result<Interpreter>) -> ExitCode {
         let summary = (!self.check).then(connect).transpose().and_then(|it| run_script(self, it));
         exit_status(summary.map(|summary| summary.all_succeeded()))
     }
 }
 
 /// As runmqsc's. An error is printed.
-fn exit_status(all_is_well: anyhow::Result<bool>) -> ExitCode {
+fn exit_status(all_is_well: Result<bool>) -> ExitCode {
     match all_is_well {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => SOME_FAILED.into(),
@@ -112,16 +100,15 @@ fn exit_status(all_is_well: anyhow::Result<bool>) -> ExitCode {
 
 /// As clap would, except that for `mqsc` and `doctor` a wrong option counts as not running.
 pub fn exit_on_usage<T>(usage: clap::Error) -> T {
-    if usage.use_stderr()
-        && std::env::args_os().nth(1).is_some_and(|word| word == "mqsc" || word == "doctor")
-    {
+    let has_own_status = |word| word == "mqsc" || word == "doctor";
+    if usage.use_stderr() && std::env::args_os().nth(1).is_some_and(has_own_status) {
         let _ = usage.print();
         std::process::exit(COULD_NOT_RUN.into());
     }
     usage.exit()
 }
 
-fn run_script(args: &Script, connection: Option<Box<dyn Interpreter>>) -> anyhow::Result<Summary> {
+fn run_script(args: &Script, connection: Option<Interpreter>) -> Result<Summary> {
     let mut runner = Runner { connection, json: args.json, summary: Summary::default() };
     let mut input =
         if args.dump { Input::of_text("DUMP") } else { Input::open(args.file.as_deref())? };
@@ -165,21 +152,21 @@ fn run_script(args: &Script, connection: Option<Box<dyn Interpreter>>) -> anyhow
     Ok(runner.summary)
 }
 
-fn connect(url: &UrlOption) -> anyhow::Result<Connection> {
+fn connect(url: &UrlOption) -> Result<Connection> {
     let options = highbar_client::Options { commands_only: true, ..url.parse()? };
     let url = options.urls.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     Connection::connect(&options)
         .with_context(|| format!("AMQ8146E: no queue manager is available at {url}"))
 }
 
-fn print(lines: impl IntoIterator<Item = String>) -> anyhow::Result<()> {
+fn print(lines: impl IntoIterator<Item = String>) -> Result<()> {
     let text: String = lines.into_iter().map(|line| line + "\n").collect();
     io::stdout().write_all(text.as_bytes()).context("cannot write to standard output")
 }
 
 struct Runner {
     /// None when commands are only checked.
-    connection: Option<Box<dyn Interpreter>>,
+    connection: Option<Interpreter>,
     json: bool,
     summary: Summary,
 }
@@ -193,7 +180,7 @@ struct JsonLine<'a> {
 }
 
 impl Runner {
-    fn run(&mut self, statement: &Statement) -> anyhow::Result<ControlFlow<()>> {
+    fn run(&mut self, statement: &Statement) -> Result<ControlFlow<()>> {
         let Some(checked) = admin::check(statement) else { return Ok(ControlFlow::Break(())) };
         // The queue manager judges whatever can be sent, as it may be newer than this program.
         let connection = self.connection.as_mut().filter(|_| statement.fault().is_none());
@@ -201,7 +188,11 @@ impl Runner {
         let in_doubt =
             || format!("the command at line {line} may or may not have run, and no later one has");
         let reply = match connection {
-            Some(connection) => ask(&mut **connection, statement).with_context(in_doubt)?,
+            Some(connection) => {
+                let mut reply = all_pages(connection, statement.text()).with_context(in_doubt)?;
+                statement.relocate(&mut reply);
+                reply
+            }
             None => checked,
         };
         self.summary.count(reply.outcome);
@@ -216,16 +207,10 @@ impl Runner {
     }
 }
 
-fn ask(connection: &mut dyn Interpreter, statement: &Statement) -> anyhow::Result<Reply> {
-    let mut reply = all_pages(connection, statement.text())?;
-    statement.relocate(&mut reply);
-    Ok(reply)
-}
-
 /// Puts the pages of a long reply together.
-fn all_pages(connection: &mut dyn Interpreter, command: &str) -> anyhow::Result<Reply> {
-    let mut send = |command: &str| -> anyhow::Result<Reply> {
-        Reply::from_json(&connection.answer(command)?).context("the reply cannot be understood")
+fn all_pages(mut answer: impl FnMut(&str) -> Result<String>, command: &str) -> Result<Reply> {
+    let mut send = |command: &str| -> Result<Reply> {
+        Reply::from_json(&answer(command)?).context("the reply cannot be understood")
     };
     let mut reply = send(command)?;
     while let Some(next) = reply.next.take() {

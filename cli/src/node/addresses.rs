@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::address::resolve;
@@ -26,7 +26,7 @@ impl From<SocketAddr> for PortPlan {
 
 impl PortPlan {
     /// A port that is free on all of `hosts`. `taken` are in use, or will be.
-    pub fn port_on(&self, hosts: &[IpAddr], taken: &[SocketAddr]) -> anyhow::Result<u16> {
+    pub fn port_on(&self, hosts: &[IpAddr], taken: &[SocketAddr]) -> Result<u16> {
         let check = |address: SocketAddr| {
             if taken.iter().any(|other| overlap(address, *other)) {
                 bail!("{address} belongs to another queue manager or link");
@@ -43,7 +43,7 @@ impl PortPlan {
         }
     }
 
-    pub fn address(&self, host: IpAddr, taken: &[SocketAddr]) -> anyhow::Result<SocketAddr> {
+    pub fn address(&self, host: IpAddr, taken: &[SocketAddr]) -> Result<SocketAddr> {
         let host = self.host.unwrap_or(host);
         Ok((host, self.port_on(&[host], taken)?).into())
     }
@@ -55,7 +55,7 @@ fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
 }
 
 /// This machine's address on the route to `peer`. Nothing is sent.
-pub fn facing(peer: SocketAddr) -> anyhow::Result<IpAddr> {
+pub fn facing(peer: SocketAddr) -> Result<IpAddr> {
     let any: IpAddr =
         if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0))?;
@@ -68,7 +68,7 @@ pub fn is_this_machine(host: IpAddr) -> bool {
 }
 
 /// `HOST` or `HOST:PORT`.
-pub fn with_default_port(text: &str, port: u16) -> anyhow::Result<SocketAddr> {
+pub fn with_default_port(text: &str, port: u16) -> Result<SocketAddr> {
     let found = match text.parse::<IpAddr>() {
         Ok(host) => Ok((host, port).into()),
         Err(_) if text.contains(':') && !text.ends_with(']') => listen_address(text),

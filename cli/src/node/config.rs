@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::str::FromStr;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use highbar_kernel::admin::{Condition, CopyStatus, Keyword, Object};
 use highbar_kernel::ctka;
 use highbar_kernel::replica::{DrRole, HaRole};
@@ -159,7 +159,7 @@ impl Config {
     }
 
     /// For `highbar run` in the queue manager's folder, less where clients connect.
-    pub fn arguments(&self, group: Option<&Group>) -> anyhow::Result<Vec<String>> {
+    pub fn arguments(&self, group: Option<&Group>) -> Result<Vec<String>> {
         let mut all = vec![format!("--data={DATA}")];
         let mut add = |option: &str, addresses: &[SocketAddr]| {
             all.extend(addresses.iter().map(|address| format!("--{option}={address}")));

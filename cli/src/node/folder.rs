@@ -6,13 +6,18 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use highbar_text::decode;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::config::{Config, Group, Name};
 
+// In the node's own folder.
+pub const GROUP: &str = "group.json";
+pub const GROUP_SECRET: &str = "group.secret";
+
+// In a queue manager's.
 pub const CONFIG: &str = "config.json";
 pub const SCRIPT: &str = "start.mqsc";
 pub const CONSOLE_LOG: &str = "console.log";
@@ -22,49 +27,35 @@ const SOCKET: &str = "node.sock";
 const SOCKET_PATH_BYTES_MAX: usize = 100;
 
 #[derive(Clone)]
-pub struct Folder(PathBuf);
+pub struct Folder {
+    pub root: PathBuf,
+}
 
 impl Folder {
-    pub fn at(path: &Path) -> anyhow::Result<Self> {
-        Ok(Self(std::path::absolute(path).with_context(|| format!("the node {path:?}"))?))
+    pub fn at(path: &Path) -> Result<Self> {
+        Ok(Self { root: std::path::absolute(path).with_context(|| format!("the node {path:?}"))? })
     }
 
-    pub fn create(&self) -> anyhow::Result<()> {
+    pub fn create(&self) -> Result<()> {
         for path in [self.run(), self.managers()] {
             create_private(&path).with_context(|| format!("cannot make the folder {path:?}"))?;
         }
         Ok(())
     }
 
-    pub fn root(&self) -> &Path {
-        &self.0
-    }
-
     /// What lasts only as long as the supervisor.
     pub fn run(&self) -> PathBuf {
-        self.0.join("run")
+        self.root.join("run")
     }
 
     pub fn managers(&self) -> PathBuf {
-        self.0.join("qmgrs")
+        self.root.join("qmgrs")
     }
 
     /// A name may have a slash, or be `..`. As in MQ, those become `&` and `!`.
     pub fn manager(&self, name: &Name) -> PathBuf {
         let name = name.to_string().replace('/', "&");
         self.managers().join(name.strip_prefix('.').map_or(name.clone(), |rest| format!("!{rest}")))
-    }
-
-    pub fn log(&self) -> PathBuf {
-        self.0.join("node.log")
-    }
-
-    pub fn group_file(&self) -> PathBuf {
-        self.0.join("group.json")
-    }
-
-    pub fn group_secret_file(&self) -> PathBuf {
-        self.0.join("group.secret")
     }
 
     pub fn with_socket<T>(&self, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
@@ -76,12 +67,12 @@ impl Folder {
         act(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).as_ref())
     }
 
-    pub fn group(&self) -> anyhow::Result<Option<Group>> {
-        read_json(&self.group_file())
+    pub fn group(&self) -> Result<Option<Group>> {
+        read_json(&self.root.join(GROUP))
     }
 
     /// In order of name. A folder without a configuration is what a failed command left.
-    pub fn configs(&self) -> anyhow::Result<Vec<Config>> {
+    pub fn configs(&self) -> Result<Vec<Config>> {
         let entries = match fs::read_dir(self.managers()) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.with_context(|| format!("cannot read {:?}", self.managers()))?,
@@ -106,22 +97,22 @@ fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }
 
-pub fn write(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     crate::password_key::write(path, bytes).with_context(|| format!("cannot write {path:?}"))
 }
 
-pub fn write_json(path: &Path, value: &impl Serialize) -> anyhow::Result<()> {
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     write(path, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
 }
 
-pub fn remove(path: &Path) -> anyhow::Result<()> {
+pub fn remove(path: &Path) -> Result<()> {
     match fs::remove_file(path).and_then(|()| sync_parent(path)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => removed.with_context(|| format!("cannot remove {path:?}")),
     }
 }
 
-pub fn read_text(path: &Path) -> anyhow::Result<Option<String>> {
+pub fn read_text(path: &Path) -> Result<Option<String>> {
     let unreadable = || format!("cannot read {path:?}");
     match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -129,13 +120,13 @@ pub fn read_text(path: &Path) -> anyhow::Result<Option<String>> {
     }
 }
 
-fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let parsed = read_text(path)?.map(|text| serde_json::from_str(&text));
     parsed.transpose().with_context(|| format!("{path:?} is damaged"))
 }
 
 /// 256 random bits, in hexadecimal.
-pub fn new_secret() -> anyhow::Result<String> {
+pub fn new_secret() -> Result<String> {
     crate::password_key::new_key().context("cannot read /dev/urandom")
 }
 
@@ -145,7 +136,7 @@ mod tests {
 
     #[test]
     fn no_name_leads_out_of_the_node_or_to_another_name() {
-        let node = Folder("/node".into());
+        let node = Folder { root: "/node".into() };
         let place = |name: &str| node.manager(&name.parse().unwrap());
         let expected = ["QM.1", "!.", "!", "!.&..&etc", "&etc"].map(|it| node.managers().join(it));
         assert_eq!(["QM.1", "..", ".", "../../etc", "/etc"].map(place), expected);

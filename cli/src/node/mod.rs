@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Subcommand;
+use highbar_kernel::replica::DrRole::{Primary, Secondary};
 
 use commands::{Named, NamedByOption, create, display, group, managers, recovery};
 use folder::Folder;
@@ -25,7 +26,7 @@ use session::Session;
 
 const SYSTEM_FOLDER: &str = "/var/lib/highbar/node";
 
-#[derive(Subcommand, Debug)]
+#[derive(Subcommand)]
 pub enum Command {
     /// Run the queue managers of a node, in the foreground, and restart any that fails
     Node(On<Supervise>),
@@ -137,8 +138,10 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Makehaprimary(on) => on.change(group::makehaprimary),
         Command::Crtdrprimary(on) => on.change(recovery::crtdrprimary),
         Command::Crtdrsecondary(on) => on.change(recovery::crtdrsecondary),
-        Command::Makedrprimary(on) => on.change(recovery::makedrprimary),
-        Command::Makedrsecondary(on) => on.change(recovery::makedrsecondary),
+        Command::Makedrprimary(on) => on.change(|it, named| recovery::set_role(it, named, Primary)),
+        Command::Makedrsecondary(on) => {
+            on.change(|it, named| recovery::set_role(it, named, Secondary))
+        }
         Command::Dltdrprimary(on) => on.change(recovery::dltdrprimary),
         Command::Dltdrsecondary(on) => on.change(recovery::dltdrsecondary),
     };

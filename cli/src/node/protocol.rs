@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use highbar_kernel::admin::Condition;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -113,7 +113,7 @@ pub struct Overview {
     pub configs: Vec<Config>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Report {
     pub config: Config,
     /// The supervisor is running it, or is about to run it again.
@@ -154,7 +154,7 @@ impl Report {
     }
 }
 
-pub type Answer = anyhow::Result<serde_json::Value>;
+pub type Answer = Result<serde_json::Value>;
 
 pub fn answer(value: impl Serialize) -> Answer {
     Ok(serde_json::to_value(value)?)
@@ -165,13 +165,13 @@ pub fn encode_answer(answer: Answer) -> Vec<u8> {
     serde_json::to_vec(&answer).expect("JSON values and text can be written")
 }
 
-pub fn decode_answer<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
+pub fn decode_answer<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let answer: Result<T, String> =
         serde_json::from_slice(bytes).context("the supervisor's answer cannot be understood")?;
     answer.map_err(|cause| anyhow::Error::msg(highbar_kernel::admin::printable(&cause)))
 }
 
-pub fn decode_request<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
+pub fn decode_request<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     serde_json::from_slice(bytes).context("the supervisor cannot understand the request")
 }
 

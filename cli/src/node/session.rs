@@ -10,7 +10,7 @@ use std::process::Stdio;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 
 use super::addresses::is_this_machine;
@@ -40,9 +40,9 @@ impl Session {
         Self { folder, _turn: None }
     }
 
-    pub fn for_changes(folder: Folder) -> anyhow::Result<Self> {
+    pub fn for_changes(folder: Folder) -> Result<Self> {
         let mut session = Self::for_looking(folder);
-        let root = session.folder.root().to_owned();
+        let root = session.folder.root.clone();
         let is_ours = |it: fs::Metadata| it.uid() == rustix::process::geteuid().as_raw();
         let may_start = root.metadata().map_or(true, is_ours);
         if may_start {
@@ -57,26 +57,25 @@ impl Session {
         Ok(session)
     }
 
-    fn connect(&self) -> anyhow::Result<Option<UnixStream>> {
+    fn connect(&self) -> Result<Option<UnixStream>> {
         use ErrorKind::{ConnectionRefused, NotFound};
+        let unreachable = || format!("cannot reach the node {:?}", self.folder.root);
         match self.folder.with_socket(|path| UnixStream::connect(path)) {
             Err(error) if matches!(error.kind(), NotFound | ConnectionRefused) => Ok(None),
-            stream => stream
-                .map(Some)
-                .with_context(|| format!("cannot reach the node {:?}", self.folder.root())),
+            stream => stream.map(Some).with_context(unreachable),
         }
     }
 
-    pub fn is_supervised(&self) -> anyhow::Result<bool> {
+    pub fn is_supervised(&self) -> Result<bool> {
         Ok(self.connect()?.is_some())
     }
 
-    fn start_supervisor(&self) -> anyhow::Result<()> {
-        let path = self.folder.log();
+    fn start_supervisor(&self) -> Result<()> {
+        let path = self.folder.root.join("node.log");
         let log = File::options().create(true).append(true).mode(0o600).open(&path);
         let log = log.with_context(|| format!("cannot write {path:?}"))?;
-        let mut command = crate::child::highbar()?;
-        command.arg0("highbar").args(["node", "--node"]).arg(self.folder.root()).current_dir("/");
+        let mut command = highbar_linux::own_command()?;
+        command.arg0("highbar").args(["node", "--node"]).arg(&self.folder.root).current_dir("/");
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         // SAFETY: the closure makes one system call, and neither allocates nor locks.
         unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
@@ -92,7 +91,7 @@ impl Session {
         Ok(())
     }
 
-    pub fn stop_supervisor(&self) -> anyhow::Result<()> {
+    pub fn stop_supervisor(&self) -> Result<()> {
         if !self.is_supervised()? {
             return say("The node is not running.");
         }
@@ -103,9 +102,9 @@ impl Session {
         say("The node has stopped.")
     }
 
-    pub fn ask<T: DeserializeOwned>(&self, side: Side, request: Request) -> anyhow::Result<T> {
+    pub fn ask<T: DeserializeOwned>(&self, side: Side, request: Request) -> Result<T> {
         let request = if side == Side::Here { request } else { Request::Partner(request.into()) };
-        let not_running = || format!("the node {:?} is not running", self.folder.root());
+        let not_running = || format!("the node {:?} is not running", self.folder.root);
         let (mut stream, mut answer) = (self.connect()?.with_context(not_running)?, Vec::new());
         let mut exchange = || -> io::Result<usize> {
             stream.write_all(&serde_json::to_vec(&request)?)?;
@@ -122,25 +121,25 @@ impl Session {
         side: Side,
         Config { name, ha, .. }: &Config,
         action: Action,
-    ) -> anyhow::Result<T> {
+    ) -> Result<T> {
         let pair = ha.as_ref().filter(|_| side == Side::Partner).map(|ha| ha.pair.clone());
         self.ask(side, Request::Act { name: name.clone(), pair, action })
     }
 
-    pub fn overview(&self) -> anyhow::Result<Overview> {
+    pub fn overview(&self) -> Result<Overview> {
         Ok(Overview { group: self.folder.group()?, configs: self.folder.configs()? })
     }
 
-    pub fn group(&self) -> anyhow::Result<Group> {
+    pub fn group(&self) -> Result<Group> {
         self.folder.group()?.context(NO_GROUP)
     }
 
-    pub fn config(&self, name: &Name) -> anyhow::Result<Config> {
+    pub fn config(&self, name: &Name) -> Result<Config> {
         let found = self.folder.configs()?.into_iter().find(|config| config.name == *name);
-        found.with_context(|| format!("the node {:?} has no {name}", self.folder.root()))
+        found.with_context(|| format!("the node {:?} has no {name}", self.folder.root))
     }
 
-    pub fn inspect(&self, side: Side, config: &Config) -> anyhow::Result<Report> {
+    pub fn inspect(&self, side: Side, config: &Config) -> Result<Report> {
         match side == Side::Here && !self.is_supervised()? {
             true => Ok(Report::of_ended(config.clone())),
             false => self.act(side, config, Action::Inspect),
@@ -148,7 +147,7 @@ impl Session {
     }
 
     /// What the node on the other side of `side` listens on, if the two share a machine.
-    pub fn taken_beside(&self, side: Side) -> anyhow::Result<Vec<SocketAddr>> {
+    pub fn taken_beside(&self, side: Side) -> Result<Vec<SocketAddr>> {
         let here = self.overview()?;
         let peers = here.group.iter().flat_map(|group| &group.peers);
         Ok(match (peers.map(SocketAddr::ip).any(is_this_machine), side) {

@@ -2,11 +2,9 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_client::{Connection, DEFAULT_TIMEOUT, message};
-use highbar_kernel::layout::Record;
 use highbar_kernel::offline::{BackupReader, Loaded, Progress};
 use highbar_kernel::qmgr::Entry;
 use tempfile::NamedTempFile;
@@ -31,14 +29,13 @@ pub struct Args {
     url: UrlOption,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let Loaded { definitions, messages } =
         back_up(&args).with_context(|| format!("no backup was written to {:?}", args.file))?;
-    say(format!("backed up to {:?}: definitions {definitions}, messages {messages}", args.file))?;
-    Ok(ExitCode::SUCCESS)
+    say(format!("backed up to {:?}: definitions {definitions}, messages {messages}", args.file))
 }
 
-fn back_up(Args { file, force, url }: &Args) -> anyhow::Result<Loaded> {
+fn back_up(Args { file, force, url }: &Args) -> Result<Loaded> {
     if let Ok(found) = file.symlink_metadata() {
         ensure!(found.is_file(), "that is not a regular file");
         ensure!(*force, "it exists; --force replaces it");
@@ -55,7 +52,7 @@ fn back_up(Args { file, force, url }: &Args) -> anyhow::Result<Loaded> {
 }
 
 /// Checks each record as restore will, before it is written.
-fn receive(mut connection: Connection, file: &mut impl Write) -> anyhow::Result<Loaded> {
+fn receive(mut connection: Connection, file: &mut impl Write) -> Result<Loaded> {
     let source = connection.receiver(SOURCE)?;
     let (mut reader, mut held, mut meter) = (None, Loaded::default(), Meter::new());
     while !reader.as_ref().is_some_and(BackupReader::is_complete) {
@@ -71,7 +68,15 @@ fn receive(mut connection: Connection, file: &mut impl Write) -> anyhow::Result<
         for record in records {
             match &mut reader {
                 None => reader = Some(BackupReader::new(record)?),
-                Some(reader) => check(reader, record, &mut held, &mut meter)?,
+                Some(reader) => {
+                    let (done, total) = (reader.blocks(), reader.expected_blocks);
+                    meter.show(Progress { stage: "backup", done, total });
+                    reader.push(record, |entry| {
+                        held.definitions += u64::from(matches!(entry, Entry::Define { .. }));
+                        held.messages += u64::from(matches!(entry, Entry::Put { .. }));
+                        Ok(())
+                    })?;
+                }
             }
         }
         file.write_all(&bytes)?;
@@ -79,18 +84,4 @@ fn receive(mut connection: Connection, file: &mut impl Write) -> anyhow::Result<
     // The backup is complete, whatever becomes of the connection.
     let _ = connection.close();
     Ok(held)
-}
-
-fn check(
-    reader: &mut BackupReader,
-    record: &Record,
-    held: &mut Loaded,
-    meter: &mut Meter,
-) -> anyhow::Result<()> {
-    meter.show(Progress { stage: "backup", done: reader.blocks(), total: reader.expected_blocks });
-    Ok(reader.push(record, |entry| {
-        held.definitions += u64::from(matches!(entry, Entry::Define { .. }));
-        held.messages += u64::from(matches!(entry, Entry::Put { .. }));
-        Ok(())
-    })?)
 }

@@ -7,9 +7,8 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use highbar_emu::ckd::{self, CYLINDERS_MAX, CkdFile, Cylinder, RECORDS_PER_CYLINDER};
 use highbar_kernel::ctka::{Ctka, Setting};
 use highbar_kernel::layout::fixed::Root;
@@ -54,7 +53,7 @@ enum Format {
     Eckd,
 }
 
-pub fn run(Args { data, to, changes }: Args) -> anyhow::Result<ExitCode> {
+pub fn run(Args { data, to, changes }: Args) -> Result<()> {
     let path = data.join(VOLUME_FILE_NAME);
     let exists = path.metadata().is_ok_and(|found| found.len() > 0);
     ensure!(exists, "there is no volume at {path:?}");
@@ -64,17 +63,16 @@ pub fn run(Args { data, to, changes }: Args) -> anyhow::Result<ExitCode> {
         write_ctka(&volume, &changes.settings)?;
     }
     match to {
-        Format::Flat if !volume.is_eckd() => say(format_args!("{path:?} is flat already"))?,
+        Format::Flat if !volume.is_eckd() => say(format_args!("{path:?} is flat already")),
         Format::Flat => {
             to_flat(&volume).with_context(|| format!("cannot convert {path:?}"))?;
-            say(format_args!("{path:?} is flat now"))?;
+            say(format_args!("{path:?} is flat now"))
         }
         Format::Eckd => {
             let cylinders = to_eckd(&volume, &write_ctka(&volume, &changes.settings)?)?;
-            say(format_args!("{path:?} is a 3390 of {cylinders} cylinders now"))?;
+            say(format_args!("{path:?} is a 3390 of {cylinders} cylinders now"))
         }
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 /// Locks the volume for an IPL on Hercules and writes its CTKA. A new one is made ECKD if `eckd` says.
@@ -82,7 +80,7 @@ pub fn prepare_for_hercules(
     data: &Path,
     settings: &[Setting],
     eckd: bool,
-) -> anyhow::Result<(Volume, Ctka)> {
+) -> Result<(Volume, Ctka)> {
     let volume = Volume::open_or_create_either(data)?;
     let to_convert = eckd && !volume.is_eckd();
     if to_convert && volume.file().metadata()?.len() > 0 {
@@ -151,7 +149,7 @@ fn is_blank(record: &[u8; RECORD_BYTES]) -> bool {
 }
 
 /// The pool that the roots name, and all that has been written: the log may point past that pool.
-fn used_records(volume: &Volume, ctka: &Ctka) -> anyhow::Result<u64> {
+fn used_records(volume: &Volume, ctka: &Ctka) -> Result<u64> {
     let mut first = ckd::blank_cylinder();
     read_cylinder(volume, 0, &mut first)?;
     let roots = ROOT_RECORDS.iter().map(|&record| &first[record as usize]);
@@ -164,17 +162,14 @@ fn used_records(volume: &Volume, ctka: &Ctka) -> anyhow::Result<u64> {
 }
 
 /// Returns how many cylinders it has.
-fn to_eckd(volume: &Volume, ctka: &Ctka) -> anyhow::Result<u64> {
+fn to_eckd(volume: &Volume, ctka: &Ctka) -> Result<u64> {
     ctka.check_log_is_in_volume()?;
     let convert = || {
         let used_records = used_records(volume, ctka)?;
         let cylinders = wanted_cylinders(ctka, used_records);
-        let (used, used_cylinders) =
-            (HumanBytes(used_records * RECORD), used_records.div_ceil(RECORDS_PER_CYLINDER));
-        ensure!(
-            used_cylinders <= cylinders,
-            "it occupies {used}, more than the largest 3390 holds"
-        );
+        let used = HumanBytes(used_records * RECORD);
+        let fits = used_records.div_ceil(RECORDS_PER_CYLINDER) <= cylinders;
+        ensure!(fits, "it occupies {used}, more than the largest 3390 holds");
         let copy = Replacement::create(volume)?;
         let (needed, free) = (ckd::file_bytes(cylinders), highbar_emu::free_bytes(&copy.file)?);
         ensure!(

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use highbar_emu::{Image, boot_disk};
 use highbar_kernel::ctka::Size;
 use highbar_kernel::ipl::IplOptions;
@@ -70,16 +69,16 @@ fn with_prefix(text: &str) -> Result<(Ipv4Addr, u8), &'static str> {
     text.split_once('/').and_then(parse).ok_or("expected an address such as 192.0.2.7/24")
 }
 
-pub fn run(command: Command) -> anyhow::Result<ExitCode> {
+pub fn run(command: Command) -> Result<()> {
     match command {
-        Command::Make(args) => make(*args)?,
-        Command::Extract { file, data } => extract(&file, &data)
-            .with_context(|| format!("cannot take the volume out of {file:?}"))?,
+        Command::Make(args) => make(*args),
+        Command::Extract { file, data } => {
+            extract(&file, &data).with_context(|| format!("cannot take the volume out of {file:?}"))
+        }
     }
-    Ok(ExitCode::SUCCESS)
 }
 
-fn make(Make { file, mut options, address, gateway, image }: Make) -> anyhow::Result<()> {
+fn make(Make { file, mut options, address, gateway, image }: Make) -> Result<()> {
     ensure!(file.symlink_metadata().is_err(), "{file:?} exists, and may hold messages");
     let addressing = match address {
         Some((address, bits)) => Subnet::new(address, bits, gateway)
@@ -103,13 +102,8 @@ fn make(Make { file, mut options, address, gateway, image }: Make) -> anyhow::Re
     check_addresses(&mut ipl_options)?;
     ctka.check_log_is_in_volume()?;
     let keys = files[PASSWORD_KEY_FILE].clone();
-    let parameters = Parameters {
-        options: ipl_options.encode(),
-        startup_commands: ipl_options.startup_commands,
-        addressing,
-        files,
-        ..highbar_emu::default_parameters()
-    };
+    let usual = highbar_emu::parameters(ipl_options.encode(), ipl_options.startup_commands, files);
+    let parameters = Parameters { addressing, ..usual };
     let volume_bytes =
         ctka.volume_bytes.unwrap_or(AUTO_VOLUME_BYTES.max(2 * ctka.least_volume_bytes()));
 
@@ -120,11 +114,11 @@ fn make(Make { file, mut options, address, gateway, image }: Make) -> anyhow::Re
     disk.persist_noclobber(&path).with_context(failure)?;
     sync_folders_above(&path)?;
     let storage = Size(storage_bytes_for(ctka.mqm_bytes).next_multiple_of(1 << 30));
-    Ok(say(format!("{file:?} is ready to IPL; give the guest {storage} of memory"))?)
+    say(format!("{file:?} is ready to IPL; give the guest {storage} of memory"))
 }
 
 /// Finds now what would otherwise show only on the guest's console.
-fn check_addresses(options: &mut IplOptions) -> anyhow::Result<()> {
+fn check_addresses(options: &mut IplOptions) -> Result<()> {
     let mut ports = BTreeSet::new();
     for (option, _, address) in options.listeners_mut() {
         // The guest's network may be any, so the core must treat its clients as remote.
@@ -140,7 +134,7 @@ fn check_addresses(options: &mut IplOptions) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn extract(file: &Path, data: &Path) -> anyhow::Result<()> {
+fn extract(file: &Path, data: &Path) -> Result<()> {
     let disk = File::open(file)?;
     ensure!(!boot_disk::is_in_use(&disk), "a guest is using it");
     let new = NewVolume::create(data)?;

@@ -1,13 +1,16 @@
 //! `highbar dump`.
 
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::fs::File;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
+use highbar_emu::Image;
+use highbar_emu::dump::{Dump, FILE_NAME};
 use highbar_hal::LOG_FILE_FIRST_RECORD;
 use highbar_kernel::offline::{self, Secret};
 
-use super::{Stopped, failure, records_in, say};
+use super::{Stopped, records_in, say};
 
 const BYTES_PER_LINE: usize = 32;
 
@@ -33,11 +36,10 @@ pub struct Args {
     image: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let kept = args.volume.data.join(highbar_emu::dump::FILE_NAME);
+pub fn run(args: Args) -> Result<()> {
+    let kept = args.volume.data.join(FILE_NAME);
     if let Some(log) = args.failure {
-        failure::show(&log.unwrap_or(kept), args.image.as_deref())?;
-        return Ok(ExitCode::SUCCESS);
+        return show_failure(&log.unwrap_or(kept), args.image.as_deref());
     }
     let (volume, linux) = args.volume.open()?;
     if args.records.is_empty() {
@@ -46,7 +48,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         if kept.exists() {
             say(format!("The last failure, from {kept:?}:"))?;
             // An old dump from another image is no reason to fail a map.
-            failure::show(&kept, args.image.as_deref()).or_else(|why| say(format!("{why:#}")))?;
+            show_failure(&kept, args.image.as_deref()).or_else(|why| say(format!("{why:#}")))?;
         }
     }
     let count = records_in(volume.file())?;
@@ -69,7 +71,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             None => bytes.chunks(BYTES_PER_LINE).enumerate().map(hex_line).try_for_each(say)?,
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
+}
+
+/// Shows a guest's dump as it was printed, even if its calls then cannot be named.
+fn show_failure(path: &Path, image: Option<&Path>) -> Result<()> {
+    let read = || Dump::read(BufReader::new(File::open(path)?));
+    let dump = read().with_context(|| format!("there is no dump in {path:?}"))?;
+    dump.lines.iter().try_for_each(say)?;
+    let calls = dump.backtrace(&image.map_or_else(Image::find, Image::read)?)?;
+    say("")?;
+    calls.iter().try_for_each(say)
 }
 
 fn hex_line((line, bytes): (usize, &[u8])) -> String {

@@ -4,7 +4,6 @@ pub mod backup;
 pub mod convert;
 pub mod disk;
 pub mod dump;
-mod failure;
 mod new_volume;
 pub mod restore;
 pub mod salvage;
@@ -16,7 +15,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use highbar_kernel::console::escape_controls;
 use highbar_kernel::layout::RECORD_BYTES;
 use highbar_linux::{Linux, Volume};
@@ -25,14 +24,14 @@ use crate::meter::Meter;
 pub(crate) use new_volume::sync_folders_above;
 
 #[derive(clap::Args, Debug)]
-struct Stopped {
+pub struct Stopped {
     /// Where the volume lives; it is only read
     #[arg(long, value_name = "DIR", default_value = "./highbar-data")]
     data: PathBuf,
 }
 
 impl Stopped {
-    fn open(&self) -> anyhow::Result<(Volume, Rc<Linux>)> {
+    fn open(&self) -> Result<(Volume, Rc<Linux>)> {
         let volume = Volume::open_read_only(&self.data)?;
         let linux = Linux::new(&volume).context("cannot start the volume's I/O")?;
         Ok((volume, Rc::new(linux)))
@@ -45,6 +44,6 @@ fn records_in(file: &File) -> io::Result<u64> {
 }
 
 /// Writes a line that may hold text from a damaged volume.
-fn say(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", escape_controls(&text.to_string()))
+fn say(text: impl Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", escape_controls(&text.to_string()))?)
 }

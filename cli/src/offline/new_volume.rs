@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_kernel::ctka::Setting;
 use highbar_linux::{Linux, VOLUME_FILE_NAME, Volume};
 use tempfile::{TempDir, TempPath};
@@ -24,7 +24,7 @@ pub struct NewVolume {
 }
 
 impl NewVolume {
-    pub fn create(folder: &Path) -> anyhow::Result<Self> {
+    pub fn create(folder: &Path) -> Result<Self> {
         ensure!(
             folder.join(VOLUME_FILE_NAME).symlink_metadata().is_err(),
             "{folder:?} already has a volume, which is never overwritten; name another folder"
@@ -40,11 +40,11 @@ impl NewVolume {
         self.volume.file()
     }
 
-    pub fn platform(&self) -> anyhow::Result<Rc<Linux>> {
+    pub fn platform(&self) -> Result<Rc<Linux>> {
         Ok(Rc::new(Linux::new(&self.volume).context("cannot start the new volume's I/O")?))
     }
 
-    pub fn publish(self) -> anyhow::Result<()> {
+    pub fn publish(self) -> Result<()> {
         let path = self.folder.join(VOLUME_FILE_NAME);
         let publish = || {
             self.volume.file().sync_all()?;

@@ -3,9 +3,8 @@
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result, bail};
 use highbar_kernel::layout::{RECORD_BYTES, Record};
 use highbar_kernel::offline::{BackupReader, Loaded, Progress, Restore};
 
@@ -27,14 +26,13 @@ pub struct Args {
     changes: Changes,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let Loaded { definitions, messages } =
         restore(&args).with_context(|| format!("cannot restore {:?}", args.file))?;
-    say(format!("restored to {:?}: definitions {definitions}, messages {messages}", args.data))?;
-    Ok(ExitCode::SUCCESS)
+    say(format!("restored to {:?}: definitions {definitions}, messages {messages}", args.data))
 }
 
-fn restore(args: &Args) -> anyhow::Result<Loaded> {
+fn restore(args: &Args) -> Result<Loaded> {
     let mut file = BufReader::with_capacity(READ_BYTES, File::open(&args.file)?);
     let first = next_record(&mut file)?.context("it is empty")?;
     let reader = BackupReader::new(&first)?;
@@ -50,7 +48,7 @@ fn restore(args: &Args) -> anyhow::Result<Loaded> {
     new.publish().map(|()| loaded)
 }
 
-fn next_record(file: &mut impl Read) -> anyhow::Result<Option<Record>> {
+fn next_record(file: &mut impl Read) -> Result<Option<Record>> {
     let mut bytes = Vec::with_capacity(RECORD_BYTES);
     file.take(RECORD_BYTES as u64).read_to_end(&mut bytes)?;
     match Record::try_from(&bytes[..]) {

@@ -1,10 +1,8 @@
 //! `highbar salvage`.
 
-use std::io;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use highbar_kernel::offline::{self, Loaded, SalvagedQueue};
 
 use super::new_volume::{Changes, NewVolume};
@@ -24,7 +22,7 @@ pub struct Args {
     changes: Changes,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let (damaged, linux) = args.damaged.open()?;
     let folder = match args.to {
         Some(folder) => folder,
@@ -54,15 +52,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "{:?} is unchanged. To use the new volume, start with --data {folder:?}, or move the old \
          folder aside and give the new one its name",
         damaged.path(),
-    ))?;
-    Ok(ExitCode::SUCCESS)
+    ))
 }
 
-fn show(queue: &SalvagedQueue) -> io::Result<()> {
+fn show(queue: &SalvagedQueue) -> Result<()> {
     let SalvagedQueue { name, recovered, doubtful, lost, lost_numbers } = queue;
-    say(format!(
-        "queue {name}: recovered {recovered}, lost {lost}, possible duplicates {doubtful}"
-    ))?;
+    let counts = format!("recovered {recovered}, lost {lost}, possible duplicates {doubtful}");
+    say(format!("queue {name}: {counts}"))?;
     for (priority, numbers) in lost_numbers {
         let (first, last) = (numbers.start, numbers.end - 1);
         say(format!("  lost at priority {priority}: messages {first} to {last}"))?;

@@ -2,19 +2,13 @@
 
 use std::process::ExitCode;
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 use highbar_kernel::offline::{self, Finding, QueueSummary};
 
 use super::{Meter, Stopped, say};
 
-#[derive(clap::Args, Debug)]
-pub struct Args {
-    #[command(flatten)]
-    volume: Stopped,
-}
-
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (volume, linux) = args.volume.open()?;
+pub fn run(stopped: Stopped) -> Result<ExitCode> {
+    let (volume, linux) = stopped.open()?;
     let mut meter = Meter::new();
     let report = offline::verify(linux, &mut move |progress| meter.show(progress))
         .map_err(|cause| anyhow!("cannot verify {:?}: {cause}", volume.path()))?;

@@ -5,7 +5,7 @@ mod policy;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_hal::Endpoint;
 use highbar_kernel::replica::{self, DrOptions, HaOptions, Peering};
 
@@ -70,7 +70,7 @@ pub struct ReplicationOptions {
 struct EndOfHeading {}
 
 impl ReplicationOptions {
-    pub fn read(&self) -> anyhow::Result<replica::Options> {
+    pub fn read(&self) -> Result<replica::Options> {
         let options = replica::Options { ha: self.ha()?, dr: self.dr()? };
         let own = [&self.ha_listen[..], &self.dr_listen].concat();
         for (index, address) in own.iter().enumerate() {
@@ -81,7 +81,7 @@ impl ReplicationOptions {
         Ok(options)
     }
 
-    fn ha(&self) -> anyhow::Result<Option<HaOptions>> {
+    fn ha(&self) -> Result<Option<HaOptions>> {
         let has_more =
             self.ha_preferred || self.ha_advertise.is_some() || self.policy != Policy::default();
         let secret_file = self.ha_secret_file.as_deref();
@@ -101,7 +101,7 @@ impl ReplicationOptions {
         }))
     }
 
-    fn dr(&self) -> anyhow::Result<Option<DrOptions>> {
+    fn dr(&self) -> Result<Option<DrOptions>> {
         ensure!(self.dr_peer.len() <= DR_PEERS_MAX, "--dr-peer takes at most {DR_PEERS_MAX}");
         let (secret_file, starts_as_secondary) =
             (self.dr_secret_file.as_deref(), self.dr_secondary);
@@ -118,7 +118,7 @@ fn peering(
     peers: &[Endpoint],
     secret_file: Option<&Path>,
     has_more: bool,
-) -> anyhow::Result<Option<Peering>> {
+) -> Result<Option<Peering>> {
     let lacks = [listen.is_empty(), peers.is_empty(), secret_file.is_none()];
     if lacks == [true; 3] && !has_more {
         return Ok(None);
@@ -137,7 +137,7 @@ fn peering(
 }
 
 /// How an editor or `echo` saved a secret is no part of it. A file of random bytes is a secret too.
-pub fn read_secret(option: &str, path: &Path) -> anyhow::Result<Vec<u8>> {
+pub fn read_secret(option: &str, path: &Path) -> Result<Vec<u8>> {
     let bytes = read_file(option, path)?;
     let bytes = highbar_text::decode(&bytes).map_or(bytes, String::into_bytes);
     let secret = bytes.trim_ascii();

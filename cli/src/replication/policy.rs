@@ -1,6 +1,6 @@
 //! When the standby of a pair takes over. There is no default, as each choice has a price.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use highbar_hal::Endpoint;
 use highbar_kernel::replica::{self, DETECTION_MS};
 use serde::{Deserialize, Serialize};
@@ -51,7 +51,7 @@ impl Policy {
     }
 
     /// The mode and its witnesses.
-    pub fn read(&self) -> anyhow::Result<(replica::Mode, Vec<Endpoint>)> {
+    pub fn read(&self) -> Result<(replica::Mode, Vec<Endpoint>)> {
         let count = self.ha_witness.len();
         let mode = match (self.ha_mode, count) {
             (None, 0) => bail!(CHOICES),
@@ -68,11 +68,11 @@ impl Policy {
             let address = address.parse().map_err(anyhow::Error::msg);
             address.with_context(|| format!("--ha-witness {text:?}"))
         };
-        Ok((mode, self.ha_witness.iter().map(read).collect::<anyhow::Result<_>>()?))
+        Ok((mode, self.ha_witness.iter().map(read).collect::<Result<_>>()?))
     }
 
     /// For a node, which has one more way to be told.
-    pub fn check_in_group(&self) -> anyhow::Result<()> {
+    pub fn check_in_group(&self) -> Result<()> {
         ensure!(
             self.has_mode(),
             "{CHOICES}. To choose once for the whole group, give one of these to sethagrp"

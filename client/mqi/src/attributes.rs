@@ -136,10 +136,8 @@ fn row(object_type: i32, selector: i32) -> Result<Row> {
         _ => QUEUE_MANAGER,
     };
     let found = own.iter().chain(ANY_OBJECT).find(|(it, ..)| *it == selector).copied();
-    found.or_fail(
-        MQRC_SELECTOR_ERROR,
-        format_args!("selector {selector} is not offered for this object"),
-    )
+    let cause = format_args!("selector {selector} is not offered for this object");
+    found.or_fail(MQRC_SELECTOR_ERROR, cause)
 }
 
 #[derive(Default)]

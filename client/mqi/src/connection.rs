@@ -60,9 +60,8 @@ impl Connection {
     }
 
     pub fn object(&mut self, handle: i32) -> Result<&mut Object> {
-        self.objects
-            .get_mut(&handle)
-            .or_fail(MQRC_HOBJ_ERROR, "the connection has no such object open")
+        let found = self.objects.get_mut(&handle);
+        found.or_fail(MQRC_HOBJ_ERROR, "the connection has no such object open")
     }
 
     /// Asks the queue manager for something that AMQP's links cannot do. It may be asked twice.

@@ -40,13 +40,12 @@ impl Target {
     }
 
     fn text(self, ccsid: i32, data: &[u8]) -> Result<Vec<u8>> {
-        for (ccsid, reason) in
-            [(ccsid, MQRC_SOURCE_CCSID_ERROR), (self.ccsid, MQRC_TARGET_CCSID_ERROR)]
-        {
-            if !charset::is_known(ccsid) {
-                return Err(warning(reason, format_args!("CCSID {ccsid} is not offered")));
-            }
-        }
+        let known = |ccsid, reason| match charset::is_known(ccsid) {
+            true => Ok(()),
+            false => Err(warning(reason, format_args!("CCSID {ccsid} is not offered"))),
+        };
+        known(ccsid, MQRC_SOURCE_CCSID_ERROR)?;
+        known(self.ccsid, MQRC_TARGET_CCSID_ERROR)?;
         let text = charset::decode(data, ccsid);
         let converted = text.and_then(|text| charset::encode(&text, self.ccsid).map(Vec::from));
         converted
@@ -56,11 +55,8 @@ impl Target {
     fn trigger(self, md: &MQMD, data: &[u8]) -> Result<Vec<u8>> {
         let mut text = data.to_vec();
         TRIGGER_INTEGERS.into_iter().for_each(|at| text[at..at + 4].fill(0));
-        let mut converted = if md.CodedCharSetId == self.ccsid {
-            text
-        } else {
-            self.text(md.CodedCharSetId, &text)?
-        };
+        let ccsid = md.CodedCharSetId;
+        let mut converted = if ccsid == self.ccsid { text } else { self.text(ccsid, &text)? };
         if converted.len() != data.len() {
             return Err(warning(MQRC_CONVERTED_STRING_TOO_BIG, "a field would change its width"));
         }

@@ -99,9 +99,8 @@ impl Generator {
     pub fn next(&mut self) -> Bytes {
         self.count += 1;
         let mut bytes = NONE;
-        bytes.copy_from_slice(
-            [self.random[0], self.random[1], self.count].map(u64::to_be_bytes).as_flattened(),
-        );
+        let words = [self.random[0], self.random[1], self.count].map(u64::to_be_bytes);
+        bytes.copy_from_slice(words.as_flattened());
         bytes[16] = NOT_TEXT;
         bytes
     }

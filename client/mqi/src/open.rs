@@ -43,11 +43,8 @@ fn check(od: &MQOD, options: i32, selector: &str) -> Result {
     require(is_own_user, MQRC_NOT_AUTHORIZED, "alternate users are not offered")?;
     require(od.RecsPresent == 0, MQRC_RECS_PRESENT_ERROR, "distribution lists are not offered")?;
     let is_offered = [MQOT_Q, MQOT_PROCESS, MQOT_Q_MGR].contains(&od.ObjectType);
-    require(
-        is_offered,
-        MQRC_OBJECT_TYPE_ERROR,
-        "only queues, processes and the queue manager can be opened",
-    )?;
+    let cause = "only queues, processes and the queue manager can be opened";
+    require(is_offered, MQRC_OBJECT_TYPE_ERROR, cause)?;
     let suits_type = od.ObjectType == MQOT_Q || options & USES == MQOO_INQUIRE;
     require(suits_type, MQRC_OPTION_NOT_VALID_FOR_TYPE, "it can only be inquired on")?;
     let is_usable = selector.is_empty() || options & (INPUT | MQOO_BROWSE) != 0;
@@ -74,10 +71,8 @@ fn object_name(od: &MQOD, options: i32, local: &str) -> Result<String> {
 fn dynamic_name(od: &MQOD) -> Result<String> {
     let name = field::text(&od.DynamicQName);
     let is_valid = match name.strip_suffix('*') {
-        Some(prefix) => {
-            prefix.is_empty()
-                || (field::is_name(prefix) && prefix.len() <= DYNAMIC_PREFIX_BYTES_MAX)
-        }
+        Some("") => true,
+        Some(prefix) => field::is_name(prefix) && prefix.len() <= DYNAMIC_PREFIX_BYTES_MAX,
         None => field::is_name(&name),
     };
     require(is_valid, MQRC_DYNAMIC_Q_NAME_ERROR, "DynamicQName is not a name, or a prefix and *")
@@ -185,11 +180,8 @@ impl Connection {
 
     fn detach(&mut self, object: &mut Object) -> Result {
         object.cursor = None;
-        object
-            .links
-            .drain(..)
-            .rev()
-            .try_for_each(|(_, queue)| Ok(self.client.close_queue(queue)?))
+        let mut links = object.links.drain(..).rev();
+        links.try_for_each(|(_, queue)| Ok(self.client.close_queue(queue)?))
     }
 
     pub fn close(&mut self, handle: i32, options: i32) -> Result {
@@ -199,11 +191,8 @@ impl Connection {
         let deletes = options & deletions != 0
             && !(object.is_creator && object.lifetime == Lifetime::Temporary);
         let is_allowed = !deletes || object.lifetime == Lifetime::Permanent;
-        require(
-            is_allowed,
-            MQRC_OPTION_NOT_VALID_FOR_TYPE,
-            "this handle cannot delete its object",
-        )?;
+        let cause = "this handle cannot delete its object";
+        require(is_allowed, MQRC_OPTION_NOT_VALID_FOR_TYPE, cause)?;
         let mut object = std::mem::take(object);
         self.objects.remove(&handle);
         self.detach(&mut object)?;

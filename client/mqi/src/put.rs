@@ -65,10 +65,8 @@ fn check_report(md: &MQMD, is_remote: bool) -> Result {
     if is_remote {
         refuse(MQRO_EXCEPTION, "MQRO_EXCEPTION is not offered for a remote queue")?;
     }
-    refuse(
-        MQRO_DISCARD_MSG,
-        "MQRO_DISCARD_MSG is not offered: the message would be a dead letter",
-    )?;
+    let cause = "MQRO_DISCARD_MSG is not offered: the message would be a dead letter";
+    refuse(MQRO_DISCARD_MSG, cause)?;
     refuse(MQRO_REJECT_UNSUP_MASK, "a report option is unknown")
 }
 
@@ -76,13 +74,10 @@ fn warnings(md: &MQMD) -> Result {
     if md.Priority > PRIORITY_MAX {
         return Err(warning(MQRC_PRIORITY_EXCEEDS_MAXIMUM, "it is queued at priority 9"));
     }
-    if md.Report & MQRO_ACTIVITY != 0
-        || (md.Report & MQRO_EXPIRATION != 0 && md.Expiry != MQEI_UNLIMITED)
-    {
-        return Err(warning(
-            MQRC_UNKNOWN_REPORT_OPTION,
-            "no report of expiry or activity will be made",
-        ));
+    let unmade = MQRO_ACTIVITY | if md.Expiry == MQEI_UNLIMITED { 0 } else { MQRO_EXPIRATION };
+    if md.Report & unmade != 0 {
+        let cause = "no report of expiry or activity will be made";
+        return Err(warning(MQRC_UNKNOWN_REPORT_OPTION, cause));
     }
     Ok(())
 }

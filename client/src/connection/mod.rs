@@ -374,9 +374,8 @@ impl Connection {
 
     /// A link that has none was closed.
     fn inbox(&mut self, link: LinkId) -> &mut Inbox {
-        self.inboxes
-            .entry(link)
-            .or_insert_with(|| Inbox { detached: Some(None), ..Inbox::default() })
+        let closed = || Inbox { detached: Some(None), ..Inbox::default() };
+        self.inboxes.entry(link).or_insert_with(closed)
     }
 
     fn wait<T>(
@@ -406,13 +405,10 @@ impl Connection {
                 return Err(refusal.map_or(Error::Usage("the link is closed"), Error::Refused));
             }
             self.ended.clone().map_or(Ok(()), Err)?;
-            match started.map_or(Some(limit), |started| limit.checked_sub(started.elapsed())) {
-                Some(left) => {
-                    started.get_or_insert_with(Instant::now);
-                    self.exchange(left);
-                }
-                None => return Ok(None),
-            }
+            let left = started.map_or(Some(limit), |started| limit.checked_sub(started.elapsed()));
+            let Some(left) = left else { return Ok(None) };
+            started.get_or_insert_with(Instant::now);
+            self.exchange(left);
         }
     }
 

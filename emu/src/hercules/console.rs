@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use highbar_s390x::line_mode::{self, FRAME_START};
 
 use crate::terminal::is_ready;
@@ -100,10 +100,8 @@ impl Console {
                 return Ok(u64::from_str_radix(address, 16).ok());
             } else if (id.ends_with(['E', 'S']) || DEAD_ENDS.contains(&id)) && entry != last_error {
                 last_error = entry.into();
-                self.show(&format!(
-                    "CIPL0025E Hercules: {}\n",
-                    entry.replace(char::is_control, " ")
-                ));
+                let entry = entry.replace(char::is_control, " ");
+                self.show(&format!("CIPL0025E Hercules: {entry}\n"));
             }
             stopping |= id == DISABLED_WAIT;
             ensure!(!DEAD_ENDS.contains(&id), "Hercules has stopped its CPU, with {id}");
@@ -114,10 +112,7 @@ impl Console {
                 );
             }
         }
-        ensure!(
-            self.panel.listening.get().is_some(),
-            "hercules ended before the guest had started"
-        );
+        self.panel.listening.get().context("hercules ended before the guest had started")?;
         Ok(None)
     }
 

@@ -10,12 +10,11 @@ use std::io::{self, PipeReader, PipeWriter, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::Command;
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use console::Console;
-use highbar_s390x::parameters::Parameters;
 use highbar_s390x::relayed::Relayed;
 use highbar_s390x::tcp::GATEWAY;
 use highbar_s390x::{line_mode, storage};
@@ -27,7 +26,7 @@ use crate::ckd::{self, CkdFile};
 use crate::outbound::Outbound;
 use crate::process::{Emulator, Supervisor, memory_file};
 use crate::terminal::Terminal;
-use crate::{Ending, Guest, disk};
+use crate::{Guest, disk};
 
 const PROGRAM: &str = "hercules";
 const BOOT_DEVICE: u16 = 0x100;
@@ -79,29 +78,26 @@ impl Network {
 /// IPLs the guest and returns when it has ended. For the rest of the process's life, standard
 /// input and output are its console, SIGTERM and SIGINT ask it to stop, and the calling thread
 /// may be in a network namespace that leads nowhere else.
-pub fn run(mut guest: Guest<'_>, dasd: Dasd) -> anyhow::Result<Ending> {
+pub fn run(mut guest: Guest<'_>, dasd: Dasd) -> anyhow::Result<ExitCode> {
     let supervisor = Supervisor::new()?;
     let mut relay = guest.expect_relay()?;
-    let usable_records = prepare_volume(&guest, dasd).context("cannot use the volume")?;
+    guest.parameters.usable_records =
+        prepare_volume(&guest, dasd).context("cannot use the volume")?;
     // First, so that it stays in the host's namespace.
     let outbound = Outbound::start(&relay)?;
     let network = Network::new().inspect_err(say_why_unreachable).ok();
-    let relayed = match network {
-        Some(_) => Some(guest.relayed(outbound.serve(TcpListener::bind((GATEWAY, 0))?)?)?),
-        None => None,
-    };
-    let parameters = Parameters {
-        volume_device: Some(VOLUME_DEVICE),
-        sync_device: Some(TAPE_DEVICE),
-        ..guest.parameters(usable_records, relayed)
-    };
+    if network.is_some() {
+        let port = outbound.serve(TcpListener::bind((GATEWAY, 0))?)?;
+        guest.parameters.relayed = Some(guest.relayed(port)?);
+    }
+    guest.parameters.volume_device = Some(VOLUME_DEVICE);
+    guest.parameters.sync_device = Some(TAPE_DEVICE);
 
     let ((their_commands, commands), (log, their_log)) = (io::pipe()?, io::pipe()?);
-    let pipes = (their_commands, their_log);
-    let mut emulator = start(&guest, dasd, &parameters, network.as_ref(), pipes)?;
+    let mut emulator = start(&guest, dasd, network.as_ref(), (their_commands, their_log))?;
 
     // With no network there are no ports, and the listeners close.
-    let ports = parameters.relayed.iter().flat_map(Relayed::guest_ports);
+    let ports = guest.parameters.relayed.iter().flat_map(Relayed::guest_ports);
     for (listener, (_, port)) in guest.listeners.into_iter().zip(ports) {
         relay.forward(listener, (GUEST_ADDRESS, port).into(), CONNECT_ATTEMPT)?;
     }
@@ -110,7 +106,7 @@ pub fn run(mut guest: Guest<'_>, dasd: Dasd) -> anyhow::Result<Ending> {
     let (console, quiesce) = Console::new(commands, far, network.is_some())?;
 
     let code = supervisor.run(|| console.follow(log), || _ = quiesce.send(()));
-    emulator.end()?;
+    emulator.child.end()?;
     terminal.finish();
     relay.finish();
     emulator.conclude(code?, guest.volume)
@@ -157,11 +153,10 @@ fn path(descriptor: &dyn AsRawFd) -> String {
 fn start(
     guest: &Guest<'_>,
     dasd: Dasd,
-    parameters: &Parameters,
     network: Option<&Network>,
     (commands, log): (PipeReader, PipeWriter),
 ) -> anyhow::Result<Emulator> {
-    let boot = memory_file("boot", &boot_volume::build(&guest.image.flatten(parameters)?)?)?;
+    let boot = memory_file("boot", &boot_volume::build(&guest.image.flatten(&guest.parameters)?)?)?;
     let configuration = configuration(guest, dasd, &boot, network.is_some())?;
     let configuration = memory_file("configuration", configuration.as_bytes())?;
     // A host does not kill a program that has capabilities of its own when its parent dies. So

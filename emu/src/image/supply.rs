@@ -29,7 +29,8 @@ const CARGOS_MARK: &str = ".cargo-ok";
 /// The date of every unpacked source, so that cargo can use an earlier build in HIGHBAR_CROSS_DIR.
 const SOURCE_TIME: Duration = Duration::from_secs(1_000_000_000);
 
-pub fn locate(name: &str) -> anyhow::Result<PathBuf> {
+/// The installed image of this name, or else one that is built if need be.
+pub fn locate_image(name: &str) -> anyhow::Result<PathBuf> {
     let program = env::current_exe()?;
     let installed =
         INSTALLED_FOLDERS.map(|it| program.with_file_name(it).join(format!("{name}.elf")));

@@ -6,6 +6,7 @@
 
 mod bell;
 mod capacity;
+mod child;
 mod command_socket;
 mod console;
 mod dial;
@@ -33,6 +34,7 @@ use highbar_hal::{
 use mio::{Events, Poll, Token};
 
 use bell::Bell;
+pub use child::{Child, own_command};
 pub use command_socket::CommandSocket;
 pub use console::{LAYOUT, Output, laid_out};
 pub use dial::connect_within;
@@ -274,7 +276,7 @@ fn sleep_exactly(poll: &Poll, less_than_a_second: Duration) {
 }
 
 /// No thread here leaves shared state half changed, so a poisoned lock is as good as any.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::Result;
+
 use super::rules::DEFAULTS;
 use crate::import::grants::ANY_QUEUE;
 use crate::import::names::dead_letter_affix;
@@ -26,7 +28,7 @@ pub fn translate<'a>(
     broker: &'a Node,
     more: &'a [String],
     plan: &mut Plan,
-) -> anyhow::Result<BTreeSet<&'a str>> {
+) -> Result<BTreeSet<&'a str>> {
     let (nodes, mut queues) = (broker.all_at("destinations/queue"), BTreeSet::new());
     for node in &nodes {
         queues.extend(listed(node.required("physicalName")?));
@@ -67,7 +69,7 @@ fn make_on_demand(
     policies: &Entries<'_>,
     queues: &BTreeSet<&str>,
     plan: &mut Plan,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     // Their producers must be refused, and not fill a new queue that nobody reads.
     for name in broker.all_at(COMPOSITE_QUEUES) {
         SYNTAX.pattern(name.text()?).generic_name().inspect(|it| plan.make_on_demand(it, None));
@@ -90,11 +92,7 @@ fn listed(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Those at `path` that apply to a queue, now or when it is made. The rest are judged.
-pub fn entries<'a>(
-    broker: &'a Node,
-    path: &str,
-    queues: &BTreeSet<&str>,
-) -> anyhow::Result<Entries<'a>> {
+pub fn entries<'a>(broker: &'a Node, path: &str, queues: &BTreeSet<&str>) -> Result<Entries<'a>> {
     let mut entries = Vec::new();
     for node in broker.all_at(path) {
         if node.at("queue").is_none() {
@@ -114,11 +112,7 @@ pub fn entries<'a>(
     Ok(entries)
 }
 
-fn attributes(
-    policy: Option<&Node>,
-    queue: Option<&str>,
-    plan: &mut Plan,
-) -> anyhow::Result<Attributes> {
+fn attributes(policy: Option<&Node>, queue: Option<&str>, plan: &mut Plan) -> Result<Attributes> {
     let at = |path: &str| policy.and_then(|policy| policy.at(path));
     let mut attributes = Attributes { is_fifo: true, ..Attributes::default() };
     policy.inspect(|policy| policy.mapped("The attributes of its queues"));
@@ -148,7 +142,7 @@ fn dead_letter_queue(
     strategy: Option<&Node>,
     queue: Option<&str>,
     plan: &mut Plan,
-) -> anyhow::Result<String> {
+) -> Result<String> {
     let at = |path: &str| strategy.and_then(|strategy| strategy.at(path));
     let mut source = SHARED_DEAD_LETTERS.to_owned();
     if let Some(individual) = at("individualDeadLetterStrategy") {

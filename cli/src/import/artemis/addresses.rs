@@ -56,10 +56,13 @@ pub fn translate(root: &Node, core: &Node, more: &[String], plan: &mut Plan) -> 
     }
     make_on_demand(&settings, &addresses, plan)?;
     settings.all().for_each(policies::judge_unused);
-    let bindings =
-        addresses.iter().flat_map(|(&address, &Address { ref queues, has_alias, .. })| {
-            queues.iter().map(move |queue| Binding { address, queue: queue.name, has_alias })
-        });
+    let bindings = addresses.iter().flat_map(|(&address, it)| {
+        it.queues.iter().map(move |queue| Binding {
+            address,
+            queue: queue.name,
+            has_alias: it.has_alias,
+        })
+    });
     security::translate(core, bindings.collect(), plan)
 }
 
@@ -97,10 +100,9 @@ fn gather<'a>(root: &'a Node, core: &'a Node, more: &'a [String]) -> anyhow::Res
         if queues.is_empty() && node.at("multicast").is_none() {
             found.push((name, Queue { name, node: Some(node.at("anycast").unwrap_or(node)) }));
         }
-        node.all("multicast")
-            .filter(|it| it.children.is_empty())
-            .for_each(|it| it.unsupported(NO_TOPICS));
-        node.all("anycast").filter(|it| it.children.is_empty()).for_each(|it| it.usual());
+        let empty = |kind| node.all(kind).filter(|it| it.children.is_empty());
+        empty("multicast").for_each(|it| it.unsupported(NO_TOPICS));
+        empty("anycast").for_each(Node::usual);
     }
     // The two older ways to define a queue.
     for node in [core.all_at("queues/queue"), root.all_at("jms/queue")].concat() {
@@ -111,11 +113,8 @@ fn gather<'a>(root: &'a Node, core: &'a Node, more: &'a [String]) -> anyhow::Res
     found.extend(more.iter().map(|name| (&**name, Queue { name, node: None })));
     for (address, queue) in found {
         if seen.insert(queue.name) {
-            addresses
-                .entry(if address.is_empty() { queue.name } else { address })
-                .or_default()
-                .queues
-                .push(queue);
+            let address = if address.is_empty() { queue.name } else { address };
+            addresses.entry(address).or_default().queues.push(queue);
         } else if let Some(node) = queue.node {
             node.unsupported("An earlier queue has this name, and only that is defined");
         }

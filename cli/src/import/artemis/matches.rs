@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use anyhow::Result;
+
 use crate::import::node::Node;
 use crate::import::plan::Plan;
 use crate::import::wildcard::{NO_QUEUE_MATCHES, Pattern, Syntax};
@@ -17,12 +19,7 @@ pub struct Matches<'a> {
 impl<'a> Matches<'a> {
     /// Reads the elements at `path`, and judges those that can apply only to `addresses`, or to
     /// nothing.
-    pub fn read(
-        core: &'a Node,
-        path: &str,
-        addresses: &[&str],
-        plan: &mut Plan,
-    ) -> anyhow::Result<Self> {
+    pub fn read(core: &'a Node, path: &str, addresses: &[&str], plan: &mut Plan) -> Result<Self> {
         let (syntax, mut entries) = (syntax(core)?, Vec::new());
         let markers = core.at("literal-match-markers").map_or(Ok(""), Node::text)?;
         for node in core.all_at(path) {
@@ -77,10 +74,7 @@ impl<'a> Matches<'a> {
     pub fn patterns(&self) -> impl Iterator<Item = (&Pattern, &'a Node)> {
         let is_management =
             |node: &Node| node.all("match").any(|it| it.value.starts_with(MANAGEMENT));
-        self.entries
-            .iter()
-            .map(|(pattern, node)| (pattern, *node))
-            .filter(move |it| !is_management(it.1))
+        self.entries.iter().filter(move |it| !is_management(it.1)).map(|it| (&it.0, it.1))
     }
 
     pub fn all(&self) -> impl Iterator<Item = &'a Node> {
@@ -93,7 +87,7 @@ fn between<'a>(markers: &str, text: &'a str) -> Option<&'a str> {
     text.strip_prefix(markers.next()?)?.strip_suffix(markers.next()?)
 }
 
-fn syntax(core: &Node) -> anyhow::Result<Syntax> {
+fn syntax(core: &Node) -> Result<Syntax> {
     let character = |name: &str, default: char| {
         let Some(node) = core.at(&format!("wildcard-addresses/{name}")) else { return Ok(default) };
         node.not_needed("The import has read each match by it");

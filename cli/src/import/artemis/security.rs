@@ -1,5 +1,6 @@
 //! Security settings, as authority. Only the most specific setting for an address counts.
 
+use anyhow::Result;
 use highbar_kernel::security::Authority;
 
 use super::matches::{MANAGEMENT, Matches};
@@ -27,7 +28,7 @@ pub fn translate<'a>(
     core: &'a Node,
     mut bindings: Vec<Binding<'a>>,
     plan: &mut Plan,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let path = "security-settings/security-setting";
     // A queue that is named only by such a setting may yet be made on demand.
     for text in core.all_at(&format!("{path}/match")) {
@@ -67,7 +68,7 @@ pub fn translate<'a>(
 
 /// Each pattern becomes a generic profile. Where Highbar would choose another of two patterns
 /// than Artemis does, the one that it chooses gives only what both give.
-fn for_later_queues(settings: &Matches<'_>, plan: &mut Plan) -> anyhow::Result<()> {
+fn for_later_queues(settings: &Matches<'_>, plan: &mut Plan) -> Result<()> {
     let entries: Vec<_> = settings.patterns().collect();
     for (place, (pattern, setting)) in entries.iter().enumerate().rev() {
         let Some(profile) = pattern.generic_name() else { continue };
@@ -92,11 +93,7 @@ fn for_later_queues(settings: &Matches<'_>, plan: &mut Plan) -> anyhow::Result<(
 }
 
 /// Artemis names each at random, within a namespace if the file has one.
-fn for_temporary_queues(
-    core: &Node,
-    settings: &Matches<'_>,
-    plan: &mut Plan,
-) -> anyhow::Result<()> {
+fn for_temporary_queues(core: &Node, settings: &Matches<'_>, plan: &mut Plan) -> Result<()> {
     let mut name = String::from(ANY_WORD);
     if let Some(node) = core.at("temporary-queue-namespace") {
         node.mapped("Its security setting is that of temporary queues");
@@ -111,7 +108,7 @@ fn for_temporary_queues(
     Ok(())
 }
 
-fn on_queues(setting: Option<&Node>, wanted: Authority) -> anyhow::Result<Roles> {
+fn on_queues(setting: Option<&Node>, wanted: Authority) -> Result<Roles> {
     let mut roles = Roles::default();
     for (kind, authority) in ON_QUEUES.into_iter().filter(|it| wanted.contains(it.1)) {
         for list in lists(setting, kind) {

@@ -4,11 +4,10 @@ mod frame;
 mod screen;
 
 use std::io::{self, IsTerminal};
-use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use highbar_client::Connection;
 
 use super::{connect, display::objects, print};
@@ -41,12 +40,11 @@ pub struct Args {
     sort: Order,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let mut connection = connect(&args.url)?;
     let interval = Duration::from_secs(args.interval);
     if args.count.is_none() && io::stdout().is_terminal() && io::stdin().is_terminal() {
-        watch(args, connection, interval)?;
-        return Ok(ExitCode::SUCCESS);
+        return watch(args, connection, interval);
     }
     for report in 0..args.count.unwrap_or(1) {
         if report > 0 {
@@ -55,17 +53,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         print(ask(&mut connection)?.lines(args.sort, None))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-fn ask(connection: &mut Connection) -> anyhow::Result<Figures> {
+fn ask(connection: &mut Connection) -> Result<Figures> {
     let mut qmgr = objects(connection, "DISPLAY QMSTATUS ALL")?.pop().unwrap_or_default();
     qmgr.0.extend(objects(connection, "DISPLAY USAGE ALL")?.into_iter().flat_map(|it| it.0));
     Ok(Figures { qmgr, queues: objects(connection, QUEUES)? })
 }
 
 /// The asking has a thread of its own, so that keys work while the queue manager does not answer.
-fn watch(args: Args, mut first: Connection, interval: Duration) -> anyhow::Result<()> {
+fn watch(args: Args, mut first: Connection, interval: Duration) -> Result<()> {
     let (mut figures, mut order, mut trouble) = (ask(&mut first)?, args.sort, None);
     let (sender, answers) = std::sync::mpsc::sync_channel(1);
     drop(first);

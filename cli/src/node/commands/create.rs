@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_kernel::admin::CopyStatus;
 use highbar_kernel::ctka::Setting;
 
@@ -73,7 +73,7 @@ pub struct OtherHalf {
     pub policy: Policy,
 }
 
-pub fn crtmqm(session: &Session, args: Crtmqm) -> anyhow::Result<()> {
+pub fn crtmqm(session: &Session, args: Crtmqm) -> Result<()> {
     let Crtmqm { name, shared, port, creation } = args;
     let mut plan = creation.plan(session, name)?;
     if let Some(port) = port {
@@ -97,7 +97,7 @@ pub fn crtmqm(session: &Session, args: Crtmqm) -> anyhow::Result<()> {
 }
 
 impl Creation {
-    pub fn plan(&self, session: &Session, name: Name) -> anyhow::Result<Plan> {
+    pub fn plan(&self, session: &Session, name: Name) -> Result<Plan> {
         for setting in &self.settings {
             let is_name = matches!(setting.parse()?, Setting::Qmname(_));
             ensure!(!is_name, "QMNAME is the name that the command is given");
@@ -126,7 +126,7 @@ impl Creation {
         plan: Plan,
         is_ha: bool,
         partner_dr: Option<DrPlan>,
-    ) -> anyhow::Result<Config> {
+    ) -> Result<Config> {
         let is_plain = self.other_half == OtherHalf::default();
         ensure!(is_ha || is_plain, "--partner-listen and the --ha options are for an HA pair");
         if is_ha {
@@ -146,26 +146,21 @@ impl Creation {
     }
 }
 
-pub fn say_addresses(here: &Config, partner: Option<&Config>) -> anyhow::Result<()> {
+pub fn say_addresses(here: &Config, partner: Option<&Config>) -> Result<()> {
     let urls = [here].into_iter().chain(partner).map(|it| format!("amqp://{}", it.listen));
     say(format!("Clients of {} connect to {}", here.name, urls.collect::<Vec<_>>().join(",")))
 }
 
 impl OtherHalf {
     /// What the command says, and for the rest what the group has been told.
-    pub fn policy_in(&self, session: &Session) -> anyhow::Result<Policy> {
+    pub fn policy_in(&self, session: &Session) -> Result<Policy> {
         let policy = self.policy.or(&session.group()?.policy);
         policy.check_in_group().map(|()| policy)
     }
 
     /// Makes an ended queue manager the preferred half of a new pair, or leaves it as it was.
     /// Returns the other half.
-    pub fn create(
-        &self,
-        session: &Session,
-        config: &Config,
-        dr: Option<DrPlan>,
-    ) -> anyhow::Result<Config> {
+    pub fn create(&self, session: &Session, config: &Config, dr: Option<DrPlan>) -> Result<Config> {
         let ha = HaPlan {
             pair: folder::new_secret()?[..16].into(),
             secret: folder::new_secret()?,
@@ -200,7 +195,7 @@ impl OtherHalf {
     }
 
     /// For one address of this machine, the other node's own on the first link.
-    fn listen_there(&self, session: &Session, here: SocketAddr) -> anyhow::Result<PortPlan> {
+    fn listen_there(&self, session: &Session, here: SocketAddr) -> Result<PortPlan> {
         let host = match here.ip() {
             host if host.is_unspecified() => Some(host),
             host if host.is_loopback() => None,

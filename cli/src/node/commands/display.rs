@@ -83,7 +83,7 @@ pub fn dspmq(session: &Session, args: Dspmq) -> anyhow::Result<()> {
 pub fn status(session: &Session, args: Status) -> anyhow::Result<()> {
     let reports = reports(session, args.name.as_ref())?;
     if reports.is_empty() && !args.json {
-        return say(format!("The node {:?} has no queue managers.", session.folder.root()));
+        return say(format!("The node {:?} has no queue managers.", session.folder.root));
     }
     for (index, report) in reports.iter().enumerate() {
         if args.json {

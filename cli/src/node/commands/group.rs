@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use highbar_kernel::admin::CopyStatus;
 use highbar_kernel::replica::{HaRole, Mode};
 
@@ -19,9 +19,10 @@ use crate::replication::{LINKS_MAX, Policy, read_secret};
 /// The queue managers' links have the ports after it.
 const NODE_PORT: u16 = 5700;
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 pub struct Nothing {}
 
+// It has no `Debug`, as it may hold a secret.
 #[derive(clap::Args)]
 pub struct Pairing {
     /// A secret, the same on both nodes; it is used once, to agree on a random one
@@ -41,7 +42,7 @@ pub struct Pairing {
     listen: Vec<String>,
 }
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 pub struct Prepareha {
     #[command(flatten)]
     pairing: Pairing,
@@ -51,7 +52,7 @@ pub struct Prepareha {
     seconds: u32,
 }
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 #[command(after_help = "The --ha options are for each pair that the group makes.")]
 pub struct Crthagrp {
     #[command(flatten)]
@@ -61,7 +62,7 @@ pub struct Crthagrp {
     policy: Policy,
 }
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change"))]
 #[command(after_help = "Without -i, the --ha options are for the group's pairs from now on.")]
 pub struct Sethagrp {
@@ -89,14 +90,8 @@ pub struct Sethagrp {
     other_half: OtherHalf,
 }
 
-impl std::fmt::Debug for Pairing {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("Pairing").field("peers", &self.peers).finish_non_exhaustive()
-    }
-}
-
 /// From the command line, or else from a file.
-pub fn secret_of(typed: Option<String>, file: Option<PathBuf>) -> anyhow::Result<String> {
+pub fn secret_of(typed: Option<String>, file: Option<PathBuf>) -> Result<String> {
     let read = file.map(|path| read_secret("secret", &path)).transpose()?;
     let secret = typed.or(read.map(|bytes| bytes.escape_ascii().to_string())).unwrap_or_default();
     ensure!(!secret.trim().is_empty(), "the secret is empty");
@@ -104,17 +99,17 @@ pub fn secret_of(typed: Option<String>, file: Option<PathBuf>) -> anyhow::Result
 }
 
 impl Pairing {
-    fn read(self) -> anyhow::Result<(Group, String)> {
-        let addresses = |texts: &[String]| -> anyhow::Result<Vec<SocketAddr>> {
+    fn read(self) -> Result<(Group, String)> {
+        let addresses = |texts: &[String]| -> Result<Vec<SocketAddr>> {
             let read = texts.iter().map(|text| with_default_port(text, NODE_PORT));
-            let all = read.collect::<anyhow::Result<Vec<_>>>()?;
+            let all = read.collect::<Result<Vec<_>>>()?;
             ensure!(all.len() <= LINKS_MAX, "a group has at most {LINKS_MAX} links");
             Ok(all)
         };
         let (peers, mut listen) = (addresses(&self.peers)?, addresses(&self.listen)?);
         if listen.is_empty() {
             let own = peers.iter().map(|peer| Ok((facing(*peer)?, NODE_PORT).into()));
-            listen = own.collect::<anyhow::Result<_>>()?;
+            listen = own.collect::<Result<_>>()?;
             listen.dedup();
         }
         for side in [&listen, &peers] {
@@ -133,14 +128,14 @@ pub fn listed(addresses: &[SocketAddr]) -> String {
     addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
 }
 
-pub fn prepareha(session: &Session, args: Prepareha) -> anyhow::Result<()> {
+pub fn prepareha(session: &Session, args: Prepareha) -> Result<()> {
     let ((group, secret), seconds) = (args.pairing.read()?, args.seconds);
     let own = listed(&group.listen);
     session.ask::<()>(Side::Here, Request::Prepare { group, secret, seconds })?;
     say(format!("Within {seconds} s, run on the other node: crthagrp -s SECRET -a {own}"))
 }
 
-pub fn crthagrp(session: &Session, args: Crthagrp) -> anyhow::Result<()> {
+pub fn crthagrp(session: &Session, args: Crthagrp) -> Result<()> {
     let (group, secret) = args.pairing.read()?;
     let policy = Some(args.policy).filter(|policy| *policy != Policy::default());
     policy.iter().try_for_each(|policy| policy.read().map(drop))?;
@@ -151,7 +146,7 @@ pub fn crthagrp(session: &Session, args: Crthagrp) -> anyhow::Result<()> {
     dsphagrp(session, Nothing {})
 }
 
-pub fn dsphagrp(session: &Session, _: Nothing) -> anyhow::Result<()> {
+pub fn dsphagrp(session: &Session, _: Nothing) -> Result<()> {
     let word = |group: &Group| if group.is_suspended { "Standby" } else { "Online" }.to_owned();
     let group = session.group()?;
     let (here, there) = match session.is_supervised()? {
@@ -170,7 +165,7 @@ pub fn dsphagrp(session: &Session, _: Nothing) -> anyhow::Result<()> {
     })
 }
 
-pub fn dlthagrp(session: &Session, _: Nothing) -> anyhow::Result<()> {
+pub fn dlthagrp(session: &Session, _: Nothing) -> Result<()> {
     session.group()?;
     // With an HA queue manager here, this node refuses below, and the other must stay too.
     if session.overview()?.configs.iter().all(|config| config.ha.is_none()) {
@@ -183,7 +178,7 @@ pub fn dlthagrp(session: &Session, _: Nothing) -> anyhow::Result<()> {
     say("The HA group is deleted.")
 }
 
-pub fn sethagrp(session: &Session, args: Sethagrp) -> anyhow::Result<()> {
+pub fn sethagrp(session: &Session, args: Sethagrp) -> Result<()> {
     let group = session.group()?;
     if let Some(name) = args.include {
         return include(session, &session.config(&name)?, &args.other_half);
@@ -204,7 +199,7 @@ pub fn sethagrp(session: &Session, args: Sethagrp) -> anyhow::Result<()> {
     }
 }
 
-fn tell_group(session: &Session, policy: &Policy) -> anyhow::Result<()> {
+fn tell_group(session: &Session, policy: &Policy) -> Result<()> {
     let (mode, _) = policy.read()?;
     let tell = |side| session.ask::<()>(side, Request::SetPolicy(policy.clone()));
     if let Err(cause) = tell(Side::Partner) {
@@ -220,7 +215,7 @@ fn tell_group(session: &Session, policy: &Policy) -> anyhow::Result<()> {
     tell(Side::Here)
 }
 
-fn suspend(session: &Session, suspends: bool) -> anyhow::Result<()> {
+fn suspend(session: &Session, suspends: bool) -> Result<()> {
     let change = |config: &Config| {
         session.act::<()>(Side::Here, config, Action::Suspend(suspends))?;
         if suspends && session.inspect(Side::Here, config)?.is_kept {
@@ -238,7 +233,7 @@ fn suspend(session: &Session, suspends: bool) -> anyhow::Result<()> {
     say(if suspends { "This node is suspended." } else { "This node is resumed." })
 }
 
-fn include(session: &Session, config: &Config, other_half: &OtherHalf) -> anyhow::Result<()> {
+fn include(session: &Session, config: &Config, other_half: &OtherHalf) -> Result<()> {
     let name = &config.name;
     ensure!(config.ha.is_none(), "{name} is an HA queue manager already");
     ensure!(config.dr.is_none(), "{name} has disaster recovery: use dltdrprimary first");
@@ -252,7 +247,7 @@ fn include(session: &Session, config: &Config, other_half: &OtherHalf) -> anyhow
     say(format!("{name} is an HA queue manager. status {name} shows its synchronization."))
 }
 
-fn exclude(session: &Session, config: &Config, force: bool) -> anyhow::Result<()> {
+fn exclude(session: &Session, config: &Config, force: bool) -> Result<()> {
     let name = &config.name;
     ensure!(config.dr.is_none(), "{name} has disaster recovery: use dltdrprimary first");
     if !force {
@@ -281,28 +276,28 @@ fn has_everything(here: &Report, there: &Report) -> bool {
         && own >= other
 }
 
-fn ha_config(session: &Session, name: &Name) -> anyhow::Result<Config> {
+fn ha_config(session: &Session, name: &Name) -> Result<Config> {
     let config = Some(session.config(name)?).filter(|config| config.ha.is_some());
     config.with_context(|| format!("{name} is not an HA queue manager"))
 }
 
-fn order(session: &Session, name: &Name, command: &str) -> anyhow::Result<Config> {
+fn order(session: &Session, name: &Name, command: &str) -> Result<Config> {
     let config = ha_config(session, name)?;
     session.act::<()>(Side::Here, &config, Action::Order(command.into()))?;
     Ok(config)
 }
 
-pub fn sethapreferred(session: &Session, Named { name }: Named) -> anyhow::Result<()> {
+pub fn sethapreferred(session: &Session, Named { name }: Named) -> Result<()> {
     order(session, &name, "SET HA PREFERRED(HERE)")?;
     say(format!("{name} will run on this node whenever it can."))
 }
 
-pub fn clearhapreferred(session: &Session, Named { name }: Named) -> anyhow::Result<()> {
+pub fn clearhapreferred(session: &Session, Named { name }: Named) -> Result<()> {
     order(session, &name, "SET HA PREFERRED(NONE)")?;
     say(format!("{name} has no preferred location."))
 }
 
-pub fn makehaprimary(session: &Session, Named { name }: Named) -> anyhow::Result<()> {
+pub fn makehaprimary(session: &Session, Named { name }: Named) -> Result<()> {
     session.start(&ha_config(session, &name)?, &[Side::Here], false)?;
     let config = order(session, &name, "SET HA ROLE(PRIMARY)")?;
     // Once the other half is in sync, it takes the work back if it is the preferred one.

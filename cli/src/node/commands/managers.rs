@@ -2,17 +2,17 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::display::summary;
 use super::{Named, sides};
-use crate::mqsc::{Interpreter, Script};
+use crate::mqsc::Script;
 use crate::node::config::Config;
 use crate::node::protocol::Action;
 use crate::node::say;
 use crate::node::session::{Session, Side};
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 pub struct Strmqm {
     #[command(flatten)]
     named: Named,
@@ -26,7 +26,7 @@ pub struct Strmqm {
     no_options: bool,
 }
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 pub struct Endmqm {
     #[command(flatten)]
     named: Named,
@@ -40,7 +40,7 @@ pub struct Endmqm {
     manner: u8,
 }
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 pub struct Dltmqm {
     #[command(flatten)]
     named: Named,
@@ -50,7 +50,7 @@ pub struct Dltmqm {
     force: bool,
 }
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 all succeeded, 10 some failed, 20 could not run.")]
 pub struct Runmqsc {
     #[command(flatten)]
@@ -60,7 +60,7 @@ pub struct Runmqsc {
     script: Script,
 }
 
-pub fn strmqm(session: &Session, args: Strmqm) -> anyhow::Result<()> {
+pub fn strmqm(session: &Session, args: Strmqm) -> Result<()> {
     let (name, config) = (&args.named.name, session.config(&args.named.name)?);
     if args.no_options || !args.options.is_empty() {
         let is_running = session.inspect(Side::Here, &config)?.is_kept;
@@ -72,7 +72,7 @@ pub fn strmqm(session: &Session, args: Strmqm) -> anyhow::Result<()> {
     say(format!("{name} listens at amqp://{}. Its status: {}.", config.listen, summary(&report)))
 }
 
-pub fn endmqm(session: &Session, args: Endmqm) -> anyhow::Result<()> {
+pub fn endmqm(session: &Session, args: Endmqm) -> Result<()> {
     let (name, config) = (&args.named.name, session.config(&args.named.name)?);
     ensure!(config.ha.is_some() || !args.switch_over, "{name} is not an HA queue manager");
     let sides = match args.switch_over {
@@ -88,7 +88,7 @@ pub fn endmqm(session: &Session, args: Endmqm) -> anyhow::Result<()> {
     }
 }
 
-pub fn dltmqm(session: &Session, Dltmqm { named, force }: Dltmqm) -> anyhow::Result<()> {
+pub fn dltmqm(session: &Session, Dltmqm { named, force }: Dltmqm) -> Result<()> {
     let (name, config) = (&named.name, session.config(&named.name)?);
     ensure!(
         force || config.dr.is_none(),
@@ -103,19 +103,11 @@ pub fn dltmqm(session: &Session, Dltmqm { named, force }: Dltmqm) -> anyhow::Res
     say(format!("{name} is deleted."))
 }
 
-struct Console(Session, Config);
-
-impl Interpreter for Console {
-    fn answer(&mut self, command: &str) -> anyhow::Result<String> {
-        self.0.act(Side::Here, &self.1, Action::Command(command.into()))
-    }
-}
-
 pub fn runmqsc(session: Session, Runmqsc { named, script }: Runmqsc) -> ExitCode {
     script.run(|| {
         let config = session.config(&named.name)?;
         let is_running = session.inspect(Side::Here, &config)?.is_kept;
         ensure!(is_running, "AMQ8146E: {} is not running", named.name);
-        Ok(Box::new(Console(session, config)))
+        Ok(Box::new(move |text| session.act(Side::Here, &config, Action::Command(text.into()))))
     })
 }

@@ -9,7 +9,7 @@ pub mod recovery;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use highbar_kernel::admin::CopyStatus;
 use highbar_kernel::replica::DrRole;
 
@@ -40,7 +40,7 @@ fn sides(config: &Config) -> &'static [Side] {
 
 impl Session {
     /// The halves that can be reached. One that cannot is mentioned, with what that means.
-    fn reachable(&self, config: &Config, so: &str) -> anyhow::Result<&'static [Side]> {
+    fn reachable(&self, config: &Config, so: &str) -> Result<&'static [Side]> {
         match config.ha.as_ref().map(|_| self.inspect(Side::Partner, config)) {
             Some(Err(cause)) => {
                 say(format!("Warning: {cause:#}. {so}")).map(|()| &[Side::Here][..])
@@ -55,7 +55,7 @@ impl Session {
         config: &Config,
         to_be: &str,
         is_so: impl Fn(&Report) -> bool,
-    ) -> anyhow::Result<Report> {
+    ) -> Result<Report> {
         let (name, began, mut earlier) = (&config.name, Instant::now(), None);
         loop {
             let report = self.inspect(Side::Here, config)?;
@@ -74,7 +74,7 @@ impl Session {
 
     /// Starts the halves on `sides`, and waits until one leads. A queue manager that cannot start is
     /// left ended, so that it does not go on failing.
-    fn start(&self, config: &Config, sides: &[Side], is_hidden: bool) -> anyhow::Result<Report> {
+    fn start(&self, config: &Config, sides: &[Side], is_hidden: bool) -> Result<Report> {
         for side in sides {
             self.act::<()>(*side, config, Action::Start { is_hidden })?;
         }
@@ -91,7 +91,7 @@ impl Session {
         started
     }
 
-    fn wait_for_leader(&self, config: &Config) -> anyhow::Result<Report> {
+    fn wait_for_leader(&self, config: &Config) -> Result<Report> {
         let has_leader = |report: &Report| {
             let displays = &report.displays;
             report.serves()
@@ -113,9 +113,9 @@ impl Session {
     }
 
     /// The standby goes first, so that it does not take over. Returns whether any was running.
-    fn end(&self, config: &Config, sides: &[Side]) -> anyhow::Result<bool> {
+    fn end(&self, config: &Config, sides: &[Side]) -> Result<bool> {
         let inspect = |side: &Side| Ok((*side, self.inspect(*side, config)?));
-        let mut halves = sides.iter().map(inspect).collect::<anyhow::Result<Vec<_>>>()?;
+        let mut halves = sides.iter().map(inspect).collect::<Result<Vec<_>>>()?;
         halves.sort_by_key(|(_, report)| report.displays.is_ha_primary());
         for (side, _) in &halves {
             self.act::<()>(*side, config, Action::End)?;
@@ -128,8 +128,8 @@ impl Session {
         &self,
         config: &Config,
         ended: &[Side],
-        change: impl FnOnce() -> anyhow::Result<T>,
-    ) -> anyhow::Result<T> {
+        change: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         let was_running = self.end(config, ended)?;
         let (changed, config) = (change(), self.config(&config.name)?);
         let start =
@@ -141,7 +141,7 @@ impl Session {
     }
 
     /// The other half goes first: this one is what the command can be given again for.
-    fn delete(&self, config: &Config, sides: &[Side]) -> anyhow::Result<()> {
+    fn delete(&self, config: &Config, sides: &[Side]) -> Result<()> {
         sides.iter().rev().try_for_each(|side| self.act(*side, config, Action::Delete))
     }
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_kernel::admin::Keyword;
 use highbar_kernel::replica::DrRole;
 
@@ -44,6 +44,7 @@ pub struct Crtdrprimary {
     floating: Option<String>,
 }
 
+// It has no `Debug`, as it may hold a secret.
 #[derive(clap::Args)]
 pub struct Crtdrsecondary {
     #[command(flatten)]
@@ -71,24 +72,18 @@ pub struct Crtdrsecondary {
     creation: Creation,
 }
 
-impl std::fmt::Debug for Crtdrsecondary {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("Crtdrsecondary").field("named", &self.named).finish_non_exhaustive()
-    }
-}
-
-fn check_site(addresses: &[SocketAddr]) -> anyhow::Result<()> {
+fn check_site(addresses: &[SocketAddr]) -> Result<()> {
     let is_site = matches!(addresses, [_]) || matches!(addresses, [one, other] if one != other);
     ensure!(is_site, "a site has one address, or two different ones if it is an HA pair");
     Ok(())
 }
 
-pub fn crtdrprimary(session: &Session, args: Crtdrprimary) -> anyhow::Result<()> {
+pub fn crtdrprimary(session: &Session, args: Crtdrprimary) -> Result<()> {
     let (name, config) = (&args.named.name, session.config(&args.named.name)?);
     ensure!(config.dr.is_none(), "{name} has disaster recovery already");
     let (port, secret) = (args.port.get(), folder::new_secret()?);
     let peers = args.peers.iter().map(|text| with_default_port(text, port));
-    let peers = peers.collect::<anyhow::Result<Vec<_>>>()?;
+    let peers = peers.collect::<Result<Vec<_>>>()?;
     check_site(&peers)?;
     let add = |side: &Side| {
         let is_here = *side == Side::Here;
@@ -103,7 +98,7 @@ pub fn crtdrprimary(session: &Session, args: Crtdrprimary) -> anyhow::Result<()>
         half.dr.map(|dr| dr.listen).context("it took no address")
     };
     session.while_ended(&config, sides(&config), || {
-        let own = sides(&config).iter().map(add).collect::<anyhow::Result<Vec<_>>>();
+        let own = sides(&config).iter().map(add).collect::<Result<Vec<_>>>();
         let own = own.inspect_err(|_| drop(remove_dr(session, &config, sides(&config))))?;
         let settings = config.settings.iter().filter(|setting| is_portable(setting));
         let settings: String = settings.map(|setting| format!(" --set {setting}")).collect();
@@ -118,12 +113,12 @@ pub fn crtdrprimary(session: &Session, args: Crtdrprimary) -> anyhow::Result<()>
     })
 }
 
-fn remove_dr(session: &Session, config: &Config, sides: &[Side]) -> anyhow::Result<()> {
+fn remove_dr(session: &Session, config: &Config, sides: &[Side]) -> Result<()> {
     let remove = |side: &Side| session.act::<Config>(*side, config, Action::RemoveDr).map(drop);
     sides.iter().map(remove).fold(Ok(()), Result::and)
 }
 
-pub fn crtdrsecondary(session: &Session, args: Crtdrsecondary) -> anyhow::Result<()> {
+pub fn crtdrsecondary(session: &Session, args: Crtdrsecondary) -> Result<()> {
     check_site(&args.peers).and(check_site(&args.own))?;
     let secret = secret_of(args.secret, args.secret_file)?;
     let dr = |own: &SocketAddr| DrPlan {
@@ -142,7 +137,7 @@ pub fn crtdrsecondary(session: &Session, args: Crtdrsecondary) -> anyhow::Result
     say(format!("{0} is a DR secondary. status {0} shows its synchronization.", config.name))
 }
 
-fn dr_config(session: &Session, name: &Name) -> anyhow::Result<Config> {
+fn dr_config(session: &Session, name: &Name) -> Result<Config> {
     let config = Some(session.config(name)?).filter(|config| config.dr.is_some());
     config.with_context(|| format!("{name} has no disaster recovery"))
 }
@@ -153,7 +148,7 @@ fn on_active_half(
     config: &Config,
     sides: &[Side],
     action: Action,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let active = || {
         let is_there = sides.contains(&Side::Partner)
             && !session.wait_for_leader(config)?.displays.is_ha_primary();
@@ -166,7 +161,8 @@ fn on_active_half(
     })
 }
 
-fn set_role(session: &Session, name: &Name, role: DrRole) -> anyhow::Result<()> {
+pub fn set_role(session: &Session, named: NamedByOption, role: DrRole) -> Result<()> {
+    let name = &named.name;
     let (config, is_primary) = (dr_config(session, name)?, role == DrRole::Primary);
     let sides = session.reachable(&config, "Going on with this half.")?;
     let is_ended = |side: &Side| session.inspect(*side, &config).is_ok_and(|it| !it.is_kept);
@@ -191,16 +187,8 @@ fn set_role(session: &Session, name: &Name, role: DrRole) -> anyhow::Result<()> 
     say(format!("{name} is the DR {} here.", role.keyword().to_lowercase()))
 }
 
-pub fn makedrprimary(session: &Session, named: NamedByOption) -> anyhow::Result<()> {
-    set_role(session, &named.name, DrRole::Primary)
-}
-
-pub fn makedrsecondary(session: &Session, named: NamedByOption) -> anyhow::Result<()> {
-    set_role(session, &named.name, DrRole::Secondary)
-}
-
 /// The halves that a command to remove DR can reach, if they have the role.
-fn with_role(session: &Session, config: &Config, role: DrRole) -> anyhow::Result<&'static [Side]> {
+fn with_role(session: &Session, config: &Config, role: DrRole) -> Result<&'static [Side]> {
     let (name, sides) = (&config.name, session.reachable(config, "Run this there too.")?);
     for side in sides {
         let report = session.inspect(*side, config)?;
@@ -213,14 +201,14 @@ fn with_role(session: &Session, config: &Config, role: DrRole) -> anyhow::Result
     Ok(sides)
 }
 
-pub fn dltdrprimary(session: &Session, named: NamedByOption) -> anyhow::Result<()> {
+pub fn dltdrprimary(session: &Session, named: NamedByOption) -> Result<()> {
     let (name, config) = (&named.name, dr_config(session, &named.name)?);
     let sides = with_role(session, &config, DrRole::Primary)?;
     session.while_ended(&config, sides, || remove_dr(session, &config, sides))?;
     say(format!("{name} has no disaster recovery now. dltdrsecondary deletes the other copy."))
 }
 
-pub fn dltdrsecondary(session: &Session, named: NamedByOption) -> anyhow::Result<()> {
+pub fn dltdrsecondary(session: &Session, named: NamedByOption) -> Result<()> {
     let config = dr_config(session, &named.name)?;
     let sides = with_role(session, &config, DrRole::Secondary)?;
     // It may have taken over, and given up DR, while this half was away.

@@ -8,12 +8,12 @@ mod separate_log;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use highbar_linux::{Volume, VolumeError};
+use anyhow::{Context, Result, bail};
+use highbar_linux::{Volume, VolumeError, lock};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::folder::Folder;
@@ -25,11 +25,11 @@ use node::Node;
 const COMMANDS_AT_ONCE_MAX: usize = 256;
 const COMMAND_PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn run(folder: Folder) -> anyhow::Result<()> {
+pub fn run(folder: Folder) -> Result<()> {
     folder.create()?;
     // The core's link runs on a machine, and a machine has a volume. This one stays empty.
     let lock = match Volume::open_or_create(&folder.run()) {
-        Err(VolumeError::InUse(_)) => bail!("the node {:?} is running already", folder.root()),
+        Err(VolumeError::InUse(_)) => bail!("the node {:?} is running already", folder.root),
         lock => lock?,
     };
     let (mut stop_signals, stopper) = UnixStream::pair()?;
@@ -43,7 +43,7 @@ pub fn run(folder: Folder) -> anyhow::Result<()> {
     });
     let listener = listener.with_context(|| format!("cannot listen in {:?}", folder.run()))?;
     node.resume_work();
-    log(id!("NODE0001I"), format_args!("the node {:?} is ready", folder.root()));
+    log(id!("NODE0001I"), format_args!("the node {:?} is ready", folder.root));
     let (serving, stopper) = (node.clone(), Arc::new(stopper));
     thread::Builder::new().spawn(move || accept(&listener, &serving, &stopper))?;
     stop_signals.read_exact(&mut [0])?;
@@ -78,8 +78,4 @@ fn serve(mut stream: &UnixStream, node: &Arc<Node>, mut stopper: &UnixStream) ->
         }
         request => stream.write_all(&encode_answer(request.and_then(|it| node.serve(it)))),
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 use highbar_hal::{Arena, Region};
 use highbar_kernel::ecb::Ecbs;
 use highbar_kernel::memory::Mqm;
@@ -12,7 +12,7 @@ use highbar_linux::{Linux, Volume};
 use crate::node::folder;
 
 /// Only a file that an IPL would accept goes, so never one that a copy of the volume has taken on.
-pub fn remove(volume: &Volume) -> anyhow::Result<()> {
+pub fn remove(volume: &Volume) -> Result<()> {
     let ecbs = Ecbs::new(Rc::new(Linux::new(volume)?));
     let found = ecbs.clone().run("node", async move {
         let (volume, ctka) = read_ctka_quietly(&ecbs).await?;

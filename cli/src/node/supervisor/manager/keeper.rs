@@ -1,7 +1,6 @@
 //! The thread that runs one `highbar run`, logs its console, and restarts it when it fails.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, PipeReader, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -14,9 +13,9 @@ use std::time::{Duration, Instant};
 
 use highbar_hal::console::{MessageId, Severity};
 use highbar_kernel::admin::split_tag;
+use highbar_linux::Child;
 
 use super::{Manager, Process, lock, log, suspension};
-use crate::child::Child;
 use crate::node::folder::CONSOLE_LOG;
 
 const COMMANDS_WAITING_MAX: usize = 64;
@@ -30,23 +29,21 @@ const PAUSE_MAX: Duration = Duration::from_secs(60);
 /// Said by each IPL, which ends the commands of the one before.
 const IPL_MESSAGE: MessageId = id!("HBAR0104I");
 
-pub fn keep(manager: &Manager, program: &OsStr, arguments: &[String]) {
+pub fn keep(manager: &Manager, arguments: &[String]) {
     let (name, mut pause) = (manager.config().name, Duration::ZERO);
     loop {
         let began = Instant::now();
-        let failure = run_once(manager, program, arguments);
+        let failure = run_once(manager, arguments);
         let failure = failure.unwrap_or_else(|error| Some(format!("it cannot be run: {error}")));
         let mut state = lock(&manager.state);
         if let Some(failure) = failure.filter(|_| !state.is_ending) {
             if began.elapsed() > STEADY_AFTER {
                 pause = Duration::ZERO;
             }
-            let seconds = pause.as_secs();
-            log(
-                id!("NODE0005W"),
-                format_args!("{name} failed, and restarts in {seconds} s: {failure}"),
-            );
-            (state.failure, state.failures) = (Some(failure), state.failures + 1);
+            let text = format!("{name} failed, and restarts in {} s: {failure}", pause.as_secs());
+            log(id!("NODE0005W"), text);
+            state.report.failure = Some(failure);
+            state.report.failures += 1;
             let waited = manager.changed.wait_timeout_while(state, pause, |it| !it.is_ending);
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
             pause = (pause * 2).clamp(PAUSE_LEAST, PAUSE_MAX);
@@ -55,22 +52,18 @@ pub fn keep(manager: &Manager, program: &OsStr, arguments: &[String]) {
             }
         }
         log(id!("NODE0006I"), format_args!("{name} has ended"));
-        state.is_kept = false;
+        state.report.is_kept = false;
         return manager.changed.notify_all();
     }
 }
 
 /// Why it failed, unless it stopped cleanly.
-fn run_once(
-    manager: &Manager,
-    program: &OsStr,
-    arguments: &[String],
-) -> io::Result<Option<String>> {
+fn run_once(manager: &Manager, arguments: &[String]) -> io::Result<Option<String>> {
     let ((keys, mut keyboard), (output, screen)) = (io::pipe()?, io::pipe()?);
     let (input, lines) = mpsc::sync_channel::<String>(COMMANDS_WAITING_MAX);
     let typist = move || lines.iter().try_for_each(|line| keyboard.write_all(line.as_bytes()));
     thread::Builder::new().spawn(typist)?;
-    let mut command = Command::new(program);
+    let mut command = Command::new(&manager.program);
     command.arg0("highbar").arg("run").args(arguments).current_dir(&manager.folder);
     command.stdin(keys).stdout(screen.try_clone()?).stderr(screen);
 
@@ -78,18 +71,16 @@ fn run_once(
     if state.is_ending {
         return Ok(None);
     }
-    let suspends = state.config.ha.as_ref().and_then(|ha| ha.suspend_at_start);
+    let suspends = state.report.config.ha.as_ref().and_then(|ha| ha.suspend_at_start);
     suspends.into_iter().for_each(|it| drop(input.try_send(format!("{}\n", suspension(it)))));
-    let mut child = Child::spawn(command)?;
-    log(
-        id!("NODE0007I"),
-        format_args!("{} is starting as process {}", state.config.name, child.id()),
-    );
+    let mut child = Child::spawn(command, Vec::new())?;
+    let name = &state.report.config.name;
+    log(id!("NODE0007I"), format_args!("{name} is starting as process {}", child.id()));
     state.process = Some(Process { id: child.id(), input, waiting: BTreeMap::new() });
     drop(state);
     if suspends.is_some() {
         // If this fails, the command is only given once more.
-        let _ = manager.change(|it| it.ha.iter_mut().for_each(|ha| ha.suspend_at_start = None));
+        let _ = manager.change_ha(|ha| ha.suspend_at_start = None);
     }
 
     let complaint = follow(manager, output);

@@ -3,21 +3,21 @@
 mod keeper;
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender, SyncSender};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use highbar_kernel::admin::{Object, Reply, mqsc_lines};
 use highbar_kernel::qmgr::Reason;
 use highbar_linux::{Volume, VolumeError};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{lock, log, separate_log};
-use crate::node::config::{Config, DATA, Displays, Group};
+use crate::node::config::{Config, DATA, Displays, Group, Ha};
 use crate::node::folder::{self, CONFIG, SCRIPT};
 use crate::node::protocol::Report;
 use crate::node::session::RETRY_PAUSE;
@@ -32,18 +32,17 @@ const COMMAND_BYTES_MAX: usize = (32 << 10) - 32;
 
 pub struct Manager {
     pub folder: PathBuf,
+    program: OsString,
     state: Mutex<State>,
     changed: Condvar,
 }
 
 struct State {
-    config: Config,
-    /// A keeper's thread is alive.
-    is_kept: bool,
+    /// It is kept while a keeper's thread is alive. Its process ID and displays are filled in
+    /// when it is asked for.
+    report: Report,
     is_ending: bool,
     process: Option<Process>,
-    failure: Option<String>,
-    failures: u64,
     tags_used: u64,
 }
 
@@ -55,39 +54,31 @@ struct Process {
 }
 
 impl Manager {
-    pub fn new(folder: PathBuf, config: Config) -> Arc<Self> {
-        let state = State {
-            config,
-            is_kept: false,
-            is_ending: false,
-            process: None,
-            failure: None,
-            failures: 0,
-            tags_used: 0,
-        };
-        Arc::new(Self { folder, state: state.into(), changed: Condvar::new() })
+    pub fn new(folder: PathBuf, config: Config, program: &OsStr) -> Arc<Self> {
+        let report = Report::of_ended(config);
+        let state = State { report, is_ending: false, process: None, tags_used: 0 }.into();
+        Arc::new(Self { folder, program: program.into(), state, changed: Condvar::new() })
     }
 
     pub fn config(&self) -> Config {
-        lock(&self.state).config.clone()
+        lock(&self.state).report.config.clone()
     }
 
-    pub fn change(&self, change: impl FnOnce(&mut Config)) -> anyhow::Result<Config> {
+    pub fn change(&self, change: impl FnOnce(&mut Config)) -> Result<Config> {
         let mut state = lock(&self.state);
-        let mut config = state.config.clone();
+        let mut config = state.report.config.clone();
         change(&mut config);
         folder::write_json(&self.folder.join(CONFIG), &config)?;
-        state.config = config.clone();
+        state.report.config = config.clone();
         Ok(config)
     }
 
+    pub fn change_ha(&self, change: impl FnMut(&mut Ha)) -> Result<Config> {
+        self.change(|config| config.ha.iter_mut().for_each(change))
+    }
+
     /// Does nothing to one that is running.
-    pub fn start(
-        self: &Arc<Self>,
-        program: &OsStr,
-        group: Option<&Group>,
-        is_hidden: bool,
-    ) -> anyhow::Result<()> {
+    pub fn start(self: &Arc<Self>, group: Option<&Group>, is_hidden: bool) -> Result<()> {
         let config = self.config();
         let mut arguments = config.arguments(group)?;
         if is_hidden {
@@ -98,18 +89,18 @@ impl Manager {
         }
         self.change(|it| (it.is_started, it.ended_as) = (!is_hidden, Displays::default()))?;
         let mut state = lock(&self.state);
-        ensure!(!(state.is_kept && state.is_ending), "{} is still ending", config.name);
-        if !state.is_kept {
-            let (manager, program) = (self.clone(), program.to_owned());
-            thread::Builder::new().spawn(move || keeper::keep(&manager, &program, &arguments))?;
-            (state.is_kept, state.is_ending) = (true, false);
-            (state.failure, state.failures) = (None, 0);
+        ensure!(!(state.report.is_kept && state.is_ending), "{} is still ending", config.name);
+        if !state.report.is_kept {
+            let manager = self.clone();
+            thread::Builder::new().spawn(move || keeper::keep(&manager, &arguments))?;
+            (state.report.is_kept, state.is_ending) = (true, false);
+            (state.report.failure, state.report.failures) = (None, 0);
         }
         Ok(())
     }
 
     /// Stops it, and it stays stopped when the supervisor next starts.
-    pub fn end(&self) -> anyhow::Result<()> {
+    pub fn end(&self) -> Result<()> {
         let ended_as = self.inspect().last_known().clone();
         self.change(|config| (config.is_started, config.ended_as) = (false, ended_as))?;
         self.stop();
@@ -123,14 +114,16 @@ impl Manager {
         for (signal, patience) in [(Signal::TERM, STOP_PATIENCE), (Signal::KILL, Duration::MAX)] {
             let id = state.process.as_ref().and_then(|it| Pid::from_raw(it.id.cast_signed()));
             id.into_iter().for_each(|id| _ = kill_process(id, signal));
-            let waited = self.changed.wait_timeout_while(state, patience, |state| state.is_kept);
+            let waited =
+                self.changed.wait_timeout_while(state, patience, |state| state.report.is_kept);
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 
-    pub fn delete(&self) -> anyhow::Result<()> {
+    pub fn delete(&self) -> Result<()> {
         let state = lock(&self.state);
-        ensure!(!state.is_kept, "{} is running: end it first", state.config.name);
+        let name = &state.report.config.name;
+        ensure!(!state.report.is_kept, "{name} is running: end it first");
         let data = self.folder.join(DATA);
         // One that is missing or damaged can still be deleted. One that was run by hand cannot.
         let volume = match Volume::open_read_only(&data) {
@@ -138,7 +131,6 @@ impl Manager {
             volume => volume.ok(),
         };
         if let Some(Err(cause)) = volume.as_ref().map(separate_log::remove) {
-            let name = &state.config.name;
             log(
                 id!("NODE0009W"),
                 format_args!("any log that {name} has in LOGDIR stays: {cause:#}"),
@@ -152,18 +144,12 @@ impl Manager {
     pub fn inspect(&self) -> Report {
         let displays = self.displays().unwrap_or_default();
         let state = lock(&self.state);
-        Report {
-            config: state.config.clone(),
-            is_kept: state.is_kept,
-            process_id: state.process.as_ref().map(|process| process.id),
-            failure: state.failure.clone(),
-            failures: state.failures,
-            displays,
-        }
+        let process_id = state.process.as_ref().map(|process| process.id);
+        Report { process_id, displays, ..state.report.clone() }
     }
 
-    fn displays(&self) -> anyhow::Result<Displays> {
-        let display = |what: &str| -> anyhow::Result<Option<Object>> {
+    fn displays(&self) -> Result<Displays> {
+        let display = |what: &str| -> Result<Option<Object>> {
             let reply = self.command(&format!("DISPLAY {what}"), DISPLAY_PATIENCE)?;
             Ok(Reply::from_json(&reply)?.objects.pop())
         };
@@ -172,13 +158,13 @@ impl Manager {
     }
 
     /// The reply, as JSON.
-    pub fn command(&self, command: &str, patience: Duration) -> anyhow::Result<String> {
+    pub fn command(&self, command: &str, patience: Duration) -> Result<String> {
         ensure!(!command.contains(['\n', '\r']), "a command must be one line");
         ensure!(command.len() <= COMMAND_BYTES_MAX, "the command is too long for the console");
         let (sender, reply) = mpsc::channel();
         let mut state = lock(&self.state);
         state.tags_used += 1;
-        let (tag, name) = (state.tags_used, state.config.name.clone());
+        let (tag, name) = (state.tags_used, state.report.config.name.clone());
         let process = state.process.as_mut().with_context(|| format!("{name} is not running"))?;
         let sent = process.input.try_send(format!("@{tag} {command}\n"));
         sent.ok().with_context(|| format!("{name} is not reading commands"))?;
@@ -195,7 +181,7 @@ impl Manager {
 
     /// A command that must succeed. It is given again if it meets an IPL, as one does just after a
     /// half has stepped down.
-    pub fn order(&self, command: &str) -> anyhow::Result<()> {
+    pub fn order(&self, command: &str) -> Result<()> {
         let began = Instant::now();
         loop {
             let reply = self.command(command, ORDER_PATIENCE);
@@ -215,12 +201,11 @@ impl Manager {
     }
 
     /// Now if it is running, and otherwise at its next start. Its volume remembers it from then on.
-    pub fn suspend(&self, suspends: bool) -> anyhow::Result<()> {
+    pub fn suspend(&self, suspends: bool) -> Result<()> {
         if lock(&self.state).process.is_some() {
             return self.order(suspension(suspends));
         }
-        let at_start = Some(suspends);
-        self.change(|it| it.ha.iter_mut().for_each(|ha| ha.suspend_at_start = at_start)).map(drop)
+        self.change_ha(|ha| ha.suspend_at_start = Some(suspends)).map(drop)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use highbar_kernel::ctka::Setting;
 use highbar_linux::Volume;
 
@@ -17,7 +17,7 @@ use crate::node::protocol::{DrPlan, HaPlan, Plan};
 const HA_MANAGERS_MAX: usize = 16;
 
 impl Node {
-    pub(super) fn create(&self, plan: Plan) -> anyhow::Result<Config> {
+    pub(super) fn create(&self, plan: Plan) -> Result<Config> {
         let mut state = lock(&self.state);
         let (name, path) = (plan.name.clone(), self.folder.manager(&plan.name));
         ensure!(!state.managers.contains_key(&name), "{name} exists already");
@@ -42,22 +42,16 @@ impl Node {
             let settings = plan.settings.iter().cloned().chain([format!("QMNAME={name}")]);
             let settings: Result<Vec<Setting>, _> = settings.map(|text| text.parse()).collect();
             write_ctka(&Volume::open_or_create(&path.join(DATA))?, &settings?)?;
-            plan.script
-                .iter()
-                .try_for_each(|it| folder::write(&path.join(SCRIPT), it.as_bytes()))?;
+            let script = path.join(SCRIPT);
+            plan.script.iter().try_for_each(|it| folder::write(&script, it.as_bytes()))?;
             folder::write_json(&path.join(CONFIG), &config).map(|()| config)
         };
         let config = furnish().inspect_err(|_| drop(fs::remove_dir_all(&path)))?;
-        state.managers.insert(name, Manager::new(path, config.clone()));
+        state.managers.insert(name, Manager::new(path, config.clone(), &self.program));
         Ok(config)
     }
 
-    pub(super) fn add_ha(
-        &self,
-        state: &State,
-        config: &mut Config,
-        plan: &HaPlan,
-    ) -> anyhow::Result<()> {
+    pub(super) fn add_ha(&self, state: &State, config: &mut Config, plan: &HaPlan) -> Result<()> {
         let (group, overview) = (state.group()?, state.overview());
         ensure!(config.ha.is_none(), "{} is an HA queue manager already", config.name);
         ensure!(!group.is_suspended, "it is suspended: run sethagrp -r on it first");
@@ -76,12 +70,7 @@ impl Node {
         Ok(())
     }
 
-    pub(super) fn add_dr(
-        &self,
-        state: &State,
-        config: &mut Config,
-        plan: &DrPlan,
-    ) -> anyhow::Result<()> {
+    pub(super) fn add_dr(&self, state: &State, config: &mut Config, plan: &DrPlan) -> Result<()> {
         ensure!(config.dr.is_none(), "{} has disaster recovery already", config.name);
         let peer = *plan.peers.first().context("the other site has no address")?;
         let host = match plan.listen.host.or(state.loopback_host()) {

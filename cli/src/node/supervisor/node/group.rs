@@ -3,12 +3,12 @@
 use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{Listener, Node, State, lock, log, partner};
 use crate::node::addresses::PortPlan;
 use crate::node::config::Group;
-use crate::node::folder;
+use crate::node::folder::{self, GROUP, GROUP_SECRET};
 use crate::node::protocol::{Action, Answer, Request, answer, is_portable};
 use crate::replication::Policy;
 
@@ -27,7 +27,7 @@ impl Node {
         group: Group,
         secret: String,
         seconds: u32,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let mut state = self.vacate(&group)?;
         let until = Instant::now() + Duration::from_secs(seconds.into());
         state.listener = Some(Listener::start(self, group.listen.clone()));
@@ -36,7 +36,7 @@ impl Node {
         Ok(())
     }
 
-    pub(super) fn join(self: &Arc<Self>, group: Group, typed_secret: &str) -> anyhow::Result<()> {
+    pub(super) fn join(self: &Arc<Self>, group: Group, typed_secret: &str) -> Result<()> {
         drop(self.vacate(&group)?);
         let secret = folder::new_secret()?;
         let adopt = Request::Adopt { secret: secret.clone() };
@@ -95,7 +95,7 @@ impl Node {
     }
 
     /// Withdraws any invitation, and checks that the new group's addresses can be had.
-    fn vacate(&self, group: &Group) -> anyhow::Result<MutexGuard<'_, State>> {
+    fn vacate(&self, group: &Group) -> Result<MutexGuard<'_, State>> {
         let mut state = lock(&self.state);
         ensure!(state.group.is_none(), "this node is in an HA group already");
         state.invitation = None;
@@ -109,9 +109,9 @@ impl Node {
         Ok(state)
     }
 
-    fn form_group(&self, state: &mut State, group: Group, secret: String) -> anyhow::Result<()> {
-        folder::write(&self.folder.group_secret_file(), secret.as_bytes())?;
-        folder::write_json(&self.folder.group_file(), &group)?;
+    fn form_group(&self, state: &mut State, group: Group, secret: String) -> Result<()> {
+        folder::write(&self.folder.root.join(GROUP_SECRET), secret.as_bytes())?;
+        folder::write_json(&self.folder.root.join(GROUP), &group)?;
         log(id!("NODE0004I"), format_args!("an HA group is formed with {:?}", group.peers));
         (state.group, state.secret) = (Some(group), secret);
         Ok(())
@@ -121,37 +121,36 @@ impl Node {
         &self,
         state: &mut State,
         change: impl FnOnce(&mut Group),
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let mut group = state.group()?.clone();
         change(&mut group);
-        folder::write_json(&self.folder.group_file(), &group)?;
+        folder::write_json(&self.folder.root.join(GROUP), &group)?;
         state.group = Some(group);
         Ok(())
     }
 
     /// A pair that has a mode keeps it: its halves would differ until both had been restarted.
-    pub(super) fn set_policy(&self, policy: &Policy) -> anyhow::Result<()> {
+    pub(super) fn set_policy(&self, policy: &Policy) -> Result<()> {
         policy.read()?;
         let mut state = lock(&self.state);
         ensure!(!state.is_stopping, "the node is stopping");
         self.change_group(&mut state, |group| group.policy = policy.clone())?;
         for manager in state.managers.values().filter(|it| it.config().lacks_ha_mode()) {
-            manager
-                .change(|it| it.ha.iter_mut().for_each(|ha| ha.policy = ha.policy.or(policy)))?;
-            self.resume(&state, manager);
+            manager.change_ha(|ha| ha.policy = ha.policy.or(policy))?;
+            state.resume(manager);
         }
         Ok(())
     }
 
     /// The listener stays, as it may have this request's answer to send. It lets nobody in.
-    pub(super) fn ungroup(&self) -> anyhow::Result<()> {
+    pub(super) fn ungroup(&self) -> Result<()> {
         let mut state = lock(&self.state);
         state.group()?;
         if let Some(config) = state.overview().configs.iter().find(|it| it.ha.is_some()) {
             bail!("{} is still an HA queue manager: use sethagrp -e or dltmqm", config.name);
         }
-        folder::remove(&self.folder.group_file())?;
+        folder::remove(&self.folder.root.join(GROUP))?;
         state.group = None;
-        folder::remove(&self.folder.group_secret_file())
+        folder::remove(&self.folder.root.join(GROUP_SECRET))
     }
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use highbar_linux::Volume;
 
 use super::manager::Manager;
@@ -42,18 +42,18 @@ struct State {
 }
 
 impl Node {
-    pub fn open(folder: Folder, volume: Volume) -> anyhow::Result<Arc<Self>> {
+    pub fn open(folder: Folder, volume: Volume) -> Result<Arc<Self>> {
         let mut state = State { group: folder.group()?, ..State::default() };
         if state.group.is_some() {
-            let path = folder.group_secret_file();
+            let path = folder.root.join(folder::GROUP_SECRET);
             state.secret = folder::read_text(&path)?.unwrap_or_default().trim().into();
             ensure!(!state.secret.is_empty(), "{path:?} is missing or empty");
         }
+        let program: OsString = highbar_linux::own_command()?.get_program().into();
         for config in folder.configs()? {
             let (name, path) = (config.name.clone(), folder.manager(&config.name));
-            state.managers.insert(name, Manager::new(path, config));
+            state.managers.insert(name, Manager::new(path, config, &program));
         }
-        let program = crate::child::highbar()?.get_program().into();
         Ok(Arc::new(Self { folder, program, volume, state: state.into() }))
     }
 
@@ -63,25 +63,13 @@ impl Node {
         if let Some(group) = &state.group {
             state.listener = Some(Listener::start(self, group.listen.clone()));
         }
-        state.managers.values().for_each(|manager| self.resume(&state, manager));
-    }
-
-    /// Starts it if it was left started.
-    fn resume(&self, state: &State, manager: &Arc<Manager>) {
-        let Config { name, is_started, .. } = manager.config();
-        if is_started && let Err(cause) = manager.start(&self.program, state.group.as_ref(), false)
-        {
-            log(id!("NODE0003E"), format_args!("{name} cannot start: {cause:#}"));
-        }
+        state.managers.values().for_each(|manager| state.resume(manager));
     }
 
     /// All at once, so that each hands over without waiting for the others.
     pub fn stop(&self) {
-        let managers: Vec<_> = {
-            let mut state = lock(&self.state);
-            state.is_stopping = true;
-            state.managers.values().cloned().collect()
-        };
+        lock(&self.state).is_stopping = true;
+        let managers: Vec<_> = lock(&self.state).managers.values().cloned().collect();
         thread::scope(|scope| managers.iter().for_each(|it| drop(scope.spawn(|| it.stop()))));
     }
 
@@ -114,7 +102,7 @@ impl Node {
     }
 
     fn act(&self, manager: &Arc<Manager>, action: Action) -> Answer {
-        let edit = |edit: &dyn Fn(&State, &mut Config) -> anyhow::Result<()>| {
+        let edit = |edit: &dyn Fn(&State, &mut Config) -> Result<()>| {
             let (state, mut config) = (lock(&self.state), manager.config());
             edit(&state, &mut config)?;
             let Config { options, ha, dr, .. } = config;
@@ -128,7 +116,7 @@ impl Node {
             Action::Start { is_hidden } => {
                 let state = lock(&self.state);
                 ensure!(!state.is_stopping, "the node is stopping");
-                answer(manager.start(&self.program, state.group.as_ref(), is_hidden)?)
+                answer(manager.start(state.group.as_ref(), is_hidden)?)
             }
             Action::End => answer(manager.end()?),
             Action::Delete => {
@@ -147,9 +135,9 @@ impl Node {
             Action::SetOptions(options) => answer(manager.change(|it| it.options = options)?),
             Action::AddHa(plan) => edit(&|state, config| self.add_ha(state, config, &plan)),
             Action::AddDr(plan) => edit(&|state, config| self.add_dr(state, config, &plan)),
-            Action::SetPartnerPort(port) => answer(manager.change(|config| {
-                config.ha.iter_mut().for_each(|ha| ha.partner_port = Some(port));
-            })?),
+            Action::SetPartnerPort(port) => {
+                answer(manager.change_ha(|ha| ha.partner_port = Some(port))?)
+            }
             Action::RemoveHa => forget(manager.change(|config| config.ha = None)?, HA_SECRET),
             Action::RemoveDr => forget(manager.change(|config| config.dr = None)?, DR_SECRET),
         }
@@ -157,7 +145,15 @@ impl Node {
 }
 
 impl State {
-    fn group(&self) -> anyhow::Result<&Group> {
+    /// Starts it if it was left started.
+    fn resume(&self, manager: &Arc<Manager>) {
+        let Config { name, is_started, .. } = manager.config();
+        if is_started && let Err(cause) = manager.start(self.group.as_ref(), false) {
+            log(id!("NODE0003E"), format_args!("{name} cannot start: {cause:#}"));
+        }
+    }
+
+    fn group(&self) -> Result<&Group> {
         self.group.as_ref().context(NO_GROUP)
     }
 
