@@ -13,7 +13,7 @@ use super::command::{Command, Replay};
 use super::diagnostics;
 use super::objects::{Change, Target};
 use super::query::Query;
-use super::reply::{Reply, View, id};
+use super::reply::{Reply, View};
 use super::security::Request;
 
 /// They name queues that the queue manager puts to for whoever set them. TARGET is here because
@@ -22,10 +22,8 @@ const OUTLETS: [AttributeId; 7] = [BOQNAME, INITQ, DEADQ, DLQ64, DEFXMITQ, TARGE
 
 impl From<Denial> for Reply {
     fn from(denial: Denial) -> Self {
-        Self {
-            reason: Some(Denial::REASON),
-            ..Self::failed(id!("AMQ8135E"), format_args!("{denial}."))
-        }
+        let reply = Self::failed(id!("AMQ8135E"), format_args!("{denial}."));
+        Self { reason: Some(Denial::REASON), ..reply }
     }
 }
 
@@ -75,17 +73,14 @@ impl Gate<'_> {
             Command::Channel(channels::Request::Control { name, action }) => {
                 let is_repair = matches!(action, Action::Reset | Action::BackOut);
                 let needed = if is_repair { Authority::CTRLX } else { Authority::CTRL };
-                Ok(self.0.security.check(self.1, ObjectType::Channel, name, needed)?)
+                self.channel(name, needed)
             }
             Command::Replicate(_) => self.qmgr(Authority::CTRL),
             Command::Dump { .. } => self.administrator("dump every definition"),
             Command::Security(Request::Display(listing)) if listing.view == View::Channel => {
-                let (System { security, .. }, name) = (self.0, &listing.pattern.stem);
                 match listing.pattern.is_generic {
                     true => self.qmgr(Authority::DSP),
-                    false => {
-                        Ok(security.check(self.1, ObjectType::Channel, name, Authority::DSP)?)
-                    }
+                    false => self.channel(&listing.pattern.stem, Authority::DSP),
                 }
             }
             Command::Security(_) => self.administrator("see or change users, channels and rules"),
@@ -100,6 +95,10 @@ impl Gate<'_> {
 
     fn object(self, kind: Kind, name: &str, needed: Authority) -> Result<(), Reply> {
         Ok(self.0.security.check(self.1, ObjectType::of(kind), name, needed)?)
+    }
+
+    fn channel(self, name: &str, needed: Authority) -> Result<(), Reply> {
+        Ok(self.0.security.check(self.1, ObjectType::Channel, name, needed)?)
     }
 
     fn qmgr(self, needed: Authority) -> Result<(), Reply> {
@@ -127,7 +126,7 @@ impl Gate<'_> {
         let (Target { kind, name }, qmgr) = (target, &self.0.qmgr);
         if is_private(name) {
             let text = "Names that start with SYSTEM.PRIVATE. are the queue manager's own.";
-            return Err(Reply::failed(id::REFUSED, text));
+            return Err(Reply::refusal(text));
         }
         let is_replaced = replace && qmgr.definition(*kind, name).is_some();
         self.object(*kind, name, if is_replaced { Authority::CHG } else { Authority::CRT })?;
@@ -155,11 +154,7 @@ impl Gate<'_> {
         if id == SWINGTO && *value != Value::Text(Default::default()) {
             self.object(target.kind, &target.name, Authority::GET)?;
         }
-        self.reference(id, value)
-    }
-
-    /// For an attribute that names another object, which the queue manager will then use.
-    fn reference(self, id: AttributeId, value: &Value) -> Result<(), Reply> {
+        // Some name another object, which the queue manager will then use.
         match value {
             Value::Text(name) if name.is_empty() => Ok(()),
             Value::Text(name) if OUTLETS.contains(&id) => self.put(name),

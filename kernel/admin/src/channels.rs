@@ -1,6 +1,5 @@
 //! START, STOP, RESET, PING and RESOLVE CHANNEL, and SWING.
 
-use alloc::format;
 use alloc::string::String;
 use core::task::Poll;
 
@@ -22,17 +21,11 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const PING_TIME: Duration = Duration::from_secs(25);
 const NOTICE: MessageId = id!("MQSC9051W");
 
+/// A swing to a blank name ends the swing.
 #[derive(Debug, PartialEq)]
 pub enum Request {
-    Control {
-        name: String,
-        action: Action,
-    },
-    /// A blank `to` ends the swing.
-    Swing {
-        from: String,
-        to: String,
-    },
+    Control { name: String, action: Action },
+    Swing { from: String, to: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,13 +48,13 @@ pub async fn run(system: &System, request: Request) -> Result<Reply, Reply> {
     let channel = system.security.rules().channel(&name).ok_or_else(|| not_found(&name))?;
     let is_sender = channel.kind == ChannelKind::Sender;
     if is_sender && name == channel.kind.defaults() {
-        return Err(Reply::failed(id::REFUSED, format_args!("{name} only holds the defaults.")));
+        return Err(Reply::refusal(format_args!("{name} only holds the defaults.")));
     }
     let is_started = || match channels::status(system, &name) {
         Some(status) => status.is_current && status.state != SenderState::Stopped,
         None => channel.switch != Switch::Stopped,
     };
-    let already = |state| Reply::failed(id::REFUSED, format_args!("{name} is already {state}."));
+    let already = |state| Reply::refusal(format_args!("{name} is already {state}."));
     match action {
         Action::Start { must_change: true } if is_started() => Err(already("started")),
         Action::Stop { must_change: true, .. } if !is_started() => Err(already("stopped")),
@@ -94,7 +87,7 @@ pub fn no_ecb(_: EcbLimit) -> Reply {
 }
 
 fn cannot(what: impl core::fmt::Display, cause: &str) -> Reply {
-    Reply::failed(id::REFUSED, format_args!("{what}: {cause}."))
+    Reply::refusal(format_args!("{what}: {cause}."))
 }
 
 /// Stores the switch. A sender obeys even on a volume too full for that, as it is what drains it.
@@ -185,16 +178,13 @@ async fn swing(system: &System, from: &str, to: &str) -> Result<Reply, Reply> {
             .map_err(|cause| cannot("Nothing was swung", &cause))?;
     }
     objects::alter(system, &target, false, change).await?;
-    channels::review_queue(system, from)
-        .await
-        .map_err(|reason| refused("Nothing moves", reason))?;
-    let mut reply = Reply::done(
-        id!("MQSC9050I"),
-        match to {
-            "" => format!("{from} is no longer swung."),
-            _ => format!("{from} is swung to {to}: its messages move there, and new ones follow."),
-        },
-    );
+    let reviewed = channels::review_queue(system, from).await;
+    reviewed.map_err(|reason| refused("Nothing moves", reason))?;
+    let text = match to {
+        "" => format!("{from} is no longer swung."),
+        _ => format!("{from} is swung to {to}: its messages move there, and new ones follow."),
+    };
+    let mut reply = Reply::done(id!("MQSC9050I"), text);
     // A running channel is about to settle its own.
     if !to.is_empty()
         && !channels::is_claimed(system, from)

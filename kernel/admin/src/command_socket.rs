@@ -3,7 +3,6 @@
 //! The machine lets only those who can open the volume reach this listener. So they have the
 //! console's authority, and no user, rule, channel or limit on clients applies.
 
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -15,7 +14,7 @@ use highbar_hal::NetError;
 use highbar_runtime::ecb::{Class, Duration, Socket, defer, race, wait_for};
 use highbar_runtime::stream::Entrance;
 
-use super::reply::{Reply, id};
+use super::reply::Reply;
 use super::script::COMMAND_BYTES_MAX;
 
 const SESSIONS_MAX: usize = 16;
@@ -58,7 +57,7 @@ async fn converse(
     while let Ok(command) = race(stop(), next_line(&socket, &mut input)).await {
         let reply = if is_one_too_many {
             let text = format!("{SESSIONS_MAX} other sessions of highbar mqsc --data are open.");
-            Reply::failed(id::REFUSED, text).to_json()
+            Reply::refusal(text).to_json()
         } else {
             super::answer(&system, &Caller::console(), &command).await
         };

@@ -9,7 +9,7 @@ use super::command::Command;
 use super::lexer::Spelling;
 use super::parse::{Parsed, parse};
 use super::render::{Line, mqsc_layout, printable, tpf_lines};
-use super::reply::{Reply, id};
+use super::reply::Reply;
 use super::script::{Splitter, Statement};
 
 /// The program of the console ECB.
@@ -34,9 +34,7 @@ pub async fn serve_console(system: System) {
 async fn run_and_show(system: &System, statement: &Statement) {
     let Parsed { spelling, command } = parse(statement);
     let reply = match command {
-        Ok(Command::End) => {
-            Reply::failed(id::REFUSED, "The console stays open. STOP QMGR stops the system.")
-        }
+        Ok(Command::End) => Reply::refusal("The console stays open. STOP QMGR stops the system."),
         Ok(command) => super::run(system, &Caller::console(), command).await,
         Err(refusal) => refusal,
     };
@@ -54,13 +52,11 @@ pub(super) async fn show_pages(system: &System, spelling: Spelling, mut reply: R
             match (line, spelling) {
                 (Line::Numbered(id, text), Spelling::Tpf) => console.say(id, text),
                 (Line::Plain(text), Spelling::Tpf) => console.show(Message::row(&text)),
-                (Line::Numbered(id, text), Spelling::Mqsc) => {
-                    console
-                        .show(Message { separator: ": ", ..Message::new(id, &printable(&text)) });
+                (Line::Numbered(id, text), _) => {
+                    let text = printable(&text);
+                    console.show(Message { separator: ": ", ..Message::new(id, &text) });
                 }
-                (Line::Plain(text), Spelling::Mqsc) => {
-                    console.show(Message::row(&printable(&text)))
-                }
+                (Line::Plain(text), _) => console.show(Message::row(&printable(&text))),
             }
             // A console can be slow, and clients must not wait for a long display.
             defer().await;

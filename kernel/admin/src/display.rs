@@ -1,6 +1,5 @@
 //! Answers DISPLAY: chooses the objects, then the keywords of each.
 
-use alloc::format;
 use alloc::string::ToString;
 
 use highbar_queues::Kind;
@@ -73,10 +72,8 @@ fn select(query: &Query, source: &Source<'_>) -> Option<Object> {
         let definition = source.definition;
         for attribute in attributes::of_kind(definition.kind) {
             if query.names(attribute.name) || (query.all && attribute.matters_in(definition)) {
-                object.0.push((
-                    attribute.name.into(),
-                    attribute.shape.show(attribute.value_in(definition)),
-                ));
+                let datum = attribute.shape.show(attribute.value_in(definition));
+                object.0.push((attribute.name.into(), datum));
             }
         }
         let identifying = fields::of_view(query.view).filter(|field| field.identifies).count();

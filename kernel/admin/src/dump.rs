@@ -1,6 +1,5 @@
 //! Writes every definition as the command that makes it again.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -11,22 +10,18 @@ use super::OBJECTS_PER_REPLY_MAX;
 use super::attributes::{self, Shape};
 use super::lexer::quote;
 use super::reply::{Datum, Reply};
-use super::vocabulary::{OBJECT_TYPES, object_type};
+use super::vocabulary::{OBJECT_TYPES, ObjectType, object_type};
 
 pub fn dump(system: &System, after: Option<&(Kind, String)>) -> Reply {
     let (qmgr, mut reply) = (&system.qmgr, Reply::default());
     let mut room = OBJECTS_PER_REPLY_MAX;
-    for row in
-        OBJECT_TYPES.iter().skip_while(|row| after.is_some_and(|(kind, _)| *kind != row.kind))
-    {
+    let is_done = |row: &&ObjectType| after.is_some_and(|(kind, _)| *kind != row.kind);
+    for row in OBJECT_TYPES.iter().skip_while(is_done) {
         let defaults = row.defaults.and_then(|name| qmgr.definition(row.kind, name));
         let is_due =
             |name: &String| after.is_none_or(|(kind, last)| *kind != row.kind || name > last);
-        for name in super::objects::names(qmgr, &[row.kind])
-            .into_iter()
-            .map(|(name, _)| name)
-            .filter(is_due)
-        {
+        let names = super::objects::names(qmgr, &[row.kind]).into_iter().map(|(name, _)| name);
+        for name in names.filter(is_due) {
             let lasting =
                 qmgr.definition(row.kind, &name).filter(|it| !attribute::is_temporary(it));
             let Some(definition) = lasting else { continue };
@@ -46,18 +41,14 @@ pub fn dump(system: &System, after: Option<&(Kind, String)>) -> Reply {
 /// SYSTEM.DEFAULT object that it would inherit from has changed it. A value that would be refused
 /// becomes a comment, so that the dump still loads.
 pub fn command_lines(definition: &Definition, defaults: Option<&Definition>) -> Vec<String> {
+    let (keyword, name) = (object_type(definition.kind).keyword, quote(&definition.name));
     let (head, tail) = match definition.kind {
         Kind::QueueManager => ("ALTER QMGR +".into(), "   FORCE"),
-        kind => (
-            format!("DEFINE {}({}) +", object_type(kind).keyword, quote(&definition.name)),
-            "   REPLACE",
-        ),
+        _ => (format!("DEFINE {keyword}({name}) +"), "   REPLACE"),
     };
     let mut lines = Vec::from([head]);
     for attribute in attributes::of_kind(definition.kind) {
-        if !attribute.matters_in(definition)
-            && !defaults.is_some_and(|defaults| attribute.matters_in(defaults))
-        {
+        if ![definition].into_iter().chain(defaults).any(|it| attribute.matters_in(it)) {
             continue;
         }
         let (name, value) = (attribute.name, attribute.value_in(definition));

@@ -13,19 +13,11 @@ const WITHOUT_EFFECT: &str = "ACCTCONO ACTIVREC ACTVCONO ADOPTCHK ADOPTMCA CFCON
 /// Security rules, each with the value that asks for nothing. Any other value would promise a
 /// protection that is not given.
 const SECURITY_RULES: &[(&str, &str)] = &[
-    ("CERTLABL", ""),
-    ("CERTQSGL", ""),
+    ("CERTLABL CERTQSGL CONNAUTH IGQUSER INITKEY KEYRPWD SSLCRLNL SSLCRYP SSLKEYR", ""),
     ("CERTVPOL", "ANY"),
-    ("CONNAUTH", ""),
     ("IGQAUT", "DEF"),
-    ("IGQUSER", ""),
-    ("INITKEY", ""),
-    ("KEYRPWD", ""),
     ("SCYCASE", "UPPER"),
-    ("SSLCRLNL", ""),
-    ("SSLCRYP", ""),
     ("SSLFIPS", "NO"),
-    ("SSLKEYR", ""),
     ("SSLRKEYC", "0"),
     ("SUITEB", "NONE"),
 ];
@@ -116,12 +108,13 @@ pub enum Foreign {
 }
 
 pub fn queue_manager_attribute(keyword: &str) -> Option<Foreign> {
-    if WITHOUT_EFFECT.split(' ').any(|name| name == keyword) {
+    let is_in = |names: &str| names.split(' ').any(|name| name == keyword);
+    if is_in(WITHOUT_EFFECT) {
         return Some(Foreign::WithoutEffect);
     }
     if let Some(restriction) = Restriction::find(OF_QUEUE_MANAGER, keyword) {
         return Some(Foreign::Restricted(restriction));
     }
-    let (_, harmless) = SECURITY_RULES.iter().find(|(name, _)| *name == keyword)?;
+    let (_, harmless) = SECURITY_RULES.iter().find(|(names, _)| is_in(names))?;
     Some(Foreign::SecurityRule { harmless })
 }

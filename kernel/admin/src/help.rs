@@ -1,6 +1,5 @@
 //! What HELP says. The lists of attributes come from the tables that the parser reads.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -101,29 +100,20 @@ fn push_attributes(kind: Kind, lines: &mut Vec<String>) {
         ("Refused, unless the value asks for nothing:", true),
     ] {
         let kept = attributes::of_kind(kind).filter(|it| !it.has_effect).map(|it| it.name);
-        push_wrapped(
-            title,
-            kept.filter(|it| Restriction::of(it).is_some() == is_restricted),
-            lines,
-        );
+        let names = kept.filter(|it| Restriction::of(it).is_some() == is_restricted);
+        push_wrapped(title, names, lines);
     }
 }
 
 fn push_fields(view: View, lines: &mut Vec<String>) {
-    push_wrapped(
-        "Shown by DISPLAY, and never set:",
-        fields::of_view(view).map(|field| field.keyword).chain(diagnostics::keywords(view)),
-        lines,
-    );
-    match view {
-        View::QueueStatus => {
-            push_wrapped("With TYPE(HANDLE):", diagnostics::keywords(View::QueueHandle), lines)
-        }
-        View::Finding => {
-            push_wrapped("With TYPE(HANDLE):", diagnostics::keywords(View::Holding), lines)
-        }
-        _ => {}
-    }
+    let shown = fields::of_view(view).map(|field| field.keyword).chain(diagnostics::keywords(view));
+    push_wrapped("Shown by DISPLAY, and never set:", shown, lines);
+    let of_handles = match view {
+        View::QueueStatus => View::QueueHandle,
+        View::Finding => View::Holding,
+        _ => return,
+    };
+    push_wrapped("With TYPE(HANDLE):", diagnostics::keywords(of_handles), lines);
 }
 
 fn push_wrapped<'a>(title: &str, words: impl Iterator<Item = &'a str>, lines: &mut Vec<String>) {

@@ -1,6 +1,5 @@
 //! Reads the keywords and values of one command, in either spelling.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt::Display;
@@ -88,10 +87,8 @@ impl Parameter {
     }
 
     pub fn no_value(&self) -> Result<(), SyntaxError> {
-        match self.values.first() {
-            Some(value) => Err(value.unexpected(format_args!("no value after {}", self.name()))),
-            None => Ok(()),
-        }
+        let Some(value) = self.values.first() else { return Ok(()) };
+        Err(value.unexpected(format_args!("no value after {}", self.name())))
     }
 }
 
@@ -141,9 +138,8 @@ impl<'a> Lexer<'a> {
             return Ok(Parameter { keyword, values, end: self.offset });
         }
         if self.rest().starts_with(['-', '=']) {
-            return Err(
-                self.unexpected("\"(\"; only commands that start with ZMQSC use KEYWORD-value")
-            );
+            let expected = "\"(\"; only commands that start with ZMQSC use KEYWORD-value";
+            return Err(self.unexpected(expected));
         }
         self.skip_separators();
         if !self.eat('(') {
@@ -185,10 +181,7 @@ impl<'a> Lexer<'a> {
     }
 
     pub fn end(&mut self) -> Result<(), SyntaxError> {
-        match self.keyword()? {
-            Some(extra) => Err(extra.unexpected("the end of the command")),
-            None => Ok(()),
-        }
+        self.keyword()?.map_or(Ok(()), |extra| Err(extra.unexpected("the end of the command")))
     }
 
     fn value(&mut self, expected: impl Display) -> Result<Token, SyntaxError> {
@@ -209,16 +202,11 @@ impl<'a> Lexer<'a> {
 
     fn quoted(&mut self) -> Result<Token, SyntaxError> {
         let offset = self.offset;
+        let (from_quote, mut text) = (self.rest(), String::new());
+        let unclosed = || SyntaxError::new(offset, "a quote to close this one", from_quote);
         self.eat('\'');
-        let mut text = String::new();
         loop {
-            let Some(character) = self.rest().chars().next() else {
-                return Err(SyntaxError::new(
-                    offset,
-                    "a quote to close this one",
-                    &self.text[offset..],
-                ));
-            };
+            let character = self.rest().chars().next().ok_or_else(unclosed)?;
             if character != '\t' && is_unprintable(character) {
                 return Err(self.unexpected("printable text"));
             }

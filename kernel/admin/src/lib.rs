@@ -6,6 +6,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+#[macro_use(format)]
 extern crate alloc;
 #[macro_use(id)]
 extern crate highbar_hal;
@@ -102,17 +103,14 @@ pub fn check(statement: &Statement) -> Option<Reply> {
 
 fn only_statement(text: &str) -> Result<Statement, Reply> {
     let mut statements = split(text);
-    match (statements.next(), statements.next()) {
-        (Some(statement), None) => Ok(statement),
-        (None, _) => Err(Reply::syntax_error(
-            Position { line: 1, column: 1 },
-            "expected a command, found nothing",
-        )),
-        (_, Some(second)) => Err(Reply::syntax_error(
-            second.locate(0),
-            "expected one command in a request, found a second",
-        )),
-    }
+    let (position, text) = match (statements.next(), statements.next()) {
+        (Some(statement), None) => return Ok(statement),
+        (None, _) => (Position { line: 1, column: 1 }, "expected a command, found nothing"),
+        (_, Some(second)) => {
+            (second.locate(0), "expected one command in a request, found a second")
+        }
+    };
+    Err(Reply::syntax_error(position, text))
 }
 
 async fn run(system: &System, caller: &Caller, command: Command) -> Reply {
@@ -137,15 +135,14 @@ async fn run(system: &System, caller: &Caller, command: Command) -> Reply {
             objects::alter(system, &target, force, change).await
         }
         Command::Delete { target, purge, may_be_missing, with_authority } => {
-            match objects::delete(system, &target, purge, may_be_missing).await {
-                Ok(mut reply)
-                    if with_authority && !reply.messages.iter().any(|it| it.id == id::NO_MATCH) =>
-                {
-                    reply.messages.extend(security::forget_object(system, &target).await);
-                    Ok(reply)
-                }
-                other => other,
+            let mut result = objects::delete(system, &target, purge, may_be_missing).await;
+            if let Ok(Reply { messages, .. }) = &mut result
+                && with_authority
+                && !messages.iter().any(|it| it.id == id::NO_MATCH)
+            {
+                messages.extend(security::forget_object(system, &target).await);
             }
+            result
         }
         Command::Clear { queue } => objects::clear(system, &queue).await,
         Command::Move { from, to, add } => {
@@ -163,17 +160,15 @@ async fn run(system: &System, caller: &Caller, command: Command) -> Reply {
         Command::Checkpoint => operator::checkpoint(system).await,
         Command::Stop => Ok(operator::stop(system)),
         Command::Replicate(command) => replication::run(system, command).await,
-        Command::Ping => Ok(Reply::done(id::PING, "The queue manager answers.")),
+        Command::Ping => Ok(Reply::done(id!("AMQ8415I"), "The queue manager answers.")),
         Command::Help(topic) => Ok(help::help(&topic)),
         Command::End => Ok(Reply::default()),
     };
     if let Some(name) = changed_queue.filter(|_| result.is_ok())
         && let Err(reason) = highbar_broker::channels::review_queue(system, &name).await
     {
-        return objects::refused(
-            "That was done, but its channel or swing has not followed",
-            reason,
-        );
+        let what = "That was done, but its channel or swing has not followed";
+        return objects::refused(what, reason);
     }
     result.unwrap_or_else(|failure| failure)
 }

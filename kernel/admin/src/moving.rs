@@ -1,7 +1,6 @@
 //! MOVE and REPLAY. A long one goes on in the next reply, so that the client does not time out.
 
 use alloc::collections::BTreeMap;
-use alloc::format;
 use alloc::string::String;
 
 use highbar_broker::dead_letter::DeadLetter;
@@ -33,20 +32,16 @@ pub async fn move_messages(
     existing(qmgr, Kind::LocalQueue, to)?;
     let not_moved = |reason| refused("Nothing was moved", reason);
     if from == to {
-        return Err(Reply::failed(id::REFUSED, "A queue cannot be moved to itself."));
+        return Err(Reply::refusal("A queue cannot be moved to itself."));
     }
     // A reader would take messages out of order, and a writer could keep the move going for ever.
-    if qmgr
-        .queue_status(from)
-        .is_some_and(|queue| queue.counts.input_handles + queue.counts.output_handles > 0)
-    {
+    let counts = qmgr.queue_status(from).map(|queue| queue.counts);
+    if counts.is_some_and(|it| it.input_handles + it.output_handles > 0) {
         return Err(not_moved(Reason::ObjectInUse));
     }
     if !add && qmgr.queue_status(to).is_some_and(|queue| queue.depth > 0) {
-        return Err(Reply::failed(
-            id::NOT_EMPTY,
-            format_args!("{to} holds messages. Add TYPE(ADD) to move these behind them."),
-        ));
+        let text = format!("{to} holds messages. Add TYPE(ADD) to move these behind them.");
+        return Err(Reply::failed(id::NOT_EMPTY, text));
     }
     let (mut mover, source) = open_source(system, caller, from, not_moved)?;
     let target = mover.session.open(to, OpenOptions::OUTPUT)?.map_err(not_moved)?;
@@ -64,10 +59,8 @@ pub async fn move_messages(
         .and(ran)
         .map_err(|reason| refused(format_args!("{text}, and the rest stay"), reason))?;
     let next = format!("MOVE QLOCAL({}) TOQLOCAL({}) TYPE(ADD)", quote(from), quote(to));
-    Ok(Reply {
-        next: (!is_finished).then_some(next),
-        ..Reply::done(id::MOVED, format_args!("{text}."))
-    })
+    let reply = Reply::done(id::MOVED, format_args!("{text}."));
+    Ok(Reply { next: (!is_finished).then_some(next), ..reply })
 }
 
 /// Sends dead letters back to the queues that they came from.
@@ -126,11 +119,8 @@ impl Replay {
             self.reason.map(|reason| format!(" REASON({reason})")),
             self.until.map(|until| format!(" UNTIL({})", until.millis())),
         ];
-        format!(
-            "REPLAY QLOCAL({}){}",
-            quote(&self.from),
-            operands.into_iter().flatten().collect::<String>()
-        )
+        let operands: String = operands.into_iter().flatten().collect();
+        format!("REPLAY QLOCAL({}){operands}", quote(&self.from))
     }
 }
 

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::authority::Gate;
 use super::objects::{Change, Target};
 use super::query::{Pattern, Query};
-use super::reply::{Datum, Object, Reply, View, id};
+use super::reply::{Datum, Object, Reply, View};
 use super::vocabulary::QUEUE_KINDS;
 use super::{attributes, display, objects};
 
@@ -60,7 +60,7 @@ pub fn is_request(text: &str) -> bool {
 pub async fn answer(gate: Gate<'_>, request: &str) -> Reply {
     let result = match serde_json::from_str(request) {
         Ok(request) => run(gate, request).await,
-        Err(error) => Err(Reply::failed(id::REFUSED, format_args!("Bad MQI request: {error}."))),
+        Err(error) => Err(Reply::refusal(format_args!("Bad MQI request: {error}."))),
     };
     result.unwrap_or_else(|failure| failure)
 }
@@ -153,7 +153,7 @@ fn only(keywords: &[&str], mut reply: Reply) -> Reply {
 }
 
 fn refused(reason: u32, text: impl core::fmt::Display) -> Reply {
-    Reply { reason: Some(reason), ..Reply::failed(id::REFUSED, text) }
+    Reply { reason: Some(reason), ..Reply::refusal(text) }
 }
 
 /// Every attribute, even one that has no effect and so is left out of `ALL`.

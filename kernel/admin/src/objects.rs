@@ -1,6 +1,5 @@
 //! DEFINE, ALTER, DELETE and CLEAR. An `Err` is the reply of a command that changed nothing.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt::Display;
@@ -34,10 +33,8 @@ pub async fn define_defaults(system: &System) -> Result<(), Reason> {
     let turn = system.qmgr.admin_turn().await;
     for row in &OBJECT_TYPES {
         let name = row.defaults.unwrap_or_default();
-        let definition = system
-            .qmgr
-            .definition(row.kind, name)
-            .unwrap_or_else(|| Definition::new(row.kind, name));
+        let definition = system.qmgr.definition(row.kind, name);
+        let definition = definition.unwrap_or_else(|| Definition::new(row.kind, name));
         if definition.number(CREATED_MS).is_none() {
             store(system, definition).await?;
         }
@@ -72,16 +69,13 @@ pub async fn define(
     }
     // Two models with one pattern would compete for the same queues.
     definition.attributes.remove(&attribute::ONDEMAND);
-    if change
-        .values
-        .iter()
-        .any(|(it, value)| it.id == attribute::ONDEMAND && *value != it.default_value())
-    {
+    let mut values = change.values.iter();
+    if values.any(|(it, value)| it.id == attribute::ONDEMAND && *value != it.default_value()) {
         // A model's usual defaults suit one program's reply queue. These queues are everybody's.
         definition = definition.with(attribute::DEFTYPE, Value::Number(attribute::PERMDYN));
         definition = definition.with(attribute::DEFSOPT, Value::Number(0));
     }
-    let id = if *kind == Kind::Process { id::PROCESS_CREATED } else { id::QUEUE_CREATED };
+    let id = if *kind == Kind::Process { id!("AMQ8010I") } else { id!("AMQ8006I") };
     apply(system, definition, change, false, done(id, target, "created")).await
 }
 
@@ -94,16 +88,16 @@ pub async fn alter(
     let _turn = system.qmgr.admin_turn().await;
     let definition = existing(&system.qmgr, target.kind, &target.name)?;
     let reply = match target.kind {
-        Kind::QueueManager => Reply::done(id::QUEUE_MANAGER_CHANGED, "Queue manager changed."),
-        Kind::Process => done(id::PROCESS_CHANGED, target, "changed"),
-        _ => done(id::QUEUE_CHANGED, target, "changed"),
+        Kind::QueueManager => Reply::done(id!("AMQ8005I"), "Queue manager changed."),
+        Kind::Process => done(id!("AMQ8012I"), target, "changed"),
+        _ => done(id!("AMQ8008I"), target, "changed"),
     };
     let mut reply = apply(system, definition, change, force, reply).await?;
     if target.kind == Kind::QueueManager
         && let Err(reason) = records::define_queues(system).await
     {
         let text = format!("The queue for its records could not be made: {reason}.");
-        reply.messages.push(Message::new(id::NO_RECORD_QUEUE, text));
+        reply.messages.push(Message::new(id!("MQSC9023W"), text));
     }
     Ok(reply)
 }
@@ -124,22 +118,16 @@ pub async fn delete(
     }
     let deleted = system.qmgr.delete_object(*kind, name, purge).await;
     deleted.map_err(|reason| refused(format_args!("{name} was not deleted"), reason))?;
-    Ok(done(
-        if *kind == Kind::Process { id::PROCESS_DELETED } else { id::QUEUE_DELETED },
-        target,
-        "deleted",
-    ))
+    let id = if *kind == Kind::Process { id!("AMQ8011I") } else { id!("AMQ8007I") };
+    Ok(done(id, target, "deleted"))
 }
 
 pub async fn clear(system: &System, name: &str) -> Result<Reply, Reply> {
     let _turn = system.qmgr.admin_turn().await;
     existing(&system.qmgr, Kind::LocalQueue, name)?;
-    system
-        .qmgr
-        .clear(name)
-        .await
-        .map_err(|reason| refused(format_args!("{name} was not cleared"), reason))?;
-    Ok(Reply::done(id::QUEUE_CLEARED, format_args!("Local queue cleared: {name}")))
+    let cleared = system.qmgr.clear(name).await;
+    cleared.map_err(|reason| refused(format_args!("{name} was not cleared"), reason))?;
+    Ok(Reply::done(id!("AMQ8022I"), format_args!("Local queue cleared: {name}")))
 }
 
 async fn apply(
@@ -149,21 +137,18 @@ async fn apply(
     force: bool,
     mut reply: Reply,
 ) -> Result<Reply, Reply> {
-    definition
-        .attributes
-        .extend(change.values.into_iter().map(|(attribute, value)| (attribute.id, value)));
+    definition.attributes.extend(change.values.into_iter().map(|(it, value)| (it.id, value)));
     if definition.text(attribute::ONDEMAND).is_some()
         && definition.number(attribute::DEFTYPE) != Some(attribute::PERMDYN)
     {
         let text = "ONDEMAND needs DEFTYPE(PERMDYN): a queue that is made on demand is permanent.";
-        return Err(Reply::failed(id::REFUSED, text));
+        return Err(Reply::refusal(text));
     }
     if !force {
         check_migration(&system.qmgr, &definition)?;
     }
-    store(system, definition)
-        .await
-        .map_err(|reason| refused("The definition was not stored", reason))?;
+    let stored = store(system, definition).await;
+    stored.map_err(|reason| refused("The definition was not stored", reason))?;
     reply.messages.extend(warning(&change.without_effect));
     Ok(reply)
 }
@@ -181,13 +166,10 @@ fn check_migration(qmgr: &Qmgr, definition: &Definition) -> Result<(), Reply> {
     let deeds =
         HABITS.iter().filter(|(habit, ..)| habits.contains(*habit)).map(|(_, _, deed)| *deed);
     let (deeds, program) = (deeds.collect::<Vec<_>>().join(", "), program.unwrap_or_default());
-    Err(Reply::failed(
-        id::REFUSED,
-        format_args!(
-            "{name} was not migrated: GETDIAG shows that it is {deeds}, last by {program:?}. That \
+    Err(Reply::refusal(format_args!(
+        "{name} was not migrated: GETDIAG shows that it is {deeds}, last by {program:?}. That \
              works on a 64-bit queue, but without an index. To migrate it, ALTER it with FORCE."
-        ),
-    ))
+    )))
 }
 
 /// Every attribute that has an effect is stored, so that no later change of a default moves it.
@@ -230,7 +212,7 @@ pub fn existing(qmgr: &Qmgr, kind: Kind, name: &str) -> Result<Definition, Reply
 }
 
 pub fn not_found(name: &str) -> Reply {
-    let reply = Reply::failed(id::NOT_FOUND, format_args!("Object {name} not found."));
+    let reply = Reply::failed(id!("AMQ8147E"), format_args!("Object {name} not found."));
     Reply { reason: Some(Reason::UnknownObjectName.code()), ..reply }
 }
 
@@ -245,7 +227,7 @@ pub fn already_exists(title: &str, name: &str) -> Reply {
 }
 
 pub fn holds_defaults(name: &str) -> Reply {
-    Reply::failed(id::REFUSED, format_args!("{name} holds the defaults. It can only be altered."))
+    Reply::refusal(format_args!("{name} holds the defaults. It can only be altered."))
 }
 
 pub fn refused(what: impl Display, reason: Reason) -> Reply {
@@ -260,7 +242,7 @@ pub fn refused(what: impl Display, reason: Reason) -> Reply {
 pub fn warning(without_effect: &[String]) -> Option<Message> {
     let verb = if without_effect.len() == 1 { "has" } else { "have" };
     let text = format!("{} {verb} no effect here.", without_effect.join(", "));
-    (!without_effect.is_empty()).then(|| Message::new(id::NO_EFFECT, text))
+    (!without_effect.is_empty()).then(|| Message::new(id!("MQSC9002W"), text))
 }
 
 fn done(id: MessageId, target: &Target, deed: &str) -> Reply {

@@ -18,9 +18,8 @@ const STOP_DELAY: Duration = Duration::from_millis(100);
 /// Shows the record on the volume, and says where the running system still differs from it.
 pub async fn display_keypoint(system: &System) -> Result<Reply, Reply> {
     let stored = system.qmgr.alter_ctka(&[]).await;
-    let stored = stored.map_err(|error| {
-        Reply::failed(id::REFUSED, format_args!("Keypoint A cannot be read: {error}."))
-    })?;
+    let stored = stored
+        .map_err(|error| Reply::refusal(format_args!("Keypoint A cannot be read: {error}.")))?;
     let datum = |text: String| text.parse().map_or(Datum::Text(text), Datum::Number);
     let fields = stored.fields().map(|(key, value)| match key.as_str() {
         "QMNAME" => (key, Datum::Text(value)),
@@ -38,10 +37,9 @@ pub async fn display_keypoint(system: &System) -> Result<Reply, Reply> {
 
 pub async fn alter_keypoint(system: &System, settings: &[Setting]) -> Result<Reply, Reply> {
     let stored = system.qmgr.alter_ctka(settings).await;
-    let stored = stored.map_err(|error| {
-        Reply::failed(id::REFUSED, format_args!("Keypoint A was not changed: {error}."))
-    })?;
-    let mut reply = Reply::done(id::KEYPOINT_CHANGED, "Keypoint A changed.");
+    let stored = stored
+        .map_err(|error| Reply::refusal(format_args!("Keypoint A was not changed: {error}.")))?;
+    let mut reply = Reply::done(id!("CTKA9002I"), "Keypoint A changed.");
     reply.messages.extend(still_running_with(system, &stored));
     Ok(reply)
 }
@@ -51,8 +49,8 @@ fn still_running_with(system: &System, stored: &Ctka) -> Option<Message> {
         .filter(|running| !stored.fields().any(|stored| stored == *running))
         .map(|(key, value)| [&key, "=", &value].concat())
         .collect();
-    let text = alloc::format!("Until the next IPL the system runs with {}.", differing.join(" "));
-    (!differing.is_empty()).then(|| Message::new(id::KEYPOINT_PENDING, text))
+    let text = format!("Until the next IPL the system runs with {}.", differing.join(" "));
+    (!differing.is_empty()).then(|| Message::new(id!("CTKA9003I"), text))
 }
 
 pub fn cycle(system: &System, to_norm: bool) -> Reply {
@@ -66,7 +64,7 @@ pub fn cycle(system: &System, to_norm: bool) -> Reply {
 
 pub async fn checkpoint(system: &System) -> Result<Reply, Reply> {
     system.qmgr.checkpoint().await.map_err(|reason| refused("No checkpoint was taken", reason))?;
-    Ok(Reply::done(id::CHECKPOINTED, "Checkpoint taken."))
+    Ok(Reply::done(id!("MQSC9005I"), "Checkpoint taken."))
 }
 
 pub fn stop(system: &System) -> Reply {
@@ -78,5 +76,5 @@ pub fn stop(system: &System) -> Reply {
     if system.ecbs.create(Class::Background, "stop", work).is_err() {
         system.request_stop();
     }
-    Reply::done(id::STOPPING, "The queue manager is stopping.")
+    Reply::done(id!("MQSC9006I"), "The queue manager is stopping.")
 }

@@ -1,6 +1,5 @@
 //! Lays a reply out as runmqsc does, or as the z/TPF console does.
 
-use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
@@ -68,9 +67,8 @@ pub fn mqsc_layout(reply: &Reply) -> Vec<Line> {
         let handle_at = items.iter().position(|(keyword, _)| is_connection && keyword == "OBJNAME");
         let (own, handle) = items.split_at(handle_at.unwrap_or(items.len()));
         if handle.is_empty() || last_connection.replace(own.first()) != Some(own.first()) {
-            lines.extend(
-                reply.view.map(headings).map(|(id, title, ..)| Line::Numbered(id, title.into())),
-            );
+            let heading = reply.view.map(headings);
+            lines.extend(heading.map(|(id, title, ..)| Line::Numbered(id, title.into())));
             push_columns(own, &mut lines);
         }
         lines.extend((!handle.is_empty()).then(|| Line::Plain(String::new())));
@@ -85,12 +83,8 @@ pub fn printable(text: &str) -> String {
 }
 
 fn message_text(reply: &Reply, message: &Message) -> String {
-    match reply.position {
-        Some(at) => {
-            format!("Syntax error at line {}, column {}: {}.", at.line, at.column, message.text)
-        }
-        None => message.text.clone(),
-    }
+    let Some(at) = reply.position else { return message.text.clone() };
+    format!("Syntax error at line {}, column {}: {}.", at.line, at.column, message.text)
 }
 
 fn push_columns(items: &[(String, Datum)], lines: &mut Vec<Line>) {
@@ -146,12 +140,8 @@ pub fn tpf_lines(reply: &Reply, is_first_page: bool) -> Vec<Line> {
                 let ways = shown("SEARCH");
                 let search =
                     if ways == "NO" || ways.is_empty() { ways } else { format!("YES ({ways})") };
-                lines.push(diagnostics_row([
-                    &shown("QUEUE"),
-                    &search,
-                    &shown("XMITQGET"),
-                    &shown("LASTPROG"),
-                ]));
+                let [name, transmission, program] = ["QUEUE", "XMITQGET", "LASTPROG"].map(shown);
+                lines.push(diagnostics_row([&name, &search, &transmission, &program]));
             }
             _ => {
                 let title = match (view, shown("TYPE").as_str()) {
@@ -177,11 +167,8 @@ fn diagnostics_row([name, search, transmission, program]: [&str; 4]) -> Line {
 }
 
 fn push_labelled(view: View, object: &Object, lines: &mut Vec<Line>) {
-    let rows: Vec<_> = object
-        .0
-        .iter()
-        .filter_map(|(keyword, datum)| fields::tpf_row(view, object, keyword, datum))
-        .collect();
+    let row = |(keyword, datum): &(String, Datum)| fields::tpf_row(view, object, keyword, datum);
+    let rows: Vec<_> = object.0.iter().filter_map(row).collect();
     let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
     for (label, value) in rows {
         lines.push(Line::Plain(format!("{label:width$} - {value}").trim_end().into()));

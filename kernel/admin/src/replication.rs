@@ -1,13 +1,11 @@
 //! The commands and displays of high availability and disaster recovery.
 
-use alloc::format;
-
 use highbar_broker::replica::{Command, Refusal};
 use highbar_broker::system::System;
 use highbar_queues::Reason;
 
 use super::lexer::{Lexer, SyntaxError, Token};
-use super::reply::{Reply, View, id};
+use super::reply::{Reply, View};
 use super::vocabulary::{Noun, Verb};
 
 const NO_HA: &str = "This queue manager is not one of an HA pair";
@@ -50,8 +48,7 @@ pub async fn run(system: &System, command: Command) -> Result<Reply, Reply> {
         Command::MakeDrPrimary => (View::DrStatus, "This site is made the DR primary."),
         Command::MakeDrSecondary => (View::DrStatus, "This site is made the DR secondary."),
     };
-    let refused =
-        |cause: &str| Reply::failed(id::REFUSED, format!("Nothing was changed. {cause}."));
+    let refused = |cause: &str| Reply::refusal(format!("Nothing was changed. {cause}."));
     if let Some(cause) = absence(system, view) {
         return Err(refused(cause));
     }
@@ -60,9 +57,9 @@ pub async fn run(system: &System, command: Command) -> Result<Reply, Reply> {
         let text = format!("That was refused: {}.", cause.trim_end_matches('.'));
         // By this a node knows to try again.
         let reason = (refusal == Refusal::SteppingDown).then(|| Reason::Quiescing.code());
-        Reply { reason, ..Reply::failed(id::REFUSED, text) }
+        Reply { reason, ..Reply::refusal(text) }
     })?;
-    Ok(Reply::done(id::REPLICATION_CHANGED, done))
+    Ok(Reply::done(id!("MQSC9062I"), done))
 }
 
 /// Why there is nothing for the view to show, if it is of replication that is not configured.

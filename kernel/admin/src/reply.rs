@@ -7,43 +7,18 @@ use core::fmt::{self, Display};
 use highbar_hal::console::MessageId;
 use serde::{Deserialize, Serialize};
 
-/// Message numbers. Those that start with AMQ mean what they mean in IBM MQ.
+/// The message numbers that several places use. Any that starts with AMQ means what it means in MQ.
 pub mod id {
     use super::MessageId;
 
-    pub const QUEUE_MANAGER_CHANGED: MessageId = id!("AMQ8005I");
-    pub const QUEUE_CREATED: MessageId = id!("AMQ8006I");
-    pub const QUEUE_DELETED: MessageId = id!("AMQ8007I");
-    pub const QUEUE_CHANGED: MessageId = id!("AMQ8008I");
-    pub const PROCESS_CREATED: MessageId = id!("AMQ8010I");
-    pub const PROCESS_DELETED: MessageId = id!("AMQ8011I");
-    pub const PROCESS_CHANGED: MessageId = id!("AMQ8012I");
-    pub const QUEUE_CLEARED: MessageId = id!("AMQ8022I");
     pub const NOT_EMPTY: MessageId = id!("AMQ8143E");
-    pub const NOT_FOUND: MessageId = id!("AMQ8147E");
     pub const IN_USE: MessageId = id!("AMQ8148E");
     pub const ALREADY_EXISTS: MessageId = id!("AMQ8150E");
     pub const WRONG_TYPE: MessageId = id!("AMQ8151E");
-    pub const SYNTAX: MessageId = id!("AMQ8405E");
-    pub const PING: MessageId = id!("AMQ8415I");
-    pub const NO_CHANNEL_STATUS: MessageId = id!("AMQ8420I");
-    pub const CONNECTION_STOPPED: MessageId = id!("AMQ8457I");
-    pub const NO_CONNECTION: MessageId = id!("AMQ8461E");
-    pub const NOT_OFFERED: MessageId = id!("MQSC9001E");
-    pub const NO_EFFECT: MessageId = id!("MQSC9002W");
     pub const REFUSED: MessageId = id!("MQSC9003E");
     pub const NO_MATCH: MessageId = id!("MQSC9004I");
-    pub const CHECKPOINTED: MessageId = id!("MQSC9005I");
-    pub const STOPPING: MessageId = id!("MQSC9006I");
-    pub const START_UP: MessageId = id!("MQSC9007I");
     pub const START_UP_FAILURE: MessageId = id!("MQSC9008W");
     pub const MOVED: MessageId = id!("MQSC9009I");
-    pub const STATISTICS_RESET: MessageId = id!("MQSC9020I");
-    pub const UNREADABLE_RESET: MessageId = id!("MQSC9028I");
-    pub const NO_RECORD_QUEUE: MessageId = id!("MQSC9023W");
-    pub const REPLICATION_CHANGED: MessageId = id!("MQSC9062I");
-    pub const KEYPOINT_CHANGED: MessageId = id!("CTKA9002I");
-    pub const KEYPOINT_PENDING: MessageId = id!("CTKA9003I");
     pub const CYCLED: MessageId = id!("CYCL9001I");
 }
 
@@ -87,12 +62,14 @@ impl Reply {
         Self { outcome: Outcome::Failed, ..Self::done(id, text) }
     }
 
+    /// A failure that has no number of its own.
+    pub fn refusal(text: impl Display) -> Self {
+        Self::failed(id::REFUSED, text)
+    }
+
     pub fn syntax_error(position: Position, text: impl Display) -> Self {
-        Self {
-            outcome: Outcome::SyntaxError,
-            position: Some(position),
-            ..Self::done(id::SYNTAX, text)
-        }
+        let reply = Self::done(id!("AMQ8405E"), text);
+        Self { outcome: Outcome::SyntaxError, position: Some(position), ..reply }
     }
 
     pub fn is_ok(&self) -> bool {
@@ -208,9 +185,9 @@ impl Summary {
 
     pub fn lines(&self) -> [String; 3] {
         let counted = |count: u64, one: &str, many: &str| match count {
-            0 => alloc::format!("No {many}"),
-            1 => alloc::format!("One {one}"),
-            _ => alloc::format!("{count} {many}"),
+            0 => format!("No {many}"),
+            1 => format!("One {one}"),
+            _ => format!("{count} {many}"),
         };
         [
             counted(self.read, "MQSC command read.", "MQSC commands read."),

@@ -42,17 +42,11 @@ impl Statement {
 
     /// The error of a command that could not even be put together. It must not be run.
     pub fn fault(&self) -> Option<Reply> {
-        let position = self.locate(self.text.len());
-        self.fault.map(|fault| match fault {
-            Fault::TooLong => Reply::syntax_error(
-                position,
-                format_args!("expected a command of at most {COMMAND_BYTES_MAX} bytes"),
-            ),
-            Fault::Unfinished => Reply::syntax_error(
-                position,
-                "expected a line to continue the command, found the end of the input",
-            ),
-        })
+        let expected = match self.fault? {
+            Fault::TooLong => &format!("a command of at most {COMMAND_BYTES_MAX} bytes"),
+            Fault::Unfinished => "a line to continue the command, found the end of the input",
+        };
+        Some(Reply::syntax_error(self.locate(self.text.len()), format_args!("expected {expected}")))
     }
 
     /// Where in the script the byte at `offset` of [`Self::text`] stands.

@@ -2,7 +2,6 @@
 //!
 //! It must work on commands that do not parse, so it goes by words alone and errs towards hiding.
 
-use alloc::format;
 use alloc::string::String;
 
 /// Ours, and the endings of IBM's, whose commands are refused but may still hold a real one.

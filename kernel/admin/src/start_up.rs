@@ -14,7 +14,7 @@ use super::console::show_pages;
 use super::lexer::{Lexer, Spelling};
 use super::parse::{Parsed, parse};
 use super::render::mqsc_lines;
-use super::reply::{Outcome, Reply, Summary, id};
+use super::reply::{Message, Outcome, Reply, Summary, id};
 use super::script::{Statement, split};
 use super::security::{ChannelEdit, Request};
 use super::vocabulary::{self, NOUNS, Verb};
@@ -57,10 +57,8 @@ pub fn check_start_up_script(script: &str) -> Result<(), ScriptError> {
 /// It must have passed [`check_start_up_script`].
 pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), ScriptError> {
     if let Err(reason) = super::objects::define_defaults(system).await {
-        system.console.say(
-            id::START_UP_FAILURE,
-            format_args!("The SYSTEM.DEFAULT objects were not made: {reason}"),
-        );
+        let text = format_args!("The SYSTEM.DEFAULT objects were not made: {reason}");
+        system.console.say(id::START_UP_FAILURE, text);
     }
     let (mut summary, mut first_channel_rule, mut sets_switch) = (Summary::default(), None, false);
     for statement in split(script) {
@@ -87,20 +85,14 @@ pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), Sc
         summary.count(reply.outcome);
         if !reply.is_ok() {
             // A sender that runs cannot be deleted, and keeps nobody out.
-            let was_defined = !leaves_gap
-                && reply
-                    .messages
-                    .iter()
-                    .any(|it| [id::ALREADY_EXISTS, id::IN_USE].contains(&it.id));
+            let is_harmless = |it: &Message| [id::ALREADY_EXISTS, id::IN_USE].contains(&it.id);
+            let was_defined = !leaves_gap && reply.messages.iter().any(is_harmless);
             // Damaged records admit nobody, and the console must come up to reset them.
             if is_rule(&statement) && !was_defined && !system.security.is_damaged() {
                 return Err(ScriptError::NotInForce(statement.first_line(), reply));
             }
-            let line = statement.first_line();
-            system.console.say(
-                id::START_UP_FAILURE,
-                format_args!("The start-up command at line {line} failed:"),
-            );
+            let text = format!("The start-up command at line {} failed:", statement.first_line());
+            system.console.say(id::START_UP_FAILURE, text);
         }
         let is_routine =
             reply.messages.iter().all(|message| message.id.severity() == Severity::Info);
@@ -114,9 +106,8 @@ pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), Sc
         return Err(ScriptError::RulesDisabled(line));
     }
     if summary.read > 0 {
-        system
-            .console
-            .say(id::START_UP, format_args!("Start-up script: {}", summary.lines().join(" ")));
+        let text = format!("Start-up script: {}", summary.lines().join(" "));
+        system.console.say(id!("MQSC9007I"), text);
     }
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! Console commands from a program. `@7 PING QMGR` is answered by one line: `@7 ` and JSON.
 
-use alloc::format;
 use alloc::string::String;
 
 use highbar_broker::security::Caller;
@@ -8,7 +7,7 @@ use highbar_broker::system::System;
 use highbar_hal::console::Message;
 use highbar_runtime::ecb::Class;
 
-use super::reply::{Reply, id};
+use super::reply::Reply;
 
 /// The tag and the rest, of a command or of its answer.
 pub fn split_tag(line: &str) -> Option<(u64, &str)> {
@@ -23,7 +22,7 @@ pub fn start(system: &System, tag: u64, command: &str) {
         show(&own, tag, &super::answer(&own, &Caller::console(), &command).await);
     };
     if let Err(limit) = system.ecbs.create(Class::Client, "command", work) {
-        show(system, tag, &Reply::failed(id::REFUSED, limit).to_json());
+        show(system, tag, &Reply::refusal(limit).to_json());
     }
 }
 

@@ -8,6 +8,9 @@ use super::reply::View;
 /// A keyword, the synonym that MQSC allows for it, and its meaning.
 pub struct Word<T>(pub &'static str, pub &'static str, pub T);
 
+/// Each row has the keywords of one meaning, with blanks between them. A synonym follows a slash.
+pub type Words<T> = &'static [(&'static str, T)];
+
 /// ZMQSC takes any abbreviation of a verb down to this length.
 const ABBREVIATION_LEAST: usize = 3;
 
@@ -38,36 +41,29 @@ pub enum Verb {
     Foreign,
 }
 
-pub const VERBS: &[Word<Verb>] = &[
-    Word("ALTER", "ALT", Verb::Alter),
-    Word("CHECKPOINT", "", Verb::Checkpoint),
-    Word("CLEAR", "", Verb::Clear),
-    Word("DEFINE", "DEF", Verb::Define),
-    Word("DELETE", "", Verb::Delete),
-    Word("DISPLAY", "DIS", Verb::Display),
-    Word("DUMP", "", Verb::Dump),
-    Word("END", "", Verb::End),
-    Word("EXIT", "QUIT", Verb::End),
-    Word("HELP", "?", Verb::Help),
-    Word("MOVE", "", Verb::Move),
-    Word("PING", "", Verb::Ping),
-    Word("REFRESH", "REF", Verb::Refresh),
-    Word("REPLAY", "", Verb::Replay),
-    Word("RESET", "", Verb::Reset),
-    Word("RESOLVE", "RES", Verb::Resolve),
-    Word("RESUME", "", Verb::Resume),
-    Word("SET", "", Verb::Set),
-    Word("START", "STA", Verb::Start),
-    Word("STOP", "", Verb::Stop),
-    Word("SUSPEND", "", Verb::Suspend),
-    Word("SWING", "SWQ", Verb::Swing),
-    Word("ARCHIVE", "ARC", Verb::Foreign),
-    Word("BACKUP", "", Verb::Foreign),
-    Word("MIGRATE", "", Verb::Foreign),
-    Word("PURGE", "", Verb::Foreign),
-    Word("RECOVER", "REC", Verb::Foreign),
-    Word("RVERIFY", "REV", Verb::Foreign),
-    Word("TRACE", "", Verb::Foreign),
+pub const VERBS: Words<Verb> = &[
+    ("ALTER/ALT", Verb::Alter),
+    ("CHECKPOINT", Verb::Checkpoint),
+    ("CLEAR", Verb::Clear),
+    ("DEFINE/DEF", Verb::Define),
+    ("DELETE", Verb::Delete),
+    ("DISPLAY/DIS", Verb::Display),
+    ("DUMP", Verb::Dump),
+    ("END EXIT/QUIT", Verb::End),
+    ("HELP/?", Verb::Help),
+    ("MOVE", Verb::Move),
+    ("PING", Verb::Ping),
+    ("REFRESH/REF", Verb::Refresh),
+    ("REPLAY", Verb::Replay),
+    ("RESET", Verb::Reset),
+    ("RESOLVE/RES", Verb::Resolve),
+    ("RESUME", Verb::Resume),
+    ("SET", Verb::Set),
+    ("START/STA", Verb::Start),
+    ("STOP", Verb::Stop),
+    ("SUSPEND", Verb::Suspend),
+    ("SWING/SWQ", Verb::Swing),
+    ("ARCHIVE/ARC BACKUP MIGRATE PURGE RECOVER/REC RVERIFY/REV TRACE", Verb::Foreign),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,85 +91,61 @@ pub enum Subject {
     Security,
 }
 
-const SECURITY: Noun = Noun::Foreign("no security rule was set or changed");
-const LISTENERS: Noun = Noun::Foreign("the listening address is the --listen option");
-const TOPICS: Noun = Noun::Foreign("there is no publish and subscribe");
-const CLUSTERS: Noun = Noun::Foreign("there are no clusters");
-const SERVICES: Noun = Noun::Foreign("the queue manager starts no programs");
-const OTHER: Noun = Noun::Foreign("there is no such object here");
+const TOPIC_NOUNS: &str = "COMMINFO PUBSUB SBSTATUS SUB TOPIC TOPICSTR TPSTATUS/TPS";
+const OTHER_NOUNS: &str = "APSTATUS ARCHIVE BUFFPOOL/BP CFSTATUS CFSTRUCT CHINIT/CHI CMDSERV/CS \
+    GROUP LOG MAXSMSGS NAMELIST/NL PSID QSTATS STGCLASS/STC SYSTEM THREAD/THD TRACE";
 
-pub const NOUNS: &[Word<Noun>] = &[
-    Word("QLOCAL", "QL", Noun::Object(Kind::LocalQueue)),
-    Word("QALIAS", "QA", Noun::Object(Kind::AliasQueue)),
-    Word("QMODEL", "QM", Noun::Object(Kind::ModelQueue)),
-    Word("QREMOTE", "QR", Noun::Object(Kind::RemoteQueue)),
-    Word("PROCESS", "PRO", Noun::Object(Kind::Process)),
-    Word("QMGR", "", Noun::Object(Kind::QueueManager)),
-    Word("QUEUE", "Q", Noun::AnyQueue),
-    Word("QSTATUS", "QS", Noun::QueueStatus),
-    Word("QMSTATUS", "", Noun::QueueManagerStatus),
-    Word("USAGE", "", Noun::Usage),
-    Word("HA", "HASTATUS", Noun::Ha),
-    Word("DR", "DRSTATUS", Noun::Dr),
-    Word("CONN", "", Noun::Diagnostic(View::Connection)),
-    Word("CHSTATUS", "CHS", Noun::Diagnostic(View::ChannelStatus)),
-    Word("DOCTOR", "", Noun::Diagnostic(View::Finding)),
-    Word("USER", "", Noun::Security(Subject::User)),
-    Word("CHANNEL", "CHL", Noun::Security(Subject::Channel)),
-    Word("AUTHREC", "", Noun::Security(Subject::AuthorityRecord)),
-    Word("ENTAUTH", "", Noun::Security(Subject::EntityAuthority)),
-    Word("CHLAUTH", "", Noun::Security(Subject::ChannelRule)),
-    Word("SECURITY", "SEC", Noun::Security(Subject::Security)),
-    Word("AUTHINFO", "", Noun::Foreign("no rule was changed; DEFINE USER makes passwords needed")),
-    Word("AUTHSERV", "", SECURITY),
-    Word("POLICY", "", SECURITY),
-    Word("CHINIT", "CHI", OTHER),
-    Word("LISTENER", "LSTR", LISTENERS),
-    Word("LSSTATUS", "", LISTENERS),
-    Word("COMMINFO", "", TOPICS),
-    Word("PUBSUB", "", TOPICS),
-    Word("SBSTATUS", "", TOPICS),
-    Word("SUB", "", TOPICS),
-    Word("TOPIC", "", TOPICS),
-    Word("TOPICSTR", "", TOPICS),
-    Word("TPSTATUS", "TPS", TOPICS),
-    Word("CLUSQMGR", "", CLUSTERS),
-    Word("CLUSTER", "", CLUSTERS),
-    Word("QCLUSTER", "QC", CLUSTERS),
-    Word("TCLUSTER", "", CLUSTERS),
-    Word("SERVICE", "", SERVICES),
-    Word("SVSTATUS", "", SERVICES),
-    Word("MQP", "", Noun::Foreign("use ALTER QMGR, and ZCTKA ALTER for QMNAME")),
-    Word("APSTATUS", "", OTHER),
-    Word("ARCHIVE", "", OTHER),
-    Word("BUFFPOOL", "BP", OTHER),
-    Word("CFSTATUS", "", OTHER),
-    Word("CFSTRUCT", "", OTHER),
-    Word("CMDSERV", "CS", OTHER),
-    Word("GROUP", "", OTHER),
-    Word("LOG", "", OTHER),
-    Word("MAXSMSGS", "", OTHER),
-    Word("NAMELIST", "NL", OTHER),
-    Word("PSID", "", OTHER),
-    Word("QSTATS", "", OTHER),
-    Word("STGCLASS", "STC", OTHER),
-    Word("SYSTEM", "", OTHER),
-    Word("THREAD", "THD", OTHER),
-    Word("TRACE", "", OTHER),
+pub const NOUNS: Words<Noun> = &[
+    ("QLOCAL/QL", Noun::Object(Kind::LocalQueue)),
+    ("QALIAS/QA", Noun::Object(Kind::AliasQueue)),
+    ("QMODEL/QM", Noun::Object(Kind::ModelQueue)),
+    ("QREMOTE/QR", Noun::Object(Kind::RemoteQueue)),
+    ("PROCESS/PRO", Noun::Object(Kind::Process)),
+    ("QMGR", Noun::Object(Kind::QueueManager)),
+    ("QUEUE/Q", Noun::AnyQueue),
+    ("QSTATUS/QS", Noun::QueueStatus),
+    ("QMSTATUS", Noun::QueueManagerStatus),
+    ("USAGE", Noun::Usage),
+    ("HA/HASTATUS", Noun::Ha),
+    ("DR/DRSTATUS", Noun::Dr),
+    ("CONN", Noun::Diagnostic(View::Connection)),
+    ("CHSTATUS/CHS", Noun::Diagnostic(View::ChannelStatus)),
+    ("DOCTOR", Noun::Diagnostic(View::Finding)),
+    ("USER", Noun::Security(Subject::User)),
+    ("CHANNEL/CHL", Noun::Security(Subject::Channel)),
+    ("AUTHREC", Noun::Security(Subject::AuthorityRecord)),
+    ("ENTAUTH", Noun::Security(Subject::EntityAuthority)),
+    ("CHLAUTH", Noun::Security(Subject::ChannelRule)),
+    ("SECURITY/SEC", Noun::Security(Subject::Security)),
+    ("AUTHINFO", Noun::Foreign("no rule was changed; DEFINE USER makes passwords needed")),
+    ("AUTHSERV POLICY", Noun::Foreign("no security rule was set or changed")),
+    ("LISTENER/LSTR LSSTATUS", Noun::Foreign("the listening address is the --listen option")),
+    (TOPIC_NOUNS, Noun::Foreign("there is no publish and subscribe")),
+    ("CLUSQMGR CLUSTER QCLUSTER/QC TCLUSTER", Noun::Foreign("there are no clusters")),
+    ("SERVICE SVSTATUS", Noun::Foreign("the queue manager starts no programs")),
+    ("MQP", Noun::Foreign("use ALTER QMGR, and ZCTKA ALTER for QMNAME")),
+    (OTHER_NOUNS, Noun::Foreign("there is no such object here")),
 ];
+
+pub fn each<T: Copy>(words: Words<T>) -> impl Iterator<Item = Word<T>> {
+    words.iter().flat_map(|&(keywords, meaning)| {
+        let spellings = keywords.split(' ').map(|it| it.split_once('/').unwrap_or((it, "")));
+        spellings.map(move |(name, synonym)| Word(name, synonym, meaning))
+    })
+}
 
 /// Every pair that the parser knows, whether or not it is offered.
 pub fn verbs_and_nouns() -> impl Iterator<Item = (&'static str, &'static str)> {
-    VERBS.iter().flat_map(|verb| NOUNS.iter().map(|noun| (verb.0, noun.0)))
+    each(VERBS).flat_map(|verb| each(NOUNS).map(move |noun| (verb.0, noun.0)))
 }
 
-pub fn find<T>(words: &'static [Word<T>], text: &str) -> Option<&'static Word<T>> {
-    words.iter().find(|Word(name, synonym, _)| text == *name || text == *synonym)
+pub fn find<T: Copy>(words: Words<T>, text: &str) -> Option<Word<T>> {
+    each(words).find(|Word(name, synonym, _)| text == *name || text == *synonym)
 }
 
-pub fn find_verb(text: &str, spelling: Spelling) -> Option<&'static Word<Verb>> {
+pub fn find_verb(text: &str, spelling: Spelling) -> Option<Word<Verb>> {
     let may_be_short = spelling == Spelling::Tpf && text.len() >= ABBREVIATION_LEAST;
-    find(VERBS, text).or_else(|| VERBS.iter().find(|verb| may_be_short && verb.0.starts_with(text)))
+    find(VERBS, text).or_else(|| each(VERBS).find(|verb| may_be_short && verb.0.starts_with(text)))
 }
 
 /// How commands and replies speak of one kind of object.
@@ -186,35 +158,20 @@ pub struct ObjectType {
 }
 
 /// In the order of a dump.
-pub const OBJECT_TYPES: [ObjectType; 6] = {
-    const fn row(
-        kind: Kind,
-        keyword: &'static str,
-        title: &'static str,
-        defaults: &'static str,
-    ) -> ObjectType {
-        ObjectType {
-            kind,
-            keyword,
-            title,
-            defaults: if defaults.is_empty() { None } else { Some(defaults) },
-        }
-    }
-    [
-        row(Kind::QueueManager, "QMGR", "Queue manager", ""),
-        row(Kind::Process, "PROCESS", "Process", "SYSTEM.DEFAULT.PROCESS"),
-        row(Kind::LocalQueue, "QLOCAL", "Local queue", "SYSTEM.DEFAULT.LOCAL.QUEUE"),
-        row(Kind::ModelQueue, "QMODEL", "Model queue", "SYSTEM.DEFAULT.MODEL.QUEUE"),
-        row(Kind::RemoteQueue, "QREMOTE", "Remote queue", "SYSTEM.DEFAULT.REMOTE.QUEUE"),
-        row(Kind::AliasQueue, "QALIAS", "Alias queue", "SYSTEM.DEFAULT.ALIAS.QUEUE"),
-    ]
-};
+#[rustfmt::skip]
+pub const OBJECT_TYPES: [ObjectType; 6] = [
+    ObjectType { kind: Kind::QueueManager, keyword: "QMGR",    title: "Queue manager", defaults: None },
+    ObjectType { kind: Kind::Process,      keyword: "PROCESS", title: "Process",       defaults: Some("SYSTEM.DEFAULT.PROCESS") },
+    ObjectType { kind: Kind::LocalQueue,   keyword: "QLOCAL",  title: "Local queue",   defaults: Some("SYSTEM.DEFAULT.LOCAL.QUEUE") },
+    ObjectType { kind: Kind::ModelQueue,   keyword: "QMODEL",  title: "Model queue",   defaults: Some("SYSTEM.DEFAULT.MODEL.QUEUE") },
+    ObjectType { kind: Kind::RemoteQueue,  keyword: "QREMOTE", title: "Remote queue",  defaults: Some("SYSTEM.DEFAULT.REMOTE.QUEUE") },
+    ObjectType { kind: Kind::AliasQueue,   keyword: "QALIAS",  title: "Alias queue",   defaults: Some("SYSTEM.DEFAULT.ALIAS.QUEUE") },
+];
 
 /// These share one set of names.
 pub const QUEUE_KINDS: &[Kind] =
     &[Kind::LocalQueue, Kind::AliasQueue, Kind::ModelQueue, Kind::RemoteQueue];
 
 pub fn object_type(kind: Kind) -> &'static ObjectType {
-    let types: &'static [ObjectType] = &OBJECT_TYPES;
-    types.iter().find(|row| row.kind == kind).expect("every kind has a row")
+    OBJECT_TYPES.iter().find(|row| row.kind == kind).expect("every kind has a row")
 }

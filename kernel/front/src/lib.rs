@@ -2,6 +2,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+#[macro_use(format)]
 extern crate alloc;
 #[macro_use(id)]
 extern crate highbar_hal;

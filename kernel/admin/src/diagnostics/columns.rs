@@ -1,7 +1,6 @@
 //! The keywords of each diagnostic display, and where their values come from.
 
 use alloc::collections::BTreeSet;
-use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 

@@ -1,6 +1,5 @@
 //! Answers a diagnostic display: chooses its subjects, then a page of those that pass.
 
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
@@ -197,7 +196,7 @@ impl Listing {
 
     fn nothing(&self) -> Message {
         match self.query.view {
-            View::ChannelStatus => Message::new(id::NO_CHANNEL_STATUS, "Channel Status not found."),
+            View::ChannelStatus => Message::new(id!("AMQ8420I"), "Channel Status not found."),
             _ if self.query.filter.is_some() => {
                 Message::new(id::NO_MATCH, "Nothing meets the WHERE condition.")
             }

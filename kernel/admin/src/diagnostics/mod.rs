@@ -4,7 +4,6 @@ pub mod columns;
 mod listing;
 
 use alloc::boxed::Box;
-use alloc::format;
 use core::task::Poll;
 
 pub use columns::keywords;
@@ -35,7 +34,7 @@ pub async fn run(system: &System, request: Request) -> Result<Reply, Reply> {
         Request::GiveUpUnreadable => Ok(match system.qmgr.give_up_unreadable() {
             0 => Reply::done(id::NO_MATCH, "No get waits for a record that cannot be read."),
             count => Reply::done(
-                id::UNREADABLE_RESET,
+                id!("MQSC9028I"),
                 format_args!(
                     "{count} records count as damaged until the next IPL, and gets pass over their \
                      messages."
@@ -44,7 +43,7 @@ pub async fn run(system: &System, request: Request) -> Result<Reply, Reply> {
         }),
         Request::ResetStatistics => {
             system.registry.end_statistics_interval();
-            Ok(Reply::done(id::STATISTICS_RESET, "The statistics interval has been ended."))
+            Ok(Reply::done(id!("MQSC9020I"), "The statistics interval has been ended."))
         }
     }
 }
@@ -56,11 +55,11 @@ async fn stop_connection(system: &System, conn: ConnId) -> Result<Reply, Reply> 
         Poll::Ready(()) => Poll::Ready("has been stopped, and its uncommitted work backed out"),
         Poll::Pending => patience.poll_elapsed(waker).map(|()| "has been told to stop"),
     });
-    Ok(Reply::done(id::CONNECTION_STOPPED, format!("Connection {conn} {}.", state.await)))
+    Ok(Reply::done(id!("AMQ8457I"), format!("Connection {conn} {}.", state.await)))
 }
 
 fn no_connection(conn: impl core::fmt::Display) -> Reply {
-    Reply::failed(id::NO_CONNECTION, format_args!("Connection {conn} not found."))
+    Reply::failed(id!("AMQ8461E"), format_args!("Connection {conn} not found."))
 }
 
 /// Finds the age of queues' oldest messages. All of them together wait only so long for the disk.

@@ -1,7 +1,6 @@
 //! Findings on how applications use connections and handles.
 
 use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 

@@ -1,6 +1,5 @@
 //! Findings on sender channels behind which messages are piling up.
 
-use alloc::format;
 use alloc::string::String;
 
 use highbar_broker::channels;

@@ -1,12 +1,9 @@
 //! Findings on the sync switches, the disk's ceiling and queues' memory limits.
 
-use alloc::format;
-
 use highbar_broker::system::System;
 use highbar_store::ctka::Size;
 use highbar_store::ctka::controls::FullPolicy;
 
-use super::nearly::if_nearly;
 use super::{Finding, FindingKind, Findings, Severity};
 use crate::lexer::quote;
 
@@ -16,10 +13,8 @@ pub fn examine(system: &System, findings: &mut Findings) {
 
 fn syncing(system: &System) -> Option<Finding> {
     let (warning, off) = (system.qmgr.sync_warning()?, system.qmgr.syncs_off());
-    let advice = format!(
-        "Unless such losses are acceptable, give ZCTKA ALTER {}-YES and IPL.",
-        off.join("-YES ")
-    );
+    let keys = off.join("-YES ");
+    let advice = format!("Unless such losses are acceptable, give ZCTKA ALTER {keys}-YES and IPL.");
     Some(Finding::new(FindingKind::NotSyncing, off.len() as u64, warning + ".", advice))
 }
 
@@ -42,16 +37,13 @@ pub fn memory(system: &System, name: &str) -> Option<Finding> {
         FullPolicy::Block => "producers are held",
         FullPolicy::Fail => "puts fail with reason 2053",
     };
-    let finding = if_nearly(quota.held_bytes, quota.bytes_max, || {
-        let (held, most) = (quota.held_bytes, Size(quota.bytes_max));
-        (
-            format!("{name} holds {held} bytes, and at its memory limit of {most} {fate}."),
-            format!(
-                "Add consumers, or ALTER QLOCAL({}) with a higher MAXMEM(kilobytes) or with \
-                 FULLPOL(PAGE), which keeps the excess on disk.",
-                quote(name)
-            ),
-        )
-    })?;
-    Some(Finding { queue: Some(name.into()), ..finding })
+    let finding = Finding::if_near(quota.held_bytes, quota.bytes_max)?;
+    let (held, most) = (quota.held_bytes, Size(quota.bytes_max));
+    let text = format!("{name} holds {held} bytes, and at its memory limit of {most} {fate}.");
+    let advice = format!(
+        "Add consumers, or ALTER QLOCAL({}) with a higher MAXMEM(kilobytes) or with \
+         FULLPOL(PAGE), which keeps the excess on disk.",
+        quote(name)
+    );
+    Some(Finding { queue: Some(name.into()), text, advice, ..finding })
 }

@@ -1,7 +1,6 @@
 //! Findings on limits that are reached, or nearly.
 
 use alloc::collections::BTreeMap;
-use alloc::format;
 use alloc::string::String;
 
 use highbar_broker::registry::{HANDLES_MAX, Limit, Scope};
@@ -10,7 +9,6 @@ use highbar_broker::system::System;
 use highbar_queues::{Kind, attribute};
 use highbar_runtime::ecb::defer;
 
-use super::nearly::{if_nearly, is_near, of_limit};
 use super::{Finding, Findings};
 use crate::lexer::quote;
 
@@ -21,22 +19,16 @@ pub async fn examine(system: &System, findings: &mut Findings) {
     [objects(system), volume(system)].into_iter().flatten().for_each(|it| findings.add(it));
     for conn in system.registry.connections() {
         let (handles, appltag) = (conn.handle_count(), &conn.identity.appltag);
-        let words = || {
-            let (id, name) = (conn.id, quote(appltag));
-            (
-                format!(
-                    "Connection {id} of {name} has {handles} of the {HANDLES_MAX} handles \
-                     that one may have."
-                ),
-                format!(
-                    "Close producers and consumers that are done with. DISPLAY CONN({id}) \
-                     TYPE(HANDLE) lists them."
-                ),
-            )
-        };
-        if let Some(finding) = if_nearly(handles as u64, HANDLES_MAX as u64, words) {
-            findings.add(Finding { appltag: Some(appltag.clone()), ..finding });
-        }
+        let Some(finding) = Finding::if_near(handles as u64, HANDLES_MAX as u64) else { continue };
+        let (id, name) = (conn.id, quote(appltag));
+        let text = format!(
+            "Connection {id} of {name} has {handles} of the {HANDLES_MAX} handles that one may have."
+        );
+        let advice = format!(
+            "Close producers and consumers that are done with. DISPLAY CONN({id}) TYPE(HANDLE) \
+             lists them."
+        );
+        findings.add(Finding { appltag: Some(appltag.clone()), text, advice, ..finding });
     }
     for names in system.qmgr.names(Kind::LocalQueue).chunks(QUEUES_PER_TURN) {
         let of_queue = |name: &_| [depth(system, name), super::controls::memory(system, name)];
@@ -56,10 +48,11 @@ fn connections(system: &System, findings: &mut Findings) {
         let (used, most) = (used as u64, limit.connections_max as u64);
         let refused =
             refusals.get(&limit.scope).map(|count| format!(" It has lately refused {count}."));
-        if is_near(used, most) || refused.is_some() {
+        if Finding::if_near(used, most).is_some() || refused.is_some() {
             let text =
                 format!("{used} connections count against {limit}.{}", refused.unwrap_or_default());
-            findings.add(of_limit(used, most, (text, connection_advice(system, &limit))));
+            let advice = connection_advice(system, &limit);
+            findings.add(Finding { text, advice, ..Finding::of_limit(used, most) });
         }
     }
 }
@@ -90,39 +83,33 @@ fn connection_advice(system: &System, limit: &Limit) -> String {
 
 fn objects(system: &System) -> Option<Finding> {
     let (used, most) = (system.qmgr.object_count() as u64, system.qmgr.ctka().objects_max);
-    if_nearly(used, most.into(), || {
-        let advice = "Delete what is no longer used, permanent dynamic queues above all: \
-                      DISPLAY QLOCAL(*) WHERE(DEFTYPE EQ PERMDYN). No dynamic queue is made \
-                      once seven eighths of MAXQ are in use.";
-        (format!("{used} objects are defined, and MAXQ allows {most}."), advice.into())
-    })
+    let text = format!("{used} objects are defined, and MAXQ allows {most}.");
+    let advice = "Delete what is no longer used, permanent dynamic queues above all: \
+                  DISPLAY QLOCAL(*) WHERE(DEFTYPE EQ PERMDYN). No dynamic queue is made \
+                  once seven eighths of MAXQ are in use.";
+    Some(Finding { text, advice: advice.into(), ..Finding::if_near(used, most.into())? })
 }
 
 fn volume(system: &System) -> Option<Finding> {
-    let (status, ctka) = (system.qmgr.status(), system.qmgr.ctka());
+    let (used, ctka) = (system.qmgr.status().pool_records_in_use, system.qmgr.ctka());
     let most = ctka.pool_records_max().saturating_sub(system.qmgr.store().log_pool_records());
-    if_nearly(status.pool_records_in_use, most, || {
-        let used = status.pool_records_in_use;
-        let advice = "Drain the largest queues, which DISPLAY QSTATUS(*) POOLS shows, or raise \
-                      the limit with ZCTKA ALTER VOLUME-size and IPL. On a full volume puts \
-                      fail with reason 2192.";
-        (format!("{used} of the {most} pool records that VOLUME allows are in use."), advice.into())
-    })
+    let text = format!("{used} of the {most} pool records that VOLUME allows are in use.");
+    let advice = "Drain the largest queues, which DISPLAY QSTATUS(*) POOLS shows, or raise \
+                  the limit with ZCTKA ALTER VOLUME-size and IPL. On a full volume puts \
+                  fail with reason 2192.";
+    Some(Finding { text, advice: advice.into(), ..Finding::if_near(used, most)? })
 }
 
 fn depth(system: &System, name: &str) -> Option<Finding> {
     let status = system.qmgr.queue_status(name).filter(|_| !is_record_queue(name))?;
     let depth = Some(status.depth).filter(|depth| *depth > 0)?;
     let most = system.qmgr.definition(Kind::LocalQueue, name)?.number(attribute::MAXDEPTH)?;
-    let finding = if_nearly(depth, most.try_into().ok()?, || {
-        (
-            format!("{name} holds {depth} messages, and its MAXDEPTH is {most}."),
-            format!(
-                "Add consumers, or ALTER QLOCAL({}) MAXDEPTH(n): a deep queue costs disk, not \
-                 memory. At the limit puts fail with reason 2053.",
-                quote(name)
-            ),
-        )
-    })?;
-    Some(Finding { queue: Some(name.into()), ..finding })
+    let finding = Finding::if_near(depth, most.try_into().ok()?)?;
+    let text = format!("{name} holds {depth} messages, and its MAXDEPTH is {most}.");
+    let advice = format!(
+        "Add consumers, or ALTER QLOCAL({}) MAXDEPTH(n): a deep queue costs disk, not memory. At \
+         the limit puts fail with reason 2053.",
+        quote(name)
+    );
+    Some(Finding { queue: Some(name.into()), text, advice, ..finding })
 }

@@ -1,7 +1,5 @@
 //! Findings on messages that are on the volume and cannot be had.
 
-use alloc::format;
-
 use highbar_broker::system::System;
 use highbar_queues::{GIVE_UP, Withheld};
 
@@ -22,10 +20,8 @@ pub fn examine(system: &System, findings: &mut Findings) {
                 "Mend the disk: the read is tried again every second. If it never succeeds, \
                  {GIVE_UP} passes over those messages and no others."
             );
-            add(
-                Some(name.clone()),
-                Finding::new(FindingKind::Unreadable, unreadable, text, advice),
-            );
+            let finding = Finding::new(FindingKind::Unreadable, unreadable, text, advice);
+            add(Some(name.clone()), finding);
         }
         if damaged > 0 {
             let text = format!("{name} has {damaged} damaged messages, which gets pass over.");

@@ -5,7 +5,6 @@ mod channels;
 mod controls;
 mod limits;
 mod media;
-mod nearly;
 mod replication;
 mod stalls;
 
@@ -24,6 +23,7 @@ use crate::status::keywords;
 pub const STALLED_AFTER_S: u64 = 60;
 /// The worst are kept. With more, one kind of trouble would bury the others.
 const FINDINGS_OF_A_KIND_MAX: usize = 16;
+const NEARLY_PERCENT: u64 = 80;
 
 keywords! {
     FindingKind {
@@ -69,6 +69,18 @@ impl Finding {
     fn new(kind: FindingKind, count: u64, text: String, advice: impl Into<String>) -> Self {
         let (severity, advice) = (Severity::Warning, advice.into());
         Self { kind, severity, queue: None, appltag: None, count, text, advice }
+    }
+
+    /// Its count is the percentage in use. The caller gives it its words.
+    fn of_limit(used: u64, most: u64) -> Self {
+        let percent = (used * 100).checked_div(most).unwrap_or(100);
+        let severity = if used >= most { Severity::Critical } else { Severity::Warning };
+        Self { severity, ..Self::new(FindingKind::Limit, percent, String::new(), "") }
+    }
+
+    /// The same, if the limit is near enough to be a finding.
+    fn if_near(used: u64, most: u64) -> Option<Self> {
+        ((used * 100).checked_div(most)? >= NEARLY_PERCENT).then(|| Self::of_limit(used, most))
     }
 }
 

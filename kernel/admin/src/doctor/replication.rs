@@ -1,6 +1,5 @@
 //! Findings on HA and DR: whatever leaves the messages with fewer copies than were asked for.
 
-use alloc::format;
 use alloc::string::String;
 
 use highbar_broker::replica::{DrStatus, HaRole, HaStatus, Progress, Replication, Split, State};
@@ -92,11 +91,8 @@ fn recovery(dr: &DrStatus) -> Option<Finding> {
 /// Its count is the bytes that are out of sync.
 fn of(kind: FindingKind, replication: &Replication, text: &str, advice: &str) -> Finding {
     let is_split = matches!(replication.state, State::Partitioned(_));
-    let cause = replication
-        .cause
-        .as_ref()
-        .filter(|_| !is_split)
-        .map(|cause| format!(" The cause: {cause}."));
+    let cause = replication.cause.as_ref().filter(|_| !is_split);
+    let cause = cause.map(|cause| format!(" The cause: {cause}."));
     let text = format!("{text}{}", cause.unwrap_or_default());
     Finding::new(kind, replication.out_of_sync_bytes, text, advice)
 }

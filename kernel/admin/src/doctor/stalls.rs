@@ -1,7 +1,6 @@
 //! Findings on queues and units of work that have stopped moving.
 
 use alloc::collections::BTreeMap;
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::String;
 

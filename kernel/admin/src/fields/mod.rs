@@ -2,7 +2,6 @@
 
 mod replication;
 
-use alloc::format;
 use alloc::string::{String, ToString};
 use core::cell::OnceCell;
 
@@ -289,10 +288,7 @@ pub fn tpf_row(
         None => keyword,
     };
     let traffic = [("PMSGS", "PBYTES"), ("NPMSGS", "NPBYTES")];
-    let bytes = traffic
-        .iter()
-        .find(|(count, _)| *count == keyword)
-        .and_then(|(_, bytes)| object.get(bytes));
+    let bytes = traffic.iter().find(|it| it.0 == keyword).and_then(|(_, bytes)| object.get(bytes));
     let is_told =
         traffic.iter().any(|(count, bytes)| *bytes == keyword && object.get(count).is_some());
     let value = match (keyword, datum, bytes) {

@@ -1,6 +1,5 @@
 //! Replication's status, in the MQ Appliance's words.
 
-use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 

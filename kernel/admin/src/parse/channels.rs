@@ -2,8 +2,8 @@
 
 use alloc::string::String;
 
-use super::Refusal;
 use super::object::{Operands, name};
+use super::{Refusal, not_offered};
 use crate::attributes::NO_YES;
 use crate::channels::{Action, Request};
 use crate::command::Command;
@@ -37,9 +37,9 @@ pub fn control(verb: Verb, word: Token, lexer: &mut Lexer<'_>) -> Result<Command
         _ => match operands.choice("ACTION", &["BACKOUT", "COMMIT"])? {
             Some(0) => (Action::BackOut, "ACTION"),
             Some(_) => {
-                let text = "ACTION(COMMIT) is not offered: several batches can be in doubt, and \
-                            it would lose those that did not arrive.";
-                return Err(Refusal::NotOffered(text.into()));
+                let why =
+                    "several batches can be in doubt, and it would lose those that did not arrive";
+                return Err(not_offered("ACTION(COMMIT)", why));
             }
             None => return Err(SyntaxError::new(lexer.text().len(), "ACTION(BACKOUT)", "").into()),
         },

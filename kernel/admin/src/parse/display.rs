@@ -67,12 +67,11 @@ fn choose_local_view(
     query: &mut Query,
     parameters: &mut Vec<Parameter>,
 ) -> Result<(), SyntaxError> {
-    let chosen =
-        parameters.iter().enumerate().find_map(|(index, parameter)| match parameter.name() {
-            "STAT" | "STATS" | "STATISTICS" => Some((index, View::QueueStatus)),
-            "GETDIAG" => Some((index, View::GetDiagnostics)),
-            _ => None,
-        });
+    let chosen = parameters.iter().enumerate().find_map(|(index, it)| match it.name() {
+        "STAT" | "STATS" | "STATISTICS" => Some((index, View::QueueStatus)),
+        "GETDIAG" => Some((index, View::GetDiagnostics)),
+        _ => None,
+    });
     if let Some((index, view)) = chosen {
         parameters.remove(index).no_value()?;
         query.view = view;

@@ -7,17 +7,16 @@ mod object;
 mod operator;
 mod security;
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_queues::Kind;
 
-use super::attributes;
+use super::attributes::{NAME_RULE, is_name_or_blank};
 use super::command::{Command, Topic};
 use super::lexer::{Lexer, Parameter, Spelling, SyntaxError, Token, alternatives};
 use super::query::{Pattern, Query};
-use super::reply::{Reply, View, id};
+use super::reply::{Reply, View};
 use super::script::Statement;
 use super::secrets::without_secrets;
 use super::vocabulary::{self, NOUNS, Noun, OBJECT_TYPES, Subject, VERBS, Verb, Word};
@@ -43,6 +42,10 @@ impl Refusal {
     }
 }
 
+fn not_offered(what: impl core::fmt::Display, why: &str) -> Refusal {
+    Refusal::NotOffered(format!("{what} is not offered: {why}."))
+}
+
 impl From<SyntaxError> for Refusal {
     fn from(error: SyntaxError) -> Self {
         Self::Syntax(error)
@@ -61,7 +64,7 @@ pub fn parse(statement: &Statement) -> Parsed {
             }
             Reply::syntax_error(statement.locate(error.offset), error.text)
         }
-        Refusal::NotOffered(text) => Reply::failed(id::NOT_OFFERED, text),
+        Refusal::NotOffered(text) => Reply::failed(id!("MQSC9001E"), text),
     });
     Parsed { spelling: lexer.spelling, command }
 }
@@ -76,10 +79,9 @@ fn command(lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
         return operator::command(&first, lexer);
     }
     let Some(Word(verb_name, _, verb)) = vocabulary::find_verb(&first.text, lexer.spelling) else {
-        let offered = VERBS.iter().filter(|verb| verb.2 != Verb::Foreign);
-        return Err(first
-            .unexpected(alternatives(&offered.map(|verb| verb.0).collect::<Vec<_>>()))
-            .into());
+        let offered = vocabulary::each(VERBS).filter(|verb| verb.2 != Verb::Foreign);
+        let offered: Vec<_> = offered.map(|verb| verb.0).collect();
+        return Err(first.unexpected(alternatives(&offered)).into());
     };
     match verb {
         Verb::Help => return help(None, lexer),
@@ -87,41 +89,39 @@ fn command(lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
         Verb::Dump => return dump(lexer),
         _ => {}
     }
-    let expected = || format!("{} after {verb_name}", objects_of(*verb));
+    let expected = || format!("{} after {verb_name}", objects_of(verb));
     let word = lexer.required_keyword(expected())?;
     if is_help(&word) {
-        return help(Some(*verb), lexer);
+        return help(Some(verb), lexer);
     }
     let Word(noun_name, _, noun) =
         vocabulary::find(NOUNS, &word.text).ok_or_else(|| word.unexpected(expected()))?;
     if lexer.eat_last_word(&["?", "HELP"]) {
-        return Ok(Command::Help(topic(Some(*verb), Some(*noun))));
+        return Ok(Command::Help(topic(Some(verb), Some(noun))));
     }
     const QMGR: Noun = Noun::Object(Kind::QueueManager);
-    match (*verb, *noun) {
-        (_, Noun::Foreign(why)) => {
-            Err(Refusal::NotOffered(format!("{verb_name} {noun_name} is not offered: {why}.")))
-        }
+    match (verb, noun) {
+        (_, Noun::Foreign(why)) => Err(not_offered(format!("{verb_name} {noun_name}"), why)),
         (
             Verb::Start | Verb::Stop | Verb::Reset | Verb::Ping | Verb::Resolve,
             Noun::Security(Subject::Channel),
-        ) => channels::control(*verb, word, lexer),
+        ) => channels::control(verb, word, lexer),
         (Verb::Swing, Noun::Object(Kind::LocalQueue)) => channels::swing(word, lexer),
         (_, Noun::Security(subject)) => {
             security::request((verb_name, noun_name), subject, word, lexer).map(Command::Security)
         }
         (Verb::Alter, Noun::Object(kind)) => object::alter(kind, word, lexer),
-        (Verb::Define, Noun::Object(kind)) if *noun != QMGR => object::define(kind, word, lexer),
-        (Verb::Delete, Noun::Object(kind)) if *noun != QMGR => object::delete(kind, word, lexer),
+        (Verb::Define, Noun::Object(kind)) if noun != QMGR => object::define(kind, word, lexer),
+        (Verb::Delete, Noun::Object(kind)) if noun != QMGR => object::delete(kind, word, lexer),
         (Verb::Clear, Noun::Object(Kind::LocalQueue)) => object::clear(word, lexer),
         (Verb::Move, Noun::Object(Kind::LocalQueue)) => object::move_messages(word, lexer),
         (Verb::Replay, Noun::Object(Kind::LocalQueue)) => object::replay(word, lexer),
         (Verb::Display, Noun::Diagnostic(view)) => Ok(diagnostics::display(view, word, lexer)?),
-        (Verb::Display, _) => display::command(*noun, word, lexer),
+        (Verb::Display, _) => display::command(noun, word, lexer),
         (Verb::Stop, Noun::Diagnostic(View::Connection)) => Ok(diagnostics::stop(word, lexer)?),
         (Verb::Reset, QMGR) => Ok(diagnostics::reset(lexer)?),
         (Verb::Set, Noun::Dr) | (Verb::Set | Verb::Suspend | Verb::Resume, Noun::Ha) => {
-            Ok(Command::Replicate(super::replication::parse((*verb, *noun), word, lexer)?))
+            Ok(Command::Replicate(super::replication::parse((verb, noun), word, lexer)?))
         }
         (Verb::Checkpoint, QMGR) => finished(lexer, Command::Checkpoint),
         (Verb::Ping, QMGR) => finished(lexer, Command::Ping),
@@ -192,10 +192,8 @@ fn dump(lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
     let mut after = None;
     for parameter in lexer.parameters()? {
         let ("AFTER", [keyword, name]) = (parameter.name(), parameter.values.as_slice()) else {
-            return Err(parameter
-                .keyword
-                .unexpected("AFTER(type name) or the end of the command")
-                .into());
+            let expected = "AFTER(type name) or the end of the command";
+            return Err(parameter.keyword.unexpected(expected).into());
         };
         let index = keyword.one_of(&OBJECT_TYPES.map(|row| row.keyword))?;
         after = Some((OBJECT_TYPES[index].kind, name.text.clone()));
@@ -208,10 +206,8 @@ fn pattern(name: &Token, spelling: Spelling) -> Result<Pattern, SyntaxError> {
         return Ok(Pattern::any());
     }
     let pattern = Pattern::new(&name.text);
-    if name.text.is_empty() || !attributes::is_name_or_blank(&pattern.stem) {
-        return Err(
-            name.unexpected(format!("{}, or the start of one and a star", attributes::NAME_RULE))
-        );
+    if name.text.is_empty() || !is_name_or_blank(&pattern.stem) {
+        return Err(name.unexpected(format!("{NAME_RULE}, or the start of one and a star")));
     }
     Ok(pattern)
 }

@@ -1,6 +1,5 @@
 //! The commands that change objects.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::str::FromStr;
@@ -8,7 +7,7 @@ use core::str::FromStr;
 use highbar_queues::{ADDRESS_BYTES_MAX, Kind, Value};
 use highbar_runtime::ecb::WallTime;
 
-use super::Refusal;
+use super::{Refusal, not_offered};
 use crate::attributes::{self, Attribute, DEPTH_MAX, Shape};
 use crate::command::{Command, Replay};
 use crate::foreign::{self, Foreign, Restriction};
@@ -137,12 +136,8 @@ impl Operands {
     }
 
     pub fn end(self, allowed: &str) -> Result<(), SyntaxError> {
-        match self.parameters.first() {
-            Some(extra) => {
-                Err(extra.keyword.unexpected(format_args!("{allowed} or the end of the command")))
-            }
-            None => Ok(()),
-        }
+        let Some(extra) = self.parameters.first() else { return Ok(()) };
+        Err(extra.keyword.unexpected(format_args!("{allowed} or the end of the command")))
     }
 
     /// Takes all that is left as attributes of `kind`.
@@ -154,10 +149,8 @@ impl Operands {
                 continue;
             };
             if change.values.iter().any(|(earlier, _)| *earlier == attribute) {
-                return Err(parameter
-                    .keyword
-                    .unexpected(format_args!("{} only once", attribute.name))
-                    .into());
+                let expected = format!("{} only once", attribute.name);
+                return Err(parameter.keyword.unexpected(expected).into());
             }
             let value = self.value(attribute, parameter)?;
             if let Some(restriction) = Restriction::of(attribute.name) {
@@ -179,13 +172,8 @@ impl Operands {
             || token.unexpected(format_args!("{} for {}", attribute.shape, attribute.name));
         let value = attribute.shape.read(&token.text).ok_or_else(expected)?;
         // On z/TPF this means no limit; in MQSC it admits nothing.
-        if self.spelling == Spelling::Tpf
-            && attribute.name == "MAXDEPTH"
-            && value == Value::Number(0)
-        {
-            return Ok(Value::Number(DEPTH_MAX));
-        }
-        Ok(value)
+        let is_depth = self.spelling == Spelling::Tpf && attribute.name == "MAXDEPTH";
+        Ok(if is_depth && value == Value::Number(0) { Value::Number(DEPTH_MAX) } else { value })
     }
 }
 
@@ -197,9 +185,7 @@ fn unstored(kind: Kind, parameter: &Parameter) -> Result<Option<&str>, Refusal> 
         if parameter.one_value()?.one_of(&["NO", "YES"])? == 0 {
             return Ok(None);
         }
-        return Err(Refusal::NotOffered(
-            "COMMON(YES) is not offered: a queue belongs to one queue manager.".into(),
-        ));
+        return Err(not_offered("COMMON(YES)", "a queue belongs to one queue manager"));
     }
     match foreign::queue_manager_attribute(keyword).filter(|_| kind == Kind::QueueManager) {
         Some(Foreign::WithoutEffect) => Ok(parameter.one_value().map(|_| Some(keyword))?),
@@ -221,8 +207,10 @@ fn restrict(restriction: &Restriction, parameter: &Parameter) -> Result<(), Refu
     // EXCLMSG takes a list.
     let value = parameter.values.first().map_or_else(|| parameter.one_value(), Ok)?;
     if !restriction.allows(&value.text) {
-        let (name, value, reason) = (parameter.name(), &value.text, restriction.reason);
-        return Err(Refusal::NotOffered(format!("{name}({value}) is not offered: {reason}.")));
+        return Err(not_offered(
+            format!("{}({})", parameter.name(), value.text),
+            restriction.reason,
+        ));
     }
     Ok(parameter.one_value().map(drop)?)
 }

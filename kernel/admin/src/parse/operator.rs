@@ -1,13 +1,12 @@
 //! The z/TPF operator commands other than ZMQSC.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_store::ctka::configurations::{self, Change, NONE};
 use highbar_store::ctka::{CtkaError, Setting};
 
-use super::{Refusal, finished, whole_display};
+use super::{Refusal, finished, not_offered, whole_display};
 use crate::command::{Command, Topic};
 use crate::lexer::{Lexer, Parameter, SyntaxError, Token};
 use crate::reply::View;
@@ -106,9 +105,9 @@ fn cycle(lexer: &mut Lexer<'_>) -> Result<Command, Refusal> {
     let state = lexer.required_keyword(EXPECTED)?;
     match state.text.as_str() {
         name @ ("1052" | "NORM") => finished(lexer, Command::Cycle { to_norm: name == "NORM" }),
-        name @ ("UTIL" | "CRAS" | "MESW") => Err(Refusal::NotOffered(format!(
-            "ZCYCL {name} is not offered: the states are 1052 and NORM."
-        ))),
+        name @ ("UTIL" | "CRAS" | "MESW") => {
+            Err(not_offered(format!("ZCYCL {name}"), "the states are 1052 and NORM"))
+        }
         _ => Err(state.unexpected(EXPECTED).into()),
     }
 }

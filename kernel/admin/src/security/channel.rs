@@ -98,7 +98,7 @@ pub fn set(security: &Security, edit: ChannelEdit) -> Plan {
         None => find(like)?.ok_or_else(|| not_found(like))?,
     };
     if asks_for_certificate && channel.cipher.is_empty() {
-        return Err(Reply::failed(id::REFUSED, "SSLCAUTH(REQUIRED) needs SSLCIPH."));
+        return Err(Reply::refusal("SSLCAUTH(REQUIRED) needs SSLCIPH."));
     }
     for (.., place) in CHANNEL_ATTRIBUTES.iter().filter(|it| keywords.contains(&it.0)) {
         match place {
@@ -109,16 +109,16 @@ pub fn set(security: &Security, edit: ChannelEdit) -> Plan {
     }
     if let Some(Secret(password)) = password {
         let sealed = security.set_password(&mut channel.sending, &password);
-        sealed.map_err(|cause| Reply::failed(id::REFUSED, cause))?;
+        sealed.map_err(Reply::refusal)?;
         if channel.sending.has_password() && channel.sending.user.is_empty() {
-            return Err(Reply::failed(id::REFUSED, "A PASSWORD needs a USERID."));
+            return Err(Reply::refusal("A PASSWORD needs a USERID."));
         }
     }
     // It is no attribute, so neither REPLACE nor LIKE has a say.
     channel.switch = rules.channels.get(&name).map(|it| it.switch).unwrap_or_default();
     let is_unaddressed = channel.sending.conname.is_empty() || channel.sending.xmitq.is_empty();
     if kind == ChannelKind::Sender && name != kind.defaults() && is_unaddressed {
-        return Err(Reply::failed(id::REFUSED, "A sender needs a CONNAME and an XMITQ."));
+        return Err(Reply::refusal("A sender needs a CONNAME and an XMITQ."));
     }
     let id = if mode == Mode::Alter { id!("AMQ8016I") } else { id!("AMQ8014I") };
     let mut reply = Reply::done(id, format_args!("Channel {}: {name}", mode.deed()));

@@ -1,6 +1,5 @@
 //! SET CHLAUTH, and DISPLAY CHLAUTH with MATCH(RUNCHECK).
 
-use alloc::format;
 use alloc::vec::Vec;
 
 use highbar_broker::security::rules::{Change, Rule, RuleKey, RuleType, Rules, UserSource};
@@ -8,7 +7,7 @@ use highbar_broker::security::{Admission, Applicant, Authority, ObjectType, Secu
 
 use super::{Attribute, Plan, one};
 use crate::objects::not_found;
-use crate::reply::{Message, Reply, id, yes_or_no};
+use crate::reply::{Message, Reply, yes_or_no};
 
 const BLOCKED_MAX: usize = 1024;
 
@@ -63,7 +62,7 @@ pub fn set(security: &Security, RuleEdit { key, action, mut rule }: RuleEdit) ->
             let text = format!(
                 "{key} has WARN({warns}) for its whole list. Give the same, or ACTION(REPLACE)."
             );
-            return Err(Reply::failed(id::REFUSED, text));
+            return Err(Reply::refusal(text));
         }
         (Action::Add, Some(old)) if key.kind.blocks() => {
             rule.blocked.retain(|item| !old.blocked.contains(item));
@@ -83,10 +82,7 @@ pub fn set(security: &Security, RuleEdit { key, action, mut rule }: RuleEdit) ->
         }
     };
     if stored.as_ref().is_some_and(|rule| rule.blocked.len() > BLOCKED_MAX) {
-        return Err(Reply::failed(
-            id::REFUSED,
-            format_args!("A list may have {BLOCKED_MAX} items."),
-        ));
+        return Err(Reply::refusal(format_args!("A list may have {BLOCKED_MAX} items.")));
     }
     Ok(([Change::Rule(key, stored)].into(), reply))
 }

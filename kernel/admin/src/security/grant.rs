@@ -1,6 +1,5 @@
 //! SET and DELETE AUTHREC, and DISPLAY ENTAUTH.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -16,11 +15,8 @@ pub fn set(rules: &Rules, grants: Vec<Grant>, added: Authority, removed: Authori
     let text = format!("Authority set on {}: +{added} -{removed}", spelt(&grants));
     let mut reply = Reply::done(id!("AMQ8862I"), text);
     // Those that came as part of a set were not asked for by name.
-    let unused = if added.contains(Authority::ALLMQI) || added.contains(Authority::ALLADM) {
-        Authority::empty()
-    } else {
-        added & Authority::UNUSED
-    };
+    let is_set = added.contains(Authority::ALLMQI) || added.contains(Authority::ALLADM);
+    let unused = if is_set { Authority::empty() } else { added & Authority::UNUSED };
     let unused: Vec<String> = unused.iter_names().map(|(name, _)| name.into()).collect();
     reply.messages.extend(warning(&unused));
     let change = |grant| {

@@ -1,6 +1,5 @@
 //! Shows users, channels, authority records and channel rules: as a display, or as commands.
 
-use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
@@ -42,10 +41,8 @@ pub fn keywords_of(view: View) -> impl Iterator<Item = (&'static str, Sort)> {
         }
     };
     let more = CHANNEL_ATTRIBUTES.iter().filter(move |_| view == View::Channel).map(|it| it.0);
-    keywords
-        .split(' ')
-        .chain(more)
-        .map(|it| (it, if is_number(it) { Sort::Number } else { Sort::Text }))
+    let keywords = keywords.split(' ').chain(more);
+    keywords.map(|it| (it, if is_number(it) { Sort::Number } else { Sort::Text }))
 }
 
 pub fn display(system: &System, caller: &Caller, listing: &Listing) -> Reply {

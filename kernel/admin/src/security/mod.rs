@@ -6,7 +6,6 @@ mod grant;
 mod listing;
 mod user;
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -23,39 +22,23 @@ use highbar_hal::console::MessageId;
 use highbar_queues::AdminTurn;
 
 use super::objects::{already_exists, not_found, nothing_to_delete, refused};
-use super::reply::{Datum, Object, Reply, id};
+use super::reply::{Datum, Object, Reply};
 
 const CHANGED: MessageId = id!("MQSC9040I");
 
+/// For `DisplayEntityAuthority`, the grant's profile is the name of an object.
 #[derive(Debug, PartialEq)]
 pub enum Request {
     SetUser(UserEdit),
-    DeleteUser {
-        name: String,
-        may_be_missing: bool,
-    },
+    DeleteUser { name: String, may_be_missing: bool },
     SetChannel(ChannelEdit),
-    DeleteChannel {
-        name: String,
-        may_be_missing: bool,
-    },
-    SetAuthority {
-        grants: Vec<Grant>,
-        added: Authority,
-        removed: Authority,
-    },
-    DeleteAuthority {
-        grants: Vec<Grant>,
-        may_be_missing: bool,
-    },
+    DeleteChannel { name: String, may_be_missing: bool },
+    SetAuthority { grants: Vec<Grant>, added: Authority, removed: Authority },
+    DeleteAuthority { grants: Vec<Grant>, may_be_missing: bool },
     SetRule(RuleEdit),
     Display(Listing),
-    /// The grant's profile is the name of an object.
     DisplayEntityAuthority(Grant),
-    RunCheck {
-        channel: String,
-        applicant: Applicant,
-    },
+    RunCheck { channel: String, applicant: Applicant },
     Refresh,
     Reset,
 }
@@ -75,7 +58,7 @@ pub async fn run(system: &System, caller: &Caller, request: Request) -> Result<R
     let security = &system.security;
     if security.is_damaged() && request != Request::Reset {
         let text = "The security records are damaged. RESET SECURITY gives them up.";
-        return Err(Reply::failed(id::REFUSED, text));
+        return Err(Reply::refusal(text));
     }
     // Before the turn is taken, since it is slow.
     let hash = match &request {
@@ -131,7 +114,7 @@ async fn store(system: &System, turn: &AdminTurn, changes: Vec<Change>) -> Resul
     };
     if is_too_many(&system.security.rules()) {
         let text = format!("There may be {RECORDS_MAX} users, channels and records in all.");
-        return Err(Reply::failed(id::REFUSED, text));
+        return Err(Reply::refusal(text));
     }
     let stored = system.security.change(turn, changes).await;
     stored.map_err(|reason| refused("The change was not stored", reason))
@@ -139,7 +122,7 @@ async fn store(system: &System, turn: &AdminTurn, changes: Vec<Change>) -> Resul
 
 async fn reset(system: &System, turn: &AdminTurn) -> Result<Reply, Reply> {
     if !system.security.is_damaged() {
-        return Err(Reply::failed(id::REFUSED, "The security records are whole, and stay."));
+        return Err(Reply::refusal("The security records are whole, and stay."));
     }
     system.security.reset(turn).await.map_err(|reason| refused("Nothing was reset", reason))?;
     Ok(Reply::done(CHANGED, "There are now no users, authority records, channels or rules."))

@@ -13,7 +13,7 @@ use crate::attributes::{self, Attribute, Shape};
 use crate::command::Command;
 use crate::dump::command_lines;
 use crate::foreign::Restriction;
-use crate::vocabulary::{NOUNS, OBJECT_TYPES, VERBS};
+use crate::vocabulary::{OBJECT_TYPES, verbs_and_nouns};
 use crate::{Reply, check, mqsc_lines, split};
 
 struct Dice(ChaCha8Rng);
@@ -109,7 +109,10 @@ fn damaged_script(dice: &mut Dice) -> Vec<u8> {
         let at = dice.below(bytes.len() + 1);
         let end = (at + dice.below(3).pow(3)).min(bytes.len());
         let insert = match dice.below(5) {
-            0 => format!(" {} {}", dice.pick(VERBS).0, dice.pick(NOUNS).0).into_bytes(),
+            0 => {
+                let (verb, noun) = *dice.pick(&verbs_and_nouns().collect::<Vec<_>>());
+                format!(" {verb} {noun}").into_bytes()
+            }
             1 => format!(" {}", dice.pick(attributes::ATTRIBUTES).name).into_bytes(),
             2 => [dice.below(256) as u8].into(),
             _ => dice.text("()'+-=*;,? \t\r\né\u{2028}9", 4).into_bytes(),

@@ -59,10 +59,8 @@ impl LinkGroup {
         let new_name = made.as_ref().and_then(|made| Some(made.as_ref().ok()?.0.clone()));
         let handle = attach.handle;
         if handle > self.handle_max {
-            let cause = format_args!(
-                "handle {handle} is over the session's handle-max of {}",
-                self.handle_max
-            );
+            let most = self.handle_max;
+            let cause = format_args!("handle {handle} is over the session's handle-max of {most}");
             return Err(Refusal::new(condition::FRAMING_ERROR, cause));
         }
         if self.links.contains_key(&handle) {
@@ -118,19 +116,16 @@ fn answer<'a>(
         let offered = ["queue", "temporary-queue"].into_iter().find(|it| asked.contains(it));
         offered.map_or(Symbols::Slice(&[]), Symbols::One)
     };
+    let is_receiver = attach.role == Role::Receiver;
     let name_for = |role| new_name.filter(|_| attach.role == role);
     let mut answer = Attach { name, handle, snd_settle_mode, rcv_settle_mode, ..Attach::default() };
     answer.source = source.map(|asked| Source {
         address: name_for(Role::Receiver).or(asked.address),
         dynamic: asked.dynamic && name_for(Role::Receiver).is_some(),
-        filter: asked.filter.filter(|_| attach.role == Role::Receiver),
+        filter: asked.filter.filter(|_| is_receiver),
         distribution_mode: asked.distribution_mode,
         default_outcome: asked.default_outcome.map(|outcome| outcome_of(action_of(outcome))),
-        outcomes: if attach.role == Role::Receiver {
-            Symbols::Slice(OUTCOMES)
-        } else {
-            asked.outcomes
-        },
+        outcomes: if is_receiver { Symbols::Slice(OUTCOMES) } else { asked.outcomes },
         capabilities: queue(asked.capabilities),
         ..Source::default()
     });
@@ -293,9 +288,8 @@ fn check_node_properties(properties: Map<'_>) -> Result<(), Refusal> {
             (_, Value::Null) | ("supported-dist-modes", Value::Symbol(_) | Value::Array(_)) => {}
             ("lifetime-policy", Value::Described(policy)) => {
                 if !policy.descriptor().is_ok_and(|it| DELETE_ON_CLOSE.contains(&it)) {
-                    return Err(Refusal::not_offered(
-                        "lifetime policies other than delete-on-close",
-                    ));
+                    let what = "lifetime policies other than delete-on-close";
+                    return Err(Refusal::not_offered(what));
                 }
             }
             _ => {

@@ -2,7 +2,6 @@
 //!
 //! An ECB of its own reads the volume, one part ahead of the link.
 
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};

@@ -74,9 +74,8 @@ impl Commands {
             return Err(Refusal::new(condition::PRECONDITION_FAILED, cause));
         }
         if self.waiting() >= COMMANDS_WAITING_MAX {
-            return Err(Refusal::over_limit(format_args!(
-                "{COMMANDS_WAITING_MAX} commands are waiting"
-            )));
+            let cause = format_args!("{COMMANDS_WAITING_MAX} commands are waiting");
+            return Err(Refusal::over_limit(cause));
         }
         let sections = Sections::new(message);
         let correlation_id =

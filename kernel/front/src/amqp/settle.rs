@@ -1,6 +1,5 @@
 //! A consumer's dispositions, as outcomes for the session.
 
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 

@@ -1,6 +1,5 @@
 //! What clients are told of replication: where else to go, and that a standby is not for them.
 
-use alloc::format;
 use alloc::vec::Vec;
 
 use highbar_amqp::{Compound, Encode, Open, Symbol, Value, condition, extension};

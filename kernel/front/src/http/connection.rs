@@ -1,7 +1,6 @@
 //! One connection: requests in, responses out, each within its time.
 
 use alloc::boxed::Box;
-use alloc::format;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 

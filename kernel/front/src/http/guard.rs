@@ -63,7 +63,7 @@ pub async fn admit(
     let caller = match security.admit(&applicant, &channel) {
         Some(Ok(caller)) => caller,
         Some(Err(denial)) if applicant.logged_in_as.is_none() && security.has_users() => {
-            return Err(unauthorized(&alloc::format!("{denial}")));
+            return Err(unauthorized(&format!("{denial}")));
         }
         Some(Err(denial)) => return Err(Refusal::new(Status::FORBIDDEN, denial)),
         None => {
@@ -80,7 +80,7 @@ pub async fn admit(
     let is_open = applicant.logged_in_as.is_none() && applicant.tls.is_none();
     if is_open && !request.host.as_deref().is_none_or(needs_no_dns) {
         let cause = |remedy| {
-            alloc::format!(
+            format!(
                 "name this host by its address or as localhost in the URL, or {remedy}: any site \
                  can point a name at this host, so a name needs a password or TLS"
             )

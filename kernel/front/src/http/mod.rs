@@ -18,7 +18,6 @@ mod routes;
 mod script;
 mod slots;
 
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::ToString;
 use core::net::SocketAddr;

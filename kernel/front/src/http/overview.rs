@@ -1,6 +1,5 @@
 //! `/api/overview`: all that the console redraws each second, under MQSC's own keywords.
 
-use alloc::format;
 use alloc::vec::Vec;
 
 use highbar_admin::{Object, Reply, View, survey};
@@ -38,14 +37,11 @@ impl From<Reply> for Refusal {
 /// The queue manager's status and its use of memory, as one object. It needs DSP on the QMGR.
 pub async fn queue_manager(system: &System, caller: &Caller) -> Result<Object, Refusal> {
     let mut whole = Object::default();
-    for (view, keywords) in [
-        (View::QueueManagerStatus, &[][..]),
-        (View::Usage, &[]),
-        (View::QueueManager, &["VERSION"]),
-    ] {
-        for item in
-            survey::whole(system, caller, view, keywords).await?.into_iter().flat_map(|it| it.0)
-        {
+    let (status, usage) = (View::QueueManagerStatus, View::Usage);
+    for (view, keywords) in [(status, &[][..]), (usage, &[]), (View::QueueManager, &["VERSION"])] {
+        let Object(items) =
+            survey::whole(system, caller, view, keywords).await?.unwrap_or_default();
+        for item in items {
             if whole.get(&item.0).is_none() {
                 whole.0.push(item);
             }

@@ -2,7 +2,6 @@
 
 use alloc::borrow::Cow;
 use alloc::boxed::Box;
-use alloc::format;
 use alloc::string::{String, ToString};
 use core::fmt::Display;
 
@@ -58,13 +57,10 @@ impl Refusal {
     }
 }
 
+/// Each part is made when the one before has been sent.
 pub enum Body {
     Whole(Cow<'static, str>),
-    /// Each is made when the one before has been sent.
-    Parts {
-        parts: Box<dyn Iterator<Item = String>>,
-        _permit: Permit,
-    },
+    Parts { parts: Box<dyn Iterator<Item = String>>, _permit: Permit },
 }
 
 pub struct Response {

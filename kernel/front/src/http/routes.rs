@@ -27,6 +27,7 @@ enum Route {
 }
 
 fn route_of(request: &Request) -> Result<Route, Refusal> {
+    let not_found = || Refusal::new(Status::NOT_FOUND, "no such page");
     let route = match request.path.as_str() {
         "/healthz" => Route::Health,
         "/readyz" => Route::Readiness,
@@ -34,9 +35,7 @@ fn route_of(request: &Request) -> Result<Route, Refusal> {
         "/api/overview" => Route::Overview,
         "/api/mqsc" => Route::Script,
         "/api/browse" => Route::Browse,
-        path => Route::Asset(
-            assets::find(path).ok_or_else(|| Refusal::new(Status::NOT_FOUND, "no such page"))?,
-        ),
+        path => Route::Asset(assets::find(path).ok_or_else(not_found)?),
     };
     let wrong_method =
         |cause, allow| Err(Refusal::new(Status::METHOD_NOT_ALLOWED, cause).with_header(allow));
@@ -62,10 +61,8 @@ fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
 /// The body is the STATUS of DISPLAY QMSTATUS.
 fn health(system: &System, passes: fn(Condition) -> bool) -> Response {
     let condition = Condition::of(system);
-    Response::line(
-        if passes(condition) { Status::OK } else { Status::UNAVAILABLE },
-        condition.keyword(),
-    )
+    let status = if passes(condition) { Status::OK } else { Status::UNAVAILABLE };
+    Response::line(status, condition.keyword())
 }
 
 impl Server {
@@ -130,9 +127,7 @@ impl Server {
             let _permit = permit;
             work.await
         });
-        job.map_err(|limit| Refusal::new(Status::UNAVAILABLE, limit))?
-            .join()
-            .await
-            .map(|json| Response::whole(JSON, json))
+        let job = job.map_err(|limit| Refusal::new(Status::UNAVAILABLE, limit))?;
+        Ok(Response::whole(JSON, job.join().await?))
     }
 }

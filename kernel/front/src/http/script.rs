@@ -3,7 +3,7 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use highbar_admin::{Reply, id};
+use highbar_admin::Reply;
 use highbar_broker::security::Caller;
 use highbar_broker::system::System;
 use highbar_runtime::ecb::defer;
@@ -40,7 +40,7 @@ pub async fn run(system: &System, caller: &Caller, asked: Parameters) -> String 
         let reply = if is_full {
             let text = "The replies are too long for one request. This command has not run, and \
                         nor has any after it.";
-            Reply::failed(id::REFUSED, text)
+            Reply::refusal(text)
         } else if checked.is_ok() {
             highbar_admin::execute_for(system, caller, statement.text()).await
         } else {

@@ -15,6 +15,7 @@ pub struct Slots {
     clock: Rc<Cell<u64>>,
 }
 
+#[derive(Default)]
 pub struct Slot {
     clock: Rc<Cell<u64>>,
     /// Whether it is answering a caller who was admitted, and since when that has been as it is.
@@ -38,12 +39,7 @@ impl Slots {
             weakest.is_lost.set(true);
             weakest.holder.wake_all();
         }
-        let slot = Rc::new(Slot {
-            clock: self.clock.clone(),
-            claim: Cell::default(),
-            is_lost: Cell::new(false),
-            holder: WaitList::default(),
-        });
+        let slot = Rc::new(Slot { clock: self.clock.clone(), ..Slot::default() });
         slot.set_busy(false);
         taken.push(Rc::downgrade(&slot));
         slot

@@ -1,7 +1,6 @@
 //! The operands of the CHANNEL commands.
 
 use alloc::boxed::Box;
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -9,7 +8,7 @@ use highbar_broker::security::CIPHERS;
 use highbar_broker::security::rules::{Channel, ChannelKind, MESSAGE_BYTES_MAX, Secret};
 use highbar_broker::security::subject::SubjectPattern;
 
-use super::{DESCRIPTION, NAME, Refusal, TextRule, Words};
+use super::{DESCRIPTION, NAME, Refusal, TextRule, Words, not_offered};
 use crate::attributes::{NAME_RULE, is_name_or_blank};
 use crate::lexer::{Parameter, alternatives};
 use crate::query::Pattern;
@@ -55,14 +54,9 @@ const FIXED: [(&str, &[&str], &str); 10] = [
     ("TRPTYPE", &["TCP"], "channels use TCP"),
 ];
 /// Each with the value that asks for nothing. Any other would promise what is not done.
-const SECURITY_RULES: [(&str, &str); 9] = [
-    ("CERTLABL", ""),
-    ("MREXIT", ""),
-    ("MSGEXIT", ""),
+const SECURITY_RULES: [(&str, &str); 4] = [
+    ("CERTLABL MREXIT MSGEXIT RCVEXIT SCYEXIT SENDEXIT", ""),
     ("PUTAUT", "DEF"),
-    ("RCVEXIT", ""),
-    ("SCYEXIT", ""),
-    ("SENDEXIT", ""),
     ("SPLPROT", "PASSTHRU"),
     ("USECLTID", "NO"),
 ];
@@ -113,10 +107,8 @@ fn text(words: &mut Words, keyword: &str) -> Result<Option<String>, Refusal> {
 fn kind(parameter: &Parameter) -> Result<ChannelKind, Refusal> {
     let value = parameter.one_value()?;
     if let Ok(index) = value.one_of(&OTHER_KINDS) {
-        return Err(Refusal::NotOffered(format!(
-            "CHLTYPE({}) is not offered: a channel is SDR, RCVR, AMQP or SVRCONN.",
-            OTHER_KINDS[index]
-        )));
+        let what = format!("CHLTYPE({})", OTHER_KINDS[index]);
+        return Err(not_offered(what, "a channel is SDR, RCVR, AMQP or SVRCONN"));
     }
     Ok(ChannelKind::ALL[value.one_of(&ChannelKind::ALL.map(ChannelKind::keyword))?])
 }
@@ -136,27 +128,24 @@ fn cipher(parameter: Parameter) -> Result<String, Refusal> {
 /// Returns the keyword, if it is one of IBM's that can be passed over with a warning.
 fn unstored(kind: ChannelKind, parameter: &Parameter) -> Result<String, Refusal> {
     let keyword = parameter.name();
+    let is_in = |list: &str| list.split(' ').any(|name| name == keyword);
+    let is_among = |words: &[&str]| parameter.values.iter().all(|it| it.one_of(words).is_ok());
     if let Some((_, harmless, instead)) = FIXED.iter().find(|(name, ..)| *name == keyword) {
-        return match parameter.values.iter().all(|it| it.one_of(harmless).is_ok()) {
-            true => Ok(keyword.into()),
-            false => Err(Refusal::NotOffered(format!(
-                "{keyword} is not offered with that value: {instead}."
-            ))),
+        let text = format!("{keyword} is not offered with that value: {instead}.");
+        return if is_among(harmless) {
+            Ok(keyword.into())
+        } else {
+            Err(Refusal::NotOffered(text))
         };
     }
-    let is_in = |list: &str| list.split(' ').any(|name| name == keyword);
     let is_known = is_in(WITHOUT_EFFECT)
         || (kind.joins_queue_managers() && is_in(WITHOUT_EFFECT_BETWEEN_QUEUE_MANAGERS));
-    match SECURITY_RULES.iter().find(|(name, _)| *name == keyword) {
-        Some((_, harmless))
-            if parameter.values.iter().any(|it| it.one_of(&[harmless]).is_err()) =>
-        {
-            Err(Refusal::security_rule(keyword))
+    match SECURITY_RULES.iter().find(|(names, _)| is_in(names)) {
+        Some((_, harmless)) if !is_among(&[harmless]) => Err(Refusal::security_rule(keyword)),
+        None if !is_known => {
+            let expected = format!("an attribute of a channel of CHLTYPE({})", kind.keyword());
+            Err(parameter.keyword.unexpected(expected).into())
         }
-        None if !is_known => Err(parameter
-            .keyword
-            .unexpected(format_args!("an attribute of a channel of CHLTYPE({})", kind.keyword()))
-            .into()),
         _ => Ok(keyword.into()),
     }
 }

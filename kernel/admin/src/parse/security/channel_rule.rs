@@ -10,7 +10,7 @@ use highbar_broker::security::{ANY_ADMINISTRATOR, AddressPattern, Applicant, is_
 use highbar_hal::{Account, TlsFacts};
 
 use super::channel::{NAME_BYTES_MAX, SUBJECT};
-use super::{DESCRIPTION, NAME, Refusal, TextRule, Words};
+use super::{DESCRIPTION, NAME, Refusal, TextRule, Words, not_offered};
 use crate::attributes::is_name_or_blank;
 use crate::lexer::{Parameter, SyntaxError};
 use crate::query::Pattern;
@@ -34,20 +34,16 @@ pub fn set(mut words: Words) -> Result<Request, Refusal> {
     let kind = kind(&words.required("TYPE")?)?;
     let profile = words.head.one_value()?;
     if kind == RuleType::BlockAddress && profile.text != "*" {
-        return Err(profile
-            .unexpected("'*', as an address is blocked before it names a channel")
-            .into());
+        let expected = "'*', as an address is blocked before it names a channel";
+        return Err(profile.unexpected(expected).into());
     }
     let channel = PROFILE.read(profile)?;
     let action = words.operands.choice("ACTION", &["ADD", "REPLACE", "REMOVE", "REMOVEALL"])?;
     let action =
         [Action::Add, Action::Replace, Action::Remove, Action::RemoveAll][action.unwrap_or(0)];
     for keyword in ["SSLCERTI", "CUSTOM"] {
-        if words
-            .operands
-            .take(keyword)
-            .is_some_and(|it| it.values.iter().any(|it| !it.text.is_empty()))
-        {
+        let given = words.operands.take(keyword);
+        if given.is_some_and(|it| it.values.iter().any(|it| !it.text.is_empty())) {
             return Err(Refusal::security_rule(keyword));
         }
     }
@@ -100,8 +96,7 @@ fn source(words: &mut Words, action: Action) -> Result<UserSource, SyntaxError> 
 fn kind(parameter: &Parameter) -> Result<RuleType, Refusal> {
     let value = parameter.one_value()?;
     if value.one_of(&["QMGRMAP"]).is_ok() {
-        let text = "CHLAUTH TYPE(QMGRMAP) is not offered: no channel comes from a queue manager.";
-        return Err(Refusal::NotOffered(text.into()));
+        return Err(not_offered("CHLAUTH TYPE(QMGRMAP)", "no channel comes from a queue manager"));
     }
     Ok(RuleType::ALL[value.one_of(&RuleType::ALL.map(RuleType::keyword))?])
 }

@@ -1,6 +1,5 @@
 //! The operands of the AUTHREC commands and of DISPLAY ENTAUTH.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -8,7 +7,7 @@ use highbar_broker::security::generic::is_profile;
 use highbar_broker::security::rules::CLASS_PROFILE;
 use highbar_broker::security::{Authority, Grant, Holder, ObjectType};
 
-use super::{NAME, Refusal, TextRule, Words};
+use super::{NAME, Refusal, TextRule, Words, not_offered};
 use crate::attributes::GENERIC_NAME_RULE;
 use crate::lexer::Parameter;
 use crate::query::Pattern;
@@ -94,10 +93,8 @@ fn grants(words: &mut Words, profile_keyword: &str) -> Result<Vec<Grant>, Refusa
 fn object_type(parameter: &Parameter) -> Result<ObjectType, Refusal> {
     let value = parameter.one_value()?;
     if let Ok(index) = value.one_of(&OTHER_TYPES) {
-        return Err(Refusal::NotOffered(format!(
-            "AUTHREC OBJTYPE({}) is not offered: there is no such object here.",
-            OTHER_TYPES[index]
-        )));
+        let what = format!("AUTHREC OBJTYPE({})", OTHER_TYPES[index]);
+        return Err(not_offered(what, "there is no such object here"));
     }
     Ok(ObjectType::ALL[value.one_of(&ObjectType::ALL.map(ObjectType::keyword))?])
 }

@@ -5,14 +5,13 @@ mod channel_rule;
 mod grant;
 mod user;
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_broker::security::is_name;
 
-use super::Refusal;
 use super::object::Operands;
+use super::{Refusal, not_offered};
 use crate::attributes::NO_YES;
 use crate::lexer::{Lexer, Parameter, SyntaxError, Token};
 use crate::query::{Filter, Pattern};
@@ -64,8 +63,7 @@ pub fn request(
 
 fn refresh(Words { mut operands, .. }: Words) -> Result<Request, Refusal> {
     if operands.choice("TYPE", &["SSL", "AUTHSERV", "CONNAUTH", "CLASSES"])? == Some(0) {
-        let text = "REFRESH SECURITY TYPE(SSL) is not offered: certificates are read at start.";
-        return Err(Refusal::NotOffered(text.into()));
+        return Err(not_offered("REFRESH SECURITY TYPE(SSL)", "certificates are read at start"));
     }
     operands.end("TYPE")?;
     Ok(Request::Refresh)

@@ -1,6 +1,5 @@
 //! The operands of the USER commands.
 
-use alloc::format;
 use alloc::vec::Vec;
 
 use highbar_broker::security::password::{

@@ -1,7 +1,6 @@
 //! Takes frames from the input and passes each to what it is for.
 
 use alloc::boxed::Box;
-use alloc::format;
 use core::task::{Poll, ready};
 
 use highbar_amqp::frame::{FRAME_BYTES_LEAST_MAX, Frame, HEAD_BYTES, Layer};
