@@ -92,7 +92,7 @@ mod replication {
 }
 /// What is checked as time passes, and what displays are told.
 mod watch {
-    pub mod audit;
+    pub mod books;
     pub mod expiry;
     pub mod inquiry;
     pub mod monitor;
@@ -141,7 +141,7 @@ pub use replication::following::{FollowError, Follower};
 pub use replication::shipping::{Leader, Retention, Shipment};
 pub use ticket::Ticket;
 pub use turnstile::AdminTurn;
-pub use watch::audit::Audit;
+pub use watch::books::Books;
 pub use watch::inquiry::{Ages, Opened};
 pub use watch::monitor::{FAILED_IO_AGE, HUNG_IO_AGE};
 pub use watch::status::{BlockUse, QueueStatus, Restart, Status, VolumeState};

@@ -189,7 +189,7 @@ fn attend_to_bad_sectors(world: &World, system: &System) {
 }
 
 async fn audit(world: &World, qmgr: &Qmgr) -> Result<(), Stopped> {
-    match qmgr.audit().await {
+    match highbar_formats::audit(qmgr).await {
         Ok(audit) => {
             world.count("audits");
             world.add("indexes of two levels or more", (audit.index_levels >= 2).into());

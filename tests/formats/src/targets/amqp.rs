@@ -65,7 +65,7 @@ pub fn connection(mut input: &[u8]) -> bool {
         let frame = || Frame::parse(written, u32::MAX).unwrap().expect("a whole frame").bytes;
         written = &written[if written.starts_with(b"AMQP") { 8 } else { frame() }..];
     }
-    rig.run(rig.qmgr().audit()).unwrap();
+    rig.run(crate::audit(rig.qmgr())).unwrap();
     // Every error condition starts so.
     !output.windows(5).any(|bytes| bytes == b"amqp:")
 }

@@ -50,7 +50,7 @@ fn back_up_during_churn(volume: &str, rounds: u64) -> Result<Vec<u8>, SnapshotEr
         may_go_on.set(true);
         rig.run(backup)?;
     }
-    rig.run(rig.qmgr().audit()).unwrap();
+    rig.run(highbar_formats::audit(rig.qmgr())).unwrap();
     Ok(file)
 }
 

@@ -214,7 +214,9 @@ impl Estate {
     pub fn finish(mut self) -> Outcome {
         self.check_volumes();
         for node in self.layout.nodes() {
-            let audit = self.cluster.spawn(node, "audit", async |it| it.qmgr.audit().await);
+            let audit = self
+                .cluster
+                .spawn(node, "audit", async |it| highbar_formats::audit(&it.qmgr).await);
             self.await_that("an audit", |_| audit.has_ended());
             if let Some(Err(flaw)) = audit.take() {
                 panic!("ownership: machine {node}: {flaw}");

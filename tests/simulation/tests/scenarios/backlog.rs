@@ -111,7 +111,7 @@ fn a_queue_cleared_during_an_unsweep_fills_and_drains_again_and_leaks_nothing() 
             put_all(&qmgr, "A", COUNT..2 * COUNT, 4 * K, round % 4 < 2).await.unwrap();
             let ids = drain(&qmgr, "A").await;
             qmgr.checkpoint().await.unwrap();
-            qmgr.audit().await.unwrap();
+            highbar_formats::audit(&qmgr).await.unwrap();
             ids
         });
         assert_exactly(&ids, COUNT..2 * COUNT);

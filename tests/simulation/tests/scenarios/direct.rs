@@ -90,7 +90,7 @@ fn a_power_cut_at_any_write_loses_no_directly_filed_message() {
         let ids = site.run(async |System { qmgr, .. }| {
             let ids = drain(&qmgr, "A").await;
             qmgr.checkpoint().await.unwrap();
-            qmgr.audit().await.unwrap();
+            highbar_formats::audit(&qmgr).await.unwrap();
             ids
         });
         assert!(ids.len() as u32 >= confirmed.get(), "write {write}");

@@ -36,7 +36,7 @@ fn take(site: &Site, count: usize) -> Vec<(u32, bool)> {
 
 fn assert_nothing_is_left(site: &Site) {
     (0..3).for_each(|_| site.checkpoint());
-    site.run(async |System { qmgr, .. }| qmgr.audit().await).unwrap();
+    site.run(async |System { qmgr, .. }| highbar_formats::audit(&qmgr).await).unwrap();
     assert_eq!(site.qmgr.status().pool_records_in_use, 0);
 }
 

@@ -118,7 +118,7 @@ fn a_checkpoint_waits_for_its_reads_and_brings_back_no_message_that_was_got() {
     assert!(site.has_said("checkpoints wait for it"));
     site.restart(Outage::PowerCut);
     assert_exactly(&site.drain("A"), 500..3000);
-    site.run(async |System { qmgr, .. }| qmgr.audit().await).unwrap();
+    site.run(async |System { qmgr, .. }| highbar_formats::audit(&qmgr).await).unwrap();
 }
 
 #[test]
