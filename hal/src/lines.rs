@@ -2,24 +2,17 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::{fmt, mem};
+use core::mem;
 
 const LINE_BYTES_MAX: usize = 32 * 1024;
 
 /// Why a line was dropped whole: part of a command, or a guess at it, may mean something else.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadLine {
+    #[error("it is longer than {LINE_BYTES_MAX} bytes")]
     TooLong,
+    #[error("it is not UTF-8")]
     NotUtf8,
-}
-
-impl fmt::Display for BadLine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::TooLong => write!(f, "it is longer than {LINE_BYTES_MAX} bytes"),
-            Self::NotUtf8 => f.write_str("it is not UTF-8"),
-        }
-    }
 }
 
 #[derive(Default)]

@@ -35,18 +35,14 @@ pub fn preamble(key: &Key, client: SocketAddr, account: Account) -> [u8; PREAMBL
         IpAddr::V4(address) => address.to_ipv6_mapped(),
         IpAddr::V6(address) => address,
     };
-    let mut bytes = [0; PREAMBLE_BYTES];
-    bytes[..16].copy_from_slice(key);
-    bytes[16..32].copy_from_slice(&address.octets());
-    bytes[32..34].copy_from_slice(&client.port().to_be_bytes());
     let (kind, user) = match account {
         Account::Unknown => (0, 0),
         Account::Owner => (1, 0),
         Account::Other(user) => (2, user),
     };
-    bytes[34] = kind;
-    bytes[35..].copy_from_slice(&user.to_be_bytes());
-    bytes
+    let (port, user) = (client.port().to_be_bytes(), user.to_be_bytes());
+    let bytes = [key, &address.octets()[..], &port, &[kind], &user].concat();
+    bytes.try_into().expect("each part has one length")
 }
 
 /// `None` if the preamble has another key.

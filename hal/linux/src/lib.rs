@@ -69,16 +69,14 @@ impl Linux {
     /// A machine for a tool: it leaves standard input and signals alone.
     pub fn new(volume: &Volume) -> io::Result<Self> {
         let poll = Poll::new()?;
-        let bell = Arc::new(Bell::new(poll.registry(), BELL)?);
+        let registry = poll.registry().try_clone()?;
+        let bell = Arc::new(Bell::new(&registry, BELL)?);
         Ok(Self {
             started: Instant::now(),
             ready: RefCell::new(Events::with_capacity(EVENTS_PER_WAIT_MAX)),
             console: Output::start(io::stdout(), id!("LNUX0001W"))?,
             disk: RefCell::new(disk::Drives::start(volume, &bell)?),
-            sockets: RefCell::new(network::Sockets::new(
-                poll.registry().try_clone()?,
-                bell.clone(),
-            )),
+            sockets: RefCell::new(network::Sockets::new(registry, bell.clone())),
             operator: None,
             command_socket: None,
             poll: RefCell::new(poll),
@@ -131,7 +129,7 @@ impl Processor for Linux {
         if self.bell.answer() {
             self.disk.borrow_mut().collect(events);
             self.sockets.borrow_mut().collect(events);
-            if let Some(line) = self.operator.as_ref().and_then(operator::Operator::next_line) {
+            if let Some(line) = self.operator.as_ref().and_then(|it| it.lines.try_recv().ok()) {
                 events.push(Event::ConsoleLine(line));
                 // Lines go one to a turn, and more may be waiting.
                 self.bell.ring();

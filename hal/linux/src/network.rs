@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highbar_hal::{Account, Endpoint, Event, NetError, SocketId};
+use mio::event::{self, Source};
 use mio::net::{TcpListener, TcpStream, UnixListener};
 use mio::{Interest, Registry, Token};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -155,11 +156,7 @@ impl Sockets {
         SocketId(self.next_id - 1)
     }
 
-    fn register(
-        &mut self,
-        socket: &mut impl mio::event::Source,
-        interest: Interest,
-    ) -> io::Result<SocketId> {
+    fn register(&mut self, socket: &mut impl Source, interest: Interest) -> io::Result<SocketId> {
         let id = self.new_id();
         self.registry.register(socket, Token(id.0 as usize), interest)?;
         Ok(id)
@@ -206,7 +203,7 @@ impl Sockets {
     }
 
     /// Takes in what `epoll` said about one socket.
-    pub fn note(&mut self, readiness: &mio::event::Event, events: &mut Vec<Event>) {
+    pub fn note(&mut self, readiness: &event::Event, events: &mut Vec<Event>) {
         let socket = SocketId(readiness.token().0 as u64);
         self.advance_dial(socket);
         if let Some(connection) = self.connections.get_mut(&socket) {

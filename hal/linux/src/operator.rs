@@ -18,7 +18,7 @@ use crate::keyboard::follow_keyboard;
 const LINES_WAITING_MAX: usize = 4;
 
 pub struct Operator {
-    lines: Receiver<String>,
+    pub lines: Receiver<String>,
     /// Never read: each signal's byte raises an edge, and the handler does not wait for room.
     _stop_signals: UnixStream,
 }
@@ -50,9 +50,5 @@ impl Operator {
             Ok(())
         })?;
         Ok(Self { lines, _stop_signals: stop_signals })
-    }
-
-    pub fn next_line(&self) -> Option<String> {
-        self.lines.try_recv().ok()
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, ch
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fmt, io, thread};
+use std::{io, thread};
 
 pub const VOLUME_FILE_NAME: &str = "volume";
 /// Starts a volume that has been made into one of Hercules's ECKD disks.
@@ -26,29 +26,19 @@ struct Locked {
     writable: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum VolumeError {
+    #[error("the volume {0:?} is in use by another process")]
     InUse(PathBuf),
+    #[error(
+        "the volume {0:?} is an ECKD disk, which only Hercules can use; run: highbar convert \
+         --data {folder:?} --to flat",
+        folder = .0.parent().unwrap_or(.0)
+    )]
     Eckd(PathBuf),
+    #[error("cannot open the volume {0:?}: {1}")]
     Unusable(PathBuf, io::Error),
 }
-
-impl fmt::Display for VolumeError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::InUse(path) => write!(f, "the volume {path:?} is in use by another process"),
-            Self::Eckd(path) => write!(
-                f,
-                "the volume {path:?} is an ECKD disk, which only Hercules can use; run: highbar \
-                 convert --data {:?} --to flat",
-                path.parent().unwrap_or(path)
-            ),
-            Self::Unusable(path, cause) => write!(f, "cannot open the volume {path:?}: {cause}"),
-        }
-    }
-}
-
-impl std::error::Error for VolumeError {}
 
 impl Volume {
     /// Opens the volume in `directory` for this process alone, making an empty one if need be.

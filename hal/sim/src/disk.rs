@@ -83,6 +83,7 @@ struct Pending {
     log_barrier: u64,
 }
 
+#[derive(Default)]
 pub struct Disk {
     random: Random,
     pub traits: DiskTraits,
@@ -102,22 +103,7 @@ pub struct Disk {
 
 impl Disk {
     pub fn new(random: Random) -> Self {
-        let (traits, medium, counts, harms, pending) = Default::default();
-        let (files, submitted, mishap, hung_until_ns) = Default::default();
-        Self {
-            random,
-            traits,
-            medium,
-            files,
-            counts,
-            harms,
-            pending,
-            submitted,
-            mishap,
-            hung_until_ns,
-            read_errors: None,
-            read_errors_end_ns: None,
-        }
+        Self { random, ..Self::default() }
     }
 
     pub fn provision(&mut self, records: u64) -> u64 {
@@ -139,10 +125,8 @@ impl Disk {
             return act(self, record);
         };
         let swap = |disk: &mut Self| {
-            std::mem::swap(
-                &mut disk.medium,
-                disk.files.attached().expect("a log file is attached"),
-            );
+            let file = disk.files.attached().expect("a log file is attached");
+            std::mem::swap(&mut disk.medium, file);
         };
         swap(self);
         let outcome = act(self, in_file);
@@ -266,12 +250,9 @@ impl Disk {
             }
             Some(mishap @ (Mishap::DropWrite | Mishap::MisdirectWrite)) => {
                 self.mishap = None;
-                let harm = |(record, frame)| Harm {
-                    record,
-                    rightful: contents_of(frame),
-                    overwritten: false,
-                };
-                self.harms.extend((first..).zip(frames.iter()).map(harm));
+                for (record, rightful) in (first..).zip(frames.iter().map(contents_of)) {
+                    self.harms.push(Harm { record, rightful, overwritten: false });
+                }
                 if mishap == Mishap::DropWrite {
                     return Ok(Vec::new());
                 }

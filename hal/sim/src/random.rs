@@ -7,6 +7,12 @@ use rand_chacha::rand_core::{Rng, SeedableRng};
 
 pub struct Random(ChaCha8Rng);
 
+impl Default for Random {
+    fn default() -> Self {
+        Self::new(0)
+    }
+}
+
 impl Random {
     pub fn new(seed: u64) -> Self {
         Self(ChaCha8Rng::seed_from_u64(seed))

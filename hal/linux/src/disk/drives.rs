@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use highbar_hal::{DiskRequest, DiskTag, DiskUse, Event, FRAME_BYTES, LOG_FILE_FIRST_RECORD};
 
@@ -55,7 +55,7 @@ impl Drives {
     }
 
     pub fn is_worth_polling(&self) -> bool {
-        self.each().any(Drive::is_worth_polling)
+        self.each().any(|drive| drive.lockstep.is_worth_polling(Instant::now))
     }
 
     fn each(&self) -> impl Iterator<Item = &Drive> {

@@ -120,10 +120,6 @@ impl Drive {
         }
     }
 
-    fn is_worth_polling(&self) -> bool {
-        self.lockstep.is_worth_polling(Instant::now)
-    }
-
     fn collect(&mut self, mut ended: impl FnMut(DiskTag, DiskRequest, Result<(), DiskError>)) {
         mem::swap(&mut *lock(&self.shared.outcomes), &mut self.collected);
         for Outcome { serial, result } in self.collected.drain(..) {
