@@ -78,7 +78,6 @@ mod filing {
 }
 /// Starting, and stopping cleanly.
 mod ipl {
-    pub mod error;
     pub mod keeping;
     pub mod log_place;
     pub mod replay;
@@ -132,7 +131,6 @@ pub use catalog::table::{Table, TableChange, TableKind, TableRecord};
 pub use catalog::{attribute, is_private};
 pub use filing::snapshot::Snapshot;
 pub use filing::unreadable::{GIVE_UP, Withheld};
-pub use ipl::error::RestartError;
 pub use ipl::restart::Topology;
 pub use lane::Census;
 pub use log::entry::Entry;
@@ -214,7 +212,7 @@ pub struct Storage(OnceCell<(Ctka, Arena<FRAME_BYTES>, SwbPool)>);
 
 impl Qmgr {
     /// Reads CTKA, carves memory, recovers, and starts the queue manager's own ECBs.
-    pub async fn start(ecbs: &Ecbs) -> Result<Self, RestartError> {
+    pub async fn start(ecbs: &Ecbs) -> Result<Self, OpenError> {
         Self::start_in(ecbs, &Storage::default(), Topology::Alone).await
     }
 
@@ -223,7 +221,7 @@ impl Qmgr {
         ecbs: &Ecbs,
         storage: &Storage,
         topology: Topology,
-    ) -> Result<Self, RestartError> {
+    ) -> Result<Self, OpenError> {
         let started = ecbs.now();
         let (volume, ctka) = highbar_store::read_ctka(ecbs).await?;
         let (ctka, entries, swbs) = match storage.0.get() {

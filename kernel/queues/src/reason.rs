@@ -1,20 +1,20 @@
 //! MQ's reason codes.
 
-use core::fmt;
-
 macro_rules! reasons {
     ($($variant:ident = $code:literal, $name:literal, $meaning:literal;)*) => {
         /// Why a call failed. Several may share one MQ code; the text tells them apart.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
         pub enum Reason {
-            $(#[doc = $meaning] $variant,)*
+            $(#[doc = $meaning] #[error("{} {}: {}", $code, $name, $meaning)] $variant,)*
         }
 
         impl Reason {
-            fn facts(self) -> (u32, &'static str, &'static str) {
-                match self {
-                    $(Self::$variant => ($code, $name, $meaning),)*
-                }
+            pub fn code(self) -> u32 {
+                match self { $(Self::$variant => $code,)* }
+            }
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
             }
         }
     };
@@ -82,22 +82,3 @@ reasons! {
     Standby = 2543, "MQRC_STANDBY_Q_MGR", "this is a copy, which only its partner can change";
     Resyncing = 2543, "MQRC_STANDBY_Q_MGR", "this copy is being resynchronized";
 }
-
-impl Reason {
-    pub fn code(self) -> u32 {
-        self.facts().0
-    }
-
-    pub fn name(self) -> &'static str {
-        self.facts().1
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (code, name, meaning) = self.facts();
-        write!(f, "{code} {name}: {meaning}")
-    }
-}
-
-impl core::error::Error for Reason {}

@@ -5,7 +5,6 @@ use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::fmt;
 use core::net::SocketAddr;
 use core::task::{Poll, Waker, ready};
 
@@ -28,6 +27,9 @@ const INCOMING_BYTES_MAX: usize = 40 << 10;
 /// The most that is encrypted at once, and so can be stuck in our buffer.
 const OUTGOING_BYTES_MAX: usize = 64 << 10;
 
+/// How many bytes a send or a receive has moved.
+type Moved = Poll<Result<usize, NetError>>;
+
 /// How clients reach a listener, and how we reach other machines.
 #[derive(Clone, Default)]
 pub struct Entrance {
@@ -40,20 +42,13 @@ pub struct Entrance {
     pub password_keys: Rc<[u8]>,
 }
 
-impl fmt::Debug for Entrance {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Entrance").field("tls", &self.tls.is_some()).finish_non_exhaustive()
-    }
-}
-
 impl Entrance {
     /// `files` are what the machine was given, and `tls` is what it has made of them.
     pub fn new(tls: Option<Rc<dyn TlsAcceptor>>, files: &BTreeMap<String, Vec<u8>>) -> Self {
         let relay_key = files.get(relay::KEY_FILE).and_then(|key| key.first_chunk().copied());
-        let tls_is_optional = files.contains_key(tls_file::OPTIONAL);
         Self {
             tls,
-            tls_is_optional,
+            tls_is_optional: files.contains_key(tls_file::OPTIONAL),
             connector: None,
             relay_key,
             allows_plaintext_passwords: files.contains_key(PLAINTEXT_PASSWORDS_FILE),
@@ -166,11 +161,7 @@ impl Stream {
 
     /// As [`Socket::poll_receive`]. `buffer` must not be empty, and all of it may be written.
     #[inline]
-    pub fn poll_receive(
-        &mut self,
-        buffer: &mut [u8],
-        waker: &Waker,
-    ) -> Poll<Result<usize, NetError>> {
+    pub fn poll_receive(&mut self, buffer: &mut [u8], waker: &Waker) -> Moved {
         match &mut self.layer {
             Layer::Plain => self.socket.poll_receive(buffer, waker),
             Layer::Tls(tls) => tls.poll_receive(&self.socket, buffer, waker),
@@ -184,7 +175,7 @@ impl Stream {
     /// Bytes count as sent only once the socket has them, so there is nothing to flush. After
     /// `Pending`, the next call's bytes must start with the same ones.
     #[inline]
-    pub fn poll_send(&mut self, bytes: &[u8], waker: &Waker) -> Poll<Result<usize, NetError>> {
+    pub fn poll_send(&mut self, bytes: &[u8], waker: &Waker) -> Moved {
         match &mut self.layer {
             Layer::Tls(tls) => tls.poll_send(&self.socket, bytes, waker),
             _ => self.socket.poll_send(bytes, waker),
@@ -226,12 +217,7 @@ impl Tls {
         self.buffers.incoming.shrink_to_fit();
     }
 
-    fn poll_receive(
-        &mut self,
-        socket: &Socket,
-        buffer: &mut [u8],
-        waker: &Waker,
-    ) -> Poll<Result<usize, NetError>> {
+    fn poll_receive(&mut self, socket: &Socket, buffer: &mut [u8], waker: &Waker) -> Moved {
         if self.buffers.plain.is_empty() && self.end.is_none() {
             let bytes = ready!(socket.poll_receive(buffer, waker))?;
             self.take_in(&buffer[..bytes]);
@@ -253,12 +239,7 @@ impl Tls {
         }
     }
 
-    fn poll_send(
-        &mut self,
-        socket: &Socket,
-        bytes: &[u8],
-        waker: &Waker,
-    ) -> Poll<Result<usize, NetError>> {
+    fn poll_send(&mut self, socket: &Socket, bytes: &[u8], waker: &Waker) -> Moved {
         if self.encrypted_bytes == 0 {
             let part = &bytes[..bytes.len().min(OUTGOING_BYTES_MAX)];
             self.session.encrypt(part, &mut self.buffers)?;

@@ -71,16 +71,9 @@ impl Machine {
         let (storage, recollection, system, ending) = Default::default();
         let (ecbs, listen) = (Ecbs::new(platform), Cell::new(options.listen));
         let http = options.http.map(Cell::new);
-        let machine = Self(Rc::new(Lasting {
-            ecbs,
-            options,
-            listen,
-            http,
-            storage,
-            recollection,
-            system,
-            ending,
-        }));
+        let lasting =
+            Lasting { ecbs, options, listen, http, storage, recollection, system, ending };
+        let machine = Self(Rc::new(lasting));
         machine.begin();
         machine
     }

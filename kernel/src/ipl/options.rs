@@ -10,7 +10,7 @@ use highbar_runtime::stream::Entrance;
 use serde::{Deserialize, Serialize};
 
 /// A guest is given these as JSON.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct IplOptions {
     pub listen: SocketAddr,

@@ -14,8 +14,9 @@ use highbar_broker::system::System;
 use highbar_broker::{channels, migration, services};
 use highbar_front::{amqp, http};
 use highbar_hal::NetError;
-use highbar_queues::{FAILED_IO_AGE, Qmgr, Reason, RestartError};
+use highbar_queues::{FAILED_IO_AGE, Qmgr, Reason};
 use highbar_runtime::ecb::{Class, EcbLimit, Socket, race};
+use highbar_store::OpenError;
 use highbar_store::ctka::Size;
 use highbar_store::ctka::configurations::Choice;
 use highbar_store::layout::RECORD_BYTES;
@@ -37,7 +38,7 @@ pub(super) enum StartError {
     #[error("cannot listen for commands: {0}")]
     CommandSocket(NetError),
     #[error(transparent)]
-    Restart(#[from] RestartError),
+    Restart(#[from] OpenError),
     #[error("the security records cannot be read: {0}")]
     Security(Reason),
     #[error("the volume cannot be brought to format 2: {0}")]

@@ -46,12 +46,7 @@ pub async fn serve(system: &System) -> Exit {
     }
     let cause = announce_fault(console, wait_for(|waker| qmgr.poll_fault(waker)).await);
     replica.leave().await;
-    let linger = ecbs.sleep_for(FAULT_LINGER);
-    wait_for(|waker| match system.poll_stopping(waker) {
-        Poll::Pending => linger.poll_elapsed(waker),
-        stopping => stopping,
-    })
-    .await;
+    ecbs.within(FAULT_LINGER, wait_for(|waker| system.poll_stopping(waker))).await;
     Exit::Failed(cause)
 }
 

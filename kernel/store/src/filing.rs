@@ -74,14 +74,8 @@ impl<'a> Filing<'a> {
         assert!(store.roots_agree.get(), "the older root may reach records that count as free");
         let writes = Writes::new(&store.volume, store.writes_in_flight_max);
         let prune_budget = store.volume.proportions.pruned_nodes;
-        Self {
-            store,
-            writes,
-            freed: Freed::default(),
-            prune_budget,
-            unpruned: false,
-            records_change: 0,
-        }
+        let freed = Freed::default();
+        Self { store, writes, freed, prune_budget, unpruned: false, records_change: 0 }
     }
 
     /// Nothing that it returns may be read until the filing is finished or published.
@@ -107,11 +101,8 @@ impl<'a> Filing<'a> {
         while entries.len() > 1 {
             entries = self.write_nodes(&changes.tree, &entries).await?;
         }
-        Ok(Filed {
-            index: entries.pop(),
-            unpruned: self.unpruned,
-            records_change: self.records_change,
-        })
+        let index = entries.pop();
+        Ok(Filed { index, unpruned: self.unpruned, records_change: self.records_change })
     }
 
     pub async fn file_qccr(&mut self, ordinal: usize, qccr: &Qccr) -> Result<(), Fault> {
@@ -210,9 +201,8 @@ impl<'a> Filing<'a> {
             Ok(children) => children,
             Err(damage) => {
                 self.store.volume.fault().map_or(Ok(()), Err)?;
-                self.store
-                    .volume
-                    .report(&damage, "so is its duplicate; its records cannot be freed");
+                let cost = "so is its duplicate; its records cannot be freed";
+                self.store.volume.report(&damage, cost);
                 return self.step_over(changes, entry, added).await;
             }
         };
@@ -301,7 +291,7 @@ impl<'a> Filing<'a> {
         Ok(extent)
     }
 
-    async fn write(&mut self, ordinal: u64, frames: SharedFrames) -> Result<(), Fault> {
+    pub(super) async fn write(&mut self, ordinal: u64, frames: SharedFrames) -> Result<(), Fault> {
         self.writes.start(self.store.volume.geometry.pool_record(ordinal), frames).await
     }
 

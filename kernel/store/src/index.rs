@@ -157,14 +157,8 @@ impl Indexes {
         assert_eq!(frames.len(), usize::from(run.record_count.get()));
         let first_record = self.volume.geometry.pool_record(run.address.ordinal());
         let io = self.volume.read(first_record, frames);
-        RunRead {
-            volume: self.volume.clone(),
-            mqm: self.mqm.clone(),
-            tree: tree.clone(),
-            run,
-            first_record,
-            io,
-        }
+        let (volume, mqm) = (self.volume.clone(), self.mqm.clone());
+        RunRead { volume, mqm, tree: tree.clone(), run, first_record, io }
     }
 }
 
@@ -208,7 +202,7 @@ impl RunRead {
             Ok(frames) => copies.extend(frames.into_iter().map(Ok)),
             // One bad sector fails a whole request, but need not cost the whole run.
             Err(_) => {
-                volume.count_failed_read();
+                volume.count(|counts| counts.failed_reads += 1);
                 // The sweeper sees only MQM, and would let such runs pile up on the heap.
                 let new_frame = || mqm.try_take().unwrap_or_else(Frame::on_heap);
                 let mut retries = patience.into();
@@ -219,11 +213,8 @@ impl RunRead {
         }
 
         let origin = volume.origin(tree.term());
-        let damage = |record, flaw| Damage {
-            record,
-            place: Place::Page { queue: tree.queue_name.clone() },
-            flaw,
-        };
+        let place = Place::Page { queue: tree.queue_name };
+        let damage = |record, flaw| Damage { record, place: place.clone(), flaw };
         let (mut pages, mut damages) = (Vec::with_capacity(copies.len()), Vec::new());
         let (mut reached, mut after_damage) = (run.start.get(), false);
         for (record, copy) in records.zip(copies) {

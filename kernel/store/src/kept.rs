@@ -87,10 +87,7 @@ impl Store {
             for copy in &mut first.copies {
                 let ordinal = self.pool.allocate(Term::Short, 1).await?.start;
                 *copy = FileAddress::new(Term::Short, ordinal);
-                filing
-                    .writes
-                    .start(self.volume.geometry.pool_record(ordinal), frames.clone())
-                    .await?;
+                filing.write(ordinal, frames.clone()).await?;
             }
         }
         let (mut root, origin) = (self.root.borrow().clone(), self.volume.origin(Term::Short));

@@ -146,16 +146,12 @@ impl Pool {
 
     async fn load(&self, group: usize) {
         let is_loaded = || self.map.borrow().pages.contains_key(&group);
-        let my_turn = || {
-            if is_loaded() {
-                Some(false)
-            } else {
-                (!self.reading_page.replace(true)).then_some(true)
-            }
-        };
-        if !self.page_readers.until(my_turn).await {
+        let may_go_on = || (is_loaded() || !self.reading_page.get()).then_some(());
+        self.page_readers.until(may_go_on).await;
+        if is_loaded() {
             return;
         }
+        self.reading_page.set(true);
         let mut owned = Bits::NONE;
         if self.directory.slot(group).exists() {
             let (copies, decode) = (self.directory.locate(group), |it: &_| Ok(Bits::decode(it)));

@@ -117,7 +117,7 @@ impl Volume {
                 }
                 return Ok(frame);
             }
-            self.count_failed_read();
+            self.count(|counts| counts.failed_reads += 1);
             layout::ensure(!self.failures.given_up.borrow().contains(record), Flaw::GivenUp)?;
             layout::ensure(self.may_retry(retries).await, Flaw::Unreadable)?;
         }

@@ -93,7 +93,7 @@ impl Volume {
         self.counts.get()
     }
 
-    fn count(&self, change: impl FnOnce(&mut IoCounts)) {
+    pub(super) fn count(&self, change: impl FnOnce(&mut IoCounts)) {
         let mut counts = self.counts.get();
         change(&mut counts);
         self.counts.set(counts);
@@ -138,10 +138,6 @@ impl Volume {
             counts.records_read += frames.len() as u64;
         });
         self.ecbs.start_io(DiskRequest::Read { record, frames })
-    }
-
-    pub(super) fn count_failed_read(&self) {
-        self.count(|counts| counts.failed_reads += 1);
     }
 
     fn start(&self, request: DiskRequest) -> Result<DiskIo, Fault> {

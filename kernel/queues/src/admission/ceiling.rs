@@ -115,9 +115,8 @@ impl Qmgr {
                 self.0.console.say(id!("HBAR0136W"), text);
             }
             (true, false) => {
-                self.0
-                    .console
-                    .say(id!("HBAR0137I"), format!("the disk is below DISKMAX={most}% again"));
+                let text = format!("the disk is below DISKMAX={most}% again");
+                self.0.console.say(id!("HBAR0137I"), text);
             }
             _ => {}
         }

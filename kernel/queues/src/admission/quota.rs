@@ -92,10 +92,8 @@ impl Qmgr {
         let blocks = |object| matches!(self.limit_of(object), Some((_, FullPolicy::Block)));
         let disk_blocks = self.ctka().controls.disk_blocks && self.has_disk_ceiling();
         let queue = queue.and_then(|handle| catalog.queue(handle.route.queue));
-        let credit = match queue
-            .filter(|it| blocks(it))
-            .and_then(|it| Some((it, self.quota_of(it)?)))
-        {
+        let limited = queue.filter(|it| blocks(it)).and_then(|it| Some((it, self.quota_of(it)?)));
+        let credit = match limited {
             _ if disk_blocks && self.is_at_disk_ceiling() => 0,
             Some((queue, quota)) => credit_within(queue, quota),
             None if disk_blocks || is_relay && catalog.objects().any(blocks) => BLOCKING_CREDIT_MAX,
@@ -128,11 +126,8 @@ impl Qmgr {
                     self.0.console.say_of_queue(id!("HBAR0138W"), name, text);
                 }
                 _ if is_reported && quota.is_none_or(|it| it.held_bytes < it.bytes_max / 2) => {
-                    self.0.console.say_of_queue(
-                        id!("HBAR0139I"),
-                        name,
-                        format!("queue {name} has room again"),
-                    );
+                    let text = format!("queue {name} has room again");
+                    self.0.console.say_of_queue(id!("HBAR0139I"), name, text);
                 }
                 _ => continue,
             }

@@ -156,13 +156,11 @@ impl Qmgr {
         payload: &[u8],
     ) -> Result<(), Reason> {
         let record = LogRecord::for_object(kind, id, payload.len());
-        let contents = Contents::DEFINITIONS;
-        self.log_control_record(
-            &mut self.0.commits.batch_for(contents).persistent,
-            record,
-            payload,
-        );
-        let ticket = self.0.commits.last_ticket();
+        let ticket = {
+            let mut batch = self.0.commits.batch_for(Contents::DEFINITIONS);
+            self.log_control_record(&mut batch.persistent, record, payload);
+            batch.ticket
+        };
         if kind == RecordKind::Clear {
             self.0.overtaking.note_clear(ticket);
         }

@@ -149,9 +149,8 @@ impl Qmgr {
 
     pub fn count_dead_letter(&self, origin: &str) {
         let catalog = &mut *self.0.catalog.borrow_mut();
-        if let Some(queue) =
-            catalog.find_queue(origin).map(|it| it.id).and_then(|id| catalog.queue_mut(id))
-        {
+        let id = catalog.find_queue(origin).map(|queue| queue.id);
+        if let Some(queue) = id.and_then(|id| catalog.queue_mut(id)) {
             queue.counts.dead_letters += 1;
         }
     }

@@ -193,7 +193,7 @@ impl Qmgr {
             queue.counts.expired_messages += 1;
             queue.offer(lease.place(), !core::mem::replace(&mut lease.locks, true));
         }
-        self.discard(lease, || self.0.commits.open_batch());
+        self.discard(lease, false, || self.0.commits.open_batch());
     }
 
     /// Appends up to `max` bytes of the body, from `offset`. Returns how many: 0 only at the end
@@ -236,24 +236,16 @@ impl Qmgr {
 
     /// Makes a get final. Until the ticket completes, a crash may bring the message back.
     pub fn remove(&self, lease: Lease) -> Ticket {
-        self.remove_in(lease, || self.0.commits.open_batch());
+        self.discard(lease, true, || self.0.commits.open_batch());
         self.0.commits.last_ticket()
     }
 
-    pub(crate) fn remove_in<B: DerefMut<Target = Batch>>(
+    pub(crate) fn discard<B: DerefMut<Target = Batch>>(
         &self,
-        lease: Lease,
+        mut lease: Lease,
+        is_got: bool,
         batch: impl FnOnce() -> B,
     ) {
-        if let Some(queue) =
-            self.0.catalog.borrow_mut().queue_mut(lease.key.queue).filter(|_| lease.locks)
-        {
-            queue.counts.gets.add(lease.persistent(), lease.length());
-        }
-        self.discard(lease, batch);
-    }
-
-    fn discard<B: DerefMut<Target = Batch>>(&self, mut lease: Lease, batch: impl FnOnce() -> B) {
         if !core::mem::take(&mut lease.locks) {
             return;
         }
@@ -261,6 +253,9 @@ impl Qmgr {
         let body_bytes = lease.length().into();
         let mut catalog = self.0.catalog.borrow_mut();
         if let Some(queue) = catalog.queue_mut(key.queue) {
+            if is_got {
+                queue.counts.gets.add(lease.persistent(), lease.length());
+            }
             queue.counts.leased_messages -= 1;
             queue.returns.forget(lease.place());
         }

@@ -10,7 +10,7 @@ use core::task::{Poll, Waker, ready};
 use highbar_store::layout::page::MessageHeader;
 use highbar_store::layout::{LaneId, LaneKey, ObjectId, PAYLOAD_BYTES};
 use zerocopy::byteorder::big_endian as be;
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::put::{PUT_OVERHEAD_BYTES, SLACK_ENTRIES};
 use super::table;
@@ -169,11 +169,8 @@ impl Qmgr {
         self.0.admission.release_pool(core::mem::take(&mut unit.demand));
         let chain = &mut unit.staged.chain;
         for _ in 0..unit.put_count {
-            let (mut held, mut filled) = (HeldPut::new_zeroed(), 0);
-            chain.drain(size_of::<HeldPut>(), |bytes| {
-                held.as_mut_bytes()[filled..][..bytes.len()].copy_from_slice(bytes);
-                filled += bytes.len();
-            });
+            let held: HeldPut = chain.reader().read().expect("we wrote it");
+            chain.drain(size_of::<HeldPut>(), |_| {});
             let lane = LaneId::from_byte(held.lane).expect("we wrote it");
             let key = LaneKey { queue: ObjectId(held.queue.get()), lane };
             let body_bytes = held.header.body_bytes.get() as usize;
@@ -181,7 +178,7 @@ impl Qmgr {
             self.add_put(&mut batch, key, held.header, swbs, |sink| chain.drain(body_bytes, sink));
         }
         for lease in unit.gets.drain(..) {
-            self.remove_in(lease, || &mut *batch);
+            self.discard(lease, true, || &mut *batch);
         }
         self.add_table_changes(&mut batch, changes);
         unit.puts_by_lane.clear();

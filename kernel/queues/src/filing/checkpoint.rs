@@ -310,9 +310,8 @@ impl Qmgr {
         if cut.held {
             filing.wait_for_writes().await?;
             let catalog = &mut *self.0.catalog.borrow_mut();
-            self.0
-                .swb_sweeper
-                .release(catalog.queue_mut(qccr.object).expect("only a checkpoint forgets it"));
+            let queue = catalog.queue_mut(qccr.object).expect("only a checkpoint forgets it");
+            self.0.swb_sweeper.release(queue);
         }
         // While there is a kept list, it may have lanes of this queue.
         let may_vanish = may_vanish && self.0.store.root().kept().is_none();
@@ -351,7 +350,7 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId, swbs: &SwbSweeper) -> Option<
             if key.lane.is_persistent() {
                 qccr.lanes.push(lane.anchor());
                 lane.reader.add_backout_spans(key.lane, &mut qccr.backouts);
-                lanes.push(lane.begin_checkpoint(name.clone()));
+                lanes.push(lane.begin_filing_from(name.clone(), 0));
             } else if lane.load().has_garbage() && !lane.index.is_being_filed() {
                 // Only the sweeper files nonpersistent messages; this frees their records.
                 lanes.push(lane.begin_filing(name.clone(), 0));

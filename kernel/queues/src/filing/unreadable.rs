@@ -68,24 +68,6 @@ impl Stalls {
         of_lane.any(|(_, stall)| now - stall.since >= BRIEF_PATIENCE)
     }
 
-    pub fn note_failure(&self, key: LaneKey, failure: Failure, now: Instant, console: &Console) {
-        let stalls = &mut *self.0.borrow_mut();
-        let (key, mut since) = ((key, failure.positions.start), now);
-        let mut is_being_retried = false;
-        match stalls.get(&key) {
-            Some(known) => (since, is_being_retried) = (known.since, known.is_being_retried),
-            None => console.say(
-                id!("HBAR0204E"),
-                format!(
-                    "{}. It is tried again every second, and gets wait for it. If it never reads \
-                     again, {GIVE_UP} passes over its messages",
-                    failure.first
-                ),
-            ),
-        }
-        stalls.insert(key, Stall { failure, since, is_being_retried, has_failed_again: true });
-    }
-
     /// If it has not failed again, it has been read or given up, or its messages have gone.
     pub fn end_retry(&self, key: StallKey, console: &Console) {
         let stalls = &mut *self.0.borrow_mut();
@@ -109,6 +91,21 @@ pub struct Withheld {
 }
 
 impl Qmgr {
+    pub(crate) fn note_failed_read(&self, lane: LaneKey, failure: Failure) {
+        let (stalls, key) = (&mut *self.0.stalls.0.borrow_mut(), (lane, failure.positions.start));
+        let known = stalls.get(&key).map(|known| (known.since, known.is_being_retried));
+        if known.is_none() {
+            let text = format!(
+                "{}. It is tried again every second, and gets wait for it. If it never reads \
+                 again, {GIVE_UP} passes over its messages",
+                failure.first
+            );
+            self.0.console.say(id!("HBAR0204E"), text);
+        }
+        let (since, is_being_retried) = known.unwrap_or((self.0.ecbs.now(), false));
+        stalls.insert(key, Stall { failure, since, is_being_retried, has_failed_again: true });
+    }
+
     pub(crate) fn retry_failed_reads(&self) {
         for (key, stall) in self.0.stalls.0.borrow_mut().iter_mut() {
             if !core::mem::replace(&mut stall.is_being_retried, true) {

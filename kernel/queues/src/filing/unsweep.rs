@@ -187,7 +187,7 @@ impl Qmgr {
                 let messages = node.numbers().end - from.max(node.start.get()).number;
                 let records = records.into();
                 let failure = Failure { positions, from, first, records, messages };
-                self.0.stalls.note_failure(key, failure, self.0.ecbs.now(), &self.0.console);
+                self.note_failed_read(key, failure);
                 false
             }
             Err((node, damage)) => {
@@ -249,12 +249,7 @@ impl Qmgr {
                 let records = unread.iter().map(|damage| damage.record).collect();
                 let failure =
                     Failure { positions: from..run.end.get(), from, first, records, messages };
-                self.0.stalls.note_failure(
-                    search.tree.key,
-                    failure,
-                    self.0.ecbs.now(),
-                    &self.0.console,
-                );
+                self.note_failed_read(search.tree.key, failure);
             } else {
                 let lost = lane.finish_loading(run, pages, self.0.ecbs.now() + SPARED_TIME);
                 for damage in &damages {

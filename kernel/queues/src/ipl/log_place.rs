@@ -7,9 +7,9 @@ use highbar_runtime::ecb::Duration;
 use highbar_store::ctka::{CtkaError, Size};
 use highbar_store::layout::RECORD_BYTES;
 use highbar_store::layout::log::FLUSH_BLOCKS_MAX;
-use highbar_store::{Fault, heap_frames};
+use highbar_store::{Fault, OpenError, heap_frames};
 
-use crate::{Qmgr, RestartError};
+use crate::Qmgr;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -29,7 +29,7 @@ impl Qmgr {
     }
 
     /// No checkpoint may be running. A log whose last batch is in doubt cannot be emptied.
-    pub(crate) async fn place_log(&self, can_be_emptied: bool) -> Result<(), RestartError> {
+    pub(crate) async fn place_log(&self, can_be_emptied: bool) -> Result<(), OpenError> {
         let store = &self.0.store;
         store.note_log_file(self.ctka().log_file.clone()).await?;
         let must_change = self.log_must_move() || self.log_must_be_zeroed();
@@ -54,12 +54,12 @@ impl Qmgr {
         Ok(())
     }
 
-    async fn move_log(&self) -> Result<(), RestartError> {
+    async fn move_log(&self) -> Result<(), OpenError> {
         let (store, ctka, blocks) = (&self.0.store, self.ctka(), self.wanted_log_blocks());
         let (former, folder) = (store.log_file(), ctka.controls.log_folder.as_deref());
         let file = folder.map(|folder| store.create_log_file(ctka, folder, blocks)).transpose()?;
         if store.move_log(blocks, file).await? {
-            return Ok(store.note_log_file(former).await?);
+            return store.note_log_file(former).await;
         }
         let asked = Size(ctka.log_bytes());
         Err(CtkaError(format!(
@@ -81,9 +81,8 @@ impl Qmgr {
                 next_report = ecbs.now() + PROGRESS_INTERVAL;
                 let [done, all] = [position, store.log_blocks()]
                     .map(|blocks| Size::rounded_up(blocks * RECORD_BYTES as u64));
-                self.0
-                    .console
-                    .say(id!("HBAR0132I"), format!("{done} of the log's {all} are zeroed"));
+                let text = format!("{done} of the log's {all} are zeroed");
+                self.0.console.say(id!("HBAR0132I"), text);
             }
         }
         store.note_log_zeroed().await

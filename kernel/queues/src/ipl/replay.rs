@@ -11,19 +11,19 @@ use highbar_store::layout::lineage::MarkFlags;
 use highbar_store::layout::log::LogBlock;
 use highbar_store::layout::{self, Flaw, RECORD_BYTES};
 use highbar_store::memory::ChainReader;
-use highbar_store::{LogReader, PartialBatch, Records};
+use highbar_store::{LogReader, OpenError, PartialBatch, Records};
 
+use crate::Qmgr;
 use crate::admission::demand::Demand;
 use crate::log::survey::Survey;
 use crate::replication::following::{Tail, Unapplied};
-use crate::{Qmgr, RestartError};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Qmgr {
     /// A batch whose last block is missing was never confirmed, and is dropped. If a partner can
     /// make up for it, damage only ends the replay.
-    pub(crate) async fn replay(&self, has_partner: bool) -> Result<(), RestartError> {
+    pub(crate) async fn replay(&self, has_partner: bool) -> Result<(), OpenError> {
         let mut reader = LogReader::new(&self.0.store);
         let mut batch = PartialBatch::default();
         let mut next_report = self.0.ecbs.now() + PROGRESS_INTERVAL;
@@ -40,7 +40,7 @@ impl Qmgr {
                     self.0.following.hold_back(Unapplied::Lost(counter));
                     return Ok(());
                 }
-                Err(damage) => return Err(RestartError::LogDamage(damage)),
+                Err(damage) => return Err(OpenError::LogDamage(damage)),
             };
             self.settle_tail();
             self.wait_for_replay_memory(batch.blocks(), 1).await?;
@@ -51,9 +51,8 @@ impl Qmgr {
             if self.0.ecbs.now() >= next_report {
                 next_report = self.0.ecbs.now() + PROGRESS_INTERVAL;
                 let replayed = Size::rounded_up(blocks * RECORD_BYTES as u64);
-                self.0
-                    .console
-                    .say(id!("HBAR0103I"), format!("restart has replayed {replayed} of log"));
+                let text = format!("restart has replayed {replayed} of log");
+                self.0.console.say(id!("HBAR0103I"), text);
             }
         }
     }
@@ -62,10 +61,9 @@ impl Qmgr {
         &self,
         reader: &LogReader<'_>,
         records: Records,
-    ) -> Result<(), RestartError> {
+    ) -> Result<(), OpenError> {
         let last: LogBlock = *layout::view(&records.frames[records.frames.len() - 1]);
-        let damage =
-            |flaw| RestartError::LogDamage(reader.damage(last.follows.position.get(), flaw));
+        let damage = |flaw| OpenError::LogDamage(reader.damage(last.follows.position.get(), flaw));
         let end = last.mark_after();
         let survey = self.prepare_batch(records.reader()).await.map_err(damage)?;
         self.wait_for_replay_memory(records.frames.len(), survey.demand.entries()).await?;
@@ -88,7 +86,7 @@ impl Qmgr {
     }
 
     /// MQM may have shrunk since the log was written, so replay checkpoints and sweeps too.
-    async fn wait_for_replay_memory(&self, held: usize, more: usize) -> Result<(), RestartError> {
+    async fn wait_for_replay_memory(&self, held: usize, more: usize) -> Result<(), OpenError> {
         if held + more > self.0.mqm.capacity() {
             return Err(CtkaError(format!(
                 "MQM={} is impossible for now: the log holds a unit of work that needs more. IPL \
@@ -110,12 +108,12 @@ impl Qmgr {
     }
 
     /// A checkpoint must not write over a run that a later part of the log points to.
-    async fn reserve_all_runs(&self) -> Result<(), RestartError> {
+    async fn reserve_all_runs(&self) -> Result<(), OpenError> {
         let (mut reader, mut batch) = (LogReader::new(&self.0.store), PartialBatch::default());
         loop {
             let record = match reader.next_block().await {
                 Ok(Some(record)) => record,
-                Err(damage) if damage.may_pass() => return Err(RestartError::LogDamage(damage)),
+                Err(damage) if damage.may_pass() => return Err(OpenError::LogDamage(damage)),
                 // Replay will come to any damage by itself.
                 Ok(None) | Err(_) => return Ok(()),
             };
@@ -125,7 +123,7 @@ impl Qmgr {
             {
                 let damage = |flaw| reader.damage(block.follows.position.get(), flaw);
                 let prepared = self.prepare_batch(records.reader()).await;
-                prepared.map_err(damage).map_err(RestartError::LogDamage)?;
+                prepared.map_err(damage).map_err(OpenError::LogDamage)?;
             }
         }
     }

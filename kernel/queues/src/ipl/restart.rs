@@ -5,12 +5,12 @@ use alloc::format;
 use highbar_runtime::ecb::{Class, Instant, race};
 use highbar_store::layout::definition::{Definition, Kind};
 use highbar_store::layout::lineage::MarkFlags;
-use highbar_store::{Damage, Fault};
+use highbar_store::{Damage, Fault, OpenError};
 
 use crate::catalog::QMGR_OBJECT;
 use crate::filing::sweep::SWEEP_ECBS;
 use crate::filing::unsweep::UNSWEEP_ECBS;
-use crate::{Qmgr, Restart, RestartError, Role};
+use crate::{Qmgr, Restart, Role};
 
 /// Whom a volume keeps in step with. Unless it is alone, it starts as a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub enum Topology {
 }
 
 impl Qmgr {
-    pub(crate) async fn restart(&self, started: Instant) -> Result<(), RestartError> {
+    pub(crate) async fn restart(&self, started: Instant) -> Result<(), OpenError> {
         let (store, commits, topology) = (&self.0.store, &self.0.commits, self.0.topology);
         store.make_roots_agree().await?;
         store.migrate().await?;

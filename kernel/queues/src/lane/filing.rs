@@ -42,12 +42,6 @@ impl Lane {
         LaneChanges { tree, index, floor, removals, runs, packed: None }
     }
 
-    /// The cut of a full-replace checkpoint, if the lane has messages in SWBs, or else of an
-    /// incremental one.
-    pub fn begin_checkpoint(&mut self, queue_name: Rc<str>) -> LaneChanges {
-        self.begin_filing_from(queue_name, 0)
-    }
-
     /// Starts to file the newest `swbs` SWBs' worth of messages, and everything in MQM.
     pub fn begin_swb_sweep(&mut self, queue_name: Rc<str>, swbs: usize) -> LaneChanges {
         let from = if swbs == 0 { self.end } else { self.swbs.start_of_newest(swbs) };
@@ -55,7 +49,9 @@ impl Lane {
         self.begin_filing_from(queue_name, from)
     }
 
-    fn begin_filing_from(&mut self, queue_name: Rc<str>, from: u64) -> LaneChanges {
+    /// Files everything in MQM, and the messages in SWBs from `from` on. From 0, that is the cut of a
+    /// full-replace checkpoint if the lane has any in SWBs, or else of an incremental one.
+    pub fn begin_filing_from(&mut self, queue_name: Rc<str>, from: u64) -> LaneChanges {
         let mut changes = self.begin_filing(queue_name, usize::MAX);
         let stretches = self.swbs.stretches_from(from);
         if !stretches.is_empty() {

@@ -114,7 +114,7 @@ fn removals_from_a_log_may_name_anything() {
 fn only_filed_pages_are_swept_and_removals_during_a_filing_wait_for_the_next() {
     let mut lane = lane_of(&[10; 3]);
     assert_eq!(lane.pages.sweep(lane.reader.at, usize::MAX, 0, Instant::PAST), 0);
-    let changes = lane.begin_checkpoint("Q".into());
+    let changes = lane.begin_filing_from("Q".into(), 0);
     assert_eq!(
         changes.runs.iter().map(|run| (run.numbers.start, run.numbers.end)).next(),
         Some((0, 3))
@@ -130,14 +130,14 @@ fn only_filed_pages_are_swept_and_removals_during_a_filing_wait_for_the_next() {
     assert_eq!(census, Census { resident: 1, checkpointed: 0, swept: 2 });
     assert_eq!(lane.first().swept_position(), Some(Position::start_of(1)));
     assert!(changes.removals.is_empty());
-    assert!(lane.begin_checkpoint("Q".into()).removals.contains(0));
+    assert!(lane.begin_filing_from("Q".into(), 0).removals.contains(0));
 }
 
 #[test]
 fn a_clear_during_a_filing_leaves_the_records_for_the_next_to_free() {
     let mut lane = lane_of(&[10; 3]);
     lane.raise_backout_counts(0..3, 2);
-    lane.begin_checkpoint("Q".into());
+    lane.begin_filing_from("Q".into(), 0);
     lane.clear();
     finish_filing(&mut lane, 3);
     assert_eq!((lane.depth(), lane.reader.backout_count(1), get(&mut lane)), (0, 0, None));
@@ -152,7 +152,7 @@ fn direct_filing_makes_the_pages_that_a_checkpoint_would() {
         let (header, body) = message(number, length);
         packer.add(&header, [&body[..]].into_iter(), Frame::on_heap);
     }
-    let runs = lane_of(&lengths).begin_checkpoint("Q".into()).runs;
+    let runs = lane_of(&lengths).begin_filing_from("Q".into(), 0).runs;
     let filed = runs.iter().flat_map(|run| run.pages.iter().map(|page| page.to_vec()));
     assert!(packer.take_pages().map(|page| page.to_vec()).eq(filed));
     let FiledPuts { body_bytes, last_stamp, earliest_expiry_ms } = packer.puts;

@@ -9,15 +9,14 @@ use core::ops::Range;
 use highbar_hal::Frame;
 use highbar_runtime::ecb::Instant;
 use highbar_store::layout::definition::Definition;
-use highbar_store::layout::index::IndexEntry;
-use highbar_store::layout::log::FiledPuts;
-use highbar_store::layout::page::{Format, MessageHeader};
+use highbar_store::layout::page::Format;
 use highbar_store::layout::{Flaw, LaneKey, ObjectId, ensure};
 use highbar_store::memory::ChainReader;
 
 use crate::catalog::attribute::Settings;
 use crate::catalog::thresholds::Occasion;
-use crate::catalog::{Catalog, Life, QMGR_OBJECT, Queue};
+use crate::catalog::width::Width;
+use crate::catalog::{Catalog, Life, QMGR_OBJECT};
 use crate::lane::Lane;
 use crate::{Entry, Qmgr};
 
@@ -36,12 +35,21 @@ impl Qmgr {
         while records.remaining() > 0 {
             match Entry::decode(&mut records)? {
                 Entry::Put { key, number, header, body } => {
-                    self.apply_put(catalog, key, number, &header, body)?;
+                    let is_record = header.format == Format::TABLE && self.is_copy();
+                    if is_record && catalog.table.lane == Some(key) {
+                        let record = Vec::from_iter(body.clone().flatten().copied());
+                        catalog.table.note_put(number, &record)?;
+                    }
+                    let append =
+                        |lane: &mut _, width| self.append_to_lane(lane, width, &header, body);
+                    self.apply_puts(catalog, key, number..number + 1, header.stamp.get(), append)?;
                 }
                 Entry::Filed { key, numbers, puts, runs } => {
                     runs.iter().for_each(|run| self.0.store.note_logged(run));
                     let runs = runs.into_iter().map(|run| (run, filed_pages.next()));
-                    self.apply_filed(catalog, key, numbers, &puts, runs)?;
+                    let count = numbers.end - numbers.start;
+                    let append = |lane: &mut Lane, _| lane.append_filed(count, &puts, runs);
+                    self.apply_puts(catalog, key, numbers, puts.last_stamp.get(), append)?;
                 }
                 Entry::Unswept { .. } => {}
                 Entry::Remove { key, numbers, body_bytes } => {
@@ -69,73 +77,33 @@ impl Qmgr {
         Ok(())
     }
 
-    fn apply_put(
-        &self,
-        catalog: &mut Catalog,
-        key: LaneKey,
-        number: u64,
-        header: &MessageHeader,
-        body: ChainReader<'_>,
-    ) -> Result<(), Flaw> {
-        let Some(queue) = self.note_arrivals(catalog, key, 1, header.stamp.get()) else {
-            return Ok(());
-        };
-        let width = queue.width;
-        if header.format == Format::TABLE && self.is_copy() && catalog.table.lane == Some(key) {
-            catalog.table.note_put(number, &Vec::from_iter(body.clone().flatten().copied()))?;
-        }
-        let appended = change_queue(catalog, key, |lane| {
-            if number > lane.end() && self.is_resyncing() {
-                lane.skip_to(number);
-            }
-            ensure(number == lane.end(), OUT_OF_SEQUENCE)?;
-            self.append_to_lane(lane, width, header, body);
-            Ok(())
-        });
-        self.review_arrival(catalog, key);
-        appended.unwrap_or(Ok(()))
-    }
-
-    fn apply_filed(
+    fn apply_puts(
         &self,
         catalog: &mut Catalog,
         key: LaneKey,
         numbers: Range<u64>,
-        puts: &FiledPuts,
-        runs: impl Iterator<Item = (IndexEntry, Option<Vec<Frame>>)>,
-    ) -> Result<(), Flaw> {
-        let messages = numbers.end - numbers.start;
-        self.note_arrivals(catalog, key, messages, puts.last_stamp.get());
-        let appended = change_queue(catalog, key, |lane| {
-            ensure(numbers.start == lane.end(), OUT_OF_SEQUENCE)?;
-            lane.append_filed(messages, puts, runs);
-            Ok(())
-        });
-        self.review_arrival(catalog, key);
-        appended.unwrap_or(Ok(()))
-    }
-
-    fn note_arrivals<'a>(
-        &self,
-        catalog: &'a mut Catalog,
-        key: LaneKey,
-        messages: u64,
         last_stamp: u64,
-    ) -> Option<&'a Queue> {
+        append: impl FnOnce(&mut Lane, Width),
+    ) -> Result<(), Flaw> {
         self.0.commits.note_stamp(last_stamp);
-        let queue = catalog.queue_mut(key.queue)?;
+        let Some(queue) = catalog.queue_mut(key.queue) else { return Ok(()) };
         // Puts from replay or from a leader were never counted.
-        queue.counts.uncommitted_puts = queue.counts.uncommitted_puts.saturating_sub(messages);
+        let uncommitted = &mut queue.counts.uncommitted_puts;
+        *uncommitted = uncommitted.saturating_sub(numbers.end - numbers.start);
         queue.getters.wake_in_rotation();
-        Some(queue)
-    }
-
-    fn review_arrival(&self, catalog: &mut Catalog, key: LaneKey) {
+        let width = queue.width;
+        let appended = change_queue(catalog, key, |lane| {
+            if numbers.start > lane.end() && self.is_resyncing() {
+                lane.skip_to(numbers.start);
+            }
+            ensure(numbers.start == lane.end(), OUT_OF_SEQUENCE).map(|()| append(lane, width))
+        });
         if let Some(queue) = catalog.queue_mut(key.queue).filter(|_| !self.is_copy()) {
             self.review_depth(queue);
         }
         let priority = key.lane.priority();
         self.consider_trigger(catalog, key.queue, Occasion::Arrival { priority });
+        appended.unwrap_or(Ok(()))
     }
 
     fn apply_define(

@@ -244,10 +244,8 @@ impl Qmgr {
                 self.apply_logged(records.reader(), end, filed_pages).expect(OURS);
                 self.0.figures.batches_logged.update(|count| count + 1);
             }
-            assert!(
-                commits.applied.replace(batch.ticket) <= batch.ticket,
-                "tickets complete in order"
-            );
+            let last = commits.applied.replace(batch.ticket);
+            assert!(last <= batch.ticket, "tickets complete in order");
             commits.ticket_holders.wake_all();
         });
         Ok(())

@@ -246,10 +246,8 @@ impl Follower {
         survey: &Survey,
         held: usize,
     ) -> Result<Demand, FollowError> {
-        while let (is_short, may_free) = self.lacks_qccrs(survey)
-            && is_short
-        {
-            if !may_free {
+        while self.lacks_qccrs(survey) {
+            if !self.qmgr.0.catalog.borrow().has_deleted_objects() {
                 return Err(Reason::TooManyObjects.into());
             }
             self.qmgr.checkpoint().await?;
@@ -272,12 +270,10 @@ impl Follower {
         Ok(promised)
     }
 
-    /// Also whether a checkpoint could free one.
-    fn lacks_qccrs(&self, survey: &Survey) -> (bool, bool) {
+    fn lacks_qccrs(&self, survey: &Survey) -> bool {
         let catalog = self.qmgr.0.catalog.borrow();
         let new = survey.defined.iter().filter(|id| catalog.object(**id).is_none()).count() as u64;
-        let is_short = new > 0 && new > catalog.free_ordinals();
-        (is_short, is_short && catalog.has_deleted_objects())
+        new > 0 && new > catalog.free_ordinals()
     }
 
     pub(super) async fn wait_for_removal_room(&self) -> Result<(), FollowError> {

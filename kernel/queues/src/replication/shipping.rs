@@ -170,13 +170,8 @@ impl Qmgr {
             shipping.lead.set(Lead::WithStandby(first.or(Some(reaches.sequence.get()))));
         }
         let epoch = begun.or(epoch).expect("a leader begins with an epoch");
-        Mark {
-            epoch,
-            follows: start.sequence,
-            reaches,
-            flags: flags.bits().into(),
-            reserved: [0; _],
-        }
+        let flags = flags.bits().into();
+        Mark { epoch, follows: start.sequence, reaches, flags, reserved: [0; _] }
     }
 
     /// Makes the lineage own up to work that has been, or will be, logged with no marks.

@@ -43,29 +43,25 @@ impl Qmgr {
             let mut catalog = self.0.catalog.borrow_mut();
             let Some(queue) = catalog.queue_mut(key.queue) else { break };
             let Some(lane) = queue.lanes.get_mut(&key.lane) else { break };
-            match lane.next_available(0, None) {
+            let next_check = match lane.next_available(0, None) {
                 Next::Message { number, header } if header.expiry() <= self.0.ecbs.wall() => {
                     drop(catalog);
                     self.expire(Lease::offer(self, key, number, header));
+                    continue;
                 }
-                Next::Message { header, .. } => {
-                    lane.expiry_check = header.expiry();
-                    break;
-                }
-                Next::End => {
-                    lane.expiry_check = WallTime::NEVER;
-                    break;
-                }
+                Next::Message { header, .. } => header.expiry(),
+                Next::End => WallTime::NEVER,
                 // The other lanes must not wait for this one's disk.
                 Next::Swept(position) if self.0.stalls.covers(key, position) => {
-                    lane.expiry_check = self.0.ecbs.wall() + INTERVAL;
-                    break;
+                    self.0.ecbs.wall() + INTERVAL
                 }
                 absent => {
                     self.wait_for_unsweep(queue, key, absent.swept_position(), waker);
                     return Poll::Pending;
                 }
-            }
+            };
+            lane.expiry_check = next_check;
+            break;
         }
         Poll::Ready(())
     }

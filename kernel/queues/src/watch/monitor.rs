@@ -1,7 +1,6 @@
 //! Once a second: get rates, depths, time-outs, and whether the disk still answers.
 
 use alloc::format;
-use core::task::Poll;
 
 use highbar_runtime::ecb::{Duration, wait_for};
 use highbar_store::Fault;
@@ -19,12 +18,8 @@ impl Qmgr {
     pub(crate) async fn monitor(&self) -> Result<(), Fault> {
         let mut hung_ticks = 0;
         loop {
-            let tick = self.0.ecbs.sleep_for(TICK);
-            let fault = wait_for(|waker| match self.0.store.volume.poll_fault(waker) {
-                Poll::Ready(fault) => Poll::Ready(Some(fault)),
-                Poll::Pending => tick.poll_elapsed(waker).map(|()| None),
-            });
-            if let Some(fault) = fault.await {
+            let fault = wait_for(|waker| self.poll_fault(waker));
+            if let Some(fault) = self.0.ecbs.within(TICK, fault).await {
                 // So that each finds out that what it waits for will not come.
                 self.0.ecbs.wake_all();
                 return Err(fault);

@@ -126,11 +126,8 @@ impl Qmgr {
             DepthAlarm::High => (id!("HBAR0402W"), "has reached QDEPTHHI"),
             DepthAlarm::Full => (id!("HBAR0403W"), "is full"),
         };
-        self.0.console.say_of_queue(
-            id,
-            name,
-            format!("queue {name} {state}: depth {depth} of {depth_max}"),
-        );
+        let text = format!("queue {name} {state}: depth {depth} of {depth_max}");
+        self.0.console.say_of_queue(id, name, text);
         queue.depth_alarm = alarm;
     }
 }

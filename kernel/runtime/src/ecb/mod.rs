@@ -20,8 +20,7 @@ use alloc::sync::Arc;
 use alloc::task::Wake;
 use alloc::vec::Vec;
 use core::cell::{Cell, OnceCell, RefCell};
-use core::future::poll_fn;
-use core::pin::{Pin, pin};
+use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
 use highbar_hal::console::Message;
@@ -30,6 +29,9 @@ use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 pub use disk::DiskIo;
+/// `race` and `join` run two pieces of work in one ECB, and poll the first one first, so it wins a
+/// tie. `defer` lets other ECBs run.
+pub use futures_lite::future::{or as race, yield_now as defer, zip as join};
 pub use job::Job;
 use ready::{ReadyList, Signal};
 pub use socket::Socket;
@@ -256,14 +258,10 @@ impl Ecbs {
         program: &'static str,
         work: impl Future<Output = T> + 'static,
     ) -> T {
-        let outcome = Rc::new(Cell::new(None));
-        let report = outcome.clone();
-        let created =
-            self.create(Class::Urgent, program, async move { report.set(Some(work.await)) });
-        created.expect("the first ECB");
+        let job = self.spawn(Class::Urgent, program, work).expect("the first ECB");
         loop {
             self.turn();
-            if let Some(outcome) = outcome.take() {
+            if let Poll::Ready(outcome) = job.poll(Waker::noop()) {
                 self.end_all();
                 return outcome;
             }
@@ -309,11 +307,7 @@ impl Ecbs {
     }
 
     pub fn poll_stopping(&self, waker: &Waker) -> Poll<()> {
-        if self.0.stop_requested.get() {
-            return Poll::Ready(());
-        }
-        self.0.stop_watchers.add(waker);
-        Poll::Pending
+        if self.0.stop_requested.get() { Poll::Ready(()) } else { self.0.stop_watchers.wait(waker) }
     }
 
     /// Live ECBs by program, in order of name.
@@ -331,45 +325,4 @@ impl Ecbs {
         }
         programs.into_values().collect()
     }
-}
-
-/// Lets other ECBs run.
-pub async fn defer() {
-    let mut deferred = false;
-    poll_fn(|context| {
-        if core::mem::replace(&mut deferred, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
-}
-
-/// Runs two pieces of work in one ECB. `first` starts first.
-pub async fn join<A, B>(first: impl Future<Output = A>, second: impl Future<Output = B>) -> (A, B) {
-    let (mut first, mut second, mut early) = (pin!(first), pin!(second), None);
-    let second = poll_fn(|context| {
-        if early.is_none()
-            && let Poll::Ready(outcome) = first.as_mut().poll(context)
-        {
-            early = Some(outcome);
-        }
-        second.as_mut().poll(context)
-    });
-    let second = second.await;
-    match early {
-        Some(first) => (first, second),
-        None => (first.await, second),
-    }
-}
-
-/// Runs two pieces of work in one ECB until one ends, and drops the other. `first` wins a tie.
-pub async fn race<T>(first: impl Future<Output = T>, second: impl Future<Output = T>) -> T {
-    let (mut first, mut second) = (pin!(first), pin!(second));
-    poll_fn(|context| match first.as_mut().poll(context) {
-        Poll::Pending => second.as_mut().poll(context),
-        ready => ready,
-    })
-    .await
 }

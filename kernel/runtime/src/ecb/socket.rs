@@ -1,12 +1,11 @@
 //! Sockets that wake the one ECB that uses them.
 
-use core::future::poll_fn;
 use core::net::SocketAddr;
 use core::task::{Poll, Waker};
 
 use highbar_hal::{Account, Endpoint, NetError, SocketId};
 
-use super::Ecbs;
+use super::{Ecbs, wait_for};
 
 /// Closes when dropped.
 pub struct Socket {
@@ -45,7 +44,7 @@ impl Socket {
 
     pub async fn receive_exactly(&self, mut buffer: &mut [u8]) -> Result<(), NetError> {
         while !buffer.is_empty() {
-            let count = poll_fn(|context| self.poll_receive(buffer, context.waker())).await?;
+            let count = wait_for(|waker| self.poll_receive(buffer, waker)).await?;
             buffer = &mut buffer[count..];
         }
         Ok(())
@@ -53,7 +52,7 @@ impl Socket {
 
     pub async fn send_all(&self, mut bytes: &[u8]) -> Result<(), NetError> {
         while !bytes.is_empty() {
-            let count = poll_fn(|context| self.poll_send(bytes, context.waker())).await?;
+            let count = wait_for(|waker| self.poll_send(bytes, waker)).await?;
             bytes = &bytes[count..];
         }
         Ok(())

@@ -24,6 +24,7 @@ use crate::layout::{self, FORMAT_VERSION, Flaw, Newer, RECORD_BYTES, RecordId};
 /// The anchors and the first slot tables. Once a volume has been used, some of these are not zero.
 const BLANK_TEST_RECORDS: usize = 12;
 
+/// Why a volume cannot be opened, or its IPL has stopped. Nothing stored has been lost by it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum OpenError {
     #[error("the volume has not been formatted")]
@@ -38,8 +39,10 @@ pub enum OpenError {
     #[error("the volume cannot be read: {0}")]
     Unreadable(DiskError),
     /// Of both copies.
-    #[error("{0}{advice}", advice = advice(.0))]
+    #[error("{0}{advice}", advice = advice(.0, BOTH_COPIES_ADVICE))]
     Damage(Damage),
+    #[error("{0}{advice}", advice = advice(.0, LOG_ADVICE))]
+    LogDamage(Damage),
     /// Each place where the log's own file should be, and what is wrong with it.
     #[error(
         "the volume's log is in a file of its own, and that may hold confirmed work: {0}. Put the \
@@ -53,11 +56,13 @@ pub enum OpenError {
     Fault(#[from] Fault),
 }
 
-fn advice(damage: &Damage) -> String {
-    match damage.may_pass() {
-        true => format!(". {WAY_FORWARD}"),
-        false => ", and so is its other copy; restore a backup or run highbar salvage".into(),
-    }
+const BOTH_COPIES_ADVICE: &str =
+    ", and so is its other copy; restore a backup or run highbar salvage";
+const LOG_ADVICE: &str = ". It is not the end of the log, so confirmed work may be missing; \
+                          highbar salvage recovers every undamaged message";
+
+fn advice(damage: &Damage, if_lost: &str) -> String {
+    if damage.may_pass() { format!(". {WAY_FORWARD}") } else { if_lost.into() }
 }
 
 impl From<Damage> for OpenError {
@@ -172,10 +177,8 @@ async fn read_keypoint(ecbs: &Ecbs) -> Result<(Volume, Newest), OpenError> {
     match read_newest(&unknown, CTKA_RECORDS, Place::Ctka, generation).await {
         Ok(newest) => {
             let keypoint: &Keypoint = layout::view(&newest.frame);
-            Ok((
-                Volume::new(ecbs.clone(), keypoint.header.origin.get(), keypoint.qccrs.get()),
-                newest,
-            ))
+            let (id, qccrs) = (keypoint.header.origin.get(), keypoint.qccrs.get());
+            Ok((Volume::new(ecbs.clone(), id, qccrs), newest))
         }
         Err(damage) => Err(why_no_keypoint(&unknown, damage).await),
     }
@@ -192,13 +195,9 @@ async fn why_no_keypoint(volume: &Volume, damage: Damage) -> OpenError {
     let (keypoints, rest) = frames.split_at(CTKA_RECORDS.len());
     let (roots, tables) = rest.split_at(ROOT_RECORDS.len());
 
-    let version = |frame| layout::header(frame).version.get();
-    let newer = keypoints
-        .iter()
-        .filter(|frame| is(frame, RecordId::CTKA))
-        .map(|frame| version(frame))
-        .min();
-    if let Some(version) = newer.filter(|version| *version > FORMAT_VERSION) {
+    let ctkas = keypoints.iter().filter(|frame| is(frame, RecordId::CTKA));
+    let version = ctkas.map(|frame| layout::header(frame).version.get()).min();
+    if let Some(version) = version.filter(|version| *version > FORMAT_VERSION) {
         return OpenError::Newer(Newer::Version(version));
     }
     // Formatting writes both roots, then CTKA. This is what it leaves if the power fails.
@@ -211,7 +210,7 @@ async fn why_no_keypoint(volume: &Volume, damage: Damage) -> OpenError {
     if half_formatted && tables.iter().all(is_zero) {
         OpenError::Blank
     } else if roots.iter().any(|root| is(root, RecordId::ROOT))
-        || keypoints.iter().any(|frame| is(frame, RecordId::CTKA))
+        || version.is_some()
         // One misdirected write can cover all four anchors.
         || frames.iter().any(|frame| layout::check_whole(frame).is_ok())
     {

@@ -12,7 +12,7 @@ use alloc::vec::Vec;
 use zerocopy::TryFromBytes;
 use zerocopy::byteorder::big_endian as be;
 
-use super::{Flaw, take, take_bytes};
+use super::{Flaw, ensure, take, take_bytes};
 
 /// What a QCCR has left beside its lanes.
 pub const DEFINITION_BYTES_MAX: usize = 1504;
@@ -122,10 +122,7 @@ impl Definition {
             str::from_utf8(take_bytes(bytes, length)?)
                 .map_err(|_| Flaw::Malformed("text that is not UTF-8"))
         }
-        super::ensure(
-            bytes.len() <= DEFINITION_BYTES_MAX,
-            Flaw::Malformed("too long a definition"),
-        )?;
+        ensure(bytes.len() <= DEFINITION_BYTES_MAX, Flaw::Malformed("too long a definition"))?;
         let bytes = &mut bytes;
         let kind = Kind::try_read_from_bytes(take_bytes(bytes, 1)?).ok();
         let kind = kind.ok_or(Flaw::Malformed("an unknown kind of object"))?;

@@ -18,9 +18,7 @@ pub const DIRECTORY_WORDS: usize = PAYLOAD_BYTES / size_of::<u64>();
 
 /// Which slot of a fixed-file record is live. It carries the checksum because the newer slot may
 /// belong to a checkpoint that never finished.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct LiveSlot {
     pub checksum: be::U64,

@@ -16,9 +16,7 @@ pub const RUN_MESSAGES_MAX: u64 = 512;
 pub const LEVEL_MAX: u8 = 16;
 
 /// A bit for each message of a run, counting from its first. Bit 0 is the low bit of byte 0.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct RemovedBits([u8; RUN_MESSAGES_MAX as usize / 8]);
 
@@ -46,9 +44,7 @@ impl RemovedBits {
 }
 
 /// A pointer to a run (level 0) or to a node, with the positions found under it.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct IndexEntry {
     pub start: StoredPosition,

@@ -58,7 +58,7 @@ struct KeptHeader {
 }
 const_assert_eq!(size_of::<KeptHeader>(), HEADER_BYTES);
 
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 struct LaneHeader {
     object: be::U64,

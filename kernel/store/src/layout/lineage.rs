@@ -19,9 +19,7 @@ pub const LINEAGE_BYTES_MAX: usize = size_of::<Summary>() + EPOCHS_MAX * size_of
 const IMPOSSIBLE: Flaw = Flaw::Malformed("an impossible epoch");
 
 /// A place between two batches.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct Point {
     /// How many came before it.
@@ -36,9 +34,7 @@ impl Point {
     }
 }
 
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct Epoch {
     pub counter: be::U64,
@@ -60,9 +56,7 @@ bitflags! {
 }
 
 /// Ends each batch of a replicated volume.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct Mark {
     pub epoch: Epoch,
@@ -94,9 +88,7 @@ impl Epoch {
     }
 }
 
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 struct Summary {
     reached: Point,
@@ -108,7 +100,7 @@ struct Summary {
 const_assert_eq!(size_of::<Summary>(), 32);
 
 /// What a volume's marks add up to. It is empty if the volume was never replicated.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lineage {
     summary: Summary,
     /// The oldest is first.
@@ -197,9 +189,7 @@ impl Lineage {
 }
 
 /// Something that either half of a pair may set for both. The later setting counts.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct Shared {
     /// 0 until it is first set.
@@ -224,9 +214,7 @@ impl Shared {
 }
 
 /// What operators have decided. It is in the root, as it must change while the log cannot.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct Standing {
     /// The ID of a volume, or 0 for neither.

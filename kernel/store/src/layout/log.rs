@@ -8,7 +8,7 @@ use core::ops::Range;
 use bitflags::bitflags;
 use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
 use super::position::COUNT_MAX;
 use super::{Flaw, HEADER_BYTES, LaneId, LaneKey, ObjectId, PAYLOAD_BYTES, Record, RecordHeader};
@@ -17,9 +17,7 @@ use super::{RecordId, check, ensure, view};
 pub const FLUSH_BLOCKS_MAX: usize = 256;
 
 /// A place between two blocks.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct LogMark {
     /// How many blocks were ever written before it.
@@ -126,14 +124,7 @@ const_assert_eq!(size_of::<LogRecord>(), 24);
 impl LogRecord {
     pub fn for_object(kind: RecordKind, object: ObjectId, payload_bytes: usize) -> Self {
         let (payload_bytes, object) = ((payload_bytes as u32).into(), object.0.into());
-        Self {
-            kind: kind as u8,
-            lane: 0,
-            reserved: [0; 2],
-            payload_bytes,
-            object,
-            number: 0.into(),
-        }
+        Self { kind: kind as u8, payload_bytes, object, ..Self::new_zeroed() }
     }
 
     pub fn for_lane(kind: RecordKind, key: LaneKey, number: u64, payload_bytes: usize) -> Self {

@@ -35,9 +35,7 @@ pub const PAYLOAD_BYTES: usize = RECORD_BYTES - HEADER_BYTES;
 pub type Record = [u8; RECORD_BYTES];
 
 /// Two letters that say what a record holds.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct RecordId(pub [u8; 2]);
 

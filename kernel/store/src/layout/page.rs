@@ -40,19 +40,7 @@ pub struct PageHeader {
 }
 const_assert_eq!(size_of::<PageHeader>(), HEADER_BYTES);
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-    Unaligned,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct MessageHeader {
     pub body_bytes: be::U32,
@@ -71,9 +59,7 @@ pub struct MessageHeader {
 const_assert_eq!(size_of::<MessageHeader>(), 40);
 
 /// What a message's body is.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct Format(u8);
 
@@ -98,19 +84,7 @@ impl Format {
 
 /// Lets a search pass over most messages without parsing them. Equal hashes prove nothing.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-    Unaligned,
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes, IntoBytes, Immutable,
 )]
 #[repr(C)]
 pub struct IdHash(be::U32);
@@ -219,7 +193,7 @@ impl<'a> Page<'a> {
             return tail.get((position.offset - start.offset) as usize..).unwrap_or_default();
         }
         let mut number = start.number + u64::from(continued > 0);
-        while let Ok((message, _)) = MessageHeader::ref_from_prefix(rest) {
+        while let Ok((message, _)) = MessageHeader::read_from_prefix(rest) {
             let (bytes, after) = rest.split_at(message.stored_bytes().min(rest.len()));
             if number == position.number {
                 return bytes.get(position.offset as usize..).unwrap_or_default();

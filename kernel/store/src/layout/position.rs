@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+use zerocopy::{FromBytes, Immutable, IntoBytes, Unaligned};
 
 use super::{Flaw, ensure};
 
@@ -82,9 +82,7 @@ impl fmt::Display for Position {
     }
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct StoredPosition {
     number: be::U64,

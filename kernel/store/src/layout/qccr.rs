@@ -44,7 +44,7 @@ struct QccrHeader {
 }
 const_assert_eq!(size_of::<QccrHeader>(), HEADER_BYTES);
 
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct LaneAnchor {
     pub lane: u8,
