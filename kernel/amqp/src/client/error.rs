@@ -56,13 +56,17 @@ impl Refusal {
     }
 
     pub(super) fn told(condition: &str, description: &str, info: Option<Map<'_>>) -> Self {
-        let reason = match extension::find(info, extension::REASON) {
-            Some(Value::Uint(reason)) => Some(reason),
-            // A partner that has yet to be upgraded gives it only so. Without it, a channel would
-            // make dead letters of the messages for a full queue.
-            _ => description.split_once(" MQRC_").and_then(|(code, _)| code.parse().ok()),
+        let (reason, lacks_setid) = match extension::find(info, extension::REASON) {
+            Some(Value::Uint(reason)) => {
+                (Some(reason), extension::is_set(info, extension::LACKS_SETID))
+            }
+            // A partner that has yet to be upgraded tells both only so. Without them, a channel
+            // would make dead letters of messages that should wait.
+            _ => {
+                let code = description.split_once(" MQRC_").and_then(|(code, _)| code.parse().ok());
+                (code, code == Some(2035) && description.contains("the message's user-id"))
+            }
         };
-        let lacks_setid = extension::is_set(info, extension::LACKS_SETID);
         Self { lacks_setid, ..Self::new(condition, reason, description) }
     }
 
@@ -141,5 +145,12 @@ mod tests {
         assert_eq!(reason("2053 MQRC_Q_FULL: full", Reader::new(&info).read().ok()), Some(2051));
         assert_eq!(reason("2053 MQRC_Q_FULL: full", None), Some(2053));
         assert_eq!(reason("full", None), None);
+    }
+
+    #[test]
+    fn a_partner_without_info_is_understood_to_want_setid() {
+        let lacks_setid = |description| Refusal::told("", description, None).lacks_setid;
+        assert!(lacks_setid("2035 MQRC_NOT_AUTHORIZED: the message's user-id is another user's"));
+        assert!(!lacks_setid("2035 MQRC_NOT_AUTHORIZED: user app lacks PUT authority"));
     }
 }
