@@ -34,6 +34,8 @@ pub struct Message<'a> {
 pub struct Head<'a> {
     pub header: Header,
     pub properties: Properties<'a>,
+    /// The header's and the queue manager's.
+    pub failed_deliveries: i128,
     /// Where their map starts, if there are any.
     pub application_properties_at: Option<usize>,
 }
@@ -42,8 +44,10 @@ impl<'a> Message<'a> {
     /// `None` if it is not an AMQP message, which only an ECB of our own can have put.
     pub fn head(&self) -> Option<Head<'a>> {
         let front = Front::of(self.start, self.start.len() == self.length as usize).ok()??;
+        let (header, _) = Header::of(self.start).unwrap_or_default();
         Some(Head {
-            header: Header::of(self.start).unwrap_or_default().0,
+            header,
+            failed_deliveries: i128::from(header.delivery_count) + i128::from(self.delivery_count),
             properties: front.properties(),
             application_properties_at: ApplicationProperties::map_at(&front, self.start),
         })

@@ -63,11 +63,8 @@ impl Evaluation<'_> {
             Expression::Approximate(number) => Operand::Approximate(*number),
             Expression::Text(text) => Operand::Text(Text::Held(text)),
             Expression::Property(number) => self.properties[*number].clone(),
-            Expression::Field(field) => {
-                let value = field.of(&self.head, &self.spellings, self.message.delivery_count);
-                self.message.spend(value.text().map_or(0, Text::len)).await;
-                value
-            }
+            Expression::Field(field) => self.charged(field(&self.head)).await,
+            Expression::Id(field) => self.charged(field.spelt(&self.head, &self.spellings)).await,
             Expression::Arithmetic(first, rest) => Box::pin(self.arithmetic(first, rest)).await?,
             condition => {
                 let truth = Box::pin(self.truth(condition)).await?;
@@ -76,6 +73,13 @@ impl Evaluation<'_> {
         };
         self.message.spend(STEP_WORK).await;
         Ok(value)
+    }
+
+    async fn charged<'a>(&self, value: Operand<'a>) -> Operand<'a> {
+        if let Operand::Text(text) = &value {
+            self.message.spend(text.len()).await;
+        }
+        value
     }
 
     async fn arithmetic(
@@ -122,7 +126,7 @@ impl Evaluation<'_> {
             Expression::IsNull(value) => Some(self.value(value).await? == Operand::Null),
             Expression::HasId(field, ids) => {
                 self.message.spend(ids.len() * STEP_WORK).await;
-                let id = field.id(&self.head);
+                let id = field.of(&self.head);
                 matches!(id, Value::Ulong(_) | Value::Uuid(_) | Value::Binary(_) | Value::String(_))
                     .then(|| ids.iter().any(|wanted| wanted.value() == id))
             }
@@ -158,11 +162,7 @@ fn join(left: Option<bool>, right: Option<bool>, decisive: bool) -> Option<bool>
     if [left, right].contains(&Some(decisive)) { Some(decisive) } else { left.and(right) }
 }
 
-impl<'a> Operand<'a> {
-    fn text(&self) -> Option<&Text<'a>> {
-        if let Self::Text(text) = self { Some(text) } else { None }
-    }
-
+impl Operand<'_> {
     fn approximately(&self) -> Option<f64> {
         match *self {
             Self::Exact(number) => Some(number as f64),

@@ -4,6 +4,7 @@
 use alloc::borrow::Cow;
 use core::cell::OnceCell;
 
+use super::Expression;
 use crate::message::properties::Operand;
 use crate::message::window::{Head, Text};
 use crate::message::{PRIORITY_IF_ABSENT, PRIORITY_MAX, Timestamp, Value, id};
@@ -12,93 +13,63 @@ use crate::message::{PRIORITY_IF_ABSENT, PRIORITY_MAX, Timestamp, Value, id};
 pub type Spellings<'a> = [OnceCell<Option<Cow<'a, str>>>; 2];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Field {
-    MessageId,
-    CorrelationId,
-    DeliveryMode,
-    Priority,
-    Timestamp,
-    Expiration,
-    Type,
-    Destination,
-    ReplyTo,
-    Redelivered,
-    DeliveryCount,
-    UserId,
-    GroupId,
-    GroupSequence,
-    ReplyToGroupId,
+pub enum IdField {
+    Message,
+    Correlation,
 }
 
-impl Field {
-    pub fn named(name: &str) -> Option<Self> {
-        Some(match name {
-            "JMSMessageID" => Self::MessageId,
-            "JMSCorrelationID" => Self::CorrelationId,
-            "JMSDeliveryMode" => Self::DeliveryMode,
-            "JMSPriority" => Self::Priority,
-            "JMSTimestamp" => Self::Timestamp,
-            "JMSExpiration" => Self::Expiration,
-            "JMSType" => Self::Type,
-            "JMSDestination" => Self::Destination,
-            "JMSReplyTo" => Self::ReplyTo,
-            "JMSRedelivered" => Self::Redelivered,
-            "JMSXDeliveryCount" => Self::DeliveryCount,
-            "JMSXUserID" => Self::UserId,
-            "JMSXGroupID" => Self::GroupId,
-            "JMSXGroupSeq" => Self::GroupSequence,
-            "JMS_AMQP_REPLY_TO_GROUP_ID" => Self::ReplyToGroupId,
-            _ => return None,
-        })
-    }
+/// Reads any other header field.
+pub type Field = for<'a> fn(&Head<'a>) -> Operand<'a>;
 
-    pub fn is_id(self) -> bool {
-        matches!(self, Self::MessageId | Self::CorrelationId)
-    }
-
-    /// For a field that [`Self::is_id`].
-    pub fn id<'a>(self, head: &Head<'a>) -> Value<'a> {
-        match self {
-            Self::MessageId => head.properties.message_id,
-            _ => head.properties.correlation_id,
+/// `None` for the name of an application property.
+pub(super) fn named(name: &str) -> Option<Expression> {
+    Some(Expression::Field(match name {
+        "JMSMessageID" => return Some(Expression::Id(IdField::Message)),
+        "JMSCorrelationID" => return Some(Expression::Id(IdField::Correlation)),
+        "JMSDeliveryMode" => {
+            |it| text(Some(if it.header.durable { "PERSISTENT" } else { "NON_PERSISTENT" }))
         }
-    }
-
-    pub fn of<'a, 'm>(
-        self,
-        head: &Head<'m>,
-        spellings: &'a Spellings<'m>,
-        backout_count: u32,
-    ) -> Operand<'a> {
-        let Head { header, properties, .. } = head;
-        let text =
-            |text: Option<&'a str>| text.map_or(Operand::Null, |it| Operand::Text(Text::Held(it)));
-        let time = |time: Option<Timestamp>| Operand::Exact(time.unwrap_or_default().0.into());
-        let failed_deliveries = i128::from(header.delivery_count) + i128::from(backout_count);
-        match self {
-            Self::MessageId | Self::CorrelationId => {
-                let spell = || id::spelling(self.id(head), self == Self::MessageId);
-                text(spellings[usize::from(self == Self::MessageId)].get_or_init(spell).as_deref())
-            }
-            Self::DeliveryMode if header.durable => text(Some("PERSISTENT")),
-            Self::DeliveryMode => text(Some("NON_PERSISTENT")),
-            Self::Priority => Operand::Exact(
-                header.priority.unwrap_or(PRIORITY_IF_ABSENT).min(PRIORITY_MAX).into(),
-            ),
-            Self::Timestamp => time(properties.creation_time),
-            Self::Expiration => time(properties.absolute_expiry_time),
-            Self::Type => text(properties.subject),
-            Self::Destination => text(properties.to),
-            Self::ReplyTo => text(properties.reply_to),
-            Self::Redelivered => Operand::Boolean(failed_deliveries > 0),
-            Self::DeliveryCount => Operand::Exact(failed_deliveries + 1),
-            Self::UserId => text(properties.user_id.and_then(|bytes| str::from_utf8(bytes).ok())),
-            Self::GroupId => text(properties.group_id),
+        "JMSPriority" => |it| {
+            let priority = it.header.priority.unwrap_or(PRIORITY_IF_ABSENT);
+            Operand::Exact(priority.min(PRIORITY_MAX).into())
+        },
+        "JMSTimestamp" => |it| time(it.properties.creation_time),
+        "JMSExpiration" => |it| time(it.properties.absolute_expiry_time),
+        "JMSType" => |it| text(it.properties.subject),
+        "JMSDestination" => |it| text(it.properties.to),
+        "JMSReplyTo" => |it| text(it.properties.reply_to),
+        "JMSRedelivered" => |it| Operand::Boolean(it.failed_deliveries > 0),
+        "JMSXDeliveryCount" => |it| Operand::Exact(it.failed_deliveries + 1),
+        "JMSXUserID" => |it| text(it.properties.user_id.and_then(|id| str::from_utf8(id).ok())),
+        "JMSXGroupID" => |it| text(it.properties.group_id),
+        "JMSXGroupSeq" => |it| {
             // JMS has only signed integers, and sends a negative one as its bits.
-            Self::GroupSequence => properties
-                .group_sequence
-                .map_or(Operand::Null, |number| Operand::Exact(number.cast_signed().into())),
-            Self::ReplyToGroupId => text(properties.reply_to_group_id),
+            let number = it.properties.group_sequence.map(u32::cast_signed);
+            number.map_or(Operand::Null, |number| Operand::Exact(number.into()))
+        },
+        "JMS_AMQP_REPLY_TO_GROUP_ID" => |it| text(it.properties.reply_to_group_id),
+        _ => return None,
+    }))
+}
+
+fn text(text: Option<&str>) -> Operand<'_> {
+    text.map_or(Operand::Null, |it| Operand::Text(Text::Held(it)))
+}
+
+fn time(time: Option<Timestamp>) -> Operand<'static> {
+    Operand::Exact(time.unwrap_or_default().0.into())
+}
+
+impl IdField {
+    pub fn of<'a>(self, head: &Head<'a>) -> Value<'a> {
+        match self {
+            Self::Message => head.properties.message_id,
+            Self::Correlation => head.properties.correlation_id,
         }
+    }
+
+    pub fn spelt<'a, 'm>(self, head: &Head<'m>, spellings: &'a Spellings<'m>) -> Operand<'a> {
+        let spell = || id::spelling(self.of(head), self == Self::Message);
+        text(spellings[self as usize].get_or_init(spell).as_deref())
     }
 }

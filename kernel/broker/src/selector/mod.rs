@@ -15,15 +15,11 @@ mod tests;
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
-use core::cell::Cell;
-use core::fmt;
-use core::pin::pin;
-use core::task::{Context, Poll, Waker};
 
 use highbar_queues::Reason;
 
 use evaluate::Evaluation;
-use field::Field;
+use field::{Field, IdField};
 use like::Pattern;
 
 use crate::message::id::Id;
@@ -50,6 +46,7 @@ enum Expression {
     Approximate(f64),
     Text(Box<str>),
     Field(Field),
+    Id(IdField),
     Property(usize),
     Arithmetic(Box<Self>, Vec<(Operator, Self)>),
     Compare(Comparison, Box<[Self; 2]>),
@@ -65,7 +62,7 @@ enum Expression {
     },
     IsNull(Box<Self>),
     /// A message ID or a correlation ID is one of these.
-    HasId(Field, Vec<Id>),
+    HasId(IdField, Vec<Id>),
     Not(Box<Self>),
     And(Vec<Self>),
     Or(Vec<Self>),
@@ -95,17 +92,12 @@ enum Comparison {
     AtLeast,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("at character {position}, {cause}")]
 pub struct SyntaxError {
     /// In characters, from 1. One past the last means the end.
     pub position: usize,
     pub cause: &'static str,
-}
-
-impl fmt::Display for SyntaxError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "at character {}, {}", self.position, self.cause)
-    }
 }
 
 /// A byte offset and a cause.
@@ -132,7 +124,7 @@ impl Selector {
     /// The message IDs and the correlation IDs of which a message must have one. Empty for any.
     pub fn required_ids(&self) -> [Vec<Value<'_>>; 2] {
         let ids = |field| self.condition.required_ids(field).unwrap_or_default();
-        [Field::MessageId, Field::CorrelationId].map(|it| ids(it).iter().map(Id::value).collect())
+        [IdField::Message, IdField::Correlation].map(|it| ids(it).iter().map(Id::value).collect())
     }
 
     /// Only a condition that is true selects: one that is unknown does not.
@@ -144,26 +136,10 @@ impl Selector {
         let evaluation = Evaluation { message, head, spellings: Default::default(), properties };
         Ok(evaluation.truth(&self.condition).await? == Some(true))
     }
-
-    /// The same in one go, for a message that is all in memory.
-    pub fn selects(&self, message: &[u8], delivery_count: u32) -> bool {
-        let (length, work) = (message.len() as u32, &Cell::new(0));
-        let read = &|_, _, _: &mut _, _: &_| unreachable!("all of it is here");
-        let message = Message { start: message, length, read, delivery_count, work };
-        let mut judging = pin!(self.judge(&message));
-        loop {
-            if let Poll::Ready(verdict) =
-                judging.as_mut().poll(&mut Context::from_waker(Waker::noop()))
-            {
-                return verdict == Ok(true);
-            }
-            work.set(0);
-        }
-    }
 }
 
 impl Expression {
-    fn required_ids(&self, wanted: Field) -> Option<&[Id]> {
+    fn required_ids(&self, wanted: IdField) -> Option<&[Id]> {
         match self {
             Self::HasId(field, ids) if *field == wanted => Some(ids),
             Self::And(terms) => terms.iter().find_map(|term| term.required_ids(wanted)),

@@ -7,9 +7,10 @@ use alloc::string::String;
 use alloc::vec;
 use alloc::vec::Vec;
 
+use super::field;
 use super::lexer::{self, BAD_NUMBER, Token};
 use super::{
-    Comparison, Expression, Field, Flaw, Id, NESTING_MAX, Operator, Pattern, Selector, TOKEN_BYTES,
+    Comparison, Expression, Flaw, Id, NESTING_MAX, Operator, Pattern, Selector, TOKEN_BYTES,
     TextTest,
 };
 
@@ -62,7 +63,7 @@ impl Expression {
     /// `None` if it depends on the message.
     fn known_type(&self) -> Option<Type> {
         match self {
-            Self::Field(_) | Self::Property(_) => None,
+            Self::Field(_) | Self::Id(_) | Self::Property(_) => None,
             Self::Exact(_) | Self::Approximate(_) | Self::Arithmetic(..) => Some(Type::Number),
             Self::Text(_) => Some(Type::Text),
             _ => Some(Type::Condition),
@@ -191,10 +192,8 @@ impl Parser {
             return Ok(Expression::Compare(comparison, Box::new(sides)));
         }
         Ok(match [left, self.sum()?] {
-            [Expression::Field(field), Expression::Text(id)]
-            | [Expression::Text(id), Expression::Field(field)]
-                if field.is_id() =>
-            {
+            [Expression::Id(field), Expression::Text(id)]
+            | [Expression::Text(id), Expression::Id(field)] => {
                 Expression::HasId(field, vec![Id::parse(&id)])
                     .negated_if(comparison == Comparison::NotEqual)
             }
@@ -210,7 +209,7 @@ impl Parser {
         }
         self.require(")", "a comma or ) is expected")?;
         Ok(match value {
-            Expression::Field(field) if field.is_id() => {
+            Expression::Id(field) => {
                 Expression::HasId(field, texts.iter().map(|id| Id::parse(id)).collect())
                     .negated_if(is_negated)
             }
@@ -278,13 +277,10 @@ impl Parser {
             Some(Token::Exact(number)) => exact(number, offset)?,
             Some(Token::Approximate(number)) => Expression::Approximate(number),
             Some(Token::Text(text)) => Expression::Text(text.into()),
-            Some(Token::Name(name)) => match Field::named(&name) {
-                Some(field) => Expression::Field(field),
-                None => {
-                    let next = self.properties.len();
-                    Expression::Property(*self.properties.entry(name.into()).or_insert(next))
-                }
-            },
+            Some(Token::Name(name)) => field::named(&name).unwrap_or_else(|| {
+                let next = self.properties.len();
+                Expression::Property(*self.properties.entry(name.into()).or_insert(next))
+            }),
             Some(Token::Word(_)) | None => return Err((offset, "a name or a value is expected")),
         })
     }

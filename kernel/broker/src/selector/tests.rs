@@ -24,6 +24,21 @@ fn message(properties: Properties<'_>, application_properties: &[u8]) -> Vec<u8>
     message
 }
 
+/// For a message that is all in memory.
+fn selects_whole(selector: &Selector, bytes: &[u8], delivery_count: u32) -> bool {
+    let (length, work) = (bytes.len() as u32, &Cell::new(0));
+    let read = &|_, _, _: &mut _, _: &_| unreachable!("all of it is here");
+    let message = Message { start: bytes, length, read, delivery_count, work };
+    let mut judging = pin!(selector.judge(&message));
+    loop {
+        if let Poll::Ready(verdict) = judging.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+        {
+            return verdict == Ok(true);
+        }
+        work.set(0);
+    }
+}
+
 /// With only the message's first 32 bytes at hand, and the rest read a little at a time. Also
 /// returns how many turns that took.
 fn selects_in_pieces(text: &str, bytes: &[u8]) -> (bool, usize) {
@@ -72,7 +87,7 @@ fn truth(text: &str) -> Option<bool> {
         },
         &properties,
     );
-    let selects = |text: &str| parse(text).selects(&message, 2);
+    let selects = |text: &str| selects_whole(&parse(text), &message, 2);
     let (is_true, is_false) = (selects(text), selects(&format!("NOT ({text})")));
     assert!(!(is_true && is_false));
     (is_true || is_false).then_some(is_true)
@@ -224,7 +239,7 @@ fn like_agrees_with_trying_every_way() {
         let selector = parse(&format!("p LIKE '{pattern}'"));
         for (message, text) in &texts {
             let expected = tries(&letters(&pattern), &letters(text));
-            assert_eq!(selector.selects(message, 0), expected, "{text} LIKE {pattern}");
+            assert_eq!(selects_whole(&selector, message, 0), expected, "{text} LIKE {pattern}");
         }
     }
 }

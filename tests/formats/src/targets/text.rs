@@ -1,8 +1,13 @@
 //! MQSC scripts, CTKA files and selectors.
 
+use std::cell::Cell;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
 use highbar_amqp::{Encode, Properties, Reader, Section, Value};
 use highbar_kernel::admin::{self, Reply};
 use highbar_kernel::ctka::{self, Ctka};
+use highbar_kernel::message::window::Message;
 use highbar_kernel::selector::Selector;
 use highbar_kernel::text;
 
@@ -66,15 +71,30 @@ pub fn selector(bytes: &[u8]) -> bool {
     let (message_id, correlation_id) = (Value::Ulong(7), Value::String("c"));
     let mut message = Properties { message_id, correlation_id, ..Properties::default() }.to_bytes();
     Section::ApplicationProperties(Reader::new(&values).read().unwrap()).encode(&mut message);
-    if selector.selects(&message, 0) {
+    if selects_whole(&selector, &message) {
         let mut ids = selector.required_ids().into_iter().zip([message_id, correlation_id]);
         assert!(ids.all(|(required, id)| required.is_empty() || required.contains(&id)));
         // The opposite may be over a limit.
         if let Ok(Some(opposite)) = Selector::parse(&format!("NOT ({text})")) {
-            assert!(!opposite.selects(&message, 0));
+            assert!(!selects_whole(&opposite, &message));
         }
     }
     true
+}
+
+/// For a message that is all in memory.
+fn selects_whole(selector: &Selector, bytes: &[u8]) -> bool {
+    let (length, work) = (bytes.len() as u32, &Cell::new(0));
+    let read = &|_, _, _: &mut _, _: &_| unreachable!("all of it is here");
+    let message = Message { start: bytes, length, read, delivery_count: 0, work };
+    let mut judging = pin!(selector.judge(&message));
+    loop {
+        if let Poll::Ready(verdict) = judging.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+        {
+            return verdict == Ok(true);
+        }
+        work.set(0);
+    }
 }
 
 pub fn selectors() -> Vec<Vec<u8>> {
