@@ -74,13 +74,8 @@ impl Loader {
             highbar_store::write_ctka(ecbs, &settings).await.map_err(ToolError::new)?;
             Qmgr::start(ecbs).await.map_err(ToolError::new)
         })?;
-        Ok(Self {
-            dispatcher,
-            qmgr,
-            last_settings,
-            queues: BTreeMap::new(),
-            loaded: Loaded::default(),
-        })
+        let (queues, loaded) = Default::default();
+        Ok(Self { dispatcher, qmgr, last_settings, queues, loaded })
     }
 
     pub fn define(&mut self, id: ObjectId, definition: Definition) -> Result<(), ToolError> {

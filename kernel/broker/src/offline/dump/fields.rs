@@ -234,10 +234,8 @@ impl Fields {
 
     fn kept_link(&mut self, link: KeptLink) {
         let [first, second] = link.copies.map(|copy| place(copy, self.geometry));
-        self.add(
-            "kept list",
-            format!("in {first} and {second}, checksum {:016x}", link.checksum.get()),
-        );
+        let value = format!("in {first} and {second}, checksum {:016x}", link.checksum.get());
+        self.add("kept list", value);
     }
 
     fn lanes(&mut self, lanes: &[LaneAnchor], backouts: &[BackoutSpan]) {
@@ -325,10 +323,8 @@ impl Fields {
         let payload = payload.ok_or(Flaw::Malformed("an impossible length"))?;
         let (continued, mut rest) =
             payload.split_at(payload.len().min(block.first_record_at.get().into()));
-        self.add(
-            "continued bytes",
-            format!("{}, {}", continued.len(), continuation(record, continued)),
-        );
+        let value = format!("{}, {}", continued.len(), continuation(record, continued));
+        self.add("continued bytes", value);
         while let Ok(record) = take::<LogRecord>(&mut rest) {
             let (payload, after) =
                 rest.split_at(rest.len().min(record.payload_bytes.get() as usize));
@@ -373,10 +369,8 @@ impl Fields {
             RecordKind::Mark => {
                 let Mark { epoch, reaches, flags, .. } = take(&mut payload)?;
                 let (counter, id, batch) = (epoch.counter, epoch.id.get(), reaches.sequence);
-                self.add(
-                    name,
-                    format!("batch {batch} of epoch {counter} ({id:016x}), flags {flags}"),
-                );
+                let value = format!("batch {batch} of epoch {counter} ({id:016x}), flags {flags}");
+                self.add(name, value);
             }
             RecordKind::Delete | RecordKind::Clear => self.add(name, object),
         }

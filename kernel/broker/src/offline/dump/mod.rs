@@ -92,17 +92,13 @@ impl Map {
         let places = [0, root.log_records.get().saturating_sub(1), cut]
             .map(|position| root.locate_block(geometry, position));
         if let [Some((first, _)), Some((last, _)), Some((record, _))] = places {
-            self.add(
-                [first, last],
-                format!("log; restart begins with block {cut}, in record {record}"),
-            );
+            let text = format!("log; restart begins with block {cut}, in record {record}");
+            self.add([first, last], text);
         }
         if let Some(last) = root.pool_records.get().checked_sub(1) {
             let records = [0, last].map(|ordinal| geometry.pool_record(ordinal));
-            self.add(
-                records,
-                if root.log_file_id == 0 { "pool, the log included" } else { "pool" }.into(),
-            );
+            let text = if root.log_file_id == 0 { "pool, the log included" } else { "pool" };
+            self.add(records, text.into());
         }
     }
 

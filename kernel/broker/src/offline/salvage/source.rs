@@ -49,16 +49,10 @@ impl Source {
                 identify(&ecbs, records)?
             }
         };
-        let (volume, orphaned_qccrs) = (Rc::new(volume), RangeSet::default());
-        let mut source = Self {
-            volume,
-            ctka,
-            records,
-            log_file_records: 0..0,
-            root: None,
-            directory: None,
-            orphaned_qccrs,
-        };
+        let (log_file_records, root, directory, orphaned_qccrs) = Default::default();
+        let volume = Rc::new(volume);
+        let mut source =
+            Self { volume, ctka, records, log_file_records, root, directory, orphaned_qccrs };
         block_on(&ecbs, source.follow_root(known));
         block_on(&ecbs, source.find_log_file(known));
         Ok(source)
@@ -159,17 +153,14 @@ impl Source {
 
 fn read(volume: &Volume, records: Range<u64>) -> impl Iterator<Item = (u64, Frame)> {
     let end = records.end;
+    let read_one = |record| Some((record, block_on(&volume.ecbs, volume.read_one(record)).ok()?));
     records.step_by(FRAMES_PER_REQUEST_MAX).flat_map(move |first| {
         let records = first..end.min(first + FRAMES_PER_REQUEST_MAX as u64);
         let frames = heap_frames((records.end - first) as usize);
         match block_on(&volume.ecbs, volume.read(first, frames)) {
             Ok(frames) => records.zip(frames).collect::<Vec<_>>(),
             // One bad sector fails a whole request.
-            Err(_) => records
-                .filter_map(|record| {
-                    Some((record, block_on(&volume.ecbs, volume.read_one(record)).ok()?))
-                })
-                .collect(),
+            Err(_) => records.filter_map(read_one).collect(),
         }
     })
 }

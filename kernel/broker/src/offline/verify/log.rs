@@ -19,10 +19,8 @@ use crate::offline::Progress;
 impl Check<'_> {
     pub(super) async fn log(&mut self) {
         let mut reader = LogReader::new(self.store);
-        let (cut, mut next_object) = {
-            let root = self.store.root();
-            (root.cut.position.get(), root.next_object.get())
-        };
+        let cut = self.store.root().cut.position.get();
+        let mut next_object = self.store.root().next_object.get();
         let (mut position, mut batch) = (cut, PartialBatch::default());
         let damage = loop {
             let record = match reader.next_block().await {
@@ -116,8 +114,7 @@ impl Check<'_> {
                 Entry::Clear { id } => {
                     let queue = self.objects.get_mut(&id).into_iter();
                     for lane in queue.flat_map(|queue| queue.lanes.values_mut()) {
-                        *lane =
-                            LaneCounts { floor: lane.end, end: lane.end, ..LaneCounts::default() };
+                        (lane.floor, lane.depth, lane.damaged_messages) = (lane.end, 0, 0);
                     }
                 }
                 Entry::Delete { id } => {
@@ -145,12 +142,10 @@ impl Check<'_> {
     async fn direct_runs(&mut self, key: LaneKey, numbers: Range<u64>, runs: &[IndexEntry]) {
         let Some(queue) = self.objects.get(&key.queue) else { return };
         let tree = Tree { key, queue_name: queue.name.as_str().into() };
-        let mut tally = Tally::default();
-        let mut walk =
-            IndexWalk::new(&self.store.indexes, &tree, runs, numbers.clone()).with_pages();
+        let (store, mut tally) = (self.store, Tally::default());
+        let mut walk = IndexWalk::new(&store.indexes, &tree, runs, numbers.clone()).with_pages();
         while let Some((run, Found::Run { pages, damages })) = walk.next().await {
-            run.extents()
-                .for_each(|it| self.claims.claim_for_log(it, &tree.queue_name, self.report));
+            run.extents().for_each(|it| self.claim_for_log(it, &tree.queue_name));
             tally.add_run(&run, &pages, damages, 0, self.report);
         }
         let missing = (numbers.end - numbers.start).saturating_sub(tally.whole_messages);

@@ -3,7 +3,6 @@
 //! It holds a bit for each pool record, a few numbers for each lane, and one log batch.
 
 mod copies;
-mod kept;
 mod log;
 mod ownership;
 mod report;
@@ -55,7 +54,7 @@ async fn check_volume(
         store,
         report,
         watcher,
-        claims: Claims::new(store),
+        claims: Claims::default(),
         objects: BTreeMap::new(),
         index_records: 0,
         saw_every_owner: true,
@@ -171,27 +170,18 @@ impl Check<'_> {
         let tally = self.tally(&tree, anchor).await;
         self.compare(&tree, anchor, &tally);
         let (floor, end, depth) = (anchor.floor.get(), anchor.end.get(), anchor.depth.get());
-        LaneCounts {
-            floor,
-            end,
-            depth,
-            damaged_messages: depth.saturating_sub(tally.whole_messages),
-        }
+        let damaged_messages = depth.saturating_sub(tally.whole_messages);
+        LaneCounts { floor, end, depth, damaged_messages }
     }
 
     async fn tally(&mut self, tree: &Tree, anchor: &LaneAnchor) -> Tally {
-        let (store, mut tally) = (self.store, Tally::default());
-        let mut walk = IndexWalk::new(
-            &store.indexes,
-            tree,
-            anchor.index().as_slice(),
-            IndexWalk::EVERY_NUMBER,
-        )
-        .with_pages();
+        let (store, top, mut tally) = (self.store, anchor.index(), Tally::default());
+        let walk = IndexWalk::new(&store.indexes, tree, top.as_slice(), IndexWalk::EVERY_NUMBER);
+        let mut walk = walk.with_pages();
         while let Some((entry, found)) = walk.next().await {
             for extent in entry.extents() {
                 tally.pool_records += extent.end - extent.start;
-                self.claims.claim(extent, &tree.queue_name, self.report);
+                self.claim(extent, &tree.queue_name);
             }
             match found {
                 Found::Node => {
@@ -208,7 +198,7 @@ impl Check<'_> {
                 }
             }
             let total = store.pool.busy_records().saturating_sub(store.log_pool_records());
-            (self.watcher)(Progress { stage: "queues", done: self.claims.of_queues(), total });
+            (self.watcher)(Progress { stage: "queues", done: self.claims.count, total });
         }
         tally
     }

@@ -5,100 +5,90 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
 use core::ops::Range;
 
-use highbar_store::layout::geometry::{Extent, Geometry};
+use highbar_store::layout::geometry::Extent;
 use highbar_store::memory::RangeSet;
-use highbar_store::{Bits, Store};
+use highbar_store::{Bits, Kept};
 
-use super::{Check, Finding, Report, copies};
+use super::{Check, Finding, copies};
 
+#[derive(Default)]
 pub struct Claims {
-    geometry: Geometry,
-    pool_records: u64,
-    log: Extent,
     /// What the queues have claimed, by group.
     groups: BTreeMap<usize, Box<Bits>>,
-    count: u64,
+    pub count: u64,
     /// Runs that only the log points to. The root must not own them.
     logged: RangeSet,
     /// What the kept list names. The root must not own these either.
-    pub kept: RangeSet,
+    kept: RangeSet,
 }
 
-impl Claims {
-    pub fn new(store: &Store) -> Self {
-        let (geometry, log) = (store.volume.geometry, store.root().log_extent());
-        let pool_records = store.pool.records();
-        Self {
-            geometry,
-            pool_records,
-            log,
-            groups: BTreeMap::new(),
-            count: 0,
-            logged: RangeSet::default(),
-            kept: RangeSet::default(),
-        }
-    }
-
-    pub fn of_queues(&self) -> u64 {
-        self.count
-    }
-
+impl Check<'_> {
     /// An index entry's extent, which lies in one group.
-    pub fn claim(&mut self, extent: Extent, queue: &str, report: &mut Report) {
-        let (group, first_bit) = self.geometry.group_and_bit(extent.start);
+    pub(super) fn claim(&mut self, extent: Extent, queue: &str) {
+        let (geometry, log) = (self.store.volume.geometry, self.store.root().log_extent());
+        let (group, first_bit) = geometry.group_and_bit(extent.start);
         let records = extent.end - extent.start;
-        let bits = self.groups.entry(group).or_insert_with(|| Box::new(Bits::NONE));
+        let bits = self.claims.groups.entry(group).or_insert_with(|| Box::new(Bits::NONE));
         let unclaimed = bits.assign(first_bit..first_bit + records, true);
-        self.count += unclaimed;
-        let trouble = if extent.end > self.pool_records {
+        self.claims.count += unclaimed;
+        let trouble = if extent.end > self.store.pool.records() {
             "reach past the end of the pool"
-        } else if unclaimed < records || extent.start < self.log.end && self.log.start < extent.end
-        {
+        } else if unclaimed < records || extent.start < log.end && log.start < extent.end {
             "have another owner too"
         } else {
             return;
         };
-        let first = self.geometry.pool_record(extent.start);
-        report.contradiction(format!("queue {queue}: {records} records from {first} {trouble}"));
+        let first = geometry.pool_record(extent.start);
+        let text = format!("queue {queue}: {records} records from {first} {trouble}");
+        self.report.contradiction(text);
     }
 
     /// Call it after the queues have made their claims.
-    pub fn claim_for_log(&mut self, extent: Extent, queue: &str, report: &mut Report) {
+    pub(super) fn claim_for_log(&mut self, extent: Extent, queue: &str) {
+        let (geometry, log) = (self.store.volume.geometry, self.store.root().log_extent());
         let is_claimed = |ordinal: u64| {
-            let (group, bit) = self.geometry.group_and_bit(ordinal);
-            self.log.contains(&ordinal)
-                || self.logged.contains(ordinal)
-                || self.groups.get(&group).is_some_and(|bits| bits.get(bit))
+            let (group, bit) = geometry.group_and_bit(ordinal);
+            log.contains(&ordinal)
+                || self.claims.logged.contains(ordinal)
+                || self.claims.groups.get(&group).is_some_and(|bits| bits.get(bit))
         };
         if extent.clone().any(is_claimed) {
-            let first = self.geometry.pool_record(extent.start);
-            report
-                .contradiction(format!("queue {queue}: the run at {first} has another owner too"));
+            let first = geometry.pool_record(extent.start);
+            let text = format!("queue {queue}: the run at {first} has another owner too");
+            self.report.contradiction(text);
         }
-        self.logged.insert(extent);
+        self.claims.logged.insert(extent);
     }
 
-    /// With the log's part of the group.
-    fn take(&mut self, group: usize) -> Bits {
-        let mut bits = self.groups.remove(&group).map_or(Bits::NONE, |bits| *bits);
-        bits.assign(self.bits_in(group, &self.log), true);
-        bits
+    /// The nonpersistent lanes that a clean stop has kept.
+    pub(super) async fn kept(&mut self) {
+        let store = self.store;
+        let Kept { list, links } = match store.take_up_kept().await {
+            Ok(kept) => kept,
+            Err(damage) => return self.report.add(Finding::Lost(damage)),
+        };
+        for link in links {
+            copies::check_pair(&store.volume, Kept::locate(&store.volume, link), self.report).await;
+            for copy in link.copies {
+                self.claim(copy.extent(1), "(the kept list)");
+                self.claims.kept.insert(copy.extent(1));
+            }
+        }
+        list.extents.into_iter().for_each(|extent| self.claims.kept.insert(extent));
+        for lane in list.lanes {
+            let name = self.objects.get(&lane.queue).map_or("(deleted)", |object| &object.name);
+            let found = self.filed_lane(lane.key(), name.into(), &lane.anchor).await;
+            if let Some(object) = self.objects.get_mut(&lane.queue) {
+                object.lanes.insert(lane.anchor.lane(), found);
+            }
+        }
     }
 
-    /// The part of an extent that lies in a group.
-    fn bits_in(&self, group: usize, extent: &Extent) -> Range<u64> {
-        let whole = self.geometry.extent(group, 0..self.geometry.group_records);
-        let bit = |ordinal: u64| ordinal.clamp(whole.start, whole.end) - whole.start;
-        bit(extent.start)..bit(extent.end)
-    }
-}
-
-impl Check<'_> {
     pub(super) async fn pool(&mut self) {
-        let Claims { geometry, log, groups, kept, .. } = &self.claims;
-        let mut groups: BTreeSet<usize> = groups.keys().copied().collect();
+        let (geometry, log) = (self.store.volume.geometry, self.store.root().log_extent());
+        let mut groups: BTreeSet<usize> = self.claims.groups.keys().copied().collect();
         groups.extend(self.store.pool.directory.ordinals());
-        let others = kept.overlapping(&(0..u64::MAX)).chain([log.clone()]);
+        let others = self.claims.kept.overlapping(&(0..u64::MAX)).chain([log]);
         groups.extend(others.flat_map(|extent| geometry.by_group(extent)).map(|(group, _)| group));
         for group in groups {
             if let Some(mut owned) = self.owned_in(group).await {
@@ -134,9 +124,9 @@ impl Check<'_> {
     }
 
     fn add_kept(&mut self, group: usize, taken: &mut Bits) {
-        let Claims { geometry, kept, .. } = &self.claims;
+        let (geometry, kept) = (self.store.volume.geometry, &self.claims.kept);
         let whole = geometry.extent(group, 0..geometry.group_records);
-        for bits in kept.overlapping(&whole).map(|extent| self.claims.bits_in(group, &extent)) {
+        for bits in kept.overlapping(&whole).map(|extent| bits_in(&whole, &extent)) {
             let (records, first) = (bits.end - bits.start, whole.start + bits.start);
             self.report.pool_records += records;
             if taken.assign(bits, true) < records {
@@ -149,8 +139,11 @@ impl Check<'_> {
     }
 
     fn compare_group(&mut self, group: usize, owned: &Bits) {
-        let (claimed, geometry) = (self.claims.take(group), self.claims.geometry);
-        let first = geometry.pool_record(geometry.extent(group, 0..1).start);
+        let geometry = self.store.volume.geometry;
+        let whole = geometry.extent(group, 0..geometry.group_records);
+        let mut claimed = self.claims.groups.remove(&group).map_or(Bits::NONE, |bits| *bits);
+        claimed.assign(bits_in(&whole, &self.store.root().log_extent()), true);
+        let first = geometry.pool_record(whole.start);
         let mut report_excess = |these: &Bits, over: &Bits, trouble: &str| {
             let stretches = these.stretches(0..geometry.group_records, true);
             for bits in stretches.flat_map(|stretch| over.stretches(stretch, false)) {
@@ -163,4 +156,10 @@ impl Check<'_> {
             report_excess(owned, &claimed, "are taken in the pool directory, and have no owner");
         }
     }
+}
+
+/// The part of an extent that lies in a group.
+fn bits_in(group: &Extent, extent: &Extent) -> Range<u64> {
+    let bit = |ordinal: u64| ordinal.clamp(group.start, group.end) - group.start;
+    bit(extent.start)..bit(extent.end)
 }

@@ -2,7 +2,6 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::fmt;
 
 use highbar_store::Damage;
 
@@ -42,46 +41,30 @@ impl Report {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Finding {
     /// One of two copies. The other is whole, so nothing is lost.
+    #[error("{0}; its other copy is whole")]
     BadCopy(Damage),
     /// A record of which no whole copy is left.
+    #[error("{0}; there is no whole copy")]
     Lost(Damage),
     /// Records that are each whole, and disagree.
+    #[error("{0}")]
     Contradiction(String),
 }
 
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::BadCopy(damage) => write!(f, "{damage}; its other copy is whole"),
-            Self::Lost(damage) => write!(f, "{damage}; there is no whole copy"),
-            Self::Contradiction(text) => f.write_str(text),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Remnant {
     /// One copy of the root or of CTKA has a wrong checksum. Decay looks the same.
+    #[error("record {record} is torn; its copy is whole")]
     TornCopy { record: u64 },
     /// One copy of the root or of CTKA is a generation behind.
+    #[error("record {record} is older than its copy")]
     OlderCopy { record: u64 },
     /// The log ends in part of a batch. Damage to the very last batch looks the same.
+    #[error("the log ends in an unfinished batch, from block {position}")]
     TornTail { position: u64 },
-}
-
-impl fmt::Display for Remnant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::TornCopy { record } => write!(f, "record {record} is torn; its copy is whole"),
-            Self::OlderCopy { record } => write!(f, "record {record} is older than its copy"),
-            Self::TornTail { position } => {
-                write!(f, "the log ends in an unfinished batch, from block {position}")
-            }
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
