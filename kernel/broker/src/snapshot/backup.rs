@@ -11,7 +11,7 @@ use highbar_store::layout::{self, LaneKey, PAYLOAD_BYTES, RecordId};
 use zerocopy::IntoBytes;
 
 use super::SnapshotError;
-use super::contents::{Contents, Object};
+use super::contents::{Contents, Object, Piece};
 
 /// What is gathered before it is handed on. A part is at most one run longer.
 const PART_BYTES: usize = 128 << 10;
@@ -37,33 +37,29 @@ pub async fn back_up(
             sink(&part).await?;
             part.clear();
         }
-        Ok(())
+        Ok::<_, SnapshotError>(())
     };
     let (mut batch, mut count) = (LogBatch::default(), 0);
     for Object { id, definition, .. } in &contents.objects {
-        batch.begin(
-            LogRecord::for_object(RecordKind::Define, *id, definition.len()),
-            Frame::on_heap,
-        );
+        let record = LogRecord::for_object(RecordKind::Define, *id, definition.len());
+        batch.begin(record, Frame::on_heap);
         batch.append(definition, Frame::on_heap);
         hand_on(&mut batch, false).await?;
     }
     for object in &contents.objects {
         for anchor in &object.lanes {
-            let tree = object.tree(anchor);
-            let mut messages = contents.messages(&tree, anchor, 0);
-            while messages
-                .next_run(|start, bytes| {
-                    if let Some((number, header)) = start {
-                        begin_message(&mut batch, object, tree.key, number, header.stored_bytes());
+            let key = object.tree(anchor).key;
+            let add_run = async |pieces: &[Piece<'_>]| {
+                for &(start, bytes) in pieces {
+                    if let Some((number, stored_bytes)) = start {
+                        begin_message(&mut batch, object, key, number, stored_bytes);
                         count += 1;
                     }
                     batch.append(bytes, Frame::on_heap);
-                })
-                .await?
-            {
-                hand_on(&mut batch, false).await?;
-            }
+                }
+                hand_on(&mut batch, false).await
+            };
+            contents.messages(object, anchor, 0, add_run).await?;
         }
     }
     drop(contents);

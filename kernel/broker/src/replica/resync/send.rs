@@ -6,7 +6,7 @@ use core::ops::Range;
 
 use highbar_store::layout::log::{LogRecord, RecordKind, Span};
 use highbar_store::layout::page::{MESSAGE_HEADER_BYTES, MessageHeader};
-use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor};
+use highbar_store::layout::qccr::LaneAnchor;
 use highbar_store::layout::{LaneKey, ObjectId, PAYLOAD_BYTES};
 use zerocopy::IntoBytes;
 
@@ -16,7 +16,8 @@ use crate::replica::message::{
 };
 use crate::replica::node::Node;
 use crate::replica::side::{Feed, Meter};
-use crate::snapshot::contents::{Contents, Object};
+use crate::snapshot::SnapshotError;
+use crate::snapshot::contents::{Contents, Object, Piece};
 
 /// More than the most objects have lanes.
 const HOLDINGS_MAX: usize = 1 << 19;
@@ -64,9 +65,8 @@ pub async fn send_difference(
     for (object, anchor) in lanes() {
         let first = first_lacking(object, anchor);
         if anchor.end < first {
-            return Err(Break::Unable(
-                "the follower has messages that this volume never had".into(),
-            ));
+            let cause = "the follower has messages that this volume never had";
+            return Err(Break::Unable(cause.into()));
         }
         send_gaps(link, &contents, object, anchor, first).await?;
         send_messages(&mut part, &contents, object, anchor, first).await?;
@@ -99,6 +99,7 @@ fn stored_bytes_from(anchor: &LaneAnchor, first: u64) -> u64 {
     messages * (each + MESSAGE_HEADER_BYTES as u64)
 }
 
+/// The numbers below `end` that no message has any more. Finding them reads no page.
 async fn send_gaps(
     link: &Link,
     contents: &Contents<'_>,
@@ -106,20 +107,28 @@ async fn send_gaps(
     anchor: &LaneAnchor,
     end: u64,
 ) -> Result<(), Break> {
-    let (tree, lane) = (object.tree(anchor), [object.id.0, anchor.lane.into()]);
-    let (mut gaps, mut numbers) = (contents.gaps(&tree, anchor, end), Vec::from(lane));
-    loop {
-        let more = gaps.next_run().await?;
-        numbers.extend(more.iter().flatten().flat_map(|gap| [gap.start, gap.end]));
-        if numbers.len() > if more.is_some() { LIST_NUMBERS_MAX } else { lane.len() } {
-            send(link, Kind::Gaps, &numbers, &[]);
-            numbers.truncate(lane.len());
-            flush(link).await?;
+    let (tree, floor) = (object.tree(anchor), anchor.floor.get());
+    let mut walk = contents.walk(&tree, anchor, floor..end);
+    let send_some = async |gaps: &mut Vec<u64>| {
+        gaps.splice(..0, [object.id.0, anchor.lane.into()]);
+        send(link, Kind::Gaps, &core::mem::take(gaps), &[]);
+        flush(link).await
+    };
+    let (mut gaps, mut reached) = (Vec::new(), 0);
+    while let Some((entry, read)) = contents.read(walk.next()).await? {
+        read.map_err(SnapshotError::Damage)?;
+        let run = if entry.is_run() { entry.numbers() } else { continue };
+        let wanted = run.start.max(floor)..run.end.min(end);
+        for number in wanted.filter(|number| !entry.removed.get(number - run.start)) {
+            gaps.extend([reached, number].into_iter().filter(|_| reached < number));
+            reached = number + 1;
         }
-        if more.is_none() {
-            return Ok(());
+        if gaps.len() >= LIST_NUMBERS_MAX {
+            send_some(&mut gaps).await?;
         }
     }
+    gaps.extend([reached, end].into_iter().filter(|_| reached < end));
+    if gaps.is_empty() { Ok(()) } else { send_some(&mut gaps).await }
 }
 
 async fn send_messages(
@@ -129,25 +138,20 @@ async fn send_messages(
     anchor: &LaneAnchor,
     first: u64,
 ) -> Result<(), Break> {
-    let (tree, mut next) = (object.tree(anchor), first);
-    let (key, mut messages) = (tree.key, contents.messages(&tree, anchor, first));
-    while messages
-        .next_run(|start, bytes| {
-            if let Some((number, header)) = start {
+    let (key, mut next) = (object.tree(anchor).key, first);
+    let add_run = async |pieces: &[Piece<'_>]| {
+        for &(start, bytes) in pieces {
+            if let Some((number, stored_bytes)) = start {
                 part.bridge(key, core::mem::replace(&mut next, number + 1)..number);
-                let put = LogRecord::for_lane(RecordKind::Put, key, number, header.stored_bytes());
-                part.add(put, &[]);
+                part.add(LogRecord::for_lane(RecordKind::Put, key, number, stored_bytes), &[]);
             }
             part.append(bytes);
-        })
-        .await?
-    {
-        part.hand_on().await?;
-    }
-    for BackoutSpan { first, span, .. } in
-        object.backouts.iter().filter(|it| it.lane == anchor.lane)
-    {
-        part.add_span(RecordKind::Backout, key, first.get(), span);
+        }
+        part.hand_on().await
+    };
+    contents.messages(object, anchor, first, add_run).await?;
+    for backout in object.backouts.iter().filter(|it| it.lane == anchor.lane) {
+        part.add_span(RecordKind::Backout, key, backout.first.get(), &backout.span);
     }
     let offered = Span { count: 1.into(), amount: anchor.offered_end().into() };
     part.add_span(RecordKind::Offered, key, 0, &offered);
