@@ -103,7 +103,7 @@ impl Etcd {
     pub async fn read(&self) -> Result<Seen, Unanswered> {
         let (request, mut causes) = (json!({"key": self.key_base64}), Vec::new());
         for _ in &self.members {
-            match self.ask("/v3/kv/range", &request, |reply| seen(&reply.kvs)).await {
+            match self.ask("/v3/kv/range", &request, |reply| seen(&reply)).await {
                 Ok(seen) => return Ok(seen),
                 Err(Unanswered(cause)) => causes.extend(cause),
             }
@@ -125,14 +125,14 @@ impl Etcd {
             "success": [{"request_put": {"key": key, "value": value}}],
             "failure": [{"request_range": {"key": key}}],
         });
-        self.ask("/v3/kv/txn", &request, |reply| swapped(reply, roles)).await
+        self.ask("/v3/kv/txn", &request, |reply| swapped(&reply, roles)).await
     }
 
     async fn ask<T>(
         &self,
         path: &str,
         request: &Value,
-        interpret: impl FnOnce(Reply) -> Result<T, Cause>,
+        interpret: impl FnOnce(Value) -> Result<T, Cause>,
     ) -> Result<T, Unanswered> {
         let index = self.current.get();
         let member = self.members.get(index).ok_or_else(Unanswered::default)?;
@@ -147,66 +147,41 @@ impl Etcd {
 }
 
 /// To either request. The gateway leaves out what is empty or false, and quotes its numbers.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Reply {
-    header: Option<Header>,
-    kvs: Vec<Entry>,
-    succeeded: bool,
-    responses: Vec<Nested>,
-    /// Of an error.
-    message: String,
-}
-
-#[derive(Deserialize)]
-struct Header {
-    revision: String,
-}
-
-#[derive(Deserialize)]
-struct Entry {
-    mod_revision: String,
-    #[serde(default)]
-    value: String,
-}
-
-#[derive(Deserialize)]
-struct Nested {
-    response_range: Option<Reply>,
-}
-
-fn reply(response: http::Response) -> Result<Reply, Cause> {
-    let reply: Reply = serde_json::from_slice(&response.body).unwrap_or_default();
-    match response.status {
+fn reply(response: http::Response) -> Result<Value, Cause> {
+    let reply: Value = serde_json::from_slice(&response.body).unwrap_or_default();
+    match (response.status, reply["message"].as_str().unwrap_or_default()) {
         // Without the header, any web server's `{}` would pass for a key that is absent.
-        200 if reply.header.is_some() => Ok(reply),
-        200 => Err(Cause::NotEtcd),
-        status if reply.message.is_empty() => Err(Cause::Status(status)),
-        _ => {
-            let shown = reply.message.chars().filter(|character| !character.is_control());
+        (200, _) => revision(&reply["header"]["revision"]).map(|_| reply),
+        (status, "") => Err(Cause::Status(status)),
+        (_, message) => {
+            let shown = message.chars().filter(|character| !character.is_control());
             Err(Cause::Refused(shown.take(CAUSE_CHARACTERS_MAX).collect()))
         }
     }
 }
 
-fn revision(text: &str) -> Result<u64, Cause> {
-    text.parse().map_err(|_| Cause::NotEtcd)
+fn revision(number: &Value) -> Result<u64, Cause> {
+    number.as_str().and_then(|digits| digits.parse().ok()).ok_or(Cause::NotEtcd)
 }
 
-fn seen(entries: &[Entry]) -> Result<Seen, Cause> {
-    let Some(entry) = entries.first() else { return Ok(Seen { roles: None, revision: 0 }) };
-    let roles = BASE64.decode(&entry.value).ok().and_then(|json| Roles::from_json(&json));
-    let roles = roles.ok_or(Cause::ForeignKey)?;
-    Ok(Seen { roles: Some(roles), revision: revision(&entry.mod_revision)? })
+fn seen(range: &Value) -> Result<Seen, Cause> {
+    if range.get("kvs").is_none_or(|entries| *entries == json!([])) {
+        return Ok(Seen { roles: None, revision: 0 });
+    }
+    let entry = &range["kvs"][0];
+    let revision = revision(&entry["mod_revision"])?;
+    let json = entry["value"].as_str().and_then(|value| BASE64.decode(value).ok());
+    let roles = json.and_then(|json| Roles::from_json(&json)).ok_or(Cause::ForeignKey)?;
+    Ok(Seen { roles: Some(roles), revision })
 }
 
-fn swapped(reply: Reply, roles: Roles) -> Result<Result<Seen, Seen>, Cause> {
-    if reply.succeeded {
-        let revision = revision(&reply.header.ok_or(Cause::NotEtcd)?.revision)?;
+fn swapped(reply: &Value, roles: Roles) -> Result<Result<Seen, Seen>, Cause> {
+    if reply["succeeded"] == true {
+        let revision = revision(&reply["header"]["revision"])?;
         return Ok(Ok(Seen { roles: Some(roles), revision }));
     }
-    let range = reply.responses.first().and_then(|nested| nested.response_range.as_ref());
-    Ok(Err(seen(&range.ok_or(Cause::NotEtcd)?.kvs)?))
+    let range = reply.pointer("/responses/0/response_range").filter(|range| range.is_object());
+    seen(range.ok_or(Cause::NotEtcd)?).map(Err)
 }
 
 #[cfg(test)]
@@ -214,7 +189,7 @@ mod tests {
     use super::*;
 
     fn read(status: u16, body: &str) -> Result<Seen, Cause> {
-        reply(http::Response { status, body: body.into() }).and_then(|reply| seen(&reply.kvs))
+        reply(http::Response { status, body: body.into() }).and_then(|reply| seen(&reply))
     }
 
     #[test]

@@ -214,10 +214,8 @@ impl Outlet<'_> {
                 let is_next = |it: &Shipment| {
                     tier == Tier::Ha && it.mark.has(MarkFlags::AWAITED) && it.mark.follows == sent
                 };
-                leader
-                    .shipment()
-                    .filter(is_next)
-                    .map_or_else(|| leader.poll_batches(waker), |it| Poll::Ready(Some(it)))
+                let next = leader.shipment().filter(is_next);
+                next.map_or_else(|| leader.poll_batches(waker), |it| Poll::Ready(Some(it)))
             });
             if let Some(shipment) = live.await {
                 self.ship_live(&shipment).await?;
@@ -290,13 +288,10 @@ impl Outlet<'_> {
                     block(frame).ends_batch() && (is_last || gathered_bytes >= self.batch_bytes / 2)
                 };
                 let last = rest.iter().position(ends_part);
-                let part = rest
-                    .split_off(..last.map_or(rest.len(), |last| last + 1))
-                    .expect("it was just counted");
-                send_data(
-                    self.link,
-                    part.iter().map(|it| &it[HEADER_BYTES..][..block(it).used_bytes.get().into()]),
-                );
+                let length = last.map_or(rest.len(), |last| last + 1);
+                let part = rest.split_off(..length).expect("it was just counted");
+                let used = |frame: &Frame| usize::from(block(frame).used_bytes.get());
+                send_data(self.link, part.iter().map(|it| &it[HEADER_BYTES..][..used(it)]));
                 if last.is_some() {
                     send(self.link, Kind::End, &[false.into()], &[]);
                     gathered_bytes = 0;

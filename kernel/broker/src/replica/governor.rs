@@ -1,6 +1,7 @@
 //! The one ECB that changes roles, by carrying out what [`Situation::decide`] says.
 
 use alloc::rc::Rc;
+use alloc::string::ToString;
 use core::task::Poll;
 
 use highbar_runtime::ecb::wait_for;
@@ -40,16 +41,13 @@ pub async fn govern(node: Rc<Node>) {
 impl Node {
     fn situation(&self) -> Situation {
         let feed = self.ha.as_ref().map(|ha| &ha.feed).filter(|feed| feed.is_caught_up.get());
-        let mine = self.report(Tier::Ha);
+        let (mine, witness) = (self.report(Tier::Ha), self.witness.as_ref());
         Situation {
             partner: self.partner(),
             is_early: self.ticks.get() < self.detection_ticks,
             was_in_sync: self.role.was_in_sync.get(),
             writes: self.qmgr.leads(),
-            is_deposed: self
-                .witness
-                .as_ref()
-                .is_some_and(|it| it.has_deposed(mine.lineage.counter())),
+            is_deposed: witness.is_some_and(|it| it.has_deposed(mine.lineage.counter())),
             is_made_ha_primary: self.memo(Tier::Ha).is_forced.get(),
             is_made_dr_primary: self.memo(Tier::Dr).is_forced.get(),
             is_made_dr_secondary: self.role.wants_dr_secondary.get(),
@@ -66,11 +64,8 @@ impl Node {
         match action {
             Action::TakeOver => self.take_over().await,
             Action::StandBack => {
-                assert_eq!(
-                    self.role.service(),
-                    Service::Withheld,
-                    "clients would outlast its lead"
-                );
+                let service = self.role.service();
+                assert_eq!(service, Service::Withheld, "clients would outlast its lead");
                 self.role.stage.set(Stage::Waiting);
                 self.announce();
             }
@@ -174,11 +169,7 @@ impl Node {
     }
 
     fn note_denial(&self, denial: &Denial) {
-        let cause = match denial {
-            Denial::NotNamed => "the witness does not name this volume as up to date",
-            Denial::Unknown(cause) => cause,
-        };
-        self.set_cause(Tier::Ha, Some(cause.into()));
+        self.set_cause(Tier::Ha, Some(denial.to_string()));
     }
 
     async fn heed(&self, denial: Denial) {

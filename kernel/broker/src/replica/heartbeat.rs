@@ -118,10 +118,8 @@ async fn converse(
             send(link, Kind::Heartbeat, &[], &node.report_to_send(side.tier));
         }
         node.changes.add(waker);
-        match link.poll_flush(waker) {
-            Poll::Ready(Err(error)) => Err(error.into()),
-            _ => Ok(()),
-        }
+        _ = link.poll_flush(waker)?;
+        Ok(())
     };
     wait_for(|waker| poll(waker).err().map_or(Poll::Pending, Poll::Ready)).await
 }

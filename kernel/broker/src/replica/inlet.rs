@@ -62,21 +62,16 @@ impl Inlet<'_> {
                 if !node.wants(self.source) || node.wants_repair() && !self.is_repairing.get() {
                     return Poll::Ready(Err(Break::Passing));
                 }
-                if let Poll::Ready(Err(error)) = self.link.poll_flush(waker) {
-                    return Poll::Ready(Err(error.into()));
+                _ = self.link.poll_flush(waker)?;
+                if let Poll::Ready(bytes) = self.link.poll_receive(waker)? {
+                    return Poll::Ready(Ok(bytes));
                 }
-                match self.link.poll_receive(waker) {
-                    Poll::Pending if node.ticks.get() - asked_tick >= side.silent_ticks_max => {
-                        Poll::Ready(Err(Break::Link(
-                            "the leader's stream has fallen silent".into(),
-                        )))
-                    }
-                    Poll::Pending => {
-                        has_waited = true;
-                        node.changes.wait(waker)
-                    }
-                    Poll::Ready(bytes) => Poll::Ready(bytes.map_err(Break::from)),
+                if node.ticks.get() - asked_tick >= side.silent_ticks_max {
+                    let cause = "the leader's stream has fallen silent";
+                    return Poll::Ready(Err(Break::Link(cause.into())));
                 }
+                has_waited = true;
+                node.changes.wait(waker)
             });
             let mut message = Message::new(received.await?)?;
             if message.kind == Kind::Committed {

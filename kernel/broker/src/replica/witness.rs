@@ -27,9 +27,12 @@ pub struct Claim {
     pub is_forced: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
 pub enum Denial {
+    #[error("the witness does not name this volume as up to date")]
     NotNamed,
     /// The key may or may not change.
+    #[error("{0}")]
     Unknown(String),
 }
 

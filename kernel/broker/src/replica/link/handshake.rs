@@ -21,7 +21,7 @@ const REFUSAL: Digest = [0; 32];
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LinkError {
     #[error("{0}")]
-    Net(NetError),
+    Net(#[from] NetError),
     #[error("the other end is not a Highbar replication link")]
     NotALink,
     /// The other end's, which is not ours.
@@ -34,12 +34,6 @@ pub enum LinkError {
     WrongSecret,
     #[error("a message was damaged or forged on its way")]
     Forged,
-}
-
-impl From<NetError> for LinkError {
-    fn from(error: NetError) -> Self {
-        Self::Net(error)
-    }
 }
 
 #[derive(Clone, Copy)]
