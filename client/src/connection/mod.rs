@@ -5,6 +5,7 @@ mod steps;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use highbar_amqp::client::{Access, Opening};
 use highbar_amqp::extension::ADMIN_ADDRESS;
 use highbar_amqp::{Encode, Properties, Section, Sections, Value};
 
@@ -93,12 +94,12 @@ impl Connection {
 
     /// The server's container ID, which for Highbar is the queue manager's name.
     pub fn queue_manager(&self) -> String {
-        self.wire.lock().protocol.peer_container_id().into()
+        self.wire.lock().protocol.peer.container_id.clone()
     }
 
     /// What the server calls its software, if it says.
     pub fn product(&self) -> String {
-        self.wire.lock().protocol.peer_product().into()
+        self.wire.lock().protocol.peer.product.clone()
     }
 
     /// The address that answered.
@@ -108,7 +109,7 @@ impl Connection {
 
     /// Whether it is to an HA standby or a DR secondary. See [`Options::accepts_standby`].
     pub fn is_standby(&self) -> bool {
-        self.wire.lock().protocol.peer_is_standby()
+        self.wire.lock().protocol.peer.is_standby
     }
 
     /// Where the server says to go if it fails, with this connection's scheme and credentials.
@@ -118,7 +119,7 @@ impl Connection {
             let url = Url::of(host, Some(*port), *uses_tls).ok()?;
             Some(Url { credentials: credentials.clone(), ..url })
         };
-        wire.protocol.failover_servers().iter().filter_map(url).collect()
+        wire.protocol.peer.failover_servers.iter().filter_map(url).collect()
     }
 
     pub fn set_timeout(&mut self, timeout: Duration) {
@@ -135,7 +136,7 @@ impl Connection {
 
     /// A receiver that leaves the messages on the queue. Accept them all the same.
     pub fn browser(&mut self, queue: &str) -> Result<Receiver, Error> {
-        self.attach(|protocol| protocol.attach_browser(queue)).map(Receiver)
+        self.selecting(queue, true, "")
     }
 
     /// A receiver or browser of the messages that pass a JMS selector.
@@ -145,7 +146,9 @@ impl Connection {
         browses: bool,
         selector: &str,
     ) -> Result<Receiver, Error> {
-        self.attach(|protocol| protocol.attach_selecting(queue, browses, selector)).map(Receiver)
+        let access = if browses { Access::Browse } else { Access::Get };
+        let opening = Opening { selector: selector.into(), ..Opening::new(queue, access) };
+        self.attach(|protocol| protocol.attach_queue(&opening)).map(Receiver)
     }
 
     /// Sends without waiting for the outcome; waits only for credit. Collect outcomes with

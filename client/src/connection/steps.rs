@@ -25,7 +25,7 @@ impl Connection {
     }
 
     pub(crate) fn offers(&self, capability: &str) -> bool {
-        self.wire.lock().protocol.offers(capability)
+        self.wire.lock().protocol.peer.capabilities.contains(capability)
     }
 
     /// Reads what has arrived, to learn whether the connection ended while nobody was looking.

@@ -90,21 +90,12 @@ pub struct OpenTransfer {
 }
 
 impl OpenTransfer {
-    /// Takes from `transfer` the fields before `more`.
+    /// `transfer` has no field after `more`, which is therefore its last byte.
     #[inline]
     pub fn begin(out: &mut Vec<u8>, channel: u16, transfer: &Transfer<'_>) -> Self {
-        let Transfer { handle, delivery_id, delivery_tag, message_format, settled, .. } = *transfer;
-        // With every later field left out, `more` is the last byte.
-        let transfer = Transfer {
-            handle,
-            delivery_id,
-            delivery_tag,
-            message_format,
-            settled,
-            more: true,
-            ..Transfer::default()
-        };
-        Self { start: write(out, Layer::Amqp, channel, &transfer), payload_start: out.len() }
+        let start = write(out, Layer::Amqp, channel, &Transfer { more: true, ..*transfer });
+        assert!(transfer.state.is_none() && out.last() == Some(&format::TRUE));
+        Self { start, payload_start: out.len() }
     }
 
     pub fn start(&self) -> usize {

@@ -38,16 +38,9 @@ pub use error::{DecodeError, Fault};
 pub use format::{DESCRIBED, NESTING_MAX, ZERO_WIDTH_ELEMENTS_MAX};
 pub use front::{Edit, Front};
 pub use message::{HEADER_BYTES_MAX, Header, Properties, Section, Sections};
-pub use messaging::{
-    Accepted, Coordinator, Declare, Declared, DeliveryState, Discharge, Modified, Outcome,
-    Received, Rejected, Released, SELECTOR_FILTER, Source, Target, TargetKind, TransactionRequest,
-    TransactionalState,
-};
+pub use messaging::*;
 pub use outline::{Form, OUTLINE_BYTES_MAX, Outline};
 pub use sasl::{Sasl, SaslChallenge, SaslInit, SaslMechanisms, SaslOutcome, SaslResponse};
 pub use scanner::Scanner;
-pub use transport::{
-    Attach, Begin, Close, Detach, Disposition, End, Error, Flow, Open, Performative,
-    ReceiverSettleMode, Role, SenderSettleMode, Transfer,
-};
+pub use transport::*;
 pub use value::{Array, Described, List, Map, Symbol, Symbols, Timestamp, Value};

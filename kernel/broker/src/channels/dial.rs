@@ -118,9 +118,9 @@ async fn open(
     let subject = tls.as_ref().and_then(|tls| tls.subject.as_deref());
     let partner = Partner {
         address: format!("{}({})", endpoint.host, endpoint.port),
-        name: cut(wire.protocol.peer_container_id()),
-        product: cut(wire.protocol.peer_product()),
-        is_highbar: wire.protocol.offers(extension::CHANNELS),
+        name: cut(&wire.protocol.peer.container_id),
+        product: cut(&wire.protocol.peer.product),
+        is_highbar: wire.protocol.peer.capabilities.contains(extension::CHANNELS),
         subject: subject.map(subject::spelt).unwrap_or_default(),
         cipher: tls.map(|tls| tls.cipher).unwrap_or_default(),
     };

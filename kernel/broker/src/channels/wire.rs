@@ -108,7 +108,7 @@ impl Wire {
         let words = match self.protocol.next_event() {
             Some(Event::Closed(words)) => words,
             // It is the first cause, whatever has become of the connection since.
-            None if let Some(words) = self.protocol.session_refusal() => Some(words.clone()),
+            None if let Some(words) = &self.protocol.session_refusal => Some(words.clone()),
             None => return self.failure.clone().map_or(Ok(None), Err),
             event => return Ok(event),
         };

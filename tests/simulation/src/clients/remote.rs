@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use highbar_client::protocol::{Event, LinkId, TransactionId};
-use highbar_client::{Delivery, DeliveryId, Error, Outcome, Settlement};
+use highbar_client::{Access, Delivery, DeliveryId, Error, Opening, Outcome, Settlement};
 use highbar_sim::{MILLISECOND_NS, Random, SECOND_NS};
 
 use super::Taker::{Anyone, Consumer, Producer};
@@ -267,7 +267,10 @@ impl<'a> Visit<'a> {
     fn attach_receiver(&mut self, queue: usize, browses: bool) -> usize {
         let (name, model) = (&self.world.plan.queues[queue].name, &mut self.world.model());
         let (link, browse) = if browses {
-            (self.wire.protocol.attach_browser(name), Some(model.begin_browse(queue)))
+            (
+                self.wire.protocol.attach_queue(&Opening::new(name, Access::Browse)),
+                Some(model.begin_browse(queue)),
+            )
         } else {
             model.hide_getter(queue);
             (self.wire.protocol.attach_receiver(name), None)

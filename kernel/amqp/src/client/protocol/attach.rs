@@ -23,23 +23,7 @@ impl Protocol {
     }
 
     pub fn attach_receiver(&mut self, address: &str) -> Result<LinkId, Error> {
-        self.attach_selecting(address, false, "")
-    }
-
-    /// A receiver that leaves the messages on the queue.
-    pub fn attach_browser(&mut self, address: &str) -> Result<LinkId, Error> {
-        self.attach_selecting(address, true, "")
-    }
-
-    /// A receiver or browser of the messages that pass a JMS selector.
-    pub fn attach_selecting(
-        &mut self,
-        address: &str,
-        browses: bool,
-        selector: &str,
-    ) -> Result<LinkId, Error> {
-        let access = if browses { Access::Browse } else { Access::Get };
-        self.attach_queue(&Opening { selector: selector.into(), ..Opening::new(address, access) })
+        self.attach_queue(&Opening::new(address, Access::Get))
     }
 
     /// Any link to a queue. A put that is refused on it does not doom its transaction, so the

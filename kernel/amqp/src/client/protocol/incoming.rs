@@ -132,15 +132,15 @@ impl Protocol {
         match (performative, self.phase == Phase::Opening) {
             (Performative::Open(open), true) => {
                 self.peer_frame_bytes_max = open.max_frame_size.max(FRAME_BYTES_LEAST_MAX);
-                self.peer_container_id = open.container_id.into();
+                self.peer.container_id = open.container_id.into();
                 if let Some(Value::String(product)) = property(open.properties, "product") {
-                    self.peer_product = product.into();
+                    self.peer.product = product.into();
                 }
-                self.peer_capabilities =
+                self.peer.capabilities =
                     open.offered_capabilities.take(CAPABILITIES_MAX).map(Into::into).collect();
                 self.peer_idle_time_out_ms = open.idle_time_out_ms;
-                self.peer_is_standby = extension::is_set(open.properties, extension::STANDBY);
-                self.failover_servers = failover_servers(open.properties);
+                self.peer.is_standby = extension::is_set(open.properties, extension::STANDBY);
+                self.peer.failover_servers = failover_servers(open.properties);
             }
             (Performative::Begin(begin), true) => {
                 self.next_incoming_id = begin.next_outgoing_id;

@@ -199,6 +199,18 @@ struct SettledRange {
     transaction: Option<TransactionId>,
 }
 
+/// What the peer said of itself when it opened.
+#[derive(Default)]
+pub struct Peer {
+    pub container_id: String,
+    pub product: String,
+    pub capabilities: BTreeSet<String>,
+    /// It is an HA standby or a DR secondary.
+    pub is_standby: bool,
+    /// The hosts and ports to which it says to go if it fails.
+    pub failover_servers: Vec<(String, u16)>,
+}
+
 /// Make one with [`Self::new`], which writes its first bytes.
 #[derive(Default)]
 pub struct Protocol {
@@ -211,16 +223,12 @@ pub struct Protocol {
     events: VecDeque<Event>,
     last_received_ms: u64,
     last_written_ms: u64,
-    peer_container_id: String,
-    peer_product: String,
-    peer_capabilities: Vec<String>,
-    peer_is_standby: bool,
-    failover_servers: Vec<(String, u16)>,
+    pub peer: Peer,
     peer_idle_time_out_ms: u32,
     peer_frame_bytes_max: u32,
     peer_window: u32,
-    /// Why the peer ended the session, which we answer by closing.
-    session_refusal: Option<Refusal>,
+    /// Why the peer ended the session, which we answer by closing. [`Event::Closed`] may follow.
+    pub session_refusal: Option<Refusal>,
     next_incoming_id: u32,
     next_outgoing_id: u32,
     next_delivery_id: u32,
@@ -329,29 +337,6 @@ impl Protocol {
             && self.links.get(&link).is_some_and(usable)
     }
 
-    /// Why the peer has ended the session, if it has. [`Event::Closed`] follows if it lasts so long.
-    pub fn session_refusal(&self) -> Option<&Refusal> {
-        self.session_refusal.as_ref()
-    }
-
-    pub fn peer_container_id(&self) -> &str {
-        &self.peer_container_id
-    }
-
-    /// Whether the peer is an HA standby or a DR secondary.
-    pub fn peer_is_standby(&self) -> bool {
-        self.peer_is_standby
-    }
-
-    /// The hosts and ports to which the peer says to go if it fails.
-    pub fn failover_servers(&self) -> &[(String, u16)] {
-        &self.failover_servers
-    }
-
-    pub fn peer_product(&self) -> &str {
-        &self.peer_product
-    }
-
     /// Whether frames are waiting for room in the peer's session.
     pub fn is_held_up(&self) -> bool {
         !self.held.is_empty()
@@ -364,10 +349,6 @@ impl Protocol {
 
     pub fn queue_manager_id(&self, link: LinkId) -> Option<u64> {
         self.links.get(&link)?.queue_manager_id
-    }
-
-    pub fn offers(&self, capability: &str) -> bool {
-        self.peer_capabilities.iter().any(|offered| offered == capability)
     }
 
     /// The address at the peer's end, which names a dynamic queue.

@@ -34,11 +34,8 @@ impl Protocol {
         self.check_length(link, message.len() as u64).map_err(Error::Refused)?;
         let tag = self.next_delivery_id.to_be_bytes();
         let state = transaction.map(|transaction| transaction.state(None));
-        self.deliver(
-            link,
-            Transfer { delivery_tag: Some(&tag), state, ..Transfer::default() },
-            message,
-        )
+        let transfer = Transfer { delivery_tag: Some(&tag), state, ..Transfer::default() };
+        self.deliver(link, transfer, message)
     }
 
     pub fn check_length(&self, link: LinkId, bytes: u64) -> Result<(), Refusal> {
@@ -99,12 +96,8 @@ impl Protocol {
             let start = frame::write(&mut self.output, Layer::Amqp, 0, &transfer);
             if self.output.len() - start + payload.len() > frame_bytes_max {
                 self.output.truncate(start);
-                frame::write(
-                    &mut self.output,
-                    Layer::Amqp,
-                    0,
-                    &Transfer { more: true, ..transfer },
-                );
+                let unfinished = Transfer { more: true, ..transfer };
+                frame::write(&mut self.output, Layer::Amqp, 0, &unfinished);
             }
             let room = frame_bytes_max - (self.output.len() - start);
             let part;
