@@ -3,14 +3,13 @@
 use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::{String, ToString};
-use core::pin::pin;
-use core::task::{Context, Poll};
+use core::task::Poll;
 
 use highbar_amqp::client::protocol::{Event, LinkId};
 use highbar_hal::console::MessageId;
 use highbar_queues::attribute::{TRIGDATA, TRIGDPTH, TRIGGER, TRIGMPRI, TRIGTYPE};
 use highbar_queues::{Kind, OpenOptions, Outflow, Reason};
-use highbar_runtime::ecb::{Duration, wait_for};
+use highbar_runtime::ecb::{Duration, race, wait_for};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::conveyor::{Caution, Conveyor};
@@ -35,9 +34,9 @@ const WORKED_TIME: Duration = Duration::from_secs(5);
 const RETRYING: (MessageId, &str) = (id!("CHNL0003W"), "is retrying");
 
 pub struct Life {
-    system: System,
-    sender: Rc<Sender>,
-    name: String,
+    pub system: System,
+    pub sender: Rc<Sender>,
+    pub name: String,
 }
 
 /// A connection on which nothing is in doubt.
@@ -61,11 +60,6 @@ fn retry_wait(sending: &Sending, failures: u64) -> Option<Duration> {
 }
 
 impl Life {
-    pub fn new(system: &System, sender: Rc<Sender>) -> Self {
-        let name = sender.status.borrow().name.clone();
-        Self { system: system.clone(), sender, name }
-    }
-
     pub async fn run(self) {
         let (system, sender, mut is_idle) = (&self.system, &*self.sender, false);
         let (mut is_counted, mut caution) = (false, Caution::default());
@@ -195,19 +189,15 @@ impl Life {
         if sender.status.borrow().state != SenderState::Retrying && !caution.is_paused() {
             set_state(system, sender, SenderState::Binding);
         }
-        let bound = {
-            let mut binding = pin!(self.bind(channel));
-            wait_for(|waker| match must_stop(system, sender, waker) {
-                true => Poll::Ready(None),
-                false => binding.as_mut().poll(&mut Context::from_waker(waker)).map(Some),
-            })
-            .await
-        };
+        let stopped = wait_for(|waker| match must_stop(system, sender, waker) {
+            true => Poll::Ready(Err(End::WoundDown)),
+            false => Poll::Pending,
+        });
+        let bound = race(stopped, async { self.bind(channel).await.map_err(End::Failed) }).await;
         let (since, batches) = (system.ecbs.now(), sender.status.borrow().batches);
         let end = match bound {
-            None => return (End::WoundDown, false),
-            Some(Err(cause)) => return (End::Failed(cause), false),
-            Some(Ok(bound)) => self.convey(channel, bound, caution).await,
+            Err(end) => return (end, false),
+            Ok(bound) => self.convey(channel, bound, caution).await,
         };
         let has_sent = sender.status.borrow().batches != batches;
         (end, has_sent || system.ecbs.now() >= since + WORKED_TIME)
@@ -279,14 +269,8 @@ impl Life {
                 let epoch = epoch.map(|(link, ledger)| (link, Reservation::new(&claim, ledger)));
                 let plan =
                     Plan { channel, xmitq: &claim.xmitq, partner: &partner, duplicate_identity };
-                let conveyor = Conveyor::new(
-                    &self.system,
-                    (&self.sender, caution),
-                    plan,
-                    &mut wire,
-                    queue,
-                    epoch,
-                );
+                let sender = (&*self.sender, caution);
+                let conveyor = Conveyor::new(&self.system, sender, plan, &mut wire, queue, epoch);
                 let (end, narrowed) = conveyor.run().await;
                 if let Some(narrowed) = narrowed {
                     // If this fails, more than need be stays in doubt.

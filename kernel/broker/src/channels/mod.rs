@@ -14,7 +14,6 @@ pub(crate) mod ledger;
 mod life;
 mod outgoing;
 mod outlook;
-mod refusals;
 mod reservation;
 mod swing;
 mod wire;
@@ -108,7 +107,7 @@ pub fn review(system: &System, name: &str) -> Result<(), EcbLimit> {
     };
     sender.is_prodded.set(true);
     if !sender.has_ecb.get() {
-        let life = life::Life::new(system, sender.clone());
+        let life = life::Life { system: system.clone(), sender: sender.clone(), name: name.into() };
         system.ecbs.create(Class::Client, "SENDER", life.run())?;
         sender.has_ecb.set(true);
     }
@@ -130,16 +129,13 @@ pub fn set_order(system: &System, name: &str, order: Order) -> Result<(), EcbLim
     let state = sender.status.borrow().state;
     sender.status.borrow_mut().is_current = order != Order::AwaitTrigger;
     // So that a display which follows at once does not show the old state.
-    match (order, state) {
-        (Order::Run, SenderState::Stopped) => set_state(system, &sender, SenderState::Binding),
-        (Order::Run, SenderState::Inactive) if !is_swung(system, name) => {
-            set_state(system, &sender, SenderState::Binding);
-        }
-        (Order::AwaitTrigger, SenderState::Stopped) => {
-            set_state(system, &sender, SenderState::Inactive);
-        }
-        _ => {}
-    }
+    let shown = match (order, state) {
+        (Order::Run, SenderState::Stopped) => SenderState::Binding,
+        (Order::Run, SenderState::Inactive) if !is_swung(system, name) => SenderState::Binding,
+        (Order::AwaitTrigger, SenderState::Stopped) => SenderState::Inactive,
+        _ => state,
+    };
+    set_state(system, &sender, shown);
     review(system, name)
 }
 

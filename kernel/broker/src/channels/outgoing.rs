@@ -9,7 +9,7 @@ use highbar_queues::{Lease, NAMESAKE, Qmgr, Reason};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Partner;
-use super::refusals::Letter;
+use super::outlook::Letter;
 use crate::dead_letter;
 use crate::message::departure::{Departure, Oddities};
 use crate::message::reading::Start;
@@ -87,7 +87,8 @@ impl Plan<'_> {
             let queue = message.queue().unwrap_or_default();
             dead_letter::annotations(system, (*code, text), queue, &outgoing.lease)
         });
-        message.for_highbar(letter.as_ref().map(|it| (&it[..], dead_letter::PREFIX)), origin, now)
+        let letter = letter.as_ref().map(|it| (&it[..], dead_letter::PREFIX));
+        message.for_highbar(letter, origin, now)
     }
 }
 

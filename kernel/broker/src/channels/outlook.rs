@@ -1,5 +1,7 @@
 //! What a refusal means: whether waiting can help, and whether it is about the message or its queue.
 
+use alloc::string::{String, ToString};
+
 use highbar_amqp::client::Refusal;
 use highbar_amqp::condition;
 
@@ -7,6 +9,7 @@ use super::Partner;
 use crate::dead_letter::REJECTED;
 use crate::message::departure::Oddities;
 
+const TEXT_BYTES_MAX: usize = 400;
 /// Highbar's reasons that no wait would change for this message.
 const MESSAGE_REASONS: [u32; 5] = [2024, 2030, 2031, 2218, 2260];
 /// And those that every message for its queue would get.
@@ -57,9 +60,19 @@ fn known(refusal: &Refusal) -> Option<(Outlook, u32)> {
     found.map(|(_, outlook, reason)| (*outlook, *reason))
 }
 
-/// For a dead letter.
-pub fn reason(refusal: &Refusal) -> u32 {
-    refusal.reason().or(known(refusal).map(|(_, reason)| reason)).unwrap_or(REJECTED)
+/// Why a message is a dead letter.
+pub struct Letter {
+    pub code: u32,
+    pub text: String,
+}
+
+impl Letter {
+    pub fn of(refusal: &Refusal) -> Self {
+        let code = refusal.reason().or(known(refusal).map(|(_, reason)| reason));
+        let mut text = refusal.to_string();
+        text.truncate(text.floor_char_boundary(TEXT_BYTES_MAX));
+        Self { code: code.unwrap_or(REJECTED), text }
+    }
 }
 
 /// `oddities` are those of the message that the partner has never accepted.

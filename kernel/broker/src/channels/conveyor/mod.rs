@@ -19,8 +19,7 @@ use highbar_queues::{Lease, Outflow, Place};
 use highbar_runtime::ecb::{Duration, Instant, Sleep, wait_for};
 
 use super::outgoing::{Outgoing, Plan};
-use super::outlook::Stage;
-use super::refusals::Letter;
+use super::outlook::{Letter, Stage};
 use super::reservation::Reservation;
 use super::wire::Wire;
 use super::{End, must_stop, set_state};
@@ -123,12 +122,9 @@ impl<'a> Conveyor<'a> {
         (session, queue): (LocalSession, OpenQueue),
         epoch: Option<(LinkId, Reservation<'a>)>,
     ) -> Self {
+        let starts_wide = epoch.is_some() && !caution.is_paused();
         Self {
-            window: if epoch.is_some() && !caution.is_paused() {
-                window_max(plan.channel)
-            } else {
-                1
-            },
+            window: if starts_wide { window_max(plan.channel) } else { 1 },
             system,
             sender,
             plan,

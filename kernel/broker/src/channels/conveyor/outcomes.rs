@@ -13,13 +13,13 @@ use highbar_runtime::ecb::{Duration, wait_for};
 
 use super::{Conveyor, Retry, Sent, Setback, window_max};
 use crate::channels::outgoing::Outgoing;
-use crate::channels::outlook::{self, Outlook, Stage};
-use crate::channels::refusals::Letter;
+use crate::channels::outlook::{self, Letter, Outlook, Stage};
 use crate::channels::{End, report, set_state};
-use crate::message::routing;
+use crate::dead_letter::{self, DeadLetter};
+use crate::message::{Parcel, routing};
 use crate::registry::SenderState;
 use crate::services::transmission::SUPERSEDED;
-use crate::session::Action;
+use crate::session::{Action, LocalSession, Mover};
 
 /// The wait after a passing refusal doubles from this up to MRTMR.
 const FIRST_WAIT: Duration = Duration::from_millis(20);
@@ -125,11 +125,8 @@ impl Conveyor<'_> {
         if self.setback.is_some() {
             return self.setback.take();
         }
-        let refusal = self
-            .wire
-            .last_words
-            .take()
-            .filter(|it| it.condition != condition::CONNECTION_FORCED)?;
+        let refusal = self.wire.last_words.take();
+        let refusal = refusal.filter(|it| it.condition != condition::CONNECTION_FORCED)?;
         self.caution.suspects = self.caution.suspects.max(self.flight.len());
         let (lease, stage) = match self.flight.len() {
             0 => {
@@ -211,10 +208,8 @@ impl Conveyor<'_> {
 
     async fn give_up(&mut self, culprit: Outgoing, letter: Letter) -> Result<(), End> {
         if self.plan.channel.spares_dead_letter_queue {
-            let text = letter.text;
-            return Err(End::Stuck(format!(
-                "it has USEDLQ(NO), and a message was refused with {text}"
-            )));
+            let cause = "it has USEDLQ(NO), and a message was refused with";
+            return Err(End::Stuck(format!("{cause} {}", letter.text)));
         }
         if self.epoch.is_none() || culprit.departure().queue().is_none() {
             return self.post_here(culprit.lease, &letter).await;
@@ -223,9 +218,25 @@ impl Conveyor<'_> {
         Ok(())
     }
 
+    /// Moves a message to our own dead-letter queue. It keeps its destination, so REPLAY sends it
+    /// on its way again.
     async fn post_here(&mut self, lease: Lease, letter: &Letter) -> Result<(), End> {
-        let queue = letter.post(self.system, self.plan.xmitq, lease).await?;
-        self.note_dead_letter(&queue, letter);
+        let (system, xmitq, Letter { code, text }) = (self.system, self.plan.xmitq, letter);
+        let stuck = |cause: &str| End::Stuck(format!("{cause}, for a message refused with {text}"));
+        let name = system.qmgr.dead_letter_queue();
+        if name == xmitq {
+            return Err(stuck("its XMITQ is the dead-letter queue"));
+        }
+        let unusable = |reason| stuck(&format!("{name} cannot be used ({reason})"));
+        let mut mover = Mover::new(LocalSession::own(system));
+        let target = dead_letter::open(system, &mover, &name).await.map_err(unusable)?;
+        let added = dead_letter::annotations(system, (*code, text), xmitq, &lease);
+        let mut parcel = Parcel::open(&system.qmgr, lease).await?;
+        DeadLetter::mark(&mut parcel, &added);
+        mover.add(parcel, &target).await.map_err(|(reason, _)| unusable(reason))?;
+        mover.commit().await?;
+        system.qmgr.count_dead_letter(xmitq);
+        self.note_dead_letter(&name, letter);
         Ok(())
     }
 

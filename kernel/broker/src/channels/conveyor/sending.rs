@@ -40,16 +40,13 @@ impl Conveyor<'_> {
     }
 
     fn may_begin(&self, waker: &Waker) -> bool {
+        let retry = self.caution.retry.as_ref();
         let may_open_batch = || {
             self.winding_down.is_none()
                 && !self.is_inhibited
                 && self.flight.len() < self.window
                 && self.flight_bytes < FLIGHT_BYTES_MAX
-                && self
-                    .caution
-                    .retry
-                    .as_ref()
-                    .is_none_or(|it| it.wait.poll_elapsed(waker).is_ready())
+                && retry.is_none_or(|it| it.wait.poll_elapsed(waker).is_ready())
         };
         self.setback.is_none() && (self.batch.0 > 0 || may_open_batch())
     }
