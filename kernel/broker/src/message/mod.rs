@@ -45,10 +45,9 @@ pub fn compose(
     let mut message = Header { durable, ..Header::default() }.to_bytes();
     properties.encode(&mut message);
     if !fields.is_empty() {
-        Section::ApplicationProperties(
-            Reader::new(&fields.to_bytes()).read().expect("we wrote it"),
-        )
-        .encode(&mut message);
+        let map = fields.to_bytes();
+        let map = Reader::new(&map).read().expect("we wrote it");
+        Section::ApplicationProperties(map).encode(&mut message);
     }
     Section::Data(body).encode(&mut message);
     message

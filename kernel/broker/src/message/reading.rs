@@ -1,27 +1,17 @@
-//! Waiting for a queue's next message, and reading the first bytes of one.
+//! Reading the first bytes of a stored message.
 
 use alloc::vec::Vec;
 use core::task::{Poll, Waker, ready};
 
 use highbar_amqp::{Encode, Front, HEADER_BYTES_MAX, Header};
-use highbar_queues::{Got, Handle, Lease, Qmgr, Reason};
-use highbar_runtime::ecb::{WallTime, wait_for};
+use highbar_queues::{Lease, Qmgr, Reason};
+use highbar_runtime::ecb::WallTime;
 
 /// With what a transmission or dead-letter queue adds.
 const STORED_FRONT_BYTES_MAX: usize = 2 * super::FRONT_BYTES_MAX;
 const FIRST_READ_BYTES: usize = 1024;
 /// Of a section, even if it is spelt as a symbol.
 const DESCRIPTOR_BYTES_MAX: usize = 64;
-
-/// Waits for a message that is swept. `None` if the queue has no more.
-pub async fn next(qmgr: &Qmgr, queue: &Handle) -> Result<Option<Lease>, Reason> {
-    wait_for(|waker| match qmgr.get(queue, waker)? {
-        Got::Message(lease) => Poll::Ready(Ok(Some(lease))),
-        Got::Empty => Poll::Ready(Ok(None)),
-        Got::NotYet => Poll::Pending,
-    })
-    .await
-}
 
 /// The first bytes of a stored message, as far as they have been read.
 #[derive(Default)]

@@ -11,7 +11,7 @@ use highbar_queues::attribute::{
     ALTERED_MS, CREATED_MS, DEFTYPE, GET, ONDEMAND, PUT, TEMPDYN, is_temporary,
 };
 use highbar_queues::{Definition, Handle, Kind, OpenOptions, Reason, Value};
-use highbar_runtime::ecb::{Class, EcbLimit, Job, wait_for};
+use highbar_runtime::ecb::wait_for;
 use highbar_store::layout::definition::is_name;
 
 use crate::security::generic;
@@ -19,42 +19,19 @@ use crate::system::System;
 
 /// The model for a client that asks for a dynamic node without naming one.
 pub const DEFAULT_MODEL: &str = "SYSTEM.DEFAULT.MODEL.QUEUE";
-const DEFAULT_PATTERN: &str = "AMQ.*";
+pub const DEFAULT_PATTERN: &str = "AMQ.*";
 /// The queue manager's own names, and those of temporary queues, to which a reply may come late.
 const NEVER_ON_DEMAND: [&str; 2] = ["SYSTEM.", "AMQ."];
 
 /// The new queue's name and the creator's handle, unless the queue was made on demand.
 pub type Opened = Result<Option<(String, Handle)>, Reason>;
 
-/// Makes a queue from a model, and opens it. A final `*` in `pattern` is replaced to make the name
-/// unique. It takes an ECB of its own, which no client can hold up.
-pub fn make(
-    system: &System,
-    model: Definition,
-    pattern: Option<&str>,
-    options: OpenOptions,
-) -> Result<Job<Opened>, EcbLimit> {
-    let pattern = pattern.unwrap_or(DEFAULT_PATTERN);
-    let name = match pattern.strip_suffix('*') {
-        Some(prefix) => format!("{prefix}{:016X}", system.ecbs.platform().nonce()),
-        None => pattern.into(),
-    };
-    system.ecbs.spawn(Class::Client, "MODEL", open(system.clone(), model, name, options))
-}
-
-pub fn make_on_demand(
-    system: &System,
-    model: Definition,
-    name: &str,
-) -> Result<Job<Opened>, EcbLimit> {
-    let (own, queue) = (system.clone(), from_model(system, model, name));
-    system.ecbs.spawn(Class::Client, "MODEL", async move {
-        match create(&own, queue).await {
-            // Another client may have asked at the same time.
-            Ok(()) | Err(Reason::ObjectAlreadyExists) => Ok(None),
-            Err(reason) => Err(reason),
-        }
-    })
+pub async fn make_on_demand(system: System, model: Definition, name: String) -> Opened {
+    match create(&system, from_model(&system, model, &name)).await {
+        // Another client may have asked at the same time.
+        Ok(()) | Err(Reason::ObjectAlreadyExists) => Ok(None),
+        Err(reason) => Err(reason),
+    }
 }
 
 /// The model from which a queue of this name is to be made, if there is no such queue. The most
@@ -89,7 +66,10 @@ async fn create(system: &System, queue: Definition) -> Result<(), Reason> {
     system.qmgr.create(queue).await
 }
 
-async fn open(system: System, model: Definition, name: String, options: OpenOptions) -> Opened {
+/// Makes a queue from a model, and opens it. A final `*` in `name` is replaced to make it unique.
+pub async fn make(system: System, model: Definition, name: String, options: OpenOptions) -> Opened {
+    let unique = |prefix| format!("{prefix}{:016X}", system.ecbs.platform().nonce());
+    let name = name.strip_suffix('*').map(unique).unwrap_or(name);
     let queue = from_model(&system, model, &name);
     let temporary = is_temporary(&queue);
     create(&system, queue).await?;

@@ -6,12 +6,12 @@ use alloc::string::String;
 use core::task::{Poll, ready};
 
 use highbar_queues::{Handle, Kind, OpenOptions, Reason};
-use highbar_runtime::ecb::{EcbLimit, Job};
+use highbar_runtime::ecb::Class;
 
 use super::{Quoted, Refusal, Session};
 use crate::registry::OpenQueue;
 use crate::security::{Authority, Denial, ObjectType};
-use crate::services::dynamic;
+use crate::services::dynamic::{self, DEFAULT_PATTERN};
 
 /// The dynamic queue that was made for a link, with its name, if the link asked for one.
 pub type Made = Option<Result<(String, Handle), Refusal>>;
@@ -66,7 +66,8 @@ impl Session {
             if let Some(chosen) = pattern.filter(|it| !it.ends_with('*')) {
                 session.check_create(chosen)?;
             }
-            Ok(Some(dynamic::make(&session.system, session.caller.own(model), pattern, options)))
+            let (model, name) = (session.caller.own(model), pattern.unwrap_or(DEFAULT_PATTERN));
+            Ok(Some(dynamic::make(session.system.clone(), model, name.into(), options)))
         })
     }
 
@@ -79,19 +80,21 @@ impl Session {
             };
             session.check_open(&name, options)?;
             session.check_create(&name)?;
-            Ok(Some(dynamic::make_on_demand(&session.system, model, &name)))
+            Ok(Some(dynamic::make_on_demand(session.system.clone(), model, (*name).into())))
         })
     }
 
-    /// `start` is called only for the first of the tries that it takes.
-    fn make(
+    /// `start` is called only for the first of the tries that it takes. The work gets an ECB of its
+    /// own, which no client can hold up.
+    fn make<F: Future<Output = dynamic::Opened> + 'static>(
         &mut self,
         name: &str,
-        start: impl FnOnce(&Self) -> Result<Option<Result<Job<dynamic::Opened>, EcbLimit>>, Refusal>,
+        start: impl FnOnce(&Self) -> Result<Option<F>, Refusal>,
     ) -> Poll<Made> {
         // A relay's link may have ended while its message waited.
         if self.opening.as_ref().is_none_or(|(asked, _)| **asked != *name) {
-            let job = start(self)?.transpose().map_err(|_| not_opened(name, Reason::NoEcb))?;
+            let job = start(self)?.map(|work| self.system.ecbs.spawn(Class::Client, "MODEL", work));
+            let job = job.transpose().map_err(|_| not_opened(name, Reason::NoEcb))?;
             self.opening = job.map(|job| (name.into(), job));
         }
         let Some((_, job)) = &self.opening else { return Poll::Ready(None) };

@@ -264,9 +264,6 @@ impl Session {
 
 fn wait_for_more<T>(start: &[u8], part: &str) -> Poll<Result<Option<T>, Refusal>> {
     let cause = format_args!("a message may have at most {FRONT_BYTES_MAX} bytes {part}");
-    Poll::Ready(if start.len() < FRONT_BYTES_MAX {
-        Ok(None)
-    } else {
-        Err(Refusal::over_limit(cause))
-    })
+    let may_grow = start.len() < FRONT_BYTES_MAX;
+    Poll::Ready(if may_grow { Ok(None) } else { Err(Refusal::over_limit(cause)) })
 }

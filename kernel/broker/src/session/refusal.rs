@@ -15,7 +15,8 @@ use crate::services::duplicates::Failure;
 const DESCRIPTION_BYTES_MAX: usize = 360;
 const QUOTED_BYTES_MAX: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{description}")]
 pub struct Refusal {
     pub condition: &'static str,
     pub description: String,
@@ -66,7 +67,7 @@ impl Refusal {
     }
 
     pub fn too_many(things: &str, share: &Share) -> Self {
-        let limit = share.limit();
+        let limit = share.limit;
         Self::over_limit(match share.is_at_own_limit() {
             true => format!("a connection may have at most {} {things}", limit.each),
             false => {
@@ -120,12 +121,6 @@ impl From<Failure> for Refusal {
                 "another put has meanwhile taken one of its sequence numbers, or made it too old",
             ),
         }
-    }
-}
-
-impl Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.description)
     }
 }
 

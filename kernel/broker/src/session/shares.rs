@@ -12,7 +12,7 @@ use crate::services::duplicates::Duplicates;
 
 /// One connection's part of an [`Allowance`]. It is given back when dropped.
 pub struct Share {
-    limit: Allowance,
+    pub(super) limit: Allowance,
     drawn_by_all: Rc<Cell<usize>>,
     held: usize,
 }
@@ -61,10 +61,6 @@ impl Share {
 
     pub fn is_overdrawn(&self) -> bool {
         self.drawn_by_all.get() > self.limit.shared
-    }
-
-    pub fn limit(&self) -> Allowance {
-        self.limit
     }
 }
 

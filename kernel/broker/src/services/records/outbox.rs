@@ -6,11 +6,12 @@ use core::ops::Range;
 
 use highbar_queues::attribute::{ALTERED_MS, CREATED_MS, DEFPSIST, MAXDEPTH, QDEPTHHI};
 use highbar_queues::{Body, Definition, Kind, OpenOptions, PutOptions, Reason, Ticket, Value};
-use highbar_runtime::ecb::{WallTime, defer, wait_for};
+use highbar_runtime::ecb::{Duration, WallTime, defer, wait_for};
 use serde::Serialize;
 
 use super::timestamp;
-use crate::message::{Properties, Symbol, compose, reading};
+use crate::message::{Properties, Symbol, compose};
+use crate::session::LocalSession;
 use crate::system::System;
 
 /// As MQ defines these queues.
@@ -124,12 +125,12 @@ impl Outbox {
 
     /// Fails if there is none to discard, as when a consumer sits on them all.
     async fn discard_oldest(&mut self) -> Result<(), Reason> {
-        let qmgr = &self.system.qmgr;
-        let mut input = qmgr.open(self.queue, OpenOptions::INPUT | OpenOptions::SHARED)?;
+        let (qmgr, session) = (&self.system.qmgr, LocalSession::own(&self.system));
+        let mut input = session.open(self.queue, OpenOptions::INPUT | OpenOptions::SHARED)??;
         input.set_internal();
         let depth = qmgr.queue_status(self.queue).map_or(0, |status| status.depth);
         for _ in 0..=depth / DISCARDED_PARTS {
-            let Some(lease) = reading::next(qmgr, &input).await? else { break };
+            let Some(lease) = session.get(&input, Duration::ZERO).await? else { break };
             self.last_change = Some(qmgr.remove(lease));
             defer().await;
         }
