@@ -12,7 +12,7 @@ use highbar_queues::{
 };
 use highbar_runtime::ecb::{Class, Duration, EcbLimit, Instant, WallTime, defer, wait_for};
 
-use crate::message::{IfUnreadable, Parcel, Value};
+use crate::message::{Parcel, Value};
 use crate::registry::OpenQueue;
 use crate::session::{LocalSession, Mover};
 use crate::system::System;
@@ -44,13 +44,12 @@ impl DeadLetter {
 
     /// Makes a dead letter of the message, with what [`annotations`] gave. It will not expire.
     pub fn mark(parcel: &mut Parcel, annotations: &[(&str, Value<'_>)]) {
-        parcel.annotate(PREFIX, annotations);
-        parcel.cancel_expiry();
+        parcel.annotate(PREFIX, annotations, false);
     }
 
     /// Makes the message again what it was on its own queue, but for its expiry.
     pub fn strip(parcel: &mut Parcel) {
-        parcel.annotate(PREFIX, &[]);
+        parcel.annotate(PREFIX, &[], true);
     }
 }
 
@@ -180,14 +179,12 @@ async fn divert(system: &System, mover: &mut Mover, diversion: Diversion) -> Opt
         None
     };
     // Every queue's diversions are behind this one, so it must not wait for the disk to mend.
-    let mut parcel = match Parcel::open_with(&system.qmgr, lease, IfUnreadable::Fail).await {
-        Ok(parcel) => parcel,
-        Err((reason, lease)) if system.qmgr.is_unreadable(&lease) => {
-            return leave(lease, &reason.to_string());
-        }
-        // It is damaged or cleared, and no getter will see it again.
-        Err(_) => return None,
-    };
+    let mut parcel = Parcel::new(lease, true);
+    if let Err(reason) = parcel.read_start(&system.qmgr).await {
+        // Otherwise it is damaged or cleared, and no getter will see it again.
+        let stays = system.qmgr.is_unreadable(&parcel.lease);
+        return if stays { leave(parcel.lease, &reason.to_string()) } else { None };
+    }
     const REJECTION: &str = "MQFB_APPL_FIRST: a consumer rejected it";
     let (code, text) = match &cause {
         Cause::BackoutThreshold => (2362, "MQRC_BACKOUT_THRESHOLD_REACHED".into()),

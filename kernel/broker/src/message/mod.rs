@@ -15,7 +15,7 @@ use alloc::vec::Vec;
 use highbar_amqp::{Encode, Reader, Section};
 pub use highbar_amqp::{Front, Header, Properties, Scanner, Symbol, Timestamp, Value, id};
 use highbar_queues::IdHash;
-pub use parcel::{IfUnreadable, Parcel};
+pub use parcel::Parcel;
 pub use preview::Preview;
 
 /// The most that a message may have before its application properties.

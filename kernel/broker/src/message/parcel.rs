@@ -14,48 +14,35 @@ pub struct Parcel {
     pub start: Start,
     pub(crate) replaced_bytes: u32,
     pub(crate) expires: bool,
-    pub(crate) if_unreadable: IfUnreadable,
-}
-
-/// What a move does while the disk fails to read its message.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum IfUnreadable {
-    Wait,
-    /// As if it were damaged. [`Qmgr::is_unreadable`] tells the two apart.
-    Fail,
-}
-
-impl IfUnreadable {
-    pub(crate) fn apply<T>(
-        self,
-        read: Poll<Result<T, Reason>>,
-        qmgr: &Qmgr,
-        lease: &Lease,
-    ) -> Poll<Result<T, Reason>> {
-        let fails = self == Self::Fail && read.is_pending() && qmgr.is_unreadable(lease);
-        if fails { Poll::Ready(Err(Reason::ObjectDamaged)) } else { read }
-    }
+    /// While the disk fails to read it, a move fails as if it were damaged, and does not wait.
+    /// [`Qmgr::is_unreadable`] tells the two apart.
+    is_impatient: bool,
 }
 
 impl Parcel {
-    pub async fn open(qmgr: &Qmgr, lease: Lease) -> Result<Self, Reason> {
-        Self::open_with(qmgr, lease, IfUnreadable::Wait).await.map_err(|(reason, _)| reason)
+    pub fn new(lease: Lease, is_impatient: bool) -> Self {
+        Self { lease, start: Start::default(), replaced_bytes: 0, expires: true, is_impatient }
     }
 
-    pub async fn open_with(
-        qmgr: &Qmgr,
-        lease: Lease,
-        if_unreadable: IfUnreadable,
-    ) -> Result<Self, (Reason, Lease)> {
-        let mut start = Start::default();
-        let read = wait_for(|waker| {
-            if_unreadable.apply(start.poll_read(qmgr, &lease, waker), qmgr, &lease)
-        });
-        if let Err(reason) = read.await {
-            return Err((reason, lease));
-        }
-        let replaced_bytes = start.0.len() as u32;
-        Ok(Self { replaced_bytes, start, lease, expires: true, if_unreadable })
+    pub async fn open(qmgr: &Qmgr, lease: Lease) -> Result<Self, Reason> {
+        let mut parcel = Self::new(lease, false);
+        parcel.read_start(qmgr).await.map(|()| parcel)
+    }
+
+    pub async fn read_start(&mut self, qmgr: &Qmgr) -> Result<(), Reason> {
+        wait_for(|waker| match self.start.poll_read(qmgr, &self.lease, waker) {
+            Poll::Pending => self.wait(qmgr),
+            read => read,
+        })
+        .await?;
+        self.replaced_bytes = self.start.0.len() as u32;
+        Ok(())
+    }
+
+    /// For a read that is pending.
+    pub(crate) fn wait<T>(&self, qmgr: &Qmgr) -> Poll<Result<T, Reason>> {
+        let fails = self.is_impatient && qmgr.is_unreadable(&self.lease);
+        if fails { Poll::Ready(Err(Reason::ObjectDamaged)) } else { Poll::Pending }
     }
 
     /// [`Start::front`] goes by the length of `start`, which [`Self::annotate`] changes.
@@ -64,20 +51,14 @@ impl Parcel {
         Front::of(&self.start.0, is_whole).ok()?
     }
 
-    /// Replaces the annotations whose keys begin with `prefix`.
-    pub fn annotate(&mut self, prefix: &str, added: &[(&str, Value<'_>)]) {
-        if let Some(start) = self.front().map(|front| front.annotated(&self.start.0, prefix, added))
-        {
-            self.start.0 = start;
-        }
-    }
-
-    /// Its own fields go too, or a JMS client would drop it on arrival.
-    pub fn cancel_expiry(&mut self) {
-        self.expires = false;
-        let edit = Edit { drops_ttl: true, drops_absolute_expiry: true, ..Edit::default() };
-        if let Some(start) = self.front().map(|it| it.edited(&self.start.0, edit, |_| false, [])) {
-            self.start.0 = start;
+    /// Replaces the annotations whose keys begin with `prefix`, and perhaps cancels the expiry.
+    pub fn annotate(&mut self, prefix: &str, added: &[(&str, Value<'_>)], expires: bool) {
+        self.expires &= expires;
+        // Its own fields go too, or a JMS client would drop it on arrival.
+        let edit = Edit { drops_ttl: !expires, drops_absolute_expiry: !expires, ..Edit::default() };
+        if let Some(front) = self.front() {
+            let is_replaced = |key: &str| key.starts_with(prefix);
+            self.start.0 = front.edited(&self.start.0, edit, is_replaced, added.iter().copied());
         }
     }
 }

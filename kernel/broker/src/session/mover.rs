@@ -104,7 +104,7 @@ impl Mover {
         while offset < lease.length() {
             offset += wait_for(|waker| {
                 let read = qmgr.read(lease, offset, CHUNK_BYTES, &mut chunk, waker);
-                parcel.if_unreadable.apply(read, qmgr, lease)
+                if read.is_pending() { parcel.wait(qmgr) } else { read }
             })
             .await? as u32;
             if offset < lease.length() || !staged.is_empty() {
