@@ -170,11 +170,8 @@ async fn divert(system: &System, mover: &mut Mover, diversion: Diversion) -> Opt
         let failure =
             if system.qmgr.is_unreadable(&lease) { "the disk fails to read it" } else { failure };
         if system.qmgr.give_up_diversion(lease, &cause) {
-            system.console.say_of_queue(
-                id!("HBAR0405W"),
-                &origin,
-                format!("a message stays on {origin}, as {failure}"),
-            );
+            let text = format!("a message stays on {origin}, as {failure}");
+            system.console.say_of_queue(id!("HBAR0405W"), &origin, text);
         }
         None
     };

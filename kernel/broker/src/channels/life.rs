@@ -88,11 +88,8 @@ impl Life {
         let state = sender.status.borrow().state;
         if matches!(sender.order.get(), Order::Stop | Order::StopAtOnce) {
             if !matches!(state, SenderState::Stopped | SenderState::Inactive) {
-                system.console.say_of_channel(
-                    id!("CHNL0002I"),
-                    &self.name,
-                    format_args!("channel {} is stopped", self.name),
-                );
+                let text = format_args!("channel {} is stopped", self.name);
+                system.console.say_of_channel(id!("CHNL0002I"), &self.name, text);
             }
             set_state(system, sender, SenderState::Stopped);
         }

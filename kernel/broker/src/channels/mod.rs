@@ -226,11 +226,8 @@ fn report(system: &System, sender: &Sender, (id, deed): (MessageId, &str), cause
     let (status, now) = (&mut *sender.status.borrow_mut(), system.ecbs.now());
     let cause = &cause[..cause.floor_char_boundary(ERROR_BYTES_MAX)];
     if status.last_error != cause || now >= sender.quiet_until.get() {
-        system.console.say_of_channel(
-            id,
-            &status.name,
-            format_args!("channel {} {deed}: {cause}", status.name),
-        );
+        let text = format_args!("channel {} {deed}: {cause}", status.name);
+        system.console.say_of_channel(id, &status.name, text);
         sender.quiet_until.set(now + REPORT_INTERVAL);
     }
     status.last_error = cause.into();

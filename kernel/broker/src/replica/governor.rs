@@ -194,10 +194,8 @@ impl Node {
             self.side(Tier::Ha).feed.end();
         }
         if self.role.standby.take() != Standby::Absent {
-            self.console.say(
-                id!("REPL0011W"),
-                format_args!("this machine goes on without its standby, in epoch {counter}"),
-            );
+            let text = format_args!("this machine goes on without its standby, in epoch {counter}");
+            self.console.say(id!("REPL0011W"), text);
         }
         if self.leader.begin_epoch(counter).await.is_err() {
             return core::future::pending().await;

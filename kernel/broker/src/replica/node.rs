@@ -363,10 +363,8 @@ impl Node {
         if theirs.unit_bytes < self.identity.unit_bytes {
             let most = Size::rounded_up(theirs.unit_bytes);
             let risk = format_args!("a unit of work of over {most} can put it out of sync");
-            console.say(
-                id!("REPL0003W"),
-                format_args!("{tier}: the partner has less MQM or LOG, and {risk}"),
-            );
+            let text = format_args!("{tier}: the partner has less MQM or LOG, and {risk}");
+            console.say(id!("REPL0003W"), text);
         }
     }
 }

@@ -113,10 +113,8 @@ impl Node {
                 return Err(Refusal::PartnerNamed);
             }
             own.update(|rank| rank.max(theirs.saturating_add(1)));
-            self.console.say(
-                id!("REPL0013I"),
-                format_args!("{}: this side has been named the winner", side.tier),
-            );
+            let text = format_args!("{}: this side has been named the winner", side.tier);
+            self.console.say(id!("REPL0013I"), text);
             self.announce();
         }
         Ok(())

@@ -132,10 +132,8 @@ impl Security {
     }
 
     fn deny(&self, who: &Caller, lack: impl Display) -> Denial {
-        self.log(
-            id!("SECU0003W"),
-            format_args!("{} MQRC_NOT_AUTHORIZED: {who} {lack}", Denial::REASON),
-        );
+        let text = format_args!("{} MQRC_NOT_AUTHORIZED: {who} {lack}", Denial::REASON);
+        self.log(id!("SECU0003W"), text);
         Denial(format!("user {} {lack}", who.user))
     }
 }

@@ -204,10 +204,8 @@ impl Security {
         if second != now_s {
             let left_out = core::mem::take(&mut count).saturating_sub(REFUSALS_LOGGED_PER_S_MAX);
             if left_out > 0 {
-                self.console().say(
-                    id!("SECU0004W"),
-                    format_args!("{left_out} earlier refusals were not shown"),
-                );
+                let text = format_args!("{left_out} earlier refusals were not shown");
+                self.console().say(id!("SECU0004W"), text);
             }
         }
         self.0.refusals.set((now_s, count.saturating_add(1)));

@@ -106,11 +106,8 @@ impl Security {
             let mut seals = match self.password(&channel.sending) {
                 Ok(password) => self.0.policy.borrow().password_keys.seal(&password),
                 Err(cause) => {
-                    self.console().say_of_channel(
-                        id!("SECU0011W"),
-                        name,
-                        format_args!("channel {name} cannot sign in: {cause}"),
-                    );
+                    let text = format_args!("channel {name} cannot sign in: {cause}");
+                    self.console().say_of_channel(id!("SECU0011W"), name, text);
                     continue;
                 }
             };

@@ -42,10 +42,8 @@ pub async fn take_difference(inlet: &Inlet<'_>, is_rewrite: bool) -> Result<u64,
     let rank = u32::from(is_rewrite && tier == Tier::Dr);
     node.memo(Tier::Ha).winner_rank.update(|own| own.max(rank));
     if is_repair {
-        node.console.say(
-            id!("REPL0031I"),
-            format_args!("{tier}: the damaged queues have been replaced with the partner's"),
-        );
+        let text = format_args!("{tier}: the damaged queues have been replaced with the partner's");
+        node.console.say(id!("REPL0031I"), text);
     }
     Ok(sequence)
 }
