@@ -1,7 +1,6 @@
 //! Message and correlation IDs as Qpid JMS spells them, such as `ID:AMQP_ULONG:7`.
 
 use alloc::borrow::Cow;
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 

@@ -6,6 +6,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+#[macro_use(format)]
 extern crate alloc;
 
 #[macro_use]

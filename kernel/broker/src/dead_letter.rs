@@ -1,6 +1,5 @@
 //! The ECB that moves poison and rejected messages, and the annotations that do the job of MQDLH.
 
-use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::task::Poll;

@@ -3,6 +3,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+#[macro_use(format, vec)]
 extern crate alloc;
 #[macro_use(id)]
 extern crate highbar_hal;

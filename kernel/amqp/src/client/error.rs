@@ -1,6 +1,5 @@
 //! What can go wrong for a client.
 
-use alloc::format;
 use alloc::string::{String, ToString};
 use core::fmt;
 use core::time::Duration;

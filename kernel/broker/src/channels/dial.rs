@@ -1,6 +1,5 @@
 //! From a CONNAME to an open AMQP connection.
 
-use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 

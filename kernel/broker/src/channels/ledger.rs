@@ -1,6 +1,5 @@
 //! Keeps each transmission queue's [`Ledger`] in the table, under the queue's name.
 
-use alloc::format;
 use alloc::string::{String, ToString};
 
 use highbar_queues::{OpenOptions, Place, Reason, TableChange, TableKind};

@@ -1,6 +1,5 @@
 //! The ECB of one sender channel: when it connects, and what it does when that fails.
 
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::{String, ToString};
 use core::task::Poll;

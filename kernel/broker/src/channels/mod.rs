@@ -18,7 +18,6 @@ mod reservation;
 mod swing;
 mod wire;
 
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;

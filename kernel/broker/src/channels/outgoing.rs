@@ -1,6 +1,5 @@
 //! A message that has been taken, and what this partner needs it to look like.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::task::{Poll, Waker};

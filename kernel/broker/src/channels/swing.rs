@@ -3,7 +3,6 @@
 //! New messages pass through the swung queue too, so none overtakes one that was waiting. Those in
 //! doubt stay until their channel has found out.
 
-use alloc::format;
 use alloc::string::{String, ToString};
 use core::task::Poll;
 

@@ -37,7 +37,7 @@ impl Wire {
             ecbs: ecbs.clone(),
             stream,
             protocol: Protocol::new(settings, ecbs.now().nanos() / MILLISECOND_NS),
-            buffer: alloc::vec![0; READ_BYTES],
+            buffer: vec![0; READ_BYTES],
             heartbeat: ecbs.sleep_until(Instant::NEVER),
             failure: None,
             last_words: None,

@@ -1,7 +1,6 @@
 //! What a sender channel must know of a stored message, and what it sends in place of its start.
 
 use alloc::borrow::Cow;
-use alloc::format;
 use alloc::vec::Vec;
 
 use bitflags::bitflags;

@@ -1,6 +1,5 @@
 //! The start of an AMQP message, as text for a person to read.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt::{self, Write};

@@ -3,7 +3,6 @@
 //! The volume is therefore written by the same code as any other, and in bounded memory.
 
 use alloc::collections::BTreeMap;
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 

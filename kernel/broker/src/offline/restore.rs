@@ -1,6 +1,5 @@
 //! From a backup file to a new volume.
 
-use alloc::format;
 use alloc::rc::Rc;
 
 use highbar_hal::Platform;

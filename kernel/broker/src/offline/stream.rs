@@ -1,6 +1,5 @@
 //! Reading log records outside the running log: backup files, and what salvage finds.
 
-use alloc::format;
 use alloc::vec::Vec;
 
 use highbar_hal::Frame;

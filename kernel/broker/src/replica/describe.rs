@@ -1,6 +1,5 @@
 //! The state of replication in the operator's terms, for displays and for the console.
 
-use alloc::format;
 use alloc::string::String;
 use core::mem::{Discriminant, discriminant};
 use core::net::IpAddr;

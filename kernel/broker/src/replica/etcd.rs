@@ -2,7 +2,6 @@
 
 mod http;
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::cell::Cell;

@@ -1,6 +1,5 @@
 //! The connections between partners. Each side dials the other, and reports go both ways on each.
 
-use alloc::format;
 use alloc::rc::Rc;
 use core::cell::Cell;
 use core::task::{Poll, Waker};

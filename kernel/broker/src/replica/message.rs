@@ -127,7 +127,7 @@ fn shortened(cause: &[u8]) -> String {
 
 /// Queues pieces of records, in as few messages as will hold them.
 pub fn send_data<'a>(link: &Link, pieces: impl Iterator<Item = &'a [u8]>) {
-    let (mut parts, mut bytes) = (alloc::vec![&[Kind::Data as u8][..]], 0);
+    let (mut parts, mut bytes) = (vec![&[Kind::Data as u8][..]], 0);
     for piece in pieces.flat_map(|piece| piece.chunks(DATA_BYTES_MAX)) {
         if bytes + piece.len() > DATA_BYTES_MAX {
             link.queue(&parts);

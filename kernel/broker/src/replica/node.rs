@@ -1,7 +1,6 @@
 //! The state that the ECBs of replication share, and the report that sums it up.
 
 use alloc::collections::BTreeSet;
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;

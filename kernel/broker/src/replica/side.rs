@@ -1,7 +1,6 @@
 //! What a machine knows of its HA partner, or of the other DR site.
 
 use alloc::rc::Rc;
-use alloc::vec;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 

@@ -3,7 +3,6 @@
 //! A swap whose reply is lost may land at any later time. Every decision that depends on the key
 //! therefore swaps it, from a fresh read, which makes any such straggler fail.
 
-use alloc::format;
 use alloc::string::String;
 use core::cell::Cell;
 

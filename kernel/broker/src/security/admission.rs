@@ -1,6 +1,5 @@
 //! Decides whether a client may connect, and whose authority it then has.
 
-use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt::Display;

@@ -1,6 +1,5 @@
 //! What is known of a client before it names a channel, over AMQP and HTTP alike.
 
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::String;
 use core::net::{Ipv4Addr, SocketAddr};

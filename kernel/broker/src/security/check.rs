@@ -1,6 +1,5 @@
 //! Checks what a connected client asks for against the authority records.
 
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::String;
 use core::fmt::{self, Display};

@@ -5,7 +5,6 @@
 //! - The salt is a keyed digest of the password. Sealing thus needs no entropy, no AES key seals
 //!   two different texts, and a script that sets the same password again changes no record.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 

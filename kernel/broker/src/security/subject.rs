@@ -1,6 +1,5 @@
 //! The distinguished names of certificates, and SSLPEER's patterns for them.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 

@@ -4,7 +4,6 @@
 //! Both kinds are defined through the log like any other queue. A temporary one is deleted when
 //! its creator closes it, or else at the next IPL.
 
-use alloc::format;
 use alloc::string::String;
 
 use highbar_queues::attribute::{

@@ -1,6 +1,5 @@
 //! The ECB that writes trigger messages.
 
-use alloc::format;
 use alloc::vec::Vec;
 
 use highbar_queues::attribute::{APPLICID, APPLTYPE, ENVRDATA, INITQ, TRIGDATA, TRIGGER, USERDATA};

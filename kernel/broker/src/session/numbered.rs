@@ -3,7 +3,6 @@
 //! The address asks for this, not the message, so a message that is forwarded or reloaded as it
 //! is cannot be taken for a duplicate.
 
-use alloc::format;
 use alloc::rc::Rc;
 use core::task::{Poll, ready};
 

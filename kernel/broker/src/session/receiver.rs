@@ -4,7 +4,6 @@
 //! on their way are released, so that none overtakes it.
 
 use alloc::boxed::Box;
-use alloc::format;
 use alloc::string::String;
 use core::task::{Poll, Waker, ready};
 

@@ -1,7 +1,6 @@
 //! Errors as clients are told them. AMQP's names for their kinds serve every protocol.
 
 use alloc::boxed::Box;
-use alloc::format;
 use alloc::string::{String, ToString};
 use core::fmt::{self, Display};
 

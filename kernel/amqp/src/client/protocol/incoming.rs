@@ -1,6 +1,5 @@
 //! What the client hears.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 

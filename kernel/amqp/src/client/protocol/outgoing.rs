@@ -1,6 +1,5 @@
 //! What the client says.
 
-use alloc::format;
 use alloc::vec::Vec;
 
 use crate::extension::map;

@@ -1,6 +1,5 @@
 //! Acts on what the far end says of messages and links.
 
-use alloc::format;
 use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::task::Poll;

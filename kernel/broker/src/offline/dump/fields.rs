@@ -1,6 +1,5 @@
 //! One record as text. Any bytes will do: a damaged record is shown as far as it makes sense.
 
-use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt::Display;

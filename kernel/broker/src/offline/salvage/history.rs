@@ -4,7 +4,6 @@
 //! as confirmed if its last flush is whole, or if the same IPL went on to write another.
 
 use alloc::collections::BTreeMap;
-use alloc::format;
 use alloc::vec::Vec;
 use core::ops::Range;
 

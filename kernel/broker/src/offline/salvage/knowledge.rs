@@ -1,7 +1,6 @@
 //! What the records that salvage has read say about each object and lane.
 
 use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Range;

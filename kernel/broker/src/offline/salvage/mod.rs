@@ -15,7 +15,6 @@ mod knowledge;
 mod source;
 mod survey;
 
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;

@@ -1,7 +1,6 @@
 //! The damaged volume, and as much of its control records as is left.
 
 use alloc::boxed::Box;
-use alloc::format;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::ops::Range;

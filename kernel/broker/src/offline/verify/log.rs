@@ -1,7 +1,6 @@
 //! The log: what an IPL would replay, then the rest of the ring for proof that there was more.
 
 use alloc::collections::BTreeMap;
-use alloc::format;
 use core::ops::Range;
 
 use highbar_hal::Frame;

@@ -2,7 +2,6 @@
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::format;
 use core::ops::Range;
 
 use highbar_store::layout::geometry::Extent;

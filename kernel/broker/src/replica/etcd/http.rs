@@ -1,6 +1,5 @@
 //! One HTTP request on a connection of its own.
 
-use alloc::format;
 use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::future::poll_fn;
@@ -47,7 +46,7 @@ pub async fn post(
     );
     let socket = ecbs.connect(to)?;
     socket.send_all(request.as_bytes()).await?;
-    let (mut bytes, mut filled) = (alloc::vec![0; RESPONSE_BYTES_MAX], 0);
+    let (mut bytes, mut filled) = (vec![0; RESPONSE_BYTES_MAX], 0);
     while filled < bytes.len() {
         let room = &mut bytes[filled..];
         let received = poll_fn(|context| socket.poll_receive(room, context.waker())).await;

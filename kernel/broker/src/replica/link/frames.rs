@@ -1,7 +1,6 @@
 //! The two buffers of a link.
 
 use alloc::boxed::Box;
-use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
 use core::task::{Poll, ready};

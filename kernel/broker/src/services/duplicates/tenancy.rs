@@ -1,7 +1,6 @@
 //! The series of a sender channel, which holds a position in place of numbers.
 
 use alloc::boxed::Box;
-use alloc::format;
 use alloc::rc::Rc;
 use core::task::{Poll, Waker, ready};
 

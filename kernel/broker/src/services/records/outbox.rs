@@ -1,6 +1,5 @@
 //! Puts records on a queue, and discards the oldest so that it never outgrows its bounds.
 
-use alloc::format;
 use alloc::string::String;
 use core::ops::Range;
 
