@@ -8,7 +8,7 @@ use highbar_queues::Qmgr;
 use highbar_runtime::console::Console;
 use highbar_runtime::ecb::{Ecbs, Socket, wait_for};
 
-use crate::registry::{InstanceLimits, Registry};
+use crate::registry::Registry;
 use crate::replica::Replica;
 use crate::security::Security;
 
@@ -24,24 +24,9 @@ pub struct System {
 
 impl System {
     pub fn new(ecbs: &Ecbs, qmgr: Qmgr) -> Self {
-        let (registry, security) = (Registry::new(ecbs, &qmgr), Security::new(ecbs, &qmgr));
-        Self {
-            ecbs: ecbs.clone(),
-            qmgr,
-            console: Console::new(ecbs.clone()),
-            registry,
-            security,
-            replica: Replica::default(),
-        }
-    }
-
-    /// MAXINST and MAXINSTC as they are defined now.
-    pub fn instance_limits(&self, channel: &str) -> InstanceLimits {
-        let channel = self.security.rules().channel(channel);
-        channel.map_or_else(InstanceLimits::default, |channel| InstanceLimits {
-            in_all: channel.instances_max,
-            per_client: channel.instances_per_client_max,
-        })
+        let (security, console) = (Security::new(ecbs, &qmgr), Console::new(ecbs.clone()));
+        let registry = Registry::new(ecbs, &qmgr, &security);
+        Self { ecbs: ecbs.clone(), qmgr, console, registry, security, replica: Replica::default() }
     }
 
     /// CHLTYPE. A channel that is deleted under its connections counts as AMQP.

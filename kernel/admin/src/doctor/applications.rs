@@ -18,12 +18,12 @@ const USERS_NAMED_MAX: usize = 4;
 
 pub fn examine(system: &System, findings: &mut Findings) {
     let habits = system.registry.habits();
-    for (application, count) in habits.brief_connections() {
+    for (application, count) in habits.brief_connections.sums() {
         if count >= BRIEF_CONNECTIONS_LEAST {
             findings.add(not_pooled(&application, count));
         }
     }
-    for ((application, queue), count) in habits.reopens() {
+    for ((application, queue), count) in habits.reopens.sums() {
         if count >= REOPENS_LEAST {
             let finding = reopened(&application, &queue, count);
             findings.add(Finding { queue: Some(queue), ..finding });
@@ -35,7 +35,7 @@ pub fn examine(system: &System, findings: &mut Findings) {
     let named = connections.iter().filter(|it| it.identity.is_named && it.handle_count() > 0);
     let live = named.map(|conn| (Application::of(&conn.identity), conn.identity.pid));
     let mut pools = BTreeMap::<_, BTreeSet<_>>::new();
-    for (application, pid) in live.chain(habits.named_disconnects().into_keys()) {
+    for (application, pid) in live.chain(habits.named_disconnects.sums().into_keys()) {
         let Application { appltag, host, user } = application;
         pools.entry((appltag, host, pid)).or_default().insert(user);
     }

@@ -38,13 +38,13 @@ pub async fn examine(system: &System, findings: &mut Findings) {
 }
 
 fn connections(system: &System, findings: &mut Findings) {
-    let (registry, channels) = (&system.registry, |name: &str| system.instance_limits(name));
-    let refusals = registry.habits().refusals();
-    let in_use = registry.limits_in_use(&channels).into_iter();
+    let registry = &system.registry;
+    let refusals = registry.habits().refusals.sums();
+    let in_use = registry.limits_in_use().into_iter();
     let mut in_use: BTreeMap<_, _> = in_use.map(|(limit, used)| (limit.scope, used)).collect();
     refusals.keys().for_each(|scope| _ = in_use.entry(scope.clone()).or_default());
     for (scope, used) in in_use {
-        let limit = registry.limit(scope, &channels);
+        let limit = registry.limit(scope);
         let (used, most) = (used as u64, limit.connections_max as u64);
         let refused =
             refusals.get(&limit.scope).map(|count| format!(" It has lately refused {count}."));

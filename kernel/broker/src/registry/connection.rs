@@ -6,14 +6,12 @@ use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::fmt;
 use core::net::{IpAddr, SocketAddr};
-use core::ops::{AddAssign, Sub};
 use core::task::{Poll, Waker};
 
 use highbar_queues::Handle;
 use highbar_runtime::ecb::{Ecbs, Instant, WaitList, WallTime};
-use serde::Serialize;
 
-use super::{Counts, HandleRecord, InstanceLimits, Limit, OpenQueue, Registry};
+use super::{Counts, HandleRecord, Limit, OpenQueue, Registry, Usage};
 
 /// An account names this many queues, and sums the rest under [`OTHER_QUEUES`].
 const ACCOUNTED_QUEUES_MAX: usize = 32;
@@ -74,34 +72,6 @@ pub struct HeldWork {
     pub unit_started: Option<Instant>,
     /// Deliveries that await its outcome.
     pub unsettled: usize,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Usage {
-    #[serde(flatten)]
-    pub counts: Counts,
-    pub commits: u64,
-    pub backouts: u64,
-}
-
-impl AddAssign for Usage {
-    fn add_assign(&mut self, more: Self) {
-        self.counts += more.counts;
-        self.commits += more.commits;
-        self.backouts += more.backouts;
-    }
-}
-
-impl Sub for Usage {
-    type Output = Self;
-
-    fn sub(self, earlier: Self) -> Self {
-        Self {
-            counts: self.counts - earlier.counts,
-            commits: self.commits - earlier.commits,
-            backouts: self.backouts - earlier.backouts,
-        }
-    }
 }
 
 /// What a connection has done since its last account.
@@ -236,9 +206,9 @@ impl Conn {
         Self { registry: registry.clone(), record: None }
     }
 
-    pub fn enter(&mut self, identity: Identity, limits: InstanceLimits) -> Result<(), Limit> {
+    pub fn enter(&mut self, identity: Identity) -> Result<(), Limit> {
         self.leave();
-        self.record = Some(self.registry.enter(identity, limits)?);
+        self.record = Some(self.registry.enter(identity)?);
         Ok(())
     }
 

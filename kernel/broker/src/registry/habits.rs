@@ -34,7 +34,7 @@ impl Application {
 }
 
 /// Counts for this half of [`REMEMBERED_TIME`], then for the half before.
-struct Recent<K>([BTreeMap<K, u64>; 2]);
+pub struct Recent<K>([BTreeMap<K, u64>; 2]);
 
 impl<K> Default for Recent<K> {
     fn default() -> Self {
@@ -57,7 +57,7 @@ impl<K: Ord + Clone> Recent<K> {
         self.0[1] = core::mem::take(&mut self.0[0]);
     }
 
-    fn sums(&self) -> BTreeMap<K, u64> {
+    pub fn sums(&self) -> BTreeMap<K, u64> {
         let mut sums = self.0[0].clone();
         self.0[1].iter().for_each(|(key, count)| *sums.entry(key.clone()).or_default() += count);
         sums
@@ -67,10 +67,13 @@ impl<K: Ord + Clone> Recent<K> {
 #[derive(Default)]
 pub struct Habits {
     period: u64,
-    brief_connections: Recent<Application>,
-    reopens: Recent<(Application, Rc<str>)>,
-    named_disconnects: Recent<(Application, u32)>,
-    refusals: Recent<Scope>,
+    /// Connections that opened a queue, did little and ended.
+    pub brief_connections: Recent<Application>,
+    /// Handles that did little, on a name that their connection had closed before.
+    pub reopens: Recent<(Application, Rc<str>)>,
+    /// The ended connections of applications that name themselves, with their process IDs.
+    pub named_disconnects: Recent<(Application, u32)>,
+    pub refusals: Recent<Scope>,
 }
 
 impl Habits {
@@ -111,25 +114,6 @@ impl Habits {
     pub(super) fn note_refusal(&mut self, scope: &Scope) {
         self.refusals.count(scope.clone());
     }
-
-    /// Connections that opened a queue, did little and ended.
-    pub fn brief_connections(&self) -> BTreeMap<Application, u64> {
-        self.brief_connections.sums()
-    }
-
-    /// Handles that did little, on a name that their connection had closed before.
-    pub fn reopens(&self) -> BTreeMap<(Application, Rc<str>), u64> {
-        self.reopens.sums()
-    }
-
-    /// The ended connections of applications that name themselves, with their process IDs.
-    pub fn named_disconnects(&self) -> BTreeMap<(Application, u32), u64> {
-        self.named_disconnects.sums()
-    }
-
-    pub fn refusals(&self) -> BTreeMap<Scope, u64> {
-        self.refusals.sums()
-    }
 }
 
 #[cfg(test)]
@@ -143,11 +127,11 @@ mod tests {
         habits.note_refusal(&Scope::QueueManager);
         habits.age(Instant::PAST + Duration::from_secs(599));
         habits.note_refusal(&Scope::QueueManager);
-        assert_eq!(habits.refusals()[&Scope::QueueManager], 2);
+        assert_eq!(habits.refusals.sums()[&Scope::QueueManager], 2);
         habits.age(Instant::PAST + Duration::from_secs(600));
-        assert_eq!(habits.refusals()[&Scope::QueueManager], 1);
+        assert_eq!(habits.refusals.sums()[&Scope::QueueManager], 1);
         habits.age(Instant::PAST + Duration::from_secs(9000));
-        assert!(habits.refusals().is_empty());
+        assert!(habits.refusals.sums().is_empty());
     }
 
     #[test]

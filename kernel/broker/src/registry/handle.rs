@@ -10,40 +10,48 @@ use serde::Serialize;
 
 use super::{ConnRecord, Registry};
 
-macro_rules! counts {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
+/// A struct that is added and subtracted field by field.
+macro_rules! counters {
+    ($name:ident { $($(#[$meta:meta])* $field:ident: $type:ty,)* }) => {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-        pub struct Counts {
-            $($(#[$doc])* pub $name: u64,)*
+        pub struct $name {
+            $($(#[$meta])* pub $field: $type,)*
         }
 
-        impl AddAssign for Counts {
+        impl AddAssign for $name {
             fn add_assign(&mut self, more: Self) {
-                $(self.$name += more.$name;)*
+                $(self.$field += more.$field;)*
             }
         }
 
-        impl Sub for Counts {
+        impl Sub for $name {
             type Output = Self;
 
             fn sub(self, earlier: Self) -> Self {
-                Self { $($name: self.$name - earlier.$name,)* }
+                Self { $($field: self.$field - earlier.$field,)* }
             }
         }
     };
 }
 
-counts! {
-    opens,
-    closes,
-    puts,
-    put_bytes,
+counters!(Counts {
+    opens: u64,
+    closes: u64,
+    puts: u64,
+    put_bytes: u64,
     /// Deliveries, whatever the client then did with them.
-    gets,
-    get_bytes,
-    browses,
-    browse_bytes,
-}
+    gets: u64,
+    get_bytes: u64,
+    browses: u64,
+    browse_bytes: u64,
+});
+
+counters!(Usage {
+    #[serde(flatten)]
+    counts: Counts,
+    commits: u64,
+    backouts: u64,
+});
 
 impl Counts {
     pub fn messages(&self) -> u64 {

@@ -39,21 +39,6 @@ impl Scope {
     }
 }
 
-/// What a channel's definition allows.
-#[derive(Clone, Copy, Debug)]
-pub struct InstanceLimits {
-    /// MAXINST.
-    pub in_all: u32,
-    /// MAXINSTC.
-    pub per_client: u32,
-}
-
-impl Default for InstanceLimits {
-    fn default() -> Self {
-        Self { in_all: u32::MAX, per_client: u32::MAX }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limit {
     pub scope: Scope,
@@ -79,13 +64,14 @@ impl fmt::Display for Limit {
 }
 
 impl Registry {
-    /// `channels` gives a channel's limits by its name, here and below.
-    pub fn limit(&self, scope: Scope, channels: &dyn Fn(&str) -> InstanceLimits) -> Limit {
+    /// As the definitions are now.
+    pub fn limit(&self, scope: Scope) -> Limit {
+        let channel = |name| self.0.security.rules().channel(name);
         let set = match &scope {
             Scope::QueueManager => (self.0.qmgr.definition(Kind::QueueManager, ""))
                 .and_then(|qmgr| qmgr.number(attribute::MAXCHL)?.try_into().ok()),
-            Scope::Channel(channel) => Some(channels(channel).in_all as usize),
-            Scope::Client(channel, _) => Some(channels(channel).per_client as usize),
+            Scope::Channel(name) => channel(name).map(|it| it.instances_max as usize),
+            Scope::Client(name, _) => channel(name).map(|it| it.instances_per_client_max as usize),
         };
         let capacity = self.0.capacity.get().min(CONNECTIONS_MAX);
         let set = set.filter(|set| *set < capacity);
@@ -94,29 +80,25 @@ impl Registry {
 
     /// The queue manager's limit and every other that is set and counts a connection, with how
     /// many it counts.
-    pub fn limits_in_use(&self, channels: &dyn Fn(&str) -> InstanceLimits) -> Vec<(Limit, usize)> {
+    pub fn limits_in_use(&self) -> Vec<(Limit, usize)> {
         let mut counts = BTreeMap::from([(Scope::QueueManager, 0)]);
         for record in self.0.connections.borrow().values().filter(|record| !record.is_reserved) {
             Scope::all_of(&record.identity.origin)
                 .for_each(|scope| *counts.entry(scope).or_default() += 1);
         }
-        let limits = counts.into_iter().map(|(scope, count)| (self.limit(scope, channels), count));
+        let limits = counts.into_iter().map(|(scope, count)| (self.limit(scope), count));
         limits
             .filter(|(limit, _)| limit.can_be_raised || limit.scope == Scope::QueueManager)
             .collect()
     }
 
     /// Returns whether the connection takes a reserved place.
-    pub(super) fn admit(
-        &self,
-        identity: &Identity,
-        channels: &dyn Fn(&str) -> InstanceLimits,
-    ) -> Result<bool, Limit> {
+    pub(super) fn admit(&self, identity: &Identity) -> Result<bool, Limit> {
         let connections = self.0.connections.borrow();
         let is_reserved = identity.is_commands_only
             && identity.origin.is_operator
             && self.0.reserved.get() < RESERVED_MAX;
-        for limit in Scope::all_of(&identity.origin).map(|scope| self.limit(scope, channels)) {
+        for limit in Scope::all_of(&identity.origin).map(|scope| self.limit(scope)) {
             let counted = || {
                 let ordinary = connections.values().filter(|record| !record.is_reserved);
                 ordinary.filter(|record| limit.scope.covers(&record.identity.origin)).count()

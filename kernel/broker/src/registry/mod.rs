@@ -15,14 +15,16 @@ use alloc::vec::Vec;
 use core::cell::{Cell, Ref, RefCell};
 use core::task::{Poll, Waker};
 
-pub use connection::{Account, Conn, ConnId, ConnRecord, HeldWork, Identity, Origin, Usage};
+pub use connection::{Account, Conn, ConnId, ConnRecord, HeldWork, Identity, Origin};
 pub use habits::{Application, BRIEF_TIME, Habits, REMEMBERED_TIME};
-pub use handle::{Counts, HandleRecord, OpenQueue};
-pub use limits::{InstanceLimits, Limit, Scope};
+pub use handle::{Counts, HandleRecord, OpenQueue, Usage};
+pub use limits::{Limit, Scope};
 pub use senders::{Ledger, Order, Sender, SenderState, SenderStatus, Senders};
 
 use highbar_queues::{Ages, Qmgr};
 use highbar_runtime::ecb::{Ecbs, WaitList, WallTime};
+
+use crate::security::Security;
 
 /// What MAXCHL can be raised to.
 pub const CONNECTIONS_MAX: usize = 4096;
@@ -36,6 +38,7 @@ pub struct Registry(Rc<Shared>);
 struct Shared {
     ecbs: Ecbs,
     qmgr: Qmgr,
+    security: Security,
     /// How many connections the machine has room for.
     capacity: Cell<usize>,
     last_id: Cell<u64>,
@@ -76,10 +79,11 @@ pub enum Due {
 }
 
 impl Registry {
-    pub fn new(ecbs: &Ecbs, qmgr: &Qmgr) -> Self {
+    pub fn new(ecbs: &Ecbs, qmgr: &Qmgr, security: &Security) -> Self {
         Self(Rc::new(Shared {
             ecbs: ecbs.clone(),
             qmgr: qmgr.clone(),
+            security: security.clone(),
             capacity: Cell::new(CONNECTIONS_MAX),
             // So that an ID noted before a restart does not name another connection after it.
             last_id: Cell::new((ecbs.wall().millis() / 1000) << 32),
@@ -160,9 +164,9 @@ impl Registry {
         change(habits);
     }
 
-    fn enter(&self, identity: Identity, limits: InstanceLimits) -> Result<Rc<ConnRecord>, Limit> {
+    fn enter(&self, identity: Identity) -> Result<Rc<ConnRecord>, Limit> {
         let shared = &self.0;
-        let is_reserved = self.admit(&identity, &|_| limits).inspect_err(|limit| {
+        let is_reserved = self.admit(&identity).inspect_err(|limit| {
             shared.totals.borrow_mut().refusals += 1;
             self.note(|habits| habits.note_refusal(&limit.scope));
         })?;

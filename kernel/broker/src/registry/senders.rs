@@ -26,16 +26,6 @@ pub enum SenderState {
 }
 
 impl SenderState {
-    pub const ALL: [Self; 7] = [
-        Self::Inactive,
-        Self::Binding,
-        Self::Running,
-        Self::Paused,
-        Self::Retrying,
-        Self::Stopping,
-        Self::Stopped,
-    ];
-
     pub fn keyword(self) -> &'static str {
         match self {
             Self::Inactive => "INACTIVE",

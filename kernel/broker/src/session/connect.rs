@@ -44,8 +44,7 @@ impl Session {
     }
 
     pub(super) fn enter(&mut self, identity: Identity) -> Result<(), Refusal> {
-        let limits = self.system.instance_limits(&identity.origin.channel);
-        self.conn.enter(identity, limits).map_err(|limit| {
+        self.conn.enter(identity).map_err(|limit| {
             let cause = format_args!("{limit} is reached");
             Refusal::coded(condition::RESOURCE_LIMIT_EXCEEDED, Code::CHANNEL_NOT_AVAILABLE, cause)
         })
