@@ -3,8 +3,8 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use highbar_broker::security::password::{Hash, Password};
-use highbar_broker::security::rules::{Change, Rules, User};
+use highbar_broker::security::password::Hash;
+use highbar_broker::security::rules::{Change, Rules, Secret, User};
 use highbar_broker::security::{Holder, Security};
 
 use super::{Attribute, CHANGED, Mode, Plan, absent, one};
@@ -15,7 +15,7 @@ pub struct UserEdit {
     pub name: String,
     pub mode: Mode,
     /// An empty one takes the password away.
-    pub password: Option<Password>,
+    pub password: Option<Secret>,
     pub rounds: u32,
     pub groups: Option<Vec<String>>,
     pub description: Option<String>,
@@ -23,7 +23,7 @@ pub struct UserEdit {
 
 impl UserEdit {
     pub(super) async fn hash(&self, security: &Security) -> Option<Hash> {
-        let Password(password) = self.password.as_ref().filter(|it| !it.0.is_empty())?;
+        let Secret(password) = self.password.as_ref().filter(|it| !it.0.is_empty())?;
         // A start-up script then changes no record, which it could not on a full volume.
         let old = security.rules().users.get(&self.name).and_then(|user| user.hash.clone());
         if let Some(old) = old.filter(|old| old.rounds == self.rounds)

@@ -3,9 +3,6 @@
 //! A memory-hard hash would cost a guesser more, but this one can stop between any two rounds,
 //! and so needs no second processor to keep the dispatcher moving.
 
-use alloc::string::String;
-use core::fmt;
-
 use highbar_runtime::ecb::{Duration, Ecbs, defer};
 use hmac::digest::CtOutput;
 use hmac::{Hmac, Mac};
@@ -26,16 +23,6 @@ const ROUNDS_PER_CLOCK_READ: u32 = 16;
 type Keyed = Hmac<Sha512>;
 /// Compared in constant time.
 pub type Fingerprint = CtOutput<Keyed>;
-
-/// A password as it was typed. It has no way to be shown.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Password(pub String);
-
-impl fmt::Debug for Password {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("Password")
-    }
-}
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hash {
@@ -130,6 +117,8 @@ impl Derivation {
 
 #[cfg(test)]
 mod tests {
+    use alloc::string::String;
+
     use super::*;
 
     /// The expected key is from Python's `hashlib.pbkdf2_hmac`.

@@ -130,7 +130,7 @@ pub struct Sending {
     pub sealed_password: Vec<String>,
 }
 
-/// It must be shown to the far end, so it cannot be hashed.
+/// A password in the clear, which `Debug` does not show.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Secret(pub String);
 

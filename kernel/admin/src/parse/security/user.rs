@@ -3,8 +3,9 @@
 use alloc::vec::Vec;
 
 use highbar_broker::security::password::{
-    PASSWORD_BYTES_MAX, Password, ROUNDS_LEAST, ROUNDS_MAX, ROUNDS_USUAL,
+    PASSWORD_BYTES_MAX, ROUNDS_LEAST, ROUNDS_MAX, ROUNDS_USUAL,
 };
+use highbar_broker::security::rules::Secret;
 
 use super::{DESCRIPTION, NAME, Refusal, Words};
 use crate::query::Pattern;
@@ -21,7 +22,7 @@ pub fn set(mut words: Words, alters: bool) -> Result<Request, Refusal> {
                 let rule = format!("a password of at most {PASSWORD_BYTES_MAX} bytes, in quotes");
                 return Err(value.unexpected(rule).into());
             }
-            Some(Password(value.text.clone()))
+            Some(Secret(value.text.clone()))
         }
         None => None,
     };
