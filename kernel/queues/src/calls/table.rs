@@ -17,7 +17,7 @@ use alloc::vec::Vec;
 use core::cell::{Cell, Ref};
 use core::task::{Poll, Waker, ready};
 
-use highbar_runtime::ecb::{WaitList, WallTime, wait_for};
+use highbar_runtime::ecb::{Duration, WaitList, WallTime, wait_for};
 use highbar_store::Fault;
 use highbar_store::layout::LaneKey;
 use highbar_store::layout::index::RUN_PAGES_MAX;
@@ -139,7 +139,12 @@ impl Qmgr {
     pub(crate) async fn admit_to_table(&self, demand: Demand, spare: u64) -> Result<(), Reason> {
         let entries = entries_for(demand);
         let has_room = || self.pool_has_room_leaving(demand, spare);
+        let is_filing = || self.0.catalog.borrow().lanes().any(|it| it.index.is_being_filed());
         for is_last in [false, true] {
+            // A sweep's pages count twice until it ends, and a checkpoint does not wait for it.
+            while is_last && !has_room() && is_filing() && !self.has_failed() {
+                self.0.ecbs.sleep_for(Duration::from_millis(1)).await;
+            }
             self.wait_unless_failed(|waker| self.poll_batch(entries, waker)).await?;
             // No change is refused for the sake of a backup.
             if has_room() || is_last && self.0.store.pool.break_pins() && has_room() {
