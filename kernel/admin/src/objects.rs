@@ -4,7 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt::Display;
 
-use highbar_broker::services::records;
+use highbar_broker::records;
 use highbar_broker::system::System;
 use highbar_hal::console::MessageId;
 use highbar_queues::{Definition, GetDiagnostics, Kind, Qmgr, Reason, Value, attribute};

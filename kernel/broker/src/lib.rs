@@ -15,6 +15,8 @@ pub mod message;
 pub mod migration;
 #[allow(clippy::disallowed_methods, reason = "it has no clients")]
 pub mod offline;
+#[allow(clippy::disallowed_methods, reason = "they are the queue manager's own messages")]
+pub mod records;
 pub mod registry;
 pub mod replica;
 pub mod security;

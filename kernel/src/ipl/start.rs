@@ -176,6 +176,7 @@ impl Lasting {
     async fn activate(&self, system: &System, script: &str) -> Result<(), StartError> {
         services::dynamic::delete_leftovers(system).await?;
         highbar_broker::dead_letter::start(system)?;
+        highbar_broker::records::start(system)?;
         services::start(system)?;
         migration::run(system).await.map_err(StartError::Migration)?;
         system.security.seal_passwords().await;

@@ -3,8 +3,8 @@
 use alloc::collections::BTreeMap;
 use alloc::string::String;
 
+use highbar_broker::records::is_record_queue;
 use highbar_broker::registry::{HANDLES_MAX, Limit, Scope};
-use highbar_broker::services::records::is_record_queue;
 use highbar_broker::system::System;
 use highbar_queues::{Kind, attribute};
 use highbar_runtime::ecb::defer;

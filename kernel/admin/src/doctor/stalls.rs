@@ -4,8 +4,8 @@ use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::string::String;
 
+use highbar_broker::records::is_record_queue;
 use highbar_broker::registry::ConnRecord;
-use highbar_broker::services::records::is_record_queue;
 use highbar_broker::system::System;
 use highbar_queues::{Definition, Kind, OpenOptions, Poison, QueueStatus, attribute};
 use highbar_runtime::ecb::defer;

@@ -2,7 +2,6 @@
 
 pub mod duplicates;
 pub mod dynamic;
-pub mod records;
 pub mod transmission;
 mod trigger;
 
@@ -12,6 +11,5 @@ use crate::system::System;
 
 pub fn start(system: &System) -> Result<(), EcbLimit> {
     system.ecbs.create(Class::Background, "TRIGGER", trigger::serve(system.clone()))?;
-    system.ecbs.create(Class::Background, "RECORDS", records::serve(system.clone()))?;
     system.ecbs.create(Class::Background, "DYNAMIC", dynamic::serve(system.clone()))
 }

@@ -10,7 +10,7 @@ use core::task::Poll;
 use highbar_hal::Utc;
 use highbar_queues::attribute::{ACCTMQI, ACCTQ, STATINT, STATMQI, STATQ};
 use highbar_queues::{AttributeId, Definition, Kind, Reason};
-use highbar_runtime::ecb::{Duration, WallTime, defer, wait_for};
+use highbar_runtime::ecb::{Class, Duration, EcbLimit, WallTime, defer, wait_for};
 use outbox::Outbox;
 use statistics::Interval;
 
@@ -40,7 +40,11 @@ pub async fn define_queues(system: &System) -> Result<(), Reason> {
     Ok(())
 }
 
-pub(super) async fn serve(system: System) {
+pub fn start(system: &System) -> Result<(), EcbLimit> {
+    system.ecbs.create(Class::Background, "RECORDS", serve(system.clone()))
+}
+
+async fn serve(system: System) {
     let mut accounts = Outbox::new(&system, ACCOUNTING_QUEUE);
     let mut statistics = Outbox::new(&system, STATISTICS_QUEUE);
     let mut interval = Interval::begin(&system);
