@@ -76,9 +76,12 @@ async fn open(
     let (names, far) = session.resolve(name, context)?;
     let on_demand = dynamic::model_on_demand(system, name);
     let shown = if on_demand.is_some() { &SHOWN_AT_OPEN[1..] } else { SHOWN_AT_OPEN };
-    let first = on_demand
-        .or_else(|| QUEUE_KINDS.iter().find_map(|&kind| qmgr.definition(kind, names.first()?)));
-    let mut facts = match first {
+    let defined = |name: &str| {
+        let found = QUEUE_KINDS.iter().find_map(|&kind| qmgr.definition(kind, name));
+        found.ok_or_else(|| objects::not_found(name))
+    };
+    let first = on_demand.map(Ok).or_else(|| Some(defined(names.first()?)));
+    let mut facts = match first.transpose()? {
         Some(first) => only(shown, show(gate, View::Queue, &first).await).objects.pop(),
         None => None,
     }
