@@ -38,6 +38,8 @@ pub const SECURITY_DIGEST: AttributeId = AttributeId(1201);
 const TABLE_BYTES_MAX: usize = 64 << 20;
 /// How much compaction moves in one batch.
 const STEP_BYTES: usize = 16 * PAGE_FILL_BYTES;
+/// Sweeps may overlap without end, so a change that finds no room waits only this long for them.
+const SWEEP_WAIT_MAX: Duration = Duration::from_secs(10);
 
 /// What each kind of work leaves of the spare records, all of which a put leaves.
 pub const LEFT_BY_COMPACTION: u64 = 12;
@@ -142,7 +144,9 @@ impl Qmgr {
         let is_filing = || self.0.catalog.borrow().lanes().any(|it| it.index.is_being_filed());
         for is_last in [false, true] {
             // A sweep's pages count twice until it ends, and a checkpoint does not wait for it.
-            while is_last && !has_room() && is_filing() && !self.has_failed() {
+            let deadline = self.0.ecbs.now() + SWEEP_WAIT_MAX;
+            let may_wait = || is_last && !self.has_failed() && self.0.ecbs.now() < deadline;
+            while may_wait() && !has_room() && is_filing() {
                 self.0.ecbs.sleep_for(Duration::from_millis(1)).await;
             }
             self.wait_unless_failed(|waker| self.poll_batch(entries, waker)).await?;
