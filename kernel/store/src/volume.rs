@@ -161,10 +161,11 @@ impl Volume {
     }
 
     async fn finish(&self, io: DiskIo, what: &str) -> Result<(), Fault> {
-        match io.await {
+        match (io.await, self.ecbs.failed_change()) {
+            (Ok(_), None) => self.fault().map_or(Ok(()), Err),
             // A success after a failure proves nothing: the device may have dropped its cache.
-            Ok(_) => self.fault().map_or(Ok(()), Err),
-            Err(error) => Err(self.fail(format!("{what} failed: {error}"))),
+            (Ok(_), Some(error)) => Err(self.fail(format!("a write or flush failed: {error}"))),
+            (Err(error), _) => Err(self.fail(format!("{what} failed: {error}"))),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
-use core::cell::{Cell, RefCell};
+use core::cell::{Cell, OnceCell, RefCell};
 use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
@@ -14,9 +14,11 @@ type Outcome = Result<Vec<Frame>, DiskError>;
 
 #[derive(Default)]
 pub struct Requests {
-    started: RefCell<BTreeMap<DiskTag, Instant>>,
+    /// When each began, and whether it is a read.
+    started: RefCell<BTreeMap<DiskTag, (Instant, bool)>>,
     awaited: RefCell<BTreeMap<DiskTag, Awaited>>,
     next_tag: Cell<u64>,
+    failed_change: OnceCell<DiskError>,
 }
 
 enum Awaited {
@@ -26,7 +28,9 @@ enum Awaited {
 
 impl Requests {
     pub fn complete(&self, tag: DiskTag, outcome: Outcome) {
-        self.started.borrow_mut().remove(&tag);
+        if let (Some((_, false)), Err(error)) = (self.started.borrow_mut().remove(&tag), &outcome) {
+            self.failed_change.get_or_init(|| error.clone());
+        }
         if let Some(awaited) = self.awaited.borrow_mut().get_mut(&tag)
             && let Awaited::Running(waker) = core::mem::replace(awaited, Awaited::Done(outcome))
         {
@@ -45,10 +49,16 @@ impl Ecbs {
     pub fn start_io(&self, request: DiskRequest) -> DiskIo {
         let requests = &self.0.disk;
         let tag = DiskTag(requests.next_tag.replace(requests.next_tag.get() + 1));
-        requests.started.borrow_mut().insert(tag, self.now());
+        let is_read = matches!(request, DiskRequest::Read { .. });
+        requests.started.borrow_mut().insert(tag, (self.now(), is_read));
         requests.awaited.borrow_mut().insert(tag, Awaited::Running(Waker::noop().clone()));
         self.platform().submit(tag, request);
         DiskIo { ecbs: self.clone(), tag }
+    }
+
+    /// The first write or flush that failed, even if its own ECB has not looked yet.
+    pub fn failed_change(&self) -> Option<&DiskError> {
+        self.0.disk.failed_change.get()
     }
 
     pub fn ios_in_flight(&self) -> usize {
@@ -58,7 +68,7 @@ impl Ecbs {
     /// How long the oldest unfinished request has been out.
     pub fn oldest_io_age(&self) -> Duration {
         let started = self.0.disk.started.borrow();
-        started.first_key_value().map_or(Duration::ZERO, |(_, since)| self.now() - *since)
+        started.first_key_value().map_or(Duration::ZERO, |(_, (since, _))| self.now() - *since)
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::task::Waker;
 
-use highbar_kernel::ecb::wait_for;
+use highbar_hal::Frame;
+use highbar_kernel::ecb::{Duration, wait_for};
 use highbar_kernel::ipl::Exit;
 use highbar_kernel::layout::log::LogBlock;
 use highbar_kernel::layout::{self, RecordId};
 use highbar_kernel::qmgr::{self, OpenOptions, Reason, Unit, VolumeState};
+use highbar_kernel::store::Volume;
 use highbar_kernel::system::System;
 use highbar_sim::{DiskTraits, Mishap, Outage, SECOND_NS};
 use highbar_simulation::{Body, Ending};
@@ -154,4 +156,19 @@ fn an_unreadable_log_block_is_not_read_again_for_each_block_before_it() {
     // It is tried for ten seconds.
     let failures = simulator.disk_counts().failures;
     assert!(failures <= 20, "{failures} reads have failed");
+}
+
+/// The log's ECB looks at the writes of directly filed runs only when it comes to their batch.
+#[test]
+fn no_flush_succeeds_after_a_failed_write_that_nobody_has_looked_at() {
+    let site = Site::new("MQM=8M");
+    let simulator = site.rig.simulator.clone();
+    let flushed = site.run(async move |System { ecbs, .. }| {
+        let volume = Volume::new(ecbs.clone(), 0, 16);
+        simulator.plan_mishap(Mishap::FailFlushes(1), 0);
+        let _unseen = volume.start_durable_write(0, vec![Frame::on_heap()].into());
+        ecbs.sleep_for(Duration::from_millis(100)).await;
+        volume.flush().await
+    });
+    assert_eq!(flushed.unwrap_err().0, "a write or flush failed: the flush failed");
 }
