@@ -135,7 +135,7 @@ impl Qmgr {
         let paths = (load.unfiled_lanes + promised.lanes) as u64 * PATH_RECORDS;
         let nodes = store.indexes.records(Term::Long) + store.indexes.records(Term::Short);
         // The 31-bit sweeper copies nodes too, and its old ones are kept until the checkpoint.
-        let nodes = if load.swbs > 0 { 2 * nodes } else { nodes };
+        let nodes = if load.swbs + promised.swbs > 0 { 2 * nodes } else { nodes };
         // The kept list's extents take far less than the nodes that point to them.
         let kept_list = (2 * load.nonpersistent_lanes / KEPT_LANES_PER_RECORD_MIN) as u64;
         let new_nodes = store.indexes.records_above(pages);
