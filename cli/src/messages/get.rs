@@ -129,6 +129,7 @@ fn run(args: &Wanted, browses: bool, open: impl FnOnce() -> Result<Destination>)
     }
     let (mut left, mut batch_messages) = (args.count.unwrap_or(u64::MAX), 1);
     let mut watch = Watch::new(&args.queue.name, args.wait, options.timeout);
+    let delayed_before = if is_whole_queue { watch.delayed(&mut connection) } else { 0 };
     while left > 0 && !watch.has_given_up() {
         let count = batch_messages.min(left) as u32;
         let fetch = |connection: &mut _, count| watch.fetch(connection, receiver, count);
@@ -166,7 +167,12 @@ fn run(args: &Wanted, browses: bool, open: impl FnOnce() -> Result<Destination>)
     passed_over |= is_whole_queue && has_uncommitted(&mut connection, &args.queue.name)?;
     let all_available = watch.conclude(&mut connection);
     connection.close().context(in_doubt)?;
-    all_available?;
+    let (delayed, queue) = (all_available?.max(delayed_before), &args.queue.name);
+    if delayed > 0 && left > 0 {
+        let note = format!("{queue} has {delayed} delayed messages, which are left out until due");
+        ensure!(!is_whole_queue, "{note}. highbar backup copies them");
+        writeln!(io::stderr(), "highbar: {note}")?;
+    }
     let lack = "the file may lack messages that other programs had locked or not committed";
     ensure!(!passed_over, lack);
     Ok(())

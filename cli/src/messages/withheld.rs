@@ -1,4 +1,4 @@
-//! Telling a queue that is empty from one whose messages are unreadable or damaged.
+//! Telling a queue that is empty from one whose messages are unreadable, damaged or delayed.
 
 use std::time::{Duration, Instant};
 
@@ -42,10 +42,10 @@ impl<'a> Watch<'a> {
                 return Ok(Some(batch));
             }
             match self.counts(connection) {
-                [0, _] if started.elapsed() >= self.timeout => {
+                [0, ..] if started.elapsed() >= self.timeout => {
                     return Err(Error::TimedOut { waiting_for: "a drain", after: self.timeout });
                 }
-                [unreadable, _] if started.elapsed() >= self.wait => self.given_up = unreadable,
+                [unreadable, ..] if started.elapsed() >= self.wait => self.given_up = unreadable,
                 _ => {}
             }
         }
@@ -56,21 +56,27 @@ impl<'a> Watch<'a> {
         Ok(Some(arrived).filter(|arrived| !arrived.is_empty()))
     }
 
-    /// Unreadable and damaged messages.
-    fn counts(&self, connection: &mut Connection) -> [u64; 2] {
+    pub fn delayed(&self, connection: &mut Connection) -> u64 {
+        self.counts(connection)[2]
+    }
+
+    /// Unreadable, damaged and delayed messages.
+    fn counts(&self, connection: &mut Connection) -> [u64; 3] {
         // Another broker could make a queue for the request, and never answer it.
         if connection.product() != "Highbar" {
-            return [0, 0];
+            return [0; 3];
         }
         let reply = connection.command(&json!({ "withheld": { "queue": self.queue } }).to_string());
         let reply: serde_json::Value =
             reply.ok().and_then(|reply| serde_json::from_str(&reply).ok()).unwrap_or_default();
-        ["UNREAD", "DAMAGED"].map(|keyword| reply["objects"][0][keyword].as_u64().unwrap_or(0))
+        ["UNREAD", "DAMAGED", "DELAYED"]
+            .map(|keyword| reply["objects"][0][keyword].as_u64().unwrap_or(0))
     }
 
-    pub fn conclude(self, connection: &mut Connection) -> Result<()> {
+    /// Returns how many messages are delayed.
+    pub fn conclude(self, connection: &mut Connection) -> Result<u64> {
         const ADVICE: &str = "What was written is whole; highbar doctor says what to do";
-        let ([unreadable, damaged], queue) = (self.counts(connection), self.queue);
+        let ([unreadable, damaged, delayed], queue) = (self.counts(connection), self.queue);
         let unreadable = unreadable.max(self.given_up);
         ensure!(
             unreadable == 0,
@@ -81,6 +87,6 @@ impl<'a> Watch<'a> {
             damaged == 0,
             "{queue} has {damaged} damaged messages, which are left out. {ADVICE}"
         );
-        Ok(())
+        Ok(delayed)
     }
 }

@@ -59,7 +59,10 @@ pub async fn move_messages(
         .and(ran)
         .map_err(|reason| refused(format_args!("{text}, and the rest stay"), reason))?;
     let next = format!("MOVE QLOCAL({}) TOQLOCAL({}) TYPE(ADD)", quote(from), quote(to));
-    let reply = Reply::done(id::MOVED, format_args!("{text}."));
+    let reply = match qmgr.delayed_on(from) {
+        0 => Reply::done(id::MOVED, format_args!("{text}.")),
+        delayed => Reply::done(id::MOVED, format_args!("{text}; {delayed} that are delayed stay.")),
+    };
     Ok(Reply { next: (!is_finished).then_some(next), ..reply })
 }
 

@@ -115,7 +115,8 @@ async fn run(gate @ Gate(system, caller): Gate<'_>, request: Request) -> Result<
             let name = system.qmgr.queue_name(&queue);
             session.check_any_use(&name)?;
             let Withheld { unreadable, damaged } = system.qmgr.withheld_from(&name);
-            let counts = [("UNREAD", unreadable), ("DAMAGED", damaged)];
+            let delayed = system.qmgr.delayed_on(&name);
+            let counts = [("UNREAD", unreadable), ("DAMAGED", damaged), ("DELAYED", delayed)];
             let fields =
                 counts.map(|(keyword, count)| (keyword.into(), Datum::Number(count as i64)));
             Ok(Reply { objects: [Object(fields.into())].into(), ..Reply::default() })

@@ -67,6 +67,13 @@ mod log {
     pub mod pacing;
     pub mod survey;
 }
+/// Messages that wait for their time.
+mod delay {
+    mod agenda;
+    mod mover;
+    pub mod reserve;
+    pub mod schedule;
+}
 /// Between memory and the pool.
 mod filing {
     pub mod checkpoint;
@@ -129,6 +136,7 @@ pub use catalog::cursor::{Place, Selection};
 pub use catalog::returns::{Caution, PlaceInLine, Poison};
 pub use catalog::table::{Table, TableChange, TableKind, TableRecord};
 pub use catalog::{attribute, is_private};
+pub use delay::schedule::{DUE_TIME_MAX, Obstacle};
 pub use filing::snapshot::Snapshot;
 pub use filing::unreadable::{GIVE_UP, Withheld};
 pub use ipl::restart::Topology;
@@ -182,6 +190,7 @@ struct Shared {
     long_term_filings: Rc<turnstile::Turnstile>,
     snapshots: Rc<turnstile::Turnstile>,
     swb_sweeper: filing::swbs::SwbSweeper,
+    delays: delay::schedule::Delays,
     diversions: calls::divert::Diversions,
     triggers: watch::trigger::Triggers,
     abandoned: calls::handle::Abandoned,
@@ -269,6 +278,7 @@ impl Qmgr {
             long_term_filings: Default::default(),
             snapshots: Default::default(),
             swb_sweeper: Default::default(),
+            delays: Default::default(),
             diversions: Default::default(),
             triggers: Default::default(),
             abandoned: Default::default(),

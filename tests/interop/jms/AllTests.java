@@ -7,6 +7,7 @@ import org.junit.runners.Suite;
   MessagesTest.class,
   AcknowledgementTest.class,
   TransactionsTest.class,
+  DelaysTest.class,
   RequestReplyTest.class,
   BrowsingTest.class,
   SelectorsTest.class,

@@ -64,11 +64,4 @@ public class RefusalsTest extends JmsCase {
     session.createConsumer(exclusive);
     assertRefused(JMSException.class, "2042", () -> session.createConsumer(exclusive));
   }
-
-  @Test
-  public void deliveryDelaysAreRefusedNotIgnored() throws JMSException {
-    MessageProducer producer = session.createProducer(queue);
-    producer.setDeliveryDelay(60_000);
-    assertRefused(JMSException.class, "delayed", () -> producer.send(session.createMessage()));
-  }
 }

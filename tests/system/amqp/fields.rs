@@ -114,17 +114,7 @@ fn a_sender_that_asks_for_settle_mode_second_is_told_first_and_gets_settled_outc
 fn what_is_not_offered_is_refused_by_name() {
     let (_setup, server) = start();
     let mut peer = both_ways(&server, "Q");
-    let annotated =
-        |key, value| with_body(&Section::MessageAnnotations(map_of(key, value)).to_bytes(), "a");
-    for (key, value) in [
-        ("x-opt-delivery-delay", Value::Long(5000)),
-        ("x-opt-delivery-time", Value::Long(now_ms() + 3_600_000)),
-        ("x-opt-delivery-time", Value::String("soon")),
-        ("x-opt-scheduled-enqueue-time", Value::Timestamp(now_ms() + 3_600_000)),
-    ] {
-        assert_rejected(peer.put(1, &annotated(key, value)), condition::NOT_IMPLEMENTED, key);
-    }
-    assert_eq!(peer.put(1, &annotated("x-opt-delivery-time", Value::Long(1))), ACCEPTED);
+    assert_eq!(peer.put(1, &message::persistent(b"a")), ACCEPTED);
 
     let properties = Some(map_of("priority", Value::Int(5)));
     let refusal = peer.refusal_of(Attach { properties, ..receiver(2, source("Q")) });

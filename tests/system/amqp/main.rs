@@ -6,6 +6,7 @@ mod client;
 mod command_line;
 mod conformance;
 mod dead_letters;
+mod delays;
 mod duplicates;
 mod fields;
 mod flow;

@@ -111,7 +111,7 @@ pub const RULES: &[Rule] = &[
     ),
     unsupported(
         "schedulerSupport=false jobSchedulerUsage jobSchedulerStore redeliveryPlugin",
-        "Messages cannot be delayed",
+        "The AMQ_SCHEDULED properties are not read; use JMS's delivery delay",
     ),
     unsupported("processExpired=false", "An expired message is dropped, and counted in EXPIRED"),
     unsupported("processNonPersistent=true", "Nonpersistent messages become dead letters too"),

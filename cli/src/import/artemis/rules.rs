@@ -27,7 +27,10 @@ pub const DEFAULTS: &[Rule] = &[
         "id-cache-size=20000",
         "_AMQ_DUPL_ID is not read; producers can number their messages instead",
     ),
-    unsupported("scheduled delivery=on", "Messages cannot be delayed"),
+    unsupported(
+        "scheduled delivery=on",
+        "_AMQ_SCHED_DELIVERY is not read; use JMS's delivery delay, or x-opt-delivery-time",
+    ),
     unsupported(
         "transaction-timeout=300000",
         "There is no XA, and a unit of work lasts until its connection ends",

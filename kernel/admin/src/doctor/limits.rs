@@ -102,7 +102,7 @@ fn volume(system: &System) -> Option<Finding> {
 
 fn depth(system: &System, name: &str) -> Option<Finding> {
     let status = system.qmgr.queue_status(name).filter(|_| !is_record_queue(name))?;
-    let depth = Some(status.depth).filter(|depth| *depth > 0)?;
+    let depth = Some(status.depth + status.delayed_messages).filter(|depth| *depth > 0)?;
     let most = system.qmgr.definition(Kind::LocalQueue, name)?.number(attribute::MAXDEPTH)?;
     let finding = Finding::if_near(depth, most.try_into().ok()?)?;
     let text = format!("{name} holds {depth} messages, and its MAXDEPTH is {most}.");

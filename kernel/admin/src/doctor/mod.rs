@@ -34,6 +34,7 @@ keywords! {
         NotSyncing = "NOSYNC",
         Limit = "LIMIT",
         Channel = "CHANNEL",
+        Overdue = "OVERDUE",
         Poison = "POISON",
         StalledQueue = "STALLED",
         LongUnit = "LONGUOW",

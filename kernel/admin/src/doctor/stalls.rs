@@ -7,7 +7,7 @@ use alloc::string::String;
 use highbar_broker::records::is_record_queue;
 use highbar_broker::registry::ConnRecord;
 use highbar_broker::system::System;
-use highbar_queues::{Definition, Kind, OpenOptions, Poison, QueueStatus, attribute};
+use highbar_queues::{Definition, Kind, Obstacle, OpenOptions, Poison, QueueStatus, attribute};
 use highbar_runtime::ecb::defer;
 
 use super::limits::QUEUES_PER_TURN;
@@ -30,6 +30,7 @@ pub async fn examine(system: &System, stalled_after_s: u64, findings: &mut Findi
     }
     let (ages, is_explained) = (AgeFinder::new(system), super::channels::explained(system));
     for names in system.qmgr.names(Kind::LocalQueue).chunks(QUEUES_PER_TURN) {
+        names.iter().filter_map(|name| overdue(system, name)).for_each(|it| findings.add(it));
         for name in names.iter().filter(|name| !is_record_queue(name) && !is_explained(name)) {
             let reader = readers.get(name.as_str()).map(Rc::as_ref);
             let finding = stalled(system, name, reader, stalled_after_s, &ages).await;
@@ -54,6 +55,24 @@ fn long_unit(system: &System, conn: &ConnRecord, stalled_after_s: u64) -> Option
         let finding = Finding::new(FindingKind::LongUnit, age_s, text, advice);
         Finding { appltag: Some(appltag.clone()), ..finding }
     })
+}
+
+fn overdue(system: &System, name: &str) -> Option<Finding> {
+    let (cause, advice) = match system.qmgr.delay_obstacle(name)? {
+        Obstacle::FullVolume => {
+            ("the volume is full", "Get messages, from this queue or any other, and they follow.")
+        }
+        Obstacle::Unreadable => ("the disk fails to read some", "See the finding UNREADABLE."),
+        Obstacle::Memory => (
+            "the next is too long for the memory that is free",
+            "If MQM or LOG has been lowered since it was put, raise it again. Otherwise end the \
+             units of work that hold the memory.",
+        ),
+        Obstacle::Interruption => return None,
+    };
+    let text = format!("The delayed messages of {name} cannot join it, as {cause}.");
+    let finding = Finding::new(FindingKind::Overdue, system.qmgr.delayed_on(name), text, advice);
+    Some(Finding { queue: Some(name.into()), ..finding })
 }
 
 fn poisoned(system: &System, name: &str) -> Option<Finding> {

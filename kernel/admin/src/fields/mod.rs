@@ -121,6 +121,7 @@ const DEPTH: &[Field] = &[
 const STATISTICS: &[Field] = &[
     field("BROWSERS", "Open Browse Count",   QueueNumber(|q| q.counts.browse_handles)),
     field("UNCOM",    "Uncommitted Msgs",    QueueNumber(|q| q.counts.uncommitted_puts + q.counts.leased_messages + q.counts.resting_messages)),
+    field("DELAYED",  "Delayed Msgs",        QueueNumber(|q| q.delayed_messages)),
     field("MSGAGE",   "Oldest Msg Age",      MaybeNumber(|s| s.oldest_age_s)),
     field("PDEPTH",   "Persistent Depth",    QueueNumber(|q| q.persistent_messages)),
     field("CURBYTES", "Current Bytes",       Number(|s| s.system.qmgr.body_bytes(&s.definition.name))),

@@ -7,13 +7,15 @@ use highbar_amqp::mq::JMS_TYPE_ANNOTATION;
 use highbar_amqp::{
     ApplicationProperties, DecodeError, Edit, Front, Header, Scanner, Timestamp, Value,
 };
-use highbar_queues::{Handle, IdHash, PutOptions};
+use highbar_queues::{DUE_TIME_MAX, Handle, IdHash, PutOptions};
 use highbar_runtime::ecb::{Duration, Ecbs, WallTime};
 
 use super::{PRIORITY_IF_ABSENT, PRIORITY_MAX, hash, routing};
 
 /// For JMS, which cannot set annotations.
 pub const NUMBER_PROPERTY: &str = "highbar_sequence";
+/// In milliseconds from the put.
+pub const DELAY_ANNOTATION: &str = "x-opt-delivery-delay";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
@@ -45,6 +47,7 @@ pub struct Arrival {
     added_bytes: i64,
     /// Its place in its producer's series, if it is in one.
     pub number: Option<u64>,
+    pub due: Option<WallTime>,
 }
 
 impl Arrival {
@@ -104,6 +107,7 @@ impl Arrival {
             is_dead,
             added_bytes: stored.len() as i64 - start.len() as i64,
             number: if let Some(Number::Given(number)) = number { Some(number) } else { None },
+            due: None,
         };
         (arrival, stored)
     }
@@ -121,6 +125,7 @@ impl Arrival {
                 .or(self.given_priority),
             protocol_priority: PRIORITY_IF_ABSENT,
             time_to_live: ttl.into_iter().chain(self.time_left).min().filter(|_| !self.is_dead),
+            due: self.due.filter(|_| !self.is_dead),
             envelope_bytes: envelope_bytes.try_into().unwrap_or(u32::MAX),
             message_id: self.message_id,
             correlation_id: self.correlation_id,
@@ -147,24 +152,37 @@ pub fn number(
     Ok(Some(number.map_or(Number::Missing, |number| Number::Given(number as u64))))
 }
 
-/// The key of an annotation that asks for the message to be delivered later.
+/// The latest time for which an annotation asks. `Err` is the key of one whose value is no time.
+///
+/// What a channel brings has waited out its delay, and has been judged, where it was put.
 #[inline]
-pub fn delay<'a>(front: &Front<'a>, ecbs: &Ecbs) -> Option<&'a str> {
-    front.annotations().find_map(|(key, value)| {
-        let (key, start_ms) = match key {
-            Value::Symbol(key @ "x-opt-delivery-delay") => (key, 0),
-            Value::Symbol(key @ ("x-opt-delivery-time" | "x-opt-scheduled-enqueue-time")) => {
-                (key, ecbs.wall().millis())
+pub fn due_time<'a>(
+    front: &Front<'a>,
+    source: Source,
+    ecbs: &Ecbs,
+) -> Result<Option<WallTime>, &'a str> {
+    let (mut latest, is_channel) = (None, source != Source::Application);
+    for (key, value) in front.annotations() {
+        let (key, due_ms) = match (key, value) {
+            (_, Value::Null) => continue,
+            (Value::Symbol(key @ DELAY_ANNOTATION), _) if !is_channel => {
+                // Part of the clock's present millisecond has passed.
+                let start_ms = i128::from(ecbs.wall().millis()) + 1;
+                (key, value.integer().map(|ms| if ms > 0 { start_ms + ms } else { 0 }))
             }
-            _ => return None,
+            (Value::Symbol(key @ ("x-opt-delivery-time" | "x-opt-scheduled-enqueue-time")), _) => (
+                key,
+                if let Value::Timestamp(ms) = value { Some(ms.into()) } else { value.integer() },
+            ),
+            _ => continue,
         };
-        let due_ms = match value {
-            Value::Null => Some(0),
-            Value::Timestamp(ms) => Some(ms.into()),
-            other => other.integer(),
-        };
-        due_ms.is_none_or(|due_ms| due_ms > start_ms.into()).then_some(key)
-    })
+        let due = due_ms.and_then(|ms| ms.max(0).try_into().ok()).map(WallTime::from_millis);
+        match due.filter(|due| *due <= DUE_TIME_MAX) {
+            None if !is_channel => return Err(key),
+            due => latest = latest.max(due),
+        }
+    }
+    Ok(latest)
 }
 
 /// How JMS marks a topic, or a temporary one, which may share its name with a queue.

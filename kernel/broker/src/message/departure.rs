@@ -11,6 +11,7 @@ use highbar_runtime::ecb::WallTime;
 use twox_hash::XxHash3_64;
 
 use super::PRIORITY_IF_ABSENT;
+use super::arrival::DELAY_ANNOTATION;
 use super::reading::Start;
 use super::routing::{self, DEAD_ANNOTATION, HOPS_ANNOTATION, REMOTE_PREFIX};
 
@@ -102,7 +103,9 @@ impl<'a> Departure<'a> {
         // The front comes before whatever that has changed.
         let start = marked.map_or(Cow::from(self.start), Cow::from);
         let edit = Edit { drops_user_id, ..self.header(now) };
-        self.front.edited(&start, edit, |key| key.starts_with(REMOTE_PREFIX), [])
+        // It has waited here, and must not wait again there.
+        let is_spent = |key: &str| key.starts_with(REMOTE_PREFIX) || key == DELAY_ANNOTATION;
+        self.front.edited(&start, edit, is_spent, [])
     }
 
     /// The ID is the same each time that the message is sent. Its place alone would not do: a volume

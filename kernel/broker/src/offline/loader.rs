@@ -73,6 +73,8 @@ impl Loader {
             highbar_store::write_ctka(ecbs, &settings).await.map_err(ToolError::new)?;
             Qmgr::start(ecbs).await.map_err(ToolError::new)
         })?;
+        // A delayed message that is due must not join its queue ahead of those still to be loaded.
+        qmgr.set_serving(false);
         let (queues, loaded) = Default::default();
         Ok(Self { dispatcher, qmgr, last_settings, queues, loaded })
     }

@@ -106,7 +106,7 @@ impl Tag {
         let (lane, number) =
             (LaneId::from_byte(lane).ok()?, u64::from_be_bytes(number.try_into().ok()?));
         let (ends_batch, resumes) = (flags & ENDS_BATCH != 0, flags & RESUMES != 0);
-        Some(Self { place: Place { lane, number }, ends_batch, resumes })
+        (!lane.is_waiting()).then_some(Self { place: Place { lane, number }, ends_batch, resumes })
     }
 }
 

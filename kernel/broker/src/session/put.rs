@@ -181,11 +181,10 @@ impl Session {
         }
         // Any client can say that it is a channel.
         self.check_user(&front, queue)?;
-        // Such a message would be delivered early.
-        if !is_channel && let Some(key) = arrival::delay(&front, ecbs) {
-            return Poll::Ready(Err(Refusal::not_offered("delivery delays").and(key)));
-        }
-        Poll::Ready(Ok(Some(Arrival::of((&front, start), (source, number), queue, ecbs))))
+        let due = arrival::due_time(&front, source, ecbs).map_err(not_a_time)?;
+        let mut known = Arrival::of((&front, start), (source, number), queue, ecbs);
+        known.0.due = due;
+        Poll::Ready(Ok(Some(known)))
     }
 
     /// Consumers take `user-id` for proof of who sent a message.
@@ -260,6 +259,11 @@ impl Session {
         self.draw(ticket.unwrap_or_default());
         Poll::Ready(Ok(()))
     }
+}
+
+fn not_a_time(key: &str) -> Refusal {
+    let cause = format_args!("{key} must be whole milliseconds, and end before the year 10000");
+    Refusal::new(condition::INVALID_FIELD, cause)
 }
 
 fn wait_for_more<T>(start: &[u8], part: &str) -> Poll<Result<Option<T>, Refusal>> {

@@ -27,7 +27,7 @@ use super::settle::{action_of, outcome_of};
 
 /// What our `open` offers.
 pub const CAPABILITIES: &[&str] =
-    &["ANONYMOUS-RELAY", extension::DUPLICATE_DETECTION, extension::CHANNELS];
+    &["ANONYMOUS-RELAY", "DELAYED_DELIVERY", extension::DUPLICATE_DETECTION, extension::CHANNELS];
 const OUTCOMES: &[&str] =
     &["amqp:accepted:list", "amqp:rejected:list", "amqp:released:list", "amqp:modified:list"];
 const TRANSACTION_CAPABILITIES: &[&str] =

@@ -71,7 +71,7 @@ impl Qmgr {
         let catalog = &mut *self.0.catalog.borrow_mut();
         let queue = catalog.queue_mut(handle.route.queue).ok_or(Reason::QueueDeleted)?;
         let Some(quota) = self.quota_of(queue) else { return Poll::Ready(Ok(())) };
-        let puts = queue.counts.uncommitted_puts;
+        let puts = queue.counts.uncommitted_puts.saturating_sub(self.moves_under_way(queue.id));
         let bytes = queue.intake.bytes_of(puts);
         if quota.policy == FullPolicy::Fail && quota.held_bytes + bytes >= quota.bytes_max {
             return Poll::Ready(Err(Reason::QueueMemoryFull));

@@ -110,6 +110,7 @@ impl Qmgr {
     }
 
     pub async fn delete_object(&self, kind: Kind, name: &str, purge: bool) -> Result<(), Reason> {
+        let _pause = self.pause_moves(name);
         let _turn = self.change_turn().await?;
         let id = {
             let catalog = self.0.catalog.borrow();
@@ -142,6 +143,7 @@ impl Qmgr {
 
     /// Takes the same time at any depth. The queue may be open.
     pub async fn clear(&self, name: &str) -> Result<(), Reason> {
+        let _pause = self.pause_moves(name);
         let _turn = self.change_turn().await?;
         let missing =
             if self.has_queue(name) { Reason::ObjectTypeError } else { Reason::UnknownObjectName };

@@ -46,7 +46,7 @@ fn choose(
         }
     }
     let mut best: Option<(LaneId, u64, MessageHeader)> = None;
-    for (&id, lane) in queue.lanes.iter_mut().rev() {
+    for (&id, lane) in queue.lanes.iter_mut().rev().filter(|(id, _)| !id.is_waiting()) {
         if best.is_some_and(|(best, ..)| best.priority() > id.priority()) {
             break;
         }

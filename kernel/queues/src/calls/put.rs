@@ -6,13 +6,14 @@ use core::task::{Poll, Waker, ready};
 use highbar_runtime::ecb::{Duration, WallTime};
 use highbar_store::layout::log::{LogRecord, RecordKind};
 use highbar_store::layout::page::{IdHash, MESSAGE_BYTES_MAX, MESSAGE_HEADER_BYTES, MessageHeader};
-use highbar_store::layout::{LaneId, LaneKey, ObjectId, PAYLOAD_BYTES};
+use highbar_store::layout::{LaneId, LaneKey, PAYLOAD_BYTES};
 use zerocopy::IntoBytes;
 
 use crate::admission::demand::Demand;
 use crate::catalog::Life;
+use crate::delay::reserve::keeping;
 use crate::log::batch::{Batch, Contents};
-use crate::{Handle, Lease, OpenOptions, Qmgr, Reason, Staged, Ticket};
+use crate::{DUE_TIME_MAX, Handle, Lease, OpenOptions, Qmgr, Reason, Staged, Ticket};
 
 /// What a protocol may wrap around MAXMSGL bytes of data.
 const ENVELOPE_BYTES_MAX: u64 = 1 << 20;
@@ -28,6 +29,8 @@ pub struct PutOptions {
     /// What the client means by no priority. It stands unless DEFPRTY has been raised.
     pub protocol_priority: u8,
     pub time_to_live: Option<Duration>,
+    /// No getter sees it before this time, which is [`DUE_TIME_MAX`] at the latest.
+    pub due: Option<WallTime>,
     /// How much of the body is the protocol's headers, which MAXMSGL does not count.
     pub envelope_bytes: u32,
     pub message_id: IdHash,
@@ -44,6 +47,7 @@ impl Lease {
             priority: Some(self.priority()),
             protocol_priority: 0,
             time_to_live: self.expiry().map(|expiry| expiry - now),
+            due: None,
             envelope_bytes: match self.header.envelope_bytes.get() {
                 u16::MAX => ENVELOPE_BYTES_MAX as u32,
                 bytes => bytes.into(),
@@ -117,14 +121,19 @@ impl Qmgr {
     /// Ready once SWBs and pool are to be had for a put.
     pub(crate) fn poll_demand(
         &self,
-        queue: ObjectId,
+        LaneKey { queue, lane }: LaneKey,
         header: &MessageHeader,
         lanes: usize,
         waker: &Waker,
     ) -> Poll<Result<Demand, Reason>> {
         let swbs = ready!(self.poll_swbs(queue, header, waker));
         let demand = Demand { stored_bytes: header.stored_bytes(), lanes, swbs };
-        self.poll_pool(demand, waker).map_ok(|()| demand)
+        if lane.is_waiting() {
+            // Only the commit tells which of the waiting lanes each put joins.
+            let demand = Demand { lanes: lanes * LaneId::WAITING_COUNT, ..demand };
+            return self.poll_pool_for_delay(queue, demand, waker).map_ok(|()| demand);
+        }
+        self.poll_pool(keeping(demand, self.records_kept_for_moves()), waker).map_ok(|()| demand)
     }
 
     /// Counts a put outside a unit of work, and returns its batch and how many SWBs it will take.
@@ -136,7 +145,7 @@ impl Qmgr {
         after: Option<Ticket>,
         waker: &Waker,
     ) -> Poll<Result<(RefMut<'_, Batch>, usize), Reason>> {
-        let demand = ready!(self.poll_demand(key.queue, header, 1, waker))?;
+        let demand = ready!(self.poll_demand(key, header, 1, waker))?;
         let entries = demand.entries() + unstaged_bytes / PAYLOAD_BYTES + SLACK_ENTRIES;
         let overtakes = |after| self.may_overtake(key.queue, demand.stored_bytes, after);
         let batch = if after.is_some_and(overtakes) {
@@ -169,7 +178,9 @@ impl Qmgr {
         let data_bytes = (body_bytes as u64).saturating_sub(options.envelope_bytes.into());
         let too_big_for_qmgr = data_bytes > catalog.qmgr().settings.data_bytes_max
             || body_bytes > self.message_bytes_max() as usize;
-        let is_full = queue.depth() + queue.counts.uncommitted_puts >= settings.depth_max;
+        let held = queue.held_messages() + queue.counts.uncommitted_puts;
+        let is_full = held >= settings.depth_max
+            && held.saturating_sub(self.moves_under_way(queue.id)) >= settings.depth_max;
         let refusals = [
             (!handle.options.contains(OpenOptions::OUTPUT), Reason::NotOpenForOutput),
             (is_inhibited, Reason::PutInhibited),
@@ -185,16 +196,19 @@ impl Qmgr {
             0 => options.protocol_priority,
             set => set,
         });
-        // As in IBM MQ, a FIFO queue holds every message at its default priority.
-        let place = if settings.fifo { settings.default_priority } else { priority };
-        let lane = LaneId::new(place, options.persistent.unwrap_or(defaults.persistent_by_default));
+        let persistent = options.persistent.unwrap_or(defaults.persistent_by_default);
         let now = self.0.ecbs.wall();
         let expiry = options.time_to_live.map_or(WallTime::NEVER, |life| now + life);
+        // One that expires before its time joins the queue then, and goes as any other does.
+        let (lane, put_time) = match options.due.map(|due| due.min(expiry).min(DUE_TIME_MAX)) {
+            Some(due) if due > now => (LaneId::mixed(persistent), due),
+            _ => (LaneId::new(settings.place_of(priority), persistent), now),
+        };
         let header = MessageHeader {
             body_bytes: (body_bytes as u32).into(),
             priority,
             envelope_bytes: options.envelope_bytes.try_into().unwrap_or(u16::MAX).into(),
-            put_time_ms: now.into(),
+            put_time_ms: put_time.into(),
             expiry_ms: expiry.into(),
             message_id: options.message_id,
             correlation_id: options.correlation_id,
@@ -208,7 +222,8 @@ impl Qmgr {
             let counts = &mut queue.counts;
             counts.uncommitted_puts += 1;
             counts.puts.add(key.lane.is_persistent(), header.body_bytes.get());
-            counts.last_put = Some(header.put_time());
+            let is_delayed = key.lane.is_waiting();
+            counts.last_put = Some(if is_delayed { self.0.ecbs.wall() } else { header.put_time() });
         }
     }
 
@@ -221,6 +236,7 @@ impl Qmgr {
         swbs: usize,
         body: impl FnOnce(&mut dyn FnMut(&[u8])),
     ) {
+        let key = if key.lane.is_waiting() { self.schedule_put(key, &header) } else { key };
         let placed = self.0.catalog.borrow_mut().change_lane(key, |lane| {
             lane.next_number += 1;
             (lane.next_number - 1, core::mem::replace(&mut lane.last_batch, batch.ticket.0))

@@ -108,7 +108,7 @@ impl Qmgr {
         unit.check_room(self, 1, PUT_OVERHEAD_BYTES + body.len())?;
         ready!(self.poll_quotas(handle, body.len(), waker))?;
         let lanes = usize::from(!unit.puts_by_lane.contains_key(&key));
-        let demand = ready!(self.poll_demand(key.queue, &header, lanes, waker))?;
+        let demand = ready!(self.poll_demand(key, &header, lanes, waker))?;
         if let Body::Staged(_) = body {
             ready!(self.poll_memory_for_put(SLACK_ENTRIES, waker));
         }

@@ -123,6 +123,11 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// The priority of a message's lane. As in IBM MQ, a FIFO queue holds all at its default.
+    pub fn place_of(&self, priority: u8) -> u8 {
+        if self.fifo { self.default_priority } else { priority }
+    }
+
     pub fn of(definition: &Definition) -> Self {
         let number = |id, default| definition.number(id).map_or(default, |n| n.max(0) as u64);
         let switch = |id, default: bool| number(id, default.into()) != 0;

@@ -84,14 +84,32 @@ impl Queue {
         }
     }
 
+    /// Those that getters see.
+    pub fn ready_lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.lanes.iter().filter(|(id, _)| !id.is_waiting()).map(|(_, lane)| lane)
+    }
+
+    pub fn waiting_lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.lanes.iter().filter(|(id, _)| id.is_waiting()).map(|(_, lane)| lane)
+    }
+
     pub fn depth(&self) -> u64 {
+        self.ready_lanes().map(Lane::depth).sum()
+    }
+
+    pub fn delayed_messages(&self) -> u64 {
+        self.waiting_lanes().map(Lane::depth).sum()
+    }
+
+    /// The depth and the delayed messages, which is what MAXDEPTH limits.
+    pub fn held_messages(&self) -> u64 {
         self.lanes.values().map(Lane::depth).sum()
     }
 
     /// Of the messages that have at least this priority.
     pub fn depth_from(&self, least_priority: u8) -> u64 {
-        let lanes = self.lanes.iter().filter(|(id, _)| id.priority() >= least_priority);
-        lanes.map(|(_, lane)| lane.depth()).sum()
+        let lanes = self.ready_lanes().filter(|it| it.key().lane.priority() >= least_priority);
+        lanes.map(Lane::depth).sum()
     }
 
     pub fn body_bytes(&self) -> u64 {

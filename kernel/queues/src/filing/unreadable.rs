@@ -148,7 +148,7 @@ impl Qmgr {
 
     pub(crate) fn withheld_on(&self, queue: &Queue) -> Withheld {
         Withheld {
-            unreadable: self.0.stalls.messages_of(queue.id).min(queue.depth()),
+            unreadable: self.0.stalls.messages_of(queue.id).min(queue.held_messages()),
             damaged: queue.lanes.values().map(Lane::damaged_messages).sum(),
         }
     }

@@ -139,6 +139,8 @@ impl Qmgr {
         let queue = catalog.queue(key.queue)?;
         let lane = queue.lanes.get(&key.lane)?;
         let entries = self.kept_entries(queue).min(queue.width.read_ahead_entries_max());
+        // Its next message may be anywhere.
+        let entries = if key.lane.is_mixed() { 0 } else { entries };
         let (from, entries, reactive) = match request {
             Request::Reactive(_, position) => (lane.first_swept(position, 1)?.0, entries, true),
             Request::Retry(_, position) => (lane.first_swept(position, 1)?.0, 1, true),

@@ -63,10 +63,14 @@ impl Qmgr {
                     change_queue(catalog, key, |lane| lane.offers.logged_end = end);
                 }
                 Entry::Define { id, definition } => self.apply_define(catalog, id, definition)?,
-                Entry::Clear { id } => clear(catalog, id),
+                Entry::Clear { id } => {
+                    clear(catalog, id);
+                    self.schedule_afresh(catalog, id);
+                }
                 Entry::Delete { id } => {
                     ensure(id != QMGR_OBJECT, Flaw::Malformed("a deletion of the queue manager"))?;
                     delete(catalog, id);
+                    self.0.delays.schedules.borrow_mut().remove(id);
                 }
                 Entry::Mark(mark) => {
                     self.0.shipping.apply_mark(&mark, records.remaining() == 0);
@@ -101,8 +105,10 @@ impl Qmgr {
         if let Some(queue) = catalog.queue_mut(key.queue).filter(|_| !self.is_copy()) {
             self.review_depth(queue);
         }
-        let priority = key.lane.priority();
-        self.consider_trigger(catalog, key.queue, Occasion::Arrival { priority });
+        if !key.lane.is_waiting() {
+            let priority = key.lane.priority();
+            self.consider_trigger(catalog, key.queue, Occasion::Arrival { priority });
+        }
         appended.unwrap_or(Ok(()))
     }
 

@@ -111,6 +111,7 @@ impl Qmgr {
             queue.lanes.values_mut().for_each(|lane| lane.offers.inherit(lane.end()));
         }
         self.remove_superseded_records();
+        self.schedule_all();
         self.0.swb_sweeper.wake();
     }
 

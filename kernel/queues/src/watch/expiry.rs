@@ -34,7 +34,8 @@ impl Qmgr {
         let (catalog, now) = (self.0.catalog.borrow(), self.0.ecbs.wall());
         let is_running = self.check_serving().is_ok() && !self.is_copy();
         let lanes = is_running.then(|| catalog.lanes()).into_iter().flatten();
-        lanes.filter(|lane| lane.expiry_check <= now).map(|lane| lane.key()).collect()
+        let keys = lanes.filter(|lane| lane.expiry_check <= now).map(|lane| lane.key());
+        keys.filter(|key| !key.lane.is_waiting()).collect()
     }
 
     fn poll_expire_head(&self, key: LaneKey, waker: &Waker) -> Poll<()> {

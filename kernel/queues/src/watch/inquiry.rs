@@ -58,7 +58,7 @@ impl Qmgr {
         let (catalog, known) = (&mut *self.0.catalog.borrow_mut(), &mut *ages.0.borrow_mut());
         let Some(queue) = catalog.find_queue(name) else { return Poll::Ready(None) };
         let (id, mut oldest) = (queue.id, None);
-        for key in catalog.lane_keys(id) {
+        for key in catalog.lane_keys(id).into_iter().filter(|key| !key.lane.is_waiting()) {
             let queue = catalog.queue_mut(id).expect("it was just found");
             let lane = queue.lanes.get_mut(&key.lane).expect("it was just listed");
             let gone = lane.end() - lane.depth();

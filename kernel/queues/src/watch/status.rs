@@ -13,6 +13,8 @@ use crate::{CheckpointCounts, GetDiagnostics, HUNG_IO_AGE, Qmgr, QueueCounts};
 pub struct QueueStatus {
     /// Committed and not removed, leased ones included.
     pub depth: u64,
+    /// They wait for their time, and are not in the depth.
+    pub delayed_messages: u64,
     pub persistent_messages: u64,
     pub persistent_bytes: u64,
     /// Found in damaged records. They are not in the depth.
@@ -100,9 +102,10 @@ impl Qmgr {
         let catalog = self.0.catalog.borrow();
         let queue = catalog.find_queue(name)?;
         let lanes = || queue.lanes.values();
-        let persistent = || lanes().filter(|lane| lane.key().lane.is_persistent());
+        let persistent = || queue.ready_lanes().filter(|lane| lane.key().lane.is_persistent());
         Some(QueueStatus {
             depth: queue.depth(),
+            delayed_messages: queue.delayed_messages(),
             persistent_messages: persistent().map(Lane::depth).sum(),
             persistent_bytes: persistent().map(Lane::body_bytes).sum(),
             damaged_messages: lanes().map(Lane::damaged_messages).sum(),

@@ -191,7 +191,7 @@ impl Qmgr {
 
     pub fn census(&self, name: &str) -> Census {
         let mut sum = Census::default();
-        self.with_queue(name, |it| it.lanes.values().for_each(|lane| lane.count_into(&mut sum)));
+        self.with_queue(name, |it| it.ready_lanes().for_each(|lane| lane.count_into(&mut sum)));
         sum
     }
 }

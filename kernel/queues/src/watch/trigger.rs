@@ -118,7 +118,8 @@ impl Qmgr {
     }
 
     pub(crate) fn review_depth(&self, queue: &mut Queue) {
-        let (name, depth, depth_max) = (&queue.name, queue.depth(), queue.settings.depth_max);
+        let (name, depth, depth_max) =
+            (&queue.name, queue.held_messages(), queue.settings.depth_max);
         let alarm = queue.depth_alarm.at(depth, &queue.settings);
         let (id, state) = match alarm {
             _ if alarm == queue.depth_alarm => return,

@@ -69,16 +69,10 @@ impl Format {
     pub const FILLER: Self = Self(1);
     /// A record of one of the queue manager's own tables.
     pub const TABLE: Self = Self(2);
-    /// Set aside to say that the body starts with a due time.
-    const HAS_DUE_TIME: u8 = 0x80;
 
     fn check(self) -> Result<(), Flaw> {
-        let feature = match self {
-            Self::AMQP | Self::FILLER | Self::TABLE => return Ok(()),
-            Self(tag) if tag & Self::HAS_DUE_TIME != 0 => "due times",
-            Self(_) => "a new format of message",
-        };
-        Err(Flaw::Newer(Newer::Feature(feature)))
+        let is_known = matches!(self, Self::AMQP | Self::FILLER | Self::TABLE);
+        ensure(is_known, Flaw::Newer(Newer::Feature("a new format of message")))
     }
 }
 

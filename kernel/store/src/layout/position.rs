@@ -17,19 +17,34 @@ pub const COUNT_MAX: u64 = 1 << 56;
 pub struct ObjectId(pub u64);
 
 /// The messages of a queue that share a priority and a persistence. Higher priorities sort later.
+/// After them all come the lanes in which delayed messages wait, which no getter sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LaneId(u8);
 
 impl LaneId {
     pub const PRIORITY_MAX: u8 = 9;
+    /// Of those that getters see.
     pub const COUNT: usize = 2 * (Self::PRIORITY_MAX as usize + 1);
+    /// Of each persistence. The last is the mixed one.
+    pub const WAITING_COUNT: usize = 4;
+    const END: usize = Self::COUNT + 2 * Self::WAITING_COUNT;
 
     pub fn new(priority: u8, persistent: bool) -> Self {
         Self(priority.min(Self::PRIORITY_MAX) * 2 + u8::from(persistent))
     }
 
+    /// The waiting lanes in which due times never fall.
+    pub fn ordered(persistent: bool) -> impl Iterator<Item = Self> {
+        (Self::COUNT as u8 + u8::from(persistent)..Self::mixed(false).0).step_by(2).map(Self)
+    }
+
+    /// The waiting lane that takes any due time.
+    pub fn mixed(persistent: bool) -> Self {
+        Self(Self::END as u8 - 2 + u8::from(persistent))
+    }
+
     pub fn from_byte(byte: u8) -> Result<Self, Flaw> {
-        ensure(usize::from(byte) < Self::COUNT, Flaw::Malformed("an unknown lane"))?;
+        ensure(usize::from(byte) < Self::END, Flaw::Malformed("an unknown lane"))?;
         Ok(Self(byte))
     }
 
@@ -39,6 +54,15 @@ impl LaneId {
 
     pub fn priority(self) -> u8 {
         self.0 / 2
+    }
+
+    #[inline]
+    pub fn is_waiting(self) -> bool {
+        usize::from(self.0) >= Self::COUNT
+    }
+
+    pub fn is_mixed(self) -> bool {
+        self >= Self::mixed(false)
     }
 
     pub fn is_persistent(self) -> bool {

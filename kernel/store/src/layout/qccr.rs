@@ -19,8 +19,9 @@ use super::{Flaw, HEADER_BYTES, LaneId, ObjectId, PAYLOAD_BYTES, Position, Recor
 use super::{ensure, take, take_bytes, view, view_mut};
 
 /// Counts beyond these, which are those farthest from the head, last only until the next IPL.
+/// So do those for which a long definition and more than ten lanes leave no room.
 pub const BACKOUT_SPANS_MAX: usize = 32;
-const LANES_MAX: usize = LaneId::COUNT / 2;
+const LANES_MAX: usize = LaneId::COUNT / 2 + LaneId::WAITING_COUNT;
 
 bitflags! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,12 +110,7 @@ pub struct BackoutSpan {
 }
 const_assert_eq!(size_of::<BackoutSpan>(), 24);
 
-const_assert!(
-    LANES_MAX * size_of::<LaneAnchor>()
-        + BACKOUT_SPANS_MAX * size_of::<BackoutSpan>()
-        + DEFINITION_BYTES_MAX
-        <= PAYLOAD_BYTES
-);
+const_assert!(LANES_MAX * size_of::<LaneAnchor>() + DEFINITION_BYTES_MAX <= PAYLOAD_BYTES);
 
 const_assert!(DEFINITION_BYTES_MAX + LINEAGE_BYTES_MAX <= PAYLOAD_BYTES);
 
@@ -133,16 +129,18 @@ impl Qccr {
     /// Fills a zeroed record, leaving it to be sealed.
     pub fn encode(&self, record: &mut Record) {
         let definition = self.definition.encode().expect("it fitted when it was defined");
+        let room_bytes = PAYLOAD_BYTES - self.lanes.as_bytes().len() - definition.len();
+        let backouts = self.backouts.len().min(room_bytes / size_of::<BackoutSpan>());
+        let backouts = &self.backouts[..backouts];
         let header: &mut QccrHeader = view_mut(record);
         header.flags = self.flags.bits().into();
         header.definition_bytes = (definition.len() as u16).into();
         header.object = self.object.0.into();
         header.lane_count = self.lanes.len() as u8;
-        header.backout_count = self.backouts.len() as u8;
+        header.backout_count = backouts.len() as u8;
         header.has_lineage = self.lineage.is_some().into();
         let lineage = self.lineage.as_ref().map(Lineage::encode).unwrap_or_default();
-        let payload =
-            [self.lanes.as_bytes(), self.backouts.as_bytes(), &definition, &lineage].concat();
+        let payload = [self.lanes.as_bytes(), backouts.as_bytes(), &definition, &lineage].concat();
         record[HEADER_BYTES..][..payload.len()].copy_from_slice(&payload);
     }
 

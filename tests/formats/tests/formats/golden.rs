@@ -109,7 +109,7 @@ fn a_newer_format_is_refused_by_name() {
 
 #[test]
 fn a_feature_that_has_only_room_is_refused_by_name() {
-    let names = ["due times", "ID filters", "subscriptions", "in-doubt units", "a new kind"];
+    let names = ["ID filters", "subscriptions", "in-doubt units", "a new kind"];
     for (bit, name) in names.into_iter().enumerate() {
         assert_refused(name, |record| record[855] = 1 << bit);
     }
@@ -119,7 +119,6 @@ fn a_feature_that_has_only_room_is_refused_by_name() {
 fn a_record_that_uses_such_room_is_named_and_not_read() {
     let first_format = layout::HEADER_BYTES + 5;
     for (id, offset, value, name) in [
-        (RecordId::PAGE, first_format, 0x80, "due times"),
         (RecordId::PAGE, first_format, 3, "a new format of message"),
         (RecordId::INDEX, 32, 1, "ID filters"),
     ] {

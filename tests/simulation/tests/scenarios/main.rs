@@ -3,6 +3,7 @@
 mod backlog;
 mod channels;
 mod controls;
+mod delays;
 mod direct;
 mod disk;
 mod duplicates;

@@ -143,8 +143,9 @@ impl History {
             }
             Entry::Delete { id } => self.unconfirmed.push(Change::Delete(id)),
             Entry::Clear { id } => {
-                let key = |priority| LaneKey { queue: id, lane: LaneId::new(priority, true) };
-                for (key, lane) in known.lanes.range(key(0)..=key(LaneId::PRIORITY_MAX)) {
+                let [first, last] = [LaneId::new(0, true), LaneId::mixed(true)]
+                    .map(|lane| LaneKey { queue: id, lane });
+                for (key, lane) in known.lanes.range(first..=last) {
                     let checkpointed_end = if is_after_cut { lane.checkpointed_end } else { 0 };
                     let end = lane.logged_end.max(checkpointed_end);
                     self.unconfirmed.push(Change::Remove(*key, 0..end));

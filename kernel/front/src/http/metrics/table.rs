@@ -85,6 +85,7 @@ pub const QUEUE: &[Metric] = &[
     part("queue_messages", "place=\"resident\"",     "RESMSGS", "Messages by where they are: memory, memory and pool, or pool."),
     part("queue_messages", "place=\"checkpointed\"", "CHKMSGS", ""),
     part("queue_messages", "place=\"swept\"",        "SWPMSGS", ""),
+    metric("queue_delayed",            "DELAYED",  Number,  "Messages that wait for their delivery time."),
     metric("queue_uncommitted",        "UNCOM",    Number,  "Uncommitted puts and unsettled gets."),
     metric("queue_damaged",            "DAMAGED",  Number,  "Messages found in damaged records."),
     metric("queue_unreadable",         "UNREAD",   Number,  "Messages that the disk now fails to read."),

@@ -1,5 +1,6 @@
 //! What operators of a pair, or of a recovery site, do and meet.
 
+mod delays;
 mod dr;
 mod ha;
 mod keeping;
