@@ -42,6 +42,8 @@ pub struct Attributes {
     pub backout_queue: String,
     pub is_fifo: bool,
     pub is_exclusive: bool,
+    pub has_single_consumer: bool,
+    pub ignores_groups: bool,
     pub refuses_puts: bool,
 }
 
@@ -74,13 +76,19 @@ impl Attributes {
         Ok(())
     }
 
+    pub fn choose_active_consumers(&mut self, node: &Node) -> Result<()> {
+        self.has_single_consumer = node.flag()?;
+        node.mapped(if self.has_single_consumer { "ACTCONS(SINGLE)" } else { "ACTCONS(ALL)" });
+        Ok(())
+    }
+
     pub fn limit_depth(&mut self, node: &Node, count: u64) {
         let count = count.min(ATTRIBUTE_MAX);
         self.depth_max = Some(count);
         node.mapped(format!("MAXDEPTH({count}); a put beyond it is rejected"));
     }
 
-    fn keywords(&self) -> [String; 8] {
+    fn keywords(&self) -> [String; 10] {
         let choose =
             |condition: bool, yes: &str, no: &str| String::from(if condition { yes } else { no });
         [
@@ -91,6 +99,8 @@ impl Attributes {
             format!("BOQNAME('{}')", self.backout_queue),
             choose(self.is_fifo, "MSGDLVSQ(FIFO)", "MSGDLVSQ(PRIORITY)"),
             choose(self.is_exclusive, "NOSHARE", "SHARE"),
+            choose(self.has_single_consumer, "ACTCONS(SINGLE)", "ACTCONS(ALL)"),
+            choose(self.ignores_groups, "MSGGROUP(DISABLED)", "MSGGROUP(ENABLED)"),
             choose(self.refuses_puts, "PUT(DISABLED)", "PUT(ENABLED)"),
         ]
     }

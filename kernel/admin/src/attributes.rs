@@ -223,6 +223,8 @@ pub static ATTRIBUTES: &[Attribute] = &[
     live("SHARE",    id::SHARE,    HOLDERS,  Flag, "YES"),
     live("DEFSOPT",  id::DEFSOPT,  LOCAL,    Choice(&["SHARED", "EXCL"]), "SHARED"),
     live("DEFSOPT",  id::DEFSOPT,  MODEL,    Choice(&["SHARED", "EXCL"]), "EXCL"),
+    live("ACTCONS",  id::ACTCONS,  HOLDERS,  Choice(&["ALL", "SINGLE"]), "ALL"),
+    live("MSGGROUP", id::MSGGROUP, HOLDERS,  SWITCH, "ENABLED"),
     live("USAGE",    id::USAGE,    HOLDERS,  Choice(&["NORMAL", "XMITQ"]), "NORMAL"),
     live("SWINGTO",  id::SWINGTO,  LOCAL,    Name, ""),
     live("BOTHRESH", id::BOTHRESH, HOLDERS,  COUNT, "0"),

@@ -27,6 +27,9 @@ pub struct Front<'a> {
     pub user_id: Option<&'a [u8]>,
     pub to: Option<&'a str>,
     pub absolute_expiry_time: Option<Timestamp>,
+    /// Of any type.
+    pub group_id: Value<'a>,
+    pub group_sequence: Option<u32>,
 }
 
 /// Changes to a [`Front`], apart from those to its message annotations.
@@ -77,7 +80,8 @@ impl<'a> Front<'a> {
                 }
                 SectionKind::Properties => {
                     (front.properties, front.properties_end) = (reader.read()?, offset(&reader));
-                    let properties = front.properties();
+                    let (properties, group_id) = Properties::with_sent_group(front.properties);
+                    (front.group_id, front.group_sequence) = (group_id, properties.group_sequence);
                     front.user_id = properties.user_id;
                     front.absolute_expiry_time = properties.absolute_expiry_time;
                     front.message_id = properties.message_id;

@@ -53,6 +53,12 @@ impl<'a> Properties<'a> {
     /// A field of the wrong type counts as absent. The scanner passes such a message, so refusing
     /// it here would leave it stuck on its queue.
     pub(crate) fn tolerating(fields: List<'a>) -> Self {
+        Self::with_sent_group(fields).0
+    }
+
+    /// Also returns the `group-id` as it was sent, whatever its type.
+    #[inline]
+    pub(crate) fn with_sent_group(fields: List<'a>) -> (Self, Value<'a>) {
         let mut fields = fields.map_while(Result::ok);
         let mut next = || fields.next().unwrap_or_default();
         let text = |value| match value {
@@ -61,7 +67,8 @@ impl<'a> Properties<'a> {
         };
         let time =
             |value| if let Value::Timestamp(ms) = value { Some(Timestamp(ms)) } else { None };
-        Self {
+        let group_id;
+        let properties = Self {
             message_id: next(),
             user_id: if let Value::Binary(bytes) = next() { Some(bytes) } else { None },
             to: text(next()),
@@ -72,10 +79,14 @@ impl<'a> Properties<'a> {
             content_encoding: text(next()).map(Symbol),
             absolute_expiry_time: time(next()),
             creation_time: time(next()),
-            group_id: text(next()),
+            group_id: {
+                group_id = next();
+                text(group_id)
+            },
             group_sequence: if let Value::Uint(number) = next() { Some(number) } else { None },
             reply_to_group_id: text(next()),
-        }
+        };
+        (properties, group_id)
     }
 }
 

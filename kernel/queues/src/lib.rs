@@ -20,11 +20,14 @@ mod catalog {
     pub mod attribute;
     pub mod counts;
     pub mod cursor;
+    pub mod groups;
     mod object;
     mod objects;
     mod queue;
     pub mod returns;
     pub mod table;
+    pub mod taker;
+    pub mod takers;
     pub mod thresholds;
     pub mod width;
 
@@ -45,6 +48,7 @@ mod calls {
     pub mod put;
     pub mod route;
     pub mod table;
+    pub mod taking;
     pub mod unit;
 }
 /// Whether there is memory and disk for a put.
@@ -135,6 +139,7 @@ pub use catalog::counts::{
 pub use catalog::cursor::{Place, Selection};
 pub use catalog::returns::{Caution, PlaceInLine, Poison};
 pub use catalog::table::{Table, TableChange, TableKind, TableRecord};
+pub use catalog::taker::{Claim, ReadGroup, Standing, Taker};
 pub use catalog::{attribute, is_private};
 pub use delay::schedule::{DUE_TIME_MAX, Obstacle};
 pub use filing::snapshot::Snapshot;
@@ -155,7 +160,7 @@ pub use watch::trend::{Outlook, Sample};
 pub use watch::trigger::Trigger;
 
 pub use highbar_store::layout::definition::{AttributeId, Definition, Kind, Value};
-pub use highbar_store::layout::page::IdHash;
+pub use highbar_store::layout::page::{GroupTag, IdHash};
 
 /// Clones share one queue manager.
 #[derive(Clone)]
@@ -194,6 +199,7 @@ struct Shared {
     diversions: calls::divert::Diversions,
     triggers: watch::trigger::Triggers,
     abandoned: calls::handle::Abandoned,
+    group_totals: catalog::groups::GroupTotals,
     table_keeper: calls::table::TableKeeper,
     role: Cell<Role>,
     serving: Cell<bool>,
@@ -282,6 +288,7 @@ impl Qmgr {
             diversions: Default::default(),
             triggers: Default::default(),
             abandoned: Default::default(),
+            group_totals: Default::default(),
             table_keeper: Default::default(),
             role: Cell::new(Role::Recovering),
             serving: Cell::new(true),

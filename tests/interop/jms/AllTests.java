@@ -11,6 +11,7 @@ import org.junit.runners.Suite;
   RequestReplyTest.class,
   BrowsingTest.class,
   SelectorsTest.class,
+  GroupsTest.class,
   RefusalsTest.class,
   ListenerPoolTest.class,
 })

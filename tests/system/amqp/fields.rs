@@ -111,14 +111,34 @@ fn a_sender_that_asks_for_settle_mode_second_is_told_first_and_gets_settled_outc
 }
 
 #[test]
+fn a_group_id_or_a_consumers_priority_is_honoured_unless_it_is_malformed() {
+    let (_setup, server) = start();
+    let mut peer = both_ways(&server, "Q");
+    // Properties whose eleventh field is the `uint` 0.
+    let numbered = [&b"\x00\x53\x73\xc0\x0c\x0b"[..], &[0x40; 10], &[0x43]].concat();
+    assert_rejected(peer.put(1, &with_body(&numbered, "a")), condition::INVALID_FIELD, "group-id");
+    assert_eq!(server.depth("Q"), 0);
+
+    let with = |handle, address, priority| Attach {
+        properties: Some(map_of("priority", priority)),
+        ..receiver(handle, source(address))
+    };
+    peer.attach(with(2, "Q?consumer-priority=-5", Value::Byte(5)));
+    assert!(server.mqsc("DISPLAY QSTATUS(Q) TYPE(HANDLE) CONSPRTY").contains("CONSPRTY(5)"));
+    for attach in [
+        with(3, "Q", Value::String("5")),
+        with(4, "Q", Value::Long(1 << 31)),
+        with(5, "Q?consumer-priority=high", Value::Null),
+    ] {
+        assert_error(peer.refusal_of(attach), condition::INVALID_FIELD, "priority");
+    }
+}
+
+#[test]
 fn what_is_not_offered_is_refused_by_name() {
     let (_setup, server) = start();
     let mut peer = both_ways(&server, "Q");
     assert_eq!(peer.put(1, &message::persistent(b"a")), ACCEPTED);
-
-    let properties = Some(map_of("priority", Value::Int(5)));
-    let refusal = peer.refusal_of(Attach { properties, ..receiver(2, source("Q")) });
-    assert_error(refusal, condition::NOT_IMPLEMENTED, "consumer priorities");
 
     assert_eq!(peer.drain(0, 5).len(), 1);
     let message_annotations = Some(map_of("x-opt-why", Value::Uint(1)));

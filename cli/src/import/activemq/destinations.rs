@@ -126,6 +126,9 @@ fn attributes(policy: Option<&Node>, queue: Option<&str>, plan: &mut Plan) -> Re
         attributes.is_fifo = !node.flag()?;
         node.mapped(if attributes.is_fifo { "MSGDLVSQ(FIFO)" } else { "MSGDLVSQ(PRIORITY)" });
     }
+    if let Some(node) = at("allConsumersExclusiveByDefault") {
+        attributes.choose_active_consumers(node)?;
+    }
     // Any other cursor leaves on disk what does not fit, so its producers are never held.
     let (cursor, control) = (at("pendingQueuePolicy/vmQueueCursor"), at("producerFlowControl"));
     let blocks = cursor.is_some() && control.map_or(Ok(true), Node::flag)?;

@@ -15,11 +15,7 @@ pub const DEFAULTS: &[Rule] = &[
          counted in EXPIRED",
     ),
     unsupported("processNonPersistent=false", "Nonpersistent messages become dead letters too"),
-    unsupported(
-        "messageGroupMapFactory=cached",
-        "ActiveMQ keeps a group's messages to one consumer, and Highbar does not; use one \
-         consumer, or a selector on JMSXGroupID",
-    ),
+    mapped("messageGroupMapFactory=cached", "MSGGROUP(ENABLED), which has 32,767 buckets"),
     unsupported(
         "enableAudit=true",
         "Duplicates are not found by message ID; producers can number their messages instead",
@@ -129,11 +125,7 @@ pub const RULES: &[Rule] = &[
         inactiveTimoutBeforeGC",
         "Only a command deletes a queue, unless it is a temporary one",
     ),
-    unsupported(
-        "allConsumersExclusiveByDefault=false",
-        "NOSHARE admits one consumer, but refuses a second and does not keep it waiting",
-    ),
-    unsupported("messageGroupMapFactory", "Groups are not pinned to consumers"),
+    not_needed("messageGroupMapFactory", "Each queue hashes its groups to 32,767 buckets"),
     unsupported(
         "slowConsumerStrategy",
         "highbar doctor finds stalled consumers, and STOP CONN ends one",

@@ -167,6 +167,16 @@ fn add_own_attributes(
             Some(_) => node.unsupported("A queue admits one consumer, with NOSHARE, or any number"),
         }
     }
+    if let Some(node) = own("exclusive").or_else(|| policy.at("default-exclusive-queue")) {
+        attributes.choose_active_consumers(node)?;
+    }
+    if let Some(node) = own("group-buckets").or_else(|| policy.at("default-group-buckets")) {
+        attributes.ignores_groups = node.number()? == Some(0);
+        node.mapped(match attributes.ignores_groups {
+            true => "MSGGROUP(DISABLED)",
+            false => "MSGGROUP(ENABLED), which has 32,767 buckets",
+        });
+    }
     if let Some(node) = own("enabled") {
         attributes.refuses_puts = !node.flag()?;
         node.mapped(if attributes.refuses_puts { "PUT(DISABLED)" } else { "PUT(ENABLED)" });

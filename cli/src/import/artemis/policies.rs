@@ -5,7 +5,9 @@ use crate::import::node::Node;
 use crate::import::plan::{Attributes, Plan};
 
 const DELIVERY_ATTEMPTS_DEFAULT: u64 = 10;
-const TRANSLATED: [&str; 12] = [
+const TRANSLATED: [&str; 14] = [
+    "default-exclusive-queue",
+    "default-group-buckets",
     "auto-create-queues",
     "auto-create-addresses",
     "address-full-policy",

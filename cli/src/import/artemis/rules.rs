@@ -12,11 +12,7 @@ pub const DEFAULTS: &[Rule] = &[
         "An unknown address becomes a queue, and its consumers share the messages",
     ),
     unsupported("wildcard-addresses=on", "A consumer names one queue, not a pattern"),
-    unsupported(
-        "default-group-buckets=-1",
-        "Artemis keeps a group's messages to one consumer, and Highbar does not; use one \
-         consumer, or a selector on JMSXGroupID",
-    ),
+    mapped("default-group-buckets=-1", "MSGGROUP(ENABLED), which has 32,767 buckets"),
     unsupported(
         "dead-letter-address=none",
         "Artemis drops a message that is rejected, or fails too often. Here the first goes to the \
@@ -159,21 +155,21 @@ pub const RULES: &[Rule] = &[
     ),
     unsupported("send-to-dla-on-no-route=false", "A put to an unknown queue is refused"),
     unsupported(
-        "exclusive=false default-exclusive-queue=false",
-        "NOSHARE admits one consumer, but refuses a second and does not keep it waiting",
-    ),
-    unsupported(
         "last-value=false last-value-key= last-value-queue=false default-last-value-queue=false
         default-last-value-key= ring-size=-1 default-ring-size=-1 non-destructive=false
         default-non-destructive=false",
         "A message leaves its queue when it is consumed or expires, and only then",
     ),
     unsupported(
-        "group-buckets=0 default-group-buckets=0 group-rebalance group-rebalance-pause-dispatch
-        group-first-key= default-group-rebalance default-group-rebalance-pause-dispatch
-        default-group-first-key= grouping-handler",
-        "Groups are not pinned to consumers; use a selector on JMSXGroupID",
+        "group-rebalance=false group-rebalance-pause-dispatch=false default-group-rebalance=false
+        default-group-rebalance-pause-dispatch=false",
+        "A new consumer gets new groups, and takes none from the others",
     ),
+    unsupported(
+        "group-first-key= default-group-first-key=",
+        "A group's first message is not marked",
+    ),
+    not_needed("grouping-handler", "A queue is on one queue manager, which keeps its groups"),
     unsupported(
         "consumers-before-dispatch=0 delay-before-dispatch=-1 default-consumers-before-dispatch=0
         default-delay-before-dispatch=-1",

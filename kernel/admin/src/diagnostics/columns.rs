@@ -60,7 +60,7 @@ use Sort::{List, Number, OneOf, Text};
 use highbar_broker::registry::{ConnRecord, HandleRecord, Identity, SenderStatus};
 use highbar_broker::security::rules::{ChannelKind, Sending};
 use highbar_broker::system::System;
-use highbar_queues::OpenOptions;
+use highbar_queues::{OpenOptions, Standing};
 use highbar_runtime::ecb::{Instant, WallTime};
 
 const CONN_ID: Read = Conn(|it| text(it.conn.id));
@@ -126,6 +126,10 @@ const QUEUE_HANDLE: &[Column] = &[
     column("CHANNEL",  Text,          CHANNEL),
     column("CONN",     Text,          CONN_ID),
     column("CONNAME",  Text,          CONNAME),
+    column("CONSPRTY", Number,        Handle(|it| Datum::Number(standing(it).priority.into()))),
+    column("CONSUMER", OneOf(&["NO", "ACTIVE", "STANDBY"]), Handle(consumer)),
+    column("GROUPS",   Number,        Handle(|it| number(standing(it).groups))),
+    column("GRPMSGS",  Number,        Handle(|it| number(standing(it).set_aside))),
     column("INPUT",    OneOf(&["NO", "SHARED", "EXCL"]), Handle(input)),
     column("MSGS",     Number,        Handle(|it| number(it.counts().messages()))),
     column("OBJNAME",  Text,          Handle(|it| text(&it.name))),
@@ -303,6 +307,14 @@ fn input(handle: &HandleRecord) -> Datum {
         true => "SHARED",
         false => "NO",
     })
+}
+
+fn standing(handle: &HandleRecord) -> Standing {
+    handle.standing().unwrap_or_default()
+}
+
+fn consumer(handle: &HandleRecord) -> Datum {
+    text(handle.standing().map_or("NO", |it| if it.is_standby { "STANDBY" } else { "ACTIVE" }))
 }
 
 fn open_options(handle: &HandleRecord) -> Datum {

@@ -3,6 +3,7 @@
 mod applications;
 mod channels;
 mod controls;
+mod groups;
 mod limits;
 mod media;
 mod replication;
@@ -36,6 +37,7 @@ keywords! {
         Channel = "CHANNEL",
         Overdue = "OVERDUE",
         Poison = "POISON",
+        Group = "GROUP",
         StalledQueue = "STALLED",
         LongUnit = "LONGUOW",
         NotPooled = "NOTPOOLED",
@@ -107,6 +109,7 @@ pub async fn examine(system: &System, stalled_after_s: u64) -> Vec<Finding> {
     controls::examine(system, &mut findings);
     limits::examine(system, &mut findings).await;
     channels::examine(system, stalled_after_s, &mut findings);
+    groups::examine(system, stalled_after_s, &mut findings);
     stalls::examine(system, stalled_after_s, &mut findings).await;
     findings.0.into_values().flatten().collect()
 }

@@ -22,6 +22,9 @@ pub async fn examine(system: &System, stalled_after_s: u64, findings: &mut Findi
     for conn in system.registry.connections() {
         long_unit(system, &conn, stalled_after_s).into_iter().for_each(|it| findings.add(it));
         for handle in conn.handles().iter().filter(|it| it.options.contains(OpenOptions::INPUT)) {
+            if handle.standing().is_some_and(|standing| standing.is_standby) {
+                continue;
+            }
             let reader = readers.entry(handle.queue.clone()).or_insert_with(|| conn.clone());
             if holds(&conn) > holds(reader) {
                 *reader = conn.clone();

@@ -7,10 +7,10 @@ use highbar_amqp::mq::JMS_TYPE_ANNOTATION;
 use highbar_amqp::{
     ApplicationProperties, DecodeError, Edit, Front, Header, Scanner, Timestamp, Value,
 };
-use highbar_queues::{DUE_TIME_MAX, Handle, IdHash, PutOptions};
+use highbar_queues::{DUE_TIME_MAX, GroupTag, Handle, IdHash, PutOptions};
 use highbar_runtime::ecb::{Duration, Ecbs, WallTime};
 
-use super::{PRIORITY_IF_ABSENT, PRIORITY_MAX, hash, routing};
+use super::{PRIORITY_IF_ABSENT, PRIORITY_MAX, group, hash, routing};
 
 /// For JMS, which cannot set annotations.
 pub const NUMBER_PROPERTY: &str = "highbar_sequence";
@@ -35,6 +35,7 @@ pub enum Number {
 pub struct Arrival {
     message_id: IdHash,
     correlation_id: IdHash,
+    group: GroupTag,
     /// It does not say, and DEFPSIST makes it so.
     is_made_durable: bool,
     /// DEFPRTY, if it has asked for that.
@@ -100,6 +101,7 @@ impl Arrival {
         let arrival = Self {
             message_id: hash(front.message_id),
             correlation_id: hash(front.correlation_id),
+            group: group::tag(front),
             is_made_durable,
             given_priority,
             time_left: expiry_ms
@@ -129,6 +131,7 @@ impl Arrival {
             envelope_bytes: envelope_bytes.try_into().unwrap_or(u32::MAX),
             message_id: self.message_id,
             correlation_id: self.correlation_id,
+            group: self.group,
             after: None,
         }
     }

@@ -3,6 +3,7 @@
 
 pub mod arrival;
 pub mod departure;
+pub mod group;
 mod parcel;
 mod preview;
 pub mod properties;

@@ -8,7 +8,7 @@ use highbar_queues::{Lease, Qmgr, Reason};
 use highbar_runtime::ecb::WallTime;
 
 /// With what a transmission or dead-letter queue adds.
-const STORED_FRONT_BYTES_MAX: usize = 2 * super::FRONT_BYTES_MAX;
+pub(super) const STORED_FRONT_BYTES_MAX: usize = 2 * super::FRONT_BYTES_MAX;
 const FIRST_READ_BYTES: usize = 1024;
 /// Of a section, even if it is spelt as a symbol.
 const DESCRIPTOR_BYTES_MAX: usize = 64;

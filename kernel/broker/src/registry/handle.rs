@@ -1,14 +1,15 @@
 //! One open queue's entry, and what is counted on it.
 
 use alloc::rc::Rc;
-use core::cell::{Cell, RefCell};
+use core::cell::{Cell, OnceCell, RefCell};
 use core::ops::{AddAssign, Deref, DerefMut, Sub};
 
-use highbar_queues::{Handle, OpenOptions};
+use highbar_queues::{Handle, OpenOptions, Standing, Taker};
 use highbar_runtime::ecb::Instant;
 use serde::Serialize;
 
 use super::{ConnRecord, Registry};
+use crate::message::group;
 
 /// A struct that is added and subtracted field by field.
 macro_rules! counters {
@@ -72,6 +73,7 @@ pub struct HandleRecord {
     pub queue: Rc<str>,
     pub options: OpenOptions,
     pub is_exclusive: bool,
+    taker: OnceCell<Rc<Taker>>,
     opened: Instant,
     counts: RefCell<Counts>,
     accounted: Cell<Counts>,
@@ -87,6 +89,7 @@ impl HandleRecord {
             queue: opened.queue,
             options: opened.options,
             is_exclusive: opened.is_exclusive,
+            taker: OnceCell::new(),
             opened: registry.0.ecbs.now(),
             counts: RefCell::new(Counts { opens: 1, ..Counts::default() }),
             accounted: Cell::default(),
@@ -96,6 +99,11 @@ impl HandleRecord {
 
     pub fn counts(&self) -> Counts {
         *self.counts.borrow()
+    }
+
+    /// If it is a client's consumer.
+    pub fn standing(&self) -> Option<Standing> {
+        self.taker.get().map(|taker| taker.standing())
     }
 
     pub(super) fn last_message(&self) -> Option<Instant> {
@@ -121,6 +129,13 @@ impl OpenQueue {
     /// As the client gave it.
     pub fn name(&self) -> &str {
         &self.record.name
+    }
+
+    /// Makes it one of its queue's consumers.
+    pub fn enrol(&mut self, priority: i32) -> &Taker {
+        self.record
+            .taker
+            .get_or_init(|| self.registry.0.qmgr.enrol(&mut self.handle, priority, group::read))
     }
 
     /// The client could not have kept this handle for its next message, so the doctor must not

@@ -3,7 +3,7 @@
 use alloc::boxed::Box;
 use core::task::{Poll, ready};
 
-use highbar_queues::{Got, OpenOptions, PlaceInLine, Reason};
+use highbar_queues::{Claim, Got, OpenOptions, PlaceInLine, Reason};
 use highbar_runtime::ecb::Instant;
 
 use super::{Action, Delivery, Made, Outbound, Refusal, Search, Session};
@@ -31,14 +31,19 @@ impl Getter {
         (address, options, made): (&str, OpenOptions, Made),
         search: Option<Search>,
         default_action: Option<Action>,
+        priority: i32,
         session: &Session,
     ) -> Result<Self, Refusal> {
         let mut queue = session.open(address, options, made)?;
         search.iter().for_each(|search| queue.select(search.selection()));
+        let takes = options != OpenOptions::BROWSE;
+        if takes {
+            queue.enrol(priority).set_claim(search.as_ref().map_or(Claim::Whole, |it| it.claim));
+        }
         Ok(Self {
             queue,
             search: search.map(Box::new),
-            takes: options != OpenOptions::BROWSE,
+            takes,
             default_action,
             declines: 0,
             place_in_line: None,
@@ -50,6 +55,12 @@ impl Getter {
     pub fn search_for(&mut self, search: Option<Search>) {
         self.search = search.map(Box::new);
         self.queue.reselect(self.search.as_ref().map(|search| search.selection()));
+        self.take_singly();
+    }
+
+    /// It may never ask again, so it keeps a group only while it holds one of the group's messages.
+    pub fn take_singly(&self) {
+        self.queue.taker().inspect(|taker| taker.set_claim(Claim::Brief));
     }
 
     pub fn buffer_bytes(&self) -> usize {
@@ -61,7 +72,8 @@ impl Getter {
     }
 
     fn join_line<T>(&mut self, session: &Session) -> Poll<T> {
-        if self.takes && self.search.is_none() {
+        let is_active = self.queue.taker().is_some_and(|taker| !taker.standing().is_standby);
+        if is_active && self.search.is_none() {
             self.place_in_line = session.system.qmgr.join_line(&self.queue);
         }
         Poll::Pending
@@ -69,6 +81,13 @@ impl Getter {
 }
 
 impl Session {
+    /// Getters of a lower priority leave messages to one that has credit, and room to use it.
+    #[inline]
+    pub fn note_credit(&self, getter: &Getter, credit: u32) {
+        let has_room = getter.default_action.is_none() || self.shares.unsettled.room() > 0;
+        getter.queue.taker().inspect(|taker| taker.note_credit(credit > 0 && has_room));
+    }
+
     /// A getter that `drains` gets `None` from an empty queue. Any other waits.
     #[inline]
     pub fn get(
@@ -92,7 +111,7 @@ impl Session {
             }
         }
         let got = match &mut getter.search {
-            Some(search) => ready!(search.get(queue, *takes, self)),
+            Some(search) => ready!(search.get(queue, self)),
             None => self.system.qmgr.get(queue, &self.waker),
         };
         match got? {
@@ -115,6 +134,9 @@ impl Session {
     ) -> Poll<Result<(), Reason>> {
         if let Outbound { lease: Some(lease), caution: Some(caution), suspect, .. } = message {
             let Self { system, shares, probation, waker, now, .. } = self;
+            if system.qmgr.would_overtake(lease) {
+                return Poll::Ready(Err(Reason::MessageGone));
+            }
             let until = Some(caution.due).filter(|due| due > now).or_else(|| {
                 // One that drains has asked for whatever there is.
                 let is_exempt = getter.default_action.is_none() || drains;

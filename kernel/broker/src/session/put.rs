@@ -12,7 +12,7 @@ use super::limits::REQUEST_BYTES_MAX;
 use super::outlet::Target;
 use super::{NumberedUnit, Outlet, Refusal, Session, TransactionId, numbered, receiver};
 use crate::message::arrival::{self, Arrival, Number, Source};
-use crate::message::{FRONT_BYTES_MAX, Front, Header, Scanner, routing};
+use crate::message::{FRONT_BYTES_MAX, Front, Header, Scanner, group, routing};
 use crate::registry::OpenQueue;
 use crate::security::{Authority, ObjectType};
 use crate::services::transmission::Tag;
@@ -181,6 +181,12 @@ impl Session {
         }
         // Any client can say that it is a channel.
         self.check_user(&front, queue)?;
+        // A channel's message has been confirmed already, perhaps by a release that had no limit.
+        if !is_channel && !group::is_allowed(&front) {
+            let most = group::ID_BYTES_MAX;
+            let cause = format_args!("a group-id must be a string of at most {most} bytes");
+            return Poll::Ready(Err(Refusal::new(condition::INVALID_FIELD, cause)));
+        }
         let due = arrival::due_time(&front, source, ecbs).map_err(not_a_time)?;
         let mut known = Arrival::of((&front, start), (source, number), queue, ecbs);
         known.0.due = due;

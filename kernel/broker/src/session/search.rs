@@ -9,7 +9,7 @@ use core::pin::Pin;
 use core::task::{self, Poll, ready};
 
 use highbar_amqp::condition;
-use highbar_queues::{Got, Handle, Lease, Qmgr, Reason, Selection};
+use highbar_queues::{Claim, Got, Handle, IdHash, Lease, Qmgr, Reason, Selection, Taker};
 use highbar_runtime::ecb::wait_for;
 
 use super::limits::SELECTOR_WORK_PER_STEP;
@@ -22,6 +22,7 @@ use crate::selector::Selector;
 
 pub struct Search {
     judge: Rc<Judge>,
+    pub(super) claim: Claim,
     _memory: Share,
     /// Of the message that was last offered. It ends with the message, if that is wanted.
     judging: Option<Judging>,
@@ -51,14 +52,17 @@ impl Judge {
         self.condition.judge(&Message { start: &start.0, length, read, delivery_count, work }).await
     }
 
-    fn begin(self: Rc<Self>, qmgr: Qmgr, mut lease: Lease, takes: bool) -> Judging {
+    /// A browser has no `taker`.
+    fn begin(self: Rc<Self>, qmgr: Qmgr, mut lease: Lease, taker: Option<Rc<Taker>>) -> Judging {
         Box::pin(async move {
             let is_wanted = match self.is_wanted(&qmgr, &lease).await {
                 Err(Reason::MessageGone | Reason::ObjectDamaged) => false,
                 verdict => verdict?,
             };
-            let is_ours =
-                is_wanted && (!takes || wait_for(|waker| qmgr.lock(&mut lease, waker)).await);
+            let is_ours = match taker.filter(|_| is_wanted) {
+                Some(taker) => wait_for(|waker| qmgr.lock_for(&taker, &mut lease, waker)).await,
+                None => is_wanted,
+            };
             Ok(is_ours.then_some(lease))
         })
     }
@@ -78,7 +82,8 @@ impl Search {
         }
         memory.add(condition.heap_bytes());
         let judge = Rc::new(Judge { condition, work: Cell::new(0), buffer_bytes: Cell::new(0) });
-        Ok(Some(Self { judge, _memory: memory, judging: None }))
+        let claim = Claim::Selected(IdHash::of(text.as_bytes()));
+        Ok(Some(Self { judge, claim, _memory: memory, judging: None }))
     }
 
     pub(super) fn selection(&self) -> Selection {
@@ -95,11 +100,10 @@ impl Search {
         self.judging.as_ref().map_or(0, |_| self.judge.buffer_bytes.get())
     }
 
-    /// The next message that is wanted, locked if `takes`.
+    /// The next message that is wanted, locked unless the queue is only browsed.
     pub(super) fn get(
         &mut self,
         queue: &Handle,
-        takes: bool,
         session: &mut Session,
     ) -> Poll<Result<Got, Reason>> {
         while session.steps_left > 0 {
@@ -108,9 +112,11 @@ impl Search {
             let judging = match &mut self.judging {
                 Some(judging) => judging,
                 None => match qmgr.get(queue, waker)? {
-                    Got::Message(lease) => {
-                        self.judging.insert(self.judge.clone().begin(qmgr.clone(), lease, takes))
-                    }
+                    Got::Message(lease) => self.judging.insert(self.judge.clone().begin(
+                        qmgr.clone(),
+                        lease,
+                        queue.taker().cloned(),
+                    )),
                     nothing => return Poll::Ready(Ok(nothing)),
                 },
             };

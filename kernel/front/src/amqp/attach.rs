@@ -178,6 +178,10 @@ fn dynamic_queue(attach: &Attach<'_>, context: &mut Context) -> Poll<Made> {
         }
         _ => return Poll::Ready(None),
     };
+    let name = name.and_then(|name| match (name, attach.role) {
+        (Some(name), Role::Receiver) => Ok(Some(extensions::split_priority(name, attach)?.0)),
+        _ => Ok(name),
+    });
     match name {
         Ok(Some(name)) => {
             context.session.make_for_link(name, extensions::dynamic_name(attach), options)
@@ -212,15 +216,14 @@ fn consumer(
     let source = attach.source.unwrap_or_default();
     let unnamed = || Refusal::new(condition::NOT_FOUND, "a receiver's source must name a queue");
     let name = source_address(&source)?.ok_or_else(unnamed)?;
-    if extension::find(attach.properties, "priority").is_some_and(|it| it.integer() != Some(0)) {
-        return Err(Refusal::not_offered("consumer priorities"));
-    }
+    let (name, priority) = extensions::split_priority(name, attach)?;
     let search = extensions::search_of(source.filter, &context.session.shares)?;
     let default_action = source.default_outcome.map_or(Action::BackOut, action_of);
     let default_action =
         Some(default_action).filter(|_| attach.snd_settle_mode != SenderSettleMode::Settled);
     let session = &context.session;
-    let open = |options| Getter::open((name, options, made), search, default_action, session);
+    let open =
+        |options| Getter::open((name, options, made), search, default_action, priority, session);
     let origin = match (name, source.distribution_mode) {
         (ADMIN_ADDRESS, _) => {
             claim(&mut context.commands.has_receiver, "receiver").map(|()| Origin::Admin)?

@@ -106,7 +106,17 @@ impl Consumer {
             self.sending.take_if(|_| self.delivery_id.is_none());
             getter.place_in_line = None;
         }
+        if let (Origin::Queue(getter), true) = (&self.origin, self.keeps_link) {
+            getter.take_singly();
+        }
+        self.note_credit(context);
         Ok(self.state())
+    }
+
+    fn note_credit(&self, context: &Context) {
+        if let Origin::Queue(getter) = &self.origin {
+            context.session.note_credit(getter, self.credit);
+        }
     }
 
     pub fn buffer_bytes(&self) -> usize {
@@ -154,6 +164,7 @@ impl Consumer {
             }
             context.session.spend(1);
         }
+        self.note_credit(context);
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! What the MQI needs and AMQP has no field for. It travels as link and flow properties, and in
+//! What clients need and AMQP has no field for. It travels as link and flow properties, and in
 //! filters.
 
 use highbar_amqp::extension::{find as property, is_set};
@@ -16,6 +16,22 @@ pub fn input_options(attach: &Attach<'_>) -> OpenOptions {
         Some(Value::Boolean(false)) => OpenOptions::INPUT | OpenOptions::SHARED,
         _ => OpenOptions::INPUT,
     }
+}
+
+/// A receiver's queue and its priority. As in Artemis, the link's property overrules the address,
+/// which is all that JMS can set.
+pub fn split_priority<'a>(
+    address: &'a str,
+    attach: &Attach<'_>,
+) -> Result<(&'a str, i32), Refusal> {
+    let (name, written) = address.split_once("?consumer-priority=").unwrap_or((address, "0"));
+    let priority =
+        written.parse().ok().and_then(|written| match property(attach.properties, "priority") {
+            None | Some(Value::Null) => Some(written),
+            Some(given) => given.integer()?.try_into().ok(),
+        });
+    let cause = "a consumer's priority must be a signed whole number of 32 bits";
+    Ok((name, priority.ok_or_else(|| Refusal::new(condition::INVALID_FIELD, cause))?))
 }
 
 pub fn dynamic_name<'a>(attach: &Attach<'a>) -> Option<&'a str> {

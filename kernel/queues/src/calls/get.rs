@@ -29,7 +29,7 @@ pub enum Got {
 
 /// The highest priority wins, and within it the earlier commit. A lane that is not resident
 /// holds up those that it might beat.
-fn choose(
+pub(super) fn choose(
     queue: &mut Queue,
     cursor: &Cursor,
     wanted: Option<[IdHash; 2]>,
@@ -112,7 +112,11 @@ impl Qmgr {
             Err(nothing) => return Ok(nothing),
         };
         let locks = handle.takes_at_once();
-        let (backout_count, is_doubtful) = queue.offer(Place { lane: key.lane, number }, locks);
+        let place = Place { lane: key.lane, number };
+        let (backout_count, is_doubtful) = queue.offer(place, locks);
+        if locks && let Some(taker) = &handle.taker {
+            queue.note_taken(taker, place, &header);
+        }
         drop(catalog);
         if locks && entered_run {
             self.unsweep_to_swbs(key, number);
@@ -135,7 +139,11 @@ impl Qmgr {
         let selection = handle.cursor.selection.get().unwrap_or_default();
         let wanted = selection.message_id.or(selection.correlation_id);
         for _ in 0..SEARCHED_PER_GET_MAX {
-            let Some((lane_id, next)) = choose(queue, &handle.cursor, wanted) else {
+            let chosen = match &handle.taker {
+                Some(taker) => self.choose_for(queue, taker, wanted, waker)?,
+                None => choose(queue, &handle.cursor, wanted),
+            };
+            let Some((lane_id, next)) = chosen else {
                 queue.getters.add(waker);
                 return Err(Got::Empty);
             };
@@ -258,6 +266,7 @@ impl Qmgr {
             }
             queue.counts.leased_messages -= 1;
             queue.returns.forget(lease.place());
+            queue.tell_groups(|groups| groups.note_removal(lease.place(), &lease.header));
         }
         if lease.persistent() {
             batch().note(RecordKind::Remove, key, number, body_bytes);

@@ -10,7 +10,7 @@ use highbar_runtime::ecb::{Instant, WaitList};
 use super::route::Route;
 use crate::catalog::cursor::{Cursor, Repeat};
 use crate::catalog::{Catalog, Object, Queue};
-use crate::{Destination, GetHabits, Lease, OpenOptions, Qmgr, Reason, Selection};
+use crate::{Destination, GetHabits, Lease, OpenOptions, Qmgr, Reason, Selection, Taker};
 
 /// An open queue. It cannot be deleted until this is dropped.
 pub struct Handle {
@@ -18,6 +18,7 @@ pub struct Handle {
     pub(crate) route: Route,
     pub(crate) options: OpenOptions,
     pub(crate) cursor: Rc<Cursor>,
+    pub(crate) taker: Option<Rc<Taker>>,
     program: Option<Rc<str>>,
     pub(crate) is_internal: bool,
     is_creator: bool,
@@ -68,6 +69,12 @@ impl Handle {
 
     pub fn is_selecting(&self) -> bool {
         self.cursor.selection.get().is_some()
+    }
+
+    /// Once it has been enrolled.
+    #[inline]
+    pub fn taker(&self) -> Option<&Rc<Taker>> {
+        self.taker.as_ref()
     }
 
     /// Names the application in diagnostics.
@@ -194,6 +201,7 @@ impl Qmgr {
             route,
             options,
             cursor: Default::default(),
+            taker: None,
             program: None,
             is_internal: false,
             is_creator: false,
@@ -212,6 +220,10 @@ impl Drop for Handle {
         count_handle(catalog, &self.route, self.options, -1);
         let Some(queue) = catalog.queue_mut(self.route.queue) else { return };
         queue.releases.forget(&self.cursor);
+        if let Some(taker) = &self.taker {
+            queue.tell_takers(|takers| takers.leave(taker));
+            queue.review_takers();
+        }
         if !queue.has_readers() {
             // Otherwise an idle queue would keep the wakers of ECBs that have ended.
             queue.getters.wake_all();

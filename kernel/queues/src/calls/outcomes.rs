@@ -74,6 +74,7 @@ impl Qmgr {
                 lease.locks = false;
                 queue.counts.leased_messages -= 1;
                 queue.counts.resting_messages += 1;
+                queue.tell_groups(|groups| groups.note_rest(lease.place()));
             }
         });
     }

@@ -5,7 +5,9 @@ use core::task::{Poll, Waker, ready};
 
 use highbar_runtime::ecb::{Duration, WallTime};
 use highbar_store::layout::log::{LogRecord, RecordKind};
-use highbar_store::layout::page::{IdHash, MESSAGE_BYTES_MAX, MESSAGE_HEADER_BYTES, MessageHeader};
+use highbar_store::layout::page::{
+    GroupTag, IdHash, MESSAGE_BYTES_MAX, MESSAGE_HEADER_BYTES, MessageHeader,
+};
 use highbar_store::layout::{LaneId, LaneKey, PAYLOAD_BYTES};
 use zerocopy::IntoBytes;
 
@@ -35,6 +37,7 @@ pub struct PutOptions {
     pub envelope_bytes: u32,
     pub message_id: IdHash,
     pub correlation_id: IdHash,
+    pub group: GroupTag,
     /// The caller's latest ticket. Given this, a put may be committed ahead of other callers' work.
     pub after: Option<Ticket>,
 }
@@ -54,6 +57,7 @@ impl Lease {
             },
             message_id: self.header.message_id,
             correlation_id: self.header.correlation_id,
+            group: self.header.group,
             after: None,
         }
     }
@@ -208,6 +212,7 @@ impl Qmgr {
             body_bytes: (body_bytes as u32).into(),
             priority,
             envelope_bytes: options.envelope_bytes.try_into().unwrap_or(u16::MAX).into(),
+            group: options.group,
             put_time_ms: put_time.into(),
             expiry_ms: expiry.into(),
             message_id: options.message_id,

@@ -64,6 +64,9 @@ pub const ACCTQ: AttributeId = AttributeId(110);
 pub const STATQ: AttributeId = AttributeId(139);
 /// 0 NORMAL, 1 HIGH.
 pub const NPMCLASS: AttributeId = AttributeId(130);
+/// 0 ALL, 1 SINGLE.
+pub const ACTCONS: AttributeId = AttributeId(80);
+pub const MSGGROUP: AttributeId = AttributeId(81);
 /// Of a transmission queue: the one that its messages move on to.
 pub const SWINGTO: AttributeId = AttributeId(90);
 /// Of a model: the generic name of the queues that are made from it on first use.
@@ -111,6 +114,8 @@ pub(crate) struct Settings {
     pub is_transmission_queue: bool,
     pub is_shareable: bool,
     pub exclusive_by_default: bool,
+    pub has_single_consumer: bool,
+    pub keeps_groups: bool,
     pub unit_messages_max: u64,
     pub is_temporary: bool,
     /// Zero for none.
@@ -159,6 +164,8 @@ impl Settings {
             is_transmission_queue: switch(USAGE, false),
             is_shareable: switch(SHARE, true),
             exclusive_by_default: switch(DEFSOPT, false),
+            has_single_consumer: switch(ACTCONS, false),
+            keeps_groups: switch(MSGGROUP, true),
             unit_messages_max: number(MAXUMSGS, 10_000),
             is_temporary: is_temporary(definition),
             backout_threshold: number(BOTHRESH, 0),

@@ -141,6 +141,15 @@ impl Cursor {
         self.returned.borrow_mut().clear();
     }
 
+    pub fn has_passed(&self, Place { lane, number }: Place) -> bool {
+        number < self.next(lane).get()
+    }
+
+    /// Meets again every message of the lane from this one on.
+    pub fn go_back_to(&self, Place { lane, number }: Place) {
+        self.returned.borrow_mut().entry(lane).or_default().insert(number..self.next(lane).get());
+    }
+
     fn go_back_for(&self, lane: LaneId, number: u64) {
         let mut lanes = self.returned.borrow_mut();
         let returned = lanes.entry(lane).or_default();

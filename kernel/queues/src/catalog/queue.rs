@@ -1,6 +1,8 @@
 //! A local queue: the only kind of object that has messages, getters and counts.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
+use alloc::rc::Rc;
 use core::ops::Deref;
 
 use highbar_runtime::ecb::{Instant, WaitList, WallTime};
@@ -9,8 +11,11 @@ use highbar_store::layout::page::MessageHeader;
 
 use super::counts::{GetDiagnostics, QueueCounts};
 use super::cursor::{Place, Releases};
+use super::groups::Groups;
 use super::object::Object;
 use super::returns::Returns;
+use super::taker::Taker;
+use super::takers::Takers;
 use super::thresholds::{DepthAlarm, Triggering};
 use super::width::Width;
 use crate::lane::Lane;
@@ -42,6 +47,8 @@ pub struct Queue {
     pub input_is_exclusive: bool,
     pub releases: Releases,
     pub returns: Returns,
+    /// While it has any, or what they took is still out.
+    pub takers: Option<Box<Takers>>,
     pub triggering: Triggering,
     pub depth_alarm: DepthAlarm,
     pub lanes: BTreeMap<LaneId, Lane>,
@@ -72,6 +79,7 @@ impl Queue {
             input_is_exclusive: false,
             releases: Releases::default(),
             returns: Returns::default(),
+            takers: None,
             triggering: Triggering::default(),
             depth_alarm: DepthAlarm::Quiet,
             lanes: BTreeMap::new(),
@@ -157,6 +165,45 @@ impl Queue {
         self.lanes.entry(lane).and_modify(|lane| lane.release(number));
         self.releases.note(lane, number, header);
         self.getters.wake_in_rotation();
+        self.tell_groups(|groups| groups.note_return(Place { lane, number }, header));
+    }
+
+    /// Also wakes the getters if the change calls for that.
+    #[inline]
+    pub fn tell_takers(&mut self, change: impl FnOnce(&mut Takers)) {
+        let Some(takers) = &mut self.takers else { return };
+        change(takers);
+        if takers.take_news(self.counts.leased_messages) {
+            self.getters.wake_all();
+        }
+        if takers.is_spent() {
+            self.takers = None;
+        }
+    }
+
+    #[inline]
+    pub fn tell_groups(&mut self, change: impl FnOnce(&mut Groups)) {
+        self.tell_takers(|takers| {
+            if let Some(groups) = &mut takers.groups {
+                change(groups);
+            }
+        });
+    }
+
+    #[inline]
+    pub fn note_taken(&mut self, taker: &Rc<Taker>, place: Place, header: &MessageHeader) {
+        if header.group.bucket().is_some() && self.settings.keeps_groups {
+            self.tell_takers(|takers| takers.groups().take(taker, place, header));
+        }
+    }
+
+    /// After a taker has come or gone, or the definition has changed.
+    pub fn review_takers(&mut self) {
+        let Some(takers) = &mut self.takers else { return };
+        if takers.review(&self.object.settings) {
+            self.getters.wake_all();
+        }
+        self.tell_takers(|_| {});
     }
 
     pub fn end_rests_due_by(&mut self, time: Instant) {
@@ -176,6 +223,7 @@ impl Queue {
             counts.last_get = Some(wall);
         }
         self.returns.recent_offers /= 2;
+        self.tell_takers(Takers::tick);
         // With no consumer to spare, nothing need be kept from browsers and commands.
         self.end_rests_due_by(if self.counts.input_handles > 0 { now } else { Instant::NEVER });
     }

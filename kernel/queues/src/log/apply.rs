@@ -16,7 +16,7 @@ use highbar_store::memory::ChainReader;
 use crate::catalog::attribute::Settings;
 use crate::catalog::thresholds::Occasion;
 use crate::catalog::width::Width;
-use crate::catalog::{Catalog, Life, QMGR_OBJECT};
+use crate::catalog::{Catalog, Life, QMGR_OBJECT, Queue};
 use crate::lane::Lane;
 use crate::{Entry, Qmgr};
 
@@ -144,6 +144,7 @@ impl Qmgr {
                 catalog.free_ordinal().ok_or(Flaw::Malformed("more objects than QCCRs"))?;
             catalog.insert(id, ordinal, definition);
         }
+        catalog.queue_mut(id).into_iter().for_each(Queue::review_takers);
         catalog.mark_changed(id);
         Ok(())
     }
@@ -175,6 +176,7 @@ fn clear(catalog: &mut Catalog, id: ObjectId) {
     if let Some(queue) = catalog.queue_mut(id) {
         queue.end_rests_due_by(Instant::NEVER);
         queue.returns.clear();
+        queue.tell_groups(|groups| groups.forget_all());
         queue.getters.wake_all();
     }
 }

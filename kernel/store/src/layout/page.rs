@@ -50,7 +50,8 @@ pub struct MessageHeader {
     pub envelope_bytes: be::U16,
     /// Rises with each commit, across all lanes.
     pub stamp: be::U64,
-    pub put_time_ms: be::U64,
+    pub group: GroupTag,
+    pub put_time_ms: PutTime,
     /// Wall-clock time; all ones for never.
     pub expiry_ms: be::U64,
     pub message_id: IdHash,
@@ -92,9 +93,51 @@ impl IdHash {
     }
 }
 
+/// Spares a get from parsing a message for its group. Groups are hashed to buckets, which are its
+/// high 15 bits. The low bit says that the message closes its group.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct GroupTag(be::U16);
+
+impl GroupTag {
+    /// Only the body can tell, as in any message that release 0.1.0 stored.
+    pub const UNKNOWN: Self = Self(be::U16::ZERO);
+    pub const NONE: Self = Self(be::U16::new(1));
+    const BUCKETS: u64 = (1 << 15) - 1;
+
+    pub fn of(id: &[u8], closes: bool) -> Self {
+        let bucket = (super::checksum(id) % Self::BUCKETS) as u16 + 1;
+        Self((bucket << 1 | u16::from(closes)).into())
+    }
+
+    #[inline]
+    pub fn bucket(self) -> Option<u16> {
+        Some(self.0.get() >> 1).filter(|bucket| *bucket > 0)
+    }
+
+    pub fn closes(self) -> bool {
+        self.0.get() & 1 == 1
+    }
+}
+
+/// A wall-clock time in 48 bits, big-endian, which last until the year 10889.
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct PutTime([u8; 6]);
+
+impl From<WallTime> for PutTime {
+    #[inline]
+    fn from(time: WallTime) -> Self {
+        let [_, _, low @ ..] = time.millis().min(u64::MAX >> 16).to_be_bytes();
+        Self(low)
+    }
+}
+
 impl MessageHeader {
     pub fn put_time(&self) -> WallTime {
-        self.put_time_ms.into()
+        let mut bytes = [0; 8];
+        bytes[2..].copy_from_slice(&self.put_time_ms.0);
+        WallTime::from_millis(u64::from_be_bytes(bytes))
     }
 
     pub fn expiry(&self) -> WallTime {

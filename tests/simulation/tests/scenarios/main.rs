@@ -8,6 +8,7 @@ mod direct;
 mod disk;
 mod duplicates;
 mod first_start;
+mod groups;
 mod keeping;
 mod local_sessions;
 mod log_file;

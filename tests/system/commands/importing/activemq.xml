@@ -24,7 +24,7 @@
       <policyMap>
         <policyEntries>
           <policyEntry queue="&gt;" memoryLimit="1mb" producerFlowControl="true"/>
-          <policyEntry queue="stock.&gt;" prioritizedMessages="true">
+          <policyEntry queue="stock.&gt;" prioritizedMessages="true" allConsumersExclusiveByDefault="true">
             <deadLetterStrategy><individualDeadLetterStrategy queuePrefix="DEAD."/></deadLetterStrategy>
           </policyEntry>
           <policyEntry topic="&gt;" memoryLimit="5mb"/>

@@ -126,7 +126,7 @@ fn every_artemis_property_has_its_row() {
         ("queue[orders.eu]/max-consumers", "mapped", "NOSHARE"),
         ("queue[late]/last-value", "unsupported", ""),
         ("auto-create-queues", "mapped", "ONDEMAND"),
-        ("default-group-buckets", "unsupported", "one consumer"),
+        ("default-group-buckets", "mapped", "MSGGROUP(ENABLED)"),
         ("message length", "unsupported", "about 25088K"),
         ("address[news]", "unsupported", "not copied"),
         ("queue[news.red]/filter/string", "unsupported", "selector"),
@@ -143,6 +143,8 @@ fn queues_are_made_on_demand_where_artemis_made_them_and_with_their_settings() {
         <address-setting match='fixed.#'><auto-create-queues>false</auto-create-queues>
         </address-setting>
         <address-setting match='pay'><dead-letter-address>pay-dead</dead-letter-address>
+        <default-exclusive-queue>true</default-exclusive-queue>
+        <default-group-buckets>0</default-group-buckets>
         </address-setting></address-settings>
         <addresses><address name='news'><multicast/></address></addresses></core>";
     let file = setup.folder().join("later.xml");
@@ -154,6 +156,7 @@ fn queues_are_made_on_demand_where_artemis_made_them_and_with_their_settings() {
     let (setup, server) = start(setup, "later");
     crate::put(&server, "pay", "a");
     assert_queue(&server, "pay", json!({"BOQNAME": "pay-dead", "BOTHRESH": 10}));
+    assert_queue(&server, "pay", json!({"ACTCONS": "SINGLE", "MSGGROUP": "DISABLED"}));
     for refused in ["fixed.one", "news"] {
         server.client(&["put", refused], "a").assert_refusal("2085");
     }
@@ -188,7 +191,8 @@ fn activemq_settings_and_queues_start_a_queue_manager() {
         ("memoryUsage/limit", "mapped", "MQM=64M"),
         ("storeUsage/limit", "mapped", "VOLUME=1G"),
         ("processExpired", "unsupported", "dead letter"),
-        ("messageGroupMapFactory", "unsupported", "one consumer"),
+        ("messageGroupMapFactory", "mapped", "MSGGROUP(ENABLED)"),
+        ("allConsumersExclusiveByDefault", "mapped", "ACTCONS(SINGLE)"),
         ("topic[prices]", "unsupported", "no topics"),
         ("[amqp]/uri", "mapped", "--listen 127.0.0.1:5672"),
         ("[openwire]/uri/maximumConnections", "unsupported", "only AMQP"),

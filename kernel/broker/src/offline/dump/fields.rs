@@ -119,7 +119,9 @@ fn continuation(record: &Record, bytes: &[u8]) -> String {
 /// A header, and as much of the body as follows it.
 fn message(mut bytes: &[u8]) -> Result<String, Flaw> {
     let header: MessageHeader = take(&mut bytes)?;
-    let MessageHeader { body_bytes, priority, stamp, put_time_ms, expiry_ms, .. } = header;
+    let MessageHeader { body_bytes, priority, stamp, expiry_ms, .. } = header;
+    let put_time_ms = header.put_time().millis();
+    let group = header.group.bucket().map(|bucket| format!("group bucket {bucket}, "));
     let what = match (header.check(), header.format) {
         (Err(flaw), _) => return Ok(format!("cannot be shown: {flaw}")),
         (_, Format::FILLER) => return Ok("a filler for a removed message".into()),
@@ -128,8 +130,9 @@ fn message(mut bytes: &[u8]) -> Result<String, Flaw> {
     };
     Ok(format!(
         "{what}{body_bytes} bytes, priority {priority}, stamp {stamp}, put at {put_time_ms} ms, \
-         expiry {}, {}",
+         expiry {}, {}{}",
         expiry(expiry_ms.into()),
+        group.unwrap_or_default(),
         excerpt(bytes),
     ))
 }

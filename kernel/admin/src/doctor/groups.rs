@@ -1,0 +1,39 @@
+//! Findings on consumers that leave the messages of their groups waiting.
+
+use highbar_broker::system::System;
+
+use super::{Finding, FindingKind, Findings};
+use crate::lexer::quote;
+
+pub fn examine(system: &System, stalled_after_s: u64, findings: &mut Findings) {
+    for conn in system.registry.connections() {
+        for handle in conn.handles() {
+            let Some(standing) = handle.standing().filter(|it| it.set_aside > 0) else { continue };
+            if !standing.blocks_others && u64::from(standing.stalled_s) < stalled_after_s {
+                continue;
+            }
+            let (id, appltag, queue) = (conn.id, &conn.identity.appltag, &handle.queue);
+            let effect = match standing.blocks_others {
+                true => "No more can be passed over, so other groups wait too.",
+                false => "No other consumer may have them.",
+            };
+            let text = format!(
+                "{} messages of {queue} wait for connection {id} of {}, which has their groups and \
+                 last asked for one {} s ago. {effect}",
+                standing.set_aside,
+                quote(appltag),
+                standing.stalled_s,
+            );
+            let advice = format!(
+                "If the application has hung, STOP CONN({id}) passes its groups to other \
+                 consumers. If it is only slow, spread the messages over more groups."
+            );
+            let finding = Finding::new(FindingKind::Group, standing.set_aside.into(), text, advice);
+            findings.add(Finding {
+                queue: Some(queue.clone()),
+                appltag: Some(appltag.clone()),
+                ..finding
+            });
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! Which message a client's consumer may have, given groups, priorities and a single active one.
+
+use alloc::boxed::Box;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::task::{Poll, Waker, ready};
+
+use highbar_store::layout::page::{GroupTag, IdHash, MESSAGE_HEADER_BYTES, MessageHeader};
+use highbar_store::layout::{LaneId, LaneKey, Position};
+
+use super::get::choose;
+use crate::catalog::Queue;
+use crate::catalog::cursor::Cursor;
+use crate::catalog::groups::{Groups, Right, Turn};
+use crate::catalog::takers::Takers;
+use crate::lane::{Next, Part};
+use crate::{Claim, Got, Handle, Lease, Place, Qmgr, ReadGroup, Taker};
+
+/// A get that has passed this many messages of others' groups lets other ECBs run.
+const PASSED_PER_GET_MAX: usize = 1024;
+/// Of a message whose header does not have its group.
+const FIRST_READ_BYTES: usize = 256;
+
+enum Step {
+    /// As [`choose`] returns it.
+    Chosen(Option<(LaneId, Next)>),
+    Again,
+}
+
+fn takers(takers: &mut Option<Box<Takers>>) -> &mut Takers {
+    takers.as_mut().expect("a queue keeps them while it has one")
+}
+
+fn groups(queue: &mut Queue) -> &mut Groups {
+    takers(&mut queue.takers).groups()
+}
+
+#[inline]
+fn must_yield(queue: &mut Queue, taker: &Taker, place: Place, waker: &Waker) -> bool {
+    takers(&mut queue.takers).must_yield(taker, place, &queue.lanes, waker)
+}
+
+fn message(Place { lane, number }: Place, header: MessageHeader) -> Step {
+    Step::Chosen(Some((lane, Next::Message { number, header })))
+}
+
+/// Whether the message at the shared cursor may come before one that is set aside.
+fn may_precede(queue: &Queue, cursor: &Cursor, (lane, next): &(LaneId, Next), turn: Turn) -> bool {
+    match next {
+        Next::Message { number, header } => {
+            Turn::of(Place { lane: *lane, number: *number }, header) < turn
+        }
+        _ if *lane == turn.place.lane => cursor.from(*lane, &queue.lanes[lane]) < turn.place.number,
+        _ => lane.priority() >= turn.place.lane.priority(),
+    }
+}
+
+impl Qmgr {
+    /// Makes an input handle's gets heed groups, priorities and a single active consumer.
+    pub fn enrol(&self, handle: &mut Handle, priority: i32, read_group: ReadGroup) -> Rc<Taker> {
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        let queue = catalog.queue_mut(handle.route.queue).expect("it has just been opened");
+        let totals = || Box::new(Takers::new(self.0.group_totals.clone()));
+        let takers = queue.takers.get_or_insert_with(totals);
+        let taker = takers.join(priority, handle.cursor.clone(), read_group);
+        queue.review_takers();
+        handle.taker.insert(taker).clone()
+    }
+
+    /// As [`choose`]. A message that it returns has its group in its header.
+    #[inline]
+    pub(crate) fn choose_for(
+        &self,
+        queue: &mut Queue,
+        taker: &Taker,
+        wanted: Option<[IdHash; 2]>,
+        waker: &Waker,
+    ) -> Result<Option<(LaneId, Next)>, Got> {
+        taker.note_get();
+        if !takers(&mut queue.takers).may_get(taker, queue.counts.leased_messages) {
+            return Ok(None);
+        }
+        for _ in 0..PASSED_PER_GET_MAX {
+            let step = if takers(&mut queue.takers).groups.is_some() && !taker.searches() {
+                let step = self.step_by_shared_cursor(queue, taker, waker);
+                queue.tell_takers(|_| {});
+                step
+            } else {
+                self.step_by_own_cursor(queue, taker, wanted, waker)
+            };
+            if let Step::Chosen(chosen) = step? {
+                return Ok(chosen);
+            }
+        }
+        waker.wake_by_ref();
+        Err(Got::NotYet)
+    }
+
+    #[inline]
+    fn step_by_own_cursor(
+        &self,
+        queue: &mut Queue,
+        taker: &Taker,
+        wanted: Option<[IdHash; 2]>,
+        waker: &Waker,
+    ) -> Result<Step, Got> {
+        let selection = taker.cursor.selection.get();
+        let (place, mut header) = match choose(queue, &taker.cursor, wanted) {
+            Some((lane, Next::Message { number, header }))
+                if selection.is_none_or(|selection| selection.admits(&header)) =>
+            {
+                (Place { lane, number }, header)
+            }
+            other => return Ok(Step::Chosen(other)),
+        };
+        let right = match self.bucket_of(queue, taker, place, &mut header, waker)? {
+            None => Right::Free,
+            Some(bucket) if taker.searches() => groups(queue).right(taker, bucket),
+            Some(_) => {
+                // The queue's first grouped message. From now on the shared cursor serves.
+                groups(queue);
+                return Ok(Step::Again);
+            }
+        };
+        Ok(match right {
+            Right::Free if must_yield(queue, taker, place, waker) => Step::Chosen(None),
+            Right::Free | Right::Allowed => message(place, header),
+            Right::Barred => {
+                taker.miss(place);
+                self.pass_over(queue, &taker.cursor, place)
+            }
+        })
+    }
+
+    /// Takes the earlier of what is set aside for the taker and what is at the cursor.
+    fn step_by_shared_cursor(
+        &self,
+        queue: &mut Queue,
+        taker: &Taker,
+        waker: &Waker,
+    ) -> Result<Step, Got> {
+        let [own, free] = [Some(taker), None].map(|whose| groups(queue).first_ready(whose));
+        let free = free.filter(|(turn, _)| !must_yield(queue, taker, turn.place, waker));
+        let (ready, cursor) = (own.into_iter().chain(free).min(), groups(queue).cursor.clone());
+        let ahead = choose(queue, &cursor, None)
+            .filter(|next| ready.is_none_or(|(turn, _)| may_precede(queue, &cursor, next, turn)));
+        match ahead {
+            Some((lane, Next::Message { number, mut header })) => {
+                let place = Place { lane, number };
+                let bucket = self.bucket_of(queue, taker, place, &mut header, waker)?;
+                match bucket.map(|bucket| (bucket, groups(queue).right(taker, bucket))) {
+                    Some((bucket, Right::Barred)) => {
+                        if groups(queue).set_aside(bucket, Turn::of(place, &header)) {
+                            return Ok(self.pass_over(queue, &cursor, place));
+                        }
+                    }
+                    None | Some((_, Right::Free)) if must_yield(queue, taker, place, waker) => {}
+                    _ => {
+                        cursor.pass(lane, number);
+                        return Ok(message(place, header));
+                    }
+                }
+            }
+            Some(absent) => return Ok(Step::Chosen(Some(absent))),
+            None => {}
+        }
+        let Some((turn @ Turn { place, .. }, bucket)) = ready else {
+            if taker.claim() == Claim::Brief {
+                groups(queue).note_turned_away();
+            }
+            return Ok(Step::Chosen(None));
+        };
+        let lane = queue.lanes.get_mut(&place.lane).expect("lanes last as long as their queue");
+        Ok(match lane.next_available(place.number, None) {
+            Next::Message { number, mut header } if number == place.number => {
+                self.bucket_of(queue, taker, place, &mut header, waker)?;
+                message(place, header)
+            }
+            Next::Message { .. } | Next::End => {
+                groups(queue).forget(bucket, turn);
+                Step::Again
+            }
+            absent => Step::Chosen(Some((place.lane, absent))),
+        })
+    }
+
+    fn pass_over(&self, queue: &mut Queue, cursor: &Cursor, place: Place) -> Step {
+        cursor.pass(place.lane, place.number);
+        let lane = queue.lanes.get_mut(&place.lane).expect("it was just chosen");
+        self.0.unsweeper.follow_reader(lane, Position::start_of(place.number));
+        Step::Again
+    }
+
+    #[inline]
+    fn bucket_of(
+        &self,
+        queue: &mut Queue,
+        taker: &Taker,
+        place: Place,
+        header: &mut MessageHeader,
+        waker: &Waker,
+    ) -> Result<Option<u16>, Got> {
+        if !queue.settings.keeps_groups {
+            return Ok(None);
+        }
+        if header.group == GroupTag::UNKNOWN {
+            header.group = self.read_group(queue, taker, place, header, waker)?;
+        }
+        Ok(header.group.bucket())
+    }
+
+    /// It stays unknown for a message that is damaged, and so will not be delivered.
+    fn read_group(
+        &self,
+        queue: &mut Queue,
+        taker: &Taker,
+        Place { lane, number }: Place,
+        header: &MessageHeader,
+        waker: &Waker,
+    ) -> Result<GroupTag, Got> {
+        let (length, mut start) = (header.body_bytes.get() as usize, Vec::new());
+        let mut group = GroupTag::UNKNOWN;
+        while group == GroupTag::UNKNOWN && start.len() < length {
+            let position = Position { number, offset: (MESSAGE_HEADER_BYTES + start.len()) as u32 };
+            let more = start.len().max(FIRST_READ_BYTES).min(length - start.len());
+            match queue.lanes[&lane].read(position, more, |bytes| start.extend_from_slice(bytes)) {
+                Part::Copied(_) => group = (taker.read_group)(&start, start.len() == length),
+                Part::Gone | Part::Damaged => break,
+                absent => {
+                    let (key, is_swept) =
+                        (LaneKey { queue: queue.id, lane }, matches!(absent, Part::Swept));
+                    self.wait_for_unsweep(queue, key, is_swept.then_some(position), waker);
+                    return Err(Got::NotYet);
+                }
+            }
+        }
+        Ok(group)
+    }
+
+    /// As [`Self::lock`], for a message that was offered to a taker's search.
+    pub fn lock_for(&self, taker: &Rc<Taker>, lease: &mut Lease, waker: &Waker) -> Poll<bool> {
+        let (id, place, header) = (lease.key.queue, lease.place(), lease.header);
+        // While the message was judged, its group may have gone to another.
+        if let Some(queue) = self.0.catalog.borrow_mut().queue_mut(id)
+            && let Some(groups) = queue.takers.as_mut().and_then(|takers| takers.groups.as_mut())
+            && header.group.bucket().is_some_and(|it| groups.right(taker, it) == Right::Barred)
+        {
+            taker.miss(place);
+            return Poll::Ready(false);
+        }
+        let is_locked = ready!(self.lock(lease, waker));
+        if is_locked && let Some(queue) = self.0.catalog.borrow_mut().queue_mut(id) {
+            queue.note_taken(taker, place, &header);
+        }
+        Poll::Ready(is_locked)
+    }
+
+    /// Whether a message that has yet to be sent must go back, behind another of its group.
+    #[inline]
+    pub fn would_overtake(&self, lease: &Lease) -> bool {
+        lease.header.group.bucket().is_some() && {
+            let catalog = self.0.catalog.borrow();
+            let takers = catalog.queue(lease.key.queue).and_then(|queue| queue.takers.as_ref());
+            let groups = takers.and_then(|takers| takers.groups.as_ref());
+            groups.is_some_and(|groups| groups.would_overtake(lease.place()))
+        }
+    }
+}
