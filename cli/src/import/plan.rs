@@ -40,6 +40,8 @@ pub struct Attributes {
     pub full_policy: Option<&'static str>,
     pub backout_threshold: u64,
     pub backout_queue: String,
+    pub expiry_queue: String,
+    pub life_tenths_max: Option<u64>,
     pub is_fifo: bool,
     pub is_exclusive: bool,
     pub has_single_consumer: bool,
@@ -88,7 +90,13 @@ impl Attributes {
         node.mapped(format!("MAXDEPTH({count}); a put beyond it is rejected"));
     }
 
-    fn keywords(&self) -> [String; 10] {
+    pub fn limit_life(&mut self, node: &Node, time_ms: u64) {
+        let tenths = time_ms.div_ceil(100).clamp(1, ATTRIBUTE_MAX);
+        self.life_tenths_max = Some(tenths);
+        node.mapped(format!("CAPEXPRY({tenths}), in tenths of a second"));
+    }
+
+    fn keywords(&self) -> [String; 12] {
         let choose =
             |condition: bool, yes: &str, no: &str| String::from(if condition { yes } else { no });
         [
@@ -97,6 +105,8 @@ impl Attributes {
             format!("FULLPOL({})", self.full_policy.unwrap_or("QMGR")),
             format!("BOTHRESH({})", self.backout_threshold.min(ATTRIBUTE_MAX)),
             format!("BOQNAME('{}')", self.backout_queue),
+            format!("EXPIRYQ('{}')", self.expiry_queue),
+            self.life_tenths_max.map_or("CAPEXPRY(NOLIMIT)".into(), |it| format!("CAPEXPRY({it})")),
             choose(self.is_fifo, "MSGDLVSQ(FIFO)", "MSGDLVSQ(PRIORITY)"),
             choose(self.is_exclusive, "NOSHARE", "SHARE"),
             choose(self.has_single_consumer, "ACTCONS(SINGLE)", "ACTCONS(ALL)"),

@@ -30,6 +30,10 @@ pub enum Shape {
     Name,
     /// As an authority profile is written; or blank.
     GenericName,
+    /// Tenths of a second, or NOLIMIT.
+    Lifetime,
+    /// Blank, or the one custom attribute that there is.
+    Custom,
 }
 
 impl Shape {
@@ -45,6 +49,14 @@ impl Shape {
             Self::Flag => index(NO_YES).map(|index| Value::Number(index as i64)),
             Self::Text(bytes_max) => (text.len() <= bytes_max).then(|| Value::Text(text.into())),
             Self::Name => is_name_or_blank(text).then(|| Value::Text(text.into())),
+            Self::Lifetime if text.eq_ignore_ascii_case(NO_LIMIT) => {
+                Some(Value::Text(NO_LIMIT.into()))
+            }
+            Self::Lifetime => TENTHS.read(text),
+            Self::Custom if text.is_empty() => Some(Value::Text(String::new())),
+            Self::Custom => {
+                id::custom_cap(text).map(|tenths| Value::Text(format!("CAPEXPRY({tenths})")))
+            }
             Self::GenericName => {
                 (text.is_empty() || is_profile(text)).then(|| Value::Text(text.into()))
             }
@@ -65,10 +77,10 @@ impl Shape {
 
     pub fn sort(self) -> Sort {
         match self {
-            Self::Number(..) => Sort::Number,
+            Self::Number(..) | Self::Lifetime => Sort::Number,
             Self::Choice(words) => Sort::OneOf(words),
             Self::Flag => Sort::OneOf(NO_YES),
-            Self::Text(_) | Self::Name | Self::GenericName => Sort::Text,
+            Self::Text(_) | Self::Name | Self::GenericName | Self::Custom => Sort::Text,
         }
     }
 }
@@ -82,6 +94,8 @@ impl fmt::Display for Shape {
             Self::Text(bytes_max) => write!(out, "text of at most {bytes_max} bytes"),
             Self::Name => out.write_str(NAME_RULE),
             Self::GenericName => out.write_str(GENERIC_NAME_RULE),
+            Self::Lifetime => write!(out, "{NO_LIMIT}, or in tenths of a second {TENTHS}"),
+            Self::Custom => write!(out, "a blank, or CAPEXPRY(n) where n is {TENTHS}"),
         }
     }
 }
@@ -161,6 +175,8 @@ const SWITCH: Shape = Choice(&["DISABLED", "ENABLED"]);
 const INHERITED_SWITCH: Shape = Choice(&["QMGR", "OFF", "ON"]);
 const COUNT: Shape = Number(0, DEPTH_MAX);
 const INTERVAL_S: Shape = Number(0, 604_800);
+const TENTHS: Shape = Number(1, id::CAP_TENTHS_MAX as i64);
+const NO_LIMIT: &str = "NOLIMIT";
 const PRIORITY: Shape = Number(0, 9);
 const PERCENT: Shape = Number(0, 100);
 
@@ -194,6 +210,7 @@ pub static ATTRIBUTES: &[Attribute] = &[
     live("DESCR",    AttributeId(102), QMGR,  Text(64), ""),
     live("DEADQ",    id::DEADQ,    QMGR,     Name, ""),
     live("DLQ64",    id::DLQ64,    QMGR,     Name, ""),
+    live("EXPIRYQ",  id::EXPIRYQ,  QMGR,     Name, ""),
     live("DEFXMITQ", id::DEFXMITQ, QMGR,     Name, ""),
     live("MAXMSGL",  id::MAXMSGL,  QMGR,     Number(32_768, MESSAGE_BYTES_MAX), MESSAGE_BYTES_USUAL),
     live("MAXUMSGS", id::MAXUMSGS, QMGR,     Number(1, DEPTH_MAX), "10000"),
@@ -229,6 +246,9 @@ pub static ATTRIBUTES: &[Attribute] = &[
     live("SWINGTO",  id::SWINGTO,  LOCAL,    Name, ""),
     live("BOTHRESH", id::BOTHRESH, HOLDERS,  COUNT, "0"),
     live("BOQNAME",  id::BOQNAME,  HOLDERS,  Name, ""),
+    live("EXPIRYQ",  id::EXPIRYQ,  HOLDERS,  Name, ""),
+    live("CAPEXPRY", id::CAPEXPRY, QUEUES,   Shape::Lifetime, NO_LIMIT),
+    live("CUSTOM",   id::CUSTOM,   QUEUES,   Shape::Custom, ""),
     live("QDEPTHHI", id::QDEPTHHI, HOLDERS,  PERCENT, "80"),
     live("QDEPTHLO", id::QDEPTHLO, HOLDERS,  PERCENT, "20"),
     live("TRIGGER",  id::TRIGGER,  HOLDERS,  Flag, "NO"),
@@ -252,7 +272,8 @@ pub static ATTRIBUTES: &[Attribute] = &[
     live("ENVRDATA", id::ENVRDATA, PROCESS,  Text(128), ""),
     live("USERDATA", id::USERDATA, PROCESS,  Text(128), ""),
 
-    kept("CAPEXPRY", 111, QUEUES,    Text(9), "NOLIMIT"),
+    // Under 111 and 120, release 0.1.0 stored a CAPEXPRY and a CUSTOM that did nothing.
+    // They stay without effect, or an upgrade could cost messages.
     kept("CFSTRUCT", 112, HOLDERS,   Text(12), ""),
     kept("CLCHNAME", 113, HOLDERS,   Text(20), ""),
     kept("CLUSNL",   114, CLUSTERED, Text(48), ""),
@@ -261,7 +282,6 @@ pub static ATTRIBUTES: &[Attribute] = &[
     kept("CLWLRANK", 117, CLUSTERED, PRIORITY, "0"),
     kept("CLWLUSEQ", 118, LOCAL,     Choice(&["QMGR", "ANY", "LOCAL"]), "QMGR"),
     kept("CMDSCOPE", 119, NAMED,     Text(4), ""),
-    kept("CUSTOM",   120, QUEUES,    Text(128), ""),
     kept("DEFBIND",  121, CLUSTERED, Choice(&["OPEN", "NOTFIXED", "GROUP"]), "OPEN"),
     kept("DEFPRESP", 122, QUEUES,    Choice(&["SYNC", "ASYNC"]), "SYNC"),
     kept("DEFREADA", 123, READABLE,  Choice(&["NO", "YES", "DISABLED"]), "NO"),

@@ -4,7 +4,7 @@
 use highbar_broker::security::{Authority, CHLAUTH, Caller, Denial, ObjectType};
 use highbar_broker::system::System;
 use highbar_queues::attribute::{
-    BOQNAME, DEADQ, DEFXMITQ, DLQ64, INITQ, ONDEMAND, PROCESS, SWINGTO, TARGET,
+    BOQNAME, DEADQ, DEFXMITQ, DLQ64, EXPIRYQ, INITQ, ONDEMAND, PROCESS, SWINGTO, TARGET,
 };
 use highbar_queues::{AttributeId, Kind, OpenOptions, Value, is_private};
 
@@ -18,7 +18,8 @@ use super::security::Request;
 
 /// They name queues that the queue manager puts to for whoever set them. TARGET is here because
 /// any of the others may name an alias that is defined, or altered, afterwards.
-const OUTLETS: [AttributeId; 7] = [BOQNAME, INITQ, DEADQ, DLQ64, DEFXMITQ, TARGET, SWINGTO];
+const OUTLETS: [AttributeId; 8] =
+    [BOQNAME, EXPIRYQ, INITQ, DEADQ, DLQ64, DEFXMITQ, TARGET, SWINGTO];
 
 impl From<Denial> for Reply {
     fn from(denial: Denial) -> Self {
@@ -150,8 +151,9 @@ impl Gate<'_> {
     }
 
     fn attribute(self, target: &Target, id: AttributeId, value: &Value) -> Result<(), Reply> {
-        // A swing takes the queue's messages.
-        if id == SWINGTO && *value != Value::Text(Default::default()) {
+        // A swing takes the queue's messages. With CAPEXPRY, so does an expiry queue.
+        let takes = id == SWINGTO || (id == EXPIRYQ && target.kind != Kind::QueueManager);
+        if takes && *value != Value::Text(Default::default()) {
             self.object(target.kind, &target.name, Authority::GET)?;
         }
         // Some name another object, which the queue manager will then use.

@@ -55,7 +55,10 @@ pub fn command_lines(definition: &Definition, defaults: Option<&Definition>) -> 
         let is_refused = attribute.is_refused(&value);
         let written = match (attribute.shape, attribute.shape.show(value)) {
             (_, Datum::Flag(is_set)) => format!("{}{name}", if is_set { "" } else { "NO" }),
-            (Shape::Text(_) | Shape::Name | Shape::GenericName, Datum::Text(text)) => {
+            (
+                Shape::Text(_) | Shape::Name | Shape::GenericName | Shape::Custom,
+                Datum::Text(text),
+            ) => {
                 format!("{name}({})", quote(&text))
             }
             (_, datum) => format!("{name}({datum})"),

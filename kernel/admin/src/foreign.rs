@@ -45,9 +45,7 @@ const NO_STREAMING: &str = "no copy of a message is put on a second queue";
 
 /// For those that have a row in `attributes`, and for the queue manager's where it has no such row.
 const OF_ANY_OBJECT: &[Restriction] = &[
-    only("CAPEXPRY", &["NOLIMIT"], "only its producer gives a message an expiry"),
     only("CMDSCOPE", &[""], NO_SHARING),
-    only("CUSTOM", &[""], "there are no custom attributes"),
     only("OTELTRAC", &["QMGR", "OFF", "NONE"], "there is no tracing"),
 ];
 
@@ -74,6 +72,7 @@ const OF_QUEUE_MANAGER: &[Restriction] = &[
     only("CCSID", &["1208"], "the queue manager's text is UTF-8, which is 1208"),
     only("CHAD", &["DISABLED"], "only a command defines a channel"),
     only("CHADEXIT CLWLEXIT", &[""], "there are no exits"),
+    only("CUSTOM", &[""], "the queue manager has no custom attributes"),
     only("DNSWLM", &["NO"], NO_SHARING),
     only("EXCLMSG", &[""], "no console message can be left out"),
     only("IGQ", &["DISABLED"], NO_SHARING),

@@ -37,7 +37,9 @@ pub struct Front<'a> {
 pub struct Edit {
     pub durable: Option<bool>,
     pub priority: Option<u8>,
+    /// A new value in this field or the next overrules a drop.
     pub ttl_ms: Option<u32>,
+    pub absolute_expiry: Option<Timestamp>,
     pub drops_ttl: bool,
     /// They are for one hop.
     pub drops_delivery_annotations: bool,
@@ -122,6 +124,10 @@ impl<'a> Front<'a> {
         field(self.header, PRIORITY_FIELD) != Value::Null
     }
 
+    pub fn ttl_ms(&self) -> Option<u32> {
+        field(self.header, TTL_FIELD).integer()?.try_into().ok()
+    }
+
     pub fn has_delivery_annotations(&self) -> bool {
         self.header_end < self.annotations_at.start
     }
@@ -150,7 +156,7 @@ impl<'a> Front<'a> {
         let header = [
             (DURABLE_FIELD, edit.durable.map(Value::Boolean)),
             (PRIORITY_FIELD, edit.priority.map(Value::Ubyte)),
-            (TTL_FIELD, if edit.drops_ttl { null } else { edit.ttl_ms.map(Value::Uint) }),
+            (TTL_FIELD, edit.ttl_ms.map(Value::Uint).or(null.filter(|_| edit.drops_ttl))),
         ];
         copy_list(SectionKind::Header, (self.header, &start[..self.header_end]), header, &mut out);
         if !edit.drops_delivery_annotations {
@@ -170,9 +176,13 @@ impl<'a> Front<'a> {
             }
         }
 
+        let absolute_expiry = edit.absolute_expiry.map(|Timestamp(ms)| Value::Timestamp(ms));
         let properties = [
             (USER_ID_FIELD, null.filter(|_| edit.drops_user_id)),
-            (ABSOLUTE_EXPIRY_FIELD, null.filter(|_| edit.drops_absolute_expiry)),
+            (
+                ABSOLUTE_EXPIRY_FIELD,
+                absolute_expiry.or(null.filter(|_| edit.drops_absolute_expiry)),
+            ),
         ];
         let stored = (self.properties, &start[self.annotations_at.end..self.end()]);
         copy_list(SectionKind::Properties, stored, properties, &mut out);

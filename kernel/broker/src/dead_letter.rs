@@ -1,4 +1,5 @@
-//! The ECB that moves poison and rejected messages, and the annotations that do the job of MQDLH.
+//! The ECB that moves poison, rejected and expired messages, and the annotations that do the job of
+//! MQDLH.
 
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
@@ -21,6 +22,8 @@ const REASON: &str = "x-opt-mq-dead-reason";
 const QUEUE: &str = "x-opt-mq-dead-queue";
 /// MQFB_APPL_FIRST: the reason for a message that an application or another broker rejects.
 pub const REJECTED: u32 = 65_536;
+/// MQFB_EXPIRATION.
+const EXPIRED: u32 = 258;
 /// The console hears of moves at most this often.
 const QUIET_TIME: Duration = Duration::from_secs(10);
 
@@ -146,17 +149,26 @@ async fn serve(system: System) {
             })
             .await
         {
-            let origin = diversion.origin.clone();
+            let (origin, cause) = (diversion.origin.clone(), diversion.cause.clone());
             if let Some(description) = divert(&system, &mut mover, diversion).await {
-                news.latest = description;
-                origins.push(origin);
+                // Expiry is routine, so the console does not hear of it.
+                if cause != Cause::Expired {
+                    news.latest = description;
+                }
+                origins.push((origin, cause));
             }
             defer().await;
         }
         // Only a failed volume refuses, and the operator is told of that.
         if mover.commit().await.is_ok() {
-            news.count += origins.len() as u64;
-            origins.iter().for_each(|origin| system.qmgr.count_dead_letter(origin));
+            for (origin, cause) in origins {
+                if cause == Cause::Expired {
+                    system.qmgr.count_expired(&origin);
+                } else {
+                    system.qmgr.count_dead_letter(&origin);
+                    news.count += 1;
+                }
+            }
         }
         news.tell_if_due(&system);
     }
@@ -184,6 +196,7 @@ async fn divert(system: &System, mover: &mut Mover, diversion: Diversion) -> Opt
     const REJECTION: &str = "MQFB_APPL_FIRST: a consumer rejected it";
     let (code, text) = match &cause {
         Cause::BackoutThreshold => (2362, "MQRC_BACKOUT_THRESHOLD_REACHED".into()),
+        Cause::Expired => (EXPIRED, "MQFB_EXPIRATION: it has expired".into()),
         Cause::Rejected(None) => (REJECTED, REJECTION.into()),
         Cause::Rejected(Some(words)) => (REJECTED, format!("{REJECTION} with {words}")),
     };
@@ -191,7 +204,7 @@ async fn divert(system: &System, mover: &mut Mover, diversion: Diversion) -> Opt
     DeadLetter::mark(&mut parcel, &annotations);
 
     let mut failure = String::from("it is a dead-letter queue");
-    for name in targets {
+    for (choice, name) in targets.into_iter().enumerate() {
         let reason = match open(system, mover, &name).await {
             Ok(target) => match mover.add(parcel, &target).await {
                 Ok(()) => return Some(format!("from {origin} to {name}: {code} {text}")),
@@ -202,6 +215,9 @@ async fn divert(system: &System, mover: &mut Mover, diversion: Diversion) -> Opt
             },
             Err(reason) => reason,
         };
+        if cause == Cause::Expired && choice == 0 {
+            system.qmgr.note_expiry_refusal(&parcel.lease, reason);
+        }
         failure = format!("it cannot be moved to {name}: {reason}");
     }
     leave(parcel.lease, &failure)

@@ -39,6 +39,7 @@ mod catalog {
 mod calls {
     pub mod define;
     pub mod divert;
+    pub mod expire;
     pub mod get;
     pub mod handle;
     pub mod lease;
@@ -125,6 +126,7 @@ use highbar_store::{Fault, OpenError, Store};
 pub use admission::quota::Quota;
 pub use admission::staging::Staged;
 pub use calls::divert::{Cause, Diversion, SYSTEM_DEAD_LETTER_QUEUE};
+pub use calls::expire::ExpiryTrouble;
 pub use calls::get::Got;
 pub use calls::handle::Handle;
 pub use calls::lease::Lease;
@@ -197,6 +199,9 @@ struct Shared {
     swb_sweeper: filing::swbs::SwbSweeper,
     delays: delay::schedule::Delays,
     diversions: calls::divert::Diversions,
+    expiry_refusals: calls::expire::Refusals,
+    /// Until some object has a CAPEXPRY, no put need look for one.
+    has_put_rules: Cell<bool>,
     triggers: watch::trigger::Triggers,
     abandoned: calls::handle::Abandoned,
     group_totals: catalog::groups::GroupTotals,
@@ -286,6 +291,8 @@ impl Qmgr {
             swb_sweeper: Default::default(),
             delays: Default::default(),
             diversions: Default::default(),
+            expiry_refusals: Default::default(),
+            has_put_rules: Cell::new(false),
             triggers: Default::default(),
             abandoned: Default::default(),
             group_totals: Default::default(),

@@ -24,6 +24,7 @@ reasons! {
     AliasBaseType = 2001, "MQRC_ALIAS_BASE_Q_TYPE_ERROR", "an alias must name a local or remote queue";
     DefinitionTooLong = 2010, "MQRC_DATA_LENGTH_ERROR",
         "the name and attributes take more than 1504 bytes; shorten a name or a text";
+    DelayPastExpiry = 2013, "MQRC_EXPIRY_ERROR", "the delivery delay is longer than CAPEXPRY";
     GetInhibited = 2016, "MQRC_GET_INHIBITED", "the queue has GET(DISABLED)";
     SyncpointLimitReached = 2024, "MQRC_SYNCPOINT_LIMIT_REACHED",
         "a unit of work may hold MAXUMSGS messages, and a quarter of MQM or of the log";

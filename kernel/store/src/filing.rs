@@ -14,7 +14,7 @@ use zerocopy::FromZeros;
 
 use super::index::entry_for_run;
 use super::volume::Writes;
-use super::{Fault, Freed, Patience, Store, Tree};
+use super::{ExpiryBounds, Fault, Freed, Patience, Store, Tree};
 use crate::layout::geometry::{Extent, FileAddress, Term};
 use crate::layout::index::{IndexEntry, IndexNode, RemovedBits};
 use crate::layout::page::Page;
@@ -33,6 +33,7 @@ pub struct RunImage {
     pub pages: SharedFrames,
     pub numbers: Range<u64>,
     pub removed: RemovedBits,
+    pub earliest_expiry: WallTime,
     pub latest_expiry: WallTime,
     /// Where it is, if it was filed directly.
     pub direct: Option<IndexEntry>,
@@ -46,6 +47,7 @@ pub struct LaneChanges {
     pub floor: u64,
     /// Of messages that are in the index.
     pub removals: Rc<RangeSet>,
+    pub expiry_bounds: ExpiryBounds,
     /// They follow everything in the index.
     pub runs: Vec<RunImage>,
     /// More runs, built as they are asked for. They go wherever `removals` has left a gap.
@@ -132,11 +134,12 @@ impl<'a> Filing<'a> {
         run: &RunImage,
         entries: &mut Vec<IndexEntry>,
     ) -> Result<(), Fault> {
-        if let Some(entry) = run.direct {
+        if let Some(mut entry) = run.direct {
             for extent in entry.extents() {
                 self.records_change += (extent.end - extent.start) as i64;
                 self.store.adopt(extent).await;
             }
+            entry.set_earliest_expiry(run.earliest_expiry);
             entries.push(IndexEntry { removed: run.removed, ..entry });
             return Ok(());
         }
@@ -159,6 +162,7 @@ impl<'a> Filing<'a> {
             for (bit, _) in (0..).zip(entry.numbers()).filter(|(_, number)| is_removed(*number)) {
                 entry.removed.set(bit);
             }
+            entry.find_earliest_expiry(&pages, run.earliest_expiry);
             entries.push(entry);
             self.write(extent.start, pages).await?;
         }
@@ -177,6 +181,7 @@ impl<'a> Filing<'a> {
         let numbers = entry.numbers();
         if entry.is_run() {
             let mut run = entry;
+            run.set_earliest_expiry(changes.expiry_bounds.earliest_under(&entry));
             run.removed.mark(&numbers, &(0..changes.floor));
             for removed in changes.removals.overlapping(&numbers) {
                 run.removed.mark(&numbers, &removed);
@@ -190,8 +195,9 @@ impl<'a> Filing<'a> {
         }
 
         let cleared = numbers.start < changes.floor;
-        let removed_from = changes.removals.overlapping(&numbers).next().is_some();
-        if added.is_empty() && !removed_from && (!cleared || self.prune_budget == 0) {
+        let is_changed = changes.removals.overlapping(&numbers).next().is_some()
+            || changes.expiry_bounds.touch(&numbers);
+        if added.is_empty() && !is_changed && (!cleared || self.prune_budget == 0) {
             self.unpruned |= cleared;
             return Ok(vec![entry]);
         }
@@ -264,6 +270,8 @@ impl<'a> Filing<'a> {
             (parent.level, parent.record_count) = (children[0].level + 1, 1.into());
             let expiries = children.iter().map(|child| child.latest_expiry_ms);
             parent.latest_expiry_ms = expiries.max().unwrap_or_default();
+            let earliest = children.iter().map(IndexEntry::earliest_expiry).min();
+            parent.set_earliest_expiry(earliest.unwrap_or_default());
 
             let mut frame = Frame::on_heap();
             let node: &mut IndexNode = layout::view_mut(&mut frame);

@@ -19,6 +19,7 @@ pub mod ctka;
 mod damage;
 mod direct;
 mod directory;
+mod expiry;
 mod filing;
 mod fixed_file;
 mod index;
@@ -45,6 +46,7 @@ pub use anchor::{OpenError, alter_ctka, read_ctka, read_ctka_quietly, read_root,
 pub use damage::{Damage, Place};
 pub use direct::{DirectRun, DirectWrite};
 pub use directory::Bits;
+pub use expiry::ExpiryBounds;
 pub use filing::{Filed, Filing, LaneChanges, RunImage};
 pub use fixed_file::FixedFile;
 pub use index::{Indexes, RunRead, Tree};

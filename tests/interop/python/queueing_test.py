@@ -85,6 +85,41 @@ class QueueingTest(Session):
         self.eventually(lambda: self.shown(queue, "CURDEPTH"), 1)
         self.assertEqual(self.browse(queue), ["live"])
 
+    def test_expired_messages_make_room_behind_one_that_never_expires(self):
+        queue = self.queue("keep", attributes="MAXDEPTH(21)")
+        self.send(queue, *(Message(ttl=0.05, durable=True) for _ in range(20)))
+        self.eventually(lambda: self.shown(queue, "CURDEPTH"), 1)
+        self.send(queue, Message(body="order", durable=True))
+        self.assertEqual(self.browse(queue), ["keep", "order"])
+
+    def test_an_expiry_queue_keeps_what_has_expired_and_replay_sends_it_back(self):
+        kept = self.queue()
+        queue = self.queue("keep", attributes=f"EXPIRYQ({kept})")
+        self.send(queue, Message(body="late", ttl=0.05, durable=True))
+        self.eventually(lambda: self.shown(kept, "CURDEPTH"), 1)
+        letter = self.take(kept, Delivery.RELEASED)
+        marks = [letter.annotations[f"x-opt-mq-dead-{it}"] for it in ["reason", "queue"]]
+        self.assertEqual((marks, letter.ttl), ([258, queue], 0))
+        self.assertEqual(self.command(f"REPLAY QLOCAL({kept}) REASON(258)")["outcome"], "ok")
+        self.assertEqual(self.browse(queue), ["keep", "late"])
+
+    def test_the_lowest_capexpry_on_the_way_is_enforced_and_shown(self):
+        queue = self.queue(attributes="CAPEXPRY(6000)")
+        self.command(f"DEFINE QALIAS(A{queue}) TARGET({queue}) CUSTOM('CAPEXPRY(3000)')")
+        distant = time.time() + 86_400
+        for address, own, most_s in [
+            (queue, {}, 600),
+            (queue, {"ttl": 200}, 200),
+            (f"A{queue}", {"ttl": 900, "expiry_time": distant}, 300),
+        ]:
+            self.send(address, Message(**own))
+            message = self.take(queue)
+            self.assertTrue(most_s - PATIENCE_S < message.ttl <= most_s, message.ttl)
+            self.assertLess(message.expiry_time, distant - 3600)
+        self.command(f"ALTER QLOCAL({queue}) CAPEXPRY(1)")
+        self.send(f"A{queue}", Message(durable=True))
+        self.eventually(lambda: self.shown(queue, "CURDEPTH"), 0)
+
     def test_a_rejected_message_with_nowhere_to_go_does_not_hold_up_the_next(self):
         self.command(f"ALTER QMGR DEADQ({self.queue(attributes='PUT(DISABLED)')})")
         self.addCleanup(self.command, "ALTER QMGR DEADQ(' ')")

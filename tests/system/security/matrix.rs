@@ -38,6 +38,7 @@ const COMMANDS: &[(&str, &[&str])] = &[
     ("ALTER QREMOTE(R) DESCR(X)", &["QUEUE R CHG", "QMGR CHG"]),
     ("ALTER PROCESS(P) DESCR(X)", &["PROCESS P CHG"]),
     ("ALTER QMGR DEADQ(L)", &["QMGR CHG", "QUEUE L PUT"]),
+    ("ALTER QMGR EXPIRYQ(L)", &["QMGR CHG", "QUEUE L PUT"]),
     ("ALTER QMGR CHLAUTH(ENABLED)", &[MQM]),
     ("DISPLAY QLOCAL(L)", &["QUEUE L DSP"]),
     ("DISPLAY QLOCAL(L) GETDIAG", &["QUEUE L DSP"]),

@@ -138,6 +138,14 @@ fn attributes(policy: Option<&Node>, queue: Option<&str>, plan: &mut Plan) -> Re
     }
     attributes.backout_threshold = DELIVERIES_DEFAULT;
     attributes.backout_queue = dead_letter_queue(at("deadLetterStrategy"), queue, plan)?;
+    let switch = at("deadLetterStrategy/individualDeadLetterStrategy/processExpired")
+        .or_else(|| at("deadLetterStrategy/sharedDeadLetterStrategy/processExpired"));
+    if switch.map_or(Ok(true), Node::flag)? {
+        switch.inspect(|node| node.mapped("EXPIRYQ, which names the queue for its dead letters"));
+        attributes.expiry_queue = attributes.backout_queue.clone();
+    } else {
+        switch.inspect(|node| node.usual());
+    }
     Ok(attributes)
 }
 

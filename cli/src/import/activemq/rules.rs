@@ -9,11 +9,7 @@ pub const DEFAULTS: &[Rule] = &[
     mapped("prioritizedMessages=false", "MSGDLVSQ(FIFO)"),
     mapped("deadLetterStrategy=shared", "BOQNAME('ActiveMQ.DLQ')"),
     mapped("maximumRedeliveries=6, in its clients", "BOTHRESH(7)"),
-    unsupported(
-        "processExpired=true",
-        "ActiveMQ keeps an expired persistent message as a dead letter. Here it is dropped, and \
-         counted in EXPIRED",
-    ),
+    mapped("processExpired=true", "EXPIRYQ, which names the queue for its dead letters"),
     unsupported("processNonPersistent=false", "Nonpersistent messages become dead letters too"),
     mapped("messageGroupMapFactory=cached", "MSGGROUP(ENABLED), which has 32,767 buckets"),
     unsupported(
@@ -109,7 +105,6 @@ pub const RULES: &[Rule] = &[
         "schedulerSupport=false jobSchedulerUsage jobSchedulerStore redeliveryPlugin",
         "The AMQ_SCHEDULED properties are not read; use JMS's delivery delay",
     ),
-    unsupported("processExpired=false", "An expired message is dropped, and counted in EXPIRED"),
     unsupported("processNonPersistent=true", "Nonpersistent messages become dead letters too"),
     unsupported(
         "discarding discardingDLQBrokerPlugin",
@@ -119,7 +114,7 @@ pub const RULES: &[Rule] = &[
         "useQueueForQueueMessages=true useQueueForTopicMessages=true topicPrefix topicSuffix",
         "Dead letters always go to a queue",
     ),
-    not_needed("expireMessagesPeriod", "An expired message is never delivered, and needs no scan"),
+    not_needed("expireMessagesPeriod", "Expired messages are found each second, with no scan"),
     unsupported(
         "gcInactiveDestinations=false schedulePeriodForDestinationPurge=0 inactiveTimeoutBeforeGC
         inactiveTimoutBeforeGC",

@@ -5,7 +5,7 @@ use crate::import::node::Node;
 use crate::import::plan::{Attributes, Plan};
 
 const DELIVERY_ATTEMPTS_DEFAULT: u64 = 10;
-const TRANSLATED: [&str; 14] = [
+const TRANSLATED: [&str; 19] = [
     "default-exclusive-queue",
     "default-group-buckets",
     "auto-create-queues",
@@ -20,6 +20,11 @@ const TRANSLATED: [&str; 14] = [
     "dead-letter-queue-prefix",
     "dead-letter-queue-suffix",
     "default-max-consumers",
+    "expiry-address",
+    "auto-create-expiry-resources",
+    "expiry-queue-prefix",
+    "expiry-queue-suffix",
+    "max-expiry-delay",
 ];
 
 /// The address settings that match one address, the most specific first.
@@ -35,6 +40,8 @@ impl<'a> Policy<'a> {
         let mut attributes = Attributes::default();
         self.limits(&mut attributes)?;
         self.dead_letters(address, &mut attributes, plan)?;
+        self.life_max(&mut attributes)?;
+        attributes.expiry_queue = self.expiry_queue(address, plan)?;
         Ok(attributes)
     }
 
@@ -80,6 +87,44 @@ impl<'a> Policy<'a> {
             }
         }
         Ok(())
+    }
+
+    fn life_max(&self, attributes: &mut Attributes) -> anyhow::Result<()> {
+        let Some(node) = self.at("max-expiry-delay") else { return Ok(()) };
+        let is_overruled = self.at("expiry-delay").map_or(Ok(None), Node::number)?.is_some()
+            || self.at("no-expiry").map_or(Ok(false), Node::flag)?;
+        match node.number()? {
+            None => node.usual(),
+            Some(_) if is_overruled => node.not_needed("expiry-delay or no-expiry overrules it"),
+            Some(time_ms) => attributes.limit_life(node, time_ms),
+        }
+        Ok(())
+    }
+
+    /// Blank if there is none.
+    fn expiry_queue(&self, address: Option<&str>, plan: &mut Plan) -> anyhow::Result<String> {
+        let Some(node) = self.at("expiry-address").filter(|node| !node.value.is_empty()) else {
+            return Ok(String::new());
+        };
+        let affix = |name, default| {
+            let node = self.at(name).inspect(|node| node.mapped("Part of each EXPIRYQ"));
+            node.map_or(Ok(default), Node::text)
+        };
+        let mut source = node.text()?.to_owned();
+        match (address, self.at("auto-create-expiry-resources")) {
+            (Some(address), Some(switch)) if switch.flag()? && address != source => {
+                switch.mapped("An EXPIRYQ of its own for each queue that the file names");
+                let prefix = affix("expiry-queue-prefix", "EXP.")?;
+                source = [prefix, affix("expiry-queue-suffix", "")?].join(address);
+            }
+            (None, Some(switch)) if switch.flag()? => {
+                switch.unsupported("Queues that are made on demand share the expiry address");
+            }
+            _ => {}
+        }
+        let queue = plan.ensure_queue(&source);
+        node.mapped(format!("EXPIRYQ('{queue}')"));
+        Ok(queue)
     }
 
     fn dead_letters(

@@ -136,17 +136,13 @@ pub const RULES: &[Rule] = &[
         "There are no topics or diverts; a QALIAS gives one queue a second name",
     ),
     unsupported(
-        "expiry-address= auto-create-expiry-resources=false expiry-queue-prefix
-        expiry-queue-suffix",
-        "An expired message is dropped, and counted in EXPIRED",
+        "expiry-delay=-1",
+        "CAPEXPRY gives a time to live to messages that have none, but also shortens longer ones",
     ),
-    unsupported(
-        "expiry-delay=-1 min-expiry-delay=-1 max-expiry-delay=-1 no-expiry=false",
-        "Only its producer gives a message a time to live",
-    ),
+    unsupported("min-expiry-delay=-1 no-expiry=false", "A time to live is never made longer"),
     not_needed(
         "message-expiry-scan-period message-expiry-thread-priority",
-        "An expired message is never delivered, and needs no scan",
+        "Expired messages are found each second, with no scan",
     ),
     unsupported(
         "redelivery-delay=0 redelivery-delay-multiplier=1.0 max-redelivery-delay=0

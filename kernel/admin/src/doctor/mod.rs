@@ -3,6 +3,7 @@
 mod applications;
 mod channels;
 mod controls;
+mod expiry;
 mod groups;
 mod limits;
 mod media;
@@ -37,6 +38,7 @@ keywords! {
         Channel = "CHANNEL",
         Overdue = "OVERDUE",
         Poison = "POISON",
+        Expiry = "EXPIRY",
         Group = "GROUP",
         StalledQueue = "STALLED",
         LongUnit = "LONGUOW",
@@ -107,6 +109,7 @@ pub async fn examine(system: &System, stalled_after_s: u64) -> Vec<Finding> {
     applications::examine(system, &mut findings);
     replication::examine(system, &mut findings);
     controls::examine(system, &mut findings);
+    expiry::examine(system, &mut findings);
     limits::examine(system, &mut findings).await;
     channels::examine(system, stalled_after_s, &mut findings);
     groups::examine(system, stalled_after_s, &mut findings);

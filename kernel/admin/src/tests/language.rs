@@ -149,14 +149,24 @@ fn attributes_without_effect_share_one_warning_that_names_them() {
 
 #[test]
 fn a_promise_that_would_not_be_kept_fails_the_command_by_name() {
-    let of_queue = "STREAMQ(B) STRMQOS(MUSTDUP) CAPEXPRY(600) CUSTOM(X) \
-        MAXFSIZE(20) QSGDISP(SHARED)";
+    let of_queue = "STREAMQ(B) STRMQOS(MUSTDUP) MAXFSIZE(20) QSGDISP(SHARED)";
     let of_qmgr = "PERFMEV(ENABLED) REPOS(C) CCSID(37) MAXHANDS(9) CMDSCOPE(*)";
     for (head, promises) in [("DEFINE QLOCAL(A)", of_queue), ("ALTER QMGR", of_qmgr)] {
         for promise in promises.split(' ') {
             let refusal = refusal(&format!("{head} {promise}"));
             assert!(refusal.starts_with(&format!("MQSC9001E: {promise} is not")), "{refusal}");
         }
+    }
+}
+
+#[test]
+fn a_cap_on_expiry_is_a_number_of_tenths_in_either_spelling() {
+    for good in ["CAPEXPRY(600)", "CAPEXPRY(nolimit)", "CUSTOM('CAPEXPRY(600)')", "CUSTOM(' ')"] {
+        assert!(matches!(command(&format!("ALTER QREMOTE(A) {good}")), Command::Alter { .. }));
+    }
+    for bad in ["CAPEXPRY(0)", "CAPEXPRY(1000000000)", "CUSTOM(X)", "CUSTOM('CAPEXPRY(0)')"] {
+        let refusal = refusal(&format!("ALTER QLOCAL(A) {bad}"));
+        assert!(refusal.contains("from 1 to 999999999"), "{refusal}");
     }
 }
 

@@ -42,6 +42,8 @@ impl Dice {
                 Value::Number(*self.pick(&[least, most, least.midpoint(most)]))
             }
             Shape::Choice(words) => attribute.shape.read(self.pick::<&str>(words)).unwrap(),
+            Shape::Lifetime => attribute.shape.read(self.pick::<&str>(&["NOLIMIT", "1"])).unwrap(),
+            Shape::Custom => attribute.shape.read(self.pick::<&str>(&["", "capexpry(7)"])).unwrap(),
             Shape::Flag => Value::Number(self.below(2) as i64),
             Shape::Text(bytes_max) => Value::Text(self.text("aZ9 '\"()+-*;,é€\u{A0}𝄞", bytes_max)),
             Shape::Name => Value::Text(self.text(NAME_ALPHABET, 48)),

@@ -10,7 +10,7 @@ use highbar_amqp::{
 use highbar_queues::{DUE_TIME_MAX, GroupTag, Handle, IdHash, PutOptions};
 use highbar_runtime::ecb::{Duration, Ecbs, WallTime};
 
-use super::{PRIORITY_IF_ABSENT, PRIORITY_MAX, group, hash, routing};
+use super::{PRIORITY_IF_ABSENT, PRIORITY_MAX, group, hash, lifetime, routing};
 
 /// For JMS, which cannot set annotations.
 pub const NUMBER_PROPERTY: &str = "highbar_sequence";
@@ -78,7 +78,8 @@ impl Arrival {
         let changes_annotations =
             has_number || is_routed || asks_for_defaults || front.has_delivery_annotations();
         let mut stored = Cow::Borrowed(start);
-        if changes_header || changes_annotations {
+        let life_max = queue.life_max();
+        if changes_header || changes_annotations || life_max.is_some() {
             let edit = Edit {
                 durable: is_made_durable.then_some(true),
                 priority: given_priority,
@@ -87,6 +88,8 @@ impl Arrival {
                 drops_delivery_annotations: true,
                 ..Edit::default()
             };
+            let capped = life_max.and_then(|most| lifetime::capped(edit, front, most, ecbs.wall()));
+            let edit = capped.unwrap_or(edit);
             let is_spent = |key: &str| {
                 (has_number && key == NUMBER_ANNOTATION)
                     || (is_routed && key.starts_with(routing::REMOTE_PREFIX))

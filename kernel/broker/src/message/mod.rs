@@ -4,6 +4,7 @@
 pub mod arrival;
 pub mod departure;
 pub mod group;
+pub mod lifetime;
 mod parcel;
 mod preview;
 pub mod properties;

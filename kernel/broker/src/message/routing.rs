@@ -3,7 +3,10 @@
 use alloc::vec::Vec;
 
 use highbar_amqp::{Edit, Front, Value};
-use highbar_queues::Destination;
+use highbar_queues::{Destination, Handle};
+use highbar_runtime::ecb::WallTime;
+
+use super::lifetime;
 
 /// On a message that its destination has refused: it is for the receiver's dead-letter queue.
 pub(super) const DEAD_ANNOTATION: &str = "x-opt-mq-remote-dead";
@@ -15,10 +18,18 @@ const REMOTE_QMGR: &str = "x-opt-mq-remote-qmgr";
 /// Present if [`Destination::is_ad_hoc`].
 pub const REMOTE_AD_HOC: &str = "x-opt-mq-remote-ad-hoc";
 
-/// The start of a message for a transmission queue. This does the job of MQ's MQXQH.
-pub fn bound_for(destination: &Destination, front: &Front<'_>, start: &[u8]) -> Vec<u8> {
-    let added = annotations(destination, None);
-    front.edited(start, Edit::default(), |key| key.starts_with(REMOTE_PREFIX), added)
+/// The start of a stored message as another queue must have it, after `edit`. For a transmission
+/// queue, this does the job of MQ's MQXQH.
+pub fn bound_for(
+    queue: &Handle,
+    edit: Edit,
+    (front, start): (&Front<'_>, &[u8]),
+    now: WallTime,
+) -> Vec<u8> {
+    let capped = queue.life_max().and_then(|most| lifetime::capped(edit, front, most, now));
+    let is_replaced = |key: &str| queue.destination().is_some() && key.starts_with(REMOTE_PREFIX);
+    let added = queue.destination().into_iter().flat_map(|it| annotations(it, None));
+    front.edited(start, capped.unwrap_or(edit), is_replaced, added)
 }
 
 /// A message that a channel brought, with the front `came`, keeps its count of hops, and a

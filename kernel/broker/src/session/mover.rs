@@ -1,9 +1,9 @@
 //! Moving messages between queues. Each one's get and put are in the same unit of work, so a
 //! crash never loses or doubles it.
 
-use alloc::vec::Vec;
 use core::task::Poll;
 
+use highbar_amqp::Edit;
 use highbar_queues::{Body, Got, Kind, Lease, PutOptions, Reason, Staged, Unit, attribute};
 use highbar_runtime::ecb::{Duration, defer, wait_for};
 
@@ -88,12 +88,12 @@ impl Mover {
             self.commit().await?;
         }
         let System { ecbs, qmgr, .. } = self.session.system();
-        let mut chunk: Vec<u8> = match (target.destination(), parcel.front()) {
-            (Some(destination), Some(front)) => {
-                routing::bound_for(destination, &front, &parcel.start.0)
-            }
-            _ => parcel.start.0.clone(),
-        };
+        let mut chunk = parcel.front().map_or_else(
+            || parcel.start.0.clone(),
+            |front| {
+                routing::bound_for(target, Edit::default(), (&front, &parcel.start.0), ecbs.wall())
+            },
+        );
         let options = lease.put_options(ecbs.wall());
         let envelope_bytes =
             (options.envelope_bytes + chunk.len() as u32).saturating_sub(parcel.replaced_bytes);

@@ -77,7 +77,7 @@ impl Qmgr {
             match self.lease_next(handle, waker)? {
                 Got::Message(lease) if self.has_expired(&lease) => {
                     if !self.is_copy() {
-                        self.expire(lease);
+                        self.expire_or_pass_over(handle, lease);
                     }
                 }
                 Got::Message(lease) if !handle.is_internal && self.is_due_to_move(&lease) => {
@@ -193,15 +193,6 @@ impl Qmgr {
     #[inline]
     pub fn has_expired(&self, lease: &Lease) -> bool {
         lease.expiry().is_some_and(|expiry| expiry <= self.0.ecbs.wall())
-    }
-
-    /// A lease that locks nothing must have been offered in this turn, or another may have it.
-    pub fn expire(&self, mut lease: Lease) {
-        if let Some(queue) = self.0.catalog.borrow_mut().queue_mut(lease.key.queue) {
-            queue.counts.expired_messages += 1;
-            queue.offer(lease.place(), !core::mem::replace(&mut lease.locks, true));
-        }
-        self.discard(lease, false, || self.0.commits.open_batch());
     }
 
     /// Appends up to `max` bytes of the body, from `offset`. Returns how many: 0 only at the end

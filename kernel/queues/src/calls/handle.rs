@@ -14,7 +14,7 @@ use crate::{Destination, GetHabits, Lease, OpenOptions, Qmgr, Reason, Selection,
 
 /// An open queue. It cannot be deleted until this is dropped.
 pub struct Handle {
-    qmgr: Qmgr,
+    pub(super) qmgr: Qmgr,
     pub(crate) route: Route,
     pub(crate) options: OpenOptions,
     pub(crate) cursor: Rc<Cursor>,

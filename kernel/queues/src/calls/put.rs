@@ -12,10 +12,11 @@ use highbar_store::layout::{LaneId, LaneKey, PAYLOAD_BYTES};
 use zerocopy::IntoBytes;
 
 use crate::admission::demand::Demand;
-use crate::catalog::Life;
+use crate::catalog::attribute::{CAPEXPRY, CUSTOM};
+use crate::catalog::{Life, Object};
 use crate::delay::reserve::keeping;
 use crate::log::batch::{Batch, Contents};
-use crate::{DUE_TIME_MAX, Handle, Lease, OpenOptions, Qmgr, Reason, Staged, Ticket};
+use crate::{DUE_TIME_MAX, Definition, Handle, Lease, OpenOptions, Qmgr, Reason, Staged, Ticket};
 
 /// What a protocol may wrap around MAXMSGL bytes of data.
 const ENVELOPE_BYTES_MAX: u64 = 1 << 20;
@@ -42,6 +43,15 @@ pub struct PutOptions {
     pub after: Option<Ticket>,
 }
 
+impl Handle {
+    /// How long a message that is put now may live, if CAPEXPRY limits that.
+    #[inline]
+    pub fn life_max(&self) -> Option<Duration> {
+        let catalog = self.qmgr.0.has_put_rules.get().then(|| self.qmgr.0.catalog.borrow())?;
+        life_max(self.route.steps(&catalog).chain(catalog.object(self.route.queue)))
+    }
+}
+
 impl Lease {
     /// What a put needs to make the same message again.
     pub fn put_options(&self, now: WallTime) -> PutOptions {
@@ -61,6 +71,13 @@ impl Lease {
             after: None,
         }
     }
+}
+
+/// The lowest CAPEXPRY on a put's way.
+#[inline]
+fn life_max<'a>(way: impl Iterator<Item = &'a Object>) -> Option<Duration> {
+    let tenths = way.filter_map(|object| object.settings.life_tenths_max).min();
+    tenths.map(|tenths| Duration::from_millis(100 * u64::from(tenths)))
 }
 
 pub enum Body<'a> {
@@ -100,6 +117,12 @@ impl Qmgr {
         let allowed = self.0.catalog.borrow().qmgr().settings.data_bytes_max + ENVELOPE_BYTES_MAX;
         let fits = (self.0.limits.unit_bytes - PUT_OVERHEAD_BYTES) as u64;
         allowed.min(fits).min(MESSAGE_BYTES_MAX.into()) as u32
+    }
+
+    /// Call for each definition.
+    pub(crate) fn note_put_rules(&self, definition: &Definition) {
+        let has_any = definition.number(CAPEXPRY).is_some() || definition.text(CUSTOM).is_some();
+        self.0.has_put_rules.update(|had| had || has_any);
     }
 
     /// Puts and commits one message.
@@ -202,7 +225,12 @@ impl Qmgr {
         });
         let persistent = options.persistent.unwrap_or(defaults.persistent_by_default);
         let now = self.0.ecbs.wall();
-        let expiry = options.time_to_live.map_or(WallTime::NEVER, |life| now + life);
+        let life_max = life_max(handle.route.steps(&catalog).chain([&**queue]));
+        if life_max.is_some_and(|most| options.due > Some(now + most)) {
+            return Err(Reason::DelayPastExpiry);
+        }
+        let life = options.time_to_live.into_iter().chain(life_max).min();
+        let expiry = life.map_or(WallTime::NEVER, |life| now + life);
         // One that expires before its time joins the queue then, and goes as any other does.
         let (lane, put_time) = match options.due.map(|due| due.min(expiry).min(DUE_TIME_MAX)) {
             Some(due) if due > now => (LaneId::mixed(persistent), due),

@@ -67,6 +67,12 @@ pub const NPMCLASS: AttributeId = AttributeId(130);
 /// 0 ALL, 1 SINGLE.
 pub const ACTCONS: AttributeId = AttributeId(80);
 pub const MSGGROUP: AttributeId = AttributeId(81);
+/// Of a queue, or for those that name none of the queue manager.
+pub const EXPIRYQ: AttributeId = AttributeId(85);
+/// Tenths of a second, or the text NOLIMIT.
+pub const CAPEXPRY: AttributeId = AttributeId(86);
+/// Blank, or IBM's older way to write that: see [`custom_cap`].
+pub const CUSTOM: AttributeId = AttributeId(87);
 /// Of a transmission queue: the one that its messages move on to.
 pub const SWINGTO: AttributeId = AttributeId(90);
 /// Of a model: the generic name of the queues that are made from it on first use.
@@ -77,6 +83,15 @@ pub const ALTERED_MS: AttributeId = AttributeId(101);
 
 pub const PERMDYN: i64 = 1;
 pub const TEMPDYN: i64 = 2;
+
+pub const CAP_TENTHS_MAX: u32 = 999_999_999;
+
+/// The number in `CAPEXPRY(number)`.
+pub fn custom_cap(text: &str) -> Option<u32> {
+    let (name, tenths) = text.trim().strip_suffix(')')?.split_once('(')?;
+    let tenths = tenths.trim().parse().ok().filter(|it| (1..=CAP_TENTHS_MAX).contains(it));
+    tenths.filter(|_| name.trim().eq_ignore_ascii_case("CAPEXPRY"))
+}
 
 pub fn is_temporary(definition: &Definition) -> bool {
     definition.kind == Kind::LocalQueue && definition.number(DEFTYPE) == Some(TEMPDYN)
@@ -104,6 +119,8 @@ pub(crate) struct Settings {
     /// For these two, `None` follows CTKA.
     pub memory_bytes_max: Option<u64>,
     pub full_policy: Option<FullPolicy>,
+    /// CAPEXPRY.
+    pub life_tenths_max: Option<u32>,
     pub put_enabled: bool,
     pub get_enabled: bool,
     pub persistent_by_default: bool,
@@ -144,6 +161,8 @@ impl Settings {
             3 => Some(TriggerType::Depth),
             _ => None,
         };
+        let cap = definition.number(CAPEXPRY).and_then(|tenths| u32::try_from(tenths).ok());
+        let custom_cap = definition.text(CUSTOM).and_then(custom_cap);
         let rule = |kind| TriggerRule {
             kind,
             depth: number(TRIGDPTH, 1),
@@ -155,6 +174,7 @@ impl Settings {
             memory_bytes_max: Some(number(MAXMEM, 0).saturating_mul(1024)).filter(|most| *most > 0),
             full_policy: (number(FULLPOL, 0).checked_sub(1))
                 .and_then(|place| FullPolicy::ALL.get(place as usize).copied()),
+            life_tenths_max: cap.into_iter().chain(custom_cap).min(),
             put_enabled: switch(PUT, true),
             get_enabled: switch(GET, true),
             persistent_by_default: switch(DEFPSIST, false),

@@ -158,7 +158,16 @@ impl Qmgr {
     }
 
     pub(crate) fn poll_removal_room(&self, waker: &Waker) -> Poll<()> {
-        if self.0.load.get().removal_ranges < 4 * REMOVAL_RANGES_MAX {
+        self.poll_removals_below(4 * REMOVAL_RANGES_MAX, waker)
+    }
+
+    /// For background work, which must leave room for gets.
+    pub(crate) fn poll_spare_removal_room(&self, waker: &Waker) -> Poll<()> {
+        self.poll_removals_below(2 * REMOVAL_RANGES_MAX, waker)
+    }
+
+    fn poll_removals_below(&self, ranges: usize, waker: &Waker) -> Poll<()> {
+        if self.0.load.get().removal_ranges < ranges {
             return Poll::Ready(());
         }
         self.0.checkpoints.request_and_wait(waker)

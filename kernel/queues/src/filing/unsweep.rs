@@ -125,6 +125,13 @@ impl Qmgr {
         }
     }
 
+    /// On the caller's own ECB, with no reading ahead. It makes one attempt.
+    pub(crate) async fn unsweep_one_run(&self, key: LaneKey, position: Position) {
+        if let Some(search) = self.plan_search(Request::Reactive(key, position)) {
+            self.unsweep_from(Search { entries: 1, ..search }).await;
+        }
+    }
+
     fn wake_getters(&self, key: LaneKey) {
         if let Some(queue) = self.0.catalog.borrow().queue(key.queue) {
             queue.getters.wake_all();

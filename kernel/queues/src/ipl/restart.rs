@@ -98,6 +98,7 @@ impl Qmgr {
                         self.0.shipping.restore(lineage);
                     }
                     let (id, name) = (qccr.object, qccr.definition.name.clone());
+                    self.note_put_rules(&qccr.definition);
                     catalog.restore(ordinal, qccr);
                     if mishaps() > mishaps_before {
                         let text = format!("QCCR {ordinal}, of {name:?}, will be written again");

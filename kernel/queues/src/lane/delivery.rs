@@ -53,7 +53,7 @@ impl Lane {
 
     /// The first message from `from` on, leased or not, with the number at which the search ended.
     /// With an ID it may pass over messages that do not have it.
-    fn seek(&mut self, from: u64, id: Option<[IdHash; 2]>) -> (u64, Next) {
+    pub(super) fn seek(&mut self, from: u64, id: Option<[IdHash; 2]>) -> (u64, Next) {
         let with = |id| self.swbs.first(from, id);
         let in_swbs = match id {
             None => with(None),
@@ -110,7 +110,7 @@ impl Lane {
     /// The message regains its place.
     pub fn release(&mut self, number: u64) {
         self.reader.release(number);
-        self.note_new_head();
+        self.expiries.note_release();
     }
 
     /// Hands `sink` up to `max` bytes from `position`, as many as one run has.

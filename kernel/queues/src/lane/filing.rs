@@ -37,9 +37,10 @@ impl Lane {
             self.index.removals.insert(claim);
         }
         self.swbs.trim_claims();
-        let (tree, removals) = (Tree { key: self.key(), queue_name }, self.index.begin_filing());
-        let (index, floor) = (self.index.root, self.floor);
-        LaneChanges { tree, index, floor, removals, runs, packed: None }
+        let (removals, expiry_bounds) = self.index.begin_filing();
+        let (tree, index, floor) =
+            (Tree { key: self.key(), queue_name }, self.index.root, self.floor);
+        LaneChanges { tree, index, floor, removals, expiry_bounds, runs, packed: None }
     }
 
     /// Starts to file the newest `swbs` SWBs' worth of messages, and everything in MQM.
@@ -65,6 +66,8 @@ impl Lane {
     pub fn finish_filing(&mut self, filed: &Filed) {
         self.index.finish_filing(filed);
         self.pages.finish_filing();
+        // They may be about to go to a part of the index that a pass has left behind.
+        self.swbs.by_expiry().take(1).for_each(|(_, header)| self.expiries.note(header.expiry()));
         self.swbs.finish_sweep();
     }
 }

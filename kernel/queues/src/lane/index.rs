@@ -3,11 +3,12 @@
 use alloc::rc::Rc;
 use core::ops::Range;
 
-use highbar_store::Filed;
+use highbar_runtime::ecb::WallTime;
 use highbar_store::layout::Position;
 use highbar_store::layout::index::IndexEntry;
 use highbar_store::layout::qccr::LaneAnchor;
 use highbar_store::memory::RangeSet;
+use highbar_store::{ExpiryBounds, Filed};
 
 const GAPS_MAX: usize = 1024;
 
@@ -19,6 +20,9 @@ pub struct Index {
     pub removals: RangeSet,
     /// The removals that a filing is now merging into it.
     filing: Option<Rc<RangeSet>>,
+    /// What passes have learnt since the last cut, and what a filing is now writing into it.
+    pub expiry_bounds: ExpiryBounds,
+    filing_bounds: ExpiryBounds,
     /// It may hold runs below the lane's floor.
     pub unpruned: bool,
     /// Those that unsweep has come across. Only a cache.
@@ -49,6 +53,10 @@ impl Index {
         [&self.removals].into_iter().chain(self.filing.as_deref())
     }
 
+    pub fn earliest_expiry_under(&self, entry: &IndexEntry) -> WallTime {
+        self.expiry_bounds.earliest_under(entry).max(self.filing_bounds.earliest_under(entry))
+    }
+
     pub fn note_gap(&mut self, numbers: Range<u64>) {
         if self.gaps.range_count() >= GAPS_MAX {
             self.gaps = RangeSet::default();
@@ -57,19 +65,22 @@ impl Index {
     }
 
     pub fn clear(&mut self) {
-        (self.removals, self.gaps) = Default::default();
+        (self.removals, self.expiry_bounds, self.gaps) = Default::default();
         self.unpruned = !self.is_empty();
     }
 
-    /// Returns the removals so far.
-    pub fn begin_filing(&mut self) -> Rc<RangeSet> {
+    /// Returns the removals and the bounds so far.
+    pub fn begin_filing(&mut self) -> (Rc<RangeSet>, ExpiryBounds) {
         assert!(self.filing.is_none());
         self.unpruned = false;
-        self.filing.insert(Rc::new(core::mem::take(&mut self.removals))).clone()
+        self.filing_bounds = core::mem::take(&mut self.expiry_bounds);
+        let removals = self.filing.insert(Rc::new(core::mem::take(&mut self.removals)));
+        (removals.clone(), self.filing_bounds.clone())
     }
 
     pub fn finish_filing(&mut self, filed: &Filed) {
         assert!(self.filing.take().is_some());
+        self.filing_bounds = ExpiryBounds::default();
         // Messages from SWBs may have filled the gaps.
         (self.root, self.gaps) = (filed.index, RangeSet::default());
         self.pool_records = self.pool_records.saturating_add_signed(filed.records_change);

@@ -5,6 +5,7 @@
 //! structure of its own in memory.
 
 mod delivery;
+mod expiry;
 mod filing;
 mod index;
 mod offers;
@@ -31,6 +32,7 @@ use highbar_store::layout::{LaneKey, Position};
 use highbar_store::memory::{RangeSet, SwbPool};
 use zerocopy::FromZeros;
 
+use self::expiry::Expiries;
 use self::index::Index;
 use self::offers::Offers;
 use self::pages::Pages;
@@ -38,6 +40,7 @@ use self::reader::Reader;
 use self::swb_messages::{SwbMessage, SwbMessages};
 use self::writer::PageWriter;
 pub use delivery::{Next, Part};
+pub use expiry::Expired;
 pub use packer::DirectPacker;
 pub use swb_messages::swbs_for;
 
@@ -58,10 +61,7 @@ pub struct Lane {
     quarantined: RangeSet,
     pub reader: Reader,
     pub offers: Offers,
-    /// Whether any message in it may have an expiry.
-    may_expire: bool,
-    /// When its head may next have expired.
-    pub expiry_check: WallTime,
+    pub expiries: Expiries,
 }
 
 /// Where messages are now. The three add up to the depth.
@@ -83,6 +83,7 @@ pub struct Load {
     pub unfiled_lanes: usize,
     /// A clean stop lists each that has been used.
     pub nonpersistent_lanes: usize,
+    /// With the bounds on expiries, which wait for a filing in the same way.
     pub removal_ranges: usize,
     pub unpruned_lanes: usize,
     pub swbs: usize,
@@ -118,9 +119,7 @@ impl Lane {
 
     pub fn from_anchor(key: LaneKey, origin: u64, anchor: &LaneAnchor) -> Self {
         let end = anchor.end.get();
-        // The index tells only whether all of them expire. Looking would cost every restart a read.
-        let may_expire =
-            anchor.index().is_some_and(|index| WallTime::NEVER != index.latest_expiry_ms.into());
+        let earliest_expiry = anchor.index().map_or(WallTime::NEVER, |it| it.earliest_expiry());
         Self {
             floor: anchor.floor.get(),
             end,
@@ -134,8 +133,7 @@ impl Lane {
             quarantined: RangeSet::default(),
             reader: Reader::default(),
             offers: Offers::logged_to(anchor.offered_end()),
-            may_expire,
-            expiry_check: if may_expire { WallTime::PAST } else { WallTime::NEVER },
+            expiries: Expiries::due_at(earliest_expiry),
         }
     }
 
@@ -179,7 +177,7 @@ impl Lane {
             unfiled_nonpersistent_entries: unfiled_entries - persistent_entries,
             unfiled_lanes: usize::from(unfiled_entries + self.swbs.in_use > 0),
             nonpersistent_lanes: usize::from(self.end > 0 && !self.key().lane.is_persistent()),
-            removal_ranges: self.index.removals.range_count(),
+            removal_ranges: self.index.removals.range_count() + self.index.expiry_bounds.count(),
             unpruned_lanes: usize::from(self.index.unpruned),
             swbs: self.swbs.in_use,
             swb_pages: self.swbs.pages(),
@@ -242,18 +240,11 @@ impl Lane {
     }
 
     fn count_many(&mut self, messages: u64, body_bytes: u64, earliest_expiry: WallTime) {
-        self.may_expire |= earliest_expiry != WallTime::NEVER;
-        self.expiry_check = self.expiry_check.min(earliest_expiry);
+        self.expiries.note(earliest_expiry);
         self.end += messages;
         self.next_number = self.next_number.max(self.end);
         self.depth += messages;
         self.body_bytes += body_bytes;
-    }
-
-    fn note_new_head(&mut self) {
-        if self.may_expire {
-            self.expiry_check = WallTime::PAST;
-        }
     }
 
     /// Those of `numbers` that have been put and not cleared.
@@ -276,7 +267,6 @@ impl Lane {
         self.swbs.remove(&numbers);
         self.pages.remove(&numbers, self.end);
         self.quarantined.remove(numbers);
-        self.note_new_head();
     }
 
     /// Detaches every message at once. Later checkpoints free their records.

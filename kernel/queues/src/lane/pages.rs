@@ -13,7 +13,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_hal::Frame;
-use highbar_runtime::ecb::Instant;
+use highbar_runtime::ecb::{Instant, WallTime};
 use highbar_store::RunImage;
 use highbar_store::layout::Position;
 use highbar_store::layout::index::IndexEntry;
@@ -65,6 +65,21 @@ impl Pages {
     /// The first message that starts in a run after `position`.
     pub fn next_number(&self, position: Position) -> Option<u64> {
         self.runs.range(position..).next().map(|(start, _)| start.next_start())
+    }
+
+    /// Those that the index does not have yet, from the one in which this message starts.
+    pub fn unfiled_runs_from(&self, number: u64) -> impl Iterator<Item = &Run> {
+        let position = Position::start_of(number);
+        let first = self.run_at(position).map_or(position, |run| run.start);
+        self.runs.range(first.max(self.filed_end)..).map(|(_, run)| run)
+    }
+
+    /// Of the run that has just these messages, unless more have come to it.
+    pub fn raise_earliest_expiry(&mut self, starts: &Range<u64>, earliest: WallTime) {
+        let run = self.runs.range_mut(..=Position::start_of(starts.start)).next_back();
+        if let Some((_, run)) = run.filter(|(_, run)| run.starts() == *starts) {
+            run.earliest_expiry = run.earliest_expiry.max(earliest);
+        }
     }
 
     /// How many messages are only here, and how many are in the pool too.
@@ -214,6 +229,13 @@ impl Pages {
         let run = self.runs.remove(&start).expect("it was just found");
         self.resident_entries -= run.entries();
         run
+    }
+
+    /// Sweeps the filed run in which this message starts, unless a getter has come to it.
+    pub fn drop_if_unread(&mut self, number: u64) {
+        if self.filed_run_at(number).is_some_and(|run| matches!(run.phase, Phase::Unread { .. })) {
+            self.take_filed_run(number);
+        }
     }
 
     pub fn begin_loading(&mut self, run: Run) {

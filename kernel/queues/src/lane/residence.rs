@@ -49,7 +49,7 @@ impl Lane {
     }
 
     /// The entry must come from the index as it is now, which lacks only these removals.
-    fn run_from(&self, entry: &IndexEntry) -> Run {
+    pub(super) fn run_from(&self, entry: &IndexEntry) -> Run {
         let (mut run, numbers) = (Run::loading(entry), entry.numbers());
         run.mark_removed(&(0..self.floor));
         for removals in self.index.unfiled_removals().chain([&self.swbs.claimed]) {

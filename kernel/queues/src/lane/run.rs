@@ -29,6 +29,8 @@ pub struct Run {
     /// How many of the last pages have no checksum yet.
     unsealed_pages: usize,
     pub removed: RemovedBits,
+    /// It may be too early.
+    pub earliest_expiry: WallTime,
     latest_expiry: WallTime,
     pub phase: Phase,
     /// Where it is in the pool, if it was filed directly and no index has it yet.
@@ -56,6 +58,7 @@ impl Run {
             page_last_read: Cell::new(0),
             unsealed_pages: 0,
             removed: RemovedBits::NONE,
+            earliest_expiry: WallTime::NEVER,
             latest_expiry: WallTime::PAST,
             phase: Phase::Unread { spared_until: Instant::PAST },
             direct: None,
@@ -64,7 +67,14 @@ impl Run {
 
     pub fn loading(entry: &IndexEntry) -> Self {
         let (end, removed) = (entry.end.get(), entry.removed);
-        Self { end, removed, phase: Phase::Loading, ..Self::new(entry.start.get()) }
+        let earliest_expiry = entry.earliest_expiry();
+        Self {
+            end,
+            removed,
+            earliest_expiry,
+            phase: Phase::Loading,
+            ..Self::new(entry.start.get())
+        }
     }
 
     pub fn loaded(&mut self, pages: Vec<Frame>, spared_until: Instant) {
@@ -77,6 +87,11 @@ impl Run {
 
     pub fn numbers(&self) -> Range<u64> {
         self.start.numbers_until(self.end)
+    }
+
+    /// The messages whose headers are in it.
+    pub fn starts(&self) -> Range<u64> {
+        self.start.next_start()..self.end.next_start()
     }
 
     pub fn is_removed(&self, number: u64) -> bool {
@@ -164,6 +179,7 @@ impl Run {
             pages: SharedFrames::new(self.pages.clone()),
             numbers: self.numbers(),
             removed: self.removed,
+            earliest_expiry: self.earliest_expiry,
             latest_expiry: self.latest_expiry,
             direct: self.direct.as_deref().copied(),
         }
@@ -207,6 +223,7 @@ impl Run {
         if self.end.offset as usize == message.stored_bytes() {
             self.end = Position::start_of(number + 1);
         }
+        self.earliest_expiry = self.earliest_expiry.min(message.expiry());
         self.latest_expiry = self.latest_expiry.max(message.expiry());
 
         let end = self.end;

@@ -12,6 +12,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_hal::{SWB_BYTES, Swb};
+use highbar_runtime::ecb::WallTime;
 use highbar_store::layout::page::{IdHash, MessageHeader, PAGE_FILL_BYTES};
 use highbar_store::memory::{RangeSet, SwbPool};
 
@@ -64,6 +65,8 @@ pub struct SwbMessages {
     /// Shared only with a filing, which needs them as they were at its cut.
     messages: BTreeMap<u64, Rc<SwbMessage>>,
     by_id: BTreeSet<(IdHash, u64)>,
+    /// Only those that expire.
+    by_expiry: BTreeSet<(WallTime, u64)>,
     present: RangeSet,
     /// Numbers that live here, or did until they were removed. The index's copy does not count.
     pub claimed: RangeSet,
@@ -91,6 +94,11 @@ impl SwbMessages {
         self.messages.range(from..).next().map(|(number, message)| (*number, message.header))
     }
 
+    /// Those that expire, the soonest first.
+    pub fn by_expiry(&self) -> impl Iterator<Item = (u64, MessageHeader)> {
+        self.by_expiry.iter().map(|(_, number)| (*number, self.messages[number].header))
+    }
+
     /// The most pages that filing them all can take. Each run and each gap may waste one.
     pub fn pages(&self) -> usize {
         let full = self.stored_bytes / PAGE_FILL_BYTES;
@@ -99,6 +107,9 @@ impl SwbMessages {
 
     pub fn insert(&mut self, number: u64, message: SwbMessage) {
         self.by_id.extend(message.header.ids().map(|id| (id, number)));
+        if message.header.expiry() != WallTime::NEVER {
+            self.by_expiry.insert((message.header.expiry(), number));
+        }
         self.in_use += message.blocks.len();
         self.stored_bytes += message.header.stored_bytes();
         self.present.insert(number..number + 1);
@@ -110,6 +121,7 @@ impl SwbMessages {
         self.present.remove(numbers.clone());
         for (number, message) in self.messages.extract_if(numbers.clone(), |_, _| true) {
             message.header.ids().for_each(|id| _ = self.by_id.remove(&(id, number)));
+            self.by_expiry.remove(&(message.header.expiry(), number));
             self.in_use -= message.blocks.len();
             self.stored_bytes -= message.header.stored_bytes();
         }

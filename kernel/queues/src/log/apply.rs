@@ -120,6 +120,7 @@ impl Qmgr {
     ) -> Result<(), Flaw> {
         let settings = Settings::of(&definition);
         self.0.triggers.note_defined(&settings);
+        self.note_put_rules(&definition);
         if catalog.object(id).is_some() {
             catalog.table.note_definition(id, &definition);
         }

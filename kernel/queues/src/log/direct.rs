@@ -137,7 +137,8 @@ impl Qmgr {
         let record = LogRecord::for_lane(RecordKind::Filed, key, from.numbers.start, payload_bytes);
         self.log_control_record(log, record, from.puts.as_bytes());
         for run in runs {
-            let entry = IndexEntry { latest_expiry_ms: from.latest_expiry.into(), ..run.entry };
+            let mut entry = IndexEntry { latest_expiry_ms: from.latest_expiry.into(), ..run.entry };
+            entry.find_earliest_expiry(&run.pages, from.puts.earliest_expiry_ms.into());
             log.append(entry.as_bytes(), || self.spare_frame());
         }
     }

@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use highbar_runtime::ecb::WallTime;
 use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -50,7 +51,7 @@ pub struct IndexEntry {
     pub start: StoredPosition,
     pub end: StoredPosition,
     pub address: FileAddress,
-    /// A node's second copy.
+    /// A node's second copy. A run has its earliest expiry here.
     pub duplicate: FileAddress,
     /// A node's checksum, or the checksum of the checksums of a run's pages.
     pub checksum: be::U64,
@@ -60,6 +61,7 @@ pub struct IndexEntry {
     pub reserved: u8,
     /// What a run's pages have.
     pub ipl_tag: be::U32,
+    /// Of a run. A node has its earliest expiry here.
     pub removed: RemovedBits,
 }
 const_assert_eq!(size_of::<IndexEntry>(), 128);
@@ -67,6 +69,24 @@ const_assert_eq!(size_of::<IndexEntry>(), 128);
 impl IndexEntry {
     pub fn numbers(&self) -> Range<u64> {
         self.start.get().numbers_until(self.end.get())
+    }
+
+    /// The messages whose headers are under it.
+    pub fn starts(&self) -> Range<u64> {
+        self.start.get().next_start()..self.end.get().next_start()
+    }
+
+    /// No message that starts under it, and is not removed, expires sooner. An earlier release wrote
+    /// zeros, which promise nothing.
+    pub fn earliest_expiry(&self) -> WallTime {
+        let field = if self.is_run() { self.duplicate.as_bytes() } else { &self.removed.0 };
+        let (stored_ms, _) = be::U64::read_from_prefix(field).expect("both have room");
+        if self.starts().is_empty() { WallTime::NEVER } else { stored_ms.into() }
+    }
+
+    pub fn set_earliest_expiry(&mut self, time: WallTime) {
+        let field = if self.is_run() { self.duplicate.as_mut_bytes() } else { &mut self.removed.0 };
+        be::U64::from(time).write_to_prefix(field).expect("both have room");
     }
 
     pub fn is_run(&self) -> bool {

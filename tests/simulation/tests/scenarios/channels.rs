@@ -208,7 +208,8 @@ async fn put(qmgr: &Qmgr, events: &[Event]) -> Result<(), Reason> {
         let header = Header { durable: persistent, priority: Some(priority), ..Header::default() };
         let bare = message::data(header, &body.bytes());
         let front = Front::of(&bare, true).unwrap().unwrap();
-        let bytes = routing::bound_for(to.destination().unwrap(), &front, &bare);
+        let bytes =
+            routing::bound_for(&to, Default::default(), (&front, &bare), Default::default());
         let options = PutOptions {
             persistent: Some(persistent),
             priority: Some(priority),

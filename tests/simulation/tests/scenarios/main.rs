@@ -7,6 +7,7 @@ mod delays;
 mod direct;
 mod disk;
 mod duplicates;
+mod expiry;
 mod first_start;
 mod groups;
 mod keeping;

@@ -143,6 +143,7 @@ fn queues_are_made_on_demand_where_artemis_made_them_and_with_their_settings() {
         <address-setting match='fixed.#'><auto-create-queues>false</auto-create-queues>
         </address-setting>
         <address-setting match='pay'><dead-letter-address>pay-dead</dead-letter-address>
+        <expiry-address>pay-late</expiry-address><max-expiry-delay>60001</max-expiry-delay>
         <default-exclusive-queue>true</default-exclusive-queue>
         <default-group-buckets>0</default-group-buckets>
         </address-setting></address-settings>
@@ -156,6 +157,8 @@ fn queues_are_made_on_demand_where_artemis_made_them_and_with_their_settings() {
     let (setup, server) = start(setup, "later");
     crate::put(&server, "pay", "a");
     assert_queue(&server, "pay", json!({"BOQNAME": "pay-dead", "BOTHRESH": 10}));
+    assert_queue(&server, "pay", json!({"EXPIRYQ": "pay-late", "CAPEXPRY": 601}));
+    assert_queue(&server, "pay-late", json!({"EXPIRYQ": "", "CAPEXPRY": "NOLIMIT"}));
     assert_queue(&server, "pay", json!({"ACTCONS": "SINGLE", "MSGGROUP": "DISABLED"}));
     for refused in ["fixed.one", "news"] {
         server.client(&["put", refused], "a").assert_refusal("2085");
@@ -190,7 +193,7 @@ fn activemq_settings_and_queues_start_a_queue_manager() {
         ("checkForCorruptJournalFiles", "not needed", "checksum"),
         ("memoryUsage/limit", "mapped", "MQM=64M"),
         ("storeUsage/limit", "mapped", "VOLUME=1G"),
-        ("processExpired", "unsupported", "dead letter"),
+        ("processExpired", "mapped", "EXPIRYQ"),
         ("messageGroupMapFactory", "mapped", "MSGGROUP(ENABLED)"),
         ("allConsumersExclusiveByDefault", "mapped", "ACTCONS(SINGLE)"),
         ("topic[prices]", "unsupported", "no topics"),
@@ -205,6 +208,7 @@ fn activemq_settings_and_queues_start_a_queue_manager() {
     let specific = json!({"MAXMEM": 0, "MSGDLVSQ": "PRIORITY", "BOQNAME": "DEAD.stock.out"});
     assert_queue(&server, "stock.out", specific);
     assert_queue(&server, "DEAD.stock.out", json!({"BOTHRESH": 0}));
+    assert_queue(&server, "audit", json!({"EXPIRYQ": "ActiveMQ.DLQ"}));
     assert!(authority(&server, "stock.in").contains("pickers"));
 }
 

@@ -273,11 +273,12 @@ impl Fields {
 
     fn entry(&mut self, name: impl Display, entry: &IndexEntry) {
         let value = format!(
-            "{} to {}, {}, {} removed, latest expiry {}, checksum {:016x}",
+            "{} to {}, {}, {} removed, expiries from {} to {}, checksum {:016x}",
             entry.start.get(),
             entry.end.get(),
             target(entry, self.geometry),
-            entry.removed.count(),
+            if entry.is_run() { entry.removed.count() } else { 0 },
+            expiry(entry.earliest_expiry()),
             expiry(entry.latest_expiry_ms.into()),
             entry.checksum.get(),
         );

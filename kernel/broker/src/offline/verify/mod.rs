@@ -101,6 +101,10 @@ struct Tally {
     body_bytes: u64,
     pool_records: u64,
     stray_pieces: u64,
+    /// Messages that expire sooner than an entry above them shows.
+    hidden_expiries: u64,
+    /// The entries from the top to the one in hand.
+    path: Vec<IndexEntry>,
     damaged: bool,
     assembly: Assembly,
 }
@@ -116,8 +120,12 @@ impl Tally {
     ) {
         self.damaged |= !damages.is_empty();
         damages.into_iter().for_each(|damage| report.add(Finding::Lost(damage)));
+        let shown = self.path.iter().map(IndexEntry::earliest_expiry).max().unwrap_or_default();
         for (at, bytes) in live_pieces(run, pages, floor) {
-            match self.assembly.add(at, bytes) {
+            let header = self.assembly.add(at, bytes);
+            let is_hidden = at.offset == 0 && header.is_some_and(|it| it.expiry() < shown);
+            self.hidden_expiries += u64::from(is_hidden);
+            match header {
                 Some(header) if self.assembly.is_between_messages() => {
                     self.whole_messages += 1;
                     self.body_bytes += u64::from(header.body_bytes.get());
@@ -182,6 +190,8 @@ impl Check<'_> {
                 tally.pool_records += extent.end - extent.start;
                 self.claim(extent, &tree.queue_name);
             }
+            tally.path.retain(|above| above.level > entry.level);
+            tally.path.push(entry);
             match found {
                 Found::Node => {
                     self.index_records += 2 * u64::from(tree.key.lane.is_persistent());
@@ -213,6 +223,7 @@ impl Check<'_> {
             ("bytes", anchor.body_bytes.get(), body_bytes),
             ("pool records", anchor.pool_records.get(), tally.pool_records),
             ("pieces without a message", 0, tally.stray_pieces),
+            ("messages that expire sooner than is shown", 0, tally.hidden_expiries),
         ] {
             if recorded != counted && !tally.damaged {
                 self.report.contradiction(format!(

@@ -2,6 +2,7 @@
 
 mod delays;
 mod dr;
+mod expiry;
 mod ha;
 mod keeping;
 mod table;
