@@ -249,6 +249,8 @@ pub static ATTRIBUTES: &[Attribute] = &[
     live("EXPIRYQ",  id::EXPIRYQ,  HOLDERS,  Name, ""),
     live("CAPEXPRY", id::CAPEXPRY, QUEUES,   Shape::Lifetime, NO_LIMIT),
     live("CUSTOM",   id::CUSTOM,   QUEUES,   Shape::Custom, ""),
+    live("STREAMQ",  id::STREAMQ,  HOLDERS,  Name, ""),
+    live("STRMQOS",  id::STRMQOS,  HOLDERS,  Choice(&["BESTEF", "MUSTDUP"]), "BESTEF"),
     live("QDEPTHHI", id::QDEPTHHI, HOLDERS,  PERCENT, "80"),
     live("QDEPTHLO", id::QDEPTHLO, HOLDERS,  PERCENT, "20"),
     live("TRIGGER",  id::TRIGGER,  HOLDERS,  Flag, "NO"),
@@ -272,8 +274,8 @@ pub static ATTRIBUTES: &[Attribute] = &[
     live("ENVRDATA", id::ENVRDATA, PROCESS,  Text(128), ""),
     live("USERDATA", id::USERDATA, PROCESS,  Text(128), ""),
 
-    // Under 111 and 120, release 0.1.0 stored a CAPEXPRY and a CUSTOM that did nothing.
-    // They stay without effect, or an upgrade could cost messages.
+    // Under 111, 120, 141 and 142, release 0.1.0 stored a CAPEXPRY, CUSTOM, STREAMQ and STRMQOS that
+    // did nothing. They stay so, or an upgrade could cost messages, or copy them without authority.
     kept("CFSTRUCT", 112, HOLDERS,   Text(12), ""),
     kept("CLCHNAME", 113, HOLDERS,   Text(20), ""),
     kept("CLUSNL",   114, CLUSTERED, Text(48), ""),
@@ -299,8 +301,6 @@ pub static ATTRIBUTES: &[Attribute] = &[
     kept("RETINTVL", 137, HOLDERS,   COUNT, "999999999"),
     kept("SCOPE",    138, CLUSTERED, Choice(&["QMGR", "CELL"]), "QMGR"),
     kept("STGCLASS", 140, HOLDERS,   Text(8), "DEFAULT"),
-    kept("STREAMQ",  141, HOLDERS,   Name, ""),
-    kept("STRMQOS",  142, HOLDERS,   Choice(&["BESTEF", "MUSTDUP"]), "BESTEF"),
     kept("TARGTYPE", 143, ALIAS,     Choice(&["QUEUE", "TOPIC"]), "QUEUE"),
     kept("QDPHIEV",  145, HOLDERS,   SWITCH, "DISABLED"),
     kept("QDPLOEV",  146, HOLDERS,   SWITCH, "DISABLED"),

@@ -4,7 +4,7 @@
 use highbar_broker::security::{Authority, CHLAUTH, Caller, Denial, ObjectType};
 use highbar_broker::system::System;
 use highbar_queues::attribute::{
-    BOQNAME, DEADQ, DEFXMITQ, DLQ64, EXPIRYQ, INITQ, ONDEMAND, PROCESS, SWINGTO, TARGET,
+    BOQNAME, DEADQ, DEFXMITQ, DLQ64, EXPIRYQ, INITQ, ONDEMAND, PROCESS, STREAMQ, SWINGTO, TARGET,
 };
 use highbar_queues::{AttributeId, Kind, OpenOptions, Value, is_private};
 
@@ -18,8 +18,8 @@ use super::security::Request;
 
 /// They name queues that the queue manager puts to for whoever set them. TARGET is here because
 /// any of the others may name an alias that is defined, or altered, afterwards.
-const OUTLETS: [AttributeId; 8] =
-    [BOQNAME, EXPIRYQ, INITQ, DEADQ, DLQ64, DEFXMITQ, TARGET, SWINGTO];
+const OUTLETS: [AttributeId; 9] =
+    [BOQNAME, EXPIRYQ, INITQ, DEADQ, DLQ64, DEFXMITQ, TARGET, STREAMQ, SWINGTO];
 
 impl From<Denial> for Reply {
     fn from(denial: Denial) -> Self {
@@ -155,6 +155,13 @@ impl Gate<'_> {
         let takes = id == SWINGTO || (id == EXPIRYQ && target.kind != Kind::QueueManager);
         if takes && *value != Value::Text(Default::default()) {
             self.object(target.kind, &target.name, Authority::GET)?;
+        }
+        if let (STREAMQ, Value::Text(name)) = (id, value)
+            && !name.is_empty()
+        {
+            // The copies are as good as a browse. IBM MQ asks only for the CHG.
+            self.object(target.kind, &target.name, Authority::BROWSE)?;
+            self.object(Kind::LocalQueue, name, Authority::CHG)?;
         }
         // Some name another object, which the queue manager will then use.
         match value {

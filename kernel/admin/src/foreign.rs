@@ -41,7 +41,6 @@ const fn only(
 
 const NO_EVENTS: &str = "there are no event queues; see the console and /metrics";
 const NO_SHARING: &str = "there are no queue-sharing groups";
-const NO_STREAMING: &str = "no copy of a message is put on a second queue";
 
 /// For those that have a row in `attributes`, and for the queue manager's where it has no such row.
 const OF_ANY_OBJECT: &[Restriction] = &[
@@ -55,8 +54,6 @@ const OF_OURS: &[Restriction] = &[
     only("QSGDISP", &["QMGR", "PRIVATE"], NO_SHARING),
     only("QSVCIEV", &["NONE"], NO_EVENTS),
     only("SCOPE", &["QMGR"], "there is no cell directory"),
-    only("STREAMQ", &[""], NO_STREAMING),
-    only("STRMQOS", &["BESTEF"], NO_STREAMING),
     only("TARGTYPE", &["QUEUE"], "there is no publish and subscribe"),
 ];
 

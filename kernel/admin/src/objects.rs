@@ -144,6 +144,7 @@ async fn apply(
         let text = "ONDEMAND needs DEFTYPE(PERMDYN): a queue that is made on demand is permanent.";
         return Err(Reply::refusal(text));
     }
+    check_stream(&system.qmgr, &definition)?;
     if !force {
         check_migration(&system.qmgr, &definition)?;
     }
@@ -151,6 +152,24 @@ async fn apply(
     stored.map_err(|reason| refused("The definition was not stored", reason))?;
     reply.messages.extend(warning(&change.without_effect));
     Ok(reply)
+}
+
+/// IBM MQ's restrictions. A put finds out about those that a later command breaks.
+fn check_stream(qmgr: &Qmgr, queue: &Definition) -> Result<(), Reply> {
+    let Some(target) = queue.text(attribute::STREAMQ) else { return Ok(()) };
+    let is_system =
+        |name: &str| name.starts_with("SYSTEM.") && !name.starts_with("SYSTEM.DEFAULT.");
+    let opened = qmgr.open_stream_queue(target).map(|handle| qmgr.opened(&handle).queue);
+    let cause = match opened {
+        _ if queue.number(attribute::USAGE) == Some(1) => "a transmission queue cannot have one",
+        _ if is_system(&queue.name) || is_system(target) => "a SYSTEM queue cannot take part",
+        _ if target == queue.name => "it is the queue itself",
+        Ok(reached) if *reached == *queue.name => "it leads back to the queue",
+        Err(Reason::StreamIsChained) => "that queue has a STREAMQ of its own",
+        Err(Reason::ObjectTypeError) => "it is a model",
+        _ => return Ok(()),
+    };
+    Err(Reply::refusal(format_args!("STREAMQ({target}) is not allowed: {cause}.")))
 }
 
 /// z/TPF's 64-bit queues cannot serve such programs at all. Ours can, but a search has no index.

@@ -48,6 +48,7 @@ mod calls {
     pub mod places;
     pub mod put;
     pub mod route;
+    pub mod stream;
     pub mod table;
     pub mod taking;
     pub mod unit;
@@ -133,6 +134,7 @@ pub use calls::lease::Lease;
 pub use calls::places::Outflow;
 pub use calls::put::{Body, PutOptions};
 pub use calls::route::{ADDRESS_BYTES_MAX, Destination, NAMESAKE, OpenOptions};
+pub use calls::stream::StreamCopy;
 pub use calls::table::SECURITY_DIGEST;
 pub use calls::unit::Unit;
 pub use catalog::counts::{
@@ -200,8 +202,9 @@ struct Shared {
     delays: delay::schedule::Delays,
     diversions: calls::divert::Diversions,
     expiry_refusals: calls::expire::Refusals,
-    /// Until some object has a CAPEXPRY, no put need look for one.
+    /// Until some object has a CAPEXPRY or a STREAMQ, no put need look for one.
     has_put_rules: Cell<bool>,
+    stream_misses: calls::stream::Misses,
     triggers: watch::trigger::Triggers,
     abandoned: calls::handle::Abandoned,
     group_totals: catalog::groups::GroupTotals,
@@ -293,6 +296,7 @@ impl Qmgr {
             diversions: Default::default(),
             expiry_refusals: Default::default(),
             has_put_rules: Cell::new(false),
+            stream_misses: Default::default(),
             triggers: Default::default(),
             abandoned: Default::default(),
             group_totals: Default::default(),

@@ -40,6 +40,7 @@ reasons! {
     InputIsExclusive = 2042, "MQRC_OBJECT_IN_USE",
         "the queue is already open for input, and that cannot be shared";
     ObjectTypeError = 2043, "MQRC_OBJECT_TYPE_ERROR", "the name belongs to another type of object";
+    StreamIsChained = 2043, "MQRC_OBJECT_TYPE_ERROR", "a stream queue cannot have a STREAMQ of its own";
     RemoteQueueHasNoMessages = 2045, "MQRC_OPTION_NOT_VALID_FOR_TYPE", "a remote queue can only be put to";
     PersistentNotAllowed = 2048, "MQRC_PERSISTENT_NOT_ALLOWED",
         "a persistent message cannot be moved to a temporary queue";
@@ -51,6 +52,8 @@ reasons! {
     QueueNotEmpty = 2055, "MQRC_Q_NOT_EMPTY", "the queue holds messages";
     StorageNotAvailable = 2071, "MQRC_STORAGE_NOT_AVAILABLE",
         "other units of work and unfinished messages have held their share of MQM for too long";
+    StreamIsBusy = 2071, "MQRC_STORAGE_NOT_AVAILABLE",
+        "the copy would have had to wait for a checkpoint or a sweep";
     UnknownAliasBase = 2082, "MQRC_UNKNOWN_ALIAS_BASE_Q", "the alias's TARGET does not exist";
     UnknownObjectName = 2085, "MQRC_UNKNOWN_OBJECT_NAME", "no object has that name";
     UnknownRemoteQmgr = 2087, "MQRC_UNKNOWN_REMOTE_Q_MGR",

@@ -120,6 +120,15 @@ class QueueingTest(Session):
         self.send(f"A{queue}", Message(durable=True))
         self.eventually(lambda: self.shown(queue, "CURDEPTH"), 0)
 
+    def test_a_stream_queue_gets_the_same_message_without_its_expiry(self):
+        copies = self.queue()
+        queue = self.queue(attributes=f"STREAMQ({copies}) STRMQOS(MUSTDUP)")
+        for body in ["short", "long" * 100_000]:
+            self.send(queue, Message(id=7, body=body, priority=6, ttl=600, durable=True))
+            for message, expires in [(self.take(queue), True), (self.take(copies), False)]:
+                seen = message.id, message.body, message.priority, message.ttl > 0
+                self.assertEqual(seen, (7, body, 6, expires))
+
     def test_a_rejected_message_with_nowhere_to_go_does_not_hold_up_the_next(self):
         self.command(f"ALTER QMGR DEADQ({self.queue(attributes='PUT(DISABLED)')})")
         self.addCleanup(self.command, "ALTER QMGR DEADQ(' ')")

@@ -19,7 +19,7 @@ const DEFINITIONS: &[(&str, &str)] = &[
     ("QLOCAL(WIDE)", "64BIT(YES) MAXDEPTH(77) DEFPSIST(YES) BOTHRESH(9) MAXMEM(512) FULLPOL(FAIL)"),
     ("QLOCAL(NARROW)", "64BIT(NO) DEFPSIST(NO) NOSHARE"),
     ("QLOCAL(FIFO)", "MSGDLVSQ(FIFO) DEFPRTY(2)"),
-    ("QLOCAL(KEPT)", "STREAMQ(COPIES) STRMQOS(MUSTDUP) CAPEXPRY(NOLIMIT) CLUSTER(WEST)"),
+    ("QLOCAL(KEPT)", "STRMQOS(BESTEF) CAPEXPRY(NOLIMIT) CLUSTER(WEST)"),
     ("QLOCAL(TRIGGERED)", "TRIGTYPE(DEPTH) TRIGDPTH(5) INITQ(INITQ) PROCESS(SERVE)"),
     ("QLOCAL(SWUNG)", "USAGE(XMITQ) SWINGTO(SPARE)"),
     ("QLOCAL(AMQ.*)", "DEFTYPE(PERMDYN) CURDEPTH(1)"),
@@ -78,8 +78,8 @@ fn assert_definitions(server: &Server) {
     assert_shows(server, "DISPLAY QLOCAL(KEPT) NPMCLASS", "NPMCLASS(HIGH)");
     // That release stored nothing for NORMAL, its default.
     assert_shows(server, "DISPLAY QLOCAL(PASSING) NPMCLASS", "NPMCLASS(HIGH)");
-    // No command can set its STREAMQ any longer, but that does not stand in the way of others.
-    server.mqsc("ALTER QLOCAL(KEPT) DESCR(altered)");
+    // Nobody had needed authority to set it.
+    assert!(!server.mqsc("DISPLAY QLOCAL(KEPT) STREAMQ").contains("COPIES"));
     assert_shows(server, "DISPLAY USER('certified')", "HASPWD(NO)");
     assert_shows(server, "DISPLAY CHLAUTH(*)", "ADDRLIST(192.0.2.*) MCAUSER(certified)");
     assert!(server.mqsc("ZCTKA DISPLAY").contains("MQM.BIG"));

@@ -9,6 +9,7 @@ mod limits;
 mod media;
 mod replication;
 mod stalls;
+mod streams;
 
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
@@ -39,6 +40,7 @@ keywords! {
         Overdue = "OVERDUE",
         Poison = "POISON",
         Expiry = "EXPIRY",
+        Stream = "STREAM",
         Group = "GROUP",
         StalledQueue = "STALLED",
         LongUnit = "LONGUOW",
@@ -110,6 +112,7 @@ pub async fn examine(system: &System, stalled_after_s: u64) -> Vec<Finding> {
     replication::examine(system, &mut findings);
     controls::examine(system, &mut findings);
     expiry::examine(system, &mut findings);
+    streams::examine(system, &mut findings);
     limits::examine(system, &mut findings).await;
     channels::examine(system, stalled_after_s, &mut findings);
     groups::examine(system, stalled_after_s, &mut findings);

@@ -135,6 +135,7 @@ const STATISTICS: &[Field] = &[
     field("GETS",     "Msgs Got",            QueueNumber(|q| q.counts.gets.messages())),
     field("EXPIRED",  "Expired Msgs",        QueueNumber(|q| q.counts.expired_messages)),
     field("DEADMSGS", "Dead Letters Made",   QueueNumber(|q| q.counts.dead_letters)),
+    field("STRMMISS", "Copies Not Made",     QueueNumber(|q| q.counts.missed_copies)),
     field("DUPMSGS",  "Duplicates Dropped",  QueueNumber(|q| q.counts.duplicates_dropped)),
     field("POISON",   "Failing Msgs",        Number(|s| s.system.qmgr.poison(&s.definition.name).messages)),
     field("DAMAGED",  "Damaged Msgs",        QueueNumber(|q| q.damaged_messages)),

@@ -149,7 +149,7 @@ fn attributes_without_effect_share_one_warning_that_names_them() {
 
 #[test]
 fn a_promise_that_would_not_be_kept_fails_the_command_by_name() {
-    let of_queue = "STREAMQ(B) STRMQOS(MUSTDUP) MAXFSIZE(20) QSGDISP(SHARED)";
+    let of_queue = "MAXFSIZE(20) QSGDISP(SHARED)";
     let of_qmgr = "PERFMEV(ENABLED) REPOS(C) CCSID(37) MAXHANDS(9) CMDSCOPE(*)";
     for (head, promises) in [("DEFINE QLOCAL(A)", of_queue), ("ALTER QMGR", of_qmgr)] {
         for promise in promises.split(' ') {
@@ -172,10 +172,10 @@ fn a_cap_on_expiry_is_a_number_of_tenths_in_either_spelling() {
 
 #[test]
 fn the_dump_of_a_stored_value_that_is_now_refused_still_loads() {
-    let stream = attributes::find(Kind::LocalQueue, "STREAMQ").unwrap();
-    let old = Definition::new(Kind::LocalQueue, "A").with(stream.id, Value::Text("B".into()));
+    let size = attributes::find(Kind::LocalQueue, "MAXFSIZE").unwrap();
+    let old = Definition::new(Kind::LocalQueue, "A").with(size.id, Value::Text("20".into()));
     let dump = command_lines(&old, None).join("\n");
-    assert!(dump.contains("\n*  STREAMQ('B')"), "{dump}");
+    assert!(dump.contains("\n*  MAXFSIZE('20')"), "{dump}");
     assert!(matches!(command(&dump), Command::Define { replace: true, .. }));
 }
 

@@ -2,6 +2,7 @@
 //! module finds, changes and writes them. To the queues below, a message is only bytes.
 
 pub mod arrival;
+pub mod copy;
 pub mod departure;
 pub mod group;
 pub mod lifetime;

@@ -8,7 +8,7 @@ use highbar_queues::{Body, Got, Kind, Lease, PutOptions, Reason, Staged, Unit, a
 use highbar_runtime::ecb::{Duration, defer, wait_for};
 
 use super::LocalSession;
-use crate::message::{Parcel, routing};
+use crate::message::{Parcel, copy, routing};
 use crate::registry::OpenQueue;
 use crate::system::System;
 
@@ -26,6 +26,11 @@ pub struct Mover {
     messages_max: u64,
     /// Committed and flushed.
     pub moved: u64,
+}
+
+/// With its copy, if it has one.
+fn weight(lease: &Lease, target: &OpenQueue) -> u64 {
+    u64::from(lease.length()) * (1 + u64::from(target.is_streamed()))
 }
 
 impl Mover {
@@ -70,7 +75,7 @@ impl Mover {
             return Err((reason, parcel));
         }
         self.unit_messages += 1;
-        self.unit_bytes += u64::from(parcel.lease.length());
+        self.unit_bytes += weight(&parcel.lease, target);
         self.unit.add_reserved_get(parcel.lease);
         Ok(())
     }
@@ -83,7 +88,7 @@ impl Mover {
         let bytes_max =
             UNIT_BYTES_MAX.min(u64::from(self.session.system().qmgr.message_bytes_max()) / 2);
         if self.unit_messages >= self.messages_max
-            || self.unit_bytes + u64::from(lease.length()) > bytes_max
+            || self.unit_bytes + weight(lease, target) > bytes_max
         {
             self.commit().await?;
         }
@@ -94,6 +99,9 @@ impl Mover {
                 routing::bound_for(target, Edit::default(), (&front, &parcel.start.0), ecbs.wall())
             },
         );
+        let is_whole = parcel.replaced_bytes == lease.length();
+        let front = target.is_streamed().then(|| copy::front_of(&chunk, is_whole));
+        let copy = front.map_or(Ok(None), |it| copy::for_stream(qmgr, target, it, ecbs.wall()))?;
         let options = lease.put_options(ecbs.wall());
         let envelope_bytes =
             (options.envelope_bytes + chunk.len() as u32).saturating_sub(parcel.replaced_bytes);
@@ -117,7 +125,8 @@ impl Mover {
             let body =
                 if staged.is_empty() { Body::Bytes(&chunk) } else { Body::Staged(&mut staged) };
             let bytes = body.len();
-            let put = qmgr.put_in(&mut self.unit, target, &options, body, waker);
+            let put =
+                qmgr.put_with_copy(&mut self.unit, target, &options, (body, copy.as_ref()), waker);
             put.map_ok(|()| target.count_put(bytes, ecbs.now()))
         })
         .await

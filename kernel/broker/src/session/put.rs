@@ -12,7 +12,7 @@ use super::limits::REQUEST_BYTES_MAX;
 use super::outlet::Target;
 use super::{NumberedUnit, Outlet, Refusal, Session, TransactionId, numbered, receiver};
 use crate::message::arrival::{self, Arrival, Number, Source};
-use crate::message::{FRONT_BYTES_MAX, Front, Header, Scanner, group, routing};
+use crate::message::{FRONT_BYTES_MAX, Front, Header, Scanner, copy, group, routing};
 use crate::registry::OpenQueue;
 use crate::security::{Authority, ObjectType};
 use crate::services::transmission::Tag;
@@ -35,6 +35,8 @@ pub struct Parts {
     arrival: Option<Arrival>,
     /// What has arrived until then, or all of a message that is not for a queue.
     bytes: Vec<u8>,
+    /// Its first sections as they are stored, if its queue has a STREAMQ.
+    front: Option<Vec<u8>>,
     held: Option<Box<NumberedUnit>>,
 }
 
@@ -44,7 +46,10 @@ type Known<'a> = (Arrival, Cow<'a, [u8]>);
 impl Parts {
     /// What it holds outside MQM.
     pub fn buffer_bytes(&self) -> usize {
-        size_of::<Self>() + self.scanner.allocated_bytes() + self.bytes.capacity()
+        size_of::<Self>()
+            + self.scanner.allocated_bytes()
+            + self.bytes.capacity()
+            + self.front.as_ref().map_or(0, Vec::capacity)
     }
 
     /// All that [`Session::gather`] was given.
@@ -59,7 +64,7 @@ impl Session {
         self.scanner.check(message).map_err(Refusal::malformed_message)
     }
 
-    /// A numbered message waits in `held` while its commit is `Pending`.
+    /// A message that is numbered or copied waits in `held` while its commit is `Pending`.
     #[inline]
     pub fn put(
         &mut self,
@@ -71,7 +76,8 @@ impl Session {
         let header = self.check_message(message)?;
         let (arrival, stored) = ready!(self.examine(message, true, outlet))?.unwrap_or_default();
         let put = (&arrival.put_options(header, &self.scanner), Body::Bytes(&stored));
-        self.store(outlet.current(), put, arrival.number, syncpoint, held)
+        let front = outlet.current().queue.is_streamed().then(|| copy::front_of(&stored, true));
+        self.store(outlet.current(), (put, front), arrival.number, syncpoint, held)
     }
 
     /// Takes the next part of a message for a queue.
@@ -101,6 +107,9 @@ impl Session {
                 known
             }
         };
+        if parts.arrival.is_none() && outlet.current().queue.is_streamed() {
+            parts.front = Some(copy::front_of(&stored, !more).into());
+        }
         let staged = self.system.qmgr.stage(&mut parts.staged, &stored, &self.waker);
         // If it must wait, the same part is offered again.
         parts.bytes.truncate(held_bytes);
@@ -119,7 +128,13 @@ impl Session {
         let header = parts.scanner.finish().map_err(Refusal::malformed_message)?;
         let arrival = parts.arrival.unwrap_or_default();
         let put = (&arrival.put_options(header, &parts.scanner), Body::Staged(&mut parts.staged));
-        self.store(outlet.current(), put, arrival.number, syncpoint, &mut parts.held)
+        self.store(
+            outlet.current(),
+            (put, parts.front.as_deref()),
+            arrival.number,
+            syncpoint,
+            &mut parts.held,
+        )
     }
 
     /// Takes the next part of a message that is not for a queue.
@@ -218,7 +233,7 @@ impl Session {
     fn store(
         &mut self,
         Target { queue, series }: &Target,
-        (options, body): (&PutOptions, Body<'_>),
+        ((options, body), front): ((&PutOptions, Body<'_>), Option<&[u8]>),
         number: Option<u64>,
         syncpoint: Syncpoint,
         held: &mut Option<Box<NumberedUnit>>,
@@ -236,19 +251,25 @@ impl Session {
         }
         let Self { system, shares, waker, now, .. } = self;
         let put_in = |unit: &mut Unit, body| {
-            let put = system.qmgr.put_in(unit, queue, options, body, waker);
+            let copy = match front {
+                Some(front) => copy::for_stream(&system.qmgr, queue, front, system.ecbs.wall())?,
+                None => None,
+            };
+            let put = system.qmgr.put_with_copy(unit, queue, options, (body, copy.as_ref()), waker);
             shares.note_if_waiting(put, *now).map_ok(|()| queue.count_put(bytes, *now))
         };
         let ticket = match (syncpoint, number) {
-            (Syncpoint::None, None) => {
+            (Syncpoint::None, None) if front.is_none() && held.is_none() => {
                 let options = PutOptions { after: Some(self.ticket), ..*options };
                 let ticket = ready!(system.qmgr.put(queue, &options, body, waker))?;
                 queue.count_put(bytes, *now);
                 Some(ticket)
             }
-            (Syncpoint::None, Some(number)) => {
+            (Syncpoint::None, _) => {
                 let work = held.get_or_insert_default();
-                ready!(work.add(Some(number), |unit| put_in(unit, body)))?;
+                if work.unit.is_empty() {
+                    ready!(work.add(number, |unit| put_in(unit, body)))?;
+                }
                 let NumberedUnit { unit, claims } = &mut **work;
                 Some(ready!(shares.duplicates.commit(&system.qmgr, unit, claims, waker))?)
             }

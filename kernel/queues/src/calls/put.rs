@@ -12,7 +12,7 @@ use highbar_store::layout::{LaneId, LaneKey, PAYLOAD_BYTES};
 use zerocopy::IntoBytes;
 
 use crate::admission::demand::Demand;
-use crate::catalog::attribute::{CAPEXPRY, CUSTOM};
+use crate::catalog::attribute::{CAPEXPRY, CUSTOM, STREAMQ};
 use crate::catalog::{Life, Object};
 use crate::delay::reserve::keeping;
 use crate::log::batch::{Batch, Contents};
@@ -121,7 +121,8 @@ impl Qmgr {
 
     /// Call for each definition.
     pub(crate) fn note_put_rules(&self, definition: &Definition) {
-        let has_any = definition.number(CAPEXPRY).is_some() || definition.text(CUSTOM).is_some();
+        let has_any = definition.number(CAPEXPRY).is_some()
+            || definition.text(CUSTOM).or(definition.text(STREAMQ)).is_some();
         self.0.has_put_rules.update(|had| had || has_any);
     }
 

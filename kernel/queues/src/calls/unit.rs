@@ -13,6 +13,7 @@ use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::put::{PUT_OVERHEAD_BYTES, SLACK_ENTRIES};
+use super::stream::{Copies, StreamCopy};
 use super::table;
 use crate::admission::demand::Demand;
 use crate::log::batch::{Contents, NOTE_BYTES};
@@ -22,12 +23,13 @@ use crate::{Body, Handle, Lease, PutOptions, Qmgr, Reason, Staged, TableChange, 
 /// backout against each message that it got.
 #[derive(Default)]
 pub struct Unit {
-    /// Each put as a [`HeldPut`] and its body.
+    /// Each put as a [`HeldPut`], its copy if it has one, and its body.
     staged: Staged,
-    puts_by_lane: BTreeMap<LaneKey, u64>,
+    pub(super) puts_by_lane: BTreeMap<LaneKey, u64>,
     put_count: usize,
     /// That much pool is promised.
-    demand: Demand,
+    pub(super) demand: Demand,
+    pub(super) copies: Copies,
     gets: Vec<Lease>,
     qmgr: Option<Qmgr>,
 }
@@ -37,6 +39,7 @@ pub struct Unit {
 struct HeldPut {
     queue: be::U64,
     lane: u8,
+    has_copy: u8,
     swbs: be::U32,
     header: MessageHeader,
 }
@@ -67,10 +70,16 @@ impl Unit {
         self.gets.push(lease);
     }
 
-    fn check_room(&self, qmgr: &Qmgr, more: usize, more_log_bytes: usize) -> Result<(), Reason> {
+    pub(super) fn check_room(
+        &self,
+        qmgr: &Qmgr,
+        more: usize,
+        more_log_bytes: usize,
+    ) -> Result<(), Reason> {
         let messages_max = qmgr.0.catalog.borrow().qmgr().settings.unit_messages_max;
         let log_bytes = self.staged.len()
             + self.put_count * (PUT_OVERHEAD_BYTES - size_of::<HeldPut>())
+            + self.copies.required_bytes
             + self.gets.len() * NOTE_BYTES
             + self.demand.lanes.saturating_sub(1) * PAYLOAD_BYTES;
         let fits = ((self.put_count + self.gets.len() + more) as u64) <= messages_max
@@ -101,7 +110,19 @@ impl Qmgr {
         unit: &mut Unit,
         handle: &Handle,
         options: &PutOptions,
-        mut body: Body<'_>,
+        body: Body<'_>,
+        waker: &Waker,
+    ) -> Poll<Result<(), Reason>> {
+        self.put_with_copy(unit, handle, options, (body, None), waker)
+    }
+
+    /// The same, with what [`Self::stream_copy`] gave.
+    pub fn put_with_copy(
+        &self,
+        unit: &mut Unit,
+        handle: &Handle,
+        options: &PutOptions,
+        (mut body, copy): (Body<'_>, Option<&StreamCopy>),
         waker: &Waker,
     ) -> Poll<Result<(), Reason>> {
         let (key, header) = self.check_put(handle, options, body.len())?;
@@ -109,26 +130,34 @@ impl Qmgr {
         ready!(self.poll_quotas(handle, body.len(), waker))?;
         let lanes = usize::from(!unit.puts_by_lane.contains_key(&key));
         let demand = ready!(self.poll_demand(key, &header, lanes, waker))?;
+        let copy = ready!(self.poll_copy(unit, copy, (key, &header, options, demand), waker))?;
+        let copy_parts = copy.as_ref().map(|copy| [copy.held.as_bytes(), copy.start]);
+        let copy_bytes: usize = copy_parts.iter().flatten().map(|part| part.len()).sum();
         if let Body::Staged(_) = body {
             ready!(self.poll_memory_for_put(SLACK_ENTRIES, waker));
         }
-        let entries =
-            unit.staged.chain.frames_to_grow(size_of::<HeldPut>() + body.unstaged_bytes());
+        let entries = unit
+            .staged
+            .chain
+            .frames_to_grow(size_of::<HeldPut>() + copy_bytes + body.unstaged_bytes());
         ready!(self.poll_staging(&mut unit.staged, entries, waker))?;
 
         let held = HeldPut {
             queue: key.queue.0.into(),
             lane: key.lane.byte(),
+            has_copy: copy.is_some().into(),
             swbs: (demand.swbs as u32).into(),
             header,
         };
         let mut hold = |bytes: &[u8]| unit.staged.chain.append(bytes, || self.0.mqm.take());
         hold(held.as_bytes());
+        copy_parts.into_iter().flatten().for_each(&mut hold);
         body.drain(hold);
         if let Body::Staged(staged) = body {
             unit.staged.absorb(staged);
         }
         self.count_put(key, &header);
+        copy.iter().for_each(|copy| self.count_copy(unit, copy));
         self.0.admission.promise_pool(demand);
         unit.demand = unit.demand.plus(demand);
         unit.put_count += 1;
@@ -158,11 +187,21 @@ impl Qmgr {
             ready!(self.poll_table_queue(waker))?;
             ready!(self.poll_pool(records, waker))?;
         }
+        let Copies { required_bytes, optional_bytes, optional } = unit.copies;
+        let has_room_for_optional = optional_bytes == 0
+            || unit.check_room(self, 0, optional_bytes + table::log_bytes_of(&changes)).is_ok();
+        let (demand, copied_bytes) = match has_room_for_optional {
+            true => (unit.demand, required_bytes + optional_bytes),
+            false => (unit.demand.minus(optional), required_bytes),
+        };
         if unit.put_count + changes.len() > 0 {
             // A log record's header is longer than a held put's.
             let growth =
                 unit.put_count * (PUT_OVERHEAD_BYTES - size_of::<HeldPut>()) / PAYLOAD_BYTES;
-            let entries = unit.demand.entries() + growth + table::entries_for(records);
+            let entries = demand.entries()
+                + growth
+                + copied_bytes.div_ceil(PAYLOAD_BYTES)
+                + table::entries_for(records);
             ready!(self.poll_batch(entries + 2 * SLACK_ENTRIES, waker));
         }
         let mut batch = self.0.commits.batch_for(Contents::UNITS);
@@ -173,6 +212,9 @@ impl Qmgr {
             chain.drain(size_of::<HeldPut>(), |_| {});
             let lane = LaneId::from_byte(held.lane).expect("we wrote it");
             let key = LaneKey { queue: ObjectId(held.queue.get()), lane };
+            if held.has_copy != 0 {
+                self.add_copy(&mut batch, chain, key.queue, has_room_for_optional);
+            }
             let body_bytes = held.header.body_bytes.get() as usize;
             let swbs = held.swbs.get() as usize;
             self.add_put(&mut batch, key, held.header, swbs, |sink| chain.drain(body_bytes, sink));

@@ -73,6 +73,9 @@ pub const EXPIRYQ: AttributeId = AttributeId(85);
 pub const CAPEXPRY: AttributeId = AttributeId(86);
 /// Blank, or IBM's older way to write that: see [`custom_cap`].
 pub const CUSTOM: AttributeId = AttributeId(87);
+pub const STREAMQ: AttributeId = AttributeId(88);
+/// 0 BESTEF, 1 MUSTDUP.
+pub const STRMQOS: AttributeId = AttributeId(89);
 /// Of a transmission queue: the one that its messages move on to.
 pub const SWINGTO: AttributeId = AttributeId(90);
 /// Of a model: the generic name of the queues that are made from it on first use.

@@ -78,6 +78,8 @@ pub struct QueueCounts {
     pub expired_messages: u64,
     /// Moved off it to a backout or dead-letter queue.
     pub dead_letters: u64,
+    /// For its STREAMQ, which were not made.
+    pub missed_copies: u64,
     /// Accepted and not stored, as their numbers had been seen.
     pub duplicates_dropped: u64,
     pub last_put: Option<WallTime>,

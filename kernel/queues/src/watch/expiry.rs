@@ -46,7 +46,6 @@ impl Qmgr {
         loop {
             ecbs.sleep_until(next_look).await;
             next_look = ecbs.now() + INTERVAL;
-            self.0.expiry_refusals.forget_old(ecbs.now());
             let mut lanes = self.lanes_due_to_expire();
             while !lanes.is_empty() && ecbs.now() < next_look {
                 for key in core::mem::take(&mut lanes) {

@@ -29,6 +29,8 @@ impl Qmgr {
             self.review_queues();
             self.note_trends();
             self.review_quotas();
+            self.0.expiry_refusals.forget_old(self.0.ecbs.now());
+            self.0.stream_misses.forget_old(self.0.ecbs.now());
             self.0.staging.wake_waiters();
             self.0.admission.forget_shortage();
             self.review_memory();

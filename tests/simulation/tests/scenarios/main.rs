@@ -19,5 +19,6 @@ mod migration;
 mod pairs;
 mod read_errors;
 mod site;
+mod streams;
 mod table;
 mod watching;
