@@ -116,6 +116,11 @@ impl Node {
         Ok(number.try_into().ok())
     }
 
+    pub fn factor(&self) -> Result<f64> {
+        let factor = self.text()?.parse().ok().filter(|it: &f64| it.is_finite());
+        factor.ok_or_else(|| self.expected("a number, such as 1.5"))
+    }
+
     /// As [`Self::number`]. Both brokers count K, M and G in powers of 1,024, however spelt.
     pub fn bytes(&self) -> Result<Option<u64>> {
         if self.text()?.starts_with('-') {

@@ -40,6 +40,7 @@ pub struct Attributes {
     pub full_policy: Option<&'static str>,
     pub backout_threshold: u64,
     pub backout_queue: String,
+    pub pause: Option<Pause>,
     pub expiry_queue: String,
     pub life_tenths_max: Option<u64>,
     pub is_fifo: bool,
@@ -47,6 +48,30 @@ pub struct Attributes {
     pub has_single_consumer: bool,
     pub ignores_groups: bool,
     pub refuses_puts: bool,
+}
+
+/// Before a message that was backed out comes again.
+#[derive(Clone, Copy)]
+pub struct Pause {
+    first_ms: u64,
+    growth_percent: u64,
+    /// 0 for ten times the first.
+    longest_ms: u64,
+}
+
+impl Pause {
+    const NONE: Self = Self { first_ms: 0, growth_percent: 200, longest_ms: 0 };
+
+    pub fn new(first_ms: u64, growth: f64, longest_ms: u64) -> Self {
+        let [first_ms, longest_ms] = [first_ms, longest_ms].map(|ms| ms.min(ATTRIBUTE_MAX));
+        let growth_percent = ((growth * 100.0).round() as u64).clamp(100, 100_000);
+        Self { first_ms, growth_percent, longest_ms }
+    }
+
+    pub fn keywords(self) -> String {
+        let Self { first_ms, growth_percent, longest_ms } = self;
+        format!("BODELAY({first_ms}) BOMULT({growth_percent}) BOMAXDLY({longest_ms})")
+    }
 }
 
 #[derive(Default)]
@@ -96,7 +121,7 @@ impl Attributes {
         node.mapped(format!("CAPEXPRY({tenths}), in tenths of a second"));
     }
 
-    fn keywords(&self) -> [String; 12] {
+    fn keywords(&self) -> [String; 13] {
         let choose =
             |condition: bool, yes: &str, no: &str| String::from(if condition { yes } else { no });
         [
@@ -105,6 +130,7 @@ impl Attributes {
             format!("FULLPOL({})", self.full_policy.unwrap_or("QMGR")),
             format!("BOTHRESH({})", self.backout_threshold.min(ATTRIBUTE_MAX)),
             format!("BOQNAME('{}')", self.backout_queue),
+            self.pause.unwrap_or(Pause::NONE).keywords(),
             format!("EXPIRYQ('{}')", self.expiry_queue),
             self.life_tenths_max.map_or("CAPEXPRY(NOLIMIT)".into(), |it| format!("CAPEXPRY({it})")),
             choose(self.is_fifo, "MSGDLVSQ(FIFO)", "MSGDLVSQ(PRIORITY)"),

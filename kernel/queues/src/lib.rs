@@ -78,6 +78,7 @@ mod delay {
     mod agenda;
     mod mover;
     pub mod reserve;
+    pub mod rests;
     pub mod schedule;
 }
 /// Between memory and the pool.
@@ -200,6 +201,7 @@ struct Shared {
     snapshots: Rc<turnstile::Turnstile>,
     swb_sweeper: filing::swbs::SwbSweeper,
     delays: delay::schedule::Delays,
+    rests: delay::rests::Rests,
     diversions: calls::divert::Diversions,
     expiry_refusals: calls::expire::Refusals,
     /// Until some object has a CAPEXPRY or a STREAMQ, no put need look for one.
@@ -293,6 +295,7 @@ impl Qmgr {
             snapshots: Default::default(),
             swb_sweeper: Default::default(),
             delays: Default::default(),
+            rests: Default::default(),
             diversions: Default::default(),
             expiry_refusals: Default::default(),
             has_put_rules: Cell::new(false),

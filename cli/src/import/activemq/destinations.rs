@@ -8,7 +8,7 @@ use super::rules::DEFAULTS;
 use crate::import::grants::ANY_QUEUE;
 use crate::import::names::dead_letter_affix;
 use crate::import::node::Node;
-use crate::import::plan::{Attributes, Plan};
+use crate::import::plan::{Attributes, Pause, Plan};
 use crate::import::wildcard::{NO_QUEUE_MATCHES, Pattern, Syntax};
 
 const SYNTAX: Syntax = Syntax { delimiter: '.', one_word: '*', any_words: '>' };
@@ -16,6 +16,7 @@ const POLICIES: &str = "destinationPolicy/policyMap/policyEntries/policyEntry";
 const DEFAULT_POLICY: &str = "destinationPolicy/policyMap/defaultEntry/policyEntry";
 const COMPOSITE_QUEUES: &str =
     "destinationInterceptors/virtualDestinationInterceptor/virtualDestinations/compositeQueue/name";
+const REDELIVERY_MAP: &str = "plugins/redeliveryPlugin/redeliveryPolicyMap/redeliveryPolicyMap";
 const SHARED_DEAD_LETTERS: &str = "ActiveMQ.DLQ";
 const DEAD_LETTER_PREFIX: &str = "ActiveMQ.DLQ.Queue.";
 /// ActiveMQ's clients give a message up after six redeliveries.
@@ -40,7 +41,7 @@ pub fn translate<'a>(
     policies.sort_by_key(|(pattern, _)| pattern.vagueness());
     policies.extend(broker.at(DEFAULT_POLICY).map(|node| (SYNTAX.pattern(">"), node)));
     let general = policies.iter().find(|(pattern, _)| pattern.matches_all());
-    plan.defaults = attributes(general.map(|it| it.1), None, plan)?;
+    plan.defaults = attributes(broker, general.map(|it| it.1), None, plan)?;
     plan.notes.defaults(DEFAULTS, |name| {
         let elements = ["plugins", "systemUsage"].into_iter().filter_map(|it| broker.at(it));
         broker.at(name).is_some() || elements.chain(general.map(|it| it.1)).any(|it| it.holds(name))
@@ -49,7 +50,7 @@ pub fn translate<'a>(
     for queue in &queues {
         // Unlike Artemis, it takes the most specific entry alone.
         let policy = policies.iter().find(|(pattern, _)| pattern.matches(queue));
-        let attributes = attributes(policy.map(|it| it.1), Some(queue), plan)?;
+        let attributes = attributes(broker, policy.map(|it| it.1), Some(queue), plan)?;
         plan.define(queue, attributes);
     }
     make_on_demand(broker, &policies, &queues, plan)?;
@@ -77,7 +78,7 @@ fn make_on_demand(
     for (pattern, policy) in policies {
         if let Some(name) = pattern.generic_name().filter(|name| !queues.contains(name)) {
             let queue = (!pattern.has_wildcards()).then_some(name);
-            let attributes = attributes(Some(policy), queue, plan)?;
+            let attributes = attributes(broker, Some(policy), queue, plan)?;
             plan.make_on_demand(name, Some(attributes));
         }
     }
@@ -112,7 +113,12 @@ pub fn entries<'a>(broker: &'a Node, path: &str, queues: &BTreeSet<&str>) -> Res
     Ok(entries)
 }
 
-fn attributes(policy: Option<&Node>, queue: Option<&str>, plan: &mut Plan) -> Result<Attributes> {
+fn attributes(
+    broker: &Node,
+    policy: Option<&Node>,
+    queue: Option<&str>,
+    plan: &mut Plan,
+) -> Result<Attributes> {
     let at = |path: &str| policy.and_then(|policy| policy.at(path));
     let mut attributes = Attributes { is_fifo: true, ..Attributes::default() };
     policy.inspect(|policy| policy.mapped("The attributes of its queues"));
@@ -137,6 +143,7 @@ fn attributes(policy: Option<&Node>, queue: Option<&str>, plan: &mut Plan) -> Re
         node.mapped(format!("FULLPOL({policy})"));
     }
     attributes.backout_threshold = DELIVERIES_DEFAULT;
+    redeliver(broker, queue, &mut attributes)?;
     attributes.backout_queue = dead_letter_queue(at("deadLetterStrategy"), queue, plan)?;
     let switch = at("deadLetterStrategy/individualDeadLetterStrategy/processExpired")
         .or_else(|| at("deadLetterStrategy/sharedDeadLetterStrategy/processExpired"));
@@ -147,6 +154,44 @@ fn attributes(policy: Option<&Node>, queue: Option<&str>, plan: &mut Plan) -> Re
         switch.inspect(|node| node.usual());
     }
     Ok(attributes)
+}
+
+/// The broker's own redelivery policy for a queue, or for those that are not in the file.
+fn redeliver(broker: &Node, queue: Option<&str>, attributes: &mut Attributes) -> Result<()> {
+    let mut matching = Vec::new();
+    for node in broker.all_at(&format!("{REDELIVERY_MAP}/redeliveryPolicyEntries/redeliveryPolicy"))
+    {
+        let Some(name) = node.at("queue") else { continue };
+        let pattern = SYNTAX.pattern(name.text()?);
+        if queue.map_or(pattern.matches_all(), |queue| pattern.matches(queue)) {
+            matching.push((pattern.vagueness(), node));
+        }
+    }
+    let general = || broker.at(&format!("{REDELIVERY_MAP}/defaultEntry/redeliveryPolicy"));
+    let specific = matching.into_iter().min_by(|one, other| one.0.cmp(&other.0));
+    let Some(policy) = specific.map(|it| it.1).or_else(general) else { return Ok(()) };
+    let nodes @ [first, _, grows, growth, longest] = [
+        "initialRedeliveryDelay",
+        "redeliveryDelay",
+        "useExponentialBackOff",
+        "backOffMultiplier",
+        "maximumRedeliveryDelay",
+    ]
+    .map(|name| policy.at(name));
+    let number = |node: Option<&Node>| node.map_or(Ok(None), Node::number);
+    let first_ms = number(first)?.filter(|ms| *ms > 0).or(number(nodes[1])?).unwrap_or(1000);
+    let growth = match grows.map_or(Ok(false), Node::flag)? {
+        true => growth.map_or(Ok(5.0), Node::factor)?,
+        false => 1.0,
+    };
+    let pause = Pause::new(first_ms, growth, number(longest)?.unwrap_or(u64::MAX));
+    nodes.into_iter().flatten().chain([policy]).for_each(|node| node.mapped(pause.keywords()));
+    attributes.pause = Some(pause);
+    if let Some(node) = policy.at("maximumRedeliveries") {
+        attributes.backout_threshold = node.number()?.map_or(0, |count| count + 1);
+        node.mapped(format!("BOTHRESH({})", attributes.backout_threshold));
+    }
+    Ok(())
 }
 
 fn dead_letter_queue(

@@ -102,7 +102,7 @@ pub const RULES: &[Rule] = &[
         "There are no topics or composite queues; a QALIAS gives one queue a second name",
     ),
     unsupported(
-        "schedulerSupport=false jobSchedulerUsage jobSchedulerStore redeliveryPlugin",
+        "schedulerSupport=false jobSchedulerUsage jobSchedulerStore",
         "The AMQ_SCHEDULED properties are not read; use JMS's delivery delay",
     ),
     unsupported("processNonPersistent=true", "Nonpersistent messages become dead letters too"),

@@ -2,10 +2,10 @@
 
 use crate::import::names::dead_letter_affix;
 use crate::import::node::Node;
-use crate::import::plan::{Attributes, Plan};
+use crate::import::plan::{Attributes, Pause, Plan};
 
 const DELIVERY_ATTEMPTS_DEFAULT: u64 = 10;
-const TRANSLATED: [&str; 19] = [
+const TRANSLATED: [&str; 22] = [
     "default-exclusive-queue",
     "default-group-buckets",
     "auto-create-queues",
@@ -16,6 +16,9 @@ const TRANSLATED: [&str; 19] = [
     "page-limit-messages",
     "dead-letter-address",
     "max-delivery-attempts",
+    "redelivery-delay",
+    "redelivery-delay-multiplier",
+    "max-redelivery-delay",
     "auto-create-dead-letter-resources",
     "dead-letter-queue-prefix",
     "dead-letter-queue-suffix",
@@ -39,6 +42,7 @@ impl<'a> Policy<'a> {
     pub fn attributes(&self, address: Option<&str>, plan: &mut Plan) -> anyhow::Result<Attributes> {
         let mut attributes = Attributes::default();
         self.limits(&mut attributes)?;
+        attributes.pause = self.pause()?;
         self.dead_letters(address, &mut attributes, plan)?;
         self.life_max(&mut attributes)?;
         attributes.expiry_queue = self.expiry_queue(address, plan)?;
@@ -125,6 +129,17 @@ impl<'a> Policy<'a> {
         let queue = plan.ensure_queue(&source);
         node.mapped(format!("EXPIRYQ('{queue}')"));
         Ok(queue)
+    }
+
+    fn pause(&self) -> anyhow::Result<Option<Pause>> {
+        let nodes @ [first, growth, longest] =
+            ["redelivery-delay", "redelivery-delay-multiplier", "max-redelivery-delay"]
+                .map(|name| self.at(name));
+        let Some(first_ms @ 1..) = first.map_or(Ok(None), Node::number)? else { return Ok(None) };
+        let longest_ms = longest.map_or(Ok(None), Node::number)?.unwrap_or(0);
+        let pause = Pause::new(first_ms, growth.map_or(Ok(1.0), Node::factor)?, longest_ms);
+        nodes.into_iter().flatten().for_each(|node| node.mapped(pause.keywords()));
+        Ok(Some(pause))
     }
 
     fn dead_letters(

@@ -145,9 +145,8 @@ pub const RULES: &[Rule] = &[
         "Expired messages are found each second, with no scan",
     ),
     unsupported(
-        "redelivery-delay=0 redelivery-delay-multiplier=1.0 max-redelivery-delay=0
-        redelivery-collision-avoidance-factor=0.0",
-        "A message that is backed out can be delivered again at once",
+        "redelivery-collision-avoidance-factor=0.0",
+        "The pause before a redelivery has no random part",
     ),
     unsupported("send-to-dla-on-no-route=false", "A put to an unknown queue is refused"),
     unsupported(

@@ -3,7 +3,8 @@
 use highbar_store::layout::log::RecordKind;
 
 use crate::catalog::Queue;
-use crate::catalog::returns::FIRST_RESTING_FAILURE;
+use crate::catalog::attribute::backout_pause;
+use crate::catalog::returns::{FIRST_RESTING_FAILURE, Pause};
 use crate::{Cause, Caution, Handle, Lease, PlaceInLine, Poison, Qmgr};
 
 impl Qmgr {
@@ -70,7 +71,14 @@ impl Qmgr {
     pub(crate) fn pace(&self, mut lease: Lease, failures: u32) {
         let now = self.0.ecbs.now();
         self.with_queue_of(&mut lease, |queue, lease| {
-            if queue.returns.pace(lease.place(), lease.header, failures, now) {
+            let is_backed_out = failures > 0 && lease.backout_count > 0;
+            let set = is_backed_out.then(|| backout_pause(&queue.definition, lease.backout_count));
+            let set = set.flatten().map(|pause| Pause { end: now + pause, rests: true });
+            let Some(mut pause) = set.or(Pause::usual(failures, now)) else { return };
+            pause.rests &= self.0.rests.have_room();
+            queue.returns.pace(lease.place(), lease.header, failures, pause);
+            if pause.rests {
+                self.0.rests.add(pause.end, queue.id, lease.place());
                 lease.locks = false;
                 queue.counts.leased_messages -= 1;
                 queue.counts.resting_messages += 1;

@@ -59,6 +59,12 @@ pub const STATMQI: AttributeId = AttributeId(62);
 /// Seconds.
 pub const ACCTINT: AttributeId = AttributeId(65);
 pub const STATINT: AttributeId = AttributeId(66);
+/// Milliseconds; 0 for none.
+pub const BODELAY: AttributeId = AttributeId(75);
+/// Each pause as a percentage of the one before.
+pub const BOMULT: AttributeId = AttributeId(76);
+/// Milliseconds; 0 for ten times BODELAY.
+pub const BOMAXDLY: AttributeId = AttributeId(77);
 /// Of a queue: 0 QMGR, 1 OFF, 2 ON. Of the queue manager: 0 OFF, 1 ON, 2 NONE.
 pub const ACCTQ: AttributeId = AttributeId(110);
 pub const STATQ: AttributeId = AttributeId(139);
@@ -112,6 +118,23 @@ pub(crate) struct TriggerRule {
     pub kind: TriggerType,
     pub depth: u64,
     pub least_priority: u8,
+}
+
+/// How long a message that has been backed out is kept from getters. `None` if BODELAY is not set.
+pub(crate) fn backout_pause(definition: &Definition, backouts: u32) -> Option<Duration> {
+    let number = |id| definition.number(id).filter(|it| *it > 0).map(i64::unsigned_abs);
+    let first = Duration::from_millis(number(BODELAY)?);
+    let longest = number(BOMAXDLY).map_or(first.saturating_mul(10), Duration::from_millis);
+    let percent = number(BOMULT).map_or(200, |it| it.clamp(100, u32::MAX.into()) as u32);
+    let mut pause = first;
+    // The least growth there is takes 1 ms to any limit in fewer steps than this.
+    for _ in 1..backouts.min(4096) {
+        if pause >= longest || percent == 100 {
+            break;
+        }
+        pause = pause.saturating_mul(percent) / 100;
+    }
+    Some(pause.min(longest))
 }
 
 /// What put and get need of a definition, with the default for whatever it leaves out.

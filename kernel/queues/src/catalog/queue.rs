@@ -9,6 +9,7 @@ use highbar_runtime::ecb::{Instant, WaitList, WallTime};
 use highbar_store::layout::LaneId;
 use highbar_store::layout::page::MessageHeader;
 
+use super::attribute::backout_pause;
 use super::counts::{GetDiagnostics, QueueCounts};
 use super::cursor::{Place, Releases};
 use super::groups::Groups;
@@ -225,6 +226,9 @@ impl Queue {
         self.returns.recent_offers /= 2;
         self.tell_takers(Takers::tick);
         // With no consumer to spare, nothing need be kept from browsers and commands.
-        self.end_rests_due_by(if self.counts.input_handles > 0 { now } else { Instant::NEVER });
+        let ends_all = self.counts.input_handles == 0
+            && self.counts.resting_messages > 0
+            && backout_pause(&self.definition, 1).is_none();
+        self.end_rests_due_by(if ends_all { Instant::NEVER } else { now });
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! One that keeps coming back is paced. At first it keeps its place, and its next consumer waits
 //! for it, so that a passing failure changes no order. Later it rests, and others go by.
+//! On a queue with a BODELAY it rests from its first backout.
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -22,8 +23,23 @@ pub(crate) const FIRST_RESTING_FAILURE: u32 = 10;
 const RELEASES_EXCUSED: u32 = 2;
 /// The doctor is told of a message from this failure on.
 const FIRST_REPORTED_FAILURE: u32 = 5;
-/// On one queue. Past it, a message waits in its place.
-const RESTING_MAX: usize = 65_536;
+
+/// When a message that has come back may next be sent.
+#[derive(Clone, Copy)]
+pub struct Pause {
+    pub end: Instant,
+    /// Otherwise it keeps its place, and its next consumer waits for it.
+    pub rests: bool,
+}
+
+impl Pause {
+    /// On a queue with no BODELAY.
+    pub fn usual(failures: u32, now: Instant) -> Option<Self> {
+        let doublings = failures.checked_sub(FIRST_PAUSED_FAILURE)?;
+        let end = now + (FIRST_PAUSE * (1 << doublings.min(16))).min(PAUSE_MAX);
+        Some(Self { end, rests: failures >= FIRST_RESTING_FAILURE })
+    }
+}
 
 #[derive(Clone, Copy, Default)]
 struct Setback {
@@ -142,18 +158,9 @@ impl Returns {
         })
     }
 
-    /// Returns whether the message now rests here.
-    pub fn pace(
-        &mut self,
-        place: Place,
-        header: MessageHeader,
-        failures: u32,
-        now: Instant,
-    ) -> bool {
-        let Some(doublings) = failures.checked_sub(FIRST_PAUSED_FAILURE) else { return false };
-        let due = now + (FIRST_PAUSE * (1 << doublings.min(16))).min(PAUSE_MAX);
+    pub fn pace(&mut self, place: Place, header: MessageHeader, failures: u32, pause: Pause) {
+        let Pause { end: due, rests } = pause;
         let resting = &mut self.trouble.get_or_insert_default().resting;
-        let rests = failures >= FIRST_RESTING_FAILURE && resting.len() < RESTING_MAX;
         if rests {
             resting.insert((due, place), header);
         }
@@ -161,7 +168,6 @@ impl Returns {
             setback.due = if rests { Instant::PAST } else { due };
             setback.failures = setback.failures.max(failures);
         });
-        rests
     }
 
     pub fn end_rest_due_by(&mut self, time: Instant) -> Option<(Place, MessageHeader)> {
@@ -194,7 +200,8 @@ mod tests {
         let [one, other] = [1, 2].map(|number| Place { lane: LaneId::new(0, true), number });
         let mut returns = Returns::default();
         for failures in 1..=7 {
-            returns.pace(one, MessageHeader::default(), failures, Instant::PAST);
+            let pause = Pause { end: Instant::PAST, rests: false };
+            returns.pace(one, MessageHeader::default(), failures, pause);
         }
         (0..4).for_each(|_| returns.doubt(other, true));
         assert_eq!(returns.poison(), Poison { messages: 1, failures_max: 7 });

@@ -142,6 +142,7 @@ impl Qmgr {
         start(self, Class::Background, "SWEEP31", Self::sweep_swbs);
         start(self, Class::Background, "EXPIRY", Self::drop_expired);
         start(self, Class::Background, "DELAY", Self::move_delayed);
+        start(self, Class::Background, "REST", Self::end_rests);
         start(self, Class::Background, "TABLE", Self::keep_table);
         if !self.syncs_off().is_empty() {
             start(self, Class::Urgent, "FLUSH", Self::flush_now_and_then);

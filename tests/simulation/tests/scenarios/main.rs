@@ -18,6 +18,7 @@ mod loss;
 mod migration;
 mod pairs;
 mod read_errors;
+mod redelivery;
 mod site;
 mod streams;
 mod table;

@@ -32,6 +32,10 @@
       </policyMap>
     </destinationPolicy>
     <plugins>
+      <redeliveryPlugin><redeliveryPolicyMap><redeliveryPolicyMap><redeliveryPolicyEntries>
+        <redeliveryPolicy queue="stock.in" initialRedeliveryDelay="500" useExponentialBackOff="true"
+                          backOffMultiplier="1.5" maximumRedeliveryDelay="9000" maximumRedeliveries="4"/>
+      </redeliveryPolicyEntries></redeliveryPolicyMap></redeliveryPolicyMap></redeliveryPlugin>
       <authorizationPlugin><map><authorizationMap><authorizationEntries>
         <authorizationEntry queue="stock.*" read="pickers" write="buyers" admin="admins"/>
       </authorizationEntries></authorizationMap></map></authorizationPlugin>

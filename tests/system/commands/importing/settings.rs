@@ -119,7 +119,7 @@ fn every_artemis_property_has_its_row() {
         ("acceptor[amqp]", "mapped", "--listen 0.0.0.0:5672, once a user"),
         ("acceptor[all]", "unsupported", "only AMQP"),
         ("[#]/redelivery-delay", "not needed", ""),
-        ("[orders.#]/redelivery-delay", "unsupported", "at once"),
+        ("[orders.#]/redelivery-delay", "mapped", "BODELAY(5000) BOMULT(100)"),
         ("[made.later]/address-full-policy", "unsupported", "FULLPOL(FAIL)"),
         ("[orders.vip]/permission[send]/roles", "unsupported", "o'neil"),
         ("permission[manage]/roles", "mapped", "CLR"),
@@ -207,6 +207,8 @@ fn activemq_settings_and_queues_start_a_queue_manager() {
     assert_queue(&server, "later", general);
     let specific = json!({"MAXMEM": 0, "MSGDLVSQ": "PRIORITY", "BOQNAME": "DEAD.stock.out"});
     assert_queue(&server, "stock.out", specific);
+    let pause = json!({"BODELAY": 500, "BOMULT": 150, "BOMAXDLY": 9000, "BOTHRESH": 5});
+    assert_queue(&server, "stock.in", pause);
     assert_queue(&server, "DEAD.stock.out", json!({"BOTHRESH": 0}));
     assert_queue(&server, "audit", json!({"EXPIRYQ": "ActiveMQ.DLQ"}));
     assert!(authority(&server, "stock.in").contains("pickers"));
