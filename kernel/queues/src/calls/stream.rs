@@ -19,7 +19,6 @@ use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::put::PUT_OVERHEAD_BYTES;
-use super::unit::Unit;
 use crate::admission::demand::Demand;
 use crate::catalog::attribute::{STREAMQ, STRMQOS};
 use crate::log::batch::Batch;
@@ -45,7 +44,7 @@ pub(super) struct HeldCopy {
     swbs: be::U32,
     start_bytes: be::U32,
     replaced_bytes: be::U32,
-    header: MessageHeader,
+    pub header: MessageHeader,
 }
 
 /// A copy for which there is room.
@@ -63,6 +62,27 @@ pub(super) struct Copies {
     /// These do not count against its limits. If it has no room for them, all are left out.
     pub optional_bytes: usize,
     pub optional: Demand,
+}
+
+impl Copies {
+    pub fn add(&mut self, Admitted { demand, held, .. }: &Admitted<'_>) {
+        let log_bytes = PUT_OVERHEAD_BYTES + held.header.body_bytes.get() as usize;
+        if held.is_required == 0 {
+            self.optional_bytes += log_bytes;
+            // The unit's own puts may come to rely on what is promised for the lane.
+            self.optional = self.optional.plus(Demand { lanes: 0, ..*demand });
+        } else {
+            self.required_bytes += log_bytes;
+        }
+    }
+}
+
+/// What the admission of a copy must know of its unit.
+pub(super) struct UnitRoom<'a> {
+    pub puts_by_lane: &'a BTreeMap<LaneKey, u64>,
+    pub optional_bytes: usize,
+    /// Whether it can take one more put, and so many bytes of log.
+    pub check: &'a dyn Fn(usize) -> Result<(), Reason>,
 }
 
 /// By the original's queue: why its latest copy was not made, and when.
@@ -145,7 +165,7 @@ impl Qmgr {
     /// For a put that has itself been admitted, with that `Demand`.
     pub(super) fn poll_copy<'a>(
         &self,
-        unit: &Unit,
+        unit: &UnitRoom<'_>,
         copy: Option<&'a StreamCopy>,
         original: (LaneKey, &MessageHeader, &PutOptions, Demand),
         waker: &Waker,
@@ -160,7 +180,7 @@ impl Qmgr {
 
     fn poll_room_for_copy<'a>(
         &self,
-        unit: &Unit,
+        unit: &UnitRoom<'_>,
         copy: &'a StreamCopy,
         (original_key, original, options, original_demand): (
             LaneKey,
@@ -182,10 +202,10 @@ impl Qmgr {
             ..*options
         };
         let (key, header) = self.check_put(target, &options, body_bytes)?;
-        let other_copies_bytes = if *is_required { 0 } else { unit.copies.optional_bytes };
+        let other_copies_bytes = if *is_required { 0 } else { unit.optional_bytes };
         let held_bytes = size_of::<HeldCopy>() + start.len();
         let both_bytes = 2 * PUT_OVERHEAD_BYTES + original_bytes + held_bytes + body_bytes;
-        unit.check_room(self, 1, other_copies_bytes + both_bytes)?;
+        (unit.check)(other_copies_bytes + both_bytes)?;
         // No producer's credit depends on this queue, so BLOCK can only refuse.
         let quota = self.quota(&self.opened(target).queue);
         if quota.is_some_and(|it| it.policy != FullPolicy::Page && it.held_bytes >= it.bytes_max) {
@@ -207,23 +227,6 @@ impl Qmgr {
             header,
         };
         Poll::Ready(Ok(Admitted { key, demand, held, start }))
-    }
-
-    /// Once the unit holds it.
-    pub(super) fn count_copy(&self, unit: &mut Unit, copy: &Admitted<'_>) {
-        let Admitted { key, demand, held, .. } = copy;
-        self.count_put(*key, &held.header);
-        self.0.admission.promise_pool(*demand);
-        unit.demand = unit.demand.plus(*demand);
-        *unit.puts_by_lane.entry(*key).or_default() += 1;
-        let log_bytes = PUT_OVERHEAD_BYTES + held.header.body_bytes.get() as usize;
-        if held.is_required == 0 {
-            unit.copies.optional_bytes += log_bytes;
-            // The unit's own puts may come to rely on what is promised for the lane.
-            unit.copies.optional = unit.copies.optional.plus(Demand { lanes: 0, ..*demand });
-        } else {
-            unit.copies.required_bytes += log_bytes;
-        }
     }
 
     /// Takes a copy off the front of `chain`, where its original's body follows.

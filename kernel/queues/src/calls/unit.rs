@@ -13,7 +13,7 @@ use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::put::{PUT_OVERHEAD_BYTES, SLACK_ENTRIES};
-use super::stream::{Copies, StreamCopy};
+use super::stream::{Copies, StreamCopy, UnitRoom};
 use super::table;
 use crate::admission::demand::Demand;
 use crate::log::batch::{Contents, NOTE_BYTES};
@@ -25,11 +25,11 @@ use crate::{Body, Handle, Lease, PutOptions, Qmgr, Reason, Staged, TableChange, 
 pub struct Unit {
     /// Each put as a [`HeldPut`], its copy if it has one, and its body.
     staged: Staged,
-    pub(super) puts_by_lane: BTreeMap<LaneKey, u64>,
+    puts_by_lane: BTreeMap<LaneKey, u64>,
     put_count: usize,
     /// That much pool is promised.
-    pub(super) demand: Demand,
-    pub(super) copies: Copies,
+    demand: Demand,
+    copies: Copies,
     gets: Vec<Lease>,
     qmgr: Option<Qmgr>,
 }
@@ -70,12 +70,7 @@ impl Unit {
         self.gets.push(lease);
     }
 
-    pub(super) fn check_room(
-        &self,
-        qmgr: &Qmgr,
-        more: usize,
-        more_log_bytes: usize,
-    ) -> Result<(), Reason> {
+    fn check_room(&self, qmgr: &Qmgr, more: usize, more_log_bytes: usize) -> Result<(), Reason> {
         let messages_max = qmgr.0.catalog.borrow().qmgr().settings.unit_messages_max;
         let log_bytes = self.staged.len()
             + self.put_count * (PUT_OVERHEAD_BYTES - size_of::<HeldPut>())
@@ -130,7 +125,12 @@ impl Qmgr {
         ready!(self.poll_quotas(handle, body.len(), waker))?;
         let lanes = usize::from(!unit.puts_by_lane.contains_key(&key));
         let demand = ready!(self.poll_demand(key, &header, lanes, waker))?;
-        let copy = ready!(self.poll_copy(unit, copy, (key, &header, options, demand), waker))?;
+        let room = UnitRoom {
+            puts_by_lane: &unit.puts_by_lane,
+            optional_bytes: unit.copies.optional_bytes,
+            check: &|log_bytes| unit.check_room(self, 1, log_bytes),
+        };
+        let copy = ready!(self.poll_copy(&room, copy, (key, &header, options, demand), waker))?;
         let copy_parts = copy.as_ref().map(|copy| [copy.held.as_bytes(), copy.start]);
         let copy_bytes: usize = copy_parts.iter().flatten().map(|part| part.len()).sum();
         if let Body::Staged(_) = body {
@@ -157,7 +157,13 @@ impl Qmgr {
             unit.staged.absorb(staged);
         }
         self.count_put(key, &header);
-        copy.iter().for_each(|copy| self.count_copy(unit, copy));
+        if let Some(copy) = &copy {
+            self.count_put(copy.key, &copy.held.header);
+            self.0.admission.promise_pool(copy.demand);
+            unit.demand = unit.demand.plus(copy.demand);
+            *unit.puts_by_lane.entry(copy.key).or_default() += 1;
+            unit.copies.add(copy);
+        }
         self.0.admission.promise_pool(demand);
         unit.demand = unit.demand.plus(demand);
         unit.put_count += 1;
