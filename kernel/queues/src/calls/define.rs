@@ -143,7 +143,6 @@ impl Qmgr {
 
     /// Takes the same time at any depth. The queue may be open.
     pub async fn clear(&self, name: &str) -> Result<(), Reason> {
-        let _pause = self.pause_moves(name);
         let _turn = self.change_turn().await?;
         let missing =
             if self.has_queue(name) { Reason::ObjectTypeError } else { Reason::UnknownObjectName };
@@ -165,6 +164,7 @@ impl Qmgr {
         };
         if kind == RecordKind::Clear {
             self.0.overtaking.note_clear(ticket);
+            self.0.delays.clearing.set(Some((id, ticket)));
         }
         self.wait_for_ticket(ticket).await
     }

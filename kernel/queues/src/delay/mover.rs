@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::task::{Poll, Waker, ready};
 
-use highbar_runtime::ecb::{Duration, WallTime, defer, wait_for};
+use highbar_runtime::ecb::{Duration, Sleep, WallTime, defer, wait_for};
 use highbar_store::Fault;
 use highbar_store::layout::page::MessageHeader;
 use highbar_store::layout::{LaneId, LaneKey, ObjectId, PAYLOAD_BYTES, Position};
@@ -27,6 +27,8 @@ const MOVED_BYTES_MAX: usize = 1 << 20;
 const SEARCHED_MESSAGES_MAX: usize = 4096;
 /// A longer message is copied through MQM, this much at a time.
 const CHUNK_BYTES: usize = 256 << 10;
+/// How long each part of a visit waits for the disk. The read goes on while other queues have a turn.
+const READ_PATIENCE: Duration = Duration::from_millis(20);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// So that it notices when the clock is set.
 const SLEEP_MAX: Duration = Duration::from_secs(1);
@@ -35,6 +37,18 @@ const SLEEP_MAX: Duration = Duration::from_secs(1);
 const UNREAD_PATIENCE: Duration = Duration::from_secs(1);
 
 type Outcome<T> = Poll<Result<T, Obstacle>>;
+
+/// Finds nothing if it would have to wait beyond `patience`.
+async fn look_within<T: Default>(
+    patience: &Sleep,
+    mut look: impl FnMut(&Waker) -> Outcome<T>,
+) -> Result<T, Obstacle> {
+    wait_for(|waker| match look(waker) {
+        Poll::Pending => patience.poll_elapsed(waker).map(|()| Ok(T::default())),
+        found => found,
+    })
+    .await
+}
 
 impl Qmgr {
     pub(crate) async fn move_delayed(&self) -> Result<(), Fault> {
@@ -75,15 +89,18 @@ impl Qmgr {
     }
 
     async fn visit(&self, queue: ObjectId, body: &mut Vec<u8>) -> Result<(), Obstacle> {
-        wait_for(|waker| self.poll_read_ends(queue, waker)).await?;
+        self.0.delays.schedules.borrow_mut().share_entries(&self.0.catalog.borrow());
+        let patience = self.0.ecbs.sleep_for(READ_PATIENCE);
+        look_within(&patience, |waker| self.poll_read_ends(queue, waker)).await?;
         for key in mixed_lanes(queue) {
             let mut left = SEARCHED_MESSAGES_MAX;
-            wait_for(|waker| self.poll_search(key, &mut left, waker)).await?;
+            look_within(&patience, |waker| self.poll_search(key, &mut left, waker)).await?;
         }
-        let (mut messages, mut bytes) = (0, 0);
+        let (mut messages, mut bytes, patience) = (0, 0, self.0.ecbs.sleep_for(READ_PATIENCE));
         while messages < MOVED_MESSAGES_MAX
             && bytes < MOVED_BYTES_MAX
-            && let Some(lease) = wait_for(|waker| self.poll_next_due(queue, waker)).await?
+            && let Some(lease) =
+                look_within(&patience, |waker| self.poll_next_due(queue, waker)).await?
         {
             (messages, bytes) = (messages + 1, bytes + lease.length() as usize);
             let (key, number, due) = (lease.key, lease.number, lease.put_time());
@@ -279,7 +296,9 @@ impl Qmgr {
         let lane = {
             let catalog = self.0.catalog.borrow();
             let queue = catalog.queue(key.queue).filter(|queue| queue.life == Life::Defined);
-            let queue = queue.filter(|queue| !self.0.delays.is_paused(queue.id));
+            let is_cleared = |(id, ticket)| id == key.queue && !self.0.commits.is_complete(ticket);
+            let is_cleared = self.0.delays.clearing.get().is_some_and(is_cleared);
+            let queue = queue.filter(|queue| !is_cleared && !self.0.delays.is_paused(queue.id));
             let place = queue.ok_or(Obstacle::Interruption)?.settings.place_of(header.priority);
             LaneId::new(place, key.lane.is_persistent())
         };
@@ -296,7 +315,12 @@ impl Qmgr {
             queue.counts.uncommitted_puts += 1;
         }
         let mut batch = self.0.commits.batch_for(Contents::UNITS);
-        self.add_put(&mut batch, key, lease.header, swbs, |sink| body.drain(sink));
+        let mut header = lease.header;
+        if header.expiry() <= header.put_time() {
+            // It is moved before its time, only to expire. No setting of the clock may revive it.
+            header.expiry_ms = WallTime::from_millis(1).into();
+        }
+        self.add_put(&mut batch, key, header, swbs, |sink| body.drain(sink));
         self.discard(lease, false, || &mut *batch);
         let schedules = &mut *self.0.delays.schedules.borrow_mut();
         let schedule = schedules.queues.get_mut(&key.queue).filter(|_| key.lane.is_persistent());

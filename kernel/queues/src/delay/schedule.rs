@@ -26,6 +26,7 @@ pub const DUE_TIME_MAX: WallTime = WallTime::from_millis(253_402_300_799_999);
 /// Shared by all the mixed lanes: about 4 MB.
 const AGENDA_ENTRIES_MAX: usize = 1 << 17;
 const AGENDA_ENTRIES_MIN: usize = 8;
+const CHANGES_PER_SHARING_MIN: usize = 64;
 
 /// Why messages that are due have not joined their queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,8 +74,8 @@ pub struct Schedules {
     pub queues: BTreeMap<ObjectId, Schedule>,
     /// Of the mixed lanes.
     pub agendas: BTreeMap<LaneKey, Agenda>,
-    /// How many agendas the entries are divided among.
-    shares: usize,
+    /// Puts to those lanes and moves from them, since the entries were last shared out.
+    changes: usize,
     visits: BTreeSet<(WallTime, ObjectId)>,
 }
 
@@ -84,6 +85,8 @@ pub struct Delays {
     /// The most pool records that the copy of one waiting message can take.
     pub longest_records: Cell<u64>,
     paused: RefCell<Vec<Weak<ObjectId>>>,
+    /// The last CLEAR. A message that was moved behind it in the log would outlast it.
+    pub clearing: Cell<Option<(ObjectId, Ticket)>>,
     pub mover: WaitList,
 }
 
@@ -122,6 +125,7 @@ impl Schedules {
             lane.from = message.1 + 1;
         } else if let Some(agenda) = self.agendas.get_mut(&key) {
             agenda.remove(message);
+            self.changes += 1;
         }
     }
 
@@ -146,26 +150,29 @@ impl Schedules {
         for key in mixed_lanes(queue) {
             self.agendas.remove(&key);
         }
-        self.share_entries(self.agendas.len());
     }
 
-    /// Returns each agenda's share. That changes seldom, as it costs a visit to them all.
-    fn share_entries(&mut self, agendas: usize) -> usize {
-        let (former, wanted) = (self.shares, agendas.next_power_of_two());
-        if wanted > former || wanted <= former / 4 {
-            self.shares = wanted;
+    /// Divides the entries among the agendas by depth. That costs a visit to them all, so it waits
+    /// for as many changes.
+    pub fn share_entries(&mut self, catalog: &Catalog) {
+        if self.changes < self.agendas.len().max(CHANGES_PER_SHARING_MIN) {
+            return;
         }
-        let entries = (AGENDA_ENTRIES_MAX / self.shares).max(AGENDA_ENTRIES_MIN);
-        if self.shares != former {
-            self.agendas.values_mut().for_each(|agenda| agenda.limit_to(entries));
+        self.changes = 0;
+        let depth = |key: &LaneKey| {
+            let lane = catalog.lane(*key);
+            u128::from(lane.map_or(0, |lane| lane.depth() + lane.next_number - lane.end()))
+        };
+        let total = self.agendas.keys().map(depth).sum::<u128>().max(1);
+        for (key, agenda) in &mut self.agendas {
+            let share = AGENDA_ENTRIES_MAX as u128 * depth(key) / total;
+            agenda.limit_to((share as usize).max(AGENDA_ENTRIES_MIN));
         }
-        entries
     }
 
     fn agenda(&mut self, key: LaneKey, unread_end: u64) -> &mut Agenda {
-        let is_new = !self.agendas.contains_key(&key);
-        let entries = self.share_entries(self.agendas.len() + usize::from(is_new));
-        self.agendas.entry(key).or_insert_with(|| Agenda::new(unread_end, entries))
+        self.changes += 1;
+        self.agendas.entry(key).or_insert_with(|| Agenda::new(unread_end, AGENDA_ENTRIES_MIN))
     }
 
     /// Of the ordered lanes that can take it, the one that ends latest, which leaves the others
@@ -198,6 +205,7 @@ impl Qmgr {
         let Some(queue) = catalog.queue(key.queue) else { return key };
         self.keep_room_to_move(queue, header.stored_bytes() as u64);
         let schedules = &mut *delays.schedules.borrow_mut();
+        schedules.share_entries(&catalog);
         let lane = schedules.place(queue, key.lane.is_persistent(), due);
         if schedules.queues[&key.queue].visit.is_none_or(|visit| due < visit) {
             schedules.set_visit(key.queue, due);
@@ -211,6 +219,9 @@ impl Qmgr {
         self.0.delays.schedules.take();
         let catalog = self.0.catalog.borrow();
         catalog.queues().for_each(|queue| self.schedule_afresh(&catalog, queue.id));
+        let schedules = &mut *self.0.delays.schedules.borrow_mut();
+        schedules.changes += CHANGES_PER_SHARING_MIN;
+        schedules.share_entries(&catalog);
     }
 
     /// Forgets all that was known of a queue's waiting messages.
@@ -232,8 +243,8 @@ impl Qmgr {
         }
     }
 
-    /// No message of the queue is moved until the result is dropped. One that was moved behind a
-    /// CLEAR in the log would outlast it, and one on its way would have a DELETE refused.
+    /// No message of the queue is moved until the result is dropped. One on its way would have a
+    /// DELETE refused.
     pub(crate) fn pause_moves(&self, name: &str) -> Option<Rc<ObjectId>> {
         let pause = Rc::new(self.with_queue(name, |queue| queue.id)?);
         let paused = &mut *self.0.delays.paused.borrow_mut();

@@ -214,6 +214,22 @@ fn one_that_expires_first_is_never_delivered_and_a_due_one_keeps_its_priority() 
 }
 
 #[test]
+fn setting_the_clock_back_does_not_revive_one_that_expired_before_its_time() {
+    let site = Site::new("MQM=2M");
+    site.run(async |System { qmgr, ecbs, .. }| {
+        let handle = qmgr.open("A", OpenOptions::OUTPUT).unwrap();
+        let how = due_at(ecbs.wall() + Duration::from_millis(HOUR_MS), true);
+        let how = PutOptions { time_to_live: Some(Duration::from_millis(100)), ..how };
+        put_with(&qmgr, &handle, Body { id: 0, length: 100 }, how).await.unwrap();
+    });
+    pass_time(&site, 150);
+    site.rig.simulator.shift_wall_clock(-10_000);
+    assert!(site.drain("A").is_empty());
+    pass_time(&site, 100);
+    assert_eq!(counts(&site, "A"), (0, 0));
+}
+
+#[test]
 fn a_clean_stop_a_backup_and_a_salvage_keep_them_with_their_due_times() {
     let mut site = Site::new("MQM=2M");
     let [kept, due] = [("B", false), ("A", true)].map(|(queue, persistent)| {
