@@ -119,7 +119,10 @@ impl Session {
                 let caution = takes.then(|| self.system.qmgr.caution(&lease));
                 Poll::Ready(Ok(Some(Outbound::of_message(lease, caution))))
             }
-            Got::Empty if drains => Poll::Ready(Ok(None)),
+            Got::Empty if drains => {
+                self.system.qmgr.note_turned_away(queue);
+                Poll::Ready(Ok(None))
+            }
             Got::Empty | Got::NotYet => getter.join_line(self),
         }
     }
@@ -131,12 +134,15 @@ impl Session {
         getter: &mut Getter,
         message: &mut Outbound,
         (wanted, drains): (u32, bool),
+        is_first_frame: bool,
     ) -> Poll<Result<(), Reason>> {
+        // Until then anything may make it wait, even its first read.
+        let unsent = message.lease.as_ref().filter(|_| is_first_frame && getter.takes);
+        if unsent.is_some_and(|lease| self.system.qmgr.would_overtake(lease)) {
+            return Poll::Ready(Err(Reason::MessageGone));
+        }
         if let Outbound { lease: Some(lease), caution: Some(caution), suspect, .. } = message {
             let Self { system, shares, probation, waker, now, .. } = self;
-            if system.qmgr.would_overtake(lease) {
-                return Poll::Ready(Err(Reason::MessageGone));
-            }
             let until = Some(caution.due).filter(|due| due > now).or_else(|| {
                 // One that drains has asked for whatever there is.
                 let is_exempt = getter.default_action.is_none() || drains;

@@ -215,13 +215,17 @@ impl Consumer {
             return Poll::Pending;
         }
         let Some(sending) = &mut self.sending else { return Poll::Pending };
+        let is_first = self.delivery_id.is_none();
         if let Origin::Queue(getter) = &mut self.origin
-            && let Err(reason) =
-                ready!(context.session.prepare(getter, sending, (self.credit, self.drain)))
+            && let Err(reason) = ready!(context.session.prepare(
+                getter,
+                sending,
+                (self.credit, self.drain),
+                is_first
+            ))
         {
             return Poll::Ready(self.give_up(reason, sent.window, context));
         }
-        let is_first = self.delivery_id.is_none();
         if is_first && (1..sending.bytes_left() as u64).contains(&self.message_bytes_max) {
             return Poll::Ready(Err(too_long(sending.bytes_left(), self.message_bytes_max)));
         }

@@ -77,6 +77,11 @@ impl Qmgr {
         waker: &Waker,
     ) -> Result<Option<(LaneId, Next)>, Got> {
         taker.note_get();
+        if taker.take_change_of_terms()
+            && let Some(groups) = &takers(&mut queue.takers).groups
+        {
+            groups.send_back(taker);
+        }
         if !takers(&mut queue.takers).may_get(taker, queue.counts.leased_messages) {
             return Ok(None);
         }
@@ -115,7 +120,10 @@ impl Qmgr {
         };
         let right = match self.bucket_of(queue, taker, place, &mut header, waker)? {
             None => Right::Free,
-            Some(bucket) if taker.searches() => groups(queue).right(taker, bucket),
+            Some(bucket) if taker.searches() => {
+                taker.cursor.offered_bucket.set(Some(bucket));
+                groups(queue).right(taker, bucket, place)
+            }
             Some(_) => {
                 // The queue's first grouped message. From now on the shared cursor serves.
                 groups(queue);
@@ -125,10 +133,7 @@ impl Qmgr {
         Ok(match right {
             Right::Free if must_yield(queue, taker, place, waker) => Step::Chosen(None),
             Right::Free | Right::Allowed => message(place, header),
-            Right::Barred => {
-                taker.miss(place);
-                self.pass_over(queue, &taker.cursor, place)
-            }
+            Right::Barred => self.pass_over(queue, &taker.cursor, place),
         })
     }
 
@@ -148,7 +153,7 @@ impl Qmgr {
             Some((lane, Next::Message { number, mut header })) => {
                 let place = Place { lane, number };
                 let bucket = self.bucket_of(queue, taker, place, &mut header, waker)?;
-                match bucket.map(|bucket| (bucket, groups(queue).right(taker, bucket))) {
+                match bucket.map(|bucket| (bucket, groups(queue).right(taker, bucket, place))) {
                     Some((bucket, Right::Barred)) => {
                         if groups(queue).set_aside(bucket, Turn::of(place, &header)) {
                             return Ok(self.pass_over(queue, &cursor, place));
@@ -240,19 +245,34 @@ impl Qmgr {
     /// As [`Self::lock`], for a message that was offered to a taker's search.
     pub fn lock_for(&self, taker: &Rc<Taker>, lease: &mut Lease, waker: &Waker) -> Poll<bool> {
         let (id, place, header) = (lease.key.queue, lease.place(), lease.header);
-        // While the message was judged, its group may have gone to another.
         if let Some(queue) = self.0.catalog.borrow_mut().queue_mut(id)
             && let Some(groups) = queue.takers.as_mut().and_then(|takers| takers.groups.as_mut())
-            && header.group.bucket().is_some_and(|it| groups.right(taker, it) == Right::Barred)
+            && let Some(bucket) = header.group.bucket()
         {
-            taker.miss(place);
-            return Poll::Ready(false);
+            // While the message was judged, its group may have gone to another,
+            if groups.right(taker, bucket, place) == Right::Barred {
+                return Poll::Ready(false);
+            }
+            // or an earlier one of the group may have come back.
+            if taker.cursor.offered_bucket.get() != Some(bucket) {
+                taker.cursor.go_back_for(place.lane, place.number..place.number + 1);
+                return Poll::Ready(false);
+            }
         }
         let is_locked = ready!(self.lock(lease, waker));
         if is_locked && let Some(queue) = self.0.catalog.borrow_mut().queue_mut(id) {
             queue.note_taken(taker, place, &header);
         }
         Poll::Ready(is_locked)
+    }
+
+    /// A getter is being told that the queue is empty, so idle owners of groups are in its way.
+    pub fn note_turned_away(&self, handle: &Handle) {
+        if handle.taker.as_ref().is_some_and(|it| !it.searches() && !it.standing().is_standby)
+            && let Some(queue) = self.0.catalog.borrow_mut().queue_mut(handle.route.queue)
+        {
+            queue.tell_groups(Groups::note_turned_away);
+        }
     }
 
     /// Whether a message that has yet to be sent must go back, behind another of its group.

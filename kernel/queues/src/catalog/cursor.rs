@@ -7,6 +7,7 @@ use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
+use core::ops::Range;
 
 use highbar_store::layout::LaneId;
 use highbar_store::layout::page::{IdHash, MessageHeader};
@@ -67,6 +68,8 @@ pub struct Cursor {
     /// Messages before `next` which have been released since.
     returned: RefCell<BTreeMap<LaneId, RangeSet>>,
     is_following: Cell<bool>,
+    /// Of the last grouped message that was offered, until another of its group comes back.
+    pub offered_bucket: Cell<Option<u16>>,
     /// Messages that its getter never wants again.
     declined: RefCell<BTreeMap<LaneId, RangeSet>>,
 }
@@ -145,15 +148,19 @@ impl Cursor {
         number < self.next(lane).get()
     }
 
-    /// Meets again every message of the lane from this one on.
-    pub fn go_back_to(&self, Place { lane, number }: Place) {
-        self.returned.borrow_mut().entry(lane).or_default().insert(number..self.next(lane).get());
+    /// Whether it has yet to come to the message, and will not skip it.
+    pub fn will_meet(&self, place: Place, lane: &Lane) -> bool {
+        let skips = |it: Selection| {
+            lane.indexed_header(place.number).is_some_and(|header| !it.admits(header))
+        };
+        self.from(place.lane, lane) <= place.number && !self.selection.get().is_some_and(skips)
     }
 
-    fn go_back_for(&self, lane: LaneId, number: u64) {
+    /// Meets again those of these messages that it has passed.
+    pub fn go_back_for(&self, lane: LaneId, numbers: Range<u64>) {
         let mut lanes = self.returned.borrow_mut();
         let returned = lanes.entry(lane).or_default();
-        returned.insert(number..number + 1);
+        returned.insert(numbers.start..numbers.end.min(self.next(lane).get()));
         if returned.range_count() > RETURNED_RANGES_MAX {
             let all = || returned.overlapping(&(0..u64::MAX));
             let gaps = all().zip(all().skip(1)).map(|(before, after)| before.end..after.start);
@@ -185,11 +192,15 @@ impl Releases {
     }
 
     pub fn note(&mut self, lane: LaneId, number: u64, header: &MessageHeader) {
-        for cursor in self.0.iter().filter(|cursor| number < cursor.next(lane).get()) {
-            if cursor.selection.get().is_none_or(|selection| selection.admits(header))
+        for cursor in &self.0 {
+            if cursor.offered_bucket.get() == header.group.bucket() {
+                cursor.offered_bucket.set(None);
+            }
+            if number < cursor.next(lane).get()
+                && cursor.selection.get().is_none_or(|selection| selection.admits(header))
                 && !cursor.has_declined(lane, number)
             {
-                cursor.go_back_for(lane, number);
+                cursor.go_back_for(lane, number..number + 1);
             }
         }
     }

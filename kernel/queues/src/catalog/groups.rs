@@ -10,11 +10,13 @@
 //!   message is the first of those or, if there is none, lies ahead of the cursor.
 //! - A group with a resting message gives out no other.
 
+use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::Cell;
 use core::cmp::Reverse;
+use core::ops::Range;
 
 use highbar_store::layout::LaneId;
 use highbar_store::layout::page::MessageHeader;
@@ -96,6 +98,42 @@ enum Bar {
     Claimed,
 }
 
+/// What searches have had to pass of one group. It does not grow with their number or the depth.
+#[derive(Default)]
+pub struct Missed {
+    /// Whether one has been turned away by each [`Bar`].
+    bars: [bool; 3],
+    /// By [`Self::bit`]. A taker that only shares a bit goes back for nothing.
+    takers: u64,
+    /// In each lane, from the first such message to the last.
+    spans: Vec<(LaneId, Range<u64>)>,
+}
+
+impl Missed {
+    fn bit(taker: &Taker) -> u64 {
+        1 << (taker.number % u64::from(u64::BITS))
+    }
+
+    fn add(&mut self, bar: Bar, taker: &Taker, Place { lane, number }: Place) {
+        taker.note_barred();
+        self.bars[bar as usize] = true;
+        self.takers |= Self::bit(taker);
+        match self.spans.iter_mut().find(|(its, _)| *its == lane) {
+            Some((_, span)) => *span = span.start.min(number)..span.end.max(number + 1),
+            None => self.spans.push((lane, number..number + 1)),
+        }
+    }
+
+    /// Makes its search meet them again, if it is one that passed them.
+    pub fn send_back(&self, taker: &Taker) {
+        if self.takers & Self::bit(taker) != 0 {
+            for (lane, span) in &self.spans {
+                taker.cursor.go_back_for(*lane, span.clone());
+            }
+        }
+    }
+}
+
 /// By bucket.
 type SetAside = BTreeSet<(u16, Turn)>;
 
@@ -109,8 +147,7 @@ struct Group {
     set_aside: u32,
     /// How often a message has come back. It wraps.
     returns: u32,
-    /// Whether a search has been turned away by each [`Bar`].
-    has_barred: [bool; 3],
+    missed: Option<Box<Missed>>,
     /// Its key among the idle.
     idle_since: u64,
 }
@@ -190,11 +227,11 @@ pub struct Groups {
     remembered_part: Part,
     /// How many were set aside when there was no room for another, until an eighth have gone.
     jammed_at: Option<usize>,
-    /// A taker of single messages has been given none, though some are set aside.
+    /// One that drains or takes single messages has been given none, though some are set aside.
     has_turned_away: bool,
     /// For the caller to act on: a taker may have a message now, and a search one that it missed.
     pub must_wake: bool,
-    pub has_opened: bool,
+    pub opened: Vec<Missed>,
 }
 
 impl Groups {
@@ -215,7 +252,7 @@ impl Groups {
             jammed_at: None,
             has_turned_away: false,
             must_wake: false,
-            has_opened: false,
+            opened: Vec::new(),
         }
     }
 
@@ -243,9 +280,10 @@ impl Groups {
         self.must_wake |= is_news || self.jammed_at.is_some();
         let lifted =
             [group.resting == 0, group.out == 0, terms != (group.owner_number(), group.claim)];
-        if group.has_barred.into_iter().zip(lifted).any(|(barred, lifted)| barred && lifted) {
-            (group.has_barred, self.has_opened) = (Default::default(), true);
-        }
+        let opened = group.missed.take_if(|missed| {
+            missed.bars.into_iter().zip(lifted).any(|(barred, lifted)| barred && lifted)
+        });
+        self.opened.extend(opened.map(|missed| *missed));
 
         self.set_aside_part.set(self.set_aside.len());
         self.jammed_at.take_if(|count| self.set_aside.len() <= *count * 7 / 8);
@@ -303,17 +341,25 @@ impl Groups {
     }
 
     /// For the message at the shared cursor, or at the taker's own if it searches.
-    pub fn right(&mut self, taker: &Taker, bucket: u16) -> Right {
+    pub fn right(&mut self, taker: &Taker, bucket: u16, place: Place) -> Right {
         let Some(group) = self.groups.get_mut(&bucket) else { return Right::Free };
         match group.bar(taker) {
             Some(bar) => {
-                group.has_barred[bar as usize] |= taker.searches();
+                if taker.searches() {
+                    group.missed.get_or_insert_default().add(bar, taker, place);
+                }
                 Right::Barred
             }
             None if group.set_aside > 0 && !taker.searches() => Right::Barred,
             None if group.owner.is_none() => Right::Free,
             None => Right::Allowed,
         }
+    }
+
+    /// Makes its search meet again all that any group has kept from it.
+    pub fn send_back(&self, taker: &Taker) {
+        let all = self.groups.values().filter_map(|group| group.missed.as_deref());
+        all.for_each(|missed| missed.send_back(taker));
     }
 
     /// The first message that is set aside for this taker, or with `None` for any, and its bucket.

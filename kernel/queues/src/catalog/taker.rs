@@ -1,14 +1,12 @@
 //! A client's consumer, as its queue knows it. Channels and commands that get messages have none.
 
-use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
-use core::cell::{Cell, RefCell};
+use core::cell::Cell;
 
 use highbar_runtime::ecb::WaitList;
-use highbar_store::layout::LaneId;
 use highbar_store::layout::page::{GroupTag, IdHash};
 
-use super::cursor::{Cursor, Place};
+use super::cursor::Cursor;
 
 /// Finds the group of a message whose header does not have it, given the message's start and
 /// whether that is all of it. [`GroupTag::UNKNOWN`] asks for more.
@@ -52,8 +50,8 @@ pub struct Taker {
     pub(crate) juniors: WaitList,
     /// For how many ticks they have waited since it last asked for one.
     pub(crate) awaited_s: Cell<u32>,
-    /// In each lane, the first message that its search had to pass on account of its group.
-    missed: RefCell<BTreeMap<LaneId, u64>>,
+    /// Its [`Self::terms`] when a group first barred its search.
+    barred_on: Cell<Option<(Claim, bool)>>,
 }
 
 impl Taker {
@@ -67,7 +65,7 @@ impl Taker {
             has_credit: Cell::new(false),
             juniors: WaitList::default(),
             awaited_s: Cell::new(0),
-            missed: RefCell::default(),
+            barred_on: Cell::new(None),
         }
     }
 
@@ -123,14 +121,22 @@ impl Taker {
         self.claim.get() == Claim::Brief && self.cursor.selection.get().is_some()
     }
 
-    pub(crate) fn miss(&self, Place { lane, number }: Place) {
-        let missed = &mut *self.missed.borrow_mut();
-        missed.entry(lane).and_modify(|first| *first = number.min(*first)).or_insert(number);
+    /// All about it that decides which groups bar it.
+    fn terms(&self) -> (Claim, bool) {
+        (self.claim(), self.seeks_one_message())
     }
 
-    pub(crate) fn go_back_for_missed(&self) {
-        for (lane, number) in self.missed.take() {
-            self.cursor.go_back_to(Place { lane, number });
+    pub(crate) fn note_barred(&self) {
+        self.barred_on.update(|terms| terms.or(Some(self.terms())));
+    }
+
+    /// True once after a change, such as a decline, that may have lifted the bars that it met.
+    #[inline]
+    pub(crate) fn take_change_of_terms(&self) -> bool {
+        let has_changed = self.barred_on.get().is_some_and(|terms| terms != self.terms());
+        if has_changed {
+            self.barred_on.set(None);
         }
+        has_changed
     }
 }

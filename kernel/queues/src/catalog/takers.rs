@@ -69,7 +69,8 @@ impl Takers {
         let first = self.members.first().map(|taker| taker.number);
         self.active = self.active.or(first).filter(|_| settings.has_single_consumer);
         self.is_handing_over &= settings.has_single_consumer;
-        let ends_groups = self.groups.take_if(|_| !settings.keeps_groups).is_some();
+        let ended = self.groups.take_if(|_| !settings.keeps_groups);
+        let ends_groups = ended.is_some();
         for taker in &self.members {
             taker.change(|standing| {
                 standing.is_standby = self.active.is_some_and(|active| active != taker.number);
@@ -77,8 +78,8 @@ impl Takers {
                     (standing.groups, standing.set_aside) = (0, 0);
                 }
             });
-            if ends_groups {
-                taker.go_back_for_missed();
+            if let Some(groups) = ended.as_ref().filter(|_| taker.searches()) {
+                groups.send_back(taker);
             }
         }
         self.review_claims();
@@ -133,14 +134,14 @@ impl Takers {
     pub fn must_yield(
         &self,
         taker: &Taker,
-        Place { lane, number }: Place,
+        place: Place,
         lanes: &BTreeMap<LaneId, Lane>,
         waker: &Waker,
     ) -> bool {
         let priority = taker.standing().priority;
         let mut seniors = self.members.iter().take_while(|it| it.standing().priority > priority);
         let will_meet_it = |senior: &Taker| match senior.searches() {
-            true => senior.cursor.from(lane, &lanes[&lane]) <= number,
+            true => senior.cursor.will_meet(place, &lanes[&place.lane]),
             // Only a search goes past a jam.
             false => !(taker.searches() && self.groups.as_ref().is_some_and(|it| it.is_jammed())),
         };
@@ -159,9 +160,9 @@ impl Takers {
         let has_handed_over = self.is_handing_over && leased == 0;
         self.is_handing_over &= !has_handed_over;
         let Some(groups) = &mut self.groups else { return has_handed_over };
-        let has_opened = core::mem::take(&mut groups.has_opened);
-        if has_opened {
-            self.members.iter().for_each(|taker| taker.go_back_for_missed());
+        let has_opened = !groups.opened.is_empty();
+        for missed in core::mem::take(&mut groups.opened) {
+            self.members.iter().for_each(|taker| missed.send_back(taker));
         }
         core::mem::take(&mut groups.must_wake) || has_opened || has_handed_over
     }

@@ -86,6 +86,11 @@ impl Lane {
         (limit, in_swbs.map_or(Next::End, |(number, header)| Next::Message { number, header }))
     }
 
+    /// Of a message that a search by ID does not meet unless it has the ID.
+    pub fn indexed_header(&self, number: u64) -> Option<&MessageHeader> {
+        self.swbs.get(number).map(|message| &message.header)
+    }
+
     /// The first message, leased or not.
     pub fn first(&mut self) -> Next {
         self.seek(0, None).1

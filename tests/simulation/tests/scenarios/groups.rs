@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::task::Poll;
 
 use highbar_client::protocol::{Event, LinkId, NewSearch, Outcome, Protocol, Settings, SignIn};
 use highbar_client::{Access, DeliveryId, Opening, Settlement};
 use highbar_kernel::admin;
 use highbar_kernel::ecb::wait_for;
 use highbar_kernel::message::{PRIORITY_IF_ABSENT, Properties, compose};
-use highbar_kernel::qmgr::{Body, OpenOptions, PutOptions};
+use highbar_kernel::qmgr::{
+    Body, Claim, Got, GroupTag, Handle, IdHash, Lease, OpenOptions, PutOptions, Qmgr, Selection,
+};
 use highbar_kernel::session::LocalSession;
 use highbar_sim::{ClientSocket, MILLISECOND_NS, Outage, Random, WireTraits};
 
@@ -361,6 +364,121 @@ fn a_lower_priority_gets_only_what_the_higher_have_no_credit_or_use_for() {
         scene.put(3..6, "");
         assert_eq!((scene.held(high), scene.held(low)), (vec![0, 1, 2, 3], vec![4, 5]));
     }
+}
+
+#[test]
+fn a_higher_priority_that_selects_by_id_holds_up_no_message_without_that_id() {
+    for width in ["64BIT(NO)", "64BIT(YES)"] {
+        let mut scene = Scene::new(width);
+        let high = scene.consumer("A?consumer-priority=5", "JMSCorrelationID = 'x'", 100);
+        let low = scene.consumer("A", "", 100);
+        scene.put(0..2, "");
+        scene.put(2..3, "x");
+        assert_eq!((scene.held(high), scene.held(low)), (vec![], vec![0, 1, 2]));
+    }
+}
+
+#[test]
+fn an_idle_consumer_loses_its_group_to_one_that_drains_and_gets_nothing() {
+    let mut scene = Scene::new("");
+    let [idle, other] = [(); 2].map(|()| scene.consumer("A", "", 0));
+    scene.put(0..2, "x");
+    let fetch = |scene: &mut Scene, number: usize| {
+        let client = &mut scene.clients[number];
+        client.protocol.grant(client.link.unwrap(), 1, true);
+        scene.wait(ENOUGH_MS);
+        scene.accept(number)
+    };
+    assert_eq!((fetch(&mut scene, idle), fetch(&mut scene, other)), (vec![0], vec![]));
+    scene.wait(11_000);
+    assert_eq!(fetch(&mut scene, other), [1]);
+}
+
+#[test]
+fn a_consumer_that_declines_a_message_goes_back_for_the_groups_that_it_had_passed() {
+    let mut scene = Scene::new("");
+    let first = scene.consumer("A", "JMSType IS NULL", 1);
+    scene.put(0..2, "x");
+    assert_eq!(scene.accept(first), [0]);
+    let second = scene.consumer("A", "JMSType IS NULL", 100);
+    scene.put(2..3, "");
+    assert_eq!(scene.settle(second, Settlement::Decline), [2]);
+    scene.put(3..4, "x");
+    assert_eq!(scene.held(second), [1, 3]);
+}
+
+/// A consumer with a selector, whose judging of a message takes as long as a scenario likes.
+struct Searcher(Qmgr, Handle);
+
+impl Searcher {
+    fn new(qmgr: &Qmgr, selector: &[u8]) -> Self {
+        let mut handle = qmgr.open("A", OpenOptions::INPUT).unwrap();
+        handle.select(Selection::default());
+        let taker = qmgr.enrol(&mut handle, 0, |_, _| GroupTag::NONE);
+        taker.set_claim(Claim::Selected(IdHash::of(selector)));
+        Self(qmgr.clone(), handle)
+    }
+
+    async fn offer(&self) -> Option<Lease> {
+        wait_for(|waker| match self.0.get(&self.1, waker).unwrap() {
+            Got::Message(lease) => Poll::Ready(Some(lease)),
+            Got::Empty => Poll::Ready(None),
+            Got::NotYet => Poll::Pending,
+        })
+        .await
+    }
+
+    async fn lock(&self, lease: &mut Lease) -> bool {
+        wait_for(|waker| self.0.lock_for(self.1.taker().unwrap(), lease, waker)).await
+    }
+
+    async fn take(&self) -> Lease {
+        let mut lease = self.offer().await.unwrap();
+        assert!(self.lock(&mut lease).await);
+        lease
+    }
+
+    /// Returns how many it was offered.
+    async fn refuse_all(&self) -> usize {
+        let mut count = 0;
+        while self.offer().await.is_some() {
+            count += 1;
+        }
+        count
+    }
+}
+
+#[test]
+fn a_message_that_is_being_judged_does_not_overtake_one_that_comes_back() {
+    let mut scene = Scene::new("");
+    scene.put(0..2, "x");
+    scene.site.run(async |system| {
+        let searcher = Searcher::new(&system.qmgr, b"all");
+        let (first, mut second) = (searcher.take().await, searcher.offer().await.unwrap());
+        let places = [first.place(), second.place()];
+        drop(first);
+        assert!(!searcher.lock(&mut second).await);
+        let again = [searcher.take().await, searcher.take().await];
+        assert_eq!(again.each_ref().map(Lease::place), places);
+    });
+}
+
+#[test]
+fn a_search_goes_back_only_for_the_group_that_has_become_free() {
+    let mut scene = Scene::new("");
+    for (id, group) in (0..).zip(["x", "y", "x", "y"]) {
+        scene.put(id..id + 1, group);
+    }
+    scene.put(4..50, "");
+    scene.site.run(async |system| {
+        let [one, other] = [b"a", b"b"].map(|selector| Searcher::new(&system.qmgr, selector));
+        let held = [one.take().await, one.take().await];
+        assert_eq!(other.refuse_all().await, 46);
+        for lease in held.into_iter().rev() {
+            system.qmgr.wait_for_ticket(system.qmgr.remove(lease)).await.unwrap();
+            assert_eq!(other.refuse_all().await, 1);
+        }
+    });
 }
 
 /// What consumers may rely on, whatever they and the machine do.
