@@ -151,9 +151,15 @@ impl Gate<'_> {
     }
 
     fn attribute(self, target: &Target, id: AttributeId, value: &Value) -> Result<(), Reply> {
+        let is_set = *value != Value::Text(Default::default());
+        let is_inherited =
+            target.kind == Kind::ModelQueue || target.name.starts_with("SYSTEM.DEFAULT.");
+        if is_set && is_inherited && [STREAMQ, EXPIRYQ].contains(&id) {
+            self.administrator("send elsewhere the messages of queues that others will make")?;
+        }
         // A swing takes the queue's messages. With CAPEXPRY, so does an expiry queue.
         let takes = id == SWINGTO || (id == EXPIRYQ && target.kind != Kind::QueueManager);
-        if takes && *value != Value::Text(Default::default()) {
+        if takes && is_set {
             self.object(target.kind, &target.name, Authority::GET)?;
         }
         if let (STREAMQ, Value::Text(name)) = (id, value)

@@ -164,6 +164,7 @@ fn check_stream(qmgr: &Qmgr, queue: &Definition) -> Result<(), Reply> {
         _ if queue.number(attribute::USAGE) == Some(1) => "a transmission queue cannot have one",
         _ if is_system(&queue.name) || is_system(target) => "a SYSTEM queue cannot take part",
         _ if target == queue.name => "it is the queue itself",
+        Ok(reached) if is_system(&reached) => "a SYSTEM queue cannot take part",
         Ok(reached) if *reached == *queue.name => "it leads back to the queue",
         Err(Reason::StreamIsChained) => "that queue has a STREAMQ of its own",
         Err(Reason::ObjectTypeError) => "it is a model",
