@@ -193,6 +193,11 @@ async fn divert(system: &System, mover: &mut Mover, diversion: Diversion) -> Opt
         let stays = system.qmgr.is_unreadable(&parcel.lease);
         return if stays { leave(parcel.lease, &reason.to_string()) } else { None };
     }
+    // With CAPEXPRY it could otherwise go from one expiry queue to another for ever.
+    if cause == Cause::Expired && DeadLetter::of(&parcel).is_some() {
+        system.qmgr.discard_expired(parcel.lease);
+        return None;
+    }
     const REJECTION: &str = "MQFB_APPL_FIRST: a consumer rejected it";
     let (code, text) = match &cause {
         Cause::BackoutThreshold => (2362, "MQRC_BACKOUT_THRESHOLD_REACHED".into()),

@@ -71,15 +71,22 @@ impl Qmgr {
     pub fn expire(&self, mut lease: Lease) {
         let is_kept = self.keeps_expired(lease.key.queue);
         if let Some(queue) = self.0.catalog.borrow_mut().queue_mut(lease.key.queue) {
-            queue.counts.expired_messages += u64::from(!is_kept);
             let locks = !core::mem::replace(&mut lease.locks, true);
             (lease.backout_count, _) = queue.offer(lease.place(), locks);
         }
         if is_kept {
             self.divert(lease, Cause::Expired);
         } else {
-            self.discard(lease, false, || self.0.commits.open_batch());
+            self.discard_expired(lease);
         }
+    }
+
+    /// Whatever its queue's EXPIRYQ is. The lease must lock it.
+    pub fn discard_expired(&self, lease: Lease) {
+        if let Some(queue) = self.0.catalog.borrow_mut().queue_mut(lease.key.queue) {
+            queue.counts.expired_messages += 1;
+        }
+        self.discard(lease, false, || self.0.commits.open_batch());
     }
 
     /// For the message that a get has just come to.

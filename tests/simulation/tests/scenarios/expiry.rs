@@ -190,3 +190,15 @@ fn power_cuts_lose_none_double_none_and_hide_none() {
         assert_eq!(kept, if keeps { expired } else { Vec::new() }, "seed {seed}");
     }
 }
+
+#[test]
+fn a_message_does_not_circle_between_two_expiry_queues() {
+    let site = Site::new("");
+    site.command("ALTER QLOCAL(A) CAPEXPRY(50) EXPIRYQ(B)");
+    site.command("ALTER QLOCAL(B) CAPEXPRY(100) EXPIRYQ(A)");
+    put(&site, (0..3, K, true), |_| Some(5)).unwrap();
+    wait(&site, 9);
+    assert_eq!(["A", "B"].map(|it| depth(&site, it)), [0, 3]);
+    wait(&site, 60);
+    assert_eq!(["A", "B"].map(|it| depth(&site, it)), [0, 0]);
+}
