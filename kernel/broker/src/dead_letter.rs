@@ -159,7 +159,7 @@ async fn serve(system: System) {
             }
             defer().await;
         }
-        // Only a failed volume refuses, and the operator is told of that.
+        // Only a failing disk refuses, and the operator is told of that.
         if mover.commit().await.is_ok() {
             for (origin, cause) in origins {
                 if cause == Cause::Expired {

@@ -57,6 +57,7 @@ mod calls {
 mod admission {
     pub mod ceiling;
     pub mod demand;
+    pub mod holders;
     pub mod promises;
     pub mod quota;
     pub mod staging;
@@ -85,6 +86,7 @@ mod delay {
 mod filing {
     pub mod checkpoint;
     pub mod snapshot;
+    pub mod spill;
     pub mod swbs;
     pub mod sweep;
     pub mod unreadable;
@@ -126,7 +128,7 @@ use highbar_store::memory::{self, Mqm, SwbPool};
 use highbar_store::{Fault, OpenError, Store};
 
 pub use admission::quota::Quota;
-pub use admission::staging::Staged;
+pub use admission::staging::{Staged, StagingUse, UNIT_ITEMS_MAX};
 pub use calls::divert::{Cause, Diversion, SYSTEM_DEAD_LETTER_QUEUE};
 pub use calls::expire::ExpiryTrouble;
 pub use calls::get::Got;

@@ -50,8 +50,10 @@ reasons! {
     QueueMemoryFull = 2053, "MQRC_Q_FULL",
         "the queue's messages have reached its MAXMEM, or QMAXMEM, and its policy is FAIL";
     QueueNotEmpty = 2055, "MQRC_Q_NOT_EMPTY", "the queue holds messages";
-    StorageNotAvailable = 2071, "MQRC_STORAGE_NOT_AVAILABLE",
-        "other units of work and unfinished messages have held their share of MQM for too long";
+    TooMuchUncommitted = 2071, "MQRC_STORAGE_NOT_AVAILABLE",
+        "other units of work hold as many gets, queues or spills as they may between them; commit sooner";
+    SpillLost = 2071, "MQRC_STORAGE_NOT_AVAILABLE",
+        "uncommitted messages that were spilled to the volume cannot be read back; put them again";
     StreamIsBusy = 2071, "MQRC_STORAGE_NOT_AVAILABLE",
         "the copy would have had to wait for a checkpoint or a sweep";
     UnknownAliasBase = 2082, "MQRC_UNKNOWN_ALIAS_BASE_Q", "the alias's TARGET does not exist";

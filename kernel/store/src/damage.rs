@@ -24,6 +24,7 @@ pub enum Place {
     Index { queue: Rc<str> },
     Page { queue: Rc<str> },
     Kept,
+    Spill,
     Log { position: u64 },
 }
 
@@ -46,6 +47,7 @@ impl fmt::Display for Damage {
             Place::Index { queue } => write!(f, "index of queue {queue}"),
             Place::Page { queue } => write!(f, "messages of queue {queue}"),
             Place::Kept => f.write_str("kept list"),
+            Place::Spill => f.write_str("uncommitted messages"),
             Place::Log { position } => write!(f, "log block {position}"),
         }?;
         match self.may_pass() {

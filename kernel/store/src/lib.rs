@@ -32,6 +32,7 @@ pub mod memory;
 mod pool;
 mod pool_map;
 mod reading;
+mod spill;
 mod unflushed;
 mod volume;
 pub mod walk;
@@ -56,6 +57,7 @@ pub use log_file::{attach_any_log_file, attach_log_file};
 pub use log_reader::{LogReader, PartialBatch};
 pub use pool::{Pin, Pool};
 pub use reading::{BRIEF_PATIENCE, Copies, Expected, Patience, WAY_FORWARD};
+pub use spill::{Spill, Spilling};
 pub use volume::{Fault, IoCounts, Volume};
 
 use crate::ctka::controls::LogFile;

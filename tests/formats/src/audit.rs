@@ -58,7 +58,8 @@ fn audit_memory(qmgr: &Qmgr, books: &Books) -> Result<(), String> {
     agree("uncommitted puts", books.uncommitted_puts, 0)?;
     agree("SWBs in use", status.swbs.in_use as usize, ecb_swbs + load.swbs)?;
     let in_use = status.mqm.in_use as usize;
-    let mut entries = books.resident_entries + store.indexes.cached_entries();
+    let mut entries =
+        books.resident_entries + books.staged_entries + store.indexes.cached_entries();
     if status.io.failed_reads > 0 {
         // A run with an unreadable record goes to the heap if MQM is full just then.
         entries = entries.min(in_use);
@@ -83,6 +84,7 @@ async fn audit_pool(store: &Store, books: Books) -> Result<Audit, String> {
     claim(store.root().log_extent(), Term::Long)?;
     let logged = store.logged_records();
     logged.overlapping(&(0..u64::MAX)).try_for_each(|extent| claim(extent, Term::Short))?;
+    books.spills.into_iter().try_for_each(|extent| claim(extent, Term::Short))?;
     for (tree, index, pool_records) in books.indexes {
         let mut walk =
             IndexWalk::new(&store.indexes, &tree, index.as_slice(), IndexWalk::EVERY_NUMBER);

@@ -11,7 +11,7 @@ use highbar_tests::{Host, MIB, Server, Setup};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::peer::*;
-use crate::transactions::{coordinated, declare, request};
+use crate::transactions::{accepted_in, coordinated, declare, discharge, request, within};
 use crate::{start, start_with};
 
 const LIMIT: &str = condition::RESOURCE_LIMIT_EXCEEDED;
@@ -216,24 +216,53 @@ fn a_message_that_waits_for_their_buffers_is_not_taken_for_a_slow_one() {
 }
 
 #[test]
-fn peers_that_stop_inside_a_message_make_way_for_others() {
+fn peers_that_stop_inside_a_message_hold_nobody_up_and_can_go_on() {
     let (_setup, server) = start_small();
     let mut probe = Peer::open(&server);
     let large =
         message::persistent(&vec![0; probe.attach(sender(0, "Q")).max_message_size as usize - 100]);
-    // Together they hold more than MQM, so each that gets through has displaced an earlier one.
+    let (start, rest) = large.split_at(large.len() - 100);
+    // Together they hold more than MQM.
     let mut stalled = Vec::new();
     for _ in 0..=8 * MIB as usize / large.len() {
         let mut peer = Peer::open(&server);
         peer.attach(sender(0, "Q"));
         let first = Transfer { more: true, ..peer.first_transfer(0) };
-        peer.transfer(first, &large, 60_000);
+        peer.transfer(first, start, 60_000);
         peer.assert_quiet();
         stalled.push(peer);
     }
     assert_eq!(probe.put(0, &large), ACCEPTED);
-    assert_error(next_is!(stalled[0], Detach).error, LIMIT, "arriving too slowly");
-    assert_eq!(server.depth("Q"), 1);
+    assert!(server.number("DISPLAY USAGE", "UOWPOOLS") > 0);
+    for peer in &mut stalled {
+        peer.transfer(Transfer::default(), rest, rest.len());
+        assert_eq!(next_is!(peer, Disposition).state, Some(ACCEPTED));
+    }
+    assert_eq!(server.depth("Q"), 1 + stalled.len() as u64);
+    assert_eq!(server.number("DISPLAY USAGE", "UOWPOOLS"), 0);
+}
+
+#[test]
+fn open_transactions_of_many_times_mqm_hold_nobody_up_and_all_commit() {
+    let (_setup, server) = start_with(Setup::new(Host::Linux).set("MQM=8M").set("VOLUME=128M"));
+    let message = message::persistent(&[7; 100_000]);
+    let open = |_| {
+        let mut peer = coordinated(&server);
+        peer.attach(sender(0, "Q"));
+        let txn_id = declare(&mut peer);
+        for _ in 0..18 {
+            assert_eq!(peer.put_with(0, &message, within(txn_id), 60_000), accepted_in(txn_id));
+        }
+        (peer, txn_id)
+    };
+    let units = Vec::from_iter((0..32).map(open));
+    server.load("R").size(1_500_000).send(0..4).assert_exactly(0..4);
+    server.load("R").size(1_500_000).drain().assert_exactly(0..4);
+    for (mut peer, txn_id) in units {
+        assert_eq!(discharge(&mut peer, txn_id, false), ACCEPTED);
+    }
+    assert_eq!(server.depth("Q"), 32 * 18);
+    assert_memory_stayed_bounded(&server);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod groups;
 mod limits;
 mod media;
 mod replication;
+mod staging;
 mod stalls;
 mod streams;
 
@@ -42,6 +43,7 @@ keywords! {
         Expiry = "EXPIRY",
         Stream = "STREAM",
         Group = "GROUP",
+        Spill = "SPILL",
         StalledQueue = "STALLED",
         LongUnit = "LONGUOW",
         NotPooled = "NOTPOOLED",
@@ -113,6 +115,7 @@ pub async fn examine(system: &System, stalled_after_s: u64) -> Vec<Finding> {
     controls::examine(system, &mut findings);
     expiry::examine(system, &mut findings);
     streams::examine(system, &mut findings);
+    staging::examine(system, stalled_after_s, &mut findings);
     limits::examine(system, &mut findings).await;
     channels::examine(system, stalled_after_s, &mut findings);
     groups::examine(system, stalled_after_s, &mut findings);

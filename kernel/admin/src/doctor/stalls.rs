@@ -48,8 +48,9 @@ fn long_unit(system: &System, conn: &ConnRecord, stalled_after_s: u64) -> Option
     let (id, appltag) = (conn.id, &conn.identity.appltag);
     (age_s >= stalled_after_s).then(|| {
         let text = format!(
-            "Connection {id} of {} has had a unit of work open for {age_s} s.",
-            quote(appltag)
+            "Connection {id} of {} has had a unit of work open for {age_s} s, with {} KB of puts.",
+            quote(appltag),
+            conn.work().unit_bytes.div_ceil(1024)
         );
         let advice = format!(
             "Nobody else can have its messages until it commits. Commit more often, or if the \

@@ -231,6 +231,9 @@ const QUEUE_MANAGER_STATUS: &[Field] = &[
 #[rustfmt::skip]
 const USAGE: &[Field] = &[
     field("MQMINDEX", "MQM Holding Index",   Number(|s| s.status.index_cache_entries)),
+    field("UOWMQMS",  "MQM Uncommitted",     Number(|s| s.system.qmgr.staging_use().mqm_entries)),
+    field("UOWPOOLS", "Pool Uncommitted",    Number(|s| s.system.qmgr.staging_use().pool_records)),
+    field("UOWITEMS", "Items in Open UOWs",  Number(|s| s.system.qmgr.staging_use().unit_items)),
     field("MQMADDR",  "MQM Address",         Text(|s| format!("{:#X}", s.status.mqm.base_address))),
     field("SWBTOTAL", "Total SWB",           Number(|s| s.status.swbs.total)),
     field("SWBINUSE", "In Use SWB",          Number(|s| s.status.swbs.in_use)),

@@ -70,6 +70,8 @@ pub struct Identity {
 pub struct HeldWork {
     /// When the oldest of its units of work first held a message.
     pub unit_started: Option<Instant>,
+    /// What they have put.
+    pub unit_bytes: usize,
     /// Deliveries that await its outcome.
     pub unsettled: usize,
 }

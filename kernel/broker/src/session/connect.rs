@@ -88,6 +88,7 @@ impl Session {
     pub fn report_work(&mut self) {
         self.conn.set_work(HeldWork {
             unit_started: self.transactions.oldest_work_since(self.now),
+            unit_bytes: self.transactions.staged_bytes(),
             unsettled: self.shares.unsettled.held(),
         });
     }

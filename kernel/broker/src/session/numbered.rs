@@ -7,7 +7,7 @@ use alloc::rc::Rc;
 use core::task::{Poll, ready};
 
 use highbar_amqp::condition;
-use highbar_queues::{Handle, Reason, Unit};
+use highbar_queues::{Handle, Qmgr, Reason, Unit};
 
 use super::{Quoted, Refusal, Session};
 use crate::message::arrival::{NUMBER_ANNOTATION, NUMBER_PROPERTY};
@@ -26,12 +26,15 @@ impl NumberedUnit {
     /// Adds a message with `put`, unless the unit has its number already.
     pub(super) fn add(
         &mut self,
+        qmgr: &Qmgr,
         number: Option<(&Rc<str>, u64)>,
         put: impl FnOnce(&mut Unit) -> Poll<Result<(), Reason>>,
     ) -> Poll<Result<(), Reason>> {
         if number.is_none_or(|(series, number)| !self.claims.has(series, number)) {
             ready!(put(&mut self.unit))?;
-            number.into_iter().for_each(|(series, number)| self.claims.add(series, number));
+            if number.is_some_and(|(series, number)| self.claims.add(series, number)) {
+                self.unit.count_item(qmgr);
+            }
         }
         Poll::Ready(Ok(()))
     }

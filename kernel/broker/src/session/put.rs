@@ -113,7 +113,7 @@ impl Session {
         let staged = self.system.qmgr.stage(&mut parts.staged, &stored, &self.waker);
         // If it must wait, the same part is offered again.
         parts.bytes.truncate(held_bytes);
-        ready!(self.shares.note_if_waiting(staged, self.now))?;
+        ready!(staged)?;
         (parts.arrival, parts.bytes) = (Some(arrival), Vec::new());
         Poll::Ready(parts.scanner.feed(part).map_err(Refusal::malformed_message))
     }
@@ -256,7 +256,7 @@ impl Session {
                 None => None,
             };
             let put = system.qmgr.put_with_copy(unit, queue, options, (body, copy.as_ref()), waker);
-            shares.note_if_waiting(put, *now).map_ok(|()| queue.count_put(bytes, *now))
+            put.map_ok(|()| queue.count_put(bytes, *now))
         };
         let ticket = match (syncpoint, number) {
             (Syncpoint::None, None) if front.is_none() && held.is_none() => {
@@ -268,13 +268,17 @@ impl Session {
             (Syncpoint::None, _) => {
                 let work = held.get_or_insert_default();
                 if work.unit.is_empty() {
-                    ready!(work.add(number, |unit| put_in(unit, body)))?;
+                    ready!(work.add(&system.qmgr, number, |unit| put_in(unit, body)))?;
                 }
                 let NumberedUnit { unit, claims } = &mut **work;
                 Some(ready!(shares.duplicates.commit(&system.qmgr, unit, claims, waker))?)
             }
             (Syncpoint::Transaction(id), _) => {
-                ready!(self.transactions.work(id)?.add(number, |unit| put_in(unit, body)))?;
+                ready!(
+                    self.transactions
+                        .work(id)?
+                        .add(&system.qmgr, number, |unit| put_in(unit, body))
+                )?;
                 None
             }
             (Syncpoint::Batch(tag), _) => {

@@ -2,11 +2,8 @@
 
 use alloc::rc::Rc;
 use core::cell::Cell;
-use core::task::Poll;
 
-use highbar_runtime::ecb::Instant;
-
-use super::limits::{self, Allowance, BATCH_BYTES_MAX, STALL_TIME};
+use super::limits::{self, Allowance, BATCH_BYTES_MAX};
 use super::probation::SuspectSlot;
 use crate::services::duplicates::Duplicates;
 
@@ -81,7 +78,6 @@ pub struct Shares {
     pub selector_bytes: Share,
     pub(super) duplicates: Duplicates,
     pub(super) suspect_slot: Rc<SuspectSlot>,
-    staging_wanted_until: Rc<Cell<Instant>>,
 }
 
 impl Default for Shares {
@@ -96,7 +92,6 @@ impl Default for Shares {
             selector_bytes: Share::new(limits::SELECTOR_BYTES),
             duplicates: Duplicates::default(),
             suspect_slot: Rc::default(),
-            staging_wanted_until: Rc::default(),
         }
     }
 }
@@ -114,7 +109,6 @@ impl Shares {
             selector_bytes: self.selector_bytes.another(),
             duplicates: self.duplicates.clone(),
             suspect_slot: self.suspect_slot.clone(),
-            staging_wanted_until: self.staging_wanted_until.clone(),
         }
     }
 
@@ -131,18 +125,6 @@ impl Shares {
 
     pub fn holds_shared_buffers(&self) -> bool {
         self.buffer_bytes.drawn() > 0
-    }
-
-    /// A producer that has to wait may be waiting for memory that half-sent messages hold.
-    pub(super) fn note_if_waiting<T>(&self, staged: Poll<T>, now: Instant) -> Poll<T> {
-        if staged.is_pending() {
-            self.staging_wanted_until.set(now + STALL_TIME);
-        }
-        staged
-    }
-
-    pub fn staging_is_wanted(&self, now: Instant) -> bool {
-        now < self.staging_wanted_until.get()
     }
 }
 

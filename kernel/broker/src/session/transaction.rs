@@ -76,6 +76,10 @@ impl Transactions {
         working.map(|it| *it.working_since.get_or_insert(now)).min()
     }
 
+    pub(super) fn staged_bytes(&self) -> usize {
+        self.open.values().map(|it| it.work.unit.staged_bytes()).sum()
+    }
+
     pub fn leases_held(&self) -> usize {
         self.open.values().map(|transaction| transaction.returns.len()).sum()
     }

@@ -236,7 +236,7 @@ impl Producer {
     }
 
     /// A message cannot arrive while there is no buffer to read it into. The excuse has an end,
-    /// since those who hold the buffers may be waiting for this message's memory.
+    /// since this message may hold buffers itself.
     pub fn excuse_delay(&mut self, now: Instant) {
         if let Some(partial) = &mut self.partial {
             partial.overdue_at = (now + STALL_TIME).min(partial.last_frame + MESSAGE_PAUSE);
@@ -257,8 +257,7 @@ impl Producer {
         if now < partial.overdue_at {
             return Ok(partial.overdue_at);
         }
-        if shares.staging_is_wanted(now) || (self.buffer_bytes() > 0 && shares.buffers_are_short())
-        {
+        if self.buffer_bytes() > 0 && shares.buffers_are_short() {
             return Err(Refusal::over_limit(
                 "a message was arriving too slowly, and others needed its memory",
             ));

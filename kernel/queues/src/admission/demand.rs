@@ -16,7 +16,7 @@ pub struct Limits {
     /// The same for one that is all for one backlog, and so will be filed directly. Every flush has
     /// a price, and these need not fit one flush of the log.
     pub backlog_batch_bytes: usize,
-    /// For all staged messages and units of work but one.
+    /// For all staged messages and units of work. The largest fits, with room to spare for others.
     pub staging_entries: usize,
     /// What puts leave for unsweep.
     pub reserve_entries: usize,
@@ -37,7 +37,7 @@ impl Limits {
             // Most of one flush, so that the last put seldom spills into a second.
             batch_bytes: batch_blocks.min(FLUSH_BLOCKS_MAX - 16) * PAYLOAD_BYTES,
             backlog_batch_bytes: batch_blocks.min(4 * FLUSH_BLOCKS_MAX - 16) * PAYLOAD_BYTES,
-            staging_entries: entries / 8,
+            staging_entries: entries / 8 * 3,
             reserve_entries: (entries / 16).max(RUN_PAGES_MAX),
             sweep_level_entries: percent(ctka.sweep_level_percent),
             sweep_target_entries: percent(ctka.sweep_target_percent),

@@ -108,6 +108,7 @@ impl Qmgr {
             admission.waiting_for_memory.wake_all();
         }
         self.note_high_water();
+        self.review_staging();
         self.review_sweep();
         self.review_swbs();
     }
@@ -139,7 +140,8 @@ impl Qmgr {
         // The kept list's extents take far less than the nodes that point to them.
         let kept_list = (2 * load.nonpersistent_lanes / KEPT_LANES_PER_RECORD_MIN) as u64;
         let new_nodes = store.indexes.records_above(pages);
-        store.pool.ensure_free(pages + new_nodes + paths + nodes + kept_list + spare_records)
+        let records = pages + new_nodes + paths + nodes + kept_list + spare_records;
+        store.pool.ensure_free(self.0.staging.pool_needed_with(records))
     }
 
     pub(crate) fn poll_pool(&self, demand: Demand, waker: &Waker) -> Poll<Result<(), Reason>> {

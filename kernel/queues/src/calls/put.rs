@@ -12,6 +12,7 @@ use highbar_store::layout::{LaneId, LaneKey, PAYLOAD_BYTES};
 use zerocopy::IntoBytes;
 
 use crate::admission::demand::Demand;
+use crate::admission::staging::Waiver;
 use crate::catalog::attribute::{CAPEXPRY, CUSTOM, STREAMQ};
 use crate::catalog::{Life, Object};
 use crate::delay::reserve::keeping;
@@ -103,10 +104,14 @@ impl Body<'_> {
         if let Self::Bytes(bytes) = self { bytes.len() } else { 0 }
     }
 
+    /// Only in a turn in which [`Qmgr::poll_body`] was ready.
     pub(crate) fn drain(&mut self, mut sink: impl FnMut(&[u8])) {
         match self {
             Self::Bytes(bytes) => sink(bytes),
-            Self::Staged(staged) => staged.chain.drain(staged.chain.len(), sink),
+            Self::Staged(staged) => {
+                let mut chain = staged.take_chain();
+                chain.drain(chain.len(), sink);
+            }
         }
     }
 }
@@ -136,6 +141,7 @@ impl Qmgr {
     ) -> Poll<Result<Ticket, Reason>> {
         let (key, header) = self.check_put(handle, options, body.len())?;
         ready!(self.poll_quotas(handle, body.len(), waker))?;
+        let _waiver = ready!(self.poll_body(&body, waker))?;
         let admitted =
             self.poll_admission(key, &header, body.unstaged_bytes(), options.after, waker);
         let (mut batch, swbs) = ready!(admitted)?;
@@ -144,6 +150,19 @@ impl Qmgr {
             *staged = Staged::default();
         }
         Poll::Ready(Ok(batch.ticket))
+    }
+
+    /// Ready while all of it is in memory.
+    #[inline]
+    pub(crate) fn poll_body(
+        &self,
+        body: &Body<'_>,
+        waker: &Waker,
+    ) -> Poll<Result<Option<Waiver<'_>>, Reason>> {
+        match body {
+            Body::Bytes(_) => Poll::Ready(Ok(None)),
+            Body::Staged(staged) => self.poll_message(staged, waker).map_ok(Some),
+        }
     }
 
     /// Ready once SWBs and pool are to be had for a put.

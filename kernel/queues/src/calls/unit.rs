@@ -1,6 +1,6 @@
 //! Units of work.
 //!
-//! A unit waits in MQM and is logged whole when it commits, so an idle one cannot pin the log.
+//! A unit is staged, and logged whole when it commits, so an idle one cannot pin the log.
 //! Its messages take their places then, which is commit order, not IBM MQ's put order.
 
 use alloc::collections::BTreeMap;
@@ -31,6 +31,8 @@ pub struct Unit {
     demand: Demand,
     copies: Copies,
     gets: Vec<Lease>,
+    /// Its part of [`crate::UNIT_ITEMS_MAX`].
+    items: usize,
     qmgr: Option<Qmgr>,
 }
 
@@ -53,6 +55,18 @@ impl Unit {
         !self.gets.is_empty()
     }
 
+    /// Of its puts, in MQM or in the pool.
+    pub fn staged_bytes(&self) -> usize {
+        self.staged.len()
+    }
+
+    /// For something on the heap that lasts as long as the unit.
+    pub fn count_item(&mut self, qmgr: &Qmgr) {
+        self.qmgr.get_or_insert_with(|| qmgr.clone());
+        self.items += 1;
+        qmgr.0.staging.unit_items.update(|items| items + 1);
+    }
+
     /// For a unit that ends through no fault of its application's, so that no backout is counted.
     pub fn take_gets(&mut self) -> Vec<Lease> {
         core::mem::take(&mut self.gets)
@@ -61,12 +75,14 @@ impl Unit {
     /// After `Err` the message has been released.
     pub fn add_get(&mut self, lease: Lease) -> Result<(), Reason> {
         self.check_room(&lease.qmgr, 1, NOTE_BYTES)?;
-        self.gets.push(lease);
+        lease.qmgr.0.staging.check_unit_items(self.items)?;
+        self.add_reserved_get(lease);
         Ok(())
     }
 
     /// For the get of a move whose put has been accepted. It may go one over the limits.
     pub fn add_reserved_get(&mut self, lease: Lease) {
+        self.count_item(&lease.qmgr);
         self.gets.push(lease);
     }
 
@@ -90,6 +106,7 @@ impl Drop for Unit {
         }
         let Some(qmgr) = &self.qmgr else { return };
         qmgr.0.admission.release_pool(self.demand);
+        qmgr.0.staging.unit_items.update(|items| items - self.items);
         for (key, count) in &self.puts_by_lane {
             if let Some(queue) = qmgr.0.catalog.borrow_mut().queue_mut(key.queue) {
                 queue.counts.uncommitted_puts -= count;
@@ -122,7 +139,9 @@ impl Qmgr {
     ) -> Poll<Result<(), Reason>> {
         let (key, header) = self.check_put(handle, options, body.len())?;
         unit.check_room(self, 1, PUT_OVERHEAD_BYTES + body.len())?;
+        self.0.staging.check_unit_items(unit.items)?;
         ready!(self.poll_quotas(handle, body.len(), waker))?;
+        let _waiver = ready!(self.poll_body(&body, waker))?;
         let lanes = usize::from(!unit.puts_by_lane.contains_key(&key));
         let demand = ready!(self.poll_demand(key, &header, lanes, waker))?;
         let room = UnitRoom {
@@ -136,11 +155,10 @@ impl Qmgr {
         if let Body::Staged(_) = body {
             ready!(self.poll_memory_for_put(SLACK_ENTRIES, waker));
         }
-        let entries = unit
-            .staged
-            .chain
-            .frames_to_grow(size_of::<HeldPut>() + copy_bytes + body.unstaged_bytes());
-        ready!(self.poll_staging(&mut unit.staged, entries, waker))?;
+        // Each put finds pool for what those before it spill. Its own record or two beyond `demand`
+        // lie within what a lane is promised for its index, which is not needed until the commit.
+        let more_bytes = size_of::<HeldPut>() + copy_bytes + body.unstaged_bytes();
+        ready!(self.poll_staging(&unit.staged, more_bytes, waker))?;
 
         let held = HeldPut {
             queue: key.queue.0.into(),
@@ -149,12 +167,12 @@ impl Qmgr {
             swbs: (demand.swbs as u32).into(),
             header,
         };
-        let mut hold = |bytes: &[u8]| unit.staged.chain.append(bytes, || self.0.mqm.take());
+        let mut hold = |bytes: &[u8]| unit.staged.append(self, bytes);
         hold(held.as_bytes());
         copy_parts.into_iter().flatten().for_each(&mut hold);
         body.drain(hold);
         if let Body::Staged(staged) = body {
-            unit.staged.absorb(staged);
+            *staged = Staged::default();
         }
         self.count_put(key, &header);
         if let Some(copy) = &copy {
@@ -163,12 +181,18 @@ impl Qmgr {
             unit.demand = unit.demand.plus(copy.demand);
             *unit.puts_by_lane.entry(copy.key).or_default() += 1;
             unit.copies.add(copy);
+            if copy.demand.lanes > 0 {
+                unit.count_item(self);
+            }
         }
         self.0.admission.promise_pool(demand);
         unit.demand = unit.demand.plus(demand);
+        unit.staged.cover(self, unit.demand.entries());
         unit.put_count += 1;
         *unit.puts_by_lane.entry(key).or_default() += 1;
-        unit.qmgr.get_or_insert_with(|| self.clone());
+        if lanes > 0 {
+            unit.count_item(self);
+        }
         Poll::Ready(Ok(()))
     }
 
@@ -193,6 +217,7 @@ impl Qmgr {
             ready!(self.poll_table_queue(waker))?;
             ready!(self.poll_pool(records, waker))?;
         }
+        ready!(self.poll_whole(&unit.staged, waker))?;
         let Copies { required_bytes, optional_bytes, optional } = unit.copies;
         let has_room_for_optional = optional_bytes == 0
             || unit.check_room(self, 0, optional_bytes + table::log_bytes_of(&changes)).is_ok();
@@ -212,14 +237,14 @@ impl Qmgr {
         }
         let mut batch = self.0.commits.batch_for(Contents::UNITS);
         self.0.admission.release_pool(core::mem::take(&mut unit.demand));
-        let chain = &mut unit.staged.chain;
+        let mut chain = unit.staged.take_chain();
         for _ in 0..unit.put_count {
             let held: HeldPut = chain.reader().read().expect("we wrote it");
             chain.drain(size_of::<HeldPut>(), |_| {});
             let lane = LaneId::from_byte(held.lane).expect("we wrote it");
             let key = LaneKey { queue: ObjectId(held.queue.get()), lane };
             if held.has_copy != 0 {
-                self.add_copy(&mut batch, chain, key.queue, has_room_for_optional);
+                self.add_copy(&mut batch, &mut chain, key.queue, has_room_for_optional);
             }
             let body_bytes = held.header.body_bytes.get() as usize;
             let swbs = held.swbs.get() as usize;

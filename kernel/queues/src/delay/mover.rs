@@ -268,6 +268,7 @@ impl Qmgr {
         let mut body =
             if staged.is_empty() { Body::Bytes(chunk) } else { Body::Staged(&mut staged) };
         let admitted = wait_for(|waker| {
+            let _waiver = ready!(self.poll_body(&body, waker))?;
             let admitted = ready!(self.poll_room_for_move(&lease, body.unstaged_bytes(), waker))?;
             let locked = self.lock(&mut lease, waker);
             self.unless_unreadable(&lease, locked).map_ok(|is_ours| is_ours.then_some(admitted))

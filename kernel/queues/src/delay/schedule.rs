@@ -43,7 +43,8 @@ impl From<Reason> for Obstacle {
     fn from(reason: Reason) -> Self {
         match reason {
             Reason::StorageMediumFull => Self::FullVolume,
-            Reason::StorageNotAvailable | Reason::MessageTooBigForQmgr => Self::Memory,
+            Reason::TooMuchUncommitted | Reason::MessageTooBigForQmgr => Self::Memory,
+            Reason::SpillLost => Self::Unreadable,
             _ => Self::Interruption,
         }
     }

@@ -63,7 +63,8 @@ impl Qmgr {
             self.0.store.volume.fault().map_or(Ok(()), Err)?;
             let is_filing = |lane: &Lane| lane.index.is_being_filed();
             let is_logging = !self.0.commits.is_idle() && !self.is_replicated();
-            if !is_logging && !self.0.catalog.borrow().lanes().any(is_filing) {
+            let is_spilling = self.0.staging.spilling_entries.get().is_some();
+            if !is_logging && !is_spilling && !self.0.catalog.borrow().lanes().any(is_filing) {
                 return Ok(());
             }
             drop(turn);

@@ -144,6 +144,7 @@ impl Qmgr {
         start(self, Class::Background, "DELAY", Self::move_delayed);
         start(self, Class::Background, "REST", Self::end_rests);
         start(self, Class::Background, "TABLE", Self::keep_table);
+        start(self, Class::Background, "SPILL", Self::spill_and_restore);
         if !self.syncs_off().is_empty() {
             start(self, Class::Urgent, "FLUSH", Self::flush_now_and_then);
         }

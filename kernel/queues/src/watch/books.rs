@@ -2,8 +2,9 @@
 
 use alloc::vec::Vec;
 
-use highbar_store::Tree;
+use highbar_store::layout::geometry::Extent;
 use highbar_store::layout::index::IndexEntry;
+use highbar_store::{Spill, Tree};
 
 use crate::Qmgr;
 use crate::admission::demand::Demand;
@@ -18,6 +19,9 @@ pub struct Books {
     pub load: Load,
     pub uncommitted_puts: u64,
     pub resident_entries: usize,
+    /// What open units of work and half-arrived messages have in MQM, and in the pool.
+    pub staged_entries: usize,
+    pub spills: Vec<Extent>,
     /// In use or promised.
     pub committed_entries: usize,
     pub promised_pool: Demand,
@@ -36,7 +40,12 @@ impl Qmgr {
                 books.lane_loads.push(lane.load());
             }
         }
+        for holder in self.0.staging.holders.borrow().iter() {
+            books.staged_entries += holder.charge().entries;
+            books.spills.extend(holder.spills.iter().map(Spill::extent));
+        }
         let is_at_rest = self.0.commits.is_idle()
+            && self.0.staging.spilling_entries.get().is_none()
             && self.tail().is_none()
             && self.0.ecbs.ios_in_flight() == 0
             && self.0.checkpoints.is_at_rest()

@@ -31,7 +31,7 @@ impl Qmgr {
             self.review_quotas();
             self.0.expiry_refusals.forget_old(self.0.ecbs.now());
             self.0.stream_misses.forget_old(self.0.ecbs.now());
-            self.0.staging.wake_waiters();
+            self.tick_staging();
             self.0.admission.forget_shortage();
             self.review_memory();
         }

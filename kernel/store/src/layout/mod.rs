@@ -48,6 +48,8 @@ impl RecordId {
     pub const INDEX: Self = Self(*b"IX");
     pub const PAGE: Self = Self(*b"MP");
     pub const KEPT: Self = Self(*b"KP");
+    /// Of work that is not committed. No IPL reads one.
+    pub const SPILL: Self = Self(*b"SP");
     pub const LOG: Self = Self(*b"LG");
     /// Starts a log that has a file of its own.
     pub const LOG_STAMP: Self = Self(*b"LS");

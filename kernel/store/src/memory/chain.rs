@@ -63,6 +63,16 @@ impl Chain {
         }
     }
 
+    /// Takes up to `count` frames off the start, and returns how many bytes they hold too.
+    pub fn take_frames(&mut self, count: usize) -> (Vec<Frame>, usize) {
+        assert_eq!(self.drained, 0);
+        let bytes = self.len.min(count * PAYLOAD_BYTES);
+        self.len -= bytes;
+        let frames = self.frames.drain(..count.min(self.frames.len())).collect();
+        self.frames.shrink_to(2 * self.frames.len());
+        (frames, bytes)
+    }
+
     pub fn reader(&mut self) -> ChainReader<'_> {
         let (at, end) = (self.drained, self.drained + self.len);
         ChainReader { frames: self.frames.make_contiguous(), at, end }

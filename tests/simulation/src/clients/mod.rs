@@ -153,8 +153,11 @@ impl Crowd {
             Reason::VolumeFailed | Reason::Quiescing => return Err(Stopped),
             Reason::StorageMediumFull
             | Reason::MessageTooBigForQmgr
-            | Reason::SyncpointLimitReached
-            | Reason::StorageNotAvailable => true,
+            | Reason::SyncpointLimitReached => true,
+            Reason::SpillLost => {
+                self.system.qmgr.status().io.failed_reads > 0
+                    || !self.world.simulator.harms().is_empty()
+            }
             Reason::UnknownObjectName
             | Reason::PutInhibited
             | Reason::GetInhibited

@@ -68,6 +68,7 @@ pub fn describe_record(record: &Record, geometry: Option<Geometry>) -> Vec<Strin
         RecordId::INDEX => ("index node", Fields::node),
         RecordId::PAGE => ("message page", Fields::page),
         RecordId::KEPT => ("kept list", Fields::kept),
+        RecordId::SPILL => ("spill of uncommitted messages", |_, _| Ok(())),
         RecordId::LOG => ("log block", Fields::log_block),
         RecordId::LOG_STAMP => ("log file stamp", Fields::stamp),
         _ => ("unknown", |_, _| Ok(())),

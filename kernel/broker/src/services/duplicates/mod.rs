@@ -63,9 +63,13 @@ impl Claims {
         self.0.get(series).is_some_and(|numbers| numbers.contains(number))
     }
 
-    /// Once the message is in the unit. `number` is at most `i64::MAX`.
-    pub fn add(&mut self, series: &Rc<str>, number: u64) {
-        self.0.entry(series.clone()).or_default().insert(number..number + 1);
+    /// Once the message is in the unit. `number` is at most `i64::MAX`. Returns whether it begins
+    /// a run of numbers.
+    pub fn add(&mut self, series: &Rc<str>, number: u64) -> bool {
+        let numbers = self.0.entry(series.clone()).or_default();
+        let runs = numbers.range_count();
+        numbers.insert(number..number + 1);
+        numbers.range_count() > runs
     }
 }
 
