@@ -24,28 +24,29 @@ pub async fn display(gate @ Gate(system, _): Gate<'_>, query: &Query) -> Reply {
     reply.messages.extend(objects::warning(&query.without_effect));
     let status = system.qmgr.status();
     let kinds = if query.kinds.is_empty() { &[Kind::QueueManager] } else { query.kinds.as_slice() };
-    let mut names = objects::names(&system.qmgr, kinds);
-    names.retain(|(name, _)| query.pattern.matches(name));
-    if names.is_empty() && query.after.is_none() {
+    let next =
+        |after: Option<&str>| system.qmgr.next_name(kinds, after, |it| query.pattern.matches(it));
+    let first = next(query.after.as_deref());
+    if first.is_none() && query.after.is_none() {
         return objects::not_found(&query.pattern.to_string());
     }
-    names.retain(|(name, _)| query.after.as_ref().is_none_or(|after| name > after));
+    let mut names = core::iter::successors(first, |(name, _)| next(Some(name))).enumerate();
     // Only when it is wanted, as it may cost a read.
     let wants_age = query.view == View::QueueStatus && (query.all || query.names("MSGAGE"));
     let ages = AgeFinder::new(system);
-    for (index, (name, kind)) in names.iter().enumerate() {
+    while let Some((index, (ref name, kind))) = names.next() {
         if (index + 1).is_multiple_of(OBJECTS_PER_TURN) {
             defer().await;
         }
         // Before WHERE and paging, which would tell of what is left out.
-        if !gate.may_list(query, *kind, name) {
+        if !gate.may_list(query, kind, name) {
             continue;
         }
         let oldest_age_s = if wants_age { ages.oldest_age_s(name).await } else { None };
-        let Some(definition) = system.qmgr.definition(*kind, name) else { continue };
+        let Some(definition) = system.qmgr.definition(kind, name) else { continue };
         let source = Source::new(system, &status, &definition, oldest_age_s);
         reply.objects.extend(select(query, &source));
-        if reply.objects.len() == OBJECTS_PER_REPLY_MAX && index + 1 < names.len() {
+        if reply.objects.len() == OBJECTS_PER_REPLY_MAX && names.next().is_some() {
             reply.next = Some(format!("{} AFTER({})", query.stem, quote(name)));
             break;
         }

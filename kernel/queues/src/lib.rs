@@ -21,6 +21,7 @@ mod catalog {
     pub mod counts;
     pub mod cursor;
     pub mod groups;
+    mod lanes;
     mod object;
     mod objects;
     mod queue;
@@ -28,6 +29,7 @@ mod catalog {
     pub mod table;
     pub mod taker;
     pub mod takers;
+    pub mod template;
     pub mod thresholds;
     pub mod width;
 

@@ -15,13 +15,13 @@ pub const LEDGER_PREFIX: &str = "SYSTEM.PRIVATE.SENT.";
 const BATCH_BYTES: usize = 32 << 10;
 
 pub fn private_definition(qmgr: &Qmgr, name: &str) -> Option<Definition> {
-    qmgr.with_queue(name, |queue| queue.definition.clone())
+    qmgr.with_queue(name, |queue| queue.definition.to_definition())
 }
 
 pub fn private_definitions(qmgr: &Qmgr) -> Vec<Definition> {
     let catalog = qmgr.0.catalog.borrow();
     let queues = catalog.named(Kind::LocalQueue).filter(|queue| is_private(&queue.name));
-    queues.map(|queue| queue.definition.clone()).collect()
+    queues.map(|queue| queue.definition.to_definition()).collect()
 }
 
 /// The first message from `number` on that is not damaged, in the one lane that format 1 used.

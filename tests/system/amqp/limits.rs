@@ -266,6 +266,31 @@ fn open_transactions_of_many_times_mqm_hold_nobody_up_and_all_commit() {
 }
 
 #[test]
+fn thousands_of_queues_with_several_priorities_fit_the_fixed_allowance() {
+    let (_setup, server) = start_small();
+    let define = String::from_iter((0..4000).map(|index| format!("DEFINE QLOCAL(Q{index})\n")));
+    server.mqsc(&define);
+    let mut peer = coordinated(&server);
+    for first in (0..4000).step_by(50) {
+        let txn_id = declare(&mut peer);
+        for index in first..first + 50 {
+            peer.attach(sender(0, &format!("Q{index}")));
+            for priority in 0..4 {
+                let header =
+                    Header { durable: true, priority: Some(priority), ..Header::default() };
+                let put = peer.put_with(0, &message::data(header, &[0; 100]), within(txn_id), 1000);
+                assert_eq!(put, accepted_in(txn_id));
+            }
+            peer.detach(0);
+        }
+        assert_eq!(discharge(&mut peer, txn_id, false), ACCEPTED);
+    }
+    server.mqsc("CHECKPOINT QMGR");
+    assert_eq!(server.depth("Q3999"), 4);
+    assert_memory_stayed_bounded(&server);
+}
+
+#[test]
 fn many_large_messages_at_once_all_get_through_a_small_memory() {
     let (_setup, server) = start_small();
     let load = server.load("Q").size(900_000);

@@ -38,7 +38,7 @@ impl Qmgr {
     pub fn definition(&self, kind: Kind, name: &str) -> Option<Definition> {
         let catalog = self.0.catalog.borrow();
         let definition = &catalog.find(kind, name)?.definition;
-        (definition.kind == kind && !is_private(name)).then(|| definition.clone())
+        (definition.kind == kind && !is_private(name)).then(|| definition.to_definition())
     }
 
     /// The best of the models, which is the one to which `rank` gives the least.
@@ -47,8 +47,9 @@ impl Qmgr {
         rank: impl Fn(&Definition) -> Option<K>,
     ) -> Option<Definition> {
         let catalog = self.0.catalog.borrow();
-        let ranked = catalog.models().filter_map(|model| Some((rank(model)?, &model.name, model)));
-        ranked.min_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1))).map(|(.., model)| model.clone())
+        let ranked = catalog.models().filter_map(|model| Some((rank(&model)?, model)));
+        let best = ranked.min_by(|a, b| (&a.0, &a.1.name).cmp(&(&b.0, &b.1.name)));
+        best.map(|(_, model)| model.into_owned())
     }
 
     pub fn object_count(&self) -> usize {
@@ -58,8 +59,23 @@ impl Qmgr {
     /// In order.
     pub fn names(&self, kind: Kind) -> Vec<String> {
         let catalog = self.0.catalog.borrow();
-        let names = catalog.named(kind).map(|object| &object.definition.name);
-        names.filter(|name| !is_private(name)).cloned().collect()
+        let names = catalog.named(kind).map(|object| &*object.name);
+        names.filter(|name| !is_private(name)).map(String::from).collect()
+    }
+
+    /// The first that `is_wanted` after a name. The kinds must share one set of names.
+    pub fn next_name(
+        &self,
+        kinds: &[Kind],
+        after: Option<&str>,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Option<(String, Kind)> {
+        let catalog = self.0.catalog.borrow();
+        let names = catalog.names_after(*kinds.first()?, after);
+        names.filter(|(name, _)| is_wanted(name) && !is_private(name)).find_map(|(name, id)| {
+            let kind = catalog.object(*id)?.definition.kind;
+            kinds.contains(&kind).then(|| (String::from(&**name), kind))
+        })
     }
 
     /// Creates an object, or replaces its attributes and keeps its messages.

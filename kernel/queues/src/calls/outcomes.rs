@@ -62,9 +62,9 @@ impl Qmgr {
     pub fn doubt(&self, lease: &mut Lease, is_lost: bool) {
         self.with_queue_of(lease, |queue, lease| {
             queue.returns.doubt(lease.place(), is_lost);
-            queue.lanes.entry(lease.key.lane).and_modify(|lane| {
+            if let Some(lane) = queue.lanes.get_mut(&lease.key.lane) {
                 lane.offers.doubtful_end = lane.offers.doubtful_end.max(lease.number + 1);
-            });
+            }
         });
     }
 

@@ -8,10 +8,11 @@ use alloc::vec::Vec;
 use bitflags::bitflags;
 use highbar_store::ctka::DEFAULT_QMNAME;
 use highbar_store::layout::ObjectId;
-use highbar_store::layout::definition::{Definition, Kind, is_name};
+use highbar_store::layout::definition::{Kind, is_name};
 use percent_encoding::percent_decode_str;
 
 use crate::catalog::attribute::{DEFXMITQ, RNAME, RQMNAME, TARGET, XMITQ};
+use crate::catalog::template::SharedDefinition;
 use crate::catalog::{Catalog, Life, Object};
 use crate::{Qmgr, Reason, is_private};
 
@@ -227,7 +228,10 @@ impl<'a> Resolver<'a> {
     }
 
     /// A remote definition's transmission queue and queue manager. `None` if it means this one.
-    fn way_out(&self, remote: &'a Definition) -> Result<Option<(&'a Object, &'a str)>, Reason> {
+    fn way_out(
+        &self,
+        remote: &'a SharedDefinition,
+    ) -> Result<Option<(&'a Object, &'a str)>, Reason> {
         let (qmgr, xmitq) = (remote.text(RQMNAME).unwrap_or(self.qmname), remote.text(XMITQ));
         if qmgr == self.qmname && xmitq.is_none() && !self.means_namesake(remote)? {
             return Ok(None);
@@ -237,7 +241,7 @@ impl<'a> Resolver<'a> {
 
     /// Every queue manager that was given no name has the same one, so an RQMNAME that is ours may
     /// well be meant for a partner.
-    fn means_namesake(&self, remote: &Definition) -> Result<bool, Reason> {
+    fn means_namesake(&self, remote: &SharedDefinition) -> Result<bool, Reason> {
         let transmits = |queue: &Object| queue.settings.is_transmission_queue;
         if remote.text(RQMNAME) != Some(DEFAULT_QMNAME) || remote.text(RNAME).is_none() {
             return Ok(false);

@@ -167,7 +167,7 @@ impl Qmgr {
         batch: &mut Batch,
         changes: Vec<TableChange>,
     ) -> Result<(), Reason> {
-        let own = self.0.catalog.borrow().qmgr().definition.clone();
+        let own = self.0.catalog.borrow().qmgr().definition.to_definition();
         let mismatch = own.number(SECURITY_DIGEST).unwrap_or(0).cast_unsigned();
         let mismatch = mismatch.wrapping_sub(self.table().digest);
         let encode = || {

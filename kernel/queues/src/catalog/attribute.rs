@@ -7,6 +7,8 @@ use highbar_store::ctka::controls::FullPolicy;
 use highbar_store::layout::LaneId;
 use highbar_store::layout::definition::{AttributeId, Definition, Kind};
 
+use super::template::SharedDefinition;
+
 pub const MAXDEPTH: AttributeId = AttributeId(1);
 pub const MAXMSGL: AttributeId = AttributeId(2);
 pub const PUT: AttributeId = AttributeId(3);
@@ -121,7 +123,7 @@ pub(crate) struct TriggerRule {
 }
 
 /// How long a message that has been backed out is kept from getters. `None` if BODELAY is not set.
-pub(crate) fn backout_pause(definition: &Definition, backouts: u32) -> Option<Duration> {
+pub(crate) fn backout_pause(definition: &SharedDefinition, backouts: u32) -> Option<Duration> {
     let number = |id| definition.number(id).filter(|it| *it > 0).map(i64::unsigned_abs);
     let first = Duration::from_millis(number(BODELAY)?);
     let longest = number(BOMAXDLY).map_or(first.saturating_mul(10), Duration::from_millis);

@@ -3,9 +3,9 @@
 use alloc::rc::Rc;
 
 use highbar_store::layout::ObjectId;
-use highbar_store::layout::definition::Definition;
 
 use super::attribute::Settings;
+use super::template::SharedDefinition;
 
 /// No client or command can reach such a queue.
 pub fn is_private(name: &str) -> bool {
@@ -26,7 +26,7 @@ pub struct Object {
     /// Of its QCCR.
     pub ordinal: usize,
     pub name: Rc<str>,
-    pub definition: Definition,
+    pub definition: SharedDefinition,
     pub settings: Settings,
     pub life: Life,
     /// Whether the next checkpoint must visit it.
@@ -36,9 +36,13 @@ pub struct Object {
 }
 
 impl Object {
-    pub fn new(id: ObjectId, ordinal: usize, definition: Definition) -> Self {
-        let (name, settings) = (definition.name.as_str().into(), Settings::of(&definition));
-        let life = Life::Defined;
+    pub fn new(
+        id: ObjectId,
+        ordinal: usize,
+        definition: SharedDefinition,
+        settings: Settings,
+    ) -> Self {
+        let (name, life) = (definition.name.clone(), Life::Defined);
         Self { id, ordinal, name, definition, settings, life, changed: false, passing_handles: 0 }
     }
 }

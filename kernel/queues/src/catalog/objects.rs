@@ -1,10 +1,12 @@
 //! Every object, by ID and by name, and the sum of what their lanes leave for the checkpoint.
 
+use alloc::borrow::Cow;
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::Cell;
+use core::ops::Bound;
 
 use highbar_store::Volume;
 use highbar_store::layout::definition::{Definition, Kind};
@@ -13,9 +15,12 @@ use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor, Qccr, QccrFlags};
 use highbar_store::layout::{LaneKey, ObjectId};
 use highbar_store::memory::RangeSet;
 
+use super::attribute::Settings;
 use super::object::{Life, Object};
 use super::queue::Queue;
 use super::table::Table;
+use super::template::Templates;
+use super::width::Width;
 use crate::lane::{Lane, Load};
 
 /// It is in every volume, with the first QCCR.
@@ -54,12 +59,24 @@ pub struct Catalog {
     load: Rc<Cell<Load>>,
     pub next_object: u64,
     pub table: Table,
+    pub templates: Templates,
 }
 
 impl Catalog {
     pub fn new(volume: Rc<Volume>, load: Rc<Cell<Load>>, next_object: u64) -> Self {
-        let (objects, names, models, used_ordinals, changed, table) = Default::default();
-        Self { volume, objects, names, models, used_ordinals, changed, load, next_object, table }
+        let (objects, names, models, used_ordinals, changed, table, templates) = Default::default();
+        Self {
+            volume,
+            objects,
+            names,
+            models,
+            used_ordinals,
+            changed,
+            load,
+            next_object,
+            table,
+            templates,
+        }
     }
 
     pub fn object(&self, id: ObjectId) -> Option<&Object> {
@@ -92,12 +109,23 @@ impl Catalog {
 
     /// In order of name.
     pub fn named(&self, kind: Kind) -> impl Iterator<Item = &Object> {
-        let ids = self.names.get(&kind.namespace()).into_iter().flat_map(BTreeMap::values);
-        ids.filter_map(|id| self.object(*id)).filter(move |object| object.definition.kind == kind)
+        let objects = self.names_after(kind, None).filter_map(|(_, id)| self.object(*id));
+        objects.filter(move |object| object.definition.kind == kind)
     }
 
-    pub fn models(&self) -> impl Iterator<Item = &Definition> {
-        self.models.iter().filter_map(|id| Some(&self.object(*id)?.definition))
+    /// In order. `kind` picks only the set of names.
+    pub fn names_after(
+        &self,
+        kind: Kind,
+        after: Option<&str>,
+    ) -> impl Iterator<Item = (&Rc<str>, &ObjectId)> {
+        let bounds = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        let names = self.names.get(&kind.namespace());
+        names.map(|names| names.range::<str, _>(bounds)).into_iter().flatten()
+    }
+
+    pub fn models(&self) -> impl Iterator<Item = Cow<'_, Definition>> {
+        self.models.iter().filter_map(|id| Some(self.object(*id)?.definition.whole()))
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
@@ -148,7 +176,8 @@ impl Catalog {
 
     pub fn insert(&mut self, id: ObjectId, ordinal: usize, definition: Definition) {
         self.table.note_definition(id, &definition);
-        let object = Object::new(id, ordinal, definition);
+        let (settings, width) = (Settings::of(&definition), Width::of(&definition));
+        let object = Object::new(id, ordinal, self.templates.share(definition), settings);
         self.occupy(ordinal);
         self.next_object = self.next_object.max(id.0 + 1);
         let names = self.names.entry(object.definition.kind.namespace()).or_default();
@@ -157,7 +186,7 @@ impl Catalog {
             self.models.insert(id);
         }
         let member = match object.definition.kind {
-            Kind::LocalQueue => Member::Queue(Box::new(Queue::new(object))),
+            Kind::LocalQueue => Member::Queue(Box::new(Queue::new(object, width))),
             _ => Member::Other(Box::new(object)),
         };
         assert!(self.objects.insert(id, member).is_none(), "an ID has one object");
@@ -244,8 +273,7 @@ impl Catalog {
     ) -> Option<T> {
         let term = Term::of(key.lane);
         let lanes = &mut self.objects.get_mut(&key.queue)?.queue_mut()?.lanes;
-        let lane =
-            lanes.entry(key.lane).or_insert_with(|| Lane::new(key, self.volume.origin(term)));
+        let lane = lanes.get_or_insert_with(key.lane, || Lane::new(key, self.volume.origin(term)));
         let before = lane.load();
         let outcome = change(lane);
         let after = lane.load();

@@ -1,18 +1,17 @@
 //! A local queue: the only kind of object that has messages, getters and counts.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use core::ops::Deref;
 
 use highbar_runtime::ecb::{Instant, WaitList, WallTime};
-use highbar_store::layout::LaneId;
 use highbar_store::layout::page::MessageHeader;
 
 use super::attribute::backout_pause;
 use super::counts::{GetDiagnostics, QueueCounts};
 use super::cursor::{Place, Releases};
 use super::groups::Groups;
+use super::lanes::Lanes;
 use super::object::Object;
 use super::returns::Returns;
 use super::taker::Taker;
@@ -52,7 +51,7 @@ pub struct Queue {
     pub takers: Option<Box<Takers>>,
     pub triggering: Triggering,
     pub depth_alarm: DepthAlarm,
-    pub lanes: BTreeMap<LaneId, Lane>,
+    pub lanes: Lanes,
     /// Getters that wait for an arrival or an unsweep.
     pub getters: WaitList,
     pub counts: QueueCounts,
@@ -62,6 +61,8 @@ pub struct Queue {
     pub got_bytes: u64,
     /// How many messages had been got at that tick.
     gets_seen: u64,
+    /// Its puts, gets and depth when trends were last noted.
+    pub trend_seen: Option<[u64; 3]>,
 }
 
 impl Deref for Queue {
@@ -73,9 +74,9 @@ impl Deref for Queue {
 }
 
 impl Queue {
-    pub fn new(object: Object) -> Self {
+    pub fn new(object: Object, width: Width) -> Self {
         Self {
-            width: Width::of(&object.definition),
+            width,
             object,
             input_is_exclusive: false,
             releases: Releases::default(),
@@ -83,13 +84,14 @@ impl Queue {
             takers: None,
             triggering: Triggering::default(),
             depth_alarm: DepthAlarm::Quiet,
-            lanes: BTreeMap::new(),
+            lanes: Lanes::default(),
             getters: WaitList::default(),
             counts: QueueCounts::default(),
             intake: Intake::default(),
             diagnostics: GetDiagnostics::default(),
             got_bytes: 0,
             gets_seen: 0,
+            trend_seen: None,
         }
     }
 
@@ -163,7 +165,7 @@ impl Queue {
 
     /// Gives a message its place again.
     pub fn give_back(&mut self, Place { lane, number }: Place, header: &MessageHeader) {
-        self.lanes.entry(lane).and_modify(|lane| lane.release(number));
+        self.lanes.get_mut(&lane).into_iter().for_each(|lane| lane.release(number));
         self.releases.note(lane, number, header);
         self.getters.wake_in_rotation();
         self.tell_groups(|groups| groups.note_return(Place { lane, number }, header));
@@ -225,6 +227,7 @@ impl Queue {
         }
         self.returns.recent_offers /= 2;
         self.tell_takers(Takers::tick);
+        self.lanes.values_mut().for_each(|lane| lane.pages.trim());
         // With no consumer to spare, nothing need be kept from browsers and commands.
         let ends_all = self.counts.input_handles == 0
             && self.counts.resting_messages > 0

@@ -1,18 +1,15 @@
 //! A queue's takers: which is active, which goes first, and when one must give up its groups.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::task::Waker;
 
-use highbar_store::layout::LaneId;
-
 use super::attribute::Settings;
 use super::cursor::{Cursor, Place};
 use super::groups::{GroupTotals, Groups};
+use super::lanes::Lanes;
 use super::taker::{Claim, ReadGroup, Taker};
-use crate::lane::Lane;
 
 /// A taker with credit may be unable to use it, as when its socket is full. Those of a lower
 /// priority wait for it until the second tick.
@@ -131,13 +128,7 @@ impl Takers {
     /// Whether it must leave the message for a taker of a higher priority. If so, the waker is
     /// woken when that may have changed.
     #[inline]
-    pub fn must_yield(
-        &self,
-        taker: &Taker,
-        place: Place,
-        lanes: &BTreeMap<LaneId, Lane>,
-        waker: &Waker,
-    ) -> bool {
+    pub fn must_yield(&self, taker: &Taker, place: Place, lanes: &Lanes, waker: &Waker) -> bool {
         let priority = taker.standing().priority;
         let mut seniors = self.members.iter().take_while(|it| it.standing().priority > priority);
         let will_meet_it = |senior: &Taker| match senior.searches() {

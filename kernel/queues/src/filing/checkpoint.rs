@@ -11,11 +11,13 @@ use core::cell::{Cell, RefCell};
 use core::task::{Poll, Waker};
 
 use highbar_runtime::ecb::{WaitList, defer, wait_for};
+use highbar_store::layout::definition::Definition;
 use highbar_store::layout::qccr::{Qccr, QccrFlags};
 use highbar_store::layout::{LaneKey, ObjectId};
 use highbar_store::{Cut, Fault, Filed, Filing, Freed, LaneChanges};
 
 use super::swbs::SwbSweeper;
+use crate::catalog::template::SharedDefinition;
 use crate::catalog::{Catalog, Life, QMGR_OBJECT};
 use crate::{CheckpointCounts, Qmgr, Reason, Role};
 
@@ -97,7 +99,9 @@ impl Checkpoints {
 /// One object at the cut.
 struct ObjectCut {
     ordinal: usize,
+    /// It gets its definition only as it is written, since every queue may be in one cut.
     qccr: Qccr,
+    definition: SharedDefinition,
     lanes: Vec<LaneChanges>,
     /// It is deleted, and no lane but those in `lanes` has anything filed.
     may_vanish: bool,
@@ -307,7 +311,8 @@ impl Qmgr {
         is_resyncing: bool,
     ) -> Result<ObjectFiled, Fault> {
         let ObjectCut { ordinal, mut qccr, may_vanish, .. } = cut;
-        let (mut lanes, written_before) = (Vec::new(), filing.records_written());
+        let (mut lanes, written_before) =
+            (Vec::with_capacity(cut.lanes.len()), filing.records_written());
         for changes in cut.lanes {
             let key = changes.tree.key;
             let filed = filing.file_lane(changes).await?;
@@ -328,6 +333,7 @@ impl Qmgr {
         if vanished {
             self.0.store.qccrs.erase(ordinal);
         } else if !is_resyncing {
+            qccr.definition = cut.definition.to_definition();
             filing.file_qccr(ordinal, &qccr).await?;
         }
         let records_written = filing.records_written() - written_before;
@@ -343,13 +349,13 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId, swbs: &SwbSweeper) -> Option<
     }
     let object = catalog.object(id)?;
     let (ordinal, name) = (object.ordinal, object.name.clone());
-    let deleted = object.life == Life::Deleted;
+    let (definition, deleted) = (object.definition.clone(), object.life == Life::Deleted);
     let mut qccr = Qccr {
         object: id,
         flags: if deleted { QccrFlags::DELETED } else { QccrFlags::empty() },
         lanes: Vec::new(),
         backouts: Vec::new(),
-        definition: object.definition.clone(),
+        definition: Definition::new(definition.kind, ""),
         lineage: None,
     };
     // A unit of work may still hold puts for a temporary queue that has gone.
@@ -368,5 +374,7 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId, swbs: &SwbSweeper) -> Option<
             }
         });
     }
-    Some(ObjectCut { ordinal, qccr, lanes, may_vanish, held })
+    lanes.shrink_to_fit();
+    qccr.lanes.shrink_to_fit();
+    Some(ObjectCut { ordinal, qccr, definition, lanes, may_vanish, held })
 }

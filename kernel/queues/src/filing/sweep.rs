@@ -24,6 +24,8 @@ const KEEP_S: u64 = 10;
 const KEPT_ENTRIES_MIN: usize = 4 * RUN_PAGES_MAX;
 /// How much one ECB frees or files before it looks at the other queues again.
 const STEP_ENTRIES_MAX: usize = 32 * RUN_PAGES_MAX;
+/// A longer round is seen through, since a plan visits every queue and a step may free one entry.
+const REPLANNED_QUEUES_MAX: usize = 64;
 
 #[derive(Default)]
 pub struct Sweeper {
@@ -201,7 +203,7 @@ impl Qmgr {
         loop {
             let step = self.sweep_queue(catalog, *round.last()?, wanted, spare_readers);
             if step.is_some() {
-                if wanted <= STEP_ENTRIES_MAX {
+                if wanted <= STEP_ENTRIES_MAX && round.len() <= REPLANNED_QUEUES_MAX {
                     // This sweep is nearly over, and by the next the surpluses will have changed.
                     round.clear();
                 }

@@ -13,7 +13,7 @@ use highbar_store::layout::log::FiledPuts;
 use highbar_store::layout::page::{MESSAGES_PER_PAGE_MAX, MessageHeader, PAGE_FILL_BYTES};
 use zerocopy::FromZeros;
 
-use super::run::{Run, Runs};
+use super::run::Runs;
 use super::swb_messages::{Stretch, SwbMessage};
 use super::writer::PageWriter;
 
@@ -56,7 +56,7 @@ impl DirectPacker {
 
     pub fn take_pages(&mut self) -> impl Iterator<Item = Frame> {
         self.writer.close(&mut self.runs, true);
-        self.runs.values_mut().flat_map(Run::take_pages)
+        self.runs.values_mut().flat_map(|run| run.take_pages())
     }
 }
 
@@ -95,7 +95,7 @@ fn pack_run(writer: &mut PageWriter, stretch: &mut Stretch) -> Vec<RunImage> {
     for run in runs.values_mut() {
         fillers.iter().for_each(|numbers| run.mark_removed(numbers));
     }
-    runs.values().map(Run::image).collect()
+    runs.values().map(|run| run.image()).collect()
 }
 
 fn takes(runs: &Runs, fillers: u64, message: &SwbMessage) -> bool {

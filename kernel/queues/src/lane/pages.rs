@@ -55,7 +55,7 @@ impl Pages {
         // A getter is nearly always in the first.
         let first = self.runs.first_key_value().filter(|(_, run)| position < run.end);
         let (start, run) = first.or_else(|| self.runs.range(..=position).next_back())?;
-        (*start..run.end).contains(&position).then_some(run)
+        (*start..run.end).contains(&position).then_some(&**run)
     }
 
     pub fn filed_run_at(&self, number: u64) -> Option<&Run> {
@@ -71,7 +71,7 @@ impl Pages {
     pub fn unfiled_runs_from(&self, number: u64) -> impl Iterator<Item = &Run> {
         let position = Position::start_of(number);
         let first = self.run_at(position).map_or(position, |run| run.start);
-        self.runs.range(first.max(self.filed_end)..).map(|(_, run)| run)
+        self.runs.range(first.max(self.filed_end)..).map(|(_, run)| &**run)
     }
 
     /// Of the run that has just these messages, unless more have come to it.
@@ -127,7 +127,7 @@ impl Pages {
             }
             self.resident_entries += run.entries();
             self.unfiled_entries += run.entries();
-            self.runs.insert(run.start, run);
+            self.runs.insert(run.start, Box::new(run));
         }
     }
 
@@ -146,6 +146,15 @@ impl Pages {
             if run.start >= self.filed_end {
                 self.unfiled_entries -= run.entries();
             }
+            self.writer.spare = run.into_spare();
+        }
+    }
+
+    /// Gives back what only a lane that is in use needs. An emptied B-tree keeps its last node.
+    pub fn trim(&mut self) {
+        self.writer.spare = None;
+        if self.runs.is_empty() {
+            self.runs = Runs::new();
         }
     }
 
@@ -172,6 +181,7 @@ impl Pages {
             runs.push(run.image());
         }
         self.has_been_read = false;
+        runs.shrink_to_fit();
         runs
     }
 
@@ -221,6 +231,7 @@ impl Pages {
         }
         victims.iter().for_each(|start| drop(self.runs.remove(start)));
         self.resident_entries -= freed;
+        self.trim();
         freed
     }
 
@@ -228,7 +239,7 @@ impl Pages {
         let start = self.filed_run_at(number).expect("the caller has seen it").start;
         let run = self.runs.remove(&start).expect("it was just found");
         self.resident_entries -= run.entries();
-        run
+        *run
     }
 
     /// Sweeps the filed run in which this message starts, unless a getter has come to it.
@@ -239,7 +250,7 @@ impl Pages {
     }
 
     pub fn begin_loading(&mut self, run: Run) {
-        assert!(self.runs.insert(run.start, run).is_none());
+        assert!(self.runs.insert(run.start, Box::new(run)).is_none());
     }
 
     pub fn abandon_loading(&mut self, entry: &IndexEntry) {
@@ -248,7 +259,7 @@ impl Pages {
     }
 
     pub fn run_of(&self, entry: &IndexEntry) -> Option<&Run> {
-        self.runs.get(&entry.start.get())
+        self.runs.get(&entry.start.get()).map(Box::as_ref)
     }
 
     /// `None` if the run has gone meanwhile.

@@ -17,8 +17,8 @@ use zerocopy::{FromBytes, FromZeros};
 
 const NEAR_PAGES: usize = 4;
 
-/// By where each starts. No two overlap.
-pub type Runs = BTreeMap<Position, Run>;
+/// By where each starts. No two overlap. They are boxed, as a node has room for eleven.
+pub type Runs = BTreeMap<Position, Box<Run>>;
 
 pub struct Run {
     pub start: Position,
@@ -51,10 +51,24 @@ pub enum Phase {
 
 impl Run {
     pub fn new(start: Position) -> Self {
+        Self::with_pages(start, Rc::default())
+    }
+
+    /// Frees its pages, and keeps its memory for [`Self::begin_at`] unless a filing shares that.
+    pub fn into_spare(mut self: Box<Self>) -> Option<Box<Self>> {
+        Rc::get_mut(&mut self.pages)?.clear();
+        Some(self)
+    }
+
+    pub fn begin_at(&mut self, start: Position) {
+        *self = Self::with_pages(start, self.pages.clone());
+    }
+
+    fn with_pages(start: Position, pages: Rc<Vec<Frame>>) -> Self {
         Self {
             start,
             end: start,
-            pages: Rc::default(),
+            pages,
             page_last_read: Cell::new(0),
             unsealed_pages: 0,
             removed: RemovedBits::NONE,

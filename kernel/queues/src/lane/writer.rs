@@ -1,5 +1,7 @@
 //! Laying messages out in pages, and pages in runs.
 
+use alloc::boxed::Box;
+
 use highbar_hal::Frame;
 use highbar_store::layout::page::{MESSAGE_HEADER_BYTES, MessageHeader};
 use highbar_store::layout::{LaneKey, Position};
@@ -14,11 +16,13 @@ pub struct PageWriter {
     ipl_tag: u32,
     /// Whether the last run's last page can still be written.
     pub is_open: bool,
+    /// A shallow queue spends a run on each message, and need not allocate for the next.
+    pub spare: Option<Box<Run>>,
 }
 
 impl PageWriter {
     pub fn new(key: LaneKey, origin: u64, ipl_tag: u32) -> Self {
-        Self { key, origin, ipl_tag, is_open: false }
+        Self { key, origin, ipl_tag, is_open: false, spare: None }
     }
 
     /// Returns how many pages it added: at most one more than the message's size in whole pages.
@@ -39,7 +43,10 @@ impl PageWriter {
                     let extends = open_run.is_some_and(|run| run.has_room_for_page_after(0));
                     self.close(runs, added >= lazy_pages);
                     if !extends {
-                        runs.insert(position, Run::new(position));
+                        let spare = self.spare.take();
+                        let mut run = spare.unwrap_or_else(|| Box::new(Run::new(position)));
+                        run.begin_at(position);
+                        runs.insert(position, run);
                     }
                     last_run(runs).add_page(self.key, self.ipl_tag, new_frame());
                     (self.is_open, added) = (true, added + 1);

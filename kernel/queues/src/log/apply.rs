@@ -130,9 +130,15 @@ impl Qmgr {
                 self.0.swb_sweeper.note_misplaced(id);
             }
         }
-        if let Some(object) = catalog.object_mut(id) {
+        if let Some(known) = catalog.object(id).map(|object| &object.definition) {
+            let definition = Definition {
+                attributes: definition.attributes,
+                ..Definition::new(known.kind, &known.name)
+            };
+            let definition = catalog.templates.share(definition);
+            let object = catalog.object_mut(id).expect("it was just found");
             let before = core::mem::replace(&mut object.settings, settings);
-            object.definition.attributes = definition.attributes;
+            object.definition = definition;
             if (before.trigger, before.get_enabled) != (settings.trigger, settings.get_enabled) {
                 self.consider_trigger(catalog, id, Occasion::Review);
             }

@@ -27,6 +27,12 @@ struct Reading {
     bytes: u64,
 }
 
+impl Reading {
+    fn counts(&self) -> [u64; 3] {
+        [self.puts, self.gets, self.depth]
+    }
+}
+
 /// Three readings, the oldest first. There are none before the first tick.
 #[derive(Clone, Copy, Debug, Default)]
 struct Trend(Option<[Reading; 3]>);
@@ -57,6 +63,7 @@ pub struct Sample {
 
 #[derive(Default)]
 pub struct History {
+    /// Only those that have lately changed.
     queues: BTreeMap<ObjectId, Trend>,
     /// Its puts and gets include those of queues that have since been deleted.
     total: Trend,
@@ -87,6 +94,10 @@ impl Trend {
 
     fn latest(&self) -> Reading {
         self.0.unwrap_or_default()[2]
+    }
+
+    fn is_flat(&self) -> bool {
+        self.0.iter().flatten().all(|reading| reading.counts() == self.latest().counts())
     }
 
     /// It is full when `filling` has reached `most`.
@@ -125,17 +136,24 @@ impl Qmgr {
         let history = &mut *shared.history.borrow_mut();
         history.disk_records.take();
         let mut total = Reading { at, depth: 0, bytes: 0, ..history.total.latest() };
-        for queue in shared.catalog.borrow().queues().filter(|queue| is_listed(queue)) {
-            let (trend, now) = (history.queues.entry(queue.id).or_default(), reading_of(queue, at));
-            let is_new = trend.0.is_none();
-            let before = trend.note(now);
-            let before = if is_new { Reading::default() } else { before };
-            total.puts += now.puts - before.puts;
-            total.gets += now.gets - before.gets;
+        for queue in shared.catalog.borrow_mut().queues_mut().filter(|queue| is_listed(queue)) {
+            let now = reading_of(queue, at);
+            let seen = queue.trend_seen.replace(now.counts());
+            if let Some(trend) = history.queues.get_mut(&queue.id) {
+                trend.note(now);
+            } else if let Some([puts, gets, depth]) = seen.filter(|seen| *seen != now.counts()) {
+                let idle = |it: Reading| Reading { at: it.at, puts, gets, depth, bytes: 0 };
+                let mut trend = Trend(history.total.0.map(|readings| readings.map(idle)));
+                trend.note(now);
+                history.queues.insert(queue.id, trend);
+            }
+            let [puts, gets, _] = seen.unwrap_or_default();
+            total.puts += now.puts - puts;
+            total.gets += now.gets - gets;
             total.depth += now.depth;
             total.bytes += now.bytes;
         }
-        history.queues.retain(|_, trend| trend.latest().at == at);
+        history.queues.retain(|_, trend| trend.latest().at == at && !trend.is_flat());
         let before = history.total.note(total);
         let per_s = |count| scaled(count, SECOND_NS, nanos(at - before.at)).unwrap_or(0);
         let checkpoints = shared.checkpoints.counts();

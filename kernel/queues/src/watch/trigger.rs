@@ -146,8 +146,8 @@ fn trigger_of(catalog: &Catalog, queue: &Queue) -> Option<Trigger> {
     }
     let process = queue.definition.text(PROCESS).and_then(|name| catalog.find(Kind::Process, name));
     (process.is_some() || queue.settings.is_transmission_queue).then(|| Trigger {
-        queue: queue.definition.clone(),
-        process: process.map(|process| process.definition.clone()),
+        queue: queue.definition.to_definition(),
+        process: process.map(|process| process.definition.to_definition()),
         switches_off: queue.settings.trigger.is_some_and(|rule| rule.kind == TriggerType::Depth),
     })
 }

@@ -59,6 +59,20 @@ pub enum Value {
     Text(String),
 }
 
+impl Value {
+    pub fn number(&self) -> Option<i64> {
+        if let Self::Number(number) = self { Some(*number) } else { None }
+    }
+
+    /// `None` for a blank text too.
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) if !text.trim().is_empty() => Some(text),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Definition {
     pub kind: Kind,
@@ -77,18 +91,12 @@ impl Definition {
     }
 
     pub fn number(&self, id: AttributeId) -> Option<i64> {
-        match self.attributes.get(&id)? {
-            Value::Number(number) => Some(*number),
-            Value::Text(_) => None,
-        }
+        self.attributes.get(&id)?.number()
     }
 
     /// `None` for a blank text too.
     pub fn text(&self, id: AttributeId) -> Option<&str> {
-        match self.attributes.get(&id)? {
-            Value::Text(text) if !text.trim().is_empty() => Some(text),
-            _ => None,
-        }
+        self.attributes.get(&id)?.text()
     }
 
     /// `None` if it is longer than [`DEFINITION_BYTES_MAX`].
