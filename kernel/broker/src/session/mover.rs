@@ -4,7 +4,9 @@
 use core::task::Poll;
 
 use highbar_amqp::Edit;
-use highbar_queues::{Body, Got, Kind, Lease, PutOptions, Reason, Staged, Unit, attribute};
+use highbar_queues::{
+    Body, Got, Kind, Lease, PutOptions, Reason, Staged, UNIT_ITEMS_MAX, Unit, attribute,
+};
 use highbar_runtime::ecb::{Duration, defer, wait_for};
 
 use super::LocalSession;
@@ -87,7 +89,11 @@ impl Mover {
         }
         let bytes_max =
             UNIT_BYTES_MAX.min(u64::from(self.session.system().qmgr.message_bytes_max()) / 2);
-        if self.unit_messages >= self.messages_max
+        // While clients' open units hold all that they may, only a small unit is sure of room.
+        let is_crowded =
+            self.session.system().qmgr.staging_use().unit_items >= UNIT_ITEMS_MAX as u64;
+        if is_crowded
+            || self.unit_messages >= self.messages_max
             || self.unit_bytes + weight(lease, target) > bytes_max
         {
             self.commit().await?;

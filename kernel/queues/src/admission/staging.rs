@@ -12,6 +12,7 @@ use highbar_store::memory::Chain;
 
 use super::demand::Demand;
 use super::holders::{Holder, HolderId, Holders};
+use crate::delay::reserve::keeping;
 use crate::{Qmgr, Reason};
 
 /// Each get of an open unit takes some of the heap, and so does each lane that it puts to and each
@@ -151,17 +152,28 @@ impl Qmgr {
         bytes: &[u8],
         waker: &Waker,
     ) -> Poll<Result<(), Reason>> {
+        let has_spilled = staged.look(|holder| !holder.spills.is_empty());
+        if has_spilled && self.is_at_disk_ceiling() && !self.ctka().controls.disk_blocks {
+            return Poll::Ready(Err(Reason::DiskCeiling));
+        }
+        self.stage_leaving(self.records_kept_for_moves(), staged, bytes, waker)
+    }
+
+    /// The same whatever DISKMAX is, if `kept_records` of the pool stay free.
+    pub(crate) fn stage_leaving(
+        &self,
+        kept_records: u64,
+        staged: &mut Staged,
+        bytes: &[u8],
+        waker: &Waker,
+    ) -> Poll<Result<(), Reason>> {
         self.check_volume()?;
         if staged.len() + bytes.len() > self.message_bytes_max() as usize {
             return Poll::Ready(Err(Reason::MessageTooBigForQmgr));
         }
-        let (entries, has_spilled) = staged
-            .look(|holder| (holder.tail.frames_to_grow(bytes.len()), !holder.spills.is_empty()));
-        if has_spilled && self.is_at_disk_ceiling() && !self.ctka().controls.disk_blocks {
-            return Poll::Ready(Err(Reason::DiskCeiling));
-        }
+        let entries = staged.look(|holder| holder.tail.frames_to_grow(bytes.len()));
         let demand = Demand { stored_bytes: entries * PAGE_FILL_BYTES, ..Demand::default() };
-        ready!(self.poll_pool(demand, waker))?;
+        ready!(self.poll_pool(keeping(demand, kept_records), waker))?;
         ready!(self.poll_staging(staged, bytes.len(), waker))?;
         staged.append(self, bytes);
         Poll::Ready(Ok(()))

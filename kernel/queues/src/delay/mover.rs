@@ -260,7 +260,7 @@ impl Qmgr {
                 read => read?,
             };
             if length > CHUNK_BYTES {
-                wait_for(|waker| self.stage(&mut staged, chunk, waker)).await?;
+                wait_for(|waker| self.stage_leaving(0, &mut staged, chunk, waker)).await?;
                 chunk.clear();
                 defer().await;
             }

@@ -261,3 +261,32 @@ fn spilled_units_are_whole_or_absent_after_a_power_cut() {
     }
     assert!(cuts_with_spills >= seeds / 2, "{cuts_with_spills}");
 }
+
+#[test]
+fn a_half_arrived_message_leaves_the_room_that_delayed_messages_need() {
+    let site = Site::new("MQM=2M LOG=4M VOLUME=16M MAXQ=16");
+    site.run(async |System { qmgr, ecbs, .. }| {
+        let to = qmgr.open("A", OpenOptions::OUTPUT).unwrap();
+        let due = Some(ecbs.wall() + Duration::from_secs(60));
+        let (later, mut count) = (qmgr::PutOptions { due, ..options(true) }, 0);
+        loop {
+            let bytes = Body { id: count, length: 300 * K }.bytes();
+            match wait_for(|waker| qmgr.put(&to, &later, qmgr::Body::Bytes(&bytes), waker)).await {
+                Ok(_) => count += 1,
+                Err(reason) => break assert_eq!(reason, Reason::StorageMediumFull),
+            }
+        }
+        let mut halves = Vec::new();
+        while let Ok(half) = stage(&qmgr, &[1; 20_000]).await {
+            halves.push(half);
+        }
+        ecbs.sleep_for(Duration::from_secs(60)).await;
+        let mut got = Vec::new();
+        for _ in 0..count {
+            ecbs.sleep_for(Duration::from_secs(10)).await;
+            got.extend(drain(&qmgr, "A").await);
+        }
+        assert!(count > 10);
+        assert_exactly(&got, 0..count);
+    });
+}
