@@ -196,9 +196,13 @@ fn a_message_does_not_circle_between_two_expiry_queues() {
     let site = Site::new("");
     site.command("ALTER QLOCAL(A) CAPEXPRY(50) EXPIRYQ(B)");
     site.command("ALTER QLOCAL(B) CAPEXPRY(100) EXPIRYQ(A)");
-    put(&site, (0..3, K, true), |_| Some(5)).unwrap();
+    site.run(async |System { qmgr, .. }| {
+        let to = qmgr.open("A", OpenOptions::OUTPUT).unwrap();
+        let data_section = || qmgr::Body::Bytes(b"\x00\x53\x75\xa0\x01x");
+        wait_for(|waker| qmgr.put(&to, &options(true), data_section(), waker)).await.unwrap();
+    });
     wait(&site, 9);
-    assert_eq!(["A", "B"].map(|it| depth(&site, it)), [0, 3]);
+    assert_eq!(["A", "B"].map(|it| depth(&site, it)), [0, 1]);
     wait(&site, 60);
     assert_eq!(["A", "B"].map(|it| depth(&site, it)), [0, 0]);
 }
