@@ -74,6 +74,12 @@ impl Lease {
     }
 }
 
+/// MQM for its pages, and for the log's copy of what is not staged there already.
+#[inline]
+pub(crate) fn entries_for_put(demand: Demand, unstaged_bytes: usize) -> usize {
+    demand.entries() + unstaged_bytes / PAYLOAD_BYTES + SLACK_ENTRIES
+}
+
 /// The lowest CAPEXPRY on a put's way.
 #[inline]
 fn life_max<'a>(way: impl Iterator<Item = &'a Object>) -> Option<Duration> {
@@ -193,7 +199,7 @@ impl Qmgr {
         waker: &Waker,
     ) -> Poll<Result<(RefMut<'_, Batch>, usize), Reason>> {
         let demand = ready!(self.poll_demand(key, header, 1, waker))?;
-        let entries = demand.entries() + unstaged_bytes / PAYLOAD_BYTES + SLACK_ENTRIES;
+        let entries = entries_for_put(demand, unstaged_bytes);
         let overtakes = |after| self.may_overtake(key.queue, demand.stored_bytes, after);
         let batch = if after.is_some_and(overtakes) {
             ready!(self.poll_memory_for_put(entries, waker));

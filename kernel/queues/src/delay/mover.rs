@@ -15,7 +15,7 @@ use highbar_store::layout::{LaneId, LaneKey, ObjectId, PAYLOAD_BYTES, Position};
 
 use super::schedule::{Obstacle, Schedules, mixed_lanes};
 use crate::admission::demand::Demand;
-use crate::calls::put::{PUT_OVERHEAD_BYTES, SLACK_ENTRIES};
+use crate::calls::put::{PUT_OVERHEAD_BYTES, entries_for_put};
 use crate::catalog::Life;
 use crate::lane::Next;
 use crate::log::batch::Contents;
@@ -307,7 +307,7 @@ impl Qmgr {
         let swbs = ready!(self.poll_swbs(key.queue, header, waker));
         let demand = Demand { stored_bytes: header.stored_bytes(), lanes: 1, swbs };
         ready!(self.poll_pool_for_move(key.queue, demand, waker))?;
-        let entries = demand.entries() + unstaged_bytes / PAYLOAD_BYTES + SLACK_ENTRIES;
+        let entries = entries_for_put(demand, unstaged_bytes);
         self.poll_batch(entries, waker).map(|()| Ok((LaneKey { lane, ..*key }, swbs)))
     }
 

@@ -12,6 +12,7 @@ use highbar_store::layout::page::PAGE_FILL_BYTES;
 
 use crate::admission::demand::Demand;
 use crate::catalog::Queue;
+use crate::lane::Lane;
 use crate::{Qmgr, Reason};
 
 /// In each part: enough to empty a run, which then comes back.
@@ -89,8 +90,7 @@ impl Qmgr {
         waker: &Waker,
     ) -> Poll<Result<(), Reason>> {
         let is_wanting = |queue: &Queue| {
-            let lanes = queue.ready_lanes();
-            let supply: u64 = lanes.map(|it| it.depth() + it.next_number - it.end()).sum();
+            let supply: u64 = queue.ready_lanes().map(Lane::depth_to_come).sum();
             supply < if queue.counts.input_handles > 0 { SUPPLY_MESSAGES } else { 1 }
         };
         let kept = match self.0.catalog.borrow().queue(queue).is_some_and(is_wanting) {

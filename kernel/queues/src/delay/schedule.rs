@@ -103,7 +103,7 @@ pub fn mixed_lanes(queue: ObjectId) -> [LaneKey; 2] {
 
 /// Damaged messages count, since the next IPL may be able to read them.
 fn is_vacant(lane: &Lane) -> bool {
-    lane.depth() + lane.damaged_messages() == 0 && lane.next_number == lane.end()
+    lane.depth_to_come() + lane.damaged_messages() == 0
 }
 
 impl Schedules {
@@ -160,10 +160,7 @@ impl Schedules {
             return;
         }
         self.changes = 0;
-        let depth = |key: &LaneKey| {
-            let lane = catalog.lane(*key);
-            u128::from(lane.map_or(0, |lane| lane.depth() + lane.next_number - lane.end()))
-        };
+        let depth = |key: &LaneKey| u128::from(catalog.lane(*key).map_or(0, Lane::depth_to_come));
         let total = self.agendas.keys().map(depth).sum::<u128>().max(1);
         for (key, agenda) in &mut self.agendas {
             let share = AGENDA_ENTRIES_MAX as u128 * depth(key) / total;

@@ -150,6 +150,11 @@ impl Lane {
         self.depth - self.damaged_messages()
     }
 
+    /// With the puts that are being logged.
+    pub fn depth_to_come(&self) -> u64 {
+        self.depth() + self.next_number - self.end
+    }
+
     pub fn damaged_messages(&self) -> u64 {
         self.quarantined.count().min(self.depth)
     }
