@@ -3,6 +3,7 @@
  *
  *   load send|receive port=N address=A [count=N] [first=N] [size=N] [window=N] [durable=0|1]
  *        [drain=0|1] [seconds=N] [user=U password=P] [connections=N] [pause_us=N] [loopback=N]
+ *        [ids=0|1] [groups=N] [mark=N] [queues=N] [due_ms=N spread_ms=N] [selector=S] [consumers=N]
  *
  * It connects only to the N-th loopback address, which by default is 127.0.0.1.
  * It prints one line of JSON however the run ends. "runs" lists
@@ -11,6 +12,8 @@
  *
  * With several connections, number i uses address Ai, has a window of its own, and takes the i-th
  * share of the numbers. None starts until all are attached. pause_us is a sleep before each send.
+ * With consumers=N, that many connections share one address, and "runs" is sorted.
+ * label_message says what the other options add to a message.
  */
 #define _POSIX_C_SOURCE 200809L
 
@@ -34,12 +37,13 @@
 
 enum { RUNS_MAX = 1 << 16, LATENCIES_MAX = 1 << 20, ENVELOPE_BYTES_MAX = 256, POLL_MS = 100 };
 enum { CONNECTIONS_MAX = 10000, ADDRESS_BYTES_MAX = 256, READS_PER_TURN_MAX = 64 };
+enum { LABEL_BYTES_MAX = 300, PRIORITIES = 10 };
 
 typedef struct {
     bool sending;
-    const char *address, *user, *password;
+    const char *address, *user, *password, *selector;
     uint64_t port, count, first, size, window, durable, drain, seconds, connections, pause_us;
-    uint64_t loopback;
+    uint64_t loopback, ids, groups, mark, queues, due_ms, spread_ms, consumers;
 } Plan;
 
 /* One connection. */
@@ -59,7 +63,8 @@ typedef struct {
 } Load;
 
 static struct {
-    uint64_t unattached, refused, corrupt;
+    uint64_t unattached, refused, corrupt, received;
+    unsigned char *arrivals; /* With consumers=N, how often each number came. */
     uint64_t latencies_ns[LATENCIES_MAX];
     size_t latency_count;
     uint64_t attached_ns, last_ns;
@@ -129,6 +134,61 @@ static void fill_body(char *body, size_t bytes, uint64_t number) {
     memcpy(body + at, &word, bytes - at);
 }
 
+static pn_bytes_t text_bytes(const char *text) {
+    return pn_bytes(strlen(text), text);
+}
+
+/* Empties a section, and leaves it ready for the one key of its map. */
+static pn_data_t *begin_map(pn_data_t *section) {
+    pn_data_clear(section);
+    pn_data_put_map(section);
+    pn_data_enter(section);
+    return section;
+}
+
+static void encode_message(Load *load) {
+    load->encoded_bytes = load->plan.size + ENVELOPE_BYTES_MAX;
+    if (pn_message_encode(load->message, load->encoded, &load->encoded_bytes) != 0) {
+        give_up("Proton", "cannot encode a message");
+    }
+}
+
+static void label_message(Load *load, uint64_t number) {
+    const Plan *plan = &load->plan;
+    char text[LABEL_BYTES_MAX];
+    if (plan->ids) {
+        snprintf(text, sizeof text, "ID:load-%" PRIu64, number);
+        const pn_msgid_t id = {.type = PN_STRING, .u.as_bytes = text_bytes(text)};
+        pn_message_set_id(load->message, id);
+        snprintf(text, sizeof text, "reply-%" PRIu64, number);
+        const pn_msgid_t reply = {.type = PN_STRING, .u.as_bytes = text_bytes(text)};
+        pn_message_set_correlation_id(load->message, reply);
+    }
+    if (plan->groups) {
+        snprintf(text, sizeof text, "group-%" PRIu64, number % plan->groups);
+        pn_message_set_group_id(load->message, text);
+    }
+    if (plan->queues) {
+        snprintf(text, sizeof text, "%s%" PRIu64, load->address, number % plan->queues);
+        pn_message_set_address(load->message, text);
+        pn_message_set_priority(load->message, (uint8_t)(number / plan->queues % PRIORITIES));
+    }
+    if (plan->mark) {
+        pn_data_t *map = begin_map(pn_message_properties(load->message));
+        pn_data_put_string(map, text_bytes("marked"));
+        pn_data_put_bool(map, number % plan->mark == 0);
+    }
+    if (plan->due_ms) {
+        const uint64_t scattered = (number * number * 0x9e3779b97f4a7c15u) >> 32;
+        pn_data_t *map = begin_map(pn_message_annotations(load->message));
+        pn_data_put_symbol(map, text_bytes("x-opt-delivery-time"));
+        pn_data_put_long(map, (int64_t)(plan->due_ms + scattered % (plan->spread_ms + 1)));
+    }
+    if (plan->ids || plan->groups || plan->queues || plan->mark || plan->due_ms) {
+        encode_message(load);
+    }
+}
+
 static void finish(Load *load) {
     if (!load->closing) {
         load->closing = true;
@@ -145,6 +205,7 @@ static void send_messages(Load *load) {
             nanosleep(&(struct timespec){0, (long)plan->pause_us * 1000}, NULL);
         }
         const uint64_t tag[2] = {plan->first + load->started++, now_ns()};
+        label_message(load, tag[0]);
         fill_body(load->encoded + load->encoded_bytes - plan->size, plan->size, tag[0]);
         pn_delivery(load->link, pn_dtag((const char *)tag, sizeof tag));
         pn_link_send(load->link, load->encoded, load->encoded_bytes);
@@ -184,8 +245,11 @@ static void check_body(Load *load) {
         uint64_t number;
         memcpy(&number, body.start, sizeof number);
         fill_body(load->expected, body.size, number);
-        if (memcmp(body.start, load->expected, body.size) == 0) {
+        const bool is_intact = memcmp(body.start, load->expected, body.size) == 0;
+        if (is_intact && !all.arrivals) {
             note_number(load, number);
+            return;
+        } else if (is_intact && number < load->plan.count && all.arrivals[number]++ == 0) {
             return;
         }
     }
@@ -210,6 +274,7 @@ static void take_messages(Load *load) {
         pn_delivery_update(delivery, PN_ACCEPTED);
         pn_delivery_settle(delivery);
         load->finished++;
+        all.received++;
         all.last_ns = now_ns();
     }
 }
@@ -239,7 +304,7 @@ static void advance(Load *load) {
     if (!load->plan.sending) {
         take_messages(load);
     }
-    if (load->finished == load->plan.count) {
+    if ((all.arrivals ? all.received : load->finished) == load->plan.count) {
         finish(load);
     } else if (!load->closing) {
         (load->plan.sending ? send_messages : grant_credit)(load);
@@ -305,7 +370,15 @@ static void open_endpoints(Load *load) {
     pn_session_open(session);
     load->link = (plan->sending ? pn_sender : pn_receiver)(session, "load");
     pn_terminus_t *queue = (plan->sending ? pn_link_target : pn_link_source)(load->link);
-    pn_terminus_set_address(queue, load->address);
+    pn_terminus_set_address(queue, plan->queues ? NULL : load->address);
+    if (plan->selector) {
+        pn_data_t *map = begin_map(pn_terminus_filter(queue));
+        pn_data_put_symbol(map, text_bytes("jms-selector"));
+        pn_data_put_described(map);
+        pn_data_enter(map);
+        pn_data_put_symbol(map, text_bytes("apache.org:selector-filter:string"));
+        pn_data_put_string(map, text_bytes(plan->selector));
+    }
     pn_link_set_snd_settle_mode(load->link, PN_SND_UNSETTLED);
     pn_link_open(load->link);
 }
@@ -323,10 +396,7 @@ static void make_buffers(Load *load) {
         pn_message_set_durable(load->message, load->plan.durable);
         pn_message_set_inferred(load->message, true);
         pn_data_put_binary(pn_message_body(load->message), pn_bytes(size, load->expected));
-        load->encoded_bytes = size + ENVELOPE_BYTES_MAX;
-        if (pn_message_encode(load->message, load->encoded, &load->encoded_bytes) != 0) {
-            give_up("Proton", "cannot encode a message");
-        }
+        encode_message(load);
     }
 }
 
@@ -440,6 +510,11 @@ static int ascending(const void *left, const void *right) {
 
 /* Moves the other connections' runs to the first's, and counts what all have started. */
 static void gather(Load *loads, size_t count) {
+    for (uint64_t number = 0; all.arrivals && number < loads->plan.count; number++) {
+        if (all.arrivals[number]) {
+            note_number(loads, number);
+        }
+    }
     for (size_t at = 1; at < count; at++) {
         loads->started += loads[at].started;
         for (size_t run = 0; run < loads[at].run_count; run++) {
@@ -494,11 +569,11 @@ static uint64_t number_option(char **arguments, const char *key, const char *oth
 static void take_share(Load *load, const Plan *plan, uint64_t at) {
     const uint64_t each = plan->count / plan->connections, over = plan->count % plan->connections;
     load->plan = *plan;
-    load->plan.count = each + (at < over);
-    load->plan.first += at * each + (at < over ? at : over);
-    if (plan->connections == 1) {
+    if (plan->connections == 1 || plan->consumers) {
         snprintf(load->address, sizeof load->address, "%s", plan->address);
     } else {
+        load->plan.count = each + (at < over);
+        load->plan.first += at * each + (at < over ? at : over);
         snprintf(load->address, sizeof load->address, "%s%" PRIu64, plan->address, at);
     }
 }
@@ -507,7 +582,7 @@ int main(int count, char **arguments) {
     if (count < 2 || (strcmp(arguments[1], "send") != 0 && strcmp(arguments[1], "receive") != 0)) {
         give_up("usage", "load send|receive port=N address=A [KEY=VALUE]...");
     }
-    const Plan plan = {
+    Plan plan = {
         .sending = strcmp(arguments[1], "send") == 0,
         .address = text_option(arguments, "address", ""),
         .user = text_option(arguments, "user", NULL),
@@ -523,7 +598,21 @@ int main(int count, char **arguments) {
         .seconds = number_option(arguments, "seconds", "600", 1, 86400),
         .connections = number_option(arguments, "connections", "1", 1, CONNECTIONS_MAX),
         .pause_us = number_option(arguments, "pause_us", "0", 0, 999999),
+        .ids = number_option(arguments, "ids", "0", 0, 1),
+        .groups = number_option(arguments, "groups", "0", 0, INT64_MAX),
+        .mark = number_option(arguments, "mark", "0", 0, INT64_MAX),
+        .queues = number_option(arguments, "queues", "0", 0, INT64_MAX),
+        .due_ms = number_option(arguments, "due_ms", "0", 0, INT64_MAX),
+        .spread_ms = number_option(arguments, "spread_ms", "0", 0, UINT32_MAX),
+        .selector = text_option(arguments, "selector", NULL),
+        .consumers = number_option(arguments, "consumers", "0", 0, CONNECTIONS_MAX),
     };
+    if (plan.consumers) {
+        plan.connections = plan.consumers;
+        if (!(all.arrivals = calloc(plan.count + 1, 1))) {
+            give_up("count", "out of memory");
+        }
+    }
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});

@@ -1,4 +1,4 @@
-//! Drives `client/load.c`, which speaks AMQP through Qpid Proton and checks every body.
+//! Drives `load.c`, which speaks AMQP through Qpid Proton and checks every body.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
 
@@ -62,6 +62,47 @@ impl Load {
     /// A sleep before each send, of less than a second.
     pub fn pause_us(self, microseconds: u64) -> Self {
         self.with("pause_us", microseconds)
+    }
+
+    /// Each message gets a message ID and a correlation ID of its own.
+    pub fn with_ids(self) -> Self {
+        self.with("ids", 1)
+    }
+
+    /// The receiver asks for that message's correlation ID.
+    pub fn selecting_id(self, number: u64) -> Self {
+        self.with("selector", format!("JMSCorrelationID = 'reply-{number}'"))
+    }
+
+    /// The messages whose numbers are multiples of `step` are marked, by a property.
+    pub fn marking_one_in(self, step: u64) -> Self {
+        self.with("mark", step)
+    }
+
+    pub fn selecting_unmarked(self) -> Self {
+        self.with("selector", "marked = FALSE")
+    }
+
+    /// The messages go to this many groups in turn.
+    pub fn groups(self, count: u64) -> Self {
+        self.with("groups", count)
+    }
+
+    /// One link puts to `count` queues in turn, each the address and a number. Each lap has the
+    /// next priority.
+    pub fn relayed_to(self, count: u64) -> Self {
+        self.with("queues", count)
+    }
+
+    /// The messages are delayed to scattered times, up to `spread` after `first`.
+    pub fn due(self, first: SystemTime, spread: Duration) -> Self {
+        let first = first.duration_since(SystemTime::UNIX_EPOCH).unwrap();
+        self.with("due_ms", first.as_millis()).with("spread_ms", spread.as_millis())
+    }
+
+    /// Connections that share the queue's messages, which are numbered from 0, in any order.
+    pub fn consumers(self, count: u64) -> Self {
+        self.with("consumers", count)
     }
 
     pub fn nonpersistent(self) -> Self {

@@ -2,10 +2,12 @@
 
 mod brokers;
 mod client;
+mod deep;
 mod figures;
 mod jetstream;
 mod limits;
 mod rows;
+mod targets;
 mod workloads;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -23,7 +25,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use brokers::{Broker, Role};
 use client::Client;
-use figures::Figures;
+use figures::{Figures, at_a_tenth};
 use rows::Row;
 use workloads::{Sizes, Turn};
 
@@ -35,10 +37,28 @@ struct Stage {
     rows: &'static [Row],
     run: fn(&mut Turn<'_>),
     /// Its target is our own limit, so only these are measured unless the user asks for all.
-    only_for: Option<&'static [Role]>,
+    only_for: Option<&'static [&'static str]>,
 }
 
-const STAGES: [Stage; 5] = [
+const OURS: &[&str] = &["highbar"];
+const WITH_ARTEMIS: &[&str] = &["highbar", "artemis"];
+
+impl Stage {
+    const fn deep(
+        name: &'static str,
+        rows: &'static [Row],
+        run: fn(&mut Turn<'_>),
+        only_for: &'static [&'static str],
+    ) -> Self {
+        Self { name, rows, run, only_for: Some(only_for) }
+    }
+
+    fn is_deep(&self) -> bool {
+        self.rows.iter().any(|row| row.is_deep())
+    }
+}
+
+const STAGES: [Stage; 10] = [
     Stage {
         name: "1 KB messages",
         rows: &[Row::Pipelined, Row::Single],
@@ -55,15 +75,20 @@ const STAGES: [Stage; 5] = [
         name: "second queue",
         rows: &[Row::SecondQueue],
         run: |turn| turn.second_queue(),
-        only_for: Some(&[Role::Ours, Role::Rival]),
+        only_for: Some(&["highbar", "quorum", "artemis"]),
     },
     Stage {
         name: "many queues",
         rows: &[Row::ManyQueues],
         run: |turn| turn.many_queues(),
-        only_for: Some(&[Role::Ours]),
+        only_for: Some(OURS),
     },
     Stage { name: "restart", rows: &[Row::Restart], run: |turn| turn.restarts(), only_for: None },
+    Stage::deep("get by ID", &[Row::ById], |turn| turn.searches(), OURS),
+    Stage::deep("delays", &[Row::Delays], |turn| turn.delays(), WITH_ARTEMIS),
+    Stage::deep("groups", &[Row::Groups], |turn| turn.groups(), WITH_ARTEMIS),
+    Stage::deep("idle queues", &[Row::IdleQueues], |turn| turn.idle_queues(), OURS),
+    Stage::deep("survivors", &[Row::Survivors], |turn| turn.survivors(), OURS),
 ];
 
 #[derive(Parser)]
@@ -78,7 +103,8 @@ struct Args {
     #[arg(value_parser = PossibleValuesParser::new(brokers::ALL.iter().map(|broker| broker.key)))]
     brokers: Vec<String>,
 
-    /// Measure every AMQP broker in the second-queue and many-queues rows too; it is slow
+    /// Measure every AMQP broker in the second-queue and many-queues rows too, and Artemis at the
+    /// full size of delays and groups; it is slow
     #[arg(long)]
     all_peers: bool,
 
@@ -113,10 +139,18 @@ impl Args {
             self.brokers.is_empty() || self.brokers.iter().any(|key| key == broker.key)
         };
         let takes_part = |broker: &&Broker| {
-            let is_among = |roles: &[Role]| self.all_peers || roles.contains(&broker.role);
-            stage.only_for.is_none_or(|roles| broker.speaks_amqp && is_among(roles))
+            let is_for_all = self.all_peers && broker.speaks_amqp && !stage.is_deep();
+            stage.only_for.is_none_or(|keys| is_for_all || keys.contains(&broker.key))
         };
         brokers::ALL.iter().filter(is_chosen).filter(takes_part).collect()
+    }
+
+    /// The columns of one broker's turns, and the size of each.
+    fn turns(&self, stage: &Stage, broker: &Broker) -> Vec<(String, Sizes)> {
+        let tenth = (at_a_tenth(broker.name), Sizes::at(self.scale).deep_tenth());
+        let has_full = !stage.is_deep() || self.all_peers || broker.role == Role::Ours;
+        let full = has_full.then(|| (broker.name.into(), Sizes::at(self.scale)));
+        stage.is_deep().then_some(tenth).into_iter().chain(full).collect()
     }
 
     fn begin_report(&self) -> anyhow::Result<Report> {
@@ -165,13 +199,16 @@ fn main() -> anyhow::Result<ExitCode> {
         // The brokers take turns, so that a slow spell of the disk does not fall on one alone.
         for round in 1..=args.rounds {
             for broker in args.brokers_in(stage) {
-                let (name, elapsed_s) = (broker.name, started.elapsed().as_secs());
-                eprintln!("[{elapsed_s} s] {}, round {round}: {name}", stage.name);
-                let turn = Turn { broker, client, sizes, evicts, figures: &mut figures };
-                if let Some(cause) = take_turn(stage, turn) {
-                    notes.push(format!("{name} did not finish round {round}: {cause}"));
-                    if broker.role == Role::Ours {
-                        status = ExitCode::FAILURE;
+                for (column, sizes) in args.turns(stage, broker) {
+                    let (name, elapsed_s) = (column.clone(), started.elapsed().as_secs());
+                    eprintln!("[{elapsed_s} s] {}, round {round}: {name}", stage.name);
+                    let turn =
+                        Turn { broker, column, client, sizes, evicts, figures: &mut figures };
+                    if let Some(cause) = take_turn(stage, turn) {
+                        notes.push(format!("{name} did not finish round {round}: {cause}"));
+                        if broker.role == Role::Ours {
+                            status = ExitCode::FAILURE;
+                        }
                     }
                 }
             }

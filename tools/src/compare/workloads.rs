@@ -12,12 +12,12 @@ use crate::client::{Client, Flow, checked};
 use crate::figures::*;
 use crate::limits::{self, FlushProbe};
 
-const PIPELINED: Flow<'_> = Flow { queue: "Q0", body_bytes: 1024, window: 1000 };
+pub const PIPELINED: Flow<'_> = Flow { queue: "Q0", body_bytes: 1024, window: 1000 };
 const SINGLE: Flow<'_> = Flow { window: 1, ..PIPELINED };
 const BACKLOG: Flow<'_> = Flow { body_bytes: 7168, ..PIPELINED };
-const DEEP: Flow<'_> = Flow { body_bytes: 256, ..PIPELINED };
+pub const DEEP: Flow<'_> = Flow { body_bytes: 256, ..PIPELINED };
 const SECOND: Flow<'_> = Flow { queue: "Q1", ..SINGLE };
-const BACKLOG_MQM: &str = "64M";
+pub const BACKLOG_MQM: &str = "64M";
 const OUR_KILLS: usize = 5;
 /// Between one confirmation and the second queue's next message, and likewise for the disk probe.
 const PAUSE_US: u64 = 1000;
@@ -37,6 +37,11 @@ pub struct Sizes {
     pub backlog: u64,
     pub deep: u64,
     pub queues: u64,
+    pub searched: u64,
+    pub delayed: u64,
+    pub groups: u64,
+    pub idle_queues: u64,
+    pub thinned: u64,
 }
 
 impl Sizes {
@@ -48,6 +53,22 @@ impl Sizes {
             backlog: scale.of(325_000, 1),
             deep: scale.of(3_000_000, 1),
             queues: scale.of(1000, 10),
+            searched: scale.of(10_000_000, 1),
+            delayed: scale.of(10_000_000, 1),
+            groups: scale.of(1_000_000, 1),
+            idle_queues: scale.of(100_000, 1),
+            thinned: scale.of(2_000_000, 1),
+        }
+    }
+
+    pub fn deep_tenth(self) -> Self {
+        Self {
+            searched: self.searched / 10,
+            delayed: self.delayed / 10,
+            groups: self.groups / 10,
+            idle_queues: self.idle_queues / 10,
+            thinned: self.thinned / 10,
+            ..self
         }
     }
 }
@@ -55,17 +76,18 @@ impl Sizes {
 /// One broker's turn at one workload.
 pub struct Turn<'a> {
     pub broker: &'static Broker,
+    pub column: String,
     pub client: Client<'a>,
     pub sizes: Sizes,
     pub evicts: bool,
     pub figures: &'a mut Figures,
 }
 
-fn seconds(report: &Report) -> f64 {
+pub fn seconds(report: &Report) -> f64 {
     report.elapsed_ns as f64 / 1e9
 }
 
-fn rate(report: &Report) -> f64 {
+pub fn rate(report: &Report) -> f64 {
     report.count() as f64 / seconds(report)
 }
 
@@ -73,7 +95,7 @@ fn microseconds(ns: u64) -> f64 {
     ns as f64 / 1e3
 }
 
-fn cpu_us_each(before: Usage, after: Usage, messages: u64) -> f64 {
+pub fn cpu_us_each(before: Usage, after: Usage, messages: u64) -> f64 {
     (after.processor - before.processor).as_secs_f64() * 1e6 / messages as f64
 }
 
@@ -94,15 +116,15 @@ impl Turn<'_> {
         self.broker.role == Role::Ours
     }
 
-    fn record(&mut self, figure: Figure, value: f64) {
-        self.figures.record(self.broker.name, figure, value);
+    pub fn record(&mut self, figure: Figure, value: f64) {
+        self.figures.record(&self.column, figure, value);
     }
 
-    fn start(&self, queues: u64, mqm: Option<&str>) -> Instance {
+    pub fn start(&self, queues: u64, mqm: Option<&str>) -> Instance {
         self.broker.start(&Vec::from_iter((0..queues).map(|index| format!("Q{index}"))), mqm)
     }
 
-    fn start_warm(&self, queues: u64, mqm: Option<&str>) -> Instance {
+    pub fn start_warm(&self, queues: u64, mqm: Option<&str>) -> Instance {
         let broker = self.start(queues, mqm);
         drop(self.put_and_get(&broker, PIPELINED, self.sizes.warm_up));
         broker
@@ -116,7 +138,7 @@ impl Turn<'_> {
     }
 
     /// For the workloads that need what only tests/harness/load.c can do.
-    fn use_own_client(&mut self) {
+    pub fn use_own_client(&mut self) {
         self.client.amqp_load = None;
     }
 
@@ -192,23 +214,30 @@ impl Turn<'_> {
         }
     }
 
+    /// A broker that has just been started may listen before its queues are back.
+    pub fn first_success(
+        &self,
+        broker: &Instance,
+        try_one: impl Fn(&Instance) -> Report,
+    ) -> Report {
+        let deadline = Instant::now() + self.client.time_limit;
+        await_port(broker.port, deadline);
+        loop {
+            let report = try_one(broker);
+            if report.count() + report.corrupt > 0 || Instant::now() > deadline {
+                return checked(report, 0..1);
+            }
+            thread::sleep(RETRY_PAUSE);
+        }
+    }
+
     fn restart(&mut self, figure: Figure, messages: u64) {
         let mut broker = self.start(1, None);
         drop(self.client.put(&broker, DEEP, 0..messages));
         broker.kill();
         let started = broker.restart();
-        let deadline = started + self.client.time_limit;
-        await_port(broker.port, deadline);
-        // A broker may listen before its queue is back.
-        let first = loop {
-            let report = self.client.try_get(&broker, DEEP, 0..1);
-            if report.count() + report.corrupt > 0 || Instant::now() > deadline {
-                break report;
-            }
-            thread::sleep(RETRY_PAUSE);
-        };
+        drop(self.first_success(&broker, |broker| self.client.try_get(broker, DEEP, 0..1)));
         let restarted = Instant::now();
-        drop(checked(first, 0..1));
         self.record(figure, (restarted - started).as_secs_f64() * 1e3);
         if self.is_ours() {
             drop(self.client.get(&broker, DEEP, 1..2));

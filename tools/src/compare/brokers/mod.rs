@@ -49,6 +49,8 @@ pub static ALL: [Broker; 5] = [
 struct Site<'a> {
     folder: &'a Path,
     port: u16,
+    /// Only Highbar listens on it.
+    web_port: u16,
     queues: &'a [String],
     /// Only Highbar heeds it. The others keep their default memory.
     mqm: Option<&'a str>,
@@ -69,6 +71,7 @@ struct Recipe {
 pub struct Instance {
     pub broker: &'static Broker,
     pub port: u16,
+    pub web_port: u16,
     process: Option<Process>,
     recipe: Recipe,
     folder: TempDir,
@@ -93,13 +96,13 @@ impl Broker {
     }
 
     pub fn start(&'static self, queues: &[String], mqm: Option<&str>) -> Instance {
-        let (folder, [port]) = (scratch_folder(), free_ports());
-        let recipe = (self.prepare)(&Site { folder: folder.path(), port, queues, mqm });
+        let (folder, [port, web_port]) = (scratch_folder(), free_ports());
+        let recipe = (self.prepare)(&Site { folder: folder.path(), port, web_port, queues, mqm });
         let mut process = Process::spawn((recipe.command)(true));
         (recipe.await_ready)(&mut process);
         // Or this broker would pay for what the last one left to be written.
         rustix::fs::syncfs(fs::File::open(folder.path()).unwrap()).unwrap();
-        Instance { broker: self, port, process: Some(process), recipe, folder }
+        Instance { broker: self, port, web_port, process: Some(process), recipe, folder }
     }
 }
 
@@ -135,10 +138,11 @@ fn highbar(site: &Site<'_>) -> Recipe {
     let definitions = site.queues.iter().map(|name| format!("DEFINE QLOCAL('{name}')\n"));
     fs::write(&script, String::from_iter(definitions)).unwrap();
     let listen = format!("--listen=127.0.0.1:{}", site.port);
+    let web = format!("--http=127.0.0.1:{}", site.web_port);
     let setting = site.mqm.map(|mqm| format!("--set=MQM={mqm}"));
     let command = move |is_first| {
         let mut command = highbar_tests::highbar();
-        command.args(["run", &listen, "--data"]).arg(&data);
+        command.args(["run", &listen, &web, "--data"]).arg(&data);
         if is_first {
             command.args(&setting).arg("--mqsc").arg(&script);
         }
