@@ -60,6 +60,8 @@ pub struct Proportions {
     pub pruned_nodes: usize,
     /// With more directory pages than this in memory, a checkpoint drops those that it can.
     pub cached_pages: usize,
+    /// With more lanes than this awake, puts and gets wait for queues to be put to sleep.
+    pub awake_lanes: usize,
 }
 
 /// As `df` counts it: the total leaves out what only the superuser may take.

@@ -24,8 +24,10 @@ pub async fn display(gate @ Gate(system, _): Gate<'_>, query: &Query) -> Reply {
     reply.messages.extend(objects::warning(&query.without_effect));
     let status = system.qmgr.status();
     let kinds = if query.kinds.is_empty() { &[Kind::QueueManager] } else { query.kinds.as_slice() };
-    let next =
-        |after: Option<&str>| system.qmgr.next_name(kinds, after, |it| query.pattern.matches(it));
+    let next = |after: Option<&str>| {
+        let found = system.qmgr.next_name(kinds, &query.pattern.stem, after);
+        found.filter(|(name, _)| query.pattern.matches(name))
+    };
     let first = next(query.after.as_deref());
     if first.is_none() && query.after.is_none() {
         return objects::not_found(&query.pattern.to_string());

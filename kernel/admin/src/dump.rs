@@ -18,10 +18,8 @@ pub fn dump(system: &System, after: Option<&(Kind, String)>) -> Reply {
     let is_done = |row: &&ObjectType| after.is_some_and(|(kind, _)| *kind != row.kind);
     for row in OBJECT_TYPES.iter().skip_while(is_done) {
         let defaults = row.defaults.and_then(|name| qmgr.definition(row.kind, name));
-        let is_due =
-            |name: &String| after.is_none_or(|(kind, last)| *kind != row.kind || name > last);
-        let names = super::objects::names(qmgr, &[row.kind]).into_iter().map(|(name, _)| name);
-        for name in names.filter(is_due) {
+        let last = after.filter(|(kind, _)| *kind == row.kind).map(|(_, name)| name.as_str());
+        for name in qmgr.names_after(row.kind, last) {
             let lasting =
                 qmgr.definition(row.kind, &name).filter(|it| !attribute::is_temporary(it));
             let Some(definition) = lasting else { continue };

@@ -207,14 +207,6 @@ async fn store(system: &System, mut definition: Definition) -> Result<(), Reason
     system.qmgr.define(definition).await
 }
 
-/// In order of name.
-pub fn names(qmgr: &Qmgr, kinds: &[Kind]) -> Vec<(String, Kind)> {
-    let of_kind = |&kind| qmgr.names(kind).into_iter().map(move |name| (name, kind));
-    let mut names: Vec<_> = kinds.iter().flat_map(of_kind).collect();
-    names.sort();
-    names
-}
-
 /// Fails if a queue of another type has the name.
 fn find(qmgr: &Qmgr, kind: Kind, name: &str) -> Result<Option<Definition>, Reply> {
     let kinds = if QUEUE_KINDS.contains(&kind) { QUEUE_KINDS } else { &[kind] };

@@ -32,9 +32,14 @@ pub async fn whole(
     if reply.is_ok() { Ok(reply.objects.pop()) } else { Err(reply) }
 }
 
-/// A row for each local queue that the caller may display, in order of name. A keyword is one of
+/// Gives `take` a row for each local queue that the caller may display, in order of name. A keyword is one of
 /// DISPLAY QSTATUS or a queue's attribute. The caller must have DSP on the queue manager.
-pub async fn queues(system: &System, caller: &Caller, keywords: &[&str]) -> Vec<Vec<Datum>> {
+pub async fn queues(
+    system: &System,
+    caller: &Caller,
+    keywords: &[&str],
+    mut take: impl FnMut(&[Datum]),
+) {
     let System { qmgr, security, .. } = system;
     let find = |keyword: &&str| {
         let field = fields::of_view(View::QueueStatus).find(|field| field.keyword == *keyword);
@@ -42,9 +47,7 @@ pub async fn queues(system: &System, caller: &Caller, keywords: &[&str]) -> Vec<
     };
     let columns: Vec<_> = keywords.iter().map(find).collect();
     let (status, ages) = (qmgr.status(), AgeFinder::with_patience(system, AGES_PATIENCE));
-    let (mut names, mut rows) = (qmgr.names(Kind::LocalQueue), Vec::new());
-    names.sort_unstable();
-    for (index, name) in names.iter().enumerate() {
+    for (index, ref name) in qmgr.names_after(Kind::LocalQueue, None).enumerate() {
         if (index + 1).is_multiple_of(QUEUES_PER_TURN) {
             defer().await;
         }
@@ -58,7 +61,6 @@ pub async fn queues(system: &System, caller: &Caller, keywords: &[&str]) -> Vec<
             Ok(field) => field.read(&source).unwrap_or(Datum::Text(String::new())),
             Err(attribute) => attribute.shape.show(attribute.value_in(definition)),
         });
-        rows.push(row.collect());
+        take(&Vec::from_iter(row));
     }
-    rows
 }

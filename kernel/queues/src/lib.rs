@@ -12,6 +12,7 @@ extern crate highbar_hal;
 
 mod lane;
 pub mod migration;
+mod packing;
 mod reason;
 mod ticket;
 mod turnstile;
@@ -19,13 +20,17 @@ mod turnstile;
 mod catalog {
     pub mod attribute;
     pub mod counts;
+    pub mod crowd;
     pub mod cursor;
     pub mod groups;
     mod lanes;
+    mod lookups;
     mod object;
     mod objects;
+    pub mod packed;
     mod queue;
     pub mod returns;
+    mod sleepers;
     pub mod table;
     pub mod taker;
     pub mod takers;
@@ -87,6 +92,7 @@ mod delay {
 /// Between memory and the pool.
 mod filing {
     pub mod checkpoint;
+    pub mod sleep;
     pub mod snapshot;
     pub mod spill;
     pub mod swbs;
@@ -126,6 +132,7 @@ use highbar_hal::{Arena, FRAME_BYTES};
 use highbar_runtime::console::Console;
 use highbar_runtime::ecb::{Ecbs, WallTime, wait_for};
 use highbar_store::ctka::{Ctka, Setting};
+use highbar_store::layout::geometry::FULL_SIZE;
 use highbar_store::memory::{self, Mqm, SwbPool};
 use highbar_store::{Fault, OpenError, Store};
 
@@ -151,6 +158,7 @@ pub use catalog::table::{Table, TableChange, TableKind, TableRecord};
 pub use catalog::taker::{Claim, ReadGroup, Standing, Taker};
 pub use catalog::{attribute, is_private};
 pub use delay::schedule::{DUE_TIME_MAX, Obstacle};
+pub use filing::sleep::SleepUse;
 pub use filing::snapshot::Snapshot;
 pub use filing::unreadable::{GIVE_UP, Withheld};
 pub use ipl::restart::Topology;
@@ -162,7 +170,7 @@ pub use replication::shipping::{Leader, Retention, Shipment};
 pub use ticket::Ticket;
 pub use turnstile::AdminTurn;
 pub use watch::books::Books;
-pub use watch::inquiry::{Ages, Opened};
+pub use watch::inquiry::Opened;
 pub use watch::monitor::{FAILED_IO_AGE, HUNG_IO_AGE};
 pub use watch::status::{BlockUse, QueueStatus, Restart, Status, VolumeState};
 pub use watch::trend::{Outlook, Sample};
@@ -196,6 +204,7 @@ struct Shared {
     ceiling: admission::ceiling::Ceiling,
     staging: admission::staging::Staging,
     checkpoints: filing::checkpoint::Checkpoints,
+    sleep: filing::sleep::Sleep,
     sweeper: filing::sweep::Sweeper,
     unsweeper: filing::unsweep::Unsweeper,
     stalls: filing::unreadable::Stalls,
@@ -269,7 +278,10 @@ impl Qmgr {
         let commits =
             log::commit::Commits::new(limits, store.root().cut, store.root().next_stamp.get());
         let next_object = store.root().next_object.get();
-        let catalog = catalog::Catalog::new(store.volume.clone(), load.clone(), next_object);
+        let lanes_max = ecbs.platform().proportions().unwrap_or(FULL_SIZE).awake_lanes;
+        let crowd = Rc::new(catalog::crowd::Crowd::new(lanes_max));
+        let (volume, totals) = (store.volume.clone(), (load.clone(), crowd.clone()));
+        let catalog = catalog::Catalog::new(volume, totals, ctka.controls.clone(), next_object);
         let qmgr = Self(Rc::new(Shared {
             ecbs: ecbs.clone(),
             console: Console::new(ecbs.clone()),
@@ -290,6 +302,7 @@ impl Qmgr {
             ceiling: Default::default(),
             staging: Default::default(),
             checkpoints: Default::default(),
+            sleep: filing::sleep::Sleep::new(crowd),
             sweeper: Default::default(),
             unsweeper: Default::default(),
             stalls: Default::default(),
@@ -347,7 +360,7 @@ impl Qmgr {
     }
 
     fn with_queue<T>(&self, name: &str, ask: impl FnOnce(&catalog::Queue) -> T) -> Option<T> {
-        self.0.catalog.borrow().find_queue(name).map(ask)
+        self.catalog().find_queue(name).map(ask)
     }
 
     /// Waits until `poll` is ready, or the volume stops.

@@ -16,6 +16,9 @@ use crate::layout::geometry::{FileAddress, Term};
 use crate::layout::kept::{KeptAnchor, KeptLane, KeptLink, KeptList};
 use crate::layout::{self, Flaw, RecordId};
 
+/// More than a record holds.
+const LANES_AT_HAND: usize = 32;
+
 /// The list as it was found.
 #[derive(Default)]
 pub struct Kept {
@@ -27,6 +30,14 @@ pub struct Kept {
 impl Kept {
     /// Empty if the root has none.
     pub async fn read(volume: &Volume, root: &Root) -> Result<Self, Damage> {
+        Self::read_with(volume, root, |_| {}).await
+    }
+
+    async fn read_with(
+        volume: &Volume,
+        root: &Root,
+        mut take_lanes: impl FnMut(&mut Vec<KeptLane>),
+    ) -> Result<Self, Damage> {
         let (mut kept, pool_records) = (Self::default(), root.pool_records.get());
         let mut link = root.kept().map_or_else(KeptLink::new_zeroed, |anchor| anchor.first);
         while link.exists() {
@@ -38,6 +49,7 @@ impl Kept {
             };
             link =
                 volume.read_duplicated(Self::locate(volume, link), Patience::Brief, decode).await?;
+            take_lanes(&mut kept.list.lanes);
         }
         Ok(kept)
     }
@@ -51,9 +63,13 @@ impl Kept {
 
 impl Store {
     /// Reads the list, and keeps its records from being handed out. It comes before any allocation.
-    pub async fn take_up_kept(&self) -> Result<Kept, Damage> {
+    /// After each record, `take_lanes` may take those that have been read.
+    pub async fn take_up_kept(
+        &self,
+        take_lanes: impl FnMut(&mut Vec<KeptLane>),
+    ) -> Result<Kept, Damage> {
         let root = self.root.borrow().clone();
-        let kept = Kept::read(&self.volume, &root).await?;
+        let kept = Kept::read_with(&self.volume, &root, take_lanes).await?;
         if let Some(anchor) = root.kept() {
             self.volume.short_term_origin.set(anchor.origin.get());
             self.indexes.counter(Term::Short).set(anchor.index_records.get());
@@ -76,10 +92,21 @@ impl Store {
     }
 
     /// The last write of an IPL. Every short-term record must belong to one of the lanes.
-    pub async fn keep(&self, lanes: Vec<KeptLane>, next_stamp: u64) -> Result<(), Fault> {
-        let mut list = KeptList { lanes, extents: self.pool.map.borrow().short_term_extents() };
+    pub async fn keep(
+        &self,
+        mut lanes: impl Iterator<Item = KeptLane>,
+        next_stamp: u64,
+    ) -> Result<(), Fault> {
+        let mut list =
+            KeptList { lanes: Vec::new(), extents: self.pool.map.borrow().short_term_extents() };
         let (mut filing, mut first) = (Filing::new(self), KeptLink::new_zeroed());
-        while !list.is_empty() {
+        loop {
+            // The last are stored first.
+            let more = Vec::from_iter(lanes.by_ref().take(LANES_AT_HAND - list.lanes.len()));
+            list.lanes.splice(..0, more.into_iter().rev());
+            if list.is_empty() {
+                break;
+            }
             let mut frame = Frame::on_heap();
             list.move_into(&mut frame, first);
             first.checksum = layout::seal(&mut frame, RecordId::KEPT, self.volume.id).into();

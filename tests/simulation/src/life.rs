@@ -237,6 +237,7 @@ fn tally(world: &World, qmgr: &Qmgr, deep_queues: &[String]) {
         );
     }
     world.add("runs filed directly", status.runs_filed_directly);
+    world.add("queues put to sleep", qmgr.sleep_use().sleeps);
     world.add("checkpoints", status.checkpoints.completed);
     world.add("log blocks replayed", status.restart.log_blocks_replayed);
     world.add("lives that filled MQM", (status.mqm.high_water * 10 > status.mqm.total * 8).into());

@@ -42,6 +42,7 @@ fn no_seed_breaks_a_promise_and_together_they_reach_every_hard_case() {
         "outages in recovery",
         "passing read errors",
         "queues deleted",
+        "queues put to sleep",
         "records torn",
         "runs filed directly",
         "stops for a failed disk",

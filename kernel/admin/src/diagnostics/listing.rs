@@ -146,12 +146,12 @@ impl Listing {
                 _ => {}
             }
         }
-        let is_queue = |name: &String| pattern.matches(name);
+        let first_queue = || system.qmgr.next_name(&[Kind::LocalQueue], &pattern.stem, None);
         match self.choice {
             _ if !rows.is_empty() || self.query.after.is_some() => Ok(rows),
             Choice::Connections { .. } if !pattern.is_generic => Err(no_connection(pattern)),
             Choice::QueueHandles { .. }
-                if !system.qmgr.names(Kind::LocalQueue).iter().any(is_queue) =>
+                if !first_queue().is_some_and(|(name, _)| pattern.matches(&name)) =>
             {
                 Err(objects::not_found(&pattern.to_string()))
             }

@@ -80,10 +80,10 @@ impl<'a> AgeFinder<'a> {
 
     /// Zero for an empty queue, and `None` if the message could not be read in time.
     pub async fn oldest_age_s(&self, queue: &str) -> Option<u64> {
-        let System { ecbs, registry, .. } = self.system;
+        let System { ecbs, qmgr, .. } = self.system;
         let age_s = |put_time| (ecbs.wall() - put_time).as_secs();
         let patience = ecbs.sleep_until(self.deadline);
-        wait_for(|waker| match registry.poll_oldest_put(queue, waker) {
+        wait_for(|waker| match qmgr.poll_oldest_put(queue, waker) {
             Poll::Ready(put_time) => Poll::Ready(Some(put_time.map_or(0, age_s))),
             Poll::Pending => patience.poll_elapsed(waker).map(|()| None),
         })

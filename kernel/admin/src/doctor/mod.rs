@@ -8,6 +8,7 @@ mod groups;
 mod limits;
 mod media;
 mod replication;
+mod sleep;
 mod staging;
 mod stalls;
 mod streams;
@@ -116,6 +117,7 @@ pub async fn examine(system: &System, stalled_after_s: u64) -> Vec<Finding> {
     expiry::examine(system, &mut findings);
     streams::examine(system, &mut findings);
     staging::examine(system, stalled_after_s, &mut findings);
+    sleep::examine(system, stalled_after_s, &mut findings);
     limits::examine(system, &mut findings).await;
     channels::examine(system, stalled_after_s, &mut findings);
     groups::examine(system, stalled_after_s, &mut findings);

@@ -234,6 +234,8 @@ const USAGE: &[Field] = &[
     field("UOWMQMS",  "MQM Uncommitted",     Number(|s| s.system.qmgr.staging_use().mqm_entries)),
     field("UOWPOOLS", "Pool Uncommitted",    Number(|s| s.system.qmgr.staging_use().pool_records)),
     field("UOWITEMS", "Items in Open UOWs",  Number(|s| s.system.qmgr.staging_use().unit_items)),
+    field("ASLEEPQS", "Sleeping Queues",     Number(|s| s.system.qmgr.sleep_use().sleeping_queues)),
+    field("AWAKELNS", "Lanes Awake",         Number(|s| s.system.qmgr.sleep_use().awake_lanes)),
     field("MQMADDR",  "MQM Address",         Text(|s| format!("{:#X}", s.status.mqm.base_address))),
     field("SWBTOTAL", "Total SWB",           Number(|s| s.status.swbs.total)),
     field("SWBINUSE", "In Use SWB",          Number(|s| s.status.swbs.in_use)),

@@ -27,7 +27,7 @@ pub use ledger::{back_out, count_in_doubt, is_claimed, store_doubts_for_stop};
 pub use swing::check_swing;
 
 use highbar_hal::console::MessageId;
-use highbar_queues::attribute::USAGE;
+use highbar_queues::attribute::{SWINGTO, USAGE};
 use highbar_queues::{Kind, Outflow, Reason};
 use highbar_runtime::ecb::{Class, Duration, EcbLimit};
 use highbar_runtime::stream::Entrance;
@@ -73,7 +73,7 @@ impl From<highbar_amqp::client::Error> for End {
 pub fn start(system: &System, entrance: &Entrance) -> Result<(), EcbLimit> {
     let _ = system.registry.senders().entrance.set(entrance.clone());
     names(system).iter().try_for_each(|name| review(system, name))?;
-    let queues = system.qmgr.names(Kind::LocalQueue);
+    let queues = system.qmgr.queues_with(SWINGTO, |target| target.text().is_some());
     queues.iter().try_for_each(|name| swing::start_if_swung(system, name))
 }
 

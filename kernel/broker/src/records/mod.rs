@@ -94,7 +94,7 @@ impl<'a> Switches<'a> {
 
     /// A queue's own ON or OFF overrules the queue manager's, unless that is NONE.
     fn covers(&self, queue: &str, switch: AttributeId) -> bool {
-        let own = || self.system.qmgr.definition(Kind::LocalQueue, queue)?.number(switch);
+        let own = || self.system.qmgr.queue_number(queue, switch);
         self.number(switch) != Some(2)
             && match own() {
                 Some(1) => false,

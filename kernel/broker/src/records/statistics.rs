@@ -1,11 +1,10 @@
 //! What the queue manager and each queue did in one interval.
 
-use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_queues::attribute::{STATMQI, STATQ};
-use highbar_queues::{Kind, QueueStatus, Traffic};
+use highbar_queues::{QueueCounts, Traffic};
 use highbar_runtime::ecb::{WallTime, defer};
 use serde::Serialize;
 
@@ -21,8 +20,9 @@ const QUEUES_PER_RECORD_MAX: usize = 100;
 pub struct Interval {
     pub started: WallTime,
     totals: Totals,
-    /// By object ID, as a queue that is defined again counts from zero.
-    queues: BTreeMap<u64, Sample>,
+    /// Those that had been used or held a message, in order of object ID, as a queue that is defined
+    /// again counts from zero.
+    queues: Vec<(u64, Sample)>,
 }
 
 #[derive(Serialize)]
@@ -60,7 +60,7 @@ struct QueuesRecord<'a> {
 }
 
 impl Sample {
-    fn of(QueueStatus { depth, counts, .. }: &QueueStatus) -> Self {
+    fn of(depth: u64, counts: &QueueCounts) -> Self {
         let messages = |it: Traffic| it.persistent_messages + it.nonpersistent_messages;
         let bytes = |it: Traffic| it.persistent_bytes + it.nonpersistent_bytes;
         Self {
@@ -70,7 +70,7 @@ impl Sample {
             gets: messages(counts.gets),
             get_bytes: bytes(counts.gets),
             expired: counts.expired_messages,
-            depth: *depth,
+            depth,
         }
     }
 
@@ -88,29 +88,44 @@ impl Sample {
     }
 }
 
-/// Each local queue that has been used or holds a message, with its object ID.
-fn samples(system: &System) -> Vec<(u64, String, Sample)> {
-    let sample = |name: String| {
-        let sample = Sample::of(&system.qmgr.queue_status(&name)?);
-        (sample != Sample::default()).then_some((system.qmgr.queue_id(&name)?, name, sample))
-    };
-    system.qmgr.names(Kind::LocalQueue).into_iter().filter_map(sample).collect()
-}
-
 impl Interval {
     pub fn begin(system: &System) -> Self {
-        Self::with(system, &samples(system))
+        Self::begin_with(system, |_, _, _| {})
     }
 
-    fn with(system: &System, samples: &[(u64, String, Sample)]) -> Self {
-        let queues = samples.iter().map(|(id, _, sample)| (*id, *sample)).collect();
+    /// `note` is given each queue's ID, name and sample, in order of name.
+    fn begin_with(system: &System, mut note: impl FnMut(u64, &str, Sample)) -> Self {
+        let mut queues = Vec::new();
+        system.qmgr.visit_counts(|id, name, depth, counts| {
+            let sample = Sample::of(depth, counts);
+            if sample != Sample::default() {
+                queues.push((id, sample));
+                note(id, name, sample);
+            }
+        });
+        queues.sort_unstable_by_key(|(id, _)| *id);
         Self { started: system.ecbs.wall(), totals: system.registry.totals(), queues }
     }
 
     /// Writes its records and begins the next.
     pub async fn end(&mut self, switches: &Switches<'_>, outbox: &mut Outbox) {
-        let (system, samples) = (switches.system, samples(switches.system));
-        let ended = core::mem::replace(self, Self::with(system, &samples));
+        let mut changed = Vec::new();
+        let next = Self::begin_with(switches.system, |id, queue, sample| {
+            let found = self.queues.binary_search_by_key(&id, |(id, _)| *id);
+            let earlier = found.map(|index| self.queues[index].1).unwrap_or_default();
+            let change = sample.since(earlier);
+            if (change != Sample::default() || earlier.depth > 0)
+                && !super::is_record_queue(queue)
+                && switches.covers(queue, STATQ)
+            {
+                changed.push(QueueRecord {
+                    queue: queue.into(),
+                    change,
+                    start_depth: earlier.depth,
+                });
+            }
+        });
+        let ended = core::mem::replace(self, next);
         let times = ended.started..self.started;
         if switches.is_on(STATMQI) {
             let record = QmgrRecord {
@@ -122,15 +137,7 @@ impl Interval {
             };
             outbox.send("statistics", times.clone(), &record).await;
         }
-        let changed = samples.into_iter().filter_map(|(id, queue, sample)| {
-            let earlier = ended.queues.get(&id).copied().unwrap_or_default();
-            let change = sample.since(earlier);
-            let is_wanted = (change != Sample::default() || earlier.depth > 0)
-                && !super::is_record_queue(&queue)
-                && switches.covers(&queue, STATQ);
-            is_wanted.then_some(QueueRecord { queue, change, start_depth: earlier.depth })
-        });
-        for queues in changed.collect::<Vec<_>>().chunks(QUEUES_PER_RECORD_MAX) {
+        for queues in changed.chunks(QUEUES_PER_RECORD_MAX) {
             outbox.send("queue_statistics", times.clone(), &QueuesRecord { queues }).await;
             defer().await;
         }

@@ -21,8 +21,8 @@ pub use handle::{Counts, HandleRecord, OpenQueue, Usage};
 pub use limits::{Limit, Scope};
 pub use senders::{Ledger, Order, Sender, SenderState, SenderStatus, Senders};
 
-use highbar_queues::{Ages, Qmgr};
-use highbar_runtime::ecb::{Ecbs, WaitList, WallTime};
+use highbar_queues::Qmgr;
+use highbar_runtime::ecb::{Ecbs, WaitList};
 
 use crate::security::Security;
 
@@ -55,7 +55,6 @@ struct Shared {
     /// Its usage is that of the connections that have ended.
     totals: RefCell<Totals>,
     habits: RefCell<Habits>,
-    ages: Ages,
     senders: Senders,
 }
 
@@ -95,7 +94,6 @@ impl Registry {
             watchers: WaitList::default(),
             totals: RefCell::default(),
             habits: RefCell::default(),
-            ages: Ages::default(),
             senders: Senders::default(),
         }))
     }
@@ -130,11 +128,6 @@ impl Registry {
     pub fn habits(&self) -> Ref<'_, Habits> {
         self.0.habits.borrow_mut().age(self.0.ecbs.now());
         self.0.habits.borrow()
-    }
-
-    /// See [`Qmgr::poll_oldest_put`].
-    pub fn poll_oldest_put(&self, queue: &str, waker: &Waker) -> Poll<Option<WallTime>> {
-        self.0.qmgr.poll_oldest_put(queue, &self.0.ages, waker)
     }
 
     /// Ready once the connection has given back all that it held.

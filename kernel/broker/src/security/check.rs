@@ -120,7 +120,7 @@ impl Security {
     /// name does not own them. Temporary ones end with their connections.
     pub(super) async fn disown(&self, user: &str) -> Result<(), Reason> {
         let qmgr = &self.0.qmgr;
-        for name in qmgr.names(Kind::LocalQueue) {
+        for name in qmgr.queues_with(CREATOR, |creator| creator.text() == Some(user)) {
             let is_owned = |it: &Definition| it.text(CREATOR) == Some(user) && !is_temporary(it);
             if let Some(mut queue) = qmgr.definition(Kind::LocalQueue, &name).filter(is_owned) {
                 queue.attributes.remove(&CREATOR);

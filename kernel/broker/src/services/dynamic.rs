@@ -81,11 +81,8 @@ pub async fn make(system: System, model: Definition, name: String, options: Open
 
 /// Before any client is served.
 pub async fn delete_leftovers(system: &System) -> Result<(), Reason> {
-    for name in system.qmgr.names(Kind::LocalQueue) {
-        if system.qmgr.definition(Kind::LocalQueue, &name).is_some_and(|queue| is_temporary(&queue))
-        {
-            system.qmgr.delete_regardless(&name).await?;
-        }
+    for name in system.qmgr.queues_with(DEFTYPE, |kind| kind.number() == Some(TEMPDYN)) {
+        system.qmgr.delete_regardless(&name).await?;
     }
     Ok(())
 }

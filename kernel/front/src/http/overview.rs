@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use highbar_admin::{Object, Reply, View, survey};
+use highbar_admin::{Datum, Object, Reply, View, survey};
 use highbar_broker::security::Caller;
 use highbar_broker::system::System;
 use highbar_queues::Sample;
@@ -77,10 +77,13 @@ pub async fn answer(
     });
     let keywords = to_json(&QUEUE_KEYWORDS);
     let start = format!("{{\"summary\":{summary},\"keywords\":{keywords},\"queues\":[");
-    let rows = survey::queues(system, caller, QUEUE_KEYWORDS).await;
-    let parts = (0..rows.len()).step_by(ROWS_PER_PART).map(move |first| {
-        let part: Vec<_> = rows[first..].iter().take(ROWS_PER_PART).map(to_json).collect();
-        format!("{}{}", if first > 0 { "," } else { "" }, part.join(","))
-    });
-    Ok(Response::in_parts(JSON, [start].into_iter().chain(parts).chain(["]}".into()]), permit))
+    let (mut parts, mut rows) = (Vec::from([start]), 0_usize);
+    let add = |row: &[Datum]| {
+        let mut part = parts.pop_if(|_| !rows.is_multiple_of(ROWS_PER_PART)).unwrap_or_default();
+        part.extend([if rows > 0 { "," } else { "" }, &to_json(&row)]);
+        parts.push(part);
+        rows += 1;
+    };
+    survey::queues(system, caller, QUEUE_KEYWORDS, add).await;
+    Ok(Response::in_parts(JSON, parts.into_iter().chain(["]}".into()]), permit))
 }

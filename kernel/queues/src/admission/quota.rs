@@ -11,8 +11,8 @@ use highbar_store::ctka::Size;
 use highbar_store::ctka::controls::{FullPolicy, QUEUE_BYTES_LEAST};
 use highbar_store::layout::RECORD_BYTES;
 
-use crate::catalog::{Object, Queue};
-use crate::{Handle, OpenOptions, Qmgr, Reason, is_private};
+use crate::catalog::Queue;
+use crate::{Handle, OpenOptions, Qmgr, Reason};
 
 /// The most credit that a producer has where BLOCK applies, and so how far it can overshoot.
 const BLOCKING_CREDIT_MAX: u32 = 100;
@@ -31,15 +31,8 @@ pub struct Quota {
 }
 
 impl Qmgr {
-    fn limit_of(&self, object: &Object) -> Option<(u64, FullPolicy)> {
-        let (settings, controls) = (&object.settings, &self.ctka().controls);
-        let bytes_max = settings.memory_bytes_max.or(controls.queue_bytes_max)?;
-        let policy = settings.full_policy.unwrap_or(controls.queue_policy);
-        (!is_private(&object.name)).then_some((bytes_max, policy))
-    }
-
     fn quota_of(&self, queue: &Queue) -> Option<Quota> {
-        let (bytes_max, policy) = self.limit_of(queue)?;
+        let (bytes_max, policy) = queue.limit(&self.ctka().controls)?;
         Some(Quota { bytes_max, policy, held_bytes: queue.body_bytes() })
     }
 
@@ -89,14 +82,14 @@ impl Qmgr {
     /// A relay's next message may be for any queue; `queue` is where its last one went.
     pub fn credit_allowed(&self, queue: Option<&Handle>, is_relay: bool, waker: &Waker) -> u32 {
         let catalog = self.0.catalog.borrow();
-        let blocks = |object| matches!(self.limit_of(object), Some((_, FullPolicy::Block)));
         let disk_blocks = self.ctka().controls.disk_blocks && self.has_disk_ceiling();
         let queue = queue.and_then(|handle| catalog.queue(handle.route.queue));
-        let limited = queue.filter(|it| blocks(it)).and_then(|it| Some((it, self.quota_of(it)?)));
+        let limited = queue.and_then(|it| Some((it, self.quota_of(it)?)));
+        let limited = limited.filter(|(_, quota)| quota.policy == FullPolicy::Block);
         let credit = match limited {
             _ if disk_blocks && self.is_at_disk_ceiling() => 0,
             Some((queue, quota)) => credit_within(queue, quota),
-            None if disk_blocks || is_relay && catalog.objects().any(blocks) => BLOCKING_CREDIT_MAX,
+            None if disk_blocks || is_relay && catalog.lookups.blocking > 0 => BLOCKING_CREDIT_MAX,
             None => u32::MAX,
         };
         if credit == 0 {
@@ -113,26 +106,28 @@ impl Qmgr {
     /// At each tick of the monitor.
     pub(crate) fn review_quotas(&self) {
         self.review_ceiling();
-        for queue in self.0.catalog.borrow_mut().queues_mut() {
-            self.review_weight(queue);
-            let quota = self.quota_of(queue).filter(|quota| quota.policy != FullPolicy::Page);
-            let is_reported = queue.intake.is_reported_full;
-            let name = &queue.name;
-            match quota {
-                Some(quota) if !is_reported && quota.held_bytes >= quota.bytes_max => {
-                    let fate = if quota.policy == FullPolicy::Block { "held" } else { "refused" };
-                    let limit = Size(quota.bytes_max);
-                    let text = format!("queue {name} has reached its {limit}: puts are {fate}");
-                    self.0.console.say_of_queue(id!("HBAR0138W"), name, text);
-                }
-                _ if is_reported && quota.is_none_or(|it| it.held_bytes < it.bytes_max / 2) => {
-                    let text = format!("queue {name} has room again");
-                    self.0.console.say_of_queue(id!("HBAR0139I"), name, text);
-                }
-                _ => continue,
+        self.0.catalog.borrow_mut().queues_mut().for_each(|queue| self.review_quota(queue));
+    }
+
+    pub(crate) fn review_quota(&self, queue: &mut Queue) {
+        self.review_weight(queue);
+        let quota = self.quota_of(queue).filter(|quota| quota.policy != FullPolicy::Page);
+        let is_reported = queue.intake.is_reported_full;
+        let name = &queue.name;
+        match quota {
+            Some(quota) if !is_reported && quota.held_bytes >= quota.bytes_max => {
+                let fate = if quota.policy == FullPolicy::Block { "held" } else { "refused" };
+                let limit = Size(quota.bytes_max);
+                let text = format!("queue {name} has reached its {limit}: puts are {fate}");
+                self.0.console.say_of_queue(id!("HBAR0138W"), name, text);
             }
-            queue.intake.is_reported_full = !is_reported;
+            _ if is_reported && quota.is_none_or(|it| it.held_bytes < it.bytes_max / 2) => {
+                let text = format!("queue {name} has room again");
+                self.0.console.say_of_queue(id!("HBAR0139I"), name, text);
+            }
+            _ => return,
         }
+        queue.intake.is_reported_full = !is_reported;
     }
 }
 

@@ -2,9 +2,10 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::ops::Bound;
 
 use highbar_store::layout::ObjectId;
-use highbar_store::layout::definition::{Definition, Kind, is_name};
+use highbar_store::layout::definition::{AttributeId, Definition, Kind, Value, is_name};
 use highbar_store::layout::log::{LogRecord, RecordKind};
 
 use crate::catalog::{Life, QMGR_OBJECT};
@@ -53,7 +54,7 @@ impl Qmgr {
     }
 
     pub fn object_count(&self) -> usize {
-        self.0.catalog.borrow().objects().filter(|object| object.life != Life::Deleted).count()
+        self.0.catalog.borrow().lookups.objects
     }
 
     /// In order.
@@ -63,19 +64,52 @@ impl Qmgr {
         names.filter(|name| !is_private(name)).map(String::from).collect()
     }
 
-    /// The first that `is_wanted` after a name. The kinds must share one set of names.
+    /// The first after a name that starts with `stem`. The kinds must share one set of names.
     pub fn next_name(
         &self,
         kinds: &[Kind],
+        stem: &str,
         after: Option<&str>,
-        is_wanted: impl Fn(&str) -> bool,
     ) -> Option<(String, Kind)> {
+        let from = after.filter(|it| *it >= stem).map_or(Bound::Included(stem), Bound::Excluded);
         let catalog = self.0.catalog.borrow();
-        let names = catalog.names_after(*kinds.first()?, after);
-        names.filter(|(name, _)| is_wanted(name) && !is_private(name)).find_map(|(name, id)| {
+        let names =
+            catalog.names_from(*kinds.first()?, from).take_while(|it| it.0.starts_with(stem));
+        names.filter(|(name, _)| !is_private(name)).find_map(|(name, id)| {
             let kind = catalog.object(*id)?.definition.kind;
             kinds.contains(&kind).then(|| (String::from(&**name), kind))
         })
+    }
+
+    /// In order. Each is found when it is asked for, so they take no memory.
+    pub fn names_after(
+        &self,
+        kind: Kind,
+        after: Option<&str>,
+    ) -> impl Iterator<Item = String> + use<'_> {
+        let next = move |after: Option<&str>| Some(self.next_name(&[kind], "", after)?.0);
+        core::iter::successors(next(after), move |name| next(Some(name)))
+    }
+
+    /// The local queues that have a wanted value for an attribute, in order.
+    pub fn queues_with(&self, id: AttributeId, is_wanted: impl Fn(&Value) -> bool) -> Vec<String> {
+        let catalog = self.0.catalog.borrow();
+        let queues = catalog.objects().filter(|it| {
+            it.definition.value(id).is_some_and(&is_wanted)
+                && it.definition.kind == Kind::LocalQueue
+                && it.life != Life::Deleted
+                && !is_private(&it.name)
+        });
+        let mut names: Vec<_> = queues.map(|queue| String::from(&*queue.name)).collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// One attribute of a local queue, without a copy of them all.
+    pub fn queue_number(&self, name: &str, id: AttributeId) -> Option<i64> {
+        let catalog = self.0.catalog.borrow();
+        let definition = &catalog.find(Kind::LocalQueue, name)?.definition;
+        definition.number(id).filter(|_| definition.kind == Kind::LocalQueue)
     }
 
     /// Creates an object, or replaces its attributes and keeps its messages.

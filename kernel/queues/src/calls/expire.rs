@@ -62,9 +62,13 @@ impl Qmgr {
     }
 
     pub(crate) fn is_expiry_stuck(&self, queue: ObjectId) -> bool {
+        self.is_expiry_held(queue) && self.keeps_expired(queue)
+    }
+
+    /// The same, but for a change of EXPIRYQ. The caller may have the catalog.
+    pub(crate) fn is_expiry_held(&self, queue: ObjectId) -> bool {
         let refusals = self.0.expiry_refusals.0.borrow();
         refusals.get(&queue).is_some_and(|refusal| self.0.ecbs.now() < refusal.stuck_until)
-            && self.keeps_expired(queue)
     }
 
     /// A lease that locks nothing must have been offered in this turn, or another may have it.

@@ -160,7 +160,7 @@ fn count_handle(catalog: &mut Catalog, route: &Route, options: OpenOptions, chan
         let Some(Object { passing_handles, .. }) = catalog.object_mut(*id) else { continue };
         *passing_handles = passing_handles.strict_add_signed(change);
     }
-    let Some(Queue { counts, .. }) = catalog.queue_mut(route.queue) else { return };
+    let Some(counts) = catalog.queue_mut(route.queue).map(|it| &mut *it.counts) else { return };
     for (option, count) in [
         (OpenOptions::INPUT, &mut counts.input_handles),
         (OpenOptions::OUTPUT, &mut counts.output_handles),

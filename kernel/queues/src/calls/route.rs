@@ -249,7 +249,7 @@ impl<'a> Resolver<'a> {
         if self.find(Some(DEFAULT_QMNAME)).is_some_and(transmits) {
             return Ok(true);
         }
-        match self.catalog.named(Kind::LocalQueue).any(transmits) {
+        match self.catalog.lookups.transmission_queues > 0 {
             true => Err(Reason::AmbiguousRemoteQmgr),
             false => Ok(false),
         }

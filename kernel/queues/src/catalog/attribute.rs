@@ -140,7 +140,7 @@ pub(crate) fn backout_pause(definition: &SharedDefinition, backouts: u32) -> Opt
 }
 
 /// What put and get need of a definition, with the default for whatever it leaves out.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Settings {
     pub depth_max: u64,
     pub data_bytes_max: u64,

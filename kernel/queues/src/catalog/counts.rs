@@ -3,7 +3,7 @@
 use alloc::rc::Rc;
 
 use bitflags::bitflags;
-use highbar_runtime::ecb::{Duration, WallTime};
+use highbar_runtime::ecb::{Duration, WallTime, nanos};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
@@ -96,6 +96,98 @@ pub struct QueueCounts {
     pub reactive_unsweeps: Tally,
     /// Calls that found their message swept or still being read.
     pub unsweep_waits: u64,
+}
+
+/// A count, as one number.
+trait Word {
+    /// Gives it to `exchange`, and takes what that returns.
+    fn exchange(&mut self, exchange: &mut impl FnMut(u64) -> u64);
+}
+
+impl Word for u64 {
+    fn exchange(&mut self, exchange: &mut impl FnMut(u64) -> u64) {
+        *self = exchange(*self);
+    }
+}
+
+impl Word for Duration {
+    fn exchange(&mut self, exchange: &mut impl FnMut(u64) -> u64) {
+        *self = Self::from_nanos(exchange(nanos(*self)));
+    }
+}
+
+impl Word for Option<WallTime> {
+    fn exchange(&mut self, exchange: &mut impl FnMut(u64) -> u64) {
+        let word = self.map_or(0, |time| time.millis().saturating_add(1));
+        *self = exchange(word).checked_sub(1).map(WallTime::from_millis);
+    }
+}
+
+/// A field that is left out does not compile, as it would be lost whenever its queue slept.
+macro_rules! words {
+    ($name:ident { $($field:ident),* $(; $unkept:ident)? }) => {
+        impl Word for $name {
+            fn exchange(&mut self, exchange: &mut impl FnMut(u64) -> u64) {
+                let Self { $($field,)* $($unkept: _)? } = self;
+                $($field.exchange(exchange);)*
+            }
+        }
+    };
+}
+
+words!(Traffic {
+    persistent_messages,
+    persistent_bytes,
+    nonpersistent_messages,
+    nonpersistent_bytes
+});
+words!(Tally { count, entries, last });
+words!(CheckpointCounts { completed, last, longest, last_records_written; in_progress });
+words!(QueueCounts {
+    input_handles,
+    output_handles,
+    browse_handles,
+    uncommitted_puts,
+    leased_messages,
+    resting_messages,
+    puts,
+    gets,
+    expired_messages,
+    dead_letters,
+    missed_copies,
+    duplicates_dropped,
+    last_put,
+    last_get,
+    get_bytes_per_s,
+    checkpoints,
+    sweeps,
+    swb_sweeps,
+    aborted_sweeps,
+    proactive_unsweeps,
+    reactive_unsweeps,
+    unsweep_waits
+});
+
+/// No fewer than there are, as each takes eight bytes or more.
+const WORDS: usize = size_of::<QueueCounts>() / size_of::<u64>();
+
+impl QueueCounts {
+    pub(super) fn is_in_use(&self) -> bool {
+        self.input_handles + self.browse_handles + self.output_handles + self.uncommitted_puts > 0
+    }
+
+    pub(super) fn to_words(mut self) -> [u64; WORDS] {
+        let mut words = [0; WORDS];
+        let mut places = words.iter_mut();
+        self.exchange(&mut |word| core::mem::replace(places.next().expect("there is room"), word));
+        words
+    }
+
+    pub(super) fn from_words(words: [u64; WORDS]) -> Self {
+        let (mut counts, mut words) = (Self::default(), words.into_iter());
+        counts.exchange(&mut |_| words.next().expect("there are enough"));
+        counts
+    }
 }
 
 bitflags! {

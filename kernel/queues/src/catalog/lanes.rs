@@ -19,7 +19,22 @@ impl Index<&LaneId> for Lanes {
     }
 }
 
+/// They must come in order.
+impl FromIterator<Lane> for Lanes {
+    fn from_iter<T: IntoIterator<Item = Lane>>(lanes: T) -> Self {
+        Self(lanes.into_iter().map(|lane| (lane.key().lane, lane)).collect())
+    }
+}
+
 impl Lanes {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn reserve(&mut self, more: usize) {
+        self.0.reserve_exact(more);
+    }
+
     fn search(&self, id: &LaneId) -> Result<usize, usize> {
         self.0.binary_search_by_key(id, |(id, _)| *id)
     }

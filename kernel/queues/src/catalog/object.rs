@@ -2,6 +2,7 @@
 
 use alloc::rc::Rc;
 
+use highbar_store::ctka::controls::{Controls, FullPolicy};
 use highbar_store::layout::ObjectId;
 
 use super::attribute::Settings;
@@ -27,7 +28,8 @@ pub struct Object {
     pub ordinal: usize,
     pub name: Rc<str>,
     pub definition: SharedDefinition,
-    pub settings: Settings,
+    /// Shared with the objects that have the same.
+    pub settings: Rc<Settings>,
     pub life: Life,
     /// Whether the next checkpoint must visit it.
     pub(super) changed: bool,
@@ -40,9 +42,16 @@ impl Object {
         id: ObjectId,
         ordinal: usize,
         definition: SharedDefinition,
-        settings: Settings,
+        settings: Rc<Settings>,
     ) -> Self {
         let (name, life) = (definition.name.clone(), Life::Defined);
         Self { id, ordinal, name, definition, settings, life, changed: false, passing_handles: 0 }
+    }
+
+    /// How many bytes it may hold, and what a put meets then.
+    pub fn limit(&self, controls: &Controls) -> Option<(u64, FullPolicy)> {
+        let bytes_max = self.settings.memory_bytes_max.or(controls.queue_bytes_max)?;
+        let policy = self.settings.full_policy.unwrap_or(controls.queue_policy);
+        (!is_private(&self.name)).then_some((bytes_max, policy))
     }
 }

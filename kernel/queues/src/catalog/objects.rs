@@ -1,14 +1,20 @@
 //! Every object, by ID and by name, and the sum of what their lanes leave for the checkpoint.
+//!
+//! Asking for a queue by ID or name finds it whether or not it sleeps, and asking to change it wakes
+//! it. Going through the queues or the lanes meets only those that are awake.
 
 use alloc::borrow::Cow;
 use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::btree_map::Entry;
+use alloc::collections::{BTreeMap, VecDeque};
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::Cell;
 use core::ops::Bound;
 
+use highbar_runtime::ecb::WallTime;
 use highbar_store::Volume;
+use highbar_store::ctka::controls::Controls;
 use highbar_store::layout::definition::{Definition, Kind};
 use highbar_store::layout::geometry::Term;
 use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor, Qccr, QccrFlags};
@@ -16,8 +22,13 @@ use highbar_store::layout::{LaneKey, ObjectId};
 use highbar_store::memory::RangeSet;
 
 use super::attribute::Settings;
+use super::counts::QueueCounts;
+use super::crowd::Crowd;
+use super::lookups::Lookups;
 use super::object::{Life, Object};
+use super::packed::Summary;
 use super::queue::Queue;
+use super::sleepers::Sleepers;
 use super::table::Table;
 use super::template::Templates;
 use super::width::Width;
@@ -25,77 +36,94 @@ use crate::lane::{Lane, Load};
 
 /// It is in every volume, with the first QCCR.
 pub const QMGR_OBJECT: ObjectId = ObjectId(0);
-
-enum Member {
-    Queue(Box<Queue>),
-    Other(Box<Object>),
-}
-
-impl Member {
-    fn object(&self) -> &Object {
-        match self {
-            Self::Queue(queue) => queue,
-            Self::Other(object) => object,
-        }
-    }
-
-    fn queue(&self) -> Option<&Queue> {
-        if let Self::Queue(queue) = self { Some(queue) } else { None }
-    }
-
-    fn queue_mut(&mut self) -> Option<&mut Queue> {
-        if let Self::Queue(queue) = self { Some(queue) } else { None }
-    }
-}
+/// How many kinds of settings a new object is compared with.
+const SHARED_SETTINGS_MAX: usize = 16;
 
 pub struct Catalog {
     volume: Rc<Volume>,
-    objects: BTreeMap<ObjectId, Member>,
+    awake: BTreeMap<ObjectId, Box<Queue>>,
+    pub sleepers: Sleepers,
+    /// Those that are not local queues.
+    others: BTreeMap<ObjectId, Box<Object>>,
     names: BTreeMap<Kind, BTreeMap<Rc<str>, ObjectId>>,
-    /// They are searched for each unknown address, which must not cost a visit to every queue.
-    models: BTreeSet<ObjectId>,
+    pub lookups: Lookups,
     used_ordinals: RangeSet,
     changed: Vec<ObjectId>,
     load: Rc<Cell<Load>>,
+    crowd: Rc<Crowd>,
     pub next_object: u64,
     pub table: Table,
-    pub templates: Templates,
+    templates: Templates,
+    shared_settings: VecDeque<Rc<Settings>>,
+}
+
+/// Wakes it if need be.
+#[inline]
+fn rouse<'a>(
+    awake: &'a mut BTreeMap<ObjectId, Box<Queue>>,
+    sleepers: &mut Sleepers,
+    id: ObjectId,
+) -> Option<&'a mut Queue> {
+    let queue = match awake.entry(id) {
+        Entry::Occupied(entry) => entry.into_mut(),
+        Entry::Vacant(entry) => entry.insert(sleepers.wake(id)?),
+    };
+    queue.idle_ticks = 0;
+    Some(queue)
 }
 
 impl Catalog {
-    pub fn new(volume: Rc<Volume>, load: Rc<Cell<Load>>, next_object: u64) -> Self {
-        let (objects, names, models, used_ordinals, changed, table, templates) = Default::default();
+    pub fn new(
+        volume: Rc<Volume>,
+        (load, crowd): (Rc<Cell<Load>>, Rc<Crowd>),
+        controls: Controls,
+        next_object: u64,
+    ) -> Self {
         Self {
+            sleepers: Sleepers::new(volume.clone(), crowd.clone()),
             volume,
-            objects,
-            names,
-            models,
-            used_ordinals,
-            changed,
+            awake: BTreeMap::new(),
+            others: BTreeMap::new(),
+            names: BTreeMap::new(),
+            lookups: Lookups::new(controls),
+            used_ordinals: RangeSet::default(),
+            changed: Vec::new(),
             load,
+            crowd,
             next_object,
-            table,
-            templates,
+            table: Table::default(),
+            templates: Templates::default(),
+            shared_settings: VecDeque::new(),
         }
     }
 
     pub fn object(&self, id: ObjectId) -> Option<&Object> {
-        self.objects.get(&id).map(Member::object)
+        let awake = self.awake_queue(id).map(|queue| &queue.object);
+        awake.or_else(|| self.others.get(&id).map(Box::as_ref)).or_else(|| self.sleepers.object(id))
     }
 
     pub fn object_mut(&mut self, id: ObjectId) -> Option<&mut Object> {
-        Some(match self.objects.get_mut(&id)? {
-            Member::Queue(queue) => &mut queue.object,
-            Member::Other(object) => object,
-        })
+        let Self { awake, sleepers, others, .. } = self;
+        let queue =
+            awake.get_mut(&id).map(|it| &mut it.object).or_else(move || sleepers.object_mut(id));
+        queue.or_else(move || others.get_mut(&id).map(Box::as_mut))
+    }
+
+    pub fn awake_queue(&self, id: ObjectId) -> Option<&Queue> {
+        self.awake.get(&id).map(Box::as_ref)
     }
 
     pub fn queue(&self, id: ObjectId) -> Option<&Queue> {
-        self.objects.get(&id)?.queue()
+        self.awake_queue(id).or_else(|| self.sleepers.glance(id))
     }
 
     pub fn queue_mut(&mut self, id: ObjectId) -> Option<&mut Queue> {
-        self.objects.get_mut(&id)?.queue_mut()
+        rouse(&mut self.awake, &mut self.sleepers, id)
+    }
+
+    /// The caller has seen that it is ready. `alarm` is when it is next to be woken.
+    pub fn put_to_sleep(&mut self, id: ObjectId, alarm: WallTime) {
+        self.sleepers.add(self.awake.remove(&id).expect("it is awake"), alarm);
     }
 
     /// `kind` picks only the set of names, so the object found may be another kind of queue.
@@ -109,35 +137,52 @@ impl Catalog {
 
     /// In order of name.
     pub fn named(&self, kind: Kind) -> impl Iterator<Item = &Object> {
-        let objects = self.names_after(kind, None).filter_map(|(_, id)| self.object(*id));
+        let objects =
+            self.names_from(kind, Bound::Unbounded).filter_map(|(_, id)| self.object(*id));
         objects.filter(move |object| object.definition.kind == kind)
     }
 
     /// In order. `kind` picks only the set of names.
-    pub fn names_after(
+    pub fn names_from(
         &self,
         kind: Kind,
-        after: Option<&str>,
+        from: Bound<&str>,
     ) -> impl Iterator<Item = (&Rc<str>, &ObjectId)> {
-        let bounds = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
         let names = self.names.get(&kind.namespace());
-        names.map(|names| names.range::<str, _>(bounds)).into_iter().flatten()
+        names.map(|names| names.range::<str, _>((from, Bound::Unbounded))).into_iter().flatten()
     }
 
     pub fn models(&self) -> impl Iterator<Item = Cow<'_, Definition>> {
-        self.models.iter().filter_map(|id| Some(self.object(*id)?.definition.whole()))
+        self.lookups.models.iter().filter_map(|id| Some(self.object(*id)?.definition.whole()))
     }
 
+    /// All of them, in no useful order.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.objects.values().map(Member::object)
+        let awake = self.queues().map(|queue| &queue.object);
+        let asleep = self.sleepers.objects().map(|(object, _)| object);
+        self.others.values().map(Box::as_ref).chain(awake).chain(asleep)
+    }
+
+    /// Of every queue, awake or not, in no useful order.
+    pub fn summaries(&self) -> impl Iterator<Item = (&Object, Summary)> {
+        let awake = self.queues().map(|queue| (&queue.object, Summary::of(&queue.lanes)));
+        awake.chain(self.sleepers.objects().map(|(it, packed)| (it, packed.heading().summary)))
+    }
+
+    /// Of those queues, in order.
+    pub fn queue_ids(&self, is_wanted: impl Fn(&Summary) -> bool) -> Vec<ObjectId> {
+        let wanted = self.summaries().filter(|(_, summary)| is_wanted(summary));
+        let mut ids: Vec<_> = wanted.map(|(object, _)| object.id).collect();
+        ids.sort_unstable();
+        ids
     }
 
     pub fn queues(&self) -> impl Iterator<Item = &Queue> {
-        self.objects.values().filter_map(Member::queue)
+        self.awake.values().map(Box::as_ref)
     }
 
     pub fn queues_mut(&mut self) -> impl Iterator<Item = &mut Queue> {
-        self.objects.values_mut().filter_map(Member::queue_mut)
+        self.awake.values_mut().map(Box::as_mut)
     }
 
     pub fn lanes(&self) -> impl Iterator<Item = &Lane> {
@@ -149,7 +194,7 @@ impl Catalog {
     }
 
     pub fn qmgr(&self) -> &Object {
-        self.object(QMGR_OBJECT).expect("it is made at IPL and never deleted")
+        self.others.get(&QMGR_OBJECT).expect("it is made at IPL and never deleted")
     }
 
     pub fn free_ordinal(&self) -> Option<usize> {
@@ -171,30 +216,69 @@ impl Catalog {
     }
 
     pub fn has_deleted_objects(&self) -> bool {
-        self.objects().any(|object| object.life == Life::Deleted)
+        self.awake.len() + self.sleepers.count() + self.others.len() > self.lookups.objects
+    }
+
+    fn share_settings(&mut self, definition: &Definition) -> Rc<Settings> {
+        let (own, shared) = (Settings::of(definition), &mut self.shared_settings);
+        shared.iter().find(|it| ***it == own).cloned().unwrap_or_else(|| {
+            shared.truncate(SHARED_SETTINGS_MAX - 1);
+            shared.push_front(Rc::new(own));
+            shared[0].clone()
+        })
     }
 
     pub fn insert(&mut self, id: ObjectId, ordinal: usize, definition: Definition) {
+        assert!(self.object(id).is_none(), "an ID has one object");
         self.table.note_definition(id, &definition);
-        let (settings, width) = (Settings::of(&definition), Width::of(&definition));
+        let (settings, width) = (self.share_settings(&definition), Width::of(&definition));
         let object = Object::new(id, ordinal, self.templates.share(definition), settings);
         self.occupy(ordinal);
         self.next_object = self.next_object.max(id.0 + 1);
         let names = self.names.entry(object.definition.kind.namespace()).or_default();
         names.entry(object.name.clone()).or_insert(id);
-        if object.definition.kind == Kind::ModelQueue {
-            self.models.insert(id);
+        self.lookups.add(&object);
+        // A damaged volume may give the queue manager's ID to anything.
+        if object.definition.kind == Kind::LocalQueue && id != QMGR_OBJECT {
+            self.awake.insert(id, Box::new(Queue::new(object, width)));
+            self.crowd.add(1);
+        } else {
+            self.others.insert(id, Box::new(object));
         }
-        let member = match object.definition.kind {
-            Kind::LocalQueue => Member::Queue(Box::new(Queue::new(object, width))),
-            _ => Member::Other(Box::new(object)),
+    }
+
+    /// Replaces an object's attributes, and returns its former settings.
+    pub fn redefine(&mut self, id: ObjectId, definition: Definition) -> Option<Rc<Settings>> {
+        let known = &self.object(id)?.definition;
+        let attributes = definition.attributes;
+        let definition = Definition { attributes, ..Definition::new(known.kind, &known.name) };
+        let settings = self.share_settings(&definition);
+        let definition = self.templates.share(definition);
+        self.change_object(id, |object| {
+            object.definition = definition;
+            core::mem::replace(&mut object.settings, settings)
+        })
+    }
+
+    fn change_object<T>(
+        &mut self,
+        id: ObjectId,
+        change: impl FnOnce(&mut Object) -> T,
+    ) -> Option<T> {
+        let object = match rouse(&mut self.awake, &mut self.sleepers, id) {
+            Some(queue) => &mut queue.object,
+            None => &mut **self.others.get_mut(&id)?,
         };
-        assert!(self.objects.insert(id, member).is_none(), "an ID has one object");
+        self.lookups.remove(object);
+        let outcome = change(object);
+        self.lookups.add(object);
+        Some(outcome)
     }
 
     pub fn restore(&mut self, ordinal: usize, qccr: Qccr) {
         let queue = qccr.object;
         self.insert(queue, ordinal, qccr.definition);
+        self.queue_mut(queue).into_iter().for_each(|queue| queue.lanes.reserve(qccr.lanes.len()));
         for anchor in &qccr.lanes {
             self.restore_lane(queue, anchor, &qccr.backouts);
         }
@@ -217,10 +301,11 @@ impl Catalog {
     }
 
     pub fn unname(&mut self, id: ObjectId) {
-        let Some(object) = self.object_mut(id) else { return };
-        object.life = Life::Deleted;
-        let (kind, name) = (object.definition.kind, object.name.clone());
-        self.models.remove(&id);
+        let deleted = self.change_object(id, |object| {
+            object.life = Life::Deleted;
+            (object.definition.kind, object.name.clone())
+        });
+        let Some((kind, name)) = deleted else { return };
         // A resync replaces it.
         if self.table.lane.is_some_and(|lane| lane.queue == id) {
             self.table = Table::default();
@@ -233,10 +318,13 @@ impl Catalog {
 
     /// Forgets a deleted object once no root has its QCCR.
     pub fn forget(&mut self, id: ObjectId) {
-        let Some(member) = self.objects.remove(&id) else { return };
-        assert_eq!(member.object().life, Life::Deleted);
-        self.vacate(member.object().ordinal);
-        for lane in member.queue().iter().flat_map(|queue| queue.lanes.values()) {
+        let Some(&Object { life, ordinal, .. }) = self.object(id) else { return };
+        assert_eq!(life, Life::Deleted);
+        self.vacate(ordinal);
+        self.others.remove(&id);
+        let Some(queue) = self.awake.remove(&id) else { return };
+        self.crowd.remove(queue.weight());
+        for lane in queue.lanes.values() {
             self.load.update(|total| total.replaced(lane.load(), Load::default()));
         }
     }
@@ -272,8 +360,12 @@ impl Catalog {
         change: impl FnOnce(&mut Lane) -> T,
     ) -> Option<T> {
         let term = Term::of(key.lane);
-        let lanes = &mut self.objects.get_mut(&key.queue)?.queue_mut()?.lanes;
-        let lane = lanes.get_or_insert_with(key.lane, || Lane::new(key, self.volume.origin(term)));
+        let lanes = &mut *rouse(&mut self.awake, &mut self.sleepers, key.queue)?.lanes;
+        let is_first = lanes.count() == 0;
+        let lane = lanes.get_or_insert_with(key.lane, || {
+            self.crowd.add(usize::from(!is_first));
+            Lane::new(key, self.volume.origin(term))
+        });
         let before = lane.load();
         let outcome = change(lane);
         let after = lane.load();
@@ -290,6 +382,12 @@ impl Catalog {
 
     /// Whether any handle or unit of work needs the object.
     pub fn is_in_use(&self, object: &Object) -> bool {
-        object.passing_handles > 0 || self.queue(object.id).is_some_and(Queue::is_in_use)
+        object.passing_handles > 0 || self.counts(object.id).is_some_and(|it| it.is_in_use())
+    }
+
+    /// It unpacks no lane.
+    pub fn counts(&self, id: ObjectId) -> Option<QueueCounts> {
+        let awake = self.awake_queue(id).map(|queue| *queue.counts);
+        awake.or_else(|| Some(self.sleepers.packed(id)?.counts()))
     }
 }

@@ -13,12 +13,14 @@ use super::cursor::{Place, Releases};
 use super::groups::Groups;
 use super::lanes::Lanes;
 use super::object::Object;
+use super::packed::Unpacked;
 use super::returns::Returns;
 use super::taker::Taker;
 use super::takers::Takers;
 use super::thresholds::{DepthAlarm, Triggering};
 use super::width::Width;
 use crate::lane::Lane;
+use crate::ticket::Ticket;
 
 /// What a queue with a limit remembers.
 #[derive(Default)]
@@ -40,6 +42,7 @@ impl Intake {
     }
 }
 
+/// It is kept while the queue sleeps, so whatever few queues need is boxed.
 pub struct Queue {
     pub(super) object: Object,
     pub width: Width,
@@ -51,10 +54,10 @@ pub struct Queue {
     pub takers: Option<Box<Takers>>,
     pub triggering: Triggering,
     pub depth_alarm: DepthAlarm,
-    pub lanes: Lanes,
+    pub lanes: Unpacked<Lanes>,
     /// Getters that wait for an arrival or an unsweep.
     pub getters: WaitList,
-    pub counts: QueueCounts,
+    pub counts: Unpacked<QueueCounts>,
     pub intake: Intake,
     pub diagnostics: GetDiagnostics,
     /// Since the last tick of the monitor.
@@ -63,6 +66,10 @@ pub struct Queue {
     gets_seen: u64,
     /// Its puts, gets and depth when trends were last noted.
     pub trend_seen: Option<[u64; 3]>,
+    /// Until this completes, only a lane's reader knows that the message is not to be had.
+    pub last_removal: Ticket,
+    /// Of the monitor, since anything changed it.
+    pub idle_ticks: u8,
 }
 
 impl Deref for Queue {
@@ -84,15 +91,27 @@ impl Queue {
             takers: None,
             triggering: Triggering::default(),
             depth_alarm: DepthAlarm::Quiet,
-            lanes: Lanes::default(),
+            lanes: Unpacked::default(),
             getters: WaitList::default(),
-            counts: QueueCounts::default(),
+            counts: Unpacked::default(),
             intake: Intake::default(),
             diagnostics: GetDiagnostics::default(),
             got_bytes: 0,
             gets_seen: 0,
             trend_seen: None,
+            last_removal: Ticket::default(),
+            idle_ticks: 0,
         }
+    }
+
+    /// What it counts as among the lanes that are awake.
+    pub fn weight(&self) -> usize {
+        self.lanes.count().max(1)
+    }
+
+    /// When a search for expired messages may next find one.
+    pub fn next_expiry(&self) -> WallTime {
+        self.ready_lanes().map(|lane| lane.expiries.next_due()).min().unwrap_or(WallTime::NEVER)
     }
 
     /// Those that getters see.
@@ -143,11 +162,6 @@ impl Queue {
 
     pub fn has_readers(&self) -> bool {
         self.counts.input_handles + self.counts.browse_handles > 0
-    }
-
-    pub fn is_in_use(&self) -> bool {
-        let counts = &self.counts;
-        self.has_readers() || counts.output_handles + counts.uncommitted_puts > 0
     }
 
     /// Returns the message's backout count, and whether a consumer may have seen it without giving
@@ -218,7 +232,8 @@ impl Queue {
 
     /// At each tick of the monitor.
     pub fn tick(&mut self, now: Instant, wall: WallTime) {
-        let (got_bytes, counts) = (core::mem::take(&mut self.got_bytes), &mut self.counts);
+        let (got_bytes, counts) = (core::mem::take(&mut self.got_bytes), &mut *self.counts);
+        self.idle_ticks = self.idle_ticks.saturating_add(1);
         counts.get_bytes_per_s = counts.get_bytes_per_s.midpoint(got_bytes);
         // A browse, or a delivery that is handed back, is no sign that the queue is moving.
         let gets = counts.gets.messages();

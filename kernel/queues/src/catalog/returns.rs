@@ -125,6 +125,11 @@ impl Returns {
         }
     }
 
+    /// An emptied B-tree keeps its last node.
+    pub fn trim(&mut self) {
+        self.trouble.take_if(|it| it.setbacks.is_empty() && it.resting.is_empty());
+    }
+
     pub fn clear(&mut self) {
         assert!(self.trouble.take().is_none_or(|it| it.resting.is_empty()), "rests end first");
     }

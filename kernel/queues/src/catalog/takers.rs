@@ -96,6 +96,11 @@ impl Takers {
         }
     }
 
+    /// Whether [`Self::tick`] would do anything before the next get.
+    pub fn need_ticks(&self) -> bool {
+        self.groups.is_some() || self.members.iter().any(|taker| !taker.juniors.is_empty())
+    }
+
     /// At each tick of the monitor.
     pub fn tick(&mut self) {
         let is_jammed = self.groups.as_ref().is_some_and(|groups| groups.is_jammed());

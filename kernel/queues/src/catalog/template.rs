@@ -27,7 +27,7 @@ pub struct SharedDefinition {
 }
 
 impl SharedDefinition {
-    fn value(&self, id: AttributeId) -> Option<&Value> {
+    pub fn value(&self, id: AttributeId) -> Option<&Value> {
         match self.differences.iter().find(|(other, _)| *other == id) {
             Some((_, value)) => value.as_ref(),
             None => self.template.attributes.get(&id),

@@ -215,8 +215,9 @@ impl Qmgr {
     /// When the queue manager begins to lead. It reads nothing.
     pub(crate) fn schedule_all(&self) {
         self.0.delays.schedules.take();
+        let ids = self.catalog().queue_ids(|summary| summary.delayed_messages > 0);
+        ids.into_iter().for_each(|id| self.schedule_afresh(&self.catalog(), id));
         let catalog = self.0.catalog.borrow();
-        catalog.queues().for_each(|queue| self.schedule_afresh(&catalog, queue.id));
         let schedules = &mut *self.0.delays.schedules.borrow_mut();
         schedules.changes += CHANGES_PER_SHARING_MIN;
         schedules.share_entries(&catalog);

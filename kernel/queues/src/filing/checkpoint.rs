@@ -8,7 +8,7 @@
 
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
-use core::task::{Poll, Waker};
+use core::task::{Poll, Waker, ready};
 
 use highbar_runtime::ecb::{WaitList, defer, wait_for};
 use highbar_store::layout::definition::Definition;
@@ -17,6 +17,7 @@ use highbar_store::layout::{LaneKey, ObjectId};
 use highbar_store::{Cut, Fault, Filed, Filing, Freed, LaneChanges};
 
 use super::swbs::SwbSweeper;
+use crate::catalog::packed::Packed;
 use crate::catalog::template::SharedDefinition;
 use crate::catalog::{Catalog, Life, QMGR_OBJECT};
 use crate::{CheckpointCounts, Qmgr, Reason, Role};
@@ -103,6 +104,8 @@ struct ObjectCut {
     qccr: Qccr,
     definition: SharedDefinition,
     lanes: Vec<LaneChanges>,
+    /// A queue that sleeps has nothing to file, and gets its anchors from this as it is written.
+    packed: Option<Packed>,
     /// It is deleted, and no lane but those in `lanes` has anything filed.
     may_vanish: bool,
     held: bool,
@@ -113,6 +116,7 @@ struct ObjectFiled {
     id: ObjectId,
     lanes: Vec<(LaneKey, Filed)>,
     vanished: bool,
+    was_asleep: bool,
     records_written: u64,
 }
 
@@ -171,6 +175,8 @@ impl Qmgr {
     }
 
     fn poll_removals_below(&self, ranges: usize, waker: &Waker) -> Poll<()> {
+        // A lane with a removal stays awake until it is filed.
+        ready!(self.poll_awake_room(waker));
         if self.0.load.get().removal_ranges < ranges {
             return Poll::Ready(());
         }
@@ -274,7 +280,9 @@ impl Qmgr {
                 catalog.forget(object.id);
             } else if catalog.object(object.id).is_some_and(|it| it.life == Life::Deleted) {
                 catalog.mark_changed(object.id);
-            } else if let Some(queue) = catalog.queue_mut(object.id) {
+            } else if !object.was_asleep
+                && let Some(queue) = catalog.queue_mut(object.id)
+            {
                 queue.counts.checkpoints.record(duration, object.records_written);
             }
         }
@@ -313,6 +321,11 @@ impl Qmgr {
         let ObjectCut { ordinal, mut qccr, may_vanish, .. } = cut;
         let (mut lanes, written_before) =
             (Vec::with_capacity(cut.lanes.len()), filing.records_written());
+        let sleeping = cut.packed.iter().flat_map(|it| it.lanes(qccr.object, &self.0.store.volume));
+        for lane in Vec::from_iter(sleeping).iter().rev().filter(|it| it.key().lane.is_persistent())
+        {
+            lane.add_to(&mut qccr);
+        }
         for changes in cut.lanes {
             let key = changes.tree.key;
             let filed = filing.file_lane(changes).await?;
@@ -337,13 +350,22 @@ impl Qmgr {
             filing.file_qccr(ordinal, &qccr).await?;
         }
         let records_written = filing.records_written() - written_before;
-        Ok(ObjectFiled { id: qccr.object, lanes, vanished, records_written })
+        Ok(ObjectFiled {
+            id: qccr.object,
+            lanes,
+            vanished,
+            was_asleep: cut.packed.is_some(),
+            records_written,
+        })
     }
 }
 
 fn cut_object(catalog: &mut Catalog, id: ObjectId, swbs: &SwbSweeper) -> Option<ObjectCut> {
     let (mut held, mut uncommitted_puts) = (false, 0);
-    if let Some(queue) = catalog.queue_mut(id) {
+    let packed = catalog.sleepers.packed(id).cloned();
+    if packed.is_none()
+        && let Some(queue) = catalog.queue_mut(id)
+    {
         queue.counts.checkpoints.in_progress = true;
         (held, uncommitted_puts) = (swbs.hold(queue), queue.counts.uncommitted_puts);
     }
@@ -360,11 +382,11 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId, swbs: &SwbSweeper) -> Option<
     };
     // A unit of work may still hold puts for a temporary queue that has gone.
     let (mut lanes, mut may_vanish) = (Vec::new(), deleted && uncommitted_puts == 0);
-    for key in catalog.lane_keys(id).into_iter().rev() {
+    let keys = if packed.is_none() { catalog.lane_keys(id) } else { Vec::new() };
+    for key in keys.into_iter().rev() {
         catalog.change_lane(key, |lane| {
             if key.lane.is_persistent() {
-                qccr.lanes.push(lane.anchor());
-                lane.reader.add_backout_spans(key.lane, &mut qccr.backouts);
+                lane.add_to(&mut qccr);
                 lanes.push(lane.begin_filing_from(name.clone(), 0));
             } else if lane.load().has_garbage() && !lane.index.is_being_filed() {
                 // Only the sweeper files nonpersistent messages; this frees their records.
@@ -376,5 +398,5 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId, swbs: &SwbSweeper) -> Option<
     }
     lanes.shrink_to_fit();
     qccr.lanes.shrink_to_fit();
-    Some(ObjectCut { ordinal, qccr, definition, lanes, may_vanish, held })
+    Some(ObjectCut { ordinal, qccr, definition, lanes, packed, may_vanish, held })
 }

@@ -61,6 +61,7 @@ impl Qmgr {
         if body_bytes + PUT_OVERHEAD_BYTES > self.0.limits.unit_bytes {
             return Poll::Ready(Err(Reason::MessageTooBigForQmgr));
         }
+        ready!(self.poll_awake_room(waker));
         let key = LaneKey { queue: handle.route.queue, lane };
         let (mut batch, swbs) = ready!(self.poll_admission(key, &header, body_bytes, None, waker))?;
         let number = self.0.catalog.borrow_mut().lane_mut(key).map_or(0, |lane| lane.next_number);

@@ -148,7 +148,7 @@ impl Qmgr {
     fn sweep_overweight(&self) -> Option<Step> {
         let (catalog, mut step) = (&mut *self.0.catalog.borrow_mut(), None);
         self.0.sweeper.overweight.borrow_mut().retain(|&id| {
-            let queue = catalog.queue(id);
+            let queue = catalog.awake_queue(id);
             let most = queue.and_then(|queue| self.paging_entries_max(queue));
             let Some((queue, most)) = queue.zip(most) else { return false };
             let excess = queue.resident_entries().saturating_sub(most);
@@ -220,6 +220,8 @@ impl Qmgr {
         wanted: usize,
         spare_readers: bool,
     ) -> Option<Step> {
+        // One that has fallen asleep since the round was planned has no pages.
+        catalog.awake_queue(id)?;
         let queue = catalog.queue_mut(id)?;
         let wanted = wanted.min(self.surplus_entries(queue, spare_readers)).min(STEP_ENTRIES_MAX);
         let kept = if spare_readers { self.kept_entries(queue) } else { 0 };

@@ -12,7 +12,7 @@ use core::ops::Range;
 
 use highbar_runtime::console::Console;
 use highbar_runtime::ecb::{Duration, Instant};
-use highbar_store::layout::{LaneKey, ObjectId, Position};
+use highbar_store::layout::{LaneId, LaneKey, ObjectId, Position};
 use highbar_store::{BRIEF_PATIENCE, Damage};
 
 use crate::calls::route::Route;
@@ -53,6 +53,11 @@ impl Stalls {
         let stalls = self.0.borrow();
         let mut earlier = stalls.range((key, Position::default())..=(key, position));
         earlier.any(|(_, stall)| position < stall.failure.positions.end)
+    }
+
+    pub fn has_any_on(&self, queue: ObjectId) -> bool {
+        let first = (LaneKey { queue, lane: LaneId::new(0, false) }, Position::default());
+        self.0.borrow().range(first..).next().is_some_and(|((key, _), _)| key.queue == queue)
     }
 
     fn messages_of(&self, queue: ObjectId) -> u64 {
@@ -161,7 +166,7 @@ impl Qmgr {
         queue.map(|queue| self.withheld_on(queue)).unwrap_or_default()
     }
 
-    /// Each queue that has any, private ones too.
+    /// Each queue that has any, private ones too. No such queue sleeps.
     pub fn withheld(&self) -> Vec<(Rc<str>, Withheld)> {
         let catalog = self.0.catalog.borrow();
         let queues = catalog.queues().filter(|queue| queue.life != Life::Deleted);

@@ -51,6 +51,11 @@ impl Unsweeper {
         entered
     }
 
+    /// How many reads somebody has asked for, and has not had.
+    pub fn awaited_count(&self) -> usize {
+        self.awaited.borrow().len()
+    }
+
     pub fn request_retry(&self, stall: StallKey, from: Position) {
         self.requests.borrow_mut().push_back(Request::Retry(stall, from));
         self.idle_ecbs.wake_all();
@@ -236,7 +241,7 @@ impl Qmgr {
             }
         }
         if taken > 0 {
-            let QueueCounts { reactive_unsweeps, proactive_unsweeps, .. } = &mut queue.counts;
+            let QueueCounts { reactive_unsweeps, proactive_unsweeps, .. } = &mut *queue.counts;
             let tally = if search.reactive { reactive_unsweeps } else { proactive_unsweeps };
             tally.record(taken, self.0.ecbs.wall());
         }

@@ -7,23 +7,20 @@ use alloc::format;
 use alloc::vec::Vec;
 
 use highbar_runtime::ecb::{Duration, race};
-use highbar_store::layout::LaneKey;
 use highbar_store::layout::geometry::Term;
 use highbar_store::layout::kept::KeptLane;
+use highbar_store::layout::{LaneKey, ObjectId};
 use highbar_store::{Damage, Fault, Filing, Kept};
 
-use crate::catalog::{Life, Queue};
-use crate::lane::Lane;
+use crate::catalog::packed::Summary;
+use crate::catalog::{Life, Object};
+use crate::lane::{KeptLanes, Lane};
 use crate::{Qmgr, Role};
 
 const REST_CHECK: Duration = Duration::from_millis(1);
 
-fn keeps(queue: &Queue) -> bool {
+fn keeps(queue: &Object) -> bool {
     queue.settings.keeps_nonpersistent && queue.life != Life::Deleted
-}
-
-fn nonpersistent_depth(queue: &Queue) -> u64 {
-    queue.lanes.iter().filter(|(id, _)| !id.is_persistent()).map(|(_, lane)| lane.depth()).sum()
 }
 
 impl Qmgr {
@@ -32,9 +29,14 @@ impl Qmgr {
         self.0.store.volume.origin(Term::Short)
     }
 
-    fn nonpersistent_lanes(&self) -> Vec<LaneKey> {
-        let catalog = self.0.catalog.borrow();
-        catalog.lanes().map(|lane| lane.key()).filter(|key| !key.lane.is_persistent()).collect()
+    fn nonpersistent_lanes(&self, queue: ObjectId) -> Vec<LaneKey> {
+        let mut keys = self.catalog().lane_keys(queue);
+        keys.retain(|key| !key.lane.is_persistent());
+        keys
+    }
+
+    fn queues_with_nonpersistent_lanes(&self) -> Vec<ObjectId> {
+        self.catalog().queue_ids(|summary| summary.nonpersistent_lanes > 0)
     }
 
     /// The last thing that an IPL does, once it no longer serves. It ends every other ECB, since a
@@ -43,8 +45,9 @@ impl Qmgr {
         self.wait_for_rest().await?;
         self.0.role.update(|role| if role == Role::Active { Role::Copy } else { role });
         self.0.ecbs.end_others();
-        let messages: u64 =
-            self.0.catalog.borrow().queues().filter(|it| keeps(it)).map(nonpersistent_depth).sum();
+        let kept =
+            |(queue, its): (_, Summary)| u64::from(keeps(queue)) * its.nonpersistent_messages;
+        let messages: u64 = self.catalog().summaries().map(kept).sum();
         if messages == 0 || self.is_resyncing() {
             return Ok(());
         }
@@ -74,53 +77,65 @@ impl Qmgr {
 
     async fn file_nonpersistent(&self) -> Result<(), Fault> {
         self.take_checkpoint().await?;
-        let (store, keys) = (&self.0.store, self.nonpersistent_lanes());
-        let (mut filing, mut lanes) = (Filing::new(store), Vec::new());
-        for key in keys {
-            let changes = {
-                let catalog = &mut *self.0.catalog.borrow_mut();
-                let queue = catalog.queue(key.queue).expect("nothing else runs");
-                let (name, keeps) = (queue.name.clone(), keeps(queue));
-                catalog.change_lane(key, |lane| {
-                    // The others are listed too, so that the next IPL frees their records.
-                    if !keeps {
-                        lane.clear();
-                    }
-                    lane.begin_swb_sweep(name, usize::MAX)
-                })
-            };
-            let filed = filing.file_lane(changes.expect("it was just found")).await?;
-            lanes.extend(self.0.catalog.borrow_mut().change_lane(key, |lane| {
-                lane.finish_filing(&filed);
-                let mut backouts = Vec::new();
-                lane.reader.add_backout_spans(key.lane, &mut backouts);
-                KeptLane { queue: key.queue, anchor: lane.anchor(), backouts }
-            }));
+        let (store, queues) = (&self.0.store, self.queues_with_nonpersistent_lanes());
+        let mut filing = Filing::new(store);
+        for id in &queues {
+            for key in self.nonpersistent_lanes(*id) {
+                self.file_for_keeping(&mut filing, key).await?;
+            }
+            self.sleep_if_crowded(&mut self.0.catalog.borrow_mut(), *id);
         }
         store.retire(filing.finish().await?);
+        let keys = queues.into_iter().flat_map(|id| self.nonpersistent_lanes(id));
+        let lanes = keys.filter_map(|key| self.catalog().lane(key).map(Lane::kept));
         store.keep(lanes, self.0.commits.next_stamp()).await
     }
 
+    async fn file_for_keeping(&self, filing: &mut Filing<'_>, key: LaneKey) -> Result<(), Fault> {
+        let changes = {
+            let catalog = &mut *self.0.catalog.borrow_mut();
+            let queue = catalog.object(key.queue).expect("nothing else runs");
+            let (name, keeps) = (queue.name.clone(), keeps(queue));
+            catalog.change_lane(key, |lane| {
+                // The others are listed too, so that the next IPL frees their records.
+                if !keeps {
+                    lane.clear();
+                }
+                lane.begin_swb_sweep(name, usize::MAX)
+            })
+        };
+        let filed = filing.file_lane(changes.expect("it was just found")).await?;
+        self.0.catalog.borrow_mut().change_lane(key, |lane| lane.finish_filing(&filed));
+        Ok(())
+    }
+
     /// At the start of an IPL. A damaged list costs what a crash would.
-    pub(crate) async fn find_kept(&self) -> Result<Kept, Damage> {
-        self.0.store.take_up_kept().await.or_else(|damage| {
-            if damage.may_pass() {
-                return Err(damage);
+    pub(crate) async fn find_kept(&self) -> Result<(Kept, KeptLanes), Damage> {
+        let mut packed = KeptLanes::default();
+        let pack = |lanes: &mut Vec<KeptLane>| lanes.drain(..).for_each(|lane| packed.push(&lane));
+        match self.0.store.take_up_kept(pack).await {
+            Ok(kept) => Ok((kept, packed)),
+            Err(damage) if damage.may_pass() => Err(damage),
+            Err(damage) => {
+                let cost =
+                    "so is its duplicate; the nonpersistent messages of the last IPL are lost";
+                self.0.store.volume.report(&damage, cost);
+                Ok(Default::default())
             }
-            let cost = "so is its duplicate; the nonpersistent messages of the last IPL are lost";
-            self.0.store.volume.report(&damage, cost);
-            Ok(Kept::default())
-        })
+        }
     }
 
     /// At its end, so that an IPL that stops early leaves them for the next.
-    pub(crate) async fn restore_kept(&self, Kept { list, links }: Kept) -> Result<(), Fault> {
-        self.0.store.disown_kept(&links).await?;
-        let catalog = &mut *self.0.catalog.borrow_mut();
-        for KeptLane { queue, anchor, backouts } in &list.lanes {
-            catalog.restore_lane(*queue, anchor, backouts);
-            if catalog.queue(*queue).is_some_and(|queue| queue.life == Life::Deleted) {
-                catalog.change_lane(LaneKey { queue: *queue, lane: anchor.lane() }, Lane::clear);
+    pub(crate) async fn restore_kept(&self, (kept, lanes): (Kept, KeptLanes)) -> Result<(), Fault> {
+        self.0.store.disown_kept(&kept.links).await?;
+        let (catalog, mut last) = (&mut *self.0.catalog.borrow_mut(), None);
+        for KeptLane { queue, anchor, backouts } in lanes.iter() {
+            if let Some(finished) = last.replace(queue).filter(|last| *last != queue) {
+                self.sleep_if_crowded(catalog, finished);
+            }
+            catalog.restore_lane(queue, &anchor, &backouts);
+            if catalog.object(queue).is_some_and(|queue| queue.life == Life::Deleted) {
+                catalog.change_lane(LaneKey { queue, lane: anchor.lane() }, Lane::clear);
             }
         }
         Ok(())
@@ -132,7 +147,10 @@ impl Qmgr {
             return;
         }
         let mut messages = 0;
-        for key in self.nonpersistent_lanes() {
+        // One that is awake may have nothing but damaged ones.
+        let mut ids = self.catalog().queue_ids(|summary| summary.nonpersistent_messages > 0);
+        ids.extend(self.catalog().queues().map(|queue| queue.id));
+        for key in ids.into_iter().flat_map(|id| self.nonpersistent_lanes(id)) {
             self.0.catalog.borrow_mut().change_lane(key, |lane| {
                 if lane.depth() + lane.damaged_messages() > 0 {
                     messages += lane.depth();

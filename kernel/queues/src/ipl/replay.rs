@@ -47,6 +47,7 @@ impl Qmgr {
             blocks += 1;
             if let Some(records) = batch.add(record, self.0.mqm.take()) {
                 self.replay_batch(&reader, records).await?;
+                self.thin_out_for_replay();
             }
             if self.0.ecbs.now() >= next_report {
                 next_report = self.0.ecbs.now() + PROGRESS_INTERVAL;

@@ -56,7 +56,7 @@ impl Qmgr {
             log_blocks_replayed: commits.log_end().position.get() - first_position,
             records_read: store.volume.counts().records_read,
         });
-        self.0.catalog.borrow().queues().for_each(|it| self.0.triggers.note_defined(&it.settings));
+        self.0.catalog.borrow().objects().for_each(|it| self.0.triggers.note_defined(&it.settings));
         self.announce_syncs();
         self.0.role.set(Role::Copy);
         self.0.checkpoints.allow();
@@ -105,6 +105,7 @@ impl Qmgr {
                         self.0.console.say(id!("HBAR0202I"), text);
                         catalog.mark_changed(id);
                     }
+                    self.sleep_if_crowded(catalog, id);
                 }
                 Ok(_) => {}
                 // Replay would drop the puts to a queue that is left out.
@@ -143,6 +144,7 @@ impl Qmgr {
         start(self, Class::Background, "EXPIRY", Self::drop_expired);
         start(self, Class::Background, "DELAY", Self::move_delayed);
         start(self, Class::Background, "REST", Self::end_rests);
+        start(self, Class::Background, "SLEEP", Self::keep_few_awake);
         start(self, Class::Background, "TABLE", Self::keep_table);
         start(self, Class::Background, "SPILL", Self::spill_and_restore);
         if !self.syncs_off().is_empty() {

@@ -31,8 +31,12 @@ impl Expiries {
         Self { due, reached: None, has_left_leases: false }
     }
 
+    pub fn next_due(&self) -> WallTime {
+        if self.reached.is_some() { WallTime::PAST } else { self.due }
+    }
+
     pub fn need_pass(&self, now: WallTime) -> bool {
-        self.reached.is_some() || self.due <= now
+        self.next_due() <= now
     }
 
     pub fn begin_or_resume_pass(&mut self) {

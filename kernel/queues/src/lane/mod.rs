@@ -4,16 +4,19 @@
 //! [`Reader`] has its getters' state. None of those parts knows the lane. A swept message has no
 //! structure of its own in memory.
 
+mod age;
 mod delivery;
 mod expiry;
 mod filing;
 mod index;
+mod kept;
 mod offers;
 mod packer;
 mod pages;
 mod reader;
 mod residence;
 mod run;
+mod sleep;
 mod swb_messages;
 #[cfg(test)]
 mod tests;
@@ -41,7 +44,9 @@ use self::swb_messages::{SwbMessage, SwbMessages};
 use self::writer::PageWriter;
 pub use delivery::{Next, Part};
 pub use expiry::Expired;
+pub use kept::KeptLanes;
 pub use packer::DirectPacker;
+pub use sleep::{LaneSeries, Readiness};
 pub use swb_messages::swbs_for;
 
 pub struct Lane {
@@ -62,6 +67,8 @@ pub struct Lane {
     pub reader: Reader,
     pub offers: Offers,
     pub expiries: Expiries,
+    /// When its first message was put, and how many had gone before that one.
+    first_put: Option<(u64, WallTime)>,
 }
 
 /// Where messages are now. The three add up to the depth.
@@ -134,6 +141,7 @@ impl Lane {
             reader: Reader::default(),
             offers: Offers::logged_to(anchor.offered_end()),
             expiries: Expiries::due_at(earliest_expiry),
+            first_put: None,
         }
     }
 
@@ -241,6 +249,9 @@ impl Lane {
     }
 
     fn count_appended(&mut self, header: &MessageHeader) {
+        if self.depth == 0 {
+            self.first_put = Some((self.end, header.put_time()));
+        }
         self.count_many(1, header.body_bytes.get().into(), header.expiry());
     }
 

@@ -24,8 +24,24 @@ pub struct Offers {
 }
 
 impl Offers {
+    pub(super) const WORDS: usize = 6;
+
     pub fn logged_to(logged_end: u64) -> Self {
         Self { logged_end, ..Self::default() }
+    }
+
+    /// All but `logged_end`, for a lane that sleeps.
+    pub(super) fn to_words(&self) -> [u64; Self::WORDS] {
+        let Self { logged_end: _, safe_end, raising, sent_end, inherited_end, doubtful_end } =
+            *self;
+        let (raised_end, Ticket(ticket)) = raising.unwrap_or_default();
+        [safe_end, raised_end, ticket, sent_end, inherited_end, doubtful_end]
+    }
+
+    pub(super) fn from_words(logged_end: u64, words: [u64; Self::WORDS]) -> Self {
+        let [safe_end, raised_end, ticket, sent_end, inherited_end, doubtful_end] = words;
+        let raising = (raised_end > 0).then_some((raised_end, Ticket(ticket)));
+        Self { logged_end, safe_end, raising, sent_end, inherited_end, doubtful_end }
     }
 
     /// When the queue manager begins to serve.

@@ -51,6 +51,15 @@ impl Pages {
         self.unfiled_entries
     }
 
+    pub fn are_all_filed(&self) -> bool {
+        self.runs.last_key_value().is_none_or(|(start, _)| *start < self.filed_end)
+    }
+
+    /// Whether a filed run is being read, or has just been read for a getter.
+    pub fn are_awaited(&self, now: Instant) -> bool {
+        self.runs.range(..self.filed_end).any(|(_, run)| !run.can_be_swept(now))
+    }
+
     pub fn run_at(&self, position: Position) -> Option<&Run> {
         // A getter is nearly always in the first.
         let first = self.runs.first_key_value().filter(|(_, run)| position < run.end);

@@ -56,6 +56,11 @@ impl Reader {
         self.backout_counts.get(&number).copied().unwrap_or(0)
     }
 
+    /// Each message that has been backed out, and how often.
+    pub(super) fn backouts(&self) -> impl ExactSizeIterator<Item = (u64, u32)> {
+        self.backout_counts.iter().map(|(number, count)| (*number, *count))
+    }
+
     pub(super) fn raise_backout_count(&mut self, number: u64, count: u64) {
         let stored = self.backout_counts.entry(number).or_default();
         *stored = u32::try_from(count).unwrap_or(u32::MAX).max(*stored);

@@ -130,21 +130,14 @@ impl Qmgr {
                 self.0.swb_sweeper.note_misplaced(id);
             }
         }
-        if let Some(known) = catalog.object(id).map(|object| &object.definition) {
-            let definition = Definition {
-                attributes: definition.attributes,
-                ..Definition::new(known.kind, &known.name)
-            };
-            let definition = catalog.templates.share(definition);
-            let object = catalog.object_mut(id).expect("it was just found");
-            let before = core::mem::replace(&mut object.settings, settings);
-            object.definition = definition;
+        if catalog.object(id).is_some() {
+            let before = catalog.redefine(id, definition).expect("it was just found");
             if (before.trigger, before.get_enabled) != (settings.trigger, settings.get_enabled) {
                 self.consider_trigger(catalog, id, Occasion::Review);
             }
             if before.get_enabled != settings.get_enabled {
                 // An alias's getters wait on its target.
-                catalog.queues().for_each(|queue| queue.getters.wake_all());
+                self.0.ecbs.wake_all();
             }
         } else if id.0 >= catalog.next_object || self.is_resyncing() {
             let ordinal =

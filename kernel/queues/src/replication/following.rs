@@ -107,6 +107,7 @@ impl Qmgr {
         // Only a finished resync or an IPL makes half a copy whole.
         self.0.role.update(|role| if role == Role::Copy { Role::Active } else { role });
         self.0.following.has_followed.set(false);
+        self.0.catalog.borrow_mut().sleepers.note_takeover();
         for queue in self.0.catalog.borrow_mut().queues_mut() {
             queue.lanes.values_mut().for_each(|lane| lane.offers.inherit(lane.end()));
         }

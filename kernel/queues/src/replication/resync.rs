@@ -26,16 +26,26 @@ use crate::log::survey::Survey;
 /// How long those who browse an object have to notice that it is going.
 const BROWSERS_GRACE: Duration = Duration::from_secs(2);
 const BROWSERS_CHECK: Duration = Duration::from_millis(10);
+/// A deleted queue is awake until a checkpoint has freed its records.
+const DELETIONS_PER_CHECKPOINT: usize = 1024;
 
 /// An object, and the end of each of its lanes.
 pub type Holding = (ObjectId, Vec<(LaneId, u64)>);
 
 impl Follower {
     pub fn holdings(&self) -> Vec<Holding> {
+        let ends = |it: &Queue| it.lanes.iter().map(|(id, lane)| (*id, lane.end())).collect();
+        let holding = |id| (id, self.qmgr.catalog().queue(id).map(ends).unwrap_or_default());
+        self.object_ids().into_iter().map(holding).collect()
+    }
+
+    /// Of those that are not deleted, in order.
+    fn object_ids(&self) -> Vec<ObjectId> {
         let catalog = self.qmgr.0.catalog.borrow();
         let objects = catalog.objects().filter(|object| object.life != Life::Deleted);
-        let ends = |it: &Queue| it.lanes.iter().map(|(id, lane)| (*id, lane.end())).collect();
-        objects.map(|it| (it.id, catalog.queue(it.id).map(ends).unwrap_or_default())).collect()
+        let mut ids: Vec<_> = objects.map(|object| object.id).collect();
+        ids.sort_unstable();
+        ids
     }
 
     /// The queues in which damage has been met since IPL, or a read that keeps failing.
@@ -79,8 +89,11 @@ impl Follower {
             }
             self.qmgr.0.ecbs.sleep_for(BROWSERS_CHECK).await;
         }
-        for id in self.holdings().into_iter().map(|(id, _)| id).filter(is_going) {
+        for (count, id) in (1_usize..).zip(self.object_ids().into_iter().filter(is_going)) {
             delete(&mut self.qmgr.0.catalog.borrow_mut(), id);
+            if count.is_multiple_of(DELETIONS_PER_CHECKPOINT) {
+                self.qmgr.checkpoint().await?;
+            }
         }
         for ordinal in self.qmgr.0.following.take_lost() {
             self.qmgr.0.store.qccrs.erase(ordinal);
@@ -132,7 +145,7 @@ impl Follower {
         let ids: Vec<_> = self.qmgr.0.catalog.borrow().objects().map(|object| object.id).collect();
         {
             let catalog = &mut *self.qmgr.0.catalog.borrow_mut();
-            catalog.next_object = ids.last().map_or(0, |last| last.0 + 1).max(next_object);
+            catalog.next_object = ids.iter().max().map_or(0, |last| last.0 + 1).max(next_object);
             ids.into_iter().for_each(|id| catalog.mark_changed(id));
         }
         self.qmgr.0.checkpoints.start_history();

@@ -12,7 +12,6 @@ use highbar_store::layout::lineage::{Epoch, Lineage, Mark, MarkFlags, Point};
 use highbar_store::layout::log::LogMark;
 use highbar_store::{Fault, LogBatch, Records, Sealed};
 
-use crate::catalog::Queue;
 use crate::log::batch::OURS;
 use crate::{Qmgr, Reason};
 
@@ -177,7 +176,7 @@ impl Qmgr {
     /// Makes the lineage own up to work that has been, or will be, logged with no marks.
     pub(crate) async fn mark_unshipped_work(&self) -> Result<(), Fault> {
         let (lineage, mut records) = (self.lineage(), LogBatch::default());
-        let body_bytes: u64 = self.0.catalog.borrow().queues().map(Queue::body_bytes).sum();
+        let body_bytes: u64 = self.catalog().summaries().map(|(_, its)| its.body_bytes).sum();
         self.0.shipping.next_counter.set(Some(lineage.counter() + 1));
         let mark = self.mark_after(None, lineage.reached(), body_bytes + 1);
         let flags = (MarkFlags::OWN | MarkFlags::OPAQUE).bits().into();

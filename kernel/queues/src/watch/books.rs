@@ -30,8 +30,10 @@ pub struct Books {
 impl Qmgr {
     /// `None` while work is under way, as they need not balance then.
     pub fn books(&self) -> Option<Books> {
-        let (catalog, mut books) = (self.0.catalog.borrow(), Books::default());
-        for queue in catalog.queues() {
+        let (ids, mut books) = (self.catalog().queue_ids(|_| true), Books::default());
+        for id in ids {
+            let catalog = self.catalog();
+            let queue = catalog.queue(id).expect("it was just listed");
             books.uncommitted_puts += queue.counts.uncommitted_puts;
             books.resident_entries += queue.resident_entries();
             for lane in queue.lanes.values() {
@@ -40,6 +42,8 @@ impl Qmgr {
                 books.lane_loads.push(lane.load());
             }
         }
+        let awake_lanes = self.catalog().queues().map(|queue| queue.weight()).sum::<usize>();
+        assert_eq!(awake_lanes, self.0.sleep.crowd.lanes());
         for holder in self.0.staging.holders.borrow().iter() {
             books.staged_entries += holder.charge().entries;
             books.spills.extend(holder.spills.iter().map(Spill::extent));
@@ -49,7 +53,7 @@ impl Qmgr {
             && self.tail().is_none()
             && self.0.ecbs.ios_in_flight() == 0
             && self.0.checkpoints.is_at_rest()
-            && !catalog.lanes().any(|lane| lane.index.is_being_filed());
+            && !self.catalog().lanes().any(|lane| lane.index.is_being_filed());
         let (load, promised_pool) = (self.0.load.get(), self.0.admission.promised());
         let committed_entries = self.0.mqm.committed();
         is_at_rest.then_some(Books { load, promised_pool, committed_entries, ..books })

@@ -9,13 +9,14 @@ use core::task::{Poll, Waker, ready};
 
 use highbar_runtime::ecb::{Duration, WallTime, defer, wait_for};
 use highbar_store::layout::LaneKey;
+use highbar_store::layout::index::RUN_PAGES_MAX;
 use highbar_store::{Fault, Patience, Tree};
 
 use crate::lane::{Expired, Lane};
 use crate::{Lease, Qmgr};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// After each run that is read, which leaves the disk to others: at most 128 MB/s.
+/// After each full run that is read, which leaves the disk to others: at most 128 MB/s.
 const READ_PAUSE: Duration = Duration::from_millis(2);
 /// For what the disk fails to read.
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
@@ -41,15 +42,17 @@ struct Visited {
 impl Qmgr {
     /// The expiry ECB.
     pub(crate) async fn drop_expired(&self) -> Result<(), Fault> {
-        let (ecbs, mut visits) = (&self.0.ecbs, Vec::new());
+        let (ecbs, mut visits, mut unpaced_pages) = (&self.0.ecbs, Vec::new(), 0);
         let mut next_look = ecbs.now() + INTERVAL;
         loop {
             ecbs.sleep_until(next_look).await;
             next_look = ecbs.now() + INTERVAL;
+            let has_more = self.may_expire() && self.wake_expiring_queues();
             let mut lanes = self.lanes_due_to_expire();
             while !lanes.is_empty() && ecbs.now() < next_look {
                 for key in core::mem::take(&mut lanes) {
-                    lanes.extend(self.advance_pass(key, &mut visits).await.map(|()| key));
+                    let advanced = self.advance_pass(key, &mut visits, &mut unpaced_pages).await;
+                    lanes.extend(advanced.map(|()| key));
                     if visits.len() >= VISITS_UNRECORDED_MAX {
                         self.record_visits(&mut visits).await;
                     }
@@ -57,6 +60,9 @@ impl Qmgr {
                 }
             }
             self.record_visits(&mut visits).await;
+            if has_more {
+                next_look = ecbs.now() + READ_PAUSE;
+            }
         }
     }
 
@@ -88,11 +94,16 @@ impl Qmgr {
     }
 
     /// `None` if the pass goes no further for now.
-    async fn advance_pass(&self, key: LaneKey, visits: &mut Vec<Visited>) -> Option<()> {
+    async fn advance_pass(
+        &self,
+        key: LaneKey,
+        visits: &mut Vec<Visited>,
+        unpaced_pages: &mut usize,
+    ) -> Option<()> {
         wait_for(|waker| self.poll_expiry_room(waker)).await;
         self.in_pass(key, |lane, _| lane.expiries.begin_or_resume_pass())?;
         match self.find_lead(key).await? {
-            Lead::Run(numbers) => self.visit_run(key, numbers, visits).await,
+            Lead::Run(numbers) => self.visit_run(key, numbers, (visits, unpaced_pages)).await,
             Lead::Onward => Some(()),
             Lead::Swbs => {
                 let expired = self.in_pass(key, Lane::visit_swbs).filter(|it| !it.is_empty());
@@ -133,14 +144,17 @@ impl Qmgr {
         &self,
         key: LaneKey,
         numbers: Range<u64>,
-        visits: &mut Vec<Visited>,
+        (visits, unpaced_pages): (&mut Vec<Visited>, &mut usize),
     ) -> Option<()> {
         let look = || self.in_pass(key, |lane, now| lane.visit(numbers.clone(), now));
         let mut visit = look()?;
         let absent = visit.as_ref().err().copied();
+        let mut pages = RUN_PAGES_MAX;
         if let Some(Some(position)) = absent {
             self.unsweep_one_run(key, position).await;
             visit = look()?;
+            let run_pages = |lane: &mut Lane, _| Some(lane.pages.run_at(position)?.entries());
+            pages = self.in_pass(key, run_pages)?.filter(|_| visit.is_ok()).unwrap_or(pages);
         }
         match visit {
             Ok((expired, earliest)) => {
@@ -160,7 +174,9 @@ impl Qmgr {
             }
             Err(_) => {}
         }
-        if absent.is_some() {
+        *unpaced_pages += if absent.is_some() { pages } else { 0 };
+        if *unpaced_pages >= RUN_PAGES_MAX {
+            *unpaced_pages -= RUN_PAGES_MAX;
             self.0.ecbs.sleep_for(READ_PAUSE).await;
         }
         Some(())

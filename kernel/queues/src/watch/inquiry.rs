@@ -1,16 +1,18 @@
 //! What diagnostics ask about handles and about a queue's oldest message.
 
-use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
-use core::cell::RefCell;
-use core::task::{Poll, Waker};
+use alloc::vec::Vec;
+use core::ops::Bound;
+use core::task::{Poll, Waker, ready};
 
 use highbar_runtime::ecb::WallTime;
-use highbar_store::layout::LaneKey;
 
 use crate::catalog::Queue;
-use crate::lane::Next;
-use crate::{Handle, Kind, OpenOptions, Qmgr};
+use crate::lane::Lane;
+use crate::{Handle, Kind, OpenOptions, Qmgr, QueueCounts, is_private};
+
+/// A display that will not wait asks about every queue, and must not wake them all.
+const AWAITED_READS_MAX: usize = 256;
 
 /// What an open came to.
 pub struct Opened {
@@ -19,11 +21,6 @@ pub struct Opened {
     pub options: OpenOptions,
     pub is_exclusive: bool,
 }
-
-/// The put time of each lane's first message, with how many had left the lane by then. It spares
-/// a stalled queue from being unswept for every display.
-#[derive(Default)]
-pub struct Ages(RefCell<BTreeMap<LaneKey, (u64, WallTime)>>);
 
 impl Qmgr {
     pub fn opened(&self, handle: &Handle) -> Opened {
@@ -49,37 +46,47 @@ impl Qmgr {
 
     /// When the oldest message on a local queue was put, be it leased or swept. `None` if there
     /// is none. It may wait for an unsweep.
-    pub fn poll_oldest_put(
-        &self,
-        name: &str,
-        ages: &Ages,
-        waker: &Waker,
-    ) -> Poll<Option<WallTime>> {
-        let (catalog, known) = (&mut *self.0.catalog.borrow_mut(), &mut *ages.0.borrow_mut());
-        let Some(queue) = catalog.find_queue(name) else { return Poll::Ready(None) };
-        let (id, mut oldest) = (queue.id, None);
-        for key in catalog.lane_keys(id).into_iter().filter(|key| !key.lane.is_waiting()) {
-            let queue = catalog.queue_mut(id).expect("it was just found");
-            let lane = queue.lanes.get_mut(&key.lane).expect("it was just listed");
-            let gone = lane.end() - lane.depth();
-            let put_time = match known.get(&key) {
-                _ if lane.depth() == 0 => continue,
-                Some(&(gone_then, put_time)) if gone_then == gone => put_time,
-                _ => match lane.first() {
-                    Next::Message { header, .. } => header.put_time(),
-                    Next::End => continue,
-                    absent => {
-                        self.wait_for_unsweep(queue, key, absent.swept_position(), waker);
-                        return Poll::Pending;
-                    }
-                },
-            };
-            // Often enough to bound what deleted queues leave here.
-            if known.insert(key, (gone, put_time)).is_none() && known.len().is_power_of_two() {
-                known.retain(|key, _| catalog.queue(key.queue).is_some());
+    pub fn poll_oldest_put(&self, name: &str, waker: &Waker) -> Poll<Option<WallTime>> {
+        let ask = |queue: &Queue| {
+            let times: Option<Vec<_>> = queue.ready_lanes().map(Lane::known_first_put).collect();
+            (queue.id, times.map(|times| times.into_iter().flatten().min()))
+        };
+        let id = match self.with_queue(name, ask) {
+            None => return Poll::Ready(None),
+            Some((_, Some(known))) => return Poll::Ready(known),
+            Some((id, None)) => id,
+        };
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        if catalog.awake_queue(id).is_none() {
+            if self.0.unsweeper.awaited_count() >= AWAITED_READS_MAX {
+                return self.0.sleep.waiting.wait(waker);
             }
-            oldest = Some(put_time.min(oldest.unwrap_or(WallTime::NEVER)));
+            ready!(self.poll_awake_room(waker));
         }
-        Poll::Ready(oldest)
+        let (keys, mut oldest) = (catalog.lane_keys(id), Poll::Ready(None));
+        let queue = catalog.queue_mut(id).expect("it was just found");
+        for key in keys.into_iter().filter(|key| !key.lane.is_waiting()) {
+            match queue.lanes.get_mut(&key.lane).expect("it was just listed").find_first_put() {
+                Ok(time) => oldest = oldest.map(|other| time.into_iter().chain(other).min()),
+                Err(swept) => {
+                    self.wait_for_unsweep(queue, key, swept, waker);
+                    oldest = Poll::Pending;
+                }
+            }
+        }
+        oldest
+    }
+
+    /// Gives `visit` the ID, name, depth and counts of each local queue, in order of name.
+    pub fn visit_counts(&self, mut visit: impl FnMut(u64, &Rc<str>, u64, &QueueCounts)) {
+        let catalog = self.0.catalog.borrow();
+        let names = catalog.names_from(Kind::LocalQueue, Bound::Unbounded);
+        for (name, id) in names.filter(|(name, _)| !is_private(name)) {
+            if let Some(packed) = catalog.sleepers.packed(*id) {
+                visit(id.0, name, packed.heading().summary.depth, &packed.counts());
+            } else if let Some(queue) = catalog.awake_queue(*id) {
+                visit(id.0, name, queue.depth(), &queue.counts);
+            }
+        }
     }
 }

@@ -29,6 +29,7 @@ impl Qmgr {
             self.review_queues();
             self.note_trends();
             self.review_quotas();
+            self.let_idle_queues_sleep();
             self.0.expiry_refusals.forget_old(self.0.ecbs.now());
             self.0.stream_misses.forget_old(self.0.ecbs.now());
             self.tick_staging();

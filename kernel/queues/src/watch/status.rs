@@ -99,7 +99,7 @@ pub struct Figures {
 
 impl Qmgr {
     pub fn queue_status(&self, name: &str) -> Option<QueueStatus> {
-        let catalog = self.0.catalog.borrow();
+        let catalog = self.catalog();
         let queue = catalog.find_queue(name)?;
         let lanes = || queue.lanes.values();
         let persistent = || queue.ready_lanes().filter(|lane| lane.key().lane.is_persistent());
@@ -115,7 +115,7 @@ impl Qmgr {
             mqm_entries: queue.resident_entries() as u64,
             unfiled_entries: queue.unfiled_entries() as u64,
             pool_records: lanes().map(|lane| lane.index.pool_records).sum(),
-            counts: queue.counts,
+            counts: *queue.counts,
         })
     }
 

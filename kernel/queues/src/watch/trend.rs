@@ -67,6 +67,8 @@ pub struct History {
     queues: BTreeMap<ObjectId, Trend>,
     /// Its puts and gets include those of queues that have since been deleted.
     total: Trend,
+    /// The puts and gets, since the last tick, of queues that have fallen asleep.
+    unseen: [u64; 2],
     checkpoints: u64,
     /// The machine is asked only if it is wanted, and at most once a tick.
     disk_records: OnceCell<Option<u64>>,
@@ -135,8 +137,12 @@ impl Qmgr {
         let (shared, at) = (&self.0, self.0.ecbs.now());
         let history = &mut *shared.history.borrow_mut();
         history.disk_records.take();
-        let mut total = Reading { at, depth: 0, bytes: 0, ..history.total.latest() };
-        for queue in shared.catalog.borrow_mut().queues_mut().filter(|queue| is_listed(queue)) {
+        let (catalog, latest) = (&mut *shared.catalog.borrow_mut(), history.total.latest());
+        let [puts, gets] = core::mem::take(&mut history.unseen);
+        let (depth, bytes) = (catalog.sleepers.depth, catalog.sleepers.body_bytes);
+        let mut total =
+            Reading { at, puts: latest.puts + puts, gets: latest.gets + gets, depth, bytes };
+        for queue in catalog.queues_mut().filter(|queue| is_listed(queue)) {
             let now = reading_of(queue, at);
             let seen = queue.trend_seen.replace(now.counts());
             if let Some(trend) = history.queues.get_mut(&queue.id) {
@@ -169,6 +175,15 @@ impl Qmgr {
             mqm_entries: shared.mqm.arena().in_use() as u64,
             checkpoint_us: (checkpoints.completed > seen).then_some(nanos(checkpoints.last) / 1000),
         });
+    }
+
+    /// For a queue that is falling asleep.
+    pub(crate) fn note_last_reading(&self, queue: &mut Queue) {
+        let now = reading_of(queue, Instant::PAST);
+        let [puts, gets, _] = queue.trend_seen.replace(now.counts()).unwrap_or_default();
+        let [unseen_puts, unseen_gets] = &mut self.0.history.borrow_mut().unseen;
+        *unseen_puts += now.puts - puts;
+        *unseen_gets += now.gets - gets;
     }
 
     pub fn samples_after(&self, time_ms: u64) -> Vec<Sample> {
@@ -204,7 +219,9 @@ impl Qmgr {
     }
 
     pub fn total_depth(&self) -> u64 {
-        self.0.catalog.borrow().queues().filter(|queue| is_listed(queue)).map(Queue::depth).sum()
+        let catalog = self.0.catalog.borrow();
+        let awake = catalog.queues().filter(|queue| is_listed(queue)).map(Queue::depth);
+        awake.fold(catalog.sleepers.depth, u64::saturating_add)
     }
 
     pub fn census(&self, name: &str) -> Census {

@@ -91,19 +91,29 @@ impl Qmgr {
     /// again when one opens it.
     pub fn poll_trigger(&self, waker: &Waker) -> Poll<Trigger> {
         let (triggers, catalog) = (&self.0.triggers, &mut *self.0.catalog.borrow_mut());
-        let newly_open = triggers.newly_open.take();
-        if !newly_open.is_empty() {
-            let is_monitored = |queue: &&Queue| {
-                initiation_queue(catalog, queue).is_some_and(|initq| newly_open.contains(&initq.id))
+        for initq in triggers.newly_open.take().into_iter().filter_map(|id| catalog.object(id)) {
+            let is_monitored = |id: &ObjectId| {
+                catalog.object(*id).is_some_and(|it| it.definition.text(INITQ) == Some(&initq.name))
             };
-            let monitored = catalog.queues().filter(is_monitored);
-            monitored.for_each(|queue| self.review_trigger_later(queue.id));
+            let monitored = catalog.lookups.triggered_through(&initq.name).filter(is_monitored);
+            monitored.for_each(|id| self.review_trigger_later(id));
         }
-        let is_due = |(ticket, _): &mut (Ticket, _)| self.poll_ticket(*ticket, waker).is_ready();
-        while let Some((_, id)) = { triggers.reviews.borrow_mut().pop_front_if(is_due) } {
+        // One INITQ may serve every queue, and each that is looked at wakes.
+        let poll_room = |catalog: &Catalog, id| match catalog.awake_queue(id) {
+            Some(_) => Poll::Ready(()),
+            None => self.poll_awake_room(waker),
+        };
+        while let Some((ticket, id)) = { triggers.reviews.borrow().front().copied() }
+            && self.poll_ticket(ticket, waker).is_ready()
+            && poll_room(catalog, id).is_ready()
+        {
+            triggers.reviews.borrow_mut().pop_front();
             self.consider_trigger(catalog, id, Occasion::Review);
         }
-        while let Some(id) = { triggers.due.borrow_mut().pop_first() } {
+        while let Some(id) = { triggers.due.borrow().first().copied() }
+            && poll_room(catalog, id).is_ready()
+        {
+            triggers.due.borrow_mut().remove(&id);
             let trigger = catalog.queue(id).and_then(|queue| trigger_of(catalog, queue));
             let Some(queue) = catalog.queue_mut(id) else { continue };
             let left = core::mem::take(&mut queue.triggering.due).saturating_sub(1);

@@ -37,6 +37,7 @@ pub const FULL_SIZE: Proportions = Proportions {
     group_records: GROUP_RECORDS,
     pruned_nodes: 512,
     cached_pages: 64,
+    awake_lanes: 16_384,
 };
 
 /// The two sets of records in the fixed file.

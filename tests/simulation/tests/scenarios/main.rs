@@ -20,6 +20,7 @@ mod pairs;
 mod read_errors;
 mod redelivery;
 mod site;
+mod sleep;
 mod spills;
 mod streams;
 mod table;

@@ -62,7 +62,7 @@ impl Check<'_> {
     /// The nonpersistent lanes that a clean stop has kept.
     pub(super) async fn kept(&mut self) {
         let store = self.store;
-        let Kept { list, links } = match store.take_up_kept().await {
+        let Kept { list, links } = match store.take_up_kept(|_| {}).await {
             Ok(kept) => kept,
             Err(damage) => return self.report.add(Finding::Lost(damage)),
         };

@@ -5,6 +5,7 @@ mod table;
 use alloc::collections::BTreeMap;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
+use core::fmt::Write;
 
 use super::limits::ROWS_PER_PART;
 use super::overview::{queue_manager, replication};
@@ -33,8 +34,9 @@ pub async fn answer(system: &System, caller: &Caller, permit: Permit) -> Result<
     text += &of_objects(table::HA, ha.as_slice(), |_| String::new());
     text += &of_objects(table::DR, dr.as_slice(), |_| String::new());
     let keywords: Vec<_> = table::QUEUE.iter().map(|it| it.keyword).chain(["QUEUE"]).collect();
-    let rows = survey::queues(system, caller, &keywords).await;
-    Ok(Response::in_parts(CONTENT_TYPE, [text].into_iter().chain(of_queues(rows)), permit))
+    let mut columns = Columns::default();
+    survey::queues(system, caller, &keywords, |row| columns.add(row)).await;
+    Ok(Response::in_parts(CONTENT_TYPE, [text].into_iter().chain(columns.into_parts()), permit))
 }
 
 /// DISPLAY CHSTATUS leaves out a sender that has never been started, and pages through every client.
@@ -49,19 +51,50 @@ fn sender_object(status: SenderStatus) -> Object {
     Object(items.map(|(keyword, datum)| (keyword.into(), datum)).into())
 }
 
-/// Each row has a value for each metric, and then the queue's name.
-fn of_queues(rows: Vec<Vec<Datum>>) -> impl Iterator<Item = String> {
-    let firsts = (0..rows.len()).step_by(ROWS_PER_PART);
-    let parts = table::QUEUE.iter().enumerate();
-    let parts = parts.flat_map(move |column| firsts.clone().map(move |first| (column, first)));
-    parts.map(move |((column, metric), first)| {
-        let mut text = if first == 0 { heading(metric.name, metric.help) } else { String::new() };
-        for row in rows[first..].iter().take(ROWS_PER_PART) {
-            let queue = label("queue", &row[table::QUEUE.len()].to_string());
-            text += &samples(metric, &queue, &row[column]);
+/// The format wants one metric of all the queues before the next, so every figure must be held.
+/// As text it takes a few bytes, where its sample takes sixty.
+#[derive(Default)]
+struct Columns {
+    /// For each [`ROWS_PER_PART`] queues, a column for each metric and then one of names. Each cell
+    /// ends with a newline, and is empty if its figure is not known.
+    blocks: Vec<[String; table::QUEUE.len() + 1]>,
+    rows: usize,
+}
+
+impl Columns {
+    fn add(&mut self, row: &[Datum]) {
+        if self.rows.is_multiple_of(ROWS_PER_PART) {
+            self.blocks.last_mut().into_iter().flatten().for_each(String::shrink_to_fit);
+            self.blocks.push(core::array::from_fn(|_| String::new()));
         }
-        text
-    })
+        self.rows += 1;
+        for (column, datum) in self.blocks.last_mut().into_iter().flatten().zip(row) {
+            _ = match datum {
+                Datum::Text(name) => writeln!(column, "{}", escape(name)),
+                other => writeln!(column, "{other}"),
+            };
+        }
+    }
+
+    fn into_parts(self) -> impl Iterator<Item = String> {
+        let blocks = self.blocks.len();
+        (0..table::QUEUE.len() * blocks).map(move |part| {
+            let (column, block) = (part / blocks, &self.blocks[part % blocks]);
+            let Metric { name, label, reading, help, .. } = &table::QUEUE[column];
+            let mut text = if part % blocks == 0 { heading(name, help) } else { String::new() };
+            let comma = if label.is_empty() { "" } else { "," };
+            let (start, end) =
+                (format!("highbar_{name}{{queue=\""), format!("\"{comma}{label}}} "));
+            let scale = if matches!(reading, Reading::Records) { RECORD_BYTES as i64 } else { 1 };
+            for (queue, cell) in block[table::QUEUE.len()].lines().zip(block[column].lines()) {
+                if let Ok(number) = cell.parse::<i64>() {
+                    text.extend([start.as_str(), queue, &end]);
+                    _ = writeln!(text, "{}", number.saturating_mul(scale));
+                }
+            }
+            text
+        })
+    }
 }
 
 fn of_objects(metrics: &[Metric], objects: &[Object], name: impl Fn(&Object) -> String) -> String {
@@ -137,9 +170,12 @@ fn sample(name: &str, labels: &[&str], value: impl core::fmt::Display) -> String
     }
 }
 
+fn escape(value: &str) -> String {
+    value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+}
+
 fn label(name: &str, value: &str) -> String {
-    let escaped = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-    format!("{name}=\"{escaped}\"")
+    format!("{name}=\"{}\"", escape(value))
 }
 
 fn label_from(name: &str, object: &Object, keyword: &str) -> String {

@@ -77,6 +77,7 @@ pub const QUEUE_MANAGER: &[Metric] = &[
     metric("volume_ios_in_flight",        "IOACTIVE", Number,        "Reads, writes and flushes that have not ended."),
 ];
 
+/// Each is read as a number, or as records.
 #[rustfmt::skip]
 pub const QUEUE: &[Metric] = &[
     metric("queue_depth",              "CURDEPTH", Number,  "Messages on the queue."),

@@ -1,0 +1,101 @@
+//! A lane's side of sleep: whether it can, and the few numbers from which it is made again.
+//!
+//! What is not packed here is lost. That is only ever a cache, as [`Lane::readiness`] sees to.
+
+use alloc::vec::Vec;
+
+use highbar_runtime::ecb::{Instant, WallTime};
+use highbar_store::Volume;
+use highbar_store::layout::geometry::Term;
+use highbar_store::layout::qccr::LaneAnchor;
+use highbar_store::layout::{LaneKey, ObjectId};
+use zerocopy::byteorder::big_endian as be;
+use zerocopy::transmute;
+
+use super::Lane;
+use super::expiry::Expiries;
+use super::offers::Offers;
+use crate::packing::{Series, pack, unpack};
+
+const ANCHOR_WORDS: usize = size_of::<LaneAnchor>() / size_of::<u64>();
+/// With more backed-out messages it stays awake, so that waking is always quick.
+const BACKOUTS_MAX: usize = 64;
+
+/// The worst of several is the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readiness {
+    Ready,
+    /// The log, a checkpoint or a sweep to the pool will make it ready.
+    AfterFiling,
+    /// It is not worth waiting for.
+    Busy,
+}
+
+#[derive(Default)]
+pub(super) struct AnchorSeries(Series<ANCHOR_WORDS>);
+
+impl AnchorSeries {
+    pub fn pack(&mut self, anchor: LaneAnchor, out: &mut Vec<u8>) {
+        let words: [be::U64; ANCHOR_WORDS] = transmute!(anchor);
+        self.0.pack(words.map(be::U64::get), out);
+    }
+
+    pub fn unpack(&mut self, bytes: &mut &[u8]) -> LaneAnchor {
+        transmute!(self.0.unpack(bytes).map(be::U64::new))
+    }
+}
+
+/// Packs lanes, or unpacks them, one after another.
+#[derive(Default)]
+pub struct LaneSeries {
+    anchors: AnchorSeries,
+    offers: Series<{ Offers::WORDS }>,
+    rest: Series<3>,
+}
+
+impl LaneSeries {
+    pub fn pack(&mut self, lane: &Lane, out: &mut Vec<u8>) {
+        self.anchors.pack(lane.anchor(), out);
+        self.offers.pack(lane.offers.to_words(), out);
+        let first_put = lane.known_first_put().flatten().map_or(0, |time| time.millis() + 1);
+        let backouts = lane.reader.backouts();
+        self.rest.pack([!lane.expiries.next_due().millis(), first_put, backouts.len() as u64], out);
+        backouts.for_each(|(number, count)| pack(&[number, count.into()], out));
+    }
+
+    pub fn unpack(&mut self, bytes: &mut &[u8], queue: ObjectId, volume: &Volume) -> Lane {
+        let anchor = self.anchors.unpack(bytes);
+        let key = LaneKey { queue, lane: anchor.lane() };
+        let mut lane = Lane::from_anchor(key, volume.origin(Term::of(key.lane)), &anchor);
+        // Whatever is below its floor, checkpoints had freed all that they could.
+        lane.index.unpruned = false;
+        lane.offers = Offers::from_words(anchor.offered_end(), self.offers.unpack(bytes));
+        let [due, first_put, backouts] = self.rest.unpack(bytes);
+        lane.expiries = Expiries::due_at(WallTime::from_millis(!due));
+        lane.first_put =
+            first_put.checked_sub(1).map(|ms| (lane.gone(), WallTime::from_millis(ms)));
+        for _ in 0..backouts {
+            let [number, count] = unpack(bytes);
+            lane.reader.raise_backout_count(number, count);
+        }
+        lane
+    }
+}
+
+impl Lane {
+    /// Its queue must see to leases. Pages that are in the pool do not keep it awake.
+    pub fn readiness(&self, now: Instant) -> Readiness {
+        if self.swbs.in_use > 0
+            || !self.quarantined.is_empty()
+            || self.reader.backouts().len() > BACKOUTS_MAX
+            || self.pages.are_awaited(now)
+        {
+            return Readiness::Busy;
+        }
+        let is_filed = self.next_number == self.end
+            && self.pages.are_all_filed()
+            && !self.index.is_being_filed()
+            && !self.load().has_garbage();
+        if is_filed { Readiness::Ready } else { Readiness::AfterFiling }
+    }
+}
