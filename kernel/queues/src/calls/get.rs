@@ -251,9 +251,7 @@ impl Qmgr {
         let Lease { key, number, .. } = lease;
         let body_bytes = lease.length().into();
         let mut catalog = self.0.catalog.borrow_mut();
-        let mut batch = lease.persistent().then(batch);
         if let Some(queue) = catalog.queue_mut(key.queue) {
-            queue.last_removal = batch.as_ref().map_or(queue.last_removal, |batch| batch.ticket);
             if is_got {
                 queue.counts.gets.add(lease.persistent(), lease.length());
             }
@@ -261,8 +259,8 @@ impl Qmgr {
             queue.returns.forget(lease.place());
             queue.tell_groups(|groups| groups.note_removal(lease.place(), &lease.header));
         }
-        if let Some(batch) = &mut batch {
-            batch.note(RecordKind::Remove, key, number, body_bytes);
+        if lease.persistent() {
+            batch().note(RecordKind::Remove, key, number, body_bytes);
         } else {
             change_queue(&mut catalog, key, |lane| lane.remove(number..number + 1, body_bytes));
             self.wake_held_producers();

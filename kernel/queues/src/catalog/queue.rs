@@ -20,7 +20,6 @@ use super::takers::Takers;
 use super::thresholds::{DepthAlarm, Triggering};
 use super::width::Width;
 use crate::lane::Lane;
-use crate::ticket::Ticket;
 
 /// What a queue with a limit remembers.
 #[derive(Default)]
@@ -66,8 +65,6 @@ pub struct Queue {
     gets_seen: u64,
     /// Its puts, gets and depth when trends were last noted.
     pub trend_seen: Option<[u64; 3]>,
-    /// Until this completes, only a lane's reader knows that the message is not to be had.
-    pub last_removal: Ticket,
     /// Of the monitor, since anything changed it.
     pub idle_ticks: u8,
 }
@@ -99,7 +96,6 @@ impl Queue {
             got_bytes: 0,
             gets_seen: 0,
             trend_seen: None,
-            last_removal: Ticket::default(),
             idle_ticks: 0,
         }
     }

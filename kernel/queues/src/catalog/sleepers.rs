@@ -3,7 +3,7 @@
 //!
 //! Invariants:
 //! - A sleeper's lanes and counts do not change. A **glance** unpacks a copy, only to be read.
-//! - Its lanes leave nothing for a checkpoint or a sweep, and no message of it is leased.
+//! - Its lanes leave nothing for a checkpoint or a sweep.
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};

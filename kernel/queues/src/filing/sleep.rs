@@ -92,10 +92,8 @@ impl Qmgr {
     }
 
     fn readiness(&self, queue: &Queue, now: Instant) -> Readiness {
-        let counts = &queue.counts;
         if queue.life != Life::Defined
             || is_private(&queue.name)
-            || counts.leased_messages + counts.resting_messages > 0
             || queue.takers.as_ref().is_some_and(|takers| takers.need_ticks())
             || self.0.stalls.has_any_on(queue.id)
             // Beside so many pages its lanes cost nothing, and the sweeper knows best what to keep.
@@ -103,9 +101,8 @@ impl Qmgr {
         {
             return Readiness::Busy;
         }
-        let is_logged =
-            self.0.commits.is_complete(queue.last_removal) && !counts.checkpoints.in_progress;
-        let own = if is_logged { Readiness::Ready } else { Readiness::AfterFiling };
+        let is_in_cut = queue.counts.checkpoints.in_progress;
+        let own = if is_in_cut { Readiness::AfterFiling } else { Readiness::Ready };
         queue.lanes.values().map(|lane| lane.readiness(now)).fold(own, Ord::max)
     }
 

@@ -31,6 +31,15 @@ impl Expiries {
         Self { due, reached: None, has_left_leases: false }
     }
 
+    /// A pass that is under way begins again.
+    pub(super) fn to_words(&self) -> [u64; 2] {
+        [!self.next_due().millis(), self.has_left_leases.into()]
+    }
+
+    pub(super) fn from_words([due, has_left_leases]: [u64; 2]) -> Self {
+        Self { has_left_leases: has_left_leases != 0, ..Self::due_at(WallTime::from_millis(!due)) }
+    }
+
     pub fn next_due(&self) -> WallTime {
         if self.reached.is_some() { WallTime::PAST } else { self.due }
     }

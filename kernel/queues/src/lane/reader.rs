@@ -9,6 +9,8 @@ use highbar_store::layout::qccr::{BACKOUT_SPANS_MAX, BackoutSpan};
 use highbar_store::layout::{LaneId, Position};
 use highbar_store::memory::RangeSet;
 
+use crate::packing::{pack, unpack};
+
 #[derive(Default)]
 pub struct Reader {
     /// What a getter need not look at: leased messages, and removed ones behind `frontier`.
@@ -56,14 +58,35 @@ impl Reader {
         self.backout_counts.get(&number).copied().unwrap_or(0)
     }
 
-    /// Each message that has been backed out, and how often.
-    pub(super) fn backouts(&self) -> impl ExactSizeIterator<Item = (u64, u32)> {
-        self.backout_counts.iter().map(|(number, count)| (*number, *count))
-    }
-
     pub(super) fn raise_backout_count(&mut self, number: u64, count: u64) {
         let stored = self.backout_counts.entry(number).or_default();
         *stored = u32::try_from(count).unwrap_or(u32::MAX).max(*stored);
+    }
+
+    /// How many ranges and counts [`Self::pack`] would list.
+    pub(super) fn items(&self) -> usize {
+        self.passed.range_count() + self.backout_counts.len()
+    }
+
+    pub(super) fn pack(&self, out: &mut Vec<u8>) {
+        let (ranges, backouts) = (self.passed.range_count(), self.backout_counts.len());
+        pack(&[self.frontier, ranges as u64, backouts as u64], out);
+        self.passed.overlapping(&(0..u64::MAX)).for_each(|it| pack(&[it.start, it.end], out));
+        self.backout_counts
+            .iter()
+            .for_each(|(number, count)| pack(&[*number, (*count).into()], out));
+    }
+
+    pub(super) fn unpack(bytes: &mut &[u8]) -> Self {
+        let [frontier, ranges, backouts] = unpack(bytes);
+        let mut reader = Self { frontier, ..Self::default() };
+        (0..ranges)
+            .map(|_| unpack(bytes))
+            .for_each(|[start, end]| reader.passed.insert(start..end));
+        (0..backouts)
+            .map(|_| unpack(bytes))
+            .for_each(|[it, count]| reader.raise_backout_count(it, count));
+        reader
     }
 
     /// Adds the backout counts, from the head, for as long as a QCCR has room.

@@ -15,11 +15,12 @@ use zerocopy::transmute;
 use super::Lane;
 use super::expiry::Expiries;
 use super::offers::Offers;
-use crate::packing::{Series, pack, unpack};
+use super::reader::Reader;
+use crate::packing::Series;
 
 const ANCHOR_WORDS: usize = size_of::<LaneAnchor>() / size_of::<u64>();
-/// With more backed-out messages it stays awake, so that waking is always quick.
-const BACKOUTS_MAX: usize = 64;
+/// With more stretches of leases, and backed-out messages, it stays awake. So waking is always quick.
+const READER_ITEMS_MAX: usize = 64;
 
 /// The worst of several is the greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,9 +59,9 @@ impl LaneSeries {
         self.anchors.pack(lane.anchor(), out);
         self.offers.pack(lane.offers.to_words(), out);
         let first_put = lane.known_first_put().flatten().map_or(0, |time| time.millis() + 1);
-        let backouts = lane.reader.backouts();
-        self.rest.pack([!lane.expiries.next_due().millis(), first_put, backouts.len() as u64], out);
-        backouts.for_each(|(number, count)| pack(&[number, count.into()], out));
+        let [due, has_left_leases] = lane.expiries.to_words();
+        self.rest.pack([due, has_left_leases, first_put], out);
+        lane.reader.pack(out);
     }
 
     pub fn unpack(&mut self, bytes: &mut &[u8], queue: ObjectId, volume: &Volume) -> Lane {
@@ -70,24 +71,21 @@ impl LaneSeries {
         // Whatever is below its floor, checkpoints had freed all that they could.
         lane.index.unpruned = false;
         lane.offers = Offers::from_words(anchor.offered_end(), self.offers.unpack(bytes));
-        let [due, first_put, backouts] = self.rest.unpack(bytes);
-        lane.expiries = Expiries::due_at(WallTime::from_millis(!due));
+        let [due, has_left_leases, first_put] = self.rest.unpack(bytes);
+        lane.expiries = Expiries::from_words([due, has_left_leases]);
         lane.first_put =
             first_put.checked_sub(1).map(|ms| (lane.gone(), WallTime::from_millis(ms)));
-        for _ in 0..backouts {
-            let [number, count] = unpack(bytes);
-            lane.reader.raise_backout_count(number, count);
-        }
+        lane.reader = Reader::unpack(bytes);
         lane
     }
 }
 
 impl Lane {
-    /// Its queue must see to leases. Pages that are in the pool do not keep it awake.
+    /// Pages that are in the pool do not keep it awake.
     pub fn readiness(&self, now: Instant) -> Readiness {
         if self.swbs.in_use > 0
             || !self.quarantined.is_empty()
-            || self.reader.backouts().len() > BACKOUTS_MAX
+            || self.reader.items() > READER_ITEMS_MAX
             || self.pages.are_awaited(now)
         {
             return Readiness::Busy;

@@ -188,19 +188,36 @@ fn a_trigger_monitor_hears_of_every_sleeping_queue_that_has_messages() {
 }
 
 #[test]
-fn queues_that_a_consumer_keeps_awake_hold_up_no_other() {
+fn a_message_that_is_leased_stays_so_while_its_queue_sleeps() {
     let site = site();
     fill(&site, options(true));
-    site.run(async |System { qmgr, .. }| {
+    site.run(async |System { qmgr, ecbs, .. }| {
         let mut held = Vec::new();
-        for queue in 0..QUEUES {
-            let from = qmgr.open(&name(queue), OpenOptions::INPUT).unwrap();
-            held.push(get(&qmgr, &from).await.unwrap());
+        for round in 1..=2 {
+            for queue in 0..QUEUES {
+                let from = qmgr.open(&name(queue), OpenOptions::INPUT).unwrap();
+                let (id, lease) = get(&qmgr, &from).await.unwrap();
+                assert_eq!(id, (PRIORITIES - round) * QUEUES + queue);
+                held.push(lease);
+            }
+            ecbs.sleep_for(Duration::from_secs(2)).await;
+            assert!(qmgr.sleep_use().awake_lanes <= AWAKE_LANES_MAX);
         }
-        assert!(qmgr.sleep_use().awake_lanes >= u64::from(QUEUES * PRIORITIES));
-        let checkpoints = qmgr.status().checkpoints.completed;
-        crate::site::put_all(&qmgr, "A", 0..100, 100, true).await.unwrap();
-        assert!(qmgr.status().checkpoints.completed <= checkpoints + 1);
     });
+    drain_all(&site);
+}
+
+#[test]
+fn queues_that_cannot_sleep_hold_up_no_other() {
+    let site = site();
+    for queue in 0..QUEUES {
+        site.command(&format!("ALTER QLOCAL({}) 64BIT(NO)", name(queue)));
+    }
+    fill(&site, options(false));
+    assert!(site.qmgr.sleep_use().awake_lanes >= u64::from(QUEUES * PRIORITIES));
+    wait(&site, 6);
+    let checkpoints = site.qmgr.status().checkpoints.completed;
+    site.put("A", 0..100, 100);
+    assert_eq!(site.qmgr.status().checkpoints.completed, checkpoints);
     drain_all(&site);
 }
