@@ -18,6 +18,7 @@ mod ticket;
 mod turnstile;
 /// Objects, and all that each remembers. Like `lane`, it knows nothing of the queue manager.
 mod catalog {
+    mod activity;
     pub mod attribute;
     pub mod counts;
     pub mod crowd;

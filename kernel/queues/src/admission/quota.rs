@@ -11,7 +11,7 @@ use highbar_store::ctka::Size;
 use highbar_store::ctka::controls::{FullPolicy, QUEUE_BYTES_LEAST};
 use highbar_store::layout::RECORD_BYTES;
 
-use crate::catalog::Queue;
+use crate::catalog::{Object, Queue};
 use crate::{Handle, OpenOptions, Qmgr, Reason};
 
 /// The most credit that a producer has where BLOCK applies, and so how far it can overshoot.
@@ -81,11 +81,14 @@ impl Qmgr {
     /// How many puts a producer may have credit for. At 0, `waker` is woken when to ask again.
     /// A relay's next message may be for any queue; `queue` is where its last one went.
     pub fn credit_allowed(&self, queue: Option<&Handle>, is_relay: bool, waker: &Waker) -> u32 {
-        let catalog = self.0.catalog.borrow();
+        let catalog = self.catalog();
         let disk_blocks = self.ctka().controls.disk_blocks && self.has_disk_ceiling();
-        let queue = queue.and_then(|handle| catalog.queue(handle.route.queue));
+        let blocks = |it: &&Object| {
+            it.limit(&self.ctka().controls).is_some_and(|(_, policy)| policy == FullPolicy::Block)
+        };
+        let object = queue.and_then(|handle| catalog.object(handle.route.queue)).filter(blocks);
+        let queue = object.and_then(|object| catalog.queue(object.id));
         let limited = queue.and_then(|it| Some((it, self.quota_of(it)?)));
-        let limited = limited.filter(|(_, quota)| quota.policy == FullPolicy::Block);
         let credit = match limited {
             _ if disk_blocks && self.is_at_disk_ceiling() => 0,
             Some((queue, quota)) => credit_within(queue, quota),

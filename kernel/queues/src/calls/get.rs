@@ -70,8 +70,12 @@ impl Qmgr {
         if !handle.options.intersects(OpenOptions::INPUT | OpenOptions::BROWSE) {
             return Err(Reason::NotOpenForInput);
         }
+        if self.is_still_empty(handle, waker) {
+            return Ok(Got::Empty);
+        }
         for _ in 0..EXPIRED_PER_GET_MAX {
-            if self.poll_get_room(waker).is_pending() {
+            let has_room = self.poll_room_to_use(handle.route.queue, waker).is_ready();
+            if !has_room || self.poll_outcome_room(waker).is_pending() {
                 return Ok(Got::NotYet);
             }
             match self.lease_next(handle, waker)? {
@@ -90,8 +94,26 @@ impl Qmgr {
         Ok(Got::NotYet)
     }
 
-    /// Ready unless the outcomes of earlier gets are piling up.
+    /// A connection asks for each of its consumers in every turn, which must not wake their queues.
+    #[inline]
+    fn is_still_empty(&self, handle: &Handle, waker: &Waker) -> bool {
+        let Some(changes) = handle.cursor.found_nothing.get() else { return false };
+        let catalog = self.0.catalog.borrow();
+        let queue = catalog.sleepers.shell(handle.route.queue).filter(|queue| {
+            let mut way = handle.route.steps(&catalog).chain([&***queue]);
+            queue.activity.changes == changes && way.all(|it| it.settings.get_enabled)
+        });
+        queue.inspect(|queue| queue.getters.add(waker)).is_some()
+    }
+
+    /// For background work, which may go from queue to queue.
     pub(crate) fn poll_get_room(&self, waker: &Waker) -> Poll<()> {
+        ready!(self.poll_awake_room(waker));
+        self.poll_outcome_room(waker)
+    }
+
+    /// Ready unless the outcomes of earlier gets are piling up.
+    fn poll_outcome_room(&self, waker: &Waker) -> Poll<()> {
         ready!(self.0.commits.poll_room_for_gets(waker));
         ready!(self.poll_removal_room(waker));
         self.0.diversions.poll_room(waker)
@@ -100,14 +122,21 @@ impl Qmgr {
     fn lease_next(&self, handle: &Handle, waker: &Waker) -> Result<Got, Reason> {
         let mut catalog = self.0.catalog.borrow_mut();
         let is_inhibited = handle.route.steps(&catalog).any(|alias| !alias.settings.get_enabled);
-        let queue =
-            catalog.queue_mut(handle.route.queue).filter(|queue| queue.life != Life::Deleted);
+        let tick = catalog.tick;
+        let queue = catalog.wake(handle.route.queue).filter(|queue| queue.life != Life::Deleted);
         let queue = queue.ok_or(Reason::QueueDeleted)?;
         if (is_inhibited || !queue.settings.get_enabled) && !handle.is_internal {
             return Err(Reason::GetInhibited);
         }
         handle.begin_get(queue);
-        let (key, number, header, entered_run) = match self.search(queue, handle, waker) {
+        let found = self.search(queue, handle, waker);
+        // One taker may wait for another, and that can end with no change to the queue.
+        let is_idle = matches!(found, Err(Got::Empty)) && !queue.takers_need_ticks();
+        if !is_idle {
+            queue.activity.note_change(tick);
+        }
+        handle.cursor.found_nothing.set(is_idle.then_some(queue.activity.changes));
+        let (key, number, header, entered_run) = match found {
             Ok(found) => found,
             Err(nothing) => return Ok(nothing),
         };

@@ -35,11 +35,13 @@ impl Handle {
     /// From now on a get only offers a message, as a browse does, and offers each once. The caller
     /// reads it, and takes it with [`Qmgr::lock`] if it is really wanted.
     pub fn select(&mut self, selection: Selection) {
+        self.cursor.found_nothing.take();
         self.cursor.selection.set(Some(selection));
     }
 
     /// Changes what later gets look for. A browse goes on from the last message that it wanted.
     pub fn reselect(&mut self, selection: Option<Selection>) {
+        self.cursor.found_nothing.take();
         match self.cursor.selection.replace(selection) {
             _ if !self.options.contains(OpenOptions::BROWSE) => self.rewind(),
             Some(_) => self.cursor.return_to_place(),
@@ -59,7 +61,9 @@ impl Handle {
             self.reselect(self.cursor.selection.get());
             repeat = self.cursor.last.get().map_or(Repeat::Done, Repeat::Due);
         }
-        self.cursor.repeat.set(repeat);
+        if self.cursor.repeat.replace(repeat) != repeat {
+            self.cursor.found_nothing.take();
+        }
     }
 
     /// Moves the cursor back to the head of the queue.

@@ -97,17 +97,19 @@ impl Qmgr {
     }
 
     pub fn join_line(&self, handle: &Handle) -> Option<PlaceInLine> {
-        Some(self.0.catalog.borrow().queue(handle.route.queue)?.returns.join_line())
+        Some(self.0.catalog.borrow().shell(handle.route.queue)?.returns.join_line())
     }
 
     /// How many messages a consumer that is not in the line may take before those that are have
     /// had their turn. `None` if it may take all.
     pub fn share(&self, handle: &Handle) -> Option<u64> {
         let catalog = self.0.catalog.borrow();
-        let queue = catalog.queue(handle.route.queue)?;
-        let consumers = 1 + Some(queue.returns.idle_consumers()).filter(|idle| *idle > 0)?;
-        let taken = queue.counts.leased_messages + queue.counts.resting_messages;
-        let available = queue.depth().saturating_sub(taken);
+        let id = handle.route.queue;
+        let consumers =
+            1 + Some(catalog.shell(id)?.returns.idle_consumers()).filter(|it| *it > 0)?;
+        let depth = Some(catalog.summary(id)?.depth).filter(|depth| *depth > 0)?;
+        let counts = catalog.counts(id)?;
+        let available = depth.saturating_sub(counts.leased_messages + counts.resting_messages);
         Some(available.div_ceil(consumers)).filter(|share| *share < available)
     }
 

@@ -146,7 +146,7 @@ impl Qmgr {
         waker: &Waker,
     ) -> Poll<Result<Ticket, Reason>> {
         let (key, header) = self.check_put(handle, options, body.len())?;
-        ready!(self.poll_awake_room(waker));
+        ready!(self.poll_room_to_use(key.queue, waker));
         ready!(self.poll_quotas(handle, body.len(), waker))?;
         let _waiver = ready!(self.poll_body(&body, waker))?;
         let admitted =

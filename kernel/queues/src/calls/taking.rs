@@ -269,7 +269,9 @@ impl Qmgr {
     /// A getter is being told that the queue is empty, so idle owners of groups are in its way.
     pub fn note_turned_away(&self, handle: &Handle) {
         if handle.taker.as_ref().is_some_and(|it| !it.searches() && !it.standing().is_standby)
-            && let Some(queue) = self.0.catalog.borrow_mut().queue_mut(handle.route.queue)
+            && let catalog = &mut *self.0.catalog.borrow_mut()
+            && catalog.shell(handle.route.queue).is_some_and(Queue::takers_need_ticks)
+            && let Some(queue) = catalog.queue_mut(handle.route.queue)
         {
             queue.tell_groups(Groups::note_turned_away);
         }

@@ -140,7 +140,7 @@ impl Qmgr {
         let (key, header) = self.check_put(handle, options, body.len())?;
         unit.check_room(self, 1, PUT_OVERHEAD_BYTES + body.len())?;
         self.0.staging.check_unit_items(unit.items)?;
-        ready!(self.poll_awake_room(waker));
+        ready!(self.poll_room_to_use(key.queue, waker));
         ready!(self.poll_quotas(handle, body.len(), waker))?;
         let _waiver = ready!(self.poll_body(&body, waker))?;
         let lanes = usize::from(!unit.puts_by_lane.contains_key(&key));

@@ -65,6 +65,8 @@ pub struct Cursor {
     /// What `next` and `last` were when a browse last wanted a message.
     place: Cell<([u64; LaneId::COUNT], Option<Place>)>,
     pub repeat: Cell<Repeat>,
+    /// Its queue's count of changes, if the last get found nothing and the next would look alike.
+    pub found_nothing: Cell<Option<u64>>,
     /// Messages before `next` which have been released since.
     returned: RefCell<BTreeMap<LaneId, RangeSet>>,
     is_following: Cell<bool>,
@@ -139,6 +141,7 @@ impl Cursor {
     }
 
     pub fn rewind(&self) {
+        self.found_nothing.take();
         self.place.take();
         self.return_to_place();
         self.returned.borrow_mut().clear();

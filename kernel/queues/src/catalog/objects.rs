@@ -51,6 +51,8 @@ pub struct Catalog {
     changed: Vec<ObjectId>,
     load: Rc<Cell<Load>>,
     crowd: Rc<Crowd>,
+    /// Of the monitor.
+    pub tick: u32,
     pub next_object: u64,
     pub table: Table,
     templates: Templates,
@@ -64,12 +66,10 @@ fn rouse<'a>(
     sleepers: &mut Sleepers,
     id: ObjectId,
 ) -> Option<&'a mut Queue> {
-    let queue = match awake.entry(id) {
+    Some(match awake.entry(id) {
         Entry::Occupied(entry) => entry.into_mut(),
         Entry::Vacant(entry) => entry.insert(sleepers.wake(id)?),
-    };
-    queue.idle_ticks = 0;
-    Some(queue)
+    })
 }
 
 impl Catalog {
@@ -90,6 +90,7 @@ impl Catalog {
             changed: Vec::new(),
             load,
             crowd,
+            tick: 0,
             next_object,
             table: Table::default(),
             templates: Templates::default(),
@@ -98,8 +99,8 @@ impl Catalog {
     }
 
     pub fn object(&self, id: ObjectId) -> Option<&Object> {
-        let awake = self.awake_queue(id).map(|queue| &queue.object);
-        awake.or_else(|| self.others.get(&id).map(Box::as_ref)).or_else(|| self.sleepers.object(id))
+        let other = || self.others.get(&id).map(Box::as_ref);
+        self.shell(id).map(|queue| &queue.object).or_else(other)
     }
 
     pub fn object_mut(&mut self, id: ObjectId) -> Option<&mut Object> {
@@ -118,7 +119,24 @@ impl Catalog {
     }
 
     pub fn queue_mut(&mut self, id: ObjectId) -> Option<&mut Queue> {
+        let queue = rouse(&mut self.awake, &mut self.sleepers, id)?;
+        queue.activity.note_change(self.tick);
+        Some(queue)
+    }
+
+    /// The same, but it does not count as a change.
+    pub fn wake(&mut self, id: ObjectId) -> Option<&mut Queue> {
         rouse(&mut self.awake, &mut self.sleepers, id)
+    }
+
+    /// It unpacks nothing, so the caller must leave the queue's lanes and counts alone.
+    pub fn shell(&self, id: ObjectId) -> Option<&Queue> {
+        self.awake_queue(id).or_else(|| self.sleepers.shell(id))
+    }
+
+    pub fn summary(&self, id: ObjectId) -> Option<Summary> {
+        let awake = self.awake_queue(id).map(|queue| Summary::of(&queue.lanes));
+        awake.or_else(|| Some(self.sleepers.packed(id)?.heading().summary))
     }
 
     /// The caller has seen that it is ready. `alarm` is when it is next to be woken.
@@ -240,7 +258,8 @@ impl Catalog {
         self.lookups.add(&object);
         // A damaged volume may give the queue manager's ID to anything.
         if object.definition.kind == Kind::LocalQueue && id != QMGR_OBJECT {
-            self.awake.insert(id, Box::new(Queue::new(object, width)));
+            let queue = self.awake.entry(id).or_insert(Box::new(Queue::new(object, width)));
+            queue.activity.note_change(self.tick);
             self.crowd.add(1);
         } else {
             self.others.insert(id, Box::new(object));
@@ -360,7 +379,9 @@ impl Catalog {
         change: impl FnOnce(&mut Lane) -> T,
     ) -> Option<T> {
         let term = Term::of(key.lane);
-        let lanes = &mut *rouse(&mut self.awake, &mut self.sleepers, key.queue)?.lanes;
+        let queue = rouse(&mut self.awake, &mut self.sleepers, key.queue)?;
+        queue.activity.note_change(self.tick);
+        let lanes = &mut *queue.lanes;
         let is_first = lanes.count() == 0;
         let lane = lanes.get_or_insert_with(key.lane, || {
             self.crowd.add(usize::from(!is_first));

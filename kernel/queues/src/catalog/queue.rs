@@ -7,6 +7,7 @@ use core::ops::Deref;
 use highbar_runtime::ecb::{Instant, WaitList, WallTime};
 use highbar_store::layout::page::MessageHeader;
 
+use super::activity::Activity;
 use super::attribute::backout_pause;
 use super::counts::{GetDiagnostics, QueueCounts};
 use super::cursor::{Place, Releases};
@@ -65,8 +66,7 @@ pub struct Queue {
     gets_seen: u64,
     /// Its puts, gets and depth when trends were last noted.
     pub trend_seen: Option<[u64; 3]>,
-    /// Of the monitor, since anything changed it.
-    pub idle_ticks: u8,
+    pub activity: Activity,
 }
 
 impl Deref for Queue {
@@ -96,7 +96,7 @@ impl Queue {
             got_bytes: 0,
             gets_seen: 0,
             trend_seen: None,
-            idle_ticks: 0,
+            activity: Activity::default(),
         }
     }
 
@@ -176,6 +176,7 @@ impl Queue {
     /// Gives a message its place again.
     pub fn give_back(&mut self, Place { lane, number }: Place, header: &MessageHeader) {
         self.lanes.get_mut(&lane).into_iter().for_each(|lane| lane.release(number));
+        self.activity.changes += 1;
         self.releases.note(lane, number, header);
         self.getters.wake_in_rotation();
         self.tell_groups(|groups| groups.note_return(Place { lane, number }, header));
@@ -210,6 +211,10 @@ impl Queue {
         }
     }
 
+    pub fn takers_need_ticks(&self) -> bool {
+        self.takers.as_ref().is_some_and(|takers| takers.need_ticks())
+    }
+
     /// After a taker has come or gone, or the definition has changed.
     pub fn review_takers(&mut self) {
         let Some(takers) = &mut self.takers else { return };
@@ -229,7 +234,6 @@ impl Queue {
     /// At each tick of the monitor.
     pub fn tick(&mut self, now: Instant, wall: WallTime) {
         let (got_bytes, counts) = (core::mem::take(&mut self.got_bytes), &mut *self.counts);
-        self.idle_ticks = self.idle_ticks.saturating_add(1);
         counts.get_bytes_per_s = counts.get_bytes_per_s.midpoint(got_bytes);
         // A browse, or a delivery that is handed back, is no sign that the queue is moving.
         let gets = counts.gets.messages();

@@ -66,8 +66,9 @@ impl Sleepers {
         self.takeovers += 1;
     }
 
-    pub(super) fn object(&self, id: ObjectId) -> Option<&Object> {
-        Some(&self.all.get(&id)?.queue.object)
+    /// Its lanes and counts may be absent.
+    pub fn shell(&self, id: ObjectId) -> Option<&Queue> {
+        Some(&self.all.get(&id)?.queue)
     }
 
     pub(super) fn object_mut(&mut self, id: ObjectId) -> Option<&mut Object> {

@@ -171,12 +171,11 @@ impl Qmgr {
 
     /// For background work, which must leave room for gets.
     pub(crate) fn poll_spare_removal_room(&self, waker: &Waker) -> Poll<()> {
+        ready!(self.poll_awake_room(waker));
         self.poll_removals_below(2 * REMOVAL_RANGES_MAX, waker)
     }
 
     fn poll_removals_below(&self, ranges: usize, waker: &Waker) -> Poll<()> {
-        // A lane with a removal stays awake until it is filed.
-        ready!(self.poll_awake_room(waker));
         if self.0.load.get().removal_ranges < ranges {
             return Poll::Ready(());
         }

@@ -6,7 +6,7 @@
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::cell::{Cell, Ref};
+use core::cell::{Cell, Ref, RefCell};
 use core::cmp::Reverse;
 use core::task::{Poll, Waker};
 
@@ -21,11 +21,14 @@ use crate::lane::{Lane, Readiness};
 use crate::{Qmgr, Role, is_private};
 
 /// Of the monitor. By then a queue's rates have fallen to nothing.
-const IDLE_TICKS: u8 = 10;
+const IDLE_TICKS: u32 = 10;
 /// In eighths of the limit: how many lanes a round aims to leave awake, and how many are few enough
-/// to spare the disk, or a queue that has expired messages.
+/// to spare the disk, or a queue that is in steady use or has expired messages.
 const TARGET: usize = 2;
 const ENOUGH: usize = 3;
+const LIMIT: usize = 8;
+/// Queues in steady use may go so far beyond it, so that one who passes through many holds up none.
+const STEADY_LIMIT: usize = 10;
 /// Until their filing ends they count twice in the pool.
 const FILED_ENTRIES_MAX: usize = 2048;
 const FRUITLESS_PAUSE: Duration = Duration::from_millis(1);
@@ -39,6 +42,10 @@ pub struct Sleep {
     held_since: Cell<Option<Instant>>,
     /// After each round one call goes ahead, though it may itself wake more than the limit.
     has_pass: Cell<bool>,
+    /// The last round left too many awake, so steady use must wait its turn too.
+    is_overrun: Cell<bool>,
+    /// Queues that have slept with the records of dropped messages still to be freed.
+    unpruned: RefCell<Vec<ObjectId>>,
     sleeps: Cell<u64>,
 }
 
@@ -58,6 +65,13 @@ pub struct SleepUse {
     pub wait: Option<Duration>,
 }
 
+fn set_unpruned(catalog: &mut Catalog, id: ObjectId, is_unpruned: bool) {
+    for key in catalog.lane_keys(id).into_iter().filter(|key| !key.lane.is_persistent()) {
+        catalog
+            .change_lane(key, |lane| lane.index.unpruned = is_unpruned && !lane.index.is_empty());
+    }
+}
+
 impl Qmgr {
     /// For reading. A caller that goes through many queues takes it afresh for each.
     pub(crate) fn catalog(&self) -> Ref<'_, Catalog> {
@@ -73,12 +87,27 @@ impl Qmgr {
     #[inline]
     pub(crate) fn poll_awake_room(&self, waker: &Waker) -> Poll<()> {
         let sleep = &self.0.sleep;
-        if !sleep.crowd.exceeds(8) || sleep.has_pass.take() || self.has_failed() {
+        if !sleep.crowd.exceeds(LIMIT) || sleep.has_pass.take() || self.has_failed() {
             return Poll::Ready(());
         }
         sleep.held_since.update(|since| since.or(Some(self.0.ecbs.now())));
         sleep.crowd.watcher.wake_all();
         sleep.waiting.wait(waker)
+    }
+
+    /// The same for a client's put or get.
+    #[inline]
+    pub(crate) fn poll_room_to_use(&self, id: ObjectId, waker: &Waker) -> Poll<()> {
+        let Sleep { crowd, is_overrun, .. } = &self.0.sleep;
+        let is_steady = || {
+            let catalog = self.0.catalog.borrow();
+            catalog.shell(id).is_some_and(|queue| queue.activity.is_steady(catalog.tick))
+        };
+        if !crowd.exceeds(LIMIT) || !crowd.exceeds(STEADY_LIMIT) && !is_overrun.get() && is_steady()
+        {
+            return Poll::Ready(());
+        }
+        self.poll_awake_room(waker)
     }
 
     pub fn sleep_use(&self) -> SleepUse {
@@ -94,7 +123,7 @@ impl Qmgr {
     fn readiness(&self, queue: &Queue, now: Instant) -> Readiness {
         if queue.life != Life::Defined
             || is_private(&queue.name)
-            || queue.takers.as_ref().is_some_and(|takers| takers.need_ticks())
+            || queue.takers_need_ticks()
             || self.0.stalls.has_any_on(queue.id)
             // Beside so many pages its lanes cost nothing, and the sweeper knows best what to keep.
             || queue.resident_entries() >= RUN_PAGES_MAX * queue.weight()
@@ -108,7 +137,7 @@ impl Qmgr {
 
     /// It must be ready. The monitor will not see it again, so it has its last tick now.
     fn put_to_sleep(&self, catalog: &mut Catalog, id: ObjectId) {
-        let (queue, wall) = (catalog.queue_mut(id).expect("it is awake"), self.0.ecbs.wall());
+        let (queue, wall) = (catalog.wake(id).expect("it is awake"), self.0.ecbs.wall());
         queue.tick(self.0.ecbs.now(), wall);
         (queue.counts.get_bytes_per_s, queue.returns.recent_offers) = (0, 0);
         self.review_depth(queue);
@@ -125,6 +154,22 @@ impl Qmgr {
         let is_ready = |queue| self.readiness(queue, self.0.ecbs.now()) == Readiness::Ready;
         if self.0.sleep.crowd.exceeds(TARGET) && catalog.awake_queue(id).is_some_and(is_ready) {
             self.put_to_sleep(catalog, id);
+        }
+    }
+
+    /// The same for one whose nonpersistent lanes have just been cleared. Their records are freed later.
+    pub(crate) fn sleep_unpruned_if_crowded(&self, catalog: &mut Catalog, id: ObjectId) {
+        if self.0.sleep.crowd.exceeds(TARGET) {
+            set_unpruned(catalog, id, false);
+            self.0.sleep.unpruned.borrow_mut().push(id);
+            self.sleep_if_crowded(catalog, id);
+        }
+    }
+
+    fn wake_some_to_prune(&self) {
+        let Sleep { crowd, unpruned, .. } = &self.0.sleep;
+        while let Some(id) = unpruned.borrow_mut().pop_if(|_| !crowd.exceeds(LIMIT - TARGET)) {
+            set_unpruned(&mut self.0.catalog.borrow_mut(), id, true);
         }
     }
 
@@ -154,10 +199,13 @@ impl Qmgr {
 
     /// At each tick of the monitor.
     pub(crate) fn let_idle_queues_sleep(&self) {
-        let is_idle = |it: &Queue| it.idle_ticks >= IDLE_TICKS && it.resident_entries() == 0;
+        let tick = self.0.catalog.borrow().tick;
+        let is_idle =
+            |it: &Queue| it.activity.idle_ticks(tick) >= IDLE_TICKS && it.resident_entries() == 0;
         for (_, id) in self.ready_queues(is_idle).into_iter().filter(|(is_idle, _)| *is_idle) {
             self.put_to_sleep(&mut self.0.catalog.borrow_mut(), id);
         }
+        self.wake_some_to_prune();
         self.0.sleep.crowd.watcher.wake_all();
         self.review_sleep();
     }
@@ -165,10 +213,14 @@ impl Qmgr {
     /// Puts queues to sleep, the longest idle first. Returns whether that was enough.
     fn thin_out(&self) -> bool {
         let (crowd, wall) = (&self.0.sleep.crowd, self.0.ecbs.wall());
-        let mut ready = self.ready_queues(|it| (it.next_expiry() <= wall, Reverse(it.idle_ticks)));
+        let tick = self.0.catalog.borrow().tick;
+        let mut ready = self.ready_queues(|it| {
+            let is_wanted = it.next_expiry() <= wall || it.activity.is_steady(tick);
+            (is_wanted, Reverse(it.activity.idle_ticks(tick)))
+        });
         ready.sort_unstable();
-        for ((is_expiring, _), id) in ready {
-            if crowd.exceeds(if is_expiring { ENOUGH } else { TARGET }) {
+        for ((is_wanted, _), id) in ready {
+            if crowd.exceeds(if is_wanted { ENOUGH } else { TARGET }) {
                 self.put_to_sleep(&mut self.0.catalog.borrow_mut(), id);
             }
         }
@@ -179,7 +231,7 @@ impl Qmgr {
 
     fn review_sleep(&self) {
         let sleep = &self.0.sleep;
-        if !sleep.crowd.exceeds(8) || sleep.has_pass.get() {
+        if !sleep.crowd.exceeds(LIMIT) || sleep.has_pass.get() {
             sleep.held_since.set(None);
             sleep.waiting.wake_all();
         }
@@ -204,6 +256,7 @@ impl Qmgr {
             }
             volume.fault().map_or(Ok(()), Err)?;
             sleep.has_pass.set(true);
+            sleep.is_overrun.set(sleep.crowd.exceeds(LIMIT));
             self.review_sleep();
             match sleep.sleeps.get() == sleeps_before {
                 true => self.0.ecbs.sleep_for(FRUITLESS_PAUSE).await,

@@ -150,13 +150,20 @@ impl Qmgr {
         // One that is awake may have nothing but damaged ones.
         let mut ids = self.catalog().queue_ids(|summary| summary.nonpersistent_messages > 0);
         ids.extend(self.catalog().queues().map(|queue| queue.id));
-        for key in ids.into_iter().flat_map(|id| self.nonpersistent_lanes(id)) {
-            self.0.catalog.borrow_mut().change_lane(key, |lane| {
-                if lane.depth() + lane.damaged_messages() > 0 {
-                    messages += lane.depth();
-                    lane.clear();
-                }
-            });
+        for id in ids {
+            let (before, keys) = (messages, self.nonpersistent_lanes(id));
+            let catalog = &mut *self.0.catalog.borrow_mut();
+            for key in keys {
+                catalog.change_lane(key, |lane| {
+                    if lane.depth() + lane.damaged_messages() > 0 {
+                        messages += lane.depth();
+                        lane.clear();
+                    }
+                });
+            }
+            if messages > before {
+                self.sleep_unpruned_if_crowded(catalog, id);
+            }
         }
         if messages > 0 {
             let text = format!(

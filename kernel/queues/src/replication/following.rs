@@ -279,7 +279,10 @@ impl Follower {
     }
 
     pub(super) async fn wait_for_removal_room(&self) -> Result<(), FollowError> {
-        let room = self.qmgr.wait_unless_failed(|waker| self.qmgr.poll_removal_room(waker));
+        let room = self.qmgr.wait_unless_failed(|waker| {
+            core::task::ready!(self.qmgr.poll_awake_room(waker));
+            self.qmgr.poll_removal_room(waker)
+        });
         Ok(room.await?)
     }
 

@@ -57,7 +57,9 @@ impl Qmgr {
 
     fn review_queues(&self) {
         let (mut busy_queues, wall) = (0, self.0.ecbs.wall());
-        for queue in self.0.catalog.borrow_mut().queues_mut() {
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        catalog.tick = catalog.tick.wrapping_add(1);
+        for queue in catalog.queues_mut() {
             queue.tick(self.0.ecbs.now(), wall);
             busy_queues += usize::from(queue.counts.get_bytes_per_s > 0);
             self.review_depth(queue);

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::task::Poll;
 
 use highbar_formats::audit;
 use highbar_hal::Proportions;
@@ -19,7 +20,7 @@ const QUEUES: u32 = 60;
 const PRIORITIES: u32 = 4;
 const AWAKE_LANES: usize = 32;
 /// A call that is admitted just under the limit wakes its queue, and so may one after each round.
-const AWAKE_LANES_MAX: u64 = AWAKE_LANES as u64 + 2 * PRIORITIES as u64;
+const AWAKE_LANES_MAX: u64 = AWAKE_LANES as u64 * 5 / 4 + 2 * PRIORITIES as u64;
 
 fn name(queue: u32) -> String {
     format!("Q{queue:02}")
@@ -151,8 +152,8 @@ fn a_waiting_getter_and_a_backout_count_outlast_sleep() {
         let (own, flag) = (qmgr.clone(), is_woken.clone());
         let getter = async move {
             wait_for(|waker| match own.get(&idle, waker).unwrap() {
-                qmgr::Got::Message(_) => std::task::Poll::Ready(()),
-                _ => std::task::Poll::Pending,
+                qmgr::Got::Message(_) => Poll::Ready(()),
+                _ => Poll::Pending,
             })
             .await;
             flag.set(true);
@@ -220,4 +221,42 @@ fn queues_that_cannot_sleep_hold_up_no_other() {
     site.put("A", 0..100, 100);
     assert_eq!(site.qmgr.status().checkpoints.completed, checkpoints);
     drain_all(&site);
+}
+
+#[test]
+fn one_connections_idle_consumers_let_their_queues_sleep_and_the_last_gets_its_message() {
+    let site = site();
+    fill(&site, options(true));
+    drain_all(&site);
+    site.run(async |System { qmgr, ecbs, .. }| {
+        let open = |queue| qmgr.open(&name(queue), OpenOptions::INPUT).unwrap();
+        let consumers = Vec::from_iter((0..QUEUES).map(open));
+        let turn = |waker: &_| {
+            let has_one = |it: &_| matches!(qmgr.get(it, waker).unwrap(), qmgr::Got::Message(_));
+            consumers.iter().position(has_one).map_or(Poll::Pending, Poll::Ready)
+        };
+        let serve = async |seconds| {
+            for _ in 0..seconds {
+                assert_eq!(ecbs.within(Duration::from_secs(1), wait_for(turn)).await, None);
+            }
+            qmgr.sleep_use()
+        };
+        let settled = serve(25).await;
+        assert!(settled.sleeping_queues >= u64::from(QUEUES), "{settled:?}");
+        assert_eq!(serve(15).await, settled);
+        put_one(&qmgr, &name(QUEUES - 1), 0, options(true)).await;
+        assert_eq!(wait_for(turn).await, QUEUES as usize - 1);
+    });
+}
+
+#[test]
+fn nonpersistent_messages_are_dropped_from_sleeping_queues_and_their_records_come_back() {
+    let site = site();
+    fill(&site, options(false));
+    site.run(async |System { qmgr, .. }| qmgr.drop_nonpersistent());
+    assert!(site.qmgr.sleep_use().awake_lanes <= AWAKE_LANES_MAX);
+    assert_eq!(site.qmgr.total_depth(), 0);
+    wait(&site, 30);
+    let audit = site.run(async |System { qmgr, .. }| audit(&qmgr).await).unwrap();
+    assert_eq!(audit.short_term_records, 0);
 }
