@@ -62,6 +62,8 @@ pub struct Proportions {
     pub cached_pages: usize,
     /// With more lanes than this awake, puts and gets wait for queues to be put to sleep.
     pub awake_lanes: usize,
+    /// The most pages of delayed messages that are sorted at a time.
+    pub sorted_pages: usize,
 }
 
 /// As `df` counts it: the total leaves out what only the superuser may take.

@@ -85,10 +85,13 @@ mod log {
 /// Messages that wait for their time.
 mod delay {
     mod agenda;
-    mod mover;
+    pub mod mover;
     pub mod reserve;
     pub mod rests;
     pub mod schedule;
+    mod sorter;
+    mod transfer;
+    mod visit;
 }
 /// Between memory and the pool.
 mod filing {

@@ -43,7 +43,7 @@ pub struct Volume {
     /// This IPL's nonce, or that of the IPL whose short-term records it has taken up.
     pub(super) short_term_origin: Cell<u64>,
     pub geometry: Geometry,
-    pub(super) proportions: Proportions,
+    pub proportions: Proportions,
     fault: RefCell<Option<Fault>>,
     fault_watchers: WaitList,
     counts: Cell<IoCounts>,

@@ -67,6 +67,10 @@ fn overdue(system: &System, name: &str) -> Option<Finding> {
             ("the volume is full", "Get messages, from this queue or any other, and they follow.")
         }
         Obstacle::Unreadable => ("the disk fails to read some", "See the finding UNREADABLE."),
+        Obstacle::HungDisk => (
+            "the disk has not answered for seconds",
+            "Look at the disk. If it stays silent for a minute, the queue manager stops.",
+        ),
         Obstacle::Memory => (
             "the next is too long for the memory that is free",
             "If MQM or LOG has been lowered since it was put, raise it again. Otherwise end the \

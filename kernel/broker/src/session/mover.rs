@@ -99,7 +99,8 @@ impl Mover {
             self.commit().await?;
         }
         let System { ecbs, qmgr, .. } = self.session.system();
-        let mut chunk = parcel.front().map_or_else(
+        let is_rewritten = target.destination().is_some() || target.life_max().is_some();
+        let mut chunk = is_rewritten.then(|| parcel.front()).flatten().map_or_else(
             || parcel.start.0.clone(),
             |front| {
                 routing::bound_for(target, Edit::default(), (&front, &parcel.start.0), ecbs.wall())

@@ -87,6 +87,9 @@ impl Qmgr {
                 Got::Message(lease) if !handle.is_internal && self.is_due_to_move(&lease) => {
                     self.divert(lease, Cause::BackoutThreshold);
                 }
+                Got::Message(lease) if !handle.is_internal && self.may_owe_rest(&lease) => {
+                    self.rest_again(lease);
+                }
                 got => return Ok(got),
             }
         }

@@ -1,5 +1,6 @@
 //! What a consumer can say of a message, other than that it is done with it.
 
+use highbar_runtime::ecb::Instant;
 use highbar_store::layout::log::RecordKind;
 
 use crate::catalog::Queue;
@@ -68,13 +69,35 @@ impl Qmgr {
         });
     }
 
-    pub(crate) fn pace(&self, mut lease: Lease, failures: u32) {
-        let now = self.0.ecbs.now();
+    /// Whether it was backed out before the IPL or the takeover, and so may still have been resting.
+    #[inline]
+    pub(crate) fn may_owe_rest(&self, lease: &Lease) -> bool {
+        let owes = |queue: &Queue| {
+            let pause = backout_pause(&queue.definition, lease.backout_count);
+            !queue.returns.knows(lease.place())
+                && pause.is_some_and(|pause| self.0.ecbs.now() < self.0.rests.since.get() + pause)
+        };
+        lease.backout_count > 0
+            && lease.locks
+            && self.0.catalog.borrow().queue(lease.key.queue).is_some_and(owes)
+    }
+
+    /// How much of its pause had passed is not known, so it has the whole of it again.
+    pub(crate) fn rest_again(&self, lease: Lease) {
+        let failures = lease.backout_count;
+        self.pace_from(self.0.rests.since.get(), lease, failures);
+    }
+
+    pub(crate) fn pace(&self, lease: Lease, failures: u32) {
+        self.pace_from(self.0.ecbs.now(), lease, failures);
+    }
+
+    fn pace_from(&self, start: Instant, mut lease: Lease, failures: u32) {
         self.with_queue_of(&mut lease, |queue, lease| {
             let is_backed_out = failures > 0 && lease.backout_count > 0;
             let set = is_backed_out.then(|| backout_pause(&queue.definition, lease.backout_count));
-            let set = set.flatten().map(|pause| Pause { end: now + pause, rests: true });
-            let Some(mut pause) = set.or(Pause::usual(failures, now)) else { return };
+            let set = set.flatten().map(|pause| Pause { end: start + pause, rests: true });
+            let Some(mut pause) = set.or(Pause::usual(failures, start)) else { return };
             pause.rests &= self.0.rests.have_room();
             queue.returns.pace(lease.place(), lease.header, failures, pause);
             if pause.rests {

@@ -180,13 +180,14 @@ impl Qmgr {
         lanes: usize,
         waker: &Waker,
     ) -> Poll<Result<Demand, Reason>> {
-        let swbs = ready!(self.poll_swbs(queue, header, waker));
-        let demand = Demand { stored_bytes: header.stored_bytes(), lanes, swbs };
+        let stored_bytes = header.stored_bytes();
         if lane.is_waiting() {
-            // Only the commit tells which of the waiting lanes each put joins.
-            let demand = Demand { lanes: lanes * LaneId::WAITING_COUNT, ..demand };
+            // Only the commit tells whether each put joins the ordered lane or the unsorted one.
+            let demand = Demand { stored_bytes, lanes: 2 * lanes, swbs: 0 };
             return self.poll_pool_for_delay(queue, demand, waker).map_ok(|()| demand);
         }
+        let swbs = ready!(self.poll_swbs(queue, header, waker));
+        let demand = Demand { stored_bytes, lanes, swbs };
         self.poll_pool(keeping(demand, self.records_kept_for_moves()), waker).map_ok(|()| demand)
     }
 
@@ -258,9 +259,9 @@ impl Qmgr {
         }
         let life = options.time_to_live.into_iter().chain(life_max).min();
         let expiry = life.map_or(WallTime::NEVER, |life| now + life);
-        // One that expires before its time joins the queue then, and goes as any other does.
+        // One that expires before its time is looked at then.
         let (lane, put_time) = match options.due.map(|due| due.min(expiry).min(DUE_TIME_MAX)) {
-            Some(due) if due > now => (LaneId::mixed(persistent), due),
+            Some(due) if due > now => (LaneId::unsorted(persistent), due),
             _ => (LaneId::new(settings.place_of(priority), persistent), now),
         };
         let header = MessageHeader {
@@ -274,6 +275,7 @@ impl Qmgr {
             correlation_id: options.correlation_id,
             ..MessageHeader::default()
         };
+        let header = if lane.is_waiting() { header.with_times_swapped() } else { header };
         Ok((LaneKey { queue: queue.id, lane }, header))
     }
 
@@ -312,7 +314,12 @@ impl Qmgr {
         }
         let stored_bytes = header.stored_bytes();
         self.promise(&mut batch.demand, Demand { stored_bytes, lanes, swbs });
-        header.stamp = self.0.commits.take_stamp().into();
+        if key.lane.is_waiting() && header.stamp > 0 {
+            // A sort and a restore keep the order of messages that are due together.
+            self.0.commits.note_stamp(header.stamp.get());
+        } else {
+            header.stamp = self.0.commits.take_stamp().into();
+        }
 
         let records =
             if key.lane.is_persistent() { &mut batch.persistent } else { &mut batch.nonpersistent };

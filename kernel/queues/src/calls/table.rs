@@ -89,7 +89,8 @@ impl Qmgr {
         if growth_bytes <= 0 {
             self.change_table_leaving(LEFT_BY_CHANGE, changes).await
         } else if self.table().stored_bytes + growth_bytes.cast_unsigned() <= TABLE_BYTES_MAX {
-            self.change_table_leaving(LEFT_BY_GROWTH, changes).await
+            let left_records = LEFT_BY_GROWTH + self.records_kept_for_wanted_moves();
+            self.change_table_leaving(left_records, changes).await
         } else {
             Err(Reason::TableFull)
         }

@@ -16,6 +16,7 @@ use super::put::{PUT_OVERHEAD_BYTES, SLACK_ENTRIES};
 use super::stream::{Copies, StreamCopy, UnitRoom};
 use super::table;
 use crate::admission::demand::Demand;
+use crate::delay::reserve::keeping;
 use crate::log::batch::{Contents, NOTE_BYTES};
 use crate::{Body, Handle, Lease, PutOptions, Qmgr, Reason, Staged, TableChange, Ticket};
 
@@ -216,7 +217,7 @@ impl Qmgr {
             let puts = changes.iter().filter(|change| change.value.is_some()).count();
             unit.check_room(self, puts, table::log_bytes_of(&changes))?;
             ready!(self.poll_table_queue(waker))?;
-            ready!(self.poll_pool(records, waker))?;
+            ready!(self.poll_pool(keeping(records, self.records_kept_for_moves()), waker))?;
         }
         ready!(self.poll_whole(&unit.staged, waker))?;
         let Copies { required_bytes, optional_bytes, optional } = unit.copies;

@@ -105,6 +105,11 @@ impl Returns {
         self.trouble.as_ref().and_then(|it| it.setbacks.get(&place)).copied().unwrap_or_default()
     }
 
+    /// Whether it has come back since the queue manager began to lead.
+    pub fn knows(&self, place: Place) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| trouble.setbacks.contains_key(&place))
+    }
+
     fn change<T>(&mut self, place: Place, change: impl FnOnce(&mut Setback) -> T) -> T {
         let Trouble { setbacks, poison, .. } = &mut **self.trouble.get_or_insert_default();
         let setback = setbacks.entry(place).or_default();

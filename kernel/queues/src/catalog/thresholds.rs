@@ -21,12 +21,15 @@ pub struct Triggering {
     pub fired: Instant,
     /// Its depth trigger has fired, and its definition does not say so yet.
     pub is_spent: bool,
+    /// Its first message came only to expire, so the next counts as the first.
+    pub first_has_expired: bool,
 }
 
 impl Triggering {
     pub fn fire(&mut self, kind: TriggerType, occasion: Occasion, now: Instant) {
         let adds_one = kind == TriggerType::Every && occasion != Occasion::Review;
         (self.due, self.fired) = ((self.due + u64::from(adds_one)).max(1), now);
+        self.first_has_expired = false;
     }
 }
 

@@ -45,9 +45,10 @@ impl Width {
         self.is_31_bit
     }
 
-    /// Whether the lane has messages in the wrong kind of memory.
+    /// Whether the lane has messages in the wrong kind of memory. Delayed ones always wait in MQM.
     pub fn misplaces(self, lane: &Lane) -> bool {
-        if self.is_31_bit { lane.pages.unfiled_entries() > 0 } else { lane.swbs.in_use > 0 }
+        let uses_swbs = self.is_31_bit && !lane.key().lane.is_waiting();
+        if uses_swbs { lane.pages.unfiled_entries() > 0 } else { lane.swbs.in_use > 0 }
     }
 
     pub fn may_file_directly(self) -> bool {

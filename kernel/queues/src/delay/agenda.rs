@@ -1,192 +1,226 @@
-//! Finding the next message that is due in a lane whose due times are in no order.
+//! Taking a stretch of a waiting lane in order of due time, whatever order it is in.
 //!
-//! It knows the soonest messages one by one, and of the rest only the soonest in each stretch of
-//! numbers. A stretch is read again when its turn nears. Both parts are bounded, whatever the depth.
+//! An agenda begins as one closed stretch. The soonest stretch is divided, as the index divides it,
+//! until it is one run. That run is then opened: its messages are listed one by one.
 //!
-//! Invariant: each message is among `soonest`, or is no sooner than what is noted for its stretch,
-//! or for the search that has yet to reach it.
+//! Invariant: each message in `numbers` that is still to be taken is either listed, or is in a
+//! closed stretch and due no sooner than that shows.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BinaryHeap;
+use alloc::collections::binary_heap::PeekMut;
+use alloc::vec::Vec;
+use core::cmp::{Ordering, Reverse};
 use core::ops::Range;
 
 use highbar_runtime::ecb::WallTime;
+use highbar_store::layout::LaneId;
 
-/// A message's due time and number.
-pub type Appointment = (WallTime, u64);
+use crate::lane::{Appointment, Stretch};
 
-const UNKNOWN: Appointment = (WallTime::PAST, 0);
-const NONE: Appointment = (WallTime::NEVER, u64::MAX);
-/// A stretch is at least as long as a run can be.
-const STRETCH_BITS_MIN: u32 = 9;
-const ENTRIES_PER_STRETCH: usize = 64;
-/// How long before its soonest message a stretch may be read.
-const LEAD_MS: u64 = 10_000;
-
-struct Search {
+struct OpenRun {
+    first: Appointment,
+    /// The soonest is last.
+    rest: Vec<Appointment>,
     numbers: Range<u64>,
-    soonest: Appointment,
+    /// Whether the lane has been told when `first` is due.
+    is_noted: bool,
+}
+
+impl Ord for OpenRun {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.first.cmp(&self.first)
+    }
+}
+
+impl PartialOrd for OpenRun {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for OpenRun {
+    fn eq(&self, other: &Self) -> bool {
+        self.first == other.first
+    }
+}
+
+impl Eq for OpenRun {}
+
+pub enum Step {
+    /// It may hold the soonest message.
+    Open(Stretch),
+    Take(Appointment),
 }
 
 pub struct Agenda {
-    soonest: BTreeSet<Appointment>,
-    entries_max: usize,
-    /// By a message's number without its low `stretch_bits`.
-    stretches: BTreeMap<u64, Appointment>,
-    stretch_bits: u32,
-    /// The soonest of those.
-    horizon: Appointment,
-    search: Option<Search>,
+    pub lane: LaneId,
+    pub numbers: Range<u64>,
+    /// Its messages are on their way to the next lane, due or not.
+    pub is_being_sorted: bool,
+    /// The soonest is last.
+    closed: Vec<Stretch>,
+    open: BinaryHeap<OpenRun>,
+    listed: usize,
+}
+
+fn order(stretch: &Stretch) -> (WallTime, u64) {
+    (stretch.due, stretch.numbers.start)
 }
 
 impl Agenda {
-    /// Nothing is known of the messages below `unread_end`.
-    pub fn new(unread_end: u64, entries_max: usize) -> Self {
-        Self {
-            soonest: BTreeSet::new(),
-            entries_max,
-            stretches: BTreeMap::new(),
-            stretch_bits: STRETCH_BITS_MIN,
-            horizon: NONE,
-            search: (unread_end > 0).then_some(Search { numbers: 0..unread_end, soonest: UNKNOWN }),
+    pub fn new(lane: LaneId, stretch: Stretch) -> Self {
+        let (numbers, open) = (stretch.numbers.clone(), BinaryHeap::new());
+        Self { lane, numbers, is_being_sorted: false, closed: [stretch].into(), open, listed: 0 }
+    }
+
+    /// For messages that follow its last.
+    pub fn extend(&mut self, stretch: Stretch) {
+        self.numbers.end = stretch.numbers.end;
+        let at = self.closed.partition_point(|other| order(other) > order(&stretch));
+        self.closed.insert(at, stretch);
+    }
+
+    /// What it takes of the heap, in units of about 24 bytes.
+    pub fn entries(&self) -> usize {
+        self.listed + 3 * self.open.len() + 2 * self.closed.len()
+    }
+
+    pub fn next(&self) -> Option<Step> {
+        let first = self.open.peek().map(|run| run.first);
+        let is_sooner =
+            |stretch: &&Stretch| first.is_none_or(|it| order(stretch) <= (it.due, it.number));
+        self.closed.last().filter(is_sooner).cloned().map(Step::Open).or(first.map(Step::Take))
+    }
+
+    /// Orders it among a queue's agendas: by due time, and then by commit if that is known.
+    pub fn rank(&self) -> Option<(WallTime, Option<u64>)> {
+        Some(match self.next()? {
+            Step::Open(stretch) => (stretch.due, None),
+            Step::Take(message) => (message.due, Some(message.stamp)),
+        })
+    }
+
+    pub fn due(&self) -> WallTime {
+        self.rank().map_or(WallTime::NEVER, |(due, _)| due)
+    }
+
+    /// The soonest first.
+    pub fn closed(&self) -> impl Iterator<Item = &Stretch> {
+        self.closed.iter().rev()
+    }
+
+    /// Replaces the stretch of [`Step::Open`] by its parts.
+    pub fn divide(&mut self, parts: Vec<Stretch>) {
+        self.closed.pop();
+        if !parts.is_empty() {
+            self.closed.extend(parts);
+            self.closed.sort_by_key(|stretch| Reverse(order(stretch)));
         }
     }
 
-    pub fn limit_to(&mut self, entries_max: usize) {
-        self.entries_max = entries_max;
-        while self.soonest.len() > entries_max
-            && let Some(latest) = self.soonest.pop_last()
-        {
-            self.leave_to_stretch(latest);
+    /// Replaces it by the messages that it has below `end`, and by the rest.
+    pub fn open(&mut self, mut rest: Vec<Appointment>, end: u64) {
+        let Stretch { due, numbers, .. } = self.closed.last().expect("it was the next").clone();
+        let beyond = (end < numbers.end).then(|| Stretch::new(due, end..numbers.end));
+        self.divide(beyond.into_iter().collect());
+        rest.sort_unstable_by_key(|message| Reverse(*message));
+        if let Some(first) = rest.pop() {
+            rest.shrink_to_fit();
+            self.listed += rest.capacity();
+            let (numbers, is_noted) = (numbers.start..end, false);
+            self.open.push(OpenRun { first, rest, numbers, is_noted });
         }
     }
 
-    pub fn note_put(&mut self, message: Appointment) {
-        if message > self.horizon { self.leave_to_stretch(message) } else { self.add(message) }
-    }
-
-    fn add(&mut self, message: Appointment) {
-        self.soonest.insert(message);
-        self.limit_to(self.entries_max);
-    }
-
-    fn leave_to_stretch(&mut self, message: Appointment) {
-        self.horizon = self.horizon.min(message);
-        self.note_in_stretch(message);
-        while self.stretches.len() > (self.entries_max / ENTRIES_PER_STRETCH).max(2) {
-            self.stretch_bits += 1;
-            let shorter = core::mem::take(&mut self.stretches);
-            shorter.into_values().for_each(|soonest| self.note_in_stretch(soonest));
+    /// The message of [`Step::Take`] has been taken, or never can be.
+    pub fn pass(&mut self) {
+        let mut run = self.open.peek_mut().expect("it was the next");
+        match run.rest.pop() {
+            Some(next) => (run.first, run.is_noted) = (next, false),
+            None => self.listed -= PeekMut::pop(run).rest.capacity(),
         }
     }
 
-    fn note_in_stretch(&mut self, message: Appointment) {
-        let soonest = self.stretches.entry(message.1 >> self.stretch_bits).or_insert(message);
-        *soonest = message.min(*soonest);
+    /// Tells `note` of each open run whose soonest message has changed.
+    pub fn note_progress(&mut self, mut note: impl FnMut(Range<u64>, WallTime)) {
+        let mut runs = core::mem::take(&mut self.open).into_vec();
+        for run in runs.iter_mut().filter(|run| !run.is_noted) {
+            note(run.numbers.clone(), run.first.due);
+            run.is_noted = true;
+        }
+        self.open = runs.into();
     }
 
-    /// The soonest that it knows.
-    pub fn first(&self) -> Option<Appointment> {
-        self.soonest.first().copied()
-    }
-
-    pub fn remove(&mut self, message: Appointment) {
-        self.soonest.remove(&message);
-    }
-
-    /// Whether a message that is due by `time` may come before [`Self::first`].
-    pub fn hides_any_due_by(&self, time: WallTime) -> bool {
-        let hidden = self.search.as_ref().map_or(NONE, |search| search.soonest).min(self.horizon);
-        hidden.0 <= time && hidden <= self.first().unwrap_or(NONE)
-    }
-
-    /// From now on the messages that were there at the start hold up none until they are read.
-    pub fn stop_awaiting_unread(&mut self) {
-        if let Some(search) = self.search.as_mut().filter(|search| search.soonest == UNKNOWN) {
-            search.soonest = NONE;
+    /// Forgets all but when its next message is due. Those that were taken must have left the lane.
+    pub fn close(&mut self) {
+        if let Some((due, _)) = self.rank() {
+            let closed = Self::new(self.lane, Stretch::new(due, self.numbers.clone()));
+            *self = Self { is_being_sorted: self.is_being_sorted, ..closed };
         }
     }
 
-    /// When there is next something to read, unless messages are put or removed before then.
-    pub fn search_time(&self, now: WallTime) -> WallTime {
-        let near = WallTime::from_millis(self.horizon.0.millis().saturating_sub(LEAD_MS));
-        let has_enough = || self.soonest.range(..self.horizon).nth(self.entries_max / 8).is_some();
-        match self.search {
-            Some(_) => WallTime::PAST,
-            None if self.horizon == NONE || near <= now && has_enough() => WallTime::NEVER,
-            None => near,
-        }
-    }
-
-    /// The numbers of which [`Self::note_found`] is to be given the first message.
-    pub fn wanted(&mut self, now: WallTime) -> Option<Range<u64>> {
-        if self.search.is_none() && self.search_time(now) <= now {
-            let (soonest, bits) = (self.horizon, self.stretch_bits);
-            let stretch = soonest.1 >> bits;
-            self.stretches.remove(&stretch);
-            self.horizon = self.stretches.values().copied().min().unwrap_or(NONE);
-            self.search = Some(Search { numbers: stretch << bits..(stretch + 1) << bits, soonest });
-        }
-        self.search.as_ref().map(|search| search.numbers.clone())
-    }
-
-    pub fn note_found(&mut self, found: Option<Appointment>) {
-        match (found, &mut self.search) {
-            (Some(message), Some(search)) => {
-                search.numbers.start = message.1 + 1;
-                self.add(message);
-            }
-            _ => self.search = None,
-        }
+    /// Closes it, and gives its messages from `number` on to another.
+    pub fn split_off(&mut self, number: u64) -> Option<Self> {
+        let later = number..core::mem::replace(&mut self.numbers.end, number);
+        self.close();
+        (!later.is_empty()).then(|| Self::new(self.lane, Stretch::new(self.due(), later)))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use alloc::vec::Vec;
+    use alloc::collections::BTreeMap;
 
     use super::*;
 
-    const COUNT: u64 = 5000;
+    const COUNT: u64 = 2000;
+    const RUN: u64 = 50;
 
-    /// Takes every message as it falls due. Returns how many it had to read.
-    fn drain(mut agenda: Agenda, mut lane: BTreeMap<u64, WallTime>) -> u64 {
-        let mut expected: Vec<_> = lane.iter().map(|(number, due)| (*due, *number)).collect();
-        expected.sort_unstable();
-        let mut reads = 0;
-        for message @ (now, number) in expected {
-            while agenda.hides_any_due_by(now) {
-                let found = lane.range(agenda.wanted(now).unwrap()).next();
-                agenda.note_found(found.map(|(number, due)| (*due, *number)));
-                assert!(agenda.soonest.len() <= 256 && agenda.stretches.len() <= 4);
-                reads += 1;
+    /// Takes the soonest message from a lane whose index is exact. Counts the runs that it opens.
+    fn take(agenda: &mut Agenda, lane: &mut BTreeMap<u64, WallTime>, opened: &mut u64) -> u64 {
+        loop {
+            match agenda.next().unwrap() {
+                Step::Take(Appointment { number, .. }) => {
+                    agenda.pass();
+                    lane.remove(&number).unwrap();
+                    return number;
+                }
+                Step::Open(Stretch { numbers, run_pages: 0, .. }) => {
+                    let runs = numbers.step_by(RUN as usize).map(|start| start..start + RUN);
+                    let parts = runs.filter_map(|numbers| {
+                        let due = lane.range(numbers.clone()).map(|(_, due)| *due).min()?;
+                        Some(Stretch { due, numbers, run_pages: 1 })
+                    });
+                    agenda.divide(parts.collect());
+                }
+                Step::Open(Stretch { numbers, .. }) => {
+                    let found = lane.range(numbers.clone());
+                    let found = found.map(|(&number, &due)| Appointment { due, number, stamp: 0 });
+                    agenda.open(found.collect(), numbers.end);
+                    *opened += 1;
+                }
             }
-            assert_eq!(agenda.first(), Some(message));
-            agenda.remove(message);
-            lane.remove(&number);
-        }
-        reads
-    }
-
-    fn lane_of(due_ms: fn(u64) -> u64) -> BTreeMap<u64, WallTime> {
-        (0..COUNT).map(|number| (number, WallTime::from_millis(1 + due_ms(number)))).collect()
-    }
-
-    #[test]
-    fn messages_come_by_due_time_and_then_by_number_within_a_bound_on_memory() {
-        for due_ms in [|n| n * 7919 % 1009 * 100, |n| COUNT - n, |_| 5, |n| n ^ 3] {
-            let (lane, mut agenda) = (lane_of(due_ms), Agenda::new(0, 1024));
-            lane.iter().for_each(|(number, due)| agenda.note_put((*due, *number)));
-            agenda.limit_to(256);
-            drain(agenda, lane.clone());
-            drain(Agenda::new(COUNT, 256), lane);
         }
     }
 
     #[test]
-    fn a_lane_that_fits_is_never_searched() {
-        let (mut lane, mut agenda) = (lane_of(|n| COUNT - n), Agenda::new(0, 256));
-        lane.retain(|number, _| *number < 256);
-        lane.iter().for_each(|(number, due)| agenda.note_put((*due, *number)));
-        assert_eq!(drain(agenda, lane), 0);
+    fn messages_come_by_due_time_and_then_by_number_and_open_no_run_before_its_turn() {
+        let orders: [fn(u64) -> u64; 4] = [|n| n * 7919 % 1009, |n| COUNT - n, |_| 5, |n| n ^ 3];
+        for (due_ms, closes) in orders.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            let due = |number| (number, WallTime::from_millis(due_ms(number)));
+            let (mut lane, mut opened) = (BTreeMap::from_iter((0..COUNT).map(due)), 0);
+            let mut expected = Vec::from_iter(0..COUNT);
+            expected.sort_by_key(|number| due_ms(*number));
+            let all = Stretch::new(WallTime::PAST, 0..COUNT);
+            let mut agenda = Agenda::new(LaneId::unsorted(true), all);
+            for (count, number) in (1..).zip(expected) {
+                assert_eq!(take(&mut agenda, &mut lane, &mut opened), number);
+                assert!(opened <= count && (closes || opened <= COUNT / RUN));
+                if closes && count % 300 == 0 {
+                    agenda.close();
+                }
+            }
+            assert_eq!((agenda.due(), agenda.entries()), (WallTime::NEVER, 0));
+        }
     }
 }

@@ -83,6 +83,17 @@ impl Qmgr {
         Poll::Ready(Ok(()))
     }
 
+    /// Nothing needs a sort, so it neither waits for room nor takes any of the reserve.
+    pub(super) fn check_pool_for_sort(&self, demand: Demand) -> Result<(), Reason> {
+        let has_room = self.pool_has_room(keeping(demand, self.records_kept_for_moves()));
+        if has_room { Ok(()) } else { Err(Reason::StorageMediumFull) }
+    }
+
+    /// The part that only a queue whose getters have little left may use.
+    pub(crate) fn records_kept_for_wanted_moves(&self) -> u64 {
+        self.records_kept_for_moves().saturating_sub(STEP_RECORDS)
+    }
+
     pub(super) fn poll_pool_for_move(
         &self,
         queue: ObjectId,
@@ -95,7 +106,7 @@ impl Qmgr {
         };
         let kept = match self.0.catalog.borrow().queue(queue).is_some_and(is_wanting) {
             true => 0,
-            false => self.records_kept_for_moves().saturating_sub(STEP_RECORDS),
+            false => self.records_kept_for_wanted_moves(),
         };
         self.poll_pool(keeping(demand, kept), waker)
     }

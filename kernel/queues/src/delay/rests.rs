@@ -1,7 +1,7 @@
 //! The ECB that ends each rest on time, and the bound on how many messages rest.
 
 use alloc::collections::BTreeSet;
-use core::cell::RefCell;
+use core::cell::{Cell, RefCell};
 use core::task::Poll;
 
 use highbar_runtime::ecb::{Instant, WaitList, defer, wait_for};
@@ -18,6 +18,8 @@ pub struct Rests {
     /// A rest that has been cut short stays here until its time.
     ends: RefCell<BTreeSet<(Instant, ObjectId, Place)>>,
     waker: WaitList,
+    /// When the queue manager began to lead. No end of a rest is known from before then.
+    pub since: Cell<Instant>,
 }
 
 impl Rests {
@@ -33,7 +35,7 @@ impl Rests {
 
 impl Qmgr {
     pub(crate) async fn end_rests(&self) -> Result<(), Fault> {
-        let Rests { ends, waker: list } = &self.0.rests;
+        let Rests { ends, waker: list, .. } = &self.0.rests;
         loop {
             let mut sleep = None;
             wait_for(|waker| {

@@ -1,38 +1,36 @@
-//! Which lane a delayed message waits in, and when each queue next has one that is due.
-//!
-//! A waiting message's put time is its due time. It joins an ordered lane if that keeps the lane's
-//! due times from falling, so the head of such a lane is its next. Any other joins the mixed lane.
+//! Which lane a delayed message first waits in, and when each queue is next to be visited.
 //!
 //! Only a queue manager that leads has a schedule, and none of it is stored.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::rc::{Rc, Weak};
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
-use core::cmp::Reverse;
 
 use highbar_runtime::ecb::{Instant, WaitList, WallTime};
 use highbar_store::layout::page::MessageHeader;
-use highbar_store::layout::{LaneId, LaneKey, ObjectId};
+use highbar_store::layout::{LaneId, LaneKey, ObjectId, PAYLOAD_BYTES};
 
-use super::agenda::{Agenda, Appointment};
+use super::agenda::Agenda;
 use crate::calls::route::Route;
-use crate::catalog::{Catalog, Queue};
-use crate::lane::Lane;
-use crate::{OpenOptions, Qmgr, Reason, Ticket};
+use crate::catalog::Queue;
+use crate::lane::{Lane, Stretch};
+use crate::{HUNG_IO_AGE, OpenOptions, Qmgr, Reason, Ticket};
 
 /// The last millisecond of the year 9999.
 pub const DUE_TIME_MAX: WallTime = WallTime::from_millis(253_402_300_799_999);
-/// Shared by all the mixed lanes: about 4 MB.
-const AGENDA_ENTRIES_MAX: usize = 1 << 17;
-const AGENDA_ENTRIES_MIN: usize = 8;
-const CHANGES_PER_SHARING_MIN: usize = 64;
+/// Such a message costs about a run's read wherever it lies, so sorting it would gain nothing.
+const LONG_BYTES: usize = 128 << 10;
+/// How far from its place by due time a message may lie in the ordered lane. Producers with one
+/// delay, but each with a clock of its own, are never quite in order.
+const DISORDER_BYTES_MAX: usize = 2 << 20;
 
 /// Why messages that are due have not joined their queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     FullVolume,
     Unreadable,
+    HungDisk,
     /// The next is too long for MQM or the log, or others hold the memory that it needs.
     Memory,
     /// The queue manager has stopped serving, or a command is emptying the queue.
@@ -50,34 +48,82 @@ impl From<Reason> for Obstacle {
     }
 }
 
-pub struct OrderedLane {
-    pub id: LaneId,
-    /// No message is left below this number, or is due before this time.
-    pub from: u64,
-    pub earliest: WallTime,
-    /// `None` until its last message has been read. Meanwhile nothing joins it.
-    pub latest: Option<WallTime>,
+/// Chooses between the ordered lane and the unsorted one.
+#[derive(Clone, Copy, Default)]
+struct Gate {
+    /// The latest due time in the ordered lane: now, one step ago, and two steps ago.
+    latest: [WallTime; 3],
+    step_bytes: usize,
+}
+
+impl Gate {
+    fn admits(&mut self, due: WallTime, bytes: usize, step_bytes_max: usize) -> bool {
+        if due < self.latest[2] {
+            return false;
+        }
+        self.latest[0] = self.latest[0].max(due);
+        self.step_bytes += bytes;
+        if self.step_bytes >= step_bytes_max {
+            let [now, before, _] = self.latest;
+            *self = Self { latest: [now, now, before], step_bytes: 0 };
+        }
+        true
+    }
+}
+
+/// What one visit to a queue leaves for the next.
+#[derive(Default)]
+pub struct Plan {
+    pub agendas: Vec<Agenda>,
+    /// When the lanes are to be told how far the agendas have come.
+    pub notes_at: Option<Instant>,
+    /// Of the last message that was taken.
+    pub ticket: Ticket,
 }
 
 #[derive(Default)]
 pub struct Schedule {
-    pub ordered: Vec<OrderedLane>,
-    /// Its place in [`Schedules::visits`].
-    visit: Option<WallTime>,
-    pub first_visit: Option<Instant>,
-    /// How many persistent messages each batch moves. Until it is applied they count twice.
+    /// By persistence.
+    gates: [Gate; 2],
+    /// The latest messages of each lane, which no agenda has yet.
+    pub fresh: Vec<(LaneId, Stretch)>,
+    unsorted_bytes_since_visit: usize,
+    /// A visit takes it away.
+    plan: Plan,
+    is_being_visited: bool,
+    /// Its place in [`Schedules::visits`], once any visit has ended.
+    next_visit: Option<WallTime>,
+    /// How many messages each batch copies. Until it is applied they count twice.
     pub moves: Vec<(Ticket, u64)>,
-    pub obstacle: Option<Obstacle>,
+    obstacle: Option<Obstacle>,
+    weight: Weight,
+}
+
+/// What queues take of the memory that they share.
+#[derive(Clone, Copy, Default)]
+pub struct Weight {
+    pub agenda_entries: usize,
+    /// Those with enough waiting to be worth sorting.
+    pub deep_queues: usize,
+}
+
+impl Weight {
+    fn replace(&mut self, old: Self, new: Self) {
+        self.agenda_entries = self.agenda_entries + new.agenda_entries - old.agenda_entries;
+        self.deep_queues = self.deep_queues + new.deep_queues - old.deep_queues;
+    }
 }
 
 #[derive(Default)]
 pub struct Schedules {
     pub queues: BTreeMap<ObjectId, Schedule>,
-    /// Of the mixed lanes.
-    pub agendas: BTreeMap<LaneKey, Agenda>,
-    /// Puts to those lanes and moves from them, since the entries were last shared out.
-    changes: usize,
     visits: BTreeSet<(WallTime, ObjectId)>,
+    /// Those that have a lane to sort. Only the first may, as a sort takes much of MQM.
+    pub sorters: VecDeque<ObjectId>,
+    pub weight: Weight,
+    /// The latest time by which a visit was planned.
+    last_time: WallTime,
+    pub movers: WaitList,
 }
 
 #[derive(Default)]
@@ -88,7 +134,6 @@ pub struct Delays {
     paused: RefCell<Vec<Weak<ObjectId>>>,
     /// The last CLEAR. A message that was moved behind it in the log would outlast it.
     pub clearing: Cell<Option<(ObjectId, Ticket)>>,
-    pub mover: WaitList,
 }
 
 impl Delays {
@@ -97,148 +142,150 @@ impl Delays {
     }
 }
 
-pub fn mixed_lanes(queue: ObjectId) -> [LaneKey; 2] {
-    [false, true].map(|persistent| LaneKey { queue, lane: LaneId::mixed(persistent) })
-}
-
 /// Damaged messages count, since the next IPL may be able to read them.
 fn is_vacant(lane: &Lane) -> bool {
     lane.depth_to_come() + lane.damaged_messages() == 0
 }
 
 impl Schedules {
-    pub fn next_visit(&self) -> Option<(WallTime, ObjectId)> {
+    pub fn next_visit(&mut self, now: WallTime) -> Option<(WallTime, ObjectId)> {
+        // A queue that was to go on at once must not wait for a clock that has been set back.
+        if core::mem::replace(&mut self.last_time, now) > now {
+            for (_, queue) in self.visits.clone() {
+                self.visit_by(queue, WallTime::PAST);
+            }
+        }
         self.visits.first().copied()
     }
 
-    /// No message that it knows of on the queue is due before this.
-    pub fn next_due(&self, queue: ObjectId) -> WallTime {
-        let ordered = self.queues.get(&queue).into_iter().flat_map(|schedule| &schedule.ordered);
-        let mixed = mixed_lanes(queue).map(|key| Some(self.agendas.get(&key)?.first()?.0));
-        let times = ordered.map(|lane| lane.earliest).chain(mixed.into_iter().flatten());
-        times.min().unwrap_or(WallTime::NEVER)
-    }
-
-    /// The message has been moved, or never can be.
-    pub fn pass(&mut self, key: LaneKey, message: Appointment) {
-        let mut lanes = self.queues.get_mut(&key.queue).into_iter().flat_map(|it| &mut it.ordered);
-        if let Some(lane) = lanes.find(|lane| lane.id == key.lane) {
-            lane.from = message.1 + 1;
-        } else if let Some(agenda) = self.agendas.get_mut(&key) {
-            agenda.remove(message);
-            self.changes += 1;
-        }
-    }
-
-    pub fn set_visit(&mut self, queue: ObjectId, time: WallTime) {
+    pub fn visit_by(&mut self, queue: ObjectId, time: WallTime) {
         let Some(schedule) = self.queues.get_mut(&queue) else { return };
-        if let Some(former) = schedule.visit.replace(time) {
+        if schedule.next_visit.is_some_and(|planned| planned <= time) {
+            return;
+        }
+        if let Some(former) = schedule.next_visit.replace(time) {
             self.visits.remove(&(former, queue));
         }
-        self.visits.insert((time, queue));
+        if !schedule.is_being_visited {
+            self.visits.insert((time, queue));
+            self.movers.wake_all();
+        }
     }
 
-    pub fn visit_all_now(&mut self) {
-        for (_, queue) in core::mem::take(&mut self.visits) {
-            self.set_visit(queue, WallTime::PAST);
+    pub fn begin_visit(&mut self, visit @ (_, queue): (WallTime, ObjectId)) -> Plan {
+        self.visits.remove(&visit);
+        let schedule = self.queues.get_mut(&queue).expect("its visits go with it");
+        (schedule.is_being_visited, schedule.next_visit) = (true, None);
+        schedule.unsorted_bytes_since_visit = 0;
+        core::mem::take(&mut schedule.plan)
+    }
+
+    /// The queue is visited again by `next`, or when a message that has been put meanwhile is due.
+    pub fn end_visit(
+        &mut self,
+        queue: ObjectId,
+        (plan, weight, obstacle): (Plan, Weight, Option<Obstacle>),
+        next: WallTime,
+        now: WallTime,
+    ) {
+        let schedule = self.queues.get_mut(&queue).filter(|it| it.is_being_visited);
+        let Some(schedule) = schedule else { return };
+        self.weight.replace(core::mem::replace(&mut schedule.weight, weight), weight);
+        (schedule.plan, schedule.obstacle, schedule.is_being_visited) = (plan, obstacle, false);
+        let next = schedule.next_visit.take().map_or(next, |asked| asked.min(next));
+        self.last_time = self.last_time.max(now);
+        // Not before now, or it would go ahead of the queues that have been waiting for a turn.
+        self.visit_by(queue, next.max(now));
+    }
+
+    pub fn leave_sorters(&mut self, queue: ObjectId) {
+        let Some(place) = self.sorters.iter().position(|other| *other == queue) else { return };
+        self.sorters.remove(place);
+        if let Some(&next) = self.sorters.front().filter(|_| place == 0) {
+            self.visit_by(next, WallTime::PAST);
         }
     }
 
     pub fn remove(&mut self, queue: ObjectId) {
-        if let Some(time) = self.queues.remove(&queue).and_then(|schedule| schedule.visit) {
+        let Some(schedule) = self.queues.remove(&queue) else { return };
+        if let Some(time) = schedule.next_visit {
             self.visits.remove(&(time, queue));
         }
-        for key in mixed_lanes(queue) {
-            self.agendas.remove(&key);
-        }
-    }
-
-    /// Divides the entries among the agendas by depth. That costs a visit to them all, so it waits
-    /// for as many changes.
-    pub fn share_entries(&mut self, catalog: &Catalog) {
-        if self.changes < self.agendas.len().max(CHANGES_PER_SHARING_MIN) {
-            return;
-        }
-        self.changes = 0;
-        let depth = |key: &LaneKey| u128::from(catalog.lane(*key).map_or(0, Lane::depth_to_come));
-        let total = self.agendas.keys().map(depth).sum::<u128>().max(1);
-        for (key, agenda) in &mut self.agendas {
-            let share = AGENDA_ENTRIES_MAX as u128 * depth(key) / total;
-            agenda.limit_to((share as usize).max(AGENDA_ENTRIES_MIN));
-        }
-    }
-
-    fn agenda(&mut self, key: LaneKey, unread_end: u64) -> &mut Agenda {
-        self.changes += 1;
-        self.agendas.entry(key).or_insert_with(|| Agenda::new(unread_end, AGENDA_ENTRIES_MIN))
-    }
-
-    /// Of the ordered lanes that can take it, the one that ends latest, which leaves the others
-    /// free for shorter delays.
-    fn place(&mut self, queue: &Queue, persistent: bool, due: WallTime) -> LaneId {
-        let ordered = &mut self.queues.entry(queue.id).or_default().ordered;
-        let latest = |id: LaneId| match queue.lanes.get(&id).is_none_or(is_vacant) {
-            true => Some(WallTime::PAST),
-            false => ordered.iter().find(|lane| lane.id == id)?.latest,
-        };
-        let ends = LaneId::ordered(persistent).filter_map(|id| Some((latest(id)?, Reverse(id))));
-        let Some((_, Reverse(id))) = ends.filter(|(latest, _)| *latest <= due).max() else {
-            let key = LaneKey { queue: queue.id, lane: LaneId::mixed(persistent) };
-            let number = queue.lanes.get(&key.lane).map_or(0, |lane| lane.next_number);
-            self.agenda(key, 0).note_put((due, number));
-            return key.lane;
-        };
-        match ordered.iter_mut().find(|lane| lane.id == id) {
-            Some(lane) => (lane.earliest, lane.latest) = (lane.earliest.min(due), Some(due)),
-            None => ordered.push(OrderedLane { id, from: 0, earliest: due, latest: Some(due) }),
-        }
-        id
+        self.weight.replace(schedule.weight, Weight::default());
+        self.leave_sorters(queue);
     }
 }
 
 impl Qmgr {
-    /// Chooses the lane of a delayed message that is about to be given its number.
+    /// How much of a queue's waiting lanes is sorted at a time, and how much of each the sweeper
+    /// spares while it is being read.
+    pub(crate) fn sorted_entries(&self, queue: &Queue) -> usize {
+        let share = self.0.limits.sweep_target_entries / 3;
+        let share = self.paging_entries_max(queue).map_or(share, |most| share.min(most / 4));
+        share.clamp(1, self.0.store.volume.proportions.sorted_pages)
+    }
+
+    /// For a waiting message that is about to be given its number. One that has no stamp is new,
+    /// and its lane is still to be chosen.
     pub(crate) fn schedule_put(&self, key: LaneKey, header: &MessageHeader) -> LaneKey {
-        let (catalog, delays, due) = (self.0.catalog.borrow(), &self.0.delays, header.put_time());
+        let (catalog, due, bytes) =
+            (self.0.catalog.borrow(), header.expiry(), header.stored_bytes());
         let Some(queue) = catalog.queue(key.queue) else { return key };
-        self.keep_room_to_move(queue, header.stored_bytes() as u64);
-        let schedules = &mut *delays.schedules.borrow_mut();
-        schedules.share_entries(&catalog);
-        let lane = schedules.place(queue, key.lane.is_persistent(), due);
-        if schedules.queues[&key.queue].visit.is_none_or(|visit| due < visit) {
-            schedules.set_visit(key.queue, due);
-            delays.mover.wake_all();
+        self.keep_room_to_move(queue, bytes as u64);
+        let schedules = &mut *self.0.delays.schedules.borrow_mut();
+        let schedule = schedules.queues.entry(key.queue).or_default();
+        let (mut lane, mut visit) = (key.lane, due);
+        if header.stamp == 0 {
+            let ordered = LaneId::ordered(lane.is_persistent());
+            let gate = &mut schedule.gates[usize::from(lane.is_persistent())];
+            if queue.lanes.get(&ordered).is_none_or(is_vacant) {
+                *gate = Gate::default();
+            }
+            let step_bytes = DISORDER_BYTES_MAX.min(self.sorted_entries(queue) * PAYLOAD_BYTES / 8);
+            if bytes >= LONG_BYTES || gate.admits(due, bytes, step_bytes) {
+                lane = ordered;
+            } else {
+                schedule.unsorted_bytes_since_visit += bytes;
+                // There may be enough to sort.
+                if schedule.unsorted_bytes_since_visit >= step_bytes {
+                    visit = WallTime::PAST;
+                }
+            }
         }
+        let number = queue.lanes.get(&lane).map_or(0, |lane| lane.next_number);
+        match schedule.fresh.iter_mut().find(|(id, _)| *id == lane) {
+            Some((_, fresh)) => (fresh.due, fresh.numbers.end) = (fresh.due.min(due), number + 1),
+            None => schedule.fresh.push((lane, Stretch::new(due, number..number + 1))),
+        }
+        schedules.visit_by(key.queue, visit);
         LaneKey { lane, ..key }
     }
 
     /// When the queue manager begins to lead. It reads nothing.
     pub(crate) fn schedule_all(&self) {
-        self.0.delays.schedules.take();
-        let ids = self.catalog().queue_ids(|summary| summary.delayed_messages > 0);
-        ids.into_iter().for_each(|id| self.schedule_afresh(&self.catalog(), id));
-        let catalog = self.0.catalog.borrow();
-        let schedules = &mut *self.0.delays.schedules.borrow_mut();
-        schedules.changes += CHANGES_PER_SHARING_MIN;
-        schedules.share_entries(&catalog);
+        let ids = self.catalog().queue_ids(|it| it.delayed_messages > 0 && !self.is_copy());
+        for id in ids {
+            self.catalog().queue(id).inspect(|queue| self.schedule_queue(queue));
+        }
     }
 
-    /// Forgets all that was known of a queue's waiting messages.
-    pub(crate) fn schedule_afresh(&self, catalog: &Catalog, id: ObjectId) {
-        let Some(queue) = catalog.queue(id) else { return };
+    fn schedule_queue(&self, queue: &Queue) {
         let schedules = &mut *self.0.delays.schedules.borrow_mut();
-        schedules.remove(id);
-        for lane in queue.waiting_lanes().filter(|lane| !is_vacant(lane) && !self.is_copy()) {
-            let (key, ordered) = (lane.key(), &mut schedules.queues.entry(id).or_default().ordered);
-            if key.lane.is_mixed() {
-                schedules.agenda(key, lane.next_number);
-            } else {
-                let earliest = WallTime::PAST;
-                ordered.push(OrderedLane { id: key.lane, from: 0, earliest, latest: None });
+        schedules.remove(queue.id);
+        for lane in queue.waiting_lanes().filter(|lane| !is_vacant(lane)) {
+            let (id, schedule) = (lane.key().lane, schedules.queues.entry(queue.id).or_default());
+            if id == LaneId::ordered(id.is_persistent())
+                && let Some(root) = lane.index.root
+            {
+                let latest = [root.latest_expiry_ms.into(); _];
+                schedule.gates[usize::from(id.is_persistent())] = Gate { latest, step_bytes: 0 };
             }
+            schedule.fresh.push((id, lane.as_stretch()));
             self.keep_room_to_move(queue, lane.body_bytes());
-            schedules.set_visit(id, WallTime::PAST);
-            self.0.delays.mover.wake_all();
+            // A sort may be owed, though nothing is due.
+            let is_deep = lane.body_bytes() >= LONG_BYTES as u64;
+            let visit = if is_deep { WallTime::PAST } else { lane.as_stretch().due };
+            schedules.visit_by(queue.id, visit);
         }
     }
 
@@ -261,7 +308,12 @@ impl Qmgr {
 
     pub fn delay_obstacle(&self, name: &str) -> Option<Obstacle> {
         let id = self.with_queue(name, |queue| queue.id).filter(|_| !self.is_copy())?;
-        self.0.delays.schedules.borrow().queues.get(&id)?.obstacle
+        let schedules = self.0.delays.schedules.borrow();
+        let schedule = schedules.queues.get(&id)?;
+        let is_late = |time| time + HUNG_IO_AGE <= self.0.ecbs.wall();
+        let is_held = schedule.is_being_visited || schedule.next_visit.is_some_and(is_late);
+        let is_hung = is_held && self.0.ecbs.oldest_io_age() >= HUNG_IO_AGE;
+        is_hung.then_some(Obstacle::HungDisk).or(schedule.obstacle)
     }
 
     /// How many messages wait for their time on the queue that a getter of this name would have.

@@ -83,7 +83,7 @@ impl Qmgr {
         header: &MessageHeader,
         body: ChainReader<'_>,
     ) {
-        if width.uses_swbs() {
+        if width.uses_swbs() && !lane.key().lane.is_waiting() {
             let swbs = swbs_for(header);
             let has_room = self.fits_in_swbs(swbs) && swbs <= self.available_swbs();
             if has_room && lane.can_append_to_swbs() && !self.is_copy() {

@@ -225,10 +225,16 @@ impl Qmgr {
         let queue = catalog.queue_mut(id)?;
         let wanted = wanted.min(self.surplus_entries(queue, spare_readers)).min(STEP_ENTRIES_MAX);
         let kept = if spare_readers { self.kept_entries(queue) } else { 0 };
+        // With room for what is read ahead.
+        let kept_waiting = if spare_readers { self.sorted_entries(queue) * 3 / 2 } else { 0 };
         let now = self.0.ecbs.now();
         let mut freed = 0;
         for lane in queue.lanes.values_mut() {
-            freed += lane.pages.sweep(lane.reader.at, wanted.saturating_sub(freed), kept, now);
+            let wanted = wanted.saturating_sub(freed);
+            freed += match lane.key().lane.is_waiting() {
+                true => lane.pages.sweep_least_used(wanted, kept_waiting, now),
+                false => lane.pages.sweep(lane.reader.at, wanted, kept, now),
+            };
         }
         if freed > 0 {
             queue.counts.sweeps.record(freed, self.0.ecbs.wall());

@@ -56,6 +56,15 @@ impl Unsweeper {
         self.awaited.borrow().len()
     }
 
+    /// Has one run read, if that leaves an ECB or two for those who wait.
+    pub fn read_ahead(&self, key: LaneKey, position: Position) {
+        let awaited = &mut *self.awaited.borrow_mut();
+        if awaited.len() + 2 < UNSWEEP_ECBS && awaited.insert((key, position)) {
+            self.requests.borrow_mut().push_back(Request::Reactive(key, position));
+            self.idle_ecbs.wake_all();
+        }
+    }
+
     pub fn request_retry(&self, stall: StallKey, from: Position) {
         self.requests.borrow_mut().push_back(Request::Retry(stall, from));
         self.idle_ecbs.wake_all();
@@ -151,8 +160,8 @@ impl Qmgr {
         let queue = catalog.queue(key.queue)?;
         let lane = queue.lanes.get(&key.lane)?;
         let entries = self.kept_entries(queue).min(queue.width.read_ahead_entries_max());
-        // Its next message may be anywhere.
-        let entries = if key.lane.is_mixed() { 0 } else { entries };
+        // Its next message may be anywhere, so its mover says which runs to read ahead.
+        let entries = if key.lane.is_waiting() { 0 } else { entries };
         let (from, entries, reactive) = match request {
             Request::Reactive(_, position) => (lane.first_swept(position, 1)?.0, entries, true),
             Request::Retry(_, position) => (lane.first_swept(position, 1)?.0, 1, true),

@@ -8,6 +8,7 @@ use highbar_store::layout::lineage::MarkFlags;
 use highbar_store::{Damage, Fault, OpenError};
 
 use crate::catalog::QMGR_OBJECT;
+use crate::delay::mover::MOVER_ECBS;
 use crate::filing::sweep::SWEEP_ECBS;
 use crate::filing::unsweep::UNSWEEP_ECBS;
 use crate::{Qmgr, Restart, Role};
@@ -142,7 +143,6 @@ impl Qmgr {
         start(self, Class::Background, "CHECKPOINT", Self::take_checkpoints);
         start(self, Class::Background, "SWEEP31", Self::sweep_swbs);
         start(self, Class::Background, "EXPIRY", Self::drop_expired);
-        start(self, Class::Background, "DELAY", Self::move_delayed);
         start(self, Class::Background, "REST", Self::end_rests);
         start(self, Class::Background, "SLEEP", Self::keep_few_awake);
         start(self, Class::Background, "TABLE", Self::keep_table);
@@ -152,6 +152,9 @@ impl Qmgr {
         }
         if self.start_ceiling() {
             start(self, Class::Background, "DISKSCAN", Self::scan_disk_now_and_then);
+        }
+        for _ in 0..MOVER_ECBS {
+            start(self, Class::Background, "DELAY", Self::move_delayed);
         }
         for _ in 0..SWEEP_ECBS {
             start(self, Class::Background, "SWEEP", Self::sweep);

@@ -20,6 +20,7 @@ mod sleep;
 mod swb_messages;
 #[cfg(test)]
 mod tests;
+mod waiting;
 mod writer;
 
 use alloc::vec::Vec;
@@ -48,6 +49,7 @@ pub use kept::KeptLanes;
 pub use packer::DirectPacker;
 pub use sleep::{LaneSeries, Readiness};
 pub use swb_messages::swbs_for;
+pub use waiting::{Appointment, Stretch};
 
 pub struct Lane {
     /// Every message below this has been cleared.

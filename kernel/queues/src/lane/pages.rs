@@ -10,10 +10,11 @@
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
+use core::cmp::Reverse;
 use core::ops::Range;
 
 use highbar_hal::Frame;
-use highbar_runtime::ecb::{Instant, WallTime};
+use highbar_runtime::ecb::{Duration, Instant, WallTime};
 use highbar_store::RunImage;
 use highbar_store::layout::Position;
 use highbar_store::layout::index::IndexEntry;
@@ -24,6 +25,8 @@ use super::writer::PageWriter;
 
 /// Bounds the checksums that one lane can leave for a checkpoint's cut.
 const UNSEALED_ENTRIES_MAX: usize = 2048;
+/// A waiting lane's run that has not been used for this long is not being read.
+const IN_USE_TIME: Duration = Duration::from_secs(2);
 
 pub struct Pages {
     runs: Runs,
@@ -239,6 +242,43 @@ impl Pages {
             victims.push(*start);
         }
         victims.iter().for_each(|start| drop(self.runs.remove(start)));
+        self.resident_entries -= freed;
+        self.trim();
+        freed
+    }
+
+    /// For [`Self::sweep_least_used`].
+    pub fn note_use(&mut self, position: Position, now: Instant) {
+        let run = self.runs.range_mut(..=position).next_back().map(|(_, run)| run);
+        if let Some(run) = run.filter(|run| position < run.end && run.phase != Phase::Loading) {
+            run.phase = Phase::Unread { spared_until: now };
+        }
+    }
+
+    /// The sweep of a waiting lane, which is read in many places at once. It keeps up to `kept`
+    /// entries of the runs that are in use.
+    pub fn sweep_least_used(&mut self, wanted: usize, mut kept: usize, now: Instant) -> usize {
+        let filed = self.runs.range(..self.filed_end).take_while(|_| wanted > 0);
+        let runs = filed.filter(|(_, run)| run.can_be_swept(now)).map(|(start, run)| {
+            let used = match run.phase {
+                Phase::Unread { spared_until } => spared_until,
+                _ => Instant::PAST,
+            };
+            (used, Reverse(*start), run.entries())
+        });
+        let mut runs = Vec::from_iter(runs);
+        runs.sort_unstable();
+        let is_in_use = |used| used > Instant::PAST && now - used < IN_USE_TIME;
+        while let Some((.., entries)) = runs.pop_if(|(used, ..)| kept > 0 && is_in_use(*used)) {
+            kept = kept.saturating_sub(entries);
+        }
+        let mut freed = 0;
+        for (_, Reverse(start), entries) in runs {
+            if freed < wanted {
+                self.runs.remove(&start);
+                freed += entries;
+            }
+        }
         self.resident_entries -= freed;
         self.trim();
         freed

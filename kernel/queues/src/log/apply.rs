@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_hal::Frame;
-use highbar_runtime::ecb::Instant;
+use highbar_runtime::ecb::{Instant, WallTime};
 use highbar_store::layout::definition::Definition;
 use highbar_store::layout::page::Format;
 use highbar_store::layout::{Flaw, LaneKey, ObjectId, ensure};
@@ -43,6 +43,7 @@ impl Qmgr {
                     let append =
                         |lane: &mut _, width| self.append_to_lane(lane, width, &header, body);
                     self.apply_puts(catalog, key, number..number + 1, header.stamp.get(), append)?;
+                    self.consider_arrival(catalog, key, Some(&header));
                 }
                 Entry::Filed { key, numbers, puts, runs } => {
                     runs.iter().for_each(|run| self.0.store.note_logged(run));
@@ -50,6 +51,7 @@ impl Qmgr {
                     let count = numbers.end - numbers.start;
                     let append = |lane: &mut Lane, _| lane.append_filed(count, &puts, runs);
                     self.apply_puts(catalog, key, numbers, puts.last_stamp.get(), append)?;
+                    self.consider_arrival(catalog, key, None);
                 }
                 Entry::Unswept { .. } => {}
                 Entry::Remove { key, numbers, body_bytes } => {
@@ -65,7 +67,7 @@ impl Qmgr {
                 Entry::Define { id, definition } => self.apply_define(catalog, id, definition)?,
                 Entry::Clear { id } => {
                     clear(catalog, id);
-                    self.schedule_afresh(catalog, id);
+                    self.0.delays.schedules.borrow_mut().visit_by(id, WallTime::PAST);
                 }
                 Entry::Delete { id } => {
                     ensure(id != QMGR_OBJECT, Flaw::Malformed("a deletion of the queue manager"))?;
@@ -104,10 +106,6 @@ impl Qmgr {
         });
         if let Some(queue) = catalog.queue_mut(key.queue).filter(|_| !self.is_copy()) {
             self.review_depth(queue);
-        }
-        if !key.lane.is_waiting() {
-            let priority = key.lane.priority();
-            self.consider_trigger(catalog, key.queue, Occasion::Arrival { priority });
         }
         appended.unwrap_or(Ok(()))
     }

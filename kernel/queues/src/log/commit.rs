@@ -226,7 +226,11 @@ impl Qmgr {
         let commits = &self.0.commits;
         for Note { kind, key, first, span } in batch.notes {
             let record = LogRecord::for_lane(kind, key, first, size_of::<Span>());
-            self.log_control_record(&mut batch.persistent, record, span.as_bytes());
+            let records = match key.lane.is_persistent() {
+                true => &mut batch.persistent,
+                false => &mut batch.nonpersistent,
+            };
+            self.log_control_record(records, record, span.as_bytes());
         }
         batch.persistent.skips_flush = !batch.needs_mark && self.skips_flush(batch.contents);
         let logged = if batch.persistent.is_empty() && !batch.needs_mark {

@@ -113,6 +113,7 @@ impl Qmgr {
         }
         self.remove_superseded_records();
         self.schedule_all();
+        self.0.rests.since.set(self.0.ecbs.now());
         self.0.swb_sweeper.wake();
     }
 

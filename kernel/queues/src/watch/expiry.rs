@@ -70,7 +70,7 @@ impl Qmgr {
         let (catalog, now) = (self.0.catalog.borrow(), self.0.ecbs.wall());
         let lanes = self.may_expire().then(|| catalog.lanes()).into_iter().flatten();
         let keys = lanes.filter(|lane| lane.expiries.need_pass(now)).map(|lane| lane.key());
-        // A delayed message joins its queue when it expires.
+        // A waiting message has its due time in place of its expiry.
         keys.filter(|key| !key.lane.is_waiting()).collect()
     }
 

@@ -80,6 +80,8 @@ pub struct Status {
     pub log_blocks_in_use: u64,
     pub batches_logged: u64,
     pub runs_filed_directly: u64,
+    /// How many sorts of waiting messages have ended.
+    pub delays_sorted: u64,
     /// The pool as it has grown so far, without the log.
     pub pool_records: u64,
     pub pool_records_in_use: u64,
@@ -94,6 +96,7 @@ pub struct Status {
 pub struct Figures {
     pub batches_logged: Cell<u64>,
     pub runs_filed_directly: Cell<u64>,
+    pub delays_sorted: Cell<u64>,
     pub restart: Cell<Restart>,
 }
 
@@ -142,6 +145,7 @@ impl Qmgr {
             log_blocks_in_use: store.log_blocks_in_use(shared.commits.log_end()),
             batches_logged: shared.figures.batches_logged.get(),
             runs_filed_directly: shared.figures.runs_filed_directly.get(),
+            delays_sorted: shared.figures.delays_sorted.get(),
             pool_records: store.pool.records() - store.log_pool_records(),
             pool_records_in_use: store.pool.busy_records().saturating_sub(store.log_pool_records()),
             checkpoints: shared.checkpoints.counts(),

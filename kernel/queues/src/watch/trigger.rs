@@ -6,7 +6,8 @@ use core::cell::{Cell, RefCell};
 use core::task::{Poll, Waker};
 
 use highbar_runtime::ecb::WaitList;
-use highbar_store::layout::ObjectId;
+use highbar_store::layout::page::MessageHeader;
+use highbar_store::layout::{LaneKey, ObjectId};
 
 use crate::catalog::attribute::{INITQ, PROCESS, Settings, TriggerRule, TriggerType};
 use crate::catalog::thresholds::{DepthAlarm, Occasion};
@@ -54,7 +55,7 @@ fn fires(queue: &Queue, rule: TriggerRule, occasion: Occasion, interval_has_pass
         (_, Occasion::Arrival { priority }) if priority < rule.least_priority => false,
         (TriggerType::Every, Occasion::Arrival { .. }) => true,
         (TriggerType::First, Occasion::Arrival { .. }) => {
-            unserved && (depth == 1 || interval_has_passed)
+            unserved && (depth == 1 || queue.triggering.first_has_expired || interval_has_passed)
         }
         (TriggerType::First | TriggerType::Every, Occasion::Review) => unserved && depth > 0,
         (TriggerType::Depth, _) => unserved && depth >= rule.depth && !queue.triggering.is_spent,
@@ -65,6 +66,26 @@ impl Qmgr {
     /// How many of a queue's messages have at least this priority.
     pub fn depth_from_priority(&self, name: &str, least_priority: u8) -> u64 {
         self.with_queue(name, |queue| queue.depth_from(least_priority)).unwrap_or(0)
+    }
+
+    /// Puts that were filed directly come with no header.
+    #[inline]
+    pub(crate) fn consider_arrival(
+        &self,
+        catalog: &mut Catalog,
+        key: LaneKey,
+        header: Option<&MessageHeader>,
+    ) {
+        if !self.0.triggers.any_defined.get() || key.lane.is_waiting() {
+            return;
+        }
+        let priority = key.lane.priority();
+        if header.is_none_or(|header| header.put_time() < header.expiry()) {
+            self.consider_trigger(catalog, key.queue, Occasion::Arrival { priority });
+        } else if let Some(queue) = catalog.queue_mut(key.queue) {
+            let is_first = |rule: TriggerRule| queue.depth_from(rule.least_priority) <= 1;
+            queue.triggering.first_has_expired |= queue.settings.trigger.is_some_and(is_first);
+        }
     }
 
     pub(crate) fn consider_trigger(&self, catalog: &mut Catalog, id: ObjectId, occasion: Occasion) {
@@ -127,12 +148,19 @@ impl Qmgr {
         triggers.service.wait(waker)
     }
 
+    fn is_counted_twice(&self, queue: &Queue, alarm: DepthAlarm) -> bool {
+        let least = queue.held_messages().saturating_sub(self.moves_under_way(queue.id));
+        alarm > queue.depth_alarm.at(least, &queue.settings)
+    }
+
     pub(crate) fn review_depth(&self, queue: &mut Queue) {
         let (name, depth, depth_max) =
             (&queue.name, queue.held_messages(), queue.settings.depth_max);
         let alarm = queue.depth_alarm.at(depth, &queue.settings);
         let (id, state) = match alarm {
             _ if alarm == queue.depth_alarm => return,
+            // A delayed message counts twice between its copy and its removal.
+            _ if self.is_counted_twice(queue, alarm) => return,
             DepthAlarm::Quiet => (id!("HBAR0404I"), "is down to QDEPTHLO"),
             DepthAlarm::High => (id!("HBAR0402W"), "has reached QDEPTHHI"),
             DepthAlarm::Full => (id!("HBAR0403W"), "is full"),

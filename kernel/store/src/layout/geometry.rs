@@ -38,6 +38,7 @@ pub const FULL_SIZE: Proportions = Proportions {
     pruned_nodes: 512,
     cached_pages: 64,
     awake_lanes: 16_384,
+    sorted_pages: 32_768,
 };
 
 /// The two sets of records in the fixed file.

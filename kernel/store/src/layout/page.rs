@@ -144,6 +144,14 @@ impl MessageHeader {
         self.expiry_ms.into()
     }
 
+    /// Turns a delayed message's header into the one that it has in a waiting lane, and back. With
+    /// its due time in place of its expiry, the index shows where the next one is.
+    pub fn with_times_swapped(self) -> Self {
+        let is_never = self.put_time_ms == WallTime::NEVER.into();
+        let expiry = if is_never { WallTime::NEVER } else { self.put_time() };
+        Self { put_time_ms: self.expiry().into(), expiry_ms: expiry.into(), ..self }
+    }
+
     pub fn filler() -> Self {
         Self { format: Format::FILLER, ..Self::default() }
     }

@@ -25,7 +25,7 @@ impl LaneId {
     pub const PRIORITY_MAX: u8 = 9;
     /// Of those that getters see.
     pub const COUNT: usize = 2 * (Self::PRIORITY_MAX as usize + 1);
-    /// Of each persistence. The last is the mixed one.
+    /// Of each persistence: the ordered, the merged, the sorted and the unsorted.
     pub const WAITING_COUNT: usize = 4;
     const END: usize = Self::COUNT + 2 * Self::WAITING_COUNT;
 
@@ -33,14 +33,19 @@ impl LaneId {
         Self(priority.min(Self::PRIORITY_MAX) * 2 + u8::from(persistent))
     }
 
-    /// The waiting lanes in which due times never fall.
-    pub fn ordered(persistent: bool) -> impl Iterator<Item = Self> {
-        (Self::COUNT as u8 + u8::from(persistent)..Self::mixed(false).0).step_by(2).map(Self)
+    /// The waiting lane for messages that come nearly in order of due time.
+    pub fn ordered(persistent: bool) -> Self {
+        Self(Self::COUNT as u8 + u8::from(persistent))
     }
 
-    /// The waiting lane that takes any due time.
-    pub fn mixed(persistent: bool) -> Self {
+    /// The waiting lane for any other.
+    pub fn unsorted(persistent: bool) -> Self {
         Self(Self::END as u8 - 2 + u8::from(persistent))
+    }
+
+    /// The sorted lane for the unsorted one, and the merged lane for that.
+    pub fn sorts_into(self) -> Option<Self> {
+        (usize::from(self.0) >= Self::COUNT + 4).then(|| Self(self.0 - 2))
     }
 
     pub fn from_byte(byte: u8) -> Result<Self, Flaw> {
@@ -59,10 +64,6 @@ impl LaneId {
     #[inline]
     pub fn is_waiting(self) -> bool {
         usize::from(self.0) >= Self::COUNT
-    }
-
-    pub fn is_mixed(self) -> bool {
-        self >= Self::mixed(false)
     }
 
     pub fn is_persistent(self) -> bool {

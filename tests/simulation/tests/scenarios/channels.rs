@@ -7,7 +7,7 @@ use highbar_client::amqp::{Front, Header};
 use highbar_client::message;
 use highbar_kernel::admin;
 use highbar_kernel::channels;
-use highbar_kernel::ecb::wait_for;
+use highbar_kernel::ecb::{Duration, wait_for};
 use highbar_kernel::ipl::IplOptions;
 use highbar_kernel::message::routing;
 use highbar_kernel::qmgr::{self, Got, OpenOptions, PutOptions, Qmgr, Reason, Unit};
@@ -375,4 +375,36 @@ fn a_channel_is_started_on_a_full_volume_and_drains_it() {
     });
     let far = network.cluster.system(FAR).unwrap();
     assert_eq!(far.qmgr.queue_status("A").unwrap().depth, count);
+}
+
+#[test]
+fn a_delayed_message_waits_on_the_transmission_queue_and_then_arrives_once() {
+    let mut network = Network::new(0, "");
+    let put = async |System { qmgr, ecbs, .. }| {
+        let due_after = |seconds| Some(ecbs.wall() + Duration::from_secs(seconds));
+        for (id, name, due) in
+            [(0, "A", due_after(120)), (1, "A@QM1", due_after(60)), (2, "A", None)]
+        {
+            let to = qmgr.open(name, OpenOptions::OUTPUT).unwrap();
+            let header = Header { durable: true, ..Header::default() };
+            let bare = message::data(header, &Body { id, length: 100 }.bytes());
+            let front = Front::of(&bare, true).unwrap().unwrap();
+            let bytes = routing::bound_for(&to, Default::default(), (&front, &bare), ecbs.wall());
+            let how = PutOptions { persistent: Some(true), due, ..Default::default() };
+            wait_for(|waker| qmgr.put(&to, &how, qmgr::Body::Bytes(&bytes), waker)).await.unwrap();
+        }
+        qmgr.wait_for_commits().await.unwrap();
+    };
+    network.cluster.perform(SENDER, "the puts", put).unwrap();
+    for (seconds, delayed, expected) in [(50, 2, &[2][..]), (60, 1, &[2, 1]), (60, 0, &[2, 1, 0])] {
+        network.cluster.run_for(seconds * 1000 * MILLISECOND_NS);
+        let waiting = network.cluster.system(SENDER).unwrap().qmgr.queue_status("QM1").unwrap();
+        assert_eq!((waiting.depth, waiting.delayed_messages), (0, delayed));
+        let work = async |it: System| drain(&it.qmgr, "A").await;
+        let arrivals = network.cluster.perform(FAR, "a look", work).unwrap();
+        let ids = arrivals.iter().map(|(_, data)| Body::claimed_by(data).unwrap().id);
+        assert_eq!(Vec::from_iter(ids), expected);
+        network.cluster.stop(SENDER, Outage::PowerCut);
+        network.revive(SENDER);
+    }
 }

@@ -5,16 +5,19 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::task::Poll;
 
-use highbar_hal::Clock;
-use highbar_kernel::admin;
+use highbar_hal::{Clock, Proportions};
+use highbar_kernel::admin::{self, Keyword, doctor};
 use highbar_kernel::ecb::{Duration, WallTime, join, wait_for};
+use highbar_kernel::layout::geometry::FULL_SIZE;
+use highbar_kernel::layout::page::Page;
+use highbar_kernel::layout::{self, RecordId};
 use highbar_kernel::offline::{self, BackupReader, Restore};
 use highbar_kernel::qmgr::{
-    self, Got, Handle, OpenOptions, PutOptions, Qmgr, Reason, Ticket, Unit,
+    self, Got, Handle, OpenOptions, PutOptions, Qmgr, Reason, TableChange, TableKind, Ticket, Unit,
 };
 use highbar_kernel::snapshot::back_up;
 use highbar_kernel::system::System;
-use highbar_sim::{Outage, Random};
+use highbar_sim::{Mishap, Outage, Random, SECOND_NS};
 use highbar_simulation::{Body, Rig};
 
 use crate::site::*;
@@ -82,7 +85,13 @@ pub fn assert_in_turn(arrivals: &[(u32, WallTime)], due: &[WallTime]) {
     assert!(arrivals.iter().all(|(id, time)| *time >= due[*id as usize]), "one is early");
 }
 
-/// Falling and scattered, so that they fill the ordered lanes and the mixed one.
+#[track_caller]
+fn assert_on_time(arrivals: &[(u32, WallTime)], due: &[WallTime]) {
+    let latest = arrivals.iter().map(|(id, time)| *time - due[*id as usize]).max().unwrap();
+    assert!(latest <= Duration::from_millis(100), "one is {latest:?} late");
+}
+
+/// Falling and scattered, so that all but the first few must be sorted.
 pub fn scattered(count: u64, least_ms: u64, spread_ms: u64) -> impl Iterator<Item = u64> {
     (0..count).map(move |n| least_ms + spread_ms - n * 7919 % 101 * spread_ms / 101)
 }
@@ -106,27 +115,155 @@ fn each_comes_on_time_and_in_turn_whatever_the_order_of_the_puts() {
             (due.await, receive(&system, "A", 400).await)
         });
         assert_in_turn(&arrivals, &due);
-        let latest = arrivals.iter().map(|(id, time)| *time - due[*id as usize]).max().unwrap();
-        assert!(latest <= Duration::from_millis(100), "one is {latest:?} late");
+        assert_on_time(&arrivals, &due);
         assert_eq!(counts(&site, "A"), (0, 0));
     }
 }
 
+fn records_read(site: &Site) -> u64 {
+    site.rig.simulator.disk_counts().records_read
+}
+
 #[test]
-fn a_restart_reads_only_the_ends_of_an_ordered_backlog_and_later_puts_keep_their_turn() {
-    let mut site = Site::new("MQM=2M");
-    let delays = (0..2000).map(|n| HOUR_MS + n);
-    site.run(async |system| put_delayed(&system, "A", delays, (4 * K, true)).await);
+fn a_backlog_in_any_order_is_read_about_once_and_a_restart_reads_only_what_is_due() {
+    const COUNT: u64 = 2000;
+    const PAGES: u64 = COUNT * 4;
+    type DelayMs = fn(u64) -> u64;
+    let orders: [(DelayMs, bool); 5] = [
+        (|n| n / 3, false),
+        (|_| 0, false),
+        (|n| n % 3 * 10_000 + n, true),
+        (|n| COUNT - n, true),
+        (|n| n * n * 7919 % 60_013, true),
+    ];
+    for (delay_ms, is_sorted) in orders {
+        let mut site = Site::new("MQM=8M");
+        let delays = (0..COUNT).map(move |n| 60_000 + delay_ms(n));
+        let due = site.run(async |system| put_delayed(&system, "A", delays, (16_000, true)).await);
+        pass_time(&site, 10_000);
+        assert_eq!(site.qmgr.status().delays_sorted > 0, is_sorted);
+        assert!(records_read(&site) <= if is_sorted { 3 * PAGES } else { 100 });
+        site.checkpoint();
+        site.restart(Outage::PowerCut);
+
+        let before = records_read(&site);
+        site.run(async |system| {
+            let due = put_delayed(&system, "A", scattered(20, 100, 1000), (100, true)).await;
+            let arrivals = receive(&system, "A", 20).await;
+            assert_in_turn(&arrivals, &due);
+            assert_on_time(&arrivals, &due);
+        });
+        assert_eq!(counts(&site, "A"), (0, COUNT));
+        assert!(records_read(&site) - before < 200, "{}", records_read(&site) - before);
+
+        let arrivals = site.run(async |system| receive(&system, "A", COUNT as usize).await);
+        assert_in_turn(&arrivals, &due);
+        let read = records_read(&site) - before;
+        assert!(read < 5 * PAGES / 2, "{read} records were read for {PAGES} pages");
+    }
+}
+
+#[test]
+fn a_restart_in_the_midst_of_a_slow_drain_reads_only_the_run_that_is_due() {
+    let mut site = Site::new("MQM=8M");
+    let delays = (0..6000).map(|n| HOUR_MS + n * 7919 % 6007 * 60_000);
+    let due = site.run(async |system| put_delayed(&system, "A", delays, (K, true)).await);
+    site.rig.simulator.shift_wall_clock(101 * 60_000 + HOUR_MS.cast_signed() - 30_000);
+    pass_time(&site, 10_000);
+    let mut arrivals = site.run(async |system| receive(&system, "A", 100).await);
     site.checkpoint();
     site.restart(Outage::PowerCut);
-    pass_time(&site, 2000);
-    assert!(site.qmgr.status().io.records_read < site.qmgr.status().restart.records_read + 200);
-    assert_eq!(counts(&site, "A"), (0, 2000));
-    site.run(async |system| {
-        let due = put_delayed(&system, "A", scattered(20, 100, 1000), (100, true)).await;
-        assert_in_turn(&receive(&system, "A", 20).await, &due);
-    });
-    assert_eq!(counts(&site, "A"), (0, 2000));
+    let (before, ready) = (records_read(&site), counts(&site, "A").0 as usize);
+    arrivals.extend(site.run(async move |system| receive(&system, "A", ready + 1).await));
+    assert_on_time(&arrivals[100 + ready..], &due);
+    assert!(records_read(&site) - before < 300, "{}", records_read(&site) - before);
+}
+
+fn findings(site: &Site) -> Vec<(&'static str, Option<String>)> {
+    let findings = site.run(async |system| doctor::examine(&system, u64::MAX).await);
+    findings.iter().map(|it| (it.kind.keyword(), it.queue.as_deref().map(String::from))).collect()
+}
+
+#[test]
+fn a_body_that_the_disk_does_not_give_back_holds_up_only_its_queue_and_is_reported() {
+    for hangs in [false, true] {
+        let mut site = Site::new("MQM=8M");
+        let due = site.run(async |it| put_delayed(&it, "A", [20_000], (600 * K, true)).await);
+        site.stop_and_start();
+        site.put("C", 0..1, 100);
+        if hangs {
+            site.rig.simulator.shift_wall_clock(10_000);
+            site.rig.simulator.plan_mishap(Mishap::Hang { duration_ns: 40 * SECOND_NS }, 0);
+        } else {
+            let is_late_page = |record: &layout::Record| {
+                layout::header(record).id == RecordId::PAGE && Page(record).start().offset > 500_000
+            };
+            let medium = site.rig.simulator.medium().clone();
+            let (record, _) = medium.records().find(|(_, it)| is_late_page(it)).unwrap();
+            site.rig.simulator.make_unreadable(record);
+        }
+        site.run(async |system| {
+            let due = put_delayed(&system, "B", scattered(20, 21_000, 1000), (100, false)).await;
+            assert_on_time(&receive(&system, "B", 20).await, &due);
+        });
+        assert!(findings(&site).contains(&("OVERDUE", Some("A".into()))), "{:?}", findings(&site));
+        if hangs {
+            site.run(async move |it| assert_in_turn(&receive(&it, "A", 1).await, &due));
+            assert_eq!(findings(&site), []);
+        }
+    }
+}
+
+#[test]
+fn one_that_expires_first_fires_no_trigger_and_keeps_none_from_firing() {
+    for expiry_queue in ["' '", "C"] {
+        let site = Site::new("MQM=2M");
+        site.command("DEFINE PROCESS(P)");
+        let trigger = "TRIGGER TRIGTYPE(FIRST) INITQ(B) PROCESS(P)";
+        site.command(&format!("ALTER QLOCAL(A) {trigger} EXPIRYQ({expiry_queue})"));
+        site.run(async move |System { qmgr, ecbs, .. }| {
+            let _monitor = qmgr.open("B", OpenOptions::INPUT).unwrap();
+            let handle = qmgr.open("A", OpenOptions::OUTPUT).unwrap();
+            let depth = |name| qmgr.queue_status(name).unwrap().depth;
+            let how = due_at(ecbs.wall() + Duration::from_millis(HOUR_MS), true);
+            let how = PutOptions { time_to_live: Some(Duration::from_millis(100)), ..how };
+            put_with(&qmgr, &handle, Body { id: 0, length: 100 }, how).await.unwrap();
+            ecbs.sleep_for(Duration::from_millis(200)).await;
+            assert_eq!(depth("B"), 0);
+            put(&qmgr, &handle, Body { id: 1, length: 100 }, true).await.unwrap();
+            ecbs.sleep_for(Duration::from_secs(3)).await;
+            assert_eq!(["A", "B", "C"].map(depth), [1, 1, (expiry_queue == "C").into()]);
+        });
+    }
+}
+
+#[test]
+fn records_of_the_table_leave_the_room_that_moves_need() {
+    for is_in_unit in [false, true] {
+        let site = Site::new("MQM=4M LOG=4M VOLUME=14M MAXQ=16");
+        site.run(async move |system| {
+            let due = put_delayed(&system, "A", [600_000], (900 * K, true)).await;
+            let qmgr = &system.qmgr;
+            assert!(put_all(qmgr, "C", 0..10_000, 16 * K, true).await.is_err());
+            for key in 0_u32.. {
+                let (key, value) = (key.to_be_bytes().into(), Some(vec![0; 32 * K]));
+                let changes = vec![TableChange { kind: TableKind::Ledger, key, value }];
+                let mut unit = Unit::default();
+                let changed = match is_in_unit {
+                    true => {
+                        let commit =
+                            |waker: &_| qmgr.commit_with(&mut unit, changes.clone(), waker);
+                        wait_for(commit).await.map(drop)
+                    }
+                    false => qmgr.change_table(changes).await,
+                };
+                if changed == Err(Reason::StorageMediumFull) {
+                    break;
+                }
+            }
+            assert_in_turn(&receive(&system, "A", 1).await, &due);
+        });
+    }
 }
 
 #[test]
@@ -170,7 +307,7 @@ fn they_count_toward_maxdepth_and_go_with_a_clear_or_a_purge() {
             let due = put_delayed(&system, "A", scattered(4000, 5000, 0), (100, true)).await;
             assert_eq!((due.len(), qmgr.queue_status("A").unwrap().depth), (3000, 0));
             assert_eq!(qmgr.delete("A", false).await, Err(Reason::QueueNotEmpty));
-            ecbs.sleep_for(due[0] - ecbs.wall()).await;
+            ecbs.sleep_for(due[0] - ecbs.wall() - Duration::from_millis(1)).await;
             while qmgr.queue_status("A").unwrap().counts.uncommitted_puts == 0 {
                 ecbs.sleep_for(Duration::from_micros(10)).await;
             }
@@ -265,11 +402,7 @@ fn a_clean_stop_a_backup_and_a_salvage_keep_them_with_their_due_times() {
     for mut rig in copies {
         rig.restart(Outage::PowerCut);
         rig.ipl().unwrap();
-        let mut arrivals =
-            rig.perform("the copy", async |it| receive(&it, "A", 200).await).unwrap();
-        // The copies are stamped afresh, lane by lane, so those due together may change places.
-        let same_time = |a: &(u32, _), b: &(u32, _)| due[a.0 as usize] == due[b.0 as usize];
-        arrivals.chunk_by_mut(same_time).for_each(<[_]>::sort_unstable);
+        let arrivals = rig.perform("the copy", async |it| receive(&it, "A", 200).await).unwrap();
         assert_in_turn(&arrivals, &due);
     }
 }
@@ -344,9 +477,13 @@ async fn consume(System { qmgr, ecbs, .. }: &System, model: &RefCell<Model>) {
 #[test]
 fn power_cuts_lose_none_double_none_and_bring_none_early() {
     let seeds = std::env::var("HIGHBAR_SEEDS").map_or(10, |seeds| seeds.parse().unwrap());
+    let mut sorts = 0;
     for seed in 0..seeds {
         println!("seed {seed}");
-        let (mut site, mut random) = (Site::seeded(seed, "MQM=2M MAXQ=16"), Random::new(seed));
+        let (rig, mut random) = (Rig::new(Random::new(seed)), Random::new(seed));
+        let sorted_pages = random.pick(&[1, 4, FULL_SIZE.sorted_pages]);
+        rig.simulator.set_proportions(Some(Proportions { sorted_pages, ..FULL_SIZE }));
+        let mut site = Site::on(rig, "MQM=2M MAXQ=16");
         site.command(&format!("ALTER QLOCAL(A) 64BIT({})", random.pick(&["YES", "YES", "NO"])));
         let model = Rc::new(RefCell::new(Model::default()));
         for is_last in [false, false, false, true] {
@@ -363,6 +500,7 @@ fn power_cuts_lose_none_double_none_and_bring_none_early() {
                 };
                 join(produce(&system, &own, fork), getter).await;
             });
+            sorts += site.qmgr.status().delays_sorted;
             site.rig.restart(Outage::PowerCut);
             let report = offline::verify(site.rig.simulator.clone(), &mut |_| {}).unwrap();
             assert!(report.is_whole(), "{:?}", report.findings);
@@ -371,4 +509,5 @@ fn power_cuts_lose_none_double_none_and_bring_none_early() {
         }
         assert_eq!((&model.borrow().owed, counts(&site, "A")), (&BTreeSet::new(), (0, 0)));
     }
+    assert!(sorts > seeds, "only {sorts} sorts");
 }

@@ -5,6 +5,7 @@ use std::task::Poll;
 use highbar_kernel::ecb::{Duration, millis, wait_for};
 use highbar_kernel::qmgr::{Got, OpenOptions};
 use highbar_kernel::system::System;
+use highbar_sim::Outage;
 
 use crate::site::*;
 
@@ -42,5 +43,22 @@ fn the_pause_grows_to_its_limit_while_other_messages_go_by_and_consumers_come_an
                 assert!((pause_ms..pause_ms + 100).contains(&waited_ms), "{waited_ms} ms");
             }
         });
+    }
+}
+
+#[test]
+fn a_restart_ends_no_pause_early() {
+    let mut site = Site::new("MQM=2M");
+    site.command("ALTER QLOCAL(A) BODELAY(60000)");
+    site.put("A", 0..3, 100);
+    site.run(async |System { qmgr, .. }| {
+        let handle = qmgr.open("A", OpenOptions::INPUT).unwrap();
+        qmgr.back_out(get(&qmgr, &handle).await.unwrap().1);
+        qmgr.wait_for_commits().await.unwrap();
+    });
+    site.restart(Outage::PowerCut);
+    for (wait_s, expected) in [(0, &[1, 2][..]), (59, &[]), (1, &[0])] {
+        site.run(async move |it| it.ecbs.sleep_for(Duration::from_secs(wait_s)).await);
+        assert_eq!(site.drain("A"), expected);
     }
 }

@@ -28,7 +28,10 @@ impl Site {
     }
 
     pub fn seeded(seed: u64, settings: &str) -> Self {
-        let mut rig = Rig::new(Random::new(seed));
+        Self::on(Rig::new(Random::new(seed)), settings)
+    }
+
+    pub fn on(mut rig: Rig, settings: &str) -> Self {
         rig.configure(settings).unwrap();
         let site = Self { qmgr: rig.ipl().unwrap().qmgr, rig };
         site.run(async |System { qmgr, .. }| {

@@ -143,7 +143,7 @@ impl History {
             }
             Entry::Delete { id } => self.unconfirmed.push(Change::Delete(id)),
             Entry::Clear { id } => {
-                let [first, last] = [LaneId::new(0, true), LaneId::mixed(true)]
+                let [first, last] = [LaneId::new(0, true), LaneId::unsorted(true)]
                     .map(|lane| LaneKey { queue: id, lane });
                 for (key, lane) in known.lanes.range(first..=last) {
                     let checkpointed_end = if is_after_cut { lane.checkpointed_end } else { 0 };
