@@ -64,6 +64,8 @@ pub struct Proportions {
     pub awake_lanes: usize,
     /// The most pages of delayed messages that are sorted at a time.
     pub sorted_pages: usize,
+    /// How many messages of one queue are set aside for their groups' owners before groups lag.
+    pub set_aside_messages: usize,
 }
 
 /// As `df` counts it: the total leaves out what only the superuser may take.

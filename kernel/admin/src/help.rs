@@ -27,7 +27,7 @@ const USAGE: &[(Option<Verb>, &str)] = &[
     (Some(Verb::Display),    "DISPLAY QMGR | QMSTATUS | HASTATUS | DRSTATUS | USAGE"),
     (Some(Verb::Display),    "DISPLAY CONN(id*) [TYPE(CONN | HANDLE | ALL)] | CHSTATUS(name*)"),
     (Some(Verb::Display),    "DISPLAY QSTATUS(name*) TYPE(HANDLE) [OPENTYPE(INPUT | OUTPUT)]"),
-    (Some(Verb::Display),    "DISPLAY DOCTOR [STALLED(seconds) | TYPE(HANDLE)]   findings, or sums"),
+    (Some(Verb::Display),    "DISPLAY DOCTOR [STALLED(seconds) | TYPE(HANDLE|WAIT)]   findings, sums, waits"),
     (Some(Verb::Stop),       "STOP CONN(id)        end a connection and back out its work"),
     (Some(Verb::Reset),      "RESET QMGR TYPE(STATISTICS)   write the statistics now"),
     (Some(Verb::Reset),      "RESET QMGR TYPE(UNREADABLE)   pass over what the disk cannot read"),
@@ -114,6 +114,9 @@ fn push_fields(view: View, lines: &mut Vec<String>) {
         _ => return,
     };
     push_wrapped("With TYPE(HANDLE):", diagnostics::keywords(of_handles), lines);
+    if view == View::Finding {
+        push_wrapped("With TYPE(WAIT):", diagnostics::keywords(View::Wait), lines);
+    }
 }
 
 fn push_wrapped<'a>(title: &str, words: impl Iterator<Item = &'a str>, lines: &mut Vec<String>) {

@@ -46,9 +46,11 @@ mod tests;
 mod vocabulary;
 
 use alloc::string::String;
+use core::pin::pin;
 
 use authority::Gate;
 use command::Command;
+use highbar_broker::registry::Call;
 use highbar_broker::security::Caller;
 use highbar_broker::system::System;
 use highbar_queues::Kind;
@@ -82,7 +84,8 @@ pub async fn execute_for(system: &System, caller: &Caller, command: &str) -> Rep
 /// [`execute`], with the reply as JSON.
 pub async fn answer(system: &System, caller: &Caller, request: &str) -> String {
     if mqi::is_request(request) {
-        return mqi::answer(Gate(system, caller), request).await.to_json();
+        let answer = pin!(mqi::answer(Gate(system, caller), request));
+        return system.registry.waits().watch(Call::Command, &caller.user, answer).await.to_json();
     }
     execute_for(system, caller, request).await.to_json()
 }
@@ -114,6 +117,11 @@ fn only_statement(text: &str) -> Result<Statement, Reply> {
 }
 
 async fn run(system: &System, caller: &Caller, command: Command) -> Reply {
+    let work = pin!(carry_out(system, caller, command));
+    system.registry.waits().watch(Call::Command, &caller.user, work).await
+}
+
+async fn carry_out(system: &System, caller: &Caller, command: Command) -> Reply {
     system.security.refresh_briefly().await;
     let gate = Gate(system, caller);
     if let Err(refusal) = gate.check(&command) {

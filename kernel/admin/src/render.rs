@@ -32,6 +32,7 @@ fn headings(view: View) -> (MessageId, &'static str, MessageId, &'static str) {
         View::ChannelStatus => (id!("AMQ8417I"), "Display Channel Status details.", id!("MQSC8417I"), "CHANNEL STATUS DISPLAY"),
         View::Holding => (id!("MQSC9021I"), "Display handles by application.", id!("MQSC9021I"), "HANDLES BY APPLICATION DISPLAY"),
         View::Finding => (id!("MQSC9022I"), "Display a finding of the doctor.", id!("MQSC9022I"), "DOCTOR FINDING DISPLAY"),
+        View::Wait => (id!("MQSC9029I"), "Display a call that waits.", id!("MQSC9029I"), "WAIT DISPLAY"),
         View::User => (id!("MQSC9042I"), "Display user details.", id!("MQSC9042I"), "USER DISPLAY"),
         View::Channel => (id!("AMQ8414I"), "Display Channel details.", id!("MQSC8414I"), "CHANNEL DISPLAY"),
         View::Authority => (id!("AMQ8864I"), "Display authority record details.", id!("MQSC8864I"), "AUTHORITY RECORD DISPLAY"),

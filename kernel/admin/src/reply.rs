@@ -124,6 +124,7 @@ pub enum View {
     ChannelStatus,
     Holding,
     Finding,
+    Wait,
     User,
     Channel,
     Authority,

@@ -210,7 +210,13 @@ async fn divert(system: &System, mover: &mut Mover, diversion: Diversion) -> Opt
 
     let mut failure = String::from("it is a dead-letter queue");
     for (choice, name) in targets.into_iter().enumerate() {
-        let reason = match open(system, mover, &name).await {
+        let mut opened = open(system, mover, &name).await;
+        if let (Ok(target), true) =
+            (&mut opened, cause == Cause::Expired && parcel.front().is_none())
+        {
+            system.qmgr.spare_unmarked(target);
+        }
+        let reason = match opened {
             Ok(target) => match mover.add(parcel, &target).await {
                 Ok(()) => return Some(format!("from {origin} to {name}: {code} {text}")),
                 Err((reason, returned)) => {

@@ -15,7 +15,9 @@ pub mod migration;
 mod packing;
 mod reason;
 mod ticket;
+mod totals;
 mod turnstile;
+mod wait;
 /// Objects, and all that each remembers. Like `lane`, it knows nothing of the queue manager.
 mod catalog {
     mod activity;
@@ -31,14 +33,18 @@ mod catalog {
     pub mod packed;
     mod queue;
     pub mod returns;
+    mod revisits;
     mod sleepers;
+    mod spans;
     pub mod table;
     pub mod taker;
     pub mod takers;
     pub mod template;
     pub mod thresholds;
+    pub mod troubles;
     pub mod width;
 
+    pub use lanes::Lanes;
     pub use object::{Life, Object, is_private};
     pub use objects::{Catalog, QMGR_OBJECT};
     pub use queue::Queue;
@@ -173,6 +179,7 @@ pub use replication::following::{FollowError, Follower};
 pub use replication::shipping::{Leader, Retention, Shipment};
 pub use ticket::Ticket;
 pub use turnstile::AdminTurn;
+pub use wait::Wait;
 pub use watch::books::Books;
 pub use watch::inquiry::Opened;
 pub use watch::monitor::{FAILED_IO_AGE, HUNG_IO_AGE};
@@ -220,16 +227,19 @@ struct Shared {
     delays: delay::schedule::Delays,
     rests: delay::rests::Rests,
     diversions: calls::divert::Diversions,
-    expiry_refusals: calls::expire::Refusals,
+    /// By the queue on which the message expired.
+    expiry_refusals: catalog::troubles::Troubles<calls::expire::Refusal>,
     /// Until some object has a CAPEXPRY or a STREAMQ, no put need look for one.
     has_put_rules: Cell<bool>,
-    stream_misses: calls::stream::Misses,
+    /// By the original's queue: why its copy was not made.
+    stream_misses: catalog::troubles::Troubles<Reason>,
     triggers: watch::trigger::Triggers,
     abandoned: calls::handle::Abandoned,
     group_totals: catalog::groups::GroupTotals,
     table_keeper: calls::table::TableKeeper,
     role: Cell<Role>,
     serving: Cell<bool>,
+    last_wait: Cell<Option<Wait>>,
     /// The most MQM entries ever in use, and when.
     high_water: Cell<(usize, WallTime)>,
     figures: watch::status::Figures,
@@ -282,7 +292,8 @@ impl Qmgr {
         let commits =
             log::commit::Commits::new(limits, store.root().cut, store.root().next_stamp.get());
         let next_object = store.root().next_object.get();
-        let lanes_max = ecbs.platform().proportions().unwrap_or(FULL_SIZE).awake_lanes;
+        let proportions = ecbs.platform().proportions().unwrap_or(FULL_SIZE);
+        let lanes_max = proportions.awake_lanes;
         let crowd = Rc::new(catalog::crowd::Crowd::new(lanes_max));
         let (volume, totals) = (store.volume.clone(), (load.clone(), crowd.clone()));
         let catalog = catalog::Catalog::new(volume, totals, ctka.controls.clone(), next_object);
@@ -323,10 +334,11 @@ impl Qmgr {
             stream_misses: Default::default(),
             triggers: Default::default(),
             abandoned: Default::default(),
-            group_totals: Default::default(),
+            group_totals: catalog::groups::GroupTotals::new(proportions.set_aside_messages),
             table_keeper: Default::default(),
             role: Cell::new(Role::Recovering),
             serving: Cell::new(true),
+            last_wait: Cell::new(None),
             high_water: Cell::new((0, ecbs.wall())),
             figures: Default::default(),
             history: RefCell::default(),

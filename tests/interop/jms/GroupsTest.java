@@ -4,6 +4,7 @@ import static org.junit.Assert.assertNull;
 import jakarta.jms.JMSException;
 import jakarta.jms.Message;
 import jakarta.jms.MessageConsumer;
+import jakarta.jms.MessageProducer;
 import jakarta.jms.Queue;
 import jakarta.jms.Session;
 import org.junit.Test;
@@ -39,6 +40,27 @@ public class GroupsTest extends JmsCase {
     assertNull(second.receiveNoWait());
     transacted.close();
     assertNext(second, "c", "d");
+  }
+
+  @Test
+  public void otherGroupsGoPastAnyNumberOfMessagesOfStuckConsumers() throws JMSException {
+    MessageConsumer stuck = session(Session.SESSION_TRANSACTED).createConsumer(queue);
+    sendInGroup("stuck", "first");
+    assertNext(stuck, "first");
+    Session sending = session(Session.SESSION_TRANSACTED);
+    MessageProducer producer = sending.createProducer(queue);
+    for (int number = 1; number <= 12_000; number++) {
+      Message message = sending.createTextMessage("more");
+      message.setStringProperty("JMSXGroupID", "stuck");
+      producer.send(message);
+      if (number % 1000 == 0) {
+        sending.commit();
+      }
+    }
+    MessageConsumer other = session.createConsumer(queue);
+    sendInGroup("other", "a", "b");
+    assertNext(other, "a", "b");
+    assertNull(other.receiveNoWait());
   }
 
   @Test

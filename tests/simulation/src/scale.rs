@@ -25,6 +25,7 @@ pub fn proportions(seed: u64) -> Option<Proportions> {
         cached_pages: random.pick(&[0, 0, 4, FULL_SIZE.cached_pages]),
         awake_lanes: random.pick(&[2, 4, 8, 16, FULL_SIZE.awake_lanes]),
         sorted_pages: random.pick(&[1, 1, 4]),
+        set_aside_messages: random.pick(&[1, 1, 3, 8]),
     })
 }
 

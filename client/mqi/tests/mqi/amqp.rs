@@ -176,3 +176,15 @@ START CHANNEL(OUT)",
     assert_eq!(Sections::new(&reply).properties().unwrap().correlation_id, message_id);
     program.wait().assert_success();
 }
+
+#[test]
+fn a_programs_put_is_copied_to_the_stream_queue() {
+    let setup = setup();
+    let server = setup.start();
+    server.mqsc("ALTER QLOCAL(R) STREAMQ(SHOWN) STRMQOS(MUSTDUP)");
+    send(&server, "Q", described(), &NAMED, &[TEXT]);
+    run("forward_other_data_with_all_context", &server);
+    for _ in 0..2 {
+        assert_eq!(receive(&server, "SHOWN"), receive(&server, "R"));
+    }
+}

@@ -5,7 +5,7 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
 use crate::attributes::NO_YES;
-use crate::doctor::{Finding, Holding};
+use crate::doctor::{Delay, Finding, Holding};
 use crate::fields::{date, time};
 use crate::query::Sort;
 use crate::reply::{Datum, Object, View, yes_or_no};
@@ -25,6 +25,7 @@ pub enum Subject<'a> {
     Held(Held<'a>),
     Holding(&'a Holding),
     Finding(&'a Finding),
+    Delay(&'a Delay),
     Sender(&'a SenderStatus, &'a Sending),
     /// Any other channel that is stopped.
     Stopped(&'a str, ChannelKind),
@@ -35,6 +36,7 @@ enum Read {
     Handle(fn(&HandleRecord) -> Datum),
     Holding(fn(&Holding) -> Datum),
     Finding(fn(&Finding) -> Option<Datum>),
+    Delay(fn(&Delay) -> Option<Datum>),
     Sender(fn(&SenderStatus, &Sending) -> Datum),
     Stopped(fn(&str, ChannelKind) -> Datum),
 }
@@ -129,7 +131,7 @@ const QUEUE_HANDLE: &[Column] = &[
     column("CONSPRTY", Number,        Handle(|it| Datum::Number(standing(it).priority.into()))),
     column("CONSUMER", OneOf(&["NO", "ACTIVE", "STANDBY"]), Handle(consumer)),
     column("GROUPS",   Number,        Handle(|it| number(standing(it).groups))),
-    column("GRPMSGS",  Number,        Handle(|it| number(standing(it).set_aside))),
+    column("GRPMSGS",  Number,        Handle(|it| number(standing(it).waiting_messages()))),
     column("INPUT",    OneOf(&["NO", "SHARED", "EXCL"]), Handle(input)),
     column("MSGS",     Number,        Handle(|it| number(it.counts().messages()))),
     column("OBJNAME",  Text,          Handle(|it| text(&it.name))),
@@ -225,6 +227,19 @@ const FINDING: &[Column] = &[
     column("ADVICE",   Text,   Read::Finding(|it| Some(text(&it.advice)))),
 ];
 
+#[rustfmt::skip]
+const WAIT: &[Column] = &[
+    key("CALL",        Text,   Read::Delay(|it| Some(text(it.call.keyword())))),
+    key("CAUSE",       Text,   Read::Delay(|it| Some(text(it.cause)))),
+    column("SECONDS",  Number, Read::Delay(|it| Some(number(it.seconds)))),
+    column("QUEUE",    Text,   Read::Delay(|it| it.party.queue.as_ref().map(text))),
+    column("CONN",     Text,   Read::Delay(|it| it.party.conn.map(text))),
+    column("APPLTAG",  Text,   Read::Delay(|it| it.appltag.as_ref().map(text))),
+    column("USERID",   Text,   Read::Delay(|it| Some(text(&it.party.user)))),
+    column("TEXT",     Text,   Read::Delay(|it| Some(text(format_args!("It waits for {}.", it.text))))),
+    column("ADVICE",   Text,   Read::Delay(|it| it.advice.map(text))),
+];
+
 /// IBM's keywords for what is not here. Asking for one gives a warning.
 pub const WITHOUT_EFFECT: &str = "APPLDESC ASID ASTATE BUFSRCVD BUFSSENT CMDSCOPE COMPHDR COMPMSG \
     COMPRATE COMPTIME CONNOPTS CONNTAG CURSHCNV DEST DESTQMGR CURLUWID CURSEQNO EXITTIME EXTURID HSTATE \
@@ -239,6 +254,7 @@ pub fn of_view(view: View) -> impl Iterator<Item = &'static Column> {
         View::ChannelStatus => &[CHANNEL_STATUS, SENDER_STATUS, STOPPED_STATUS],
         View::Holding => &[HOLDING],
         View::Finding => &[FINDING],
+        View::Wait => &[WAIT],
         _ => &[],
     };
     groups.iter().copied().flatten()
@@ -258,6 +274,7 @@ impl Subject<'_> {
             (Handle(read), Self::Held(held)) => held.handle.map(read),
             (Read::Holding(read), Self::Holding(holding)) => Some(read(holding)),
             (Read::Finding(read), Self::Finding(finding)) => read(finding),
+            (Read::Delay(read), Self::Delay(delay)) => read(delay),
             (Sender(read), Self::Sender(status, sending)) => Some(read(status, sending)),
             (Stopped(read), Self::Stopped(name, kind)) => Some(read(name, *kind)),
             _ => None,

@@ -34,6 +34,7 @@ pub enum Choice {
     QueueHandles { open_types: OpenOptions },
     Channels { conname: Option<String> },
     Holdings,
+    Waits,
     Findings { stalled_after_s: u64 },
 }
 
@@ -66,6 +67,11 @@ impl Listing {
             Choice::Holdings => {
                 let holdings = doctor::holdings(system);
                 let subjects = holdings.iter().map(Subject::Holding).enumerate();
+                self.page(subjects.map(|(index, it)| (numbered(index), it))).await
+            }
+            Choice::Waits => {
+                let delays = doctor::delays(system);
+                let subjects = delays.iter().map(Subject::Delay).enumerate();
                 self.page(subjects.map(|(index, it)| (numbered(index), it))).await
             }
             Choice::Findings { stalled_after_s } => {
@@ -201,6 +207,7 @@ impl Listing {
                 Message::new(id::NO_MATCH, "Nothing meets the WHERE condition.")
             }
             View::Finding => Message::new(id::NO_MATCH, "The doctor found nothing wrong."),
+            View::Wait => Message::new(id::NO_MATCH, "No call waits."),
             View::Connection => Message::new(id::NO_MATCH, "There is no such connection."),
             _ => Message::new(id::NO_MATCH, "No application has such a handle."),
         }

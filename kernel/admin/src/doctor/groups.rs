@@ -8,7 +8,11 @@ use crate::lexer::quote;
 pub fn examine(system: &System, stalled_after_s: u64, findings: &mut Findings) {
     for conn in system.registry.connections() {
         for handle in conn.handles() {
-            let Some(standing) = handle.standing().filter(|it| it.set_aside > 0) else { continue };
+            let Some(standing) =
+                handle.standing().filter(|it| it.waiting_messages() > 0 || it.stalled_s > 0)
+            else {
+                continue;
+            };
             if !standing.blocks_others && u64::from(standing.stalled_s) < stalled_after_s {
                 continue;
             }
@@ -17,10 +21,14 @@ pub fn examine(system: &System, stalled_after_s: u64, findings: &mut Findings) {
                 true => "No more can be passed over, so other groups wait too.",
                 false => "No other consumer may have them.",
             };
+            // A search does not count what it passes.
+            let messages = match standing.waiting_messages() {
+                0 => "Some".into(),
+                count => format!("{count}"),
+            };
             let text = format!(
-                "{} messages of {queue} wait for connection {id} of {}, which has their groups and \
+                "{messages} messages of {queue} wait for connection {id} of {}, which has their groups and \
                  last asked for one {} s ago. {effect}",
-                standing.set_aside,
                 quote(appltag),
                 standing.stalled_s,
             );
@@ -28,7 +36,8 @@ pub fn examine(system: &System, stalled_after_s: u64, findings: &mut Findings) {
                 "If the application has hung, STOP CONN({id}) passes its groups to other \
                  consumers. If it is only slow, spread the messages over more groups."
             );
-            let finding = Finding::new(FindingKind::Group, standing.set_aside.into(), text, advice);
+            let finding =
+                Finding::new(FindingKind::Group, standing.waiting_messages(), text, advice);
             findings.add(Finding {
                 queue: Some(queue.clone()),
                 appltag: Some(appltag.clone()),

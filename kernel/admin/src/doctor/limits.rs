@@ -30,10 +30,12 @@ pub async fn examine(system: &System, findings: &mut Findings) {
         );
         findings.add(Finding { appltag: Some(appltag.clone()), text, advice, ..finding });
     }
-    for names in system.qmgr.names(Kind::LocalQueue).chunks(QUEUES_PER_TURN) {
-        let of_queue = |name: &_| [depth(system, name), super::controls::memory(system, name)];
-        names.iter().flat_map(|name| of_queue(&**name)).flatten().for_each(|it| findings.add(it));
-        defer().await;
+    for (count, name) in (1..).zip(system.qmgr.names_after(Kind::LocalQueue, None)) {
+        let of_queue = [depth(system, &name), super::controls::memory(system, &name)];
+        of_queue.into_iter().flatten().for_each(|it| findings.add(it));
+        if usize::is_multiple_of(count, QUEUES_PER_TURN) {
+            defer().await;
+        }
     }
 }
 
@@ -103,7 +105,7 @@ fn volume(system: &System) -> Option<Finding> {
 fn depth(system: &System, name: &str) -> Option<Finding> {
     let status = system.qmgr.queue_status(name).filter(|_| !is_record_queue(name))?;
     let depth = Some(status.depth + status.delayed_messages).filter(|depth| *depth > 0)?;
-    let most = system.qmgr.definition(Kind::LocalQueue, name)?.number(attribute::MAXDEPTH)?;
+    let most = system.qmgr.queue_number(name, attribute::MAXDEPTH)?;
     let finding = Finding::if_near(depth, most.try_into().ok()?)?;
     let text = format!("{name} holds {depth} messages, and its MAXDEPTH is {most}.");
     let advice = format!(

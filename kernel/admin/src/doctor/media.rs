@@ -6,7 +6,28 @@ use highbar_queues::{GIVE_UP, Withheld};
 use super::{Finding, FindingKind, Findings, Severity};
 use crate::lexer::quote;
 
+fn table(system: &System) -> Option<Finding> {
+    let lost = Some(system.qmgr.damaged_records()).filter(|lost| *lost > 0)?;
+    let (severity, effect, advice) = match system.qmgr.security_digest() {
+        None => (
+            Severity::Critical,
+            "Security records are among them, so no client is admitted.",
+            "Stop the queue manager: highbar salvage recovers what it can. Or enter RESET \
+                 SECURITY, and define users, authority and channels again.",
+        ),
+        Some(_) => (
+            Severity::Warning,
+            "Security is whole, but messages that were in doubt may have arrived twice.",
+            "Nothing waits for them. To be rid of them, stop the queue manager and run \
+                 highbar salvage.",
+        ),
+    };
+    let text = format!("Up to {lost} records of the table are damaged. {effect}");
+    Some(Finding { severity, ..Finding::new(FindingKind::Damaged, lost, text, advice) })
+}
+
 pub fn examine(system: &System, findings: &mut Findings) {
+    table(system).into_iter().for_each(|it| findings.add(it));
     let mut add = |queue, finding| {
         findings.add(Finding { severity: Severity::Critical, queue, ..finding });
     };

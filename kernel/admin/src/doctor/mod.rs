@@ -12,6 +12,7 @@ mod sleep;
 mod staging;
 mod stalls;
 mod streams;
+mod waits;
 
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
@@ -22,6 +23,7 @@ use core::cmp::Reverse;
 use highbar_broker::system::System;
 use highbar_queues::OpenOptions;
 
+pub use self::waits::{Delay, delays};
 use crate::status::keywords;
 
 /// How long a queue or a unit of work may stand still, unless the caller says otherwise.
@@ -45,6 +47,7 @@ keywords! {
         Stream = "STREAM",
         Group = "GROUP",
         Spill = "SPILL",
+        Wait = "WAIT",
         StalledQueue = "STALLED",
         LongUnit = "LONGUOW",
         NotPooled = "NOTPOOLED",
@@ -111,6 +114,7 @@ impl Findings {
 pub async fn examine(system: &System, stalled_after_s: u64) -> Vec<Finding> {
     let mut findings = Findings::default();
     media::examine(system, &mut findings);
+    waits::examine(system, stalled_after_s, &mut findings);
     applications::examine(system, &mut findings);
     replication::examine(system, &mut findings);
     controls::examine(system, &mut findings);

@@ -32,14 +32,16 @@ pub async fn examine(system: &System, stalled_after_s: u64, findings: &mut Findi
         }
     }
     let (ages, is_explained) = (AgeFinder::new(system), super::channels::explained(system));
-    for names in system.qmgr.names(Kind::LocalQueue).chunks(QUEUES_PER_TURN) {
-        names.iter().filter_map(|name| overdue(system, name)).for_each(|it| findings.add(it));
-        for name in names.iter().filter(|name| !is_record_queue(name) && !is_explained(name)) {
+    for (count, name) in (1..).zip(system.qmgr.names_after(Kind::LocalQueue, None)) {
+        overdue(system, &name).into_iter().for_each(|it| findings.add(it));
+        if !is_record_queue(&name) && !is_explained(&name) {
             let reader = readers.get(name.as_str()).map(Rc::as_ref);
-            let finding = stalled(system, name, reader, stalled_after_s, &ages).await;
-            poisoned(system, name).or(finding).into_iter().for_each(|it| findings.add(it));
+            let finding = stalled(system, &name, reader, stalled_after_s, &ages).await;
+            poisoned(system, &name).or(finding).into_iter().for_each(|it| findings.add(it));
         }
-        defer().await;
+        if usize::is_multiple_of(count, QUEUES_PER_TURN) {
+            defer().await;
+        }
     }
 }
 
@@ -91,7 +93,7 @@ fn poisoned(system: &System, name: &str) -> Option<Finding> {
         "Consumers of {name} keep failing on {messages} of its messages, up to {failures_max} \
          times on one. Each is delivered again after a growing pause."
     );
-    let has_threshold = system.qmgr.definition(Kind::LocalQueue, name)?.number(attribute::BOTHRESH);
+    let has_threshold = system.qmgr.queue_number(name, attribute::BOTHRESH);
     let advice = match has_threshold {
         _ if system.qmgr.is_dead_letter_queue(name) => {
             "A dead letter has nowhere further to go. Mend the consumer.".into()
@@ -179,6 +181,15 @@ fn cause_and_advice(
                 "Look at {}. If it has hung, STOP CONN({}) gives its messages to other consumers.",
                 quote(&reader.identity.appltag),
                 reader.id
+            ),
+        ),
+        Some(_) if status.counts.resting_messages > 0 => (
+            format!(
+                "{} rest after a backout, and hold up their groups.",
+                status.counts.resting_messages
+            ),
+            format!(
+                "Mend the consumer, or shorten the pause: DISPLAY QLOCAL({name}) BODELAY BOMAXDLY."
             ),
         ),
         Some(reader) => (

@@ -37,10 +37,14 @@ pub fn display(view: View, word: Token, lexer: &mut Lexer<'_>) -> Result<Command
         }
         _ => {
             subject.no_value()?;
-            let kind = take("TYPE")?.map(|kind| kind.one_of(&["FINDING", "HANDLE"]));
-            if kind.transpose()? == Some(1) {
+            let kind = take("TYPE")?.map(|kind| kind.one_of(&["FINDING", "HANDLE", "WAIT"]));
+            let kind = kind.transpose()?;
+            if kind == Some(1) {
                 query.view = View::Holding;
                 Choice::Holdings
+            } else if kind == Some(2) {
+                query.view = View::Wait;
+                Choice::Waits
             } else {
                 let read = |time: Token| time.text.parse().map_err(|_| time.unexpected("seconds"));
                 let stalled_after_s = take("STALLED")?.map(read).transpose()?;

@@ -1,7 +1,7 @@
 //! The copy of a message that goes to a stream queue.
 
 use highbar_amqp::{Edit, Front};
-use highbar_queues::{Handle, Qmgr, Reason, StreamCopy};
+use highbar_queues::{Handle, Qmgr, StreamCopy};
 use highbar_runtime::ecb::WallTime;
 
 use super::routing;
@@ -17,7 +17,7 @@ pub fn for_stream(
     queue: &Handle,
     front_bytes: &[u8],
     now: WallTime,
-) -> Result<Option<StreamCopy>, Reason> {
+) -> Option<StreamCopy> {
     qmgr.stream_copy(queue, |target| {
         let front = Front::of(front_bytes, true).ok().flatten().unwrap_or_default();
         let edit = Edit { drops_ttl: true, drops_absolute_expiry: true, ..Edit::default() };

@@ -220,6 +220,10 @@ impl Conn {
         }
     }
 
+    pub fn id(&self) -> Option<ConnId> {
+        self.record.as_ref().map(|record| record.id)
+    }
+
     pub fn is_commands_only(&self) -> bool {
         self.record.as_ref().is_some_and(|record| record.identity.is_commands_only)
     }

@@ -131,6 +131,11 @@ impl OpenQueue {
         &self.record.name
     }
 
+    /// The local queue that the name came to.
+    pub fn local_name(&self) -> &Rc<str> {
+        &self.record.queue
+    }
+
     /// Makes it one of its queue's consumers.
     pub fn enrol(&mut self, priority: i32) -> &Taker {
         self.record

@@ -8,6 +8,7 @@ mod habits;
 mod handle;
 mod limits;
 mod senders;
+mod waits;
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::rc::Rc;
@@ -20,6 +21,7 @@ pub use habits::{Application, BRIEF_TIME, Habits, REMEMBERED_TIME};
 pub use handle::{Counts, HandleRecord, OpenQueue, Usage};
 pub use limits::{Limit, Scope};
 pub use senders::{Ledger, Order, Sender, SenderState, SenderStatus, Senders};
+pub use waits::{Call, Party, Waiter, Waiting, Waits};
 
 use highbar_queues::Qmgr;
 use highbar_runtime::ecb::{Ecbs, WaitList};
@@ -56,6 +58,7 @@ struct Shared {
     totals: RefCell<Totals>,
     habits: RefCell<Habits>,
     senders: Senders,
+    waits: Waits,
 }
 
 /// Of all connections since IPL.
@@ -95,11 +98,16 @@ impl Registry {
             totals: RefCell::default(),
             habits: RefCell::default(),
             senders: Senders::default(),
+            waits: Waits::new(ecbs, qmgr),
         }))
     }
 
     pub fn senders(&self) -> &Senders {
         &self.0.senders
+    }
+
+    pub fn waits(&self) -> &Waits {
+        &self.0.waits
     }
 
     pub fn set_capacity(&self, connections: usize) {

@@ -6,7 +6,7 @@
 
 use core::task::{Poll, Waker};
 
-use highbar_queues::{AttributeId, Kind, Place, Reason, Value};
+use highbar_queues::{AttributeId, Kind, Place, Reason, Value, Wait};
 use highbar_runtime::ecb::Class;
 use highbar_store::layout::LaneId;
 use zerocopy::byteorder::big_endian as be;
@@ -68,7 +68,7 @@ pub fn poll_own_id(system: &System, waker: &Waker) -> Poll<Result<u64, Reason>> 
         system.ecbs.create(Class::Background, "QMID", making).or(Err(Reason::NoEcb))?;
         senders.is_making_own_id.set(true);
     }
-    senders.watchers.wait(waker)
+    system.qmgr.because(Wait::Command, senders.watchers.wait(waker))
 }
 
 async fn make_own_id(system: System) {

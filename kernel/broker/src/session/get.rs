@@ -3,7 +3,7 @@
 use alloc::boxed::Box;
 use core::task::{Poll, ready};
 
-use highbar_queues::{Claim, Got, OpenOptions, PlaceInLine, Reason};
+use highbar_queues::{Claim, Got, OpenOptions, PlaceInLine, Reason, Wait};
 use highbar_runtime::ecb::Instant;
 
 use super::{Action, Delivery, Made, Outbound, Refusal, Search, Session};
@@ -107,11 +107,21 @@ impl Session {
             }
             *share -= 1;
             if getter.default_action.is_some() && self.shares.unsettled.room() == 0 {
-                return Poll::Pending;
+                let is_own = self.shares.unsettled.is_at_own_limit();
+                let cause = if is_own { Wait::Unsettled } else { Wait::SharedUnsettled };
+                return self.system.qmgr.because(cause, Poll::Pending);
             }
         }
         let got = match &mut getter.search {
-            Some(search) => ready!(search.get(queue, self)),
+            Some(search) => {
+                let got = search.get(queue, self);
+                if matches!(got, Poll::Pending | Poll::Ready(Ok(Got::NotYet))) {
+                    // Each read of a long search is short, so it is the search that takes the time.
+                    let cause = self.system.qmgr.take_wait().filter(|it| *it != Wait::Unsweep);
+                    self.system.qmgr.note_wait(cause.unwrap_or(Wait::Search));
+                }
+                ready!(got)
+            }
             None => self.system.qmgr.get(queue, &self.waker),
         };
         match got? {
@@ -151,7 +161,8 @@ impl Session {
             });
             if let Some(until) = until {
                 getter.wake_at = until;
-                return Poll::Pending;
+                let cause = if caution.due > *now { Wait::Backout } else { Wait::Suspect };
+                return system.qmgr.because(cause, Poll::Pending);
             }
             if system.qmgr.poll_offer(lease, wanted, waker)?.is_pending() {
                 return getter.join_line(self);

@@ -55,7 +55,7 @@ pub use shares::Shares;
 pub use transaction::{TransactionId, Transactions};
 
 use crate::message::Scanner;
-use crate::registry::Conn;
+use crate::registry::{Call, Conn, OpenQueue, Party, Waiter};
 use crate::security::{Applicant, Caller};
 use crate::services::dynamic;
 use crate::system::System;
@@ -115,6 +115,15 @@ impl Session {
 
     pub fn spend(&mut self, steps: usize) {
         self.steps_left = self.steps_left.saturating_sub(steps);
+    }
+
+    /// After a call that is pending, so that the doctor and the displays know why.
+    pub fn note_wait(&self, waiter: &mut Waiter, call: Call, queue: Option<&OpenQueue>) {
+        self.system.registry.waits().note(waiter, call, || Party {
+            user: self.caller.user.clone(),
+            conn: self.conn.id(),
+            queue: queue.map(|queue| queue.local_name().clone()),
+        });
     }
 
     fn draw(&mut self, ticket: Ticket) {

@@ -108,7 +108,7 @@ impl Mover {
         );
         let is_whole = parcel.replaced_bytes == lease.length();
         let front = target.is_streamed().then(|| copy::front_of(&chunk, is_whole));
-        let copy = front.map_or(Ok(None), |it| copy::for_stream(qmgr, target, it, ecbs.wall()))?;
+        let copy = front.and_then(|it| copy::for_stream(qmgr, target, it, ecbs.wall()));
         let options = lease.put_options(ecbs.wall());
         let envelope_bytes =
             (options.envelope_bytes + chunk.len() as u32).saturating_sub(parcel.replaced_bytes);

@@ -3,13 +3,14 @@
 //! Each entry turns the address into a queue's name first, so authority is checked on that name.
 
 use alloc::string::String;
+use core::pin::pin;
 use core::task::{Poll, ready};
 
 use highbar_queues::{Handle, Kind, OpenOptions, Reason};
 use highbar_runtime::ecb::Class;
 
 use super::{Quoted, Refusal, Session};
-use crate::registry::OpenQueue;
+use crate::registry::{Call, OpenQueue};
 use crate::security::{Authority, Denial, ObjectType};
 use crate::services::dynamic::{self, DEFAULT_PATTERN};
 
@@ -93,7 +94,12 @@ impl Session {
     ) -> Poll<Made> {
         // A relay's link may have ended while its message waited.
         if self.opening.as_ref().is_none_or(|(asked, _)| **asked != *name) {
-            let job = start(self)?.map(|work| self.system.ecbs.spawn(Class::Client, "MODEL", work));
+            let job = start(self)?.map(|work| {
+                let (registry, user) = (self.system.registry.clone(), self.caller.user.clone());
+                let work =
+                    async move { registry.waits().watch(Call::Open, &user, pin!(work)).await };
+                self.system.ecbs.spawn(Class::Client, "MODEL", work)
+            });
             let job = job.transpose().map_err(|_| not_opened(name, Reason::NoEcb))?;
             self.opening = job.map(|job| (name.into(), job));
         }

@@ -91,13 +91,18 @@ impl Outlet {
         }
     }
 
+    /// Of a relay, the one that its latest message was for.
+    pub fn queue(&self) -> Option<&OpenQueue> {
+        match self {
+            Self::Fixed(target) => Some(&target.queue),
+            Self::Relay { open, .. } => open.last().map(|it| &it.target.queue),
+        }
+    }
+
     /// How much credit the link may have, by what is known of where its messages go.
     pub fn credit_allowed(&self, Session { system, waker, .. }: &Session) -> u32 {
-        let (target, is_relay) = match self {
-            Self::Fixed(target) => (Some(target), false),
-            Self::Relay { open, .. } => (open.last().map(|it| &it.target), true),
-        };
-        system.qmgr.credit_allowed(target.map(|target| &*target.queue), is_relay, waker)
+        let is_relay = matches!(self, Self::Relay { .. });
+        system.qmgr.credit_allowed(self.queue().map(|queue| &**queue), is_relay, waker)
     }
 
     /// An open queue cannot be deleted, and pooled producers live for ever, so a relay lets go of

@@ -251,10 +251,8 @@ impl Session {
         }
         let Self { system, shares, waker, now, .. } = self;
         let put_in = |unit: &mut Unit, body| {
-            let copy = match front {
-                Some(front) => copy::for_stream(&system.qmgr, queue, front, system.ecbs.wall())?,
-                None => None,
-            };
+            let copy =
+                front.and_then(|it| copy::for_stream(&system.qmgr, queue, it, system.ecbs.wall()));
             let put = system.qmgr.put_with_copy(unit, queue, options, (body, copy.as_ref()), waker);
             put.map_ok(|()| queue.count_put(bytes, *now))
         };

@@ -5,9 +5,11 @@
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
+use core::pin::pin;
 use core::task::{Poll, Waker};
 
 use highbar_amqp::{Encode, Section, condition};
+use highbar_broker::registry::Call;
 use highbar_broker::security::{Authority, Caller, ObjectType};
 use highbar_broker::session::Refusal;
 use highbar_broker::snapshot::{SnapshotError, back_up};
@@ -34,9 +36,11 @@ impl Backup {
     pub fn start(system: &System, caller: &Caller) -> Result<Self, Refusal> {
         system.security.check(caller, ObjectType::QueueManager, "", Authority::BACKUP)?;
         let handover = Rc::new(Handover::default());
-        let (own, System { ecbs, qmgr, console, .. }) = (handover.clone(), system.clone());
+        let (own, user) = (handover.clone(), caller.user.clone());
+        let System { ecbs, qmgr, console, registry, .. } = system.clone();
         let work = async move {
-            let outcome = back_up(&qmgr, async |bytes| own.offer(bytes, &ecbs).await).await;
+            let backup = pin!(back_up(&qmgr, async |bytes| own.offer(bytes, &ecbs).await));
+            let outcome = registry.waits().watch(Call::Backup, &user, backup).await;
             match &outcome {
                 Ok(messages) => {
                     console.say(id!("HBAR0500I"), format!("a backup has read {messages} messages"));

@@ -8,8 +8,9 @@ use highbar_amqp::frame::{self, Layer, OpenTransfer};
 use highbar_amqp::{
     Attach, Encode, Flow, Reader, SenderSettleMode, Symbol, Transfer, Value, condition, extension,
 };
+use highbar_broker::registry::{Call, Waiter};
 use highbar_broker::session::{Code, Delivery, Getter, Outbound, Refusal};
-use highbar_queues::Reason;
+use highbar_queues::{Reason, Wait};
 
 use super::backup::Backup;
 use super::context::Context;
@@ -39,6 +40,7 @@ pub struct Consumer {
     sending: Option<Outbound>,
     /// Of that message, once its first frame is out.
     delivery_id: Option<u32>,
+    waiter: Waiter,
 }
 
 /// The parts of its group that a consumer records its sending in.
@@ -67,6 +69,7 @@ impl Consumer {
             refused: None,
             sending: None,
             delivery_id: None,
+            waiter: Waiter::default(),
         }
     }
 
@@ -150,22 +153,33 @@ impl Consumer {
     ) -> Result<(), Refusal> {
         self.getter().into_iter().for_each(Getter::begin_turn);
         while context.session.steps_left > 0 && context.output.bytes.len() < output_bytes_max {
+            context.system.qmgr.take_wait();
             if self.sending.is_none() && self.credit > 0 && self.take_next(context)?.is_pending() {
+                self.note_wait(context);
                 break;
             }
             if self.credit == 0 && self.delivery_id.is_none() {
                 if core::mem::take(&mut self.owes_drain_answer) {
                     self.answer_drain(sent.window, context);
                 }
+                self.waiter.end();
                 break;
             }
             if self.send_frame(&mut sent, output_bytes_max, context)?.is_pending() {
+                self.note_wait(context);
                 break;
             }
+            self.waiter.end();
             context.session.spend(1);
         }
         self.note_credit(context);
         Ok(())
+    }
+
+    fn note_wait(&mut self, context: &Context) {
+        let queue =
+            if let Origin::Queue(getter) = &self.origin { Some(&getter.queue) } else { None };
+        context.session.note_wait(&mut self.waiter, Call::Get, queue);
     }
 
     fn answer_drain(&mut self, window: &Window, context: &mut Context) {
@@ -212,7 +226,7 @@ impl Consumer {
         context: &mut Context,
     ) -> Poll<Result<(), Refusal>> {
         if sent.window.peer_room == 0 {
-            return Poll::Pending;
+            return context.system.qmgr.because(Wait::Client, Poll::Pending);
         }
         let Some(sending) = &mut self.sending else { return Poll::Pending };
         let is_first = self.delivery_id.is_none();

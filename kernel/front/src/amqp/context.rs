@@ -5,6 +5,7 @@ use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::pin::Pin;
 
+use highbar_broker::registry::Waiter;
 use highbar_broker::session::{Refusal, Session, Shares, TransactionId};
 use highbar_broker::system::System;
 use highbar_runtime::ecb::Instant;
@@ -23,6 +24,19 @@ pub struct Context {
     pub discharges: Vec<Discharge>,
     pub commands: Commands,
     pub login: Option<Login>,
+    pub waiters: Waiters,
+}
+
+/// For the waits of a connection that are not those of one link.
+#[derive(Default)]
+pub struct Waiters {
+    /// For a frame to be acted on.
+    pub frame: Waiter,
+    pub commit: Waiter,
+    pub confirm: Waiter,
+    pub input: Waiter,
+    pub output: Waiter,
+    pub command: Waiter,
 }
 
 /// A password being checked. It gives the user, if the password is right.
@@ -41,8 +55,8 @@ pub struct Discharge {
 impl Context {
     pub fn new(system: System, interpreter: Interpreter, shares: Shares, now: Instant) -> Self {
         let session = Session::new(system.clone(), shares, now);
-        let (output, replies, discharges, commands, login) = Default::default();
-        Self { system, session, interpreter, output, replies, discharges, commands, login }
+        let (output, replies, discharges, commands, login, waiters) = Default::default();
+        Self { system, session, interpreter, output, replies, discharges, commands, login, waiters }
     }
 
     pub fn reply(&mut self, settlement: Settlement) {

@@ -11,6 +11,7 @@ use highbar_amqp::frame::{AMQP_PROTOCOL, Frame, HEAD_BYTES, Layer, SASL_PROTOCOL
 use highbar_amqp::{Sasl, SaslChallenge, SaslMechanisms, SaslOutcome, Symbols, condition};
 use highbar_broker::security::{NAME_BYTES_MAX, PASSWORD_NEEDS_TLS, subject};
 use highbar_broker::session::{Quoted, Refusal, Session};
+use highbar_queues::Wait;
 
 use super::context::Context;
 
@@ -170,7 +171,8 @@ fn plain(response: &[u8], context: &mut Context) -> Poll<Result<(), Refusal>> {
         let (user, password) = (Rc::<str>::from(user.unwrap_or_default()), password.to_vec());
         Box::pin(async move { security.log_in(&user, &password, address).await.then_some(user) })
     });
-    let user = ready!(login.as_mut().poll(&mut task::Context::from_waker(waker)));
+    let checked = login.as_mut().poll(&mut task::Context::from_waker(waker));
+    let user = ready!(context.system.qmgr.because(Wait::Login, checked));
     (context.login, applicant.logged_in_as) = (None, user.clone());
     Poll::Ready(user.map(drop).ok_or_else(|| unauthorized("its user name or password is wrong")))
 }

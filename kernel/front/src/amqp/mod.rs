@@ -29,12 +29,15 @@ use alloc::rc::Rc;
 use core::cell::{Cell, RefCell};
 use core::fmt::Display;
 use core::net::SocketAddr;
+use core::pin::pin;
 
 pub use commands::Interpreter;
 pub use connection::{Connection, NextTurn};
+use highbar_broker::registry::Call;
 use highbar_broker::security::Applicant;
 pub use highbar_broker::session::Shares;
 use highbar_broker::system::System;
+use highbar_queues::Wait;
 use highbar_runtime::ecb::{Class, Duration, Instant, Socket, defer, race, wait_for};
 use highbar_runtime::stream::{Entrance, Stream};
 use limits::{CONNECTIONS_MAX, HANDSHAKE_TIME, RECHECK, TURNED_AWAY_MAX};
@@ -70,14 +73,11 @@ pub async fn serve(system: System, listener: Socket, entrance: Entrance, interpr
         quiet_until: Cell::new(Instant::PAST),
     });
     for attempt in 1.. {
-        match server.system.accept(&listener).await {
-            None => break,
-            Some(Ok((socket, peer))) => server.admit(socket, peer),
-            Some(Err(error)) => {
-                server.warn(format_args!("a connection could not be accepted: {error}"));
-                server.system.ecbs.sleep_for(RECHECK).await;
-            }
-        }
+        let waits = server.system.registry.waits();
+        let accepted =
+            waits.watch(Call::Connect, &Rc::default(), pin!(server.accept(&listener))).await;
+        let Some((socket, peer)) = accepted else { break };
+        server.admit(socket, peer);
         if usize::is_multiple_of(attempt, ACCEPTS_PER_TURN) {
             defer().await;
         }
@@ -85,6 +85,19 @@ pub async fn serve(system: System, listener: Socket, entrance: Entrance, interpr
 }
 
 impl Server {
+    /// `None` once a stop is requested.
+    async fn accept(&self, listener: &Socket) -> Option<(Socket, SocketAddr)> {
+        loop {
+            match self.system.accept(listener).await? {
+                Ok(accepted) => return Some(accepted),
+                Err(error) => {
+                    self.warn(format_args!("a connection could not be accepted: {error}"))
+                }
+            }
+            self.system.qmgr.awaiting(Wait::Listener, self.system.ecbs.sleep_for(RECHECK)).await;
+        }
+    }
+
     fn admit(self: &Rc<Self>, socket: Socket, peer: SocketAddr) {
         let (ecbs, most) = (&self.system.ecbs, self.sockets_max);
         if self.sockets.get() >= most {

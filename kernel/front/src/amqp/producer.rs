@@ -4,6 +4,7 @@ use alloc::boxed::Box;
 use core::task::{Poll, ready};
 
 use highbar_amqp::{Attach, Flow, Transfer, condition};
+use highbar_broker::registry::{Call, Waiter};
 use highbar_broker::session::{
     NumberedUnit, Outlet, Parts, Receiver, Refusal, Session, TransactionId,
 };
@@ -37,6 +38,7 @@ pub struct Producer {
     partial: Option<Box<Partial>>,
     /// A numbered message of one frame, while its commit waits.
     held: Option<Box<NumberedUnit>>,
+    waiter: Waiter,
 }
 
 /// A message that comes in several frames.
@@ -69,6 +71,7 @@ impl Producer {
             credit: 0,
             partial: None,
             held: None,
+            waiter: Waiter::default(),
         }
     }
 
@@ -123,8 +126,16 @@ impl Producer {
         };
         if self.credit < full.div_ceil(2) {
             self.credit = full;
+            self.waiter.end();
             window.write_flow(self.state(), &mut context.output);
+        } else if self.is_held() {
+            self.note_wait(context);
         }
+    }
+
+    fn note_wait(&mut self, context: &Context) {
+        let queue = if let Sink::Queue(outlet) = &self.sink { outlet.queue() } else { None };
+        context.session.note_wait(&mut self.waiter, Call::Put, queue);
     }
 
     /// Its queue, or the disk, is full, and the policy is BLOCK.
@@ -135,6 +146,24 @@ impl Producer {
     /// After `Pending`, the same frame must be offered again. An error ends the link.
     #[inline]
     pub fn on_transfer(
+        &mut self,
+        channel: u16,
+        transfer: &Transfer<'_>,
+        payload: &[u8],
+        context: &mut Context,
+    ) -> Poll<Result<(), Refusal>> {
+        context.system.qmgr.take_wait();
+        let taken = self.take_frame(channel, transfer, payload, context);
+        if taken.is_ready() {
+            self.waiter.end()
+        } else {
+            self.note_wait(context)
+        }
+        taken
+    }
+
+    #[inline]
+    fn take_frame(
         &mut self,
         channel: u16,
         transfer: &Transfer<'_>,

@@ -12,7 +12,7 @@ use highbar_hal::DiskUse;
 use highbar_store::Fault;
 use highbar_store::layout::RECORD_BYTES;
 
-use crate::{Qmgr, Reason};
+use crate::{Qmgr, Reason, Wait};
 
 const RECORD: u64 = RECORD_BYTES as u64;
 
@@ -87,7 +87,7 @@ impl Qmgr {
         }
         if self.reaches_ceiling_with(self.0.load.get().unfiled_persistent_entries) {
             // Some of those are in the pool already, and some will never be. A checkpoint tells.
-            return self.0.checkpoints.request_and_wait(waker);
+            return self.because(Wait::Checkpoint, self.0.checkpoints.request_and_wait(waker));
         }
         Poll::Ready(Ok(()))
     }

@@ -13,6 +13,8 @@ use highbar_runtime::ecb::Instant;
 use highbar_store::Spill;
 use highbar_store::memory::Chain;
 
+use crate::totals::running_total;
+
 /// Whoever is in the line is woken at each tick of the monitor. One that has not asked again for
 /// so many is held up by its client, and must not hold up the rest.
 const UNASKED_TICKS_MAX: u8 = 2;
@@ -49,17 +51,7 @@ pub struct Charge {
     pub uncovered_records: usize,
 }
 
-impl Charge {
-    fn replaced(self, old: Self, new: Self) -> Self {
-        let adjust = |field: fn(&Self) -> usize| field(&self) + field(&new) - field(&old);
-        Self {
-            entries: adjust(|charge| charge.entries),
-            spills: adjust(|charge| charge.spills),
-            spilled_records: adjust(|charge| charge.spilled_records),
-            uncovered_records: adjust(|charge| charge.uncovered_records),
-        }
-    }
-}
+running_total!(Charge: entries, spills, spilled_records, uncovered_records);
 
 impl Holder {
     pub fn charge(&self) -> Charge {

@@ -13,7 +13,7 @@ use highbar_store::layout::index::RUN_PAGES_MAX;
 use highbar_store::layout::kept::KEPT_LANES_PER_RECORD_MIN;
 
 use super::demand::Demand;
-use crate::{Qmgr, Reason};
+use crate::{Qmgr, Reason, Wait};
 
 /// Two copies of a new node at each level of a tall index, and as much again to copy them.
 const PATH_RECORDS: u64 = 24;
@@ -97,7 +97,7 @@ impl Qmgr {
         self.0.admission.shortage_entries.update(|shortage| shortage.max(entries));
         self.0.admission.waiting_for_memory.add(waker);
         self.review_memory();
-        Poll::Pending
+        self.because(Wait::Memory, Poll::Pending)
     }
 
     /// Call whenever entries have been freed, taken, or made sweepable.
@@ -115,7 +115,7 @@ impl Qmgr {
 
     /// Ready once the open batch can take puts that need `entries` of MQM in all.
     pub(crate) fn poll_batch(&self, entries: usize, waker: &Waker) -> Poll<()> {
-        ready!(self.0.commits.poll_room_for_puts(waker));
+        ready!(self.because(Wait::Log, self.0.commits.poll_room_for_puts(waker)));
         self.poll_memory_for_put(entries, waker)
     }
 
@@ -166,7 +166,7 @@ impl Qmgr {
         admission.largest_unmet.set(Some(larger.unwrap_or(demand)));
         self.review_swbs();
         self.0.checkpoints.request();
-        admission.waiting_for_pool.wait(waker)
+        self.because(Wait::Pool, admission.waiting_for_pool.wait(waker))
     }
 
     /// Call after each checkpoint.

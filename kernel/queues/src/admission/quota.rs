@@ -12,7 +12,7 @@ use highbar_store::ctka::controls::{FullPolicy, QUEUE_BYTES_LEAST};
 use highbar_store::layout::RECORD_BYTES;
 
 use crate::catalog::{Object, Queue};
-use crate::{Handle, OpenOptions, Qmgr, Reason};
+use crate::{Handle, OpenOptions, Qmgr, Reason, Wait};
 
 /// The most credit that a producer has where BLOCK applies, and so how far it can overshoot.
 const BLOCKING_CREDIT_MAX: u32 = 100;
@@ -73,7 +73,7 @@ impl Qmgr {
         self.review_weight(queue);
         // What is filed can be dropped at once. For the rest, the producer waits for the disk.
         if self.paging_entries_max(queue).is_some_and(|most| queue.unfiled_entries() > most) {
-            return self.0.admission.wait_for_memory(waker);
+            return self.because(Wait::Paging, self.0.admission.wait_for_memory(waker));
         }
         Poll::Ready(Ok(()))
     }
@@ -97,6 +97,8 @@ impl Qmgr {
         };
         if credit == 0 {
             self.0.quotas.held_producers.add(waker);
+            let is_disk = disk_blocks && self.is_at_disk_ceiling();
+            self.note_wait(if is_disk { Wait::DiskCeiling } else { Wait::QueueLimit });
         }
         credit
     }

@@ -13,7 +13,7 @@ use highbar_store::memory::Chain;
 use super::demand::Demand;
 use super::holders::{Holder, HolderId, Holders};
 use crate::delay::reserve::keeping;
-use crate::{Qmgr, Reason};
+use crate::{Qmgr, Reason, Wait};
 
 /// Each get of an open unit takes some of the heap, and so does each lane that it puts to and each
 /// run of sequence numbers. A unit is refused more while the others have this many such items.
@@ -115,10 +115,20 @@ impl Staged {
         holders.change(*id, change).expect("it lasts as long as its owner")
     }
 
-    /// The caller has been admitted by [`Qmgr::poll_staging`].
-    pub(crate) fn append(&mut self, qmgr: &Qmgr, bytes: &[u8]) {
-        self.change(qmgr, |holder| holder.tail.append(bytes, || qmgr.0.mqm.take()));
-        self.len += bytes.len();
+    /// Adds the parts, and then all of `rest`. The caller has been admitted by [`Qmgr::poll_staging`].
+    pub(crate) fn append<'a>(
+        &mut self,
+        qmgr: &Qmgr,
+        parts: impl IntoIterator<Item = &'a [u8]>,
+        rest: &mut Chain,
+    ) {
+        self.len += self.change(qmgr, |Holder { tail, .. }| {
+            let before = tail.len();
+            let mut append = |bytes: &[u8]| tail.append(bytes, || qmgr.0.mqm.take());
+            parts.into_iter().for_each(&mut append);
+            rest.drain(rest.len(), append);
+            tail.len() - before
+        });
         qmgr.review_staging();
     }
 
@@ -175,7 +185,7 @@ impl Qmgr {
         let demand = Demand { stored_bytes: entries * PAGE_FILL_BYTES, ..Demand::default() };
         ready!(self.poll_pool(keeping(demand, kept_records), waker))?;
         ready!(self.poll_staging(staged, bytes.len(), waker))?;
-        staged.append(self, bytes);
+        staged.append(self, [bytes], &mut Chain::default());
         Poll::Ready(Ok(()))
     }
 
@@ -206,7 +216,7 @@ impl Qmgr {
         }
         if staging.entries() >= self.0.limits.staging_entries {
             staging.short_since.update(|since| since.or(Some(self.0.ecbs.now())));
-            return staging.waiting.wait(waker);
+            return self.because(Wait::Spill, staging.waiting.wait(waker));
         }
         self.poll_memory_for_put(entries, waker)
     }
@@ -224,7 +234,7 @@ impl Qmgr {
         }
         if !is_whole {
             staging.restorer.wake_all();
-            return Poll::Pending;
+            return self.because(Wait::Spill, Poll::Pending);
         }
         Poll::Ready(if is_lost { Err(Reason::SpillLost) } else { Ok(()) })
     }

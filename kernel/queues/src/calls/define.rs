@@ -11,17 +11,17 @@ use highbar_store::layout::log::{LogRecord, RecordKind};
 use crate::catalog::{Life, QMGR_OBJECT};
 use crate::lane::Lane;
 use crate::log::batch::Contents;
-use crate::{AdminTurn, Qmgr, Reason, is_private};
+use crate::{AdminTurn, Qmgr, Reason, Wait, is_private};
 
 impl Qmgr {
     pub async fn admin_turn(&self) -> AdminTurn {
-        self.0.administrators.pass().await
+        self.awaiting(Wait::Command, self.0.administrators.pass()).await
     }
 
     /// Held across each change, whether or not the caller holds [`Qmgr::admin_turn`]. It first
     /// waits for any change whose ECB has ended without seeing it through.
     pub(crate) async fn catalog_turn(&self) -> Result<AdminTurn, Reason> {
-        let turn = self.0.catalog_changes.pass().await;
+        let turn = self.awaiting(Wait::Command, self.0.catalog_changes.pass()).await;
         self.wait_for_commits().await?;
         self.check_volume().map(|()| turn)
     }
@@ -33,7 +33,7 @@ impl Qmgr {
 
     /// Held while long-term records are allocated or freed, or a root is written.
     pub(crate) async fn filing_turn(&self) -> AdminTurn {
-        self.0.long_term_filings.pass().await
+        self.awaiting(Wait::Checkpoint, self.0.long_term_filings.pass()).await
     }
 
     pub fn definition(&self, kind: Kind, name: &str) -> Option<Definition> {

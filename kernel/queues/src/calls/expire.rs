@@ -3,14 +3,12 @@
 //! If neither that queue nor the dead-letter queue takes one, its own queue is **stuck** for a
 //! while. Its expired messages then stay where they are, and getters pass over them.
 
-use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::cell::RefCell;
 
-use highbar_runtime::ecb::{Duration, Instant};
+use highbar_runtime::ecb::Instant;
 use highbar_store::layout::ObjectId;
 
 use super::divert::RETRY_PAUSE;
@@ -19,24 +17,11 @@ use crate::catalog::Catalog;
 use crate::catalog::attribute::EXPIRYQ;
 use crate::{Cause, Handle, Lease, OpenOptions, Qmgr, Reason};
 
-/// How long the doctor is told of a refusal.
-const REMEMBERED_TIME: Duration = Duration::from_secs(60);
-
-struct Refusal {
+#[derive(Clone, Copy)]
+pub struct Refusal {
     reason: Reason,
-    at: Instant,
     /// [`Instant::PAST`] if the dead-letter queue took the message.
     stuck_until: Instant,
-}
-
-/// The latest, by the queue on which the message expired.
-#[derive(Default)]
-pub struct Refusals(RefCell<BTreeMap<ObjectId, Refusal>>);
-
-impl Refusals {
-    pub fn forget_old(&self, now: Instant) {
-        self.0.borrow_mut().retain(|_, refusal| now < refusal.at + REMEMBERED_TIME);
-    }
 }
 
 /// An expiry queue that has lately refused a message.
@@ -67,8 +52,8 @@ impl Qmgr {
 
     /// The same, but for a change of EXPIRYQ. The caller may have the catalog.
     pub(crate) fn is_expiry_held(&self, queue: ObjectId) -> bool {
-        let refusals = self.0.expiry_refusals.0.borrow();
-        refusals.get(&queue).is_some_and(|refusal| self.0.ecbs.now() < refusal.stuck_until)
+        let refusal = self.0.expiry_refusals.of(queue);
+        refusal.is_some_and(|refusal| self.0.ecbs.now() < refusal.stuck_until)
     }
 
     /// A lease that locks nothing must have been offered in this turn, or another may have it.
@@ -111,11 +96,17 @@ impl Qmgr {
         }
     }
 
+    /// For a handle that is to put an expired message which cannot be marked as a dead letter. With
+    /// CAPEXPRY it could go from one expiry queue to another for ever, so there it does not expire.
+    pub fn spare_unmarked(&self, target: &mut Handle) {
+        target.ignores_cap = self.keeps_expired(target.route.queue);
+    }
+
     /// The expiry queue has not taken this message.
     pub fn note_expiry_refusal(&self, lease: &Lease, reason: Reason) {
         let (catalog, id) = (self.0.catalog.borrow(), lease.key.queue);
-        let refusal = Refusal { reason, at: self.0.ecbs.now(), stuck_until: Instant::PAST };
-        if self.0.expiry_refusals.0.borrow_mut().insert(id, refusal).is_none()
+        let refusal = Refusal { reason, stuck_until: Instant::PAST };
+        if self.0.expiry_refusals.note(id, refusal, self.0.ecbs.now())
             && let Some((queue, target)) = catalog.queue(id).zip(self.expiry_queue(&catalog, id))
         {
             let name = &queue.name;
@@ -126,14 +117,14 @@ impl Qmgr {
 
     /// No other queue has taken it either.
     pub(crate) fn note_expiry_stuck(&self, queue: ObjectId) {
-        let (refusals, at) = (&mut *self.0.expiry_refusals.0.borrow_mut(), self.0.ecbs.now());
+        let (refusals, now) = (&self.0.expiry_refusals, self.0.ecbs.now());
         // If no queue has refused it, it could not be read.
-        let reason = refusals.get(&queue).map_or(Reason::ObjectDamaged, |refusal| refusal.reason);
-        refusals.insert(queue, Refusal { reason, at, stuck_until: at + RETRY_PAUSE });
+        let reason = refusals.of(queue).map_or(Reason::ObjectDamaged, |refusal| refusal.reason);
+        refusals.note(queue, Refusal { reason, stuck_until: now + RETRY_PAUSE }, now);
     }
 
     pub fn expiry_troubles(&self) -> Vec<ExpiryTrouble> {
-        let (catalog, refusals) = (self.0.catalog.borrow(), self.0.expiry_refusals.0.borrow());
+        let (catalog, refusals) = (self.0.catalog.borrow(), self.0.expiry_refusals.all());
         let troubles = refusals.iter().filter_map(|(id, refusal)| {
             Some(ExpiryTrouble {
                 queue: catalog.queue(*id)?.name.clone(),

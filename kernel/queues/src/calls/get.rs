@@ -9,11 +9,11 @@ use highbar_store::layout::page::{IdHash, MESSAGE_HEADER_BYTES, MessageHeader};
 use highbar_store::layout::{LaneId, LaneKey, Position};
 
 use crate::catalog::cursor::{Cursor, Repeat};
-use crate::catalog::{Life, Queue};
-use crate::lane::{Next, Part};
+use crate::catalog::{Lanes, Life, Queue};
+use crate::lane::{Lane, Next, Part};
 use crate::log::apply::change_queue;
 use crate::log::batch::Batch;
-use crate::{Cause, Handle, Lease, OpenOptions, Place, Qmgr, Reason, Ticket};
+use crate::{Cause, Handle, Lease, OpenOptions, Place, Qmgr, Reason, Ticket, Wait};
 
 /// A get that has dropped this many expired messages lets other ECBs run.
 const EXPIRED_PER_GET_MAX: usize = 1024;
@@ -29,7 +29,7 @@ pub enum Got {
 
 /// The highest priority wins, and within it the earlier commit. A lane that is not resident
 /// holds up those that it might beat.
-pub(super) fn choose(
+fn choose(
     queue: &mut Queue,
     cursor: &Cursor,
     wanted: Option<[IdHash; 2]>,
@@ -45,12 +45,22 @@ pub(super) fn choose(
             };
         }
     }
+    choose_from(&mut queue.lanes, |id, lane| cursor.from(id, lane), wanted)
+}
+
+/// The same, given where to look in each lane.
+#[inline]
+pub(super) fn choose_from(
+    lanes: &mut Lanes,
+    from: impl Fn(LaneId, &Lane) -> u64,
+    wanted: Option<[IdHash; 2]>,
+) -> Option<(LaneId, Next)> {
     let mut best: Option<(LaneId, u64, MessageHeader)> = None;
-    for (&id, lane) in queue.lanes.iter_mut().rev().filter(|(id, _)| !id.is_waiting()) {
+    for (&id, lane) in lanes.iter_mut().rev().filter(|(id, _)| !id.is_waiting()) {
         if best.is_some_and(|(best, ..)| best.priority() > id.priority()) {
             break;
         }
-        match lane.next_available(cursor.from(id, lane), wanted) {
+        match lane.next_available(from(id, lane), wanted) {
             Next::Message { number, header } => {
                 if best.is_none_or(|(.., best)| header.stamp < best.stamp) {
                     best = Some((id, number, header));
@@ -106,7 +116,10 @@ impl Qmgr {
             let mut way = handle.route.steps(&catalog).chain([&***queue]);
             queue.activity.changes == changes && way.all(|it| it.settings.get_enabled)
         });
-        queue.inspect(|queue| queue.getters.add(waker)).is_some()
+        let Some(queue) = queue else { return false };
+        queue.getters.add(waker);
+        handle.taker.iter().for_each(|taker| self.note_exclusion(queue, taker));
+        true
     }
 
     /// For background work, which may go from queue to queue.
@@ -117,9 +130,9 @@ impl Qmgr {
 
     /// Ready unless the outcomes of earlier gets are piling up.
     fn poll_outcome_room(&self, waker: &Waker) -> Poll<()> {
-        ready!(self.0.commits.poll_room_for_gets(waker));
-        ready!(self.poll_removal_room(waker));
-        self.0.diversions.poll_room(waker)
+        ready!(self.because(Wait::Log, self.0.commits.poll_room_for_gets(waker)));
+        ready!(self.because(Wait::Checkpoint, self.poll_removal_room(waker)));
+        self.because(Wait::Moves, self.0.diversions.poll_room(waker))
     }
 
     fn lease_next(&self, handle: &Handle, waker: &Waker) -> Result<Got, Reason> {
@@ -165,6 +178,7 @@ impl Qmgr {
         waker: &Waker,
     ) -> Result<(LaneKey, u64, MessageHeader, bool), Got> {
         if queue.width.is_held {
+            self.note_wait(Wait::Checkpoint);
             queue.getters.add(waker);
             return Err(Got::NotYet);
         }
@@ -248,7 +262,10 @@ impl Qmgr {
             let swept =
                 match lane.read(position, wanted - copied, |bytes| into.extend_from_slice(bytes)) {
                     Part::Copied(count) => {
-                        self.0.unsweeper.follow_reader(lane, position);
+                        // An expired message is read only to be moved, and no getter comes after it.
+                        if !self.has_expired(lease) {
+                            self.0.unsweeper.follow_reader(lane, position);
+                        }
                         copied += count;
                         continue;
                     }

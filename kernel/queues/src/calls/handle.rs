@@ -21,6 +21,8 @@ pub struct Handle {
     pub(crate) taker: Option<Rc<Taker>>,
     program: Option<Rc<str>>,
     pub(crate) is_internal: bool,
+    /// CAPEXPRY does not apply to its puts.
+    pub(crate) ignores_cap: bool,
     is_creator: bool,
 }
 
@@ -208,6 +210,7 @@ impl Qmgr {
             taker: None,
             program: None,
             is_internal: false,
+            ignores_cap: false,
             is_creator: false,
         })
     }

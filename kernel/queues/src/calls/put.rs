@@ -254,6 +254,7 @@ impl Qmgr {
         let persistent = options.persistent.unwrap_or(defaults.persistent_by_default);
         let now = self.0.ecbs.wall();
         let life_max = life_max(handle.route.steps(&catalog).chain([&**queue]));
+        let life_max = life_max.filter(|_| !handle.ignores_cap);
         if life_max.is_some_and(|most| options.due > Some(now + most)) {
             return Err(Reason::DelayPastExpiry);
         }

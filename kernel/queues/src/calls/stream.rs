@@ -7,10 +7,9 @@ use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::cell::RefCell;
+
 use core::task::{Poll, Waker, ready};
 
-use highbar_runtime::ecb::{Duration, Instant};
 use highbar_store::ctka::controls::FullPolicy;
 use highbar_store::layout::page::MessageHeader;
 use highbar_store::layout::{LaneId, LaneKey, ObjectId};
@@ -24,12 +23,9 @@ use crate::catalog::attribute::{STREAMQ, STRMQOS};
 use crate::log::batch::Batch;
 use crate::{Handle, OpenOptions, PutOptions, Qmgr, Reason};
 
-/// How long the doctor is told of a copy that was not made.
-const REMEMBERED_TIME: Duration = Duration::from_secs(60);
-
 /// What to put on a queue's STREAMQ: `start`, then the original from `replaced_bytes` on.
 pub struct StreamCopy {
-    target: Handle,
+    target: Result<Handle, Reason>,
     is_required: bool,
     start: Vec<u8>,
     replaced_bytes: usize,
@@ -85,16 +81,6 @@ pub(super) struct UnitRoom<'a> {
     pub check: &'a dyn Fn(usize) -> Result<(), Reason>,
 }
 
-/// By the original's queue: why its latest copy was not made, and when.
-#[derive(Default)]
-pub struct Misses(RefCell<BTreeMap<ObjectId, (Reason, Instant)>>);
-
-impl Misses {
-    pub fn forget_old(&self, now: Instant) {
-        self.0.borrow_mut().retain(|_, (_, at)| now < *at + REMEMBERED_TIME);
-    }
-}
-
 impl Handle {
     #[inline]
     pub fn is_streamed(&self) -> bool {
@@ -118,38 +104,23 @@ impl Qmgr {
         &self,
         original: &Handle,
         start_for: impl FnOnce(&Handle) -> (Vec<u8>, usize),
-    ) -> Result<Option<StreamCopy>, Reason> {
-        let id = original.route.queue;
-        let stream = self.0.catalog.borrow().object(id).and_then(|queue| {
-            let name = Rc::<str>::from(queue.definition.text(STREAMQ)?);
-            Some((name, queue.definition.number(STRMQOS) == Some(1)))
-        });
-        let Some((name, is_required)) = stream else { return Ok(None) };
-        let copy = self.open_stream_queue(&name).map(|target| {
-            let (start, replaced_bytes) = start_for(&target);
-            StreamCopy { target, is_required, start, replaced_bytes }
-        });
-        self.excuse_if_optional(id, is_required, copy)
+    ) -> Option<StreamCopy> {
+        let (name, is_required) =
+            self.0.catalog.borrow().object(original.route.queue).and_then(|queue| {
+                let name = Rc::<str>::from(queue.definition.text(STREAMQ)?);
+                Some((name, queue.definition.number(STRMQOS) == Some(1)))
+            })?;
+        let target = self.open_stream_queue(&name);
+        let (start, replaced_bytes) = target.as_ref().map(start_for).unwrap_or_default();
+        Some(StreamCopy { target, is_required, start, replaced_bytes })
     }
 
-    fn excuse_if_optional<T>(
-        &self,
-        original: ObjectId,
-        is_required: bool,
-        copy: Result<T, Reason>,
-    ) -> Result<Option<T>, Reason> {
-        match copy.inspect_err(|reason| self.note_miss(original, *reason)) {
-            Err(_) if !is_required => Ok(None),
-            copy => copy.map(Some),
-        }
-    }
-
-    fn note_miss(&self, original: ObjectId, reason: Reason) {
+    /// Only once the original's fate is decided, as a put that waits is tried many times.
+    pub(super) fn note_miss(&self, original: ObjectId, reason: Reason) {
         let catalog = &mut *self.0.catalog.borrow_mut();
         let Some(queue) = catalog.queue_mut(original) else { return };
         queue.counts.missed_copies += 1;
-        let misses = &mut *self.0.stream_misses.0.borrow_mut();
-        if misses.insert(original, (reason, self.0.ecbs.now())).is_none() {
+        if self.0.stream_misses.note(original, reason, self.0.ecbs.now()) {
             let text = format!("the STREAMQ of {} does not take its copies: {reason}", queue.name);
             self.0.console.say_of_queue(id!("HBAR0441W"), &queue.name, text);
         }
@@ -157,25 +128,29 @@ impl Qmgr {
 
     /// The queues of which a copy has lately not been made, and why.
     pub fn stream_troubles(&self) -> Vec<(Rc<str>, Reason)> {
-        let (catalog, misses) = (self.0.catalog.borrow(), self.0.stream_misses.0.borrow());
+        let (catalog, misses) = (self.0.catalog.borrow(), self.0.stream_misses.all());
         let name = |id| Some(catalog.queue(id)?.name.clone());
-        misses.iter().filter_map(|(id, (reason, _))| Some((name(*id)?, *reason))).collect()
+        misses.iter().filter_map(|(id, reason)| Some((name(*id)?, *reason))).collect()
     }
 
-    /// For a put that has itself been admitted, with that `Demand`.
+    /// For a put that has itself been admitted, with that `Demand`. The inner `Err` is why the put
+    /// goes on without its copy.
     pub(super) fn poll_copy<'a>(
         &self,
         unit: &UnitRoom<'_>,
         copy: Option<&'a StreamCopy>,
         original: (LaneKey, &MessageHeader, &PutOptions, Demand),
         waker: &Waker,
-    ) -> Poll<Result<Option<Admitted<'a>>, Reason>> {
+    ) -> Poll<Result<Option<Result<Admitted<'a>, Reason>>, Reason>> {
         let Some(copy) = copy else { return Poll::Ready(Ok(None)) };
-        let admitted = match self.poll_room_for_copy(unit, copy, original, waker) {
-            Poll::Pending if !copy.is_required => Err(Reason::StreamIsBusy),
-            admitted => ready!(admitted),
-        };
-        Poll::Ready(self.excuse_if_optional(original.0.queue, copy.is_required, admitted))
+        Poll::Ready(match self.poll_room_for_copy(unit, copy, original, waker) {
+            Poll::Pending if !copy.is_required => Ok(Some(Err(Reason::StreamIsBusy))),
+            Poll::Ready(Err(reason)) if copy.is_required => {
+                self.note_miss(original.0.queue, reason);
+                Err(reason)
+            }
+            admitted => Ok(Some(ready!(admitted))),
+        })
     }
 
     fn poll_room_for_copy<'a>(
@@ -191,6 +166,7 @@ impl Qmgr {
         waker: &Waker,
     ) -> Poll<Result<Admitted<'a>, Reason>> {
         let StreamCopy { target, is_required, start, replaced_bytes } = copy;
+        let target = target.as_ref().map_err(|reason| *reason)?;
         let original_bytes = original.body_bytes.get() as usize;
         let body_bytes = original_bytes - replaced_bytes + start.len();
         let envelope_bytes = options.envelope_bytes.saturating_add(start.len() as u32);

@@ -30,7 +30,7 @@ use crate::catalog::QMGR_OBJECT;
 use crate::catalog::table::{HOLDS_TABLE, Table, TableChange, TableRecord, body_bytes, head};
 use crate::lane::Lane;
 use crate::log::batch::{Batch, Contents, NOTE_BYTES};
-use crate::{AttributeId, Definition, Kind, Lease, Qmgr, Reason, Value};
+use crate::{AttributeId, Definition, Kind, Lease, Qmgr, Reason, Value, Wait};
 
 const QUEUE: &str = "SYSTEM.PRIVATE.TABLE";
 /// Of the queue manager: what the digest of the security records must be.
@@ -135,7 +135,7 @@ impl Qmgr {
         if !self.0.table_keeper.is_queue_wanted.replace(true) {
             self.0.table_keeper.waiting.wake_all();
         }
-        self.0.table_keeper.waiting.wait(waker)
+        self.because(Wait::Log, self.0.table_keeper.waiting.wait(waker))
     }
 
     /// After `Ok` there is MQM and pool for `demand`, until the caller next waits.

@@ -8,13 +8,13 @@ use core::task::{Poll, Waker, ready};
 use highbar_store::layout::page::{GroupTag, IdHash, MESSAGE_HEADER_BYTES, MessageHeader};
 use highbar_store::layout::{LaneId, LaneKey, Position};
 
-use super::get::choose;
+use super::get::choose_from;
 use crate::catalog::Queue;
-use crate::catalog::cursor::Cursor;
+
 use crate::catalog::groups::{Groups, Right, Turn};
-use crate::catalog::takers::Takers;
+use crate::catalog::takers::{Takers, Way};
 use crate::lane::{Next, Part};
-use crate::{Claim, Got, Handle, Lease, Place, Qmgr, ReadGroup, Taker};
+use crate::{Claim, Got, Handle, Lease, Place, Qmgr, ReadGroup, Taker, Wait};
 
 /// A get that has passed this many messages of others' groups lets other ECBs run.
 const PASSED_PER_GET_MAX: usize = 1024;
@@ -22,7 +22,7 @@ const PASSED_PER_GET_MAX: usize = 1024;
 const FIRST_READ_BYTES: usize = 256;
 
 enum Step {
-    /// As [`choose`] returns it.
+    /// As [`choose_from`] returns it.
     Chosen(Option<(LaneId, Next)>),
     Again,
 }
@@ -35,24 +35,29 @@ fn groups(queue: &mut Queue) -> &mut Groups {
     takers(&mut queue.takers).groups()
 }
 
-#[inline]
-fn must_yield(queue: &mut Queue, taker: &Taker, place: Place, waker: &Waker) -> bool {
-    takers(&mut queue.takers).must_yield(taker, place, &queue.lanes, waker)
-}
-
 fn message(Place { lane, number }: Place, header: MessageHeader) -> Step {
     Step::Chosen(Some((lane, Next::Message { number, header })))
 }
 
-/// Whether the message at the shared cursor may come before one that is set aside.
-fn may_precede(queue: &Queue, cursor: &Cursor, (lane, next): &(LaneId, Next), turn: Turn) -> bool {
-    match next {
+/// What a taker without a selector comes to next, unless the message that is `ready` is earlier.
+fn look_ahead(queue: &mut Queue, taker: &Taker, ready: Option<Turn>) -> Option<(LaneId, Next)> {
+    let groups = takers(&mut queue.takers).groups();
+    let Some((lane, next)) =
+        choose_from(&mut queue.lanes, |id, lane| groups.from(taker, id, lane), None)
+    else {
+        groups.pass_to_end(taker);
+        return None;
+    };
+    let may_precede = |turn: Turn| match &next {
         Next::Message { number, header } => {
-            Turn::of(Place { lane: *lane, number: *number }, header) < turn
+            Turn::of(Place { lane, number: *number }, header) < turn
         }
-        _ if *lane == turn.place.lane => cursor.from(*lane, &queue.lanes[lane]) < turn.place.number,
+        _ if lane == turn.place.lane => {
+            groups.from(taker, lane, &queue.lanes[&lane]) < turn.place.number
+        }
         _ => lane.priority() >= turn.place.lane.priority(),
-    }
+    };
+    ready.is_none_or(may_precede).then_some((lane, next))
 }
 
 impl Qmgr {
@@ -67,7 +72,7 @@ impl Qmgr {
         handle.taker.insert(taker).clone()
     }
 
-    /// As [`choose`]. A message that it returns has its group in its header.
+    /// As [`choose_from`]. A message that it returns has its group in its header.
     #[inline]
     pub(crate) fn choose_for(
         &self,
@@ -83,6 +88,7 @@ impl Qmgr {
             groups.send_back(taker);
         }
         if !takers(&mut queue.takers).may_get(taker, queue.counts.leased_messages) {
+            self.note_exclusion(queue, taker);
             return Ok(None);
         }
         for _ in 0..PASSED_PER_GET_MAX {
@@ -94,11 +100,33 @@ impl Qmgr {
                 self.step_by_own_cursor(queue, taker, wanted, waker)
             };
             if let Step::Chosen(chosen) = step? {
+                if chosen.is_none() && queue.counts.resting_messages > 0 {
+                    self.note_wait(Wait::Backout);
+                }
                 return Ok(chosen);
             }
         }
+        self.note_wait(Wait::Search);
         waker.wake_by_ref();
         Err(Got::NotYet)
+    }
+
+    /// Notes why the taker gets nothing, if its queue has a single active consumer.
+    pub(super) fn note_exclusion(&self, queue: &Queue, taker: &Taker) {
+        if taker.standing().is_standby {
+            self.note_wait(Wait::ActiveConsumer);
+        } else if queue.takers.as_ref().is_some_and(|takers| takers.is_handing_over) {
+            self.note_wait(Wait::Predecessor);
+        }
+    }
+
+    #[inline]
+    fn must_yield(&self, queue: &mut Queue, taker: &Taker, place: Place, waker: &Waker) -> bool {
+        let yields = takers(&mut queue.takers).must_yield(taker, place, &queue.lanes, waker);
+        if yields {
+            self.note_wait(Wait::Priority);
+        }
+        yields
     }
 
     #[inline]
@@ -109,16 +137,30 @@ impl Qmgr {
         wanted: Option<[IdHash; 2]>,
         waker: &Waker,
     ) -> Result<Step, Got> {
-        let selection = taker.cursor.selection.get();
-        let (place, mut header) = match choose(queue, &taker.cursor, wanted) {
-            Some((lane, Next::Message { number, header }))
-                if selection.is_none_or(|selection| selection.admits(&header)) =>
-            {
-                (Place { lane, number }, header)
+        let (selection, revisits) = (taker.cursor.selection.get(), &taker.revisits);
+        let from = |id, lane: &_| taker.cursor.from(id, lane).min(revisits.borrow().from(id));
+        let (place, mut header) = match choose_from(&mut queue.lanes, from, wanted) {
+            Some((lane, Next::Message { number, header })) => (Place { lane, number }, header),
+            None => {
+                revisits.take();
+                return Ok(Step::Chosen(None));
             }
-            other => return Ok(Step::Chosen(other)),
+            absent => return Ok(Step::Chosen(absent)),
         };
-        let right = match self.bucket_of(queue, taker, place, &mut header, waker)? {
+        let is_admitted = selection.is_none_or(|selection| selection.admits(&header));
+        let bucket = match is_admitted {
+            true => self.bucket_of(queue, taker, place, &mut header, waker)?,
+            false => None,
+        };
+        if !revisits.borrow().is_empty() {
+            if revisits.borrow_mut().pass(bucket, place) {
+                taker.cursor.go_back_for(place.lane, place.number..place.number + 1);
+            } else if place.number < taker.cursor.from(place.lane, &queue.lanes[&place.lane]) {
+                return Ok(self.pass_over(queue, place));
+            }
+        }
+        let right = match bucket {
+            _ if !is_admitted => Right::Allowed,
             None => Right::Free,
             Some(bucket) if taker.searches() => {
                 taker.cursor.offered_bucket.set(Some(bucket));
@@ -131,13 +173,16 @@ impl Qmgr {
             }
         };
         Ok(match right {
-            Right::Free if must_yield(queue, taker, place, waker) => Step::Chosen(None),
+            Right::Free if self.must_yield(queue, taker, place, waker) => Step::Chosen(None),
             Right::Free | Right::Allowed => message(place, header),
-            Right::Barred => self.pass_over(queue, &taker.cursor, place),
+            Right::Barred => {
+                taker.cursor.pass(place.lane, place.number);
+                self.pass_over(queue, place)
+            }
         })
     }
 
-    /// Takes the earlier of what is set aside for the taker and what is at the cursor.
+    /// Takes the earliest of what is set aside for the taker, on its trails and at the cursor.
     fn step_by_shared_cursor(
         &self,
         queue: &mut Queue,
@@ -145,23 +190,32 @@ impl Qmgr {
         waker: &Waker,
     ) -> Result<Step, Got> {
         let [own, free] = [Some(taker), None].map(|whose| groups(queue).first_ready(whose));
-        let free = free.filter(|(turn, _)| !must_yield(queue, taker, turn.place, waker));
-        let (ready, cursor) = (own.into_iter().chain(free).min(), groups(queue).cursor.clone());
-        let ahead = choose(queue, &cursor, None)
-            .filter(|next| ready.is_none_or(|(turn, _)| may_precede(queue, &cursor, next, turn)));
-        match ahead {
+        let free = free.filter(|(turn, _)| !self.must_yield(queue, taker, turn.place, waker));
+        let (ready, mut way) = (own.into_iter().chain(free).min(), Way::Barred);
+        match look_ahead(queue, taker, ready.map(|(turn, _)| turn)) {
             Some((lane, Next::Message { number, mut header })) => {
                 let place = Place { lane, number };
                 let bucket = self.bucket_of(queue, taker, place, &mut header, waker)?;
+                let turn = Turn::of(place, &header);
+                if takers(&mut queue.takers).groups().skip(taker, bucket, turn, &queue.lanes[&lane])
+                {
+                    return Ok(self.pass_over(queue, place));
+                }
                 match bucket.map(|bucket| (bucket, groups(queue).right(taker, bucket, place))) {
-                    Some((bucket, Right::Barred)) => {
-                        if groups(queue).set_aside(bucket, Turn::of(place, &header)) {
-                            return Ok(self.pass_over(queue, &cursor, place));
+                    Some((barred, Right::Barred)) => {
+                        if groups(queue).set_aside(barred, turn) {
+                            groups(queue).pass(taker, bucket, turn);
+                            return Ok(self.pass_over(queue, place));
+                        }
+                        way = takers(&mut queue.takers).make_way(taker);
+                        if way == Way::Made {
+                            return Ok(Step::Again);
                         }
                     }
-                    None | Some((_, Right::Free)) if must_yield(queue, taker, place, waker) => {}
+                    None | Some((_, Right::Free))
+                        if self.must_yield(queue, taker, place, waker) => {}
                     _ => {
-                        cursor.pass(lane, number);
+                        groups(queue).pass(taker, bucket, turn);
                         return Ok(message(place, header));
                     }
                 }
@@ -170,8 +224,15 @@ impl Qmgr {
             None => {}
         }
         let Some((turn @ Turn { place, .. }, bucket)) = ready else {
+            if groups(queue).has_waiting_messages() {
+                self.note_wait(Wait::Group);
+            }
+            if way == Way::Soon {
+                queue.getters.add(waker);
+                return Err(Got::NotYet);
+            }
             if taker.claim() == Claim::Brief {
-                groups(queue).note_turned_away();
+                takers(&mut queue.takers).note_turned_away();
             }
             return Ok(Step::Chosen(None));
         };
@@ -189,8 +250,8 @@ impl Qmgr {
         })
     }
 
-    fn pass_over(&self, queue: &mut Queue, cursor: &Cursor, place: Place) -> Step {
-        cursor.pass(place.lane, place.number);
+    /// Has unsweep read ahead of a taker that goes past a message.
+    fn pass_over(&self, queue: &mut Queue, place: Place) -> Step {
         let lane = queue.lanes.get_mut(&place.lane).expect("it was just chosen");
         self.0.unsweeper.follow_reader(lane, Position::start_of(place.number));
         Step::Again
@@ -268,12 +329,12 @@ impl Qmgr {
 
     /// A getter is being told that the queue is empty, so idle owners of groups are in its way.
     pub fn note_turned_away(&self, handle: &Handle) {
-        if handle.taker.as_ref().is_some_and(|it| !it.searches() && !it.standing().is_standby)
+        if handle.taker.as_ref().is_some_and(|it| !it.standing().is_standby)
             && let catalog = &mut *self.0.catalog.borrow_mut()
             && catalog.shell(handle.route.queue).is_some_and(Queue::takers_need_ticks)
             && let Some(queue) = catalog.queue_mut(handle.route.queue)
         {
-            queue.tell_groups(Groups::note_turned_away);
+            queue.tell_takers(Takers::note_turned_away);
         }
     }
 

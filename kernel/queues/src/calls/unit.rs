@@ -9,6 +9,7 @@ use core::task::{Poll, Waker, ready};
 
 use highbar_store::layout::page::MessageHeader;
 use highbar_store::layout::{LaneId, LaneKey, ObjectId, PAYLOAD_BYTES};
+use highbar_store::memory::Chain;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -152,6 +153,10 @@ impl Qmgr {
             check: &|log_bytes| unit.check_room(self, 1, log_bytes),
         };
         let copy = ready!(self.poll_copy(&room, copy, (key, &header, options, demand), waker))?;
+        let (miss, copy) = match copy.transpose() {
+            Ok(copy) => (None, copy),
+            Err(reason) => (Some(reason), None),
+        };
         let copy_parts = copy.as_ref().map(|copy| [copy.held.as_bytes(), copy.start]);
         let copy_bytes: usize = copy_parts.iter().flatten().map(|part| part.len()).sum();
         if let Body::Staged(_) = body {
@@ -169,13 +174,16 @@ impl Qmgr {
             swbs: (demand.swbs as u32).into(),
             header,
         };
-        let mut hold = |bytes: &[u8]| unit.staged.append(self, bytes);
-        hold(held.as_bytes());
-        copy_parts.into_iter().flatten().for_each(&mut hold);
-        body.drain(hold);
+        let (bytes, mut chain) = match &mut body {
+            Body::Bytes(bytes) => (*bytes, Chain::default()),
+            Body::Staged(staged) => (&[][..], staged.take_chain()),
+        };
+        let parts = [held.as_bytes()].into_iter().chain(copy_parts.into_iter().flatten());
+        unit.staged.append(self, parts.chain([bytes]), &mut chain);
         if let Body::Staged(staged) = body {
             *staged = Staged::default();
         }
+        miss.into_iter().for_each(|reason| self.note_miss(key.queue, reason));
         self.count_put(key, &header);
         if let Some(copy) = &copy {
             self.count_put(copy.key, &copy.held.header);

@@ -7,7 +7,7 @@ use core::task::Waker;
 
 use super::attribute::Settings;
 use super::cursor::{Cursor, Place};
-use super::groups::{GroupTotals, Groups};
+use super::groups::{ANYONE, GroupTotals, Groups};
 use super::lanes::Lanes;
 use super::taker::{Claim, ReadGroup, Taker};
 
@@ -17,6 +17,15 @@ const PRIORITY_PATIENCE_S: u32 = 2;
 /// A taker whose groups are in others' way loses its claims if it asks for nothing for this long.
 const CLAIM_PATIENCE_S: u32 = 10;
 
+/// What comes of asking for room to pass another's message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    Made,
+    /// The taker that is in the way is brisk.
+    Soon,
+    Barred,
+}
+
 pub struct Takers {
     /// The highest priority first, and then in the order in which they came.
     members: Vec<Rc<Taker>>,
@@ -24,7 +33,9 @@ pub struct Takers {
     /// The number of the single active one, if the queue has such.
     active: Option<u64>,
     /// The one before it has gone, and a unit of work may still hold messages that it took.
-    is_handing_over: bool,
+    pub is_handing_over: bool,
+    /// One that drains or takes single messages has been given none, though others' messages wait.
+    has_turned_away: bool,
     /// From the first grouped message on.
     pub groups: Option<Box<Groups>>,
     totals: GroupTotals,
@@ -33,7 +44,15 @@ pub struct Takers {
 impl Takers {
     pub fn new(totals: GroupTotals) -> Self {
         let (members, last_number, active, is_handing_over, groups) = Default::default();
-        Self { members, last_number, active, is_handing_over, groups, totals }
+        Self {
+            members,
+            last_number,
+            active,
+            is_handing_over,
+            has_turned_away: false,
+            groups,
+            totals,
+        }
     }
 
     /// The caller must then call [`Self::review`].
@@ -72,11 +91,12 @@ impl Takers {
             taker.change(|standing| {
                 standing.is_standby = self.active.is_some_and(|active| active != taker.number);
                 if ends_groups {
-                    (standing.groups, standing.set_aside) = (0, 0);
+                    (standing.groups, standing.set_aside, standing.lagging) = (0, 0, 0);
                 }
             });
             if let Some(groups) = ended.as_ref().filter(|_| taker.searches()) {
                 groups.send_back(taker);
+                taker.revisits.borrow_mut().leave_to(&taker.cursor);
             }
         }
         self.review_claims();
@@ -85,7 +105,7 @@ impl Takers {
 
     fn review_claims(&mut self) {
         let Some(groups) = &mut self.groups else { return };
-        let is_in_the_way = groups.is_in_the_way();
+        let is_in_the_way = groups.is_jammed() || self.has_turned_away;
         let gives_up = |taker: &Taker| {
             let standing = taker.standing();
             let is_overdue = is_in_the_way && standing.stalled_s >= CLAIM_PATIENCE_S;
@@ -107,20 +127,47 @@ impl Takers {
         let most = self.members.iter().map(|taker| taker.standing().set_aside).max();
         for taker in &self.members {
             taker.change(|it| {
-                it.stalled_s = if it.set_aside > 0 { it.stalled_s.saturating_add(1) } else { 0 };
-                it.blocks_others = is_jammed && it.set_aside > 0 && Some(it.set_aside) == most;
+                it.stalled_s = if taker.is_awaited() { it.stalled_s.saturating_add(1) } else { 0 };
+                it.blocks_others = is_jammed
+                    && it.set_aside > 0
+                    && Some(it.set_aside) == most
+                    && !taker.is_brisk();
             });
+            taker.age_takings();
             if !taker.juniors.is_empty() {
                 taker.awaited_s.update(|waited_s| waited_s + 1);
                 taker.juniors.wake_all();
             }
         }
+        self.has_turned_away &= self.members.iter().any(|taker| taker.is_awaited());
         self.review_claims();
         if let Some(groups) = &mut self.groups {
             groups.make_room_for_other_queues();
             // Another queue may have made room.
             groups.must_wake |= is_jammed;
         }
+    }
+
+    /// A getter is being told that the queue is empty, so idle owners of groups are in its way.
+    pub fn note_turned_away(&mut self) {
+        self.has_turned_away = self.members.iter().any(|taker| taker.is_awaited());
+    }
+
+    /// For a taker that has found no room to set a message aside.
+    pub fn make_way(&mut self, taker: &Taker) -> Way {
+        let Self { members, groups: Some(groups), .. } = self else { return Way::Barred };
+        let set_aside = |it: &&Rc<Taker>| it.standing().set_aside;
+        let most = members.iter().max_by_key(set_aside).expect("the taker is one");
+        // Of groups that are free, or whose owners have gone and left work open.
+        let rest = groups.set_aside_count() - members.iter().map(|it| set_aside(&it)).sum::<u64>();
+        let is_made = if rest > set_aside(&most) {
+            groups.let_lag(ANYONE, |owner| members.iter().all(|it| it.number != owner))
+        } else if most.number != taker.number && most.is_brisk() && taker.has_taken_lately() {
+            return Way::Soon;
+        } else {
+            groups.let_lag(most.number, |owner| owner == most.number)
+        };
+        if is_made { Way::Made } else { Way::Barred }
     }
 
     /// `leased` counts the queue's messages that anyone holds.
@@ -137,7 +184,10 @@ impl Takers {
         let priority = taker.standing().priority;
         let mut seniors = self.members.iter().take_while(|it| it.standing().priority > priority);
         let will_meet_it = |senior: &Taker| match senior.searches() {
-            true => senior.cursor.will_meet(place, &lanes[&place.lane]),
+            true => {
+                senior.cursor.will_meet(place, &lanes[&place.lane])
+                    || senior.revisits.borrow().from(place.lane) <= place.number
+            }
             // Only a search goes past a jam.
             false => !(taker.searches() && self.groups.as_ref().is_some_and(|it| it.is_jammed())),
         };
@@ -157,8 +207,8 @@ impl Takers {
         self.is_handing_over &= !has_handed_over;
         let Some(groups) = &mut self.groups else { return has_handed_over };
         let has_opened = !groups.opened.is_empty();
-        for missed in core::mem::take(&mut groups.opened) {
-            self.members.iter().for_each(|taker| missed.send_back(taker));
+        for (bucket, missed) in core::mem::take(&mut groups.opened) {
+            self.members.iter().for_each(|taker| missed.send_back(bucket, taker));
         }
         core::mem::take(&mut groups.must_wake) || has_opened || has_handed_over
     }

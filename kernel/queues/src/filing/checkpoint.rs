@@ -20,7 +20,7 @@ use super::swbs::SwbSweeper;
 use crate::catalog::packed::Packed;
 use crate::catalog::template::SharedDefinition;
 use crate::catalog::{Catalog, Life, QMGR_OBJECT};
-use crate::{CheckpointCounts, Qmgr, Reason, Role};
+use crate::{CheckpointCounts, Qmgr, Reason, Role, Wait};
 
 /// This much backlog in the log starts a checkpoint, which keeps a restart short: 16 MB.
 const REPLAY_BLOCKS: u64 = 4096;
@@ -133,7 +133,7 @@ impl Qmgr {
     /// Returns once everything committed so far is in the pool, and the log holds none of it.
     pub async fn checkpoint(&self) -> Result<(), Reason> {
         self.wait_for_commits().await?;
-        self.next_checkpoint().await;
+        self.awaiting(Wait::Checkpoint, self.next_checkpoint()).await;
         self.check_volume()
     }
 

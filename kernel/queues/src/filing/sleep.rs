@@ -18,7 +18,7 @@ use highbar_store::{Fault, Filing};
 use crate::catalog::crowd::Crowd;
 use crate::catalog::{Catalog, Life, Queue};
 use crate::lane::{Lane, Readiness};
-use crate::{Qmgr, Role, is_private};
+use crate::{Qmgr, Role, Wait, is_private};
 
 /// Of the monitor. By then a queue's rates have fallen to nothing.
 const IDLE_TICKS: u32 = 10;
@@ -92,7 +92,7 @@ impl Qmgr {
         }
         sleep.held_since.update(|since| since.or(Some(self.0.ecbs.now())));
         sleep.crowd.watcher.wake_all();
-        sleep.waiting.wait(waker)
+        self.because(Wait::Sleep, sleep.waiting.wait(waker))
     }
 
     /// The same for a client's put or get.

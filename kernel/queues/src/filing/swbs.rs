@@ -17,11 +17,11 @@ use highbar_store::memory::ChainReader;
 use highbar_store::{Fault, Filing};
 use zerocopy::IntoBytes;
 
-use crate::Qmgr;
 use crate::admission::demand::Demand;
 use crate::catalog::Queue;
 use crate::catalog::width::Width;
 use crate::lane::{Lane, swbs_for};
+use crate::{Qmgr, Wait};
 
 /// How much one filing sweeps, which is how long a checkpoint may have to wait for it.
 const STEP_SWBS_MAX: usize = 16_384;
@@ -108,7 +108,7 @@ impl Qmgr {
         };
         let (state, swbs) = (&self.0.swb_sweeper, swbs_for(header));
         if queue.width.is_held {
-            return state.waiting.wait(waker);
+            return self.because(Wait::Checkpoint, state.waiting.wait(waker));
         }
         if !self.fits_in_swbs(swbs) {
             return Poll::Ready(0);
@@ -117,7 +117,7 @@ impl Qmgr {
         if needed > self.available_swbs() && self.0.load.get().swbs > 0 {
             state.shortage_swbs.update(|shortage| shortage.max(needed));
             self.review_swbs();
-            return state.waiting.wait(waker);
+            return self.because(Wait::Swbs, state.waiting.wait(waker));
         }
         Poll::Ready(swbs)
     }

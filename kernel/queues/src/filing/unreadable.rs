@@ -166,11 +166,23 @@ impl Qmgr {
         queue.map(|queue| self.withheld_on(queue)).unwrap_or_default()
     }
 
-    /// Each queue that has any, private ones too. No such queue sleeps.
+    /// How many records of the table IPL has left out, at most. Nothing waits for them, and only a
+    /// salvage takes them off the volume.
+    pub fn damaged_records(&self) -> u64 {
+        let catalog = self.0.catalog.borrow();
+        catalog.table.lane.and_then(|key| catalog.lane(key)).map_or(0, Lane::damaged_messages)
+    }
+
+    /// Each queue that has any, private ones too. No such queue sleeps. The table's
+    /// damage is left to [`Self::damaged_records`].
     pub fn withheld(&self) -> Vec<(Rc<str>, Withheld)> {
         let catalog = self.0.catalog.borrow();
         let queues = catalog.queues().filter(|queue| queue.life != Life::Deleted);
-        let counted = queues.map(|queue| (queue, self.withheld_on(queue)));
+        let table = catalog.table.lane.map(|lane| lane.queue);
+        let counted = queues.map(|queue| match self.withheld_on(queue) {
+            withheld if Some(queue.id) == table => (queue, Withheld { damaged: 0, ..withheld }),
+            withheld => (queue, withheld),
+        });
         let some = counted.filter(|(_, withheld)| *withheld != Withheld::default());
         some.map(|(queue, withheld)| (queue.name.clone(), withheld)).collect()
     }
@@ -185,6 +197,8 @@ impl Qmgr {
         if self.filing_awaits_read() || !self.0.stalls.0.borrow().is_empty() {
             return Some("UNREADABLE");
         }
-        (self.has_lost_objects() || !self.withheld().is_empty()).then_some("DAMAGED")
+        let closes_security = self.damaged_records() > 0 && self.security_digest().is_none();
+        (closes_security || self.has_lost_objects() || !self.withheld().is_empty())
+            .then_some("DAMAGED")
     }
 }

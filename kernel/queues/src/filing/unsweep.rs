@@ -14,7 +14,7 @@ use highbar_store::{Damage, Fault, Patience, Pin, RunRead, Tree};
 use super::unreadable::{Failure, StallKey};
 use crate::catalog::Queue;
 use crate::lane::Lane;
-use crate::{Qmgr, QueueCounts};
+use crate::{Qmgr, QueueCounts, Wait};
 
 pub const UNSWEEP_ECBS: usize = 8;
 const READS_PER_ECB_MAX: usize = 16;
@@ -98,6 +98,7 @@ impl Qmgr {
     ) {
         queue.getters.add(waker);
         queue.counts.unsweep_waits += 1;
+        self.note_wait(Wait::Unsweep);
         let unsweeper = &self.0.unsweeper;
         let swept = swept.filter(|position| !self.0.stalls.covers(key, *position));
         if let Some(position) =

@@ -43,6 +43,7 @@ use self::pages::Pages;
 use self::reader::Reader;
 use self::swb_messages::{SwbMessage, SwbMessages};
 use self::writer::PageWriter;
+use crate::totals::running_total;
 pub use delivery::{Next, Part};
 pub use expiry::Expired;
 pub use kept::KeptLanes;
@@ -100,21 +101,12 @@ pub struct Load {
     pub swb_pages: usize,
 }
 
-impl Load {
-    pub fn replaced(self, old: Self, new: Self) -> Self {
-        let adjust = |field: fn(&Self) -> usize| field(&self) + field(&new) - field(&old);
-        Self {
-            unfiled_persistent_entries: adjust(|load| load.unfiled_persistent_entries),
-            unfiled_nonpersistent_entries: adjust(|load| load.unfiled_nonpersistent_entries),
-            unfiled_lanes: adjust(|load| load.unfiled_lanes),
-            nonpersistent_lanes: adjust(|load| load.nonpersistent_lanes),
-            removal_ranges: adjust(|load| load.removal_ranges),
-            unpruned_lanes: adjust(|load| load.unpruned_lanes),
-            swbs: adjust(|load| load.swbs),
-            swb_pages: adjust(|load| load.swb_pages),
-        }
-    }
+running_total!(Load:
+    unfiled_persistent_entries, unfiled_nonpersistent_entries, unfiled_lanes, nonpersistent_lanes,
+    removal_ranges, unpruned_lanes, swbs, swb_pages
+);
 
+impl Load {
     /// Whether a checkpoint would give pool records back.
     pub fn has_garbage(&self) -> bool {
         self.removal_ranges + self.unpruned_lanes > 0

@@ -24,7 +24,7 @@ use super::backlog_batch::BacklogBatch;
 use super::batch::{Batch, Contents, Note, OURS};
 use super::overtaking::TICKET_STEP;
 use crate::admission::demand::{Demand, Limits};
-use crate::{Qmgr, Reason, Ticket};
+use crate::{Qmgr, Reason, Ticket, Wait};
 
 /// Gets wait when this many batches are waiting for the log.
 const BATCHES_WAITING_MAX: usize = 4;
@@ -183,7 +183,7 @@ impl Qmgr {
         }
         self.check_volume()?;
         self.0.commits.gatherer.wake_all();
-        self.0.commits.ticket_holders.wait(waker)
+        self.because(Wait::Log, self.0.commits.ticket_holders.wait(waker))
     }
 
     pub async fn wait_for_ticket(&self, ticket: Ticket) -> Result<(), Reason> {

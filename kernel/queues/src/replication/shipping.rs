@@ -13,7 +13,7 @@ use highbar_store::layout::log::LogMark;
 use highbar_store::{Fault, LogBatch, Records, Sealed};
 
 use crate::log::batch::OURS;
-use crate::{Qmgr, Reason};
+use crate::{Qmgr, Reason, Wait};
 
 /// Enough for the default log, if every batch is one block.
 const LANDMARKS_MAX: usize = 1 << 17;
@@ -52,6 +52,8 @@ pub struct Shipping {
     landmarks: RefCell<VecDeque<(u64, LogMark)>>,
     /// Whether the marks of the batch being applied have each followed the last. `None` before one.
     is_continuous: Cell<Option<bool>>,
+    /// What the log waits for, other than its own disk.
+    pub wait: Cell<Option<Wait>>,
     watchers: WaitList,
 }
 
@@ -88,6 +90,14 @@ impl Shipping {
         }
         self.in_flight.take();
         self.watchers.wake_all();
+    }
+
+    async fn hold_log_until(&self, is_over: impl Fn() -> bool, cause: impl Fn() -> Wait) {
+        let look = || {
+            self.wait.set((!is_over()).then(&cause));
+            self.wait.get().is_none().then_some(())
+        };
+        self.watchers.until(look).await;
     }
 
     pub fn forget_landmarks(&self) {
@@ -128,7 +138,8 @@ impl Qmgr {
             !shipping.is_halted.get()
                 && shipping.retained.get().is_none_or(|from| overwritten_end <= from)
         };
-        shipping.watchers.until(|| may_write().then_some(())).await;
+        let cause = || if shipping.is_halted.get() { Wait::Handover } else { Wait::CatchUp };
+        shipping.hold_log_until(may_write, cause).await;
 
         let epoch = shipping.lineage.borrow().epoch();
         let mark = self.mark_after(epoch, shipping.reached(), records.bytes() as u64);
@@ -142,7 +153,7 @@ impl Qmgr {
             !mark.has(MarkFlags::AWAITED) || mark.reaches.sequence <= shipping.acknowledged.get()
         };
         let is_given_up = || shipping.next_counter.get().is_some();
-        shipping.watchers.until(|| (is_settled() || is_given_up()).then_some(())).await;
+        shipping.hold_log_until(|| is_settled() || is_given_up(), || Wait::Partner).await;
         if is_settled() {
             return Ok([Some(sealed), None]);
         }

@@ -39,6 +39,7 @@ pub const FULL_SIZE: Proportions = Proportions {
     cached_pages: 64,
     awake_lanes: 16_384,
     sorted_pages: 32_768,
+    set_aside_messages: 10_000,
 };
 
 /// The two sets of records in the fixed file.

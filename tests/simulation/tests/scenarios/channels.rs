@@ -11,6 +11,7 @@ use highbar_kernel::ecb::{Duration, wait_for};
 use highbar_kernel::ipl::IplOptions;
 use highbar_kernel::message::routing;
 use highbar_kernel::qmgr::{self, Got, OpenOptions, PutOptions, Qmgr, Reason, Unit};
+use highbar_kernel::session::LocalSession;
 use highbar_kernel::system::System;
 use highbar_sim::{MILLISECOND_NS, Outage, Random, Route};
 use highbar_simulation::{Body, Cluster, Job, ipl_options};
@@ -406,5 +407,33 @@ fn a_delayed_message_waits_on_the_transmission_queue_and_then_arrives_once() {
         assert_eq!(Vec::from_iter(ids), expected);
         network.cluster.stop(SENDER, Outage::PowerCut);
         network.revive(SENDER);
+    }
+}
+
+#[test]
+fn what_a_channel_brings_is_streamed_once_and_a_stream_queue_may_be_remote() {
+    for seed in seeds().take(3) {
+        let mut network = Network::new(seed, "");
+        network.script(FAR, "DEF QL(COPIES);ALTER QL(A) STREAMQ(COPIES) STRMQOS(MUSTDUP)");
+        network.script(SPARE, "DEF QL(AUDIT)");
+        network
+            .script(SENDER, "DEF QR(AUDIT) RNAME(AUDIT) RQMNAME(QM2);DEF QL(OWN) STREAMQ(AUDIT)");
+        let put = async |system: System| {
+            let mut session = LocalSession::own(&system);
+            let mut queue = session.open("OWN", OpenOptions::OUTPUT).unwrap().unwrap().into();
+            let message = message::data(Header { durable: true, ..Header::default() }, b"own");
+            wait_for(|waker| session.poll_put(&mut queue, &message, waker)).await.unwrap();
+            session.commit().await.unwrap();
+        };
+        network.cluster.perform(SENDER, "a put", put).unwrap();
+        network.churn(10);
+        network.arrivals();
+        let [originals, copies, audit] =
+            [(FAR, "A"), (FAR, "COPIES"), (SPARE, "AUDIT")].map(|(machine, queue)| {
+                let work = async move |it: System| drain(&it.qmgr, queue).await;
+                network.cluster.perform(machine, "a drain", work).unwrap()
+            });
+        assert!(!copies.is_empty() && copies == originals, "seed {seed}");
+        assert_eq!(Vec::from_iter(audit.into_iter().map(|(_, body)| body)), [b"own"]);
     }
 }

@@ -206,3 +206,26 @@ fn a_message_does_not_circle_between_two_expiry_queues() {
     wait(&site, 60);
     assert_eq!(["A", "B"].map(|it| depth(&site, it)), [0, 0]);
 }
+
+#[test]
+fn one_that_cannot_be_marked_stays_on_the_expiry_queue() {
+    let site = Site::new("");
+    site.command("ALTER QLOCAL(A) CAPEXPRY(50) EXPIRYQ(B)");
+    site.command("ALTER QLOCAL(B) CAPEXPRY(100) EXPIRYQ(A)");
+    site.put("A", 0..1, K);
+    wait(&site, 60);
+    let expired = |name| site.qmgr.queue_status(name).unwrap().counts.expired_messages;
+    assert_eq!((["A", "B"].map(expired), site.drain("B")), ([1, 0], vec![0]));
+}
+
+#[test]
+fn a_move_to_the_expiry_queue_has_nothing_read_ahead() {
+    let mut site = Site::new("MQM=8M");
+    site.command("ALTER QLOCAL(A) EXPIRYQ(B)");
+    put(&site, (0..2000, 3 * K, true), |id| (id == 1000).then_some(60)).unwrap();
+    site.checkpoint();
+    site.restart(Outage::PowerCut);
+    let _reader = site.qmgr.open("A", OpenOptions::INPUT).unwrap();
+    let reads = reads_in(&site, 90);
+    assert!(depth(&site, "B") == 1 && reads <= 2 * 64 + 16, "{reads} records");
+}

@@ -1,219 +1,18 @@
 //! Message groups, a single active consumer and consumer priorities, as AMQP clients meet them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::task::Poll;
 
-use highbar_client::protocol::{Event, LinkId, NewSearch, Outcome, Protocol, Settings, SignIn};
-use highbar_client::{Access, DeliveryId, Opening, Settlement};
-use highbar_kernel::admin;
+use highbar_client::amqp::{Encode, Header};
+use highbar_client::{Access, Opening, Settlement};
 use highbar_kernel::ecb::wait_for;
-use highbar_kernel::message::{PRIORITY_IF_ABSENT, Properties, compose};
+use highbar_kernel::message::{Properties, Value, compose};
 use highbar_kernel::qmgr::{
-    Body, Claim, Got, GroupTag, Handle, IdHash, Lease, OpenOptions, PutOptions, Qmgr, Selection,
+    Claim, Got, GroupTag, Handle, IdHash, Lease, OpenOptions, Qmgr, Selection,
 };
-use highbar_kernel::session::LocalSession;
-use highbar_sim::{ClientSocket, MILLISECOND_NS, Outage, Random, WireTraits};
+use highbar_sim::Random;
 
-use crate::site::{Site, options};
-
-const ENOUGH_MS: u64 = 200;
-
-/// Its body ends with its ID.
-fn message(id: u32, group: Option<&str>, sequence: Option<u32>, length: usize) -> Vec<u8> {
-    let properties = Properties { group_id: group, group_sequence: sequence, ..Default::default() };
-    compose(true, properties, &[], &[&vec![0; length][..], &id.to_be_bytes()].concat())
-}
-
-/// With `is_old` they are stored as release 0.1.0 stored them, with no group in the header.
-fn store(site: &Site, messages: Vec<Vec<u8>>, is_old: bool) {
-    site.run(async move |system| {
-        let (mut session, qmgr) = (LocalSession::own(&system), &system.qmgr);
-        let mut outlet = session.open("A", OpenOptions::OUTPUT).unwrap().unwrap().into();
-        let (handle, mut ticket) = (qmgr.open("A", OpenOptions::OUTPUT).unwrap(), <_>::default());
-        let old = PutOptions { protocol_priority: PRIORITY_IF_ABSENT, ..options(true) };
-        for bytes in &messages {
-            if is_old {
-                let put = wait_for(|it| qmgr.put(&handle, &old, Body::Bytes(bytes), it));
-                ticket = put.await.unwrap();
-            } else {
-                wait_for(|waker| session.poll_put(&mut outlet, bytes, waker)).await.unwrap();
-            }
-        }
-        session.commit().await.unwrap();
-        qmgr.wait_for_ticket(ticket).await.unwrap();
-    });
-}
-
-struct Client {
-    protocol: Protocol,
-    socket: ClientSocket,
-    link: Option<LinkId>,
-    events: Vec<Event>,
-    /// In the order in which they came.
-    held: Vec<(u32, DeliveryId)>,
-}
-
-impl Client {
-    /// Returns whether anything came.
-    fn exchange(&mut self) -> bool {
-        let (mut buffer, mut has_heard) = ([0; 4096], false);
-        while let Ok(count) = self.socket.receive(&mut buffer) {
-            self.protocol.receive(&buffer[..count], 0).unwrap();
-            has_heard = true;
-        }
-        while let Some(event) = self.protocol.next_event() {
-            match event {
-                Event::Message { delivery, .. } => {
-                    let id = u32::from_be_bytes(*delivery.message.last_chunk().unwrap());
-                    self.held.push((id, delivery.id));
-                }
-                other => self.events.push(other),
-            }
-        }
-        while let output @ [_, ..] = self.protocol.output()
-            && let Ok(count) = self.socket.send(output)
-        {
-            self.protocol.wrote(count, 0);
-        }
-        has_heard
-    }
-}
-
-/// Clients of queue A, by their numbers. Each step runs until the queue manager has answered.
-struct Scene {
-    site: Site,
-    clients: Vec<Client>,
-}
-
-impl Scene {
-    fn new(attributes: &str) -> Self {
-        Self::seeded(0, attributes)
-    }
-
-    fn seeded(seed: u64, attributes: &str) -> Self {
-        let site = Site::seeded(seed, "MQM=8M");
-        site.command(&format!("ALTER QLOCAL(A) DESCR('groups') {attributes}"));
-        Self { site, clients: Vec::new() }
-    }
-
-    /// Until nothing has come for so long.
-    fn wait(&mut self, quiet_ms: u64) {
-        let (Self { site, clients }, quiet_ns) = (self, quiet_ms * MILLISECOND_NS);
-        let simulator = &site.rig.simulator;
-        let mut end_ns = simulator.now_ns() + quiet_ns;
-        let ended = site.rig.run_until("quiet", || {
-            for client in &mut *clients {
-                if client.exchange() {
-                    end_ns = simulator.now_ns() + quiet_ns;
-                }
-            }
-            simulator.wake_at(end_ns);
-            (simulator.now_ns() >= end_ns).then_some(())
-        });
-        ended.unwrap();
-    }
-
-    fn attach(&mut self, opening: &Opening) -> usize {
-        let traits = WireTraits { latency_ns: 1000, ..WireTraits::default() };
-        let socket = self.site.rig.simulator.connect(traits).unwrap();
-        let settings =
-            Settings { sign_in: SignIn::NoSasl, idle_time_out_ms: 0, ..Settings::default() };
-        let (protocol, (link, events, held)) = (Protocol::new(settings, 0), Default::default());
-        self.clients.push(Client { protocol, socket, link, events, held });
-        self.wait(1);
-        let number = self.clients.len() - 1;
-        let client = &mut self.clients[number];
-        client.link = Some(client.protocol.attach_queue(opening).unwrap());
-        self.wait(1);
-        number
-    }
-
-    fn consumer(&mut self, address: &str, selector: &str, credit: u32) -> usize {
-        let opening = Opening { selector: selector.into(), ..Opening::new(address, Access::Get) };
-        let number = self.attach(&opening);
-        self.grant(number, credit);
-        number
-    }
-
-    fn grant(&mut self, number: usize, credit: u32) {
-        let client = &mut self.clients[number];
-        client.protocol.grant(client.link.unwrap(), credit, false);
-        self.wait(ENOUGH_MS);
-    }
-
-    /// As an MQGET that does not wait.
-    fn get(&mut self, number: usize) -> Vec<u32> {
-        let client = &mut self.clients[number];
-        client.protocol.search(client.link.unwrap(), NewSearch::default(), true).unwrap();
-        self.wait(ENOUGH_MS);
-        self.held(number)
-    }
-
-    fn put(&mut self, ids: Range<u32>, group: &str) {
-        let group = Some(group).filter(|group| !group.is_empty());
-        store(&self.site, ids.map(|id| message(id, group, None, 0)).collect(), false);
-        self.wait(ENOUGH_MS);
-    }
-
-    fn held(&self, number: usize) -> Vec<u32> {
-        self.clients[number].held.iter().map(|(id, _)| *id).collect()
-    }
-
-    /// Gives one outcome to all that it holds, and returns those.
-    fn settle(&mut self, number: usize, settlement: Settlement) -> Vec<u32> {
-        let (ids, client) = (self.held(number), &mut self.clients[number]);
-        client.held.drain(..).for_each(|(_, id)| client.protocol.settle(id, settlement, None));
-        self.wait(ENOUGH_MS);
-        ids
-    }
-
-    fn accept(&mut self, number: usize) -> Vec<u32> {
-        self.settle(number, Settlement::Accept)
-    }
-
-    fn detach(&mut self, number: usize) {
-        let client = &mut self.clients[number];
-        client.protocol.detach(client.link.take().unwrap());
-        client.held.clear();
-        self.wait(ENOUGH_MS);
-    }
-
-    /// Accepts in a transaction all that it holds, and detaches. Returns what ends the transaction.
-    fn leave_work_open(&mut self, number: usize) -> impl FnOnce(&mut Self, bool) + use<> {
-        let coordinator = self.clients[number].protocol.attach_coordinator().unwrap();
-        self.wait(1);
-        self.clients[number].protocol.declare(coordinator).unwrap();
-        self.wait(ENOUGH_MS);
-        let client = &mut self.clients[number];
-        let Some(Event::Outcome { outcome: Outcome::Declared(work), .. }) = client.events.pop()
-        else {
-            panic!("no transaction began")
-        };
-        for (_, id) in client.held.drain(..) {
-            client.protocol.settle(id, Settlement::Accept, Some(&work));
-        }
-        self.detach(number);
-        move |scene, fails| {
-            scene.clients[number].protocol.discharge(coordinator, &work, fails).unwrap();
-            scene.wait(ENOUGH_MS);
-        }
-    }
-
-    fn column(&self, command: &'static str, keyword: &str) -> Vec<String> {
-        let reply = self.site.run(async move |system| admin::execute(&system, command).await);
-        reply.objects.iter().filter_map(|it| Some(it.get(keyword)?.to_string())).collect()
-    }
-
-    fn handles(&self, keyword: &str) -> Vec<String> {
-        self.column("DISPLAY QSTATUS(A) TYPE(HANDLE) ALL", keyword)
-    }
-
-    fn cut_power(&mut self) {
-        self.clients.clear();
-        self.site.restart(Outage::PowerCut);
-    }
-}
+use crate::scene::{ENOUGH_MS, Scene, message, store};
 
 #[test]
 fn a_group_stays_with_its_consumer_while_other_messages_go_by_and_then_passes_on() {
@@ -314,25 +113,91 @@ fn getters_of_single_messages_keep_no_group_and_are_not_kept_from_one_for_ever()
 }
 
 #[test]
-fn others_go_10_000_swept_messages_past_a_hung_consumer_and_then_the_doctor_names_it() {
+fn others_go_past_any_number_of_a_hung_consumers_swept_messages_and_it_keeps_its_group() {
     let mut scene = Scene::new("");
-    let group = |id| Some(if id == 10_001 || id == 10_003 { "y" } else { "x" });
-    store(&scene.site, (0..10_004).map(|id| message(id, group(id), None, 1000)).collect(), false);
+    let group = |id| Some(if id % 4000 == 3999 { "y" } else { "x" });
+    store(&scene.site, (0..12_000).map(|id| message(id, group(id), None, 1000)).collect(), false);
     scene.site.checkpoint();
     scene.cut_power();
+    let pool_records = scene.site.qmgr.queue_status("A").unwrap().pool_records;
     let [hung, other] = [1, 100].map(|credit| scene.consumer("A", "", credit));
-    scene.wait(3000);
-    assert_eq!((scene.held(hung), scene.accept(other)), (vec![0], vec![10_001]));
-    assert_eq!(scene.column("DISPLAY DOCTOR", "FINDING"), ["GROUP"]);
+    assert_eq!((scene.accept(hung), scene.accept(other)), (vec![0], vec![3999, 7999, 11_999]));
+    scene.wait(12_000);
+    assert_eq!(
+        (scene.held(other), scene.handles("GRPMSGS")),
+        (vec![], vec!["11996".into(), "0".into()])
+    );
     let advice = format!("STOP CONN({})", scene.handles("CONN")[hung]);
-    assert!(scene.column("DISPLAY DOCTOR", "ADVICE")[0].contains(&advice));
-    scene.wait(10_000);
-    assert!(scene.held(other).is_empty());
-    scene.accept(hung);
-    assert_eq!(scene.held(other), Vec::from_iter(1..100));
+    assert!(
+        scene.column("DISPLAY DOCTOR STALLED(10) WHERE(FINDING EQ GROUP)", "ADVICE")[0]
+            .contains(&advice)
+    );
+    assert_eq!(scene.waits(), ["GET GROUP"]);
+    scene.grant(hung, 5);
+    assert_eq!(scene.accept(hung), [1, 2, 3, 4, 5]);
+    scene.detach(hung);
     scene.grant(other, 20_000);
-    assert_eq!(scene.accept(other), Vec::from_iter((1..10_004).filter(|id| *id != 10_001)));
+    assert_eq!(scene.accept(other), Vec::from_iter((6..12_000).filter(|id| id % 4000 != 3999)));
     assert!(scene.column("DISPLAY DOCTOR", "FINDING").is_empty());
+    let records_read = scene.site.qmgr.status().io.records_read;
+    assert!(records_read < 3 * pool_records, "{records_read} of {pool_records}");
+}
+
+#[test]
+fn several_hung_consumers_and_a_resting_group_hold_up_nobody_else() {
+    let mut scene = Scene::seeded(0, "BODELAY(30000)", 4);
+    let group = |id: u32| Some(["a", "b", "c", "d"][id as usize % 4]);
+    store(&scene.site, (0..400).map(|id| message(id, group(id), None, 0)).collect(), false);
+    let [one, two, busy] = [(); 3].map(|()| scene.consumer("A", "", 1));
+    assert_eq!(scene.settle(busy, Settlement::BackOut), [2]);
+    for (client, first) in [(busy, 3), (two, 1), (one, 0)] {
+        scene.grant(client, 1000);
+        assert_eq!(scene.accept(client), Vec::from_iter((first..400).step_by(4)));
+    }
+    scene.wait(31_000);
+    assert_eq!(scene.accept(busy), Vec::from_iter((2..400).step_by(4)));
+    assert_eq!(scene.handles("GRPMSGS"), ["0"; 3]);
+}
+
+#[test]
+fn a_group_that_lags_gives_way_to_higher_priorities_and_ends_with_a_clear() {
+    let mut scene = Scene::seeded(0, "", 2);
+    scene.put(0..20, "x");
+    let [slow, _other] = [1, 100].map(|credit| scene.consumer("A", "", credit));
+    let urgent = |id, group| {
+        let header = Header { priority: Some(9), ..Default::default() };
+        let (usual, mut bytes) = (message(id, group, None, 0), header.to_bytes());
+        bytes.extend(&usual[Header::of(&usual).unwrap().1..]);
+        bytes
+    };
+    store(&scene.site, vec![urgent(20, Some("x"))], false);
+    scene.grant(slow, 3);
+    assert_eq!(scene.accept(slow), [0, 20, 1, 2]);
+    scene.site.command("CLEAR QLOCAL(A)");
+    assert_eq!(scene.handles("GRPMSGS"), ["0"; 2]);
+}
+
+#[test]
+fn a_getter_with_a_selector_is_not_kept_waiting_by_an_idle_owner() {
+    let mut scene = Scene::new("");
+    let idle = scene.consumer("A", "", 1);
+    scene.put(0..2, "x");
+    let reply = Properties {
+        group_id: Some("x"),
+        correlation_id: Value::String("r"),
+        ..Default::default()
+    };
+    store(&scene.site, vec![compose(true, reply, &[], &2_u32.to_be_bytes())], false);
+    assert_eq!(scene.accept(idle), [0]);
+    let by_id = scene.consumer("A", "JMSCorrelationID = 'r'", 1);
+    assert_eq!(scene.accept(by_id), [2]);
+    scene.put(3..4, "x");
+    scene.grant(idle, 1);
+    assert_eq!(scene.accept(idle), [1]);
+    let picky = scene.consumer("A", "JMSType IS NULL", 0);
+    assert!(scene.fetch(picky).is_empty());
+    scene.wait(11_000);
+    assert_eq!(scene.fetch(picky), [3]);
 }
 
 #[test]
@@ -383,15 +248,9 @@ fn an_idle_consumer_loses_its_group_to_one_that_drains_and_gets_nothing() {
     let mut scene = Scene::new("");
     let [idle, other] = [(); 2].map(|()| scene.consumer("A", "", 0));
     scene.put(0..2, "x");
-    let fetch = |scene: &mut Scene, number: usize| {
-        let client = &mut scene.clients[number];
-        client.protocol.grant(client.link.unwrap(), 1, true);
-        scene.wait(ENOUGH_MS);
-        scene.accept(number)
-    };
-    assert_eq!((fetch(&mut scene, idle), fetch(&mut scene, other)), (vec![0], vec![]));
+    assert_eq!((scene.fetch(idle), scene.fetch(other)), (vec![0], vec![]));
     scene.wait(11_000);
-    assert_eq!(fetch(&mut scene, other), [1]);
+    assert_eq!(scene.fetch(other), [1]);
 }
 
 #[test]
@@ -481,6 +340,28 @@ fn a_search_goes_back_only_for_the_group_that_has_become_free() {
     });
 }
 
+#[test]
+fn a_group_that_is_spread_over_a_backlog_is_walked_once_however_often_it_is_freed() {
+    let scene = Scene::new("");
+    let group = |id| (id % 10 == 0).then_some("x");
+    store(&scene.site, (0..500).map(|id| message(id, group(id), None, 0)).collect(), false);
+    scene.site.run(async |system| {
+        let [one, other] = [b"a", b"b"].map(|selector| Searcher::new(&system.qmgr, selector));
+        let mut held = one.take().await;
+        assert_eq!(other.refuse_all().await, 450);
+        for _ in 1..40 {
+            system.qmgr.remove(held);
+            for _ in 0..9 {
+                one.offer().await.unwrap();
+            }
+            held = one.take().await;
+            assert_eq!(other.refuse_all().await, 0);
+        }
+        system.qmgr.remove(held);
+        assert_eq!(other.refuse_all().await, 10);
+    });
+}
+
 /// What consumers may rely on, whatever they and the machine do.
 #[derive(Default)]
 struct Model {
@@ -540,7 +421,8 @@ impl Model {
 fn play(seed: u64) {
     let mut random = Random::new(seed);
     let width = random.pick(&["64BIT(YES)", "64BIT(YES)", "64BIT(NO)", "ACTCONS(SINGLE)"]);
-    let (mut scene, mut model, mut next_id) = (Scene::seeded(seed, width), Model::default(), 0);
+    let mut scene = Scene::seeded(seed, width, random.pick(&[1, 2, 5, 10_000]));
+    let (mut model, mut next_id) = (Model::default(), 0);
     let group_count = random.within(1..=8);
     for _ in 0..80 {
         let attached = (0..scene.clients.len()).filter(|it| scene.clients[*it].link.is_some());

@@ -59,6 +59,57 @@ fn optional_copies_give_way_to_a_unit_that_needs_all_its_room() {
 }
 
 #[test]
+fn a_copy_is_missed_once_however_often_its_put_must_wait() {
+    for target in ["B", "GONE"] {
+        let site = Site::new("MQM=2M");
+        site.command(&format!("ALTER QLOCAL(A) STREAMQ({target})"));
+        site.command("ALTER QLOCAL(B) PUT(DISABLED)");
+        put_in_open_units(&site);
+        assert_eq!(site.qmgr.queue_status("A").unwrap().counts.missed_copies, 32);
+        site.command("ALTER QLOCAL(A) PUT(DISABLED)");
+        site.run(async |system| put(&system, 1, K).await).unwrap_err();
+        assert_eq!(site.qmgr.queue_status("A").unwrap().counts.missed_copies, 32);
+    }
+}
+
+/// Together they take more than staging's share of 2 MB.
+fn put_in_open_units(site: &Site) {
+    site.run(async |system| {
+        let mut sessions = Vec::from_iter((0..8).map(|_| LocalSession::own(&system)));
+        for (fill, session) in (0..).zip(&mut sessions) {
+            let mut queue = session.open("A", OpenOptions::OUTPUT).unwrap().unwrap().into();
+            let message = compose(true, Properties::default(), &[], &vec![fill; 50 * K]);
+            session.begin().unwrap();
+            for _ in 0..4 {
+                wait_for(|waker| session.poll_put(&mut queue, &message, waker)).await.unwrap();
+            }
+        }
+        assert!(system.qmgr.staging_use().pool_records > 0);
+        for session in &mut sessions {
+            session.commit().await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn copies_come_whole_out_of_a_spill() {
+    let site = Site::new("MQM=2M");
+    site.command("ALTER QLOCAL(A) STREAMQ(B) STRMQOS(MUSTDUP)");
+    put_in_open_units(&site);
+    assert_eq!(depths(&site), [32, 32]);
+    site.run(async |system| {
+        let session = LocalSession::own(&system);
+        let copies = session.open("B", OpenOptions::BROWSE).unwrap().unwrap();
+        for fill in (0..32).map(|number| number / 4) {
+            let (lease, mut copy) =
+                (session.get(&copies, Duration::ZERO).await.unwrap().unwrap(), Default::default());
+            session.read(&lease, usize::MAX, &mut copy).await.unwrap();
+            assert!(copy.0 == compose(true, Properties::default(), &[], &vec![fill; 50 * K]));
+        }
+    });
+}
+
+#[test]
 fn what_ibm_does_not_allow_is_refused() {
     let site = Site::new("");
     site.command("ALTER QLOCAL(A) STREAMQ(B)");

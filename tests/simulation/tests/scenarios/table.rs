@@ -1,5 +1,6 @@
 //! The table on a full volume, and what it holds of the pool.
 
+use highbar_kernel::admin;
 use highbar_kernel::layout::{RecordId, header};
 use highbar_kernel::qmgr::{Qmgr, Reason, TableChange, TableKind};
 use highbar_kernel::system::System;
@@ -134,5 +135,23 @@ fn a_damaged_ledger_is_reported() {
     site.restart(Outage::PowerCut);
     let lost = 100 - site.qmgr.table().iter(TableKind::Ledger).len();
     assert!(lost > 0 && site.has_said(&format!("up to {lost} records of the table")), "{lost}");
+    let doctor = site.run(async |system| admin::execute(&system, "DISPLAY DOCTOR").await);
+    assert!(format!("{doctor:?}").contains(&format!("Up to {lost} records")), "{doctor:?}");
+    assert_eq!(site.qmgr.media_trouble(), None);
+}
+
+#[test]
+fn damaged_security_records_are_trouble_only_until_they_are_replaced() {
+    let mut site = Site::new("");
+    site.command("DEFINE CHANNEL(APP) CHLTYPE(SVRCONN)");
+    site.checkpoint();
+    let medium = site.rig.simulator.medium().clone();
+    let (page, _) = medium.records().find(|(_, it)| header(it).id == RecordId::PAGE).unwrap();
+    site.rig.simulator.flip_bit(page, 800);
+    site.restart(Outage::PowerCut);
     assert_eq!(site.qmgr.media_trouble(), Some("DAMAGED"));
+    site.command("RESET SECURITY");
+    assert_eq!(site.qmgr.media_trouble(), None);
+    site.restart(Outage::PowerCut);
+    assert_eq!(site.qmgr.media_trouble(), None);
 }

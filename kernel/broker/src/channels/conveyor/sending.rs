@@ -81,7 +81,8 @@ impl Conveyor<'_> {
         }
         let current = self.current.as_mut().expect("it was just taken");
         ready!(current.poll_read(&self.system.qmgr, waker))?;
-        let (current, message) = (&*current, current.departure());
+        let current = self.current.as_ref().expect("it is still there");
+        let message = current.departure();
         let (oddities, address) = (self.plan.oddities(&message), self.plan.address(&message));
         if !self.caution.tolerated.contains(oddities) {
             if !self.flight.is_empty() {
@@ -89,14 +90,15 @@ impl Conveyor<'_> {
             }
             self.window = 1;
         }
+        let Some(link) = self.link_to(address.as_deref()) else {
+            let refusal = ready!(self.poll_attach(address));
+            return self.refuse_current(refusal, Stage::Attach).map(Ok);
+        };
+        if !self.wire.protocol.can_send(link) {
+            return Poll::Pending;
+        }
         let mut part = self.plan.head(self.system, current, &message);
         let mut offset = current.start.0.len() as u32;
-        let link = match ready!(self.poll_link(address)) {
-            Ok(link) if self.wire.protocol.can_send(link) => link,
-            Ok(_) => return Poll::Pending,
-            Err(refusal) => return self.refuse_current(refusal, Stage::Attach).map(Ok),
-        };
-        let current = self.current.as_ref().expect("it is still there");
         let length = current.lease.length();
         let checked =
             self.wire.protocol.check_length(link, u64::from(length - offset) + part.len() as u64);
@@ -157,26 +159,28 @@ impl Conveyor<'_> {
         Poll::Ready(Ok(()))
     }
 
-    /// The link for `current`. A new one is attached only while nothing is on its way, as a broker
-    /// may answer a bad address by ending the session.
-    fn poll_link(&mut self, address: Option<String>) -> Poll<Result<LinkId, Refusal>> {
-        if let Some((link, _)) = self.epoch {
-            return Poll::Ready(Ok(link));
+    /// The link for `current`, once it is attached.
+    fn link_to(&self, address: Option<&str>) -> Option<LinkId> {
+        match self.epoch {
+            Some((link, _)) => Some(link),
+            None => self.links.get(address?).filter(|(_, is_attached)| *is_attached).map(|it| it.0),
         }
-        let address = address.ok_or_else(|| own_refusal(Reason::NoDestination))?;
-        match self.links.get(&address) {
-            Some(&(link, true)) => return Poll::Ready(Ok(link)),
-            None if self.flight.is_empty() => {
-                if self.links.len() == LINKS_MAX
-                    && let Some((_, (link, _))) = self.links.pop_first()
-                {
-                    self.wire.protocol.detach(link);
-                }
-                let link = self.wire.protocol.attach_forwarder(&address);
-                let link = link.map_err(|error| Refusal::new("", None, error))?;
-                self.links.insert(address, (link, false));
+    }
+
+    /// Ready only if there can be no such link. A new one is attached only while nothing is on its
+    /// way, as a broker may answer a bad address by ending the session.
+    fn poll_attach(&mut self, address: Option<String>) -> Poll<Refusal> {
+        let Some(address) = address else { return Poll::Ready(own_refusal(Reason::NoDestination)) };
+        if self.flight.is_empty() && !self.links.contains_key(&address) {
+            if self.links.len() == LINKS_MAX
+                && let Some((_, (link, _))) = self.links.pop_first()
+            {
+                self.wire.protocol.detach(link);
             }
-            _ => {}
+            match self.wire.protocol.attach_forwarder(&address) {
+                Ok(link) => self.links.insert(address, (link, false)),
+                Err(error) => return Poll::Ready(Refusal::new("", None, error)),
+            };
         }
         Poll::Pending
     }

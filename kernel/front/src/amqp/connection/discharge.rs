@@ -3,6 +3,7 @@
 use core::task::Poll;
 
 use highbar_amqp::condition;
+use highbar_broker::registry::Call;
 use highbar_broker::session::{Code, Refusal};
 
 use crate::amqp::context::{Context, Discharge};
@@ -18,6 +19,7 @@ pub fn carry_out(groups: &mut LinkGroups, context: &mut Context) -> Poll<()> {
         let outcome = match discharge.commits.then(|| discharge.commit(groups, context)) {
             Some(Poll::Pending) => {
                 context.discharges.push(discharge);
+                context.session.note_wait(&mut context.waiters.commit, Call::Commit, None);
                 return Poll::Pending;
             }
             Some(Poll::Ready(outcome)) => outcome,
@@ -25,6 +27,7 @@ pub fn carry_out(groups: &mut LinkGroups, context: &mut Context) -> Poll<()> {
         };
         discharge.finish(outcome, groups, context);
     }
+    context.waiters.commit.end();
     Poll::Ready(())
 }
 

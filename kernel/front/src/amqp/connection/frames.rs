@@ -5,6 +5,7 @@ use core::task::{Poll, ready};
 
 use highbar_amqp::frame::{FRAME_BYTES_LEAST_MAX, Frame, HEAD_BYTES, Layer};
 use highbar_amqp::{Begin, Open, Performative, Reader, Symbols, Value, condition, extension};
+use highbar_broker::registry::Call;
 use highbar_broker::session::{Parting, Refusal};
 
 use super::{Connection, Pause, Phase, discharge};
@@ -38,11 +39,15 @@ impl Connection {
                 Poll::Ready(Ok(0)) => return used,
                 Poll::Ready(Ok(bytes)) => {
                     used += bytes;
+                    self.context.waiters.frame.end();
                     self.context.session.spend(1);
                     self.clocks.heard(self.context.session.now);
                 }
                 Poll::Ready(Err(refusal)) => self.refuse(refusal, Parting::Interrupted),
                 Poll::Pending => {
+                    // A producer has noted its own wait already.
+                    let call = if self.phase == Phase::Open { Call::Open } else { Call::Connect };
+                    self.context.session.note_wait(&mut self.context.waiters.frame, call, None);
                     self.pause = Some(Pause::QueueManager);
                     return used;
                 }

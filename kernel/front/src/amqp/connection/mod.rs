@@ -13,6 +13,7 @@ use core::task::Waker;
 
 use highbar_amqp::condition;
 use highbar_amqp::frame::HEAD_BYTES;
+use highbar_broker::registry::Call;
 use highbar_broker::security::Applicant;
 use highbar_broker::session::{Parting, Refusal, Session, Shares};
 use highbar_broker::system::System;
@@ -182,6 +183,7 @@ impl Connection {
     /// The peer has taken this much of the output.
     pub fn take_output(&mut self, bytes: usize) {
         self.context.output.take(bytes);
+        self.context.waiters.output.end();
         self.clocks.spoke(self.context.session.now, self.output().is_empty());
     }
 
@@ -239,10 +241,14 @@ impl Connection {
     }
 
     fn write_replies(&mut self) {
-        let Context {
-            system, session: Session { shares, waker, now, .. }, replies, output, ..
-        } = &mut self.context;
+        let Context { system, session, replies, output, waiters, .. } = &mut self.context;
+        let (Session { shares, waker, now, .. }, owed) = (&*session, replies.len());
+        system.qmgr.take_wait();
         let written = replies.write_due(&system.qmgr, output, shares.batch_bytes(), waker);
+        if replies.len() < owed {
+            waiters.confirm.end();
+        }
+        session.note_wait(&mut waiters.confirm, Call::Confirm, None);
         self.has_more_to_write |= output.answer_bytes() >= shares.batch_bytes();
         if let Err(reason) = written {
             self.fail(reason);

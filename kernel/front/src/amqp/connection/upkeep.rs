@@ -3,10 +3,13 @@
 use alloc::vec::Vec;
 
 use highbar_amqp::frame::HEARTBEAT;
+use highbar_broker::registry::Call;
 use highbar_broker::session::{Parting, Refusal};
+use highbar_queues::Wait;
 use highbar_runtime::ecb::{Duration, Instant};
 
 use super::{Connection, NextTurn, Pause, Phase};
+use crate::amqp::context::Context;
 use crate::amqp::limits::{
     HANDSHAKE_TIME, LINGER_TIME, LOGIN_TIME, RECHECK, SILENCE_MAX, STALL_TIME,
 };
@@ -131,7 +134,11 @@ impl Connection {
         self.clocks.reply_stuck_since = (reply_is_going || context.commands.has_reply())
             .then(|| self.clocks.reply_stuck_since.unwrap_or(context.session.now));
         let (system, session) = (&context.system, &context.session);
-        if !reply_is_going && !context.commands.start(context.interpreter, system, session) {
+        if reply_is_going || context.commands.start(context.interpreter, system, session) {
+            context.waiters.command.end();
+        } else {
+            system.qmgr.note_wait(Wait::Buffers);
+            session.note_wait(&mut context.waiters.command, Call::Command, None);
             self.clocks.check_at(context.session.now + RECHECK);
         }
         if context.commands.has_sender {
@@ -221,10 +228,30 @@ impl Connection {
         }
     }
 
+    fn note_transfer_waits(&mut self) {
+        let (lacks_buffer, is_unread) = (self.waits_for_buffer(), !self.output().is_empty());
+        let Context { system, session, waiters, .. } = &mut self.context;
+        if self.pause != Some(Pause::QueueManager) {
+            waiters.frame.end();
+        }
+        for (waiter, waits, cause) in [
+            (&mut waiters.input, lacks_buffer, Wait::Buffers),
+            (&mut waiters.output, is_unread, Wait::Client),
+        ] {
+            if waits {
+                system.qmgr.note_wait(cause);
+                session.note_wait(waiter, Call::Transfer, None);
+            } else {
+                waiter.end();
+            }
+        }
+    }
+
     pub fn end_turn(&mut self) -> NextTurn {
         let now = self.context.session.now;
         self.count_buffers();
         self.context.session.report_work();
+        self.note_transfer_waits();
         self.context.session.shares.replies.set(self.context.replies.len());
         let output_is_empty = self.output().is_empty();
         if !output_is_empty {

@@ -5,195 +5,37 @@
 //! the place for the group's owner and goes on. That is no lease, so browsers and commands still
 //! find the message.
 //!
+//! When no more can be set aside, the groups of the taker that has the most begin to **lag**. The
+//! cursor then only notes between which places their messages lie, and a **trail** goes through
+//! those places again for whoever may have them.
+//!
 //! - Messages of a group are out with one taker only.
-//! - Every grouped message behind the cursor that nobody holds is set aside. So a group's next
-//!   message is the first of those or, if there is none, lies ahead of the cursor.
+//! - Every grouped message behind the cursor that nobody holds is set aside, or is ahead of its
+//!   group's trail. So a group's next message is the first that is set aside, or else on its trail,
+//!   or else ahead of the cursor.
 //! - A group with a resting message gives out no other.
+
+mod budget;
+mod group;
+mod trails;
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::cell::Cell;
-use core::cmp::Reverse;
-use core::ops::Range;
 
 use highbar_store::layout::LaneId;
 use highbar_store::layout::page::MessageHeader;
 
+pub use self::budget::GroupTotals;
+use self::budget::Part;
+pub use self::group::{ANYONE, Turn};
+use self::group::{Group, Lag, Missed, SetAside};
+use self::trails::Trails;
 use super::cursor::{Cursor, Place, Releases};
+use super::spans::Spans;
 use super::taker::{Claim, Taker};
-
-/// Messages set aside. One that comes back from a taker is set aside whatever the limit.
-const SET_ASIDE: Limit = Limit { each: 10_000, shared: 40_000 };
-/// Groups that keep their owners while they have no message out or set aside. It is half of the
-/// buckets, so that a taker that comes late still finds new groups free.
-const REMEMBERED: Limit = Limit { each: 16_384, shared: 65_536 };
-/// A queue can have this much of either, whatever the others have.
-const ASSURED: usize = 16;
-/// When all queues together near their limit, each that remembers more than this makes room.
-const REMEMBERED_FAIRLY: usize = 1024;
-/// In place of a taker's number.
-const ANYONE: u64 = 0;
-
-struct Limit {
-    each: usize,
-    shared: usize,
-}
-
-/// What all queues together have.
-#[derive(Clone, Default)]
-pub struct GroupTotals {
-    set_aside: Rc<Cell<usize>>,
-    remembered: Rc<Cell<usize>>,
-}
-
-/// One queue's part of a total. It is given back when dropped.
-struct Part {
-    total: Rc<Cell<usize>>,
-    own: usize,
-}
-
-impl Part {
-    fn set(&mut self, own: usize) {
-        self.total.update(|total| total - self.own + own);
-        self.own = own;
-    }
-
-    fn has_room(&self, limit: Limit) -> bool {
-        self.own < ASSURED || (self.own < limit.each && self.total.get() < limit.shared)
-    }
-}
-
-impl Drop for Part {
-    fn drop(&mut self) {
-        self.set(0);
-    }
-}
-
-/// A message's place in the order of delivery.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Turn {
-    priority: Reverse<u8>,
-    stamp: u64,
-    pub place: Place,
-}
-
-impl Turn {
-    pub fn of(place: Place, header: &MessageHeader) -> Self {
-        Self { priority: Reverse(place.lane.priority()), stamp: header.stamp.get(), place }
-    }
-
-    fn earliest() -> Self {
-        let place = Place { lane: LaneId::new(0, false), number: 0 };
-        Self { priority: Reverse(u8::MAX), stamp: 0, place }
-    }
-}
-
-/// Why a taker may not have a group's messages.
-#[derive(Clone, Copy)]
-enum Bar {
-    Resting,
-    Held,
-    Claimed,
-}
-
-/// What searches have had to pass of one group. It does not grow with their number or the depth.
-#[derive(Default)]
-pub struct Missed {
-    /// Whether one has been turned away by each [`Bar`].
-    bars: [bool; 3],
-    /// By [`Self::bit`]. A taker that only shares a bit goes back for nothing.
-    takers: u64,
-    /// In each lane, from the first such message to the last.
-    spans: Vec<(LaneId, Range<u64>)>,
-}
-
-impl Missed {
-    fn bit(taker: &Taker) -> u64 {
-        1 << (taker.number % u64::from(u64::BITS))
-    }
-
-    fn add(&mut self, bar: Bar, taker: &Taker, Place { lane, number }: Place) {
-        taker.note_barred();
-        self.bars[bar as usize] = true;
-        self.takers |= Self::bit(taker);
-        match self.spans.iter_mut().find(|(its, _)| *its == lane) {
-            Some((_, span)) => *span = span.start.min(number)..span.end.max(number + 1),
-            None => self.spans.push((lane, number..number + 1)),
-        }
-    }
-
-    /// Makes its search meet them again, if it is one that passed them.
-    pub fn send_back(&self, taker: &Taker) {
-        if self.takers & Self::bit(taker) != 0 {
-            for (lane, span) in &self.spans {
-                taker.cursor.go_back_for(*lane, span.clone());
-            }
-        }
-    }
-}
-
-/// By bucket.
-type SetAside = BTreeSet<(u16, Turn)>;
-
-#[derive(Default)]
-struct Group {
-    owner: Option<Rc<Taker>>,
-    claim: Claim,
-    /// Resting messages count as out too.
-    out: u32,
-    resting: u32,
-    set_aside: u32,
-    /// How often a message has come back. It wraps.
-    returns: u32,
-    missed: Option<Box<Missed>>,
-    /// Its key among the idle.
-    idle_since: u64,
-}
-
-impl Group {
-    fn owner_number(&self) -> u64 {
-        self.owner.as_ref().map_or(ANYONE, |owner| owner.number)
-    }
-
-    fn is_idle(&self) -> bool {
-        self.owner.is_some() && self.out + self.set_aside == 0
-    }
-
-    /// Which taker without a selector may have its next message, if that is set aside.
-    fn ready(&self, bucket: u16, set_aside: &SetAside) -> Option<(u64, Turn)> {
-        if self.set_aside == 0 || self.resting > 0 {
-            return None;
-        }
-        let (_, first) = set_aside.range((bucket, Turn::earliest())..).next()?;
-        let is_kept = self.out > 0 || self.claim == Claim::Whole;
-        Some((if is_kept { self.owner_number() } else { ANYONE }, *first))
-    }
-
-    fn bar(&self, taker: &Taker) -> Option<Bar> {
-        let is_claimed = match self.claim {
-            Claim::Brief => false,
-            Claim::Selected(_) => self.claim == taker.claim(),
-            Claim::Whole => !taker.seeks_one_message(),
-        };
-        match self.owner_number() {
-            _ if self.resting > 0 => Some(Bar::Resting),
-            owner if owner == taker.number => None,
-            _ if is_claimed => Some(Bar::Claimed),
-            _ => (self.out > 0).then_some(Bar::Held),
-        }
-    }
-
-    /// Adds it to its owner's figures, or takes it from them.
-    fn count(&self, apply: fn(u32, u32) -> u32) {
-        let Some(owner) = &self.owner else { return };
-        owner.change(|standing| {
-            standing.groups = apply(standing.groups, 1);
-            standing.set_aside = apply(standing.set_aside, self.set_aside);
-        });
-    }
-}
+use crate::lane::Lane;
 
 /// A grouped message that a taker holds, or that rests.
 struct Out {
@@ -223,21 +65,23 @@ pub struct Groups {
     /// The longest idle first.
     idle: BTreeMap<u64, u16>,
     idle_count: u64,
+    trails: Trails,
     set_aside_part: Part,
     remembered_part: Part,
+    lagging_part: Part,
     /// How many were set aside when there was no room for another, until an eighth have gone.
     jammed_at: Option<usize>,
-    /// One that drains or takes single messages has been given none, though some are set aside.
-    has_turned_away: bool,
+
     /// For the caller to act on: a taker may have a message now, and a search one that it missed.
     pub must_wake: bool,
-    pub opened: Vec<Missed>,
+    pub opened: Vec<(u16, Missed)>,
 }
 
 impl Groups {
     pub fn new(totals: &GroupTotals) -> Self {
         let (cursor, mut releases) = (Rc::<Cursor>::default(), Releases::default());
         releases.follow(&cursor);
+        let [set_aside_part, remembered_part, lagging_part] = totals.parts();
         Self {
             cursor,
             releases,
@@ -247,10 +91,11 @@ impl Groups {
             ready: BTreeMap::new(),
             idle: BTreeMap::new(),
             idle_count: 0,
-            set_aside_part: Part { total: totals.set_aside.clone(), own: 0 },
-            remembered_part: Part { total: totals.remembered.clone(), own: 0 },
+            trails: Trails::default(),
+            set_aside_part,
+            remembered_part,
+            lagging_part,
             jammed_at: None,
-            has_turned_away: false,
             must_wake: false,
             opened: Vec::new(),
         }
@@ -260,16 +105,16 @@ impl Groups {
     fn change(&mut self, bucket: u16, change: impl FnOnce(&mut Group, &mut SetAside)) {
         let group = self.groups.entry(bucket).or_default();
         let was_ready = group.ready(bucket, &self.set_aside);
-        let terms = (group.owner_number(), group.claim);
+        let (terms, followed) = ((group.owner_number(), group.claim), group.follower());
         if group.is_idle() {
             self.idle.remove(&group.idle_since);
         }
-        group.count(u32::strict_sub);
+        group.count(u64::strict_sub);
         change(group, &mut self.set_aside);
         if group.out == 0 && group.claim == Claim::Brief {
             group.owner = None;
         }
-        group.count(u32::strict_add);
+        group.count(u64::strict_add);
 
         let ready = group.ready(bucket, &self.set_aside);
         if ready != was_ready {
@@ -278,26 +123,29 @@ impl Groups {
         }
         let is_news = ready.is_some() && ready.map(|it| it.0) != was_ready.map(|it| it.0);
         self.must_wake |= is_news || self.jammed_at.is_some();
+        if group.follower() != followed {
+            self.trails.note_change(bucket, [followed, group.follower()]);
+            self.lagging_part.set(self.trails.group_count());
+            self.must_wake = true;
+        }
         let lifted =
             [group.resting == 0, group.out == 0, terms != (group.owner_number(), group.claim)];
-        let opened = group.missed.take_if(|missed| {
-            missed.bars.into_iter().zip(lifted).any(|(barred, lifted)| barred && lifted)
-        });
-        self.opened.extend(opened.map(|missed| *missed));
+        let opened = group.missed.take_if(|missed| missed.is_open(lifted));
+        self.opened.extend(opened.map(|missed| (bucket, *missed)));
 
         self.set_aside_part.set(self.set_aside.len());
         self.jammed_at.take_if(|count| self.set_aside.len() <= *count * 7 / 8);
-        self.has_turned_away &= !self.set_aside.is_empty();
+
         self.remembered_part.set(self.idle.len());
         if group.is_idle() {
             self.idle_count += 1;
             group.idle_since = self.idle_count;
             self.idle.insert(self.idle_count, bucket);
-            match self.remembered_part.has_room(REMEMBERED) {
+            match self.remembered_part.room() > 0 {
                 true => self.remembered_part.set(self.idle.len()),
                 false => self.forget_longest_idle(),
             }
-        } else if group.owner.is_none() && group.set_aside == 0 {
+        } else if group.owner.is_none() && !group.has_waiting_messages() {
             self.groups.remove(&bucket);
         }
     }
@@ -308,9 +156,8 @@ impl Groups {
     }
 
     pub fn make_room_for_other_queues(&mut self) {
-        let Part { total, own } = &self.remembered_part;
-        if total.get() > REMEMBERED.shared * 7 / 8 && *own > REMEMBERED_FAIRLY {
-            (0..own / 8).for_each(|_| self.forget_longest_idle());
+        if self.remembered_part.crowds_others() {
+            (0..self.remembered_part.own() / 8).for_each(|_| self.forget_longest_idle());
         }
     }
 
@@ -331,22 +178,28 @@ impl Groups {
         self.jammed_at.is_some()
     }
 
-    /// Whether what is set aside keeps any taker from working.
-    pub fn is_in_the_way(&self) -> bool {
-        self.is_jammed() || self.has_turned_away
+    pub fn has_waiting_messages(&self) -> bool {
+        !self.set_aside.is_empty() || !self.trails.is_empty()
     }
 
-    pub fn note_turned_away(&mut self) {
-        self.has_turned_away = !self.set_aside.is_empty();
+    pub fn set_aside_count(&self) -> u64 {
+        self.set_aside.len() as u64
     }
 
-    /// For the message at the shared cursor, or at the taker's own if it searches.
+    /// For the message that the taker has come to, by its own cursor if it searches.
     pub fn right(&mut self, taker: &Taker, bucket: u16, place: Place) -> Right {
         let Some(group) = self.groups.get_mut(&bucket) else { return Right::Free };
         match group.bar(taker) {
             Some(bar) => {
                 if taker.searches() {
-                    group.missed.get_or_insert_default().add(bar, taker, place);
+                    let missed = group.missed.get_or_insert_default();
+                    missed.add(bar, taker, place);
+                    taker
+                        .revisits
+                        .borrow_mut()
+                        .give_up(bucket)
+                        .inspect(|rest| missed.spans.join(rest));
+                    group.owner.iter().for_each(|owner| owner.bars_search.set(true));
                 }
                 Right::Barred
             }
@@ -358,8 +211,9 @@ impl Groups {
 
     /// Makes its search meet again all that any group has kept from it.
     pub fn send_back(&self, taker: &Taker) {
-        let all = self.groups.values().filter_map(|group| group.missed.as_deref());
-        all.for_each(|missed| missed.send_back(taker));
+        for (bucket, group) in &self.groups {
+            group.missed.iter().for_each(|missed| missed.send_back(*bucket, taker));
+        }
     }
 
     /// The first message that is set aside for this taker, or with `None` for any, and its bucket.
@@ -371,9 +225,10 @@ impl Groups {
 
     /// False if there is no room.
     pub fn set_aside(&mut self, bucket: u16, turn: Turn) -> bool {
-        if self.set_aside_part.has_room(SET_ASIDE) {
+        if self.set_aside_part.room() > 0 {
             self.change(bucket, |group, all| {
-                group.set_aside += u32::from(all.insert((bucket, turn)))
+                group.strike_off((bucket, turn), all);
+                group.set_aside += u32::from(all.insert((bucket, turn)));
             });
         } else if !self.set_aside.contains(&(bucket, turn)) {
             self.jammed_at = Some(self.set_aside.len());
@@ -382,15 +237,17 @@ impl Groups {
         true
     }
 
-    /// For a message that was set aside, and has gone by another way.
+    /// For a message that waited, and has gone by another way.
     pub fn forget(&mut self, bucket: u16, turn: Turn) {
-        self.change(bucket, |group, all| group.set_aside -= u32::from(all.remove(&(bucket, turn))));
+        self.change(bucket, |group, all| group.strike_off((bucket, turn), all));
     }
 
     pub fn forget_all(&mut self) {
         while let Some(&(bucket, turn)) = self.set_aside.first() {
             self.forget(bucket, turn);
         }
+        self.trails.pass_all();
+        self.end_spent_trails();
     }
 
     pub fn take(&mut self, taker: &Rc<Taker>, place: Place, header: &MessageHeader) {
@@ -400,12 +257,11 @@ impl Groups {
             group.owner = Some(taker.clone());
             group.claim = if header.group.closes() { Claim::Brief } else { taker.claim() };
             group.out += 1;
-            if group.set_aside > 0 {
-                group.set_aside -= u32::from(all.remove(&(bucket, Turn::of(place, header))));
-            }
+            group.strike_off((bucket, Turn::of(place, header)), all);
             returns = group.returns;
         });
         self.out.insert(place, Out { bucket, returns, is_resting: false });
+        taker.note_taken();
     }
 
     /// Whether another message of its group has come back since this one was taken.
@@ -425,12 +281,18 @@ impl Groups {
     pub fn note_return(&mut self, place: Place, header: &MessageHeader) {
         self.releases.note(place.lane, place.number, header);
         let Some(Out { bucket, is_resting, .. }) = self.out.remove(&place) else { return };
-        let is_behind = self.cursor.has_passed(place);
+        let (is_behind, turn) = (self.cursor.has_passed(place), Turn::of(place, header));
+        // A search may have taken it from among others that the trail has yet to come to.
+        let is_on_trail = self
+            .trail_of(Some(bucket))
+            .is_some_and(|it| self.trails.spans(it).from(place.lane) <= place.number);
+        if is_behind && is_on_trail {
+            self.leave_to_trail(bucket, turn);
+        }
         self.change(bucket, |group, all| {
             (group.out, group.resting) = (group.out - 1, group.resting - u32::from(is_resting));
             group.returns = group.returns.wrapping_add(1);
-            group.set_aside +=
-                u32::from(is_behind && all.insert((bucket, Turn::of(place, header))));
+            group.set_aside += u32::from(is_behind && !is_on_trail && all.insert((bucket, turn)));
             if group.owner.as_ref().is_some_and(|owner| owner.claim() == Claim::Brief) {
                 group.claim = Claim::Brief;
             }
@@ -448,15 +310,136 @@ impl Groups {
     }
 }
 
+/// The walk of a taker without a selector, by the cursor and the trails at once.
+impl Groups {
+    /// Where it must look in a lane.
+    #[inline]
+    pub fn from(&self, taker: &Taker, id: LaneId, lane: &Lane) -> u64 {
+        self.cursor.from(id, lane).min(self.trails.from(taker.number, id))
+    }
+
+    fn trail_of(&self, bucket: Option<u16>) -> Option<u8> {
+        let bucket = bucket.filter(|_| !self.trails.is_empty())?;
+        Some(self.groups.get(&bucket)?.lag.as_ref()?.trail)
+    }
+
+    /// Goes past a message that the taker has come to only for the sake of other groups, and
+    /// returns whether it is such a one.
+    #[inline]
+    pub fn skip(&mut self, taker: &Taker, bucket: Option<u16>, turn: Turn, lane: &Lane) -> bool {
+        if self.trails.is_empty() {
+            return false;
+        }
+        let (trail, place) = (self.trail_of(bucket), turn.place);
+        let is_at_cursor = self.cursor.from(place.lane, lane) <= place.number;
+        if trail.map_or(is_at_cursor, |trail| self.trails.leads_to(trail, taker.number, place)) {
+            return false;
+        }
+        self.trails.pass(taker.number, Some(place));
+        if is_at_cursor && let Some(bucket) = bucket {
+            self.cursor.pass(place.lane, place.number);
+            self.leave_to_trail(bucket, turn);
+        }
+        self.end_spent_trails();
+        true
+    }
+
+    /// Goes past a message that is set aside, or is about to be taken.
+    #[inline]
+    pub fn pass(&mut self, taker: &Taker, bucket: Option<u16>, turn: Turn) {
+        self.cursor.pass(turn.place.lane, turn.place.number);
+        if !self.trails.is_empty() {
+            self.trails.pass(taker.number, Some(turn.place));
+            let is_last = |bucket: &u16| {
+                self.groups
+                    .get(bucket)
+                    .and_then(|it| it.lag.as_ref())
+                    .is_some_and(|lag| lag.last <= turn)
+            };
+            if let Some(bucket) = bucket.filter(is_last) {
+                self.change(bucket, |group, _| group.lag = None);
+            }
+            self.end_spent_trails();
+        }
+    }
+
+    /// The taker has found no message at all.
+    #[inline]
+    pub fn pass_to_end(&mut self, taker: &Taker) {
+        self.trails.pass(taker.number, None);
+        self.end_spent_trails();
+    }
+
+    fn end_spent_trails(&mut self) {
+        while let Some(bucket) = self.trails.caught_up() {
+            self.change(bucket, |group, _| group.lag = None);
+        }
+    }
+
+    /// For a message of a group that lags. It changes nothing that [`Self::change`] keeps in step.
+    fn leave_to_trail(&mut self, bucket: u16, turn: Turn) {
+        let group = self.groups.get_mut(&bucket).expect("it lags");
+        // One that has come back must not be overtaken by those that are set aside.
+        let later = || self.set_aside.range((bucket, turn)..Turn::all_of(bucket).end).next();
+        let has_same_priority =
+            |(_, it): &(u16, Turn)| it.place.lane.priority() == turn.place.lane.priority();
+        if group.set_aside > 0 && later().is_some_and(has_same_priority) {
+            return self.change(bucket, |group, all| {
+                group.set_aside += u32::from(all.insert((bucket, turn)))
+            });
+        }
+        group.count(u64::strict_sub);
+        let lag = group.lag.as_mut().expect("it lags");
+        (lag.last, lag.messages) = (lag.last.max(turn), lag.messages.saturating_add(1));
+        self.trails.spans(lag.trail).add(turn.place);
+        group.count(u64::strict_add);
+    }
+
+    /// Gives a trail to the groups of some owners, in place of what is set aside for them. False if
+    /// there is no room for that.
+    pub fn let_lag(&mut self, made_for: u64, is_chosen: impl Fn(u64) -> bool) -> bool {
+        let mut buckets = Vec::from_iter(self.set_aside.iter().map(|(bucket, _)| *bucket));
+        buckets.dedup();
+        let mut room = 0..self.lagging_part.room();
+        buckets.retain(|bucket| {
+            let group = &self.groups[bucket];
+            is_chosen(group.owner_number()) && (group.lag.is_some() || room.next().is_some())
+        });
+        let must_be_new = buckets.iter().any(|bucket| self.groups[bucket].lag.is_some());
+        let made = (!buckets.is_empty()).then(|| self.trails.make(made_for, must_be_new));
+        let Some(trail) = made.flatten() else { return false };
+        let mut spans = Spans::default();
+        for bucket in buckets {
+            if let Some(old) = self.trail_of(Some(bucket)) {
+                spans.join(self.trails.spans(old));
+            }
+            self.change(bucket, |group, all| {
+                let new = || Box::new(Lag { trail, last: Turn::earliest(), messages: 0 });
+                let lag = group.lag.get_or_insert_with(new);
+                lag.trail = trail;
+                lag.messages = lag.messages.saturating_add(core::mem::take(&mut group.set_aside));
+                for (_, turn) in all.extract_if(Turn::all_of(bucket), |_| true) {
+                    spans.add(turn.place);
+                    lag.last = lag.last.max(turn);
+                }
+            });
+        }
+        self.trails.spans(trail).join(&spans);
+        self.jammed_at = None;
+        true
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use highbar_store::layout::page::GroupTag;
 
+    use super::budget::ASSURED;
     use super::*;
 
     #[test]
     fn any_number_of_groups_on_any_number_of_queues_stay_within_the_limits() {
-        let totals = GroupTotals::default();
+        let totals = GroupTotals::new(10_000);
         let taker = Rc::new(Taker::new(1, 0, Rc::default(), |_, _| GroupTag::NONE));
         let mut queues = [(); 6].map(|()| Groups::new(&totals));
         for groups in &mut queues {
@@ -470,10 +453,10 @@ mod tests {
         }
         let remembered = queues.each_ref().map(|it| it.groups.len());
         assert_eq!(remembered, [16_384, 16_384, 16_384, 16_384, ASSURED, ASSURED]);
-        assert_eq!(taker.standing().groups as usize, totals.remembered.get());
+        assert_eq!(taker.standing().groups as usize, remembered.iter().sum());
         queues.iter_mut().for_each(Groups::make_room_for_other_queues);
-        assert!(queues[5].remembered_part.has_room(REMEMBERED));
+        assert!(queues[5].remembered_part.room() > 0);
         drop(queues);
-        assert_eq!(totals.remembered.get(), 0);
+        assert_eq!(Groups::new(&totals).remembered_part.room(), 16_384);
     }
 }
