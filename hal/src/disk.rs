@@ -43,6 +43,11 @@ pub trait Disk {
         None
     }
 
+    /// `None` if the volume keeps all the room that it has ever had.
+    fn holes(&self) -> Option<&dyn Holes> {
+        None
+    }
+
     /// `None` on every real machine. The volume does not record them, so they must never change.
     fn proportions(&self) -> Option<Proportions> {
         None
@@ -66,6 +71,33 @@ pub struct Proportions {
     pub sorted_pages: usize,
     /// How many messages of one queue are set aside for their groups' owners before groups lag.
     pub set_aside_messages: usize,
+    /// The file system gets back the pool records that have been needed neither for so long nor
+    /// for so many checkpoint intervals, except for about `spare_records`.
+    pub idle_ms: u64,
+    pub idle_checkpoints: u32,
+    pub spare_records: u64,
+}
+
+/// A volume that can give the room of some records back to its file system.
+pub trait Holes {
+    /// From now on [`Disk::provision`] passes over the first `records`, as far as the volume is that
+    /// long. The caller claims those that it will write.
+    fn keep_holes_in(&self, records: u64);
+
+    /// Makes the promise of [`Disk::provision`] for some of those, and keeps any earlier discard off
+    /// them all. Returns where the part that has the promise ends. It may block.
+    fn claim(&self, records: Range<u64>) -> u64;
+
+    /// Returns at once. From then on they read as anything, and must be claimed before a write.
+    fn discard(&self, records: Range<u64>);
+
+    fn is_discarding(&self) -> bool;
+
+    /// Gives up all that lies beyond the first `records`. It may block.
+    fn truncate(&self, records: u64);
+
+    /// How many records' room the volume takes.
+    fn allocated_records(&self) -> u64;
 }
 
 /// As `df` counts it: the total leaves out what only the superuser may take.

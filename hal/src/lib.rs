@@ -21,8 +21,8 @@ use alloc::vec::Vec;
 
 pub use console::Console;
 pub use disk::{
-    Disk, DiskError, DiskRequest, DiskTag, DiskUse, FRAMES_PER_REQUEST_MAX, LOG_FILE_FIRST_RECORD,
-    LogFiles, Proportions, SharedFrames,
+    Disk, DiskError, DiskRequest, DiskTag, DiskUse, FRAMES_PER_REQUEST_MAX, Holes,
+    LOG_FILE_FIRST_RECORD, LogFiles, Proportions, SharedFrames,
 };
 pub use memory::{
     Arena, Block, FRAME_BYTES, Frame, Memory, MemoryShortage, Region, SWB_BYTES, Swb, Zone,

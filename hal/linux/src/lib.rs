@@ -22,6 +22,7 @@ use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -29,7 +30,8 @@ use std::time::{Duration, Instant, SystemTime};
 use highbar_hal::console::Message;
 use highbar_hal::{
     Account, Clock, Console, Disk, DiskError, DiskRequest, DiskTag, DiskUse, Endpoint, Event,
-    LogFiles, Memory, MemoryShortage, NetError, Network, Processor, Region, SocketId, Zone, id,
+    Holes, LogFiles, Memory, MemoryShortage, NetError, Network, Processor, Region, SocketId, Zone,
+    id,
 };
 use mio::{Events, Poll, Token};
 
@@ -195,6 +197,36 @@ impl Disk for Linux {
 
     fn log_files(&self) -> Option<&dyn LogFiles> {
         Some(self)
+    }
+
+    fn holes(&self) -> Option<&dyn Holes> {
+        self.disk.borrow().can_have_holes().then_some(self)
+    }
+}
+
+impl Holes for Linux {
+    fn keep_holes_in(&self, records: u64) {
+        self.disk.borrow().keep_holes_in(records);
+    }
+
+    fn claim(&self, records: Range<u64>) -> u64 {
+        self.disk.borrow().claim(records)
+    }
+
+    fn discard(&self, records: Range<u64>) {
+        self.disk.borrow().discard(records);
+    }
+
+    fn is_discarding(&self) -> bool {
+        self.disk.borrow().is_discarding()
+    }
+
+    fn truncate(&self, records: u64) {
+        self.disk.borrow().truncate(records);
+    }
+
+    fn allocated_records(&self) -> u64 {
+        self.disk.borrow().allocated_records()
     }
 }
 

@@ -131,6 +131,28 @@ fn provisioning_allocates_inside_a_sparse_file_and_keeps_its_data_and_length() {
 }
 
 #[test]
+fn discarded_records_go_back_to_the_file_system_unless_they_are_claimed_first() {
+    const RECORDS: u64 = 3 * 4096;
+    let (_folder, volume, linux) = machine();
+    assert_eq!(linux.provision(RECORDS + 1000), RECORDS + 1000);
+    let holes = linux.holes().expect("the tests' file system punches holes");
+    holes.truncate(RECORDS);
+    assert_eq!(volume.file().metadata().unwrap().len(), RECORDS * FRAME_BYTES as u64);
+    holes.discard(10..RECORDS);
+    assert_eq!(holes.claim(RECORDS - 10..RECORDS), RECORDS);
+    let write = DiskRequest::Write { record: RECORDS - 1, frames: frames(&[5]).into() };
+    perform(&linux, write).unwrap();
+    while holes.is_discarding() {
+        std::thread::yield_now();
+    }
+    // As at the next IPL. It waits for the last hole, and fills none.
+    holes.keep_holes_in(RECORDS);
+    assert_eq!(linux.provision(RECORDS + 10), RECORDS + 10);
+    assert!((30..100).contains(&holes.allocated_records()), "{}", holes.allocated_records());
+    assert!(read(&linux, RECORDS - 1, 1) == [5; FRAME_BYTES]);
+}
+
+#[test]
 fn a_volume_has_one_writer_or_many_readers() {
     let (folder, volume, linux) = machine();
     let data = folder.path().join("new/data");

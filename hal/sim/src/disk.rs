@@ -1,6 +1,7 @@
 //! A disk that takes its time, finishes requests in any order, and has mishaps.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use highbar_hal::{
@@ -70,6 +71,7 @@ pub struct DiskCounts {
     /// Writes and flushes, as they are submitted.
     pub changes: u64,
     pub records_torn: u64,
+    pub records_discarded: u64,
     pub failures: u64,
     pub passing_read_errors: u64,
     /// The most plain writes that have been in flight together.
@@ -107,14 +109,39 @@ impl Disk {
     }
 
     pub fn provision(&mut self, records: u64) -> u64 {
-        let provisioned = &mut self.medium.provisioned_records;
-        *provisioned = records.min(self.traits.capacity_records).max(*provisioned);
-        *provisioned
+        let (promised, length) = (self.medium.promised_records, self.medium.provisioned_records);
+        if records > promised {
+            let mut reached = self.claim(promised..records);
+            if reached == length {
+                reached += (records - length).min(self.room_records());
+                self.medium.provisioned_records = reached;
+            }
+            self.medium.promised_records = reached;
+        }
+        self.medium.promised_records
+    }
+
+    fn room_records(&self) -> u64 {
+        self.traits.capacity_records.saturating_sub(self.medium.allocated_records())
+    }
+
+    /// Returns where the part that has room ends.
+    pub fn claim(&mut self, Range { start, end }: Range<u64>) -> u64 {
+        let end = end.min(self.medium.provisioned_records).max(start);
+        for hole in self.medium.holes_in(&(start..end)) {
+            let (from, to) = (hole.start.max(start), hole.end.min(end));
+            let reached = from + (to - from).min(self.room_records());
+            self.medium.fill(from..reached);
+            if reached < to {
+                return reached;
+            }
+        }
+        end
     }
 
     /// The volume shares a file system of `capacity_records` with other people's files.
     pub fn disk_use(&self) -> Option<DiskUse> {
-        let used_records = self.medium.provisioned_records + self.files.foreign_records;
+        let used_records = self.medium.allocated_records() + self.files.foreign_records;
         let total_bytes = self.traits.capacity_records.checked_mul(FRAME_BYTES as u64)?;
         Some(DiskUse { used_bytes: used_records * FRAME_BYTES as u64, total_bytes })
     }
@@ -232,7 +259,8 @@ impl Disk {
     ) -> Result<Vec<Frame>, &'static str> {
         assert!((1..=FRAMES_PER_REQUEST_MAX).contains(&frames.len()));
         let count = frames.len() as u64;
-        if first + count > self.medium.provisioned_records {
+        let has_holes = !self.medium.holes_in(&(first..first + count)).is_empty();
+        if has_holes || first + count > self.medium.provisioned_records {
             return Err("no space was provisioned there");
         }
         self.counts.records_written += count;

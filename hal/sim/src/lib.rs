@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod disk;
+mod holes;
 mod lan;
 #[cfg(test)]
 mod lan_tests;

@@ -1,6 +1,7 @@
 //! What a disk holds: the platter, and a volatile cache in front of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::rc::Rc;
 
 use highbar_hal::{FRAME_BYTES, Proportions};
@@ -28,7 +29,12 @@ pub struct Medium {
     /// A flush failed for the writes before this, and no later flush will save them.
     doomed_before: u64,
     pub(crate) unreadable: BTreeSet<u64>,
+    /// The length of the file, and how much of that `provision` has answered for.
     pub(crate) provisioned_records: u64,
+    pub(crate) promised_records: u64,
+    /// Where each starts and ends.
+    holes: BTreeMap<u64, u64>,
+    hole_records: u64,
     pub(crate) proportions: Option<Proportions>,
 }
 
@@ -69,6 +75,42 @@ impl Medium {
     /// Puts earlier contents back, as a disk does that loses a write.
     pub fn revert(&mut self, record: u64, contents: Contents) {
         self.write(record, contents, true);
+    }
+
+    /// How many records' room it takes in its file system.
+    pub fn allocated_records(&self) -> u64 {
+        self.provisioned_records - self.hole_records
+    }
+
+    /// Those that have any of these records, uncut.
+    pub(crate) fn holes_in(&self, records: &Range<u64>) -> Vec<Range<u64>> {
+        let earlier = self.holes.range(..records.end).rev().map(|(start, end)| *start..*end);
+        let mut holes = Vec::from_iter(earlier.take_while(|hole| hole.end > records.start));
+        holes.reverse();
+        holes
+    }
+
+    pub(crate) fn fill(&mut self, records: Range<u64>) {
+        for hole in self.holes_in(&records) {
+            self.holes.remove(&hole.start);
+            let rests = [hole.start..records.start, records.end..hole.end];
+            self.holes
+                .extend(rests.iter().filter(|it| !it.is_empty()).map(|it| (it.start, it.end)));
+            self.hole_records -= hole.end.min(records.end) - hole.start.max(records.start);
+        }
+    }
+
+    pub(crate) fn punch(&mut self, Range { start, end }: Range<u64>) {
+        let records = start..end.min(self.provisioned_records);
+        if records.is_empty() {
+            return;
+        }
+        self.fill(records.clone());
+        self.holes.insert(start, records.end);
+        self.hole_records += records.end - start;
+        self.cache.extract_if(records.clone(), |_, _| true).for_each(drop);
+        self.unreadable.extract_if(records, |_| true).for_each(drop);
+        self.platter.iter_mut().take(end as usize).skip(start as usize).for_each(|it| *it = None);
     }
 
     /// Stands for every write so far.

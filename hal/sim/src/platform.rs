@@ -20,7 +20,7 @@ impl Simulator {
         self.random.borrow_mut().within(1..=TURN_NS_MAX)
     }
 
-    fn mix(&self, numbers: impl IntoIterator<Item = u64>) {
+    pub(crate) fn mix(&self, numbers: impl IntoIterator<Item = u64>) {
         let step = |digest: u64, number: u64| {
             (digest.rotate_left(5) ^ number).wrapping_mul(0x9E37_79B9_7F4A_7C15)
         };
@@ -106,6 +106,10 @@ impl Disk for Simulator {
     }
 
     fn log_files(&self) -> Option<&dyn highbar_hal::LogFiles> {
+        Some(self)
+    }
+
+    fn holes(&self) -> Option<&dyn highbar_hal::Holes> {
         Some(self)
     }
 

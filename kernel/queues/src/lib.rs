@@ -102,6 +102,8 @@ mod delay {
 /// Between memory and the pool.
 mod filing {
     pub mod checkpoint;
+    pub mod compaction;
+    mod returning;
     pub mod sleep;
     pub mod snapshot;
     pub mod spill;
@@ -216,6 +218,7 @@ struct Shared {
     staging: admission::staging::Staging,
     checkpoints: filing::checkpoint::Checkpoints,
     sleep: filing::sleep::Sleep,
+    compactor: filing::compaction::Compactor,
     sweeper: filing::sweep::Sweeper,
     unsweeper: filing::unsweep::Unsweeper,
     stalls: filing::unreadable::Stalls,
@@ -318,6 +321,7 @@ impl Qmgr {
             staging: Default::default(),
             checkpoints: Default::default(),
             sleep: filing::sleep::Sleep::new(crowd),
+            compactor: Default::default(),
             sweeper: Default::default(),
             unsweeper: Default::default(),
             stalls: Default::default(),

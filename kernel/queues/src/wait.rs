@@ -21,6 +21,8 @@ pub enum Wait {
     Handover,
     Checkpoint,
     Pool,
+    /// For sparse runs to be compacted, on a full volume.
+    Compaction,
     Memory,
     Swbs,
     Spill,

@@ -28,6 +28,12 @@ impl Bits {
         self.0.iter().map(|word| u64::from(word.count_ones())).sum()
     }
 
+    pub fn count_from(&self, bit: u64) -> u64 {
+        let Some((first, rest)) = self.0[bit as usize / 64..].split_first() else { return 0 };
+        let words = rest.iter().copied().chain([first >> (bit % 64)]);
+        words.map(|word| u64::from(word.count_ones())).sum()
+    }
+
     /// Returns how many bits it changed.
     pub fn assign(&mut self, bits: Range<u64>, value: bool) -> u64 {
         let mut changed = 0;

@@ -3,6 +3,7 @@
 //! The checkpoint files persistent lanes and the sweeper nonpersistent ones, both with this.
 
 use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::vec;
 use alloc::vec::Vec;
@@ -19,7 +20,7 @@ use crate::layout::geometry::{Extent, FileAddress, Term};
 use crate::layout::index::{IndexEntry, IndexNode, RemovedBits};
 use crate::layout::page::Page;
 use crate::layout::qccr::Qccr;
-use crate::layout::{self, RecordId};
+use crate::layout::{self, Position, RecordId};
 use crate::memory::RangeSet;
 
 const RUNS_PER_TURN_MAX: usize = 16;
@@ -39,6 +40,36 @@ pub struct RunImage {
     pub direct: Option<IndexEntry>,
 }
 
+/// What a compaction has decided for a run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Replaced,
+    /// It is not as sparse as it looked, or it is damaged.
+    Kept,
+}
+
+/// By where each run starts.
+#[derive(Default)]
+pub struct Verdicts(BTreeMap<Position, Verdict>);
+
+impl Verdicts {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn replaced(&self) -> u64 {
+        self.0.values().filter(|verdict| **verdict == Verdict::Replaced).count() as u64
+    }
+
+    pub(super) fn extend(&mut self, verdict: Option<(Position, Verdict)>) {
+        self.0.extend(verdict);
+    }
+
+    fn first_under(&self, entry: &IndexEntry) -> Option<Verdict> {
+        self.0.range(entry.start.get()..entry.end.get()).next().map(|(_, verdict)| *verdict)
+    }
+}
+
 /// How a lane differs from its index.
 pub struct LaneChanges {
     pub tree: Tree,
@@ -50,8 +81,10 @@ pub struct LaneChanges {
     pub expiry_bounds: ExpiryBounds,
     /// They follow everything in the index.
     pub runs: Vec<RunImage>,
-    /// More runs, built as they are asked for. They go wherever `removals` has left a gap.
+    /// More runs, built as they are asked for. They go wherever `removals` or `verdicts` has left
+    /// a gap.
     pub packed: Option<Box<dyn Iterator<Item = RunImage>>>,
+    pub verdicts: Verdicts,
 }
 
 pub struct Filed {
@@ -94,6 +127,9 @@ impl<'a> Filing<'a> {
             if (count + 1) % RUNS_PER_TURN_MAX == 0 {
                 defer().await;
             }
+        }
+        if !changes.verdicts.is_empty() {
+            added.iter_mut().for_each(IndexEntry::note_packed);
         }
         added.sort_unstable_by_key(|entry| entry.start.get());
         let mut entries = match changes.index {
@@ -178,7 +214,7 @@ impl<'a> Filing<'a> {
         mut added: Vec<IndexEntry>,
         is_root: bool,
     ) -> Result<Vec<IndexEntry>, Fault> {
-        let numbers = entry.numbers();
+        let (numbers, verdict) = (entry.numbers(), changes.verdicts.first_under(&entry));
         if entry.is_run() {
             let mut run = entry;
             run.set_earliest_expiry(changes.expiry_bounds.earliest_under(&entry));
@@ -186,7 +222,11 @@ impl<'a> Filing<'a> {
             for removed in changes.removals.overlapping(&numbers) {
                 run.removed.mark(&numbers, &removed);
             }
-            if run.removed.count() < numbers.end - numbers.start {
+            if verdict == Some(Verdict::Kept) {
+                run.note_packed();
+            }
+            let is_spent = run.removed.count() >= numbers.end - numbers.start;
+            if !is_spent && verdict != Some(Verdict::Replaced) {
                 added.insert(place_of(&run, &added), run);
             } else {
                 self.free(&changes.tree, &entry).await;
@@ -196,7 +236,8 @@ impl<'a> Filing<'a> {
 
         let cleared = numbers.start < changes.floor;
         let is_changed = changes.removals.overlapping(&numbers).next().is_some()
-            || changes.expiry_bounds.touch(&numbers);
+            || changes.expiry_bounds.touch(&numbers)
+            || verdict.is_some();
         if added.is_empty() && !is_changed && (!cleared || self.prune_budget == 0) {
             self.unpruned |= cleared;
             return Ok(vec![entry]);
@@ -272,6 +313,7 @@ impl<'a> Filing<'a> {
             parent.latest_expiry_ms = expiries.max().unwrap_or_default();
             let earliest = children.iter().map(IndexEntry::earliest_expiry).min();
             parent.set_earliest_expiry(earliest.unwrap_or_default());
+            parent.set_waste(children);
 
             let mut frame = Frame::on_heap();
             let node: &mut IndexNode = layout::view_mut(&mut frame);

@@ -19,18 +19,22 @@ use crate::layout::fixed::Root;
 use crate::layout::geometry::{Extent, Term};
 use crate::memory::RangeSet;
 
+/// What [`Pool::take_peak`] returns if the pool has had to open or grow.
+pub const HAS_RUN_SHORT: u64 = u64::MAX;
 /// Asking the host for space holds up its writes, so the pool grows by an eighth: 64 MB to 1 GB.
-const GROWTH_RECORDS_MIN: u64 = 16_384;
+pub(super) const GROWTH_RECORDS_MIN: u64 = 16_384;
 const GROWTH_RECORDS_MAX: u64 = 262_144;
 
 pub struct Pool {
-    volume: Rc<Volume>,
+    pub(super) volume: Rc<Volume>,
     pub directory: FixedFile,
     records_max: u64,
     /// Beyond this it grows by no more than it must.
-    spare_records_max: Cell<u64>,
+    pub(super) spare_records_max: Cell<u64>,
     /// The size for which the disk was last told to get ready.
-    foretold_records: Cell<u64>,
+    pub(super) foretold_records: Cell<u64>,
+    /// See [`Self::take_peak`].
+    pub(super) peak_records: Cell<u64>,
     pub(super) map: RefCell<PoolMap>,
     /// One at a time, so that a page cannot change while it is being read.
     reading_page: Cell<bool>,
@@ -76,6 +80,7 @@ impl Pool {
             records_max,
             spare_records_max: Cell::new(u64::MAX),
             foretold_records: Cell::new(0),
+            peak_records: Cell::new(0),
             map,
             reading_page: Cell::new(false),
             page_readers: WaitList::default(),
@@ -91,21 +96,27 @@ impl Pool {
         self.map.borrow().busy_records
     }
 
+    /// Those that are sure of their place on the disk.
     pub fn free_records(&self) -> u64 {
-        self.records().saturating_sub(self.busy_records())
+        let map = self.map.borrow();
+        map.usable().saturating_sub(map.busy_records)
     }
 
     pub fn holds_retired_records(&self) -> bool {
         !self.map.borrow().held.is_empty()
     }
 
-    /// Grows the pool if it must, and can. Returns whether that many records are now free.
+    /// Opens or grows the pool if it must, and can. Returns whether that many records are now free.
     pub fn ensure_free(&self, wanted: u64) -> bool {
-        let shortfall = wanted.saturating_sub(self.free_records());
-        if shortfall == 0 {
-            self.foretell_growth(self.free_records() - wanted);
+        self.peak_records.update(|peak| peak.max(self.busy_records().saturating_add(wanted)));
+        if let Some(spare_records) = self.free_records().checked_sub(wanted) {
+            self.foretell_growth(spare_records + self.shut_records());
+            return true;
         }
-        shortfall == 0 || self.grow_to(self.records() + shortfall)
+        let shortfall = || wanted.saturating_sub(self.free_records());
+        while shortfall() > 0 && self.open_more(shortfall()) {}
+        let is_all_open = self.map.borrow().is_all_open();
+        shortfall() == 0 || is_all_open && self.grow_to(self.records() + shortfall())
     }
 
     pub fn grow_sparingly_beyond(&self, records: u64) {
@@ -133,6 +144,9 @@ impl Pool {
         if wanted > before && wanted <= self.records_max {
             let asked = wanted.max(self.next_records());
             self.map.borrow_mut().grow_to(self.provision(asked).clamp(before, asked));
+        }
+        if self.records() > before {
+            self.peak_records.set(HAS_RUN_SHORT);
         }
         self.records() >= wanted
     }
@@ -178,7 +192,7 @@ impl Pool {
     /// Between one and `wanted` adjacent records. Only the checkpoint asks for long-term ones.
     pub async fn allocate(&self, term: Term, wanted: u64) -> Result<Extent, Fault> {
         loop {
-            if !self.ensure_free(1) && !self.break_pins() {
+            if !self.ensure_free(1) && !self.break_pins() && !self.open_regardless().await {
                 let mut cause = String::from("the pool has no record left for a checkpoint");
                 if self.volume.counts().damaged_records > 0 {
                     cause += "; the volume is damaged, and highbar salvage recovers its messages";
@@ -251,7 +265,7 @@ impl Pool {
         }
         let usable = free.end - free.start >= records || free.end == self.records();
         let start = if usable { free.start } else { self.records() };
-        self.grow_to(start + records).then_some(())?;
+        (self.grow_to(start + records) && self.claim(start..start + records)).then_some(())?;
         self.assign(start..start + records, true).await;
         Some(start..start + records)
     }

@@ -12,6 +12,9 @@ use super::directory::Bits;
 use crate::layout::geometry::{Extent, Geometry, Term};
 use crate::memory::RangeSet;
 
+/// Within a group, smaller steps would take long to pass the records that are in use.
+const SHUT_RECORDS_MIN: u64 = 32;
+
 /// Each record is free, owned (both bits), or short-term or held (`busy` alone).
 pub struct Page {
     /// What the next root will own.
@@ -23,8 +26,15 @@ pub struct Page {
 #[derive(Default)]
 pub struct PoolMap {
     geometry: Geometry,
-    /// Every ordinal below this can be written.
     pub records: u64,
+    /// Every ordinal below this can be written. From here on the pool is shut: see `returning`.
+    open_end: u64,
+    /// The free records that are shut. Of a group that is partly open and whose page has not been
+    /// read, it counts as many as there may be.
+    pub shut_records: u64,
+    shut_by_group: Vec<u64>,
+    /// Those that may have such records, which have not been discarded.
+    pub unreturned_groups: BTreeSet<usize>,
     pub busy_records: u64,
     busy_by_group: Vec<u64>,
     pub pages: BTreeMap<usize, Box<Page>>,
@@ -45,13 +55,101 @@ impl PoolMap {
         let busy_by_group: Vec<_> =
             geometry.by_group(0..records).map(|it| owned_in(it.0)).collect();
         let busy_records = busy_by_group.iter().sum();
-        Self { geometry, records, busy_records, busy_by_group, ..Self::default() }
+        let shut_by_group = alloc::vec![0; busy_by_group.len()];
+        let empty = Self { geometry, records, open_end: records, ..Self::default() };
+        Self { busy_records, busy_by_group, shut_by_group, ..empty }
     }
 
     pub fn grow_to(&mut self, records: u64) {
         assert!(records >= self.records, "the pool never shrinks");
-        self.records = records;
+        if self.is_all_open() {
+            self.open_end = records;
+        }
+        let added = core::mem::replace(&mut self.records, records)..records;
         self.busy_by_group.resize(records.div_ceil(self.geometry.group_records) as usize, 0);
+        self.shut_by_group.resize(self.busy_by_group.len(), 0);
+        self.geometry.by_group(added).for_each(|(group, _)| self.count_shut(group));
+    }
+
+    pub fn is_all_open(&self) -> bool {
+        self.open_end == self.records
+    }
+
+    pub fn partly_open_group(&self) -> Option<usize> {
+        let (last, bit) = self.geometry.group_and_bit(self.open_end);
+        Some(last).filter(|_| bit > 0 && !self.is_all_open())
+    }
+
+    /// Those that are in use, or open.
+    pub fn usable(&self) -> u64 {
+        self.records - self.shut_records
+    }
+
+    fn open_in(&self, group: usize) -> u64 {
+        let start = self.geometry.extent(group, 0..0).start;
+        self.open_end.saturating_sub(start).min(self.records_in(group))
+    }
+
+    /// Those that can be handed out.
+    fn free_in(&self, group: usize) -> u64 {
+        let unavailable = self.busy_by_group[group] + self.shut_by_group[group];
+        self.records_in(group).saturating_sub(unavailable)
+    }
+
+    fn count_shut(&mut self, group: usize) {
+        let (open, all) = (self.open_in(group), self.records_in(group));
+        let page = (0 < open && open < all).then(|| self.pages.get(&group)).flatten();
+        let shut = (all - open).saturating_sub(page.map_or(0, |page| page.busy.count_from(open)));
+        let shut = shut.min(all.saturating_sub(self.busy_by_group[group]));
+        let before = core::mem::replace(&mut self.shut_by_group[group], shut);
+        self.shut_records = self.shut_records - before + shut;
+        if shut > before {
+            self.unreturned_groups.insert(group);
+        }
+    }
+
+    pub fn move_open_end(&mut self, end: u64) {
+        let before = core::mem::replace(&mut self.open_end, end);
+        for (group, _) in self.geometry.by_group(before.min(end)..before.max(end)) {
+            self.count_shut(group);
+            if end < before && self.shut_by_group[group] > 0 {
+                self.unreturned_groups.insert(group);
+            }
+        }
+    }
+
+    /// They can have no holes. Returns where the pool is shut now.
+    pub fn open_full_groups(&mut self) -> u64 {
+        let group = |map: &Self| map.geometry.group_and_bit(map.open_end).0;
+        while !self.is_all_open() && self.shut_by_group[group(self)] == 0 {
+            let end = self.open_end + self.geometry.adjacent_from(self.open_end);
+            self.move_open_end(end.min(self.records));
+        }
+        self.open_end
+    }
+
+    /// Shuts the pool from the top, and leaves at least so many records usable.
+    pub fn shut_down_to(&mut self, usable: u64) {
+        while let Some(last) = self.open_end.checked_sub(1)
+            && let excess @ 1.. = self.usable().saturating_sub(usable)
+        {
+            let (group, bit) = self.geometry.group_and_bit(last);
+            match self.free_in(group) <= excess {
+                true => self.move_open_end(last - bit),
+                false if excess >= SHUT_RECORDS_MIN => self.move_open_end(self.open_end - excess),
+                false => break,
+            }
+        }
+    }
+
+    /// The free records of a group that are shut. `owned` is its page as the volume has it.
+    pub fn shut_stretches(&self, group: usize, owned: Bits) -> Vec<Extent> {
+        let busy = match self.pages.get(&group) {
+            Some(page) => page.busy.clone(),
+            None => self.page_from(group, owned).busy,
+        };
+        let free = busy.stretches(self.open_in(group)..self.records_in(group), false);
+        free.map(|bits| self.geometry.extent(group, bits)).collect()
     }
 
     fn records_in(&self, group: usize) -> u64 {
@@ -66,6 +164,7 @@ impl PoolMap {
     fn set_count(&mut self, group: usize, busy: u64) {
         self.busy_records = self.busy_records - self.busy_by_group[group] + busy;
         self.busy_by_group[group] = busy;
+        self.count_shut(group);
     }
 
     /// A damaged volume may have a record freed twice, or one that the count never had.
@@ -80,8 +179,7 @@ impl PoolMap {
         self.changed_pages.insert(group);
     }
 
-    /// Takes a group's page as the volume has it.
-    pub fn add_page(&mut self, group: usize, owned: Bits) {
+    fn page_from(&self, group: usize, owned: Bits) -> Page {
         let mut page = Page { busy: owned.clone(), owned };
         let whole = self.geometry.extent(group, 0..self.geometry.group_records);
         for extent in self.inherited.overlapping(&whole) {
@@ -90,25 +188,34 @@ impl PoolMap {
             page.busy.assign(bits.clone(), true);
             page.owned.assign(bits, false);
         }
-        self.inherited.remove(whole);
-        self.set_count(group, page.busy.count().min(self.records_in(group)));
+        page
+    }
+
+    /// Takes a group's page as the volume has it.
+    pub fn add_page(&mut self, group: usize, owned: Bits) {
+        let page = self.page_from(group, owned);
+        let busy = page.busy.count().min(self.records_in(group));
+        self.inherited.remove(self.geometry.extent(group, 0..self.geometry.group_records));
         assert!(self.pages.insert(group, Box::new(page)).is_none(), "that would undo allocations");
+        self.set_count(group, busy);
     }
 
     /// Only just after a root is published are these pages the same as on the volume.
     pub fn drop_clean_pages(&mut self) {
         assert!(self.changed_pages.is_empty(), "ownership has changed under a checkpoint");
-        self.pages.retain(|_, page| page.busy != page.owned);
+        // Without its page, a group that is partly open would seem to have less room than it had.
+        let partly_open = self.partly_open_group();
+        self.pages.retain(|group, page| page.busy != page.owned || Some(*group) == partly_open);
     }
 
     /// Takes records to be short-term ones, with no read. It comes before any other use.
     pub fn inherit(&mut self, extents: impl Iterator<Item = Extent>) {
         assert!(self.pages.is_empty());
         extents.for_each(|extent| self.inherited.insert(extent));
-        let extents = self.inherited.overlapping(&(0..u64::MAX));
-        for (group, bits) in extents.flat_map(|extent| self.geometry.by_group(extent)) {
-            self.busy_by_group[group] += bits.end - bits.start;
-            self.busy_records += bits.end - bits.start;
+        let (geometry, inherited) = (self.geometry, self.inherited.clone());
+        let extents = inherited.overlapping(&(0..u64::MAX));
+        for (group, bits) in extents.flat_map(|extent| geometry.by_group(extent)) {
+            self.set_count(group, self.busy_by_group[group] + bits.end - bits.start);
         }
     }
 
@@ -126,14 +233,14 @@ impl PoolMap {
     }
 
     fn best_hole(&self, group: usize, wanted: u64) -> Option<Range<u64>> {
-        Some(self.pages.get(&group)?.busy.best_hole(self.records_in(group), wanted))
+        Some(self.pages.get(&group)?.busy.best_hole(self.open_in(group), wanted))
     }
 
     /// Stays in one group while it has whole runs to give, so that writes are sequential.
     pub fn choose_group(&mut self, wanted: u64) -> usize {
         let hole = self.best_hole(self.current_group, wanted);
         if hole.is_none_or(|hole| hole.end - hole.start < wanted) {
-            let free = |it: &usize| self.records_in(*it).saturating_sub(self.busy_by_group[*it]);
+            let free = |group: &usize| self.free_in(*group);
             self.current_group = (0..self.busy_by_group.len()).rev().max_by_key(free).unwrap_or(0);
         }
         self.current_group
@@ -145,7 +252,7 @@ impl PoolMap {
         let hole = self.best_hole(group, wanted).expect("its page has been read");
         if hole.is_empty() {
             // Another ECB took it meanwhile, or the page was damaged.
-            self.set_count(group, self.records_in(group));
+            self.set_count(group, self.records_in(group) - self.shut_by_group[group]);
             return None;
         }
         self.set_busy(group, hole.clone(), true);
@@ -283,6 +390,21 @@ mod tests {
         map.drop_clean_pages();
         assert!(map.pages.keys().eq(&[1, 2]));
         assert_eq!(map.busy_records, 24);
+    }
+
+    #[test]
+    fn what_is_shut_is_not_handed_out_and_only_its_free_records_are_discarded() {
+        let mut map = empty(24);
+        (0..3).for_each(|_| _ = allocate(&mut map, Term::Short, 8));
+        [2..8, 9..12, 20..24].into_iter().for_each(|extent| retire(&mut map, extent));
+        map.shut_down_to(map.busy_records + 6);
+        assert_eq!((map.open_end, map.shut_records), (8, 7));
+        assert_eq!(allocate(&mut map, Term::Short, 8), Some(2..8));
+        assert_eq!(allocate(&mut map, Term::Short, 1), None);
+        retire(&mut map, 14..16);
+        assert_eq!(map.shut_stretches(1, Bits::NONE), [9..12, 14..16]);
+        map.move_open_end(11);
+        assert_eq!((map.shut_records, allocate(&mut map, Term::Short, 8)), (7, Some(9..11)));
     }
 
     #[test]

@@ -96,8 +96,17 @@ impl PageWalk<'_> {
 
 /// What a page holds of each message from `from` on, and where in the lane that starts.
 pub fn pieces(page: Page<'_>, from: Position) -> impl Iterator<Item = (Position, &[u8])> {
+    wanted_pieces(page, from, |_| true)
+}
+
+fn wanted_pieces(
+    page: Page<'_>,
+    from: Position,
+    is_wanted: impl Fn(&u64) -> bool,
+) -> impl Iterator<Item = (Position, &[u8])> {
     let from = from.max(page.start());
-    let positions = from.numbers_until(page.end()).map(move |n| Position::start_of(n).max(from));
+    let numbers = from.numbers_until(page.end()).filter(is_wanted);
+    let positions = numbers.map(move |number| Position::start_of(number).max(from));
     positions.map(move |at| (at, page.bytes_from(at))).filter(|(_, bytes)| !bytes.is_empty())
 }
 
@@ -108,8 +117,8 @@ pub fn live_pieces<'a>(
     floor: u64,
 ) -> impl Iterator<Item = (Position, &'a [u8])> {
     let first = run.start.get().number;
-    let all = pages.iter().flat_map(move |page| pieces(Page(page), Position::start_of(floor)));
-    all.filter(move |(at, _)| !run.removed.get(at.number - first))
+    let is_live = move |number: &u64| !run.removed.get(number - first);
+    pages.iter().flat_map(move |page| wanted_pieces(Page(page), Position::start_of(floor), is_live))
 }
 
 /// Follows one message from piece to piece.

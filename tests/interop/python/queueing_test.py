@@ -78,6 +78,29 @@ class QueueingTest(Session):
         self.send(queue, *(Message(body=it, priority=it) for it in [4, 1, 3, 5]))
         self.assertEqual(self.browse(queue), [5, 4, 3, 1])
 
+    def test_the_few_that_a_selector_leaves_are_packed_together_and_keep_their_order(self):
+        queue, numbers = self.queue(), range(1000)
+        self.send(
+            queue,
+            *(
+                Message(id=it, body=bytes(3000), properties={"k": it % 50}, durable=True)
+                for it in numbers
+            ),
+        )
+        self.command("CHECKPOINT QMGR")
+        receiver = self.connection.create_receiver(queue, credit=100, options=Selector("k > 0"))
+        for _ in range(980):
+            receiver.receive()
+            receiver.accept()
+        receiver.close()
+
+        def pool_records():
+            self.command("CHECKPOINT QMGR")
+            return self.command(f"DISPLAY QSTATUS({queue}) POOLS")["objects"][0]["POOLS"]
+
+        self.eventually(lambda: pool_records() < 75, True)
+        self.assertEqual([self.take(queue).id for _ in range(20)], list(numbers[::50]))
+
     def test_expired_messages_leave_without_a_getter(self):
         queue = self.queue(attributes="MAXDEPTH(3)")
         expiring = [Message(ttl=0.05, durable=True) for _ in range(2)]

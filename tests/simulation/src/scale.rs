@@ -26,6 +26,9 @@ pub fn proportions(seed: u64) -> Option<Proportions> {
         awake_lanes: random.pick(&[2, 4, 8, 16, FULL_SIZE.awake_lanes]),
         sorted_pages: random.pick(&[1, 1, 4]),
         set_aside_messages: random.pick(&[1, 1, 3, 8]),
+        idle_ms: random.pick(&[100, 100, 1000]),
+        idle_checkpoints: 0,
+        spare_records: random.pick(&[0, 0, 16]),
     })
 }
 

@@ -42,6 +42,21 @@ fn a_full_volume_refuses_puts_and_still_restarts_and_drains() {
 }
 
 #[test]
+fn a_full_volume_takes_as_much_again_once_199_of_every_200_messages_have_gone() {
+    let setup = Setup::new(Host::Linux).set("MQM=8M").set("VOLUME=48M").queue("Q");
+    let server = setup.start();
+    let load = server.load("Q").size(2000).window(50).marking_one_in(200);
+    let full = load.send(0..MORE_THAN_FITS).count();
+    let others = full - full.div_ceil(200);
+    assert!(full < MORE_THAN_FITS && others > 5000, "{full}");
+    assert_eq!(load.clone().selecting_unmarked().receive(others).count(), others);
+    let again = MORE_THAN_FITS..MORE_THAN_FITS + full / 10 * 9;
+    load.send(again.clone()).assert_exactly(again.clone());
+    let survivors = (0..full).step_by(200).map(|number| number..number + 1);
+    assert!(load.drain().runs.into_iter().eq(survivors.chain([again])));
+}
+
+#[test]
 fn a_small_volume_passes_many_times_its_size() {
     let setup = Setup::new(Host::Linux).set("MQM=8M").set("VOLUME=128M").queue("Q");
     let server = setup.start();

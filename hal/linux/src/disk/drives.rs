@@ -1,25 +1,31 @@
 //! The volume's drive and, if the log has a file of its own, a second drive for that.
 
+use std::cell::OnceCell;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highbar_hal::{DiskRequest, DiskTag, DiskUse, Event, FRAME_BYTES, LOG_FILE_FIRST_RECORD};
 
+use super::space::{allocated_records, can_have_holes};
 use super::worker::{Job, Operation};
 use super::{Drive, LOG_FILE_WORKERS, VOLUME_WORKERS};
 use crate::bell::Bell;
+use crate::lock;
 use crate::volume::{Volume, VolumeError, create_durably, remove_if_present};
 
 pub struct Drives {
     volume: Drive,
     log: Option<Drive>,
+    can_have_holes: OnceCell<bool>,
 }
 
 impl Drives {
     pub fn start(volume: &Volume, bell: &Arc<Bell>) -> io::Result<Self> {
-        Ok(Self { volume: Drive::start(volume, bell, VOLUME_WORKERS)?, log: None })
+        let volume = Drive::start(volume, bell, VOLUME_WORKERS)?;
+        Ok(Self { volume, log: None, can_have_holes: OnceCell::new() })
     }
 
     pub fn provision(&self, records: u64) -> u64 {
@@ -29,6 +35,34 @@ impl Drives {
     pub fn provision_ahead(&self, records: u64) {
         let operation = Operation::Grow(records);
         self.volume.background.push(Job { serial: u64::MAX, operation, poll_for: Duration::ZERO });
+    }
+
+    pub fn can_have_holes(&self) -> bool {
+        *self.can_have_holes.get_or_init(|| can_have_holes(&self.volume.shared.volume))
+    }
+
+    pub fn keep_holes_in(&self, records: u64) {
+        self.volume.keep_holes_in(records);
+    }
+
+    pub fn claim(&self, records: Range<u64>) -> u64 {
+        self.volume.claim(records)
+    }
+
+    pub fn discard(&self, records: Range<u64>) {
+        self.volume.discard(records);
+    }
+
+    pub fn is_discarding(&self) -> bool {
+        !lock(&self.volume.shared.discards).is_empty()
+    }
+
+    pub fn truncate(&self, records: u64) {
+        self.volume.truncate(records);
+    }
+
+    pub fn allocated_records(&self) -> u64 {
+        allocated_records(self.volume.shared.volume.file())
     }
 
     /// A flush goes to the log file first, and from there to the volume.

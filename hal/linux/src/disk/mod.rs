@@ -4,6 +4,7 @@
 //! leave the dispatcher's thread, so a request stays here while a worker uses its addresses.
 
 mod drives;
+mod holes;
 mod job_queue;
 mod lockstep;
 mod space;
@@ -63,6 +64,7 @@ impl Drive {
                 growths_synced: Default::default(),
                 space: Mutex::new(space::Space::new(volume)?),
                 provisioned_records: Default::default(),
+                discards: Mutex::default(),
             }),
             durable: Arc::default(),
             reads: Arc::default(),
@@ -132,6 +134,7 @@ impl Drive {
 
 impl Drop for Drive {
     fn drop(&mut self) {
+        lock(&self.shared.discards).clear();
         for queue in [&self.durable, &self.reads, &self.background] {
             queue.close();
         }

@@ -1,7 +1,8 @@
-//! Claims room in the host's file system before the core counts on it.
+//! Claims room in the host's file system before the core counts on it, and gives room back.
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use highbar_hal::FRAME_BYTES;
@@ -17,10 +18,33 @@ const ZEROS_PER_WRITE_BYTES: u64 = 1 << 20;
 /// The unit of `st_blocks`.
 const SECTOR_BYTES: u64 = 512;
 
+const PUNCH: FallocateFlags = FallocateFlags::PUNCH_HOLE.union(FallocateFlags::KEEP_SIZE);
+
+/// Only if the file system can also fill them again without a write, which would race the core's.
+pub fn can_have_holes(volume: &Volume) -> bool {
+    let is_known = |flags, offset| {
+        !matches!(fallocate(volume.file(), flags, offset, 1), Err(Errno::OPNOTSUPP | Errno::NOSYS))
+    };
+    volume.is_writable()
+        && volume.file().metadata().is_ok_and(|found| {
+            is_known(FallocateFlags::empty(), 0) && is_known(PUNCH, found.len().max(RECORD_BYTES))
+        })
+}
+
+pub fn allocated_records(file: &File) -> u64 {
+    file.metadata().map_or(0, |found| found.blocks() * SECTOR_BYTES / RECORD_BYTES)
+}
+
+/// The limit is on the offset of a write, so it applies inside a longer file too.
+fn records_allowed() -> u64 {
+    getrlimit(Resource::Fsize).current.map_or(u64::MAX, |max| max / RECORD_BYTES).min(RECORDS_MAX)
+}
+
 pub struct Space {
     file: File,
     writable: bool,
-    /// Leading records known to be allocated. The file's length says nothing: it may be sparse.
+    /// Leading records that are allocated, or that the core claims for itself. The file's length
+    /// says nothing: it may be sparse.
     records: u64,
 }
 
@@ -40,23 +64,47 @@ impl Space {
         }
         if !self.writable {
             // Nothing will be written, and a tool should see all that is there.
-            self.records = self.file.metadata().map_or(0, |found| found.len() / RECORD_BYTES);
+            self.records = self.length_records();
             return;
         }
-        // The limit is on the offset of a write, so it applies inside a longer file too.
-        let limit = getrlimit(Resource::Fsize).current.map_or(u64::MAX, |max| max / RECORD_BYTES);
-        let wanted = wanted.min(limit).min(RECORDS_MAX);
-        let mut step = wanted.saturating_sub(self.records);
+        self.records = self.claim(self.records..wanted);
+    }
+
+    /// Returns where the part that it has allocated ends.
+    pub fn claim(&self, Range { start: mut reached, end }: Range<u64>) -> u64 {
+        let wanted = end.min(records_allowed());
+        let mut step = wanted.saturating_sub(reached);
         while step > 0 {
-            if self.allocate(self.records * RECORD_BYTES, step * RECORD_BYTES).is_ok() {
-                self.records += step;
+            if self.allocate(reached * RECORD_BYTES, step * RECORD_BYTES).is_ok() {
+                reached += step;
             }
-            step = step.div_ceil(2).min(step - 1).min(wanted - self.records);
+            step = step.div_ceil(2).min(step - 1).min(wanted - reached);
         }
-        if self.records < wanted {
+        if reached < wanted {
             // Some file systems, when full, refuse even a range that is allocated already.
-            self.records = self.records.max(self.records_if_dense().min(wanted));
+            reached = reached.max(self.records_if_dense().min(wanted));
         }
+        reached
+    }
+
+    pub fn count_as_allocated(&mut self, records: u64) {
+        self.records = records.min(self.length_records()).min(records_allowed());
+    }
+
+    /// If this or the next fails, the file only stays as large as it was.
+    pub fn punch(&self, Range { start, end }: Range<u64>) {
+        let _ = fallocate(&self.file, PUNCH, start * RECORD_BYTES, (end - start) * RECORD_BYTES);
+    }
+
+    pub fn truncate(&mut self, records: u64) {
+        if records < self.length_records() {
+            self.records = self.records.min(records);
+            let _ = self.file.set_len(records * RECORD_BYTES);
+        }
+    }
+
+    fn length_records(&self) -> u64 {
+        self.file.metadata().map_or(0, |found| found.len() / RECORD_BYTES)
     }
 
     fn allocate(&self, offset: u64, bytes: u64) -> io::Result<()> {

@@ -1,7 +1,9 @@
 //! What a disk thread does.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -29,6 +31,8 @@ pub enum Operation {
     Flush,
     /// To this many records. It has no outcome: whoever needs the space asks again.
     Grow(u64),
+    /// Works through the discards. It has no outcome either.
+    Punch,
 }
 
 pub struct Outcome {
@@ -50,6 +54,8 @@ pub struct Shared {
     pub space: Mutex<Space>,
     /// What `space` has promised, for whoever must not wait while it grows.
     pub provisioned_records: AtomicU64,
+    /// Records that are yet to become holes.
+    pub discards: Mutex<VecDeque<Range<u64>>>,
 }
 
 impl Shared {
@@ -77,7 +83,7 @@ impl Worker {
     pub fn serve(self, queue: &JobQueue<Job>) {
         let mut next = queue.pop(Duration::ZERO);
         while let Some(Job { serial, operation, poll_for }) = next {
-            let is_awaited = !matches!(operation, Operation::Grow(_));
+            let is_awaited = !matches!(operation, Operation::Grow(_) | Operation::Punch);
             let result = self.perform(operation);
             if is_awaited {
                 lock(&self.shared.outcomes).push(Outcome { serial, result });
@@ -105,6 +111,10 @@ impl Worker {
             }),
             Operation::Grow(records) => {
                 self.shared.provision(records);
+                Ok(())
+            }
+            Operation::Punch => {
+                self.shared.punch_discarded();
                 Ok(())
             }
         }

@@ -123,6 +123,14 @@ fn words(cause: Wait) -> (&'static str, &'static str, Option<&'static str>) {
              limit with ZCTKA ALTER VOLUME-size and IPL.",
             ),
         ),
+        Wait::Compaction => (
+            "COMPACT",
+            "sparse runs to be compacted, as the volume is full",
+            Some(
+                "DISPLAY QSTATUS(*) SPARSE shows what is still to come back. See whether the disk \
+             is slow or failing, or raise the limit with ZCTKA ALTER VOLUME-size and IPL.",
+            ),
+        ),
         Wait::Memory => (
             "MQM",
             "the sweeper to free MQM",

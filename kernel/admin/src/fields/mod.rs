@@ -148,6 +148,7 @@ const STATISTICS: &[Field] = &[
     field("MQMS",     "Num of MQMs in use",  QueueNumber(|q| q.mqm_entries)),
     field("UNFILED",  "Num of MQMs unfiled", QueueNumber(|q| q.unfiled_entries)),
     field("POOLS",    "Num of pools in use", QueueNumber(|q| q.pool_records)),
+    field("SPARSE",   "Pools to compact",    QueueNumber(|q| q.sparse_records)),
     field("SWEEPS",   "Sweep Count",         QueueNumber(|q| q.counts.sweeps.count + q.counts.swb_sweeps.count)),
     field("SWPABORT", "Aborted Sweep Count", QueueNumber(|q| q.counts.aborted_sweeps)),
     field("PROUNSWP", "Proactive UnSwp Count", QueueNumber(|q| q.counts.proactive_unsweeps.count)),
@@ -231,6 +232,8 @@ const QUEUE_MANAGER_STATUS: &[Field] = &[
 #[rustfmt::skip]
 const USAGE: &[Field] = &[
     field("MQMINDEX", "MQM Holding Index",   Number(|s| s.status.index_cache_entries)),
+    field("POOLBACK", "Pool Given Back",     Number(|s| s.status.pool_records_returned)),
+    field("COMPACTS", "Runs Compacted",      Number(|s| s.status.runs_compacted)),
     field("UOWMQMS",  "MQM Uncommitted",     Number(|s| s.system.qmgr.staging_use().mqm_entries)),
     field("UOWPOOLS", "Pool Uncommitted",    Number(|s| s.system.qmgr.staging_use().pool_records)),
     field("UOWITEMS", "Items in Open UOWs",  Number(|s| s.system.qmgr.staging_use().unit_items)),

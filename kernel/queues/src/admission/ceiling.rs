@@ -1,7 +1,7 @@
 //! DISKMAX: a ceiling on how full the volume's file system may become.
 //!
-//! The file never shrinks, so its free records count as free space: otherwise no drain could ever
-//! bring the disk back under the ceiling. A scan turns what `df` says into a number of pool records,
+//! The file keeps its free records for a while, or on some file systems for good, so they count as
+//! free space: a drain makes room at once. A scan turns what `df` says into a number of pool records,
 //! and puts are held to that. Only what others write to the disk waits for a scan to be seen.
 
 use alloc::format;
@@ -48,8 +48,7 @@ impl Qmgr {
 
     /// How many pool records, the log among them, fit under the ceiling as the disk is now.
     pub(crate) fn records_disk_allows(&self) -> Option<u64> {
-        let pool = &self.0.store.pool;
-        let provisioned_bytes = pool.provision(0).max(pool.records()) * RECORD;
+        let provisioned_bytes = self.0.store.pool.allocated_records() * RECORD;
         let DiskUse { used_bytes, total_bytes } = self.0.ecbs.platform().disk_use()?;
         let ceiling_bytes = total_bytes / 100 * u64::from(self.ctka().controls.disk_percent_max);
         let allowed = ceiling_bytes.saturating_add(provisioned_bytes).saturating_sub(used_bytes);

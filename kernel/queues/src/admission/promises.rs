@@ -1,8 +1,8 @@
 //! Admission: a put gets its worst-case MQM and pool before it is accepted.
 //!
 //! Short of memory a producer waits, since checkpoint and sweep can always make more without a
-//! consumer's help. Short of pool it is refused, once checkpoints have freed what they can. Puts
-//! never take the reserves that let a full system drain.
+//! consumer's help. Short of pool it is refused, once checkpoints and compaction have freed what
+//! they can. Puts never take the reserves that let a full system drain.
 
 use core::cell::Cell;
 use core::task::{Poll, Waker, ready};
@@ -67,6 +67,16 @@ impl Admission {
     /// Wakes when a sweep or a checkpoint may have made some.
     pub fn wait_for_memory<T>(&self, waker: &Waker) -> Poll<T> {
         self.waiting_for_memory.wait(waker)
+    }
+
+    pub fn wake_those_short_of_pool(&self) {
+        self.waiting_for_pool.wake_all();
+    }
+
+    /// Records have been freed, or the next checkpoint will free some.
+    pub fn expect_room(&self) {
+        self.fruitless_checkpoints.set(0);
+        self.wake_those_short_of_pool();
     }
 
     pub fn leave_for_table(&self, records: u64) {
@@ -152,21 +162,26 @@ impl Qmgr {
         let checkpoint_may_help = load.has_garbage()
             || load.unfiled_persistent_entries + load.swbs > 0
             || !self.0.commits.is_idle()
-            || self.0.checkpoints.is_running()
+            || !self.0.checkpoints.is_at_rest()
             || self.0.store.has_logged_records()
+            || self.0.store.pool.may_undercount()
             || self.0.store.pool.holds_retired_records();
-        if !checkpoint_may_help
-            || admission.fruitless_checkpoints.get() >= FRUITLESS_CHECKPOINTS_MAX
-        {
+        let checkpoint_may_help = checkpoint_may_help
+            && admission.fruitless_checkpoints.get() < FRUITLESS_CHECKPOINTS_MAX;
+        let compaction_may_help = self.await_compaction();
+        if !checkpoint_may_help && !compaction_may_help {
             admission.fruitless_checkpoints.set(0);
             return Poll::Ready(Err(Reason::StorageMediumFull));
         }
         let larger =
             admission.largest_unmet.get().filter(|unmet| unmet.entries() > demand.entries());
         admission.largest_unmet.set(Some(larger.unwrap_or(demand)));
-        self.review_swbs();
-        self.0.checkpoints.request();
-        self.because(Wait::Pool, admission.waiting_for_pool.wait(waker))
+        if checkpoint_may_help {
+            self.review_swbs();
+            self.0.checkpoints.request();
+        }
+        let cause = if compaction_may_help { Wait::Compaction } else { Wait::Pool };
+        self.because(cause, admission.waiting_for_pool.wait(waker))
     }
 
     /// Call after each checkpoint.

@@ -143,6 +143,7 @@ impl Qmgr {
         let entries = entries_for(demand);
         let has_room = || self.pool_has_room_leaving(demand, spare);
         let is_filing = || self.0.catalog.borrow().lanes().any(|it| it.index.is_being_filed());
+        let mut _pause = None;
         for is_last in [false, true] {
             // A sweep's pages count twice until it ends, and a checkpoint does not wait for it.
             let deadline = self.0.ecbs.now() + SWEEP_WAIT_MAX;
@@ -156,6 +157,8 @@ impl Qmgr {
                 return Ok(());
             }
             if !is_last {
+                // Otherwise sparse runs could take again the spare records that this gives back.
+                _pause = Some(self.0.compactor.pause());
                 self.checkpoint().await?;
             }
         }

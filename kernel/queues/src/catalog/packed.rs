@@ -48,6 +48,7 @@ pub struct Summary {
     pub depth: u64,
     pub body_bytes: u64,
     pub pool_records: u64,
+    pub waste_bytes: u64,
     /// Damaged ones included.
     pub delayed_messages: u64,
     pub nonpersistent_lanes: u64,
@@ -64,6 +65,7 @@ impl Summary {
             }
             sum.body_bytes += lane.body_bytes();
             sum.pool_records += lane.index.pool_records;
+            sum.waste_bytes += lane.waste_bytes();
             if !id.is_persistent() {
                 sum.nonpersistent_lanes += 1;
                 sum.nonpersistent_messages += lane.depth();
@@ -94,13 +96,14 @@ impl Packed {
             depth,
             body_bytes,
             pool_records,
+            waste_bytes: waste,
             delayed_messages: delayed,
             nonpersistent_lanes: others,
             nonpersistent_messages: on_others,
         } = *summary;
         let alarm = !alarm.millis();
         let words =
-            [depth, body_bytes, pool_records, delayed, others, on_others, alarm, *takeovers];
+            [depth, body_bytes, pool_records, delayed, others, on_others, alarm, *takeovers, waste];
         pack(&words, &mut bytes);
         pack(&counts.to_words(), &mut bytes);
         pack(&[lanes.count() as u64], &mut bytes);
@@ -131,12 +134,13 @@ impl Packed {
 }
 
 fn take_heading(bytes: &mut &[u8]) -> Heading {
-    let [depth, body_bytes, pool_records, delayed, others, on_others, alarm, takeovers] =
+    let [depth, body_bytes, pool_records, delayed, others, on_others, alarm, takeovers, waste] =
         unpack(bytes);
     let summary = Summary {
         depth,
         body_bytes,
         pool_records,
+        waste_bytes: waste,
         delayed_messages: delayed,
         nonpersistent_lanes: others,
         nonpersistent_messages: on_others,

@@ -205,6 +205,9 @@ impl Qmgr {
             if self.0.admission.is_short_of_pool() && !self.0.commits.is_idle() {
                 self.let_removals_land().await;
             }
+            if self.0.admission.is_short_of_pool() {
+                self.0.store.pool.recount().await;
+            }
             let turn = self.filing_turn().await;
             checkpoints.requested.set(false);
             checkpoints.started.update(|count| count + 1);
@@ -274,6 +277,7 @@ impl Qmgr {
         for object in filed {
             for (key, lane_filed) in &object.lanes {
                 catalog.change_lane(*key, |lane| lane.finish_filing(lane_filed));
+                self.0.compactor.consider(*key, lane_filed.index);
             }
             if object.vanished {
                 catalog.forget(object.id);
@@ -293,6 +297,16 @@ impl Qmgr {
         total.record(duration, records_written);
         counts.set(total);
         Ok(())
+    }
+
+    /// For what a filing of one lane has freed, apart from any checkpoint.
+    pub(crate) fn free_after_filing(&self, catalog: &mut Catalog, key: LaneKey, freed: Freed) {
+        if key.lane.is_persistent() {
+            catalog.mark_changed(key.queue);
+            self.0.checkpoints.retire_with_next_root(freed);
+        } else {
+            self.0.store.retire(freed);
+        }
     }
 
     fn cut(&self) -> (Cut, Vec<ObjectCut>) {

@@ -295,6 +295,7 @@ impl Qmgr {
             let freed = filing.finish().await?;
             for (key, filed) in &lanes {
                 self.0.catalog.borrow_mut().change_lane(*key, |lane| lane.finish_filing(filed));
+                self.0.compactor.consider(*key, filed.index);
             }
             self.0.store.retire(freed);
             self.review_memory();

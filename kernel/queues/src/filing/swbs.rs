@@ -246,12 +246,8 @@ impl Qmgr {
         if let Some(queue) = catalog.queue_mut(key.queue).filter(|_| swbs > 0) {
             queue.counts.swb_sweeps.record(swbs.min(swbs_before), self.0.ecbs.wall());
         }
-        if persistent {
-            catalog.mark_changed(key.queue);
-            self.0.checkpoints.retire_with_next_root(freed);
-        } else {
-            self.0.store.retire(freed);
-        }
+        self.free_after_filing(catalog, key, freed);
+        self.0.compactor.consider(key, filed.index);
         Ok(())
     }
 

@@ -97,6 +97,7 @@ impl Qmgr {
                 let catalog = &mut *self.0.catalog.borrow_mut();
                 catalog.change_lane(key, |lane| lane.finish_filing(&filed));
                 store.retire(freed);
+                self.0.compactor.consider(key, filed.index);
                 sweeper.filing_entries.update(|filing| filing - entries);
                 if let Some(queue) = catalog.queue_mut(key.queue).filter(|queue| queue.depth() == 0)
                 {

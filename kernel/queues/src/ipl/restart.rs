@@ -26,7 +26,7 @@ impl Qmgr {
         let (store, commits, topology) = (&self.0.store, &self.0.commits, self.0.topology);
         store.make_roots_agree().await?;
         store.migrate().await?;
-        if store.pool.provision(store.pool.records()) < store.pool.records() {
+        if !store.claim_at_ipl() {
             let text = "the disk no longer has room for the whole volume; a write may fail";
             self.0.console.say(id!("HBAR0102W"), text);
         }
@@ -58,6 +58,7 @@ impl Qmgr {
             records_read: store.volume.counts().records_read,
         });
         self.0.catalog.borrow().objects().for_each(|it| self.0.triggers.note_defined(&it.settings));
+        self.find_sparse_lanes();
         self.announce_syncs();
         self.0.role.set(Role::Copy);
         self.0.checkpoints.allow();
@@ -147,6 +148,10 @@ impl Qmgr {
         start(self, Class::Background, "SLEEP", Self::keep_few_awake);
         start(self, Class::Background, "TABLE", Self::keep_table);
         start(self, Class::Background, "SPILL", Self::spill_and_restore);
+        start(self, Class::Background, "COMPACT", Self::compact);
+        if self.0.ecbs.platform().holes().is_some() {
+            start(self, Class::Background, "RETURN", Self::return_space);
+        }
         if !self.syncs_off().is_empty() {
             start(self, Class::Urgent, "FLUSH", Self::flush_now_and_then);
         }

@@ -45,7 +45,8 @@ impl Lane {
         let (removals, expiry_bounds) = self.index.begin_filing();
         let (tree, index, floor) =
             (Tree { key: self.key(), queue_name }, self.index.root, self.floor);
-        LaneChanges { tree, index, floor, removals, expiry_bounds, runs, packed: None }
+        let (packed, verdicts) = Default::default();
+        LaneChanges { tree, index, floor, removals, expiry_bounds, runs, packed, verdicts }
     }
 
     /// Starts to file the newest `swbs` SWBs' worth of messages, and everything in MQM.

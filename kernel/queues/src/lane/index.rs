@@ -78,6 +78,12 @@ impl Index {
         (removals.clone(), self.filing_bounds.clone())
     }
 
+    /// A filing that merges no removals.
+    pub fn begin_compaction(&mut self) -> Rc<RangeSet> {
+        assert!(self.filing.is_none());
+        self.filing.insert(Rc::default()).clone()
+    }
+
     pub fn finish_filing(&mut self, filed: &Filed) {
         assert!(self.filing.take().is_some());
         self.filing_bounds = ExpiryBounds::default();

@@ -5,6 +5,7 @@
 //! structure of its own in memory.
 
 mod age;
+mod compaction;
 mod delivery;
 mod expiry;
 mod filing;

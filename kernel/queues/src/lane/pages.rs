@@ -298,6 +298,14 @@ impl Pages {
         }
     }
 
+    /// Sweeps every run that has any of these positions of the index, even one that is being read.
+    pub fn drop_filed(&mut self, positions: &Range<Position>) {
+        assert!(positions.end <= self.filed_end);
+        let first = self.run_at(positions.start).map_or(positions.start, |run| run.start);
+        let dropped = self.runs.extract_if(first..positions.end, |_, _| true);
+        self.resident_entries -= dropped.map(|(_, run)| run.entries()).sum::<usize>();
+    }
+
     pub fn begin_loading(&mut self, run: Run) {
         assert!(self.runs.insert(run.start, Box::new(run)).is_none());
     }
@@ -307,18 +315,20 @@ impl Pages {
         self.runs.extract_if(start..=start, |_, run| run.phase == Phase::Loading).for_each(drop);
     }
 
+    /// After a compaction, another run may start where the entry's did.
     pub fn run_of(&self, entry: &IndexEntry) -> Option<&Run> {
-        self.runs.get(&entry.start.get()).map(Box::as_ref)
+        self.runs.get(&entry.start.get()).map(Box::as_ref).filter(|run| run.end == entry.end.get())
     }
 
     /// `None` if the run has gone meanwhile.
     pub fn load(
         &mut self,
-        start: Position,
+        entry: &IndexEntry,
         pages: Vec<Frame>,
         spared_until: Instant,
     ) -> Option<&Run> {
-        let run = self.runs.get_mut(&start).filter(|run| run.phase == Phase::Loading)?;
+        self.run_of(entry).filter(|run| run.phase == Phase::Loading)?;
+        let run = self.runs.get_mut(&entry.start.get())?;
         self.resident_entries += pages.len();
         run.loaded(pages, spared_until);
         Some(run)

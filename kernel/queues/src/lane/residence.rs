@@ -78,7 +78,7 @@ impl Lane {
         pages: Vec<Frame>,
         spared_until: Instant,
     ) -> u64 {
-        let Some(run) = self.pages.load(entry.start.get(), pages, spared_until) else {
+        let Some(run) = self.pages.load(entry, pages, spared_until) else {
             return 0;
         };
         let mut lost = 0;
@@ -101,9 +101,10 @@ impl Lane {
     }
 
     /// How many SWBs the resident run at `number` would take, if it can move to them. It cannot
-    /// if it is not in the pool, is damaged, or shares a message with another run.
+    /// if it is not in the pool, is damaged, or shares a message with another run. Nor can it
+    /// during a filing, which may be a compaction that joins it to its neighbours.
     pub fn swbs_to_unsweep(&self, number: u64) -> Option<usize> {
-        let run = self.pages.filed_run_at(number)?;
+        let run = self.pages.filed_run_at(number).filter(|_| !self.index.is_being_filed())?;
         let is_shared = |edge: Position| edge.offset > 0 && !run.is_removed(edge.number);
         if is_shared(run.start) || is_shared(run.end) || run.missing_numbers().next().is_some() {
             return None;

@@ -13,7 +13,7 @@ use highbar_store::RunImage;
 use highbar_store::layout::index::{IndexEntry, RUN_MESSAGES_MAX, RUN_PAGES_MAX, RemovedBits};
 use highbar_store::layout::page::{MESSAGES_PER_PAGE_MAX, MessageHeader, Page, PageHeader};
 use highbar_store::layout::{self, HEADER_BYTES, LaneKey, PAYLOAD_BYTES, Position, RecordId};
-use zerocopy::{FromBytes, FromZeros};
+use zerocopy::FromBytes;
 
 const NEAR_PAGES: usize = 4;
 
@@ -221,11 +221,7 @@ impl Run {
     }
 
     pub fn add_page(&mut self, key: LaneKey, ipl_tag: u32, mut page: Frame) {
-        let header: &mut PageHeader = layout::view_mut(&mut page);
-        header.zero();
-        (header.queue, header.lane) = (key.queue.0.into(), key.lane.byte());
-        header.ipl_tag = ipl_tag.into();
-        (header.start, header.end) = (self.end.into(), self.end.into());
+        layout::view_mut::<PageHeader>(&mut page).begin(key, ipl_tag, self.end);
         self.unshared_pages().push(page);
         self.unsealed_pages += 1;
     }
@@ -242,13 +238,7 @@ impl Run {
 
         let end = self.end;
         let page = self.unshared_pages().last_mut().expect("a page was added first");
-        let header: &mut PageHeader = layout::view_mut(page);
-        let at = HEADER_BYTES + usize::from(header.used_bytes.get());
-        header.used_bytes += bytes.len() as u16;
-        header.end = end.into();
-        if header.start.get() > Position::start_of(number) {
-            header.continued_bytes = header.used_bytes;
-        }
+        let at = HEADER_BYTES + layout::view_mut::<PageHeader>(page).add(number, bytes.len(), end);
         page[at..][..bytes.len()].copy_from_slice(bytes);
     }
 

@@ -5,6 +5,7 @@ use core::cell::Cell;
 
 use highbar_runtime::ecb::{Duration, WallTime};
 use highbar_store::IoCounts;
+use highbar_store::layout::PAYLOAD_BYTES;
 
 use crate::lane::Lane;
 use crate::{CheckpointCounts, GetDiagnostics, HUNG_IO_AGE, Qmgr, QueueCounts};
@@ -28,6 +29,8 @@ pub struct QueueStatus {
     /// Those of them that are not in the pool yet.
     pub unfiled_entries: u64,
     pub pool_records: u64,
+    /// About how many of those compaction has yet to give back.
+    pub sparse_records: u64,
     pub counts: QueueCounts,
 }
 
@@ -85,6 +88,9 @@ pub struct Status {
     /// The pool as it has grown so far, without the log.
     pub pool_records: u64,
     pub pool_records_in_use: u64,
+    /// Free ones that the file system has back, or soon will.
+    pub pool_records_returned: u64,
+    pub runs_compacted: u64,
     pub checkpoints: CheckpointCounts,
     pub io: IoCounts,
     pub ios_in_flight: u64,
@@ -119,6 +125,7 @@ impl Qmgr {
             unfiled_entries: queue.unfiled_entries() as u64,
             pool_records: lanes().map(|lane| lane.index.pool_records).sum(),
             counts: *queue.counts,
+            sparse_records: lanes().map(|lane| lane.waste_bytes() / PAYLOAD_BYTES as u64).sum(),
         })
     }
 
@@ -148,6 +155,8 @@ impl Qmgr {
             delays_sorted: shared.figures.delays_sorted.get(),
             pool_records: store.pool.records() - store.log_pool_records(),
             pool_records_in_use: store.pool.busy_records().saturating_sub(store.log_pool_records()),
+            pool_records_returned: store.pool.shut_records(),
+            runs_compacted: shared.compactor.runs_replaced.get(),
             checkpoints: shared.checkpoints.counts(),
             io: store.volume.counts(),
             ios_in_flight: shared.ecbs.ios_in_flight() as u64,

@@ -40,6 +40,9 @@ pub const FULL_SIZE: Proportions = Proportions {
     awake_lanes: 16_384,
     sorted_pages: 32_768,
     set_aside_messages: 10_000,
+    idle_ms: 15_000,
+    idle_checkpoints: 3,
+    spare_records: 512,
 };
 
 /// The two sets of records in the fixed file.

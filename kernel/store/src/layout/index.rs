@@ -9,12 +9,18 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::geometry::{Extent, FileAddress, GROUP_RECORDS, NODE_ENTRIES_MAX, POOL_RECORDS_MAX};
 use super::position::COUNT_MAX;
-use super::{Flaw, Newer, Position, Record, RecordHeader, StoredPosition, ensure, view};
+use super::{
+    Flaw, Newer, PAYLOAD_BYTES, Position, Record, RecordHeader, StoredPosition, ensure, view,
+};
 
 pub const RUN_PAGES_MAX: usize = 64;
 pub const RUN_MESSAGES_MAX: u64 = 512;
 /// Far more than a pool can fill; it bounds the recursion.
 pub const LEVEL_MAX: u8 = 16;
+/// A run is sparse once one in so many of its messages is left.
+const SPARSE_RATIO: u64 = 4;
+/// Where in its removed bits a node has its waste.
+const WASTE_BYTES: Range<usize> = 8..16;
 
 /// A bit for each message of a run, counting from its first. Bit 0 is the low bit of byte 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned)]
@@ -58,10 +64,11 @@ pub struct IndexEntry {
     pub latest_expiry_ms: be::U64,
     pub record_count: be::U16,
     pub level: u8,
-    pub reserved: u8,
+    /// Of a run that compaction has written or kept, how many messages it had then. Otherwise 0.
+    pub packed_messages: u8,
     /// What a run's pages have.
     pub ipl_tag: be::U32,
-    /// Of a run. A node has its earliest expiry here.
+    /// Of a run. A node has its earliest expiry here, and then its waste.
     pub removed: RemovedBits,
 }
 const_assert_eq!(size_of::<IndexEntry>(), 128);
@@ -89,6 +96,44 @@ impl IndexEntry {
         be::U64::from(time).write_to_prefix(field).expect("both have room");
     }
 
+    /// Of a run, how many messages have a byte in it and have not been removed.
+    fn live_messages(&self) -> u64 {
+        (self.numbers().end - self.start.get().number).saturating_sub(self.removed.count())
+    }
+
+    /// For a run that compaction can do no more for, until most of what it has now has gone.
+    pub fn note_packed(&mut self) {
+        self.packed_messages = self.live_messages().try_into().unwrap_or(u8::MAX);
+    }
+
+    /// For a node.
+    pub fn set_waste(&mut self, children: &[Self]) {
+        let bytes = wastes(children).fold(0, u64::saturating_add);
+        self.removed.0[WASTE_BYTES].copy_from_slice(be::U64::new(bytes).as_bytes());
+    }
+
+    /// It takes all of a run's messages to be equally long. `next` is the entry after it.
+    fn waste_bytes(&self, next: Option<&Self>) -> u64 {
+        if !self.is_run() {
+            return be::U64::read_from_bytes(&self.removed.0[WASTE_BYTES]).map_or(0, be::U64::get);
+        }
+        let (live, pages) = (self.live_messages(), u64::from(self.record_count.get()));
+        let messages = match self.packed_messages {
+            0 => live + self.removed.count(),
+            _ if pages == 1 => return 0,
+            packed => packed.into(),
+        };
+        // So the head of a queue that is drained in order has none.
+        let is_being_drained = || {
+            (0..self.removed.count()).all(|bit| self.removed.get(bit))
+                && next.is_none_or(|next| next.start == self.end && !next.removed.get(0))
+        };
+        if live * SPARSE_RATIO > messages || is_being_drained() {
+            return 0;
+        }
+        pages * PAYLOAD_BYTES as u64 * (messages - live) / messages.max(1)
+    }
+
     pub fn is_run(&self) -> bool {
         self.level == 0
     }
@@ -114,6 +159,16 @@ impl IndexEntry {
             && (!self.is_run() || self.numbers().end - start.number <= RUN_MESSAGES_MAX);
         ensure(possible, Flaw::Malformed("an impossible index entry"))
     }
+}
+
+/// For each of a node's entries, about how many bytes compaction would give back under it.
+pub fn wastes(entries: &[IndexEntry]) -> impl Iterator<Item = u64> {
+    entries.iter().enumerate().map(|(index, entry)| entry.waste_bytes(entries.get(index + 1)))
+}
+
+/// The same for a node, or for the top of an index.
+pub fn waste_of(top: &IndexEntry) -> u64 {
+    top.waste_bytes(None)
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]

@@ -8,8 +8,9 @@
 use highbar_runtime::ecb::WallTime;
 use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use super::index::RUN_MESSAGES_MAX;
 use super::position::COUNT_MAX;
 use super::{Flaw, HEADER_BYTES, LaneKey, PAYLOAD_BYTES, Position, Record, RecordHeader, RecordId};
 use super::{Newer, StoredPosition, ensure, take, view};
@@ -40,13 +41,35 @@ pub struct PageHeader {
 }
 const_assert_eq!(size_of::<PageHeader>(), HEADER_BYTES);
 
+impl PageHeader {
+    /// Makes it that of an empty page.
+    pub fn begin(&mut self, key: LaneKey, ipl_tag: u32, start: Position) {
+        self.zero();
+        (self.queue, self.lane, self.ipl_tag) =
+            (key.queue.0.into(), key.lane.byte(), ipl_tag.into());
+        (self.start, self.end) = (start.into(), start.into());
+    }
+
+    /// Counts in some bytes of a message, which reach `end`. Returns their place in the payload.
+    #[inline]
+    pub fn add(&mut self, number: u64, bytes: usize, end: Position) -> usize {
+        let at = self.used_bytes.get();
+        (self.used_bytes, self.end) = ((at + bytes as u16).into(), end.into());
+        if self.start.get() > Position::start_of(number) {
+            self.continued_bytes = self.used_bytes;
+        }
+        at.into()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct MessageHeader {
     pub body_bytes: be::U32,
     pub priority: u8,
     pub format: Format,
-    /// How much of the body MAXMSGL does not count, or the most that fits here.
+    /// How much of the body MAXMSGL does not count, or the most that fits here. Of a filler, how
+    /// many more numbers than one it stands for.
     pub envelope_bytes: be::U16,
     /// Rises with each commit, across all lanes.
     pub stamp: be::U64,
@@ -66,7 +89,7 @@ pub struct Format(u8);
 
 impl Format {
     pub const AMQP: Self = Self(0);
-    /// No body. It stands in for a removed message, to keep a page's numbers without gaps.
+    /// No body. It stands in for removed messages, to keep a page's numbers without gaps.
     pub const FILLER: Self = Self(1);
     /// A record of one of the queue manager's own tables.
     pub const TABLE: Self = Self(2);
@@ -156,6 +179,17 @@ impl MessageHeader {
         Self { format: Format::FILLER, ..Self::default() }
     }
 
+    pub fn filler_for(messages: u64) -> Self {
+        assert!((1..=RUN_MESSAGES_MAX).contains(&messages));
+        Self { envelope_bytes: (messages as u16 - 1).into(), ..Self::filler() }
+    }
+
+    /// How many of its lane's numbers it takes.
+    #[inline]
+    pub fn numbers(&self) -> u64 {
+        1 + if self.format == Format::FILLER { self.envelope_bytes.get().into() } else { 0 }
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = IdHash> + use<> {
         [self.message_id, self.correlation_id].into_iter().filter(|id| *id != IdHash::NONE)
     }
@@ -166,7 +200,9 @@ impl MessageHeader {
 
     pub fn check(&self) -> Result<(), Flaw> {
         self.format.check()?;
-        let possible = self.body_bytes <= MESSAGE_BYTES_MAX && self.stamp < COUNT_MAX;
+        let possible = self.body_bytes <= MESSAGE_BYTES_MAX
+            && self.stamp < COUNT_MAX
+            && (self.numbers() == 1 || self.body_bytes == 0);
         ensure(possible, Flaw::Malformed("an impossible message header"))
     }
 }
@@ -202,7 +238,7 @@ impl<'a> Page<'a> {
             let message: MessageHeader = take(&mut { rest })?;
             message.check()?;
             if let Some(after) = rest.get(message.stored_bytes()..) {
-                (reached.number, rest) = (reached.number + 1, after);
+                (reached.number, rest) = (reached.number + message.numbers(), after);
             } else {
                 (reached.offset, rest) = (rest.len() as u32, &[]);
             }
@@ -240,10 +276,10 @@ impl<'a> Page<'a> {
         let mut number = start.number + u64::from(continued > 0);
         while let Ok((message, _)) = MessageHeader::read_from_prefix(rest) {
             let (bytes, after) = rest.split_at(message.stored_bytes().min(rest.len()));
-            if number == position.number {
+            (number, rest) = (number + message.numbers(), after);
+            if number > position.number {
                 return bytes.get(position.offset as usize..).unwrap_or_default();
             }
-            (number, rest) = (number + 1, after);
         }
         &[]
     }

@@ -312,7 +312,7 @@ fn site_on_a_small_disk(settings: &str) -> Site {
 }
 
 #[test]
-fn a_backlog_stops_at_diskmax_and_a_drain_makes_room_though_the_file_does_not_shrink() {
+fn a_backlog_stops_at_diskmax_and_a_drain_makes_room_before_the_file_has_shrunk() {
     // The file has grown to 32M before the ceiling is set.
     let mut site = site_on_a_small_disk("VOLUME=32M");
     site.rig.restart(Outage::Kill);

@@ -22,6 +22,7 @@ mod redelivery;
 mod scene;
 mod site;
 mod sleep;
+mod space;
 mod spills;
 mod streams;
 mod table;

@@ -12,7 +12,7 @@ use highbar_store::layout::fixed::{LiveSlot, Root, SlotTable};
 use highbar_store::layout::geometry::{
     FileAddress, FixedType, GROUP_RECORDS, Geometry, POOL_RECORDS_MAX,
 };
-use highbar_store::layout::index::{IndexEntry, IndexNode};
+use highbar_store::layout::index::{IndexEntry, IndexNode, waste_of};
 use highbar_store::layout::kept::{KeptLink, KeptList};
 use highbar_store::layout::keypoint::Keypoint;
 use highbar_store::layout::lineage::Mark;
@@ -283,7 +283,10 @@ impl Fields {
             expiry(entry.latest_expiry_ms.into()),
             entry.checksum.get(),
         );
-        self.add(name, value);
+        match waste_of(entry) {
+            0 => self.add(name, value),
+            bytes => self.add(name, format!("{value}, about {bytes} bytes to compact")),
+        }
     }
 
     fn node(&mut self, record: &Record) -> Result<(), Flaw> {

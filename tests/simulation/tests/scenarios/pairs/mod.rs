@@ -5,6 +5,7 @@ mod dr;
 mod expiry;
 mod ha;
 mod keeping;
+mod space;
 mod table;
 
 use highbar_kernel::replica::{Command, DrStatus, HaStatus, Mode, State};
