@@ -57,7 +57,7 @@ pub trait Disk {
 /// The simulator shrinks these, so that a few megabytes are arranged as terabytes would be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Proportions {
-    /// The fan-out of an index.
+    /// The fan-out of an index and of a table of QCCRs, and the most QCCRs in a record.
     pub node_entries: usize,
     /// How many pool records one directory page covers.
     pub group_records: u64,
@@ -71,6 +71,8 @@ pub struct Proportions {
     pub sorted_pages: usize,
     /// How many messages of one queue are set aside for their groups' owners before groups lag.
     pub set_aside_messages: usize,
+    /// A new volume's fixed file has four records for each, which QCCRs use before the pool.
+    pub fixed_qccrs: u32,
     /// The file system gets back the pool records that have been needed neither for so long nor
     /// for so many checkpoint intervals, except for about `spare_records`.
     pub idle_ms: u64,

@@ -46,7 +46,7 @@ pub async fn alter_keypoint(system: &System, settings: &[Setting]) -> Result<Rep
 
 fn still_running_with(system: &System, stored: &Ctka) -> Option<Message> {
     let differing: Vec<String> = (system.qmgr.ctka().fields())
-        .filter(|running| !stored.fields().any(|stored| stored == *running))
+        .filter(|running| running.0 != "MAXQ" && !stored.fields().any(|stored| stored == *running))
         .map(|(key, value)| [&key, "=", &value].concat())
         .collect();
     let text = format!("Until the next IPL the system runs with {}.", differing.join(" "));

@@ -39,7 +39,6 @@ mod catalog {
     pub mod table;
     pub mod taker;
     pub mod takers;
-    pub mod template;
     pub mod thresholds;
     pub mod troubles;
     pub mod width;
@@ -150,6 +149,7 @@ use highbar_store::{Fault, OpenError, Store};
 
 pub use admission::quota::Quota;
 pub use admission::staging::{Staged, StagingUse, UNIT_ITEMS_MAX};
+pub use calls::define::DEFINITIONS_TOGETHER_MAX;
 pub use calls::divert::{Cause, Diversion, SYSTEM_DEAD_LETTER_QUEUE};
 pub use calls::expire::ExpiryTrouble;
 pub use calls::get::Got;
@@ -200,6 +200,8 @@ struct Shared {
     ecbs: Ecbs,
     console: Console,
     ctka: Ctka,
+    /// MAXQ, which alone of CTKA takes effect at once.
+    objects_max: Cell<u32>,
     topology: Topology,
     limits: admission::demand::Limits,
     mqm: Rc<Mqm>,
@@ -303,6 +305,7 @@ impl Qmgr {
         let qmgr = Self(Rc::new(Shared {
             ecbs: ecbs.clone(),
             console: Console::new(ecbs.clone()),
+            objects_max: Cell::new(ctka.objects_max),
             ctka,
             topology,
             limits,
@@ -361,7 +364,8 @@ impl Qmgr {
         let volume = &self.0.store.volume;
         let fault = |_| volume.fault().expect("nothing else refuses a turn");
         let _turn = self.catalog_turn().await.map_err(fault)?;
-        highbar_store::alter_ctka(volume, settings).await
+        let altered = highbar_store::alter_ctka(volume, settings).await;
+        altered.inspect(|ctka| self.0.objects_max.set(ctka.objects_max))
     }
 
     /// While it is not serving, which is any state below NORM, opens, puts and gets are refused.

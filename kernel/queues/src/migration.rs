@@ -47,7 +47,7 @@ pub fn as_table(name: &str) -> Definition {
     Definition::new(Kind::LocalQueue, name).with(HOLDS_TABLE, Value::Number(1))
 }
 
-/// If every QCCR is in use, the table moves in with one of the old stores, in a lane of its own.
+/// If MAXQ is used up, the table moves in with one of the old stores, in a lane of its own.
 async fn find_queue_for_table(qmgr: &Qmgr) -> Result<(), Reason> {
     let defined = wait_for(|waker| qmgr.poll_table_queue(waker)).await;
     match (defined, private_definitions(qmgr).pop()) {

@@ -67,7 +67,8 @@ reasons! {
     ObjectDamaged = 2101, "MQRC_OBJECT_DAMAGED", "a pool record of the message is damaged";
     VolumeFailed = 2102, "MQRC_RESOURCE_PROBLEM",
         "a write to the volume has failed or hung, so nothing more can be confirmed";
-    TooManyObjects = 2102, "MQRC_RESOURCE_PROBLEM", "every QCCR is in use; CTKA's MAXQ sets how many";
+    TooManyObjects = 2102, "MQRC_RESOURCE_PROBLEM",
+        "there are as many objects as CTKA's MAXQ allows; ZCTKA ALTER MAXQ-n raises it at once";
     TooManyDynamicQueues = 2102, "MQRC_RESOURCE_PROBLEM",
         "the last eighth of CTKA's MAXQ is kept from dynamic queues";
     TableFull = 2102, "MQRC_RESOURCE_PROBLEM",

@@ -19,13 +19,28 @@ pub enum Place {
     Ctka,
     Root,
     SlotTable,
-    Qccr { ordinal: usize },
-    Directory { group: usize },
-    Index { queue: Rc<str> },
-    Page { queue: Rc<str> },
+    /// In a slot of format 1.
+    Qccr {
+        ordinal: usize,
+    },
+    Qccrs {
+        first: u64,
+    },
+    QccrTable,
+    Directory {
+        group: usize,
+    },
+    Index {
+        queue: Rc<str>,
+    },
+    Page {
+        queue: Rc<str>,
+    },
     Kept,
     Spill,
-    Log { position: u64 },
+    Log {
+        position: u64,
+    },
 }
 
 impl Damage {
@@ -43,6 +58,8 @@ impl fmt::Display for Damage {
             Place::Root => f.write_str("root"),
             Place::SlotTable => f.write_str("slot table"),
             Place::Qccr { ordinal } => write!(f, "QCCR {ordinal}"),
+            Place::Qccrs { first } => write!(f, "QCCRs from object {first}"),
+            Place::QccrTable => f.write_str("table of QCCRs"),
             Place::Directory { group } => write!(f, "pool directory page {group}"),
             Place::Index { queue } => write!(f, "index of queue {queue}"),
             Place::Page { queue } => write!(f, "messages of queue {queue}"),

@@ -19,7 +19,6 @@ use super::{ExpiryBounds, Fault, Freed, Patience, Store, Tree};
 use crate::layout::geometry::{Extent, FileAddress, Term};
 use crate::layout::index::{IndexEntry, IndexNode, RemovedBits};
 use crate::layout::page::Page;
-use crate::layout::qccr::Qccr;
 use crate::layout::{self, Position, RecordId};
 use crate::memory::RangeSet;
 
@@ -141,12 +140,6 @@ impl<'a> Filing<'a> {
         }
         let index = entries.pop();
         Ok(Filed { index, unpruned: self.unpruned, records_change: self.records_change })
-    }
-
-    pub async fn file_qccr(&mut self, ordinal: usize, qccr: &Qccr) -> Result<(), Fault> {
-        let mut frame = Frame::on_heap();
-        qccr.encode(&mut frame);
-        self.store.qccrs.write(&mut self.writes, ordinal, frame, 0).await
     }
 
     pub fn records_written(&self) -> u64 {
@@ -343,6 +336,13 @@ impl<'a> Filing<'a> {
 
     pub(super) async fn write(&mut self, ordinal: u64, frames: SharedFrames) -> Result<(), Fault> {
         self.writes.start(self.store.volume.geometry.pool_record(ordinal), frames).await
+    }
+
+    /// For a record that no index has.
+    pub(super) async fn free_long_term(&mut self, extent: Extent) {
+        self.freed.reached_by_generation = Some(self.store.root().generation.get());
+        self.store.pool.disown(extent.clone()).await;
+        self.freed.extents.push(extent);
     }
 
     async fn free(&mut self, tree: &Tree, entry: &IndexEntry) {

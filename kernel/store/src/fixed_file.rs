@@ -104,10 +104,6 @@ impl FixedFile {
         Ok(())
     }
 
-    pub fn erase(&self, ordinal: usize) {
-        self.set_slot(ordinal, LiveSlot { slot: self.slot(ordinal).slot, ..LiveSlot::default() });
-    }
-
     fn set_slot(&self, ordinal: usize, live: LiveSlot) {
         let (mut slots, table) = (self.slots.borrow_mut(), ordinal / SLOTS_PER_TABLE);
         let length = slots.len().max((table + 1) * SLOTS_PER_TABLE);

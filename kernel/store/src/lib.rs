@@ -1,4 +1,4 @@
-//! The volume: keypoint, roots, fixed file, pool, indexes and log. It knows nothing of getters.
+//! The volume: keypoint, roots, QCCRs, pool, indexes and log. It knows nothing of getters.
 //!
 //! Invariants:
 //! - No write touches a record that either root can reach, or a log block after the cut that has
@@ -32,6 +32,7 @@ mod log_reader;
 pub mod memory;
 mod pool;
 mod pool_map;
+mod qccrs;
 mod reading;
 mod returning;
 mod spill;
@@ -59,6 +60,7 @@ pub use log::{LogBatch, Records, Sealed};
 pub use log_file::{attach_any_log_file, attach_log_file};
 pub use log_reader::{LogReader, PartialBatch};
 pub use pool::{HAS_RUN_SHORT, Pin, Pool};
+pub use qccrs::{Qccrs, StoredLeaf, StoredQccrs, StoredRecord};
 pub use reading::{BRIEF_PATIENCE, Copies, Expected, Patience, WAY_FORWARD};
 pub use spill::{Spill, Spilling};
 pub use volume::{Fault, IoCounts, Volume};
@@ -70,14 +72,13 @@ use crate::layout::fixed::Root;
 use crate::layout::geometry::{Extent, FixedType, Term};
 use crate::layout::lineage::Standing;
 use crate::layout::log::LogMark;
-use crate::layout::qccr::Qccr;
 use crate::memory::{Mqm, RangeSet};
 
 pub struct Store {
     pub volume: Rc<Volume>,
     pub pool: Pool,
     pub indexes: Indexes,
-    pub qccrs: FixedFile,
+    pub qccrs: Qccrs,
     /// As last published.
     root: RefCell<Box<Root>>,
     roots_agree: Cell<bool>,
@@ -96,6 +97,8 @@ pub struct Cut {
     pub log: LogMark,
     /// [`Store::logged_records`] at that point.
     pub logged_records: RangeSet,
+    /// [`Qccrs::expected_bytes`] at that point.
+    pub expected_bytes: u64,
     pub next_object: u64,
     pub next_stamp: u64,
     /// The queues no longer follow from anything that the log has held.
@@ -103,12 +106,12 @@ pub struct Cut {
 }
 
 impl Store {
-    /// Reads the root and the slot tables. Writes nothing.
+    /// Reads the root, the slot tables and the QCCRs. Writes nothing.
     pub async fn open(volume: Volume, ctka: &Ctka, mqm: Rc<Mqm>) -> Result<Self, OpenError> {
         let volume = Rc::new(volume);
         let (root, roots_agree) = anchor::read_root(&volume).await?;
         let log_file = attach_log_file(&volume, ctka, &root).await?;
-        let qccrs = FixedFile::load(volume.clone(), &root, FixedType::Qccr).await?;
+        let qccrs = Qccrs::load(volume.clone(), &root).await?;
         let directory = FixedFile::load(volume.clone(), &root, FixedType::Directory).await?;
         Ok(Self {
             pool: Pool::new(volume.clone(), directory, &root, ctka.pool_records_max()),
@@ -127,10 +130,6 @@ impl Store {
 
     pub fn root(&self) -> Ref<'_, Root> {
         Ref::map(self.root.borrow(), |root| &**root)
-    }
-
-    pub async fn read_qccr(&self, ordinal: usize) -> Result<Qccr, Damage> {
-        self.qccrs.read(ordinal, Qccr::decode).await
     }
 
     /// Must come before any other write. What was read may only have been in a cache, and the
@@ -186,7 +185,7 @@ impl Store {
 
     /// Makes everything filed part of the root. The caller then passes the result to
     /// [`Store::retire`], in the turn in which it stops using the old indexes.
-    pub async fn publish(&self, filing: Filing<'_>, cut: Cut) -> Result<Freed, Fault> {
+    pub async fn publish(&self, mut filing: Filing<'_>, cut: Cut) -> Result<Freed, Fault> {
         let mut root = self.root.borrow().clone();
         assert!(root.cut.position <= cut.log.position);
         root.cut = cut.log;
@@ -194,7 +193,9 @@ impl Store {
             root.history_start = cut.log.position;
         }
         (root.next_object, root.next_stamp) = (cut.next_object.into(), cut.next_stamp.into());
+        let rewritten = self.write_qccrs(&mut filing, &mut root).await?;
         let mut freed = self.publish_root(root, filing).await?;
+        self.finish_qccrs(rewritten, cut.expected_bytes);
         freed.extents.extend(self.take_unadopted(&cut.logged_records));
         Ok(freed)
     }
@@ -205,7 +206,6 @@ impl Store {
         mut filing: Filing<'_>,
     ) -> Result<Freed, Fault> {
         self.pool.write_directory(&mut filing.writes, &mut root).await?;
-        self.qccrs.write_tables(&mut filing.writes, &mut root).await?;
         root.index_records = self.indexes.records(Term::Long).into();
         let freed = filing.finish().await?;
         self.volume.flush().await?;

@@ -19,6 +19,8 @@ const ATTEMPTS_MAX: u32 = 50_000;
 pub struct Audit {
     pub runs: u64,
     pub short_term_records: u64,
+    /// What the fixed file had no room for.
+    pub qccr_pool_records: u64,
     /// Of nodes, in the tallest index.
     pub index_levels: u8,
 }
@@ -82,6 +84,10 @@ async fn audit_pool(store: &Store, books: Books) -> Result<Audit, String> {
         Ok(())
     };
     claim(store.root().log_extent(), Term::Long)?;
+    for extent in store.qccrs.pool_extents() {
+        audit.qccr_pool_records += 1;
+        claim(extent, Term::Long)?;
+    }
     let logged = store.logged_records();
     logged.overlapping(&(0..u64::MAX)).try_for_each(|extent| claim(extent, Term::Short))?;
     books.spills.into_iter().try_for_each(|extent| claim(extent, Term::Short))?;

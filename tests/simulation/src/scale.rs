@@ -6,7 +6,8 @@ use highbar_kernel::layout::geometry::{
     CTKA_RECORDS, FULL_SIZE, FixedType, Geometry, ROOT_RECORDS,
 };
 use highbar_kernel::layout::keypoint::Keypoint;
-use highbar_kernel::layout::qccr::Qccr;
+use highbar_kernel::layout::packed_qccr::{PackedQccr, Unpacker};
+use highbar_kernel::layout::qccr_table::QccrTable;
 use highbar_kernel::layout::{self, Record, RecordId};
 use highbar_sim::{Medium, Random, Simulator};
 
@@ -29,6 +30,8 @@ pub fn proportions(seed: u64) -> Option<Proportions> {
         idle_ms: random.pick(&[100, 100, 1000]),
         idle_checkpoints: 0,
         spare_records: random.pick(&[0, 0, 16]),
+        // With so little room in the fixed file, QCCRs go on into the pool.
+        fixed_qccrs: random.pick(&[0, 1, 2, FULL_SIZE.fixed_qccrs]),
     })
 }
 
@@ -64,14 +67,19 @@ fn find_deep_queues(simulator: &Simulator, medium: &Medium) -> Option<Vec<String
     if pages < geometry.by_group(root.log_extent()).take(pages).count() + MANY_PAGES_MIN {
         return None;
     }
-    let read = |(ordinal, slot): (usize, LiveSlot)| {
-        let record = geometry.fixed_record(FixedType::Qccr, ordinal, slot.live());
-        Qccr::decode(whole(record, RecordId::QCCR)?).ok()
-    };
-    let is_deep = |qccr: &Qccr| {
-        let lanes = qccr.lanes.iter().filter(|lane| lane.depth > 0);
+    let (mut links, mut qccrs) = (vec![root.qccr_top], Vec::new());
+    while let Some(link) = links.pop() {
+        let is_linked = |record: &&Record| layout::header(record).checksum == link.checksum;
+        let read = |id| whole(link.records()[0], id).filter(is_linked);
+        if let Some(table) = read(RecordId::QCCR_TABLE) {
+            links.extend(QccrTable::decode(table).ok()?.1.iter().map(|entry| entry.link));
+        } else if let Some(record) = read(RecordId::QCCR) {
+            qccrs.extend(Unpacker::default().decode(record).ok()?);
+        }
+    }
+    let is_deep = |qccr: &PackedQccr| {
+        let lanes = qccr.lanes.anchors().filter(|lane| lane.depth > 0);
         lanes.filter_map(|lane| lane.index()).any(|index| index.level >= DEEP_LEVELS_MIN)
     };
-    let qccrs = slots(FixedType::Qccr).into_iter().filter_map(read);
-    Some(qccrs.filter(is_deep).map(|qccr| qccr.definition.name).collect())
+    Some(qccrs.into_iter().filter(is_deep).map(|qccr| qccr.definition.name.to_string()).collect())
 }

@@ -56,12 +56,14 @@ fn a_lost_control_record_is_named_and_costs_no_message() {
     assert!(tool(&["verify"], &data).assert_success().contains("messages 2950"));
     let map = tool(&["dump"], &data).assert_success().to_owned();
     let pair = |what| [0, 1].map(|copy| place(&map, what, "") + copy);
+    let copies = |what| ["", ","].map(|after| place(&map, what, after));
     let node = ["in record", "and record"].map(|after| place(&map, "depth", after));
     for (records, kind) in [
         (pair("CTKA"), "(CTKA)"),
         (pair("root"), "(root)"),
-        (pair("QCCR slot table"), "(slot table)"),
-        (pair("\"Q\""), "(QCCR "),
+        (copies("table of QCCRs"), "(table of QCCRs)"),
+        (pair("directory slot table"), "(slot table)"),
+        (copies("\"Q\""), "(QCCRs from "),
         (pair("directory page"), "(pool directory page 0)"),
         (node, "(index of queue Q)"),
     ] {

@@ -84,12 +84,12 @@ fn connection_advice(system: &System, limit: &Limit) -> String {
 }
 
 fn objects(system: &System) -> Option<Finding> {
-    let (used, most) = (system.qmgr.object_count() as u64, system.qmgr.ctka().objects_max);
+    let (used, most) = (system.qmgr.object_count() as u64, system.qmgr.objects_max() as u64);
     let text = format!("{used} objects are defined, and MAXQ allows {most}.");
-    let advice = "Delete what is no longer used, permanent dynamic queues above all: \
-                  DISPLAY QLOCAL(*) WHERE(DEFTYPE EQ PERMDYN). No dynamic queue is made \
-                  once seven eighths of MAXQ are in use.";
-    Some(Finding { text, advice: advice.into(), ..Finding::if_near(used, most.into())? })
+    let advice = "Raise it with ZCTKA ALTER MAXQ-n, or delete what is no longer used, permanent \
+                  dynamic queues above all: DISPLAY QLOCAL(*) WHERE(DEFTYPE EQ PERMDYN). No \
+                  dynamic queue is made once seven eighths of MAXQ are in use.";
+    Some(Finding { text, advice: advice.into(), ..Finding::if_near(used, most)? })
 }
 
 fn volume(system: &System) -> Option<Finding> {

@@ -60,7 +60,8 @@ pub fn examine(system: &System, findings: &mut Findings) {
         add(None, Finding::new(FindingKind::Unreadable, 1, text, advice));
     }
     if system.qmgr.has_lost_objects() {
-        let text = "Both copies of a QCCR are damaged, so its queue is left out.".into();
+        let text =
+            "Both copies of a record of QCCRs are damaged, so its objects are left out.".into();
         let advice = "Stop the queue manager: highbar salvage recovers the messages.";
         add(None, Finding::new(FindingKind::Damaged, 1, text, advice));
     }

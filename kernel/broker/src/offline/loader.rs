@@ -4,15 +4,18 @@
 
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
+use alloc::string::String;
 use alloc::vec::Vec;
 
 use highbar_hal::Platform;
-use highbar_queues::{Handle, OpenOptions, Qmgr, Reason, TableKind, migration};
+use highbar_queues::{
+    DEFINITIONS_TOGETHER_MAX, Handle, OpenOptions, Qmgr, Reason, TableKind, migration,
+};
 use highbar_runtime::ecb::{Ecbs, wait_for};
 use highbar_store::OpenError;
 use highbar_store::ctka::configurations::BASE;
 use highbar_store::ctka::controls::Controls;
-use highbar_store::ctka::{Ctka, Setting};
+use highbar_store::ctka::{Ctka, MAXQ, Setting};
 use highbar_store::layout::definition::{Definition, Kind};
 use highbar_store::layout::page::{Format, MessageHeader};
 use highbar_store::layout::{LaneKey, ObjectId};
@@ -21,6 +24,7 @@ use super::{ToolError, block_on};
 
 /// Enough for the longest message. The machine that loads may be smaller than the one that serves.
 const LOADING_MQM_BYTES_MAX: u64 = 512 << 20;
+const NO_QUEUE: &str = "a message belongs to no queue";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Loaded {
@@ -34,7 +38,10 @@ pub struct Loader {
     /// Undo what was set only for loading.
     last_settings: Vec<Setting>,
     /// By the ID that the queue had where it came from.
-    queues: BTreeMap<ObjectId, Handle>,
+    queues: BTreeMap<ObjectId, String>,
+    /// The one that had the last message.
+    open_queue: Option<(ObjectId, Handle)>,
+    undefined: Vec<Definition>,
     loaded: Loaded,
 }
 
@@ -59,6 +66,7 @@ impl Loader {
         let wanted = Ctka::new(&settings).map_err(ToolError::new)?;
         let last_settings = settings.clone();
         settings.push(Setting::Mqm(wanted.mqm_bytes.min(LOADING_MQM_BYTES_MAX)));
+        settings.push(Setting::Maxq(*MAXQ.end() as u32));
         settings.push(Setting::Prefer(Some(BASE.into())));
         // The result is one file, wherever it is made. Its first IPL moves the log to LOGDIR.
         settings
@@ -75,20 +83,39 @@ impl Loader {
         })?;
         // A delayed message that is due must not join its queue ahead of those still to be loaded.
         qmgr.set_serving(false);
-        let (queues, loaded) = Default::default();
-        Ok(Self { dispatcher, qmgr, last_settings, queues, loaded })
+        let (queues, open_queue, undefined, loaded) = Default::default();
+        Ok(Self { dispatcher, qmgr, last_settings, queues, open_queue, undefined, loaded })
     }
 
     pub fn define(&mut self, id: ObjectId, definition: Definition) -> Result<(), ToolError> {
         let Some(definition) = migration::without_ledger(definition) else { return Ok(()) };
-        let (kind, name) = (definition.kind, definition.name.clone());
-        let refused = |reason| self.refusal(&format!("{name:?} cannot be defined"), reason);
-        block_on(&self.dispatcher.0, self.qmgr.define(definition)).map_err(refused)?;
-        if kind == Kind::LocalQueue {
-            let handle = self.qmgr.open(&name, OpenOptions::OUTPUT | OpenOptions::PRIVATE);
-            self.queues.insert(id, handle.map_err(refused)?);
+        if definition.kind == Kind::LocalQueue {
+            self.queues.insert(id, definition.name.clone());
         }
-        self.loaded.definitions += 1;
+        self.undefined.push(definition);
+        if self.undefined.len() < DEFINITIONS_TOGETHER_MAX { Ok(()) } else { self.define_all() }
+    }
+
+    fn define_all(&mut self) -> Result<(), ToolError> {
+        let definitions = core::mem::take(&mut self.undefined);
+        let outcomes = block_on(&self.dispatcher.0, self.qmgr.define_all(&definitions));
+        for (Definition { name, .. }, outcome) in definitions.iter().zip(outcomes) {
+            outcome.map_err(|it| self.refusal(&format!("{name:?} cannot be defined"), it))?;
+            self.loaded.definitions += 1;
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, id: ObjectId) -> Result<(), ToolError> {
+        if !self.undefined.is_empty() {
+            self.define_all()?;
+        }
+        if self.open_queue.as_ref().is_none_or(|(open, _)| *open != id) {
+            let name = self.queues.get(&id).ok_or_else(|| ToolError::new(NO_QUEUE))?;
+            let handle = self.qmgr.open(name, OpenOptions::OUTPUT | OpenOptions::PRIVATE);
+            let refused = |reason| self.refusal(&format!("{name:?} cannot be opened"), reason);
+            self.open_queue = Some((id, handle.map_err(refused)?));
+        }
         Ok(())
     }
 
@@ -106,8 +133,9 @@ impl Loader {
         if header.format == Format::TABLE && kind == Some(&(TableKind::Ledger as u8)) {
             return Ok(());
         }
-        let queue = self.queues.get(&key.queue).filter(|_| key.lane.is_persistent());
-        let queue = queue.ok_or_else(|| ToolError::new("a message belongs to no queue"))?;
+        self.open(key.queue)?;
+        let open = self.open_queue.as_ref().filter(|_| key.lane.is_persistent());
+        let (_, queue) = open.ok_or_else(|| ToolError::new(NO_QUEUE))?;
         let put = wait_for(|waker| {
             self.qmgr.put_again((queue, key.lane), header, &mut body, backout_count, waker)
         });
@@ -119,7 +147,8 @@ impl Loader {
     }
 
     /// Leaves the volume as a clean stop would.
-    pub fn finish(self) -> Result<Loaded, ToolError> {
+    pub fn finish(mut self) -> Result<Loaded, ToolError> {
+        self.define_all()?;
         block_on(&self.dispatcher.0, async {
             let checkpointed = self.qmgr.checkpoint().await;
             checkpointed.map_err(|reason| self.refusal("it cannot be checkpointed", reason))?;
@@ -132,7 +161,6 @@ impl Loader {
         let advice = match reason {
             Reason::StorageMediumFull => ". Free some space, or give a larger VOLUME with --set",
             Reason::MessageTooBigForQmgr => ". Give a larger MQM and LOG with --set",
-            Reason::TooManyObjects => ". Give a larger one with --set",
             _ => "",
         };
         ToolError(match self.qmgr.store().volume.fault() {

@@ -59,7 +59,7 @@ fn from_model(system: &System, mut model: Definition, name: &str) -> Definition 
 
 async fn create(system: &System, queue: Definition) -> Result<(), Reason> {
     // Clients must not be able to stop an administrator from defining anything.
-    if system.qmgr.object_count() >= system.qmgr.ctka().objects_max as usize / 8 * 7 {
+    if system.qmgr.object_count() >= system.qmgr.objects_max() / 8 * 7 {
         return Err(Reason::TooManyDynamicQueues);
     }
     system.qmgr.create(queue).await

@@ -15,6 +15,8 @@ use super::contents::{Contents, Object, Piece};
 
 /// What is gathered before it is handed on. A part is at most one run longer.
 const PART_BYTES: usize = 128 << 10;
+/// For an estimate.
+const USUAL_DEFINITION_BYTES: u64 = 400;
 
 /// Hands `sink` the file in parts, each of whole records. Returns how many messages it holds.
 pub async fn back_up(
@@ -40,15 +42,16 @@ pub async fn back_up(
         Ok::<_, SnapshotError>(())
     };
     let (mut batch, mut count) = (LogBatch::default(), 0);
-    for Object { id, definition, .. } in &contents.objects {
-        let record = LogRecord::for_object(RecordKind::Define, *id, definition.len());
+    for object in &contents.objects {
+        let definition = &object.encoded_definition();
+        let record = LogRecord::for_object(RecordKind::Define, object.id, definition.len());
         batch.begin(record, Frame::on_heap);
         batch.append(definition, Frame::on_heap);
         hand_on(&mut batch, false).await?;
     }
     for object in &contents.objects {
-        for anchor in &object.lanes {
-            let key = object.tree(anchor).key;
+        for anchor in object.lanes.anchors() {
+            let key = object.tree(&anchor).key;
             let add_run = async |pieces: &[Piece<'_>]| {
                 for &(start, bytes) in pieces {
                     if let Some((number, stored_bytes)) = start {
@@ -59,7 +62,7 @@ pub async fn back_up(
                 }
                 hand_on(&mut batch, false).await
             };
-            contents.messages(object, anchor, 0, add_run).await?;
+            contents.messages(object, &anchor, 0, add_run).await?;
         }
     }
     drop(contents);
@@ -68,15 +71,16 @@ pub async fn back_up(
 
 fn expected_blocks(objects: &[Object]) -> u64 {
     let overhead_bytes = (size_of::<LogRecord>() + MESSAGE_HEADER_BYTES) as u64;
-    let lanes = objects.iter().flat_map(|object| &object.lanes);
+    let lanes = objects.iter().flat_map(|object| object.lanes.anchors());
     let bytes = lanes.map(|lane| lane.depth.get() * overhead_bytes + lane.body_bytes.get());
-    let definitions = objects.iter().map(|object| object.definition.len() as u64);
-    bytes.chain(definitions).fold(0, u64::saturating_add).div_ceil(PAYLOAD_BYTES as u64)
+    bytes
+        .fold(objects.len() as u64 * USUAL_DEFINITION_BYTES, u64::saturating_add)
+        .div_ceil(PAYLOAD_BYTES as u64)
 }
 
 /// A backout count goes ahead of its message, so that the two can be loaded as one.
 fn begin_message(batch: &mut LogBatch, object: &Object, key: LaneKey, number: u64, bytes: usize) {
-    let backout = object.backouts.iter().find(|backout| {
+    let backout = object.lanes.backouts().iter().find(|backout| {
         let numbers = backout.span.numbers(backout.first.get()).unwrap_or_default();
         backout.lane == key.lane.byte() && numbers.contains(&number)
     });

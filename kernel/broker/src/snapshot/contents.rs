@@ -2,32 +2,36 @@
 //!
 //! It reads the pool and takes no MQM, so it evicts nothing and holds no queue.
 
-use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use highbar_queues::{Qmgr, Snapshot};
 use highbar_runtime::ecb::defer;
 use highbar_store::layout::lineage::Lineage;
-use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor, Qccr, QccrFlags};
+use highbar_store::layout::packed_lanes::PackedLanes;
+use highbar_store::layout::qccr::LaneAnchor;
+use highbar_store::layout::template::SharedDefinition;
 use highbar_store::layout::{LaneKey, ObjectId};
 use highbar_store::walk::{Assembly, Found, IndexWalk, live_pieces};
 use highbar_store::{Store, Tree};
 
 use super::SnapshotError;
 
-/// A QCCR, in less memory.
+/// It shares its parts with the store's QCCR.
 pub struct Object {
     pub id: ObjectId,
-    name: Rc<str>,
-    pub definition: Vec<u8>,
-    pub lanes: Vec<LaneAnchor>,
-    pub backouts: Vec<BackoutSpan>,
+    definition: SharedDefinition,
+    pub lanes: PackedLanes,
 }
 
 impl Object {
+    pub fn encoded_definition(&self) -> Vec<u8> {
+        self.definition.whole().encode().expect("it fitted when it was defined")
+    }
+
     pub fn tree(&self, anchor: &LaneAnchor) -> Tree {
-        Tree { key: LaneKey { queue: self.id, lane: anchor.lane() }, queue_name: self.name.clone() }
+        let key = LaneKey { queue: self.id, lane: anchor.lane() };
+        Tree { key, queue_name: self.definition.name.clone() }
     }
 }
 
@@ -48,16 +52,16 @@ impl<'a> Contents<'a> {
         let mut snapshot = qmgr.snapshot().ok_or(SnapshotError::Busy)?;
         let _turn = snapshot.take().await.map_err(SnapshotError::Refused)?;
         let (store, mut objects, mut lineage) = (qmgr.store(), Vec::new(), None);
-        for ordinal in store.qccrs.ordinals() {
-            let qccr = store.read_qccr(ordinal).await.map_err(SnapshotError::Damage)?;
-            lineage = lineage.or(qccr.lineage);
-            if !qccr.flags.contains(QccrFlags::DELETED) {
-                let Qccr { object: id, definition, lanes, backouts, .. } = qccr;
-                let name = definition.name.as_str().into();
-                let definition = definition.encode().expect("it was decoded from as many bytes");
-                objects.push(Object { id, name, definition, lanes, backouts });
-            }
+        if let Some(damage) = store.qccrs.lost().pop() {
+            return Err(SnapshotError::Damage(damage));
         }
+        store.qccrs.for_each(|qccr| {
+            lineage = lineage.take().or(qccr.lineage.as_deref().cloned());
+            if !qccr.is_deleted() {
+                let (definition, lanes) = (qccr.definition.clone(), qccr.lanes.clone());
+                objects.push(Object { id: qccr.object, definition, lanes });
+            }
+        });
         let (next_object, log_position) =
             (store.root().next_object.get(), store.root().cut.position.get());
         let lineage = lineage.unwrap_or_default();
@@ -73,7 +77,7 @@ impl<'a> Contents<'a> {
         mut sink: impl AsyncFnMut(&[Piece<'_>]) -> Result<(), E>,
     ) -> Result<(), E> {
         let (tree, first) = (object.tree(anchor), first.max(anchor.floor.get()));
-        let disorder = || SnapshotError::PartOfMessage { queue: object.name.clone() };
+        let disorder = || SnapshotError::PartOfMessage { queue: tree.queue_name.clone() };
         let mut walk = self.walk(&tree, anchor, first..u64::MAX).with_pages();
         let mut assembly = Assembly::default();
         while let Some((run, found)) = self.read(walk.next()).await? {

@@ -8,6 +8,7 @@ use core::cell::Cell;
 use core::task::{Poll, Waker, ready};
 
 use highbar_runtime::ecb::WaitList;
+use highbar_store::Store;
 use highbar_store::layout::geometry::Term;
 use highbar_store::layout::index::RUN_PAGES_MAX;
 use highbar_store::layout::kept::KEPT_LANES_PER_RECORD_MIN;
@@ -79,6 +80,11 @@ impl Admission {
         self.wake_those_short_of_pool();
     }
 
+    /// What a definition that adds to the QCCRs must leave of the pool.
+    pub fn left_by_definitions(&self) -> u64 {
+        SPARE_RECORDS + self.table_records.get()
+    }
+
     pub fn leave_for_table(&self, records: u64) {
         self.table_records.set(records);
     }
@@ -130,7 +136,26 @@ impl Qmgr {
     }
 
     pub(crate) fn pool_has_room(&self, demand: Demand) -> bool {
-        self.pool_has_room_leaving(demand, SPARE_RECORDS + self.0.admission.table_records.get())
+        let for_definitions = self.0.store.qccrs.pool_headroom();
+        self.pool_has_room_leaving(demand, self.0.admission.left_by_definitions() + for_definitions)
+    }
+
+    /// Reserves the room for what definitions add to the QCCRs, or refuses them.
+    pub(crate) async fn admit_definitions(&self, bytes: u64, spare: u64) -> Result<(), Reason> {
+        let Store { qccrs, pool, .. } = &self.0.store;
+        let has_room = || match qccrs.pool_cost(bytes) {
+            0 => true,
+            records => self.pool_has_room_leaving(Demand::default(), spare + records),
+        };
+        if !has_room() {
+            self.checkpoint().await?;
+        }
+        // No definition is refused for the sake of a backup.
+        if !(has_room() || pool.break_pins() && has_room()) {
+            return Err(Reason::StorageMediumFull);
+        }
+        qccrs.expect(bytes);
+        Ok(())
     }
 
     /// Whether everything accepted so far, and `demand` too, could be filed in the worst case:
@@ -151,6 +176,7 @@ impl Qmgr {
         let kept_list = (2 * load.nonpersistent_lanes / KEPT_LANES_PER_RECORD_MIN) as u64;
         let new_nodes = store.indexes.records_above(pages);
         let records = pages + new_nodes + paths + nodes + kept_list + spare_records;
+        let records = records + store.qccrs.pool_reserve();
         store.pool.ensure_free(self.0.staging.pool_needed_with(records))
     }
 
@@ -165,6 +191,7 @@ impl Qmgr {
             || !self.0.checkpoints.is_at_rest()
             || self.0.store.has_logged_records()
             || self.0.store.pool.may_undercount()
+            || self.0.store.qccrs.expected_bytes() > 0
             || self.0.store.pool.holds_retired_records();
         let checkpoint_may_help = checkpoint_may_help
             && admission.fruitless_checkpoints.get() < FRUITLESS_CHECKPOINTS_MAX;

@@ -4,14 +4,26 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Bound;
 
+use highbar_store::Qccrs;
 use highbar_store::layout::ObjectId;
 use highbar_store::layout::definition::{AttributeId, Definition, Kind, Value, is_name};
 use highbar_store::layout::log::{LogRecord, RecordKind};
 
+use super::table::LEFT_BY_COMPACTION;
 use crate::catalog::{Life, QMGR_OBJECT};
 use crate::lane::Lane;
 use crate::log::batch::Contents;
-use crate::{AdminTurn, Qmgr, Reason, Wait, is_private};
+use crate::{AdminTurn, Qmgr, Reason, Ticket, Wait, is_private};
+
+/// So many take less than half of the least log.
+pub const DEFINITIONS_TOGETHER_MAX: usize = 256;
+
+/// Definitions that have joined the log under one turn, and may not be applied yet.
+#[derive(Default)]
+struct Logged {
+    next_object: u64,
+    ticket: Ticket,
+}
 
 impl Qmgr {
     pub async fn admin_turn(&self) -> AdminTurn {
@@ -55,6 +67,11 @@ impl Qmgr {
 
     pub fn object_count(&self) -> usize {
         self.0.catalog.borrow().lookups.objects
+    }
+
+    /// MAXQ, as it is now.
+    pub fn objects_max(&self) -> usize {
+        self.0.objects_max.get() as usize
     }
 
     /// In order.
@@ -125,33 +142,63 @@ impl Qmgr {
         self.define_if(definition, false).await
     }
 
+    /// As [`Self::define`] for each in turn, but they share their flushes.
+    pub async fn define_all(&self, definitions: &[Definition]) -> Vec<Result<(), Reason>> {
+        assert!(definitions.len() <= DEFINITIONS_TOGETHER_MAX);
+        let (turn, mut logged) = (self.change_turn().await, Logged::default());
+        let mut outcomes = Vec::new();
+        for (number, definition) in definitions.iter().enumerate() {
+            let is_repeated = definitions[..number].iter().any(|it| it.name == definition.name);
+            let log = async {
+                turn.as_ref().map_err(|reason| *reason)?;
+                if is_repeated {
+                    self.wait_for_ticket(logged.ticket).await?;
+                }
+                self.log_definition(definition, true, &mut logged).await
+            };
+            outcomes.push(log.await);
+        }
+        let flushed = self.wait_for_ticket(logged.ticket).await;
+        outcomes.into_iter().map(|outcome| outcome.and(flushed)).collect()
+    }
+
     async fn define_if(&self, definition: Definition, may_exist: bool) -> Result<(), Reason> {
+        let (_turn, mut logged) = (self.change_turn().await?, Logged::default());
+        self.log_definition(&definition, may_exist, &mut logged).await?;
+        self.wait_for_ticket(logged.ticket).await
+    }
+
+    async fn log_definition(
+        &self,
+        definition: &Definition,
+        may_exist: bool,
+        logged: &mut Logged,
+    ) -> Result<(), Reason> {
         let is_qmgr = definition.kind == Kind::QueueManager;
         let named = if is_qmgr { definition.name.is_empty() } else { is_name(&definition.name) };
         if !named {
             return Err(Reason::ObjectNameError);
         }
         let encoded = definition.encode().ok_or(Reason::DefinitionTooLong)?;
-        let _turn = self.change_turn().await?;
-        let id = loop {
-            let some_deleted = {
-                let catalog = self.0.catalog.borrow();
-                match catalog.find(definition.kind, &definition.name) {
-                    Some(_) if !may_exist => return Err(Reason::ObjectAlreadyExists),
-                    Some(object) if object.definition.kind == definition.kind => break object.id,
-                    Some(_) => return Err(Reason::ObjectTypeError),
-                    None if catalog.free_ordinal().is_some() => {
-                        break ObjectId(catalog.next_object);
-                    }
-                    None => catalog.has_deleted_objects(),
+        let (id, grows) = {
+            let catalog = self.0.catalog.borrow();
+            let next = catalog.next_object.max(logged.next_object);
+            let count = catalog.lookups.objects + (next - catalog.next_object) as usize;
+            match catalog.find(definition.kind, &definition.name) {
+                Some(_) if !may_exist => return Err(Reason::ObjectAlreadyExists),
+                Some(object) if object.definition.kind == definition.kind => {
+                    (object.id, encoded.len() > object.definition.whole().encoded_bytes())
                 }
-            };
-            if !some_deleted {
-                return Err(Reason::TooManyObjects);
+                Some(_) => return Err(Reason::ObjectTypeError),
+                None if count < self.objects_max() => (ObjectId(next), true),
+                None => return Err(Reason::TooManyObjects),
             }
-            self.checkpoint().await?;
         };
-        self.log_change(RecordKind::Define, id, &encoded).await
+        let spare = if grows { self.0.admission.left_by_definitions() } else { LEFT_BY_COMPACTION };
+        self.admit_definitions(Qccrs::bytes_for(definition), spare).await?;
+        logged.next_object = logged.next_object.max(id.0 + 1);
+        logged.ticket = self.start_change(RecordKind::Define, id, &encoded);
+        Ok(())
     }
 
     /// Deletes a queue of any kind.
@@ -188,7 +235,7 @@ impl Qmgr {
     async fn log_deletion(&self, id: ObjectId) -> Result<(), Reason> {
         self.0.catalog.borrow_mut().object_mut(id).expect("it was just found").life =
             Life::Deleting;
-        self.log_change(RecordKind::Delete, id, &[]).await
+        self.wait_for_ticket(self.start_change(RecordKind::Delete, id, &[])).await
     }
 
     /// Takes the same time at any depth. The queue may be open.
@@ -197,25 +244,16 @@ impl Qmgr {
         let missing =
             if self.has_queue(name) { Reason::ObjectTypeError } else { Reason::UnknownObjectName };
         let id = self.with_queue(name, |queue| queue.id).ok_or(missing)?;
-        self.log_change(RecordKind::Clear, id, &[]).await
+        let ticket = self.start_change(RecordKind::Clear, id, &[]);
+        self.0.overtaking.note_clear(ticket);
+        self.0.delays.clearing.set(Some((id, ticket)));
+        self.wait_for_ticket(ticket).await
     }
 
-    async fn log_change(
-        &self,
-        kind: RecordKind,
-        id: ObjectId,
-        payload: &[u8],
-    ) -> Result<(), Reason> {
+    fn start_change(&self, kind: RecordKind, id: ObjectId, payload: &[u8]) -> Ticket {
         let record = LogRecord::for_object(kind, id, payload.len());
-        let ticket = {
-            let mut batch = self.0.commits.batch_for(Contents::DEFINITIONS);
-            self.log_control_record(&mut batch.persistent, record, payload);
-            batch.ticket
-        };
-        if kind == RecordKind::Clear {
-            self.0.overtaking.note_clear(ticket);
-            self.0.delays.clearing.set(Some((id, ticket)));
-        }
-        self.wait_for_ticket(ticket).await
+        let mut batch = self.0.commits.batch_for(Contents::DEFINITIONS);
+        self.log_control_record(&mut batch.persistent, record, payload);
+        batch.ticket
     }
 }

@@ -8,6 +8,7 @@ use highbar_store::layout::log::{LogRecord, RecordKind};
 use highbar_store::layout::page::{
     GroupTag, IdHash, MESSAGE_BYTES_MAX, MESSAGE_HEADER_BYTES, MessageHeader,
 };
+use highbar_store::layout::template::SharedDefinition;
 use highbar_store::layout::{LaneId, LaneKey, PAYLOAD_BYTES};
 use zerocopy::IntoBytes;
 
@@ -17,7 +18,7 @@ use crate::catalog::attribute::{CAPEXPRY, CUSTOM, STREAMQ};
 use crate::catalog::{Life, Object};
 use crate::delay::reserve::keeping;
 use crate::log::batch::{Batch, Contents};
-use crate::{DUE_TIME_MAX, Definition, Handle, Lease, OpenOptions, Qmgr, Reason, Staged, Ticket};
+use crate::{DUE_TIME_MAX, Handle, Lease, OpenOptions, Qmgr, Reason, Staged, Ticket};
 
 /// What a protocol may wrap around MAXMSGL bytes of data.
 const ENVELOPE_BYTES_MAX: u64 = 1 << 20;
@@ -131,7 +132,7 @@ impl Qmgr {
     }
 
     /// Call for each definition.
-    pub(crate) fn note_put_rules(&self, definition: &Definition) {
+    pub(crate) fn note_put_rules(&self, definition: &SharedDefinition) {
         let has_any = definition.number(CAPEXPRY).is_some()
             || definition.text(CUSTOM).or(definition.text(STREAMQ)).is_some();
         self.0.has_put_rules.update(|had| had || has_any);

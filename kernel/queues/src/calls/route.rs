@@ -9,10 +9,10 @@ use bitflags::bitflags;
 use highbar_store::ctka::DEFAULT_QMNAME;
 use highbar_store::layout::ObjectId;
 use highbar_store::layout::definition::{Kind, is_name};
+use highbar_store::layout::template::SharedDefinition;
 use percent_encoding::percent_decode_str;
 
 use crate::catalog::attribute::{DEFXMITQ, RNAME, RQMNAME, TARGET, XMITQ};
-use crate::catalog::template::SharedDefinition;
 use crate::catalog::{Catalog, Life, Object};
 use crate::{Qmgr, Reason, is_private};
 

@@ -6,8 +6,7 @@ use highbar_runtime::ecb::Duration;
 use highbar_store::ctka::controls::FullPolicy;
 use highbar_store::layout::LaneId;
 use highbar_store::layout::definition::{AttributeId, Definition, Kind};
-
-use super::template::SharedDefinition;
+use highbar_store::layout::template::SharedDefinition;
 
 pub const MAXDEPTH: AttributeId = AttributeId(1);
 pub const MAXMSGL: AttributeId = AttributeId(2);

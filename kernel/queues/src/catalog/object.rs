@@ -4,9 +4,9 @@ use alloc::rc::Rc;
 
 use highbar_store::ctka::controls::{Controls, FullPolicy};
 use highbar_store::layout::ObjectId;
+use highbar_store::layout::template::SharedDefinition;
 
 use super::attribute::Settings;
-use super::template::SharedDefinition;
 
 /// No client or command can reach such a queue.
 pub fn is_private(name: &str) -> bool {
@@ -24,8 +24,6 @@ pub enum Life {
 
 pub struct Object {
     pub id: ObjectId,
-    /// Of its QCCR.
-    pub ordinal: usize,
     pub name: Rc<str>,
     pub definition: SharedDefinition,
     /// Shared with the objects that have the same.
@@ -38,14 +36,9 @@ pub struct Object {
 }
 
 impl Object {
-    pub fn new(
-        id: ObjectId,
-        ordinal: usize,
-        definition: SharedDefinition,
-        settings: Rc<Settings>,
-    ) -> Self {
+    pub fn new(id: ObjectId, definition: SharedDefinition, settings: Rc<Settings>) -> Self {
         let (name, life) = (definition.name.clone(), Life::Defined);
-        Self { id, ordinal, name, definition, settings, life, changed: false, passing_handles: 0 }
+        Self { id, name, definition, settings, life, changed: false, passing_handles: 0 }
     }
 
     /// How many bytes it may hold, and what a put meets then.

@@ -17,9 +17,10 @@ use highbar_store::Volume;
 use highbar_store::ctka::controls::Controls;
 use highbar_store::layout::definition::{Definition, Kind};
 use highbar_store::layout::geometry::Term;
-use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor, Qccr, QccrFlags};
+use highbar_store::layout::packed_qccr::PackedQccr;
+use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor};
+use highbar_store::layout::template::{SharedDefinition, Templates};
 use highbar_store::layout::{LaneKey, ObjectId};
-use highbar_store::memory::RangeSet;
 
 use super::attribute::Settings;
 use super::counts::QueueCounts;
@@ -30,7 +31,6 @@ use super::packed::Summary;
 use super::queue::Queue;
 use super::sleepers::Sleepers;
 use super::table::Table;
-use super::template::Templates;
 use super::width::Width;
 use crate::lane::{Lane, Load};
 
@@ -47,7 +47,6 @@ pub struct Catalog {
     others: BTreeMap<ObjectId, Box<Object>>,
     names: BTreeMap<Kind, BTreeMap<Rc<str>, ObjectId>>,
     pub lookups: Lookups,
-    used_ordinals: RangeSet,
     changed: Vec<ObjectId>,
     load: Rc<Cell<Load>>,
     crowd: Rc<Crowd>,
@@ -86,7 +85,6 @@ impl Catalog {
             others: BTreeMap::new(),
             names: BTreeMap::new(),
             lookups: Lookups::new(controls),
-            used_ordinals: RangeSet::default(),
             changed: Vec::new(),
             load,
             crowd,
@@ -215,24 +213,6 @@ impl Catalog {
         self.others.get(&QMGR_OBJECT).expect("it is made at IPL and never deleted")
     }
 
-    pub fn free_ordinal(&self) -> Option<usize> {
-        let ordinal = self.used_ordinals.skip(0);
-        (ordinal < self.volume.geometry.qccrs.into()).then_some(ordinal as usize)
-    }
-
-    /// Also keeps a QCCR that cannot be read from being written over.
-    pub fn occupy(&mut self, ordinal: usize) {
-        self.used_ordinals.insert(ordinal as u64..ordinal as u64 + 1);
-    }
-
-    pub fn vacate(&mut self, ordinal: usize) {
-        self.used_ordinals.remove(ordinal as u64..ordinal as u64 + 1);
-    }
-
-    pub fn free_ordinals(&self) -> u64 {
-        u64::from(self.volume.geometry.qccrs).saturating_sub(self.used_ordinals.count())
-    }
-
     pub fn has_deleted_objects(&self) -> bool {
         self.awake.len() + self.sleepers.count() + self.others.len() > self.lookups.objects
     }
@@ -246,12 +226,16 @@ impl Catalog {
         })
     }
 
-    pub fn insert(&mut self, id: ObjectId, ordinal: usize, definition: Definition) {
+    pub fn insert(&mut self, id: ObjectId, definition: Definition) {
+        let shared = self.templates.share(definition.clone());
+        self.insert_shared(id, &definition, shared);
+    }
+
+    fn insert_shared(&mut self, id: ObjectId, whole: &Definition, shared: SharedDefinition) {
         assert!(self.object(id).is_none(), "an ID has one object");
-        self.table.note_definition(id, &definition);
-        let (settings, width) = (self.share_settings(&definition), Width::of(&definition));
-        let object = Object::new(id, ordinal, self.templates.share(definition), settings);
-        self.occupy(ordinal);
+        self.table.note_definition(id, whole);
+        let (settings, width) = (self.share_settings(whole), Width::of(whole));
+        let object = Object::new(id, shared, settings);
         self.next_object = self.next_object.max(id.0 + 1);
         let names = self.names.entry(object.definition.kind.namespace()).or_default();
         names.entry(object.name.clone()).or_insert(id);
@@ -294,14 +278,15 @@ impl Catalog {
         Some(outcome)
     }
 
-    pub fn restore(&mut self, ordinal: usize, qccr: Qccr) {
+    pub fn restore(&mut self, qccr: &PackedQccr) {
         let queue = qccr.object;
-        self.insert(queue, ordinal, qccr.definition);
-        self.queue_mut(queue).into_iter().for_each(|queue| queue.lanes.reserve(qccr.lanes.len()));
-        for anchor in &qccr.lanes {
-            self.restore_lane(queue, anchor, &qccr.backouts);
+        self.insert_shared(queue, &qccr.definition.whole(), qccr.definition.clone());
+        let lanes = qccr.lanes.anchors().count();
+        self.queue_mut(queue).into_iter().for_each(|queue| queue.lanes.reserve(lanes));
+        for anchor in qccr.lanes.anchors() {
+            self.restore_lane(queue, &anchor, qccr.lanes.backouts());
         }
-        if qccr.flags.contains(QccrFlags::DELETED) {
+        if qccr.is_deleted() {
             self.unname(queue);
             self.mark_changed(queue);
         }
@@ -337,9 +322,8 @@ impl Catalog {
 
     /// Forgets a deleted object once no root has its QCCR.
     pub fn forget(&mut self, id: ObjectId) {
-        let Some(&Object { life, ordinal, .. }) = self.object(id) else { return };
+        let Some(&Object { life, .. }) = self.object(id) else { return };
         assert_eq!(life, Life::Deleted);
-        self.vacate(ordinal);
         self.others.remove(&id);
         let Some(queue) = self.awake.remove(&id) else { return };
         self.crowd.remove(queue.weight());

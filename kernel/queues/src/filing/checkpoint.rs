@@ -4,7 +4,7 @@
 //! queue held: new runs, the index nodes above them or above removals, and the QCCRs. A 31-bit
 //! queue is the exception: all that it has in SWBs is written again, and it is held meanwhile.
 //!
-//! During a resync a checkpoint files pages and indexes, but no QCCR and no root.
+//! During a resync a checkpoint files pages and indexes, but writes no QCCR and no root.
 
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
@@ -12,13 +12,14 @@ use core::task::{Poll, Waker, ready};
 
 use highbar_runtime::ecb::{WaitList, defer, wait_for};
 use highbar_store::layout::definition::Definition;
+use highbar_store::layout::packed_qccr::PackedQccr;
 use highbar_store::layout::qccr::{Qccr, QccrFlags};
+use highbar_store::layout::template::SharedDefinition;
 use highbar_store::layout::{LaneKey, ObjectId};
 use highbar_store::{Cut, Fault, Filed, Filing, Freed, LaneChanges};
 
 use super::swbs::SwbSweeper;
 use crate::catalog::packed::Packed;
-use crate::catalog::template::SharedDefinition;
 use crate::catalog::{Catalog, Life, QMGR_OBJECT};
 use crate::{CheckpointCounts, Qmgr, Reason, Role, Wait};
 
@@ -26,6 +27,8 @@ use crate::{CheckpointCounts, Qmgr, Reason, Role, Wait};
 const REPLAY_BLOCKS: u64 = 4096;
 /// Unless so many objects have changed that their QCCRs and nodes would be a large part of that.
 const LOG_BLOCKS_PER_OBJECT: u64 = 128;
+/// So much for new definitions starts a checkpoint. They then need far less room, and no replay.
+const EXPECTED_BYTES_MAX: u64 = 8 << 20;
 /// This many scattered removals start a checkpoint, and four times as many hold gets until it ends.
 const REMOVAL_RANGES_MAX: usize = 16_384;
 
@@ -99,8 +102,7 @@ impl Checkpoints {
 
 /// One object at the cut.
 struct ObjectCut {
-    ordinal: usize,
-    /// It gets its definition only as it is written, since every queue may be in one cut.
+    /// Its definition is left blank.
     qccr: Qccr,
     definition: SharedDefinition,
     lanes: Vec<LaneChanges>,
@@ -158,6 +160,7 @@ impl Qmgr {
             || log_blocks >= store.log_blocks() / 2
             || load.unfiled_persistent_entries >= self.0.mqm.capacity() / 4
             || load.removal_ranges >= REMOVAL_RANGES_MAX
+            || store.qccrs.expected_bytes() >= EXPECTED_BYTES_MAX
             || load.unpruned_lanes > 0;
         // Replay checkpoints only for want of memory: the log keeps the rest safe.
         if due && self.0.role.get() != Role::Recovering {
@@ -257,7 +260,7 @@ impl Qmgr {
         store.volume.fault().map_or(Ok(()), Err)?;
         let is_resyncing = self.is_resyncing();
         let (cut, objects) = self.cut();
-        if objects.is_empty() && cut.log == store.root().cut {
+        if objects.is_empty() && cut.log == store.root().cut && !store.qccrs.await_checkpoint() {
             return Ok(());
         }
         let (checkpoints, counts) = (&self.0.checkpoints, &self.0.checkpoints.counts);
@@ -266,11 +269,15 @@ impl Qmgr {
         let mut filing = Filing::new(store);
         let mut filed = Vec::new();
         for object in objects {
-            filed.push(self.file_object(&mut filing, object, is_resyncing).await?);
+            filed.push(self.file_object(&mut filing, object).await?);
         }
         let records_written = filing.records_written();
-        let freed =
-            if is_resyncing { filing.finish().await? } else { store.publish(filing, cut).await? };
+        let freed = if is_resyncing {
+            store.qccrs.settle(cut.expected_bytes);
+            filing.finish().await?
+        } else {
+            store.publish(filing, cut).await?
+        };
 
         let duration = self.0.ecbs.now() - started;
         let catalog = &mut *self.0.catalog.borrow_mut();
@@ -322,16 +329,19 @@ impl Qmgr {
         }
         let (log, logged_records) = (commits.log_end(), self.0.store.logged_records());
         let starts_history = self.0.checkpoints.starts_history.take();
-        (Cut { log, logged_records, next_object, next_stamp, starts_history }, objects)
+        let expected_bytes = self.0.store.qccrs.expected_bytes();
+        (
+            Cut { log, logged_records, expected_bytes, next_object, next_stamp, starts_history },
+            objects,
+        )
     }
 
     async fn file_object(
         &self,
         filing: &mut Filing<'_>,
         cut: ObjectCut,
-        is_resyncing: bool,
     ) -> Result<ObjectFiled, Fault> {
-        let ObjectCut { ordinal, mut qccr, may_vanish, .. } = cut;
+        let ObjectCut { mut qccr, may_vanish, .. } = cut;
         let (mut lanes, written_before) =
             (Vec::with_capacity(cut.lanes.len()), filing.records_written());
         let sleeping = cut.packed.iter().flat_map(|it| it.lanes(qccr.object, &self.0.store.volume));
@@ -356,20 +366,14 @@ impl Qmgr {
         // While there is a kept list, it may have lanes of this queue.
         let may_vanish = may_vanish && self.0.store.root().kept().is_none();
         let vanished = may_vanish && lanes.iter().all(|(_, filed)| filed.index.is_none());
+        let id = qccr.object;
         if vanished {
-            self.0.store.qccrs.erase(ordinal);
-        } else if !is_resyncing {
-            qccr.definition = cut.definition.to_definition();
-            filing.file_qccr(ordinal, &qccr).await?;
+            self.0.store.qccrs.erase(id);
+        } else {
+            self.0.store.qccrs.replace(PackedQccr::new(qccr, cut.definition));
         }
         let records_written = filing.records_written() - written_before;
-        Ok(ObjectFiled {
-            id: qccr.object,
-            lanes,
-            vanished,
-            was_asleep: cut.packed.is_some(),
-            records_written,
-        })
+        Ok(ObjectFiled { id, lanes, vanished, was_asleep: cut.packed.is_some(), records_written })
     }
 }
 
@@ -383,7 +387,7 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId, swbs: &SwbSweeper) -> Option<
         (held, uncommitted_puts) = (swbs.hold(queue), queue.counts.uncommitted_puts);
     }
     let object = catalog.object(id)?;
-    let (ordinal, name) = (object.ordinal, object.name.clone());
+    let name = object.name.clone();
     let (definition, deleted) = (object.definition.clone(), object.life == Life::Deleted);
     let mut qccr = Qccr {
         object: id,
@@ -411,5 +415,5 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId, swbs: &SwbSweeper) -> Option<
     }
     lanes.shrink_to_fit();
     qccr.lanes.shrink_to_fit();
-    Some(ObjectCut { ordinal, qccr, definition, lanes, packed, may_vanish, held })
+    Some(ObjectCut { qccr, definition, lanes, packed, may_vanish, held })
 }

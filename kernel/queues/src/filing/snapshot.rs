@@ -19,7 +19,7 @@ pub struct Snapshot<'a> {
 
 impl Snapshot<'_> {
     /// Waits until the root holds all that is committed. No checkpoint starts while the result is
-    /// held, and the QCCRs must be read meanwhile: no pin covers them.
+    /// held, and the QCCRs must be copied meanwhile.
     pub async fn take(&mut self) -> Result<AdminTurn, Reason> {
         self.qmgr.checkpoint().await?;
         let turn = self.qmgr.filing_turn().await;

@@ -31,7 +31,7 @@ impl Qmgr {
             self.0.console.say(id!("HBAR0102W"), text);
         }
         let kept = self.find_kept().await?;
-        self.read_qccrs().await?;
+        self.restore_objects()?;
         self.start_ecbs();
 
         let first_position = commits.log_end().position.get();
@@ -85,43 +85,31 @@ impl Qmgr {
             && self.lost_counter().is_none()
     }
 
-    async fn read_qccrs(&self) -> Result<(), Damage> {
-        let store = &self.0.store;
-        let mishaps = || store.volume.counts().damaged_records + store.volume.counts().failed_reads;
-        let is_allowed = |ordinal: &usize| *ordinal < self.ctka().objects_max as usize;
-        for ordinal in store.qccrs.ordinals().into_iter().filter(is_allowed) {
-            let mishaps_before = mishaps();
-            let read = store.read_qccr(ordinal).await;
-            let catalog = &mut *self.0.catalog.borrow_mut();
-            catalog.occupy(ordinal);
-            match read {
-                Ok(mut qccr) if catalog.object(qccr.object).is_none() => {
-                    if let Some(lineage) = qccr.lineage.take() {
-                        self.0.shipping.restore(lineage);
-                    }
-                    let (id, name) = (qccr.object, qccr.definition.name.clone());
-                    self.note_put_rules(&qccr.definition);
-                    catalog.restore(ordinal, qccr);
-                    if mishaps() > mishaps_before {
-                        let text = format!("QCCR {ordinal}, of {name:?}, will be written again");
-                        self.0.console.say(id!("HBAR0202I"), text);
-                        catalog.mark_changed(id);
-                    }
-                    self.sleep_if_crowded(catalog, id);
-                }
-                Ok(_) => {}
-                // Replay would drop the puts to a queue that is left out.
-                Err(damage) if damage.may_pass() => return Err(damage),
-                Err(damage) => {
-                    const LOSS: &str = "so is its duplicate; its queue is left out, and highbar salvage recovers the messages";
-                    store.volume.report(&damage, LOSS);
-                    self.0.following.note_lost(ordinal);
-                }
+    fn restore_objects(&self) -> Result<(), Damage> {
+        let (store, catalog) = (&self.0.store, &mut *self.0.catalog.borrow_mut());
+        for damage in store.qccrs.lost() {
+            // Replay would drop the puts to a queue that is left out.
+            if damage.may_pass() {
+                return Err(damage);
             }
+            let loss = "so is its duplicate; its objects are left out, and highbar salvage \
+                        recovers the messages";
+            store.volume.report(&damage, loss);
         }
-        let catalog = &mut *self.0.catalog.borrow_mut();
+        if let count @ 1.. = store.qccrs.mended_records() {
+            let text = format!("records of QCCRs that will be written again: {count}");
+            self.0.console.say(id!("HBAR0202I"), text);
+        }
+        store.qccrs.for_each(|qccr| {
+            if let Some(lineage) = &qccr.lineage {
+                self.0.shipping.restore((**lineage).clone());
+            }
+            self.note_put_rules(&qccr.definition);
+            catalog.restore(qccr);
+            self.sleep_if_crowded(catalog, qccr.object);
+        });
         if catalog.object(QMGR_OBJECT).is_none() {
-            catalog.insert(QMGR_OBJECT, 0, Definition::new(Kind::QueueManager, ""));
+            catalog.insert(QMGR_OBJECT, Definition::new(Kind::QueueManager, ""));
             catalog.mark_changed(QMGR_OBJECT);
         }
         Ok(())

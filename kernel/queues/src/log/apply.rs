@@ -8,6 +8,7 @@ use core::ops::Range;
 
 use highbar_hal::Frame;
 use highbar_runtime::ecb::{Instant, WallTime};
+use highbar_store::Qccrs;
 use highbar_store::layout::definition::Definition;
 use highbar_store::layout::page::Format;
 use highbar_store::layout::{Flaw, LaneKey, ObjectId, ensure};
@@ -64,7 +65,7 @@ impl Qmgr {
                 Entry::Offered { key, end } => {
                     change_queue(catalog, key, |lane| lane.offers.logged_end = end);
                 }
-                Entry::Define { id, definition } => self.apply_define(catalog, id, definition)?,
+                Entry::Define { id, definition } => self.apply_define(catalog, id, definition),
                 Entry::Clear { id } => {
                     clear(catalog, id);
                     self.0.delays.schedules.borrow_mut().visit_by(id, WallTime::PAST);
@@ -110,15 +111,10 @@ impl Qmgr {
         appended.unwrap_or(Ok(()))
     }
 
-    fn apply_define(
-        &self,
-        catalog: &mut Catalog,
-        id: ObjectId,
-        definition: Definition,
-    ) -> Result<(), Flaw> {
+    fn apply_define(&self, catalog: &mut Catalog, id: ObjectId, definition: Definition) {
         let settings = Settings::of(&definition);
         self.0.triggers.note_defined(&settings);
-        self.note_put_rules(&definition);
+        self.0.store.qccrs.expect(Qccrs::bytes_for(&definition));
         if catalog.object(id).is_some() {
             catalog.table.note_definition(id, &definition);
         }
@@ -138,13 +134,11 @@ impl Qmgr {
                 self.0.ecbs.wake_all();
             }
         } else if id.0 >= catalog.next_object || self.is_resyncing() {
-            let ordinal =
-                catalog.free_ordinal().ok_or(Flaw::Malformed("more objects than QCCRs"))?;
-            catalog.insert(id, ordinal, definition);
+            catalog.insert(id, definition);
         }
+        catalog.object(id).into_iter().for_each(|it| self.note_put_rules(&it.definition));
         catalog.queue_mut(id).into_iter().for_each(Queue::review_takers);
         catalog.mark_changed(id);
-        Ok(())
     }
 }
 

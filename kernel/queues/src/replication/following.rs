@@ -44,8 +44,6 @@ pub enum Unapplied {
 #[derive(Default)]
 pub struct Following {
     unapplied: RefCell<Option<Unapplied>>,
-    /// QCCRs that cannot be read.
-    lost_ordinals: RefCell<Vec<usize>>,
     /// It has taken a batch since it last led, so it has no nonpersistent messages.
     has_followed: Cell<bool>,
     is_handed_out: Cell<bool>,
@@ -59,14 +57,6 @@ impl Following {
     pub fn tail<T>(&self, ask: impl FnOnce(&Tail) -> T) -> Option<T> {
         let Some(Unapplied::Tail(tail)) = &*self.unapplied.borrow() else { return None };
         Some(ask(tail))
-    }
-
-    pub fn note_lost(&self, ordinal: usize) {
-        self.lost_ordinals.borrow_mut().push(ordinal);
-    }
-
-    pub fn take_lost(&self) -> Vec<usize> {
-        self.lost_ordinals.take()
     }
 }
 
@@ -135,7 +125,7 @@ impl Qmgr {
     }
 
     pub fn has_lost_objects(&self) -> bool {
-        !self.0.following.lost_ordinals.borrow().is_empty()
+        self.0.store.qccrs.has_lost_any()
     }
 
     pub(crate) fn settle_tail(&self) {
@@ -243,18 +233,14 @@ impl Follower {
         last.ok_or(Flaw::Malformed("a batch out of sequence"))
     }
 
-    /// Finds QCCRs, pool and MQM for records that take `held` entries themselves, and promises them.
+    /// Finds pool and MQM for records that take `held` entries themselves, and promises them.
     pub(super) async fn make_room(
         &self,
         survey: &Survey,
         held: usize,
     ) -> Result<Demand, FollowError> {
-        while self.lacks_qccrs(survey) {
-            if !self.qmgr.0.catalog.borrow().has_deleted_objects() {
-                return Err(Reason::TooManyObjects.into());
-            }
-            self.qmgr.checkpoint().await?;
-        }
+        // MAXQ is for the leader to judge.
+        self.qmgr.admit_definitions(survey.defined_bytes, LEFT_BY_COMPACTION).await?;
         let is_table = |key: &LaneKey| self.qmgr.table().lane == Some(*key);
         if survey.demand.lanes > 0 && survey.puts.keys().all(is_table) {
             let pool = self.qmgr.admit_to_table(survey.demand, LEFT_BY_COMPACTION);
@@ -271,12 +257,6 @@ impl Follower {
         let mut promised = Demand::default();
         self.qmgr.promise(&mut promised, survey.demand);
         Ok(promised)
-    }
-
-    fn lacks_qccrs(&self, survey: &Survey) -> bool {
-        let catalog = self.qmgr.0.catalog.borrow();
-        let new = survey.defined.iter().filter(|id| catalog.object(**id).is_none()).count() as u64;
-        new > 0 && new > catalog.free_ordinals()
     }
 
     pub(super) async fn wait_for_removal_room(&self) -> Result<(), FollowError> {

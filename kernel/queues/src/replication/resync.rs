@@ -95,10 +95,7 @@ impl Follower {
                 self.qmgr.checkpoint().await?;
             }
         }
-        for ordinal in self.qmgr.0.following.take_lost() {
-            self.qmgr.0.store.qccrs.erase(ordinal);
-            self.qmgr.0.catalog.borrow_mut().vacate(ordinal);
-        }
+        self.qmgr.0.store.qccrs.forget_lost();
         while self.qmgr.0.catalog.borrow().has_deleted_objects() {
             self.qmgr.checkpoint().await?;
         }
@@ -142,11 +139,11 @@ impl Follower {
         next_object: u64,
     ) -> Result<(), FollowError> {
         let turn = self.qmgr.filing_turn().await;
-        let ids: Vec<_> = self.qmgr.0.catalog.borrow().objects().map(|object| object.id).collect();
         {
             let catalog = &mut *self.qmgr.0.catalog.borrow_mut();
-            catalog.next_object = ids.iter().max().map_or(0, |last| last.0 + 1).max(next_object);
-            ids.into_iter().for_each(|id| catalog.mark_changed(id));
+            let last = catalog.objects().map(|object| object.id).max();
+            catalog.next_object = last.map_or(0, |last| last.0 + 1).max(next_object);
+            catalog.mark_changed(QMGR_OBJECT);
         }
         self.qmgr.0.checkpoints.start_history();
         assert!(self.qmgr.0.role.replace(Role::Copy) == Role::Resyncing);

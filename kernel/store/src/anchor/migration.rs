@@ -2,6 +2,7 @@
 //!
 //! Every record of format 1 is valid in format 2, so only the anchors are written again, whatever
 //! the backlog. That is done to keep out a release that would take a table's record for a filler.
+//! The first checkpoint then packs the QCCRs, into records that format 1 left spare.
 //!
 //! CTKA goes first, because every IPL and tool reads both its copies before it writes. Until one
 //! of them says 2 the earlier release finds the volume as it left it, and from then on it refuses.

@@ -17,11 +17,11 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::{Damage, Fault, Place, Volume, WAY_FORWARD, heap_frames};
 use crate::ctka::{Ctka, CtkaError, Setting, Size};
 use crate::layout::fixed::Root;
-use crate::layout::geometry::{CTKA_RECORDS, ROOT_RECORDS};
+use crate::layout::geometry::{CTKA_RECORDS, FULL_SIZE, ROOT_RECORDS};
 use crate::layout::keypoint::Keypoint;
 use crate::layout::{self, FORMAT_VERSION, Flaw, Newer, RECORD_BYTES, RecordId};
 
-/// The anchors and the first slot tables. Once a volume has been used, some of these are not zero.
+/// The anchors and the start of the fixed file. Once a volume has been used, some of these are not zero.
 const BLANK_TEST_RECORDS: usize = 12;
 
 /// Why a volume cannot be opened, or its IPL has stopped. Nothing stored has been lost by it.
@@ -290,16 +290,16 @@ async fn write_keypoint(
 }
 
 /// Writes only the anchors. The first IPL finds a log of no length, and allocates one.
-async fn format_volume(ecbs: &Ecbs, ctka: Ctka) -> Result<Ctka, OpenError> {
-    let volume = Volume::new(ecbs.clone(), ecbs.platform().nonce(), ctka.objects_max);
+async fn format_volume(ecbs: &Ecbs, mut ctka: Ctka) -> Result<Ctka, OpenError> {
+    ctka.fixed_qccrs = ecbs.platform().proportions().unwrap_or(FULL_SIZE).fixed_qccrs;
+    let volume = Volume::new(ecbs.clone(), ecbs.platform().nonce(), ctka.fixed_qccrs);
     let needed_records = ctka.least_volume_bytes() / RECORD_BYTES as u64;
     let granted_records = ecbs.platform().provision(needed_records);
     if granted_records < needed_records {
         return Err(OpenError::Ctka(CtkaError(format!(
-            "LOG={} is impossible: with MAXQ={} the volume needs {} and the disk has room for only \
-             {}M; free some space or set a smaller VOLUME",
+            "LOG={} is impossible: the volume needs {} and the disk has room for only {}M; free \
+             some space or set a smaller VOLUME",
             Size(ctka.log_bytes()),
-            ctka.objects_max,
             Size::rounded_up(ctka.least_volume_bytes()),
             (granted_records * RECORD_BYTES as u64) >> 20,
         ))));

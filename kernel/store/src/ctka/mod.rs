@@ -15,8 +15,7 @@ use highbar_hal::{Memory, SWB_BYTES};
 use zerocopy::FromZeros;
 
 use crate::layout::RECORD_BYTES;
-use crate::layout::geometry::Geometry;
-use crate::layout::geometry::{QCCR_TABLES_MAX, SLOTS_PER_TABLE};
+use crate::layout::geometry::{FIXED_QCCRS_MAX, FULL_SIZE, Geometry};
 use crate::layout::keypoint::{Keypoint, QMNAME_BYTES};
 use configurations::{BASE, Change, Choice, Configurations, NONE, Sizes};
 use controls::{Controls, LogFile};
@@ -32,7 +31,9 @@ pub const VOLUME_BYTES: RangeInclusive<u64> = 4 * M..=10 * T;
 /// The rest of the storage below the bar is for the image and its heap.
 const SWB_COUNT: RangeInclusive<u64> = 256..=3 * G / 2 / SWB_BYTES as u64;
 pub const DEFAULT_QMNAME: &str = "HIGHBAR";
-pub const MAXQ: RangeInclusive<u64> = 16..=(QCCR_TABLES_MAX * SLOTS_PER_TABLE) as u64;
+pub const MAXQ: RangeInclusive<u64> = 16..=4_000_000;
+/// At 1 KB each, so many take half of a guest's heap.
+const DEFAULT_MAXQ: u32 = 500_000;
 /// What a volume needs beside its log before it can take a put.
 pub const POOL_BYTES_MIN: u64 = M;
 
@@ -55,8 +56,10 @@ pub struct Ctka {
     pub log_setting_bytes: Option<u64>,
     /// `None`: as much as the disk allows.
     pub volume_bytes: Option<u64>,
-    /// MAXQ: how many objects can be defined. Fixed when the volume is formatted.
+    /// MAXQ: how many objects can be defined.
     pub objects_max: u32,
+    /// For how many QCCRs the fixed file has room. No operator sets it, and it limits nothing.
+    pub fixed_qccrs: u32,
     pub controls: Controls,
     /// Where the last IPL left the log. No operator sets it: LOGDIR is where the next will put it.
     pub log_file: Option<LogFile>,
@@ -267,16 +270,12 @@ impl Ctka {
             sweep_target_percent: 60,
             log_setting_bytes: None,
             volume_bytes: None,
-            objects_max: 0,
+            objects_max: DEFAULT_MAXQ,
+            fixed_qccrs: FULL_SIZE.fixed_qccrs,
             controls: Controls::default(),
             log_file: None,
         };
         settings.iter().try_for_each(|setting| ctka.set(setting))?;
-        if ctka.objects_max == 0 {
-            // A sixteenth of a small volume.
-            let share = ctka.volume_bytes.map_or(u64::MAX, |bytes| bytes / (64 * RECORD));
-            ctka.objects_max = share.clamp(32, 4096) as u32;
-        }
         ctka.check()
     }
 
@@ -284,12 +283,6 @@ impl Ctka {
     pub fn altered(&self, settings: &[Setting]) -> Result<Self, CtkaError> {
         let mut ctka = self.clone();
         settings.iter().try_for_each(|setting| ctka.set(setting))?;
-        if ctka.objects_max != self.objects_max {
-            let (asked, formatted) = (ctka.objects_max, self.objects_max);
-            return Err(CtkaError(format!(
-                "MAXQ={asked} is impossible: the volume was formatted with MAXQ={formatted}"
-            )));
-        }
         ctka.check()
     }
 
@@ -337,10 +330,9 @@ impl Ctka {
         }
         if let Some(bytes) = self.volume_bytes.filter(|bytes| *bytes < self.least_volume_bytes()) {
             return Err(CtkaError(format!(
-                "VOLUME={} is impossible: with LOG={} and MAXQ={} it must be at least {}",
+                "VOLUME={} is impossible: with LOG={} it must be at least {}",
                 Size(bytes),
                 Size(self.log_bytes()),
-                self.objects_max,
                 Size::rounded_up(self.least_volume_bytes()),
             )));
         }
@@ -387,7 +379,7 @@ impl Ctka {
     }
 
     pub fn geometry(&self) -> Geometry {
-        Geometry::full_size(self.objects_max)
+        Geometry::full_size(self.fixed_qccrs)
     }
 
     /// The most pool records that `VOLUME` allows, the log's among them.
@@ -398,7 +390,7 @@ impl Ctka {
     pub fn to_keypoint(&self) -> Keypoint {
         let mut keypoint = Keypoint::new_zeroed();
         keypoint.qmname = padded(&self.qmname);
-        keypoint.qccrs = self.objects_max.into();
+        (keypoint.qccrs, keypoint.objects_max) = (self.fixed_qccrs.into(), self.objects_max.into());
         keypoint.log_bytes = self.log_setting_bytes.unwrap_or(0).into();
         keypoint.volume_bytes = self.volume_bytes.unwrap_or(0).into();
         self.configurations.store(&mut keypoint);
@@ -412,6 +404,9 @@ impl Ctka {
     }
 
     pub fn from_keypoint(keypoint: &Keypoint) -> Result<Self, CtkaError> {
+        if keypoint.qccrs > FIXED_QCCRS_MAX {
+            return Err(CtkaError("has an impossible size for the fixed file".into()));
+        }
         let unless_zero = |bytes: u64| (bytes != 0).then_some(bytes);
         let ctka = Self {
             qmname: unpadded(&keypoint.qmname),
@@ -423,7 +418,9 @@ impl Ctka {
             sweep_target_percent: keypoint.sweep_target_percent,
             log_setting_bytes: unless_zero(keypoint.log_bytes.get()),
             volume_bytes: unless_zero(keypoint.volume_bytes.get()),
-            objects_max: keypoint.qccrs.get(),
+            objects_max: unless_zero(keypoint.objects_max.get().into())
+                .map_or(DEFAULT_MAXQ, |count| count as u32),
+            fixed_qccrs: keypoint.qccrs.get(),
             controls: Controls::load(&keypoint.controls),
             log_file: unless_zero(keypoint.log_file_id.get())
                 .map(|id| LogFile { folder: unpadded(&keypoint.log_file_folder), id }),

@@ -11,6 +11,7 @@ use super::lineage::Standing;
 use super::log::LogMark;
 use super::log_file::RING_FIRST_RECORD;
 use super::position::COUNT_MAX;
+use super::qccr_table::QccrLink;
 use super::{Flaw, PAYLOAD_BYTES, RECORD_BYTES, Record, RecordHeader, RecordId};
 use super::{check, ensure, view};
 
@@ -85,7 +86,8 @@ pub struct Root {
     pub next_stamp: be::U64,
     pub standing: Standing,
     pub kept_anchor: KeptAnchor,
-    reserved: [u8; 24],
+    /// Until a checkpoint has written it, the QCCRs are those of `qccr_tables`, from format 1.
+    pub qccr_top: QccrLink,
     /// Zero if the log is in the pool.
     pub log_file_id: be::U64,
     /// 1 if the whole ring has been written since it was placed.

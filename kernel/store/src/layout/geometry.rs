@@ -1,12 +1,13 @@
 //! Where each record is.
 //!
 //! ```text
-//! CTKA x2 | root x2 | QCCR slot tables | QCCRs | group 0 | group 1 | ...
+//! CTKA x2 | root x2 | room for QCCRs | group 0 | group 1 | ...
 //! group:  directory page | directory slot table | 32,256 pool records
 //! ```
 //!
-//! A fixed-file record takes four places: two slots, each a prime and a duplicate. Pool ordinals
-//! skip the heads of the groups. The log is one extent of the pool.
+//! A directory page or slot table takes four places: two slots, each a prime and a duplicate. So
+//! did a QCCR in format 1. Pool ordinals skip the heads of the groups. The log is one extent of
+//! the pool.
 
 use core::fmt;
 use core::ops::Range;
@@ -43,11 +44,15 @@ pub const FULL_SIZE: Proportions = Proportions {
     idle_ms: 15_000,
     idle_checkpoints: 3,
     spare_records: 512,
+    fixed_qccrs: 16,
 };
+/// Format 1 had a place in the fixed file for each QCCR.
+pub const FIXED_QCCRS_MAX: u32 = (QCCR_TABLES_MAX * SLOTS_PER_TABLE) as u32;
 
 /// The two sets of records in the fixed file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FixedType {
+    /// Only format 1 has these in slots.
     Qccr,
     Directory,
 }
@@ -101,7 +106,7 @@ impl fmt::Debug for FileAddress {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Geometry {
-    /// How many QCCRs the fixed file has.
+    /// For how many QCCRs the fixed file has room, as format 1 laid them out.
     pub qccrs: u32,
     pub group_records: u64,
 }
@@ -118,6 +123,16 @@ impl Geometry {
     fn group_start(self, group: u64) -> u64 {
         let first = self.qccrs_start() + u64::from(self.qccrs) * PLACES;
         first + group * (GROUP_HEAD_RECORDS + self.group_records)
+    }
+
+    /// The records of the fixed file that QCCRs and their tables may use.
+    pub fn qccr_area(self) -> Range<u64> {
+        FIXED_FILE_START..self.group_start(0)
+    }
+
+    /// `None` if the record is not one of the pool's.
+    pub fn pool_ordinal(self, record: u64) -> Option<u64> {
+        Some(self.pool_records(record)).filter(|ordinal| self.pool_record(*ordinal) == record)
     }
 
     /// The prime of a fixed-file record's slot. Its duplicate is the next record.

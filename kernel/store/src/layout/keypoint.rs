@@ -23,6 +23,7 @@ const FEATURES: [&str; 3] = ["ID filters", "subscriptions", "in-doubt units"];
 #[repr(C)]
 pub struct Keypoint {
     pub header: RecordHeader,
+    /// For how many the fixed file has room. In format 1 it was also `MAXQ`.
     pub qccrs: be::U32,
     pub generation: be::U64,
     /// ASCII, padded with zeros.
@@ -49,8 +50,10 @@ pub struct Keypoint {
     pub log_file_folder: [u8; FOLDER_BYTES],
     /// A release that uses room which the format sets aside first says so here, in both copies.
     pub features: be::U64,
+    /// `MAXQ`. Zero for the default.
+    pub objects_max: be::U32,
 }
-const_assert_eq!(size_of::<Keypoint>(), 856);
+const_assert_eq!(size_of::<Keypoint>(), 860);
 
 impl Keypoint {
     /// Every IPL and tool starts here, so none of them meets a feature that it would misread.

@@ -13,9 +13,13 @@ pub mod keypoint;
 pub mod lineage;
 pub mod log;
 pub mod log_file;
+pub mod packed_lanes;
+pub mod packed_qccr;
 pub mod page;
 mod position;
 pub mod qccr;
+pub mod qccr_table;
+pub mod template;
 
 use highbar_hal::FRAME_BYTES;
 use static_assertions::const_assert_eq;
@@ -44,6 +48,7 @@ impl RecordId {
     pub const ROOT: Self = Self(*b"RT");
     pub const SLOT_TABLE: Self = Self(*b"ST");
     pub const QCCR: Self = Self(*b"QC");
+    pub const QCCR_TABLE: Self = Self(*b"QT");
     pub const DIRECTORY: Self = Self(*b"PD");
     pub const INDEX: Self = Self(*b"IX");
     pub const PAGE: Self = Self(*b"MP");

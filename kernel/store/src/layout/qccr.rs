@@ -1,7 +1,8 @@
 //! The queue checkpoint control record: an object's definition and the anchor of each lane.
 //!
-//! After the header come the lanes, the backout counts and the definition, with no gaps. The
-//! queue manager has neither lanes nor counts, and its lineage follows its definition.
+//! This is its plain form, in a record of its own. After the header come the lanes, the backout
+//! counts and the definition, with no gaps. The queue manager has neither lanes nor counts, and its
+//! lineage follows its definition.
 
 use alloc::vec::Vec;
 
@@ -21,7 +22,7 @@ use super::{ensure, take, take_bytes, view, view_mut};
 /// Counts beyond these, which are those farthest from the head, last only until the next IPL.
 /// So do those for which a long definition and more than ten lanes leave no room.
 pub const BACKOUT_SPANS_MAX: usize = 32;
-const LANES_MAX: usize = LaneId::COUNT / 2 + LaneId::WAITING_COUNT;
+pub(super) const LANES_MAX: usize = LaneId::COUNT / 2 + LaneId::WAITING_COUNT;
 
 bitflags! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -55,7 +55,8 @@ fn a_whole_volume_is_copied_as_it_is() {
 #[test]
 fn no_message_is_lost_with_every_copy_of_any_kinds_of_control_record() {
     use RecordId as Id;
-    const KINDS: [Id; 6] = [Id::CTKA, Id::ROOT, Id::SLOT_TABLE, Id::QCCR, Id::DIRECTORY, Id::INDEX];
+    const KINDS: [Id; 7] =
+        [Id::CTKA, Id::ROOT, Id::SLOT_TABLE, Id::QCCR, Id::QCCR_TABLE, Id::DIRECTORY, Id::INDEX];
     for seed in seeds(8) {
         let (volume, mut random) = (used(seed), Random::new(seed));
         let before = volume.drain();

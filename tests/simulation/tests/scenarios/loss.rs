@@ -146,16 +146,17 @@ fn a_flipped_bit_in_a_pool_record_costs_only_its_messages_and_is_reported() {
 #[test]
 fn a_flipped_bit_in_a_queues_anchor_costs_nothing_and_is_reported() {
     let mut site = stopped_site();
-    let record = flip(&site, RecordId::QCCR, b"\x02\x00\x01A");
-    let duplicate = site.rig.simulator.medium().get(record + 1).cloned();
+    let map = offline::dump_map(site.rig.simulator.clone()).unwrap();
+    let line = map.iter().find(|line| line.ends_with("LocalQueue \"A\"")).unwrap();
+    let record = line.trim_start().split(',').next().unwrap().parse().unwrap();
+    site.rig.simulator.flip_bit(record, 8 * 2000);
     site.restart(Outage::PowerCut);
-    assert!(site.has_said(&format!("record {record} (QCCR ")));
-    assert!(site.has_said("of \"A\", will be written again"));
+    assert!(site.has_said(&format!("record {record} (QCCRs from object 1)")));
+    assert!(site.has_said("records of QCCRs that will be written again: 1"));
     site.checkpoint();
-    assert!(
-        site.rig.simulator.medium().get(record + 1) == duplicate.as_ref(),
-        "the good copy stays"
-    );
+    site.rig.restart(Outage::PowerCut);
+    assert_eq!(offline::verify(site.rig.simulator.clone(), &mut |_| {}).unwrap().findings, []);
+    site.restart(Outage::PowerCut);
     assert_exactly(&site.drain("A"), 0..110);
     assert_exactly(&site.drain("B"), 1000..1110);
 }

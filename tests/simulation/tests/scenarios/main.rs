@@ -16,6 +16,7 @@ mod log_file;
 mod logins;
 mod loss;
 mod migration;
+mod objects;
 mod pairs;
 mod read_errors;
 mod redelivery;

@@ -4,6 +4,7 @@ use std::process::Command;
 use std::rc::Rc;
 
 use highbar_hal::Disk;
+use highbar_kernel::ctka::Setting;
 use highbar_kernel::ecb::{Ecbs, wait_for};
 use highbar_kernel::layout::{RECORD_BYTES, RecordId, header};
 use highbar_kernel::offline;
@@ -55,6 +56,7 @@ fn changed(medium: &Medium, change: impl AsyncFnOnce(&Qmgr) + 'static) -> Medium
 fn full(medium: &Medium) -> Medium {
     changed(medium, async |qmgr| {
         let queue = |number| Definition::new(Kind::LocalQueue, &format!("FILL.{number}"));
+        qmgr.alter_ctka(&[Setting::Maxq(64)]).await.unwrap();
         for number in 0.. {
             if qmgr.define(queue(number)).await == Err(Reason::TooManyObjects) {
                 break;
@@ -246,4 +248,18 @@ fn the_most_series_at_their_longest_move_on_a_full_volume() {
     let found = start(&mut mount(&medium, 0)).unwrap();
     found.assert_no_old_store();
     assert_eq!((found.count(TableKind::Series), found.users.len()), (COUNT as usize + 2, 4));
+}
+
+#[test]
+fn a_released_volume_takes_more_objects_than_it_was_formatted_for() {
+    let names = || (0..300).map(|number| format!("MORE.{number}"));
+    let medium = changed(&released("killed"), async move |qmgr| {
+        for name in names() {
+            qmgr.define(Definition::new(Kind::LocalQueue, &name)).await.unwrap();
+        }
+    });
+    let mut rig = mount(&medium, 0);
+    assert_eq!(offline::verify(rig.simulator.clone(), &mut |_| {}).unwrap().findings, []);
+    let qmgr = rig.ipl().unwrap().qmgr;
+    assert!(qmgr.ctka().fixed_qccrs == 64 && names().all(|name| qmgr.has_queue(&name)));
 }

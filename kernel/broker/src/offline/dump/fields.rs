@@ -18,8 +18,10 @@ use highbar_store::layout::keypoint::Keypoint;
 use highbar_store::layout::lineage::Mark;
 use highbar_store::layout::log::{FiledPuts, LogBlock, LogMark, LogRecord, RecordKind, Span};
 use highbar_store::layout::log_file::Stamp;
+use highbar_store::layout::packed_qccr::{self, Unpacker};
 use highbar_store::layout::page::{Format, MessageHeader, Page};
-use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor, Qccr};
+use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor};
+use highbar_store::layout::qccr_table::{QccrLink, QccrTable};
 use highbar_store::layout::{
     self, Flaw, HEADER_BYTES, Position, RECORD_BYTES, Record, RecordId, take,
 };
@@ -63,7 +65,8 @@ pub fn describe_record(record: &Record, geometry: Option<Geometry>) -> Vec<Strin
         RecordId::CTKA => ("keypoint A", Fields::keypoint),
         RecordId::ROOT => ("root", Fields::root),
         RecordId::SLOT_TABLE => ("slot table", Fields::slot_table),
-        RecordId::QCCR => ("QCCR", Fields::qccr),
+        RecordId::QCCR => ("QCCR", Fields::qccrs),
+        RecordId::QCCR_TABLE => ("table of QCCRs", Fields::qccr_table),
         RecordId::DIRECTORY => ("pool directory page", Fields::directory),
         RecordId::INDEX => ("index node", Fields::node),
         RecordId::PAGE => ("message page", Fields::page),
@@ -177,6 +180,9 @@ impl Fields {
             self.add("short-term origin", format!("{:016x}", kept.origin.get()));
             self.kept_link(kept.first);
         }
+        if root.qccr_top.exists() {
+            self.qccr_link("table of QCCRs", root.qccr_top);
+        }
         self.slots("QCCR table", root.tables(FixedType::Qccr));
         self.slots("directory table", root.tables(FixedType::Directory));
         Ok(())
@@ -212,13 +218,27 @@ impl Fields {
         Ok(())
     }
 
-    fn qccr(&mut self, record: &Record) -> Result<(), Flaw> {
-        let qccr = Qccr::decode(record)?;
-        self.add("object", qccr.object.0);
-        self.add("flags", format!("{:#06x}", qccr.flags.bits()));
-        self.definition(&qccr.definition);
-        self.lanes(&qccr.lanes, &qccr.backouts);
+    fn qccrs(&mut self, record: &Record) -> Result<(), Flaw> {
+        self.add("root generation", packed_qccr::generation(record));
+        for qccr in Unpacker::default().decode(record)?.iter().map(|qccr| qccr.unpack()) {
+            self.add("object", qccr.object.0);
+            self.add("flags", format!("{:#06x}", qccr.flags.bits()));
+            self.definition(&qccr.definition);
+            self.lanes(&qccr.lanes, &qccr.backouts);
+        }
         Ok(())
+    }
+
+    fn qccr_table(&mut self, record: &Record) -> Result<(), Flaw> {
+        let (level, entries) = QccrTable::decode(record)?;
+        self.add("level", level);
+        entries.iter().for_each(|it| self.qccr_link(format!("from object {}", it.first), it.link));
+        Ok(())
+    }
+
+    fn qccr_link(&mut self, name: impl Display, link: QccrLink) {
+        let ([first, second], checksum) = (link.records(), link.checksum.get());
+        self.add(name, format!("in record {first} and record {second}, checksum {checksum:016x}"));
     }
 
     fn kept(&mut self, record: &Record) -> Result<(), Flaw> {

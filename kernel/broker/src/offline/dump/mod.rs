@@ -11,8 +11,8 @@ use highbar_runtime::ecb::Ecbs;
 use highbar_store::layout::fixed::Root;
 use highbar_store::layout::geometry::{CTKA_RECORDS, FixedType, Geometry, ROOT_RECORDS};
 use highbar_store::layout::log_file::STAMP_RECORDS;
-use highbar_store::layout::qccr::{LaneAnchor, Qccr};
-use highbar_store::{FixedFile, Kept, Volume};
+use highbar_store::layout::qccr::LaneAnchor;
+use highbar_store::{FixedFile, Kept, StoredQccrs, Volume};
 
 pub use fields::{Secret, describe_record, secret_in};
 
@@ -74,18 +74,19 @@ impl Map {
         self.0.push(format!("{:>17}  {text}", format!("{first}-{last}")));
     }
 
+    /// For two records that need not be neighbours.
+    fn add_copies(&mut self, [prime, duplicate]: [u64; 2], text: String) {
+        self.0.push(format!("{:>17}  {text}", format!("{prime},{duplicate}")));
+    }
+
     async fn add_all_under(&mut self, volume: &Rc<Volume>, root: &Root) {
         let geometry = volume.geometry;
         self.add(ROOT_RECORDS, format!("root, generation {}", root.generation));
-        for (kind, name) in [(FixedType::Qccr, "QCCR"), (FixedType::Directory, "pool directory")] {
-            for (table, (records, ..)) in FixedFile::locate_tables(volume, root, kind) {
-                self.add(records, format!("{name} slot table {table}"));
-            }
-            match FixedFile::load(volume.clone(), root, kind).await {
-                Ok(file) => self.add_fixed_file(&file, kind, geometry).await,
-                Err(damage) => self.add([damage.record, damage.record + 1], damage.to_string()),
-            }
+        match StoredQccrs::read(volume, root).await {
+            Ok(stored) => self.add_qccrs(stored, geometry),
+            Err(damage) => self.add([damage.record; 2], damage.to_string()),
         }
+        self.add_directory(volume, root).await;
         self.add_kept(volume, root).await;
         let cut = root.cut.position.get();
         let places = [0, root.log_records.get().saturating_sub(1), cut]
@@ -123,22 +124,30 @@ impl Map {
         self.0.push(format!("{:21}{owner}priority {priority}, depth {depth}: {top}", ""));
     }
 
-    async fn add_fixed_file(&mut self, file: &FixedFile, kind: FixedType, geometry: Geometry) {
+    fn add_qccrs(&mut self, StoredQccrs { tables, leaves }: StoredQccrs, geometry: Geometry) {
+        tables.iter().for_each(|table| self.add_copies(table.copies.0, "table of QCCRs".into()));
+        for leaf in leaves {
+            let records = leaf.copies.0;
+            let qccrs = leaf.contents.qccrs.map_err(|it| self.add_copies(records, it.to_string()));
+            for qccr in qccrs.unwrap_or_default() {
+                let (kind, name, id) = (qccr.definition.kind, &qccr.definition.name, qccr.object.0);
+                self.add_copies(records, format!("QCCR of object {id}, {kind:?} {name:?}"));
+                qccr.lanes.anchors().for_each(|anchor| self.add_lane("", &anchor, geometry));
+            }
+        }
+    }
+
+    async fn add_directory(&mut self, volume: &Rc<Volume>, root: &Root) {
+        for (table, (records, ..)) in FixedFile::locate_tables(volume, root, FixedType::Directory) {
+            self.add(records, format!("pool directory slot table {table}"));
+        }
+        let file = match FixedFile::load(volume.clone(), root, FixedType::Directory).await {
+            Ok(file) => file,
+            Err(damage) => return self.add([damage.record, damage.record + 1], damage.to_string()),
+        };
         for ordinal in file.ordinals() {
-            let records = file.locate(ordinal).0;
-            if kind == FixedType::Directory {
-                let owned = file.slot(ordinal).owned_records;
-                self.add(records, format!("pool directory page {ordinal}, {owned} records in use"));
-                continue;
-            }
-            match file.read(ordinal, Qccr::decode).await {
-                Ok(Qccr { object, definition, lanes, .. }) => {
-                    let (kind, name, id) = (definition.kind, definition.name, object.0);
-                    self.add(records, format!("QCCR {ordinal}: object {id}, {kind:?} {name:?}"));
-                    lanes.iter().for_each(|anchor| self.add_lane("", anchor, geometry));
-                }
-                Err(damage) => self.add(records, damage.to_string()),
-            }
+            let (records, owned) = (file.locate(ordinal).0, file.slot(ordinal).owned_records);
+            self.add(records, format!("pool directory page {ordinal}, {owned} records in use"));
         }
     }
 }

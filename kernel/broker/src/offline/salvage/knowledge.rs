@@ -9,7 +9,7 @@ use highbar_store::layout::definition::is_name;
 use highbar_store::layout::definition::{Definition, Kind};
 use highbar_store::layout::geometry::Geometry;
 use highbar_store::layout::index::IndexEntry;
-use highbar_store::layout::qccr::{Qccr, QccrFlags};
+use highbar_store::layout::packed_qccr::PackedQccr;
 use highbar_store::layout::{LaneKey, ObjectId, Position};
 use highbar_store::memory::RangeSet;
 
@@ -42,8 +42,6 @@ pub struct Object {
     pub definition: Option<Definition>,
     /// The root names its QCCR, and that is whole.
     pub is_checkpointed: bool,
-    /// How much had been put and got when the QCCR that gave the definition was written.
-    activity: u128,
     pub is_deleted: bool,
     /// Every message with a lower stamp has been cleared.
     pub cleared_stamp: u64,
@@ -195,9 +193,8 @@ impl Knowledge {
     }
 
     /// `is_live` if the root names it. Any other may be from an earlier checkpoint, or a later.
-    pub fn learn_qccr(&mut self, qccr: Qccr, geometry: Geometry, is_live: bool) {
-        let mut activity = 1;
-        for anchor in &qccr.lanes {
+    pub fn learn_qccr(&mut self, qccr: &PackedQccr, geometry: Geometry, is_live: bool) {
+        for anchor in qccr.lanes.anchors() {
             let key = LaneKey { queue: qccr.object, lane: anchor.lane() };
             let node = anchor.index().filter(|top| !top.is_run());
             self.unread_nodes.extend(node.map(|node| (key, node, is_live)));
@@ -209,18 +206,16 @@ impl Knowledge {
             if is_live {
                 lane.checkpointed_end = end;
             }
-            for backout in qccr.backouts.iter().filter(|backout| backout.lane == anchor.lane) {
+            for backout in
+                qccr.lanes.backouts().iter().filter(|backout| backout.lane == anchor.lane)
+            {
                 let numbers = backout.span.numbers(backout.first.get()).unwrap_or_default();
                 lane.back_out(numbers, backout.span.amount.get());
             }
-            activity += u128::from(2 * end - anchor.depth.get());
         }
         let object = self.objects.entry(qccr.object).or_default();
-        object.is_deleted |= qccr.flags.contains(QccrFlags::DELETED);
-        if is_live || !object.is_checkpointed && activity > object.activity {
-            (object.definition, object.activity) = (Some(qccr.definition), activity);
-            object.is_checkpointed = is_live;
-        }
+        (object.is_deleted, object.is_checkpointed) = (qccr.is_deleted(), is_live);
+        object.definition = Some(qccr.definition.to_definition());
     }
 
     /// Forgets what does not exist, and returns the rest, each under a name of its own.

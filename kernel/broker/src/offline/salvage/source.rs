@@ -7,19 +7,18 @@ use core::ops::Range;
 
 use highbar_hal::{FRAMES_PER_REQUEST_MAX, Frame, LOG_FILE_FIRST_RECORD, Platform};
 use highbar_runtime::ecb::Ecbs;
-use highbar_store::ctka::{Ctka, Setting};
+use highbar_store::ctka::Ctka;
 use highbar_store::layout::fixed::Root;
-use highbar_store::layout::geometry::{FixedType, Geometry, QCCR_TABLES_MAX, SLOTS_PER_TABLE};
-use highbar_store::layout::qccr::Qccr;
+use highbar_store::layout::geometry::{FIXED_QCCRS_MAX, FixedType, Geometry};
 use highbar_store::layout::{self, RecordId};
-use highbar_store::memory::RangeSet;
-use highbar_store::{Bits, FixedFile, OpenError, Volume, heap_frames};
+use highbar_store::{Bits, FixedFile, OpenError, StoredQccrs, Volume, heap_frames};
 
 use super::knowledge::Knowledge;
 use crate::offline::{ToolError, block_on};
 
 const STALE_DEFINITIONS: &str = "definitions may be older than the latest, and deleted queues may \
                                  be back";
+const USUAL_QCCRS_OF_FORMAT_1: u32 = 4096;
 
 pub struct Source {
     pub volume: Rc<Volume>,
@@ -29,8 +28,8 @@ pub struct Source {
     pub log_file_records: Range<u64>,
     pub root: Option<Box<Root>>,
     directory: Option<FixedFile>,
-    /// Where any whole QCCR is the best that there is.
-    pub orphaned_qccrs: RangeSet,
+    /// Some that the root had are lost, so those that no root reaches are the best that there is.
+    pub lacks_qccrs: bool,
 }
 
 impl Source {
@@ -48,10 +47,10 @@ impl Source {
                 identify(&ecbs, records)?
             }
         };
-        let (log_file_records, root, directory, orphaned_qccrs) = Default::default();
+        let (log_file_records, root, directory, lacks_qccrs) = Default::default();
         let volume = Rc::new(volume);
         let mut source =
-            Self { volume, ctka, records, log_file_records, root, directory, orphaned_qccrs };
+            Self { volume, ctka, records, log_file_records, root, directory, lacks_qccrs };
         block_on(&ecbs, source.follow_root(known));
         block_on(&ecbs, source.find_log_file(known));
         Ok(source)
@@ -69,20 +68,15 @@ impl Source {
         self.records = self.records.min(geometry.volume_records(root.pool_records.get()));
         self.directory =
             FixedFile::load(self.volume.clone(), root, FixedType::Directory).await.ok();
-        let qccrs = match FixedFile::load(self.volume.clone(), root, FixedType::Qccr).await {
-            Ok(qccrs) => qccrs,
+        let stored = match StoredQccrs::read(&self.volume, root).await {
+            Ok(stored) => stored,
             Err(damage) => return self.do_without_catalog(damage, known),
         };
         known.catalog_end = root.next_object.get();
-        for ordinal in qccrs.ordinals() {
-            match qccrs.read(ordinal, Qccr::decode).await {
-                Ok(qccr) => known.learn_qccr(qccr, geometry, true),
-                Err(damage) => {
-                    known.note(format!("{damage}; its definition may be an older one, or missing"));
-                    known.catalog_end = 0;
-                    let place = |ordinal| geometry.fixed_record(FixedType::Qccr, ordinal, 0);
-                    self.orphaned_qccrs.insert(place(ordinal)..place(ordinal + 1));
-                }
+        for leaf in stored.leaves {
+            match leaf.contents.qccrs {
+                Ok(qccrs) => qccrs.iter().for_each(|it| known.learn_qccr(it, geometry, true)),
+                Err(damage) => self.do_without_catalog(damage, known),
             }
         }
     }
@@ -119,7 +113,7 @@ impl Source {
 
     fn do_without_catalog(&mut self, damage: highbar_store::Damage, known: &mut Knowledge) {
         known.note(format!("{damage}; {STALE_DEFINITIONS}"));
-        self.orphaned_qccrs.insert(0..self.records);
+        (self.lacks_qccrs, known.catalog_end) = (true, 0);
     }
 
     /// Which records of a group the root owns, if that can be known.
@@ -167,14 +161,23 @@ fn read(volume: &Volume, records: Range<u64>) -> impl Iterator<Item = (u64, Fram
 /// Without CTKA: the first whole record that must have the volume's ID gives it, and the place of
 /// the first directory page gives the geometry.
 fn identify(ecbs: &Ecbs, records: u64) -> Result<(Volume, Ctka), ToolError> {
-    const WITNESSES: [RecordId; 5] =
-        [RecordId::ROOT, RecordId::SLOT_TABLE, RecordId::QCCR, RecordId::DIRECTORY, RecordId::LOG];
+    const WITNESSES: [RecordId; 6] = [
+        RecordId::ROOT,
+        RecordId::SLOT_TABLE,
+        RecordId::QCCR,
+        RecordId::QCCR_TABLE,
+        RecordId::DIRECTORY,
+        RecordId::LOG,
+    ];
     let unknown = Volume::new(ecbs.clone(), 0, 0);
-    let (mut id, mut settings) = (None, Vec::new());
+    let (mut id, mut ctka) = (None, Ctka::new(&[]).map_err(ToolError::new)?);
     for (record, frame) in read(&unknown, 0..records) {
         let Ok(header) = layout::check_whole(&frame) else { continue };
         if WITNESSES.contains(&header.id) {
             id.get_or_insert(header.origin.get());
+        }
+        if header.version == 1 {
+            ctka.fixed_qccrs = USUAL_QCCRS_OF_FORMAT_1;
         }
         if header.id == RecordId::DIRECTORY {
             let fits = |qccrs: &u32| {
@@ -182,14 +185,12 @@ fn identify(ecbs: &Ecbs, records: u64) -> Result<(Volume, Ctka), ToolError> {
                     |slot| Geometry::full_size(*qccrs).fixed_record(FixedType::Directory, 0, slot);
                 (place(0)..=place(1) + 1).contains(&record)
             };
-            let qccrs = (0..=(QCCR_TABLES_MAX * SLOTS_PER_TABLE) as u32).find(fits);
-            settings.extend(qccrs.map(Setting::Maxq));
+            ctka.fixed_qccrs = (0..=FIXED_QCCRS_MAX).find(fits).unwrap_or(ctka.fixed_qccrs);
         }
         if [RecordId::DIRECTORY, RecordId::LOG].contains(&header.id) {
             break;
         }
     }
     let id = id.ok_or_else(|| ToolError::new("it has no whole record of a Highbar volume"))?;
-    let ctka = Ctka::new(&settings).map_err(ToolError::new)?;
-    Ok((Volume::new(ecbs.clone(), id, ctka.objects_max).quiet(), ctka))
+    Ok((Volume::new(ecbs.clone(), id, ctka.fixed_qccrs).quiet(), ctka))
 }

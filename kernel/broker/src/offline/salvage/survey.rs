@@ -1,11 +1,13 @@
 //! One pass over the volume, which takes note of every whole record that is its own.
 
+use alloc::collections::BTreeMap;
+
 use highbar_store::Expected;
 use highbar_store::layout::geometry::Geometry;
 use highbar_store::layout::index::{IndexEntry, IndexNode};
 use highbar_store::layout::log::LogBlock;
+use highbar_store::layout::packed_qccr::{self, PackedQccr, Unpacker};
 use highbar_store::layout::page::Page;
-use highbar_store::layout::qccr::Qccr;
 use highbar_store::layout::{self, COUNT_MAX, LaneId, LaneKey, ObjectId, Record, RecordId};
 use zerocopy::FromZeros;
 
@@ -15,7 +17,7 @@ use crate::offline::{Progress, Watcher, block_on};
 
 pub fn read_every_record(source: &Source, known: &mut Knowledge, watcher: Watcher<'_>) {
     let (id, geometry) = (source.volume.id, source.volume.geometry);
-    let (mut group, mut owned) = (None, None);
+    let (mut group, mut owned, mut orphans) = (None, None, Orphans::default());
     block_on(&source.volume.ecbs, follow_indexes(source, known));
     let ring = source.root.as_ref().map_or(0..0, |root| root.log_extent());
     let latest_tag = source.root.as_ref().map(|root| root.ipl_tag).filter(|tag| *tag != 0);
@@ -44,10 +46,7 @@ pub fn read_every_record(source: &Source, known: &mut Knowledge, watcher: Watche
         let is_in_ring = ring.contains(&ordinal);
         let is_owned = owned.as_ref().map(|bits| bits.get(bit) && !is_in_ring);
         match header.id {
-            RecordId::QCCR if source.orphaned_qccrs.contains(record) => {
-                let qccr = Qccr::decode(&frame).into_iter();
-                qccr.for_each(|qccr| known.learn_qccr(qccr, geometry, false));
-            }
+            RecordId::QCCR if source.lacks_qccrs => orphans.consider(&frame, known),
             RecordId::INDEX if is_owned != Some(false) => {
                 learn_node(known, &frame, geometry, is_owned == Some(true));
             }
@@ -61,6 +60,7 @@ pub fn read_every_record(source: &Source, known: &mut Knowledge, watcher: Watche
             _ => {}
         }
     }
+    orphans.latest.values().for_each(|qccr| known.learn_qccr(&qccr.1, geometry, false));
     block_on(&source.volume.ecbs, follow_indexes(source, known));
     known.log.sort_unstable_by_key(|blocks| (blocks.positions.start, blocks.first_record));
     let mut reached = 0;
@@ -70,6 +70,28 @@ pub fn read_every_record(source: &Source, known: &mut Knowledge, watcher: Watche
         reached = reached.max(positions.end);
         positions.start < positions.end
     });
+}
+
+/// QCCRs that no root leads to. Only an object's latest counts: before a resync, its ID may have
+/// been another's.
+#[derive(Default)]
+struct Orphans {
+    unpacker: Unpacker,
+    /// Each with its generation and, as format 1 has none, how much had been put and got.
+    latest: BTreeMap<ObjectId, ((u64, u64), PackedQccr)>,
+}
+
+impl Orphans {
+    fn consider(&mut self, record: &Record, known: &Knowledge) {
+        for qccr in self.unpacker.decode(record).unwrap_or_default() {
+            let activity = qccr.lanes.anchors().map(|it| 2 * it.end.get() - it.depth.get()).sum();
+            let age = (packed_qccr::generation(record), activity);
+            let is_orphan = known.objects.get(&qccr.object).is_none_or(|it| !it.is_checkpointed);
+            if is_orphan && self.latest.get(&qccr.object).is_none_or(|(other, _)| *other < age) {
+                self.latest.insert(qccr.object, (age, qccr));
+            }
+        }
+    }
 }
 
 fn lane_key(queue: u64, lane: u8) -> Option<LaneKey> {

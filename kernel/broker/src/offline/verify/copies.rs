@@ -21,10 +21,8 @@ pub async fn check_pair(volume: &Volume, (records, expected, place): Copies, rep
 
 pub async fn check_slot_tables(store: &Store, report: &mut Report) {
     let (volume, root) = (&store.volume, store.root().clone());
-    for kind in [FixedType::Qccr, FixedType::Directory] {
-        for (_, copies) in FixedFile::locate_tables(volume, &root, kind) {
-            check_pair(volume, copies, report).await;
-        }
+    for (_, copies) in FixedFile::locate_tables(volume, &root, FixedType::Directory) {
+        check_pair(volume, copies, report).await;
     }
 }
 

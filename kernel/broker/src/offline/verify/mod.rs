@@ -16,11 +16,12 @@ use highbar_hal::{Arena, Frame, Platform, Region};
 use highbar_runtime::ecb::Ecbs;
 use highbar_store::layout::definition::Kind;
 use highbar_store::layout::index::IndexEntry;
-use highbar_store::layout::qccr::{LaneAnchor, Qccr, QccrFlags};
+use highbar_store::layout::packed_qccr::PackedQccr;
+use highbar_store::layout::qccr::LaneAnchor;
 use highbar_store::layout::{LaneId, LaneKey, ObjectId};
 use highbar_store::memory::Mqm;
 use highbar_store::walk::{Assembly, Found, IndexWalk, live_pieces};
-use highbar_store::{Damage, OpenError, Store, Tree};
+use highbar_store::{Damage, OpenError, Store, StoredQccrs, Tree};
 
 use ownership::Claims;
 pub use report::{Finding, QueueSummary, Remnant, Report};
@@ -58,9 +59,7 @@ async fn check_volume(
         index_records: 0,
         saw_every_owner: true,
     };
-    for ordinal in store.qccrs.ordinals() {
-        check.object(ordinal).await;
-    }
+    check.qccrs().await?;
     check.kept().await;
     check.log().await;
     check.pool().await;
@@ -138,31 +137,40 @@ impl Tally {
 }
 
 impl Check<'_> {
-    async fn object(&mut self, ordinal: usize) {
-        let store = self.store;
-        copies::check_pair(&store.volume, store.qccrs.locate(ordinal), self.report).await;
-        let Qccr { object, flags, lanes, definition, .. } = match store.read_qccr(ordinal).await {
-            Ok(qccr) => qccr,
-            Err(damage) => {
-                self.saw_every_owner = false;
-                return self.report.add(Finding::Lost(damage));
+    async fn qccrs(&mut self) -> Result<(), Damage> {
+        let (volume, root) = (&self.store.volume, self.store.root().clone());
+        let stored = StoredQccrs::read(volume, &root).await?;
+        for copies in stored.copies() {
+            copies::check_pair(volume, copies.clone(), self.report).await;
+            for ordinal in copies.0.into_iter().filter_map(|it| volume.geometry.pool_ordinal(it)) {
+                self.claim(ordinal..ordinal + 1, "(the QCCRs)");
             }
-        };
-        if ordinal >= store.volume.geometry.qccrs as usize
-            || object.0 >= store.root().next_object.get()
-            || self.objects.contains_key(&object)
-        {
-            let id = object.0;
-            self.report.contradiction(format!("QCCR {ordinal} cannot belong to object {id}"));
         }
-        let mut found =
-            Object { kind: definition.kind, name: definition.name, lanes: BTreeMap::new() };
-        for anchor in &lanes {
+        for leaf in stored.leaves {
+            let qccrs = leaf.contents.qccrs.unwrap_or_else(|damage| {
+                self.saw_every_owner = false;
+                self.report.add(Finding::Lost(damage));
+                Vec::new()
+            });
+            for qccr in qccrs {
+                self.object(qccr).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn object(&mut self, qccr: PackedQccr) {
+        let (object, kind, name) = (qccr.object, qccr.definition.kind, &qccr.definition.name);
+        if object.0 >= self.store.root().next_object.get() {
+            let text = format!("a QCCR belongs to object {}, which was never defined", object.0);
+            self.report.contradiction(text);
+        }
+        let mut found = Object { kind, name: String::from(&**name), lanes: BTreeMap::new() };
+        for anchor in qccr.lanes.anchors() {
             let key = LaneKey { queue: object, lane: anchor.lane() };
-            let lane = self.filed_lane(key, found.name.as_str().into(), anchor).await;
-            found.lanes.insert(key.lane, lane);
+            found.lanes.insert(key.lane, self.filed_lane(key, name.clone(), &anchor).await);
         }
-        if !flags.contains(QccrFlags::DELETED) {
+        if !qccr.is_deleted() {
             self.objects.insert(object, found);
         }
     }

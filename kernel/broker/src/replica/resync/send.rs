@@ -4,6 +4,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use highbar_store::ctka::MAXQ;
 use highbar_store::layout::log::{LogRecord, RecordKind, Span};
 use highbar_store::layout::page::{MESSAGE_HEADER_BYTES, MessageHeader};
 use highbar_store::layout::qccr::LaneAnchor;
@@ -20,7 +21,7 @@ use crate::snapshot::SnapshotError;
 use crate::snapshot::contents::{Contents, Object, Piece};
 
 /// More than the most objects have lanes.
-const HOLDINGS_MAX: usize = 1 << 19;
+const HOLDINGS_MAX: usize = *MAXQ.end() as usize * 32;
 /// A longer gap starts a new page. A shorter one is filled, and the fillers removed.
 const FILLERS_MAX: u64 = 48;
 
@@ -42,9 +43,9 @@ pub async fn send_difference(
         ends.get(&(object.id, anchor.lane.into())).copied().unwrap_or(0)
     };
     let lanes =
-        || contents.objects.iter().flat_map(|it| it.lanes.iter().map(move |lane| (it, lane)));
+        || contents.objects.iter().flat_map(|it| it.lanes.anchors().map(move |lane| (it, lane)));
     let total_bytes = lanes()
-        .map(|(object, anchor)| stored_bytes_from(anchor, first_lacking(object, anchor)))
+        .map(|(object, anchor)| stored_bytes_from(&anchor, first_lacking(object, &anchor)))
         .sum();
     feed.meter.set(Meter { started: node.ecbs.now(), done_bytes: 0, total_bytes });
     send(link, Kind::Begin, &[total_bytes], &[]);
@@ -55,14 +56,15 @@ pub async fn send_difference(
     for (id, _) in ends.keys().filter(|(id, lane)| *lane == NO_LANE && !existing.contains(id)) {
         part.add(LogRecord::for_object(RecordKind::Delete, *id, 0), &[]);
     }
-    // Before the definitions, which may need their names and their QCCRs.
+    // Before the definitions, which may need their names.
     part.end().await?;
-    for Object { id, definition, .. } in &contents.objects {
-        part.add(LogRecord::for_object(RecordKind::Define, *id, definition.len()), definition);
+    for object in &contents.objects {
+        let encoded = &object.encoded_definition();
+        part.add(LogRecord::for_object(RecordKind::Define, object.id, encoded.len()), encoded);
         part.hand_on().await?;
     }
     part.end().await?;
-    for (object, anchor) in lanes() {
+    for (object, ref anchor) in lanes() {
         let first = first_lacking(object, anchor);
         if anchor.end < first {
             let cause = "the follower has messages that this volume never had";
@@ -150,7 +152,7 @@ async fn send_messages(
         part.hand_on().await
     };
     contents.messages(object, anchor, first, add_run).await?;
-    for backout in object.backouts.iter().filter(|it| it.lane == anchor.lane) {
+    for backout in object.lanes.backouts().iter().filter(|it| it.lane == anchor.lane) {
         part.add_span(RecordKind::Backout, key, backout.first.get(), &backout.span);
     }
     let offered = Span { count: 1.into(), amount: anchor.offered_end().into() };

@@ -1,4 +1,4 @@
-//! Definitions as the catalog keeps them.
+//! Definitions as memory and packed QCCRs keep them.
 //!
 //! A queue has some fifty attributes, and nearly all are the same as other queues'. So it shares a
 //! template with those, and keeps only where it differs.
@@ -8,7 +8,8 @@ use alloc::collections::VecDeque;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 
-use highbar_store::layout::definition::{AttributeId, Definition, Kind, Value};
+use super::definition::{self, AttributeId, DEFINITION_BYTES_MAX, Definition, Kind, Value};
+use super::{Flaw, ensure};
 
 /// A queue that differs in more from every template becomes one itself.
 const DIFFERENCES_MAX: usize = 12;
@@ -61,6 +62,39 @@ impl SharedDefinition {
 
     pub fn to_definition(&self) -> Definition {
         self.whole().into_owned()
+    }
+
+    pub(super) fn template(&self) -> &Rc<Definition> {
+        &self.template
+    }
+
+    /// How much [`Self::encode_own`] adds.
+    pub(super) fn own_bytes(&self) -> usize {
+        let values = self.differences.iter().map(|(_, value)| value.as_ref());
+        definition::text_bytes(&self.name) + values.map(definition::attribute_bytes).sum::<usize>()
+    }
+
+    /// The name, and then the differences.
+    pub(super) fn encode_own(&self, bytes: &mut Vec<u8>) -> Option<()> {
+        definition::push_text(bytes, &self.name)?;
+        let mut differences = self.differences.iter();
+        differences
+            .try_for_each(|(id, value)| definition::push_attribute(bytes, *id, value.as_ref()))
+    }
+
+    pub(super) fn decode_own(
+        template: Rc<Definition>,
+        template_bytes: usize,
+        mut bytes: &[u8],
+    ) -> Result<Self, Flaw> {
+        let surely_fits = template_bytes + bytes.len() <= DEFINITION_BYTES_MAX;
+        let (name, mut differences) = (definition::take_text(&mut bytes)?.into(), Vec::new());
+        while !bytes.is_empty() {
+            differences.push(definition::take_attribute(&mut bytes)?);
+        }
+        let shared = Self { kind: template.kind, name, template, differences: differences.into() };
+        let fits = surely_fits || shared.whole().encoded_bytes() <= DEFINITION_BYTES_MAX;
+        ensure(fits, definition::TOO_LONG).map(|()| shared)
     }
 }
 
