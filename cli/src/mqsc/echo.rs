@@ -2,7 +2,6 @@
 //!
 //! A password may be on any line of its command, so lines are held until the command is whole.
 
-use anyhow::Result;
 use highbar_kernel::admin::{self, Statement};
 
 use super::input::Input;
@@ -27,9 +26,10 @@ impl Echo {
         }
     }
 
-    /// `statement` is what the lines have made, unless they are blank or a comment.
-    pub fn release(&mut self, statement: Option<&Statement>, input: &mut Input) -> Result<()> {
-        let mut lines = std::mem::take(&mut self.held);
+    /// `statement` is what the lines have made, unless they are blank or a comment. Returns
+    /// what is to be shown.
+    pub fn release(&mut self, statement: Option<&Statement>, input: &mut Input) -> Vec<String> {
+        let (mut lines, mut echoed) = (std::mem::take(&mut self.held), Vec::new());
         let hidden = statement.and_then(|statement| admin::without_secrets(statement.text()));
         if let (Some(hidden), Some((number, _))) = (&hidden, lines.first()) {
             lines = vec![(*number, hidden.clone())];
@@ -42,8 +42,8 @@ impl Echo {
             }
             let number = number.map(|number| number.to_string()).unwrap_or_default();
             let line = format!("{number:>6} : {}", admin::printable(&line));
-            super::print(self.is_on.then(|| line.trim_end().to_owned()))?;
+            echoed.extend(self.is_on.then(|| line.trim_end().to_owned()));
         }
-        Ok(())
+        echoed
     }
 }

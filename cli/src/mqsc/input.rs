@@ -32,7 +32,7 @@ pub struct Input {
 enum More {
     Nothing,
     /// Read a line at a time, so that a program can wait for each reply before it writes on.
-    Pipe(Box<dyn BufRead>),
+    Pipe(Box<BufReader<Decoded<BufReader<File>>>>),
     Terminal(Box<DefaultEditor>),
 }
 
@@ -70,6 +70,12 @@ impl Input {
 
     pub fn is_terminal(&self) -> bool {
         matches!(self.more, More::Terminal(_))
+    }
+
+    /// Whether the next line is here already. If not, its writer may be waiting for a reply.
+    pub fn has_line_ready(&self) -> bool {
+        self.text_used < self.text.len()
+            || matches!(&self.more, More::Pipe(reader) if reader.buffer().contains(&b'\n'))
     }
 
     /// Adds a line that was typed to the history, which is kept in a file.

@@ -5,20 +5,20 @@ pub mod doctor;
 mod echo;
 mod folder;
 mod input;
+mod runner;
 pub mod top;
 
 use std::io::{self, Write};
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use highbar_client::Connection;
-use highbar_kernel::admin::{self, Reply, Splitter, Statement, Summary};
-use serde::Serialize;
+use highbar_kernel::admin::{self, Reply, Splitter, Summary};
 
 use echo::Echo;
 use input::{Input, Line};
+use runner::Runner;
 
 use crate::url::UrlOption;
 
@@ -109,7 +109,7 @@ pub fn exit_on_usage<T>(usage: clap::Error) -> T {
 }
 
 fn run_script(args: &Script, connection: Option<Interpreter>) -> Result<Summary> {
-    let mut runner = Runner { connection, json: args.json, summary: Summary::default() };
+    let mut runner = Runner::new(connection, args.json);
     let mut input =
         if args.dump { Input::of_text("DUMP") } else { Input::open(args.file.as_deref())? };
     let is_plain = args.json || args.dump;
@@ -119,29 +119,33 @@ fn run_script(args: &Script, connection: Option<Interpreter>) -> Result<Summary>
         if input.is_terminal() && !splitter.is_continuing() {
             splitter = Splitter::default();
         }
-        let statement = match input.next_line(splitter.is_continuing())? {
+        if !input.has_line_ready() {
+            runner.send_held()?;
+        }
+        let line = input.next_line(splitter.is_continuing());
+        let statement = match line.or_else(|error| runner.send_held().and(Err(error)))? {
             Line::Text(line) => {
-                echo.hold(splitter.starts_command(&line).then_some(runner.summary.read + 1), &line);
+                echo.hold(splitter.starts_command(&line).then_some(runner.next_number()), &line);
                 let statement = splitter.push(&line);
                 if !splitter.is_continuing() {
-                    echo.release(statement.as_ref(), &mut input)?;
+                    runner.echo(echo.release(statement.as_ref(), &mut input))?;
                 }
                 statement
             }
             Line::Cancelled => {
-                echo.release(splitter.finish().as_ref(), &mut input)?;
+                runner.echo(echo.release(splitter.finish().as_ref(), &mut input))?;
                 None
             }
             Line::End => {
                 if let Some(unfinished) = splitter.finish() {
-                    echo.release(Some(&unfinished), &mut input)?;
-                    _ = runner.run(&unfinished)?;
+                    runner.echo(echo.release(Some(&unfinished), &mut input))?;
+                    _ = runner.run(unfinished)?;
                 }
                 break;
             }
         };
         if let Some(statement) = statement
-            && runner.run(&statement)?.is_break()
+            && runner.run(statement)?.is_break()
         {
             break;
         }
@@ -162,49 +166,6 @@ fn connect(url: &UrlOption) -> Result<Connection> {
 fn print(lines: impl IntoIterator<Item = String>) -> Result<()> {
     let text: String = lines.into_iter().map(|line| line + "\n").collect();
     io::stdout().write_all(text.as_bytes()).context("cannot write to standard output")
-}
-
-struct Runner {
-    /// None when commands are only checked.
-    connection: Option<Interpreter>,
-    json: bool,
-    summary: Summary,
-}
-
-#[derive(Serialize)]
-struct JsonLine<'a> {
-    line: usize,
-    command: &'a str,
-    #[serde(flatten)]
-    reply: &'a Reply,
-}
-
-impl Runner {
-    fn run(&mut self, statement: &Statement) -> Result<ControlFlow<()>> {
-        let Some(checked) = admin::check(statement) else { return Ok(ControlFlow::Break(())) };
-        // The queue manager judges whatever can be sent, as it may be newer than this program.
-        let connection = self.connection.as_mut().filter(|_| statement.fault().is_none());
-        let line = statement.first_line();
-        let in_doubt =
-            || format!("the command at line {line} may or may not have run, and no later one has");
-        let reply = match connection {
-            Some(connection) => {
-                let mut reply = all_pages(connection, statement.text()).with_context(in_doubt)?;
-                statement.relocate(&mut reply);
-                reply
-            }
-            None => checked,
-        };
-        self.summary.count(reply.outcome);
-        if self.json {
-            let hidden = admin::without_secrets(statement.text());
-            let command = hidden.as_deref().unwrap_or(statement.text());
-            print([serde_json::to_string(&JsonLine { line, command, reply: &reply })?])?;
-        } else {
-            print(admin::mqsc_lines(&reply))?;
-        }
-        Ok(ControlFlow::Continue(()))
-    }
 }
 
 /// Puts the pages of a long reply together.

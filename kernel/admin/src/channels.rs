@@ -177,7 +177,7 @@ async fn swing(system: &System, from: &str, to: &str) -> Result<Reply, Reply> {
         channels::check_swing(system, from, to)
             .map_err(|cause| cannot("Nothing was swung", &cause))?;
     }
-    objects::alter(system, &target, false, change).await?;
+    objects::alter(system, &target, false, &change).await?;
     let reviewed = channels::review_queue(system, from).await;
     reviewed.map_err(|reason| refused("Nothing moves", reason))?;
     let text = match to {

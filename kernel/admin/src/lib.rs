@@ -17,6 +17,7 @@ mod channels;
 mod command;
 mod command_socket;
 mod console;
+mod defining;
 mod diagnostics;
 mod display;
 pub mod doctor;
@@ -57,6 +58,7 @@ use highbar_queues::Kind;
 
 pub use command_socket::serve_command_socket;
 pub use console::serve_console;
+pub use defining::is_define;
 pub use render::{mqsc_lines, printable};
 pub use reply::{Datum, Message, Object, Outcome, Position, Reply, Summary, View, id};
 pub use script::{COMMAND_BYTES_MAX, Splitter, Statement, split};
@@ -86,6 +88,9 @@ pub async fn answer(system: &System, caller: &Caller, request: &str) -> String {
     if mqi::is_request(request) {
         let answer = pin!(mqi::answer(Gate(system, caller), request));
         return system.registry.waits().watch(Call::Command, &caller.user, answer).await.to_json();
+    }
+    if defining::is_request(request) {
+        return defining::answer(system, caller, request).await;
     }
     execute_for(system, caller, request).await.to_json()
 }
@@ -137,10 +142,10 @@ async fn carry_out(system: &System, caller: &Caller, command: Command) -> Reply 
     };
     let result = match command {
         Command::Define { target, like, replace, change } => {
-            objects::define(system, &target, like.as_deref(), replace, change).await
+            objects::define(system, &target, like.as_deref(), replace, &change).await
         }
         Command::Alter { target, force, change } => {
-            objects::alter(system, &target, force, change).await
+            objects::alter(system, &target, force, &change).await
         }
         Command::Delete { target, purge, may_be_missing, with_authority } => {
             let mut result = objects::delete(system, &target, purge, may_be_missing).await;
@@ -173,10 +178,9 @@ async fn carry_out(system: &System, caller: &Caller, command: Command) -> Reply 
         Command::End => Ok(Reply::default()),
     };
     if let Some(name) = changed_queue.filter(|_| result.is_ok())
-        && let Err(reason) = highbar_broker::channels::review_queue(system, &name).await
+        && let Err(failure) = objects::let_channels_follow(system, &name).await
     {
-        let what = "That was done, but its channel or swing has not followed";
-        return objects::refused(what, reason);
+        return failure;
     }
     result.unwrap_or_else(|failure| failure)
 }

@@ -135,7 +135,7 @@ async fn run(gate @ Gate(system, caller): Gate<'_>, request: Request) -> Result<
         }
         Request::Set { queue, attributes } => {
             let Definition { kind, name, .. } = object(QUEUE_KINDS, &queue, Authority::SET)?;
-            objects::alter(system, &Target { kind, name }, false, change(kind, attributes)?).await
+            objects::alter(system, &Target { kind, name }, false, &change(kind, attributes)?).await
         }
         Request::Delete { queue, purge } => {
             let queue = object(QUEUE_KINDS, &queue, Authority::DLT)?;

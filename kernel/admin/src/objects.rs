@@ -36,7 +36,7 @@ pub async fn define_defaults(system: &System) -> Result<(), Reason> {
         let definition = system.qmgr.definition(row.kind, name);
         let definition = definition.unwrap_or_else(|| Definition::new(row.kind, name));
         if definition.number(CREATED_MS).is_none() {
-            store(system, definition).await?;
+            system.qmgr.define(completed(system, definition)).await?;
         }
     }
     drop(turn);
@@ -48,11 +48,22 @@ pub async fn define(
     target: &Target,
     like: Option<&str>,
     replace: bool,
-    change: Change,
+    change: &Change,
 ) -> Result<Reply, Reply> {
+    let _turn = system.qmgr.admin_turn().await;
+    store(system, draft(system, target, like, replace, change)?).await
+}
+
+/// What a DEFINE will store, and its reply once it has. The caller has the administrators' turn.
+pub fn draft(
+    system: &System,
+    target: &Target,
+    like: Option<&str>,
+    replace: bool,
+    change: &Change,
+) -> Result<(Definition, Reply), Reply> {
     let Target { kind, name } = target;
     let qmgr = &system.qmgr;
-    let _turn = qmgr.admin_turn().await;
     let mut definition = match find(qmgr, *kind, name)? {
         Some(existing) if replace => existing,
         Some(_) => return Err(already_exists(object_type(*kind).title, name)),
@@ -76,14 +87,14 @@ pub async fn define(
         definition = definition.with(attribute::DEFSOPT, Value::Number(0));
     }
     let id = if *kind == Kind::Process { id!("AMQ8010I") } else { id!("AMQ8006I") };
-    apply(system, definition, change, false, done(id, target, "created")).await
+    revise(system, definition, change, false, done(id, target, "created"))
 }
 
 pub async fn alter(
     system: &System,
     target: &Target,
     force: bool,
-    change: Change,
+    change: &Change,
 ) -> Result<Reply, Reply> {
     let _turn = system.qmgr.admin_turn().await;
     let definition = existing(&system.qmgr, target.kind, &target.name)?;
@@ -92,7 +103,7 @@ pub async fn alter(
         Kind::Process => done(id!("AMQ8012I"), target, "changed"),
         _ => done(id!("AMQ8008I"), target, "changed"),
     };
-    let mut reply = apply(system, definition, change, force, reply).await?;
+    let mut reply = store(system, revise(system, definition, change, force, reply)?).await?;
     if target.kind == Kind::QueueManager
         && let Err(reason) = records::define_queues(system).await
     {
@@ -130,14 +141,28 @@ pub async fn clear(system: &System, name: &str) -> Result<Reply, Reply> {
     Ok(Reply::done(id!("AMQ8022I"), format_args!("Local queue cleared: {name}")))
 }
 
-async fn apply(
+/// After a local queue has been defined, altered or deleted.
+pub async fn let_channels_follow(system: &System, queue: &str) -> Result<(), Reply> {
+    let followed = highbar_broker::channels::review_queue(system, queue).await;
+    followed.map_err(|it| refused("That was done, but its channel or swing has not followed", it))
+}
+
+async fn store(system: &System, (definition, reply): (Definition, Reply)) -> Result<Reply, Reply> {
+    system.qmgr.define(definition).await.map(|()| reply).map_err(not_stored)
+}
+
+pub fn not_stored(reason: Reason) -> Reply {
+    refused("The definition was not stored", reason)
+}
+
+fn revise(
     system: &System,
     mut definition: Definition,
-    change: Change,
+    change: &Change,
     force: bool,
     mut reply: Reply,
-) -> Result<Reply, Reply> {
-    definition.attributes.extend(change.values.into_iter().map(|(it, value)| (it.id, value)));
+) -> Result<(Definition, Reply), Reply> {
+    definition.attributes.extend(change.values.iter().map(|(it, value)| (it.id, value.clone())));
     if definition.text(attribute::ONDEMAND).is_some()
         && definition.number(attribute::DEFTYPE) != Some(attribute::PERMDYN)
     {
@@ -148,10 +173,8 @@ async fn apply(
     if !force {
         check_migration(&system.qmgr, &definition)?;
     }
-    let stored = store(system, definition).await;
-    stored.map_err(|reason| refused("The definition was not stored", reason))?;
     reply.messages.extend(warning(&change.without_effect));
-    Ok(reply)
+    Ok((completed(system, definition), reply))
 }
 
 /// IBM MQ's restrictions. A put finds out about those that a later command breaks.
@@ -193,7 +216,7 @@ fn check_migration(qmgr: &Qmgr, definition: &Definition) -> Result<(), Reply> {
 }
 
 /// Every attribute that has an effect is stored, so that no later change of a default moves it.
-async fn store(system: &System, mut definition: Definition) -> Result<(), Reason> {
+fn completed(system: &System, mut definition: Definition) -> Definition {
     for attribute in attributes::of_kind(definition.kind) {
         if attribute.matters_in(&definition) {
             definition.attributes.insert(attribute.id, attribute.value_in(&definition));
@@ -204,7 +227,7 @@ async fn store(system: &System, mut definition: Definition) -> Result<(), Reason
     let now = Value::Number(system.ecbs.wall().timestamp());
     definition.attributes.entry(CREATED_MS).or_insert(now.clone());
     definition.attributes.insert(ALTERED_MS, now);
-    system.qmgr.define(definition).await
+    definition
 }
 
 /// Fails if a queue of another type has the name.

@@ -5,12 +5,15 @@
 //! shown and passed over, since the script's objects exist from the second start on, and a full
 //! volume must still come up and drain.
 
+use alloc::vec::Vec;
+
 use highbar_broker::security::{CHLAUTH, Caller};
 use highbar_broker::system::System;
 use highbar_hal::console::Severity;
 
 use super::command::Command;
 use super::console::show_pages;
+use super::defining;
 use super::lexer::{Lexer, Spelling};
 use super::parse::{Parsed, parse};
 use super::render::mqsc_lines;
@@ -61,8 +64,9 @@ pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), Sc
         system.console.say(id::START_UP_FAILURE, text);
     }
     let (mut summary, mut first_channel_rule, mut sets_switch) = (Summary::default(), None, false);
-    for statement in split(script) {
-        let Parsed { spelling, command } = parse(&statement);
+    let (statements, mut defined) = (Vec::from_iter(split(script)), Vec::new().into_iter());
+    for (number, statement) in statements.iter().enumerate() {
+        let Parsed { spelling, command } = parse(statement);
         let mut leaves_gap = false;
         match &command {
             Ok(Command::Security(Request::SetRule(_))) => {
@@ -79,6 +83,13 @@ pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), Sc
         let reply = match command {
             Ok(Command::End) => break,
             Ok(Command::Security(request)) if is_done(system, &request) => Reply::default(),
+            Ok(Command::Define { .. }) => {
+                if defined.len() == 0 {
+                    defined =
+                        defining::run_leading(system, &statements[number..]).await.into_iter();
+                }
+                defined.next().expect("this one was among them")
+            }
             Ok(command) => super::run(system, &Caller::console(), command).await,
             Err(refusal) => refusal,
         };
@@ -88,7 +99,7 @@ pub async fn run_start_up_script(system: &System, script: &str) -> Result<(), Sc
             let is_harmless = |it: &Message| [id::ALREADY_EXISTS, id::IN_USE].contains(&it.id);
             let was_defined = !leaves_gap && reply.messages.iter().any(is_harmless);
             // Damaged records admit nobody, and the console must come up to reset them.
-            if is_rule(&statement) && !was_defined && !system.security.is_damaged() {
+            if is_rule(statement) && !was_defined && !system.security.is_damaged() {
                 return Err(ScriptError::NotInForce(statement.first_line(), reply));
             }
             let text = format!("The start-up command at line {} failed:", statement.first_line());

@@ -102,3 +102,19 @@ fn a_program_gets_each_reply_before_it_writes_the_next_command() {
     let ended = mqsc.wait();
     assert!(ended.status.code() == Some(20) && ended.output.contains("at line 2"), "{ended:#?}");
 }
+
+#[test]
+fn a_long_script_of_defines_has_each_reply_in_its_place_and_outlasts_a_kill() {
+    let (setup, count) = (setup(), 5000);
+    let server = setup.start();
+    let script: String = (1..=count).map(|it| format!("DEF QL(Q{it})\n* after {it}\n")).collect();
+    let ended = server.client(&["mqsc"], &(script + "DEF QL(Q7)\n"));
+    let lines = |it| {
+        let reply = format!("AMQ8006I: Local queue created: Q{it}");
+        [format!("{it:>6} : DEF QL(Q{it})"), reply, format!("       : * after {it}")]
+    };
+    assert!(ended.output.lines().take(3 * count).eq((1..=count).flat_map(lines)));
+    assert!(ended.output.contains("Q7 already exists") && ended.status.code() == Some(10));
+    server.kill();
+    assert_eq!(queue_names(&setup.start(), "DIS QL(Q*) CURDEPTH").len(), count);
+}

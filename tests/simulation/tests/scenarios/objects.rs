@@ -7,10 +7,12 @@ use highbar_formats::{Image, audit};
 use highbar_hal::Proportions;
 use highbar_kernel::layout::geometry::FULL_SIZE;
 use highbar_kernel::layout::{self, RecordId};
-use highbar_kernel::offline;
+use highbar_kernel::qmgr::attribute::MAXDEPTH;
 use highbar_kernel::qmgr::{AttributeId, DEFINITIONS_TOGETHER_MAX, Definition, Kind, OpenOptions};
 use highbar_kernel::qmgr::{Qmgr, Reason, Value};
+use highbar_kernel::security::Caller;
 use highbar_kernel::system::System;
+use highbar_kernel::{admin, offline};
 use highbar_sim::{Outage, Random};
 use highbar_simulation::Rig;
 
@@ -213,4 +215,37 @@ fn objects_of_any_size_come_and_go_under_power_cuts() {
             }
         });
     }
+}
+
+#[test]
+fn defines_in_a_list_share_flushes_and_each_has_the_outcome_that_it_has_alone() {
+    let dependent = [
+        "DEFINE QLOCAL(X) MAXDEPTH(7)",
+        "DEFINE QLOCAL(X)",
+        "DEFINE QALIAS(X)",
+        "DEFINE QLOCAL(Y) LIKE(X)",
+        "DEFINE QLOCAL(SYSTEM.DEFAULT.LOCAL.QUEUE) REPLACE MAXDEPTH(9)",
+        "DEFINE QLOCAL(Z)",
+        "DEFINE QALIAS(TO.Z) TARGET(Z)",
+        "DEFINE QLOCAL(Z) REPLACE STREAMQ(TO.Z)",
+        "DEFINE PROCESS(Z)",
+    ];
+    let plain = (0..200).map(|number| format!("DEFINE QLOCAL(N{number})"));
+    let commands = Vec::from_iter(dependent.map(String::from).into_iter().chain(plain));
+    let ask = |site: &Site, request: String| {
+        site.run(async move |it| admin::answer(&it, &Caller::console(), &request).await)
+    };
+    let [alone, mut together] = [(); 2].map(|()| Site::new("MQM=8M LOG=1M MAXQ=200"));
+    let replies = Vec::from_iter(commands.iter().map(|it| ask(&alone, it.clone())));
+    assert!(replies.last().unwrap().contains("2102"));
+    let flushes = together.qmgr.status().io.flushes;
+    assert_eq!(ask(&together, format!("{commands:?}")), format!("[{}]", replies.join(",")));
+    assert!(together.qmgr.status().io.flushes - flushes < 10);
+
+    together.restart(Outage::PowerCut);
+    assert_eq!(together.qmgr.names(Kind::LocalQueue), alone.qmgr.names(Kind::LocalQueue));
+    let depth = |name| together.qmgr.definition(Kind::LocalQueue, name)?.number(MAXDEPTH);
+    assert_eq!(["Y", "Z"].map(depth), [Some(7), Some(9)]);
+    let refusal = ask(&together, r#"["DEFINE QLOCAL(X) REPLACE", "DELETE QLOCAL(Y)"]"#.into());
+    assert!(refusal.contains("None of these has run") && depth("X") == Some(7), "{refusal}");
 }
