@@ -134,15 +134,19 @@ fn a_volume_made_too_small_for_the_runs_of_its_log_says_so_and_loses_nothing() {
 /// numbers. If the disk then loses that write, they are whole and in the right place.
 #[test]
 fn a_page_that_was_never_committed_does_not_pass_for_the_one_that_was() {
-    let mut site = Site::new("MQM=8M VOLUME=32M");
-    site.checkpoint();
-    // The first write is the pages, and the second would prepare or write the log.
-    site.rig.simulator.plan_outage(Outage::PowerCut, 1, 0);
-    let work = async |system: System| put_all(&system.qmgr, "A", 500..520, LENGTH, true).await;
-    assert_eq!(site.rig.perform("the puts", work), Err(Ending::Down));
-    site.restart(Outage::PowerCut);
-    let orphans = direct_pages(&site);
-    assert!(!orphans.is_empty() && site.qmgr.queue_status("A").unwrap().depth == 0);
+    let cut = |seed| {
+        let mut site = Site::seeded(seed, "MQM=8M VOLUME=32M");
+        site.checkpoint();
+        // The first write is the pages, and the second would prepare or write the log.
+        site.rig.simulator.plan_outage(Outage::PowerCut, 1, 0);
+        let work = async |it: System| put_all(&it.qmgr, "A", 500..520, LENGTH, true).await;
+        assert_eq!(site.rig.perform("the puts", work), Err(Ending::Down));
+        site.restart(Outage::PowerCut);
+        (direct_pages(&site), site)
+    };
+    // Whether any of them reaches the disk is up to the seed.
+    let (orphans, mut site) = (0..20).map(cut).find(|(orphans, _)| !orphans.is_empty()).unwrap();
+    assert_eq!(site.qmgr.queue_status("A").unwrap().depth, 0);
 
     site.put("A", 0..20, LENGTH);
     site.checkpoint();
