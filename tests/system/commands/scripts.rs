@@ -108,7 +108,7 @@ fn a_long_script_of_defines_has_each_reply_in_its_place_and_outlasts_a_kill() {
     let (setup, count) = (setup(), 5000);
     let server = setup.start();
     let script: String = (1..=count).map(|it| format!("DEF QL(Q{it})\n* after {it}\n")).collect();
-    let ended = server.client(&["mqsc"], &(script + "DEF QL(Q7)\n"));
+    let ended = server.client(&["mqsc"], script + "DEF QL(Q7)\n");
     let lines = |it| {
         let reply = format!("AMQ8006I: Local queue created: Q{it}");
         [format!("{it:>6} : DEF QL(Q{it})"), reply, format!("       : * after {it}")]
