@@ -110,7 +110,7 @@ impl Seed {
             let capacity_bytes = ctka.least_volume_bytes() + self.random.below(4 * M);
             // Small groups take more of the disk for their heads.
             let pool_records = ctka.geometry().pool_records(capacity_bytes / RECORD_BYTES as u64);
-            let geometry = scale::geometry(&self.world.simulator, ctka.fixed_qccrs);
+            let geometry = scale::geometry(&self.world.simulator, ctka.objects_max);
             let capacity_records = geometry.volume_records(pool_records);
             let traits = DiskTraits { capacity_records, ..self.world.plan.disk };
             self.world.simulator.set_disk_traits(traits);
