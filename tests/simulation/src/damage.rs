@@ -9,12 +9,13 @@ use highbar_sim::{Contents, Harm, Random, Simulator};
 
 use crate::Body;
 
-const KINDS: [(RecordId, u64); 9] = [
+const KINDS: [(RecordId, u64); 10] = [
     (RecordId::PAGE, 12),
     (RecordId::INDEX, 4),
     (RecordId::LOG, 3),
     (RecordId::QCCR, 2),
     (RecordId::KEPT, 1),
+    (RecordId::SPILL, 1),
     (RecordId::SLOT_TABLE, 1),
     (RecordId::DIRECTORY, 1),
     (RecordId::ROOT, 1),

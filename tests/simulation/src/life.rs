@@ -26,6 +26,8 @@ impl Seed {
             self.plan_trouble();
         }
         self.plan_read_errors(100);
+        self.world.model().volume_may_fill |= system.qmgr.ctka().volume_bytes.is_some();
+        self.world.model().begin_life(self.disk_may_fail);
         attend_to_bad_sectors(&self.world, &system);
         let crowd = Crowd::new(self.world.clone(), system.clone());
         let deep_queues = scale::deep_queues(&self.world.simulator);
@@ -37,6 +39,8 @@ impl Seed {
             }
             Some(Ending::Down) => {
                 self.world.count("outages in service");
+                let has_spills = system.qmgr.staging_use().pool_records > 0;
+                self.world.add("outages with work spilled", has_spills.into());
                 if system.qmgr.status().checkpoints.in_progress {
                     self.world.count_at_scale("at scale: outages in a checkpoint");
                 }
@@ -152,8 +156,6 @@ impl Seed {
             qmgr.checkpoint().await.map_err(|_| Stopped)?;
             for (index, queue) in world.plan.queues.iter().enumerate() {
                 let status = qmgr.queue_status(&queue.name).expect("it is defined");
-                let is_empty = status.depth == 0 || world.model().excuses.is_severe();
-                assert!(is_empty, "depth: {} is drained, but has {status:?}", queue.name);
                 if status.damaged_messages > 0 {
                     assert!(world.model().excuses.is_harmed(), "loss: damage on a sound disk");
                     administrator.clear(index).await?;
@@ -238,6 +240,11 @@ fn tally(world: &World, qmgr: &Qmgr, deep_queues: &[String]) {
     }
     world.add("runs filed directly", status.runs_filed_directly);
     world.add("queues put to sleep", qmgr.sleep_use().sleeps);
+    world.add("sorts of delayed messages", status.delays_sorted);
+    world.add("lives that compacted runs", (status.runs_compacted > 0).into());
+    world.add("runs compacted", status.runs_compacted);
+    let has_discarded = world.simulator.disk_counts().records_discarded > 0;
+    world.add("lives after a discard", has_discarded.into());
     world.add("checkpoints", status.checkpoints.completed);
     world.add("log blocks replayed", status.restart.log_blocks_replayed);
     world.add("lives that filled MQM", (status.mqm.high_water * 10 > status.mqm.total * 8).into());
@@ -247,5 +254,6 @@ fn tally(world: &World, qmgr: &Qmgr, deep_queues: &[String]) {
         world.add("unsweeps, proactive", queue.counts.proactive_unsweeps.count);
         world.add("unsweeps, reactive", queue.counts.reactive_unsweeps.count);
         world.add("messages expired", queue.counts.expired_messages);
+        world.add("stream copies missed", queue.counts.missed_copies);
     }
 }

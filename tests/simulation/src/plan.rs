@@ -7,10 +7,18 @@ use highbar_kernel::layout::PAYLOAD_BYTES;
 use highbar_kernel::layout::page::MESSAGE_HEADER_BYTES;
 use highbar_sim::{DiskTraits, MILLISECOND_NS, Random};
 
+use crate::Body;
+
 pub const K: u64 = 1 << 10;
 pub const M: u64 = 1 << 20;
 pub const MQM_BYTES_MAX: u64 = 6 * M;
 pub const LOG_BYTES_MAX: u64 = 4 * M;
+/// How many different group IDs there are, and correlation IDs.
+pub const GROUPS: u8 = 8;
+pub const CORRELATIONS: u8 = 8;
+const QUEUES_MAX: u64 = 5;
+/// With its annotations, it can be moved whatever MQM and LOG have become.
+const MOVABLE_BYTES_MAX: usize = 200 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
@@ -32,6 +40,29 @@ enum Sizes {
     Large,
 }
 
+/// BODELAY, BOMULT and BOMAXDLY.
+#[derive(Clone, Copy, Debug)]
+pub struct Pause {
+    pub first_ms: u64,
+    pub percent: u64,
+    pub longest_ms: u64,
+}
+
+impl Pause {
+    pub fn after_ns(self, backouts: u32) -> u64 {
+        let longest_ns = self.longest_ms * MILLISECOND_NS;
+        let grow = |pause_ns: u64, _| (pause_ns * self.percent / 100).min(longest_ns);
+        (1..backouts.min(20)).fold(self.first_ms * MILLISECOND_NS, grow)
+    }
+}
+
+/// STREAMQ and STRMQOS.
+#[derive(Clone, Copy, Debug)]
+pub struct Stream {
+    pub queue: usize,
+    pub is_required: bool,
+}
+
 /// A queue keeps these for the whole seed, so that the model always knows a message's place.
 #[derive(Clone, Debug)]
 pub struct QueuePlan {
@@ -41,9 +72,15 @@ pub struct QueuePlan {
     pub persistent_by_default: bool,
     /// NPMCLASS(HIGH).
     pub keeps_nonpersistent: bool,
+    pub has_single_consumer: bool,
+    pub pause: Option<Pause>,
+    /// CAPEXPRY.
+    pub life_ms_max: Option<u64>,
+    pub expiry_queue: Option<usize>,
+    pub stream: Option<Stream>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Plan {
     /// `None` for a volume of full size.
     pub proportions: Option<Proportions>,
@@ -63,6 +100,16 @@ pub struct Plan {
     pub below_bar_percent: u64,
     pub persistent_percent: u64,
     pub expiring_percent: u64,
+    pub delayed_percent: u64,
+    /// A delay is one of these, or with `scatters_delays` anything up to it.
+    delays_ms: Vec<u64>,
+    scatters_delays: bool,
+    pub grouped_percent: u64,
+    pub correlated_percent: u64,
+    /// Whether consumers have different priorities.
+    ranks_consumers: bool,
+    /// Whether a client may have several units of work open, which is what makes them spill.
+    pub parks_units: bool,
     pub priorities: Vec<u8>,
     sizes: Vec<(Sizes, u64)>,
     /// What all clients together may put in one life.
@@ -80,15 +127,8 @@ impl Plan {
             (Shape::Backlog, backlog),
             (Shape::Tall, tall),
         ]);
-        let queue_count = if shape == Shape::Tall { 1 } else { random.skewed(1..=5) };
-        let queue = |index| QueuePlan {
-            name: format!("Q{index}"),
-            fifo: random.percent(15),
-            default_priority: random.below(10) as u8,
-            persistent_by_default: random.percent(50),
-            keeps_nonpersistent: random.percent(75),
-        };
-        let queues = (0..queue_count).map(queue).collect();
+        let queues = queues(if shape == Shape::Tall { 1 } else { QUEUES_MAX }, random);
+        let keeps_expired = queues.iter().any(|queue| queue.expiry_queue.is_some());
         let priority_count = if shape == Shape::Tall { 1 } else { random.pick(&[1, 1, 2, 3, 10]) };
         let scale = if random.percent(if shape == Shape::Tall { 10 } else { 2 }) { 10 } else { 1 };
         Self {
@@ -108,7 +148,18 @@ impl Plan {
             resizing: random.percent(30),
             below_bar_percent: random.pick(&[0, 0, 0, 50, 50, 100]),
             persistent_percent: random.pick(&[100, 100, 90, 50, 50, 10]),
-            expiring_percent: random.pick(&[0, 0, 0, 5, 50]),
+            expiring_percent: random.pick(if keeps_expired {
+                &[5, 50, 50]
+            } else {
+                &[0, 0, 0, 5, 50]
+            }),
+            delayed_percent: random.pick(&[0, 0, 0, 0, 0, 10, 50, 100]),
+            delays_ms: (0..random.skewed(1..=5)).map(|_| random.skewed(20..=60_000)).collect(),
+            scatters_delays: random.percent(50),
+            grouped_percent: random.pick(&[0, 0, 0, 0, 60, 100]),
+            correlated_percent: random.pick(&[70, 70, 97]),
+            ranks_consumers: random.percent(20),
+            parks_units: shape != Shape::Tall && random.percent(30),
             priorities: (0..priority_count).map(|_| random.below(10) as u8).collect(),
             sizes: sizes(shape, random),
             life_bytes: match shape {
@@ -130,9 +181,37 @@ impl Plan {
         if self.proportions.is_some() { usual + 20 } else { usual }
     }
 
+    pub fn has_expiry(&self) -> bool {
+        self.expiring_percent > 0 || self.queues.iter().any(|queue| queue.life_ms_max.is_some())
+    }
+
+    /// Whether it matters which of a queue's consumers asks for a message.
+    pub fn is_shared(&self, queue: usize) -> bool {
+        self.grouped_percent > 0 || self.ranks_consumers || self.queues[queue].has_single_consumer
+    }
+
+    pub fn consumer_priority(&self, random: &mut Random) -> i32 {
+        if self.ranks_consumers { random.pick(&[-1, 0, 5]) } else { 0 }
+    }
+
+    /// One that no CAPEXPRY on its way refuses.
+    pub fn delay_ms(&self, queue: usize, random: &mut Random) -> u64 {
+        let way = self.queues[queue].stream.map(|it| it.queue).into_iter().chain([queue]);
+        let caps = way.filter_map(|queue| self.queues[queue].life_ms_max);
+        let most = caps.fold(random.pick(&self.delays_ms), u64::min);
+        if self.scatters_delays { random.within(1..=most) } else { most }
+    }
+
     pub fn data_bytes(&self, random: &mut Random) -> usize {
+        let any = |has: fn(&QueuePlan) -> bool| self.queues.iter().any(has);
+        // A shorter message is known by its expiry, which a cap or a copy would change.
+        let is_named = self.amqp || any(|it| it.life_ms_max.is_some() || it.stream.is_some());
+        let must_move =
+            any(|it| it.expiry_queue.is_some()) || (self.delayed_percent > 0 && self.resizing);
+        let least = if is_named { Body::NAMED_BYTES_MIN } else { 0 };
+        let most = if must_move { MOVABLE_BYTES_MAX } else { usize::MAX };
         let page = PAYLOAD_BYTES as u64;
-        (match random.weighted(&self.sizes) {
+        let bytes = match random.weighted(&self.sizes) {
             Sizes::Tiny => random.skewed(0..=64),
             Sizes::Small => random.within(64..=1500),
             Sizes::PageEdge => {
@@ -140,8 +219,40 @@ impl Plan {
             }
             Sizes::Pages => random.within(page..=10 * page),
             Sizes::Large => random.skewed(64 * K..=600 * K),
-        }) as usize
+        };
+        (bytes as usize).clamp(least, most)
     }
+}
+
+/// The last may be the others' stream queue and expiry queue. Clients use those as any other.
+fn queues(count_max: u64, random: &mut Random) -> Vec<QueuePlan> {
+    let [streams, keeps_expired] = [(); 2].map(|()| count_max > 1 && random.percent(20));
+    let targets = usize::from(streams) + usize::from(keeps_expired);
+    let sources = random.skewed(1..=count_max - targets as u64) as usize;
+    let expiry_queue = keeps_expired.then_some(sources + targets - 1);
+    let [single_percent, pause_percent, cap_percent] =
+        [(); 3].map(|()| random.pick(&[0, 0, 0, 0, 70]));
+    let queue = |index| {
+        let (is_source, is_expiry_queue) = (index < sources, Some(index) == expiry_queue);
+        let (first_ms, percent) = (random.skewed(5..=500), random.pick(&[100, 150, 200]));
+        let pause = Pause { first_ms, percent, longest_ms: first_ms * random.within(1..=4) };
+        QueuePlan {
+            name: format!("Q{index}"),
+            fifo: random.percent(15),
+            default_priority: random.below(10) as u8,
+            persistent_by_default: random.percent(50),
+            // Nobody knows whether a message was moved before a stop or after it.
+            keeps_nonpersistent: random.percent(75) || is_expiry_queue,
+            has_single_consumer: random.percent(single_percent),
+            pause: random.percent(pause_percent).then_some(pause),
+            life_ms_max: (random.percent(cap_percent / 2) && !is_expiry_queue)
+                .then(|| 100 * random.skewed(4..=1000)),
+            expiry_queue: expiry_queue.filter(|_| is_source),
+            stream: (streams && is_source)
+                .then(|| Stream { queue: sources, is_required: random.percent(50) }),
+        }
+    };
+    (0..sources + targets).map(queue).collect()
 }
 
 fn sizes(shape: Shape, random: &mut Random) -> Vec<(Sizes, u64)> {

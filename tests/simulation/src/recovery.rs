@@ -137,15 +137,14 @@ impl Seed {
         for (index, queue) in self.world.plan.queues.iter().enumerate() {
             let found = system.qmgr.definition(Kind::LocalQueue, &queue.name);
             model.check_definition(index, found, in_doubt);
-            let depth = system.qmgr.queue_status(&queue.name).map_or(0, |status| status.depth);
-            model.check_depth(index, depth);
+            let status = system.qmgr.queue_status(&queue.name);
+            model.check_depth(index, status);
+            let held = status.map_or(0, |it| it.depth + it.delayed_messages);
+            let moving = status.map_or(0, |it| it.counts.uncommitted_puts);
             let summary = report.queues.iter().find(|summary| summary.name == queue.name);
             let foretold = summary.map_or(0, |summary| summary.depth);
-            assert!(
-                foretold == depth || undone,
-                "verify: {} has {depth}, not {foretold}",
-                queue.name
-            );
+            let is_right = (held..=held + moving).contains(&foretold);
+            assert!(is_right || undone, "verify: {} has {held}, not {foretold}", queue.name);
         }
     }
 }

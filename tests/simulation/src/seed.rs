@@ -47,7 +47,7 @@ pub fn simulate(seed: u64, tracing: bool) -> Outcome {
     world.add("passing read errors", counts.passing_read_errors);
     world.add("records torn", counts.records_torn);
     world.add("records harmed", world.simulator.harms().len() as u64);
-    world.add("messages lost to damage", world.model().messages_damaged);
+    world.tally.borrow_mut().absorb(&world.model().tally);
     Outcome { digest: world.simulator.digest(), tally: world.tally.take() }
 }
 
@@ -114,6 +114,7 @@ impl Seed {
             let capacity_records = geometry.volume_records(pool_records);
             let traits = DiskTraits { capacity_records, ..self.world.plan.disk };
             self.world.simulator.set_disk_traits(traits);
+            self.world.model().volume_may_fill = true;
         }
     }
 }

@@ -1,18 +1,16 @@
 //! Salvage, backup and restore, each of which fills a second simulated machine.
 
-use std::rc::Rc;
-use std::task::Poll;
-
 use highbar_hal::Clock;
 use highbar_kernel::ctka::Setting;
-use highbar_kernel::ecb::wait_for;
+use highbar_kernel::ecb::Duration;
 use highbar_kernel::offline::{self, BackupReader, Restore};
-use highbar_kernel::qmgr::{Got, OpenOptions, Qmgr};
+use highbar_kernel::qmgr::{QueueStatus, Reason};
+use highbar_kernel::system::System;
 use highbar_sim::Simulator;
 
 use crate::Rig;
-use crate::clients::tag_of;
-use crate::model::{Id, Keeping, Snapshot};
+use crate::clients::contents;
+use crate::model::{Keeping, Snapshot};
 use crate::plan::{LOG_BYTES_MAX, MQM_BYTES_MAX};
 use crate::seed::Seed;
 use crate::world::World;
@@ -82,12 +80,18 @@ impl Seed {
         rig.restart(highbar_sim::Outage::PowerCut);
         rig.ipl().unwrap_or_else(|ending| panic!("backup: IPL after a restore: {ending:?}"));
 
-        let world = self.world.clone();
+        let (world, simulator) = (self.world.clone(), rig.simulator.clone());
         let checked = rig.perform("the restored queues", async move |system| {
             world.records.borrow().check_restored(&system);
+            await_delayed(&world, &system, &simulator, &snapshot).await;
             for (index, queue) in world.plan.queues.iter().enumerate() {
-                if let Some(found) = contents(&world, &system.qmgr, &queue.name).await {
-                    world.model().check_restored(&snapshot, index, &found);
+                match contents(&world, &system.qmgr, &queue.name, index).await {
+                    Ok(found) => world.model().check_restored(&snapshot, index, &found),
+                    Err(Reason::UnknownObjectName) => {
+                        world.model().check_restored(&snapshot, index, &[])
+                    }
+                    Err(Reason::GetInhibited) => {}
+                    Err(reason) => panic!("backup: a restored queue gives {reason}"),
                 }
             }
         });
@@ -97,23 +101,17 @@ impl Seed {
     }
 }
 
-/// `None` if it has GET(DISABLED).
-async fn contents(world: &Rc<World>, qmgr: &Qmgr, name: &str) -> Option<Vec<Id>> {
-    let mut found = Vec::new();
-    let Ok(handle) = qmgr.open(name, OpenOptions::BROWSE) else { return Some(found) };
-    loop {
-        let next = wait_for(|waker| match qmgr.get(&handle, waker) {
-            Ok(Got::NotYet) => Poll::Pending,
-            other => Poll::Ready(other.ok()),
-        });
-        let Got::Message(lease) = next.await? else { return Some(found) };
-        let mut bytes = Vec::new();
-        while let offset = bytes.len() as u32
-            && offset < lease.length()
-        {
-            let read = wait_for(|waker| qmgr.read(&lease, offset, usize::MAX, &mut bytes, waker));
-            read.await.unwrap_or_else(|reason| panic!("backup: a restored message gives {reason}"));
-        }
-        found.push(world.model().identify(&bytes, tag_of(&lease)));
+/// Sets the second machine's clock to when all are due, and waits until they have joined their queues.
+async fn await_delayed(world: &World, system: &System, simulator: &Simulator, snapshot: &Snapshot) {
+    let statuses = || world.plan.queues.iter().map(|queue| system.qmgr.queue_status(&queue.name));
+    for (index, status) in statuses().enumerate() {
+        let delayed = status.map_or(0, |status| status.delayed_messages);
+        world.model().check_restored_delays(snapshot, index, delayed, simulator.wall_ms());
+    }
+    let wait_ms = world.model().last_due_ms().saturating_sub(simulator.wall_ms());
+    simulator.shift_wall_clock(wait_ms.cast_signed());
+    let has_more = |it: QueueStatus| it.delayed_messages + it.counts.uncommitted_puts > 0;
+    while statuses().flatten().any(has_more) {
+        system.ecbs.sleep_for(Duration::from_millis(200)).await;
     }
 }

@@ -3,11 +3,12 @@
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 
+use highbar_hal::Clock;
 use highbar_sim::{Random, Simulator};
 
 use crate::clients::records::Records;
 use crate::model::{Draft, Id, Model};
-use crate::plan::Plan;
+use crate::plan::{CORRELATIONS, GROUPS, Plan};
 use crate::tools::Backup;
 use crate::{Body, Tally, scale};
 
@@ -55,19 +56,32 @@ impl World {
 
     /// Invents a message, unless this life has had enough.
     pub fn draft(&self, queue: usize, random: &mut Random) -> Option<Id> {
+        self.draft_at_least(0, queue, random)
+    }
+
+    pub fn draft_at_least(&self, bytes: usize, queue: usize, random: &mut Random) -> Option<Id> {
         let plan = &self.plan;
-        let least_bytes = if plan.amqp { Body::NAMED_BYTES_MIN } else { 0 };
-        let data_bytes = plan.data_bytes(random).max(least_bytes);
+        let data_bytes = plan.data_bytes(random).max(bytes);
         let (bytes, messages) = Some(self.allowance.get()).filter(|(bytes, _)| *bytes > 0)?;
         self.allowance.set((bytes.saturating_sub(data_bytes as u64), messages.checked_sub(1)?));
         let expires = random.percent(plan.expiring_percent) && data_bytes >= Body::NAMED_BYTES_MIN;
-        Some(self.model().draft(Draft {
-            queue,
-            data_bytes,
-            persistent: random.percent(plan.persistent_percent),
-            priority: random.pick(&plan.priorities),
-            group: (!plan.amqp && random.percent(70)).then(|| random.skewed(0..=7) as u8),
-            time_to_live_ms: expires.then(|| random.skewed(1..=20_000)),
-        }))
+        Some(
+            self.model().draft(Draft {
+                queue,
+                data_bytes,
+                persistent: random.percent(plan.persistent_percent),
+                priority: random.pick(&plan.priorities),
+                correlation: random
+                    .percent(plan.correlated_percent)
+                    .then(|| random.skewed(0..=u64::from(CORRELATIONS) - 1) as u8),
+                group: random
+                    .percent(plan.grouped_percent)
+                    .then(|| random.below(GROUPS.into()) as u8),
+                due_ms: random
+                    .percent(plan.delayed_percent)
+                    .then(|| self.simulator.wall_ms() + plan.delay_ms(queue, random)),
+                time_to_live_ms: expires.then(|| random.skewed(1..=20_000)),
+            }),
+        )
     }
 }

@@ -114,9 +114,27 @@ impl Administrator {
             (attribute::BIT64, (!random.percent(world.plan.below_bar_percent)).into()),
             (VERSION, world.model().tick()),
         ];
-        let attributes = attributes.into_iter().chain(restricted.then(|| random.pick(&limits)));
+        let pauses = plan.pause.into_iter().flat_map(|it| {
+            [
+                (attribute::BODELAY, it.first_ms),
+                (attribute::BOMULT, it.percent),
+                (attribute::BOMAXDLY, it.longest_ms),
+            ]
+        });
+        let attributes = (attributes.into_iter().chain(pauses))
+            .chain(plan.has_single_consumer.then_some((attribute::ACTCONS, 1)))
+            .chain(plan.life_ms_max.map(|ms| (attribute::CAPEXPRY, ms / 100)))
+            .chain(plan.stream.map(|it| (attribute::STRMQOS, it.is_required.into())))
+            .chain(restricted.then(|| random.pick(&limits)));
         let mut definition = Definition::new(Kind::LocalQueue, &plan.name);
         definition.attributes.extend(attributes.map(|(id, n)| (id, Value::Number(n as i64))));
+        let stream_queue = plan.stream.map(|it| it.queue);
+        for (id, target) in
+            [(attribute::EXPIRYQ, plan.expiry_queue), (attribute::STREAMQ, stream_queue)]
+        {
+            let name = target.map(|target| world.plan.queues[target].name.clone());
+            definition.attributes.extend(name.map(|name| (id, Value::Text(name))));
+        }
 
         world.model().propose(queue, Some(definition.clone()));
         let outcome = self.crowd.system.qmgr.define(definition).await;

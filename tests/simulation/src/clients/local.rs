@@ -3,25 +3,32 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use highbar_kernel::ecb::{Duration, Instant, defer, wait_for};
+use highbar_kernel::ecb::{Duration, defer, wait_for};
+use highbar_kernel::message::group;
 use highbar_kernel::qmgr::{Handle, Lease, OpenOptions, Qmgr, Reason, Ticket, Unit};
 use highbar_sim::{Random, SECOND_NS};
 
 use super::Taker::{Anyone, Consumer, Producer};
 use super::{Crowd, Doing, Promise, Role, Row, Stopped, habits};
-use crate::model::{Id, UnitOfWork};
+use crate::model::{ConsumerId, Getter, Id, UnitOfWork};
 use crate::plan::Shape;
 use crate::world::World;
+
+const PARKED_UNITS_MAX: usize = 8;
+const PARKED_BYTES_MIN: usize = 40 << 10;
 
 #[derive(Clone, Copy)]
 enum Step {
     Put,
     Get,
     Select,
+    Seek,
+    Sift,
     Settle,
     Reread,
     Browse,
     Begin,
+    Park,
     Commit,
     BackOut,
     AwaitTicket,
@@ -35,11 +42,14 @@ enum Step {
 const STEPS: &[Row<Step>] = &[
     ("put", 30, Producer, Step::Put),
     ("get", 20, Consumer, Step::Get),
-    ("get by ID", 4, Consumer, Step::Select),
+    ("get by correlation ID", 4, Consumer, Step::Select),
+    ("get by message ID", 3, Anyone, Step::Seek),
+    ("sift", 1, Anyone, Step::Sift),
     ("settle", 15, Consumer, Step::Settle),
     ("read again", 3, Consumer, Step::Reread),
     ("browse", 1, Anyone, Step::Browse),
     ("begin", 4, Anyone, Step::Begin),
+    ("park units", 6, Producer, Step::Park),
     ("commit", 10, Anyone, Step::Commit),
     ("back out", 2, Anyone, Step::BackOut),
     ("await a ticket", 9, Anyone, Step::AwaitTicket),
@@ -55,6 +65,23 @@ pub(super) struct OpenUnit {
     pub work: UnitOfWork,
     /// Of each of the gets.
     pub backout_counts: Vec<u32>,
+    /// Each put that may have a stream copy, and its queue's STRMMISS just before.
+    pub streamed: Vec<(Id, u64)>,
+}
+
+/// An open queue, and how the model knows its gets.
+pub(super) struct Opened {
+    pub handle: Handle,
+    pub getter: Getter,
+    world: Rc<World>,
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        if let Some(consumer) = self.getter.consumer {
+            self.world.model().detach(self.getter.queue, consumer);
+        }
+    }
 }
 
 pub struct Local {
@@ -63,9 +90,11 @@ pub struct Local {
     pub(super) qmgr: Qmgr,
     pub(super) random: Random,
     pub(super) doing: Doing,
-    handles: BTreeMap<(usize, u8), Rc<Handle>>,
+    handles: BTreeMap<(usize, u8), Rc<Opened>>,
     pub(super) held: Vec<(Id, Lease)>,
     pub(super) unit: Option<OpenUnit>,
+    /// More open units, each taken up when the one before has ended.
+    parked: Vec<OpenUnit>,
     pub(super) last_ticket: Ticket,
 }
 
@@ -80,6 +109,7 @@ impl Local {
             handles: BTreeMap::new(),
             held: Vec::new(),
             unit: None,
+            parked: Vec::new(),
             last_ticket: Ticket::default(),
         }
     }
@@ -96,7 +126,9 @@ impl Local {
             Ok(())
         }
         .await;
-        self.back_out();
+        while self.unit.is_some() {
+            self.back_out();
+        }
         self.held.drain(..).for_each(|(id, _)| self.world.model().release(id));
         outcome
     }
@@ -111,10 +143,13 @@ impl Local {
             Step::Put => self.put_some(queue, 60).await?,
             Step::Get => self.get_some(queue).await?,
             Step::Select => self.select_some(queue).await?,
+            Step::Seek => self.seek_some(queue).await?,
+            Step::Sift => self.sift(queue).await?,
             Step::Settle => self.settle_some()?,
             Step::Reread => self.read_again().await?,
             Step::Browse => self.browse(queue).await?,
             Step::Begin => _ = self.unit.get_or_insert_default(),
+            Step::Park => self.park_units(queue).await?,
             Step::Commit => self.commit().await?,
             Step::BackOut => self.back_out(),
             Step::AwaitTicket => self.await_ticket().await?,
@@ -137,17 +172,36 @@ impl Local {
         outcome.map(Some).or_else(|reason| self.crowd.judge(reason).map(|()| None))
     }
 
+    /// It stays open until [`Step::Close`].
     pub(super) fn open(
         &mut self,
         queue: usize,
         options: OpenOptions,
-    ) -> Result<Option<Rc<Handle>>, Stopped> {
+    ) -> Result<Option<Rc<Opened>>, Stopped> {
         let key = (queue, options.bits());
         if !self.handles.contains_key(&key) {
-            let opened = self.qmgr.open(&self.world.plan.queues[queue].name, options);
-            self.handles.extend(self.allow(opened)?.map(|handle| (key, Rc::new(handle))));
+            let opened = self.open_anew(queue, options)?;
+            self.handles.extend(opened.map(|opened| (key, Rc::new(opened))));
         }
         Ok(self.handles.get(&key).cloned())
+    }
+
+    /// A getter is a client's consumer, or where that makes no difference may be like a channel.
+    pub(super) fn open_anew(
+        &mut self,
+        queue: usize,
+        options: OpenOptions,
+    ) -> Result<Option<Opened>, Stopped> {
+        let (world, mut consumer) = (self.world.clone(), None::<ConsumerId>);
+        let opened = self.qmgr.open(&world.plan.queues[queue].name, options);
+        let Some(mut handle) = self.allow(opened)? else { return Ok(None) };
+        if options == OpenOptions::INPUT && (world.plan.is_shared(queue) || self.random.percent(50))
+        {
+            let priority = world.plan.consumer_priority(&mut self.random);
+            self.qmgr.enrol(&mut handle, priority, group::read);
+            consumer = Some(world.model().attach(queue, priority));
+        }
+        Ok(Some(Opened { handle, getter: Getter { consumer, ..Getter::new(queue) }, world }))
     }
 
     pub(super) fn expect(&mut self, ticket: Ticket, promise: Promise) {
@@ -159,25 +213,60 @@ impl Local {
         self.allow(self.qmgr.wait_for_ticket(self.last_ticket).await).map(drop)
     }
 
-    async fn checkpoint(&self) -> Result<(), Stopped> {
+    pub(super) async fn checkpoint(&self) -> Result<(), Stopped> {
         self.allow(self.qmgr.checkpoint().await).map(drop)
     }
 
-    async fn commit(&mut self) -> Result<(), Stopped> {
+    /// Fills units of work until some are spilled, and leaves them open.
+    async fn park_units(&mut self, queue: usize) -> Result<(), Stopped> {
+        while self.world.plan.parks_units && self.parked.len() < PARKED_UNITS_MAX {
+            self.parked.extend(self.unit.replace(OpenUnit::default()));
+            self.put_up_to(queue, 8, PARKED_BYTES_MIN).await?;
+            let is_empty = self.unit.as_ref().is_some_and(|open| open.unit.is_empty());
+            if is_empty || self.qmgr.staging_use().pool_records > 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_unit(&mut self) -> Option<OpenUnit> {
+        std::mem::replace(&mut self.unit, self.parked.pop())
+    }
+
+    pub(super) fn missed_copies(&self, id: Id) -> u64 {
+        let queue = &self.world.plan.queues[self.world.model().draft_of(id).queue];
+        self.qmgr.queue_status(&queue.name).map_or(0, |status| status.counts.missed_copies)
+    }
+
+    /// A unit whose commit is refused stays open.
+    pub(super) async fn commit(&mut self) -> Result<(), Stopped> {
         let Some(open) = &mut self.unit else { return Ok(()) };
-        let committed = wait_for(|waker| self.qmgr.commit(&mut open.unit, waker)).await;
+        let mut spilled = 0;
+        let committed = wait_for(|waker| {
+            spilled = self.qmgr.staging_use().pool_records;
+            self.qmgr.commit(&mut open.unit, waker)
+        });
+        let committed = committed.await;
         if let Some(ticket) = self.allow(committed)?
-            && let Some(OpenUnit { work, .. }) = self.unit.take()
+            && let Some(OpenUnit { work, streamed, .. }) = self.end_unit()
         {
             self.world.count("units committed");
+            let was_spilled = self.qmgr.staging_use().pool_records < spilled;
+            self.world.add("units committed from a spill", was_spilled.into());
+            for (id, missed) in streamed {
+                if self.missed_copies(id) == missed {
+                    self.world.model().require_copy(id);
+                }
+            }
             let unit = self.world.model().offer_unit(work.clone(), None);
             self.expect(ticket, Promise::Commit(unit, work));
         }
         Ok(())
     }
 
-    fn back_out(&mut self) {
-        let Some(OpenUnit { work, backout_counts, .. }) = self.unit.take() else { return };
+    pub(super) fn back_out(&mut self) {
+        let Some(OpenUnit { work, backout_counts, .. }) = self.end_unit() else { return };
         let model = &mut self.world.model();
         work.gets
             .iter()
@@ -186,28 +275,9 @@ impl Local {
         model.back_out_unit(&work);
     }
 
-    fn check_depth(&self, queue: usize) {
-        if let Some(status) = self.qmgr.queue_status(&self.world.plan.queues[queue].name) {
-            self.world.model().check_depth(queue, status.depth);
+    pub(super) fn check_depth(&self, queue: usize) {
+        if let status @ Some(_) = self.qmgr.queue_status(&self.world.plan.queues[queue].name) {
+            self.world.model().check_depth(queue, status);
         }
-    }
-
-    /// Empties every queue. They must all allow it.
-    pub async fn drain(&mut self) -> Result<(), Stopped> {
-        self.doing.set(None);
-        for queue in 0..self.world.plan.queues.len() {
-            let rests_end = self.world.model().rests_end(queue);
-            self.crowd.system.ecbs.sleep_until(Instant::from_nanos(rests_end)).await;
-            self.check_depth(queue);
-            self.drain_queue(queue).await?;
-        }
-        self.await_ticket().await
-    }
-
-    /// An empty system must pass a small message, whatever it has been through.
-    pub async fn probe(&mut self) -> Result<(), Stopped> {
-        self.put_probe().await?;
-        self.drain_queue(0).await?;
-        self.await_ticket().await
     }
 }

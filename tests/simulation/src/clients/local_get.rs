@@ -3,75 +3,158 @@
 use std::task::Poll;
 
 use highbar_kernel::ecb::{Duration, defer, wait_for};
-use highbar_kernel::qmgr::{Got, Handle, IdHash, Lease, OpenOptions, Reason, Selection};
+use highbar_kernel::qmgr::{
+    Claim, Got, Handle, IdHash, Lease, OpenOptions, Qmgr, Reason, Selection,
+};
 use highbar_sim::{MILLISECOND_NS, SECOND_NS};
 
-use super::{Local, Promise, Stopped, tag_of};
-use crate::model::{Getter, Id};
+use super::local::Opened;
+use super::local_put::tag_of;
+use super::{Local, Promise, Stopped};
+use crate::model::{Getter, Id, Wanted, label};
+use crate::plan::CORRELATIONS;
+use crate::world::World;
 
 /// A getter that waits must be woken well within this time of an arrival.
 const WAKE_NS: u64 = 50 * MILLISECOND_NS;
+/// Of each correlation ID.
+const SIFTED_MAX: u64 = 400;
 
 enum Found {
     Message(Id, Lease),
-    /// It was cleared, taken or found damaged before it could be read.
+    /// It was cleared, taken or found damaged before it could be read, or it is a stray.
     Unreadable,
     Nothing,
 }
 
+/// Browses a queue that nobody else is using. `queue` is the one that the model has its messages on.
+pub async fn contents(
+    world: &World,
+    qmgr: &Qmgr,
+    name: &str,
+    queue: usize,
+) -> Result<Vec<Id>, Reason> {
+    let (handle, mut found) = (qmgr.open(name, OpenOptions::BROWSE)?, Vec::new());
+    'messages: loop {
+        let next = wait_for(|waker| match qmgr.get(&handle, waker) {
+            Ok(Got::NotYet) => Poll::Pending,
+            other => Poll::Ready(other),
+        });
+        let Got::Message(lease) = next.await? else { return Ok(found) };
+        let mut bytes = Vec::new();
+        while let offset = bytes.len() as u32
+            && offset < lease.length()
+        {
+            match wait_for(|waker| qmgr.read(&lease, offset, usize::MAX, &mut bytes, waker)).await {
+                Err(Reason::MessageGone) if qmgr.has_expired(&lease) => continue 'messages,
+                read => read?,
+            };
+        }
+        found.extend(world.model().identify(queue, &bytes, tag_of(&lease)));
+    }
+}
+
 impl Local {
     pub(super) async fn get_some(&mut self, queue: usize) -> Result<(), Stopped> {
-        let Some(handle) = self.open(queue, OpenOptions::INPUT)? else { return Ok(()) };
+        let Some(opened) = self.open(queue, OpenOptions::INPUT)? else { return Ok(()) };
+        // It tells the model which delayed messages a get must find.
+        if self.world.plan.delayed_percent > 0 {
+            self.check_depth(queue);
+        }
         let settles_at_once = self.random.percent(50);
         for _ in 0..self.random.skewed(1..=80) {
             let wait_ns = self.random.pick(&[0, 0, MILLISECOND_NS, 30 * MILLISECOND_NS, SECOND_NS]);
-            if !self.get(&handle, Getter::new(queue), wait_ns).await? {
+            if !self.get(&opened, wait_ns).await? {
                 break;
             }
-            if settles_at_once && let Some((id, lease)) = self.held.pop() {
-                self.accept(id, lease)?;
+            if settles_at_once {
+                self.accept_last()?;
             }
         }
         Ok(())
     }
 
+    fn open_search(&mut self, queue: usize, wanted: Wanted) -> Result<Option<Opened>, Stopped> {
+        let Some(mut opened) = self.open_anew(queue, OpenOptions::INPUT)? else { return Ok(None) };
+        let (message_id, correlation_id) = match wanted {
+            Wanted::Any => (None, None),
+            Wanted::MessageId(hash) => (Some([hash; 2]), None),
+            Wanted::Correlation(number) => (None, Some([IdHash::of(label(number).as_bytes()); 2])),
+        };
+        opened.handle.select(Selection { message_id, correlation_id });
+        opened.getter.wanted = wanted;
+        let claim = correlation_id.filter(|_| self.random.percent(50));
+        let claim = claim.map_or(Claim::Brief, |[hash, _]| Claim::Selected(hash));
+        opened.handle.taker().inspect(|taker| taker.set_claim(claim));
+        Ok(Some(opened))
+    }
+
     pub(super) async fn select_some(&mut self, queue: usize) -> Result<(), Stopped> {
-        let opened = self.qmgr.open(&self.world.plan.queues[queue].name, OpenOptions::INPUT);
-        let Some(mut handle) = self.allow(opened)? else { return Ok(()) };
-        let group = self.random.skewed(0..=7) as u8;
-        handle.select(Selection {
-            correlation_id: Some([IdHash::of(&[group]); 2]),
-            message_id: None,
-        });
-        let getter = Getter { group: Some(group), ..Getter::new(queue) };
+        let wanted = Wanted::Correlation(self.random.skewed(0..=u64::from(CORRELATIONS) - 1) as u8);
+        let Some(opened) = self.open_search(queue, wanted)? else { return Ok(()) };
         for _ in 0..self.random.skewed(1..=30) {
             let wait_ns = self.random.pick(&[0, 100 * MILLISECOND_NS]);
-            if !self.get(&handle, getter, wait_ns).await? {
+            if !self.get(&opened, wait_ns).await? {
                 break;
             }
-            self.world.count("selective gets");
+            self.world.count("gets by correlation ID");
         }
+        Ok(())
+    }
+
+    pub(super) async fn seek_some(&mut self, queue: usize) -> Result<(), Stopped> {
+        for _ in 0..self.random.skewed(1..=5) {
+            let wanted =
+                Wanted::MessageId(self.world.model().pick_message_id(queue, &mut self.random));
+            let Some(opened) = self.open_search(queue, wanted)? else { break };
+            let (held, records_read) = (self.held.len(), self.qmgr.status().io.records_read);
+            self.get(&opened, 0).await?;
+            if self.held.len() > held {
+                let was_swept = self.qmgr.status().io.records_read > records_read;
+                self.world.count("gets by message ID");
+                self.world.add("gets by message ID from the pool", was_swept.into());
+                if was_swept {
+                    self.world.count_at_scale("at scale: gets by message ID");
+                }
+                self.accept_last()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes every message that has a correlation ID, which leaves a few in each run.
+    pub(super) async fn sift(&mut self, queue: usize) -> Result<(), Stopped> {
+        self.checkpoint().await?;
+        let mut taken = 0;
+        for number in 0..CORRELATIONS {
+            let Some(opened) = self.open_search(queue, Wanted::Correlation(number))? else { break };
+            for _ in 0..SIFTED_MAX {
+                if !self.get(&opened, 0).await? {
+                    break;
+                }
+                self.accept_last()?;
+                taken += 1;
+            }
+        }
+        let status = self.qmgr.queue_status(&self.world.plan.queues[queue].name);
+        let is_sparse =
+            status.is_some_and(|it| it.pool_records > 0 && (1..taken).contains(&it.depth));
+        self.world.add("queues sifted to sparse runs", is_sparse.into());
         Ok(())
     }
 
     pub(super) async fn drain_queue(&mut self, queue: usize) -> Result<(), Stopped> {
-        let handle = self.open(queue, OpenOptions::INPUT)?.expect("the queue is defined");
-        while self.get(&handle, Getter::new(queue), 0).await? {
-            if let Some((id, lease)) = self.held.pop() {
-                self.accept(id, lease)?;
-            }
+        let opened = self.open(queue, OpenOptions::INPUT)?.expect("the queue is defined");
+        while self.get(&opened, 0).await? {
+            self.accept_last()?;
         }
         Ok(())
     }
 
     /// Returns whether there may be more.
-    async fn get(
-        &mut self,
-        handle: &Handle,
-        mut getter: Getter,
-        wait_ns: u64,
-    ) -> Result<bool, Stopped> {
-        let found = self.find(handle, &mut getter, wait_ns, true).await;
+    async fn get(&mut self, opened: &Opened, wait_ns: u64) -> Result<bool, Stopped> {
+        let mut getter = opened.getter;
+        let found = self.find(&opened.handle, &mut getter, wait_ns, true).await;
         let found = self.allow(found);
         let model = &mut self.world.model();
         let more = matches!(found, Ok(Some(Found::Message(..) | Found::Unreadable)));
@@ -83,7 +166,7 @@ impl Local {
                 self.held.push((id, lease));
             }
             Some(Found::Nothing) => model.find_nothing(getter),
-            Some(Found::Unreadable) | None => {}
+            Some(Found::Unreadable) | None => model.note_unknown_get(getter),
         });
         if getter.hidden {
             model.reveal_getter(getter.queue);
@@ -126,7 +209,14 @@ impl Local {
         locks: bool,
     ) -> Result<Found, Reason> {
         let patience = self.crowd.system.ecbs.sleep_for(Duration::from_nanos(wait_ns));
-        let mut was_empty = false;
+        let (mut was_empty, selects) = (false, getter.wanted != Wanted::Any);
+        let note_credit = |getter: Getter, has_credit| {
+            if let Some(taker) = handle.taker().filter(|_| !selects) {
+                taker.note_credit(has_credit);
+                self.world.model().note_credit(getter, has_credit);
+            }
+        };
+        note_credit(*getter, true);
         let lease = wait_for(|waker| {
             let model = &mut self.world.model();
             getter.asked = model.tick();
@@ -142,12 +232,20 @@ impl Local {
                 Got::NotYet => Poll::Pending,
                 Got::Empty => {
                     was_empty = true;
+                    model.note_waiting(*getter);
                     patience.poll_elapsed(waker).map(|()| Ok(None))
                 }
             }
         });
-        let Some(mut lease) = lease.await? else { return Ok(Found::Nothing) };
-        if getter.group.is_some() && !wait_for(|waker| self.qmgr.lock(&mut lease, waker)).await {
+        let lease = lease.await;
+        note_credit(*getter, false);
+        let Some(mut lease) = lease? else { return Ok(Found::Nothing) };
+        let lock = wait_for(|waker| match handle.taker() {
+            _ if !selects => Poll::Ready(true),
+            Some(taker) => self.qmgr.lock_for(taker, &mut lease, waker),
+            None => self.qmgr.lock(&mut lease, waker),
+        });
+        if !lock.await {
             return Ok(Found::Unreadable);
         }
 
@@ -162,7 +260,10 @@ impl Local {
             outcome => outcome?,
         }
         let model = self.world.model();
-        let id = model.identify(&bytes, tag_of(&lease));
+        let Some(id) = model.identify(getter.queue, &bytes, tag_of(&lease)) else {
+            self.qmgr.remove(lease);
+            return Ok(Found::Unreadable);
+        };
         let draft = model.draft_of(id);
         let as_put = (lease.persistent(), lease.priority()) == (draft.persistent, draft.priority);
         assert!(as_put, "content: {id:?} has another priority or persistence");
@@ -204,7 +305,14 @@ impl Local {
         self.held.push((id, lease));
         let model = &mut self.world.model();
         match read {
-            Ok(()) => assert!(bytes == model.bytes(id)[from as usize..], "content: {id:?} changed"),
+            // What comes before the data may have been edited.
+            Ok(()) => {
+                let data = model.body(id).bytes();
+                assert!(
+                    bytes.ends_with(&data) || data.ends_with(&bytes),
+                    "content: {id:?} changed"
+                );
+            }
             Err(Reason::MessageGone) => model.lose_lease(id, false),
             Err(Reason::ObjectDamaged) => model.lose_lease(id, true),
             Err(reason) => self.crowd.judge(reason)?,
@@ -227,6 +335,10 @@ impl Local {
             self.world.model().release(id);
         }
         Ok(())
+    }
+
+    fn accept_last(&mut self) -> Result<(), Stopped> {
+        self.held.pop().map_or(Ok(()), |(id, lease)| self.accept(id, lease))
     }
 
     fn accept(&mut self, id: Id, lease: Lease) -> Result<(), Stopped> {

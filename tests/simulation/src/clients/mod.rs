@@ -1,6 +1,7 @@
 //! The clients of one life. Each does a few kinds of thing, drawn from a table of weights.
 
 mod admin;
+mod drain;
 mod local;
 mod local_get;
 mod local_put;
@@ -22,7 +23,7 @@ use highbar_sim::Random;
 
 pub use admin::Administrator;
 pub use local::Local;
-pub use local_put::tag_of;
+pub use local_get::contents;
 
 use crate::model::{Id, UnitId, UnitOfWork};
 use crate::plan::Shape;

@@ -10,7 +10,8 @@ use highbar_sim::{MILLISECOND_NS, Random, SECOND_NS};
 use super::Taker::{Anyone, Consumer, Producer};
 use super::wire::{Broken, Wire, pause};
 use super::{Doing, Role, Row, habits};
-use crate::model::{Browse, Getter, Id, UnitId, UnitOfWork};
+use crate::model::{Browse, Getter, Id, UnitId, UnitOfWork, Wanted, label};
+use crate::plan::CORRELATIONS;
 use crate::world::World;
 
 /// A message that is cleared or found damaged on its way is aborted, and uses credit unseen.
@@ -227,8 +228,13 @@ impl<'a> Visit<'a> {
 
     fn hear_message(&mut self, index: usize, delivery: &Delivery) {
         let (receiver, model) = (&mut self.receivers[index], &mut self.world.model());
-        let id = model.identify(&delivery.message, None);
         receiver.received += 1;
+        let Some(id) = model.identify(receiver.getter.queue, &delivery.message, None) else {
+            if receiver.browse.is_none() {
+                self.wire.protocol.settle(delivery.id, Settlement::Accept, None);
+            }
+            return;
+        };
         match &mut receiver.browse {
             Some(browse) => model.browse(browse, receiver.getter, Some(id)),
             None => {
@@ -266,19 +272,20 @@ impl<'a> Visit<'a> {
 
     fn attach_receiver(&mut self, queue: usize, browses: bool) -> usize {
         let (name, model) = (&self.world.plan.queues[queue].name, &mut self.world.model());
-        let (link, browse) = if browses {
-            (
-                self.wire.protocol.attach_queue(&Opening::new(name, Access::Browse)),
-                Some(model.begin_browse(queue)),
-            )
-        } else {
+        let (mut opening, mut getter) = (Opening::new(name, Access::Browse), Getter::new(queue));
+        let browse = browses.then(|| model.begin_browse(queue));
+        if !browses {
+            let priority = self.world.plan.consumer_priority(self.random);
+            opening = Opening::new(&format!("{name}?consumer-priority={priority}"), Access::Get);
             model.hide_getter(queue);
-            (self.wire.protocol.attach_receiver(name), None)
-        };
-        let (link, getter) = (
-            link.expect("the connection is open"),
-            Getter { hidden: !browses, ..Getter::new(queue) },
-        );
+            (getter.hidden, getter.consumer) = (true, Some(model.attach(queue, priority)));
+            if self.random.percent(15) {
+                let number = self.random.below(CORRELATIONS.into()) as u8;
+                opening.selector = format!("JMSCorrelationID = '{}'", label(number));
+                getter.wanted = Wanted::Correlation(number);
+            }
+        }
+        let link = self.wire.protocol.attach_queue(&opening).expect("the connection is open");
         self.receivers.push(Receiver { link, getter, browse, received: 0, drained: false });
         self.receivers.len() - 1
     }
@@ -390,9 +397,13 @@ impl<'a> Visit<'a> {
                 model.back_out_unit(work);
             }
         }
-        for receiver in self.receivers.iter().filter(|receiver| receiver.getter.hidden) {
-            model.reveal_getter(receiver.getter.queue);
-            model.lose_link(receiver.getter.queue);
+        for Getter { queue, consumer, .. } in self.receivers.iter().map(|receiver| receiver.getter)
+        {
+            if let Some(consumer) = consumer {
+                model.reveal_getter(queue);
+                model.lose_link(queue);
+                model.detach(queue, consumer);
+            }
         }
     }
 }

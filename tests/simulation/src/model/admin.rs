@@ -50,7 +50,12 @@ impl Model {
         let explained = in_doubt || as_proposed || *found == expected;
         assert!(explained, "definition: {name} is {found:?}, not {expected:?}");
         if found.is_none() {
-            self.live(index).into_iter().for_each(|id| self.end(id, Fate::Cleared));
+            for id in self.live(index) {
+                match self.message(id).is_unborn() {
+                    true => self.change(id, "may be lost", |it, now| it.doubt = Some(now)),
+                    false => self.end(id, Fate::Cleared),
+                }
+            }
         }
     }
 }

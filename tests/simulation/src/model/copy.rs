@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::offspring::Bond;
 use super::{Fate, Id, Model, NEVER, Tick};
 
 /// A backup is of some moment between these two.
@@ -14,15 +15,32 @@ pub struct Snapshot {
 
 impl Model {
     pub fn begin_snapshot(&mut self) -> Snapshot {
-        let available = self.queues.iter().flat_map(|queue| &queue.available).map(|(.., id)| *id);
-        let lasts =
-            |id: &Id| self.draft_of(*id).persistent && self.draft_of(*id).time_to_live_ms.is_none();
-        Snapshot { sure: available.filter(lasts).collect(), started: self.tick(), ended: NEVER }
+        let live = self.queues.iter().flat_map(|queue| &queue.live).copied();
+        let lasts = |id: &Id| {
+            let message = self.message(*id);
+            message.draft.persistent && message.life_ms.is_none() && self.is_at_rest(message)
+        };
+        Snapshot { sure: live.filter(lasts).collect(), started: self.tick(), ended: NEVER }
     }
 
     pub fn end_snapshot(&mut self, snapshot: &mut Snapshot) {
         snapshot.ended = self.tick();
-        snapshot.sure.retain(|id| self.message(*id).available != NEVER);
+        snapshot.sure.retain(|id| self.is_at_rest(self.message(*id)));
+    }
+
+    /// Panics unless those that are not due by then can be among so many `delayed`.
+    pub fn check_restored_delays(
+        &mut self,
+        snapshot: &Snapshot,
+        queue: usize,
+        delayed: u64,
+        wall_ms: u64,
+    ) {
+        let drafts = snapshot.sure.iter().map(|id| self.draft_of(*id));
+        let now_ms = Some(wall_ms.max(self.wall_high_ms));
+        let least = drafts.filter(|it| it.queue == queue && it.due_ms > now_ms).count() as u64;
+        assert!(delayed >= least, "backup: {delayed} are restored as delayed, not {least}");
+        self.tally.add("delayed messages restored", least);
     }
 
     pub fn check_restored(&self, snapshot: &Snapshot, queue: usize, found: &[Id]) {
@@ -39,7 +57,9 @@ impl Model {
                 && message.gone.is_none_or(|(when, _)| when > snapshot.started);
             assert!(possible, "backup: {id:?} was not on its queue then");
         }
-        for [earlier, later] in found.array_windows() {
+        // More of these may come while the queue is browsed.
+        let found = Vec::from_iter(found.iter().filter(|id| !self.message(**id).is_dead_letter));
+        for &[earlier, later] in found.array_windows() {
             let swapped = self.message(*later).surely_precedes(self.message(*earlier));
             assert!(!swapped, "backup: {earlier:?} is restored before {later:?}");
         }
@@ -51,15 +71,38 @@ impl Model {
         let in_units: BTreeSet<Id> =
             std::mem::take(&mut self.units).into_values().flat_map(|work| work.gets).collect();
         for id in (0..self.messages.len() as u32).map(Id) {
+            self.messages[id.0 as usize].copy.iter_mut().for_each(|(_, bond)| *bond = Bond::Broken);
             let message = self.message(id);
             let in_doubt = match message.gone {
                 None => in_units.contains(&id),
-                Some((_, Fate::Refused | Fate::Nonpersistent)) => false,
+                Some((_, Fate::Refused | Fate::Nonpersistent | Fate::Stray)) => false,
                 Some(_) => removals_may_be_lost,
             };
             if in_doubt {
                 self.revive(id);
             }
+            self.review_move(id, removals_may_be_lost);
+        }
+    }
+
+    /// A move is a put and a removal, of which salvage may have kept only the first.
+    fn review_move(&mut self, id: Id, removals_may_be_lost: bool) {
+        let message = self.message(id);
+        if !self.queues[message.draft.queue].live.contains(&id) {
+            return;
+        }
+        let may_have_expired = self.may_have_expired(message);
+        let may_join = message.draft.due_ms.is_some()
+            && (message.joined == NEVER || removals_may_be_lost)
+            && (self.may_be_due(message) || may_have_expired);
+        if !(may_join || (may_have_expired && message.dead_letter.is_some())) {
+            let waits = message.draft.due_ms.is_some() && !self.may_be_due(message);
+            return self.tally.add("delayed messages salvaged", waits.into());
+        }
+        for id in message.dead_letter.into_iter().chain([id]) {
+            let queue = self.draft_of(id).queue;
+            self.queues[queue].has_strays = true;
+            self.change(id, Fate::Stray.name(), |it, now| it.gone = Some((now, Fate::Stray)));
         }
     }
 

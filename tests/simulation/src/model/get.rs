@@ -4,10 +4,18 @@ use std::collections::{BTreeSet, VecDeque};
 
 use highbar_client::message;
 use highbar_hal::Clock;
-use highbar_sim::MILLISECOND_NS;
+use highbar_kernel::qmgr::IdHash;
+use highbar_sim::{MILLISECOND_NS, Random};
 
-use super::{Fate, Id, Message, Model, NEVER, Tick};
+use super::{ConsumerId, Fate, Id, Message, Model, NEVER, Tick};
 use crate::Body;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    Any,
+    Correlation(u8),
+    MessageId(IdHash),
+}
 
 /// Who asked for a message, and when.
 #[derive(Clone, Copy, Debug)]
@@ -16,17 +24,22 @@ pub struct Getter {
     pub asked: Tick,
     /// It is itself one of the queue's hidden getters.
     pub hidden: bool,
-    /// It wants only messages of this group.
-    pub group: Option<u8>,
+    pub wanted: Wanted,
+    /// `None` for a browser, and for an ECB that ignores groups and priorities.
+    pub consumer: Option<ConsumerId>,
 }
 
 impl Getter {
     pub fn new(queue: usize) -> Self {
-        Self { queue, asked: 0, hidden: false, group: None }
+        Self { queue, asked: 0, hidden: false, wanted: Wanted::Any, consumer: None }
     }
 
-    fn wants(self, message: &Message) -> bool {
-        self.group.is_none() || self.group == message.draft.group
+    pub(super) fn wants(self, message: &Message) -> bool {
+        match self.wanted {
+            Wanted::Any => true,
+            Wanted::Correlation(number) => message.draft.correlation == Some(number),
+            Wanted::MessageId(hash) => message.message_id == hash,
+        }
     }
 }
 
@@ -43,6 +56,7 @@ impl Message {
         let same_connection = self.connection.is_some() && self.connection == other.connection;
         let earlier =
             self.placed < other.offered || (same_connection && self.offered < other.offered);
+        let earlier = earlier && self.joined < other.offered;
         self.place > other.place || (self.place == other.place && earlier)
     }
 }
@@ -59,28 +73,37 @@ impl Model {
     }
 
     /// Whether the model knows of every lease that there has been since the getter asked.
-    fn sees_all(&self, getter: Getter) -> bool {
+    pub(super) fn sees_all(&self, getter: Getter) -> bool {
         let queue = &self.queues[getter.queue];
         queue.hidden_getters == u32::from(getter.hidden)
             && queue.last_hidden < getter.asked
             && self.rests_end(getter.queue) < getter.asked
     }
 
-    /// Checks every byte. `tag` names a message that is too short to name itself.
-    pub fn identify(&self, bytes: &[u8], tag: Option<Id>) -> Id {
-        let data = if self.amqp { message::body(bytes).ok() } else { Some(bytes.into()) };
+    /// Usually that of a message that may be on the queue, and otherwise of one that has gone.
+    pub fn pick_message_id(&self, queue: usize, random: &mut Random) -> IdHash {
+        let any = Id(random.index(self.messages.len().max(1)) as u32);
+        let live = self.queues[queue].live.range(any..).next().filter(|_| random.percent(90));
+        live.map_or(any.hash(), |id| self.message(*id).message_id)
+    }
+
+    /// Checks every byte of a message from this queue. `tag` names one that is too short to name
+    /// itself. `None` for a stray.
+    pub fn identify(&self, queue: usize, bytes: &[u8], tag: Option<Id>) -> Option<Id> {
+        let data = if self.plan.amqp { message::body(bytes).ok() } else { Some(bytes.into()) };
         let data = data.unwrap_or_else(|| panic!("content: a message is not well formed"));
         let id = tag.or(Body::claimed_by(&data).map(|body| Id(body.id)));
         let id = id.filter(|id| (id.0 as usize) < self.messages.len());
         let id = id.unwrap_or_else(|| panic!("content: a message was never put"));
         assert!(*data == self.body(id).bytes(), "content: {id:?} is not as it was put");
-        id
+        let id = self.offspring(id).chain([id]).find(|id| self.draft_of(*id).queue == queue);
+        let id = id.unwrap_or_else(|| panic!("content: queue {queue} has another's message"));
+        (!matches!(self.message(id).gone, Some((_, Fate::Stray)))).then_some(id)
     }
 
     /// A get or a browse has found the message.
-    fn observe(&mut self, getter: Getter, id: Id) {
+    pub(super) fn observe(&mut self, getter: Getter, id: Id) {
         let message = self.message(id);
-        assert!(message.draft.queue == getter.queue, "content: {id:?} is on another queue");
         assert!(getter.wants(message), "content: {id:?} is not what was selected");
         assert!(message.offered != NEVER, "atomicity: {id:?} is delivered before its commit");
         match message.gone {
@@ -96,10 +119,16 @@ impl Model {
         let waited_ms = (self.clock - getter.asked) / MILLISECOND_NS + 2;
         let expired = message.latest_expiry_ms < self.simulator.wall_ms() - waited_ms;
         assert!(!expired, "expiry: {id:?} is delivered after it has expired");
+        assert!(self.may_be_due(message), "early: {id:?} is delivered before it is due");
+        assert!(!self.rests(message, getter), "early: {id:?} is delivered in its pause");
 
+        if message.is_unborn() {
+            self.learn_of_move(id, getter.asked);
+        }
         self.learn_from_presence(id, getter.asked);
         self.confirm(id);
-        self.change(id, "is seen", |message, _| {
+        self.change(id, "is seen", |message, now| {
+            message.joined = message.joined.min(now);
             message.doubt.take_if(|doubt| *doubt < getter.asked);
         });
     }
@@ -108,11 +137,36 @@ impl Model {
     pub fn deliver(&mut self, getter: Getter, id: Id, is_lease: bool) {
         self.tick();
         self.observe(getter, id);
+        self.check_right(getter, id, is_lease);
+        self.count_delivery(id);
         self.change(id, "is delivered", |message, now| {
+            if is_lease || message.locked == NEVER {
+                message.holder = getter.consumer;
+            }
             message.claims += 1;
             message.locked = if is_lease { now } else { message.locked };
         });
         self.check_none_passed_over(getter, Some(id));
+        self.check_turn(getter, id);
+    }
+
+    fn count_delivery(&mut self, id: Id) {
+        let message = &self.messages[id.0 as usize];
+        let is_older = message.offered < self.last_outage;
+        let is_copy = message.original != id && !message.is_dead_letter;
+        let is_capped = message.life_ms != message.draft.time_to_live_ms;
+        for (what, is_so) in [
+            ("delayed messages got", message.has_waited),
+            ("delayed messages got after an outage", message.has_waited && is_older),
+            ("messages got after a pause", !message.rest.is_empty()),
+            ("messages got under CAPEXPRY", is_capped),
+            ("stream copies got", is_copy),
+            ("stream copies got after an outage", is_copy && is_older),
+        ] {
+            if is_so {
+                self.tally.add(what, 1);
+            }
+        }
     }
 
     /// A get has waited, or found nothing.
@@ -121,16 +175,24 @@ impl Model {
         if !self.sees_all(getter) {
             return;
         }
-        if getter.asked > self.last_outage && getter.group.is_none() && !self.excuses.is_harmed() {
-            self.learn_from_absence(getter);
+        let wants_all = getter.wanted == Wanted::Any;
+        if getter.asked > self.last_outage && wants_all && !self.excuses.is_harmed() {
+            let open = self.open_groups(getter, None);
+            let would_show =
+                |message: &Message| message.joined < getter.asked && open.have(message);
+            self.learn_from_absence(getter, would_show);
             for id in self.live(getter.queue) {
                 let message = self.message(id);
                 let unconfirmed = !message.arrived
                     && message.offered < self.last_outage
                     && message.doubt.is_none_or(|doubt| doubt == self.last_outage);
                 let doubted = message.doubt == Some(self.last_outage) && message.arrived;
-                let settled = message.claims == 0 && !self.may_have_expired(message);
+                let settled =
+                    message.claims == 0 && !self.may_have_expired(message) && would_show(message);
                 if settled && (doubted || (unconfirmed && !self.is_in_unit(id))) {
+                    if message.doubt.is_none() {
+                        self.back_out_partner(id);
+                    }
                     self.end(id, Fate::MissingAfterIpl);
                 }
             }
@@ -143,6 +205,7 @@ impl Model {
             return;
         }
         let chosen_message = chosen.map(|id| self.message(id));
+        let open = self.open_groups(getter, chosen);
         let available = self.queues[getter.queue].available.iter();
         let ahead = available.map(|(.., id)| (*id, self.message(*id))).take_while(|(_, it)| {
             chosen_message.is_none_or(|chosen| {
@@ -151,6 +214,7 @@ impl Model {
         });
         let passed = ahead.filter(|(_, it)| {
             getter.wants(it)
+                && open.have(it)
                 && it.available < getter.asked
                 && chosen_message.is_none_or(|it2| it.surely_precedes(it2))
         });
@@ -160,14 +224,14 @@ impl Model {
     }
 
     /// A getter should have had `missing`, and had `instead`.
-    fn account_for(&mut self, missing: Id, instead: Option<Id>) {
+    pub(super) fn account_for(&mut self, missing: Id, instead: Option<Id>) {
         let message = self.message(missing);
         if self.may_have_expired(message) {
             return self.change(missing, "may have expired", |_, _| {});
         }
         let (body, queue) = (self.body(missing), &self.queues[message.draft.queue].plan.name);
         if self.excuses.cover(body, queue) {
-            self.messages_damaged += 1;
+            self.tally.add("messages lost to damage", 1);
             return self.change(missing, "is lost to damage", |message, _| message.damaged = true);
         }
         match instead {
@@ -216,7 +280,7 @@ impl Model {
         let message = self.message(id);
         // A connection that ends may back out messages that its client never saw.
         let possible =
-            message.backouts_min..=if self.amqp { u32::MAX } else { message.backouts_max };
+            message.backouts_min..=if self.plan.amqp { u32::MAX } else { message.backouts_max };
         assert!(possible.contains(&count), "backout count: {id:?} has {count}, not {possible:?}");
     }
 
@@ -233,6 +297,7 @@ impl Model {
         self.change(id, "is backed out", |message, _| {
             (message.backouts_min, message.backouts_max) = (count + 1, message.backouts_max + 1);
         });
+        self.begin_pause(id, count + 1);
     }
 
     /// The claim stays until the removal is confirmed or given up.
@@ -250,6 +315,7 @@ impl Model {
     pub fn confirm_removal(&mut self, id: Id) {
         let twice = matches!(self.message(id).gone, Some((_, Fate::Removed)));
         assert!(!twice, "duplicate: two removals of {id:?} are confirmed");
+        self.end_offspring(id, Fate::Removed);
         self.change(id, Fate::Removed.name(), |message, now| {
             message.gone = Some((message.gone.map_or(now, |(when, _)| when), Fate::Removed));
         });

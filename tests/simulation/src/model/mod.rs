@@ -4,25 +4,32 @@
 //! and being answered, and one that is never answered stays in doubt until a get settles it.
 
 mod admin;
+mod consumers;
 mod copy;
+mod delay;
+mod depth;
 mod get;
+mod offspring;
 mod put;
 mod rest;
 mod unit;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::rc::Rc;
 
 use highbar_hal::Clock;
-use highbar_kernel::qmgr::Definition;
+use highbar_kernel::qmgr::{Definition, IdHash};
 use highbar_sim::Simulator;
 
+pub use consumers::ConsumerId;
 pub use copy::Snapshot;
-pub use get::{Browse, Getter};
-pub use put::Draft;
+pub use get::{Browse, Getter, Wanted};
+pub use put::{Draft, label};
 pub use unit::{UnitId, UnitOfWork};
 
+use crate::Tally;
 use crate::damage::Excuses;
 use crate::plan::{Plan, QueuePlan};
 
@@ -42,6 +49,15 @@ enum Fate {
     Cleared,
     Nonpersistent,
     MissingAfterIpl,
+    /// To its expiry queue.
+    Moved,
+    /// A dead letter whose original has left in another way.
+    Forestalled,
+    /// A dead letter that is on the dead-letter queue instead.
+    Diverted,
+    /// Salvage may have kept it both where it was and where it was being moved to. The model
+    /// follows it no further, and a client that gets it throws it away.
+    Stray,
 }
 
 /// What an outage would now leave of the nonpersistent messages on NPMCLASS(HIGH) queues.
@@ -56,19 +72,32 @@ pub enum Keeping {
 #[derive(Debug)]
 struct Message {
     draft: Draft,
+    /// The message that a client put: itself, or the one that it is a copy or a dead letter of.
+    original: Id,
+    message_id: IdHash,
+    is_dead_letter: bool,
+    copy: Option<(Id, offspring::Bond)>,
+    dead_letter: Option<Id>,
     /// The priority at which the queue holds it.
     place: u8,
+    /// Its time to live, as CAPEXPRY leaves it.
+    life_ms: Option<u64>,
     earliest_expiry_ms: u64,
     latest_expiry_ms: u64,
     /// It got its place in the queue between these two.
     offered: Tick,
     placed: Tick,
+    /// A delayed message or a dead letter had come to where getters see it by then. Otherwise 0.
+    joined: Tick,
+    /// It was confirmed before it was due.
+    has_waited: bool,
     /// Messages on one connection get their places in order.
     connection: Option<u64>,
     /// It was confirmed, or has been delivered.
     arrived: bool,
     /// Getters and units of work that have it, or may.
     claims: u32,
+    holder: Option<ConsumerId>,
     /// An ECB has surely held its lease since then.
     locked: Tick,
     /// It may be gone. A get that starts after this time, and finds it, shows that it is not.
@@ -78,6 +107,8 @@ struct Message {
     gone: Option<(Tick, Fate)>,
     /// Any get that started after this time could have had it.
     available: Tick,
+    /// Its last pause for a BODELAY, if an ECB caused that.
+    rest: Range<Tick>,
     backouts_min: u32,
     backouts_max: u32,
     /// How often a client has given it back.
@@ -97,17 +128,23 @@ struct Queue {
     /// Offered and not gone.
     live: BTreeSet<Id>,
     available: BTreeSet<Rank>,
+    /// The live ones that may still be delayed, by due time.
+    waiting: BTreeSet<(u64, Id)>,
+    has_strays: bool,
     /// Getters that may hold leases on messages that they have not told the model of.
     hidden_getters: u32,
     last_hidden: Tick,
     rests: rest::Rests,
+    sharing: consumers::Sharing,
 }
 
 pub struct Model {
     simulator: Rc<Simulator>,
-    amqp: bool,
+    plan: Plan,
     clock: Tick,
     last_outage: Tick,
+    /// The start of this life, if it has a sound disk and room enough.
+    calm_since: Tick,
     /// The wall clock may be set back, but what has expired may be gone.
     wall_high_ms: u64,
     messages: Vec<Message>,
@@ -115,7 +152,8 @@ pub struct Model {
     /// Those whose commit has been asked for and not answered.
     units: BTreeMap<UnitId, UnitOfWork>,
     pub excuses: Excuses,
-    pub messages_damaged: u64,
+    pub tally: Tally,
+    pub volume_may_fill: bool,
     pub keeping: Keeping,
 }
 
@@ -128,18 +166,23 @@ impl Model {
             purging: None,
             live: BTreeSet::new(),
             available: BTreeSet::new(),
+            waiting: BTreeSet::new(),
+            has_strays: false,
             hidden_getters: 0,
             last_hidden: 0,
             rests: Default::default(),
+            sharing: Default::default(),
         };
         Self {
             excuses: Excuses::new(simulator.clone()),
-            messages_damaged: 0,
+            tally: Tally::default(),
+            volume_may_fill: false,
             keeping: Keeping::None,
             simulator,
-            amqp: plan.amqp,
+            plan: plan.clone(),
             clock: 0,
             last_outage: 0,
+            calm_since: NEVER,
             wall_high_ms: 0,
             messages: Vec::new(),
             queues: plan.queues.iter().map(queue).collect(),
@@ -169,21 +212,33 @@ impl Model {
             && !self.may_have_expired(message)
     }
 
+    /// Whether it is surely on its queue, delayed or not, and nobody has it.
+    fn is_at_rest(&self, message: &Message) -> bool {
+        message.arrived && message.claims == 0 && self.is_safe(message)
+    }
+
     /// The one way to change a message, which keeps its queue's sets true.
     fn change(&mut self, id: Id, what: &str, change: impl FnOnce(&mut Message, Tick)) {
         let now = self.tick();
         self.simulator.trace(format_args!("model: {id:?} {what}"));
         change(&mut self.messages[id.0 as usize], now);
         let message = self.message(id);
-        let available = message.arrived && message.claims == 0 && self.is_safe(message);
+        let available = message.joined != NEVER && self.is_at_rest(message);
         let message = &mut self.messages[id.0 as usize];
         let queue = &mut self.queues[message.draft.queue];
         let rank = (Reverse(message.place), message.offered, id);
         if message.gone.is_some() {
             queue.live.remove(&id);
         }
+        if let Some(due_ms) = message.draft.due_ms {
+            match message.joined == NEVER && queue.live.contains(&id) {
+                true => queue.waiting.insert((due_ms, id)),
+                false => queue.waiting.remove(&(due_ms, id)),
+            };
+        }
+        queue.sharing.review(id, message, now);
         if available && message.available == NEVER {
-            message.available = now;
+            message.available = message.is_back_by(now);
             queue.available.insert(rank);
         } else if !available && message.available != NEVER {
             message.available = NEVER;
@@ -193,19 +248,29 @@ impl Model {
 
     fn end(&mut self, id: Id, fate: Fate) {
         self.change(id, fate.name(), |message, now| _ = message.gone.get_or_insert((now, fate)));
+        self.end_offspring(id, fate);
     }
 
     fn live(&self, queue: usize) -> Vec<Id> {
         self.queues[queue].live.iter().copied().collect()
     }
 
+    pub fn begin_life(&mut self, disk_may_fail: bool) {
+        let now = self.tick();
+        let Plan { damaging, misreading, .. } = self.plan;
+        let is_troubled = disk_may_fail || damaging || misreading || self.volume_may_fill;
+        self.calm_since = if is_troubled { NEVER } else { now };
+        (0..self.queues.len()).for_each(|queue| self.inherit_rests(queue));
+    }
+
     /// The core has stopped running, cleanly or not, and every client with it.
     pub fn outage(&mut self) {
         let outage = self.tick();
-        self.last_outage = outage;
+        (self.last_outage, self.calm_since) = (outage, NEVER);
         let in_units: BTreeSet<Id> = self.units.values().flat_map(|it| it.gets.clone()).collect();
         for queue in 0..self.queues.len() {
             (self.queues[queue].hidden_getters, self.queues[queue].purging) = (0, None);
+            self.forget_consumers(queue);
             let keeping =
                 Some(self.keeping).filter(|_| self.queues[queue].plan.keeps_nonpersistent);
             for id in self.live(queue) {
@@ -217,26 +282,14 @@ impl Model {
                         Keeping::Sure => {}
                     }
                     message.doubt = message.doubt.map(|_| outage);
-                    message.placed = message.placed.min(outage);
+                    if !message.is_unborn() {
+                        message.placed = message.placed.min(outage);
+                    }
                     message.claims = in_units.contains(&id).into();
-                    (message.locked, message.backouts_min) = (NEVER, 0);
+                    (message.locked, message.backouts_min, message.rest) = (NEVER, 0, 0..0);
                 });
             }
         }
-    }
-
-    /// Panics unless a queue can have this depth.
-    pub fn check_depth(&mut self, queue: usize, depth: u64) {
-        self.tick();
-        let Queue { live, plan, .. } = &self.queues[queue];
-        let is_counted = |message: &&Message| {
-            let kept = message.claims == 0 || message.locked != NEVER;
-            message.arrived && kept && self.is_safe(message)
-        };
-        let sure = live.iter().map(|id| self.message(*id)).filter(is_counted).count();
-        let least = if self.excuses.is_harmed() { 0 } else { sure };
-        let possible = least as u64..=live.len() as u64;
-        assert!(possible.contains(&depth), "depth: {} has {depth}, not {possible:?}", plan.name);
     }
 }
 
@@ -249,6 +302,10 @@ impl Fate {
             Self::Cleared => "is cleared",
             Self::Nonpersistent => "ends with its IPL",
             Self::MissingAfterIpl => "is absent after an IPL",
+            Self::Moved => "is moved to its expiry queue",
+            Self::Forestalled => "has an original that never expired",
+            Self::Diverted => "is on the dead-letter queue",
+            Self::Stray => "may have been doubled by salvage",
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Units of work. Whatever shows the outcome of one part of a unit is taken to show it for all,
 //! so a unit that was only half done fails the checks for loss or duplicates.
 
-use super::{Fate, Getter, Id, Model, NEVER, Tick};
+use super::{Fate, Getter, Id, Message, Model, NEVER, Tick};
 
 /// When its commit was asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,10 +78,17 @@ impl Model {
     }
 
     /// Only an IPL puts an end to a commit that is on its way.
-    pub(super) fn learn_from_absence(&mut self, getter: Getter) {
+    pub(super) fn learn_from_absence(
+        &mut self,
+        getter: Getter,
+        would_show: impl Fn(&Message) -> bool,
+    ) {
         let is_absent = |id: &Id, claims| {
             let message = self.message(*id);
-            message.draft.queue == getter.queue && message.claims == claims && self.is_safe(message)
+            message.draft.queue == getter.queue
+                && message.claims == claims
+                && self.is_safe(message)
+                && would_show(message)
         };
         let verdict = |(unit, work): (&UnitId, &UnitOfWork)| {
             let put_absent = work.puts.iter().any(|id| is_absent(id, 0));
