@@ -1,22 +1,25 @@
 //! The one client of a spell. It does not wait for one commit before it asks for the next.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
 
-use highbar_kernel::ecb::{Duration, WaitList, wait_for};
+use highbar_kernel::ecb::{Duration, WaitList, WallTime, wait_for};
+use highbar_kernel::message::group;
 use highbar_kernel::qmgr::{
-    self, Definition, Kind, Lease, OpenOptions, PutOptions, Qmgr, Reason, Ticket, Unit, Value,
-    attribute,
+    self, Definition, GroupTag, Handle, Kind, Lease, OpenOptions, PutOptions, Qmgr, Reason, Ticket,
+    Unit, Value, attribute,
 };
 use highbar_kernel::system::System;
 use highbar_sim::{MILLISECOND_NS, Random, Simulator};
 
 use super::Layout;
-use super::contents::{self, Change, Contents, Message, QUEUES, SPELL, VERSION};
+use super::contents::{
+    self, Change, Contents, Message, QUEUES, SPELL, STREAMED, TIMED_QUEUES, VERSION,
+};
 use super::history::{History, StateId};
 use crate::{Body, Tally};
 
@@ -27,6 +30,8 @@ const BACKLOG_MESSAGE_BYTES: u64 = 40 << 10;
 const BACKLOG_MESSAGES: usize = 24;
 /// After a refusal, the next spell starts no sooner.
 const REST_NS: u64 = 20 * MILLISECOND_NS;
+/// A message's group is its ID modulo this.
+const GROUPS: u32 = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Order {
@@ -49,6 +54,9 @@ enum Step {
     Get,
     BackOut,
     Unit,
+    PutTimed,
+    GetTimed,
+    ShareGroups,
     AwaitTickets,
     Pause,
     Checkpoint,
@@ -62,6 +70,9 @@ const STEPS: &[(Step, u64)] = &[
     (Step::Get, 18),
     (Step::BackOut, 2),
     (Step::Unit, 10),
+    (Step::PutTimed, 10),
+    (Step::GetTimed, 6),
+    (Step::ShareGroups, 3),
     (Step::AwaitTickets, 15),
     (Step::Pause, 15),
     (Step::Checkpoint, 3),
@@ -76,12 +87,14 @@ pub struct Books {
     pub history: RefCell<History>,
     pub tally: RefCell<Tally>,
     last_number: Cell<u32>,
+    /// For each message of [`TIMED_QUEUES`], when it may first be got from each.
+    times: RefCell<BTreeMap<u32, [WallTime; 2]>>,
 }
 
 impl Books {
     pub fn new(layout: Layout) -> Rc<Self> {
-        let (tally, last_number) = Default::default();
-        Rc::new(Self { layout, history: History::new().into(), tally, last_number })
+        let (tally, last_number, times) = Default::default();
+        Rc::new(Self { layout, history: History::new().into(), tally, last_number, times })
     }
 
     pub fn count(&self, what: &'static str) {
@@ -197,6 +210,9 @@ impl Client {
         (_, self.state) = self.books.history.borrow().identify(&found, self.machine);
         self.simulator.trace(format_args!("model: a spell starts at {:?}", self.state));
         self.books.count("spells");
+        if self.qmgr.delayed_on(TIMED_QUEUES[0]) > 0 {
+            self.books.count("spells that found messages delayed");
+        }
         loop {
             if inbox.orders.borrow().is_empty() {
                 self.await_tickets().await?;
@@ -245,6 +261,9 @@ impl Client {
                 self.lease(queue).await?.into_iter().for_each(|it| qmgr.back_out(it.0))
             }
             Step::Unit => self.unit(queue).await?,
+            Step::PutTimed => self.put_timed().await?,
+            Step::GetTimed => self.get_timed().await?,
+            Step::ShareGroups => self.share_groups(queue).await?,
             Step::AwaitTickets => self.await_tickets().await?,
             Step::Pause => {
                 let pause_ns = self.random.skewed(10_000..=self.books.layout.detection_ns() / 2);
@@ -303,17 +322,25 @@ impl Client {
         let mut definition = Definition::new(Kind::LocalQueue, QUEUES[queue]);
         definition.attributes.insert(VERSION, Value::Number(version.into()));
         definition.attributes.insert(attribute::BIT64, Value::Number(is_64_bit.into()));
+        if queue == STREAMED[0] {
+            definition =
+                definition.with(attribute::STREAMQ, Value::Text(QUEUES[STREAMED[1]].into()));
+            definition = definition.with(attribute::STRMQOS, Value::Number(1));
+        }
         self.command(queue, Change::Define { version }, qmgr.define(definition)).await
     }
 
-    /// In a unit of work, it returns the change that the commit will make.
+    /// In a unit of work, it returns the changes that the commit will make.
     async fn put(
         &mut self,
         queue: usize,
         length: u64,
         may_fleet: bool,
         unit: Option<&mut Unit>,
-    ) -> Result<Option<(usize, Change)>, Reason> {
+    ) -> Result<Vec<(usize, Change)>, Reason> {
+        if queue == STREAMED[0] {
+            self.ensure(STREAMED[1]).await?;
+        }
         let (id, priority) = (self.books.new_number(), self.random.pick(&[4, 4, 4, 7]));
         let is_fleeting = may_fleet && self.random.percent(self.books.layout.fleeting_percent);
         let expires = is_fleeting && self.random.percent(50);
@@ -321,21 +348,106 @@ impl Client {
             persistent: Some(expires || !is_fleeting),
             priority: Some(if may_fleet { priority } else { 4 }),
             time_to_live: expires.then(|| Duration::from_millis(self.random.skewed(1..=2000))),
+            group: GroupTag::of(&[(id % GROUPS) as u8], false),
             ..PutOptions::default()
         };
         let message =
             Message { id, priority: options.priority.unwrap_or(0), length: length as u32 };
-        let change = (!is_fleeting).then_some((queue, Change::Put(message)));
+        let mut changes = Vec::from_iter((!is_fleeting).then_some((queue, Change::Put(message))));
         let bytes = Body { id, length: length as usize }.bytes();
         let body = || qmgr::Body::Bytes(&bytes);
         let (qmgr, handle) = (&self.qmgr, self.qmgr.open(QUEUES[queue], OpenOptions::OUTPUT)?);
-        if let Some(unit) = unit {
-            wait_for(|waker| qmgr.put_in(unit, &handle, &options, body(), waker)).await?;
-            return Ok(change);
+        let copy = qmgr.stream_copy(&handle, |_| (Vec::new(), 0));
+        // A copy does not expire.
+        if copy.is_some() && options.persistent == Some(true) {
+            changes.push((STREAMED[1], Change::Put(message)));
+            self.books.count("stream copies");
         }
-        let ticket = wait_for(|waker| qmgr.put(&handle, &options, body(), waker)).await?;
-        self.expect(ticket, change.as_slice());
-        Ok(None)
+        let put_in = async |unit: &mut Unit| {
+            let copy = copy.as_ref();
+            wait_for(|it| qmgr.put_with_copy(unit, &handle, &options, (body(), copy), it)).await
+        };
+        let ticket = match unit {
+            Some(unit) => return put_in(unit).await.map(|()| changes),
+            None if copy.is_some() => {
+                let mut unit = Unit::default();
+                put_in(&mut unit).await?;
+                wait_for(|waker| qmgr.commit(&mut unit, waker)).await?
+            }
+            None => wait_for(|waker| qmgr.put(&handle, &options, body(), waker)).await?,
+        };
+        self.expect(ticket, &changes);
+        Ok(Vec::new())
+    }
+
+    async fn open_timed(&self, index: usize, options: OpenOptions) -> Result<Handle, Reason> {
+        let [later, expired] = TIMED_QUEUES.map(|name| Definition::new(Kind::LocalQueue, name));
+        let later = later.with(attribute::EXPIRYQ, Value::Text(expired.name.clone()));
+        for definition in [expired, later] {
+            if self.qmgr.queue_status(&definition.name).is_none() {
+                self.qmgr.define(definition).await?;
+            }
+        }
+        self.qmgr.open(TIMED_QUEUES[index], options)
+    }
+
+    async fn put_timed(&mut self) -> Result<(), Reason> {
+        let handle = self.open_timed(0, OpenOptions::OUTPUT).await?;
+        let (id, length, now) = (self.books.new_number(), self.length(), self.system.ecbs.wall());
+        let [delay, life] = [70, 40].map(|percent| {
+            let time = Duration::from_millis(self.random.skewed(10..=10_000));
+            self.random.percent(percent).then_some(time)
+        });
+        let (due, expiry) = (now + delay.unwrap_or_default(), life.map(|life| now + life));
+        self.books.times.borrow_mut().insert(id, [due, expiry.unwrap_or(WallTime::NEVER)]);
+        let options = PutOptions {
+            persistent: Some(true),
+            due: Some(due),
+            time_to_live: life,
+            ..PutOptions::default()
+        };
+        let bytes = Body { id, length: length as usize }.bytes();
+        let put =
+            wait_for(|waker| self.qmgr.put(&handle, &options, qmgr::Body::Bytes(&bytes), waker));
+        let ticket = put.await?;
+        self.expect(ticket, &[(0, Change::PutTimed { length: length as u32 })]);
+        Ok(())
+    }
+
+    async fn get_timed(&mut self) -> Result<(), Reason> {
+        let index = self.random.index(TIMED_QUEUES.len());
+        let handle = self.open_timed(index, OpenOptions::INPUT).await?;
+        let Some(lease) = contents::next(&self.qmgr, &handle).await? else { return Ok(()) };
+        let Message { id, length, .. } = contents::read_any(&self.qmgr, &lease).await?;
+        let is_early = self.system.ecbs.wall() < self.books.times.borrow()[&id][index];
+        assert!(!is_early, "early: message {id} comes from {} too soon", TIMED_QUEUES[index]);
+        self.books.count(["delayed messages got", "expired messages got"][index]);
+        let ticket = self.qmgr.remove(lease);
+        self.expect(ticket, &[(0, Change::RemoveTimed { length })]);
+        Ok(())
+    }
+
+    /// Each of several consumers takes one message, which must be the first of a group of its own.
+    async fn share_groups(&mut self, queue: usize) -> Result<(), Reason> {
+        self.await_tickets().await?;
+        let ids = self.books.history.borrow().contents(self.state).ids(queue);
+        let (mut consumers, mut groups) = (Vec::new(), Vec::new());
+        for _ in 0..=GROUPS {
+            let mut handle = self.qmgr.open(QUEUES[queue], OpenOptions::INPUT)?;
+            self.qmgr.enrol(&mut handle, 0, group::read);
+            let Some(lease) = contents::next(&self.qmgr, &handle).await? else { break };
+            if let Some(Message { id, .. }) = contents::read(&self.qmgr, &lease).await? {
+                let first = ids.iter().find(|it| *it % GROUPS == id % GROUPS);
+                assert!(!groups.contains(&(id % GROUPS)), "group: that of {id} has two consumers");
+                assert!(first == Some(&id), "group: message {id} comes before {first:?}");
+                groups.push(id % GROUPS);
+            }
+            consumers.push((handle, lease));
+        }
+        if groups.len() > 1 {
+            self.books.count("groups shared out");
+        }
+        Ok(())
     }
 
     /// The next message, and the change that its removal would be.
