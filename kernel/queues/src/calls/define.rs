@@ -251,7 +251,11 @@ impl Qmgr {
     }
 
     fn start_change(&self, kind: RecordKind, id: ObjectId, payload: &[u8]) -> Ticket {
-        let record = LogRecord::for_object(kind, id, payload.len());
+        let mut record = LogRecord::for_object(kind, id, payload.len());
+        if kind == RecordKind::Clear {
+            // For salvage. The puts before it may all be sorted copies, which have old stamps.
+            record.number = self.0.commits.next_stamp().into();
+        }
         let mut batch = self.0.commits.batch_for(Contents::DEFINITIONS);
         self.log_control_record(&mut batch.persistent, record, payload);
         batch.ticket

@@ -238,7 +238,8 @@ impl Qmgr {
 
     #[inline]
     pub fn has_expired(&self, lease: &Lease) -> bool {
-        lease.expiry().is_some_and(|expiry| expiry <= self.0.ecbs.wall())
+        // No setting of the clock may revive one that expired before it was due.
+        lease.expiry().is_some_and(|expiry| expiry <= self.0.ecbs.wall().max(lease.put_time()))
     }
 
     /// Appends up to `max` bytes of the body, from `offset`. Returns how many: 0 only at the end

@@ -13,13 +13,13 @@ use highbar_store::layout::{LaneId, ObjectId, PAYLOAD_BYTES};
 use super::agenda::Agenda;
 use super::schedule::{Obstacle, Plan, Weight};
 use super::sorter::SHARE_ENTRIES_MIN;
-use super::visit::Visit;
+use super::visit::{RUN_BYTES, Visit};
 use crate::Qmgr;
 use crate::lane::Lane;
 
 pub const MOVER_ECBS: usize = 4;
-/// What one visit may spend on moves, and again on sorting.
-const BUDGET_BYTES: usize = 2 << 20;
+/// What one visit may spend on moves.
+const BUDGET_BYTES: usize = 1 << 20;
 /// For all queues together: 18 MB.
 const AGENDA_ENTRIES_MAX: usize = 3 << 18;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -68,7 +68,9 @@ impl Visit<'_> {
         self.forget_cleared();
         let obstacle = self.move_due().await.err();
         self.plan.agendas.retain(|agenda| agenda.rank().is_some());
-        let sort_time = self.sort(self.spent_bytes + BUDGET_BYTES).await;
+        // Short steps fill the time in which producers leave the dispatcher idle. But moves from an
+        // unsorted backlog read far more than they take, so the sort must keep pace with them.
+        let sort_time = self.sort(self.spent_bytes + self.spent_bytes.max(RUN_BYTES)).await;
         self.plan.agendas.retain(|agenda| agenda.rank().is_some());
         // If it is interrupted, the next visit tries again.
         _ = self.tidy().await;

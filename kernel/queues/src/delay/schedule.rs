@@ -24,6 +24,7 @@ const LONG_BYTES: usize = 128 << 10;
 /// How far from its place by due time a message may lie in the ordered lane. Producers with one
 /// delay, but each with a clock of its own, are never quite in order.
 const DISORDER_BYTES_MAX: usize = 2 << 20;
+const STEPS_TO_TURN: u64 = 4;
 
 /// Why messages that are due have not joined their queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,15 +49,16 @@ impl From<Reason> for Obstacle {
     }
 }
 
-/// Chooses between the ordered lane and the unsorted one.
+/// A series of due times that are nearly in order.
 #[derive(Clone, Copy, Default)]
-struct Gate {
-    /// The latest due time in the ordered lane: now, one step ago, and two steps ago.
+struct Ascent {
+    /// The latest: now, one step ago, and two steps ago.
     latest: [WallTime; 3],
     step_bytes: usize,
+    steps: u64,
 }
 
-impl Gate {
+impl Ascent {
     fn admits(&mut self, due: WallTime, bytes: usize, step_bytes_max: usize) -> bool {
         if due < self.latest[2] {
             return false;
@@ -65,9 +67,32 @@ impl Gate {
         self.step_bytes += bytes;
         if self.step_bytes >= step_bytes_max {
             let [now, before, _] = self.latest;
-            *self = Self { latest: [now, now, before], step_bytes: 0 };
+            *self = Self { latest: [now, now, before], step_bytes: 0, steps: self.steps + 1 };
         }
         true
+    }
+}
+
+/// Chooses between the ordered lane and the unsorted one.
+#[derive(Clone, Copy, Default)]
+struct Gate {
+    admitted: Ascent,
+    /// The messages that it has just refused in a row. If they are many, it follows them instead,
+    /// or one far-off message would shut it. Each time that takes twice as many, since each such
+    /// series needs a run of its own in memory.
+    refused: Ascent,
+    turns: u32,
+}
+
+impl Gate {
+    fn admits(&mut self, due: WallTime, bytes: usize, step_bytes_max: usize) -> bool {
+        let is_admitted = self.admitted.admits(due, bytes, step_bytes_max);
+        if is_admitted || !self.refused.admits(due, bytes, step_bytes_max) {
+            self.refused = Ascent::default();
+        } else if self.refused.steps >> self.turns >= STEPS_TO_TURN {
+            (self.admitted, self.turns) = (core::mem::take(&mut self.refused), self.turns + 1);
+        }
+        is_admitted
     }
 }
 
@@ -217,9 +242,17 @@ impl Schedules {
 }
 
 impl Qmgr {
-    /// How much of a queue's waiting lanes is sorted at a time, and how much of each the sweeper
-    /// spares while it is being read.
-    pub(crate) fn sorted_entries(&self, queue: &Queue) -> usize {
+    /// How much of its waiting lanes the sweeper spares while they are being read. For all queues
+    /// but the one that sorts, that comes to half of MQMSWPT.
+    pub(crate) fn kept_waiting_entries(&self, queue: &Queue) -> usize {
+        let schedules = self.0.delays.schedules.borrow();
+        let is_sorting = schedules.sorters.front() == Some(&queue.id);
+        let sharers = if is_sorting { 1 } else { schedules.weight.deep_queues.max(1) };
+        self.sorted_entries(queue) * 3 / 2 / sharers
+    }
+
+    /// How much of a queue's waiting lanes is sorted at a time.
+    pub(super) fn sorted_entries(&self, queue: &Queue) -> usize {
         let share = self.0.limits.sweep_target_entries / 3;
         let share = self.paging_entries_max(queue).map_or(share, |most| share.min(most / 4));
         share.clamp(1, self.0.store.volume.proportions.sorted_pages)
@@ -277,8 +310,8 @@ impl Qmgr {
             if id == LaneId::ordered(id.is_persistent())
                 && let Some(root) = lane.index.root
             {
-                let latest = [root.latest_expiry_ms.into(); _];
-                schedule.gates[usize::from(id.is_persistent())] = Gate { latest, step_bytes: 0 };
+                let gate = &mut schedule.gates[usize::from(id.is_persistent())];
+                gate.admitted.latest = [root.latest_expiry_ms.into(); _];
             }
             schedule.fresh.push((id, lane.as_stretch()));
             self.keep_room_to_move(queue, lane.body_bytes());
@@ -321,5 +354,24 @@ impl Qmgr {
         let catalog = self.0.catalog.borrow();
         let route = Route::resolve(&catalog, &self.ctka().qmname, name, OpenOptions::BROWSE);
         route.ok().and_then(|route| catalog.queue(route.queue)).map_or(0, Queue::delayed_messages)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of 10,000 messages reach the ordered lane, with 100 to a step.
+    fn admitted(due_ms: fn(u64) -> u64) -> usize {
+        let mut gate = Gate::default();
+        (0..10_000).filter(|n| gate.admits(WallTime::from_millis(due_ms(*n)), 1, 100)).count()
+    }
+
+    #[test]
+    fn the_ordered_lane_takes_what_is_nearly_in_order_even_behind_a_far_off_message() {
+        assert_eq!(admitted(|n| n ^ 63), 10_000);
+        assert_eq!(admitted(|n| if n == 0 { 1 << 40 } else { n }), 9600);
+        assert!(admitted(|n| n * 7919 % 10_007) < 400);
+        assert!(admitted(|n| n % 2 * 20_000 + n) < 5200);
     }
 }

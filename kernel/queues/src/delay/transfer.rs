@@ -5,7 +5,7 @@
 
 use core::task::{Poll, Waker, ready};
 
-use highbar_runtime::ecb::{WallTime, defer, wait_for};
+use highbar_runtime::ecb::{defer, wait_for};
 use highbar_store::layout::log::RecordKind;
 use highbar_store::layout::page::{MESSAGE_HEADER_BYTES, MessageHeader};
 use highbar_store::layout::{LaneId, Position};
@@ -65,8 +65,8 @@ impl Visit<'_> {
             if !self.qmgr.keeps_expired(self.queue) {
                 return self.drop_expired(&message).await;
             }
-            // It joins its queue only to leave for another. No setting of the clock may revive it.
-            message.header.expiry_ms = WallTime::from_millis(1).into();
+            // It joins its queue only to leave for another, so it has no life there.
+            message.header.put_time_ms = header.expiry().into();
         }
         let mut staged = Staged::default();
         if !self.read_body(&message, &mut staged).await? {

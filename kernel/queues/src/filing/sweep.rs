@@ -226,8 +226,7 @@ impl Qmgr {
         let queue = catalog.queue_mut(id)?;
         let wanted = wanted.min(self.surplus_entries(queue, spare_readers)).min(STEP_ENTRIES_MAX);
         let kept = if spare_readers { self.kept_entries(queue) } else { 0 };
-        // With room for what is read ahead.
-        let kept_waiting = if spare_readers { self.sorted_entries(queue) * 3 / 2 } else { 0 };
+        let kept_waiting = &mut if spare_readers { self.kept_waiting_entries(queue) } else { 0 };
         let now = self.0.ecbs.now();
         let mut freed = 0;
         for lane in queue.lanes.values_mut() {

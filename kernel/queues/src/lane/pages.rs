@@ -256,8 +256,8 @@ impl Pages {
     }
 
     /// The sweep of a waiting lane, which is read in many places at once. It keeps up to `kept`
-    /// entries of the runs that are in use.
-    pub fn sweep_least_used(&mut self, wanted: usize, mut kept: usize, now: Instant) -> usize {
+    /// entries of the runs that are in use, and takes those off.
+    pub fn sweep_least_used(&mut self, wanted: usize, kept: &mut usize, now: Instant) -> usize {
         let filed = self.runs.range(..self.filed_end).take_while(|_| wanted > 0);
         let runs = filed.filter(|(_, run)| run.can_be_swept(now)).map(|(start, run)| {
             let used = match run.phase {
@@ -269,8 +269,8 @@ impl Pages {
         let mut runs = Vec::from_iter(runs);
         runs.sort_unstable();
         let is_in_use = |used| used > Instant::PAST && now - used < IN_USE_TIME;
-        while let Some((.., entries)) = runs.pop_if(|(used, ..)| kept > 0 && is_in_use(*used)) {
-            kept = kept.saturating_sub(entries);
+        while let Some((.., entries)) = runs.pop_if(|(used, ..)| *kept > 0 && is_in_use(*used)) {
+            *kept = kept.saturating_sub(entries);
         }
         let mut freed = 0;
         for (_, Reverse(start), entries) in runs {

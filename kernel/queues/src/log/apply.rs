@@ -66,7 +66,7 @@ impl Qmgr {
                     change_queue(catalog, key, |lane| lane.offers.logged_end = end);
                 }
                 Entry::Define { id, definition } => self.apply_define(catalog, id, definition),
-                Entry::Clear { id } => {
+                Entry::Clear { id, .. } => {
                     clear(catalog, id);
                     self.0.delays.schedules.borrow_mut().visit_by(id, WallTime::PAST);
                 }

@@ -22,7 +22,7 @@ pub enum Entry<'a> {
     Offered { key: LaneKey, end: u64 },
     Define { id: ObjectId, definition: Definition },
     Delete { id: ObjectId },
-    Clear { id: ObjectId },
+    Clear { id: ObjectId, next_stamp: u64 },
     Mark(Mark),
 }
 
@@ -60,7 +60,7 @@ impl<'a> Entry<'a> {
                 Self::Define { id, definition: Definition::decode(&bytes)? }
             }
             RecordKind::Delete => Self::Delete { id },
-            RecordKind::Clear => Self::Clear { id },
+            RecordKind::Clear => Self::Clear { id, next_stamp: number },
             RecordKind::Mark => {
                 let mark: Mark = payload.read()?;
                 mark.check().map(|()| Self::Mark(mark))?

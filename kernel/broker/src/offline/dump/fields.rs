@@ -23,7 +23,7 @@ use highbar_store::layout::page::{Format, MessageHeader, Page};
 use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor};
 use highbar_store::layout::qccr_table::{QccrLink, QccrTable};
 use highbar_store::layout::{
-    self, Flaw, HEADER_BYTES, Position, RECORD_BYTES, Record, RecordId, take,
+    self, Flaw, HEADER_BYTES, LaneId, Position, RECORD_BYTES, Record, RecordId, take,
 };
 use highbar_store::walk::pieces;
 
@@ -121,8 +121,10 @@ fn continuation(record: &Record, bytes: &[u8]) -> String {
 }
 
 /// A header, and as much of the body as follows it.
-fn message(mut bytes: &[u8]) -> Result<String, Flaw> {
-    let header: MessageHeader = take(&mut bytes)?;
+fn message(mut bytes: &[u8], is_waiting: bool) -> Result<String, Flaw> {
+    let stored: MessageHeader = take(&mut bytes)?;
+    let (header, put) =
+        if is_waiting { (stored.with_times_swapped(), "due") } else { (stored, "put") };
     let MessageHeader { body_bytes, priority, stamp, expiry_ms, .. } = header;
     let put_time_ms = header.put_time().millis();
     let group = header.group.bucket().map(|bucket| format!("group bucket {bucket}, "));
@@ -133,8 +135,8 @@ fn message(mut bytes: &[u8]) -> Result<String, Flaw> {
         _ => "",
     };
     Ok(format!(
-        "{what}{body_bytes} bytes, priority {priority}, stamp {stamp}, put at {put_time_ms} ms, \
-         expiry {}, {}{}",
+        "{what}{body_bytes} bytes, priority {priority}, stamp {stamp}, {put} at {put_time_ms} \
+         ms, expiry {}, {}{}",
         expiry(expiry_ms.into()),
         group.unwrap_or_default(),
         excerpt(bytes),
@@ -330,7 +332,7 @@ impl Fields {
         self.add("continued bytes", header.continued_bytes);
         for (at, bytes) in pieces(page.check_contents()?, Position::default()) {
             let value = match at.offset {
-                0 => message(bytes)?,
+                0 => message(bytes, LaneId::from_byte(header.lane).is_ok_and(LaneId::is_waiting))?,
                 offset => format!("continued at byte {offset}, {}", continuation(record, bytes)),
             };
             self.add(format!("message {}", at.number), value);
@@ -369,7 +371,8 @@ impl Fields {
         let is_cut = payload.len() < record.payload_bytes.get() as usize;
         match kind {
             RecordKind::Put | RecordKind::Unswept => {
-                let message = message(payload).unwrap_or_else(|_| "in the next block".into());
+                let message = message(payload, key.lane.is_waiting())
+                    .unwrap_or_else(|_| "in the next block".into());
                 self.add(name, format!("{place}: {message}"));
             }
             _ if is_cut => self.add(name, format!("{object}: it runs on into the next block")),

@@ -142,7 +142,7 @@ impl History {
                 self.unconfirmed.push(Change::Define { id, definition, is_after_cut });
             }
             Entry::Delete { id } => self.unconfirmed.push(Change::Delete(id)),
-            Entry::Clear { id } => {
+            Entry::Clear { id, next_stamp } => {
                 let [first, last] = [LaneId::new(0, true), LaneId::unsorted(true)]
                     .map(|lane| LaneKey { queue: id, lane });
                 for (key, lane) in known.lanes.range(first..=last) {
@@ -150,7 +150,8 @@ impl History {
                     let end = lane.logged_end.max(checkpointed_end);
                     self.unconfirmed.push(Change::Remove(*key, 0..end));
                 }
-                self.unconfirmed.push(Change::Clear { id, below_stamp: self.next_stamp });
+                let below_stamp = self.next_stamp.max(next_stamp);
+                self.unconfirmed.push(Change::Clear { id, below_stamp });
             }
         }
     }

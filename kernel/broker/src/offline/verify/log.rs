@@ -110,7 +110,7 @@ impl Check<'_> {
                     let (kind, name) = (definition.kind, definition.name);
                     self.objects.insert(id, Object { kind, name, lanes: BTreeMap::new() });
                 }
-                Entry::Clear { id } => {
+                Entry::Clear { id, .. } => {
                     let queue = self.objects.get_mut(&id).into_iter();
                     for lane in queue.flat_map(|queue| queue.lanes.values_mut()) {
                         (lane.floor, lane.depth, lane.damaged_messages) = (lane.end, 0, 0);
