@@ -177,7 +177,7 @@ impl Settings {
         if self.fifo { self.default_priority } else { priority }
     }
 
-    pub fn of(definition: &Definition) -> Self {
+    pub fn of(definition: &SharedDefinition) -> Self {
         let number = |id, default| definition.number(id).map_or(default, |n| n.max(0) as u64);
         let switch = |id, default: bool| number(id, default.into()) != 0;
         let priority = |id| number(id, 0).min(LaneId::PRIORITY_MAX.into()) as u8;
@@ -188,6 +188,8 @@ impl Settings {
             3 => Some(TriggerType::Depth),
             _ => None,
         };
+        let is_temporary =
+            definition.kind == Kind::LocalQueue && definition.number(DEFTYPE) == Some(TEMPDYN);
         let cap = definition.number(CAPEXPRY).and_then(|tenths| u32::try_from(tenths).ok());
         let custom_cap = definition.text(CUSTOM).and_then(custom_cap);
         let rule = |kind| TriggerRule {
@@ -205,7 +207,7 @@ impl Settings {
             put_enabled: switch(PUT, true),
             get_enabled: switch(GET, true),
             persistent_by_default: switch(DEFPSIST, false),
-            keeps_nonpersistent: switch(NPMCLASS, true) && !is_temporary(definition),
+            keeps_nonpersistent: switch(NPMCLASS, true) && !is_temporary,
             default_priority: priority(DEFPRTY),
             fifo: switch(MSGDLVSQ, false),
             is_transmission_queue: switch(USAGE, false),
@@ -214,7 +216,7 @@ impl Settings {
             has_single_consumer: switch(ACTCONS, false),
             keeps_groups: switch(MSGGROUP, true),
             unit_messages_max: number(MAXUMSGS, 10_000),
-            is_temporary: is_temporary(definition),
+            is_temporary,
             backout_threshold: number(BOTHRESH, 0),
             high_percent: number(QDEPTHHI, 80),
             low_percent: number(QDEPTHLO, 20),

@@ -19,13 +19,6 @@ impl Index<&LaneId> for Lanes {
     }
 }
 
-/// They must come in order.
-impl FromIterator<Lane> for Lanes {
-    fn from_iter<T: IntoIterator<Item = Lane>>(lanes: T) -> Self {
-        Self(lanes.into_iter().map(|lane| (lane.key().lane, lane)).collect())
-    }
-}
-
 impl Lanes {
     pub fn count(&self) -> usize {
         self.0.len()

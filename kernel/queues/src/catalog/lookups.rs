@@ -27,6 +27,10 @@ impl Lookups {
         Self { controls, ..Self::default() }
     }
 
+    pub(super) fn limit_of(&self, object: &Object) -> Option<(u64, FullPolicy)> {
+        object.limit(&self.controls)
+    }
+
     pub(super) fn add(&mut self, object: &Object) {
         self.note(object, true);
     }
@@ -41,7 +45,7 @@ impl Lookups {
         }
         let Object { id, settings, definition, .. } = object;
         let transmits = definition.kind == Kind::LocalQueue && settings.is_transmission_queue;
-        let blocks = matches!(object.limit(&self.controls), Some((_, FullPolicy::Block)));
+        let blocks = matches!(self.limit_of(object), Some((_, FullPolicy::Block)));
         for (count, counts) in [
             (&mut self.objects, true),
             (&mut self.transmission_queues, transmits),

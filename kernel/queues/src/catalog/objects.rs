@@ -12,11 +12,12 @@ use alloc::vec::Vec;
 use core::cell::Cell;
 use core::ops::Bound;
 
-use highbar_runtime::ecb::WallTime;
+use highbar_runtime::ecb::{Instant, WallTime};
 use highbar_store::Volume;
-use highbar_store::ctka::controls::Controls;
+use highbar_store::ctka::controls::{Controls, FullPolicy};
 use highbar_store::layout::definition::{Definition, Kind};
 use highbar_store::layout::geometry::Term;
+use highbar_store::layout::packed_lanes::PackedLanes;
 use highbar_store::layout::packed_qccr::PackedQccr;
 use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor};
 use highbar_store::layout::template::{SharedDefinition, Templates};
@@ -26,13 +27,14 @@ use super::attribute::Settings;
 use super::counts::QueueCounts;
 use super::crowd::Crowd;
 use super::lookups::Lookups;
-use super::object::{Life, Object};
+use super::object::{Life, Object, is_private};
 use super::packed::Summary;
 use super::queue::Queue;
 use super::sleepers::Sleepers;
 use super::table::Table;
+use super::thresholds::DepthAlarm;
 use super::width::Width;
-use crate::lane::{Lane, Load};
+use crate::lane::{Lane, Load, Readiness};
 
 /// It is in every volume, with the first QCCR.
 pub const QMGR_OBJECT: ObjectId = ObjectId(0);
@@ -138,8 +140,9 @@ impl Catalog {
     }
 
     /// The caller has seen that it is ready. `alarm` is when it is next to be woken.
-    pub fn put_to_sleep(&mut self, id: ObjectId, alarm: WallTime) {
-        self.sleepers.add(self.awake.remove(&id).expect("it is awake"), alarm);
+    /// `filed` is what its QCCR has.
+    pub fn put_to_sleep(&mut self, id: ObjectId, alarm: WallTime, filed: Option<PackedLanes>) {
+        self.sleepers.add(self.awake.remove(&id).expect("it is awake"), alarm, filed);
     }
 
     /// `kind` picks only the set of names, so the object found may be another kind of queue.
@@ -217,7 +220,7 @@ impl Catalog {
         self.awake.len() + self.sleepers.count() + self.others.len() > self.lookups.objects
     }
 
-    fn share_settings(&mut self, definition: &Definition) -> Rc<Settings> {
+    fn share_settings(&mut self, definition: &SharedDefinition) -> Rc<Settings> {
         let (own, shared) = (Settings::of(definition), &mut self.shared_settings);
         shared.iter().find(|it| ***it == own).cloned().unwrap_or_else(|| {
             shared.truncate(SHARED_SETTINGS_MAX - 1);
@@ -227,27 +230,34 @@ impl Catalog {
     }
 
     pub fn insert(&mut self, id: ObjectId, definition: Definition) {
-        let shared = self.templates.share(definition.clone());
-        self.insert_shared(id, &definition, shared);
+        let definition = self.templates.share(definition);
+        if let Some(queue) = self.register(id, definition) {
+            self.add_awake(queue);
+        }
     }
 
-    fn insert_shared(&mut self, id: ObjectId, whole: &Definition, shared: SharedDefinition) {
+    fn add_awake(&mut self, mut queue: Box<Queue>) {
+        queue.activity.note_change(self.tick);
+        self.awake.insert(queue.id, queue);
+        self.crowd.add(1);
+    }
+
+    /// A local queue is left for the caller to add, awake or asleep.
+    fn register(&mut self, id: ObjectId, definition: SharedDefinition) -> Option<Box<Queue>> {
         assert!(self.object(id).is_none(), "an ID has one object");
-        self.table.note_definition(id, whole);
-        let (settings, width) = (self.share_settings(whole), Width::of(whole));
-        let object = Object::new(id, shared, settings);
+        self.table.note_definition(id, &definition);
+        let (settings, width) = (self.share_settings(&definition), Width::of(&definition));
+        let object = Object::new(id, definition, settings);
         self.next_object = self.next_object.max(id.0 + 1);
         let names = self.names.entry(object.definition.kind.namespace()).or_default();
         names.entry(object.name.clone()).or_insert(id);
         self.lookups.add(&object);
         // A damaged volume may give the queue manager's ID to anything.
         if object.definition.kind == Kind::LocalQueue && id != QMGR_OBJECT {
-            let queue = self.awake.entry(id).or_insert(Box::new(Queue::new(object, width)));
-            queue.activity.note_change(self.tick);
-            self.crowd.add(1);
-        } else {
-            self.others.insert(id, Box::new(object));
+            return Some(Box::new(Queue::new(object, width)));
         }
+        self.others.insert(id, Box::new(object));
+        None
     }
 
     /// Replaces an object's attributes, and returns its former settings.
@@ -255,8 +265,9 @@ impl Catalog {
         let known = &self.object(id)?.definition;
         let attributes = definition.attributes;
         let definition = Definition { attributes, ..Definition::new(known.kind, &known.name) };
-        let settings = self.share_settings(&definition);
         let definition = self.templates.share(definition);
+        let settings = self.share_settings(&definition);
+        self.table.note_definition(id, &definition);
         self.change_object(id, |object| {
             object.definition = definition;
             core::mem::replace(&mut object.settings, settings)
@@ -278,9 +289,18 @@ impl Catalog {
         Some(outcome)
     }
 
-    pub fn restore(&mut self, qccr: &PackedQccr) {
+    /// A queue that `may_sleep` does so at once, unless a checkpoint has work to do on it.
+    pub fn restore(&mut self, qccr: &PackedQccr, may_sleep: bool) {
         let queue = qccr.object;
-        self.insert_shared(queue, &qccr.definition.whole(), qccr.definition.clone());
+        if let Some(new) = self.register(queue, qccr.definition.clone()) {
+            let may_sleep = may_sleep && !qccr.is_deleted() && !is_private(&new.name);
+            match may_sleep.then(|| self.heading_of(&new, &qccr.lanes)).flatten() {
+                Some((summary, alarm)) => {
+                    return self.sleepers.restore(new, summary, alarm, &qccr.lanes);
+                }
+                None => self.add_awake(new),
+            }
+        }
         let lanes = qccr.lanes.anchors().count();
         self.queue_mut(queue).into_iter().for_each(|queue| queue.lanes.reserve(lanes));
         for anchor in qccr.lanes.anchors() {
@@ -292,16 +312,30 @@ impl Catalog {
         }
     }
 
-    pub fn restore_lane(&mut self, queue: ObjectId, anchor: &LaneAnchor, backouts: &[BackoutSpan]) {
-        let key = LaneKey { queue, lane: anchor.lane() };
-        let origin = self.volume.origin(Term::of(key.lane));
-        self.change_lane(key, |lane| {
-            *lane = Lane::from_anchor(key, origin, anchor);
-            for backout in backouts.iter().filter(|backout| backout.lane == anchor.lane) {
-                let numbers = backout.span.numbers(backout.first.get()).unwrap_or_default();
-                lane.raise_backout_counts(numbers, backout.span.amount.get());
+    /// The summary and alarm with which a queue that has these lanes can sleep.
+    fn heading_of(&self, queue: &Object, lanes: &PackedLanes) -> Option<(Summary, WallTime)> {
+        let (mut summary, mut alarm) = (Summary::default(), WallTime::NEVER);
+        for anchor in lanes.anchors() {
+            let lane = Lane::restore(queue.id, &anchor, lanes.backouts(), &self.volume);
+            if lane.readiness(Instant::PAST) != Readiness::Ready {
+                return None;
             }
-        });
+            summary.add(&lane);
+            alarm = alarm.min(lane.next_expiry());
+        }
+        // The monitor has something to tell the operator, and must see it once.
+        let held = summary.depth + summary.delayed_messages;
+        let is_full = self
+            .lookups
+            .limit_of(queue)
+            .is_some_and(|(most, policy)| policy != FullPolicy::Page && summary.body_bytes >= most);
+        let is_news = is_full || DepthAlarm::Quiet.at(held, &queue.settings) != DepthAlarm::Quiet;
+        Some((summary, if is_news { WallTime::PAST } else { alarm }))
+    }
+
+    pub fn restore_lane(&mut self, queue: ObjectId, anchor: &LaneAnchor, backouts: &[BackoutSpan]) {
+        let restored = Lane::restore(queue, anchor, backouts, &self.volume);
+        self.change_lane(restored.key(), |lane| *lane = restored);
     }
 
     pub fn unname(&mut self, id: ObjectId) {

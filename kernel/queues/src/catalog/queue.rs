@@ -107,7 +107,7 @@ impl Queue {
 
     /// When a search for expired messages may next find one.
     pub fn next_expiry(&self) -> WallTime {
-        self.ready_lanes().map(|lane| lane.expiries.next_due()).min().unwrap_or(WallTime::NEVER)
+        self.lanes.values().map(Lane::next_expiry).min().unwrap_or(WallTime::NEVER)
     }
 
     /// Those that getters see.

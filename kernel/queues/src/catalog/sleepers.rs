@@ -12,16 +12,17 @@ use alloc::rc::Rc;
 use highbar_runtime::ecb::{WaitList, WallTime};
 use highbar_store::Volume;
 use highbar_store::layout::ObjectId;
+use highbar_store::layout::packed_lanes::PackedLanes;
 
 use super::crowd::Crowd;
 use super::object::Object;
 use super::packed::{Heading, Packed, Summary};
 use super::queue::Queue;
-use crate::lane::Lane;
 
 struct Sleeper {
     queue: Box<Queue>,
-    packed: Packed,
+    /// Boxed, as half of a B-tree is empty.
+    packed: Box<Packed>,
 }
 
 pub struct Sleepers {
@@ -76,7 +77,7 @@ impl Sleepers {
     }
 
     pub(super) fn objects(&self) -> impl Iterator<Item = (&Object, &Packed)> {
-        self.all.values().map(|it| (&it.queue.object, &it.packed))
+        self.all.values().map(|it| (&it.queue.object, &*it.packed))
     }
 
     #[cold]
@@ -101,12 +102,40 @@ impl Sleepers {
         Some(sleeper.queue)
     }
 
-    pub(super) fn add(&mut self, mut queue: Box<Queue>, alarm: WallTime) {
+    pub(super) fn add(
+        &mut self,
+        mut queue: Box<Queue>,
+        alarm: WallTime,
+        filed: Option<PackedLanes>,
+    ) {
         self.crowd.remove(queue.weight());
         queue.lanes.values_mut().for_each(|lane| _ = lane.find_first_put());
-        let summary = Summary::of(&queue.lanes);
+        let heading =
+            Heading { summary: Summary::of(&queue.lanes), alarm, takeovers: self.takeovers };
+        let packed = Packed::new(&heading, *queue.counts, &queue.lanes, filed);
+        self.insert(queue, heading, packed);
+    }
+
+    /// For a queue that IPL has just made.
+    pub(super) fn restore(
+        &mut self,
+        mut queue: Box<Queue>,
+        summary: Summary,
+        alarm: WallTime,
+        lanes: &PackedLanes,
+    ) {
+        queue.trend_seen = Some([0, 0, summary.depth]);
         let heading = Heading { summary, alarm, takeovers: self.takeovers };
-        let packed = Packed::new(&heading, *queue.counts, &queue.lanes);
+        let packed = Packed::restored(&heading, lanes.clone());
+        self.insert(queue, heading, packed);
+    }
+
+    fn insert(
+        &mut self,
+        mut queue: Box<Queue>,
+        Heading { summary, alarm, .. }: Heading,
+        packed: Packed,
+    ) {
         drop_unpacked(&mut queue);
         queue.returns.trim();
         if queue.getters.is_empty() {
@@ -116,20 +145,17 @@ impl Sleepers {
         // A damaged volume may claim any depth.
         self.depth = self.depth.wrapping_add(summary.depth);
         self.body_bytes = self.body_bytes.wrapping_add(summary.body_bytes);
-        self.all.insert(queue.id, Sleeper { queue, packed });
+        self.all.insert(queue.id, Sleeper { queue, packed: Box::new(packed) });
     }
 
     fn unpack(&self, Sleeper { queue, packed }: &Sleeper) {
         queue.counts.0.get_or_init(|| Box::new(packed.counts()));
         queue.lanes.0.get_or_init(|| {
-            let inherits = packed.heading().takeovers != self.takeovers;
-            let inherit = |mut lane: Lane| {
-                if inherits {
-                    lane.offers.inherit(lane.end());
-                }
-                lane
-            };
-            Box::new(packed.lanes(queue.id, &self.volume).map(inherit).collect())
+            let mut lanes = packed.lanes(queue.id, &self.volume);
+            if packed.heading().takeovers != self.takeovers {
+                lanes.values_mut().for_each(|lane| lane.offers.inherit(lane.end()));
+            }
+            Box::new(lanes)
         });
     }
 }

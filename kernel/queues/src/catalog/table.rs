@@ -9,8 +9,9 @@ use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use highbar_store::layout::definition::{AttributeId, Definition};
+use highbar_store::layout::definition::AttributeId;
 use highbar_store::layout::page::MESSAGE_HEADER_BYTES;
+use highbar_store::layout::template::SharedDefinition;
 use highbar_store::layout::{self, Flaw, LaneId, LaneKey, Newer, ObjectId, take, take_bytes};
 use zerocopy::byteorder::big_endian as be;
 
@@ -108,7 +109,7 @@ impl Table {
         self.deletions[kind as usize]
     }
 
-    pub(crate) fn note_definition(&mut self, queue: ObjectId, definition: &Definition) {
+    pub(crate) fn note_definition(&mut self, queue: ObjectId, definition: &SharedDefinition) {
         if definition.number(HOLDS_TABLE).is_some() {
             self.lane = Some(LaneKey { queue, lane: LaneId::new(LANE_PRIORITY, true) });
         }

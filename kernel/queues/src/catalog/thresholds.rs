@@ -58,13 +58,15 @@ impl DepthAlarm {
 #[cfg(test)]
 mod tests {
     use highbar_store::layout::definition::{Definition, Kind};
+    use highbar_store::layout::template::Templates;
 
     use super::DepthAlarm::{Full, High, Quiet};
     use super::*;
 
     #[test]
     fn a_depth_alarm_sounds_once_and_again_only_after_the_low_mark() {
-        let defaults = Settings::of(&Definition::new(Kind::LocalQueue, "Q"));
+        let defaults =
+            Settings::of(&Templates::default().share(Definition::new(Kind::LocalQueue, "Q")));
         let (settings, mut alarm) = (Settings { depth_max: 100, ..defaults }, Quiet);
         let alarms = [79, 80, 21, 100, 80, 21, 20, 80].map(|depth| {
             alarm = alarm.at(depth, &settings);

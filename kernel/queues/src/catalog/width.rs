@@ -1,6 +1,7 @@
 //! What sets a 31-bit queue apart from a 64-bit one. No other file knows which a queue is.
 
-use highbar_store::layout::definition::{AttributeId, Definition};
+use highbar_store::layout::definition::AttributeId;
+use highbar_store::layout::template::SharedDefinition;
 
 use super::attribute::{BIT64, DEADQ, DLQ64};
 use crate::lane::Lane;
@@ -18,12 +19,12 @@ pub struct Width {
 }
 
 impl Width {
-    pub fn of(definition: &Definition) -> Self {
+    pub fn of(definition: &SharedDefinition) -> Self {
         Self { is_31_bit: definition.number(BIT64).is_some_and(|it| it <= 0), ..Self::default() }
     }
 
     /// Returns whether that begins a migration.
-    pub fn redefine(&mut self, definition: &Definition) -> bool {
+    pub fn redefine(&mut self, definition: &SharedDefinition) -> bool {
         let migrates = self.is_31_bit != Self::of(definition).is_31_bit;
         self.is_31_bit ^= migrates;
         self.is_migrating |= migrates;

@@ -12,6 +12,7 @@ use core::task::{Poll, Waker, ready};
 
 use highbar_runtime::ecb::{WaitList, defer, wait_for};
 use highbar_store::layout::definition::Definition;
+use highbar_store::layout::packed_lanes::PackedLanes;
 use highbar_store::layout::packed_qccr::PackedQccr;
 use highbar_store::layout::qccr::{Qccr, QccrFlags};
 use highbar_store::layout::template::SharedDefinition;
@@ -19,7 +20,6 @@ use highbar_store::layout::{LaneKey, ObjectId};
 use highbar_store::{Cut, Fault, Filed, Filing, Freed, LaneChanges};
 
 use super::swbs::SwbSweeper;
-use crate::catalog::packed::Packed;
 use crate::catalog::{Catalog, Life, QMGR_OBJECT};
 use crate::{CheckpointCounts, Qmgr, Reason, Role, Wait};
 
@@ -106,8 +106,8 @@ struct ObjectCut {
     qccr: Qccr,
     definition: SharedDefinition,
     lanes: Vec<LaneChanges>,
-    /// A queue that sleeps has nothing to file, and gets its anchors from this as it is written.
-    packed: Option<Packed>,
+    /// A queue that sleeps has nothing to file, and has its anchors here.
+    packed: Option<PackedLanes>,
     /// It is deleted, and no lane but those in `lanes` has anything filed.
     may_vanish: bool,
     held: bool,
@@ -344,11 +344,6 @@ impl Qmgr {
         let ObjectCut { mut qccr, may_vanish, .. } = cut;
         let (mut lanes, written_before) =
             (Vec::with_capacity(cut.lanes.len()), filing.records_written());
-        let sleeping = cut.packed.iter().flat_map(|it| it.lanes(qccr.object, &self.0.store.volume));
-        for lane in Vec::from_iter(sleeping).iter().rev().filter(|it| it.key().lane.is_persistent())
-        {
-            lane.add_to(&mut qccr);
-        }
         for changes in cut.lanes {
             let key = changes.tree.key;
             let filed = filing.file_lane(changes).await?;
@@ -370,7 +365,9 @@ impl Qmgr {
         if vanished {
             self.0.store.qccrs.erase(id);
         } else {
-            self.0.store.qccrs.replace(PackedQccr::new(qccr, cut.definition));
+            let mut qccr = PackedQccr::new(qccr, cut.definition);
+            qccr.lanes = cut.packed.clone().unwrap_or(qccr.lanes);
+            self.0.store.qccrs.replace(qccr);
         }
         let records_written = filing.records_written() - written_before;
         Ok(ObjectFiled { id, lanes, vanished, was_asleep: cut.packed.is_some(), records_written })
@@ -379,7 +376,7 @@ impl Qmgr {
 
 fn cut_object(catalog: &mut Catalog, id: ObjectId, swbs: &SwbSweeper) -> Option<ObjectCut> {
     let (mut held, mut uncommitted_puts) = (false, 0);
-    let packed = catalog.sleepers.packed(id).cloned();
+    let packed = catalog.sleepers.packed(id).map(|it| it.persistent.clone());
     if packed.is_none()
         && let Some(queue) = catalog.queue_mut(id)
     {
@@ -403,7 +400,8 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId, swbs: &SwbSweeper) -> Option<
     for key in keys.into_iter().rev() {
         catalog.change_lane(key, |lane| {
             if key.lane.is_persistent() {
-                lane.add_to(&mut qccr);
+                qccr.lanes.push(lane.anchor());
+                lane.reader.add_backout_spans(key.lane, &mut qccr.backouts);
                 lanes.push(lane.begin_filing_from(name.clone(), 0));
             } else if lane.load().has_garbage() && !lane.index.is_being_filed() {
                 // Only the sweeper files nonpersistent messages; this frees their records.

@@ -145,21 +145,26 @@ impl Qmgr {
         self.note_last_reading(queue);
         let not_before = if self.is_expiry_held(id) { wall + STUCK_PAUSE } else { WallTime::PAST };
         let alarm = queue.next_expiry().max(not_before);
-        catalog.put_to_sleep(id, alarm);
+        catalog.put_to_sleep(id, alarm, self.0.store.qccrs.lanes(id));
         self.0.sleep.sleeps.update(|count| count + 1);
+    }
+
+    /// Whether as many are awake as a round would leave.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.0.sleep.crowd.exceeds(TARGET)
     }
 
     /// For an IPL or a stop, which goes through all the queues and has finished with this one.
     pub(crate) fn sleep_if_crowded(&self, catalog: &mut Catalog, id: ObjectId) {
         let is_ready = |queue| self.readiness(queue, self.0.ecbs.now()) == Readiness::Ready;
-        if self.0.sleep.crowd.exceeds(TARGET) && catalog.awake_queue(id).is_some_and(is_ready) {
+        if self.is_crowded() && catalog.awake_queue(id).is_some_and(is_ready) {
             self.put_to_sleep(catalog, id);
         }
     }
 
     /// The same for one whose nonpersistent lanes have just been cleared. Their records are freed later.
     pub(crate) fn sleep_unpruned_if_crowded(&self, catalog: &mut Catalog, id: ObjectId) {
-        if self.0.sleep.crowd.exceeds(TARGET) {
+        if self.is_crowded() {
             set_unpruned(catalog, id, false);
             self.0.sleep.unpruned.borrow_mut().push(id);
             self.sleep_if_crowded(catalog, id);

@@ -8,7 +8,6 @@ use alloc::vec::Vec;
 
 use highbar_runtime::ecb::{Duration, race};
 use highbar_store::layout::geometry::Term;
-use highbar_store::layout::kept::KeptLane;
 use highbar_store::layout::{LaneKey, ObjectId};
 use highbar_store::{Damage, Fault, Filing, Kept};
 
@@ -112,8 +111,7 @@ impl Qmgr {
     /// At the start of an IPL. A damaged list costs what a crash would.
     pub(crate) async fn find_kept(&self) -> Result<(Kept, KeptLanes), Damage> {
         let mut packed = KeptLanes::default();
-        let pack = |lanes: &mut Vec<KeptLane>| lanes.drain(..).for_each(|lane| packed.push(&lane));
-        match self.0.store.take_up_kept(pack).await {
+        match self.0.store.take_up_kept(|lanes| packed.take_from(lanes)).await {
             Ok(kept) => Ok((kept, packed)),
             Err(damage) if damage.may_pass() => Err(damage),
             Err(damage) => {
@@ -128,15 +126,15 @@ impl Qmgr {
     /// At its end, so that an IPL that stops early leaves them for the next.
     pub(crate) async fn restore_kept(&self, (kept, lanes): (Kept, KeptLanes)) -> Result<(), Fault> {
         self.0.store.disown_kept(&kept.links).await?;
-        let (catalog, mut last) = (&mut *self.0.catalog.borrow_mut(), None);
-        for KeptLane { queue, anchor, backouts } in lanes.iter() {
-            if let Some(finished) = last.replace(queue).filter(|last| *last != queue) {
-                self.sleep_if_crowded(catalog, finished);
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        for (queue, lanes) in lanes.0 {
+            for anchor in lanes.anchors() {
+                catalog.restore_lane(queue, &anchor, lanes.backouts());
+                if catalog.object(queue).is_some_and(|queue| queue.life == Life::Deleted) {
+                    catalog.change_lane(LaneKey { queue, lane: anchor.lane() }, Lane::clear);
+                }
             }
-            catalog.restore_lane(queue, &anchor, &backouts);
-            if catalog.object(queue).is_some_and(|queue| queue.life == Life::Deleted) {
-                catalog.change_lane(LaneKey { queue, lane: anchor.lane() }, Lane::clear);
-            }
+            self.sleep_if_crowded(catalog, queue);
         }
         Ok(())
     }

@@ -105,8 +105,7 @@ impl Qmgr {
                 self.0.shipping.restore((**lineage).clone());
             }
             self.note_put_rules(&qccr.definition);
-            catalog.restore(qccr);
-            self.sleep_if_crowded(catalog, qccr.object);
+            catalog.restore(qccr, self.is_crowded());
         });
         if catalog.object(QMGR_OBJECT).is_none() {
             catalog.insert(QMGR_OBJECT, Definition::new(Kind::QueueManager, ""));

@@ -40,12 +40,8 @@ impl Expiries {
         Self { has_left_leases: has_left_leases != 0, ..Self::due_at(WallTime::from_millis(!due)) }
     }
 
-    pub fn next_due(&self) -> WallTime {
+    fn next_due(&self) -> WallTime {
         if self.reached.is_some() { WallTime::PAST } else { self.due }
-    }
-
-    pub fn need_pass(&self, now: WallTime) -> bool {
-        self.next_due() <= now
     }
 
     pub fn begin_or_resume_pass(&mut self) {
@@ -76,6 +72,11 @@ impl Expiries {
 pub type Expired = Vec<(u64, MessageHeader)>;
 
 impl Lane {
+    /// When a pass may next find something. A delayed message joins its queue before it expires.
+    pub fn next_expiry(&self) -> WallTime {
+        if self.key().lane.is_waiting() { WallTime::NEVER } else { self.expiries.next_due() }
+    }
+
     /// Takes the pass to the first of these entries, of the present index, that may hold an expired
     /// message, or else past them all.
     pub fn first_due_among(&mut self, entries: &[IndexEntry], now: WallTime) -> Option<IndexEntry> {

@@ -3,7 +3,7 @@
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 
-use highbar_store::layout::qccr::{LaneAnchor, Qccr};
+use highbar_store::layout::qccr::LaneAnchor;
 use highbar_store::layout::{COUNT_MAX, Position};
 use highbar_store::{Filed, LaneChanges, Tree};
 use zerocopy::FromZeros;
@@ -26,11 +26,6 @@ impl Lane {
             pool_records: self.index.pool_records.into(),
             index: self.index.root.unwrap_or_else(FromZeros::new_zeroed),
         }
-    }
-
-    pub fn add_to(&self, qccr: &mut Qccr) {
-        qccr.lanes.push(self.anchor());
-        self.reader.add_backout_spans(self.key().lane, &mut qccr.backouts);
     }
 
     /// Fixes what the next index will hold: the removals so far, and about `entries` of the

@@ -4,11 +4,10 @@ use alloc::vec::Vec;
 
 use highbar_store::layout::ObjectId;
 use highbar_store::layout::kept::KeptLane;
-use zerocopy::transmute;
+use highbar_store::layout::packed_lanes::PackedLanes;
+use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor};
 
 use super::Lane;
-use super::sleep::AnchorSeries;
-use crate::packing::{Series, pack, unpack};
 
 impl Lane {
     pub fn kept(&self) -> KeptLane {
@@ -20,29 +19,15 @@ impl Lane {
 
 /// Packed, since an IPL holds them all until it has replayed the log.
 #[derive(Default)]
-pub struct KeptLanes {
-    bytes: Vec<u8>,
-    heads: Series<2>,
-    anchors: AnchorSeries,
-}
+pub struct KeptLanes(pub Vec<(ObjectId, PackedLanes)>);
 
 impl KeptLanes {
-    pub fn push(&mut self, KeptLane { queue, anchor, backouts }: &KeptLane) {
-        self.heads.pack([queue.0, backouts.len() as u64], &mut self.bytes);
-        self.anchors.pack(*anchor, &mut self.bytes);
-        for span in backouts {
-            let words: [u64; 3] = transmute!(*span);
-            pack(&words, &mut self.bytes);
+    pub fn take_from(&mut self, lanes: &mut Vec<KeptLane>) {
+        for lanes in core::mem::take(lanes).chunk_by(|one, next| one.queue == next.queue) {
+            let anchors: Vec<LaneAnchor> = lanes.iter().map(|lane| lane.anchor).collect();
+            let spans: Vec<BackoutSpan> =
+                lanes.iter().flat_map(|it| &it.backouts).copied().collect();
+            self.0.push((lanes[0].queue, PackedLanes::new(&anchors, &spans)));
         }
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = KeptLane> {
-        let (mut bytes, Self { mut heads, mut anchors, .. }) = (&self.bytes[..], Self::default());
-        core::iter::from_fn(move || {
-            let [queue, spans] = (!bytes.is_empty()).then(|| heads.unpack(&mut bytes))?;
-            let anchor = anchors.unpack(&mut bytes);
-            let backouts = (0..spans).map(|_| transmute!(unpack::<3>(&mut bytes))).collect();
-            Some(KeptLane { queue: ObjectId(queue), anchor, backouts })
-        })
     }
 }

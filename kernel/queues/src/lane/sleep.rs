@@ -7,10 +7,8 @@ use alloc::vec::Vec;
 use highbar_runtime::ecb::{Instant, WallTime};
 use highbar_store::Volume;
 use highbar_store::layout::geometry::Term;
-use highbar_store::layout::qccr::LaneAnchor;
+use highbar_store::layout::qccr::{BackoutSpan, LaneAnchor};
 use highbar_store::layout::{LaneKey, ObjectId};
-use zerocopy::byteorder::big_endian as be;
-use zerocopy::transmute;
 
 use super::Lane;
 use super::expiry::Expiries;
@@ -18,7 +16,6 @@ use super::offers::Offers;
 use super::reader::Reader;
 use crate::packing::Series;
 
-const ANCHOR_WORDS: usize = size_of::<LaneAnchor>() / size_of::<u64>();
 /// With more stretches of leases, and backed-out messages, it stays awake. So waking is always quick.
 const READER_ITEMS_MAX: usize = 64;
 
@@ -32,31 +29,15 @@ pub enum Readiness {
     Busy,
 }
 
-#[derive(Default)]
-pub(super) struct AnchorSeries(Series<ANCHOR_WORDS>);
-
-impl AnchorSeries {
-    pub fn pack(&mut self, anchor: LaneAnchor, out: &mut Vec<u8>) {
-        let words: [be::U64; ANCHOR_WORDS] = transmute!(anchor);
-        self.0.pack(words.map(be::U64::get), out);
-    }
-
-    pub fn unpack(&mut self, bytes: &mut &[u8]) -> LaneAnchor {
-        transmute!(self.0.unpack(bytes).map(be::U64::new))
-    }
-}
-
-/// Packs lanes, or unpacks them, one after another.
+/// Packs what lanes have beside their anchors, or unpacks it, for one after another.
 #[derive(Default)]
 pub struct LaneSeries {
-    anchors: AnchorSeries,
     offers: Series<{ Offers::WORDS }>,
     rest: Series<3>,
 }
 
 impl LaneSeries {
     pub fn pack(&mut self, lane: &Lane, out: &mut Vec<u8>) {
-        self.anchors.pack(lane.anchor(), out);
         self.offers.pack(lane.offers.to_words(), out);
         let first_put = lane.known_first_put().flatten().map_or(0, |time| time.millis() + 1);
         let [due, has_left_leases] = lane.expiries.to_words();
@@ -64,23 +45,36 @@ impl LaneSeries {
         lane.reader.pack(out);
     }
 
-    pub fn unpack(&mut self, bytes: &mut &[u8], queue: ObjectId, volume: &Volume) -> Lane {
-        let anchor = self.anchors.unpack(bytes);
-        let key = LaneKey { queue, lane: anchor.lane() };
-        let mut lane = Lane::from_anchor(key, volume.origin(Term::of(key.lane)), &anchor);
+    /// The lane has just been made from its anchor.
+    pub fn unpack(&mut self, lane: &mut Lane, bytes: &mut &[u8]) {
         // Whatever is below its floor, checkpoints had freed all that they could.
         lane.index.unpruned = false;
-        lane.offers = Offers::from_words(anchor.offered_end(), self.offers.unpack(bytes));
+        lane.offers = Offers::from_words(lane.offers.logged_end, self.offers.unpack(bytes));
         let [due, has_left_leases, first_put] = self.rest.unpack(bytes);
         lane.expiries = Expiries::from_words([due, has_left_leases]);
         lane.first_put =
             first_put.checked_sub(1).map(|ms| (lane.gone(), WallTime::from_millis(ms)));
         lane.reader = Reader::unpack(bytes);
-        lane
     }
 }
 
 impl Lane {
+    /// `backouts` may have other lanes' too.
+    pub fn restore(
+        queue: ObjectId,
+        anchor: &LaneAnchor,
+        backouts: &[BackoutSpan],
+        volume: &Volume,
+    ) -> Self {
+        let key = LaneKey { queue, lane: anchor.lane() };
+        let mut lane = Self::from_anchor(key, volume.origin(Term::of(key.lane)), anchor);
+        for backout in backouts.iter().filter(|backout| backout.lane == anchor.lane) {
+            let numbers = backout.span.numbers(backout.first.get()).unwrap_or_default();
+            lane.raise_backout_counts(numbers, backout.span.amount.get());
+        }
+        lane
+    }
+
     /// Pages that are in the pool do not keep it awake.
     pub fn readiness(&self, now: Instant) -> Readiness {
         if self.swbs.in_use > 0

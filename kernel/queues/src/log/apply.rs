@@ -14,7 +14,6 @@ use highbar_store::layout::page::Format;
 use highbar_store::layout::{Flaw, LaneKey, ObjectId, ensure};
 use highbar_store::memory::ChainReader;
 
-use crate::catalog::attribute::Settings;
 use crate::catalog::thresholds::Occasion;
 use crate::catalog::width::Width;
 use crate::catalog::{Catalog, Life, QMGR_OBJECT, Queue};
@@ -112,20 +111,24 @@ impl Qmgr {
     }
 
     fn apply_define(&self, catalog: &mut Catalog, id: ObjectId, definition: Definition) {
-        let settings = Settings::of(&definition);
-        self.0.triggers.note_defined(&settings);
         self.0.store.qccrs.expect(Qccrs::bytes_for(&definition));
+        let mut before = None;
         if catalog.object(id).is_some() {
-            catalog.table.note_definition(id, &definition);
+            before = catalog.redefine(id, definition);
+        } else if id.0 >= catalog.next_object || self.is_resyncing() {
+            catalog.insert(id, definition);
         }
+        let Some(object) = catalog.object(id) else { return };
+        let (definition, settings) = (object.definition.clone(), object.settings.clone());
+        self.0.triggers.note_defined(&settings);
+        self.note_put_rules(&definition);
         if let Some(queue) = catalog.queue_mut(id) {
             queue.triggering.is_spent = false;
             if queue.width.redefine(&definition) {
                 self.0.swb_sweeper.note_misplaced(id);
             }
         }
-        if catalog.object(id).is_some() {
-            let before = catalog.redefine(id, definition).expect("it was just found");
+        if let Some(before) = before {
             if (before.trigger, before.get_enabled) != (settings.trigger, settings.get_enabled) {
                 self.consider_trigger(catalog, id, Occasion::Review);
             }
@@ -133,10 +136,7 @@ impl Qmgr {
                 // An alias's getters wait on its target.
                 self.0.ecbs.wake_all();
             }
-        } else if id.0 >= catalog.next_object || self.is_resyncing() {
-            catalog.insert(id, definition);
         }
-        catalog.object(id).into_iter().for_each(|it| self.note_put_rules(&it.definition));
         catalog.queue_mut(id).into_iter().for_each(Queue::review_takers);
         catalog.mark_changed(id);
     }

@@ -69,9 +69,7 @@ impl Qmgr {
     fn lanes_due_to_expire(&self) -> Vec<LaneKey> {
         let (catalog, now) = (self.0.catalog.borrow(), self.0.ecbs.wall());
         let lanes = self.may_expire().then(|| catalog.lanes()).into_iter().flatten();
-        let keys = lanes.filter(|lane| lane.expiries.need_pass(now)).map(|lane| lane.key());
-        // A waiting message has its due time in place of its expiry.
-        keys.filter(|key| !key.lane.is_waiting()).collect()
+        lanes.filter(|lane| lane.next_expiry() <= now).map(|lane| lane.key()).collect()
     }
 
     fn may_expire(&self) -> bool {
