@@ -57,6 +57,13 @@ pub enum Wait {
     Listener,
 }
 
+impl Wait {
+    /// Whether the call only waits its turn among consumers, as it may for ever.
+    pub fn is_turn(self) -> bool {
+        matches!(self, Self::ActiveConsumer | Self::Priority | Self::Group | Self::Backout)
+    }
+}
+
 impl Qmgr {
     #[inline]
     pub fn note_wait(&self, cause: Wait) {

@@ -17,6 +17,9 @@ pub fn examine(system: &System, stalled_after_s: u64, findings: &mut Findings) {
                 continue;
             }
             let (id, appltag, queue) = (conn.id, &conn.identity.appltag, &handle.queue);
+            if system.qmgr.queue_status(queue).is_none_or(|status| status.depth == 0) {
+                continue;
+            }
             let effect = match standing.blocks_others {
                 true => "No more can be passed over, so other groups wait too.",
                 false => "No other consumer may have them.",

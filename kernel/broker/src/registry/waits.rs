@@ -74,8 +74,13 @@ impl Waits {
     pub fn note(&self, waiter: &mut Waiter, call: Call, party: impl FnOnce() -> Party) {
         let Some(cause) = self.qmgr.take_wait() else { return waiter.end() };
         let waiting = &mut *waiter.0.get_or_insert_with(|| self.new_slot()).borrow_mut();
-        if waiting.as_ref().is_none_or(|it| (it.call, it.cause) != (call, cause)) {
-            *waiting = Some(Waiting { call, cause, since: self.ecbs.now(), party: party() });
+        match waiting.as_mut().filter(|it| it.call == call) {
+            Some(waiting) if waiting.cause == cause => {}
+            // A command may be long, and shows its progress only by waiting for something else.
+            Some(waiting) if !waiting.cause.is_turn() && waiting.party.conn.is_some() => {
+                waiting.cause = cause
+            }
+            _ => *waiting = Some(Waiting { call, cause, since: self.ecbs.now(), party: party() }),
         }
     }
 

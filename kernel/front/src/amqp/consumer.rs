@@ -172,6 +172,10 @@ impl Consumer {
             self.waiter.end();
             context.session.spend(1);
         }
+        if context.output.bytes.len() >= output_bytes_max {
+            // Whatever it last waited for, it now waits for the client, as the connection shows.
+            self.waiter.end();
+        }
         self.note_credit(context);
         Ok(())
     }

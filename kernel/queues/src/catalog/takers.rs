@@ -125,7 +125,10 @@ impl Takers {
     pub fn tick(&mut self) {
         let is_jammed = self.groups.as_ref().is_some_and(|groups| groups.is_jammed());
         let most = self.members.iter().map(|taker| taker.standing().set_aside).max();
+        let has_search = self.members.iter().any(|taker| taker.searches());
         for taker in &self.members {
+            let may_bar = taker.standing().groups > 0 && (has_search || self.has_turned_away);
+            taker.bars_search.update(|bars| bars && may_bar);
             taker.change(|it| {
                 it.stalled_s = if taker.is_awaited() { it.stalled_s.saturating_add(1) } else { 0 };
                 it.blocks_others = is_jammed
@@ -141,11 +144,7 @@ impl Takers {
         }
         self.has_turned_away &= self.members.iter().any(|taker| taker.is_awaited());
         self.review_claims();
-        if let Some(groups) = &mut self.groups {
-            groups.make_room_for_other_queues();
-            // Another queue may have made room.
-            groups.must_wake |= is_jammed;
-        }
+        self.groups.iter_mut().for_each(|groups| groups.tick());
     }
 
     /// A getter is being told that the queue is empty, so idle owners of groups are in its way.
@@ -160,10 +159,14 @@ impl Takers {
         let most = members.iter().max_by_key(set_aside).expect("the taker is one");
         // Of groups that are free, or whose owners have gone and left work open.
         let rest = groups.set_aside_count() - members.iter().map(|it| set_aside(&it)).sum::<u64>();
+        let is_brisk = most.number != taker.number && most.is_brisk();
         let is_made = if rest > set_aside(&most) {
             groups.let_lag(ANYONE, |owner| members.iter().all(|it| it.number != owner))
-        } else if most.number != taker.number && most.is_brisk() && taker.has_taken_lately() {
+        } else if is_brisk && taker.has_taken_lately() {
             return Way::Soon;
+        } else if is_brisk && set_aside(&most) < groups.set_aside_count() / 8 * 7 {
+            // Several share these messages, and each would need a trail of its own through them.
+            return Way::Barred;
         } else {
             groups.let_lag(most.number, |owner| owner == most.number)
         };

@@ -18,6 +18,9 @@ use crate::{Qmgr, QueueCounts, Wait};
 
 pub const UNSWEEP_ECBS: usize = 8;
 const READS_PER_ECB_MAX: usize = 16;
+/// The sweeper spares what lies ahead of only one of a lane's getters, so the others would lose a
+/// long read ahead.
+const LAGGING_ENTRIES_MAX: usize = 8 * RUN_PAGES_MAX;
 /// How long the sweeper leaves a run alone for the getter that it was read for.
 const SPARED_TIME: Duration = Duration::from_millis(100);
 
@@ -161,6 +164,9 @@ impl Qmgr {
         let queue = catalog.queue(key.queue)?;
         let lane = queue.lanes.get(&key.lane)?;
         let entries = self.kept_entries(queue).min(queue.width.read_ahead_entries_max());
+        let groups = queue.takers.as_ref().and_then(|takers| takers.groups.as_ref());
+        let has_trails = groups.is_some_and(|groups| groups.have_trails());
+        let entries = if has_trails { entries.min(LAGGING_ENTRIES_MAX) } else { entries };
         // Its next message may be anywhere, so its mover says which runs to read ahead.
         let entries = if key.lane.is_waiting() { 0 } else { entries };
         let (from, entries, reactive) = match request {

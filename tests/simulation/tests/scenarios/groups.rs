@@ -144,6 +144,26 @@ fn others_go_past_any_number_of_a_hung_consumers_swept_messages_and_it_keeps_its
 }
 
 #[test]
+fn a_slow_consumer_and_a_quick_one_do_not_throw_away_each_others_reads() {
+    let mut scene = Scene::seeded(0, "", 50);
+    let group = |id| Some(if id % 2 == 0 { "x" } else { "y" });
+    store(&scene.site, (0..6000).map(|id| message(id, group(id), None, 4000)).collect(), false);
+    scene.site.checkpoint();
+    scene.cut_power();
+    let pool_records = scene.site.qmgr.queue_status("A").unwrap().pool_records;
+    let [slow, quick] = [(); 2].map(|()| scene.consumer("A", "", 1));
+    for _ in 0..20 {
+        for (client, credit) in [(slow, 30), (quick, 150)] {
+            scene.accept(client);
+            scene.grant(client, credit);
+        }
+    }
+    assert_eq!(scene.held(quick).last(), Some(&5999));
+    let records_read = scene.site.qmgr.status().io.records_read;
+    assert!(records_read < 3 * pool_records, "{records_read} of {pool_records}");
+}
+
+#[test]
 fn several_hung_consumers_and_a_resting_group_hold_up_nobody_else() {
     let mut scene = Scene::seeded(0, "BODELAY(30000)", 4);
     let group = |id: u32| Some(["a", "b", "c", "d"][id as usize % 4]);
@@ -198,6 +218,9 @@ fn a_getter_with_a_selector_is_not_kept_waiting_by_an_idle_owner() {
     assert!(scene.fetch(picky).is_empty());
     scene.wait(11_000);
     assert_eq!(scene.fetch(picky), [3]);
+    scene.put(4..5, "x");
+    scene.wait(61_000);
+    assert!(scene.column("DISPLAY DOCTOR WHERE(FINDING EQ GROUP)", "TEXT").is_empty());
 }
 
 #[test]

@@ -1,10 +1,9 @@
 //! One group: who has it, and who may have its next message.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeSet;
+use alloc::collections::VecDeque;
 use alloc::rc::Rc;
 use core::cmp::Reverse;
-use core::ops::Range;
 
 use highbar_store::layout::LaneId;
 use highbar_store::layout::page::MessageHeader;
@@ -15,6 +14,7 @@ use crate::catalog::taker::{Claim, Taker};
 
 /// In place of a taker's number.
 pub const ANYONE: u64 = 0;
+pub const NOBODY: u64 = u64::MAX;
 
 /// A message's place in the order of delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,11 +32,6 @@ impl Turn {
     pub fn earliest() -> Self {
         let place = Place { lane: LaneId::new(0, false), number: 0 };
         Self { priority: Reverse(u8::MAX), stamp: 0, place }
-    }
-
-    /// All of a group's, as keys of [`SetAside`].
-    pub fn all_of(bucket: u16) -> Range<(u16, Self)> {
-        (bucket, Self::earliest())..(bucket + 1, Self::earliest())
     }
 }
 
@@ -83,9 +78,6 @@ impl Missed {
     }
 }
 
-/// By bucket.
-pub type SetAside = BTreeSet<(u16, Turn)>;
-
 /// The messages that a group has left to a trail.
 pub struct Lag {
     pub trail: u8,
@@ -102,12 +94,13 @@ pub struct Group {
     /// Resting messages count as out too.
     pub out: u32,
     pub resting: u32,
-    pub set_aside: u32,
+    /// In order.
+    pub set_aside: VecDeque<Turn>,
     /// How often a message has come back. It wraps.
     pub returns: u32,
     pub lag: Option<Box<Lag>>,
     pub missed: Option<Box<Missed>>,
-    /// Its key among the idle.
+    /// Tells its place among the idle from its earlier ones.
     pub idle_since: u64,
 }
 
@@ -117,7 +110,7 @@ impl Group {
     }
 
     pub fn has_waiting_messages(&self) -> bool {
-        self.set_aside > 0 || self.lag.is_some()
+        !self.set_aside.is_empty() || self.lag.is_some()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -130,10 +123,10 @@ impl Group {
         (self.resting == 0).then(|| if is_kept { self.owner_number() } else { ANYONE })
     }
 
-    /// That taker and that message, if it is set aside.
-    pub fn ready(&self, bucket: u16, set_aside: &SetAside) -> Option<(u64, Turn)> {
-        let taker = self.next_taker().filter(|_| self.set_aside > 0)?;
-        Some((taker, set_aside.range(Turn::all_of(bucket)).next()?.1))
+    /// That taker, or [`NOBODY`], and that message, if it is set aside.
+    #[inline]
+    pub fn ready(&self) -> Option<(u64, Turn)> {
+        self.set_aside.front().map(|turn| (self.next_taker().unwrap_or(NOBODY), *turn))
     }
 
     /// Its trail, if it lags, and that taker.
@@ -142,11 +135,20 @@ impl Group {
     }
 
     /// For a message that no longer waits where it did.
-    pub fn strike_off(&mut self, key: (u16, Turn), set_aside: &mut SetAside) {
-        let was_set_aside = self.set_aside > 0 && set_aside.remove(&key);
-        self.set_aside -= u32::from(was_set_aside);
-        if let Some(lag) = self.lag.as_mut().filter(|lag| !was_set_aside && key.1 <= lag.last) {
+    pub fn strike_off(&mut self, turn: Turn) {
+        let was_set_aside =
+            self.set_aside.binary_search(&turn).map(|at| self.set_aside.remove(at)).is_ok();
+        if self.set_aside.len() < self.set_aside.capacity() / 4 {
+            self.set_aside.shrink_to(2 * self.set_aside.len());
+        }
+        if let Some(lag) = self.lag.as_mut().filter(|lag| !was_set_aside && turn <= lag.last) {
             lag.messages = lag.messages.saturating_sub(1);
+        }
+    }
+
+    pub fn put_aside(&mut self, turn: Turn) {
+        if let Err(at) = self.set_aside.binary_search(&turn) {
+            self.set_aside.insert(at, turn);
         }
     }
 
@@ -169,7 +171,7 @@ impl Group {
         let Some(owner) = &self.owner else { return };
         owner.change(|standing| {
             standing.groups = apply(standing.groups, 1);
-            standing.set_aside = apply(standing.set_aside, self.set_aside.into());
+            standing.set_aside = apply(standing.set_aside, self.set_aside.len() as u64);
             standing.lagging =
                 apply(standing.lagging, self.lag.as_ref().map_or(0, |it| it.messages.into()));
         });

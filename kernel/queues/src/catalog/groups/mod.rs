@@ -15,27 +15,36 @@
 //!   or else ahead of the cursor.
 //! - A group with a resting message gives out no other.
 
+mod buckets;
 mod budget;
 mod group;
 mod trails;
 
 use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::{BTreeMap, VecDeque};
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 
 use highbar_store::layout::LaneId;
 use highbar_store::layout::page::MessageHeader;
 
+use self::buckets::Buckets;
 pub use self::budget::GroupTotals;
 use self::budget::Part;
 pub use self::group::{ANYONE, Turn};
-use self::group::{Group, Lag, Missed, SetAside};
+use self::group::{Group, Lag, Missed};
 use self::trails::Trails;
 use super::cursor::{Cursor, Place, Releases};
 use super::spans::Spans;
 use super::taker::{Claim, Taker};
 use crate::lane::Lane;
+
+/// So many entries of groups that are no longer idle are not worth a search.
+const STALE_ENTRIES_MIN: usize = 16;
+
+fn is_still_idle(groups: &Buckets<Group>, (since, bucket): (u64, u16)) -> bool {
+    groups.get(bucket).is_some_and(|group| group.idle_since == since && group.is_idle())
+}
 
 /// A grouped message that a taker holds, or that rests.
 struct Out {
@@ -57,13 +66,14 @@ pub enum Right {
 pub struct Groups {
     pub cursor: Rc<Cursor>,
     releases: Releases,
-    groups: BTreeMap<u16, Group>,
+    groups: Buckets<Group>,
     out: BTreeMap<Place, Out>,
-    set_aside: SetAside,
-    /// Of each group that has one, by [`Group::ready`].
-    ready: BTreeMap<(u64, Turn), u16>,
-    /// The longest idle first.
-    idle: BTreeMap<u64, u16>,
+    /// The message that was last taken, until any comes back.
+    last_taken: Option<Place>,
+    /// By [`Group::ready`], the bucket of each group that has a message set aside.
+    ready: BTreeMap<u64, BTreeMap<Turn, u16>>,
+    /// By [`Group::idle_since`], the longest idle first. A group that is taken again leaves its entry.
+    idle: VecDeque<(u64, u16)>,
     idle_count: u64,
     trails: Trails,
     set_aside_part: Part,
@@ -71,6 +81,8 @@ pub struct Groups {
     lagging_part: Part,
     /// How many were set aside when there was no room for another, until an eighth have gone.
     jammed_at: Option<usize>,
+    /// Since the last tick there has been no room for more groups to lag.
+    is_full: bool,
 
     /// For the caller to act on: a taker may have a message now, and a search one that it missed.
     pub must_wake: bool,
@@ -85,41 +97,48 @@ impl Groups {
         Self {
             cursor,
             releases,
-            groups: BTreeMap::new(),
+            groups: Buckets::new(),
             out: BTreeMap::new(),
-            set_aside: BTreeSet::new(),
+            last_taken: None,
             ready: BTreeMap::new(),
-            idle: BTreeMap::new(),
+            idle: VecDeque::new(),
             idle_count: 0,
             trails: Trails::default(),
             set_aside_part,
             remembered_part,
             lagging_part,
             jammed_at: None,
+            is_full: false,
             must_wake: false,
             opened: Vec::new(),
         }
     }
 
     /// The one way to change a group, which keeps all that follows from it in step.
-    fn change(&mut self, bucket: u16, change: impl FnOnce(&mut Group, &mut SetAside)) {
-        let group = self.groups.entry(bucket).or_default();
-        let was_ready = group.ready(bucket, &self.set_aside);
+    fn change(&mut self, bucket: u16, change: impl FnOnce(&mut Group)) {
+        let group = self.groups.get_or_default(bucket);
+        let (was_ready, was_set_aside) = (group.ready(), group.set_aside.len());
         let (terms, followed) = ((group.owner_number(), group.claim), group.follower());
         if group.is_idle() {
-            self.idle.remove(&group.idle_since);
+            self.remembered_part.set(self.remembered_part.own() - 1);
         }
         group.count(u64::strict_sub);
-        change(group, &mut self.set_aside);
+        change(group);
         if group.out == 0 && group.claim == Claim::Brief {
             group.owner = None;
         }
         group.count(u64::strict_add);
 
-        let ready = group.ready(bucket, &self.set_aside);
+        let ready = group.ready();
         if ready != was_ready {
-            was_ready.inspect(|key| _ = self.ready.remove(key));
-            self.ready.extend(ready.map(|key| (key, bucket)));
+            if let Some((taker, turn)) = was_ready
+                && let Some(turns) = self.ready.get_mut(&taker)
+            {
+                turns.remove(&turn);
+            }
+            ready.inspect(|(taker, turn)| {
+                _ = self.ready.entry(*taker).or_default().insert(*turn, bucket)
+            });
         }
         let is_news = ready.is_some() && ready.map(|it| it.0) != was_ready.map(|it| it.0);
         self.must_wake |= is_news || self.jammed_at.is_some();
@@ -133,32 +152,55 @@ impl Groups {
         let opened = group.missed.take_if(|missed| missed.is_open(lifted));
         self.opened.extend(opened.map(|missed| (bucket, *missed)));
 
-        self.set_aside_part.set(self.set_aside.len());
-        self.jammed_at.take_if(|count| self.set_aside.len() <= *count * 7 / 8);
-
-        self.remembered_part.set(self.idle.len());
+        let set_aside = self.set_aside_part.own() + group.set_aside.len() - was_set_aside;
+        self.set_aside_part.set(set_aside);
+        self.jammed_at.take_if(|count| set_aside <= *count * 7 / 8);
         if group.is_idle() {
             self.idle_count += 1;
             group.idle_since = self.idle_count;
-            self.idle.insert(self.idle_count, bucket);
-            match self.remembered_part.room() > 0 {
-                true => self.remembered_part.set(self.idle.len()),
-                false => self.forget_longest_idle(),
-            }
+            self.remember(bucket);
         } else if group.owner.is_none() && !group.has_waiting_messages() {
-            self.groups.remove(&bucket);
+            self.groups.remove(bucket);
         }
+    }
+
+    /// For the group that has just become idle.
+    fn remember(&mut self, bucket: u16) {
+        let has_room = self.remembered_part.room() > 0;
+        self.remembered_part.set(self.remembered_part.own() + 1);
+        self.idle.push_back((self.idle_count, bucket));
+        if !has_room {
+            self.forget_longest_idle();
+        }
+        if self.idle.len() > 2 * self.remembered_part.own() + STALE_ENTRIES_MIN {
+            self.tidy_idle();
+        }
+    }
+
+    fn tidy_idle(&mut self) {
+        self.idle.retain(|entry| is_still_idle(&self.groups, *entry));
+        self.idle.shrink_to(2 * self.idle.len() + 2 * STALE_ENTRIES_MIN);
     }
 
     fn forget_longest_idle(&mut self) {
-        let (_, &bucket) = self.idle.first_key_value().expect("some are remembered");
-        self.change(bucket, |group, _| group.claim = Claim::Brief);
+        while let Some(entry @ (_, bucket)) = self.idle.pop_front() {
+            if is_still_idle(&self.groups, entry) {
+                return self.change(bucket, |group| group.claim = Claim::Brief);
+            }
+        }
     }
 
-    pub fn make_room_for_other_queues(&mut self) {
+    /// At each tick of the monitor.
+    pub fn tick(&mut self) {
         if self.remembered_part.crowds_others() {
             (0..self.remembered_part.own() / 8).for_each(|_| self.forget_longest_idle());
         }
+        if self.idle.capacity() > 4 * (self.remembered_part.own() + STALE_ENTRIES_MIN) {
+            self.tidy_idle();
+        }
+        self.ready.retain(|_, turns| !turns.is_empty());
+        // Another queue may have made room.
+        (self.is_full, self.must_wake) = (false, self.must_wake || self.is_jammed());
     }
 
     /// Their groups pass on as soon as none of their messages is out.
@@ -166,7 +208,7 @@ impl Groups {
         let claimed = self.groups.iter().filter(|(_, group)| group.claim != Claim::Brief);
         let ended = claimed.filter(|(_, group)| group.owner.as_deref().is_some_and(&gives_up));
         for bucket in Vec::from_iter(ended.map(|(bucket, _)| *bucket)) {
-            self.change(bucket, |group, _| group.claim = Claim::Brief);
+            self.change(bucket, |group| group.claim = Claim::Brief);
         }
     }
 
@@ -179,16 +221,20 @@ impl Groups {
     }
 
     pub fn has_waiting_messages(&self) -> bool {
-        !self.set_aside.is_empty() || !self.trails.is_empty()
+        self.set_aside_part.own() > 0 || !self.trails.is_empty()
+    }
+
+    pub fn have_trails(&self) -> bool {
+        !self.trails.is_empty()
     }
 
     pub fn set_aside_count(&self) -> u64 {
-        self.set_aside.len() as u64
+        self.set_aside_part.own() as u64
     }
 
     /// For the message that the taker has come to, by its own cursor if it searches.
     pub fn right(&mut self, taker: &Taker, bucket: u16, place: Place) -> Right {
-        let Some(group) = self.groups.get_mut(&bucket) else { return Right::Free };
+        let Some(group) = self.groups.get_mut(bucket) else { return Right::Free };
         match group.bar(taker) {
             Some(bar) => {
                 if taker.searches() {
@@ -203,7 +249,7 @@ impl Groups {
                 }
                 Right::Barred
             }
-            None if group.set_aside > 0 && !taker.searches() => Right::Barred,
+            None if !group.set_aside.is_empty() && !taker.searches() => Right::Barred,
             None if group.owner.is_none() => Right::Free,
             None => Right::Allowed,
         }
@@ -211,7 +257,7 @@ impl Groups {
 
     /// Makes its search meet again all that any group has kept from it.
     pub fn send_back(&self, taker: &Taker) {
-        for (bucket, group) in &self.groups {
+        for (bucket, group) in self.groups.iter() {
             group.missed.iter().for_each(|missed| missed.send_back(*bucket, taker));
         }
     }
@@ -219,19 +265,26 @@ impl Groups {
     /// The first message that is set aside for this taker, or with `None` for any, and its bucket.
     pub fn first_ready(&self, taker: Option<&Taker>) -> Option<(Turn, u16)> {
         let number = taker.map_or(ANYONE, |taker| taker.number);
-        let (&(owner, turn), &bucket) = self.ready.range((number, Turn::earliest())..).next()?;
-        (owner == number).then_some((turn, bucket))
+        self.ready.get(&number)?.first_key_value().map(|(turn, bucket)| (*turn, *bucket))
+    }
+
+    fn buckets_with_set_aside(&self) -> Vec<u16> {
+        self.ready.values().flat_map(BTreeMap::values).copied().collect()
     }
 
     /// False if there is no room.
     pub fn set_aside(&mut self, bucket: u16, turn: Turn) -> bool {
         if self.set_aside_part.room() > 0 {
-            self.change(bucket, |group, all| {
-                group.strike_off((bucket, turn), all);
-                group.set_aside += u32::from(all.insert((bucket, turn)));
+            self.change(bucket, |group| {
+                group.strike_off(turn);
+                group.put_aside(turn);
             });
-        } else if !self.set_aside.contains(&(bucket, turn)) {
-            self.jammed_at = Some(self.set_aside.len());
+        } else if self
+            .groups
+            .get(bucket)
+            .is_none_or(|it| it.set_aside.binary_search(&turn).is_err())
+        {
+            self.jammed_at = Some(self.set_aside_part.own());
             return false;
         }
         true
@@ -239,12 +292,12 @@ impl Groups {
 
     /// For a message that waited, and has gone by another way.
     pub fn forget(&mut self, bucket: u16, turn: Turn) {
-        self.change(bucket, |group, all| group.strike_off((bucket, turn), all));
+        self.change(bucket, |group| group.strike_off(turn));
     }
 
     pub fn forget_all(&mut self) {
-        while let Some(&(bucket, turn)) = self.set_aside.first() {
-            self.forget(bucket, turn);
+        for bucket in self.buckets_with_set_aside() {
+            self.change(bucket, |group| group.set_aside = VecDeque::new());
         }
         self.trails.pass_all();
         self.end_spent_trails();
@@ -253,33 +306,37 @@ impl Groups {
     pub fn take(&mut self, taker: &Rc<Taker>, place: Place, header: &MessageHeader) {
         let Some(bucket) = header.group.bucket() else { return };
         let mut returns = 0;
-        self.change(bucket, |group, all| {
+        self.change(bucket, |group| {
             group.owner = Some(taker.clone());
             group.claim = if header.group.closes() { Claim::Brief } else { taker.claim() };
             group.out += 1;
-            group.strike_off((bucket, Turn::of(place, header)), all);
+            group.strike_off(Turn::of(place, header));
             returns = group.returns;
         });
         self.out.insert(place, Out { bucket, returns, is_resting: false });
         taker.note_taken();
+        self.last_taken = Some(place);
     }
 
     /// Whether another message of its group has come back since this one was taken.
     pub fn would_overtake(&self, place: Place) -> bool {
-        self.out.get(&place).is_some_and(|out| self.groups[&out.bucket].returns != out.returns)
+        let has_returns =
+            |out: &Out| self.groups.get(out.bucket).is_some_and(|it| it.returns != out.returns);
+        self.last_taken != Some(place) && self.out.get(&place).is_some_and(has_returns)
     }
 
     pub fn note_rest(&mut self, place: Place) {
         let Some(out) = self.out.get_mut(&place).filter(|out| !out.is_resting) else { return };
-        out.is_resting = true;
+        (out.is_resting, self.last_taken) = (true, None);
         let bucket = out.bucket;
-        self.change(bucket, |group, _| {
+        self.change(bucket, |group| {
             (group.resting, group.returns) = (group.resting + 1, group.returns.wrapping_add(1));
         });
     }
 
     pub fn note_return(&mut self, place: Place, header: &MessageHeader) {
         self.releases.note(place.lane, place.number, header);
+        self.last_taken = None;
         let Some(Out { bucket, is_resting, .. }) = self.out.remove(&place) else { return };
         let (is_behind, turn) = (self.cursor.has_passed(place), Turn::of(place, header));
         // A search may have taken it from among others that the trail has yet to come to.
@@ -289,10 +346,12 @@ impl Groups {
         if is_behind && is_on_trail {
             self.leave_to_trail(bucket, turn);
         }
-        self.change(bucket, |group, all| {
+        self.change(bucket, |group| {
             (group.out, group.resting) = (group.out - 1, group.resting - u32::from(is_resting));
             group.returns = group.returns.wrapping_add(1);
-            group.set_aside += u32::from(is_behind && !is_on_trail && all.insert((bucket, turn)));
+            if is_behind && !is_on_trail {
+                group.put_aside(turn);
+            }
             if group.owner.as_ref().is_some_and(|owner| owner.claim() == Claim::Brief) {
                 group.claim = Claim::Brief;
             }
@@ -301,7 +360,7 @@ impl Groups {
 
     pub fn note_removal(&mut self, place: Place, header: &MessageHeader) {
         if let Some(Out { bucket, is_resting, .. }) = self.out.remove(&place) {
-            self.change(bucket, |group, _| {
+            self.change(bucket, |group| {
                 (group.out, group.resting) = (group.out - 1, group.resting - u32::from(is_resting));
             });
         } else if let Some(bucket) = header.group.bucket() {
@@ -320,7 +379,7 @@ impl Groups {
 
     fn trail_of(&self, bucket: Option<u16>) -> Option<u8> {
         let bucket = bucket.filter(|_| !self.trails.is_empty())?;
-        Some(self.groups.get(&bucket)?.lag.as_ref()?.trail)
+        Some(self.groups.get(bucket)?.lag.as_ref()?.trail)
     }
 
     /// Goes past a message that the taker has come to only for the sake of other groups, and
@@ -352,12 +411,12 @@ impl Groups {
             self.trails.pass(taker.number, Some(turn.place));
             let is_last = |bucket: &u16| {
                 self.groups
-                    .get(bucket)
+                    .get(*bucket)
                     .and_then(|it| it.lag.as_ref())
                     .is_some_and(|lag| lag.last <= turn)
             };
             if let Some(bucket) = bucket.filter(is_last) {
-                self.change(bucket, |group, _| group.lag = None);
+                self.change(bucket, |group| group.lag = None);
             }
             self.end_spent_trails();
         }
@@ -372,21 +431,17 @@ impl Groups {
 
     fn end_spent_trails(&mut self) {
         while let Some(bucket) = self.trails.caught_up() {
-            self.change(bucket, |group, _| group.lag = None);
+            self.change(bucket, |group| group.lag = None);
         }
     }
 
     /// For a message of a group that lags. It changes nothing that [`Self::change`] keeps in step.
     fn leave_to_trail(&mut self, bucket: u16, turn: Turn) {
-        let group = self.groups.get_mut(&bucket).expect("it lags");
+        let group = self.groups.get_mut(bucket).expect("it lags");
         // One that has come back must not be overtaken by those that are set aside.
-        let later = || self.set_aside.range((bucket, turn)..Turn::all_of(bucket).end).next();
-        let has_same_priority =
-            |(_, it): &(u16, Turn)| it.place.lane.priority() == turn.place.lane.priority();
-        if group.set_aside > 0 && later().is_some_and(has_same_priority) {
-            return self.change(bucket, |group, all| {
-                group.set_aside += u32::from(all.insert((bucket, turn)))
-            });
+        let later = group.set_aside.get(group.set_aside.partition_point(|it| *it < turn));
+        if later.is_some_and(|it| it.place.lane.priority() == turn.place.lane.priority()) {
+            return self.change(bucket, |group| group.put_aside(turn));
         }
         group.count(u64::strict_sub);
         let lag = group.lag.as_mut().expect("it lags");
@@ -398,27 +453,32 @@ impl Groups {
     /// Gives a trail to the groups of some owners, in place of what is set aside for them. False if
     /// there is no room for that.
     pub fn let_lag(&mut self, made_for: u64, is_chosen: impl Fn(u64) -> bool) -> bool {
-        let mut buckets = Vec::from_iter(self.set_aside.iter().map(|(bucket, _)| *bucket));
-        buckets.dedup();
-        let mut room = 0..self.lagging_part.room();
+        if self.is_full {
+            return false;
+        }
+        let (mut buckets, mut room) = (self.buckets_with_set_aside(), 0..self.lagging_part.room());
+        let mut must_be_new = false;
         buckets.retain(|bucket| {
-            let group = &self.groups[bucket];
-            is_chosen(group.owner_number()) && (group.lag.is_some() || room.next().is_some())
+            let group = self.groups.get(*bucket).filter(|group| is_chosen(group.owner_number()));
+            must_be_new |= group.is_some_and(|group| group.lag.is_some());
+            group.is_some_and(|group| group.lag.is_some() || room.next().is_some())
         });
-        let must_be_new = buckets.iter().any(|bucket| self.groups[bucket].lag.is_some());
         let made = (!buckets.is_empty()).then(|| self.trails.make(made_for, must_be_new));
-        let Some(trail) = made.flatten() else { return false };
+        let Some(trail) = made.flatten() else {
+            self.is_full = true;
+            return false;
+        };
         let mut spans = Spans::default();
         for bucket in buckets {
             if let Some(old) = self.trail_of(Some(bucket)) {
                 spans.join(self.trails.spans(old));
             }
-            self.change(bucket, |group, all| {
+            self.change(bucket, |group| {
                 let new = || Box::new(Lag { trail, last: Turn::earliest(), messages: 0 });
                 let lag = group.lag.get_or_insert_with(new);
                 lag.trail = trail;
-                lag.messages = lag.messages.saturating_add(core::mem::take(&mut group.set_aside));
-                for (_, turn) in all.extract_if(Turn::all_of(bucket), |_| true) {
+                lag.messages = lag.messages.saturating_add(group.set_aside.len() as u32);
+                for turn in core::mem::take(&mut group.set_aside) {
                     spans.add(turn.place);
                     lag.last = lag.last.max(turn);
                 }
@@ -451,10 +511,10 @@ mod tests {
                 groups.note_removal(place, &header);
             }
         }
-        let remembered = queues.each_ref().map(|it| it.groups.len());
+        let remembered = queues.each_ref().map(|it| it.groups.iter().count());
         assert_eq!(remembered, [16_384, 16_384, 16_384, 16_384, ASSURED, ASSURED]);
         assert_eq!(taker.standing().groups as usize, remembered.iter().sum());
-        queues.iter_mut().for_each(Groups::make_room_for_other_queues);
+        queues.iter_mut().for_each(Groups::tick);
         assert!(queues[5].remembered_part.room() > 0);
         drop(queues);
         assert_eq!(Groups::new(&totals).remembered_part.room(), 16_384);
