@@ -352,18 +352,24 @@ fn one_that_expires_first_is_never_delivered_and_a_due_one_keeps_its_priority() 
 
 #[test]
 fn setting_the_clock_back_does_not_revive_one_that_expired_before_its_time() {
-    let site = Site::new("MQM=2M");
-    site.run(async |System { qmgr, ecbs, .. }| {
-        let handle = qmgr.open("A", OpenOptions::OUTPUT).unwrap();
-        let how = due_at(ecbs.wall() + Duration::from_millis(HOUR_MS), true);
-        let how = PutOptions { time_to_live: Some(Duration::from_millis(100)), ..how };
-        put_with(&qmgr, &handle, Body { id: 0, length: 100 }, how).await.unwrap();
-    });
-    pass_time(&site, 150);
-    site.rig.simulator.shift_wall_clock(-10_000);
-    assert!(site.drain("A").is_empty());
-    pass_time(&site, 100);
-    assert_eq!(counts(&site, "A"), (0, 0));
+    for expiry_queue in ["' '", "C"] {
+        let site = Site::new("MQM=2M");
+        site.command(&format!("ALTER QLOCAL(A) EXPIRYQ({expiry_queue})"));
+        site.run(async |System { qmgr, ecbs, .. }| {
+            let handle = qmgr.open("A", OpenOptions::OUTPUT).unwrap();
+            let how = due_at(ecbs.wall() + Duration::from_millis(HOUR_MS), true);
+            let how = PutOptions { time_to_live: Some(Duration::from_millis(100)), ..how };
+            put_with(&qmgr, &handle, Body { id: 0, length: 100 }, how).await.unwrap();
+        });
+        pass_time(&site, 150);
+        site.rig.simulator.shift_wall_clock(-10_000);
+        assert!(site.drain("A").is_empty());
+        pass_time(&site, 100);
+        assert_eq!(
+            (counts(&site, "A"), counts(&site, "C").0),
+            ((0, 0), (expiry_queue == "C").into())
+        );
+    }
 }
 
 #[test]
