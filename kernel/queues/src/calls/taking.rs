@@ -13,7 +13,7 @@ use crate::catalog::Queue;
 
 use crate::catalog::groups::{Groups, Right, Turn};
 use crate::catalog::takers::{Takers, Way};
-use crate::lane::{Next, Part};
+use crate::lane::{Lane, Next, Part};
 use crate::{Claim, Got, Handle, Lease, Place, Qmgr, ReadGroup, Taker, Wait};
 
 /// A get that has passed this many messages of others' groups lets other ECBs run.
@@ -53,7 +53,11 @@ fn look_ahead(queue: &mut Queue, taker: &Taker, ready: Option<Turn>) -> Option<(
             Turn::of(Place { lane, number: *number }, header) < turn
         }
         _ if lane == turn.place.lane => {
+            // What is swept here may be later, and yet hide an earlier one of the other persistence.
+            let twin = LaneId::new(lane.priority(), !lane.is_persistent());
+            let has_more = |it: &Lane| groups.from(taker, twin, it) < it.end();
             groups.from(taker, lane, &queue.lanes[&lane]) < turn.place.number
+                || queue.lanes.get(&twin).is_some_and(has_more)
         }
         _ => lane.priority() >= turn.place.lane.priority(),
     };
