@@ -41,7 +41,10 @@ pub async fn audit(qmgr: &Qmgr) -> Result<Audit, String> {
         let (was_at_rest, io) = (qmgr.books().is_some(), volume.counts());
         // An ECB whose I/O has just ended holds its frames until it runs.
         defer().await;
-        if let Some(books) = qmgr.books().filter(|_| was_at_rest && volume.counts() == io) {
+        // The ECB that moves expired messages has a unit of work of its own.
+        let is_still =
+            |it: &Books| was_at_rest && volume.counts() == io && it.uncommitted_puts == 0;
+        if let Some(books) = qmgr.books().filter(is_still) {
             audit_memory(qmgr, &books)?;
             let audit = audit_pool(qmgr.store(), books).await;
             if qmgr.books().is_some() && volume.counts().writes == io.writes {
@@ -50,14 +53,14 @@ pub async fn audit(qmgr: &Qmgr) -> Result<Audit, String> {
         }
         volume.ecbs.sleep_for(PAUSE).await;
     }
-    Err("the system never came to rest".into())
+    let uncommitted = qmgr.books().map(|books| books.uncommitted_puts);
+    Err(format!("the system never came to rest; uncommitted puts: {uncommitted:?}"))
 }
 
 fn audit_memory(qmgr: &Qmgr, books: &Books) -> Result<(), String> {
     let (store, status) = (qmgr.store(), qmgr.status());
     let load = books.lane_loads.iter().copied().reduce(|sum, it| sum.replaced(<_>::default(), it));
     let (load, ecb_swbs) = (load.unwrap_or_default(), store.volume.ecbs.pooled_swbs());
-    agree("uncommitted puts", books.uncommitted_puts, 0)?;
     agree("SWBs in use", status.swbs.in_use as usize, ecb_swbs + load.swbs)?;
     let in_use = status.mqm.in_use as usize;
     let mut entries =
