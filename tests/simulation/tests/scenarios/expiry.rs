@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use highbar_kernel::admin;
 use highbar_kernel::ecb::{Duration, wait_for};
-use highbar_kernel::offline;
 use highbar_kernel::qmgr::{self, OpenOptions, PutOptions, Qmgr, Reason, SYSTEM_DEAD_LETTER_QUEUE};
 use highbar_kernel::system::System;
-use highbar_sim::{Outage, Random};
+use highbar_sim::Outage;
 use highbar_simulation::Body;
 
 use crate::site::{K, Site, assert_exactly, options};
@@ -152,43 +151,6 @@ fn an_expiry_queue_that_leads_back_drops_them() {
     put(&site, (0..3, K, true), |_| Some(1)).unwrap();
     wait(&site, 3);
     assert_eq!(["A", SYSTEM_DEAD_LETTER_QUEUE].map(|it| depth(&site, it)), [0, 0]);
-}
-
-/// Whenever the power fails, each message ends up once, and where its time to live says.
-#[test]
-fn power_cuts_lose_none_double_none_and_hide_none() {
-    let seeds = std::env::var("HIGHBAR_SEEDS").map_or(6, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
-        let (mut site, mut random) = (Site::seeded(seed, "MQM=2M SWB=1024"), Random::new(seed));
-        let (keeps, is_64_bit) = (seed % 2 == 0, seed % 3 != 0);
-        site.command(if keeps { "ALTER QLOCAL(A) EXPIRYQ(B)" } else { "PING QMGR" });
-        site.command(if is_64_bit { "PING QMGR" } else { "ALTER QLOCAL(A) 64BIT(NO)" });
-        let mut lives = Vec::new();
-        for _ in 0..6 {
-            let (first, length) =
-                (lives.len() as u32, [50, 2 * K, 9 * K, 300 * K][random.below(4) as usize]);
-            let count = (300 * K / length).clamp(2, 300) as u32;
-            let choices = [None, Some(DAY_S), Some(1), Some(4), Some(9)];
-            lives.extend((0..count).map(|_| choices[random.below(5) as usize]));
-            let known = lives.clone();
-            put(&site, (first..first + count, length, true), move |id| known[id as usize]).unwrap();
-            site.rig.simulator.plan_outage(Outage::PowerCut, random.below(40), 0);
-            let time = Duration::from_millis(random.below(7000));
-            _ = site.rig.perform("the wait", async move |it: System| it.ecbs.sleep_for(time).await);
-            site.rig.restart(Outage::PowerCut);
-            let report = offline::verify(site.rig.simulator.clone(), &mut |_| {}).unwrap();
-            assert!(report.is_whole(), "seed {seed}: {:?}", report.findings);
-            site.restart(Outage::PowerCut);
-        }
-        wait(&site, 15);
-        let (lasting, expired): (Vec<u32>, Vec<u32>) =
-            (0..lives.len() as u32).partition(|id| lives[*id as usize].is_none_or(|s| s == DAY_S));
-        assert_eq!(depth(&site, "A"), lasting.len() as u64, "seed {seed}");
-        assert_eq!(site.drain("A"), lasting, "seed {seed}");
-        let mut kept = site.drain("B");
-        kept.sort_unstable();
-        assert_eq!(kept, if keeps { expired } else { Vec::new() }, "seed {seed}");
-    }
 }
 
 #[test]

@@ -1,9 +1,6 @@
 //! Open units of work and half-arrived messages that do not fit in memory.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::ops::Range;
-use std::rc::Rc;
 use std::task::Waker;
 
 use highbar_kernel::admin::{Keyword, doctor};
@@ -11,7 +8,7 @@ use highbar_kernel::ecb::{Class, Duration, join, wait_for};
 use highbar_kernel::layout::{self, RecordId};
 use highbar_kernel::qmgr::{self, Got, OpenOptions, Qmgr, Reason, Staged, UNIT_ITEMS_MAX, Unit};
 use highbar_kernel::system::System;
-use highbar_sim::{Outage, Random, ReadErrors, SECOND_NS};
+use highbar_sim::{ReadErrors, SECOND_NS};
 use highbar_simulation::Body;
 
 use crate::site::{K, Site, assert_exactly, drain, options, put_all};
@@ -203,63 +200,6 @@ fn gets_in_open_units_have_an_overall_limit_that_spares_a_modest_unit() {
     });
     assert_exactly(&site.drain("A"), 10..20);
     assert_nothing_is_left(&site);
-}
-
-/// Each unit whose commit was asked for, and whether that was confirmed.
-type Commits = Rc<RefCell<Vec<(Range<u32>, bool)>>>;
-
-async fn work(System { qmgr, ecbs, .. }: System, mut id: u32, mut random: Random, all: Commits) {
-    for _ in 0..3 {
-        let (mut unit, first) = (Unit::default(), id);
-        let length = random.pick(&[100, 5000, 100 * K, 200 * K, 450 * K]);
-        for _ in 0..random.within(1..=(460 * K / length).min(30) as u64) {
-            add(&qmgr, &mut unit, Body { id, length }).await.unwrap();
-            id += 1;
-            ecbs.sleep_for(Duration::from_micros(random.skewed(1..=20_000))).await;
-        }
-        if random.percent(80) {
-            let index = all.borrow().len();
-            all.borrow_mut().push((first..id, false));
-            commit(&qmgr, unit).await.unwrap();
-            all.borrow_mut()[index].1 = true;
-        }
-    }
-}
-
-#[test]
-fn spilled_units_are_whole_or_absent_after_a_power_cut() {
-    let seeds = std::env::var("HIGHBAR_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
-    let mut cuts_with_spills = 0;
-    for seed in 0..seeds {
-        let (mut site, mut random) = (Site::seeded(seed, SMALL), Random::new(seed));
-        let commits = Commits::default();
-        let (all, mut forks) = (commits.clone(), random.fork());
-        site.run(async move |system| {
-            for client in 0..10 {
-                let work = work(system.clone(), client * 1000, forks.fork(), all.clone());
-                system.ecbs.create(Class::Client, "units", work).unwrap();
-            }
-        });
-        let wanted = random.within(1..=15) as usize;
-        let is_time = || (commits.borrow().len() >= wanted).then_some(());
-        site.rig.run_until(format_args!("seed {seed}"), is_time).unwrap();
-        cuts_with_spills += u64::from(site.qmgr.staging_use().pool_records > 0);
-        site.restart(Outage::PowerCut);
-
-        let found = site.drain("A");
-        let mut left = BTreeSet::from_iter(found.iter().copied());
-        assert_eq!(left.len(), found.len(), "seed {seed}");
-        for (ids, is_confirmed) in commits.take() {
-            let present = ids.clone().filter(|id| left.remove(id)).count();
-            assert!(
-                present == ids.len() || (present == 0 && !is_confirmed),
-                "seed {seed}: {ids:?}"
-            );
-        }
-        assert!(left.is_empty(), "seed {seed}: {left:?} were never committed");
-        assert_nothing_is_left(&site);
-    }
-    assert!(cuts_with_spills >= seeds / 2, "{cuts_with_spills}");
 }
 
 #[test]

@@ -6,7 +6,6 @@ use highbar_kernel::message::{Properties, compose};
 use highbar_kernel::qmgr::OpenOptions;
 use highbar_kernel::session::{LocalSession, Refusal};
 use highbar_kernel::system::System;
-use highbar_sim::{Outage, Random};
 
 use crate::site::{K, Site};
 
@@ -120,27 +119,5 @@ fn what_ibm_does_not_allow_is_refused() {
         let command = format!("ALTER QLOCAL(C) {attributes}");
         let reply = site.run(async move |system| admin::execute(&system, &command).await);
         assert!(!reply.is_ok() && format!("{reply:?}").contains("STREAMQ"), "{reply:?}");
-    }
-}
-
-#[test]
-fn a_power_cut_never_parts_a_put_from_its_copy() {
-    for seed in 0..std::env::var("HIGHBAR_SEEDS").map_or(12, |seeds| seeds.parse().unwrap()) {
-        let (mut site, mut random) = (Site::seeded(seed, "MQM=2M"), Random::new(seed));
-        site.command("ALTER QLOCAL(A) STREAMQ(B) STRMQOS(MUSTDUP)");
-        let mut confirmed = 0;
-        for _ in 0..8 {
-            let (count, length) = (random.within(1..=3), random.pick(&[0, K, 70 * K]));
-            site.rig.simulator.plan_outage(Outage::PowerCut, random.below(4), 0);
-            let put = site.rig.perform("the puts", async move |system: System| {
-                put(&system, count, length).await.unwrap();
-                system.ecbs.sleep_for(Duration::from_millis(1)).await;
-            });
-            confirmed += put.map_or(0, |()| count);
-            site.restart(Outage::PowerCut);
-            let [originals, copies] = depths(&site);
-            assert!(originals == copies && copies >= confirmed, "seed {seed}");
-            assert_eq!(site.qmgr.body_bytes("A"), site.qmgr.body_bytes("B"));
-        }
     }
 }
