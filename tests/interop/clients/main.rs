@@ -8,7 +8,7 @@ mod web;
 
 use std::process::Command;
 
-use highbar_tests::{Host, compile_with_proton, python, repository};
+use highbar_tests::{Host, Process, Setup, compile_with_proton, python, repository};
 
 use access::passes_with_every_access;
 
@@ -21,6 +21,14 @@ fn node(script: &str) -> Command {
 
 fn proton_python(host: Host) {
     passes_with_every_access(host, "MQM=64M", |_| python("tests/interop/python/proton_test.py"));
+}
+
+fn deep_queues(host: Host) {
+    let setup = Setup::new(host).set("MQM=4M").set("VOLUME=256M");
+    let (server, mut script) = (setup.start(), python("tests/interop/python/deep_test.py"));
+    script.env("HIGHBAR_URL", server.url());
+    Process::run(script, "").assert_success();
+    server.stop();
 }
 
 fn proton_c(host: Host) {
@@ -36,6 +44,16 @@ fn qpid_proton_for_python_works_on_linux() {
 #[test]
 fn qpid_proton_for_python_works_on_bare_metal() {
     proton_python(Host::Qemu);
+}
+
+#[test]
+fn swept_messages_are_delayed_grouped_sought_expired_and_spilled_on_linux() {
+    deep_queues(Host::Linux);
+}
+
+#[test]
+fn swept_messages_are_delayed_grouped_sought_expired_and_spilled_on_bare_metal() {
+    deep_queues(Host::Qemu);
 }
 
 #[test]
