@@ -65,6 +65,8 @@ pub struct Proportions {
     pub pruned_nodes: usize,
     /// With more directory pages than this in memory, a checkpoint drops those that it can.
     pub cached_pages: usize,
+    /// How many keys a page of an ID index holds.
+    pub id_page_keys: usize,
     /// With more lanes than this awake, puts and gets wait for queues to be put to sleep.
     pub awake_lanes: usize,
     /// The most pages of delayed messages that are sorted at a time.

@@ -34,7 +34,11 @@ pub fn run(stopped: Stopped) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let faults = report.findings.len() as u64 + report.findings_left_out;
-    let advice = if report.findings.iter().all(|finding| matches!(finding, Finding::BadCopy(_))) {
+    let advice = if report
+        .findings
+        .iter()
+        .all(|finding| matches!(finding, Finding::BadCopy(_) | Finding::BadIds(_)))
+    {
         "Nothing is lost, and highbar salvage writes a whole volume"
     } else {
         "Restore a backup, or let highbar salvage recover every undamaged message"

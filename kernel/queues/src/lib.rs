@@ -25,6 +25,7 @@ mod catalog {
     pub mod counts;
     pub mod crowd;
     pub mod cursor;
+    mod getters;
     pub mod groups;
     mod lanes;
     mod lookups;
@@ -102,6 +103,7 @@ mod delay {
 mod filing {
     pub mod checkpoint;
     pub mod compaction;
+    pub mod finder;
     mod returning;
     pub mod sleep;
     pub mod snapshot;
@@ -223,6 +225,7 @@ struct Shared {
     compactor: filing::compaction::Compactor,
     sweeper: filing::sweep::Sweeper,
     unsweeper: filing::unsweep::Unsweeper,
+    finder: filing::finder::Finder,
     stalls: filing::unreadable::Stalls,
     administrators: Rc<turnstile::Turnstile>,
     catalog_changes: Rc<turnstile::Turnstile>,
@@ -327,6 +330,7 @@ impl Qmgr {
             compactor: Default::default(),
             sweeper: Default::default(),
             unsweeper: Default::default(),
+            finder: Default::default(),
             stalls: Default::default(),
             administrators: Default::default(),
             catalog_changes: Default::default(),

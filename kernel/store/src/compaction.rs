@@ -226,6 +226,7 @@ impl PackedRun {
             removed: self.removed,
             earliest_expiry: self.earliest_expiry,
             latest_expiry: self.latest_expiry,
+            may_have_ids: true,
             direct: None,
         }
     }

@@ -36,6 +36,9 @@ pub enum Place {
     Page {
         queue: Rc<str>,
     },
+    Ids {
+        queue: Rc<str>,
+    },
     Kept,
     Spill,
     Log {
@@ -63,6 +66,7 @@ impl fmt::Display for Damage {
             Place::Directory { group } => write!(f, "pool directory page {group}"),
             Place::Index { queue } => write!(f, "index of queue {queue}"),
             Place::Page { queue } => write!(f, "messages of queue {queue}"),
+            Place::Ids { queue } => write!(f, "ID index of queue {queue}"),
             Place::Kept => f.write_str("kept list"),
             Place::Spill => f.write_str("uncommitted messages"),
             Place::Log { position } => write!(f, "log block {position}"),

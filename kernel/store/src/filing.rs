@@ -15,8 +15,9 @@ use zerocopy::FromZeros;
 
 use super::index::entry_for_run;
 use super::volume::Writes;
-use super::{ExpiryBounds, Fault, Freed, Patience, Store, Tree};
+use super::{ExpiryBounds, Fault, Freed, IdChanges, Patience, Store, Tree};
 use crate::layout::geometry::{Extent, FileAddress, Term};
+use crate::layout::ids::IdAnchor;
 use crate::layout::index::{IndexEntry, IndexNode, RemovedBits};
 use crate::layout::page::Page;
 use crate::layout::{self, Position, RecordId};
@@ -27,6 +28,8 @@ const RUNS_PER_TURN_MAX: usize = 16;
 const PACKED_IOS_MAX: usize = 175;
 /// Packed runs are on the heap until they are written.
 const PACKED_RECORDS_MAX: usize = 2048;
+/// What one filing reads for ID indexes that are behind, besides twice what it files: 32 MB.
+const ID_READ_PAGES: usize = 8192;
 
 /// Sealed pages, and which of their messages had been removed at the cut.
 pub struct RunImage {
@@ -35,6 +38,7 @@ pub struct RunImage {
     pub removed: RemovedBits,
     pub earliest_expiry: WallTime,
     pub latest_expiry: WallTime,
+    pub may_have_ids: bool,
     /// Where it is, if it was filed directly.
     pub direct: Option<IndexEntry>,
 }
@@ -80,6 +84,8 @@ pub struct LaneChanges {
     pub expiry_bounds: ExpiryBounds,
     /// They follow everything in the index.
     pub runs: Vec<RunImage>,
+    /// `None` if it is to have no ID index.
+    pub ids: Option<IdChanges>,
     /// More runs, built as they are asked for. They go wherever `removals` or `verdicts` has left
     /// a gap.
     pub packed: Option<Box<dyn Iterator<Item = RunImage>>>,
@@ -88,18 +94,19 @@ pub struct LaneChanges {
 
 pub struct Filed {
     pub index: Option<IndexEntry>,
-    /// Cleared messages are left for the next filing.
+    /// Cleared messages, or some of the ID index, are left for the next filing.
     pub unpruned: bool,
     /// How many pool records the lane gained, or lost.
     pub records_change: i64,
 }
 
 pub struct Filing<'a> {
-    store: &'a Store,
+    pub(super) store: &'a Store,
     pub(super) writes: Writes<'a>,
     freed: Freed,
     prune_budget: usize,
-    unpruned: bool,
+    pub(super) id_read_budget: usize,
+    pub(super) unpruned: bool,
     records_change: i64,
 }
 
@@ -109,12 +116,22 @@ impl<'a> Filing<'a> {
         let writes = Writes::new(&store.volume, store.writes_in_flight_max);
         let prune_budget = store.volume.proportions.pruned_nodes;
         let freed = Freed::default();
-        Self { store, writes, freed, prune_budget, unpruned: false, records_change: 0 }
+        Self {
+            store,
+            writes,
+            freed,
+            prune_budget,
+            id_read_budget: ID_READ_PAGES,
+            unpruned: false,
+            records_change: 0,
+        }
     }
 
     /// Nothing that it returns may be read until the filing is finished or published.
     pub async fn file_lane(&mut self, mut changes: LaneChanges) -> Result<Filed, Fault> {
         (self.unpruned, self.records_change) = (false, 0);
+        let ids = changes.index.as_mut().map(|top| top.replace_ids(IdAnchor::new_zeroed()));
+        self.id_read_budget += 2 * changes.runs.iter().map(|run| run.pages.len()).sum::<usize>();
         let mut added = Vec::new();
         let runs = core::mem::take(&mut changes.runs).into_iter().map(|run| (run, false));
         let packed = changes.packed.take().into_iter().flatten().map(|run| (run, true));
@@ -138,7 +155,11 @@ impl<'a> Filing<'a> {
         while entries.len() > 1 {
             entries = self.write_nodes(&changes.tree, &entries).await?;
         }
-        let index = entries.pop();
+        let mut index = entries.pop();
+        if changes.ids.is_some() || ids.is_some_and(|ids| ids.list.exists()) {
+            let ids = ids.unwrap_or_else(IdAnchor::new_zeroed);
+            Box::pin(self.file_ids(&mut changes, ids, index.as_mut())).await?;
+        }
         Ok(Filed { index, unpruned: self.unpruned, records_change: self.records_change })
     }
 
@@ -188,6 +209,7 @@ impl<'a> Filing<'a> {
 
             let mut entry = entry_for_run(&pages, FileAddress::new(term, extent.start));
             entry.latest_expiry_ms = run.latest_expiry.into();
+            entry.address.note_ids(run.may_have_ids);
             for (bit, _) in (0..).zip(entry.numbers()).filter(|(_, number)| is_removed(*number)) {
                 entry.removed.set(bit);
             }
@@ -316,19 +338,29 @@ impl<'a> Filing<'a> {
             let origin = self.store.volume.origin(term);
             parent.checksum = layout::seal(&mut frame, RecordId::INDEX, origin).into();
 
-            let frames = SharedFrames::from(vec![frame]);
-            for address in [&mut parent.address, &mut parent.duplicate] {
-                *address = FileAddress::new(term, self.allocate(term, 1).await?.start);
-                self.write(address.ordinal(), frames.clone()).await?;
-            }
-            self.store.indexes.counter(term).update(|records| records + 2);
-            self.store.indexes.remember(parent.address.ordinal(), &frames[0]);
+            [parent.address, parent.duplicate] = self.write_twice(term, frame).await?;
             parents.push(parent);
         }
         Ok(parents)
     }
 
-    async fn allocate(&mut self, term: Term, wanted: u64) -> Result<Extent, Fault> {
+    /// For a sealed record that counts as a node.
+    pub(super) async fn write_twice(
+        &mut self,
+        term: Term,
+        frame: Frame,
+    ) -> Result<[FileAddress; 2], Fault> {
+        let (frames, mut copies) = (SharedFrames::from(vec![frame]), [FileAddress::NONE; 2]);
+        for address in &mut copies {
+            *address = FileAddress::new(term, self.allocate(term, 1).await?.start);
+            self.write(address.ordinal(), frames.clone()).await?;
+        }
+        self.store.indexes.counter(term).update(|records| records + 2);
+        self.store.indexes.remember(copies[0].ordinal(), &frames[0]);
+        Ok(copies)
+    }
+
+    pub(super) async fn allocate(&mut self, term: Term, wanted: u64) -> Result<Extent, Fault> {
         let extent = self.store.pool.allocate(term, wanted).await?;
         self.records_change += (extent.end - extent.start) as i64;
         Ok(extent)
@@ -346,19 +378,26 @@ impl<'a> Filing<'a> {
     }
 
     async fn free(&mut self, tree: &Tree, entry: &IndexEntry) {
-        for extent in entry.extents().filter(|extent| extent.end <= self.store.pool.records()) {
-            if tree.term() == Term::Long {
-                self.freed.reached_by_generation = Some(self.store.root().generation.get());
-                self.store.pool.disown(extent.clone()).await;
-            } else {
-                self.store.pool.load_groups(extent.clone()).await;
-            }
-            if !entry.is_run() {
-                self.store.indexes.counter(tree.term()).update(|records| records.saturating_sub(1));
-            }
-            self.records_change -= (extent.end - extent.start) as i64;
-            self.freed.extents.push(extent);
+        for extent in entry.extents() {
+            self.free_extent(tree.term(), extent, !entry.is_run()).await;
         }
+    }
+
+    pub(super) async fn free_extent(&mut self, term: Term, extent: Extent, is_node: bool) {
+        if extent.end > self.store.pool.records() {
+            return;
+        }
+        if term == Term::Long {
+            self.freed.reached_by_generation = Some(self.store.root().generation.get());
+            self.store.pool.disown(extent.clone()).await;
+        } else {
+            self.store.pool.load_groups(extent.clone()).await;
+        }
+        if is_node {
+            self.store.indexes.counter(term).update(|records| records.saturating_sub(1));
+        }
+        self.records_change -= (extent.end - extent.start) as i64;
+        self.freed.extents.push(extent);
     }
 }
 

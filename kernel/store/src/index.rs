@@ -1,9 +1,10 @@
 //! Reading a lane's index, and the runs that it points to.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::cell::{Cell, RefCell};
+use core::cell::{Cell, OnceCell, RefCell};
 
 use highbar_hal::Frame;
 use highbar_runtime::ecb::DiskIo;
@@ -33,8 +34,11 @@ impl Tree {
     }
 }
 
+/// Whether a lane's ID index may have so many more pool records.
+type IdRoom = Box<dyn Fn(LaneKey, u64) -> bool>;
+
 pub struct Indexes {
-    volume: Rc<Volume>,
+    pub(super) volume: Rc<Volume>,
     mqm: Rc<Mqm>,
     /// By the pool ordinal of the prime.
     cache: RefCell<BTreeMap<u64, Frame>>,
@@ -42,6 +46,9 @@ pub struct Indexes {
     short_term_records: Cell<u64>,
     /// How many times as many nodes its runs need as they would at the full fan-out.
     narrowness: u64,
+    id_room: OnceCell<IdRoom>,
+    /// What filings have been given for ID indexes, and have yet to take from the pool.
+    pub planned_records: Cell<u64>,
 }
 
 impl Indexes {
@@ -49,8 +56,26 @@ impl Indexes {
         let (long_term_records, short_term_records) = (Cell::new(long_term_records), Cell::new(0));
         let narrowness =
             (NODE_ENTRIES_MAX - 1).div_ceil(volume.proportions.node_entries - 1) as u64;
-        let cache = RefCell::default();
-        Self { volume, mqm, cache, long_term_records, short_term_records, narrowness }
+        let (cache, id_room, planned_records) = Default::default();
+        Self {
+            volume,
+            mqm,
+            cache,
+            long_term_records,
+            short_term_records,
+            narrowness,
+            id_room,
+            planned_records,
+        }
+    }
+
+    /// Until this is called, no ID index grows.
+    pub fn allow_ids(&self, has_room: IdRoom) {
+        self.id_room.get_or_init(|| has_room);
+    }
+
+    pub(super) fn may_add_ids(&self, key: LaneKey, records: u64) -> bool {
+        self.id_room.get().is_some_and(|has_room| has_room(key, records))
     }
 
     /// Two copies of the nodes above so many runs, and as much again to copy those.
@@ -58,7 +83,7 @@ impl Indexes {
         runs * self.narrowness / 7
     }
 
-    /// How many pool records hold nodes.
+    /// How many pool records hold nodes, or lists of ID indexes.
     pub fn records(&self, term: Term) -> u64 {
         self.counter(term).get()
     }
@@ -104,8 +129,7 @@ impl Indexes {
         (records, expected, Place::Index { queue: tree.queue_name.clone() })
     }
 
-    /// The entries of a node. They are cached only under a pin that is still current, since
-    /// nothing would evict a node that was retired while it was being read.
+    /// The entries of a node.
     pub async fn children(
         &self,
         tree: &Tree,
@@ -113,21 +137,34 @@ impl Indexes {
         pin: Option<&Pin<'_>>,
         patience: Patience,
     ) -> Result<Vec<IndexEntry>, Damage> {
-        let ordinal = node.address.ordinal();
+        let decode = |record: &Record| Ok(IndexNode::children(record, node)?.to_vec());
+        let located = (node.address.ordinal(), self.locate(tree, node));
+        self.read_cached(located, pin, patience, decode).await
+    }
+
+    /// A record is cached only under a pin that is still current, since nothing would evict one
+    /// that was retired while it was being read.
+    pub(super) async fn read_cached<T>(
+        &self,
+        (ordinal, copies): (u64, Copies),
+        pin: Option<&Pin<'_>>,
+        patience: Patience,
+        decode: impl Fn(&Record) -> Result<T, Flaw>,
+    ) -> Result<T, Damage> {
         if let Some(cached) = self.cache.borrow().get(&ordinal)
-            && layout::header(cached).checksum == node.checksum
-            && let Ok(children) = IndexNode::children(cached, node)
+            && layout::header(cached).checksum == copies.1.checksum
+            && let Ok(decoded) = decode(cached)
         {
-            return Ok(children.to_vec());
+            return Ok(decoded);
         }
         let decode = |record: &Record| {
-            let children = IndexNode::children(record, node)?.to_vec();
+            let decoded = decode(record)?;
             if pin.is_some_and(Pin::is_current) {
                 self.remember(ordinal, record);
             }
-            Ok(children)
+            Ok(decoded)
         };
-        self.volume.read_duplicated(self.locate(tree, node), patience, decode).await
+        self.volume.read_duplicated(copies, patience, decode).await
     }
 
     /// The first run that ends after `from`, and those after it in the same node. On damage,

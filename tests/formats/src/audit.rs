@@ -7,8 +7,8 @@ use highbar_kernel::ecb::defer;
 use highbar_kernel::layout::geometry::{Extent, Term};
 use highbar_kernel::memory::RangeSet;
 use highbar_kernel::qmgr::{Books, Qmgr};
-use highbar_kernel::store::Store;
 use highbar_kernel::store::walk::IndexWalk;
+use highbar_kernel::store::{Patience, Store};
 
 const PAUSE: Duration = Duration::from_millis(20);
 /// Enough to outlast a disk that hangs, or a slow one that is freeing a cleared backlog.
@@ -23,6 +23,7 @@ pub struct Audit {
     pub qccr_pool_records: u64,
     /// Of nodes, in the tallest index.
     pub index_levels: u8,
+    pub id_tables: u64,
 }
 
 fn agree<T: PartialEq + Debug>(what: &str, kept: T, found: T) -> Result<(), String> {
@@ -107,6 +108,16 @@ async fn audit_pool(store: &Store, books: Books) -> Result<Audit, String> {
             }
             audit.runs += u64::from(entry.is_run());
             audit.index_levels = audit.index_levels.max(entry.level);
+        }
+        if let Some(top) = index {
+            let list = store.indexes.id_list(&tree, top.ids(), None, Patience::Brief).await;
+            let list = list.map_err(|damage| damage.to_string())?;
+            for extent in list.extents() {
+                records += extent.end - extent.start;
+                claim(extent, tree.term())?;
+            }
+            node_records += list.own_extents().count() as u64;
+            audit.id_tables += list.tables.len() as u64;
         }
         agree(&format!("pool records of {}", tree.queue_name), pool_records, records)?;
     }

@@ -9,9 +9,11 @@ use highbar_sim::{Contents, Harm, Random, Simulator};
 
 use crate::Body;
 
-const KINDS: [(RecordId, u64); 10] = [
+const KINDS: [(RecordId, u64); 12] = [
     (RecordId::PAGE, 12),
     (RecordId::INDEX, 4),
+    (RecordId::ID_KEYS, 2),
+    (RecordId::ID_LIST, 1),
     (RecordId::LOG, 3),
     (RecordId::QCCR, 2),
     (RecordId::KEPT, 1),

@@ -194,6 +194,7 @@ async fn audit(world: &World, qmgr: &Qmgr) -> Result<(), Stopped> {
     match highbar_formats::audit(qmgr).await {
         Ok(audit) => {
             world.count("audits");
+            world.add("audits of ID indexes", (audit.id_tables > 0).into());
             world.add("indexes of two levels or more", (audit.index_levels >= 2).into());
             world.add("indexes of three levels or more", (audit.index_levels >= 3).into());
             world.add("indexes of six levels or more", (audit.index_levels >= 6).into());

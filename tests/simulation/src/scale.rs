@@ -24,6 +24,7 @@ pub fn proportions(seed: u64) -> Option<Proportions> {
         // Fewer than an index has levels would never get as far as a run.
         pruned_nodes: random.pick(&[16, 16, FULL_SIZE.pruned_nodes]),
         cached_pages: random.pick(&[0, 0, 4, FULL_SIZE.cached_pages]),
+        id_page_keys: random.pick(&[2, 3, 8, 40]),
         awake_lanes: random.pick(&[2, 4, 8, 16, FULL_SIZE.awake_lanes]),
         sorted_pages: random.pick(&[1, 1, 4]),
         set_aside_messages: random.pick(&[1, 1, 3, 8]),

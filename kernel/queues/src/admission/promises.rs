@@ -174,7 +174,7 @@ impl Qmgr {
         let nodes = if load.swbs + promised.swbs > 0 { 2 * nodes } else { nodes };
         // The kept list's extents take far less than the nodes that point to them.
         let kept_list = (2 * load.nonpersistent_lanes / KEPT_LANES_PER_RECORD_MIN) as u64;
-        let new_nodes = store.indexes.records_above(pages);
+        let new_nodes = store.indexes.records_above(pages) + store.indexes.planned_records.get();
         let records = pages + new_nodes + paths + nodes + kept_list + spare_records;
         let records = records + store.qccrs.pool_reserve();
         store.pool.ensure_free(self.0.staging.pool_needed_with(records))

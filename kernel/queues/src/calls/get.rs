@@ -10,7 +10,7 @@ use highbar_store::layout::{LaneId, LaneKey, Position};
 
 use crate::catalog::cursor::{Cursor, Repeat};
 use crate::catalog::{Lanes, Life, Queue};
-use crate::lane::{Lane, Next, Part};
+use crate::lane::{Lane, Need, Next, Part};
 use crate::log::apply::change_queue;
 use crate::log::batch::Batch;
 use crate::{Cause, Handle, Lease, OpenOptions, Place, Qmgr, Reason, Ticket, Wait};
@@ -45,7 +45,11 @@ fn choose(
             };
         }
     }
-    choose_from(&mut queue.lanes, |id, lane| cursor.from(id, lane), wanted)
+    let chosen = choose_from(&mut queue.lanes, |id, lane| cursor.from(id, lane), wanted);
+    if chosen.is_none() && wanted.is_some() {
+        cursor.find_none_in(queue.ready_lanes());
+    }
+    chosen
 }
 
 /// The same, given where to look in each lane.
@@ -60,7 +64,11 @@ pub(super) fn choose_from(
         if best.is_some_and(|(best, ..)| best.priority() > id.priority()) {
             break;
         }
-        match lane.next_available(from(id, lane), wanted) {
+        let next = match wanted {
+            Some(ids) => lane.next_with_id(from(id, lane), ids),
+            None => lane.next_available(from(id, lane), None),
+        };
+        match next {
             Next::Message { number, header } => {
                 if best.is_none_or(|(.., best)| header.stamp < best.stamp) {
                     best = Some((id, number, header));
@@ -190,29 +198,68 @@ impl Qmgr {
                 None => choose(queue, &handle.cursor, wanted),
             };
             let Some((lane_id, next)) = chosen else {
-                queue.getters.add(waker);
+                match wanted {
+                    Some(ids) => queue.getters.add_seeker(&handle.cursor, ids, waker),
+                    None => queue.getters.add(waker),
+                }
                 return Err(Got::Empty);
             };
             let key = LaneKey { queue: queue.id, lane: lane_id };
             let Next::Message { number, header } = next else {
-                self.wait_for_unsweep(queue, key, next.swept_position(), waker);
+                self.wait_for_read(queue, key, next, (&handle.cursor, wanted), waker);
                 return Err(Got::NotYet);
             };
+            let (place, position) = (Place { lane: lane_id, number }, Position::start_of(number));
             let lane = queue.lanes.get_mut(&lane_id).expect("it was just chosen");
-            let entered_run = self.0.unsweeper.follow_reader(lane, Position::start_of(number));
+            let found = wanted.filter(|ids| header.ids().any(|id| ids.contains(&id)));
+            let entered_run = match found {
+                // What follows it is not likely to be wanted, so nothing is read ahead.
+                Some(ids) if !handle.cursor.is_in_streak(ids, place) => lane.pages.enter(position),
+                _ => self.0.unsweeper.follow_reader(lane, position),
+            };
             queue.got_bytes += header.stored_bytes() as u64;
             if handle.cursor.repeat.get() != Repeat::Off {
                 handle.cursor.repeat.set(Repeat::Done);
                 return Ok((key, number, header, entered_run));
             }
+            if let Some(ids) = found {
+                handle.cursor.note_find(ids, place);
+                if handle.options.contains(OpenOptions::BROWSE) {
+                    handle.cursor.leap_to(lane_id, header.stamp.get(), queue.ready_lanes());
+                }
+            }
             let is_due = (handle.takes_at_once() && !handle.cursor.has_declined_any())
-                || handle.cursor.pass(lane_id, number);
+                || (handle.cursor.pass(lane_id, number)
+                    && !handle.cursor.has_leapt(lane_id, header.stamp.get()));
             if is_due && selection.admits(&header) {
                 return Ok((key, number, header, entered_run));
             }
         }
         waker.wake_by_ref();
         Err(Got::NotYet)
+    }
+
+    fn wait_for_read(
+        &self,
+        queue: &mut Queue,
+        key: LaneKey,
+        next: Next,
+        (cursor, wanted): (&Cursor, Option<[IdHash; 2]>),
+        waker: &Waker,
+    ) {
+        let is_in_streak = |number| {
+            wanted.is_some_and(|ids| cursor.is_in_streak(ids, Place { lane: key.lane, number }))
+        };
+        match next {
+            Next::Sought(Need::Message(_, number)) if is_in_streak(number) => {
+                self.wait_for_unsweep(queue, key, Some(Position::start_of(number)), waker);
+            }
+            Next::Sought(need) => {
+                self.note_wait(Wait::Unsweep);
+                self.0.finder.wait_for((key, need), waker);
+            }
+            _ => self.wait_for_unsweep(queue, key, next.swept_position(), waker),
+        }
     }
 
     /// Takes a message that was only offered or browsed. False if another getter was quicker.
@@ -222,6 +269,10 @@ impl Qmgr {
             return Poll::Ready(lease.locks);
         };
         let lane = queue.lanes.get_mut(&lease.key.lane).expect("lanes last as long as their queue");
+        // The message after it might have to be read.
+        if lane.skip_taken(lease.number) > lease.number {
+            return Poll::Ready(false);
+        }
         match lane.next_available(lease.number, None) {
             Next::Message { number, .. } if number == lease.number => {
                 lease.locks = true;
@@ -264,7 +315,7 @@ impl Qmgr {
                 match lane.read(position, wanted - copied, |bytes| into.extend_from_slice(bytes)) {
                     Part::Copied(count) => {
                         // An expired message is read only to be moved, and no getter comes after it.
-                        if !self.has_expired(lease) {
+                        if !self.has_expired(lease) && lane.excerpt(lease.number).is_none() {
                             self.0.unsweeper.follow_reader(lane, position);
                         }
                         copied += count;

@@ -231,9 +231,9 @@ impl Drop for Handle {
             queue.tell_takers(|takers| takers.leave(taker));
             queue.review_takers();
         }
+        queue.getters.end_wait(&self.cursor);
         if !queue.has_readers() {
-            // Otherwise an idle queue would keep the wakers of ECBs that have ended.
-            queue.getters.wake_all();
+            queue.getters.clear();
         }
         if self.is_creator {
             qmgr.0.abandoned.names.borrow_mut().push_back(queue.name.clone());

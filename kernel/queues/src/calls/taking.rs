@@ -147,6 +147,9 @@ impl Qmgr {
             Some((lane, Next::Message { number, header })) => (Place { lane, number }, header),
             None => {
                 revisits.take();
+                if wanted.is_some() {
+                    taker.cursor.find_none_in(queue.ready_lanes());
+                }
                 return Ok(Step::Chosen(None));
             }
             absent => return Ok(Step::Chosen(absent)),

@@ -19,6 +19,9 @@ use crate::lane::Lane;
 const RETURNED_RANGES_MAX: usize = 256;
 /// For each lane. Past it the oldest is forgotten, and comes again if another getter returns it.
 const DECLINED_RANGES_MAX: usize = 1024;
+/// After so many messages with its ID, each within so many of the last, a search reads whole runs.
+const STREAK_MESSAGES: u32 = 16;
+const STREAK_GAP_MAX: u64 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
@@ -56,14 +59,28 @@ pub enum Repeat {
     Done,
 }
 
+#[derive(Clone, Copy, Default)]
+struct KeptPlace {
+    next: [u64; LaneId::COUNT],
+    last: Option<Place>,
+    leap: Option<(u8, u64)>,
+}
+
 #[derive(Default)]
 pub struct Cursor {
     pub selection: Cell<Option<Selection>>,
     /// For each lane, the number after the last that was met.
     next: [Cell<u64>; LaneId::COUNT],
     pub last: Cell<Option<Place>>,
-    /// What `next` and `last` were when a browse last wanted a message.
-    place: Cell<([u64; LaneId::COUNT], Option<Place>)>,
+    /// The priority and stamp of the message that a browse last found by its ID. It has passed the
+    /// earlier ones in both lanes of that priority.
+    leap: Cell<Option<(u8, u64)>>,
+    /// What those were when a browse last wanted a message.
+    place: Cell<KeptPlace>,
+    /// The IDs that it last found, where, and how many close together up to there.
+    streak: Cell<Option<([IdHash; 2], Place, u32)>>,
+    /// The IDs for which its getter last waited, and the number of that wait.
+    pub wait: Cell<Option<([IdHash; 2], u64)>>,
     pub repeat: Cell<Repeat>,
     /// Its queue's count of changes, if the last get found nothing and the next would look alike.
     pub found_nothing: Cell<Option<u64>>,
@@ -110,6 +127,46 @@ impl Cursor {
         (is_new || has_returned) && !self.has_declined(lane, number)
     }
 
+    /// The lanes have nothing more with its ID. A browse stays, as it is not told of what comes back.
+    pub fn find_none_in<'a>(&self, lanes: impl Iterator<Item = &'a Lane>) {
+        if self.is_following.get() {
+            lanes.for_each(|lane| self.next(lane.key().lane).set(lane.end()));
+            self.returned.borrow_mut().clear();
+        }
+    }
+
+    /// A browse has found a message by its ID, and so is past all that come before it.
+    pub fn leap_to<'a>(&self, to: LaneId, stamp: u64, lanes: impl Iterator<Item = &'a Lane>) {
+        for lane in lanes.filter(|lane| lane.key().lane.priority() > to.priority()) {
+            self.next(lane.key().lane).set(lane.end());
+        }
+        if !self.has_leapt(to, stamp) {
+            self.leap.set(Some((to.priority(), stamp)));
+        }
+    }
+
+    #[inline]
+    pub fn has_leapt(&self, lane: LaneId, stamp: u64) -> bool {
+        self.leap.get().is_some_and(|leap| leap.0 == lane.priority() && stamp < leap.1)
+    }
+
+    /// How many messages with these IDs it would have found close together, with this one.
+    fn streak_at(&self, ids: [IdHash; 2], place: Place) -> u32 {
+        let streak = self.streak.get().filter(|(its_ids, last, _)| {
+            let is_close = (last.number..=last.number + STREAK_GAP_MAX).contains(&place.number);
+            *its_ids == ids && last.lane == place.lane && is_close
+        });
+        streak.map_or(1, |(.., count)| count.saturating_add(1))
+    }
+
+    pub fn is_in_streak(&self, ids: [IdHash; 2], place: Place) -> bool {
+        self.streak_at(ids, place) > STREAK_MESSAGES
+    }
+
+    pub fn note_find(&self, ids: [IdHash; 2], place: Place) {
+        self.streak.set(Some((ids, place, self.streak_at(ids, place))));
+    }
+
     pub fn decline(&self, lane: LaneId, number: u64) {
         let mut lanes = self.declined.borrow_mut();
         let declined = lanes.entry(lane).or_default();
@@ -131,11 +188,13 @@ impl Cursor {
     }
 
     pub fn keep_place(&self) {
-        self.place.set((self.next.each_ref().map(Cell::get), self.last.get()));
+        let next = self.next.each_ref().map(Cell::get);
+        self.place.set(KeptPlace { next, last: self.last.get(), leap: self.leap.get() });
     }
 
     pub fn return_to_place(&self) {
-        let (numbers, last) = self.place.get();
+        let KeptPlace { next: numbers, last, leap } = self.place.get();
+        self.leap.set(leap);
         self.last.set(last);
         self.next.iter().zip(numbers).for_each(|(next, number)| next.set(number));
     }
@@ -153,9 +212,8 @@ impl Cursor {
 
     /// Whether it has yet to come to the message, and will not skip it.
     pub fn will_meet(&self, place: Place, lane: &Lane) -> bool {
-        let skips = |it: Selection| {
-            lane.indexed_header(place.number).is_some_and(|header| !it.admits(header))
-        };
+        let skips =
+            |it: Selection| lane.header_at(place.number).is_some_and(|header| !it.admits(&header));
         self.from(place.lane, lane) <= place.number && !self.selection.get().is_some_and(skips)
     }
 

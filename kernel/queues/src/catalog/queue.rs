@@ -2,15 +2,17 @@
 
 use alloc::boxed::Box;
 use alloc::rc::Rc;
-use core::ops::Deref;
+use core::ops::{Deref, Range};
 
-use highbar_runtime::ecb::{Instant, WaitList, WallTime};
+use highbar_runtime::ecb::{Instant, WallTime};
+use highbar_store::layout::LaneId;
 use highbar_store::layout::page::MessageHeader;
 
 use super::activity::Activity;
 use super::attribute::backout_pause;
 use super::counts::{GetDiagnostics, QueueCounts};
 use super::cursor::{Place, Releases};
+use super::getters::Getters;
 use super::groups::Groups;
 use super::lanes::Lanes;
 use super::object::Object;
@@ -56,7 +58,7 @@ pub struct Queue {
     pub depth_alarm: DepthAlarm,
     pub lanes: Unpacked<Lanes>,
     /// Getters that wait for an arrival or an unsweep.
-    pub getters: WaitList,
+    pub getters: Getters,
     pub counts: Unpacked<QueueCounts>,
     pub intake: Intake,
     pub diagnostics: GetDiagnostics,
@@ -89,7 +91,7 @@ impl Queue {
             triggering: Triggering::default(),
             depth_alarm: DepthAlarm::Quiet,
             lanes: Unpacked::default(),
-            getters: WaitList::default(),
+            getters: Getters::default(),
             counts: Unpacked::default(),
             intake: Intake::default(),
             diagnostics: GetDiagnostics::default(),
@@ -173,12 +175,27 @@ impl Queue {
         (lane.reader.backout_count(place.number), is_doubtful)
     }
 
+    /// Wakes those who wait for the IDs of these new messages.
+    #[inline]
+    pub fn wake_seekers(&self, lane: LaneId, numbers: Range<u64>) {
+        if !self.getters.has_seekers() || lane.is_waiting() {
+            return;
+        }
+        for number in numbers {
+            match self.lanes.get(&lane).and_then(|lane| lane.header_at(number)) {
+                Some(header) => self.getters.wake_seekers_of(&header),
+                None => return self.getters.wake_every_seeker(),
+            }
+        }
+    }
+
     /// Gives a message its place again.
     pub fn give_back(&mut self, Place { lane, number }: Place, header: &MessageHeader) {
         self.lanes.get_mut(&lane).into_iter().for_each(|lane| lane.release(number));
         self.activity.changes += 1;
         self.releases.note(lane, number, header);
         self.getters.wake_in_rotation();
+        self.getters.wake_seekers_of(header);
         self.tell_groups(|groups| groups.note_return(Place { lane, number }, header));
     }
 

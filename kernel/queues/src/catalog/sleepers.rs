@@ -9,7 +9,7 @@ use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::rc::Rc;
 
-use highbar_runtime::ecb::{WaitList, WallTime};
+use highbar_runtime::ecb::WallTime;
 use highbar_store::Volume;
 use highbar_store::layout::ObjectId;
 use highbar_store::layout::packed_lanes::PackedLanes;
@@ -138,9 +138,7 @@ impl Sleepers {
     ) {
         drop_unpacked(&mut queue);
         queue.returns.trim();
-        if queue.getters.is_empty() {
-            queue.getters = WaitList::default();
-        }
+        queue.getters.trim();
         self.alarms.extend((alarm != WallTime::NEVER).then_some((alarm, queue.id)));
         // A damaged volume may claim any depth.
         self.depth = self.depth.wrapping_add(summary.depth);

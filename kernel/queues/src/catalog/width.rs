@@ -52,6 +52,11 @@ impl Width {
         if uses_swbs { lane.pages.unfiled_entries() > 0 } else { lane.swbs.in_use > 0 }
     }
 
+    /// A 31-bit queue's swept messages are searched one by one.
+    pub fn indexes_ids(self) -> bool {
+        !self.is_31_bit
+    }
+
     pub fn may_file_directly(self) -> bool {
         !self.is_31_bit
     }

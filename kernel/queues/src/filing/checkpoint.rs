@@ -147,7 +147,7 @@ impl Qmgr {
     }
 
     /// Starts a checkpoint early if the log, MQM or the removal sets are filling.
-    fn review_checkpoint(&self) {
+    pub(crate) fn review_checkpoint(&self) {
         let (load, store) = (self.0.load.get(), &self.0.store);
         let log_blocks = store.log_blocks_in_use(self.0.commits.log_end());
         // A backlog must be filed anyway. What getters are about to take, or a 31-bit queue that is
@@ -404,7 +404,7 @@ fn cut_object(catalog: &mut Catalog, id: ObjectId, swbs: &SwbSweeper) -> Option<
                 lane.reader.add_backout_spans(key.lane, &mut qccr.backouts);
                 lanes.push(lane.begin_filing_from(name.clone(), 0));
             } else if lane.load().has_garbage() && !lane.index.is_being_filed() {
-                // Only the sweeper files nonpersistent messages; this frees their records.
+                // This frees records. It files nonpersistent messages only for their IDs' sake.
                 lanes.push(lane.begin_filing(name.clone(), 0));
             } else {
                 may_vanish &= lane.index.is_empty();

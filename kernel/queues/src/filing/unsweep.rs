@@ -152,7 +152,7 @@ impl Qmgr {
 
     fn wake_getters(&self, key: LaneKey) {
         if let Some(queue) = self.0.catalog.borrow().queue(key.queue) {
-            queue.getters.wake_all();
+            queue.getters.wake_unselective();
         }
     }
 

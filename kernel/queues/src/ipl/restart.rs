@@ -9,6 +9,7 @@ use highbar_store::{Damage, Fault, OpenError};
 
 use crate::catalog::QMGR_OBJECT;
 use crate::delay::mover::MOVER_ECBS;
+use crate::filing::finder::FIND_ECBS;
 use crate::filing::sweep::SWEEP_ECBS;
 use crate::filing::unsweep::UNSWEEP_ECBS;
 use crate::{Qmgr, Restart, Role};
@@ -32,6 +33,7 @@ impl Qmgr {
         }
         let kept = self.find_kept().await?;
         self.restore_objects()?;
+        self.allow_id_indexes();
         self.start_ecbs();
 
         let first_position = commits.log_end().position.get();
@@ -62,6 +64,7 @@ impl Qmgr {
         self.announce_syncs();
         self.0.role.set(Role::Copy);
         self.0.checkpoints.allow();
+        self.review_checkpoint();
         race(self.load_table(), self.give_up_unattended()).await?;
         if self.has_unshipped_work(topology) {
             self.mark_unshipped_work().await?;
@@ -150,6 +153,9 @@ impl Qmgr {
         }
         for _ in 0..SWEEP_ECBS {
             start(self, Class::Background, "SWEEP", Self::sweep);
+        }
+        for _ in 0..FIND_ECBS {
+            start(self, Class::Background, "FIND", Self::find);
         }
         for _ in 0..UNSWEEP_ECBS {
             start(self, Class::Background, "UNSWEEP", Self::unsweep);

@@ -44,6 +44,7 @@ impl Lane {
             removals: self.index.begin_compaction(),
             expiry_bounds: Default::default(),
             runs: Vec::new(),
+            ids: self.unchanged_ids(),
             packed: Some(Box::new(repacked.runs.into_iter())),
             verdicts: repacked.verdicts,
         }

@@ -4,13 +4,19 @@ use highbar_store::layout::Position;
 use highbar_store::layout::page::{IdHash, MESSAGE_HEADER_BYTES, MessageHeader};
 
 use super::Lane;
+use super::finds::Need;
 use super::run::Phase;
 
 /// At `Swept` there may be a message, and unsweep must find out.
 pub enum Next {
-    Message { number: u64, header: MessageHeader },
+    Message {
+        number: u64,
+        header: MessageHeader,
+    },
     Swept(Position),
     Loading,
+    /// Only for a search by ID.
+    Sought(Need),
     End,
 }
 
@@ -79,16 +85,14 @@ impl Lane {
                     Some(header) => return (number, Next::Message { number, header }),
                     None => self.quarantined.insert(number..number + 1),
                 },
-                None if self.index.reaches(position) => return (number, Next::Swept(position)),
+                None if self.index.reaches(position) => {
+                    let message = |header| Next::Message { number, header };
+                    return (number, self.header_at(number).map_or(Next::Swept(position), message));
+                }
                 None => number = self.pages.next_number(position).unwrap_or(self.end),
             }
         }
         (limit, in_swbs.map_or(Next::End, |(number, header)| Next::Message { number, header }))
-    }
-
-    /// Of a message that a search by ID does not meet unless it has the ID.
-    pub fn indexed_header(&self, number: u64) -> Option<&MessageHeader> {
-        self.swbs.get(number).map(|message| &message.header)
     }
 
     /// The first message, leased or not.
@@ -132,7 +136,12 @@ impl Lane {
             Some(run) if run.phase == Phase::Loading => Part::Loading,
             Some(run) => copy(run.bytes_from(position), max, sink),
             None if self.skip_known_absent(position.number) > position.number => Part::Gone,
-            None if self.index.reaches(position) => Part::Swept,
+            None if self.index.reaches(position) => {
+                let rest =
+                    self.excerpt(position.number).and_then(|it| it.get(position.offset as usize..));
+                rest.filter(|rest| !rest.is_empty())
+                    .map_or(Part::Swept, |rest| copy([rest].into_iter(), max, sink))
+            }
             None => Part::Gone,
         }
     }

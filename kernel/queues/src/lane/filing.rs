@@ -31,7 +31,8 @@ impl Lane {
     /// Fixes what the next index will hold: the removals so far, and about `entries` of the
     /// oldest unfiled pages. Puts and gets go on while it is written.
     pub fn begin_filing(&mut self, queue_name: Rc<str>, entries: usize) -> LaneChanges {
-        let runs = self.pages.begin_filing(entries);
+        let runs = self.pages.begin_filing(entries.max(self.crowding_entries()));
+        let ids = self.id_changes(&runs);
         // The removals must cover the last checkpoint's copy of what is in SWBs.
         for claim in self.swbs.claimed.overlapping(&(0..self.pages.cut_end.next_start())) {
             self.index.removals.insert(claim);
@@ -41,7 +42,7 @@ impl Lane {
         let (tree, index, floor) =
             (Tree { key: self.key(), queue_name }, self.index.root, self.floor);
         let (packed, verdicts) = Default::default();
-        LaneChanges { tree, index, floor, removals, expiry_bounds, runs, packed, verdicts }
+        LaneChanges { tree, index, floor, removals, expiry_bounds, runs, ids, packed, verdicts }
     }
 
     /// Starts to file the newest `swbs` SWBs' worth of messages, and everything in MQM.
@@ -67,6 +68,7 @@ impl Lane {
     pub fn finish_filing(&mut self, filed: &Filed) {
         self.index.finish_filing(filed);
         self.pages.finish_filing();
+        self.finish_filing_ids();
         // They may be about to go to a part of the index that a pass has left behind.
         self.swbs.by_expiry().take(1).for_each(|(_, header)| self.expiries.note(header.expiry()));
         self.swbs.finish_sweep();

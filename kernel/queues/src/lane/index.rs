@@ -23,7 +23,7 @@ pub struct Index {
     /// What passes have learnt since the last cut, and what a filing is now writing into it.
     pub expiry_bounds: ExpiryBounds,
     filing_bounds: ExpiryBounds,
-    /// It may hold runs below the lane's floor.
+    /// It may hold runs below the lane's floor, or its ID index needs a filing.
     pub unpruned: bool,
     /// Those that unsweep has come across. Only a cache.
     pub gaps: RangeSet,
@@ -32,7 +32,9 @@ pub struct Index {
 impl Index {
     pub fn from_anchor(anchor: &LaneAnchor) -> Self {
         let (root, pool_records) = (anchor.index(), anchor.pool_records.get());
-        let unpruned = root.is_some_and(|root| root.numbers().start < anchor.floor.get());
+        let unpruned = root.is_some_and(|root| {
+            root.numbers().start < anchor.floor.get() || root.ids().is_behind != 0
+        });
         Self { root, pool_records, unpruned, ..Self::default() }
     }
 

@@ -5,16 +5,19 @@
 //! structure of its own in memory.
 
 mod age;
+mod by_id;
 mod compaction;
 mod delivery;
 mod expiry;
 mod filing;
+mod finds;
 mod index;
 mod kept;
 mod offers;
 mod packer;
 mod pages;
 mod reader;
+mod recent_ids;
 mod residence;
 mod run;
 mod sleep;
@@ -24,6 +27,7 @@ mod tests;
 mod waiting;
 mod writer;
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -38,17 +42,21 @@ use highbar_store::memory::{RangeSet, SwbPool};
 use zerocopy::FromZeros;
 
 use self::expiry::Expiries;
+use self::finds::Finds;
 use self::index::Index;
 use self::offers::Offers;
 use self::pages::Pages;
 use self::reader::Reader;
+use self::recent_ids::RecentIds;
 use self::swb_messages::{SwbMessage, SwbMessages};
 use self::writer::PageWriter;
 use crate::totals::running_total;
 pub use delivery::{Next, Part};
 pub use expiry::Expired;
+pub use finds::Need;
 pub use kept::KeptLanes;
 pub use packer::DirectPacker;
+pub use recent_ids::RECENT_IDS_MAX;
 pub use sleep::{LaneSeries, Readiness};
 pub use swb_messages::swbs_for;
 pub use waiting::{Appointment, Stretch};
@@ -71,6 +79,8 @@ pub struct Lane {
     pub reader: Reader,
     pub offers: Offers,
     pub expiries: Expiries,
+    recent_ids: Option<Box<RecentIds>>,
+    finds: Option<Box<Finds>>,
     /// When its first message was put, and how many had gone before that one.
     first_put: Option<(u64, WallTime)>,
 }
@@ -100,11 +110,12 @@ pub struct Load {
     pub swbs: usize,
     /// The most pool records that one copy of the messages in those can take.
     pub swb_pages: usize,
+    pub recent_ids: usize,
 }
 
 running_total!(Load:
     unfiled_persistent_entries, unfiled_nonpersistent_entries, unfiled_lanes, nonpersistent_lanes,
-    removal_ranges, unpruned_lanes, swbs, swb_pages
+    removal_ranges, unpruned_lanes, swbs, swb_pages, recent_ids
 );
 
 impl Load {
@@ -136,6 +147,8 @@ impl Lane {
             reader: Reader::default(),
             offers: Offers::logged_to(anchor.offered_end()),
             expiries: Expiries::due_at(earliest_expiry),
+            recent_ids: None,
+            finds: None,
             first_put: None,
         }
     }
@@ -189,6 +202,7 @@ impl Lane {
             unpruned_lanes: usize::from(self.index.unpruned),
             swbs: self.swbs.in_use,
             swb_pages: self.swbs.pages(),
+            recent_ids: self.recent_ids.as_ref().map_or(0, |recent| recent.count),
         }
     }
 
@@ -277,6 +291,8 @@ impl Lane {
         self.reader.remove(&numbers);
         self.swbs.remove(&numbers);
         self.pages.remove(&numbers, self.end);
+        self.finds.iter_mut().for_each(|finds| finds.remove(&numbers));
+        self.recent_ids.take_if(|_| self.depth == 0);
         self.quarantined.remove(numbers);
     }
 
@@ -286,6 +302,8 @@ impl Lane {
         self.pages.clear();
         self.swbs.clear();
         self.index.clear();
+        self.finds.iter_mut().for_each(|finds| finds.remove(&(0..u64::MAX)));
+        self.recent_ids = None;
         self.quarantined = RangeSet::default();
         self.reader.forget_backouts(0..u64::MAX);
     }

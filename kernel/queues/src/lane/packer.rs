@@ -24,6 +24,7 @@ pub struct DirectPacker {
     pub numbers: Range<u64>,
     pub puts: FiledPuts,
     pub latest_expiry: WallTime,
+    pub has_ids: bool,
 }
 
 impl DirectPacker {
@@ -37,6 +38,7 @@ impl DirectPacker {
             numbers: first..first,
             puts,
             latest_expiry: WallTime::PAST,
+            has_ids: false,
         }
     }
 
@@ -48,6 +50,7 @@ impl DirectPacker {
     ) {
         self.writer.append(&mut self.runs, (self.numbers.end, header), body, 0, new_frame);
         self.numbers.end += 1;
+        self.has_ids |= header.has_ids();
         self.puts.body_bytes += u64::from(header.body_bytes.get());
         self.puts.last_stamp = header.stamp;
         self.puts.earliest_expiry_ms = self.puts.earliest_expiry_ms.min(header.expiry_ms);

@@ -35,7 +35,7 @@ pub struct Pages {
     has_been_read: bool,
     resident_entries: usize,
     unfiled_entries: usize,
-    filed_end: Position,
+    pub(super) filed_end: Position,
     pub(super) cut_end: Position,
 }
 

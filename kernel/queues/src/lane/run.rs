@@ -32,6 +32,7 @@ pub struct Run {
     /// It may be too early.
     pub earliest_expiry: WallTime,
     latest_expiry: WallTime,
+    pub may_have_ids: bool,
     pub phase: Phase,
     /// Where it is in the pool, if it was filed directly and no index has it yet.
     pub direct: Option<Box<IndexEntry>>,
@@ -74,6 +75,7 @@ impl Run {
             removed: RemovedBits::NONE,
             earliest_expiry: WallTime::NEVER,
             latest_expiry: WallTime::PAST,
+            may_have_ids: false,
             phase: Phase::Unread { spared_until: Instant::PAST },
             direct: None,
         }
@@ -86,6 +88,7 @@ impl Run {
             end,
             removed,
             earliest_expiry,
+            may_have_ids: entry.address.may_have_ids(),
             phase: Phase::Loading,
             ..Self::new(entry.start.get())
         }
@@ -168,6 +171,13 @@ impl Run {
         MessageHeader::read_from_prefix(bytes).ok().map(|(header, _)| header)
     }
 
+    /// Of the messages from `from` on that start in it and have not been removed.
+    pub fn live_headers_from(&self, from: u64) -> impl Iterator<Item = (u64, MessageHeader)> {
+        let pages = &self.pages[self.page_of(Position::start_of(from))..];
+        let headers = pages.iter().flat_map(|page| Page(page).headers());
+        headers.filter(move |(number, _)| *number >= from && !self.is_removed(*number))
+    }
+
     /// Its header, if all of the message is here.
     pub fn whole_message(&self, number: u64) -> Option<MessageHeader> {
         let bytes: usize = self.bytes_from(Position::start_of(number)).map(<[u8]>::len).sum();
@@ -195,6 +205,7 @@ impl Run {
             removed: self.removed,
             earliest_expiry: self.earliest_expiry,
             latest_expiry: self.latest_expiry,
+            may_have_ids: self.may_have_ids,
             direct: self.direct.as_deref().copied(),
         }
     }
@@ -235,6 +246,7 @@ impl Run {
         }
         self.earliest_expiry = self.earliest_expiry.min(message.expiry());
         self.latest_expiry = self.latest_expiry.max(message.expiry());
+        self.may_have_ids |= message.has_ids();
 
         let end = self.end;
         let page = self.unshared_pages().last_mut().expect("a page was added first");

@@ -17,7 +17,7 @@ use highbar_store::memory::ChainReader;
 use crate::catalog::thresholds::Occasion;
 use crate::catalog::width::Width;
 use crate::catalog::{Catalog, Life, QMGR_OBJECT, Queue};
-use crate::lane::Lane;
+use crate::lane::{Lane, RECENT_IDS_MAX};
 use crate::{Entry, Qmgr};
 
 pub const OUT_OF_SEQUENCE: Flaw = Flaw::Malformed("a message out of sequence");
@@ -97,15 +97,22 @@ impl Qmgr {
         let uncommitted = &mut queue.counts.uncommitted_puts;
         *uncommitted = uncommitted.saturating_sub(numbers.end - numbers.start);
         queue.getters.wake_in_rotation();
-        let width = queue.width;
+        let (width, has_room_for_ids) =
+            (queue.width, self.0.load.get().recent_ids < RECENT_IDS_MAX);
         let appended = change_queue(catalog, key, |lane| {
             if numbers.start > lane.end() && self.is_resyncing() {
                 lane.skip_to(numbers.start);
             }
-            ensure(numbers.start == lane.end(), OUT_OF_SEQUENCE).map(|()| append(lane, width))
+            ensure(numbers.start == lane.end(), OUT_OF_SEQUENCE)?;
+            append(lane, width);
+            lane.review_ids(has_room_for_ids);
+            Ok(())
         });
-        if let Some(queue) = catalog.queue_mut(key.queue).filter(|_| !self.is_copy()) {
-            self.review_depth(queue);
+        if let Some(queue) = catalog.queue_mut(key.queue) {
+            queue.wake_seekers(key.lane, numbers);
+            if !self.is_copy() {
+                self.review_depth(queue);
+            }
         }
         appended.unwrap_or(Ok(()))
     }

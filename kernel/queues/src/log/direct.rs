@@ -138,6 +138,7 @@ impl Qmgr {
         self.log_control_record(log, record, from.puts.as_bytes());
         for run in runs {
             let mut entry = IndexEntry { latest_expiry_ms: from.latest_expiry.into(), ..run.entry };
+            entry.address.note_ids(from.has_ids);
             entry.find_earliest_expiry(&run.pages, from.puts.earliest_expiry_ms.into());
             log.append(entry.as_bytes(), || self.spare_frame());
         }

@@ -23,6 +23,7 @@ pub const SLOTS_PER_TABLE: usize = 336;
 pub const QCCR_TABLES_MAX: usize = 48;
 pub const DIRECTORY_TABLES_MAX: usize = 272;
 pub const NODE_ENTRIES_MAX: usize = 31;
+pub const ID_PAGE_KEYS_MAX: usize = PAYLOAD_BYTES / 8;
 
 pub const CTKA_RECORDS: [u64; 2] = [0, 1];
 pub const ROOT_RECORDS: [u64; 2] = [2, 3];
@@ -38,6 +39,7 @@ pub const FULL_SIZE: Proportions = Proportions {
     group_records: GROUP_RECORDS,
     pruned_nodes: 512,
     cached_pages: 64,
+    id_page_keys: ID_PAGE_KEYS_MAX,
     awake_lanes: 16_384,
     sorted_pages: 32_768,
     set_aside_messages: 10_000,
@@ -60,6 +62,12 @@ pub enum FixedType {
 /// Adjacent pool ordinals.
 pub type Extent = Range<u64>;
 
+/// Whether a pointer that is read from a disk could have this extent, which is not empty.
+pub fn is_in_one_group(extent: Extent) -> bool {
+    extent.end <= POOL_RECORDS_MAX
+        && extent.end <= (extent.start + 1).next_multiple_of(GROUP_RECORDS)
+}
+
 /// How long a pool record is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Term {
@@ -75,13 +83,14 @@ impl Term {
     }
 }
 
-/// A pool address after FARF6: a zero byte, a two-byte pool type and a five-byte ordinal.
+/// A pool address after FARF6: a byte of flags, a two-byte pool type and a five-byte ordinal.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct FileAddress(be::U64);
 
 impl FileAddress {
     const ORDINAL_BITS: u32 = 40;
+    const HAS_NO_IDS: u64 = 1 << 56;
     pub const NONE: Self = Self(be::U64::ZERO);
 
     pub fn new(term: Term, ordinal: u64) -> Self {
@@ -91,6 +100,15 @@ impl FileAddress {
 
     pub fn ordinal(self) -> u64 {
         self.0.get() & ((1 << Self::ORDINAL_BITS) - 1)
+    }
+
+    /// Of a run: whether a message that starts in it may have an ID.
+    pub fn may_have_ids(self) -> bool {
+        self.0.get() & Self::HAS_NO_IDS == 0
+    }
+
+    pub fn note_ids(&mut self, may_have_ids: bool) {
+        self.0 |= if may_have_ids { 0 } else { Self::HAS_NO_IDS };
     }
 
     pub fn extent(self, records: u64) -> Extent {

@@ -7,11 +7,9 @@ use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::geometry::{Extent, FileAddress, GROUP_RECORDS, NODE_ENTRIES_MAX, POOL_RECORDS_MAX};
+use super::geometry::{Extent, FileAddress, NODE_ENTRIES_MAX, is_in_one_group};
 use super::position::COUNT_MAX;
-use super::{
-    Flaw, Newer, PAYLOAD_BYTES, Position, Record, RecordHeader, StoredPosition, ensure, view,
-};
+use super::{Flaw, PAYLOAD_BYTES, Position, Record, RecordHeader, StoredPosition, ensure, view};
 
 pub const RUN_PAGES_MAX: usize = 64;
 pub const RUN_MESSAGES_MAX: u64 = 512;
@@ -147,15 +145,11 @@ impl IndexEntry {
     pub fn check(&self) -> Result<(), Flaw> {
         let (start, end) = (self.start.get(), self.end.get());
         let records_max = if self.is_run() { RUN_PAGES_MAX as u16 } else { 1 };
-        let in_one_group = |extent: Extent| {
-            extent.end <= POOL_RECORDS_MAX
-                && extent.end <= (extent.start + 1).next_multiple_of(GROUP_RECORDS)
-        };
         let possible = start < end
             && end.number < COUNT_MAX
             && self.level <= LEVEL_MAX
             && (1..=records_max).contains(&self.record_count.get())
-            && self.extents().all(in_one_group)
+            && self.extents().all(is_in_one_group)
             && (!self.is_run() || self.numbers().end - start.number <= RUN_MESSAGES_MAX);
         ensure(possible, Flaw::Malformed("an impossible index entry"))
     }
@@ -179,9 +173,7 @@ pub struct IndexNode {
     pub level: u8,
     pub lane: u8,
     pub queue: be::U64,
-    /// Set aside for a link to the ID filters of its entries.
-    id_filters: [u8; 24],
-    reserved: [u8; 8],
+    reserved: [u8; 32],
     pub entries: [IndexEntry; NODE_ENTRIES_MAX],
 }
 const_assert_eq!(size_of::<IndexNode>(), 4032);
@@ -191,7 +183,6 @@ impl IndexNode {
     pub fn children<'a>(record: &'a Record, parent: &IndexEntry) -> Result<&'a [IndexEntry], Flaw> {
         const DISORDER: Flaw = Flaw::Malformed("index entries out of order");
         let node: &Self = view(record);
-        ensure(node.id_filters == [0; _], Flaw::Newer(Newer::Feature("ID filters")))?;
         let children = node.entries.get(..node.entry_count.get().into()).ok_or(DISORDER)?;
         ensure(children.first().is_some_and(|first| first.start == parent.start), DISORDER)?;
         let mut reached = Position::default();

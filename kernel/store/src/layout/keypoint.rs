@@ -15,7 +15,7 @@ pub const CONFIGURATION_NAME_BYTES: usize = 8;
 pub const NAMED_CONFIGURATIONS_MAX: usize = 7;
 pub const FOLDER_BYTES: usize = 255;
 /// What the bits of [`Keypoint::features`] stand for, from the lowest.
-const FEATURES: [&str; 3] = ["ID filters", "subscriptions", "in-doubt units"];
+const FEATURES: [&str; 2] = ["subscriptions", "in-doubt units"];
 
 /// The header's origin is where the volume's ID comes from. In a backup it is a nonce, which every
 /// block of the file has too.

@@ -7,6 +7,7 @@
 pub mod definition;
 pub mod fixed;
 pub mod geometry;
+pub mod ids;
 pub mod index;
 pub mod kept;
 pub mod keypoint;
@@ -52,6 +53,8 @@ impl RecordId {
     pub const DIRECTORY: Self = Self(*b"PD");
     pub const INDEX: Self = Self(*b"IX");
     pub const PAGE: Self = Self(*b"MP");
+    pub const ID_LIST: Self = Self(*b"IL");
+    pub const ID_KEYS: Self = Self(*b"IK");
     pub const KEPT: Self = Self(*b"KP");
     /// Of work that is not committed. No IPL reads one.
     pub const SPILL: Self = Self(*b"SP");

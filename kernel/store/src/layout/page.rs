@@ -114,6 +114,10 @@ impl IdHash {
     pub fn of(id: &[u8]) -> Self {
         Self((super::checksum(id) as u32).max(1).into())
     }
+
+    pub fn bits(self) -> u32 {
+        self.0.get()
+    }
 }
 
 /// Spares a get from parsing a message for its group. Groups are hashed to buckets, which are its
@@ -194,6 +198,11 @@ impl MessageHeader {
         [self.message_id, self.correlation_id].into_iter().filter(|id| *id != IdHash::NONE)
     }
 
+    #[inline]
+    pub fn has_ids(&self) -> bool {
+        self.message_id != IdHash::NONE || self.correlation_id != IdHash::NONE
+    }
+
     pub fn stored_bytes(&self) -> usize {
         MESSAGE_HEADER_BYTES + self.body_bytes.get() as usize
     }
@@ -260,6 +269,19 @@ impl<'a> Page<'a> {
 
     fn payload(self) -> &'a [u8] {
         &self.0[HEADER_BYTES..][..usize::from(self.header().used_bytes.get())]
+    }
+
+    /// Of the messages that start in it, with their numbers.
+    pub fn headers(self) -> impl Iterator<Item = (u64, MessageHeader)> {
+        let mut rest = &self.payload()[self.header().continued_bytes.get().into()..];
+        let mut next = self.start().next_start();
+        core::iter::from_fn(move || {
+            let (message, _) = MessageHeader::read_from_prefix(rest).ok()?;
+            rest = rest.get(message.stored_bytes()..).unwrap_or_default();
+            let number = next;
+            next += message.numbers();
+            Some((number, message))
+        })
     }
 
     /// What this page holds of one message, from `position` on. Empty if that is nothing.

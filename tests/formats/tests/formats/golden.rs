@@ -109,7 +109,7 @@ fn a_newer_format_is_refused_by_name() {
 
 #[test]
 fn a_feature_that_has_only_room_is_refused_by_name() {
-    let names = ["ID filters", "subscriptions", "in-doubt units", "a new kind"];
+    let names = ["subscriptions", "in-doubt units", "a new kind"];
     for (bit, name) in names.into_iter().enumerate() {
         assert_refused(name, |record| record[855] = 1 << bit);
     }
@@ -118,15 +118,11 @@ fn a_feature_that_has_only_room_is_refused_by_name() {
 #[test]
 fn a_record_that_uses_such_room_is_named_and_not_read() {
     let first_format = layout::HEADER_BYTES + 5;
-    for (id, offset, value, name) in [
-        (RecordId::PAGE, first_format, 3, "a new format of message"),
-        (RecordId::INDEX, 32, 1, "ID filters"),
-    ] {
-        let mut volume = golden::volume();
-        for record in volume.records_of(id) {
-            volume.forge(record, |record| record[offset] = value);
-        }
-        let findings = volume.verify().unwrap().findings;
-        assert!(findings.iter().any(|it| it.to_string().contains(name)), "{findings:?}");
+    let mut volume = golden::volume();
+    for record in volume.records_of(RecordId::PAGE) {
+        volume.forge(record, |record| record[first_format] = 3);
     }
+    let findings = volume.verify().unwrap().findings;
+    let name = "a new format of message";
+    assert!(findings.iter().any(|it| it.to_string().contains(name)), "{findings:?}");
 }

@@ -144,9 +144,11 @@ fn a_page_that_was_never_committed_does_not_pass_for_the_one_that_was() {
         site.restart(Outage::PowerCut);
         (direct_pages(&site), site)
     };
-    // Whether any of them reaches the disk is up to the seed.
-    let (orphans, mut site) = (0..20).map(cut).find(|(orphans, _)| !orphans.is_empty()).unwrap();
-    assert_eq!(site.qmgr.queue_status("A").unwrap().depth, 0);
+    // Whether any of them reaches the disk, and whether the log does, is up to the seed.
+    let has_orphans = |(pages, site): &(Vec<_>, Site)| {
+        !pages.is_empty() && site.qmgr.queue_status("A").unwrap().depth == 0
+    };
+    let (orphans, mut site) = (0..20).map(cut).find(has_orphans).unwrap();
 
     site.put("A", 0..20, LENGTH);
     site.checkpoint();

@@ -10,6 +10,7 @@ mod duplicates;
 mod expiry;
 mod first_start;
 mod groups;
+mod ids;
 mod keeping;
 mod local_sessions;
 mod log_file;

@@ -3,6 +3,7 @@
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt::Display;
+use core::ops::Range;
 
 use highbar_runtime::ecb::WallTime;
 use highbar_store::Bits;
@@ -12,6 +13,7 @@ use highbar_store::layout::fixed::{LiveSlot, Root, SlotTable};
 use highbar_store::layout::geometry::{
     FileAddress, FixedType, GROUP_RECORDS, Geometry, POOL_RECORDS_MAX,
 };
+use highbar_store::layout::ids::{IdHeader, Key, KeyPage, ListRecord};
 use highbar_store::layout::index::{IndexEntry, IndexNode, waste_of};
 use highbar_store::layout::kept::{KeptLink, KeptList};
 use highbar_store::layout::keypoint::Keypoint;
@@ -70,6 +72,8 @@ pub fn describe_record(record: &Record, geometry: Option<Geometry>) -> Vec<Strin
         RecordId::DIRECTORY => ("pool directory page", Fields::directory),
         RecordId::INDEX => ("index node", Fields::node),
         RecordId::PAGE => ("message page", Fields::page),
+        RecordId::ID_LIST => ("list of an ID index", Fields::id_list),
+        RecordId::ID_KEYS => ("keys of an ID index", Fields::id_keys),
         RecordId::KEPT => ("kept list", Fields::kept),
         RecordId::SPILL => ("spill of uncommitted messages", |_, _| Ok(())),
         RecordId::LOG => ("log block", Fields::log_block),
@@ -108,6 +112,10 @@ fn mark(mark: LogMark) -> String {
 
 fn expiry(time: WallTime) -> String {
     if time == WallTime::NEVER { "never".into() } else { format!("{} ms", time.millis()) }
+}
+
+fn keys(Range { start, end }: Range<Key>) -> String {
+    format!("from {:08x}/{} to {:08x}/{}", start.hash(), start.number(), end.hash(), end.number())
 }
 
 fn excerpt(bytes: &[u8]) -> String {
@@ -180,7 +188,7 @@ impl Fields {
         }
         if let Some(kept) = root.kept() {
             self.add("short-term origin", format!("{:016x}", kept.origin.get()));
-            self.kept_link(kept.first);
+            self.link("kept list", kept.first);
         }
         if root.qccr_top.exists() {
             self.qccr_link("table of QCCRs", root.qccr_top);
@@ -247,7 +255,7 @@ impl Fields {
         let mut list = KeptList::default();
         let next = list.add_from(record, POOL_RECORDS_MAX)?;
         if next.exists() {
-            self.kept_link(next);
+            self.link("kept list", next);
         }
         for lane in list.lanes {
             self.add("object", lane.queue.0);
@@ -257,10 +265,45 @@ impl Fields {
         Ok(())
     }
 
-    fn kept_link(&mut self, link: KeptLink) {
+    fn link(&mut self, name: &str, link: KeptLink) {
         let [first, second] = link.copies.map(|copy| place(copy, self.geometry));
         let value = format!("in {first} and {second}, checksum {:016x}", link.checksum.get());
-        self.add("kept list", value);
+        self.add(name, value);
+    }
+
+    fn id_owner(&mut self, record: &Record) {
+        let header: &IdHeader = layout::view(record);
+        self.add("object", header.queue);
+        self.add("lane", header.lane);
+    }
+
+    fn id_list(&mut self, record: &Record) -> Result<(), Flaw> {
+        self.id_owner(record);
+        let list: &ListRecord = layout::view(record);
+        for table in list.tables()? {
+            let value = format!(
+                "messages {} to {}, keys {}, {} pages from {}, nonce {:016x}",
+                table.numbers.start,
+                table.numbers.end,
+                keys(table.keys),
+                table.pages,
+                place(table.address, self.geometry),
+                table.nonce,
+            );
+            self.add("table", value);
+        }
+        if list.next.exists() {
+            self.link("next", list.next);
+        }
+        Ok(())
+    }
+
+    fn id_keys(&mut self, record: &Record) -> Result<(), Flaw> {
+        self.id_owner(record);
+        let page = KeyPage::of(record);
+        self.add("nonce", format!("{:016x}", page.nonce.get()));
+        self.add("keys", format!("{}, {}", page.key_count(), keys(page.range())));
+        Ok(())
     }
 
     fn lanes(&mut self, lanes: &[LaneAnchor], backouts: &[BackoutSpan]) {
@@ -276,6 +319,9 @@ impl Fields {
             );
             self.add(format!("lane {}", lane.lane), counts);
             lane.index().inspect(|index| self.entry("  index", index));
+            if let Some(ids) = lane.index().map(|top| top.ids()).filter(|ids| ids.list.exists()) {
+                self.link(&format!("  IDs below {}", ids.end), ids.list);
+            }
         }
         for backout in backouts {
             let (Span { count, amount }, first) = (backout.span, backout.first);

@@ -3,6 +3,7 @@
 //! It holds a bit for each pool record, a few numbers for each lane, and one log batch.
 
 mod copies;
+mod ids;
 mod log;
 mod ownership;
 mod report;
@@ -216,6 +217,9 @@ impl Check<'_> {
             }
             let total = store.pool.busy_records().saturating_sub(store.log_pool_records());
             (self.watcher)(Progress { stage: "queues", done: self.claims.count, total });
+        }
+        if let Some(top) = top {
+            self.ids(tree, top.ids(), &mut tally).await;
         }
         tally
     }

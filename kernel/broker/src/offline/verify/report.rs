@@ -49,6 +49,9 @@ pub enum Finding {
     /// A record of which no whole copy is left.
     #[error("{0}; there is no whole copy")]
     Lost(Damage),
+    /// Part of an ID index, which is derived from the messages.
+    #[error("{0}; the ID index is built again when it is needed")]
+    BadIds(Damage),
     /// Records that are each whole, and disagree.
     #[error("{0}")]
     Contradiction(String),
