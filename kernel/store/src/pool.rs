@@ -192,7 +192,11 @@ impl Pool {
     /// Between one and `wanted` adjacent records. Only the checkpoint asks for long-term ones.
     pub async fn allocate(&self, term: Term, wanted: u64) -> Result<Extent, Fault> {
         loop {
-            if !self.ensure_free(1) && !self.break_pins() && !self.open_regardless().await {
+            let is_stuck = !self.ensure_free(1) && !self.break_pins();
+            if is_stuck && let Some(extent) = self.take_undiscarded(term, wanted).await {
+                return Ok(extent);
+            }
+            if is_stuck && !self.open_regardless().await {
                 let mut cause = String::from("the pool has no record left for a checkpoint");
                 if self.volume.counts().damaged_records > 0 {
                     cause += "; the volume is damaged, and highbar salvage recovers its messages";

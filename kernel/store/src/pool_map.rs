@@ -14,6 +14,7 @@ use crate::memory::RangeSet;
 
 /// Within a group, smaller steps would take long to pass the records that are in use.
 const SHUT_RECORDS_MIN: u64 = 32;
+const UNDISCARDED_STRETCHES_MAX: usize = 16_384;
 
 /// Each record is free, owned (both bits), or short-term or held (`busy` alone).
 pub struct Page {
@@ -35,6 +36,8 @@ pub struct PoolMap {
     shut_by_group: Vec<u64>,
     /// Those that may have such records, which have not been discarded.
     pub unreturned_groups: BTreeSet<usize>,
+    /// Some that were freed while shut, and still have their place on the disk.
+    undiscarded: RangeSet,
     pub busy_records: u64,
     busy_by_group: Vec<u64>,
     pub pages: BTreeMap<usize, Box<Page>>,
@@ -152,6 +155,43 @@ impl PoolMap {
         free.map(|bits| self.geometry.extent(group, bits)).collect()
     }
 
+    /// Call before a discard. Returns which records to spare, which are up to so many.
+    pub fn keep_undiscarded(&mut self, mut records: u64) -> Vec<Extent> {
+        let mut kept = Vec::new();
+        let before = core::mem::take(&mut self.undiscarded);
+        for Extent { start, end } in before.overlapping(&(self.open_end..u64::MAX)) {
+            let end = end.min(start.saturating_add(records));
+            if end > start {
+                self.undiscarded.insert(start..end);
+                kept.push(start..end);
+                records -= end - start;
+            }
+        }
+        kept
+    }
+
+    /// Up to `wanted` such records, of one group. They may have been used again since.
+    pub fn pop_undiscarded(&mut self, wanted: u64) -> Option<(usize, Range<u64>)> {
+        let Extent { start, end } = self.undiscarded.overlapping(&(0..u64::MAX)).next()?;
+        let (group, bits) = self.geometry.by_group(start..end.min(start + wanted)).next()?;
+        self.undiscarded.remove(self.geometry.extent(group, bits.clone()));
+        Some((group, bits))
+    }
+
+    /// The first of them that are free, open or not. The group's page has been read.
+    pub fn take_among(&mut self, group: usize, bits: Range<u64>, term: Term) -> Option<Extent> {
+        let hole = self.page(group).busy.stretches(bits, false).next()?;
+        Some(self.hand_out(group, hole, term))
+    }
+
+    fn hand_out(&mut self, group: usize, hole: Range<u64>, term: Term) -> Extent {
+        self.set_busy(group, hole.clone(), true);
+        if term == Term::Long {
+            self.set_owned(group, hole.clone(), true);
+        }
+        self.geometry.extent(group, hole)
+    }
+
     fn records_in(&self, group: usize) -> u64 {
         let whole = self.geometry.extent(group, 0..self.geometry.group_records);
         self.records.min(whole.end).saturating_sub(whole.start)
@@ -255,11 +295,7 @@ impl PoolMap {
             self.set_count(group, self.records_in(group) - self.shut_by_group[group]);
             return None;
         }
-        self.set_busy(group, hole.clone(), true);
-        if term == Term::Long {
-            self.set_owned(group, hole.clone(), true);
-        }
-        Some(self.geometry.extent(group, hole))
+        Some(self.hand_out(group, hole, term))
     }
 
     /// They are free once every pin that exists now has gone.
@@ -298,7 +334,12 @@ impl PoolMap {
         let geometry = self.geometry;
         while let Some((_, extents)) = self.held.pop_front_if(|(era, _)| *era < oldest_pin) {
             for (group, bits) in extents.into_iter().flat_map(|it| geometry.by_group(it)) {
-                self.set_busy(group, bits, false);
+                self.set_busy(group, bits.clone(), false);
+                let Extent { start, end } = geometry.extent(group, bits);
+                if end > self.open_end && self.undiscarded.range_count() < UNDISCARDED_STRETCHES_MAX
+                {
+                    self.undiscarded.insert(start.max(self.open_end)..end);
+                }
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Giving free records back to the file system, and claiming them again before they are promised.
 //!
 //! The pool is **open** below one ordinal and **shut** from there on. Invariants:
-//! - Every open record has its place on the disk. Only those count as free, or are handed out.
+//! - Every open record has its place on the disk. Only those count as free.
 //! - A free record that is shut may be a hole. One that is in use is never discarded.
 //! - None of this is stored. An IPL finds all of the pool shut, and opens what it needs, lowest
 //!   first, so on a full disk it finds the room that the IPL before it had kept.
@@ -14,7 +14,8 @@ use highbar_runtime::ecb::{Duration, defer};
 use super::directory::Bits;
 use super::pool::{GROWTH_RECORDS_MIN, HAS_RUN_SHORT};
 use super::{Pool, Store};
-use crate::layout::geometry::{Extent, FixedType};
+use crate::layout::geometry::{Extent, FixedType, Term};
+use crate::memory::RangeSet;
 
 /// Near DISKMAX. Otherwise the pool opens by as much as it would first grow by.
 const OPENED_RECORDS_MIN: u64 = 256;
@@ -93,6 +94,24 @@ impl Pool {
         end == extent.end
     }
 
+    /// On a full disk, what one checkpoint frees must serve the next, though it is shut.
+    pub(super) async fn take_undiscarded(&self, term: Term, wanted: u64) -> Option<Extent> {
+        loop {
+            let (group, bits) = self.map.borrow_mut().pop_undiscarded(wanted)?;
+            let extent = self.volume.geometry.extent(group, bits.clone());
+            if !self.map.borrow().pages.contains_key(&group) {
+                self.load_groups(extent.clone()).await;
+                // They may have been discarded meanwhile.
+                if !self.claim(extent) {
+                    continue;
+                }
+            }
+            if let Some(extent) = self.map.borrow_mut().take_among(group, bits, term) {
+                return Some(extent);
+            }
+        }
+    }
+
     /// For a filing that finds no record on a full disk. Some file systems then refuse even what
     /// the file has already, so its write is tried. Returns false if all is open already.
     pub(super) async fn open_regardless(&self) -> bool {
@@ -165,11 +184,20 @@ impl Store {
             pool.foretold_records.set(0);
             holes.truncate(volume.geometry.volume_records(pool.records()));
         }
+        let mut spared_groups = Vec::new();
         while pool.peak_records.get() != HAS_RUN_SHORT
             && !volume.has_failed()
             && let Some(group) = { pool.map.borrow_mut().unreturned_groups.pop_last() }
         {
-            for Extent { start, end } in pool.shut_stretches(group).await.unwrap_or_default() {
+            let mut free = RangeSet::default();
+            pool.shut_stretches(group).await.into_iter().flatten().for_each(|it| free.insert(it));
+            // If the disk is too full to open what is needed, others would take these too.
+            let (shortfall, all) =
+                (peak_records.saturating_sub(pool.map.borrow().usable()), free.count());
+            let kept = pool.map.borrow_mut().keep_undiscarded(shortfall);
+            kept.into_iter().for_each(|extent| free.remove(extent));
+            spared_groups.extend((free.count() < all).then_some(group));
+            for Extent { start, end } in free.overlapping(&(0..u64::MAX)) {
                 let first = volume.geometry.pool_record(start);
                 if end - start >= HOLE_RECORDS_MIN {
                     holes.discard(first..first + end - start);
@@ -180,5 +208,6 @@ impl Store {
                 volume.ecbs.sleep_for(DISCARD_CHECK).await;
             }
         }
+        pool.map.borrow_mut().unreturned_groups.extend(spared_groups);
     }
 }

@@ -46,7 +46,9 @@ impl Drive {
 
     pub fn claim(&self, records: Range<u64>) -> u64 {
         self.shared.spare(&records);
-        lock(&self.shared.space).claim(records)
+        let end = lock(&self.shared.space).claim(records.clone());
+        self.shared.growths.fetch_add((end > records.start).into(), Ordering::AcqRel);
+        end
     }
 
     pub fn discard(&self, Range { start, end }: Range<u64>) {

@@ -36,10 +36,18 @@ const SWEEP_CHECKS_MAX: usize = 1000;
 #[derive(Clone, Copy, Default)]
 struct Pass {
     from: Position,
-    /// The lane has stood still for a while, so its leased messages are not about to go.
-    takes_leased: bool,
+    /// Leases below this have lasted since an earlier pass, so they are not about to end.
+    takes_leased_below: Position,
+    /// After the last run that it has left for its leases.
+    leased_end: Position,
     has_left_some: bool,
     has_lacked_room: bool,
+}
+
+impl Pass {
+    fn again(leased_end: Position) -> (Self, bool) {
+        (Self { takes_leased_below: leased_end, ..Self::default() }, false)
+    }
 }
 
 enum Progress {
@@ -52,7 +60,8 @@ enum Progress {
 pub struct Compactor {
     /// With each, whether the lane has been filed since the pass began.
     passes: RefCell<BTreeMap<LaneKey, (Pass, bool)>>,
-    put_off: RefCell<BTreeMap<LaneKey, Instant>>,
+    /// Until when, and the `leased_end` of the pass that did so.
+    put_off: RefCell<BTreeMap<LaneKey, (Instant, Position)>>,
     next_recall: Cell<Instant>,
     /// Whoever needs the spare records more has a clone.
     pause: Rc<()>,
@@ -65,7 +74,6 @@ impl Compactor {
     pub fn consider(&self, key: LaneKey, index: Option<IndexEntry>) {
         // Waiting messages are moved anyway.
         if index.is_some_and(|root| waste_of(&root) >= WASTE_BYTES_MIN) && !key.lane.is_waiting() {
-            self.put_off.borrow_mut().remove(&key);
             self.passes.borrow_mut().entry(key).and_modify(|it| it.1 = true).or_default();
             self.ecb.wake_all();
         }
@@ -80,9 +88,9 @@ impl Compactor {
         let passes = &mut *self.passes.borrow_mut();
         if now >= self.next_recall.get() {
             self.next_recall.set(now + CHECK_INTERVAL);
-            let again = (Pass { takes_leased: true, ..Pass::default() }, false);
             let put_off = &mut *self.put_off.borrow_mut();
-            passes.extend(put_off.extract_if(.., |_, due| *due <= now).map(|it| (it.0, again)));
+            let due = put_off.extract_if(.., |_, (due, _)| *due <= now);
+            passes.extend(due.map(|(key, (_, end))| (key, Pass::again(end))));
         }
         let later =
             passes.range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
@@ -92,12 +100,30 @@ impl Compactor {
     fn note_step(&self, key: LaneKey, pass: Pass, progress: Progress, now: Instant) {
         let passes = &mut *self.passes.borrow_mut();
         let (_, was_filed) = passes.remove(&key).expect("only its ECB ends a pass");
+        let (put_off, due) = (&mut *self.put_off.borrow_mut(), now + RETRY_PAUSE);
         match progress {
             Progress::Onward => _ = passes.insert(key, (pass, was_filed)),
-            Progress::Done if was_filed => _ = passes.insert(key, Default::default()),
-            Progress::Done if !pass.has_left_some => {}
-            _ => _ = self.put_off.borrow_mut().insert(key, now + RETRY_PAUSE),
+            Progress::NoRoom => _ = put_off.insert(key, (due, Position::default())),
+            Progress::Done => {
+                if pass.has_left_some {
+                    let (_, end) = put_off.entry(key).or_insert((due, pass.leased_end));
+                    if *end == Position::default() {
+                        *end = pass.leased_end;
+                    }
+                }
+                passes.extend(was_filed.then(|| (key, Default::default())));
+            }
         }
+    }
+
+    /// For a put that cannot wait to see whether leases last. Returns whether there is work.
+    fn hurry(&self) -> bool {
+        let (passes, put_off) = (&mut *self.passes.borrow_mut(), &mut *self.put_off.borrow_mut());
+        if passes.is_empty() {
+            let leased = put_off.extract_if(.., |_, (_, end)| *end > Position::default());
+            passes.extend(leased.map(|(key, (_, end))| (key, Pass::again(end))));
+        }
+        !passes.is_empty()
     }
 }
 
@@ -123,7 +149,7 @@ impl Qmgr {
     /// For a put that finds no room. If this is true it waits, and is woken after each step.
     pub(crate) fn await_compaction(&self) -> bool {
         let compactor = &self.0.compactor;
-        let may_help = self.has_whole_volume() && !compactor.passes.borrow().is_empty();
+        let may_help = self.has_whole_volume() && compactor.hurry();
         if may_help {
             compactor.ecb.wake_all();
         }
@@ -223,7 +249,7 @@ impl Qmgr {
     ) -> Vec<(IndexEntry, bool)> {
         let catalog = self.catalog();
         let Some(lane) = catalog.lane(key) else { return Vec::new() };
-        let takes_leased = pass.takes_leased || self.0.admission.is_short_of_pool();
+        let is_short = self.0.admission.is_short_of_pool();
         let judged = leaf.iter().zip(wastes(leaf)).map(|(run, waste)| {
             let is_due = run.is_run()
                 && waste > 0
@@ -231,8 +257,11 @@ impl Qmgr {
                 && !lane.is_unsettled(run)
                 && !lane.has_swbs_in(&positions_of(run, run));
             // Consumers that share a queue settle out of order, which only looks like survival.
+            let takes_leased = is_short || run.start.get() < pass.takes_leased_below;
             let is_early = is_due && !takes_leased && lane.has_leases_in(run);
-            pass.has_left_some |= is_early;
+            if is_early {
+                (pass.has_left_some, pass.leased_end) = (true, run.end.get());
+            }
             (*run, is_due && !is_early)
         });
         let mut stretch = Vec::from_iter(judged.skip_while(|(_, is_chosen)| !is_chosen));

@@ -113,7 +113,8 @@ impl IndexEntry {
     /// It takes all of a run's messages to be equally long. `next` is the entry after it.
     fn waste_bytes(&self, next: Option<&Self>) -> u64 {
         if !self.is_run() {
-            return be::U64::read_from_bytes(&self.removed.0[WASTE_BYTES]).map_or(0, be::U64::get);
+            let stored = be::U64::read_from_bytes(&self.removed.0[WASTE_BYTES]);
+            return stored.map_or(0, be::U64::get).min(POOL_RECORDS_MAX * PAYLOAD_BYTES as u64);
         }
         let (live, pages) = (self.live_messages(), u64::from(self.record_count.get()));
         let messages = match self.packed_messages {

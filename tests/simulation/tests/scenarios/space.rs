@@ -283,3 +283,75 @@ fn when_others_take_the_space_that_went_back_puts_are_refused_and_nothing_else_f
     site.put("A", 0..600, 8 * K);
     audit(&site);
 }
+
+#[test]
+fn salvage_finds_survivors_whose_old_runs_have_been_partly_used_again() {
+    for more in [3, 10, 40, 90] {
+        let mut site = Site::new("MQM=8M LOG=4M MAXQ=16");
+        site.put("A", 0..600, 3 * K);
+        assert!(site.qmgr.status().runs_filed_directly > 0);
+        site.checkpoint();
+        leave_every(&site, 30);
+        wait(&site, 11);
+        site.put("B", 0..more, 3 * K);
+        site.checkpoint();
+        site.rig.restart(Outage::PowerCut);
+        let (old, new) = (site.rig.simulator.clone(), Rig::new(Random::new(1)));
+        let kinds =
+            Vec::from_iter(old.medium().records().map(|(at, it)| (at, layout::header(it).id)));
+        let lost = |id| [RecordId::DIRECTORY, RecordId::LOG].contains(id);
+        kinds.iter().filter(|(_, id)| lost(id)).for_each(|(at, _)| old.flip_bit(*at, 999));
+        let records = kinds.last().unwrap().0 + 1;
+        offline::salvage(old.clone(), records, new.simulator.clone(), &[], &mut |_| {}).unwrap();
+        old.replace_medium(new.simulator.medium().clone());
+        site.restart(Outage::PowerCut);
+        assert_survivors(&site, 600, 30);
+    }
+}
+
+#[test]
+fn leased_survivors_are_compacted_on_a_busy_queue_and_at_once_for_a_put_that_needs_room() {
+    for is_busy in [true, false] {
+        let site = Site::new("MQM=2M VOLUME=12M MAXQ=16");
+        let full = fill(&site, 0..u32::MAX, K);
+        site.run(async move |System { qmgr, ecbs, .. }| {
+            let mut held = sift(&qmgr, "A", 25).await;
+            qmgr.checkpoint().await.unwrap();
+            ecbs.sleep_for(Duration::from_secs(1)).await;
+            if !is_busy {
+                return put_all(&qmgr, "B", 0..full / 2, K, true).await.unwrap();
+            }
+            for _ in 0..10 {
+                qmgr.remove(held.pop().unwrap());
+                ecbs.sleep_for(Duration::from_secs(2)).await;
+            }
+            assert!(qmgr.queue_status("A").unwrap().pool_records < u64::from(full) / 40);
+        });
+    }
+}
+
+#[test]
+fn a_backlog_above_the_holes_drains_in_any_order_while_others_keep_the_disk_full() {
+    let site = Site::new("MQM=2M LOG=1M MAXQ=16");
+    site.put("B", 0..1000, 8 * K);
+    site.put("A", 0..1500, 8 * K);
+    site.command("CLEAR QLOCAL(B)");
+    wait(&site, 30);
+    let take_the_rest = || {
+        let full = DiskTraits { capacity_records: file_records(&site), ..DiskTraits::default() };
+        site.rig.simulator.set_disk_traits(full);
+    };
+    take_the_rest();
+    let more = fill(&site, 1500..u32::MAX, 8 * K);
+    for step in [5, 10, 50, 100] {
+        leave_every(&site, step);
+        for _ in 0..8 {
+            site.checkpoint();
+            take_the_rest();
+            wait(&site, 1);
+        }
+    }
+    assert!(pool_records(&site) < 100 && !site.qmgr.has_failed());
+    audit(&site);
+    assert_survivors(&site, 1500 + more, 100);
+}

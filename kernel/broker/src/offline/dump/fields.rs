@@ -138,6 +138,9 @@ fn message(mut bytes: &[u8], is_waiting: bool) -> Result<String, Flaw> {
     let group = header.group.bucket().map(|bucket| format!("group bucket {bucket}, "));
     let what = match (header.check(), header.format) {
         (Err(flaw), _) => return Ok(format!("cannot be shown: {flaw}")),
+        (_, Format::FILLER) if header.numbers() > 1 => {
+            return Ok(format!("a filler for {} removed messages", header.numbers()));
+        }
         (_, Format::FILLER) => return Ok("a filler for a removed message".into()),
         (_, Format::TABLE) => "a table's record of ",
         _ => "",

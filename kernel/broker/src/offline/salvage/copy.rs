@@ -2,7 +2,7 @@
 //!
 //! A message whose page is damaged is taken from the ring, if that has not yet written over it.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -72,10 +72,17 @@ impl Copier<'_> {
     fn copy_pages(&mut self, key: LaneKey, lane: &KnownLane) -> Result<(), ToolError> {
         let (source, mut from) = (self.source, Position::default());
         let (mut assembly, mut message) = (Assembly::default(), Vec::new());
-        for Pages { positions, records, ipl_tag, .. } in &lane.pages {
+        // Each with where its unread pages start, and their first record.
+        let heads = lane.pages.iter().enumerate();
+        let mut unread = BTreeSet::from_iter(
+            heads.map(|(index, it)| (it.positions.start, index, it.records.start)),
+        );
+        while let Some((start, index, first)) = unread.pop_first() {
+            let Pages { positions, records, ipl_tag, .. } = &lane.pages[index];
+            let records = first..records.end;
             let done = self.progress.done;
             self.progress.done += records.end - records.start;
-            from = from.max(Position::start_of(lane.gone.skip(from.max(positions.start).number)));
+            from = from.max(Position::start_of(lane.gone.skip(from.max(start).number)));
             if from >= positions.end {
                 continue;
             }
@@ -86,6 +93,12 @@ impl Copier<'_> {
                 let is_within =
                     |it: &Page| positions.start <= it.start() && it.end() <= positions.end;
                 let Some(page) = page.filter(is_within) else { continue };
+                // What the gap held may have been compacted into other pages.
+                if from < page.start() && unread.first().is_some_and(|it| it.0 < page.start()) {
+                    unread.insert((page.start(), index, record));
+                    self.progress.done -= records.end - record;
+                    break;
+                }
                 for (at, bytes) in pieces(page, from).filter(|it| !lane.gone.contains(it.0.number))
                 {
                     let Some(header) = assembly.add(at, bytes) else { continue };
