@@ -7,7 +7,7 @@ use static_assertions::const_assert_eq;
 use zerocopy::byteorder::big_endian as be;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::geometry::{Extent, FileAddress, NODE_ENTRIES_MAX, is_in_one_group};
+use super::geometry::{Extent, FileAddress, NODE_ENTRIES_MAX, POOL_RECORDS_MAX, is_in_one_group};
 use super::position::COUNT_MAX;
 use super::{Flaw, PAYLOAD_BYTES, Position, Record, RecordHeader, StoredPosition, ensure, view};
 
