@@ -161,14 +161,15 @@ impl Takers {
         let rest = groups.set_aside_count() - members.iter().map(|it| set_aside(&it)).sum::<u64>();
         let is_brisk = most.number != taker.number && most.is_brisk();
         let is_made = if rest > set_aside(&most) {
-            groups.let_lag(ANYONE, |owner| members.iter().all(|it| it.number != owner))
+            groups
+                .let_lag(ANYONE, taker.number, |owner| members.iter().all(|it| it.number != owner))
         } else if is_brisk && taker.has_taken_lately() {
             return Way::Soon;
         } else if is_brisk && set_aside(&most) < groups.set_aside_count() / 8 * 7 {
             // Several share these messages, and each would need a trail of its own through them.
             return Way::Barred;
         } else {
-            groups.let_lag(most.number, |owner| owner == most.number)
+            groups.let_lag(most.number, taker.number, |owner| owner == most.number)
         };
         if is_made { Way::Made } else { Way::Barred }
     }

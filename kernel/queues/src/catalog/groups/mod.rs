@@ -452,7 +452,7 @@ impl Groups {
 
     /// Gives a trail to the groups of some owners, in place of what is set aside for them. False if
     /// there is no room for that.
-    pub fn let_lag(&mut self, made_for: u64, is_chosen: impl Fn(u64) -> bool) -> bool {
+    pub fn let_lag(&mut self, made_for: u64, walker: u64, is_chosen: impl Fn(u64) -> bool) -> bool {
         if self.is_full {
             return false;
         }
@@ -463,7 +463,7 @@ impl Groups {
             must_be_new |= group.is_some_and(|group| group.lag.is_some());
             group.is_some_and(|group| group.lag.is_some() || room.next().is_some())
         });
-        let made = (!buckets.is_empty()).then(|| self.trails.make(made_for, must_be_new));
+        let made = (!buckets.is_empty()).then(|| self.trails.make(made_for, walker, must_be_new));
         let Some(trail) = made.flatten() else {
             self.is_full = true;
             return false;

@@ -49,9 +49,11 @@ impl Trails {
     }
 
     /// For the caller to add groups to. Those that leave a trail need a new one, or two trails
-    /// could pass them to and fro for ever.
-    pub fn make(&mut self, made_for: u64, must_be_new: bool) -> Option<u8> {
-        let old = self.0.iter().find(|(_, it)| !must_be_new && it.made_for == made_for);
+    /// could pass them to and fro for ever. Nor can they join one that the `walker` follows, which
+    /// would lead it back to set the same messages aside.
+    pub fn make(&mut self, made_for: u64, walker: u64, must_be_new: bool) -> Option<u8> {
+        let can_join = |it: &Trail| !must_be_new && it.made_for == made_for && !it.is_for(walker);
+        let old = self.0.iter().find(|(_, it)| can_join(it));
         old.map(|(number, _)| *number).or_else(|| {
             let number = (0..TRAILS_MAX).find(|number| !self.0.contains_key(number))?;
             self.0.insert(number, Trail { made_for, ..Trail::default() });
