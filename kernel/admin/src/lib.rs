@@ -90,7 +90,8 @@ pub async fn answer(system: &System, caller: &Caller, request: &str) -> String {
         return system.registry.waits().watch(Call::Command, &caller.user, answer).await.to_json();
     }
     if defining::is_request(request) {
-        return defining::answer(system, caller, request).await;
+        let answer = pin!(defining::answer(system, caller, request));
+        return system.registry.waits().watch(Call::Command, &caller.user, answer).await;
     }
     execute_for(system, caller, request).await.to_json()
 }

@@ -162,7 +162,9 @@ impl Store {
         let in_pool = if file.is_none() { records } else { 0 };
         // A log that grows must leave the pool what it needs to drain and to take a put again.
         let growth = in_pool.saturating_sub(self.log_pool_records());
-        let reserve = POOL_BYTES_MIN / RECORD_BYTES as u64 + self.indexes.records(Term::Long);
+        let reserve = POOL_BYTES_MIN / RECORD_BYTES as u64
+            + self.indexes.records(Term::Long)
+            + self.qccrs.pool_reserve();
         if growth > 0 && !self.pool.ensure_free(growth + reserve) {
             return Ok(false);
         }

@@ -9,13 +9,14 @@ use highbar_sim::{Contents, Harm, Random, Simulator};
 
 use crate::Body;
 
-const KINDS: [(RecordId, u64); 12] = [
+const KINDS: [(RecordId, u64); 13] = [
     (RecordId::PAGE, 12),
     (RecordId::INDEX, 4),
     (RecordId::ID_KEYS, 2),
     (RecordId::ID_LIST, 1),
     (RecordId::LOG, 3),
     (RecordId::QCCR, 2),
+    (RecordId::QCCR_TABLE, 1),
     (RecordId::KEPT, 1),
     (RecordId::SPILL, 1),
     (RecordId::SLOT_TABLE, 1),

@@ -198,6 +198,7 @@ async fn audit(world: &World, qmgr: &Qmgr) -> Result<(), Stopped> {
             world.add("indexes of two levels or more", (audit.index_levels >= 2).into());
             world.add("indexes of three levels or more", (audit.index_levels >= 3).into());
             world.add("indexes of six levels or more", (audit.index_levels >= 6).into());
+            world.add("audits of QCCRs in the pool", (audit.qccr_pool_records > 0).into());
             world.add("audits of short-term records", (audit.short_term_records > 0).into());
         }
         Err(_) if qmgr.status().volume != VolumeState::Running => return Err(Stopped),
@@ -208,7 +209,9 @@ async fn audit(world: &World, qmgr: &Qmgr) -> Result<(), Stopped> {
 }
 
 async fn check_nothing_is_left(world: &World, qmgr: &Qmgr) -> Result<(), Stopped> {
-    let left = || (qmgr.status().pool_records_in_use, qmgr.status().mqm.in_use);
+    let of_qccrs = || qmgr.store().qccrs.pool_extents().len() as u64;
+    let left =
+        || (qmgr.status().pool_records_in_use.saturating_sub(of_qccrs()), qmgr.status().mqm.in_use);
     for _ in 0..SETTLING_CHECKPOINTS_MAX {
         qmgr.checkpoint().await.map_err(|_| Stopped)?;
         // A read that is still under way holds freed records.

@@ -13,10 +13,6 @@ use crate::{Ending, damage};
 
 const IPLS_MAX: usize = 100;
 
-/// A QCCR that has lost both copies stays occupied. With this many, the rest of a seed's MAXQ may
-/// be too few, and the operator salvages as the console says.
-const LOST_QCCRS_MAX: u64 = 6;
-
 impl Seed {
     /// A volume may be salvaged whether it needs to be or not.
     pub fn decay(&mut self) {
@@ -40,14 +36,7 @@ impl Seed {
                     self.world.simulator.cancel_outage();
                     self.world.model().keeping = Keeping::None;
                     self.check_recovery(&system, &report);
-                    let damaged_records = system.qmgr.status().io.damaged_records;
-                    if damaged_records < LOST_QCCRS_MAX || !self.world.model().excuses.is_severe() {
-                        return system;
-                    }
-                    drop(system);
-                    self.restart();
-                    self.salvage();
-                    continue;
+                    return system;
                 }
                 Err(ending) => ending,
             };

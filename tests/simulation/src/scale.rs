@@ -31,7 +31,8 @@ pub fn proportions(seed: u64) -> Option<Proportions> {
         idle_ms: random.pick(&[100, 100, 1000]),
         idle_checkpoints: 0,
         spare_records: random.pick(&[0, 0, 16]),
-        fixed_qccrs: FULL_SIZE.fixed_qccrs,
+        // With so little room in the fixed file, QCCRs go on into the pool.
+        fixed_qccrs: random.pick(&[0, 1, 2, FULL_SIZE.fixed_qccrs]),
     })
 }
 

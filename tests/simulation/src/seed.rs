@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use highbar_kernel::layout::RECORD_BYTES;
+use highbar_kernel::layout::geometry::FULL_SIZE;
 use highbar_sim::{DiskTraits, MILLISECOND_NS, Outage, Random, ReadErrors, SECOND_NS};
 
 use crate::plan::{self, M, Plan};
@@ -110,8 +111,10 @@ impl Seed {
             let capacity_bytes = ctka.least_volume_bytes() + self.random.below(4 * M);
             // Small groups take more of the disk for their heads.
             let pool_records = ctka.geometry().pool_records(capacity_bytes / RECORD_BYTES as u64);
-            let geometry = scale::geometry(&self.world.simulator, ctka.objects_max);
-            let capacity_records = geometry.volume_records(pool_records);
+            let geometry = scale::geometry(&self.world.simulator, ctka.fixed_qccrs);
+            // The pool makes up for what a miniature's fixed file lacks.
+            let for_qccrs = 4 * u64::from(FULL_SIZE.fixed_qccrs - ctka.fixed_qccrs);
+            let capacity_records = geometry.volume_records(pool_records + for_qccrs);
             let traits = DiskTraits { capacity_records, ..self.world.plan.disk };
             self.world.simulator.set_disk_traits(traits);
             self.world.model().volume_may_fill = true;

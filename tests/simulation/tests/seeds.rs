@@ -29,6 +29,7 @@ fn no_seed_breaks_a_promise_and_together_they_reach_every_hard_case() {
         "at scale: salvages",
         "at scale: volumes verified",
         "audits of ID indexes",
+        "audits of QCCRs in the pool",
         "backups restored",
         "changes to the table on a full volume",
         "clean stops",

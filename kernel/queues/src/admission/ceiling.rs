@@ -71,7 +71,8 @@ impl Qmgr {
         self.0.ceiling.records_allowed.get().is_some_and(|allowed| {
             let load = self.0.load.get();
             let to_come = load.unfiled_nonpersistent_entries + load.swb_pages + records;
-            self.0.store.pool.busy_records() + to_come as u64 >= allowed
+            let store = &self.0.store;
+            store.pool.busy_records() + store.qccrs.pool_reserve() + to_come as u64 >= allowed
         })
     }
 

@@ -195,7 +195,13 @@ impl Qmgr {
             }
         };
         let spare = if grows { self.0.admission.left_by_definitions() } else { LEFT_BY_COMPACTION };
-        self.admit_definitions(Qccrs::bytes_for(definition), spare).await?;
+        let (bytes, qccrs) = (Qccrs::bytes_for(definition), &self.0.store.qccrs);
+        // Clients make dynamic queues, and must leave an administrator room for a DEFINE.
+        let for_administrators = if may_exist { 0 } else { qccrs.pool_headroom() / 2 };
+        if !may_exist && qccrs.pool_cost(bytes) > 0 && self.is_at_disk_ceiling() {
+            return Err(Reason::DiskCeiling);
+        }
+        self.admit_definitions(bytes, spare + for_administrators).await?;
         logged.next_object = logged.next_object.max(id.0 + 1);
         logged.ticket = self.start_change(RecordKind::Define, id, &encoded);
         Ok(())

@@ -118,7 +118,7 @@ impl Qmgr {
     }
 
     fn apply_define(&self, catalog: &mut Catalog, id: ObjectId, definition: Definition) {
-        self.0.store.qccrs.expect(Qccrs::bytes_for(&definition));
+        self.0.store.qccrs.expect(bytes_to_expect(catalog, id, &definition));
         let mut before = None;
         if catalog.object(id).is_some() {
             before = catalog.redefine(id, definition);
@@ -147,6 +147,12 @@ impl Qmgr {
         catalog.queue_mut(id).into_iter().for_each(Queue::review_takers);
         catalog.mark_changed(id);
     }
+}
+
+/// What a definition may add to the QCCRs. A resync sends each again, whether or not it has changed.
+pub(crate) fn bytes_to_expect(catalog: &Catalog, id: ObjectId, definition: &Definition) -> u64 {
+    let is_known = catalog.object(id).is_some_and(|it| *it.definition.whole() == *definition);
+    if is_known { 0 } else { Qccrs::bytes_for(definition) }
 }
 
 /// `None` if the queue is deleted, or its QCCR could not be read.

@@ -4,10 +4,10 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use highbar_store::Qccrs;
+use highbar_store::layout::definition::Definition;
 use highbar_store::layout::index::IndexEntry;
 use highbar_store::layout::lineage::Mark;
-use highbar_store::layout::{Flaw, LaneKey};
+use highbar_store::layout::{Flaw, LaneKey, ObjectId};
 use highbar_store::memory::ChainReader;
 
 use super::entry::Entry;
@@ -21,8 +21,7 @@ pub struct Survey {
     /// Whether some lane's numbers do not follow one another.
     pub has_gaps: bool,
     pub runs: Vec<IndexEntry>,
-    /// What its definitions may add to the QCCRs.
-    pub defined_bytes: u64,
+    pub defined: Vec<(ObjectId, Definition)>,
     pub first_mark: Option<Mark>,
     /// If the batch ends with one.
     pub last_mark: Option<Mark>,
@@ -44,9 +43,7 @@ impl Survey {
                     numbers.end = number + 1;
                 }
                 Entry::Filed { runs, .. } => survey.runs.extend(runs),
-                Entry::Define { definition, .. } => {
-                    survey.defined_bytes += Qccrs::bytes_for(&definition)
-                }
+                Entry::Define { id, definition } => survey.defined.push((id, definition)),
                 Entry::Mark(mark) => {
                     survey.first_mark.get_or_insert(mark);
                     survey.last_mark = Some(mark);

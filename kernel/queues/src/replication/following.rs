@@ -22,9 +22,9 @@ use crate::admission::demand::Demand;
 use crate::calls::table::LEFT_BY_COMPACTION;
 use crate::catalog::Life;
 use crate::lane::Lane;
-use crate::log::apply::OUT_OF_SEQUENCE;
+use crate::log::apply::{OUT_OF_SEQUENCE, bytes_to_expect};
 use crate::log::survey::Survey;
-use crate::{Qmgr, Reason, Role};
+use crate::{Definition, Qmgr, Reason, Role};
 
 pub struct Tail {
     pub records: Records,
@@ -240,7 +240,11 @@ impl Follower {
         held: usize,
     ) -> Result<Demand, FollowError> {
         // MAXQ is for the leader to judge.
-        self.qmgr.admit_definitions(survey.defined_bytes, LEFT_BY_COMPACTION).await?;
+        let bytes =
+            |(id, it): &(ObjectId, Definition)| bytes_to_expect(&self.qmgr.catalog(), *id, it);
+        self.qmgr
+            .admit_definitions(survey.defined.iter().map(bytes).sum(), LEFT_BY_COMPACTION)
+            .await?;
         let is_table = |key: &LaneKey| self.qmgr.table().lane == Some(*key);
         if survey.demand.lanes > 0 && survey.puts.keys().all(is_table) {
             let pool = self.qmgr.admit_to_table(survey.demand, LEFT_BY_COMPACTION);

@@ -93,8 +93,18 @@ fn a_full_volume_refuses_a_definition_and_still_files_every_backout_and_get() {
         }
         crate::table::fill(&qmgr, "A").await;
     });
+    let dynamic = site.run(async |System { qmgr, .. }| {
+        let mut count = 0;
+        while qmgr.create(queue(5000 + count, 300)).await.is_ok() {
+            count += 1;
+        }
+        count
+    });
     let (more, refusal) = site.define_many(120..2000);
-    assert!(more >= 10 && refusal == Some(Reason::StorageMediumFull), "{more}, {refusal:?}");
+    assert!(
+        dynamic >= 3 && more >= 3 && refusal == Some(Reason::StorageMediumFull),
+        "{dynamic}, {more}, {refusal:?}"
+    );
     site.run(async |System { qmgr, .. }| {
         qmgr.define(queue(0, 299)).await.unwrap();
         for number in 0..120 {

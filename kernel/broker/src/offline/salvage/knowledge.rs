@@ -23,8 +23,10 @@ pub struct Knowledge {
     pub log: Vec<Blocks>,
     /// The tops of indexes that have yet to be read, and whether the root reaches them.
     pub unread_nodes: Vec<(LaneKey, IndexEntry, bool)>,
-    /// With every QCCR read, no object below this ID exists without one.
+    /// No object below this ID exists without a QCCR, unless it is among `lost_ids`.
     pub catalog_end: u64,
+    /// Those whose QCCRs may be lost. Any that no root reaches is then the best that there is.
+    pub lost_ids: RangeSet,
     /// Every block from here to the end of the log is whole.
     pub unbroken_from: u64,
     /// Whether a block that an IPL would replay is lost.
@@ -226,7 +228,8 @@ impl Knowledge {
         let (mut settled, mut names) = (Vec::new(), BTreeSet::new());
         // The newest first: of two with one name, the older was deleted.
         for (id, mut object) in core::mem::take(&mut self.objects).into_iter().rev() {
-            if object.is_deleted || id.0 < self.catalog_end && !object.is_checkpointed {
+            let needs_qccr = id.0 < self.catalog_end && !self.lost_ids.contains(id.0);
+            if object.is_deleted || needs_qccr && !object.is_checkpointed {
                 continue;
             }
             let usable = object.definition.take().filter(|found| {

@@ -18,6 +18,7 @@ use crate::offline::{ToolError, block_on};
 
 const STALE_DEFINITIONS: &str = "definitions may be older than the latest, and deleted queues may \
                                  be back";
+const EVERY_ID: Range<u64> = 0..u64::MAX;
 const USUAL_QCCRS_OF_FORMAT_1: u32 = 4096;
 
 pub struct Source {
@@ -28,8 +29,6 @@ pub struct Source {
     pub log_file_records: Range<u64>,
     pub root: Option<Box<Root>>,
     directory: Option<FixedFile>,
-    /// Some that the root had are lost, so those that no root reaches are the best that there is.
-    pub lacks_qccrs: bool,
 }
 
 impl Source {
@@ -47,10 +46,9 @@ impl Source {
                 identify(&ecbs, records)?
             }
         };
-        let (log_file_records, root, directory, lacks_qccrs) = Default::default();
+        let (log_file_records, root, directory) = Default::default();
         let volume = Rc::new(volume);
-        let mut source =
-            Self { volume, ctka, records, log_file_records, root, directory, lacks_qccrs };
+        let mut source = Self { volume, ctka, records, log_file_records, root, directory };
         block_on(&ecbs, source.follow_root(known));
         block_on(&ecbs, source.find_log_file(known));
         Ok(source)
@@ -59,7 +57,7 @@ impl Source {
     async fn follow_root(&mut self, known: &mut Knowledge) {
         let root = match highbar_store::read_root(&self.volume).await {
             Ok((root, _)) => self.root.insert(root),
-            Err(damage) => return self.do_without_catalog(damage, known),
+            Err(damage) => return do_without_qccrs(EVERY_ID, &damage, known),
         };
         if root.kept().is_some() {
             known.note("the nonpersistent messages that the last stop kept are left out".into());
@@ -70,13 +68,17 @@ impl Source {
             FixedFile::load(self.volume.clone(), root, FixedType::Directory).await.ok();
         let stored = match StoredQccrs::read(&self.volume, root).await {
             Ok(stored) => stored,
-            Err(damage) => return self.do_without_catalog(damage, known),
+            Err(damage) => return do_without_qccrs(EVERY_ID, &damage, known),
         };
         known.catalog_end = root.next_object.get();
-        for leaf in stored.leaves {
-            match leaf.contents.qccrs {
+        let ends = stored.leaves.iter().skip(1).map(|next| next.contents.first.0).chain([u64::MAX]);
+        for (leaf, end) in stored.leaves.iter().zip(ends) {
+            // The ID in a lost slot of format 1 is not known, and its entry starts at 0.
+            let ids =
+                Some(leaf.contents.first.0..end).filter(|ids| ids.start > 0 && !ids.is_empty());
+            match &leaf.contents.qccrs {
                 Ok(qccrs) => qccrs.iter().for_each(|it| known.learn_qccr(it, geometry, true)),
-                Err(damage) => self.do_without_catalog(damage, known),
+                Err(damage) => do_without_qccrs(ids.unwrap_or(EVERY_ID), damage, known),
             }
         }
     }
@@ -111,11 +113,6 @@ impl Source {
         ));
     }
 
-    fn do_without_catalog(&mut self, damage: highbar_store::Damage, known: &mut Knowledge) {
-        known.note(format!("{damage}; {STALE_DEFINITIONS}"));
-        (self.lacks_qccrs, known.catalog_end) = (true, 0);
-    }
-
     /// Which records of a group the root owns, if that can be known.
     pub fn owned_in(&self, group: usize) -> Option<Bits> {
         let directory = self.directory.as_ref()?;
@@ -142,6 +139,11 @@ impl Source {
     pub fn read(&self, records: Range<u64>) -> impl Iterator<Item = (u64, Frame)> {
         read(&self.volume, records)
     }
+}
+
+fn do_without_qccrs(ids: Range<u64>, damage: &highbar_store::Damage, known: &mut Knowledge) {
+    known.note(format!("{damage}; {STALE_DEFINITIONS}"));
+    known.lost_ids.insert(ids);
 }
 
 fn read(volume: &Volume, records: Range<u64>) -> impl Iterator<Item = (u64, Frame)> {

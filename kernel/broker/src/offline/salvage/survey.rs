@@ -46,7 +46,7 @@ pub fn read_every_record(source: &Source, known: &mut Knowledge, watcher: Watche
         let is_in_ring = ring.contains(&ordinal);
         let is_owned = owned.as_ref().map(|bits| bits.get(bit) && !is_in_ring);
         match header.id {
-            RecordId::QCCR if source.lacks_qccrs => orphans.consider(&frame, known),
+            RecordId::QCCR if !known.lost_ids.is_empty() => orphans.consider(&frame, known),
             RecordId::INDEX if is_owned != Some(false) => {
                 learn_node(known, &frame, geometry, is_owned == Some(true));
             }
@@ -86,7 +86,8 @@ impl Orphans {
         for qccr in self.unpacker.decode(record).unwrap_or_default() {
             let activity = qccr.lanes.anchors().map(|it| 2 * it.end.get() - it.depth.get()).sum();
             let age = (packed_qccr::generation(record), activity);
-            let is_orphan = known.objects.get(&qccr.object).is_none_or(|it| !it.is_checkpointed);
+            let is_orphan = known.lost_ids.contains(qccr.object.0)
+                && known.objects.get(&qccr.object).is_none_or(|it| !it.is_checkpointed);
             if is_orphan && self.latest.get(&qccr.object).is_none_or(|(other, _)| *other < age) {
                 self.latest.insert(qccr.object, (age, qccr));
             }
