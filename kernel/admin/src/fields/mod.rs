@@ -148,6 +148,7 @@ const STATISTICS: &[Field] = &[
     field("MQMS",     "Num of MQMs in use",  QueueNumber(|q| q.mqm_entries)),
     field("UNFILED",  "Num of MQMs unfiled", QueueNumber(|q| q.unfiled_entries)),
     field("POOLS",    "Num of pools in use", QueueNumber(|q| q.pool_records)),
+    field("NOIDINDX", "Msgs not ID indexed", QueueNumber(|q| q.unindexed_messages)),
     field("SPARSE",   "Pools to compact",    QueueNumber(|q| q.sparse_records)),
     field("SWEEPS",   "Sweep Count",         QueueNumber(|q| q.counts.sweeps.count + q.counts.swb_sweeps.count)),
     field("SWPABORT", "Aborted Sweep Count", QueueNumber(|q| q.counts.aborted_sweeps)),

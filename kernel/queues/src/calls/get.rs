@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::ops::DerefMut;
 use core::task::{Poll, Waker, ready};
 
+use highbar_store::layout::index::RUN_MESSAGES_MAX;
 use highbar_store::layout::log::RecordKind;
 use highbar_store::layout::page::{IdHash, MESSAGE_HEADER_BYTES, MessageHeader};
 use highbar_store::layout::{LaneId, LaneKey, Position};
@@ -13,7 +14,7 @@ use crate::catalog::{Lanes, Life, Queue};
 use crate::lane::{Lane, Need, Next, Part};
 use crate::log::apply::change_queue;
 use crate::log::batch::Batch;
-use crate::{Cause, Handle, Lease, OpenOptions, Place, Qmgr, Reason, Ticket, Wait};
+use crate::{Cause, Handle, Lease, OpenOptions, Place, Qmgr, Reason, Selection, Ticket, Wait};
 
 /// A get that has dropped this many expired messages lets other ECBs run.
 const EXPIRED_PER_GET_MAX: usize = 1024;
@@ -79,6 +80,13 @@ pub(super) fn choose_from(
         }
     }
     best.map(|(id, number, header)| (id, Next::Message { number, header }))
+}
+
+/// Whether a search by ID has more than a run's worth of messages to read one by one.
+fn lacks_id_index(queue: &Queue, cursor: &Cursor) -> bool {
+    cursor.selection.get().is_some_and(|selection| selection != Selection::default())
+        && queue.width.indexes_ids()
+        && queue.ready_lanes().any(|lane| lane.unindexed_messages() > RUN_MESSAGES_MAX)
 }
 
 impl Qmgr {
@@ -162,7 +170,13 @@ impl Qmgr {
         handle.cursor.found_nothing.set(is_idle.then_some(queue.activity.changes));
         let (key, number, header, entered_run) = match found {
             Ok(found) => found,
-            Err(nothing) => return Ok(nothing),
+            Err(nothing) => {
+                if matches!(nothing, Got::NotYet) && lacks_id_index(queue, &handle.cursor) {
+                    // The next checkpoint takes it up, though nothing else has changed.
+                    catalog.mark_changed(handle.route.queue);
+                }
+                return Ok(nothing);
+            }
         };
         let locks = handle.takes_at_once();
         let place = Place { lane: key.lane, number };

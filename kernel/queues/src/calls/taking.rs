@@ -129,6 +129,8 @@ impl Qmgr {
         let yields = takers(&mut queue.takers).must_yield(taker, place, &queue.lanes, waker);
         if yields {
             self.note_wait(Wait::Priority);
+            // The senior may be waiting for an ID, and must look before it is past the message.
+            queue.getters.wake_every_seeker();
         }
         yields
     }

@@ -27,6 +27,12 @@ impl Lane {
         self.index.root.filter(|_| is_usable).map_or_else(IdAnchor::new_zeroed, |root| root.ids())
     }
 
+    /// At most so many are filed, and beyond the ID index.
+    pub fn unindexed_messages(&self) -> u64 {
+        let filed = self.index.root.map_or(0..0, |root| root.starts());
+        filed.end.saturating_sub(filed.start.max(self.id_anchor().end.get())).min(self.depth())
+    }
+
     /// The first message from `from` on that nobody has leased, and that may have one of the IDs.
     pub fn next_with_id(&mut self, from: u64, ids: [IdHash; 2]) -> Next {
         if self.swbs.in_use > 0 {

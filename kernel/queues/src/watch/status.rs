@@ -31,6 +31,8 @@ pub struct QueueStatus {
     pub pool_records: u64,
     /// About how many of those compaction has yet to give back.
     pub sparse_records: u64,
+    /// About how many in the pool a search by ID would read one by one.
+    pub unindexed_messages: u64,
     pub counts: QueueCounts,
 }
 
@@ -125,6 +127,7 @@ impl Qmgr {
             unfiled_entries: queue.unfiled_entries() as u64,
             pool_records: lanes().map(|lane| lane.index.pool_records).sum(),
             counts: *queue.counts,
+            unindexed_messages: queue.ready_lanes().map(Lane::unindexed_messages).sum(),
             sparse_records: lanes().map(|lane| lane.waste_bytes() / PAYLOAD_BYTES as u64).sum(),
         })
     }

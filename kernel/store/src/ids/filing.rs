@@ -16,10 +16,10 @@ use super::{IDS_REBUILT, IdList};
 use crate::layout::geometry::FileAddress;
 use crate::layout::ids::{IdAnchor, Key, KeyPage, ListRecord, Table};
 use crate::layout::ids::{LIST_TABLES_MAX, TABLE_NUMBERS_MAX, TABLE_PAGES_MAX};
-use crate::layout::index::IndexEntry;
+use crate::layout::index::{IndexEntry, waste_of};
 use crate::layout::kept::KeptLink;
 use crate::layout::page::Page;
-use crate::layout::{self, Position, RecordId};
+use crate::layout::{self, Flaw, PAYLOAD_BYTES, Position, RecordId};
 use crate::{Fault, Filing, LaneChanges, Patience, Tree, heap_frames};
 
 /// For each page of new keys. It is more than merging needs to keep up, at any depth.
@@ -77,7 +77,7 @@ impl Filing<'_> {
         draft.drop_tables(|table| table.numbers.end <= head).await;
         let Some((ids, top)) = wanted else { return draft.replace_list(&list).await.map(drop) };
 
-        draft.update(changes.index, ids).await?;
+        draft.update(changes.index, ids, waste_of(top)).await?;
         let is_behind = draft.end < top.starts().end && !draft.is_stopped;
         let list = draft.replace_list(&list).await?;
         top.replace_ids(IdAnchor { end: draft.end.into(), list, is_behind: is_behind.into() });
@@ -100,9 +100,16 @@ impl Draft<'_, '_> {
         self.step_pages() * self.keys_per_page()
     }
 
-    async fn update(&mut self, former: Option<IndexEntry>, ids: IdChanges) -> Result<(), Fault> {
+    async fn update(
+        &mut self,
+        former: Option<IndexEntry>,
+        ids: IdChanges,
+        waste_bytes: u64,
+    ) -> Result<(), Fault> {
         let pages: u64 = self.tables.iter().map(|table| table.pages).sum();
-        if pages > STALE_FACTOR * (1 + ids.depth / self.keys_per_page() as u64) {
+        let is_stale = pages > STALE_FACTOR * (1 + ids.depth / self.keys_per_page() as u64);
+        // Until compaction has packed the rest, building would read all that has gone too.
+        if is_stale && waste_bytes / PAYLOAD_BYTES as u64 <= pages {
             self.start_afresh().await;
         }
         if let Some(former) = former {
@@ -175,14 +182,17 @@ impl Draft<'_, '_> {
         Ok(())
     }
 
-    /// Adds the keys of its messages from `from` on. Returns false if any page is bad, since that
-    /// may be whole after the next IPL.
+    /// Adds the keys of its messages from `from` on. Returns false if the disk fails to read a page,
+    /// since that may yet be whole.
     async fn read_run(&self, run: &IndexEntry, from: u64, keys: &mut Vec<Key>) -> bool {
         let frames = heap_frames(run.record_count.get().into());
         let read = self.filing.store.indexes.read_run(self.tree, *run, frames);
         let (pages, damages) = read.finish(Patience::None).await;
-        if !damages.is_empty() {
+        if damages.iter().any(|it| matches!(it.flaw, Flaw::Unreadable | Flaw::GivenUp)) {
             return false;
+        }
+        for damage in &damages {
+            self.filing.store.volume.report(damage, "its messages cannot be delivered");
         }
         for (number, header) in pages.iter().flat_map(|page| Page(page).headers()) {
             if number >= from && !run.removed.get(number - run.start.get().number) {

@@ -144,7 +144,38 @@ fn what_a_crash_left_unindexed_is_indexed_with_no_search() {
     assert!(site.qmgr.status().runs_filed_directly > 0);
     site.restart(Outage::PowerCut);
     rest(&site, Duration::from_secs(1));
+    assert_eq!(site.qmgr.queue_status("A").unwrap().unindexed_messages, 0);
     assert_cheap(&site, by_message(4000), Some(4000));
+}
+
+#[test]
+fn a_damaged_page_of_messages_does_not_stop_the_index() {
+    let mut site = Site::new("MQM=64M");
+    fill(&site, 0..8000, 1000, true);
+    site.rig.restart(Outage::PowerCut);
+    let medium = site.rig.simulator.medium().clone();
+    let mut pages = medium.records().filter(|(_, it)| layout::header(it).id == RecordId::PAGE);
+    site.rig.simulator.flip_bit(pages.nth(100).unwrap().0, 9000);
+    site.qmgr = site.rig.ipl().unwrap().qmgr;
+    rest(&site, Duration::from_secs(1));
+    assert!(site.has_said("(messages of queue A) is damaged"));
+    assert_cheap(&site, by_message(7000), Some(7000));
+}
+
+#[test]
+fn the_keys_of_messages_that_have_gone_are_freed_though_a_few_survive() {
+    let site = Site::new("MQM=2M");
+    fill(&site, 0..DEPTH, 100, true);
+    site.run(async |System { qmgr, .. }| {
+        let (handle, mut survivors) = (qmgr.open("A", OpenOptions::INPUT).unwrap(), Vec::new());
+        while let Some((id, lease)) = get(&qmgr, &handle).await {
+            if id % 200 == 0 { survivors.push(lease) } else { _ = qmgr.remove(lease) }
+        }
+    });
+    rest(&site, Duration::from_secs(60));
+    let records = site.qmgr.status().pool_records_in_use;
+    assert!(records < 100, "{records} records are in use, and the keys alone took 120");
+    assert_cheap(&site, by_message(15_000), Some(15_000));
 }
 
 #[test]
