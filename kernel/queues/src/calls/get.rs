@@ -134,6 +134,9 @@ impl Qmgr {
         });
         let Some(queue) = queue else { return false };
         queue.getters.add(waker);
+        if handle.taker.is_some() && queue.returns.has_resting() {
+            self.note_wait(Wait::Backout);
+        }
         handle.taker.iter().for_each(|taker| self.note_exclusion(queue, taker));
         true
     }

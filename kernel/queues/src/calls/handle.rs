@@ -223,7 +223,13 @@ impl Qmgr {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let (qmgr, catalog) = (&self.qmgr, &mut *self.qmgr.0.catalog.borrow_mut());
+        self.qmgr.in_passing(self.route.queue, |catalog| self.close(catalog));
+    }
+}
+
+impl Handle {
+    fn close(&self, catalog: &mut Catalog) {
+        let qmgr = &self.qmgr;
         count_handle(catalog, &self.route, self.options, -1);
         let Some(queue) = catalog.queue_mut(self.route.queue) else { return };
         queue.releases.forget(&self.cursor);

@@ -84,11 +84,12 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.locks
-            && let Some(queue) = self.qmgr.0.catalog.borrow_mut().queue_mut(self.key.queue)
-        {
-            queue.counts.leased_messages -= 1;
-            queue.give_back(self.place(), &self.header);
+        if self.locks {
+            self.qmgr.in_passing(self.key.queue, |catalog| {
+                let Some(queue) = catalog.queue_mut(self.key.queue) else { return };
+                queue.counts.leased_messages -= 1;
+                queue.give_back(self.place(), &self.header);
+            });
         }
     }
 }

@@ -46,15 +46,20 @@ impl Qmgr {
 
     /// Call before a consumer's handle is closed, once it has given its messages back.
     pub fn withdraw_offers(&self, handle: &Handle) -> Ticket {
-        let (mut catalog, mut ticket) = (self.0.catalog.borrow_mut(), Ticket::default());
-        let Some(queue) = catalog.queue_mut(handle.route.queue) else { return ticket };
-        if queue.counts.input_handles > 1 || queue.counts.leased_messages > 0 || self.has_failed() {
-            return ticket;
-        }
-        for lane in queue.lanes.values_mut() {
-            let lowered = lane.offers.withdraw(lane.key().lane.is_persistent());
-            ticket = lowered.map_or(ticket, |end| self.log_offers(lane.key(), end));
-        }
+        let mut ticket = Ticket::default();
+        self.in_passing(handle.route.queue, |catalog| {
+            let Some(queue) = catalog.queue_mut(handle.route.queue) else { return };
+            if queue.counts.input_handles > 1
+                || queue.counts.leased_messages > 0
+                || self.has_failed()
+            {
+                return;
+            }
+            for lane in queue.lanes.values_mut() {
+                let lowered = lane.offers.withdraw(lane.key().lane.is_persistent());
+                ticket = lowered.map_or(ticket, |end| self.log_offers(lane.key(), end));
+            }
+        });
         ticket
     }
 

@@ -227,6 +227,8 @@ impl Qmgr {
             ready!(self.poll_table_queue(waker))?;
             ready!(self.poll_pool(keeping(records, self.records_kept_for_moves()), waker))?;
         }
+        let keys = unit.puts_by_lane.keys().chain(unit.gets.iter().map(|lease| &lease.key));
+        ready!(self.poll_room_to_wake(keys.map(|key| key.queue), waker));
         ready!(self.poll_whole(&unit.staged, waker))?;
         let Copies { required_bytes, optional_bytes, optional } = unit.copies;
         let has_room_for_optional = optional_bytes == 0

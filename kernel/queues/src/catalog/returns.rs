@@ -135,6 +135,10 @@ impl Returns {
         self.trouble.take_if(|it| it.setbacks.is_empty() && it.resting.is_empty());
     }
 
+    pub fn has_resting(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|it| !it.resting.is_empty())
+    }
+
     pub fn clear(&mut self) {
         assert!(self.trouble.take().is_none_or(|it| it.resting.is_empty()), "rests end first");
     }

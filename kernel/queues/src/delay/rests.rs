@@ -47,6 +47,7 @@ impl Qmgr {
             let now = self.0.ecbs.now();
             while ends.borrow().first().is_some_and(|(end, ..)| *end <= now) {
                 let (_, id, _) = ends.borrow_mut().pop_first().expect("it was just seen");
+                wait_for(|waker| self.poll_room_to_wake([id], waker)).await;
                 if let Some(queue) = self.0.catalog.borrow_mut().queue_mut(id) {
                     queue.end_rests_due_by(now);
                 }

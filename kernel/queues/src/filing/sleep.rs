@@ -95,6 +95,18 @@ impl Qmgr {
         self.because(Wait::Sleep, sleep.waiting.wait(waker))
     }
 
+    /// The same, if any of these queues sleeps.
+    #[inline]
+    pub(crate) fn poll_room_to_wake(
+        &self,
+        ids: impl IntoIterator<Item = ObjectId>,
+        waker: &Waker,
+    ) -> Poll<()> {
+        let sleeps = |id| self.0.catalog.borrow().sleepers.packed(id).is_some();
+        let must_wait = self.0.sleep.crowd.exceeds(LIMIT) && ids.into_iter().any(sleeps);
+        if must_wait { self.poll_awake_room(waker) } else { Poll::Ready(()) }
+    }
+
     /// The same for a client's put or get.
     #[inline]
     pub(crate) fn poll_room_to_use(&self, id: ObjectId, waker: &Waker) -> Poll<()> {
@@ -147,6 +159,17 @@ impl Qmgr {
         let alarm = queue.next_expiry().max(not_before);
         catalog.put_to_sleep(id, alarm, self.0.store.qccrs.lanes(id));
         self.0.sleep.sleeps.update(|count| count + 1);
+    }
+
+    /// For a change that cannot wait, and may be one of thousands. A queue that it wakes goes back
+    /// to sleep if many are awake.
+    pub(crate) fn in_passing(&self, id: ObjectId, change: impl FnOnce(&mut Catalog)) {
+        let catalog = &mut *self.0.catalog.borrow_mut();
+        let was_asleep = catalog.sleepers.packed(id).is_some();
+        change(catalog);
+        if was_asleep {
+            self.sleep_if_crowded(catalog, id);
+        }
     }
 
     /// Whether as many are awake as a round would leave.

@@ -204,6 +204,8 @@ fn a_message_that_is_leased_stays_so_while_its_queue_sleeps() {
             ecbs.sleep_for(Duration::from_secs(2)).await;
             assert!(qmgr.sleep_use().awake_lanes <= AWAKE_LANES_MAX);
         }
+        drop(held);
+        assert!(qmgr.sleep_use().awake_lanes <= AWAKE_LANES_MAX, "all came back in one turn");
     });
     drain_all(&site);
 }
