@@ -2,12 +2,18 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::io::{Write, stderr};
 use std::ops::Range;
 use std::panic::{PanicHookInfo, RefUnwindSafe, catch_unwind};
 use std::sync::Mutex;
-use std::thread;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::Duration;
+use std::{process, thread};
 
 use crate::{Outcome, Tally};
+
+/// By the real clock, and far more than any seed takes, even under an emulator on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 thread_local! {
     static FIRST_PANIC: Cell<Option<String>> = const { Cell::new(None) };
@@ -36,8 +42,9 @@ impl Campaign {
             let (seeds, campaign) = &mut *lock();
             seeds.next().filter(|_| campaign.failures.len() < failures_max)
         };
-        let work = || {
+        let work = |starts: Sender<u64>| {
             while let Some(seed) = next_seed() {
+                _ = starts.send(seed);
                 let outcome = catch_unwind(|| simulate(seed));
                 let campaign = &mut lock().1;
                 match outcome {
@@ -54,7 +61,12 @@ impl Campaign {
             }
         };
         let threads = threads.unwrap_or(thread::available_parallelism().map_or(1, Into::into));
-        thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+        thread::scope(|scope| {
+            for (starts, started) in (0..threads).map(|_| channel()) {
+                scope.spawn(move || work(starts));
+                scope.spawn(move || watch(&started));
+            }
+        });
         std::mem::take(&mut lock().1)
     }
 
@@ -65,5 +77,21 @@ impl Campaign {
         // A second panic, while the first unwinds, ends the process before any report.
         let first = FIRST_PANIC.take().inspect(|first| eprintln!("{first}, and then {cause}"));
         FIRST_PANIC.set(first.or(Some(cause)));
+    }
+}
+
+/// A loop within one turn of the dispatcher passes no check, and only the process's end stops it.
+fn watch(started: &Receiver<u64>) {
+    let Ok(mut seed) = started.recv() else { return };
+    loop {
+        match started.recv_timeout(PATIENCE) {
+            Ok(next) => seed = next,
+            Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => {
+                // A test's harness would keep what `eprintln!` writes, and never show it.
+                _ = writeln!(stderr(), "seed {seed} failed: liveness: it runs for {PATIENCE:?}");
+                process::exit(1);
+            }
+        }
     }
 }

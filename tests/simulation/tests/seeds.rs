@@ -43,6 +43,7 @@ fn no_seed_breaks_a_promise_and_together_they_reach_every_hard_case() {
         "gets by correlation ID",
         "gets by message ID from the pool",
         "gets while a standby waited",
+        "gets while the consumer's groups lagged",
         "indexes of three levels or more",
         "IPLs stopped by damage",
         "IPLs that found security records lost",

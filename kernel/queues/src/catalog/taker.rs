@@ -38,7 +38,7 @@ pub struct Standing {
     /// The messages of those groups that have been passed over, and wait for it: those whose places
     /// are noted, and those of groups that lag.
     pub(crate) set_aside: u64,
-    pub(crate) lagging: u64,
+    pub lagging: u64,
     /// For how long it has asked for no message while others passed over its groups.
     pub stalled_s: u32,
     /// No more can be passed over on its queue, and it has the most set aside.

@@ -11,9 +11,10 @@ use core::task::Waker;
 
 use highbar_runtime::ecb::{WaitList, defer};
 use highbar_store::layout::page::IdHash;
-use highbar_store::layout::{LaneKey, Position, RECORD_BYTES};
+use highbar_store::layout::{LaneId, LaneKey, ObjectId, Position, RECORD_BYTES};
 use highbar_store::{Fault, IDS_REBUILT, Tree};
 
+use super::unsweep::SPARED_TIME;
 use crate::Qmgr;
 use crate::admission::demand::Demand;
 use crate::lane::{Lane, Need};
@@ -41,6 +42,11 @@ pub struct Finder {
 }
 
 impl Finder {
+    pub fn has_any_on(&self, queue: ObjectId) -> bool {
+        let first = (LaneKey { queue, lane: LaneId::new(0, false) }, Need::Lead(IdHash::NONE, 0));
+        self.waiters.borrow().range(first..).next().is_some_and(|((key, _), _)| key.queue == queue)
+    }
+
     pub fn wait_for(&self, request: Request, waker: &Waker) {
         let mut waiters = self.waiters.borrow_mut();
         let is_full = waiters.len() >= REQUESTS_MAX;
@@ -87,6 +93,7 @@ impl Qmgr {
                     Need::Message(id, number) => self.excerpt(&tree, id, number).await,
                 };
                 found.inspect(|(find, bytes)| self.keep_find((key, *find), FIND_BYTES + bytes));
+                self.in_lane(key, |lane| lane.spare_finds(self.0.ecbs.now() + SPARED_TIME));
             }
             finder.waiters.borrow_mut().remove(&request).inspect(WaitList::wake_all);
             finder.waiting_for_room.wake_all();

@@ -137,6 +137,9 @@ impl Qmgr {
             || is_private(&queue.name)
             || queue.takers_need_ticks()
             || self.0.stalls.has_any_on(queue.id)
+            // A get may need reads in several lanes, and would lose the first while it waits.
+            || self.0.finder.has_any_on(queue.id)
+            || self.0.unsweeper.is_awaited_on(queue.id) && queue.resident_entries() > 0
             // Beside so many pages its lanes cost nothing, and the sweeper knows best what to keep.
             || queue.resident_entries() >= RUN_PAGES_MAX * queue.weight()
         {

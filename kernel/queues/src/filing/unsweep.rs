@@ -8,7 +8,7 @@ use core::task::Waker;
 
 use highbar_runtime::ecb::{Duration, WaitList, defer, wait_for};
 use highbar_store::layout::index::{IndexEntry, RUN_PAGES_MAX};
-use highbar_store::layout::{LaneKey, Position};
+use highbar_store::layout::{LaneId, LaneKey, ObjectId, Position};
 use highbar_store::{Damage, Fault, Patience, Pin, RunRead, Tree};
 
 use super::unreadable::{Failure, StallKey};
@@ -22,7 +22,7 @@ const READS_PER_ECB_MAX: usize = 16;
 /// long read ahead.
 const LAGGING_ENTRIES_MAX: usize = 8 * RUN_PAGES_MAX;
 /// How long the sweeper leaves a run alone for the getter that it was read for.
-const SPARED_TIME: Duration = Duration::from_millis(100);
+pub(super) const SPARED_TIME: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 enum Request {
@@ -57,6 +57,11 @@ impl Unsweeper {
     /// How many reads somebody has asked for, and has not had.
     pub fn awaited_count(&self) -> usize {
         self.awaited.borrow().len()
+    }
+
+    pub fn is_awaited_on(&self, queue: ObjectId) -> bool {
+        let first = (LaneKey { queue, lane: LaneId::new(0, false) }, Position::default());
+        self.awaited.borrow().range(first..).next().is_some_and(|(key, _)| key.queue == queue)
     }
 
     /// Has one run read, if that leaves an ECB or two for those who wait.

@@ -9,6 +9,7 @@
 
 use alloc::vec::Vec;
 
+use highbar_runtime::ecb::Instant;
 use highbar_store::Lead;
 use highbar_store::layout::Position;
 use highbar_store::layout::ids::IdAnchor;
@@ -152,6 +153,10 @@ impl Lane {
             (None, None | Some(Excerpt::Reading)) => drop(excerpts.insert(number, Excerpt::Failed)),
             _ => {}
         }
+    }
+
+    pub fn spare_finds(&mut self, until: Instant) {
+        self.finds.iter_mut().for_each(|finds| finds.spared_until = until);
     }
 
     pub fn forget_find(&mut self, find: Need) {

@@ -4,6 +4,7 @@ use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use highbar_runtime::ecb::Instant;
 use highbar_store::Lead;
 use highbar_store::layout::page::IdHash;
 
@@ -51,6 +52,8 @@ pub struct Finds {
     /// Of messages that have not been removed.
     pub excerpts: BTreeMap<u64, Excerpt>,
     trust: Trust,
+    /// Until then the lane stays awake, for the search that the last find was read for.
+    pub spared_until: Instant,
 }
 
 impl Finds {

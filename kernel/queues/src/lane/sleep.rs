@@ -81,6 +81,7 @@ impl Lane {
             || !self.quarantined.is_empty()
             || self.reader.items() > READER_ITEMS_MAX
             || self.pages.are_awaited(now)
+            || self.finds.as_ref().is_some_and(|finds| now < finds.spared_until)
         {
             return Readiness::Busy;
         }

@@ -156,6 +156,8 @@ impl Local {
         let mut getter = opened.getter;
         let found = self.find(&opened.handle, &mut getter, wait_ns, true).await;
         let found = self.allow(found);
+        let lags = opened.handle.taker().is_some_and(|taker| taker.standing().lagging > 0);
+        self.world.add("gets while the consumer's groups lagged", lags.into());
         let model = &mut self.world.model();
         let more = matches!(found, Ok(Some(Found::Message(..) | Found::Unreadable)));
         let outcome = found.map(|found| match found {
