@@ -47,13 +47,11 @@ impl Seed {
             offline::salvage(old.clone(), records, new.clone(), &NEW_SETTINGS, &mut |_| {});
         old.trace(format_args!("salvage: {report:?}"));
         let model = &mut self.world.model();
-        if let Err(error) = report {
-            panic!("salvage: {error}");
-        }
+        let queues = report.unwrap_or_else(|error| panic!("salvage: {error}")).queues;
         let may_undo = model.excuses.forget_volume();
         model.keeping = Keeping::None;
         model.outage();
-        model.salvaged(may_undo);
+        model.salvaged(may_undo, |name| queues.iter().any(|it| it.name == name && it.doubtful > 0));
         self.world.records.borrow_mut().salvaged();
         self.definitions_in_doubt = may_undo;
         // A lost DELETE or CLEAR leaves it open which queue a message belongs to.

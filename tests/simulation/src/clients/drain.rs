@@ -11,6 +11,8 @@ const ROUNDS_MAX: u32 = 100;
 /// By this round every delay is over, and every move has been tried several times.
 const LATE_ROUND: u32 = 30;
 const EXPIRY_SECONDS_MAX: u32 = 600;
+/// The pool that is kept for moves is given up within this time of the last.
+const RESERVE_TIME: Duration = Duration::from_millis(200);
 
 impl Local {
     /// Empties every queue. They must all allow it.
@@ -24,6 +26,9 @@ impl Local {
 
     /// An empty system must pass a small message, whatever it has been through.
     pub async fn probe(&mut self) -> Result<(), Stopped> {
+        if self.world.plan.delayed_percent > 0 {
+            self.crowd.system.ecbs.sleep_for(RESERVE_TIME).await;
+        }
         self.put_probe().await?;
         self.drain_all().await
     }

@@ -67,7 +67,8 @@ impl Model {
 
     /// Salvage takes messages from batches that were never finished, so whatever was unconfirmed
     /// stays in doubt. If the record of a removal may be lost, so does whatever was removed.
-    pub fn salvaged(&mut self, removals_may_be_lost: bool) {
+    /// `doubted` tells whether the report has possible duplicates for a queue of this name.
+    pub fn salvaged(&mut self, removals_may_be_lost: bool, doubted: impl Fn(&str) -> bool) {
         let in_units: BTreeSet<Id> =
             std::mem::take(&mut self.units).into_values().flat_map(|work| work.gets).collect();
         for id in (0..self.messages.len() as u32).map(Id) {
@@ -81,12 +82,14 @@ impl Model {
             if in_doubt {
                 self.revive(id);
             }
-            self.review_move(id, removals_may_be_lost);
+            let is_doubted = doubted(&self.queues[self.draft_of(id).queue].plan.name);
+            self.review_move(id, removals_may_be_lost, is_doubted);
         }
     }
 
-    /// A move is a put and a removal, of which salvage may have kept only the first.
-    fn review_move(&mut self, id: Id, removals_may_be_lost: bool) {
+    /// A move is a put and a removal, of which salvage may have kept only the first. A sort moves
+    /// a message at any time before it is due.
+    fn review_move(&mut self, id: Id, removals_may_be_lost: bool, is_doubted: bool) {
         let message = self.message(id);
         if !self.queues[message.draft.queue].live.contains(&id) {
             return;
@@ -94,7 +97,7 @@ impl Model {
         let may_have_expired = self.may_have_expired(message);
         let may_join = message.draft.due_ms.is_some()
             && (message.joined == NEVER || removals_may_be_lost)
-            && (self.may_be_due(message) || may_have_expired);
+            && (self.may_be_due(message) || may_have_expired || is_doubted);
         if !(may_join || (may_have_expired && message.dead_letter.is_some())) {
             let waits = message.draft.due_ms.is_some() && !self.may_be_due(message);
             return self.tally.add("delayed messages salvaged", waits.into());
@@ -109,7 +112,7 @@ impl Model {
     /// Damage has been done that can undo any confirmed work. What is delivered must still be
     /// something that was put, whole and on its own queue.
     pub fn doubt_everything(&mut self) {
-        self.salvaged(true);
+        self.salvaged(true, |_| true);
         for queue in 0..self.queues.len() {
             self.live(queue).into_iter().for_each(|id| self.revive(id));
         }
