@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Wake, Waker};
 
+use highbar_hal::Proportions;
 use highbar_kernel::ecb::{Duration, wait_for};
+use highbar_kernel::layout::geometry::FULL_SIZE;
 use highbar_kernel::layout::{self, RecordId};
 use highbar_kernel::qmgr::{
     self, Got, Handle, IdHash, OpenOptions, PutOptions, Qmgr, Selection, Ticket,
 };
 use highbar_kernel::system::System;
-use highbar_sim::Outage;
-use highbar_simulation::Body;
+use highbar_sim::{Outage, Random};
+use highbar_simulation::{Body, Rig};
 
 use crate::site::{Site, assert_exactly, get, options};
 
@@ -261,4 +263,17 @@ fn a_reply_wakes_only_its_own_requester() {
     fill(&site, 700..800, 2000, true);
     let woken = (0..).zip(&requesters).filter(|(_, it)| it.1.0.load(Ordering::Relaxed) > 0);
     assert!(woken.map(|(id, _)| id).eq([500].into_iter().chain(700..800)));
+}
+
+#[test]
+fn a_search_through_several_lanes_ends_though_queues_are_made_to_sleep() {
+    let rig = Rig::new(Random::new(0));
+    rig.simulator.set_proportions(Some(Proportions { awake_lanes: 2, ..FULL_SIZE }));
+    let mut site = Site::on(rig, "MQM=2M");
+    for priority in 0..4 {
+        site.command(&format!("ALTER QLOCAL(A) DEFPRTY({priority})"));
+        fill(&site, priority * 500..(priority + 1) * 500, 1000, true);
+    }
+    site.stop_and_start();
+    assert_eq!(take(&site, by_message(250), 1).0, [250]);
 }
