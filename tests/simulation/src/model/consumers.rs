@@ -77,8 +77,9 @@ impl Model {
     pub fn attach(&mut self, queue: usize, priority: i32) -> ConsumerId {
         let id = ConsumerId(self.tick());
         self.simulator.trace(format_args!("model: {id:?} of priority {priority} joins {queue}"));
-        // It takes the group of each expired message that it comes to, and says nothing.
-        let may_own = if self.plan.has_expiry() { Groups::ALL } else { Groups::default() };
+        // It takes the group of each message that it finds expired or owed a pause, and says nothing.
+        let takes_silently = self.plan.has_expiry() || self.may_inherit_rests(queue);
+        let may_own = if takes_silently { Groups::ALL } else { Groups::default() };
         let consumer = Consumer { priority, may_own, credit_until: 0, waiting_since: NEVER };
         self.queues[queue].sharing.consumers.insert(id, consumer);
         self.elect(queue);

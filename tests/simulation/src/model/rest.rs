@@ -63,6 +63,10 @@ impl Model {
         }
     }
 
+    pub(super) fn may_inherit_rests(&self, queue: usize) -> bool {
+        self.clock < self.queues[queue].rests.inherited_end
+    }
+
     pub fn lose_link(&mut self, queue: usize) {
         self.queues[queue].rests.links_lost += 1;
     }
