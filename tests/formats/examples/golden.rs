@@ -15,5 +15,6 @@ fn main() -> io::Result<()> {
     let volume = golden::build();
     write_new(".volume", &volume.pack())?;
     write_new("-backlog.volume", &golden::build_backlog().pack())?;
+    write_new("-deep.volume", &golden::build_deep().pack())?;
     write_new(".backup", &Rig::ipl(volume.mount()).unwrap().back_up().unwrap())
 }

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use highbar_kernel::ecb::Duration;
-use highbar_kernel::qmgr::PutOptions;
+use highbar_kernel::qmgr::{IdHash, PutOptions};
 
 use crate::{Image, Rig};
 
@@ -75,5 +75,40 @@ pub fn build_backlog() -> Image {
     rig.put("BACKLOG", PutOptions::default(), [backlog_body(0)]).unwrap();
     rig.checkpoint();
     rig.put("BACKLOG", PutOptions::default(), [backlog_body(1)]).unwrap();
+    rig.kill()
+}
+
+/// Of the deep volume's messages, those that are left of the first half.
+pub const SURVIVES_ONE_IN: u32 = 50;
+pub const DEEP_MESSAGES: u32 = 800;
+pub const SHARING_AN_ID: u32 = 200;
+pub const DELAYED_MESSAGES: u32 = 3;
+
+pub fn deep_id(number: u32) -> IdHash {
+    IdHash::of(&(number / SHARING_AN_ID).to_be_bytes())
+}
+
+pub fn deep_body(number: u32) -> Vec<u8> {
+    [&number.to_be_bytes()[..], &[0; 700]].concat()
+}
+
+/// It has compacted runs, an ID index, and delayed messages that are out of order.
+pub fn build_deep() -> Image {
+    let rig = Rig::format(3, "QMNAME=GOLDEN\nMQM=2M\nSWB=512\nVOLUME=8M");
+    rig.command("DEFINE QLOCAL(DEEP)");
+    for first in (0..DEEP_MESSAGES).step_by(SHARING_AN_ID as usize) {
+        let options = PutOptions { correlation_id: deep_id(first), ..Default::default() };
+        rig.put("DEEP", options, (first..first + SHARING_AN_ID).map(deep_body)).unwrap();
+    }
+    for number in 0..DELAYED_MESSAGES {
+        let due = Some(rig.system.ecbs.wall() + TIME_TO_LIVE / (number + 1));
+        rig.put("DEEP", PutOptions { due, ..Default::default() }, [body(number)]).unwrap();
+    }
+    rig.checkpoint();
+    let is_taken = |index| !(index as u32).is_multiple_of(SURVIVES_ONE_IN);
+    rig.settle("DEEP", DEEP_MESSAGES as usize / 2, |index| is_taken(index).then_some(true));
+    rig.checkpoint();
+    rig.run(rig.system.ecbs.sleep_for(Duration::from_secs(30)));
+    assert!(rig.qmgr().status().runs_compacted > 0);
     rig.kill()
 }

@@ -108,7 +108,7 @@ impl Rig {
         self.run(qmgr.wait_for_ticket(ticket))
     }
 
-    fn get(&self, queue: &Handle) -> Option<Lease> {
+    pub fn get(&self, queue: &Handle) -> Option<Lease> {
         self.run(wait_for(|waker| match self.qmgr().get(queue, waker) {
             Ok(Got::NotYet) => Poll::Pending,
             Ok(Got::Message(lease)) => Poll::Ready(Some(lease)),
@@ -137,7 +137,7 @@ impl Rig {
     }
 
     /// `None` if it is damaged.
-    fn read(&self, lease: &Lease) -> Option<Message> {
+    pub fn read(&self, lease: &Lease) -> Option<Message> {
         let mut body = Vec::new();
         while body.len() < lease.length() as usize {
             let offset = body.len() as u32;

@@ -2,7 +2,7 @@
 
 use highbar_formats::{Contents, Image, Rig, golden, restore};
 use highbar_kernel::layout::{self, FORMAT_VERSION, RecordId};
-use highbar_kernel::qmgr::attribute;
+use highbar_kernel::qmgr::{OpenOptions, Selection, attribute};
 
 /// The simulator's wall clock starts here.
 const WRITTEN_FROM_MS: u64 = 1_800_000_000_000;
@@ -55,6 +55,28 @@ fn the_golden_backlog_opens_and_drains_and_so_does_its_recipe() {
             volume.drain()["BACKLOG"].1.iter().map(|it| it.body.clone()).collect::<Vec<_>>();
         assert_eq!(bodies, [0, 1].map(golden::backlog_body));
     }
+}
+
+#[test]
+fn the_deep_golden_volume_keeps_its_survivors_ids_and_delays() {
+    let volume = Image::unpack(include_bytes!("../../golden/version-2-deep.volume"));
+    assert_eq!(volume.verify().unwrap().findings, []);
+    assert!(!volume.records_of(RecordId::ID_KEYS).is_empty());
+    let rig = Rig::ipl(volume.mount()).unwrap();
+    let delayed = rig.qmgr().queue_status("DEEP").unwrap().delayed_messages;
+    assert_eq!(delayed, u64::from(golden::DELAYED_MESSAGES));
+
+    let (last, mut queue) =
+        (golden::DEEP_MESSAGES - 1, rig.qmgr().open("DEEP", OpenOptions::BROWSE).unwrap());
+    for number in [golden::SHARING_AN_ID, last / 2 + 1] {
+        let correlation_id = Some([golden::deep_id(number); 2]);
+        queue.reselect(Some(Selection { message_id: None, correlation_id }));
+        let found = rig.get(&queue).and_then(|lease| rig.read(&lease));
+        assert_eq!(found.unwrap().body, golden::deep_body(number));
+    }
+    let is_left = |it: &u32| *it > last / 2 || it.is_multiple_of(golden::SURVIVES_ONE_IN);
+    let expected = (0..=last).filter(is_left).map(golden::deep_body);
+    assert!(rig.drain()["DEEP"].1.iter().map(|it| it.body.clone()).eq(expected));
 }
 
 #[test]
