@@ -64,6 +64,11 @@ impl<T> JobQueue<T> {
         state.jobs.pop_front()
     }
 
+    /// Takes the next job if there is one and `joins` accepts it.
+    pub fn pop_if(&self, joins: impl FnOnce(&mut T) -> bool) -> Option<T> {
+        lock(&self.state).jobs.pop_front_if(joins)
+    }
+
     /// Jobs that have not started never will.
     pub fn close(&self) {
         let mut state = lock(&self.state);

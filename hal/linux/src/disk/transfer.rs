@@ -7,6 +7,9 @@ use std::os::fd::AsRawFd;
 use highbar_hal::{FRAME_BYTES, FRAMES_PER_REQUEST_MAX, Frame};
 use libc::{c_int, iovec, off_t};
 
+/// Beyond this a longer write gains little, and other workers could share the work.
+const JOINED_RECORDS_MAX: u64 = 64;
+
 /// The addresses of a request's frames, which [`super::Drive`] keeps alive and leaves alone until
 /// the worker has reported the outcome.
 pub struct Transfer {
@@ -40,6 +43,17 @@ impl Transfer {
             }
         }
         Self { record, records, spans }
+    }
+
+    /// Takes on the other's frames, if their records follow its own.
+    pub fn join(&mut self, other: &Self) -> bool {
+        let joins = self.record.checked_add(self.records) == Some(other.record)
+            && self.records + other.records <= JOINED_RECORDS_MAX;
+        if joins {
+            self.records += other.records;
+            self.spans.extend_from_slice(&other.spans);
+        }
+        joins
     }
 
     /// Whatever lies past the end of the file reads as zeros.
@@ -107,6 +121,16 @@ mod tests {
     use highbar_hal::{Arena, Region};
 
     use super::*;
+
+    #[test]
+    fn only_adjacent_records_join_and_only_up_to_the_limit() {
+        let frames = [Frame::on_heap()];
+        let at = |record| Transfer::emptying(record, &frames);
+        let mut joined = at(10);
+        assert!(!joined.join(&at(10)) && !joined.join(&at(12)) && !joined.join(&at(9)));
+        let count = (11..100).take_while(|record| joined.join(&at(*record))).count();
+        assert_eq!((count, joined.records, joined.spans.len()), (63, 64, 64));
+    }
 
     #[test]
     fn short_and_interrupted_calls_resume_where_they_ended() {

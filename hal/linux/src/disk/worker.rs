@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
+use std::{io, iter};
 
 use highbar_hal::DiskError;
 
@@ -81,12 +81,20 @@ pub struct Worker {
 
 impl Worker {
     pub fn serve(self, queue: &JobQueue<Job>) {
-        let mut next = queue.pop(Duration::ZERO);
-        while let Some(Job { serial, operation, poll_for }) = next {
+        let (mut next, mut serials) = (queue.pop(Duration::ZERO), Vec::new());
+        while let Some(Job { serial, mut operation, poll_for }) = next {
+            serials.clear();
+            serials.push(serial);
+            // A checkpoint of many short lanes writes a page for each, side by side.
+            if let Operation::Write(first) = &mut operation {
+                let mut joins = |job: &mut Job| matches!(&job.operation, Operation::Write(it) if first.join(it));
+                serials.extend(iter::from_fn(|| queue.pop_if(&mut joins)).map(|job| job.serial));
+            }
             let is_awaited = !matches!(operation, Operation::Grow(_) | Operation::Punch);
             let result = self.perform(operation);
             if is_awaited {
-                lock(&self.shared.outcomes).push(Outcome { serial, result });
+                let outcome = |&serial| Outcome { serial, result: result.clone() };
+                lock(&self.shared.outcomes).extend(serials.iter().map(outcome));
                 self.shared.bell.ring();
             }
             next = queue.pop(poll_for);
