@@ -7,6 +7,7 @@
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::rc::Rc;
+use core::cell::OnceCell;
 
 use highbar_runtime::ecb::{Duration, Instant};
 use highbar_store::layout::page::MessageHeader;
@@ -75,7 +76,7 @@ pub struct Returns {
     /// Halved each second.
     pub recent_offers: u64,
     /// Each idle consumer has a clone.
-    line: Rc<()>,
+    line: OnceCell<Rc<()>>,
     /// No poison message is diverted before this time.
     pub divert_again_at: Instant,
 }
@@ -190,11 +191,11 @@ impl Returns {
     }
 
     pub fn join_line(&self) -> PlaceInLine {
-        PlaceInLine(self.line.clone())
+        PlaceInLine(self.line.get_or_init(Rc::default).clone())
     }
 
     pub fn idle_consumers(&self) -> u64 {
-        Rc::strong_count(&self.line) as u64 - 1
+        self.line.get().map_or(0, |line| Rc::strong_count(line) as u64 - 1)
     }
 
     pub fn poison(&self) -> Poison {

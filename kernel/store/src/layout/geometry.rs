@@ -40,7 +40,7 @@ pub const FULL_SIZE: Proportions = Proportions {
     pruned_nodes: 512,
     cached_pages: 64,
     id_page_keys: ID_PAGE_KEYS_MAX,
-    awake_lanes: 16_384,
+    awake_lanes: 12_288,
     sorted_pages: 32_768,
     set_aside_messages: 10_000,
     idle_ms: 15_000,

@@ -22,9 +22,9 @@ const_assert!(size_of::<LaneAnchor>() <= WORD_BYTES * u32::BITS as usize);
 
 const CHECKED: &str = "they were checked when they were read";
 
-/// A clone allocates nothing.
+/// Neither a clone nor an empty one allocates.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PackedLanes(Rc<[u8]>);
+pub struct PackedLanes(Option<Rc<[u8]>>);
 
 impl PackedLanes {
     /// Keeps the first 255 of the spans.
@@ -56,15 +56,20 @@ impl PackedLanes {
             bytes[start..][..size_of::<u32>()].copy_from_slice(&changed_words.to_be_bytes());
             before = anchor;
         }
-        Self(bytes.into())
+        Self::of(&bytes)
+    }
+
+    fn of(bytes: &[u8]) -> Self {
+        Self((!bytes.is_empty()).then(|| bytes.into()))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.is_none()
     }
 
     pub fn anchors(&self) -> impl Iterator<Item = LaneAnchor> {
-        let (mut bytes, mut anchor) = (split(&self.0).expect(CHECKED).1, LaneAnchor::new_zeroed());
+        let (mut bytes, mut anchor) =
+            (split(self.bytes()).expect(CHECKED).1, LaneAnchor::new_zeroed());
         core::iter::from_fn(move || {
             (!bytes.is_empty()).then(|| advance(&mut anchor, &mut bytes).expect(CHECKED))?;
             Some(anchor)
@@ -72,11 +77,11 @@ impl PackedLanes {
     }
 
     pub fn backouts(&self) -> &[BackoutSpan] {
-        split(&self.0).expect(CHECKED).0
+        split(self.bytes()).expect(CHECKED).0
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
-        &self.0
+        self.0.as_deref().unwrap_or_default()
     }
 
     /// They must be the persistent lanes of one QCCR.
@@ -89,7 +94,7 @@ impl PackedLanes {
                 anchor.check()?;
             }
         }
-        ensure(rest.is_empty(), Flaw::Malformed("too many lanes")).map(|()| Self(bytes.into()))
+        ensure(rest.is_empty(), Flaw::Malformed("too many lanes")).map(|()| Self::of(bytes))
     }
 }
 
