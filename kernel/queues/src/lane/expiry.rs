@@ -31,13 +31,15 @@ impl Expiries {
         Self { due, reached: None, has_left_leases: false }
     }
 
-    /// A pass that is under way begins again.
+    /// A pass keeps its place, since the queue may be made to sleep during each of its reads.
     pub(super) fn to_words(&self) -> [u64; 2] {
-        [!self.next_due().millis(), self.has_left_leases.into()]
+        let reached = self.reached.map_or(0, |reached| reached.min(u64::MAX >> 2) + 1);
+        [!self.due.millis(), reached << 1 | u64::from(self.has_left_leases)]
     }
 
-    pub(super) fn from_words([due, has_left_leases]: [u64; 2]) -> Self {
-        Self { has_left_leases: has_left_leases != 0, ..Self::due_at(WallTime::from_millis(!due)) }
+    pub(super) fn from_words([due, pass]: [u64; 2]) -> Self {
+        let (due, reached) = (WallTime::from_millis(!due), (pass >> 1).checked_sub(1));
+        Self { due, reached, has_left_leases: pass & 1 != 0 }
     }
 
     fn next_due(&self) -> WallTime {

@@ -40,8 +40,8 @@ impl LaneSeries {
     pub fn pack(&mut self, lane: &Lane, out: &mut Vec<u8>) {
         self.offers.pack(lane.offers.to_words(), out);
         let first_put = lane.known_first_put().flatten().map_or(0, |time| time.millis() + 1);
-        let [due, has_left_leases] = lane.expiries.to_words();
-        self.rest.pack([due, has_left_leases, first_put], out);
+        let [due, pass] = lane.expiries.to_words();
+        self.rest.pack([due, pass, first_put], out);
         lane.reader.pack(out);
     }
 
@@ -50,8 +50,8 @@ impl LaneSeries {
         // Whatever is below its floor, checkpoints had freed all that they could.
         lane.index.unpruned = false;
         lane.offers = Offers::from_words(lane.offers.logged_end, self.offers.unpack(bytes));
-        let [due, has_left_leases, first_put] = self.rest.unpack(bytes);
-        lane.expiries = Expiries::from_words([due, has_left_leases]);
+        let [due, pass, first_put] = self.rest.unpack(bytes);
+        lane.expiries = Expiries::from_words([due, pass]);
         lane.first_put =
             first_put.checked_sub(1).map(|ms| (lane.gone(), WallTime::from_millis(ms)));
         lane.reader = Reader::unpack(bytes);

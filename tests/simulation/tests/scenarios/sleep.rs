@@ -262,3 +262,21 @@ fn nonpersistent_messages_are_dropped_from_sleeping_queues_and_their_records_com
     let audit = site.run(async |System { qmgr, .. }| audit(&qmgr).await).unwrap();
     assert_eq!(audit.short_term_records, 0);
 }
+
+#[test]
+fn a_backlog_expires_though_its_queue_is_made_to_sleep_during_every_read() {
+    let rig = Rig::new(Random::new(0));
+    let proportions = Proportions { awake_lanes: 2, node_entries: 3, ..FULL_SIZE };
+    rig.simulator.set_proportions(Some(proportions));
+    let site = Site::on(rig, "MQM=2M");
+    site.run(async |System { qmgr, .. }| {
+        for id in 0..40 {
+            let (priority, time_to_live) = (Some(id as u8 % 4), Some(Duration::from_secs(60)));
+            put_one(&qmgr, "A", id, PutOptions { priority, time_to_live, ..options(true) }).await;
+            qmgr.wait_for_commits().await.unwrap();
+            qmgr.checkpoint().await.unwrap();
+        }
+    });
+    wait(&site, 90);
+    assert_eq!(site.qmgr.queue_status("A").unwrap().counts.expired_messages, 40);
+}
