@@ -65,7 +65,9 @@ impl Qmgr {
                     change_queue(catalog, key, |lane| lane.offers.logged_end = end);
                 }
                 Entry::Define { id, definition } => self.apply_define(catalog, id, definition),
-                Entry::Clear { id, .. } => {
+                Entry::Clear { id, next_stamp } => {
+                    // Salvage drops what has a lower stamp, so no later put may be given one.
+                    self.0.commits.note_stamp(next_stamp);
                     clear(catalog, id);
                     self.0.delays.schedules.borrow_mut().visit_by(id, WallTime::PAST);
                 }
