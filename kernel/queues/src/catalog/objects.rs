@@ -142,7 +142,11 @@ impl Catalog {
     /// The caller has seen that it is ready. `alarm` is when it is next to be woken.
     /// `filed` is what its QCCR has.
     pub fn put_to_sleep(&mut self, id: ObjectId, alarm: WallTime, filed: Option<PackedLanes>) {
-        self.sleepers.add(self.awake.remove(&id).expect("it is awake"), alarm, filed);
+        let queue = self.awake.remove(&id).expect("it is awake");
+        // Those of messages that were got before they were filed.
+        let lost_ids: usize = queue.lanes.values().map(|lane| lane.load().recent_ids).sum();
+        self.load.update(|load| Load { recent_ids: load.recent_ids - lost_ids, ..load });
+        self.sleepers.add(queue, alarm, filed);
     }
 
     /// `kind` picks only the set of names, so the object found may be another kind of queue.
