@@ -65,11 +65,28 @@ pub struct Excuses {
     was_severe: bool,
     /// How many of the harms were done to volumes that have since been salvaged.
     salvaged_harms: usize,
+    /// What the console said of damage in earlier lives.
+    old_reports: Vec<String>,
+}
+
+fn reports_damage(line: &str, queue: &str) -> bool {
+    line.contains(&format!("of queue {queue}) is damaged"))
 }
 
 impl Excuses {
     pub fn new(simulator: Rc<Simulator>) -> Self {
-        Self { simulator, unmarked_losses: 0, was_severe: false, salvaged_harms: 0 }
+        let (unmarked_losses, was_severe, salvaged_harms, old_reports) = Default::default();
+        Self { simulator, unmarked_losses, was_severe, salvaged_harms, old_reports }
+    }
+
+    /// Before a restart clears the console.
+    pub fn keep_reports(&mut self) {
+        let console = self.simulator.console();
+        self.old_reports.extend(console.iter().filter(|it| it.contains("is damaged")).cloned());
+    }
+
+    pub fn has_old_report(&self, queue: &str) -> bool {
+        self.old_reports.iter().any(|line| reports_damage(line, queue))
     }
 
     pub fn is_harmed(&self) -> bool {
@@ -151,8 +168,7 @@ impl Excuses {
                 return false;
             }
         }
-        let place = format!("of queue {queue}) is damaged");
-        let reported = self.simulator.console().iter().any(|line| line.contains(&place));
+        let reported = self.simulator.console().iter().any(|line| reports_damage(line, queue));
         assert!(
             reported || is_severe || self.salvaged_harms > 0,
             "report: {body:?} of {queue} is lost without a word"

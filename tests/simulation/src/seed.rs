@@ -91,6 +91,7 @@ impl Seed {
 
     pub fn restart(&mut self) {
         let outage = self.outage();
+        self.world.model().excuses.keep_reports();
         self.rig.restart(outage);
         self.world.model().outage();
         self.disk_may_fail = false;

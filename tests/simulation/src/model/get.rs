@@ -201,7 +201,11 @@ impl Model {
     }
 
     fn check_none_passed_over(&mut self, getter: Getter, chosen: Option<Id>) {
-        if !self.sees_all(getter) {
+        // An ID index leaves out what was found damaged when it was built, so a search does not
+        // meet that again. A plain get must still account for it.
+        let name = &self.queues[getter.queue].plan.name;
+        let may_miss = getter.wanted != Wanted::Any && self.excuses.has_old_report(name);
+        if may_miss || !self.sees_all(getter) {
             return;
         }
         let chosen_message = chosen.map(|id| self.message(id));
