@@ -108,7 +108,10 @@ impl Seed {
         let mut stop_turn = stops.then(|| random.skewed(1..=2000));
         let damage_turn =
             (world.plan.damaging && random.percent(30)).then(|| random.skewed(1..=1000));
-        let served = rig.run_until(crowd, || {
+        let mut is_served = || {
+            if crowd.has_progressed.take() {
+                return Some(false);
+            }
             turn += 1;
             outsiders.poll();
             if damage_turn == Some(turn) {
@@ -122,11 +125,16 @@ impl Seed {
                     world.simulator.plan_outage(Outage::PowerCut, random.skewed(0..=60), delay_ns);
                 }
             }
-            (!stops && crowd.is_done()).then_some(())
-        });
+            (!stops && crowd.is_done()).then_some(true)
+        };
+        // The rig's patience is for one step, as a long life on a slow disk may take hours.
+        let mut served = Ok(false);
+        while served == Ok(false) {
+            served = rig.run_until(crowd, &mut is_served);
+        }
         // They hear what was sent before the machine went down.
         outsiders.poll();
-        served
+        served.map(drop)
     }
 
     /// If the queue manager stops serving meanwhile, waits for the machine to end.

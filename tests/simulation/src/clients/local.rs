@@ -121,6 +121,7 @@ impl Local {
                 let (name, step) = self.random.weighted(&habits);
                 self.doing.set(Some(name));
                 self.take(step).await?;
+                self.crowd.has_progressed.set(true);
                 defer().await;
             }
             Ok(())

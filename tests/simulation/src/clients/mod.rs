@@ -48,6 +48,8 @@ pub struct Crowd {
     promises: RefCell<VecDeque<(Ticket, Promise)>>,
     confirmer: WaitList,
     doings: RefCell<Vec<Doing>>,
+    /// An ECB has ended a step since this was last cleared.
+    pub has_progressed: Cell<bool>,
 }
 
 /// Clients outside the machine. They are polled after every turn, and so need no waker.
@@ -67,8 +69,8 @@ impl Outsiders {
 
 impl Crowd {
     pub fn new(world: Rc<World>, system: System) -> Rc<Self> {
-        let (promises, confirmer, doings) = Default::default();
-        let crowd = Rc::new(Self { world, system, promises, confirmer, doings });
+        let (promises, confirmer, doings, has_progressed) = Default::default();
+        let crowd = Rc::new(Self { world, system, promises, confirmer, doings, has_progressed });
         let created = crowd.system.ecbs.create(Class::Urgent, "confirmer", crowd.clone().confirm());
         created.expect("an ECB is free");
         crowd
