@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use highbar_formats::Image;
 use highbar_kernel::ecb::wait_for;
 use highbar_kernel::ipl::Exit;
 use highbar_kernel::layout::index::IndexNode;
@@ -243,4 +244,16 @@ fn salvage_takes_nothing_away_on_the_word_of_a_stray_index_node() {
 
     let report = offline::salvage(disk, records, new.simulator.clone(), &[], &mut |_| {}).unwrap();
     assert_eq!(report.queues.iter().find(|it| it.name == "A").unwrap().recovered, 500);
+}
+
+#[test]
+fn salvage_keeps_what_is_put_after_a_clear_and_a_crash() {
+    let mut site = Site::new("MQM=2M");
+    site.run(async |System { qmgr, .. }| put_all(&qmgr, "A", 0..10, K, false).await).unwrap();
+    site.command("CLEAR QLOCAL(A)");
+    site.restart(Outage::PowerCut);
+    site.put("A", 0..3, K);
+    site.rig.restart(Outage::PowerCut);
+    let (report, _) = Image::of(&site.rig.simulator).salvage().unwrap();
+    assert_eq!(report.queues.iter().find(|it| it.name == "A").unwrap().recovered, 3);
 }
