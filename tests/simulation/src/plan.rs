@@ -131,7 +131,7 @@ impl Plan {
         let keeps_expired = queues.iter().any(|queue| queue.expiry_queue.is_some());
         let priority_count = if shape == Shape::Tall { 1 } else { random.pick(&[1, 1, 2, 3, 10]) };
         let scale = if random.percent(if shape == Shape::Tall { 10 } else { 2 }) { 10 } else { 1 };
-        Self {
+        let mut plan = Self {
             proportions,
             shape,
             lives: random.within(1..=4),
@@ -173,7 +173,13 @@ impl Plan {
                 slow_percent: random.pick(&[0, 0, 2, 20]),
                 capacity_records: u64::MAX,
             },
+        };
+        // With fewer keys to a page, one checkpoint may merge hundreds of segments, for hours.
+        let is_slow = plan.disk.latency_ns * (1 + plan.disk.slow_percent) > 50 * MILLISECOND_NS;
+        if let Some(proportions) = plan.proportions.as_mut().filter(|_| is_slow) {
+            proportions.id_page_keys = proportions.id_page_keys.max(8);
         }
+        plan
     }
 
     /// Backup and salvage are rare, but less so where they may meet a deep index.
