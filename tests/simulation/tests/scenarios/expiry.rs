@@ -88,14 +88,15 @@ fn only_the_runs_in_which_something_expires_are_read_and_each_once() {
     put(&site, (0..4000, 3 * K, true), life_s).unwrap();
     site.checkpoint();
     site.restart(Outage::PowerCut);
-    assert_eq!(reads_in(&site, 30), 0);
+    // The return of free space reads the pool's directory once after an IPL.
+    assert!(reads_in(&site, 30) <= 1);
     let reads = reads_in(&site, 60);
     assert!((2..=2 * 64 + 16).contains(&reads), "{reads} records");
     let status = site.qmgr.queue_status("A").unwrap();
     assert_eq!((status.depth, status.counts.expired_messages, status.mqm_entries), (3998, 2, 0));
     assert_eq!(reads_in(&site, 30), 0);
     site.restart(Outage::PowerCut);
-    assert_eq!(reads_in(&site, 30), 0);
+    assert!(reads_in(&site, 30) <= 1);
 }
 
 #[test]

@@ -16,9 +16,9 @@ fn they_come_once_after_a_takeover_whether_the_log_or_a_resync_brought_them() {
             wait_long(&mut estate);
         }
         let put = async |system: System| {
-            system.qmgr.define(Definition::new(Kind::LocalQueue, "LATER")).await.unwrap();
+            system.qmgr.define(Definition::new(Kind::LocalQueue, "DELAYED")).await.unwrap();
             let delays = scattered(20, 10, 100).chain(scattered(100, 1_000_000, 1000));
-            put_delayed(&system, "LATER", delays, (500, true)).await
+            put_delayed(&system, "DELAYED", delays, (500, true)).await
         };
         let due = estate.cluster.perform(0, "the puts", put).unwrap();
         if resyncs {
@@ -33,13 +33,13 @@ fn they_come_once_after_a_takeover_whether_the_log_or_a_resync_brought_them() {
         estate.cluster.stop(0, Outage::PowerCut);
         await_serving(&mut estate, 1);
         let left = |estate: &Estate| {
-            let status = estate.cluster.system(1).unwrap().qmgr.queue_status("LATER").unwrap();
+            let status = estate.cluster.system(1).unwrap().qmgr.queue_status("DELAYED").unwrap();
             (status.depth, status.delayed_messages)
         };
         assert_eq!(left(&estate), (20, 100));
         estate.cluster.simulator(1).shift_wall_clock(1_000_000);
         let arrivals =
-            estate.cluster.perform(1, "the gets", async |it| receive(&it, "LATER", 120).await);
+            estate.cluster.perform(1, "the gets", async |it| receive(&it, "DELAYED", 120).await);
         assert_in_turn(&arrivals.unwrap(), &due);
         assert_eq!(left(&estate), (0, 0));
     }
