@@ -84,6 +84,10 @@ pub const DEEP_MESSAGES: u32 = 800;
 pub const SHARING_AN_ID: u32 = 200;
 pub const DELAYED_MESSAGES: u32 = 3;
 
+pub fn deep_volume() -> Image {
+    Image::unpack(include_bytes!("../golden/version-2-deep.volume"))
+}
+
 pub fn deep_id(number: u32) -> IdHash {
     IdHash::of(&(number / SHARING_AN_ID).to_be_bytes())
 }

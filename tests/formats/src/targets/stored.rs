@@ -13,10 +13,12 @@ const EDITS_MAX: usize = 8;
 /// Larger volumes are valid, and only slow.
 const VOLUME_BYTES_MAX: u64 = 16 << 20;
 
-/// The input is edits to the golden volume: a record, an offset (2 bytes) and a byte to XOR in.
+/// The input is edits to a golden volume: a record, an offset (2 bytes) and a byte to XOR in. An odd
+/// byte at the end chooses the deep volume, which has the records that format 1 lacks.
 /// Every tool and an IPL cope; what verify calls whole starts; and what salvage writes is whole.
 pub fn volume(edits: &[u8]) -> bool {
-    let mut image = golden::volume();
+    let mut image =
+        if edits.len().is_multiple_of(2) { golden::volume() } else { golden::deep_volume() };
     let records: Vec<u64> = image.0.keys().copied().collect();
     for &[record, high, low, bits] in edits.as_chunks().0.iter().take(EDITS_MAX) {
         let record = records[usize::from(record) % records.len()];
@@ -58,8 +60,13 @@ fn is_small(image: &Image) -> bool {
 }
 
 pub fn edits() -> Vec<Vec<u8>> {
-    let records = 0..golden::volume().0.len() as u8;
-    records.map(|record| vec![record, 0, 63, 1, record, 0, 90, 0]).collect()
+    let edit = |record| vec![record, 0, 63, 1, record, 0, 90, 0];
+    let (records, deep) = (0..golden::volume().0.len() as u8, golden::deep_volume());
+
+    let rare = (0..=u8::MAX)
+        .zip(deep.0.values())
+        .filter(|(_, it)| layout::header(it).id != RecordId::PAGE);
+    records.map(edit).chain(rare.map(|(record, _)| [edit(record), vec![0]].concat())).collect()
 }
 
 /// The input is log records. They are restored from a backup file, and replayed from a log block.

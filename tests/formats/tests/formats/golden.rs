@@ -59,7 +59,7 @@ fn the_golden_backlog_opens_and_drains_and_so_does_its_recipe() {
 
 #[test]
 fn the_deep_golden_volume_keeps_its_survivors_ids_and_delays() {
-    let volume = Image::unpack(include_bytes!("../../golden/version-2-deep.volume"));
+    let volume = golden::deep_volume();
     assert_eq!(volume.verify().unwrap().findings, []);
     assert!(!volume.records_of(RecordId::ID_KEYS).is_empty());
     let rig = Rig::ipl(volume.mount()).unwrap();

@@ -354,7 +354,7 @@ impl Fields {
             expiry(entry.latest_expiry_ms.into()),
             entry.checksum.get(),
         );
-        match waste_of(entry) {
+        match entry.check().map_or(0, |()| waste_of(entry)) {
             0 => self.add(name, value),
             bytes => self.add(name, format!("{value}, about {bytes} bytes to compact")),
         }
