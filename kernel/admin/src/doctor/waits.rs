@@ -259,7 +259,7 @@ fn words(cause: Wait) -> (&'static str, &'static str, Option<&'static str>) {
         Wait::Listener => (
             "LISTENER",
             "the listener, which fails to accept connections",
-            Some("AMQP0001W on the console has the reason. Raise the limit on open files."),
+            Some("The console has the reason, as AMQP0001W. Raise the limit on open files."),
         ),
     }
 }

@@ -17,8 +17,7 @@ const VOLUME_BYTES_MAX: u64 = 16 << 20;
 /// byte at the end chooses the deep volume, which has the records that format 1 lacks.
 /// Every tool and an IPL cope; what verify calls whole starts; and what salvage writes is whole.
 pub fn volume(edits: &[u8]) -> bool {
-    let mut image =
-        if edits.len().is_multiple_of(2) { golden::volume() } else { golden::deep_volume() };
+    let mut image = if edits.len().is_multiple_of(2) { golden::volume() } else { deep_volume() };
     let records: Vec<u64> = image.0.keys().copied().collect();
     for &[record, high, low, bits] in edits.as_chunks().0.iter().take(EDITS_MAX) {
         let record = records[usize::from(record) % records.len()];
@@ -47,6 +46,13 @@ pub fn volume(edits: &[u8]) -> bool {
     is_whole
 }
 
+/// Without what nothing reads: zeros, which have no checksum to forge, and the log before the cut.
+fn deep_volume() -> Image {
+    let mut image = golden::deep_volume();
+    image.0.retain(|_, it| layout::header(it).id != RecordId::LOG && **it != [0; RECORD_BYTES]);
+    image
+}
+
 fn is_small(image: &Image) -> bool {
     let root: &Root = layout::view(&image.0[&ROOT_RECORDS[0]]);
     let is_small = |ctka: Ctka| {
@@ -61,7 +67,7 @@ fn is_small(image: &Image) -> bool {
 
 pub fn edits() -> Vec<Vec<u8>> {
     let edit = |record| vec![record, 0, 63, 1, record, 0, 90, 0];
-    let (records, deep) = (0..golden::volume().0.len() as u8, golden::deep_volume());
+    let (records, deep) = (0..golden::volume().0.len() as u8, deep_volume());
 
     let rare = (0..=u8::MAX)
         .zip(deep.0.values())
