@@ -139,7 +139,10 @@ impl PoolMap {
             let (group, bit) = self.geometry.group_and_bit(last);
             match self.free_in(group) <= excess {
                 true => self.move_open_end(last - bit),
-                false if excess >= SHUT_RECORDS_MIN => self.move_open_end(self.open_end - excess),
+                // With a lost page, a group may count more as free than it has open.
+                false if excess >= SHUT_RECORDS_MIN => {
+                    self.move_open_end(self.open_end - excess.min(bit + 1));
+                }
                 false => break,
             }
         }
