@@ -222,7 +222,7 @@ class QueueingTest(Session):
         queue, body = self.queue(), b"x" * 40_000
         self.send(queue, *(Message(id=str(n), body=body) for n in range(600)))
         self.addCleanup(self.command, f"CLEAR QLOCAL({queue})")
-        selector = Selector("JMSMessageID = 'absent'")
+        selector = Selector("JMSType = 'absent'")
         searcher = self.connect().create_receiver(queue, credit=0, options=selector)
         self.assertGreater(records_read_by_search(), 4000)
         self.assertLess(records_read_by_search(), 2000)
