@@ -316,6 +316,9 @@ impl Qmgr {
         }
         let stored_bytes = header.stored_bytes();
         self.promise(&mut batch.demand, Demand { stored_bytes, lanes, swbs });
+        if swbs == 0 {
+            self.review_unpromised(key, &header, batch.ticket);
+        }
         if key.lane.is_waiting() && header.stamp > 0 {
             // A sort and a restore keep the order of messages that are due together.
             self.0.commits.note_stamp(header.stamp.get());

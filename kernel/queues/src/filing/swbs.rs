@@ -21,7 +21,7 @@ use crate::admission::demand::Demand;
 use crate::catalog::Queue;
 use crate::catalog::width::Width;
 use crate::lane::{Lane, swbs_for};
-use crate::{Qmgr, Wait};
+use crate::{Qmgr, Ticket, Wait};
 
 /// How much one filing sweeps, which is how long a checkpoint may have to wait for it.
 const STEP_SWBS_MAX: usize = 16_384;
@@ -32,6 +32,9 @@ pub struct SwbSweeper {
     /// Queues with messages in the wrong kind of memory.
     misplaced: RefCell<BTreeSet<ObjectId>>,
     sweeping: Cell<bool>,
+    /// From the first migration to 31 bits on: the last batch that may have a put from before one.
+    /// That was promised no pool for a checkpoint's copies, so its batch stays out of SWBs.
+    unpromised: Cell<Option<Ticket>>,
     /// How many SWBs must be available before the puts that wait can go on.
     shortage_swbs: Cell<usize>,
     waiting: WaitList,
@@ -42,6 +45,10 @@ impl SwbSweeper {
     pub fn note_misplaced(&self, queue: ObjectId) {
         self.misplaced.borrow_mut().insert(queue);
         self.wake();
+    }
+
+    pub fn note_unpromised(&self, ticket: Ticket) {
+        self.unpromised.update(|last| last.max(Some(ticket)));
     }
 
     pub fn wake(&self) {
@@ -86,12 +93,26 @@ impl Qmgr {
         if width.uses_swbs() && !lane.key().lane.is_waiting() {
             let swbs = swbs_for(header);
             let has_room = self.fits_in_swbs(swbs) && swbs <= self.available_swbs();
-            if has_room && lane.can_append_to_swbs() && !self.is_copy() {
+            let unpromised = self.0.swb_sweeper.unpromised.get();
+            let is_promised = unpromised.is_none_or(|ticket| self.0.commits.is_complete(ticket));
+            if has_room && is_promised && lane.can_append_to_swbs() && !self.is_copy() {
                 return lane.append_to_swbs(header, body, &self.0.swbs);
             }
             self.0.swb_sweeper.note_misplaced(lane.key().queue);
         }
         lane.append(header, body, || self.0.mqm.take());
+    }
+
+    /// For a put that joins a batch with no promise of SWBs. Its unit may be older than a migration.
+    #[inline]
+    pub(crate) fn review_unpromised(&self, key: LaneKey, header: &MessageHeader, batch: Ticket) {
+        if self.0.swb_sweeper.unpromised.get().is_some()
+            && !key.lane.is_waiting()
+            && self.fits_in_swbs(swbs_for(header))
+            && self.0.catalog.borrow().shell(key.queue).is_some_and(|it| it.width.uses_swbs())
+        {
+            self.0.swb_sweeper.note_unpromised(batch);
+        }
     }
 
     /// A put to a 31-bit queue waits while the queue is checkpointed, or SWBs are being freed.

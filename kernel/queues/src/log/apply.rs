@@ -135,6 +135,9 @@ impl Qmgr {
             queue.triggering.is_spent = false;
             if queue.width.redefine(&definition) {
                 self.0.swb_sweeper.note_misplaced(id);
+                if queue.width.uses_swbs() {
+                    self.0.swb_sweeper.note_unpromised(self.0.commits.last_ticket());
+                }
             }
         }
         if let Some(before) = before {
