@@ -11,8 +11,8 @@ use highbar_kernel::store::walk::IndexWalk;
 use highbar_kernel::store::{Patience, Store};
 
 const PAUSE: Duration = Duration::from_millis(20);
-/// Enough to outlast a disk that hangs, or a slow one that is freeing a cleared backlog.
-const ATTEMPTS_MAX: u32 = 50_000;
+/// Enough to outlast a disk that hangs, or a slow one with a miniature volume to tidy.
+const ATTEMPTS_MAX: u32 = 500_000;
 
 /// What an audit found, when all was well.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
