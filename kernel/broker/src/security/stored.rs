@@ -50,8 +50,11 @@ pub async fn reset(qmgr: &Qmgr) -> Result<(), Reason> {
         let own = qmgr.definition(Kind::QueueManager, "").expect("it is never deleted");
         qmgr.define(own.with(SECURITY_DIGEST, Value::Number(digest.cast_signed()))).await
     };
-    if let Some(digest @ 1..) = qmgr.security_digest() {
-        expect_digest(!digest).await?;
+    // Also if it is wrong already: salvage may find the lost records, and they alone would match.
+    if qmgr.security_digest() != Some(0) {
+        let own = qmgr.definition(Kind::QueueManager, "").expect("it is never deleted");
+        let stored = own.number(SECURITY_DIGEST).unwrap_or(0).cast_unsigned();
+        expect_digest(stored.wrapping_add(1)).await?;
     }
     for kind in TableKind::ALL.into_iter().filter(|kind| kind.is_security()) {
         let keys: Vec<_> = qmgr.table().iter(kind).map(|(key, _)| key.clone()).collect();
